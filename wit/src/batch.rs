@@ -1,0 +1,93 @@
+//! Rows as they cross the sandbox's boundary: one Arrow IPC record batch message.
+
+use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::types::UInt8Type;
+use arrow_buffer::Buffer;
+use arrow_ipc::reader::FileDecoder;
+use arrow_ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteOptions, write_message};
+use arrow_ipc::{Block, MetadataVersion};
+
+use crate::table::{Operation, Table};
+use crate::{Error, Result};
+
+/// The most that one call may return to the host, and so the most that one row may hold.
+pub const MAX_BYTES: usize = 256 << 20;
+
+const PREFIX_BYTES: usize = 8;
+
+pub fn encode(rows: &RecordBatch) -> Result<Vec<u8>> {
+    let options = IpcWriteOptions::default();
+    let mut dictionaries = DictionaryTracker::new(false);
+    let (_, message) = IpcDataGenerator::default().encode(rows, &mut dictionaries, &options, &mut Default::default())?;
+    let mut bytes = Vec::with_capacity(message.ipc_message.len() + message.arrow_data.len() + 128);
+    write_message(&mut bytes, message, &options)?;
+    Ok(bytes)
+}
+
+/// Checks that the bytes are rows of the table, and wraps them without a copy where they are aligned.
+pub fn decode(table: &Table, bytes: Buffer) -> Result<RecordBatch> {
+    let rows = read(FileDecoder::new(table.schema.clone(), MetadataVersion::V5), &bytes)?;
+    if let Some(codes) = operation_codes(table, &rows) {
+        let is = |row: usize, operation: Operation| codes.get(row) == Some(&(operation as u8));
+        let well_formed = !is(0, Operation::UpdateAfter)
+            && codes.iter().enumerate().all(|(row, code)| {
+                Operation::from_code(*code).is_some()
+                    && is(row, Operation::UpdateBefore) == is(row + 1, Operation::UpdateAfter)
+            });
+        if !well_formed {
+            return Err(Error::internal("a batch holds an unknown operation, or half of an update"));
+        }
+    }
+    Ok(rows)
+}
+
+/// As [`decode`], without the checks.
+///
+/// # Safety
+///
+/// The bytes must have passed [`decode`] for this table, as all that the host hands over have.
+#[allow(unsafe_code)]
+pub unsafe fn decode_checked(table: &Table, bytes: Buffer) -> Result<RecordBatch> {
+    // SAFETY: the caller vouches for the bytes.
+    read(unsafe { FileDecoder::new(table.schema.clone(), MetadataVersion::V5).with_skip_validation(true) }, &bytes)
+}
+
+fn read(decoder: FileDecoder, bytes: &Buffer) -> Result<RecordBatch> {
+    let malformed = || Error::internal("a batch is not an Arrow IPC record batch message");
+    let [0xff, 0xff, 0xff, 0xff, a, b, c, d, rest @ ..] = bytes.as_slice() else {
+        return Err(malformed());
+    };
+    let header = u32::from_le_bytes([*a, *b, *c, *d]) as usize;
+    let body = rest.len().checked_sub(header).ok_or_else(malformed)?;
+    let block = Block::new(0, (PREFIX_BYTES + header) as i32, body as i64);
+    decoder.read_record_batch(&block, bytes)?.ok_or_else(malformed)
+}
+
+fn operation_codes<'a>(table: &Table, rows: &'a RecordBatch) -> Option<&'a [u8]> {
+    let column = rows.columns().last().filter(|_| table.info.changes)?;
+    Some(column.as_primitive_opt::<UInt8Type>()?.values())
+}
+
+/// The operation of each row of a batch.
+#[derive(Clone, Copy)]
+pub struct Operations<'a>(Option<&'a [u8]>);
+
+impl<'a> Operations<'a> {
+    pub fn of(table: &Table, rows: &'a RecordBatch) -> Self {
+        Self(operation_codes(table, rows))
+    }
+
+    pub fn get(&self, row: usize) -> Operation {
+        self.0.and_then(|codes| Operation::from_code(*codes.get(row)?)).unwrap_or(Operation::Read)
+    }
+
+    /// The other half of an update.
+    pub fn partner(&self, row: usize) -> Option<usize> {
+        match self.get(row) {
+            Operation::UpdateBefore => Some(row + 1),
+            Operation::UpdateAfter => row.checked_sub(1),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Reads single values out of Arrow columns, for code that works by row.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, FixedSizeBinaryArray, RecordBatch, StringArray};
+use arrow_buffer::{ArrowNativeType, NullBuffer, ScalarBuffer, i256};
+use arrow_schema::{DataType, Field, TimeUnit};
+
+use crate::calendar::{Date, SECONDS_PER_DAY};
+use crate::table::{ColumnMetadata, Table};
+
+/// A time of day, or a span that may be negative or longer than a day.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Clock {
+    pub negative: bool,
+    pub seconds: u64,
+    pub nanos: u32,
+    /// How many digits of a second to show at least.
+    pub digits: u8,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Cell<'a> {
+    Null,
+    Bool(bool),
+    Int(i64),
+    UInt(u64),
+    Float(f32),
+    Double(f64),
+    /// Digits and scale.
+    Decimal(i256, u8),
+    Text(&'a str),
+    Json(&'a str),
+    Bytes(&'a [u8]),
+    Date(Date),
+    /// A date and time in no zone.
+    DateTime(Date, Clock),
+    /// An instant, given in UTC.
+    Timestamp(Date, Clock),
+    Time(Clock),
+    /// A list, struct or map: its column and row.
+    Nested(&'a dyn Array, usize),
+}
+
+enum Values<'a> {
+    Null,
+    Bool(&'a BooleanArray),
+    Int8(ScalarBuffer<i8>),
+    Int16(ScalarBuffer<i16>),
+    Int32(ScalarBuffer<i32>),
+    Int64(ScalarBuffer<i64>),
+    UInt8(ScalarBuffer<u8>),
+    UInt16(ScalarBuffer<u16>),
+    UInt32(ScalarBuffer<u32>),
+    UInt64(ScalarBuffer<u64>),
+    Float(ScalarBuffer<f32>),
+    Double(ScalarBuffer<f64>),
+    Decimal(ScalarBuffer<i128>, u8),
+    WideDecimal(ScalarBuffer<i256>, u8),
+    Text(&'a StringArray),
+    Json(&'a StringArray),
+    Bytes(&'a BinaryArray),
+    FixedBytes(&'a FixedSizeBinaryArray),
+    Date(ScalarBuffer<i32>),
+    Timestamp { ticks: ScalarBuffer<i64>, unit: TimeUnit, zoned: bool },
+    Time32(ScalarBuffer<i32>, TimeUnit),
+    Time64(ScalarBuffer<i64>, TimeUnit),
+    Nested(&'a dyn Array),
+}
+
+/// One column, with its type resolved once.
+pub struct Cells<'a> {
+    values: Values<'a>,
+    nulls: Option<&'a NullBuffer>,
+    digits: u8,
+}
+
+fn scalars<T: ArrowNativeType>(array: &dyn Array) -> ScalarBuffer<T> {
+    let data = array.to_data();
+    ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
+}
+
+impl<'a> Cells<'a> {
+    pub fn new(field: &Field, column: &'a ArrayRef) -> Self {
+        let array = column.as_ref();
+        let values = match array.data_type() {
+            DataType::Null => Values::Null,
+            DataType::Boolean => Values::Bool(array.as_boolean()),
+            DataType::Int8 => Values::Int8(scalars(array)),
+            DataType::Int16 => Values::Int16(scalars(array)),
+            DataType::Int32 => Values::Int32(scalars(array)),
+            DataType::Int64 => Values::Int64(scalars(array)),
+            DataType::UInt8 => Values::UInt8(scalars(array)),
+            DataType::UInt16 => Values::UInt16(scalars(array)),
+            DataType::UInt32 => Values::UInt32(scalars(array)),
+            DataType::UInt64 => Values::UInt64(scalars(array)),
+            DataType::Float32 => Values::Float(scalars(array)),
+            DataType::Float64 => Values::Double(scalars(array)),
+            DataType::Decimal128(_, scale) => Values::Decimal(scalars(array), *scale as u8),
+            DataType::Decimal256(_, scale) => Values::WideDecimal(scalars(array), *scale as u8),
+            DataType::Utf8 if field.is_json() => Values::Json(array.as_string()),
+            DataType::Utf8 => Values::Text(array.as_string()),
+            DataType::Binary => Values::Bytes(array.as_binary()),
+            DataType::FixedSizeBinary(_) => Values::FixedBytes(array.as_fixed_size_binary()),
+            DataType::Date32 => Values::Date(scalars(array)),
+            DataType::Timestamp(unit, zone) => {
+                Values::Timestamp { ticks: scalars(array), unit: *unit, zoned: zone.is_some() }
+            }
+            DataType::Time32(unit) => Values::Time32(scalars(array), *unit),
+            DataType::Time64(unit) | DataType::Duration(unit) => Values::Time64(scalars(array), *unit),
+            _ => Values::Nested(array),
+        };
+        Self { values, nulls: array.nulls(), digits: field.fraction_digits().unwrap_or(0) }
+    }
+
+    /// The data columns of a batch.
+    pub fn of(table: &Table, rows: &'a RecordBatch) -> Vec<Self> {
+        table.columns().iter().zip(rows.columns()).map(|(field, column)| Self::new(field, column)).collect()
+    }
+
+    #[inline]
+    pub fn get(&self, row: usize) -> Cell<'a> {
+        if self.nulls.is_some_and(|nulls| nulls.is_null(row)) {
+            return Cell::Null;
+        }
+        match &self.values {
+            Values::Null => Cell::Null,
+            Values::Bool(values) => Cell::Bool(values.value(row)),
+            Values::Int8(values) => Cell::Int(values[row].into()),
+            Values::Int16(values) => Cell::Int(values[row].into()),
+            Values::Int32(values) => Cell::Int(values[row].into()),
+            Values::Int64(values) => Cell::Int(values[row]),
+            Values::UInt8(values) => Cell::UInt(values[row].into()),
+            Values::UInt16(values) => Cell::UInt(values[row].into()),
+            Values::UInt32(values) => Cell::UInt(values[row].into()),
+            Values::UInt64(values) => Cell::UInt(values[row]),
+            Values::Float(values) => Cell::Float(values[row]),
+            Values::Double(values) => Cell::Double(values[row]),
+            Values::Decimal(values, scale) => Cell::Decimal(i256::from_i128(values[row]), *scale),
+            Values::WideDecimal(values, scale) => Cell::Decimal(values[row], *scale),
+            Values::Text(values) => Cell::Text(values.value(row)),
+            Values::Json(values) => Cell::Json(values.value(row)),
+            Values::Bytes(values) => Cell::Bytes(values.value(row)),
+            Values::FixedBytes(values) => Cell::Bytes(values.value(row)),
+            Values::Date(values) => Cell::Date(Date::from_days(values[row])),
+            Values::Timestamp { ticks, unit, zoned } => {
+                let (date, ticks_of_day) = split_day(ticks[row], *unit);
+                let clock = self.clock(ticks_of_day, *unit);
+                if *zoned { Cell::Timestamp(date, clock) } else { Cell::DateTime(date, clock) }
+            }
+            Values::Time32(values, unit) => Cell::Time(self.clock(values[row].into(), *unit)),
+            Values::Time64(values, unit) => Cell::Time(self.clock(values[row], *unit)),
+            Values::Nested(array) => Cell::Nested(*array, row),
+        }
+    }
+
+    fn clock(&self, ticks: i64, unit: TimeUnit) -> Clock {
+        let (size, per_second) = (ticks.unsigned_abs(), ticks_per_second(unit) as u64);
+        let nanos = (size % per_second * (1_000_000_000 / per_second)) as u32;
+        Clock { negative: ticks < 0, seconds: size / per_second, nanos, digits: self.digits }
+    }
+}
+
+fn ticks_per_second(unit: TimeUnit) -> i64 {
+    match unit {
+        TimeUnit::Second => 1,
+        TimeUnit::Millisecond => 1_000,
+        TimeUnit::Microsecond => 1_000_000,
+        TimeUnit::Nanosecond => 1_000_000_000,
+    }
+}
+
+fn split_day(ticks: i64, unit: TimeUnit) -> (Date, i64) {
+    if unit == TimeUnit::Microsecond {
+        return Date::from_micros(ticks);
+    }
+    let per_day = ticks_per_second(unit) * SECONDS_PER_DAY;
+    (Date::after_epoch(ticks.div_euclid(per_day)), ticks.rem_euclid(per_day))
+}

@@ -1,0 +1,240 @@
+//! The JSON documents that the WIT files name. Readers ignore unknown keys and default missing
+//! ones, so these may grow without breaking a built connector.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::name::TableName;
+
+/// The name of the endpoint that a stage's `url` grants.
+pub const MAIN_ENDPOINT: &str = "main";
+
+/// Set to true on an option's schema if a job may resume after the option changed.
+pub const TUNABLE: &str = "x-tunable";
+
+/// Set to true on a sink option's schema if it holds for all tables, and so can't be overridden.
+pub const SINK_WIDE: &str = "x-sink-wide";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Description {
+    pub name: String,
+    pub version: String,
+    pub summary: String,
+    /// The JSON Schema of the options of each role that the connector plays.
+    pub source: Option<Value>,
+    pub transform: Option<Value>,
+    pub sink: Option<Value>,
+}
+
+/// Who an instance is, and what it may reach.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Context {
+    pub job: String,
+    pub stage: String,
+    pub options: Value,
+    pub endpoints: BTreeMap<String, EndpointInfo>,
+    /// The stage's own `secrets`.
+    pub secrets: BTreeMap<String, String>,
+    /// How many readers or writers the stage has, and which one this is.
+    pub parallelism: u32,
+    pub slot: u32,
+    /// The source is throttled or previewed: it must not read rows to plan, nor ahead of a budget.
+    pub paced: bool,
+    /// Names the line of checkpoints. It outlives `--fresh`, so that a fresh run fences an old one.
+    pub owner: String,
+    /// Names the data since the last fresh start. With the stage and the epoch, it names a commit.
+    pub run: String,
+    /// Higher in each later process or attempt of the same owner.
+    pub fence: u64,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EndpointInfo {
+    /// The URL without its secrets.
+    pub url: String,
+    /// MySQL: the URL's database. Storage: the file or glob after the fixed prefix; empty for a folder.
+    pub path: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    /// The job can't run.
+    Problem,
+    /// The job runs, but may not do what the user expects.
+    Warning,
+    /// Shown by `host check` alone.
+    Note,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub message: String,
+}
+
+impl Finding {
+    pub fn problem(message: impl Into<String>) -> Self {
+        Self { severity: Severity::Problem, message: message.into() }
+    }
+
+    pub fn warning(message: impl Into<String>) -> Self {
+        Self { severity: Severity::Warning, message: message.into() }
+    }
+
+    pub fn note(message: impl Into<String>) -> Self {
+        Self { severity: Severity::Note, message: message.into() }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SourceInfo {
+    /// The source keeps waiting for more rows.
+    pub endless: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SplitInfo {
+    /// The table whose definition the reader gets with the split.
+    pub table: Option<TableName>,
+    pub endless: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PlanInfo {
+    /// Newly found work, in any unit that [`PollInfo::work`] shares. It drives the progress bar.
+    pub work: u64,
+    /// Where the source stands, for `host status`.
+    pub position: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RowsInfo {
+    pub table: TableName,
+    /// Batches of one group reach the same writer, in order.
+    pub group: Option<String>,
+    /// Where the rows come from, such as a file and the word for its rows.
+    pub origin: Option<String>,
+    /// The number of the first row there, if the rest follow without gaps.
+    pub first: Option<u64>,
+}
+
+/// Input that a reader could not turn into a row.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Unreadable {
+    pub table: TableName,
+    pub position: String,
+    pub column: Option<String>,
+    /// Holds no cell value.
+    pub cause: String,
+    /// The input as it was read.
+    pub raw: Value,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PollInfo {
+    pub unreadable: Vec<Unreadable>,
+    /// What the poll made the source read, if that is more than it returned. The throttle counts it.
+    pub scanned_rows: u64,
+    /// The bytes that the source sent, if the reader knows. The throttle counts them.
+    pub scanned_bytes: Option<u64>,
+    pub work: u64,
+    /// Things done to the data by a declared rule, which the summary adds up.
+    pub counters: BTreeMap<String, u64>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TransformInfo {
+    pub stateful: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ChangeKind {
+    /// The table is new, or has a new definition.
+    Define,
+    /// Its copy starts again.
+    Reset,
+    /// Its first copy is committed.
+    Copied,
+    Truncate,
+    Drop,
+}
+
+/// How a sink makes each row of a table land once.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Delivery {
+    /// Rows are written unseen, and published by the committer.
+    Staged,
+    /// Repeating rows, or a reset and the whole copy, gives the same result.
+    Idempotent,
+    /// An epoch's marker commits with its rows; the host feeds them again if it is missing.
+    Transactional,
+    /// Rows since the last checkpoint are repeated after a failure.
+    #[default]
+    AtLeastOnce,
+}
+
+/// Which writer gets a table's rows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Distribution {
+    /// Whichever is free.
+    Any,
+    /// Whichever is free, but a batch's order group stays with one.
+    Group,
+    /// Rows with equal key bytes stay with one.
+    Key,
+    /// The whole table stays with one.
+    Table,
+    /// The first writer.
+    #[default]
+    Single,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TablePlan {
+    /// Where the rows land. Two tables may share it only through a route.
+    pub destination: Option<String>,
+    pub delivery: Delivery,
+    pub distribution: Distribution,
+    /// The host keeps the table's committables until its first copy ends, and drops them on a reset.
+    pub hold: bool,
+    /// The sink can store dates that no calendar has. Otherwise the host rejects their rows.
+    pub zero_dates: bool,
+    /// Each column's type in the target, for `host check`. The host does not store these.
+    pub column_types: Vec<String>,
+    /// The host does not store these.
+    pub findings: Vec<Finding>,
+    /// Whatever else the sink must remember of its decision.
+    pub state: Value,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TargetInfo {
+    /// The stage's options, with the table's override.
+    pub options: Value,
+    /// None until the committer has planned the table.
+    pub plan: Option<TablePlan>,
+    /// A route may send other tables to the same name.
+    pub shared: bool,
+    /// Another table of this run has opened that name already, so its rows are not foreign.
+    pub joins: bool,
+    /// The table's first copy has ended.
+    pub copied: bool,
+}

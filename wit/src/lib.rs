@@ -1,0 +1,61 @@
+//! What the host and its connectors must agree on beyond the WIT files beside this crate: the JSON
+//! documents, the table metadata, and how rows and values are encoded.
+
+pub mod batch;
+pub mod calendar;
+pub mod cell;
+pub mod documents;
+mod error;
+pub mod mysql;
+pub mod name;
+pub mod table;
+pub mod text;
+pub mod units;
+
+pub use error::{Error, ErrorClass, Result};
+
+/// Maps an enum to another with the same case names, such as its twin in generated bindings.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! mirror_enum {
+    ($left:ty, $right:ty, [$($case:ident),*]) => {
+        impl From<$left> for $right {
+            fn from(value: $left) -> Self {
+                match value { $(<$left>::$case => Self::$case),* }
+            }
+        }
+        impl From<$right> for $left {
+            fn from(value: $right) -> Self {
+                match value { $(<$right>::$case => Self::$case),* }
+            }
+        }
+    };
+}
+
+/// Converts between this crate's types and the generated bindings of the `types` interface.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! mirror_types {
+    ($types:ident) => {
+        $crate::mirror_enum!(
+            $types::ErrorClass,
+            $crate::ErrorClass,
+            [Config, Transient, Data, PositionLost, Fenced, Internal]
+        );
+        $crate::mirror_enum!(
+            $types::ChangeKind,
+            $crate::documents::ChangeKind,
+            [Define, Reset, Copied, Truncate, Drop]
+        );
+        impl From<$types::Error> for $crate::Error {
+            fn from(error: $types::Error) -> Self {
+                Self { class: error.class.into(), message: error.message }
+            }
+        }
+        impl From<$crate::Error> for $types::Error {
+            fn from(error: $crate::Error) -> Self {
+                Self { class: error.class.into(), message: error.message }
+            }
+        }
+    };
+}

@@ -1,0 +1,179 @@
+//! Names of tables, and the patterns and templates that users write for them.
+
+use std::borrow::Cow;
+use std::fmt::{self, Display};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+/// A table's name. Either part may hold dots; `database` is empty where a system has none.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TableName {
+    pub database: String,
+    pub table: String,
+}
+
+impl TableName {
+    pub fn new(database: impl Into<String>, table: impl Into<String>) -> Self {
+        Self { database: database.into(), table: table.into() }
+    }
+
+    /// Reads `database.table` or `table`. A part in backticks may hold dots.
+    pub fn parse(text: &str) -> Self {
+        let mut parts = vec![String::new()];
+        let mut quoted = false;
+        let mut characters = text.chars().peekable();
+        while let Some(character) = characters.next() {
+            let last = parts.len() - 1;
+            match character {
+                '`' if quoted && characters.next_if_eq(&'`').is_some() => parts[last].push('`'),
+                '`' if quoted || parts[last].is_empty() => quoted = !quoted,
+                '.' if !quoted && last == 0 => parts.push(String::new()),
+                other => parts[last].push(other),
+            }
+        }
+        let table = parts.pop().unwrap_or_default();
+        Self { database: parts.pop().unwrap_or_default(), table }
+    }
+
+    /// Puts this name's parts in place of `{database}` and `{table}`, in one pass.
+    pub fn fill(&self, template: &str) -> String {
+        let pieces = template.split("{database}").map(|piece| piece.replace("{table}", &self.table));
+        pieces.collect::<Vec<_>>().join(&self.database)
+    }
+
+    /// The name that a template such as `dst.{table}` gives this table.
+    pub fn rename(&self, template: &str) -> Self {
+        let template = Self::parse(template);
+        Self::new(self.fill(&template.database), self.fill(&template.table))
+    }
+}
+
+impl Display for TableName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.database.is_empty() {
+            formatter.write_str(&self.table)
+        } else {
+            write!(formatter, "{}.{}", self.database, self.table)
+        }
+    }
+}
+
+/// Checks that a template has no placeholder but `{database}` and `{table}`.
+pub fn check_template(template: &str) -> crate::Result<()> {
+    let rest = TableName::default().fill(template);
+    if rest.contains('{') && rest.contains('}') {
+        return Err(crate::Error::config(format!(
+            "\"{template}\" has an unknown placeholder: use {{database}} and {{table}}"
+        )));
+    }
+    Ok(())
+}
+
+/// A table's full name, or a glob over `database.table` with `*`, `?` and `[a-z]`.
+#[derive(Debug, Clone, Deserialize, Serialize)]
+#[serde(from = "String", into = "String")]
+pub struct Pattern {
+    text: String,
+    name: TableName,
+    glob: Option<glob::Pattern>,
+}
+
+impl Pattern {
+    pub fn matches(&self, name: &TableName) -> bool {
+        self.names(name) || self.glob.as_ref().is_some_and(|glob| glob.matches(&name.to_string()))
+    }
+
+    /// Whether the pattern spells this name out.
+    pub fn names(&self, name: &TableName) -> bool {
+        self.name == *name || self.text == name.to_string()
+    }
+
+    /// The pattern's parts as they were written.
+    pub fn parts(&self) -> &TableName {
+        &self.name
+    }
+}
+
+impl From<String> for Pattern {
+    fn from(text: String) -> Self {
+        let name = TableName::parse(&text);
+        Self { glob: glob::Pattern::new(&name.to_string()).ok(), name, text }
+    }
+}
+
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> Self {
+        pattern.text
+    }
+}
+
+impl Display for Pattern {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.text)
+    }
+}
+
+impl JsonSchema for Pattern {
+    fn schema_name() -> Cow<'static, str> {
+        "Pattern".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "string" })
+    }
+}
+
+/// Whether any of the patterns matches.
+pub fn any_matches(patterns: &[Pattern], name: &TableName) -> bool {
+    patterns.iter().any(|pattern| pattern.matches(name))
+}
+
+/// A column's name without what people vary when they type it: case, spaces and underscores.
+pub fn loose(name: &str) -> String {
+    let kept = name.chars().filter(|c| !c.is_whitespace() && !matches!(c, '_' | '-'));
+    kept.flat_map(char::to_lowercase).collect()
+}
+
+/// Finds a column by its exact name, or else as the only one with that loose name.
+pub fn find_column<'a>(names: impl Iterator<Item = &'a str> + Clone, wanted: &str) -> Option<usize> {
+    names.clone().position(|name| name == wanted).or_else(|| {
+        let wanted = loose(wanted);
+        let mut alike = names.enumerate().filter(|(_, name)| loose(name) == wanted);
+        alike.next().filter(|_| alike.next().is_none()).map(|(index, _)| index)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_in_backticks_keep_their_dots() {
+        assert_eq!(TableName::parse("`a.b`.`c``d`"), TableName::new("a.b", "c`d"));
+        assert_eq!(TableName::parse("a.b.c"), TableName::new("a", "b.c"));
+        assert_eq!(TableName::parse("a.it`s"), TableName::new("a", "it`s"));
+        assert_eq!(TableName::parse("orders"), TableName::new("", "orders"));
+    }
+
+    #[test]
+    fn a_name_is_never_read_as_a_template() {
+        let name = TableName::new("{table}", "x.{database}");
+        assert_eq!(name.rename("{database}.{table}"), name);
+    }
+
+    #[test]
+    fn patterns_match_globs_and_names_that_look_like_globs() {
+        let pattern = |text: &str| Pattern::from(text.to_owned());
+        assert!(pattern("shop.e_*").matches(&TableName::new("shop", "e_1")));
+        assert!(!pattern("shop.e_*").matches(&TableName::new("shop2", "e_1")));
+        assert!(pattern("shop.a[1]").matches(&TableName::new("shop", "a[1]")));
+        assert!(pattern("`a.b`.*").matches(&TableName::new("a.b", "订单")));
+    }
+
+    #[test]
+    fn a_loose_column_name_must_be_unambiguous() {
+        assert_eq!(find_column(["id", "Unit Price"].into_iter(), "unit_price"), Some(1));
+        assert_eq!(find_column(["a b", "a_b"].into_iter(), "AB"), None);
+    }
+}

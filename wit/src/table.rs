@@ -1,0 +1,285 @@
+//! A table's definition: an Arrow schema, with what Arrow can't say in its metadata.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow_ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteOptions, write_message};
+use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::name::TableName;
+use crate::{Error, Result};
+
+/// The last column of a table with `changes`: an [`Operation`] as `UInt8`.
+pub const OPERATION_COLUMN: &str = "_op";
+pub const MAX_COLUMNS: usize = 16_384;
+pub const MAX_NESTING: usize = 32;
+
+/// Schema metadata: a [`TableInfo`] as JSON.
+const TABLE_INFO: &str = "weir.table";
+/// Field metadata: the source's own description, as a JSON object with the system's name as its key.
+const NATIVE: &str = "weir.native";
+/// Field metadata: how many digits of a second the source keeps.
+const FRACTION_DIGITS: &str = "weir.fraction_digits";
+/// Field metadata: present if values may be [`crate::calendar`]'s impossible dates.
+const ZERO_DATES: &str = "weir.zero_dates";
+const EXTENSION: &str = "ARROW:extension:name";
+const JSON_EXTENSION: &str = "arrow.json";
+
+/// What a row of a table with `changes` stands for. An update is two adjacent rows with one key;
+/// a changed key is a delete and an insert.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Operation {
+    Read,
+    Insert,
+    UpdateBefore,
+    UpdateAfter,
+    Delete,
+}
+
+impl Operation {
+    pub const ALL: [Self; 5] = [Self::Read, Self::Insert, Self::UpdateBefore, Self::UpdateAfter, Self::Delete];
+
+    pub fn from_code(code: u8) -> Option<Self> {
+        Self::ALL.get(usize::from(code)).copied()
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Insert => "insert",
+            Self::UpdateBefore => "update-before",
+            Self::UpdateAfter => "update-after",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TableInfo {
+    pub name: TableName,
+    /// The columns that identify a row; none if the table has no key.
+    pub key: Vec<String>,
+    /// Rows with one key may come close together, and the last one wins.
+    pub repeats: bool,
+    /// Rows carry [`OPERATION_COLUMN`].
+    pub changes: bool,
+    /// The table is one split that can't resume, so an interrupted copy starts again.
+    pub restarts: bool,
+    /// The source's own description, under the name of its system.
+    pub native: serde_json::Map<String, Value>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Table {
+    pub info: TableInfo,
+    /// The columns, ending in [`OPERATION_COLUMN`] if the table has `changes`.
+    pub schema: SchemaRef,
+}
+
+impl Table {
+    /// A table of these columns, to which the operation column is added if `info` asks for it.
+    pub fn new<F: Into<FieldRef>>(info: TableInfo, columns: impl IntoIterator<Item = F>) -> Result<Self> {
+        let mut fields: Vec<FieldRef> = columns.into_iter().map(Into::into).collect();
+        if info.changes {
+            fields.push(Arc::new(Field::new(OPERATION_COLUMN, DataType::UInt8, false)));
+        }
+        Self { info, schema: Arc::new(Schema::new(fields)) }.validated()
+    }
+
+    pub fn name(&self) -> &TableName {
+        &self.info.name
+    }
+
+    /// The columns that hold data.
+    pub fn columns(&self) -> &[FieldRef] {
+        let fields = self.schema.fields();
+        &fields[..fields.len().saturating_sub(usize::from(self.info.changes))]
+    }
+
+    pub fn column_names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.columns().iter().map(|field| field.name().as_str())
+    }
+
+    pub fn key_indices(&self) -> Vec<usize> {
+        self.info.key.iter().filter_map(|name| self.schema.index_of(name).ok()).collect()
+    }
+
+    pub fn native<T: DeserializeOwned>(&self, system: &str) -> Option<T> {
+        T::deserialize(self.info.native.get(system)?).ok()
+    }
+
+    /// Says what this definition does to `previous`, if it does more than add columns.
+    pub fn breaks(&self, previous: &Table) -> Option<String> {
+        if self.info.key != previous.info.key {
+            return Some("its key changed".to_owned());
+        }
+        previous.columns().iter().find_map(|old| match self.schema.field_with_name(old.name()) {
+            Err(_) => Some(format!("column {} was dropped or renamed", old.name())),
+            Ok(new) if new.data_type() != old.data_type() => Some(format!(
+                "column {} changed from {} to {}",
+                old.name(),
+                type_name(old),
+                type_name(new)
+            )),
+            Ok(_) => None,
+        })
+    }
+
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        let schema = Schema::clone(&self.schema).with_metadata([(TABLE_INFO, serde_json::to_string(&self.info)?)]);
+        let options = IpcWriteOptions::default();
+        let message = IpcDataGenerator::default().schema_to_bytes_with_dictionary_tracker(
+            &schema,
+            &mut DictionaryTracker::new(false),
+            &options,
+        );
+        let mut bytes = Vec::new();
+        write_message(&mut bytes, message, &options)?;
+        Ok(bytes)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let schema = arrow_ipc::convert::try_schema_from_ipc_buffer(bytes)?;
+        let info = schema.metadata.get(TABLE_INFO);
+        let info = info.ok_or_else(|| Error::internal(format!("a schema lacks the metadata {TABLE_INFO}")))?;
+        Self { info: serde_json::from_str(info)?, schema: Arc::new(Schema::new(schema.fields)) }.validated()
+    }
+
+    fn validated(self) -> Result<Self> {
+        match self.fault() {
+            Some(fault) => Err(Error::config(fault).within(self.name())),
+            None => Ok(self),
+        }
+    }
+
+    fn fault(&self) -> Option<String> {
+        let fields = self.schema.fields();
+        if self.columns().is_empty() || fields.len() > MAX_COLUMNS {
+            return Some(format!("a table needs from 1 to {MAX_COLUMNS} columns"));
+        }
+        let last = &fields[fields.len() - 1];
+        if self.info.changes && (last.name() != OPERATION_COLUMN || *last.data_type() != DataType::UInt8) {
+            return Some(format!("a table of changes must end in the UInt8 column {OPERATION_COLUMN}"));
+        }
+        let mut names = HashSet::new();
+        for field in fields {
+            if !names.insert(field.name()) {
+                return Some(format!("two columns are named {}", field.name()));
+            }
+            if !is_carried(field.data_type(), MAX_NESTING) {
+                return Some(format!(
+                    "column {} has a type that Weir does not carry, or more than {MAX_NESTING} levels: {}",
+                    field.name(),
+                    field.data_type()
+                ));
+            }
+        }
+        let missing = self.info.key.iter().find(|name| !names.contains(name))?;
+        Some(format!("the key names {missing}, which is not among its columns"))
+    }
+}
+
+fn is_carried(data_type: &DataType, levels: usize) -> bool {
+    use DataType::*;
+    match data_type {
+        Null | Boolean | Float32 | Float64 | Utf8 | Binary | Date32 | Timestamp(..) | Duration(_) => true,
+        Time32(unit) => *unit <= arrow_schema::TimeUnit::Millisecond,
+        Time64(unit) => *unit > arrow_schema::TimeUnit::Millisecond,
+        FixedSizeBinary(width) => *width > 0,
+        Decimal128(precision, scale) | Decimal256(precision, scale) => (0..=*precision as i8).contains(scale),
+        List(item) | Map(item, _) => levels > 0 && is_carried(item.data_type(), levels - 1),
+        Struct(fields) => levels > 0 && fields.iter().all(|field| is_carried(field.data_type(), levels - 1)),
+        other => other.is_integer(),
+    }
+}
+
+/// A column's type as users write it in a job.
+pub fn type_name(field: &Field) -> String {
+    match field.data_type() {
+        DataType::Utf8 if field.is_json() => "json".to_owned(),
+        DataType::Utf8 => "text".to_owned(),
+        DataType::Binary | DataType::FixedSizeBinary(_) => "bytes".to_owned(),
+        DataType::Date32 => "date".to_owned(),
+        DataType::Timestamp(_, None) => "datetime".to_owned(),
+        DataType::Timestamp(_, Some(_)) => "timestamp".to_owned(),
+        DataType::Time32(_) | DataType::Time64(_) => "time".to_owned(),
+        DataType::Duration(_) => "duration".to_owned(),
+        DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
+            format!("decimal({precision},{scale})")
+        }
+        DataType::List(_) => "list".to_owned(),
+        DataType::Struct(_) => "struct".to_owned(),
+        DataType::Map(..) => "map".to_owned(),
+        other => other.to_string().to_lowercase(),
+    }
+}
+
+/// The narrowest Arrow decimal with this many digits.
+pub fn decimal_type(precision: u8, scale: i8) -> DataType {
+    if precision <= 38 { DataType::Decimal128(precision, scale) } else { DataType::Decimal256(precision, scale) }
+}
+
+/// Weir's metadata on a column.
+pub trait ColumnMetadata: Sized {
+    /// Whether this text column holds JSON.
+    fn is_json(&self) -> bool;
+    fn with_json(self) -> Self;
+    fn fraction_digits(&self) -> Option<u8>;
+    fn with_fraction_digits(self, digits: u8) -> Self;
+    fn may_hold_zero_dates(&self) -> bool;
+    fn with_zero_dates(self) -> Self;
+    fn native<T: DeserializeOwned>(&self, system: &str) -> Option<T>;
+    fn with_native(self, system: &str, description: &impl Serialize) -> Self;
+    /// The column without what only Weir reads, for storing in a file.
+    fn without_weir_metadata(self) -> Self;
+}
+
+fn with_entry(mut field: Field, key: &str, value: impl Into<String>) -> Field {
+    field.metadata_mut().insert(key, value);
+    field
+}
+
+impl ColumnMetadata for Field {
+    fn is_json(&self) -> bool {
+        self.metadata().get(EXTENSION).is_some_and(|name| name == JSON_EXTENSION)
+    }
+
+    fn with_json(self) -> Self {
+        with_entry(with_entry(self, EXTENSION, JSON_EXTENSION), "ARROW:extension:metadata", "")
+    }
+
+    fn fraction_digits(&self) -> Option<u8> {
+        self.metadata().get(FRACTION_DIGITS)?.parse().ok().filter(|digits| *digits <= 9)
+    }
+
+    fn with_fraction_digits(self, digits: u8) -> Self {
+        with_entry(self, FRACTION_DIGITS, digits.to_string())
+    }
+
+    fn may_hold_zero_dates(&self) -> bool {
+        self.metadata().contains_key(ZERO_DATES)
+    }
+
+    fn with_zero_dates(self) -> Self {
+        with_entry(self, ZERO_DATES, "true")
+    }
+
+    fn native<T: DeserializeOwned>(&self, system: &str) -> Option<T> {
+        let systems: Value = serde_json::from_str(self.metadata().get(NATIVE)?).ok()?;
+        T::deserialize(systems.get(system)?).ok()
+    }
+
+    fn with_native(self, system: &str, description: &impl Serialize) -> Self {
+        with_entry(self, NATIVE, serde_json::json!({ system: description }).to_string())
+    }
+
+    fn without_weir_metadata(mut self) -> Self {
+        self.metadata_mut().retain(|key, _| !key.starts_with("weir."));
+        self
+    }
+}

@@ -1,0 +1,203 @@
+//! The one text form and the one JSON form of each value.
+
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use arrow_buffer::i256;
+use arrow_schema::DataType;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use crate::calendar::Date;
+use crate::cell::{Cell, Cells, Clock};
+
+impl Cell<'_> {
+    /// Appends the value as UTF-8: nothing for NULL, base64 for bytes, JSON for nested values.
+    pub fn write_text(&self, out: &mut Vec<u8>) {
+        match *self {
+            Self::Null => {}
+            Self::Bool(value) => out.extend_from_slice(if value { b"true" } else { b"false" }),
+            Self::Int(value) => out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
+            Self::UInt(value) => out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
+            Self::Float(value) => out.extend_from_slice(ryu::Buffer::new().format(value).as_bytes()),
+            Self::Double(value) => out.extend_from_slice(ryu::Buffer::new().format(value).as_bytes()),
+            Self::Decimal(digits, scale) => write_decimal(digits, scale.into(), out),
+            Self::Text(text) | Self::Json(text) => out.extend_from_slice(text.as_bytes()),
+            Self::Bytes(bytes) => out.extend_from_slice(BASE64_STANDARD.encode(bytes).as_bytes()),
+            Self::Date(date) => write_date(date, out),
+            Self::Timestamp(date, clock) if date.is_real() => {
+                write_date(date, out);
+                out.push(b'T');
+                write_clock(clock, out);
+                out.push(b'Z');
+            }
+            Self::DateTime(date, clock) | Self::Timestamp(date, clock) => {
+                write_date(date, out);
+                out.push(b' ');
+                write_clock(clock, out);
+            }
+            Self::Time(clock) => write_clock(clock, out),
+            Self::Nested(array, row) => write_nested(array, row, out),
+        }
+    }
+
+    /// Appends the value as JSON on one line. Numbers keep every digit.
+    pub fn write_json(&self, out: &mut Vec<u8>) {
+        let is_bare = match *self {
+            Self::Null => return out.extend_from_slice(b"null"),
+            Self::Text(text) => return write_json_string(text, out),
+            // Line breaks can only be white space between tokens.
+            Self::Json(text) => return out.extend(text.bytes().map(|b| if b == b'\n' || b == b'\r' { b' ' } else { b })),
+            Self::Float(value) => value.is_finite(),
+            Self::Double(value) => value.is_finite(),
+            Self::Bool(_) | Self::Int(_) | Self::UInt(_) | Self::Decimal(..) | Self::Nested(..) => true,
+            Self::Bytes(_) | Self::Date(_) | Self::DateTime(..) | Self::Timestamp(..) | Self::Time(_) => false,
+        };
+        if is_bare {
+            self.write_text(out);
+        } else {
+            out.push(b'"');
+            self.write_text(out);
+            out.push(b'"');
+        }
+    }
+
+    pub fn to_text(&self) -> String {
+        let mut out = Vec::new();
+        self.write_text(&mut out);
+        String::from_utf8_lossy(&out).into_owned()
+    }
+}
+
+pub fn write_json_string(text: &str, out: &mut Vec<u8>) {
+    let needs_escapes = text.bytes().fold(false, |found, b| found | (b < 0x20) | (b == b'"') | (b == b'\\'));
+    if needs_escapes {
+        out.extend_from_slice(serde_json::Value::from(text).to_string().as_bytes());
+    } else {
+        out.push(b'"');
+        out.extend_from_slice(text.as_bytes());
+        out.push(b'"');
+    }
+}
+
+/// Appends a JSON object of these names and values.
+pub fn write_json_object<'a>(members: impl IntoIterator<Item = (impl AsRef<str>, Cell<'a>)>, out: &mut Vec<u8>) {
+    out.push(b'{');
+    for (index, (name, cell)) in members.into_iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        write_json_string(name.as_ref(), out);
+        out.push(b':');
+        cell.write_json(out);
+    }
+    out.push(b'}');
+}
+
+fn write_nested(array: &dyn Array, row: usize, out: &mut Vec<u8>) {
+    match array.data_type() {
+        DataType::List(item) => {
+            let items = array.as_list::<i32>().value(row);
+            let cells = Cells::new(item, &items);
+            out.push(b'[');
+            for index in 0..items.len() {
+                if index > 0 {
+                    out.push(b',');
+                }
+                cells.get(index).write_json(out);
+            }
+            out.push(b']');
+        }
+        DataType::Struct(fields) => {
+            let members = fields.iter().zip(array.as_struct().columns());
+            write_json_object(members.map(|(field, column)| (field.name(), Cells::new(field, column).get(row))), out);
+        }
+        DataType::Map(..) => {
+            let entries = array.as_map().value(row);
+            let [keys, values] = [0, 1].map(|index| Cells::new(&entries.fields()[index], entries.column(index)));
+            write_json_object((0..entries.len()).map(|index| (keys.get(index).to_text(), values.get(index))), out);
+        }
+        other => unreachable!("a table never holds the type {other}"),
+    }
+}
+
+fn write_decimal(value: i256, scale: usize, out: &mut Vec<u8>) {
+    let (mut narrow, wide);
+    let text = if let Some(value) = value.to_i128().and_then(|value| i64::try_from(value).ok()) {
+        narrow = itoa::Buffer::new();
+        narrow.format(value)
+    } else {
+        wide = value.to_string();
+        wide.as_str()
+    };
+    let digits = text.trim_start_matches('-').as_bytes();
+    if digits.len() < text.len() {
+        out.push(b'-');
+    }
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
+    out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
+    if scale > 0 {
+        out.push(b'.');
+        out.resize(out.len() + scale - fraction.len(), b'0');
+        out.extend_from_slice(fraction);
+    }
+}
+
+fn two_digits(value: u8) -> [u8; 2] {
+    [b'0' + value / 10, b'0' + value % 10]
+}
+
+fn write_padded(value: u64, width: usize, out: &mut Vec<u8>) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(value);
+    out.resize(out.len() + width.saturating_sub(digits.len()), b'0');
+    out.extend_from_slice(digits.as_bytes());
+}
+
+fn write_date(date: Date, out: &mut Vec<u8>) {
+    if date.year < 0 {
+        out.push(b'-');
+    }
+    write_padded(date.year.unsigned_abs().into(), 4, out);
+    let ([m1, m2], [d1, d2]) = (two_digits(date.month), two_digits(date.day));
+    out.extend_from_slice(&[b'-', m1, m2, b'-', d1, d2]);
+}
+
+fn write_clock(clock: Clock, out: &mut Vec<u8>) {
+    if clock.negative {
+        out.push(b'-');
+    }
+    write_padded(clock.seconds / 3600, 2, out);
+    let ([m1, m2], [s1, s2]) = (two_digits((clock.seconds / 60 % 60) as u8), two_digits((clock.seconds % 60) as u8));
+    out.extend_from_slice(&[b':', m1, m2, b':', s1, s2]);
+    if clock.nanos > 0 || clock.digits > 0 {
+        out.push(b'.');
+        let shortest = out.len() + usize::from(clock.digits);
+        write_padded(clock.nanos.into(), 9, out);
+        while out.len() > shortest && out.last() == Some(&b'0') {
+            out.pop();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decimals_keep_sign_and_scale() {
+        let text = |digits: i128, scale| Cell::Decimal(i256::from_i128(digits), scale).to_text();
+        assert_eq!(text(-5, 3), "-0.005");
+        assert_eq!(text(1990, 2), "19.90");
+        assert_eq!(text(0, 0), "0");
+        assert_eq!(text(i128::MIN, 1), "-17014118346046923173168730371588410572.8");
+    }
+
+    #[test]
+    fn times_keep_sign_hours_and_declared_digits() {
+        let text = |negative, seconds, nanos, digits| Cell::Time(Clock { negative, seconds, nanos, digits }).to_text();
+        assert_eq!(text(true, 0, 250_000_000, 2), "-00:00:00.25");
+        assert_eq!(text(false, 100 * 3600 + 900, 0, 0), "100:15:00");
+        assert_eq!(text(false, 1, 0, 3), "00:00:01.000");
+        assert_eq!(text(false, 1, 1_000, 0), "00:00:01.000001");
+    }
+}
