@@ -19,7 +19,8 @@ const PREFIX_BYTES: usize = 8;
 pub fn encode(rows: &RecordBatch) -> Result<Vec<u8>> {
     let options = IpcWriteOptions::default();
     let mut dictionaries = DictionaryTracker::new(false);
-    let (_, message) = IpcDataGenerator::default().encode(rows, &mut dictionaries, &options, &mut Default::default())?;
+    let (_, message) =
+        IpcDataGenerator::default().encode(rows, &mut dictionaries, &options, &mut Default::default())?;
     let mut bytes = Vec::with_capacity(message.ipc_message.len() + message.arrow_data.len() + 128);
     write_message(&mut bytes, message, &options)?;
     Ok(bytes)

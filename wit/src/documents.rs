@@ -23,6 +23,8 @@ pub struct Description {
     pub name: String,
     pub version: String,
     pub summary: String,
+    /// Its sink writes to the standard output, where a progress bar would be in the way.
+    pub prints: bool,
     /// The JSON Schema of the options of each role that the connector plays.
     pub source: Option<Value>,
     pub transform: Option<Value>,
@@ -99,7 +101,7 @@ pub struct SourceInfo {
     pub endless: bool,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SplitInfo {
     /// The table whose definition the reader gets with the split.

@@ -6,6 +6,7 @@ pub mod calendar;
 pub mod cell;
 pub mod documents;
 mod error;
+pub mod grid;
 pub mod mysql;
 pub mod name;
 pub mod table;

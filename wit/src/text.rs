@@ -46,7 +46,9 @@ impl Cell<'_> {
             Self::Null => return out.extend_from_slice(b"null"),
             Self::Text(text) => return write_json_string(text, out),
             // Line breaks can only be white space between tokens.
-            Self::Json(text) => return out.extend(text.bytes().map(|b| if b == b'\n' || b == b'\r' { b' ' } else { b })),
+            Self::Json(text) => {
+                return out.extend(text.bytes().map(|b| if b == b'\n' || b == b'\r' { b' ' } else { b }));
+            }
             Self::Float(value) => value.is_finite(),
             Self::Double(value) => value.is_finite(),
             Self::Bool(_) | Self::Int(_) | Self::UInt(_) | Self::Decimal(..) | Self::Nested(..) => true,

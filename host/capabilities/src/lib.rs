@@ -1,0 +1,85 @@
+//! What a connector may reach. Each capability owns a wire, with its credentials and TLS, and knows
+//! nothing of tables or jobs.
+
+pub mod bindings;
+mod endpoint;
+pub mod mysql;
+pub mod storage;
+mod system;
+mod waiter;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use endpoint::{Access, Address, Endpoint, client_schema};
+pub use waiter::Waiter;
+use wasmtime::component::{HasSelf, Linker, Resource, ResourceTable};
+use weir_contract::{Error, Result};
+
+/// The most connections and open files that one instance may hold.
+const MAX_HANDLES: usize = 256;
+
+/// What the job file grants to one stage.
+#[derive(Default)]
+pub struct Grants {
+    /// The stage's name, for the log.
+    pub stage: String,
+    pub endpoints: BTreeMap<String, Endpoint>,
+    pub console: bool,
+    /// Values that must reach no log or message.
+    pub secrets: Vec<String>,
+}
+
+impl Grants {
+    pub fn redact(&self, text: &str) -> String {
+        let secrets = self.secrets.iter().filter(|secret| !secret.is_empty());
+        secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
+    }
+
+    fn endpoint(&self, name: &str) -> Result<&Endpoint> {
+        self.endpoints.get(name).ok_or_else(|| match name {
+            weir_contract::documents::MAIN_ENDPOINT => Error::config("`url` is missing"),
+            other => Error::config(format!("`endpoints.{other}` is missing")),
+        })
+    }
+}
+
+/// Fails once a newer process owns the job.
+pub type OwnerCheck = Arc<dyn Fn(&mut Waiter) -> Result<()> + Send + Sync>;
+
+/// The host's side of one connector instance.
+pub struct Capabilities {
+    grants: Arc<Grants>,
+    owner_check: Option<OwnerCheck>,
+    handles: ResourceTable,
+    pub waiter: Waiter,
+    /// The text of the panic that precedes a trap.
+    pub panic: Option<String>,
+}
+
+impl Capabilities {
+    pub fn new(grants: Arc<Grants>, owner_check: Option<OwnerCheck>, waiter: Waiter) -> Self {
+        let mut handles = ResourceTable::new();
+        handles.set_max_capacity(MAX_HANDLES);
+        Self { grants, owner_check, handles, waiter, panic: None }
+    }
+
+    pub fn link<T: Send>(linker: &mut Linker<T>, get: fn(&mut T) -> &mut Self) -> wasmtime::Result<()> {
+        bindings::Connector::add_to_linker::<T, HasSelf<Self>>(linker, get)
+    }
+
+    fn hold<R: Send + 'static>(&mut self, resource: R) -> Result<Resource<R>> {
+        let refusal = |_| Error::internal(format!("the connector holds more than {MAX_HANDLES} connections and files"));
+        self.handles.push(resource).map_err(refusal)
+    }
+
+    fn held<R: 'static>(&mut self, handle: &Resource<R>) -> Result<(&mut R, &mut Waiter)> {
+        Ok((self.handles.get_mut(handle).map_err(Error::internal)?, &mut self.waiter))
+    }
+}
+
+/// Random bits from the operating system.
+pub fn random() -> u64 {
+    let bytes = ring::rand::generate(&ring::rand::SystemRandom::new()).expect("the system has a source of randomness");
+    u64::from_le_bytes(bytes.expose())
+}

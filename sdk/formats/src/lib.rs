@@ -1,0 +1,10 @@
+//! Text formats that Weir's connectors share.
+
+pub mod columns;
+pub mod csv;
+pub mod infer;
+pub mod input;
+pub mod json;
+pub mod number;
+pub mod time;
+pub mod value;

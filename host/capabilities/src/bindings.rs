@@ -1,0 +1,18 @@
+//! The generated bindings of the WIT contract.
+#![allow(unsafe_code)]
+
+wasmtime::component::bindgen!({
+    path: "../../wit",
+    world: "connector",
+    with: {
+        "weir:connector/mysql.connection": crate::mysql::Connection,
+        "weir:connector/storage.upload": crate::storage::Upload,
+    },
+});
+
+pub use self::exports::weir::connector::{about, committer, planner, reader, transform, writer};
+pub use self::weir::connector::types;
+
+weir_contract::mirror_types!(types);
+
+impl types::Host for crate::Capabilities {}

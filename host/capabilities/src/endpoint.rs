@@ -1,0 +1,112 @@
+//! A stage's `url` and `client`: what they grant, and what of them may be shown.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use weir_contract::documents::EndpointInfo;
+use weir_contract::units::options_schema;
+use weir_contract::{Error, Result};
+
+use crate::mysql::{MysqlClient, MysqlUrl, Server};
+use crate::storage::{S3Client, Store};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// The URL may name one file or a glob, and nothing may be changed.
+    Read,
+    /// The URL names a folder.
+    Write,
+}
+
+#[derive(Clone)]
+pub enum Address {
+    Mysql(MysqlUrl),
+    S3 {
+        bucket: String,
+        key: String,
+    },
+    /// `base` is kept apart so that it is never read as a glob.
+    Disk {
+        base: PathBuf,
+        path: String,
+    },
+}
+
+impl Address {
+    /// Relative paths start at `base`. No error repeats the URL, which may hold a password.
+    pub fn parse(url: &str, base: &Path) -> Result<Self> {
+        let url = url.trim();
+        let disk = |path: &str| Ok(Self::Disk { base: base.to_owned(), path: path.to_owned() });
+        let Some((scheme, rest)) = url.split_once("://") else {
+            let before_slash = url.split('/').next().unwrap_or_default();
+            return match url {
+                "" => Err(Error::config("the URL is empty")),
+                _ if before_slash.contains(':') => Err(Error::config(
+                    "the URL needs a scheme such as mysql:// (begin a path that has a colon with ./)",
+                )),
+                _ => disk(url),
+            };
+        };
+        match scheme.to_ascii_lowercase().as_str() {
+            "mysql" | "mariadb" => MysqlUrl::parse(rest).map(Self::Mysql),
+            "file" => disk(rest),
+            "s3" | "s3a" => match rest.split_once('/').unwrap_or((rest, "")) {
+                (bucket, key) if !bucket.is_empty() && !bucket.contains([':', '@']) => {
+                    Ok(Self::S3 { bucket: bucket.to_owned(), key: key.to_owned() })
+                }
+                _ => Err(Error::config("an S3 URL is s3://BUCKET/PATH, and its keys and endpoint go in `client`")),
+            },
+            "jdbc:mysql" => Err(Error::config("leave out `jdbc:`: the URL is mysql://USER:PASSWORD@HOST:PORT")),
+            _ => Err(Error::config("the URL's scheme is unknown: use mysql://, s3:// or a path")),
+        }
+    }
+
+    /// The URL without credentials, and without the folder of the job file.
+    pub fn public(&self) -> String {
+        match self {
+            Self::Mysql(url) => url.to_string(),
+            Self::S3 { bucket, key } => format!("s3://{bucket}/{key}"),
+            Self::Disk { path, .. } => path.clone(),
+        }
+    }
+}
+
+/// The JSON Schema of `client` for this kind of address.
+pub fn client_schema(address: &Address) -> Value {
+    match address {
+        Address::Mysql(_) => options_schema::<MysqlClient>(),
+        // A path takes S3's settings and needs none, so that one job serves both through `${...}`.
+        Address::S3 { .. } | Address::Disk { .. } => options_schema::<S3Client>(),
+    }
+}
+
+pub(crate) fn read_client<T: DeserializeOwned + Default>(client: &Value) -> Result<T> {
+    // The parser's message may quote a secret.
+    let client = Option::<T>::deserialize(client).map_err(|_| Error::config("`client` has a value of the wrong type"));
+    Ok(client?.unwrap_or_default())
+}
+
+#[derive(Clone)]
+pub enum Endpoint {
+    Mysql(Arc<Server>),
+    Storage(Arc<Store>),
+}
+
+impl Endpoint {
+    pub fn open(address: &Address, client: &Value, access: Access, base: &Path) -> Result<Self> {
+        Ok(match address {
+            Address::Mysql(url) => Self::Mysql(Arc::new(Server::new(url, read_client(client)?, base)?)),
+            _ => Self::Storage(Arc::new(Store::open(address, client, access, base)?)),
+        })
+    }
+
+    pub fn info(&self) -> EndpointInfo {
+        match self {
+            Self::Mysql(server) => server.info(),
+            Self::Storage(store) => store.info(),
+        }
+    }
+}

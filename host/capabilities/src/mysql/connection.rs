@@ -1,0 +1,205 @@
+//! One connection, driven by the thread of the instance that holds it.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use mysql_async::prelude::{Protocol, Queryable};
+use mysql_async::{BinaryProtocol, Conn, Params, QueryResult, TextProtocol, Value as Wire};
+use tokio::runtime::Runtime;
+use weir_contract::calendar::{Date, MICROS_PER_SECOND};
+use weir_contract::mysql::{Value, Values};
+use weir_contract::{Error, Result};
+
+use super::Server;
+use super::failure::failure;
+use crate::Waiter;
+use crate::bindings::weir::connector::mysql::{Column, Failure, Outcome, Page};
+
+const LARGEST_PAGE: usize = 64 << 20;
+const LOAD_PACKET: usize = 256 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Unread {
+    Nothing,
+    BinaryRows,
+    TextRows,
+}
+
+pub struct Connection {
+    /// None once an exchange was cut short.
+    conn: Option<Conn>,
+    unread: Unread,
+    /// A runtime of its own reads the socket on the calling thread, and only when asked.
+    runtime: Runtime,
+}
+
+impl Connection {
+    pub(super) fn open(server: &Server, waiter: &mut Waiter) -> Result<Self, Failure> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal)?;
+        let conn = waiter.wait(&runtime, server.connect())??;
+        Ok(Self { conn: Some(conn), unread: Unread::Nothing, runtime })
+    }
+
+    fn exchange<T>(
+        &mut self,
+        waiter: &mut Waiter,
+        work: impl AsyncFnOnce(&mut Conn) -> mysql_async::Result<T>,
+    ) -> Result<T, Failure> {
+        let mut conn = self.conn.take().ok_or_else(|| Error::transient("the connection to MySQL was lost"))?;
+        self.unread = Unread::Nothing;
+        let result = waiter.wait(&self.runtime, work(&mut conn))?;
+        self.conn = Some(conn).filter(|_| !result.as_ref().is_err_and(|error| error.is_fatal()));
+        result.map_err(failure)
+    }
+
+    pub(super) fn run(&mut self, waiter: &mut Waiter, sql: String) -> Result<Outcome, Failure> {
+        self.exchange(waiter, async |conn| conn.query_drop(sql).await.map(|()| outcome(conn)))
+    }
+
+    pub(super) fn execute(&mut self, waiter: &mut Waiter, sql: String, parameters: &[u8]) -> Result<Outcome, Failure> {
+        let parameters = unpack(parameters)?;
+        self.exchange(waiter, async |conn| conn.exec_drop(sql, parameters).await.map(|()| outcome(conn)))
+    }
+
+    pub(super) fn load(&mut self, waiter: &mut Waiter, sql: String, data: Vec<u8>) -> Result<Outcome, Failure> {
+        let data = bytes::Bytes::from(data);
+        let packets: Vec<_> = data.chunks(LOAD_PACKET).map(|chunk| Ok(data.slice_ref(chunk))).collect();
+        self.exchange(waiter, async |conn| {
+            // This handler serves one request and ignores its file name, so the server can't ask for a file.
+            conn.set_infile_handler(async move { Ok(futures::stream::iter(packets).boxed()) });
+            conn.query_drop(sql).await.map(|()| outcome(conn))
+        })
+    }
+
+    pub(super) fn describe(&mut self, waiter: &mut Waiter, sql: String) -> Result<Vec<Column>, Failure> {
+        self.exchange(waiter, async |conn| Ok(columns(&conn.prep(sql).await?.columns())))
+    }
+
+    /// With no `parameters`, the query is sent as text.
+    pub(super) fn query(
+        &mut self,
+        waiter: &mut Waiter,
+        sql: String,
+        parameters: Option<&[u8]>,
+    ) -> Result<Vec<Column>, Failure> {
+        let parameters = parameters.map(unpack).transpose()?;
+        let (columns, unread) = self.exchange(waiter, async |conn| {
+            Ok(match parameters {
+                Some(parameters) => (columns(conn.exec_iter(sql, parameters).await?.columns_ref()), Unread::BinaryRows),
+                None => (columns(conn.query_iter(sql).await?.columns_ref()), Unread::TextRows),
+            })
+        })?;
+        self.unread = unread;
+        Ok(columns)
+    }
+
+    pub(super) fn fetch(&mut self, waiter: &mut Waiter, max_rows: u32, max_bytes: usize) -> Result<Page, Failure> {
+        let (unread, max_bytes) = (self.unread, max_bytes.min(LARGEST_PAGE));
+        let page = self.exchange(waiter, async |conn| match unread {
+            Unread::Nothing => Ok(Page { values: Vec::new(), rows: 0, last: true }),
+            Unread::BinaryRows => read_page::<BinaryProtocol>(conn, max_rows, max_bytes).await,
+            Unread::TextRows => read_page::<TextProtocol>(conn, max_rows, max_bytes).await,
+        })?;
+        if !page.last {
+            self.unread = unread;
+        }
+        Ok(page)
+    }
+}
+
+impl Drop for Connection {
+    /// Says goodbye where that needs no reading, so that the server counts no aborted client.
+    fn drop(&mut self) {
+        if let Some(conn) = self.conn.take().filter(|_| self.unread == Unread::Nothing) {
+            let _ = self
+                .runtime
+                .block_on(async { tokio::time::timeout(Duration::from_millis(100), conn.disconnect()).await });
+        }
+    }
+}
+
+async fn read_page<P: Protocol>(conn: &mut Conn, max_rows: u32, max_bytes: usize) -> mysql_async::Result<Page> {
+    let mut result = QueryResult::<P>::new(conn);
+    let mut page = Page { values: Vec::with_capacity(max_bytes.min(max_rows as usize * 128)), rows: 0, last: false };
+    while page.rows == 0 || (page.rows < max_rows && page.values.len() < max_bytes) {
+        let Some(row) = result.next().await? else {
+            page.last = true;
+            break;
+        };
+        for index in 0..row.len() {
+            row.as_ref(index).map_or(Value::Null, from_wire).pack(&mut page.values);
+        }
+        page.rows += 1;
+    }
+    Ok(page)
+}
+
+fn outcome(conn: &Conn) -> Outcome {
+    Outcome { affected_rows: conn.affected_rows(), warnings: conn.get_warnings() }
+}
+
+fn columns(columns: &[mysql_async::Column]) -> Vec<Column> {
+    let column = |column: &mysql_async::Column| Column {
+        name: column.name_str().into_owned(),
+        type_code: column.column_type() as u8,
+        flag_bits: column.flags().bits(),
+        collation: column.character_set(),
+        length: column.column_length(),
+        decimals: column.decimals(),
+    };
+    columns.iter().map(column).collect()
+}
+
+fn micros(hours: i64, minutes: u8, seconds: u8, fraction: u32) -> i64 {
+    ((hours * 60 + i64::from(minutes)) * 60 + i64::from(seconds)) * MICROS_PER_SECOND + i64::from(fraction)
+}
+
+#[inline]
+fn from_wire(value: &Wire) -> Value<'_> {
+    match *value {
+        Wire::NULL => Value::Null,
+        Wire::Bytes(ref bytes) => Value::Bytes(bytes),
+        Wire::Int(value) => Value::Int(value),
+        Wire::UInt(value) => Value::UInt(value),
+        Wire::Float(value) => Value::Float(value),
+        Wire::Double(value) => Value::Double(value),
+        Wire::Date(year, month, day, hour, minute, second, fraction) => {
+            Value::DateTime(Date { year: year.into(), month, day }, micros(hour.into(), minute, second, fraction))
+        }
+        Wire::Time(negative, days, hours, minutes, seconds, fraction) => {
+            let size = micros(i64::from(days.min(1 << 20)) * 24 + i64::from(hours), minutes, seconds, fraction);
+            Value::Time(if negative { -size } else { size })
+        }
+    }
+}
+
+fn to_wire(value: Value) -> Wire {
+    let clock = |micros: u64| {
+        let seconds = micros / MICROS_PER_SECOND as u64;
+        (seconds / 3600, (seconds / 60 % 60) as u8, (seconds % 60) as u8, (micros % MICROS_PER_SECOND as u64) as u32)
+    };
+    match value {
+        Value::Null => Wire::NULL,
+        Value::Bytes(bytes) => Wire::Bytes(bytes.to_vec()),
+        Value::Int(value) => Wire::Int(value),
+        Value::UInt(value) => Wire::UInt(value),
+        Value::Float(value) => Wire::Float(value),
+        Value::Double(value) => Wire::Double(value),
+        Value::DateTime(date, micros) => {
+            let (hour, minute, second, fraction) = clock(micros.unsigned_abs());
+            Wire::Date(date.year as u16, date.month, date.day, hour as u8, minute, second, fraction)
+        }
+        Value::Time(micros) => {
+            let (hours, minutes, seconds, fraction) = clock(micros.unsigned_abs());
+            Wire::Time(micros < 0, (hours / 24) as u32, (hours % 24) as u8, minutes, seconds, fraction)
+        }
+    }
+}
+
+fn unpack(packed: &[u8]) -> Result<Params> {
+    let (mut values, mut parameters) = (Values(packed), Vec::new());
+    while !values.is_empty() {
+        parameters.push(to_wire(values.read()?));
+    }
+    Ok(if parameters.is_empty() { Params::Empty } else { Params::Positional(parameters) })
+}

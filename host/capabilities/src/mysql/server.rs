@@ -1,0 +1,178 @@
+//! Where a MySQL server is, and how to log in.
+
+use std::fmt::{self, Display};
+use std::path::Path;
+use std::time::Duration;
+
+use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
+use percent_encoding::percent_decode_str;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use weir_contract::documents::EndpointInfo;
+use weir_contract::units::Span;
+use weir_contract::{Error, Result};
+
+use super::failure::login_failure;
+use crate::bindings::weir::connector::mysql::Failure;
+
+const DEFAULT_PORT: u16 = 3306;
+const LARGEST_PACKET: usize = 1 << 30;
+
+#[derive(Clone)]
+pub struct MysqlUrl {
+    user: String,
+    password: Option<String>,
+    host: String,
+    port: u16,
+    database: String,
+}
+
+impl MysqlUrl {
+    /// Reads what follows `mysql://`. The last `@` ends the password, so that it may hold any character.
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        let decode = |part: &str| match percent_decode_str(part).decode_utf8() {
+            Ok(decoded) => decoded.into_owned(),
+            Err(_) => part.to_owned(),
+        };
+        let (login, place) = text.rsplit_once('@').unwrap_or(("", text));
+        let (user, password) = login.split_once(':').map_or((login, None), |(user, password)| (user, Some(password)));
+        if place.contains('?') {
+            return Err(Error::config(
+                "a MySQL URL takes no `?` settings: put them in `client`, such as tls = \"required\"",
+            ));
+        }
+        let (server, database) = place.split_once('/').unwrap_or((place, ""));
+        let (host, port) = match server.rsplit_once(':') {
+            Some((host, port)) if !server.ends_with(']') => (host, port.parse().ok()),
+            _ => (server, Some(DEFAULT_PORT)),
+        };
+        let port = port.filter(|_| !host.is_empty());
+        Ok(Self {
+            port: port.ok_or_else(|| Error::config("a MySQL URL is mysql://USER:PASSWORD@HOST:PORT/DATABASE"))?,
+            user: decode(user),
+            password: password.map(decode),
+            host: host.to_owned(),
+            database: decode(database),
+        })
+    }
+}
+
+impl Display for MysqlUrl {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let slash = if self.database.is_empty() { "" } else { "/" };
+        write!(formatter, "mysql://{}:{}{slash}{}", self.host, self.port, self.database)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Tls {
+    Disabled,
+    Preferred,
+    Required,
+    VerifyCa,
+    VerifyIdentity,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+pub struct MysqlClient {
+    /// In place of the URL's user.
+    user: Option<String>,
+    /// In place of the URL's password.
+    password: Option<String>,
+    /// As the `mysql` client's `--ssl-mode`. The default is `preferred`, or `verify-identity` with `ca_file`.
+    tls: Option<Tls>,
+    /// The certificate authority to trust, as PEM.
+    ca_file: Option<String>,
+    /// The client's certificate, as PEM.
+    cert_file: Option<String>,
+    /// The client's key, as PEM.
+    key_file: Option<String>,
+    /// The default is 10s.
+    connect_timeout: Option<Span>,
+}
+
+pub struct Server {
+    url: MysqlUrl,
+    options: OptsBuilder,
+    tls: Tls,
+    timeout: Duration,
+}
+
+impl Server {
+    pub(crate) fn new(url: &MysqlUrl, client: MysqlClient, base: &Path) -> Result<Self> {
+        let tls = client.tls.unwrap_or(if client.ca_file.is_some() { Tls::VerifyIdentity } else { Tls::Preferred });
+        let read = |file: &String| {
+            std::fs::read(base.join(file)).map_err(|error| Error::config(format!("can't read {file}: {error}")))
+        };
+        let identity = match (&client.cert_file, &client.key_file) {
+            (Some(certificate), Some(key)) => Some(ClientIdentity::new(read(certificate)?.into(), read(key)?.into())),
+            (None, None) => None,
+            _ => return Err(Error::config("client.cert_file and client.key_file go together")),
+        };
+        let roots = client.ca_file.iter().map(|file| Ok(read(file)?.into())).collect::<Result<_>>()?;
+        let secure = SslOpts::default()
+            .with_root_certs(roots)
+            .with_disable_built_in_roots(client.ca_file.is_some())
+            .with_client_identity(identity)
+            .with_danger_accept_invalid_certs(matches!(tls, Tls::Preferred | Tls::Required))
+            .with_danger_skip_domain_validation(tls != Tls::VerifyIdentity);
+        let user = client.user.unwrap_or_else(|| url.user.clone());
+        if user.is_empty() {
+            return Err(Error::config("the URL names no user: write mysql://USER:PASSWORD@HOST"));
+        }
+        let options = OptsBuilder::default()
+            .ip_or_hostname(url.host.trim_matches(['[', ']']))
+            .tcp_port(url.port)
+            .user(Some(user))
+            .pass(client.password.or_else(|| url.password.clone()))
+            .ssl_opts((tls != Tls::Disabled).then_some(secure))
+            // Otherwise the driver tries the server's socket path on this machine, which may be another server.
+            .prefer_socket(false)
+            .max_allowed_packet(Some(LARGEST_PACKET))
+            .wait_timeout(Some(usize::MAX >> 40))
+            .stmt_cache_size(16)
+            .tcp_keepalive(Some(Duration::from_secs(30)))
+            .connect_attribute("program_name", "weir");
+        let timeout = client.connect_timeout.map_or(Duration::from_secs(10), |span| span.0);
+        Ok(Self { url: url.clone(), options, tls, timeout })
+    }
+
+    pub(crate) fn info(&self) -> EndpointInfo {
+        EndpointInfo { url: self.url.to_string(), path: self.url.database.clone() }
+    }
+
+    pub(super) async fn connect(&self) -> Result<Conn, Failure> {
+        let connecting = async {
+            match Conn::new(self.options.clone()).await {
+                Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
+                    if self.tls == Tls::Preferred =>
+                {
+                    Conn::new(self.options.clone().ssl_opts(None)).await
+                }
+                other => other,
+            }
+        };
+        match tokio::time::timeout(self.timeout, connecting).await {
+            Ok(connected) => connected.map_err(|error| login_failure(error, &self.url)),
+            Err(_) => Err(Error::transient(format!(
+                "{} did not answer within {:?}: check the host, port and firewall",
+                self.url, self.timeout
+            ))
+            .into()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_may_hold_any_character_and_is_never_shown() {
+        let url = MysqlUrl::parse("me:p@ss/w:?#%41@[::1]:3307/my%20db").unwrap();
+        assert_eq!((url.user.as_str(), url.password.as_deref()), ("me", Some("p@ss/w:?#A")));
+        assert_eq!(url.to_string(), "mysql://[::1]:3307/my db");
+        assert!(!MysqlUrl::parse("me:secret").err().unwrap().message.contains("secret"));
+    }
+}

@@ -1,0 +1,163 @@
+//! A prefix in an S3 bucket, on object_store.
+
+mod client;
+mod upload;
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+pub use client::S3Client;
+use futures::TryStreamExt;
+use object_store::path::Path;
+use object_store::{Error as StoreError, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use tokio::runtime::Runtime;
+pub(super) use upload::BucketUpload;
+use weir_contract::{Error, ErrorClass, Result};
+
+use super::Object;
+use super::selection::Selection;
+
+/// S3 copies up to 5 GB in one request, but a large copy would outlast the request's timeout.
+const LARGEST_COPY: u64 = 1 << 30;
+const COPY_PIECE: u64 = 8 << 20;
+
+#[derive(Clone)]
+pub(super) struct Bucket {
+    store: Arc<dyn ObjectStore>,
+    name: String,
+    /// Empty, or ending in a slash.
+    prefix: String,
+}
+
+impl Bucket {
+    pub(super) fn runtime() -> &'static Runtime {
+        static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+        let build = || tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+        RUNTIME.get_or_init(|| build().expect("the system can start threads"))
+    }
+
+    pub(super) fn new(name: &str, client: S3Client, base: &std::path::Path) -> Result<Self> {
+        Ok(Self { store: client.connect(name, base)?, name: name.to_owned(), prefix: String::new() })
+    }
+
+    pub(super) fn under(self, folder: &str) -> Self {
+        Self {
+            prefix: folder.split('/').filter(|part| !part.is_empty()).map(|part| format!("{part}/")).collect(),
+            ..self
+        }
+    }
+
+    pub(super) fn locate(&self, path: &str) -> String {
+        format!("s3://{}/{}{path}", self.name, self.prefix)
+    }
+
+    fn key(&self, path: &str) -> Result<Path> {
+        Path::parse(format!("{}{path}", self.prefix))
+            .map_err(|_| Error::config(format!("{:?} is not a valid name on S3", self.locate(path))))
+    }
+
+    /// The reply's body can hold the access key and a signature, so only its code is shown.
+    fn fault(&self, action: &str, path: &str, error: &StoreError) -> Error {
+        let text = error.to_string();
+        let between = |start: &str, end: &str| Some(text.split_once(start)?.1.split_once(end)?.0);
+        let status = between("status code: ", ":").unwrap_or_default();
+        let innermost = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source()).last();
+        let cause = match between("<Code>", "</Code>") {
+            Some(code) => code.to_owned(),
+            None if !status.is_empty() => status.to_owned(),
+            None => innermost.map(ToString::to_string).unwrap_or_default(),
+        };
+        let (class, advice) = match (cause.as_str(), status.get(..3).unwrap_or_default()) {
+            ("NoSuchBucket", _) => (ErrorClass::Config, ": create the bucket, or correct its name"),
+            ("RequestTimeout" | "NoSuchUpload" | "ConditionalRequestConflict", _) | (_, "408" | "429") => {
+                (ErrorClass::Transient, "")
+            }
+            (_, "401" | "403") => (ErrorClass::Config, ": check the keys in `client`, and what they may do"),
+            (_, "507") => (ErrorClass::Internal, ". Make room and run again: nothing is lost"),
+            _ if status.starts_with(['3', '4']) || cause.contains("redirect") => {
+                (ErrorClass::Config, ": check the endpoint and region in `client`")
+            }
+            (_, "") => (ErrorClass::Transient, ": check client.endpoint, and that the server runs"),
+            _ => (ErrorClass::Transient, ""),
+        };
+        Error::new(class, format!("can't {action} {}: {cause}{advice}", self.locate(path)))
+    }
+
+    fn unless_missing<T>(&self, action: &str, path: &str, result: object_store::Result<T>) -> Result<Option<T>> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(error @ StoreError::NotFound { .. }) if !error.to_string().contains("NoSuchBucket") => Ok(None),
+            Err(StoreError::Precondition { .. }) => Ok(None),
+            Err(error) => Err(self.fault(action, path, &error)),
+        }
+    }
+
+    fn object(&self, meta: ObjectMeta) -> Option<Object> {
+        let path = meta.location.as_ref().strip_prefix(&self.prefix)?.to_owned();
+        Some(Object { path, size: meta.size, version: meta.e_tag.unwrap_or_default() })
+    }
+
+    pub(super) async fn list(&self, folder: &str, selection: &Selection) -> Result<Vec<Object>> {
+        let objects = self
+            .store
+            .list(Some(&self.key(folder)?))
+            .try_filter_map(async |meta| Ok(self.object(meta).filter(|object| selection.holds(&object.path))));
+        objects.try_collect().await.map_err(|error| self.fault("list", folder, &error))
+    }
+
+    pub(super) async fn stat(&self, path: &str) -> Result<Option<Object>> {
+        let meta = self.unless_missing("read", path, self.store.head(&self.key(path)?).await)?;
+        Ok(meta.and_then(|meta| self.object(meta)))
+    }
+
+    /// None if the file no longer has the object's version.
+    pub(super) async fn read(&self, object: &Object, range: Range<u64>) -> Result<Option<Vec<u8>>> {
+        let if_match = Some(object.version.clone()).filter(|version| !version.is_empty());
+        let (key, options) =
+            (self.key(&object.path)?, GetOptions { range: Some(range.into()), if_match, ..Default::default() });
+        let bytes = async { self.store.get_opts(&key, options).await?.bytes().await };
+        Ok(self.unless_missing("read", &object.path, bytes.await)?.map(Vec::from))
+    }
+
+    pub(super) fn create(&self, path: &str) -> Result<BucketUpload> {
+        Ok(BucketUpload::new(self.clone(), path, self.key(path)?))
+    }
+
+    pub(super) async fn create_new(&self, path: &str, content: &[u8]) -> Result<bool> {
+        match self.store.put_opts(&self.key(path)?, content.to_vec().into(), PutMode::Create.into()).await {
+            Ok(_) => Ok(true),
+            // The client repeats a request whose reply was lost, so the file may be this very write.
+            Err(StoreError::AlreadyExists { .. }) => match self.stat(path).await? {
+                Some(found) if found.size == content.len() as u64 => {
+                    Ok(self.read(&found, 0..found.size).await?.is_some_and(|found| found == content))
+                }
+                _ => Ok(false),
+            },
+            Err(error) => Err(self.fault("write", path, &error)),
+        }
+    }
+
+    pub(super) async fn rename(&self, origin: &str, destination: &str) -> Result<bool> {
+        let Some(object) = self.stat(origin).await? else { return Ok(false) };
+        if object.size <= LARGEST_COPY {
+            let copied = self.store.copy(&self.key(origin)?, &self.key(destination)?).await;
+            if self.unless_missing("write", destination, copied)?.is_none() {
+                return Ok(false);
+            }
+        } else {
+            let mut upload = self.create(destination)?;
+            for start in (0..object.size).step_by(COPY_PIECE as usize) {
+                let Some(piece) = self.read(&object, start..object.size.min(start + COPY_PIECE)).await? else {
+                    return Ok(false);
+                };
+                upload.write(&piece).await?;
+            }
+            upload.finish().await?;
+        }
+        self.delete(origin).await.map(|()| true)
+    }
+
+    pub(super) async fn delete(&self, path: &str) -> Result<()> {
+        self.unless_missing("delete", path, self.store.delete(&self.key(path)?).await).map(drop)
+    }
+}

@@ -1,0 +1,101 @@
+//! How to reach S3, and with which keys.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use weir_contract::{Error, Result};
+
+/// Settings that are left out come from the usual `AWS_*` environment variables.
+#[derive(Default, Deserialize, JsonSchema)]
+pub struct S3Client {
+    /// The server's URL, for any S3 but Amazon's.
+    endpoint: Option<String>,
+    region: Option<String>,
+    access_key_id: Option<String>,
+    secret_access_key: Option<String>,
+    session_token: Option<String>,
+    /// Ask the machine's or pod's role for keys.
+    #[serde(default)]
+    instance_credentials: bool,
+    /// Send no keys, for a public bucket.
+    #[serde(default)]
+    anonymous: bool,
+    /// The endpoint has the bucket in its host name.
+    #[serde(default)]
+    virtual_hosted: bool,
+    /// A further certificate authority to trust, as PEM.
+    ca_file: Option<String>,
+}
+
+impl S3Client {
+    pub(super) fn connect(self, bucket: &str, base: &Path) -> Result<Arc<dyn ObjectStore>> {
+        use AmazonS3ConfigKey as Key;
+        // The other provider, which adds post-quantum key exchange, is a second C library to build.
+        #[allow(deprecated)]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        // Keys in the job must not be mixed with a token from the environment.
+        let mut builder =
+            if self.access_key_id.is_some() { AmazonS3Builder::new() } else { AmazonS3Builder::from_env() };
+        let from_environment = |names: &[&str]| names.iter().find_map(|name| std::env::var(name).ok());
+        let endpoint =
+            self.endpoint.or_else(|| from_environment(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"]));
+        if endpoint.as_ref().is_some_and(|url| !is_http_url(url)) {
+            return Err(Error::config("client.endpoint must be a URL such as https://host:9000"));
+        }
+        let plain = endpoint.as_ref().is_some_and(|url| url.starts_with("http://"));
+        let settings = [
+            (Key::S3Endpoint, endpoint),
+            (Key::Region, self.region.or_else(|| from_environment(&["AWS_REGION", "AWS_DEFAULT_REGION"]))),
+            (Key::AccessKeyId, self.access_key_id),
+            (Key::SecretAccessKey, self.secret_access_key),
+            (Key::Token, self.session_token),
+        ];
+        for (key, value) in settings {
+            let Some(value) = value else { continue };
+            if !value.trim().bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
+                return Err(Error::config("a setting in `client` holds a line break or a character that is not ASCII"));
+            }
+            builder = builder.with_config(key, value.trim());
+        }
+        if builder.get_config_value(&Key::AccessKeyId).is_none() && !self.instance_credentials && !self.anonymous {
+            return Err(Error::config(format!(
+                "s3://{bucket} has no keys: set access_key_id and secret_access_key in `client`, \
+                 or instance_credentials = true to use the machine's role"
+            )));
+        }
+        let mut options = ClientOptions::new()
+            .with_allow_http(plain)
+            .with_no_system_certificates(plain)
+            .with_timeout(Duration::from_secs(120));
+        if let Some(file) = &self.ca_file {
+            let unreadable = |error: &dyn std::fmt::Display| Error::config(format!("can't read {file}: {error}"));
+            let pem = std::fs::read(base.join(file)).map_err(|error| unreadable(&error))?;
+            let roots = Certificate::from_pem_bundle(&pem).map_err(|error| unreadable(&error))?;
+            options = roots.into_iter().fold(options, ClientOptions::with_root_certificate);
+        }
+        let store = builder
+            .with_bucket_name(bucket)
+            .with_client_options(options)
+            .with_skip_signature(self.anonymous)
+            .with_virtual_hosted_style_request(self.virtual_hosted)
+            .with_disable_bulk_delete(true)
+            // The host goes back to the checkpoint if these few tries fail.
+            .with_retry(RetryConfig {
+                max_retries: 4,
+                retry_timeout: Duration::from_secs(30),
+                ..RetryConfig::default()
+            })
+            .build();
+        Ok(Arc::new(store.map_err(|error| Error::config(format!("s3://{bucket}: {error}")))?))
+    }
+}
+
+fn is_http_url(text: &str) -> bool {
+    let is_plain = |url: reqwest::Url| matches!(url.scheme(), "http" | "https") && url.password().is_none();
+    !text.contains(' ') && reqwest::Url::parse(text).is_ok_and(is_plain)
+}

@@ -1,0 +1,174 @@
+//! One granted place, and the checks that keep every path inside it.
+
+use std::path::Path;
+
+use serde_json::Value;
+use weir_contract::documents::EndpointInfo;
+use weir_contract::{Error, Result};
+
+use super::Object;
+use super::bucket::{Bucket, BucketUpload};
+use super::disk::{Disk, DiskUpload};
+use super::selection::{Found, Selection};
+use crate::endpoint::read_client;
+use crate::{Access, Address, Waiter};
+
+enum Backend {
+    Disk(Disk),
+    Bucket(Bucket),
+}
+
+pub struct Store {
+    backend: Backend,
+    selection: Selection,
+    access: Access,
+    url: String,
+}
+
+/// Calls the method of this name on either backend.
+macro_rules! on_backend {
+    ($store:ident, $waiter:ident, $method:ident($($argument:expr),*)) => {
+        match &$store.backend {
+            Backend::Disk(disk) => $waiter.block(|| disk.$method($($argument),*)),
+            Backend::Bucket(bucket) => $waiter.wait(Bucket::runtime(), bucket.$method($($argument),*))?,
+        }
+    };
+}
+
+impl Store {
+    pub fn open(address: &Address, client: &Value, access: Access, base: &Path) -> Result<Self> {
+        let is_folder = |path: &str| access == Access::Write || path.is_empty() || path.ends_with('/');
+        let (backend, selection) = match address {
+            Address::Disk { base, path } => {
+                let found = if is_folder(path) { Found::Folder } else { Disk::find(&base.join(path)) };
+                let (folder, selection) = Selection::split(path, found)?;
+                let named_file = matches!(selection, Selection::File(_));
+                (Backend::Disk(Disk::new(base.join(folder), named_file)?), selection)
+            }
+            Address::S3 { bucket, key } => {
+                let bucket = Bucket::new(bucket, read_client(client)?, base)?;
+                let found = if is_folder(key) {
+                    Found::Folder
+                } else {
+                    Waiter::default()
+                        .wait(Bucket::runtime(), bucket.stat(key))??
+                        .map_or(Found::Nothing, |_| Found::File)
+                };
+                let (folder, selection) = Selection::split(key, found)?;
+                (Backend::Bucket(bucket.under(folder)), selection)
+            }
+            Address::Mysql(_) => return Err(Error::config("the URL must be a path, or begin with s3://")),
+        };
+        Ok(Self { backend, selection, access, url: address.public() })
+    }
+
+    pub fn info(&self) -> EndpointInfo {
+        EndpointInfo { url: self.url.clone(), path: self.selection.text().to_owned() }
+    }
+
+    /// Where a file is, for messages.
+    pub fn locate(&self, path: &str) -> String {
+        match &self.backend {
+            Backend::Disk(disk) => disk.locate(path),
+            Backend::Bucket(bucket) => bucket.locate(path),
+        }
+    }
+
+    fn readable(&self, path: &str) -> Result<()> {
+        if path.split('/').any(|part| matches!(part, "" | "." | "..")) || !self.selection.holds(path) {
+            return Err(Error::config(format!("the path {path:?} is outside {}, which the job grants", self.url)));
+        }
+        Ok(())
+    }
+
+    fn writable(&self, path: &str) -> Result<()> {
+        if self.access == Access::Read {
+            return Err(Error::config(format!("{} is granted for reading only", self.url)));
+        }
+        self.readable(path)
+    }
+
+    pub fn list(&self, waiter: &mut Waiter, folder: &str) -> Result<Vec<Object>> {
+        if !folder.is_empty() {
+            self.readable(folder)?;
+        }
+        if let Selection::File(name) = &self.selection {
+            return Ok(self.stat(waiter, name)?.into_iter().collect());
+        }
+        let mut objects = on_backend!(self, waiter, list(folder, &self.selection))?;
+        objects.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(objects)
+    }
+
+    pub fn stat(&self, waiter: &mut Waiter, path: &str) -> Result<Option<Object>> {
+        self.readable(path)?;
+        on_backend!(self, waiter, stat(path))
+    }
+
+    pub fn read(&self, waiter: &mut Waiter, object: &Object, offset: u64, length: u64) -> Result<Vec<u8>> {
+        self.readable(&object.path)?;
+        let length = length.min(object.size.saturating_sub(offset));
+        if length == 0 {
+            return Ok(Vec::new());
+        }
+        let bytes = on_backend!(self, waiter, read(object, offset..offset + length))?;
+        bytes.ok_or_else(|| {
+            Error::data(format!("{} was changed or removed while it was read", self.locate(&object.path)))
+        })
+    }
+
+    pub fn create(&self, path: &str) -> Result<Upload> {
+        self.writable(path)?;
+        Ok(Upload(Some(match &self.backend {
+            Backend::Disk(disk) => Uploading::Disk(disk.create(path)?),
+            Backend::Bucket(bucket) => Uploading::Bucket(bucket.create(path)?),
+        })))
+    }
+
+    /// Stores a whole file durably, unless the name is taken: then it returns false.
+    pub fn create_new(&self, waiter: &mut Waiter, path: &str, content: &[u8]) -> Result<bool> {
+        self.writable(path)?;
+        on_backend!(self, waiter, create_new(path, content))
+    }
+
+    pub fn rename(&self, waiter: &mut Waiter, origin: &str, destination: &str) -> Result<bool> {
+        self.writable(origin).and(self.writable(destination))?;
+        on_backend!(self, waiter, rename(origin, destination))
+    }
+
+    pub fn delete(&self, waiter: &mut Waiter, path: &str) -> Result<()> {
+        self.writable(path)?;
+        on_backend!(self, waiter, delete(path))
+    }
+}
+
+enum Uploading {
+    Disk(DiskUpload),
+    Bucket(BucketUpload),
+}
+
+/// A file that appears whole and durable at `finish`, or not at all. A failed write ends it.
+pub struct Upload(Option<Uploading>);
+
+impl Upload {
+    fn take(&mut self) -> Result<Uploading> {
+        self.0.take().ok_or_else(|| Error::internal("a file was used after it was finished, or after a failure"))
+    }
+
+    pub fn write(&mut self, waiter: &mut Waiter, data: &[u8]) -> Result<()> {
+        let mut uploading = self.take()?;
+        match &mut uploading {
+            Uploading::Disk(upload) => waiter.block(|| upload.write(data))?,
+            Uploading::Bucket(upload) => waiter.wait(Bucket::runtime(), upload.write(data))??,
+        }
+        self.0 = Some(uploading);
+        Ok(())
+    }
+
+    pub fn finish(&mut self, waiter: &mut Waiter) -> Result<()> {
+        match self.take()? {
+            Uploading::Disk(upload) => waiter.block(|| upload.finish()),
+            Uploading::Bucket(upload) => waiter.wait(Bucket::runtime(), upload.finish())?,
+        }
+    }
+}

@@ -1,0 +1,61 @@
+use std::time::{Duration, Instant};
+
+use tokio::runtime::Runtime;
+use tokio_util::sync::CancellationToken;
+use weir_contract::{Error, Result};
+
+/// Blocks a thread on I/O, until the attempt is cancelled or the current call runs out of time.
+#[derive(Clone, Default)]
+pub struct Waiter {
+    cancel: CancellationToken,
+    deadline: Option<Instant>,
+    /// Time spent waiting does not count against the deadline.
+    patient: bool,
+}
+
+impl Waiter {
+    pub fn new(cancel: CancellationToken) -> Self {
+        Self { cancel, ..Self::default() }
+    }
+
+    pub fn begin_call(&mut self, timeout: Duration, patient: bool) {
+        (self.deadline, self.patient) = (Some(Instant::now() + timeout), patient);
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancel.is_cancelled()
+    }
+
+    pub fn is_late(&self) -> bool {
+        self.deadline.is_some_and(|deadline| Instant::now() > deadline)
+    }
+
+    pub(crate) fn wait<T>(&mut self, runtime: &Runtime, work: impl Future<Output = T>) -> Result<T> {
+        let (cancel, deadline) = (self.cancel.clone(), self.deadline.filter(|_| !self.patient));
+        let timeout = async {
+            match deadline {
+                Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
+                None => std::future::pending().await,
+            }
+        };
+        let guarded = async {
+            tokio::select! {
+                biased;
+                () = cancel.cancelled() => Err(Error::transient("the attempt was given up")),
+                result = work => Ok(result),
+                () = timeout => Err(Error::transient("the server did not answer within limits.call_timeout")),
+            }
+        };
+        self.block(|| runtime.block_on(guarded))
+    }
+
+    /// Runs I/O that can't be interrupted.
+    pub(crate) fn block<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let start = Instant::now();
+        let result = work();
+        if let Some(deadline) = self.deadline.as_mut().filter(|_| self.patient) {
+            *deadline += start.elapsed();
+        }
+        result
+    }
+}

@@ -1,0 +1,163 @@
+//! All that a job needs to go on after a crash.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use weir_capabilities::bindings::types;
+use weir_contract::Result;
+use weir_contract::documents::{ChangeKind, SplitInfo, TablePlan, TargetInfo};
+use weir_contract::name::TableName;
+
+use crate::job::Stage;
+
+/// Bytes that only a connector understands.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Blob(pub Arc<Vec<u8>>);
+
+impl From<Vec<u8>> for Blob {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self(Arc::new(bytes))
+    }
+}
+
+impl AsRef<[u8]> for Blob {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Serialize for Blob {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&BASE64_STANDARD.encode(self))
+    }
+}
+
+impl<'de> Deserialize<'de> for Blob {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        BASE64_STANDARD.decode(String::deserialize(deserializer)?).map(Self::from).map_err(de::Error::custom)
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    pub owner: String,
+    pub run: String,
+    /// The process that stored it.
+    pub holder: String,
+    pub stored_at: String,
+    pub fingerprint: BTreeMap<String, String>,
+    /// The last epoch that was decided. An epoch has the number of the checkpoint that decides it.
+    pub epoch: u64,
+    pub complete: bool,
+    /// These four are by the stage's name.
+    pub sources: BTreeMap<String, SourceState>,
+    pub transforms: BTreeMap<String, Blob>,
+    /// Staged work of tables that are published when their first copy ends.
+    pub held: BTreeMap<String, Vec<Staged>>,
+    /// What `epoch` decided, and may not have been carried out yet.
+    pub pending: BTreeMap<String, Pending>,
+    /// A table's index is its id.
+    pub tables: Vec<TableState>,
+    pub counters: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SourceState {
+    pub planner: Option<Blob>,
+    /// The splits that have not ended, by id.
+    pub splits: BTreeMap<u64, Split>,
+    /// The last states of splits that the planner has not been told of.
+    pub finished: Vec<Blob>,
+    pub next_split: u64,
+    pub work_done: u64,
+    pub work_total: u64,
+    pub position: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Split {
+    pub state: Blob,
+    pub info: SplitInfo,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct TableState {
+    pub source: String,
+    pub name: TableName,
+    pub definition: Blob,
+    /// An interrupted copy starts again, and this one has not reached its end.
+    pub restarts: bool,
+    pub copied: bool,
+    pub dropped: bool,
+    /// By the sink's name.
+    pub targets: BTreeMap<String, TargetState>,
+    pub tally: Tally,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub read: u64,
+    pub rejected: u64,
+    /// By the sink's name.
+    pub written: BTreeMap<String, u64>,
+}
+
+/// A table as one sink knows it.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct TargetState {
+    pub id: u32,
+    pub name: TableName,
+    pub definition: Blob,
+    pub plan: Option<TablePlan>,
+    pub shared: bool,
+    pub joins: bool,
+    pub copied: bool,
+}
+
+impl TargetState {
+    /// Options come from the job as it is now, so that none is stored.
+    pub(crate) fn for_sink(&self, sink: &Stage) -> Result<types::Target> {
+        let Self { shared, joins, copied, .. } = *self;
+        let info = TargetInfo { options: sink.options_for(&self.name), plan: self.plan.clone(), shared, joins, copied };
+        Ok(types::Target { id: self.id, table: self.definition.0.to_vec(), info: serde_json::to_string(&info)? })
+    }
+
+    pub(crate) fn is_held(&self) -> bool {
+        !self.copied && self.plan.as_ref().is_some_and(|plan| plan.hold)
+    }
+}
+
+/// A writer's committable.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Staged {
+    pub table: u32,
+    pub data: Blob,
+}
+
+impl Staged {
+    pub(crate) fn for_sink(&self) -> types::Committable {
+        types::Committable { target: self.table, data: self.data.0.to_vec() }
+    }
+}
+
+/// One sink's part of a decision, in the order in which it is carried out.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pending {
+    pub journals: Vec<Journal>,
+    pub staged: Vec<Staged>,
+    /// The tables of `staged`, and those whose hold ends.
+    pub targets: Vec<TargetState>,
+    pub changes: Vec<(ChangeKind, TargetState)>,
+}
+
+/// The rows of one writer's open transaction.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Journal {
+    pub slot: u32,
+    pub file: String,
+    pub checksum: u64,
+    pub targets: Vec<TargetState>,
+}

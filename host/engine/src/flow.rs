@@ -1,0 +1,107 @@
+//! The way of each table from its source, through transforms and routes, to its sinks.
+
+mod changes;
+mod design;
+mod rows;
+mod transforms;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub use changes::{Change, Planned, plan_changes};
+pub use design::{Branch, Designer, Outlet};
+pub use rows::{Origin, Rows, decode_table};
+pub use transforms::{Conveyor, Destination, Transforms};
+use weir_capabilities::bindings::types;
+use weir_contract::documents::{Delivery, Distribution};
+use weir_contract::name::TableName;
+use weir_contract::table::Table;
+use weir_contract::{Error, Result};
+
+use crate::checkpoint::{Blob, TableState, TargetState};
+use crate::job::Job;
+
+/// One version of a table in one sink.
+pub struct Lane {
+    pub state: TargetState,
+    pub target: types::Target,
+    pub delivery: Delivery,
+    pub distribution: Distribution,
+    pub takes_zero_dates: bool,
+}
+
+/// One version of a source's table.
+pub struct Flow {
+    pub id: u32,
+    pub table: Arc<Table>,
+    pub definition: Blob,
+    pub root: Branch,
+    /// By sink.
+    pub lanes: Vec<Option<Arc<Lane>>>,
+}
+
+/// Every table's flow. It changes only between epochs.
+#[derive(Default)]
+pub struct Catalog {
+    flows: HashMap<u32, Arc<Flow>>,
+    ids: HashMap<(usize, TableName), u32>,
+}
+
+impl Catalog {
+    pub fn update<'job>(
+        &mut self,
+        job: &'job Job,
+        transforms: &Transforms<'job>,
+        id: u32,
+        state: &TableState,
+    ) -> Result<()> {
+        let source = job.sources.iter().position(|source| source.name == state.source);
+        let source = source.ok_or_else(|| Error::internal(format!("the job has no source {}", state.source)))?;
+        if state.dropped {
+            self.flows.remove(&id);
+            return Ok(());
+        }
+        let lane = |sink: &crate::job::Stage| {
+            let Some(state) = state.targets.get(&sink.name) else { return Ok(None) };
+            let plan = state.plan.clone().unwrap_or_default();
+            Ok(Some(Arc::new(Lane {
+                state: state.clone(),
+                target: state.for_sink(sink)?,
+                delivery: plan.delivery,
+                distribution: plan.distribution,
+                takes_zero_dates: plan.zero_dates,
+            })))
+        };
+        let table = Arc::new(decode_table(state.definition.as_ref())?);
+        let root = Designer::new(job, transforms).design(source, id, &table)?;
+        for outlet in root.outlets() {
+            let sink = &job.sinks[outlet.sink];
+            // Sinks read batches unchecked, by the definition that they were given.
+            let known =
+                state.targets.get(&sink.name).map(|target| decode_table(target.definition.as_ref())).transpose()?;
+            if known.as_ref() != Some(&outlet.table) {
+                return Err(Error::config(format!(
+                    "{} no longer reaches the {sink} as it did at the checkpoint: start over with --fresh",
+                    state.name
+                )));
+            }
+        }
+        let lanes = job.sinks.iter().map(lane).collect::<Result<_>>()?;
+        self.insert(source, Flow { id, table, definition: state.definition.clone(), root, lanes });
+        Ok(())
+    }
+
+    pub fn insert(&mut self, source: usize, flow: Flow) {
+        self.ids.insert((source, flow.table.name().clone()), flow.id);
+        self.flows.insert(flow.id, Arc::new(flow));
+    }
+
+    pub fn get(&self, id: u32) -> Option<Arc<Flow>> {
+        self.flows.get(&id).cloned()
+    }
+
+    pub fn find(&self, source: usize, name: &TableName) -> Result<Arc<Flow>> {
+        let flow = self.ids.get(&(source, name.clone())).and_then(|id| self.get(*id));
+        flow.ok_or_else(|| Error::internal(format!("it names the table {name}, which it has not defined")))
+    }
+}

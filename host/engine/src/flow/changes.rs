@@ -1,0 +1,232 @@
+//! Asks each sink how changes to whole tables will land. Nothing is written here.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use weir_contract::documents::{ChangeKind, Finding, Severity};
+use weir_contract::name::TableName;
+use weir_contract::table::Table;
+use weir_contract::{Error, ErrorClass, Result};
+
+use super::{Branch, Designer, Outlet, Transforms, decode_table};
+use crate::checkpoint::{TableState, Tally, TargetState};
+use crate::job::Job;
+use crate::sandbox::Committer;
+
+const MOST_ERRORS_SHOWN: usize = 20;
+
+#[derive(Clone)]
+pub struct Change {
+    pub source: usize,
+    pub kind: ChangeKind,
+    pub table: Arc<Table>,
+}
+
+#[derive(Default)]
+pub struct Planned {
+    /// The sink, and what it is to apply.
+    pub steps: Vec<(usize, ChangeKind, TargetState)>,
+    pub changed: BTreeSet<u32>,
+    /// Tables whose copy starts again.
+    pub reset: BTreeSet<u32>,
+    pub findings: Vec<Finding>,
+    /// By sink and table id.
+    pub column_types: HashMap<(usize, u32), Vec<String>>,
+}
+
+/// Brings `tables` up to date. It reports every refusal at once.
+pub fn plan_changes<'job>(
+    job: &'job Job,
+    transforms: &Transforms<'job>,
+    committers: &mut [Committer],
+    tables: &mut Vec<TableState>,
+    changes: &[Change],
+) -> Result<Planned> {
+    let is_first = tables.is_empty();
+    let mut designer = Designer::new(job, transforms);
+    let mut ids: HashMap<_, _> =
+        tables.iter().zip(0..).map(|(table, id)| ((table.source.clone(), table.name.clone()), id)).collect();
+    let mut designed = Vec::new();
+    for change in changes {
+        let (source, name) = (job.sources[change.source].name.clone(), change.table.name().clone());
+        let id = *ids.entry((source.clone(), name.clone())).or_insert_with(|| {
+            let (definition, targets, tally) = (Vec::new().into(), Default::default(), Tally::default());
+            tables.push(TableState {
+                source,
+                name,
+                definition,
+                restarts: false,
+                copied: false,
+                dropped: true,
+                targets,
+                tally,
+            });
+            tables.len() as u32 - 1
+        });
+        let branch = (change.kind == ChangeKind::Define).then(|| designer.design(change.source, id, &change.table));
+        designed.push((change, id, branch.transpose()?));
+    }
+    if is_first && !changes.is_empty() {
+        designer.check_patterns()?;
+    }
+
+    let mut planning = Planning { job, committers, sharers: HashMap::new(), planned: Planned::default() };
+    planning.count_sharers(tables, &designed);
+    let mut refusals = Vec::new();
+    for (change, id, branch) in designed {
+        let result = match branch {
+            Some(branch) => planning.define(tables, id, &change.table, &branch),
+            None => planning.change(transforms, &mut tables[id as usize], id, change),
+        };
+        match result {
+            Err(error) if error.class == ErrorClass::Config && refusals.len() < MOST_ERRORS_SHOWN => {
+                refusals.push(error)
+            }
+            other => other?,
+        }
+    }
+    refusals.dedup();
+    Error::all(refusals)?;
+    check_destinations(job, tables).map(|()| planning.planned)
+}
+
+struct Planning<'a, 'job, 'open> {
+    job: &'job Job,
+    committers: &'a mut [Committer<'open>],
+    /// The tables that come to each name of each sink.
+    sharers: HashMap<(usize, TableName), BTreeSet<u32>>,
+    planned: Planned,
+}
+
+impl Planning<'_, '_, '_> {
+    fn count_sharers(&mut self, tables: &[TableState], designed: &[(&Change, u32, Option<Branch>)]) {
+        let mut count = |sink, name: &TableName, id| self.sharers.entry((sink, name.clone())).or_default().insert(id);
+        for (sink, stage) in self.job.sinks.iter().enumerate() {
+            for target in tables.iter().filter_map(|table| table.targets.get(&stage.name)) {
+                count(sink, &target.name, target.id);
+            }
+        }
+        for (_, id, branch) in designed {
+            for outlet in branch.iter().flat_map(Branch::outlets) {
+                count(outlet.sink, outlet.table.name(), *id);
+            }
+        }
+    }
+
+    fn define(&mut self, tables: &mut [TableState], id: u32, table: &Table, branch: &Branch) -> Result<()> {
+        let known = &tables[id as usize];
+        if !known.dropped && decode_table(known.definition.as_ref())? == *table {
+            return Ok(());
+        }
+        let mut state = TableState { definition: table.encode()?.into(), dropped: false, ..known.clone() };
+        state.restarts |= known.dropped && table.info.restarts;
+        for outlet in branch.outlets() {
+            let (sink, name) = (&self.job.sinks[outlet.sink], outlet.table.name().clone());
+            let others = self.sharers[&(outlet.sink, name.clone())].iter().filter(|other| **other != id);
+            let others: Vec<_> = others.map(|other| &tables[*other as usize]).collect();
+            self.check_merge(outlet, &state, others.first().copied())?;
+            let previous = state.targets.remove(&sink.name);
+            let target = TargetState {
+                id,
+                name,
+                definition: outlet.table.encode()?.into(),
+                plan: previous.as_ref().and_then(|previous| previous.plan.clone()),
+                shared: outlet.may_merge || !others.is_empty(),
+                joins: previous.as_ref().map_or(others.iter().any(|other| !other.dropped), |previous| previous.joins),
+                copied: state.copied,
+            };
+            let target = self.ask(
+                outlet.sink,
+                ChangeKind::Define,
+                target,
+                previous.as_ref().map(|previous| &*previous.definition.0),
+            )?;
+            state.targets.insert(sink.name.clone(), target);
+        }
+        tables[id as usize] = state;
+        self.planned.changed.insert(id);
+        Ok(())
+    }
+
+    fn check_merge(&self, outlet: &Outlet, table: &TableState, other: Option<&TableState>) -> Result<()> {
+        let Some(other) = other else { return Ok(()) };
+        let advice = match outlet.route.map(|index| &self.job.routes[index]) {
+            None => "Add a [[route]] that merges them, or keeps them apart",
+            Some(route) if outlet.table.info.key.is_empty() || route.keys_unique || route.origin_column.is_some() => {
+                return Ok(());
+            }
+            Some(_) => "Equal keys would overwrite each other: give the route an origin_column, or keys_unique = true",
+        };
+        let name = |table: &TableState| match self.job.sources.len() {
+            1 => table.name.to_string(),
+            _ => format!("{} of \"{}\"", table.name, table.source),
+        };
+        let mut names = [name(table), name(other)];
+        names.sort();
+        Err(Error::config(format!("{} both become {}. {advice}", names.join(" and "), outlet.table.name())))
+    }
+
+    fn change(&mut self, transforms: &Transforms, state: &mut TableState, id: u32, change: &Change) -> Result<()> {
+        // A change may come again after a restart.
+        if state.dropped || (change.kind == ChangeKind::Copied && state.copied) {
+            return Ok(());
+        }
+        match change.kind {
+            ChangeKind::Copied => (state.copied, state.restarts) = (true, false),
+            ChangeKind::Reset => {
+                (state.copied, state.restarts, state.tally) = (false, change.table.info.restarts, Tally::default());
+                self.planned.reset.insert(id);
+            }
+            ChangeKind::Drop => (state.dropped, state.restarts) = (true, false),
+            ChangeKind::Define | ChangeKind::Truncate => {}
+        }
+        if change.kind != ChangeKind::Copied {
+            transforms.clear(id)?;
+        }
+        for (sink, stage) in self.job.sinks.iter().enumerate() {
+            if let Some(target) = state.targets.remove(&stage.name) {
+                let target = self.ask(sink, change.kind, TargetState { copied: state.copied, ..target }, None)?;
+                state.targets.insert(stage.name.clone(), target);
+            }
+        }
+        self.planned.changed.insert(id);
+        Ok(())
+    }
+
+    fn ask(
+        &mut self,
+        sink: usize,
+        kind: ChangeKind,
+        mut target: TargetState,
+        previous: Option<&Vec<u8>>,
+    ) -> Result<TargetState> {
+        let stage = &self.job.sinks[sink];
+        let mut plan = self.committers[sink].plan(kind, &target.for_sink(stage)?, previous)?;
+        let findings = plan.findings.drain(..).map(|finding| stage.finding(finding));
+        let (problems, others): (Vec<_>, Vec<_>) = findings.partition(|finding| finding.severity == Severity::Problem);
+        Error::all(problems.into_iter().map(|problem| Error::config(problem.message)))?;
+        self.planned.findings.extend(others);
+        self.planned.column_types.insert((sink, target.id), std::mem::take(&mut plan.column_types));
+        target.plan = Some(plan);
+        self.planned.steps.push((sink, kind, target.clone()));
+        Ok(target)
+    }
+}
+
+/// Tables must not meet by accident, as through a sink's template.
+fn check_destinations(job: &Job, tables: &[TableState]) -> Result<()> {
+    let mut taken = HashMap::new();
+    for sink in &job.sinks {
+        for target in tables.iter().filter_map(|table| table.targets.get(&sink.name)) {
+            let Some(destination) = target.plan.as_ref().and_then(|plan| plan.destination.as_ref()) else { continue };
+            let first = *taken.entry((&sink.name, destination)).or_insert(&target.name);
+            if *first != target.name {
+                return Err(sink.fault(Error::config(format!(
+                    "{first} and {} would both land in {destination}. Keep them apart, or merge them with a [[route]]",
+                    target.name
+                ))));
+            }
+        }
+    }
+    Ok(())
+}

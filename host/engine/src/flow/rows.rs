@@ -1,0 +1,143 @@
+//! A checked batch on its way, and the few things that the host does to rows.
+
+use std::hash::Hasher;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Date32Type, TimestampMicrosecondType};
+use arrow_array::{BooleanArray, RecordBatch, StringArray};
+use arrow_select::filter::filter_record_batch;
+use twox_hash::XxHash64;
+use weir_capabilities::bindings::types::Rejection;
+use weir_contract::calendar::{is_zero_days, is_zero_micros};
+use weir_contract::cell::Cells;
+use weir_contract::table::{ColumnMetadata, Table};
+use weir_contract::{Error, Result, batch};
+
+use crate::checkpoint::Blob;
+
+/// Where a batch comes from.
+#[derive(Clone)]
+pub struct Origin {
+    pub read_at: Instant,
+    pub group: Option<String>,
+    /// Such as a file, and the word for its rows.
+    pub place: Option<String>,
+    /// The number of the first row there, as long as none has been taken out.
+    pub first: Option<u64>,
+}
+
+impl Origin {
+    pub fn unknown() -> Self {
+        Self { read_at: Instant::now(), group: None, place: None, first: None }
+    }
+
+    pub fn position(&self, row: usize) -> Option<String> {
+        Some(format!("{} {}", self.place.as_ref()?, self.first? + row as u64))
+    }
+}
+
+#[derive(Clone)]
+pub struct Rows {
+    /// The id of the source's table.
+    pub id: u32,
+    pub table: Arc<Table>,
+    pub bytes: Blob,
+    /// A view of `bytes`.
+    pub batch: RecordBatch,
+    pub origin: Origin,
+}
+
+/// Arrow's decoders panic on some malformed input.
+fn guarded<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| Err(Error::internal("it sent malformed Arrow data")))
+}
+
+pub fn decode_table(bytes: &[u8]) -> Result<Table> {
+    guarded(|| Table::decode(bytes))
+}
+
+impl Rows {
+    pub fn decode(id: u32, table: &Arc<Table>, bytes: Vec<u8>, origin: Origin) -> Result<Self> {
+        let bytes = Blob::from(bytes);
+        let batch = guarded(|| batch::decode(table, bytes::Bytes::from_owner(bytes.clone()).into()));
+        Ok(Self { id, table: table.clone(), batch: batch.map_err(|error| error.within(table.name()))?, bytes, origin })
+    }
+
+    pub fn len(&self) -> usize {
+        self.batch.num_rows()
+    }
+
+    fn with_batch(&self, table: &Arc<Table>, batch: &RecordBatch, origin: Origin) -> Result<Self> {
+        Self::decode(self.id, table, batch::encode(batch)?, origin)
+    }
+
+    /// None if no row is left.
+    pub fn filter(&self, keep: Vec<bool>) -> Result<Option<Self>> {
+        let keep = BooleanArray::from(keep);
+        let origin = Origin { first: None, ..self.origin.clone() };
+        match keep.true_count() {
+            0 => Ok(None),
+            kept if kept == self.len() => Ok(Some(self.clone())),
+            _ => self.with_batch(&self.table, &filter_record_batch(&self.batch, &keep)?, origin).map(Some),
+        }
+    }
+
+    /// The rows as those of a routed table, whose last data column may name their origin.
+    pub fn routed(&self, table: &Arc<Table>, origin_name: Option<&str>) -> Result<Self> {
+        let Some(name) = origin_name else { return Ok(Self { table: table.clone(), ..self.clone() }) };
+        let mut columns = self.batch.columns().to_vec();
+        columns.insert(self.table.columns().len(), Arc::new(StringArray::new_repeated(name, self.len())));
+        self.with_batch(table, &RecordBatch::try_new(table.schema.clone(), columns)?, self.origin.clone())
+    }
+
+    /// Divides the rows so that equal keys always get the same part.
+    pub fn divide_by_key(&self, parts: usize) -> Result<Vec<Option<Self>>> {
+        let cells = Cells::of(&self.table, &self.batch);
+        let (key, mut text) = (self.table.key_indices(), Vec::new());
+        let part_of = |row: usize| {
+            let mut hasher = XxHash64::default();
+            for column in &key {
+                text.clear();
+                cells[*column].get(row).write_text(&mut text);
+                hasher.write(&text);
+            }
+            hasher.finish() as usize % parts
+        };
+        let chosen: Vec<usize> = (0..self.len()).map(part_of).collect();
+        (0..parts).map(|part| self.filter(chosen.iter().map(|chosen| *chosen == part).collect())).collect()
+    }
+
+    /// The rows that hold a date which no calendar has.
+    pub fn zero_dates(&self) -> Vec<Rejection> {
+        let mut rejections = Vec::new();
+        for (field, column) in self.table.columns().iter().zip(self.batch.columns()) {
+            if !field.may_hold_zero_dates() {
+                continue;
+            }
+            let mut reject = |row: usize| {
+                let cause =
+                    "the sink can't store a date such as 0000-00-00 (the source's zero_dates = \"null\" makes it NULL)";
+                let rejection = Rejection { row: row as u32, column: Some(field.name().clone()), cause: cause.into() };
+                rejections.extend(column.is_valid(row).then_some(rejection));
+            };
+            if let Some(days) = column.as_primitive_opt::<Date32Type>() {
+                days.values()
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, days)| is_zero_days(**days))
+                    .for_each(|(row, _)| reject(row));
+            } else if let Some(times) = column.as_primitive_opt::<TimestampMicrosecondType>() {
+                times
+                    .values()
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, time)| is_zero_micros(**time))
+                    .for_each(|(row, _)| reject(row));
+            }
+        }
+        rejections
+    }
+}

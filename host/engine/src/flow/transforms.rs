@@ -1,0 +1,168 @@
+//! Carries rows through the transforms of their flow.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use weir_capabilities::bindings::transform;
+use weir_capabilities::bindings::types::Rejection;
+use weir_contract::table::Table;
+use weir_contract::{Error, Result};
+
+use super::design::Step;
+use super::{Branch, Catalog, Flow, Origin, Outlet, Rows};
+use crate::checkpoint::{Blob, State};
+use crate::job::Stage;
+use crate::sandbox::{Identity, Transformer};
+
+struct Running<'job> {
+    transformer: Transformer<'job>,
+    /// The version of each table that this instance knows.
+    defined: HashMap<u32, Arc<Table>>,
+}
+
+impl Running<'_> {
+    fn define(&mut self, id: u32, table: &Arc<Table>) -> Result<Table> {
+        self.defined.insert(id, table.clone());
+        self.transformer.define(id, table)
+    }
+
+    fn apply(&mut self, step: &Step, rows: &Rows) -> Result<transform::Output> {
+        if !self.defined.get(&rows.id).is_some_and(|known| Arc::ptr_eq(known, &step.input)) {
+            self.define(rows.id, &step.input)?;
+        }
+        self.transformer.apply(rows.id, &rows.bytes.0)
+    }
+}
+
+/// One instance of each transform. It designs flows, and takes every row if it has state.
+pub struct Transforms<'job> {
+    identity: Identity<'job>,
+    first: Vec<(Mutex<Running<'job>>, bool)>,
+}
+
+impl<'job> Transforms<'job> {
+    pub fn open(identity: &Identity<'job>, state: &State) -> Result<Self> {
+        let open = |stage: &'job Stage| {
+            let (transformer, info) =
+                Transformer::open(stage, identity, state.transforms.get(&stage.name).map(Blob::as_ref))?;
+            Ok((Mutex::new(Running { transformer, defined: HashMap::new() }), info.stateful))
+        };
+        Ok(Self { identity: identity.clone(), first: identity.job.transforms.iter().map(open).collect::<Result<_>>()? })
+    }
+
+    pub fn define(&self, index: usize, id: u32, table: &Arc<Table>) -> Result<Table> {
+        self.first[index].0.lock().define(id, table)
+    }
+
+    fn stateful(&self) -> impl Iterator<Item = (usize, &Mutex<Running<'job>>)> {
+        self.first
+            .iter()
+            .enumerate()
+            .filter(|(_, (_, stateful))| *stateful)
+            .map(|(index, (running, _))| (index, running))
+    }
+
+    pub fn clear(&self, id: u32) -> Result<()> {
+        self.stateful().try_for_each(|(_, running)| running.lock().transformer.clear(id))
+    }
+
+    pub fn save(&self, state: &mut State) -> Result<()> {
+        for (_, running) in self.stateful() {
+            let transformer = &mut running.lock().transformer;
+            state.transforms.insert(transformer.stage.name.clone(), transformer.save()?.into());
+        }
+        Ok(())
+    }
+}
+
+/// Where a conveyor puts rows.
+pub trait Destination {
+    fn deliver(&mut self, flow: &Flow, outlet: &Outlet, rows: Rows) -> Result<()>;
+
+    /// Returns which of the rows remain.
+    fn reject(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>>;
+}
+
+/// One thread's way through the transforms, with its own instances of those that have no state.
+pub struct Conveyor<'a, 'job> {
+    transforms: &'a Transforms<'job>,
+    own: HashMap<usize, Running<'job>>,
+}
+
+impl<'a, 'job> Conveyor<'a, 'job> {
+    pub fn new(transforms: &'a Transforms<'job>) -> Self {
+        Self { transforms, own: HashMap::new() }
+    }
+
+    pub fn carry(&mut self, flow: &Flow, branch: &Branch, rows: &Rows, to: &mut impl Destination) -> Result<()> {
+        let job = self.transforms.identity.job;
+        for outlet in &branch.ends {
+            let routed = rows.routed(&outlet.table, outlet.origin_name.as_deref())?;
+            let takes_all = flow.lanes[outlet.sink].as_ref().is_none_or(|lane| lane.takes_zero_dates);
+            let rejections = if takes_all { Vec::new() } else { routed.zero_dates() };
+            let remaining = match rejections[..] {
+                [] => Some(routed),
+                _ => routed.filter(to.reject(&job.sinks[outlet.sink], &routed, &rejections)?)?,
+            };
+            remaining.map_or(Ok(()), |rows| to.deliver(flow, outlet, rows))?;
+        }
+        for step in &branch.steps {
+            let (shared, stateful) = &self.transforms.first[step.transform];
+            // Held until the output is queued, so that results keep the order in which they were made.
+            let mut shared = stateful.then(|| shared.lock());
+            let output = match &mut shared {
+                Some(running) => running.apply(step, rows)?,
+                None => self.own_instance(step.transform)?.apply(step, rows)?,
+            };
+            if !output.rejections.is_empty() {
+                to.reject(&job.transforms[step.transform], rows, &output.rejections)?;
+            }
+            if let Some(bytes) = output.batch {
+                self.carry_output(flow, step, bytes, Origin { first: None, ..rows.origin.clone() }, to)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn own_instance(&mut self, index: usize) -> Result<&mut Running<'job>> {
+        let identity = &self.transforms.identity;
+        Ok(match self.own.entry(index) {
+            Entry::Occupied(running) => running.into_mut(),
+            Entry::Vacant(place) => {
+                let (transformer, _) = Transformer::open(&identity.job.transforms[index], identity, None)?;
+                place.insert(Running { transformer, defined: HashMap::new() })
+            }
+        })
+    }
+
+    fn carry_output(
+        &mut self,
+        flow: &Flow,
+        step: &Step,
+        bytes: Vec<u8>,
+        origin: Origin,
+        to: &mut impl Destination,
+    ) -> Result<()> {
+        let stage = &self.transforms.identity.job.transforms[step.transform];
+        let rows = Rows::decode(flow.id, &step.output, bytes, origin).map_err(|error| stage.fault(error))?;
+        if rows.len() == 0 { Ok(()) } else { self.carry(flow, &step.next, &rows, to) }
+    }
+
+    /// Carries on the rows that are due from transforms with state.
+    pub fn tick(&mut self, catalog: &Catalog, last: bool, to: &mut impl Destination) -> Result<()> {
+        for (index, running) in self.transforms.stateful() {
+            let transformer = &mut running.lock().transformer;
+            for (id, bytes) in transformer.tick(last)? {
+                let unknown =
+                    || transformer.stage.fault(Error::internal("it gave rows of a table that it was not given"));
+                let flow = catalog.get(id).ok_or_else(unknown)?;
+                let step =
+                    flow.root.all_steps().into_iter().find(|step| step.transform == index).ok_or_else(unknown)?;
+                self.carry_output(&flow, step, bytes, Origin::unknown(), to)?;
+            }
+        }
+        Ok(())
+    }
+}

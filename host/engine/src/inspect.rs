@@ -1,0 +1,70 @@
+//! Looks at a job without changing anything.
+
+mod preview;
+
+use std::sync::Arc;
+
+pub use preview::{Sample, preview};
+use tokio_util::sync::CancellationToken;
+use weir_capabilities::Waiter;
+use weir_contract::Result;
+use weir_contract::documents::{Finding, TablePlan};
+use weir_contract::table::Table;
+
+use crate::checkpoint::{self, State};
+use crate::flow::decode_table;
+use crate::job::{Job, Stage};
+use crate::sandbox::Identity;
+use crate::setup::{Setup, open_sources, starting_state};
+
+pub struct Report<'job> {
+    pub tables: Vec<TableReport<'job>>,
+    pub findings: Vec<Finding>,
+    /// The checkpoint that a run would go on from.
+    pub resumes: Option<State>,
+}
+
+pub struct TableReport<'job> {
+    pub source: String,
+    pub table: Arc<Table>,
+    pub landings: Vec<Landing<'job>>,
+}
+
+/// How a table lands in one sink.
+pub struct Landing<'job> {
+    pub sink: &'job Stage,
+    pub table: Table,
+    /// With its column types, unless the table was begun in an earlier run.
+    pub plan: TablePlan,
+}
+
+fn onlooker<'job>(job: &'job Job, state: &State, previewing: bool) -> Identity<'job> {
+    let (owner, run) = (state.owner.clone(), state.run.clone());
+    Identity { job, owner, run, fence: 0, previewing, cancel: CancellationToken::new(), owner_check: None }
+}
+
+/// Fails with every problem that a run would meet before rows move.
+pub fn check(job: &Job, fresh: bool) -> Result<Report<'_>> {
+    let stored = checkpoint::newest(&job.places.checkpoints, &mut Waiter::default())?.state;
+    let state = starting_state(job, stored, fresh)?;
+    let identity = onlooker(job, &state, false);
+    let mut setup = Setup::open(identity.clone(), &state, open_sources(&identity, &state))?;
+    let (next, mut planned) = setup.rehearse(&state)?;
+    let mut tables = Vec::new();
+    for table in next.tables.iter().filter(|table| !table.dropped) {
+        let mut landings = Vec::new();
+        for (index, sink) in job.sinks.iter().enumerate() {
+            let Some(target) = table.targets.get(&sink.name) else { continue };
+            let column_types = planned.column_types.remove(&(index, target.id)).unwrap_or_default();
+            let plan = TablePlan { column_types, ..target.plan.clone().unwrap_or_default() };
+            landings.push(Landing { sink, table: decode_table(target.definition.as_ref())?, plan });
+        }
+        tables.push(TableReport {
+            source: table.source.clone(),
+            table: Arc::new(decode_table(table.definition.as_ref())?),
+            landings,
+        });
+    }
+    let findings = [setup.findings, planned.findings].concat();
+    Ok(Report { tables, findings, resumes: Some(state).filter(|state| !state.tables.is_empty()) })
+}

@@ -1,0 +1,140 @@
+//! A job file as JSON values, which remember their lines.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::Read;
+use std::path::Path;
+
+use serde_json::{Map, Value};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+use weir_contract::{Error, Result};
+
+use super::variables::Variables;
+
+const LARGEST_FILE: u64 = 16 << 20;
+
+/// The place of a value, such as `sink[1].client.endpoint`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Key(String);
+
+impl Key {
+    pub fn child(&self, name: &str) -> Self {
+        Self(if self.0.is_empty() { name.to_owned() } else { format!("{}.{name}", self.0) })
+    }
+
+    pub fn item(&self, index: usize) -> Self {
+        Self(format!("{}[{}]", self.0, index + 1))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// Collects a file's faults, so that the user sees them all at once.
+pub struct Document {
+    file: String,
+    lines: HashMap<Key, usize>,
+    faults: Vec<(usize, String)>,
+}
+
+impl Document {
+    pub fn read(path: &Path, given: &BTreeMap<String, String>) -> Result<(Self, Value)> {
+        let text = read_text(path)?;
+        let mut document = Self { file: path.display().to_string(), lines: HashMap::new(), faults: Vec::new() };
+        let mut reader = Reader {
+            line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect(),
+            variables: Variables { given, base: path.parent().unwrap_or(Path::new("")) },
+            document: &mut document,
+        };
+        // The parser's own rendering quotes the line, which may hold a password.
+        let table = DeTable::parse(&text).map_err(|error| {
+            let line = reader.line_at(error.span().map_or(0, |span| span.start));
+            Error::config(format!("{}:{line}: this is not valid TOML: {}", path.display(), error.message().trim()))
+        })?;
+        let value = reader.table(&Key::default(), table.get_ref());
+        document.check()?;
+        Ok((document, value))
+    }
+
+    pub fn fault(&mut self, key: &Key, message: impl std::fmt::Display) {
+        let ends = key.0.rmatch_indices(['.', '[']).map(|(end, _)| end);
+        let mut enclosing = std::iter::once(key.0.len()).chain(ends).map(|end| Key(key.0[..end].to_owned()));
+        let line = enclosing.find_map(|key| self.lines.get(&key).copied()).unwrap_or(1);
+        self.faults.push((line, message.to_string()));
+    }
+
+    /// Notes an error as a fault of this key.
+    pub fn keep<T>(&mut self, key: &Key, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.fault(key, format!("{}: {error}", key.0))).ok()
+    }
+
+    pub fn check(&mut self) -> Result<()> {
+        self.faults.sort_by_key(|(line, _)| *line);
+        Error::all(
+            self.faults.drain(..).map(|(line, message)| Error::config(format!("{}:{line}: {message}", self.file))),
+        )
+    }
+}
+
+/// Reads text as editors save it: UTF-8, or UTF-16 with its mark, and any line ends.
+pub(super) fn read_text(path: &Path) -> Result<String> {
+    let refusal = |cause: &dyn std::fmt::Display| Error::config(format!("can't read {}: {cause}", path.display()));
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| refusal(&error))? as u64 > LARGEST_FILE {
+        return Err(refusal(&"it is larger than 16 MiB"));
+    }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed || text.contains('\0') {
+        return Err(refusal(&"it is not UTF-8 text: save it as UTF-8"));
+    }
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+struct Reader<'a> {
+    line_ends: Vec<usize>,
+    variables: Variables<'a>,
+    document: &'a mut Document,
+}
+
+impl Reader<'_> {
+    fn line_at(&self, offset: usize) -> usize {
+        self.line_ends.partition_point(|end| *end < offset) + 1
+    }
+
+    fn table(&mut self, key: &Key, table: &DeTable) -> Value {
+        let mut members = Map::new();
+        for (name, value) in table {
+            let key = key.child(name.get_ref());
+            self.document.lines.insert(key.clone(), self.line_at(name.span().start));
+            members.insert(name.get_ref().to_string(), self.value(&key, value));
+        }
+        Value::Object(members)
+    }
+
+    fn value(&mut self, key: &Key, value: &Spanned<DeValue>) -> Value {
+        let out_of_range = || Error::config("the number is out of range");
+        let converted = match value.get_ref() {
+            DeValue::String(text) => self.variables.fill(text, key.0.ends_with(".url")).map(Value::from),
+            DeValue::Integer(number) => {
+                i64::from_str_radix(number.as_str(), number.radix()).map(Value::from).map_err(|_| out_of_range())
+            }
+            DeValue::Float(number) => number
+                .as_str()
+                .parse()
+                .ok()
+                .filter(|number: &f64| number.is_finite())
+                .map(Value::from)
+                .ok_or_else(out_of_range),
+            DeValue::Boolean(value) => Ok(Value::from(*value)),
+            DeValue::Datetime(time) => Ok(Value::from(time.to_string())),
+            DeValue::Table(table) => Ok(self.table(key, table)),
+            DeValue::Array(items) => Ok(Value::from_iter(items.iter().enumerate().map(|(index, item)| {
+                self.document.lines.insert(key.item(index), self.line_at(item.span().start));
+                self.value(&key.item(index), item)
+            }))),
+        };
+        self.document.keep(key, converted).unwrap_or_default()
+    }
+}

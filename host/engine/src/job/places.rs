@@ -1,0 +1,93 @@
+//! Where a job keeps its checkpoints and rejected rows.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde_json::Value;
+use weir_capabilities::storage::Store;
+use weir_capabilities::{Access, Address};
+use weir_contract::{Error, Result};
+
+use super::document::{Document, Key};
+use super::settings::{JobSettings, Members};
+use super::stage::{Declared, Grant};
+
+const DEFAULT_URL: &str = ".weir";
+
+/// One job's folder in a store.
+#[derive(Clone)]
+pub struct Place {
+    pub store: Arc<Store>,
+    folder: String,
+}
+
+impl Place {
+    pub fn path(&self, name: &str) -> String {
+        format!("{}/{name}", self.folder)
+    }
+
+    /// For messages.
+    pub fn locate(&self, name: &str) -> String {
+        self.store.locate(&self.path(name))
+    }
+}
+
+pub struct Places {
+    pub checkpoints: Place,
+    pub rejects: Place,
+}
+
+/// A name as one part of a path.
+fn path_part(name: &str) -> Result<String> {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'/').add(b'\\').add(b'%');
+    if name.trim().is_empty() || name.len() > 200 {
+        return Err(Error::config("a job's name and --run-id take from 1 to 200 bytes"));
+    }
+    let escape =
+        |c: char| if c.is_ascii() { utf8_percent_encode(&c.to_string(), ESCAPED).to_string() } else { c.into() };
+    let escaped: String = name.chars().map(escape).collect();
+    Ok(escaped.strip_prefix('.').map_or(escaped.clone(), |rest| format!("%2E{rest}")))
+}
+
+impl Places {
+    pub(super) fn open(
+        document: &mut Document,
+        settings: &JobSettings,
+        stages: &[Declared],
+        base: &Path,
+        name: &str,
+        run_id: Option<&str>,
+    ) -> Option<Self> {
+        let folder = path_part(name).and_then(|name| match run_id {
+            Some(id) => Ok(format!("{name}/runs/{}", path_part(id)?)),
+            None => Ok(name),
+        });
+        let folder = document.keep(&Key::default().child("name"), folder)?;
+        let mut open = |table: &str, url: &str, client: Option<&Members>| {
+            let key = Key::default().child(table);
+            let mut grant = Grant::read(document, &key, url, client.cloned(), base)?;
+            if grant.client == Value::Null {
+                grant.client = client_of_bucket(&grant.address, stages).unwrap_or_default();
+            }
+            let store = Store::open(&grant.address, &grant.client, Access::Write, base);
+            Some(Place { store: Arc::new(document.keep(&key.child("url"), store)?), folder: folder.clone() })
+        };
+        let (checkpoint, errors) = (&settings.checkpoint, &settings.errors);
+        let checkpoints =
+            open("checkpoint", checkpoint.url.as_deref().unwrap_or(DEFAULT_URL), checkpoint.client.as_ref())?;
+        let rejects = match &errors.url {
+            Some(url) => open("errors", url, errors.client.as_ref().or(checkpoint.client.as_ref()))?,
+            None => checkpoints.clone(),
+        };
+        Some(Self { checkpoints, rejects })
+    }
+}
+
+/// A place with no `client` of its own takes that of a stage in the same bucket, sinks first.
+fn client_of_bucket(address: &Address, stages: &[Declared]) -> Option<Value> {
+    let Address::S3 { bucket, .. } = address else { return None };
+    let mut grants = stages.iter().rev().flat_map(|stage| stage.grants.values());
+    let same = grants.find(|grant| matches!(&grant.address, Address::S3 { bucket: other, .. } if other == bucket))?;
+    Some(same.client.clone())
+}

@@ -1,0 +1,164 @@
+//! The keys of a job file that the host reads.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use weir_contract::name::{Pattern, TableName, any_matches};
+use weir_contract::units::{Size, Span};
+
+pub type Members = Map<String, Value>;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct JobSettings {
+    pub name: Option<String>,
+    #[schemars(range(min = 1, max = 256))]
+    pub parallelism: Option<usize>,
+    pub source: Vec<Members>,
+    #[serde(default)]
+    pub transform: Vec<Members>,
+    #[serde(default)]
+    pub route: Vec<Route>,
+    pub sink: Vec<Members>,
+    #[serde(default)]
+    pub checkpoint: CheckpointSettings,
+    #[serde(default)]
+    pub throttle: ThrottleSettings,
+    #[serde(default)]
+    pub errors: ErrorSettings,
+    #[serde(default)]
+    pub retry: RetrySettings,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Route {
+    pub from: Pattern,
+    pub to: String,
+    pub origin_column: Option<String>,
+    #[serde(default)]
+    pub keys_unique: bool,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+pub struct CheckpointSettings {
+    pub url: Option<String>,
+    pub client: Option<Members>,
+    interval: Option<Span>,
+}
+
+impl CheckpointSettings {
+    pub fn interval(&self) -> Duration {
+        self.interval.map_or(Duration::from_secs(10), |span| span.0.max(Duration::from_millis(1)))
+    }
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+pub struct ThrottleSettings {
+    #[schemars(range(min = 1))]
+    pub rows_per_second: Option<u64>,
+    pub bytes_per_second: Option<Size>,
+}
+
+impl ThrottleSettings {
+    pub fn is_set(&self) -> bool {
+        self.rows_per_second.is_some() || self.bytes_per_second.is_some()
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Keep {
+    #[default]
+    Row,
+    Key,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+pub struct ErrorSettings {
+    pub max_rows: Option<u64>,
+    #[schemars(range(min = 0, max = 1))]
+    pub max_ratio: Option<f64>,
+    #[serde(default)]
+    pub store: Keep,
+    pub url: Option<String>,
+    pub client: Option<Members>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+pub struct RetrySettings {
+    timeout: Option<Span>,
+}
+
+impl RetrySettings {
+    /// How long the job goes on trying without getting further.
+    pub fn timeout(&self) -> Duration {
+        self.timeout.map_or(Duration::from_secs(600), |span| span.0)
+    }
+}
+
+/// Every key that the host may read in a stage. A role has only some of them.
+#[derive(Deserialize, JsonSchema)]
+pub struct StageSettings {
+    pub connector: String,
+    pub sha256: Option<String>,
+    pub name: Option<String>,
+    pub input: Option<String>,
+    pub url: Option<String>,
+    pub client: Option<Members>,
+    /// For an `s3://` connector, where `client` serves another system.
+    pub connector_client: Option<Members>,
+    #[serde(default)]
+    pub secrets: BTreeMap<String, String>,
+    #[serde(default)]
+    pub endpoints: BTreeMap<String, EndpointSettings>,
+    #[serde(default)]
+    pub limits: Limits,
+    #[serde(default)]
+    pub throttle: ThrottleSettings,
+    pub tables: Option<Vec<Pattern>>,
+    #[serde(default)]
+    pub exclude: Vec<Pattern>,
+    #[serde(default)]
+    pub unmatched: Unmatched,
+    #[serde(default, rename = "override")]
+    pub overrides: Vec<Members>,
+}
+
+impl StageSettings {
+    pub fn takes(&self, table: &TableName) -> bool {
+        self.tables.as_ref().is_none_or(|tables| any_matches(tables, table)) && !any_matches(&self.exclude, table)
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct EndpointSettings {
+    pub url: String,
+    pub client: Option<Members>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+pub struct Limits {
+    memory: Option<Size>,
+    call_timeout: Option<Span>,
+}
+
+impl Limits {
+    pub fn memory(&self) -> u64 {
+        self.memory.map_or(1 << 30, |size| size.0)
+    }
+
+    pub fn call_timeout(&self) -> Duration {
+        self.call_timeout.map_or(Duration::from_secs(300), |span| span.0)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unmatched {
+    #[default]
+    Pass,
+    Drop,
+    Fail,
+}

@@ -1,0 +1,185 @@
+//! What the threads tell each other, under one lock.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::time::Instant;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use weir_contract::Result;
+
+use super::ended;
+use super::writer::Prepared;
+use crate::Progress;
+use crate::checkpoint::{Blob, SourceState, State};
+use crate::control::Controlled;
+use crate::flow::Change;
+use crate::job::Job;
+use crate::rejects::Rejected;
+
+/// A source as far as its rows have been queued.
+#[derive(Default)]
+pub struct Source {
+    pub state: SourceState,
+    /// Splits that end, and that no reader has yet.
+    pub waiting: VecDeque<u64>,
+    /// Splits that end, and have not ended.
+    pub unfinished: usize,
+    pub endless: Vec<u64>,
+    /// All that existed at the start has been planned.
+    pub caught_up: bool,
+    /// The planner will not be called again.
+    pub done: bool,
+    /// Nor does it want to hear of finished splits in a later run.
+    pub forgets_finished: bool,
+    /// The states of the endless splits in the last commit.
+    pub committed: BTreeMap<u64, Blob>,
+}
+
+impl Source {
+    pub fn offer(&mut self, id: u64, endless: bool) {
+        if endless {
+            self.endless.push(id);
+        } else {
+            self.waiting.push_back(id);
+            self.unfinished += 1;
+        }
+    }
+}
+
+/// What readers have done since the last barrier.
+#[derive(Default)]
+pub struct Intake {
+    /// By table id.
+    pub rows: HashMap<u32, u64>,
+    /// Tables whose one split has ended.
+    pub read_whole: Vec<u32>,
+    pub rejected: Rejected,
+    pub counters: BTreeMap<String, u64>,
+    pub changes: Vec<Change>,
+    /// Source, split and state of readers whose progress is just those changes.
+    pub progress_with_changes: Vec<(usize, u64, Blob)>,
+}
+
+#[derive(Default)]
+pub struct Notices {
+    pub sources: Vec<Source>,
+    pub intake: Intake,
+    pub rows_read: u64,
+    /// While the gate is closed, no reader may begin to queue rows.
+    pub gate_closed: bool,
+    /// Readers whose queued rows are ahead of their recorded progress.
+    pub inside: usize,
+    /// Those of them that must read more before they can record any.
+    pub between: usize,
+    pub wants_epoch: bool,
+    /// Barriers that were sent, and those whose epoch is committed and applied.
+    pub barriers: u64,
+    pub settled: u64,
+    pub prepared: Vec<Prepared>,
+    /// The last epoch whose decision is stored.
+    pub decided: u64,
+    pub transactions_committed: usize,
+    pub stop_asked: Option<Instant>,
+    outcome: Option<Result<()>>,
+}
+
+impl Notices {
+    pub fn is_caught_up(&self) -> bool {
+        self.sources.iter().all(|source| source.caught_up && source.unfinished == 0)
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.is_caught_up() && self.sources.iter().all(|source| source.done && source.endless.is_empty())
+    }
+
+    pub fn progress(&self) -> Progress {
+        let sum = |work: fn(&SourceState) -> u64| self.sources.iter().map(|source| work(&source.state)).sum();
+        Progress {
+            rows_read: self.rows_read,
+            work_done: sum(|state| state.work_done),
+            work_total: sum(|state| state.work_total),
+        }
+    }
+}
+
+pub struct Board {
+    notices: Mutex<Notices>,
+    changed: Condvar,
+}
+
+impl Board {
+    /// Splits of `absent` tables stay in the checkpoint, unread.
+    pub fn new(job: &Job, state: &State, absent: &HashSet<u32>, changes: Vec<Change>) -> Self {
+        let absent: HashSet<_> =
+            absent.iter().map(|id| &state.tables[*id as usize]).map(|table| (&table.source, &table.name)).collect();
+        let resume = |stage: &crate::job::Stage| {
+            let stored = state.sources.get(&stage.name).cloned().unwrap_or_default();
+            let mut source = Source::default();
+            for (id, split) in &stored.splits {
+                if !split.info.table.as_ref().is_some_and(|table| absent.contains(&(&stage.name, table))) {
+                    source.offer(*id, split.info.endless);
+                }
+            }
+            Source { state: stored, ..source }
+        };
+        let notices = Notices {
+            sources: job.sources.iter().map(resume).collect(),
+            intake: Intake { changes, ..Intake::default() },
+            rows_read: state.tables.iter().filter(|table| !table.restarts).map(|table| table.tally.read).sum(),
+            ..Notices::default()
+        };
+        Self { notices: Mutex::new(notices), changed: Condvar::new() }
+    }
+
+    /// For what no other thread waits for.
+    pub fn lock(&self) -> MutexGuard<'_, Notices> {
+        self.notices.lock()
+    }
+
+    pub fn wake(&self) {
+        self.changed.notify_all();
+    }
+
+    pub fn post<T>(&self, change: impl FnOnce(&mut Notices) -> T) -> T {
+        let result = change(&mut self.lock());
+        self.wake();
+        result
+    }
+
+    /// Fails if the attempt ends first.
+    pub fn wait(&self, is_ready: impl FnMut(&Notices) -> bool) -> Result<MutexGuard<'_, Notices>> {
+        self.wait_until(None, is_ready)
+    }
+
+    /// Also returns at the deadline.
+    pub fn wait_until(
+        &self,
+        deadline: Option<Instant>,
+        mut is_ready: impl FnMut(&Notices) -> bool,
+    ) -> Result<MutexGuard<'_, Notices>> {
+        let mut notices = self.lock();
+        let is_waiting = |notices: &mut Notices| notices.outcome.is_none() && !is_ready(notices);
+        match deadline {
+            Some(deadline) => _ = self.changed.wait_while_until(&mut notices, is_waiting, deadline),
+            None => self.changed.wait_while(&mut notices, is_waiting),
+        }
+        if notices.outcome.is_some() { Err(ended()) } else { Ok(notices) }
+    }
+
+    pub fn end(&self, outcome: Result<()>) {
+        self.post(|notices| _ = notices.outcome.get_or_insert(outcome));
+    }
+
+    pub fn outcome(&self) -> Result<()> {
+        self.lock().outcome.clone().unwrap_or_else(|| Err(ended()))
+    }
+}
+
+impl Controlled for Board {
+    fn stop(&self) {
+        self.post(|notices| _ = notices.stop_asked.get_or_insert_with(Instant::now));
+    }
+
+    fn progress(&self) -> Option<Progress> {
+        Some(self.lock().progress())
+    }
+}

@@ -1,0 +1,73 @@
+//! Carries out a stored decision: at once, and again after a crash. Every step may be repeated.
+
+use weir_contract::Result;
+
+use super::journal;
+use crate::checkpoint::{Checkpoints, Staged, State};
+use crate::sandbox::{Committer, Identity};
+use crate::{failpoint, rejects};
+
+/// Shuts out earlier processes, finishes what they decided, and removes what they did not.
+pub fn recover(
+    identity: &Identity,
+    committers: &mut [Committer],
+    checkpoints: &Checkpoints,
+    state: &mut State,
+) -> Result<()> {
+    for committer in committers.iter_mut() {
+        let (sink, pending) = (committer.stage, state.pending.get(&committer.stage.name));
+        let held = state.held.get(&sink.name).into_iter().flatten();
+        let held = held.filter(|staged| !state.tables[staged.table as usize].restarts);
+        let keep: Vec<_> =
+            held.chain(pending.iter().flat_map(|pending| &pending.staged)).map(Staged::for_sink).collect();
+        let markers = committer.recover(state.tables.is_empty(), &keep)?;
+        for journal in pending.iter().flat_map(|pending| &pending.journals) {
+            if !markers.iter().any(|(slot, epoch)| *slot == journal.slot && *epoch >= state.epoch) {
+                journal::replay(identity, sink, journal, state.epoch)?;
+                failpoint::pass("replayed");
+            }
+        }
+    }
+    failpoint::pass("recovered");
+    publish(identity, committers, checkpoints, state)?;
+    let waiter = &mut identity.waiter();
+    checkpoints.sweep(waiter, &identity.job.places.checkpoints, journal::FOLDER, |_| true)?;
+    rejects::sweep(identity.job, checkpoints, waiter, state)
+}
+
+/// The writers' transactions are committed already.
+pub fn publish(
+    identity: &Identity,
+    committers: &mut [Committer],
+    checkpoints: &Checkpoints,
+    state: &mut State,
+) -> Result<()> {
+    if state.pending.is_empty() {
+        return Ok(());
+    }
+    for committer in committers.iter_mut() {
+        let sink = committer.stage;
+        let Some(pending) = state.pending.get(&sink.name) else { continue };
+        if !pending.targets.is_empty() {
+            let targets = pending.targets.iter().map(|target| target.for_sink(sink)).collect::<Result<Vec<_>>>()?;
+            committer.commit(
+                state.epoch,
+                &targets,
+                &pending.staged.iter().map(Staged::for_sink).collect::<Vec<_>>(),
+            )?;
+        }
+        failpoint::pass("committed");
+        for (kind, target) in &pending.changes {
+            committer.apply(*kind, &target.for_sink(sink)?)?;
+            failpoint::pass("applied");
+        }
+    }
+    // From here on users may move the published files, which a repeated commit would miss.
+    let (place, waiter) = (&identity.job.places.checkpoints, &mut identity.waiter());
+    let done = std::mem::take(&mut state.pending);
+    checkpoints.store(waiter, state)?;
+    failpoint::pass("settled");
+    let mut journals = done.values().flat_map(|pending| &pending.journals);
+    journals
+        .try_for_each(|spent| place.store.delete(waiter, &place.path(&format!("{}/{}", journal::FOLDER, spent.file))))
+}

@@ -1,0 +1,285 @@
+//! Ends epochs: a barrier follows the rows, the writers prepare, and one checkpoint decides it all.
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::{Duration, Instant};
+
+use weir_contract::documents::{ChangeKind, Severity};
+use weir_contract::{Error, Result};
+
+use super::board::{Intake, Notices};
+use super::dispatch::Dispatch;
+use super::writer::Prepared;
+use super::{Pipeline, commit};
+use crate::checkpoint::{Checkpoints, Pending, State};
+use crate::flow::{Change, Conveyor, Planned, plan_changes};
+use crate::rejects::Rejected;
+use crate::sandbox::Committer;
+use crate::summary::{Ledger, Totals};
+use crate::{Progress, failpoint};
+
+/// How long a stop waits for a reader that can't resume where it is.
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
+/// An endless job's first rejected rows are judged as part of this many.
+const FEWEST_JUDGED_ROWS: u64 = 10_000;
+
+pub struct Coordinator<'a, 'job> {
+    pipeline: &'a Pipeline<'job>,
+    committers: Vec<Committer<'job>>,
+    checkpoints: &'a Checkpoints,
+    /// The last checkpoint.
+    state: State,
+    absent: HashSet<u32>,
+    conveyor: Conveyor<'a, 'job>,
+    ledger: &'a mut Ledger,
+}
+
+/// The sources at a barrier.
+struct Cut {
+    intake: Intake,
+    progress: Progress,
+    caught_up: bool,
+    done: bool,
+    stopping: bool,
+}
+
+impl<'a, 'job> Coordinator<'a, 'job> {
+    /// Decides the opening changes, which the board holds.
+    pub fn open(
+        pipeline: &'a Pipeline<'job>,
+        committers: Vec<Committer<'job>>,
+        checkpoints: &'a Checkpoints,
+        state: State,
+        absent: HashSet<u32>,
+        ledger: &'a mut Ledger,
+    ) -> Result<Self> {
+        for (table, id) in state.tables.iter().zip(0..) {
+            pipeline.catalog.write().update(pipeline.job, &pipeline.transforms, id, table)?;
+            if absent.contains(&id) && !table.copied {
+                tracing::warn!("{} is no longer among the source's tables, so its copy stays unfinished", table.name);
+            }
+        }
+        let conveyor = Conveyor::new(&pipeline.transforms);
+        let mut coordinator = Self { pipeline, committers, checkpoints, state, absent, conveyor, ledger };
+        coordinator.end_epoch().map(|_| coordinator)
+    }
+
+    pub fn run(&mut self) -> Result<()> {
+        let mut began = Instant::now();
+        loop {
+            let is_copying = self.uncopied().next().is_some();
+            let is_due = |notices: &Notices| {
+                let is_asked =
+                    notices.wants_epoch || notices.stop_asked.is_some() || !notices.intake.changes.is_empty();
+                is_asked || notices.is_done() || (is_copying && notices.is_caught_up())
+            };
+            drop(self.pipeline.board.wait_until(Some(began + self.pipeline.job.checkpoint_interval), is_due)?);
+            began = Instant::now();
+            match self.end_epoch()? {
+                Some(cut) if cut.done => return self.finish(),
+                Some(cut) if !cut.stopping => {}
+                _ => return Ok(()),
+            }
+        }
+    }
+
+    fn uncopied(&self) -> impl Iterator<Item = u32> {
+        let tables = self.state.tables.iter().zip(0..);
+        tables.filter(|(table, id)| !table.copied && !table.dropped && !self.absent.contains(id)).map(|(_, id)| id)
+    }
+
+    /// Closes the gate, and waits until every reader's progress matches its queued rows.
+    /// None if a stop could not wait for that.
+    fn cut(&self, next: &mut State) -> Result<Option<Cut>> {
+        let board = &self.pipeline.board;
+        board.lock().gate_closed = true;
+        let mut notices = board.wait(|notices| notices.inside == 0 || notices.stop_asked.is_some())?;
+        while notices.inside > 0 {
+            if notices.between > 0 && notices.stop_asked.is_some_and(|asked| asked.elapsed() > STOP_PATIENCE) {
+                tracing::warn!("a reader can't resume from where it is, so the previous checkpoint stands");
+                return Ok(None);
+            }
+            drop(notices);
+            notices = board.wait_until(Some(Instant::now() + STOP_PATIENCE / 5), |notices| notices.inside == 0)?;
+        }
+        let mut intake = std::mem::take(&mut notices.intake);
+        for (source, id, state) in intake.progress_with_changes.drain(..) {
+            notices.sources[source].state.splits.entry(id).and_modify(|split| split.state = state);
+        }
+        let sources = self.pipeline.job.sources.iter().zip(&notices.sources);
+        next.sources = sources.map(|(stage, source)| (stage.name.clone(), source.state.clone())).collect();
+        (notices.barriers, notices.wants_epoch) = (notices.barriers + 1, false);
+        let (caught_up, done, stopping) = (notices.is_caught_up(), notices.is_done(), notices.stop_asked.is_some());
+        Ok(Some(Cut { intake, progress: notices.progress(), caught_up, done, stopping }))
+    }
+
+    fn end_epoch(&mut self) -> Result<Option<Cut>> {
+        let (pipeline, board, job) = (self.pipeline, &self.pipeline.board, self.pipeline.job);
+        let (epoch, mut next) = (self.checkpoints.next_number(), self.state.clone());
+        let Some(mut cut) = self.cut(&mut next)? else { return Ok(None) };
+        let mut dispatch = Dispatch::new(pipeline);
+        self.conveyor.tick(&pipeline.catalog.read(), cut.done, &mut dispatch)?;
+        let mut rejected = dispatch.rejected;
+        rejected.append(std::mem::take(&mut cut.intake.rejected));
+        let changes = self.changes_at(&mut cut)?;
+        pipeline.transforms.save(&mut next)?;
+        pipeline.queues.iter().for_each(|queues| queues.push_barrier(epoch));
+        if changes.is_empty() && !cut.stopping {
+            board.post(|notices| notices.gate_closed = false);
+        }
+
+        let writers = job.sinks.len() * job.parallelism;
+        let prepared = std::mem::take(&mut board.wait(|notices| notices.prepared.len() == writers)?.prepared);
+        let transactions = prepared.iter().filter(|prepared| prepared.journal.is_some()).count();
+        self.gather(&mut next, &cut.intake, prepared, &mut rejected)?;
+        self.judge(&next, &cut, &rejected)?;
+        let planned = self.plan(&mut next, &changes)?;
+        self.choose_commits(&mut next, &planned);
+
+        let waiter = &mut pipeline.identity.waiter();
+        if next == self.state {
+            self.checkpoints.ensure_owner(waiter)?;
+        } else {
+            failpoint::pass("prepared");
+            if rejected.bytes() > 0 {
+                self.checkpoints.ensure_owner(waiter)?;
+                rejected.store(job, waiter, &next.run, epoch)?;
+                failpoint::pass("rejects-stored");
+            }
+            next.epoch = epoch;
+            self.checkpoints.store(waiter, &mut next)?;
+            failpoint::pass("decided");
+            planned.reset.iter().for_each(|id| self.ledger.forget(*id));
+            self.ledger.latest = next.clone();
+            board.post(|notices| notices.decided = epoch);
+            board.wait(|notices| notices.transactions_committed == transactions)?.transactions_committed = 0;
+            commit::publish(&pipeline.identity, &mut self.committers, self.checkpoints, &mut next)?;
+            self.state = next;
+        }
+        for id in planned.changed {
+            self.absent.remove(&id);
+            pipeline.catalog.write().update(job, &pipeline.transforms, id, &self.state.tables[id as usize])?;
+        }
+        board.post(|notices| self.announce_commit(notices, cut.stopping));
+        Ok(Some(cut))
+    }
+
+    /// The readers' changes, then the end of the first copy.
+    fn changes_at(&self, cut: &mut Cut) -> Result<Vec<Change>> {
+        let mut changes = std::mem::take(&mut cut.intake.changes);
+        for id in self.uncopied().filter(|_| cut.caught_up) {
+            let (state, sources) = (&self.state.tables[id as usize], &self.pipeline.job.sources);
+            let source = sources.iter().position(|source| source.name == state.source);
+            let (source, flow) = source
+                .zip(self.pipeline.catalog.read().get(id))
+                .ok_or_else(|| Error::internal("a table has no flow"))?;
+            // Before the others, so that a reader's reset is not undone.
+            changes.insert(0, Change { source, kind: ChangeKind::Copied, table: flow.table.clone() });
+        }
+        Ok(changes)
+    }
+
+    /// Adds what readers and writers did in the epoch.
+    fn gather(
+        &mut self,
+        next: &mut State,
+        intake: &Intake,
+        prepared: Vec<Prepared>,
+        rejected: &mut Rejected,
+    ) -> Result<()> {
+        intake.rows.iter().for_each(|(id, rows)| next.tables[*id as usize].tally.read += rows);
+        intake.read_whole.iter().for_each(|id| next.tables[*id as usize].restarts = false);
+        intake.counters.iter().for_each(|(name, count)| *next.counters.entry(name.clone()).or_default() += count);
+        for writer in prepared {
+            let sink = &self.pipeline.job.sinks[writer.sink];
+            for (id, rows) in writer.written {
+                *next.tables[id as usize].tally.written.entry(sink.name.clone()).or_default() += rows;
+            }
+            for staged in writer.staged {
+                if !next.tables.get(staged.table as usize).is_some_and(|table| table.targets.contains_key(&sink.name)) {
+                    return Err(sink.fault(Error::internal("it staged work for a table that it was not given")));
+                }
+                next.held.entry(sink.name.clone()).or_default().push(staged);
+            }
+            if let Some(journal) = writer.journal {
+                next.pending.entry(sink.name.clone()).or_default().journals.push(journal);
+            }
+            rejected.append(writer.rejected);
+            self.ledger.latency += writer.latency;
+        }
+        rejected.counts().for_each(|(id, rows)| next.tables[id as usize].tally.rejected += rows);
+        Ok(())
+    }
+
+    /// Bad rows may come early, so until the end they are judged against all the rows that may yet come.
+    fn judge(&self, next: &State, cut: &Cut, latest: &Rejected) -> Result<()> {
+        let Totals { rows_read, rows_rejected, .. } = Totals::of(next.tables.iter().map(|table| &table.tally));
+        let Progress { work_done, work_total, .. } = cut.progress;
+        let rows = match () {
+            () if cut.done => rows_read,
+            () if cut.caught_up => rows_read.max(FEWEST_JUDGED_ROWS),
+            () if work_done > 0 && work_total > work_done => {
+                (2.0 * rows_read as f64 * work_total as f64 / work_done as f64) as u64
+            }
+            () => return Ok(()),
+        };
+        self.pipeline.allowance.check_ratio(rows_rejected, rows, latest)
+    }
+
+    fn plan(&mut self, next: &mut State, changes: &[Change]) -> Result<Planned> {
+        let (job, transforms) = (self.pipeline.job, &self.pipeline.transforms);
+        if changes.is_empty() {
+            return Ok(Planned::default());
+        }
+        let planned = plan_changes(job, transforms, &mut self.committers, &mut next.tables, changes)?;
+        // The gate is still closed, so this adds only what the changes did to their state.
+        transforms.save(next)?;
+        let warnings = planned.findings.iter().filter(|finding| finding.severity == Severity::Warning);
+        warnings.for_each(|warning| tracing::warn!("{}", warning.message));
+        for (sink, kind, target) in &planned.steps {
+            next.pending.entry(job.sinks[*sink].name.clone()).or_default().changes.push((*kind, target.clone()));
+        }
+        Ok(planned)
+    }
+
+    /// Moves staged work into the decision, except that of tables which are still held.
+    fn choose_commits(&self, next: &mut State, planned: &Planned) {
+        for sink in &self.pipeline.job.sinks {
+            let target_in = |state: &State, id: u32| state.tables.get(id as usize)?.targets.get(&sink.name).cloned();
+            let is_held = |state: &State, id: u32| target_in(state, id).is_some_and(|target| target.is_held());
+            let mut all = next.held.remove(&sink.name).unwrap_or_default();
+            all.retain(|staged| !planned.reset.contains(&staged.table));
+            let (held, staged): (Vec<_>, Vec<_>) = all.into_iter().partition(|staged| is_held(next, staged.table));
+            let released = planned.changed.iter().filter(|id| is_held(&self.state, **id) && !is_held(next, **id));
+            let ids: BTreeSet<u32> = staged.iter().map(|staged| staged.table).chain(released.copied()).collect();
+            if !ids.is_empty() {
+                // The work was staged under the definitions from before this epoch's changes.
+                let targets = ids.into_iter().filter_map(|id| target_in(&self.state, id)).collect();
+                let pending = next.pending.entry(sink.name.clone()).or_default();
+                *pending = Pending { staged, targets, ..std::mem::take(pending) };
+            }
+            next.held.extend((!held.is_empty()).then(|| (sink.name.clone(), held)));
+        }
+    }
+
+    fn announce_commit(&self, notices: &mut Notices, stopping: bool) {
+        for (stage, source) in self.pipeline.job.sources.iter().zip(&mut notices.sources) {
+            let splits = self.state.sources.get(&stage.name).into_iter().flat_map(|source| &source.splits);
+            source.committed =
+                splits.filter(|(_, split)| split.info.endless).map(|(id, split)| (*id, split.state.clone())).collect();
+        }
+        (notices.settled, notices.gate_closed) = (notices.barriers, stopping);
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        // Tables that a reader defined in the last epoch have not been told that their copy ended.
+        if self.uncopied().next().is_some() {
+            self.end_epoch()?;
+        }
+        self.committers.iter_mut().try_for_each(Committer::finish)?;
+        failpoint::pass("finished");
+        self.state.complete = true;
+        self.checkpoints.store(&mut self.pipeline.identity.waiter(), &mut self.state)?;
+        self.ledger.latest.complete = true;
+        Ok(())
+    }
+}

@@ -1,0 +1,47 @@
+//! Gives rows to the writer that their sink asks for.
+
+use twox_hash::XxHash64;
+use weir_capabilities::bindings::types::Rejection;
+use weir_contract::documents::Distribution;
+use weir_contract::{Error, Result};
+
+use super::Pipeline;
+use crate::flow::{Destination, Flow, Outlet, Rows};
+use crate::job::Stage;
+use crate::rejects::Rejected;
+
+pub struct Dispatch<'a, 'job> {
+    pipeline: &'a Pipeline<'job>,
+    pub rejected: Rejected,
+}
+
+impl<'a, 'job> Dispatch<'a, 'job> {
+    pub fn new(pipeline: &'a Pipeline<'job>) -> Self {
+        Self { pipeline, rejected: Rejected::default() }
+    }
+}
+
+impl Destination for Dispatch<'_, '_> {
+    fn deliver(&mut self, flow: &Flow, outlet: &Outlet, rows: Rows) -> Result<()> {
+        let (queues, writers) = (&self.pipeline.queues[outlet.sink], self.pipeline.job.parallelism);
+        let lane = flow.lanes[outlet.sink].clone().ok_or_else(|| Error::internal("a sink has not planned a table"))?;
+        let slot_of = |name: &str| XxHash64::oneshot(0, name.as_bytes()) as usize % writers;
+        let slot = match lane.distribution {
+            Distribution::Any => None,
+            Distribution::Group => rows.origin.group.as_deref().map(slot_of),
+            Distribution::Key if writers > 1 && !rows.table.info.key.is_empty() => {
+                let mut parts = rows.divide_by_key(writers)?.into_iter().enumerate();
+                return parts.try_for_each(|(slot, part)| {
+                    part.map_or(Ok(()), |part| queues.push(Some(slot), lane.clone(), part))
+                });
+            }
+            Distribution::Key | Distribution::Table => Some(slot_of(&rows.table.name().to_string())),
+            Distribution::Single => Some(0),
+        };
+        queues.push(slot, lane, rows)
+    }
+
+    fn reject(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>> {
+        self.pipeline.allowance.reject(&mut self.rejected, stage, rows, rejections)
+    }
+}

@@ -1,0 +1,71 @@
+//! The thread that asks a source for splits, whenever its last plan said to.
+
+use std::time::{Duration, Instant};
+
+use weir_capabilities::bindings::planner::{Next, Planned};
+use weir_contract::Result;
+use weir_contract::documents::{PlanInfo, SplitInfo};
+
+use super::Pipeline;
+use crate::checkpoint::Split;
+use crate::sandbox::Planner;
+
+pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_plan: Option<Planned>) -> Result<()> {
+    let board = &pipeline.board;
+    loop {
+        let (finished, running) = {
+            let source = &board.lock().sources[index];
+            let finished: Vec<_> = source.state.finished.iter().map(|state| state.0.to_vec()).collect();
+            (finished, source.unfinished + source.endless.len())
+        };
+        let (told, planned) = match first_plan.take() {
+            Some(planned) => (0, planned),
+            None => (finished.len(), planner.plan(finished, running)?),
+        };
+        let info: PlanInfo = planner.document(&planned.info)?;
+        let read = |split: weir_capabilities::bindings::planner::Split| {
+            Ok(Split { info: planner.document::<SplitInfo>(&split.info)?, state: split.state.into() })
+        };
+        let splits = planned.splits.into_iter().map(read).collect::<Result<Vec<_>>>()?;
+        board.post(|notices| {
+            let source = &mut notices.sources[index];
+            for split in splits {
+                source.offer(source.state.next_split, split.info.endless);
+                source.state.splits.insert(source.state.next_split, split);
+                source.state.next_split += 1;
+            }
+            source.state.planner = Some(planned.state.into());
+            source.state.finished.drain(..told);
+            source.state.work_total = source.state.work_total.saturating_add(info.work);
+            source.state.position = info.position.or(source.state.position.take());
+            source.caught_up |= matches!(planned.next, Next::CaughtUp(_) | Next::Done);
+        });
+
+        let await_splits = || board.wait(|notices| notices.sources[index].unfinished == 0).map(drop);
+        match planned.next {
+            Next::More => drop(board.wait(|notices| notices.sources[index].waiting.len() < pipeline.job.parallelism)?),
+            Next::AfterSplits => await_splits()?,
+            Next::AfterCommit => {
+                await_splits()?;
+                let barrier = board.post(|notices| {
+                    notices.wants_epoch = true;
+                    notices.barriers + 1
+                });
+                drop(board.wait(|notices| notices.settled >= barrier)?);
+            }
+            Next::CaughtUp(pause) if !pipeline.until_caught_up => {
+                await_splits()?;
+                drop(board.wait_until(Instant::now().checked_add(Duration::from_millis(pause)), |_| false)?);
+            }
+            Next::CaughtUp(_) | Next::Done => {
+                board.post(|notices| {
+                    let source = &mut notices.sources[index];
+                    source.done = true;
+                    source.state.finished.retain(|_| !matches!(planned.next, Next::Done));
+                    source.forgets_finished = matches!(planned.next, Next::Done);
+                });
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! A thread that polls splits and queues their rows.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use weir_capabilities::bindings::reader::{self, Budget, Output, Progress};
+use weir_contract::documents::{PollInfo, RowsInfo};
+use weir_contract::{Error, Result};
+
+use super::board::Notices;
+use super::dispatch::Dispatch;
+use super::{Pipeline, ended};
+use crate::checkpoint::Blob;
+use crate::flow::{Catalog, Change, Conveyor, Flow, Origin, Rows};
+use crate::sandbox::Reader;
+use crate::throttle::{Account, Amount};
+
+const LARGEST_POLL: Amount = Amount { rows: 16_384, bytes: 2 << 20 };
+const POLL_WAIT_MS: u32 = 200;
+/// More rejected rows than this in memory bring the next checkpoint forward.
+pub(super) const MOST_REJECTED_BYTES: usize = 8 << 20;
+
+struct Held {
+    /// Its table, if that starts again after an interruption.
+    restarting: Option<u32>,
+    acknowledged: Option<Blob>,
+}
+
+struct Reading<'a, 'job> {
+    pipeline: &'a Pipeline<'job>,
+    source: usize,
+    slot: usize,
+    /// Readers of endless splits are a pool of their own, so that they never starve the others.
+    endless: bool,
+    held: HashMap<u64, Held>,
+    is_between: bool,
+    conveyor: Conveyor<'a, 'job>,
+    account: Account<'a>,
+}
+
+pub fn read(pipeline: &Pipeline, source: usize, slot: usize, endless: bool) -> Result<()> {
+    let account = Account::new([&pipeline.job_throttle, &pipeline.source_throttles[source]]);
+    let conveyor = Conveyor::new(&pipeline.transforms);
+    let mut reading =
+        Reading { pipeline, source, slot, endless, held: HashMap::new(), is_between: false, conveyor, account };
+    // An idle reader opens no connection.
+    let mut splits = reading.take_splits()?;
+    let mut reader = Reader::open(&pipeline.job.sources[source], &pipeline.identity, slot)?;
+    loop {
+        splits.into_iter().try_for_each(|id| reading.assign(&mut reader, id))?;
+        if endless {
+            reading.acknowledge(&mut reader)?;
+        }
+        reading.poll(&mut reader)?;
+        splits = reading.take_splits()?;
+    }
+}
+
+/// Checks a batch from a reader against its table.
+pub fn decode_rows(
+    reader: &Reader,
+    catalog: &Catalog,
+    source: usize,
+    rows: reader::Rows,
+    read_at: Instant,
+) -> Result<(Arc<Flow>, Rows)> {
+    let info: RowsInfo = reader.document(&rows.info)?;
+    let origin = Origin { read_at, group: info.group, place: info.origin, first: info.first };
+    let decoded = catalog
+        .find(source, &info.table)
+        .and_then(|flow| Ok((flow.clone(), Rows::decode(flow.id, &flow.table, rows.batch, origin)?)));
+    decoded.map_err(|error| reader.stage.fault(error))
+}
+
+impl Reading<'_, '_> {
+    /// Waits until this reader has work.
+    fn take_splits(&self) -> Result<Vec<u64>> {
+        let new_endless = |notices: &Notices| -> Vec<u64> {
+            let is_new =
+                |id: &u64| *id as usize % self.pipeline.job.parallelism == self.slot && !self.held.contains_key(id);
+            notices.sources[self.source].endless.iter().copied().filter(is_new).collect()
+        };
+        let board = &self.pipeline.board;
+        match (self.endless, self.held.is_empty()) {
+            (true, idle) => {
+                board.wait(|notices| !idle || !new_endless(notices).is_empty()).map(|notices| new_endless(&notices))
+            }
+            (false, false) => Ok(Vec::new()),
+            (false, true) => {
+                let split = board.wait(|notices| !notices.sources[self.source].waiting.is_empty())?.sources
+                    [self.source]
+                    .waiting
+                    .pop_front();
+                board.wake();
+                Ok(Vec::from_iter(split))
+            }
+        }
+    }
+
+    fn assign(&mut self, reader: &mut Reader, id: u64) -> Result<()> {
+        let split = self.pipeline.board.lock().sources[self.source].state.splits[&id].clone();
+        let flow = split.info.table.map(|name| self.pipeline.catalog.read().find(self.source, &name));
+        let flow = flow.transpose().map_err(|error| reader.stage.fault(error))?;
+        reader.assign(id, split.state.as_ref(), flow.as_ref().map(|flow| &*flow.definition.0))?;
+        let restarting = flow.filter(|flow| flow.table.info.restarts).map(|flow| flow.id);
+        self.held.insert(id, Held { restarting, acknowledged: None });
+        Ok(())
+    }
+
+    fn acknowledge(&mut self, reader: &mut Reader) -> Result<()> {
+        let committed = self.pipeline.board.lock().sources[self.source].committed.clone();
+        let mut states = Vec::new();
+        for (id, state) in committed {
+            if let Some(held) = self.held.get_mut(&id).filter(|held| held.acknowledged.as_ref() != Some(&state)) {
+                states.push((id, state.0.to_vec()));
+                held.acknowledged = Some(state);
+            }
+        }
+        if states.is_empty() { Ok(()) } else { reader.ack(&states) }
+    }
+
+    fn poll(&mut self, reader: &mut Reader) -> Result<()> {
+        let pipeline = self.pipeline;
+        let busy = |source: &super::board::Source| {
+            source.unfinished - source.waiting.len() + source.endless.len().min(pipeline.job.parallelism)
+        };
+        let readers = pipeline.board.wait(|_| true)?.sources.iter().map(busy).sum();
+        let slice =
+            self.account.draw(LARGEST_POLL, readers, || !pipeline.identity.cancel.is_cancelled()).ok_or_else(ended)?;
+        let budget = Budget { rows: slice.rows as u32, bytes: slice.bytes as u32, wait_ms: POLL_WAIT_MS };
+        let Some(mut output) = reader.poll(budget)? else { return Ok(()) };
+        let read_at = Instant::now();
+        if !self.held.contains_key(&output.split) || (self.is_between && !output.changes.is_empty()) {
+            return Err(reader
+                .stage
+                .fault(Error::internal("it gave a split that it does not hold, or a change in mid-split")));
+        }
+        let info: PollInfo = reader.document(&output.info)?;
+        if !output.changes.is_empty() {
+            self.await_changes(reader, &output, &info)?;
+        }
+        if !self.is_between {
+            pipeline.board.wait(|notices| !notices.gate_closed)?.inside += 1;
+        }
+
+        let (mut dispatch, mut counts, mut bytes) = (Dispatch::new(pipeline), BTreeMap::<u32, u64>::new(), 0);
+        for input in &info.unreadable {
+            let flow =
+                pipeline.catalog.read().find(self.source, &input.table).map_err(|error| reader.stage.fault(error))?;
+            pipeline.allowance.unreadable(&mut dispatch.rejected, reader.stage, flow.id, input)?;
+            *counts.entry(flow.id).or_default() += 1;
+        }
+        for rows in std::mem::take(&mut output.rows) {
+            let (flow, rows) = decode_rows(reader, &pipeline.catalog.read(), self.source, rows, read_at)?;
+            *counts.entry(flow.id).or_default() += rows.len() as u64;
+            bytes += rows.bytes.0.len() as u64;
+            self.conveyor.carry(&flow, &flow.root, &rows, &mut dispatch)?;
+        }
+        let rows: u64 = counts.values().sum();
+        self.account.spend(Amount { rows: rows.max(info.scanned_rows), bytes: info.scanned_bytes.unwrap_or(bytes) });
+
+        let mut notices = pipeline.board.lock();
+        notices.rows_read += rows;
+        let intake = &mut notices.intake;
+        counts.into_iter().for_each(|(id, rows)| *intake.rows.entry(id).or_default() += rows);
+        info.counters.into_iter().for_each(|(name, count)| *intake.counters.entry(name).or_default() += count);
+        intake.rejected.append(dispatch.rejected);
+        notices.wants_epoch |= notices.intake.rejected.bytes() > MOST_REJECTED_BYTES;
+        notices.sources[self.source].state.work_done += info.work;
+        let has_ended = matches!(output.progress, Progress::Finished(_));
+        self.record(&mut notices, output.split, output.progress);
+        if has_ended || notices.gate_closed || notices.wants_epoch {
+            pipeline.board.wake();
+        }
+        Ok(())
+    }
+
+    /// Records the progress that matches the queued rows, and leaves the gate if there is one.
+    fn record(&mut self, notices: &mut Notices, id: u64, progress: Progress) {
+        let (source, restarting) = (&mut notices.sources[self.source], self.held[&id].restarting);
+        let is_between = matches!(progress, Progress::Between) && restarting.is_none();
+        match progress {
+            Progress::At(state) if restarting.is_none() => {
+                _ = source.state.splits.entry(id).and_modify(|split| split.state = state.into())
+            }
+            Progress::At(_) | Progress::Between => {}
+            Progress::Finished(state) => {
+                self.held.remove(&id);
+                source.state.splits.remove(&id);
+                source.state.finished.extend((!source.forgets_finished).then(|| state.into()));
+                source.endless.retain(|other| *other != id);
+                source.unfinished -= usize::from(!self.endless);
+                notices.intake.read_whole.extend(restarting);
+            }
+        }
+        notices.between = notices.between + usize::from(is_between) - usize::from(self.is_between);
+        notices.inside -= usize::from(!is_between);
+        self.is_between = is_between;
+    }
+
+    /// Changes end an epoch, and the rows after them wait until they are applied.
+    fn await_changes(&self, reader: &Reader, output: &Output, info: &PollInfo) -> Result<()> {
+        let change = |change: &reader::Change| {
+            Ok(Change { source: self.source, kind: change.kind.into(), table: Arc::new(reader.table(&change.table)?) })
+        };
+        let changes = output.changes.iter().map(change).collect::<Result<Vec<_>>>()?;
+        let barrier = self.pipeline.board.post(|notices| {
+            notices.intake.changes.extend(changes);
+            if let (Progress::At(state), [], []) = (&output.progress, &output.rows[..], &info.unreadable[..]) {
+                notices.intake.progress_with_changes.push((self.source, output.split, state.clone().into()));
+            }
+            notices.barriers + 1
+        });
+        self.pipeline.board.wait(|notices| notices.settled >= barrier).map(drop)
+    }
+}

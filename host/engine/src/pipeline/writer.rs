@@ -1,0 +1,127 @@
+//! A thread that feeds one writer slot of a sink.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use hdrhistogram::Histogram;
+use weir_contract::Result;
+use weir_contract::documents::Delivery;
+
+use super::Pipeline;
+use super::journal::JournalWriter;
+use super::queue::Item;
+use super::reader::MOST_REJECTED_BYTES;
+use crate::checkpoint::{Journal, Staged};
+use crate::failpoint;
+use crate::flow::{Lane, Rows};
+use crate::rejects::Rejected;
+use crate::sandbox::Writer;
+use crate::summary::new_histogram;
+
+/// One writer's part of an epoch.
+pub struct Prepared {
+    pub sink: usize,
+    /// By table id.
+    pub written: HashMap<u32, u64>,
+    pub rejected: Rejected,
+    pub staged: Vec<Staged>,
+    pub journal: Option<Journal>,
+    pub latency: Histogram<u64>,
+}
+
+impl Prepared {
+    fn new(sink: usize) -> Self {
+        Self {
+            sink,
+            written: HashMap::new(),
+            rejected: Rejected::default(),
+            staged: Vec::new(),
+            journal: None,
+            latency: new_histogram(),
+        }
+    }
+}
+
+struct Writing<'a, 'job> {
+    pipeline: &'a Pipeline<'job>,
+    slot: usize,
+    /// The version of each table that the writer knows.
+    defined: HashMap<u32, Arc<Lane>>,
+    journal: Option<JournalWriter>,
+    epoch: Prepared,
+}
+
+pub fn write(pipeline: &Pipeline, sink: usize, slot: usize) -> Result<()> {
+    let mut writing = Writing { pipeline, slot, defined: HashMap::new(), journal: None, epoch: Prepared::new(sink) };
+    // An idle writer opens no connection.
+    let (mut writer, mut is_flushed) = (None::<Writer>, true);
+    loop {
+        let item = pipeline.queues[sink].pop(slot, is_flushed)?;
+        is_flushed = !matches!(item, Some(Item::Rows(..)));
+        match item {
+            Some(Item::Rows(lane, rows)) => {
+                let writer = match &mut writer {
+                    Some(writer) => writer,
+                    None => writer.insert(Writer::open(&pipeline.job.sinks[sink], &pipeline.identity, slot)?),
+                };
+                writing.write(writer, &lane, &rows)?;
+            }
+            Some(Item::Barrier(epoch)) => writing.end_epoch(writer.as_mut(), epoch)?,
+            None => writer.as_mut().map_or(Ok(()), Writer::flush)?,
+        }
+    }
+}
+
+impl Writing<'_, '_> {
+    fn write(&mut self, writer: &mut Writer, lane: &Arc<Lane>, rows: &Rows) -> Result<()> {
+        let pipeline = self.pipeline;
+        if !self.defined.insert(rows.id, lane.clone()).is_some_and(|known| Arc::ptr_eq(&known, lane)) {
+            writer.define(&lane.target)?;
+        }
+        failpoint::pass("writing");
+        let rejections = writer.write(rows.id, &rows.bytes.0)?;
+        let accepted = if rejections.is_empty() {
+            Some(rows.clone())
+        } else {
+            let remaining = pipeline.allowance.reject(&mut self.epoch.rejected, writer.stage, rows, &rejections)?;
+            if self.epoch.rejected.bytes() > MOST_REJECTED_BYTES {
+                pipeline.board.post(|notices| notices.wants_epoch = true);
+            }
+            rows.filter(remaining)?
+        };
+        let count = accepted.as_ref().map_or(0, Rows::len) as u64;
+        *self.epoch.written.entry(rows.id).or_default() += count;
+        // It can only fail to grow, which loses one measurement.
+        let _ = self.epoch.latency.record_n(rows.origin.read_at.elapsed().as_micros() as u64, count);
+        if lane.delivery == Delivery::Transactional {
+            let journal = match &mut self.journal {
+                Some(journal) => journal,
+                None => self.journal.insert(JournalWriter::create(&pipeline.identity, self.slot)?),
+            };
+            accepted.map_or(Ok(()), |rows| journal.append(lane, &rows))?;
+        }
+        Ok(())
+    }
+
+    fn end_epoch(&mut self, writer: Option<&mut Writer>, epoch: u64) -> Result<()> {
+        let (board, sink) = (&self.pipeline.board, self.epoch.sink);
+        let mut prepared = std::mem::replace(&mut self.epoch, Prepared::new(sink));
+        let Some(writer) = writer.filter(|_| !prepared.written.is_empty()) else {
+            board.post(|notices| notices.prepared.push(prepared));
+            return Ok(());
+        };
+        let committables = writer.prepare(epoch)?.into_iter();
+        prepared.staged =
+            committables.map(|staged| Staged { table: staged.target, data: staged.data.into() }).collect();
+        prepared.journal = self.journal.take().map(JournalWriter::finish).transpose()?;
+        let has_transaction = prepared.journal.is_some();
+        board.post(|notices| notices.prepared.push(prepared));
+        if has_transaction {
+            drop(board.wait(|notices| notices.decided >= epoch)?);
+            writer.committed(epoch)?;
+            failpoint::pass("writer-committed");
+            board.post(|notices| notices.transactions_committed += 1);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,150 @@
+//! Loads connectors, and runs them with nothing but what their stage grants.
+
+mod cache;
+mod instance;
+mod roles;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cache::Cache;
+use instance::{Instance, State};
+use parking_lot::Mutex;
+pub(crate) use roles::{Committer, Identity, Planner, Reader, Transformer, Writer};
+use serde_json::Value;
+use wasmtime::component::{InstancePre, Linker};
+use wasmtime::{Config, Engine};
+use weir_capabilities::bindings::about;
+use weir_capabilities::storage::Store;
+use weir_capabilities::{Access, Address, Waiter};
+use weir_contract::documents::Description;
+use weir_contract::{Error, Result};
+
+use crate::job::{Limits, Role, schema::nearest};
+
+const LARGEST_COMPONENT: u64 = 512 << 20;
+/// How often running code is asked whether it is late.
+const TICK: Duration = Duration::from_millis(100);
+
+/// A connector inside the binary.
+pub struct Bundled {
+    /// Its name, then its other names.
+    pub names: &'static [&'static str],
+    pub wasm: &'static [u8],
+}
+
+pub struct Connector {
+    pub description: Description,
+    pre: InstancePre<State>,
+}
+
+impl Connector {
+    /// None if it does not play the role.
+    pub fn options_schema(&self, role: Role) -> Option<&Value> {
+        match role {
+            Role::Source => self.description.source.as_ref(),
+            Role::Transform => self.description.transform.as_ref(),
+            Role::Sink => self.description.sink.as_ref(),
+        }
+    }
+}
+
+pub struct Sandbox {
+    linker: Linker<State>,
+    cache: Cache,
+    bundled: &'static [Bundled],
+    /// By digest.
+    loaded: Mutex<HashMap<String, Arc<Connector>>>,
+}
+
+impl Sandbox {
+    pub fn new(bundled: &'static [Bundled]) -> Result<Self> {
+        let engine =
+            Engine::new(Config::new().epoch_interruption(true).max_wasm_stack(1 << 20)).map_err(Error::internal)?;
+        let ticking = engine.weak();
+        std::thread::spawn(move || {
+            while let Some(engine) = ticking.upgrade() {
+                engine.increment_epoch();
+                drop(engine);
+                std::thread::sleep(TICK);
+            }
+        });
+        let linker = State::linker(&engine).map_err(Error::internal)?;
+        Ok(Self { linker, cache: Cache::open(), bundled, loaded: Mutex::default() })
+    }
+
+    /// `name` is a bundled connector's, or the path or S3 URL of a `.wasm` file.
+    pub fn load(&self, name: &str, sha256: Option<&str>, client: &Value, base: &Path) -> Result<Arc<Connector>> {
+        let fetched;
+        let wasm = match self.bundled.iter().find(|bundled| bundled.names.contains(&name)) {
+            Some(bundled) => bundled.wasm,
+            None if name.ends_with(".wasm") || name.contains('/') => {
+                fetched = fetch(name, client, base)?;
+                &fetched
+            }
+            None => return Err(self.unknown(name)),
+        };
+        let digest = crate::sha256(wasm);
+        if sha256.is_some_and(|pinned| !pinned.trim().eq_ignore_ascii_case(&digest)) {
+            return Err(Error::config(format!("{name} has the sha256 {digest}, not the one that the job pins")));
+        }
+        let mut loaded = self.loaded.lock();
+        if let Some(connector) = loaded.get(&digest) {
+            return Ok(connector.clone());
+        }
+        let connector = Arc::new(self.prepare(name, wasm, &digest)?);
+        loaded.insert(digest, connector.clone());
+        Ok(connector)
+    }
+
+    fn unknown(&self, name: &str) -> Error {
+        let names: Vec<_> = self.bundled.iter().map(|bundled| bundled.names[0]).collect();
+        let advice = match nearest(name, names.iter().copied()) {
+            Some(nearest) => format!("did you mean \"{nearest}\"?"),
+            None => format!("use {}, or the path of a .wasm file", names.join(", ")),
+        };
+        Error::config(format!("there is no connector \"{name}\": {advice}"))
+    }
+
+    fn prepare(&self, name: &str, wasm: &[u8], digest: &str) -> Result<Connector> {
+        let refusal =
+            |cause: &dyn std::fmt::Display| Error::config(format!("{name} is not a Weir connector: {cause:#}"));
+        let component = self.cache.component(self.linker.engine(), digest, || {
+            tracing::info!("compiling the connector {name}, which happens once");
+            as_component(wasm).map_err(|cause| refusal(&cause))
+        })?;
+        let pre = self.linker.instantiate_pre(&component).map_err(|cause| refusal(&cause))?;
+        let exports = about::GuestIndices::new(&pre).map_err(|cause| refusal(&cause))?;
+        let describe = || {
+            let mut instance = Instance::new(&pre, Arc::default(), None, Waiter::default(), Limits::default())?;
+            let about = instance.exports(|store, instance| exports.load(store, instance))?;
+            Ok(serde_json::from_str(&instance.call(false, |store| about.call_describe(store).map(Ok))?)?)
+        };
+        Ok(Connector { description: describe().map_err(|cause: Error| refusal(&cause))?, pre })
+    }
+}
+
+fn fetch(name: &str, client: &Value, base: &Path) -> Result<Vec<u8>> {
+    let store = Store::open(&Address::parse(name, base)?, client, Access::Read, base)?;
+    let (file, waiter) = (store.info().path, &mut Waiter::default());
+    let found = if file.is_empty() { None } else { store.stat(waiter, &file)? };
+    match found {
+        Some(object) if object.size <= LARGEST_COMPONENT => store.read(waiter, &object, 0, object.size),
+        Some(_) => Err(Error::config(format!("{name} is larger than 512 MiB"))),
+        None => Err(Error::config(format!("there is no file {}", store.locate(&file).trim_end_matches('/')))),
+    }
+}
+
+/// Wraps a core module, as plain `cargo build` makes it.
+fn as_component(wasm: &[u8]) -> Result<Vec<u8>, String> {
+    match wasm {
+        [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => {
+            let wrapped = wit_component::ComponentEncoder::default().module(wasm).and_then(|encoder| encoder.encode());
+            wrapped.map_err(|error| format!("{error:#}"))
+        }
+        [0, b'a', b's', b'm', ..] => Ok(wasm.to_vec()),
+        _ => Err("it is not WebAssembly".to_owned()),
+    }
+}

@@ -1,0 +1,84 @@
+//! Compiled components, kept as machine code in a folder that only this user can write.
+
+use std::fs::{self, DirBuilder, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use wasmtime::Engine;
+use wasmtime::component::Component;
+use weir_contract::{Error, Result};
+
+const KEPT_FILES: usize = 64;
+
+pub(super) struct Cache {
+    /// None if there is no safe place: then each start compiles.
+    folder: Option<PathBuf>,
+}
+
+#[allow(unsafe_code)]
+fn make_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let metadata = fs::metadata(folder)?;
+    // SAFETY: the call has no arguments and can't fail.
+    if metadata.uid() != unsafe { libc::geteuid() } || metadata.mode() & 0o022 != 0 {
+        return Err(io::Error::other("other users can write to it"));
+    }
+    Ok(())
+}
+
+impl Cache {
+    pub(super) fn open() -> Self {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let shared = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+        let folder =
+            variable("WEIR_CACHE").or_else(|| Some(shared()?.join("weir"))).map(|cache| cache.join("components"));
+        let is_usable = |folder: &PathBuf| {
+            let warn =
+                |error: &io::Error| tracing::warn!("can't keep compiled connectors in {}: {error}", folder.display());
+            make_private(folder).inspect_err(warn).is_ok()
+        };
+        Self { folder: folder.filter(is_usable) }
+    }
+
+    #[allow(unsafe_code)]
+    pub(super) fn component(
+        &self,
+        engine: &Engine,
+        digest: &str,
+        wasm: impl FnOnce() -> Result<Vec<u8>>,
+    ) -> Result<Component> {
+        let mut compatibility = DefaultHasher::new();
+        engine.precompile_compatibility_hash().hash(&mut compatibility);
+        let file =
+            self.folder.as_ref().map(|folder| folder.join(format!("{digest}-{:016x}.cwasm", compatibility.finish())));
+        // SAFETY: the folder is private, and its files are written whole by `keep` and never changed.
+        if let Some(Ok(component)) = file.as_ref().map(|file| unsafe { Component::deserialize_file(engine, file) }) {
+            return Ok(component);
+        }
+        let component = Component::from_binary(engine, &wasm()?);
+        let component = component.map_err(|error| Error::config(format!("it is not valid WebAssembly: {error:#}")))?;
+        if let Some(file) = &file
+            && let Err(error) = keep(&component, file)
+        {
+            tracing::warn!("can't keep the compiled connector as {}: {error}", file.display());
+        }
+        Ok(component)
+    }
+}
+
+fn keep(component: &Component, file: &Path) -> io::Result<()> {
+    let unfinished = file.with_extension(crate::random_id());
+    let write = || {
+        let mut out = File::create_new(&unfinished)?;
+        out.write_all(&component.serialize().map_err(io::Error::other)?)?;
+        out.sync_all().and_then(|()| fs::rename(&unfinished, file))
+    };
+    write().inspect_err(|_| drop(fs::remove_file(&unfinished)))?;
+    let entries = fs::read_dir(file.with_file_name(""))?.flatten();
+    let mut files: Vec<_> = entries.filter_map(|entry| Some((entry.metadata().ok()?.mtime(), entry.path()))).collect();
+    files.sort();
+    files.iter().rev().skip(KEPT_FILES).for_each(|(_, oldest)| drop(fs::remove_file(oldest)));
+    Ok(())
+}

@@ -1,0 +1,230 @@
+//! An instance in each of the contract's roles.
+
+use serde::de::DeserializeOwned;
+use tokio_util::sync::CancellationToken;
+use wasmtime::Store;
+use weir_capabilities::bindings::types::{self, Committable, Rejection, Target};
+use weir_capabilities::bindings::{committer, planner, reader, transform, writer};
+use weir_capabilities::{OwnerCheck, Waiter};
+use weir_contract::documents::{ChangeKind, Context, Finding, SourceInfo, TablePlan, TransformInfo};
+use weir_contract::table::Table;
+use weir_contract::{Error, Result};
+
+use super::instance::{Instance, State};
+use crate::job::{Job, Role, Stage};
+
+/// What all instances of one attempt have in common.
+#[derive(Clone)]
+pub struct Identity<'job> {
+    pub job: &'job Job,
+    pub owner: String,
+    pub run: String,
+    pub fence: u64,
+    pub previewing: bool,
+    pub cancel: CancellationToken,
+    pub owner_check: Option<OwnerCheck>,
+}
+
+impl Identity<'_> {
+    pub fn waiter(&self) -> Waiter {
+        Waiter::new(self.cancel.clone())
+    }
+
+    fn context(&self, stage: &Stage, slot: usize) -> Result<String> {
+        let is_throttled = self.job.throttle.is_set() || stage.settings.throttle.is_set();
+        Ok(serde_json::to_string(&Context {
+            job: self.job.name.clone(),
+            stage: stage.name.clone(),
+            options: stage.options.clone().into(),
+            endpoints: stage.grants.endpoints.iter().map(|(name, endpoint)| (name.clone(), endpoint.info())).collect(),
+            secrets: stage.settings.secrets.clone(),
+            parallelism: if self.previewing { 1 } else { self.job.parallelism as u32 },
+            slot: slot as u32,
+            paced: stage.role == Role::Source && (self.previewing || is_throttled),
+            owner: self.owner.clone(),
+            run: self.run.clone(),
+            fence: self.fence,
+        })?)
+    }
+}
+
+/// An instance with the exports of one role. Its errors name the stage.
+pub struct Playing<'job, Exports> {
+    pub stage: &'job Stage,
+    instance: Instance,
+    exports: Exports,
+}
+
+pub type Planner<'job> = Playing<'job, planner::Guest>;
+pub type Reader<'job> = Playing<'job, reader::Guest>;
+pub type Transformer<'job> = Playing<'job, transform::Guest>;
+pub type Writer<'job> = Playing<'job, writer::Guest>;
+pub type Committer<'job> = Playing<'job, committer::Guest>;
+
+/// Looks up one interface, so that a component need only export those of its roles.
+macro_rules! start {
+    ($interface:ident, $stage:ident, $identity:ident) => {{
+        let (pre, limits) = (&$stage.connector.pre, $stage.settings.limits);
+        Instance::new(pre, $stage.grants.clone(), $identity.owner_check.clone(), $identity.waiter(), limits)
+            .and_then(|mut instance| {
+                let exports =
+                    instance.exports(|store, instance| $interface::GuestIndices::new(pre)?.load(store, instance))?;
+                Ok(Playing { stage: $stage, instance, exports })
+            })
+            .map_err(|error| $stage.fault(error))
+    }};
+}
+
+type Reply<T> = wasmtime::Result<Result<T, types::Error>>;
+
+impl<E> Playing<'_, E> {
+    fn call<T>(&mut self, call: impl FnOnce(&E, &mut Store<State>) -> Reply<T>) -> Result<T> {
+        self.instance.call(false, |store| call(&self.exports, store)).map_err(|error| self.stage.fault(error))
+    }
+
+    fn call_patiently<T>(&mut self, call: impl FnOnce(&E, &mut Store<State>) -> Reply<T>) -> Result<T> {
+        self.instance.call(true, |store| call(&self.exports, store)).map_err(|error| self.stage.fault(error))
+    }
+
+    /// Reads a document that the connector returned.
+    pub fn document<T: DeserializeOwned>(&self, json: &str) -> Result<T> {
+        serde_json::from_str(json).map_err(|error| self.stage.fault(Error::from(error)))
+    }
+
+    pub fn table(&self, bytes: &[u8]) -> Result<Table> {
+        crate::flow::decode_table(bytes).map_err(|error| self.stage.fault(error))
+    }
+}
+
+impl<'job> Planner<'job> {
+    pub fn open(stage: &'job Stage, identity: &Identity, state: Option<&[u8]>) -> Result<(Self, SourceInfo)> {
+        let (mut planner, context) = (start!(planner, stage, identity)?, identity.context(stage, 0)?);
+        let info = planner.call(|exports, store| exports.call_open(store, &context, state.map(Vec::from).as_ref()))?;
+        planner.document(&info).map(|info| (planner, info))
+    }
+
+    pub fn discover(&mut self, known: &[Vec<u8>]) -> Result<Vec<Table>> {
+        let tables = self.call_patiently(|exports, store| exports.call_discover(store, known))?;
+        tables.iter().map(|table| self.table(table)).collect()
+    }
+
+    pub fn check(&mut self) -> Result<Vec<Finding>> {
+        let findings = self.call(|exports, store| exports.call_check(store))?;
+        self.document(&findings)
+    }
+
+    pub fn plan(&mut self, finished: Vec<Vec<u8>>, running: usize) -> Result<planner::Planned> {
+        let request = planner::Request { finished, running: running as u32 };
+        self.call(|exports, store| exports.call_plan(store, &request))
+    }
+}
+
+impl<'job> Reader<'job> {
+    pub fn open(stage: &'job Stage, identity: &Identity, slot: usize) -> Result<Self> {
+        let (mut reader, context) = (start!(reader, stage, identity)?, identity.context(stage, slot)?);
+        reader.call(|exports, store| exports.call_open(store, &context)).map(|()| reader)
+    }
+
+    pub fn assign(&mut self, split: u64, state: &[u8], table: Option<&Vec<u8>>) -> Result<()> {
+        self.call(|exports, store| exports.call_assign(store, split, &state.to_vec(), table))
+    }
+
+    pub fn poll(&mut self, budget: reader::Budget) -> Result<Option<reader::Output>> {
+        self.call(|exports, store| exports.call_poll(store, budget))
+    }
+
+    pub fn ack(&mut self, states: &[(u64, Vec<u8>)]) -> Result<()> {
+        self.call(|exports, store| exports.call_ack(store, states))
+    }
+}
+
+impl<'job> Transformer<'job> {
+    pub fn open(stage: &'job Stage, identity: &Identity, state: Option<&[u8]>) -> Result<(Self, TransformInfo)> {
+        let (mut transformer, context) = (start!(transform, stage, identity)?, identity.context(stage, 0)?);
+        let info =
+            transformer.call(|exports, store| exports.call_open(store, &context, state.map(Vec::from).as_ref()))?;
+        transformer.document(&info).map(|info| (transformer, info))
+    }
+
+    pub fn define(&mut self, id: u32, table: &Table) -> Result<Table> {
+        let table = table.encode()?;
+        let output = self.call(|exports, store| exports.call_define(store, id, &table))?;
+        self.table(&output)
+    }
+
+    pub fn apply(&mut self, id: u32, batch: &Vec<u8>) -> Result<transform::Output> {
+        self.call(|exports, store| exports.call_apply(store, id, batch))
+    }
+
+    pub fn clear(&mut self, id: u32) -> Result<()> {
+        self.call(|exports, store| exports.call_clear(store, id))
+    }
+
+    pub fn tick(&mut self, last: bool) -> Result<Vec<(u32, Vec<u8>)>> {
+        self.call(|exports, store| exports.call_tick(store, last))
+    }
+
+    pub fn save(&mut self) -> Result<Vec<u8>> {
+        self.call(|exports, store| exports.call_save(store))
+    }
+}
+
+impl<'job> Writer<'job> {
+    pub fn open(stage: &'job Stage, identity: &Identity, slot: usize) -> Result<Self> {
+        let (mut writer, context) = (start!(writer, stage, identity)?, identity.context(stage, slot)?);
+        writer.call(|exports, store| exports.call_open(store, &context)).map(|()| writer)
+    }
+
+    pub fn define(&mut self, target: &Target) -> Result<()> {
+        self.call(|exports, store| exports.call_define(store, target))
+    }
+
+    pub fn write(&mut self, target: u32, batch: &Vec<u8>) -> Result<Vec<Rejection>> {
+        self.call(|exports, store| exports.call_write(store, target, batch))
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.call(|exports, store| exports.call_flush(store))
+    }
+
+    pub fn prepare(&mut self, epoch: u64) -> Result<Vec<Committable>> {
+        self.call(|exports, store| exports.call_prepare(store, epoch))
+    }
+
+    pub fn committed(&mut self, epoch: u64) -> Result<()> {
+        self.call(|exports, store| exports.call_committed(store, epoch))
+    }
+}
+
+impl<'job> Committer<'job> {
+    pub fn open(stage: &'job Stage, identity: &Identity) -> Result<Self> {
+        let (mut committer, context) = (start!(committer, stage, identity)?, identity.context(stage, 0)?);
+        committer.call(|exports, store| exports.call_open(store, &context)).map(|()| committer)
+    }
+
+    pub fn check(&mut self) -> Result<Vec<Finding>> {
+        let findings = self.call(|exports, store| exports.call_check(store))?;
+        self.document(&findings)
+    }
+
+    pub fn plan(&mut self, kind: ChangeKind, target: &Target, previous: Option<&Vec<u8>>) -> Result<TablePlan> {
+        let plan = self.call(|exports, store| exports.call_plan(store, kind.into(), target, previous))?;
+        self.document(&plan)
+    }
+
+    pub fn recover(&mut self, first: bool, keep: &[Committable]) -> Result<Vec<(u32, u64)>> {
+        self.call_patiently(|exports, store| exports.call_recover(store, first, keep))
+    }
+
+    pub fn commit(&mut self, epoch: u64, targets: &[Target], committables: &[Committable]) -> Result<()> {
+        self.call_patiently(|exports, store| exports.call_commit(store, epoch, targets, committables))
+    }
+
+    pub fn apply(&mut self, kind: ChangeKind, target: &Target) -> Result<()> {
+        self.call_patiently(|exports, store| exports.call_apply(store, kind.into(), target))
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        self.call_patiently(|exports, store| exports.call_finish(store))
+    }
+}

@@ -1,0 +1,137 @@
+//! What a run did.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+use serde::Serialize;
+
+use crate::checkpoint::{State, Tally};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+pub struct Totals {
+    /// With those that could not be read.
+    pub rows_read: u64,
+    /// The sum over all sinks.
+    pub rows_written: u64,
+    pub rows_rejected: u64,
+}
+
+impl Totals {
+    pub fn of<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Self {
+        tallies.into_iter().fold(Self::default(), |sum, tally| Self {
+            rows_read: sum.rows_read + tally.read,
+            rows_written: sum.rows_written + tally.written.values().sum::<u64>(),
+            rows_rejected: sum.rows_rejected + tally.rejected,
+        })
+    }
+}
+
+/// From a row's reading to its sink's acceptance.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Latency {
+    pub p50_ms: f64,
+    pub p99_ms: f64,
+    pub max_ms: f64,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Summary {
+    pub job: String,
+    /// The job has reached its end.
+    pub complete: bool,
+    /// It had reached its end before, and found nothing to add.
+    pub nothing_new: bool,
+    /// A source waits for more rows, so only a signal ends the job.
+    pub endless: bool,
+    /// What this process has committed.
+    #[serde(flatten)]
+    pub own: Totals,
+    /// Since the last fresh start.
+    pub total: Totals,
+    /// The rows that this process has committed to each sink.
+    pub sinks: BTreeMap<String, u64>,
+    pub tables: usize,
+    pub counters: BTreeMap<String, u64>,
+    pub latency: Latency,
+    pub seconds: f64,
+    pub retries: u64,
+    /// The folder of the rejected rows, if there are any.
+    pub rejects: Option<String>,
+    pub error: Option<String>,
+}
+
+/// What outlives an attempt.
+pub(crate) struct Ledger {
+    /// The checkpoint at which this process came in.
+    start: Option<State>,
+    pub latest: State,
+    pub latency: Histogram<u64>,
+    pub endless: bool,
+}
+
+pub(crate) fn new_histogram() -> Histogram<u64> {
+    Histogram::new(2).expect("two digits are allowed")
+}
+
+impl Ledger {
+    pub fn new() -> Self {
+        Self { start: None, latest: State::default(), latency: new_histogram(), endless: false }
+    }
+
+    /// Whether this process has owned the job.
+    pub fn has_begun(&self) -> bool {
+        self.start.is_some()
+    }
+
+    pub fn begin(&mut self, state: &State) {
+        self.start.get_or_insert_with(|| state.clone());
+        self.latest = state.clone();
+    }
+
+    /// Earlier processes' rows of this table no longer count.
+    pub fn forget(&mut self, id: u32) {
+        if let Some(table) = self.start.as_mut().and_then(|start| start.tables.get_mut(id as usize)) {
+            table.tally = Tally::default();
+        }
+    }
+
+    pub fn summary(&self, elapsed: Duration) -> Summary {
+        let (latest, start) = (&self.latest, self.start.as_ref().unwrap_or(&self.latest));
+        let [before, total] = [start, latest].map(|state| Totals::of(state.tables.iter().map(|table| &table.tally)));
+        let written = |state: &State| {
+            let mut sums = BTreeMap::new();
+            for (sink, rows) in state.tables.iter().flat_map(|table| &table.tally.written) {
+                *sums.entry(sink.clone()).or_default() += rows;
+            }
+            sums
+        };
+        let since = |mut now: BTreeMap<String, u64>, then: &BTreeMap<String, u64>| {
+            now.iter_mut()
+                .for_each(|(name, count)| *count = count.saturating_sub(then.get(name).copied().unwrap_or(0)));
+            now
+        };
+        let own = Totals {
+            rows_read: total.rows_read.saturating_sub(before.rows_read),
+            rows_written: total.rows_written.saturating_sub(before.rows_written),
+            rows_rejected: total.rows_rejected.saturating_sub(before.rows_rejected),
+        };
+        let millis = |quantile| self.latency.value_at_quantile(quantile) as f64 / 1000.0;
+        Summary {
+            complete: latest.complete,
+            nothing_new: start.complete
+                && latest.complete
+                && own == Totals::default()
+                && start.tables.len() == latest.tables.len(),
+            endless: self.endless,
+            own,
+            total,
+            sinks: since(written(latest), &written(start)),
+            tables: latest.tables.iter().filter(|table| !table.dropped).count(),
+            counters: since(latest.counters.clone(), &start.counters),
+            latency: Latency { p50_ms: millis(0.5), p99_ms: millis(0.99), max_ms: millis(1.0) },
+            seconds: elapsed.as_millis() as f64 / 1000.0,
+            ..Summary::default()
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The connectors that `build.rs` built.
+
+use weir_engine::sandbox::Bundled;
+
+macro_rules! bundled {
+    ($name:literal $(, $alias:literal)*) => {
+        Bundled { names: &[$name $(, $alias)*], wasm: include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".wasm")) }
+    };
+}
+
+pub static CONNECTORS: &[Bundled] =
+    &[bundled!("mysql"), bundled!("files", "s3"), bundled!("generate"), bundled!("print"), bundled!("discard")];

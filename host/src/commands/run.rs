@@ -1,0 +1,91 @@
+//! `host run`
+
+mod progress;
+mod signals;
+
+use std::fs::File;
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use weir_contract::{Error, Result};
+use weir_engine::summary::Summary;
+use weir_engine::{Control, RunOptions};
+
+use super::JobArguments;
+use crate::Exit;
+use crate::terminal::{count, say};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    job: JobArguments,
+    /// Start over, ignoring the checkpoint
+    #[arg(long)]
+    fresh: bool,
+    /// Stop an endless job once it has committed all that existed when it started
+    #[arg(long)]
+    until_caught_up: bool,
+    /// Write the final report to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
+}
+
+pub fn execute(arguments: Arguments) -> Result<Exit> {
+    let control = Arc::new(Control::default());
+    signals::listen(control.clone())?;
+    // Created first, so that a wrong path shows before rows move and no earlier report is left standing.
+    let unwritable = |path: &PathBuf, error| Error::config(format!("can't write {}: {error}", path.display()));
+    let report =
+        arguments.summary.iter().map(|path| Ok((File::create(path).map_err(|error| unwritable(path, error))?, path)));
+    let report = report.collect::<Result<Vec<_>>>()?;
+
+    let (summary, result) = match arguments.job.load() {
+        Ok(job) => {
+            let prints_rows =
+                job.sinks.iter().any(|sink| sink.connector.description.prints) && std::io::stdout().is_terminal();
+            let options = RunOptions { fresh: arguments.fresh, until_caught_up: arguments.until_caught_up };
+            progress::show_during(&control, !prints_rows, || weir_engine::run(&job, options, &control))
+        }
+        Err(error) => (Summary { error: Some(error.to_string()), ..Summary::default() }, Err(error)),
+    };
+    let json = serde_json::to_string_pretty(&summary)? + "\n";
+    let reported = report
+        .into_iter()
+        .try_for_each(|(mut file, path)| file.write_all(json.as_bytes()).map_err(|error| unwritable(path, error)));
+    if result.is_ok() || summary.own.rows_read > 0 {
+        tell(&summary);
+    }
+    result.and(reported).map(|()| if summary.complete || summary.endless { Exit::Done } else { Exit::Stopped })
+}
+
+fn tell(summary: &Summary) {
+    let (job, own) = (&summary.job, summary.own);
+    if summary.nothing_new {
+        return say(format_args!(
+            "{job} is complete and found nothing new, so nothing was written. --fresh starts it over."
+        ));
+    }
+    let state = match (summary.complete, &summary.error) {
+        (true, _) => "is complete",
+        (false, Some(_)) => "failed",
+        (false, None) => "was stopped",
+    };
+    say(format_args!(
+        "{job} {state}: {} read from {}, {} written, {} rejected, in {:.2} s ({} a second).",
+        count(own.rows_read, "row"),
+        count(summary.tables as u64, "table"),
+        indicatif::HumanCount(own.rows_written),
+        indicatif::HumanCount(own.rows_rejected),
+        summary.seconds,
+        count((own.rows_read as f64 / summary.seconds.max(0.001)) as u64, "row"),
+    ));
+    if summary.total != own {
+        say(format_args!("With earlier runs: {} read.", count(summary.total.rows_read, "row")));
+    }
+    summary.counters.iter().for_each(|(name, number)| say(format_args!("{name}: {number}")));
+    summary.rejects.iter().for_each(|folder| say(format_args!("The rejected rows are in {folder}")));
+    if !summary.complete && summary.error.is_none() {
+        say("Running it again resumes it.");
+    }
+}

@@ -1,0 +1,66 @@
+//! A bar on a terminal, and a line now and then in a log.
+
+use std::collections::VecDeque;
+use std::io::IsTerminal;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanDuration, ProgressDrawTarget, ProgressStyle};
+use weir_engine::{Control, Progress};
+
+use crate::terminal::{PROGRESS, count};
+
+const REDRAW: Duration = Duration::from_millis(200);
+const LOG_EVERY: Duration = Duration::from_secs(30);
+/// Rates are taken over this many redraws.
+const WINDOW: usize = 50;
+const STEPS: u64 = 1000;
+
+pub fn show_during<T>(control: &Control, may_draw: bool, work: impl FnOnce() -> T) -> T {
+    let draws = may_draw && std::io::stderr().is_terminal();
+    let (running, ended) = channel::<()>();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let (mut history, mut logged) = (VecDeque::new(), Instant::now());
+            while ended.recv_timeout(REDRAW) == Err(RecvTimeoutError::Timeout) {
+                let Some(now) = control.progress() else { continue };
+                history.push_back((Instant::now(), now));
+                history.drain(..history.len().saturating_sub(WINDOW));
+                let text = describe(history[0].1, now, history[0].0.elapsed());
+                if draws {
+                    draw(now, text);
+                } else if logged.elapsed() >= LOG_EVERY {
+                    tracing::info!("{text}");
+                    logged = Instant::now();
+                }
+            }
+            PROGRESS.finish_and_clear();
+        });
+        let result = work();
+        drop(running);
+        result
+    })
+}
+
+fn describe(then: Progress, now: Progress, elapsed: Duration) -> String {
+    let rate = |then: u64, now: u64| now.saturating_sub(then) as f64 / elapsed.max(REDRAW).as_secs_f64();
+    let speed = count(rate(then.rows_read, now.rows_read) as u64, "row");
+    let seconds_left = now.work_total.saturating_sub(now.work_done) as f64 / rate(then.work_done, now.work_done);
+    let left = Duration::try_from_secs_f64(seconds_left).ok().filter(|left| !left.is_zero());
+    let left = left.map(|left| format!(", {} left", HumanDuration(left))).unwrap_or_default();
+    format!("{} read, {speed} a second{left}", count(now.rows_read, "row"))
+}
+
+fn draw(now: Progress, text: String) {
+    let template = if now.work_total > 0 { "[{bar:30}] {percent:>3}%  {wide_msg}" } else { "{spinner} {wide_msg}" };
+    if let Ok(style) = ProgressStyle::with_template(template) {
+        PROGRESS.set_style(style.progress_chars("=> "));
+    }
+    PROGRESS.set_length(STEPS);
+    PROGRESS
+        .set_position((now.work_done as f64 / now.work_total.max(1) as f64 * STEPS as f64).min(STEPS as f64) as u64);
+    if PROGRESS.is_hidden() {
+        PROGRESS.set_draw_target(ProgressDrawTarget::stderr());
+    }
+    PROGRESS.set_message(text);
+}

@@ -1,0 +1,88 @@
+//! Columns and types as users declare them in a job.
+
+use std::borrow::Cow;
+
+use arrow_schema::{DataType, Field, TimeUnit};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, de};
+use serde_json::Value;
+use weir_sdk::table::decimal_type;
+use weir_sdk::{ColumnMetadata, Error, Result};
+
+const TYPES: &str = "text, boolean, int8 to int64, uint8 to uint64, float32, float64, decimal(P,S), date, datetime, \
+                     timestamp, time, duration, json and bytes";
+
+/// A column of the type that `type_name` names.
+pub fn typed_field(name: &str, type_name: &str) -> Result<Field> {
+    let spelled: String = type_name.to_lowercase().split_whitespace().collect();
+    let decimal = || {
+        let arguments = spelled.strip_prefix("decimal(")?.strip_suffix(')')?;
+        let (precision, scale) = arguments.split_once(',').unwrap_or((arguments, "0"));
+        let (precision, scale): (u8, u8) = (precision.parse().ok()?, scale.parse().ok()?);
+        ((1..=76).contains(&precision) && scale <= precision).then(|| decimal_type(precision, scale as i8))
+    };
+    let data_type = match spelled.as_str() {
+        "json" => return Ok(Field::new(name, DataType::Utf8, true).with_json()),
+        "text" | "string" | "varchar" => DataType::Utf8,
+        "boolean" | "bool" => DataType::Boolean,
+        "int8" => DataType::Int8,
+        "int16" => DataType::Int16,
+        "int32" => DataType::Int32,
+        "int64" | "int" | "integer" | "bigint" => DataType::Int64,
+        "uint8" => DataType::UInt8,
+        "uint16" => DataType::UInt16,
+        "uint32" => DataType::UInt32,
+        "uint64" => DataType::UInt64,
+        "float32" => DataType::Float32,
+        "float64" | "float" | "double" => DataType::Float64,
+        "date" => DataType::Date32,
+        "datetime" => DataType::Timestamp(TimeUnit::Microsecond, None),
+        "timestamp" => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        "time" => DataType::Time64(TimeUnit::Microsecond),
+        "duration" => DataType::Duration(TimeUnit::Microsecond),
+        "bytes" | "binary" => DataType::Binary,
+        _ => decimal().ok_or_else(|| {
+            Error::config(format!("column {name}: \"{type_name}\" is no type. The types are {TYPES}"))
+        })?,
+    };
+    Ok(Field::new(name, data_type, true))
+}
+
+/// Names, each with a type or none: `{ id = "int64" }`, `["id:int64", "name"]` or `[{ name = "id", type = "int64" }]`.
+#[derive(Debug, Clone, Default)]
+pub struct Columns(pub Vec<(String, Option<String>)>);
+
+impl<'de> Deserialize<'de> for Columns {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = |value: &Value| value.as_str().map(str::to_owned);
+        let item = |item: &Value| match item.as_str().map(|name| (name, name.rsplit_once(':'))) {
+            Some((_, Some((name, type_name)))) => Some((name.trim().to_owned(), Some(type_name.to_owned()))),
+            Some((name, None)) => Some((name.to_owned(), None)),
+            None => Some((text(&item["name"])?, text(&item["type"]))),
+        };
+        let columns = match Value::deserialize(deserializer)? {
+            Value::Object(types) => {
+                Some(types.iter().map(|(name, type_name)| (name.clone(), text(type_name))).collect())
+            }
+            Value::Array(items) => items.iter().map(item).collect(),
+            _ => None,
+        };
+        columns.map(Self).ok_or_else(|| de::Error::custom("expected columns such as { id = \"int64\" }"))
+    }
+}
+
+impl JsonSchema for Columns {
+    fn schema_name() -> Cow<'static, str> {
+        "Columns".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let text = json_schema!({ "type": "string" });
+        let pair =
+            json_schema!({ "type": "object", "properties": { "name": text, "type": text }, "required": ["name"] });
+        json_schema!({ "anyOf": [
+            { "type": "object", "additionalProperties": text },
+            { "type": "array", "items": { "anyOf": [text, pair] } },
+        ] })
+    }
+}

@@ -1,0 +1,12 @@
+//! CSV in which NULL and the empty string differ: a bare empty field or `\N` is NULL, and whatever
+//! is in quotes is data. The usual CSV crates do not say whether a field had quotes.
+
+mod layout;
+mod read;
+mod write;
+
+pub use layout::{Layout, Preferences};
+pub use read::Record;
+pub use write::{write_header, write_rows};
+
+const NULL_MARKER: &str = "\\N";

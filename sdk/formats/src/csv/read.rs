@@ -1,0 +1,147 @@
+use std::io::Read;
+use std::ops::Range;
+
+use weir_sdk::{Error, Result};
+
+use super::NULL_MARKER;
+use crate::input::{Input, count_lines};
+use crate::value::Raw;
+
+/// One line of fields, or several if a quoted field has line breaks.
+#[derive(Default)]
+pub struct Record {
+    /// The fields without their quotes, each followed by a delimiter.
+    text: Vec<u8>,
+    /// With whether it had quotes.
+    fields: Vec<(Range<usize>, bool)>,
+    pub line: u64,
+    /// Text follows a closing quote.
+    misquoted: bool,
+}
+
+impl Record {
+    /// Reads the next record, and returns it as it was written. None at the end of the text.
+    pub fn read<'a, R: Read>(&mut self, input: &'a mut Input<R>, delimiter: u8) -> Result<Option<&'a [u8]>> {
+        self.line = input.mark().lines + 1;
+        loop {
+            match self.scan(input.unread(), delimiter, input.has_ended()) {
+                Some((0, _)) => return Ok(None),
+                Some((bytes, lines)) => return Ok(Some(input.consume(bytes, lines))),
+                None if input.has_ended() => {
+                    return Err(Error::data(format!("the quote at line {} is never closed", self.line)));
+                }
+                None => input.grow()?,
+            }
+        }
+    }
+
+    /// The record's length in bytes and lines. None if it goes on past `input`.
+    pub(super) fn scan(&mut self, input: &[u8], delimiter: u8, is_all: bool) -> Option<(usize, u64)> {
+        self.text.clear();
+        self.fields.clear();
+        self.misquoted = false;
+        let (mut at, mut lines) = (0, 1);
+        loop {
+            let (start, quoted) = (self.text.len(), input.get(at) == Some(&b'"'));
+            while quoted && input.get(at) == Some(&b'"') {
+                let length = memchr::memchr(b'"', &input[at + 1..])?;
+                let is_doubled = input.get(at + length + 2) == Some(&b'"');
+                lines += count_lines(&input[at + 1..][..length]);
+                self.text.extend_from_slice(&input[at + 1..][..length + usize::from(is_doubled)]);
+                at += length + 2;
+            }
+            let rest = &input[at..];
+            let length =
+                rest.iter().position(|byte| *byte == delimiter || matches!(byte, b'\n' | b'\r')).unwrap_or(rest.len());
+            if quoted {
+                self.misquoted |= !rest[..length].trim_ascii().is_empty();
+            } else {
+                self.text.extend_from_slice(&rest[..length]);
+            }
+            self.fields.push((start..self.text.len(), quoted));
+            self.text.push(delimiter);
+            at += length;
+            match rest[length..] {
+                [] | [b'\r'] if !is_all => return None,
+                [] => return Some((at, lines)),
+                [b'\r', b'\n', ..] => return Some((at + 2, lines)),
+                [b'\r' | b'\n', ..] => return Some((at + 1, lines)),
+                _ => at += 1,
+            }
+        }
+    }
+
+    pub(super) fn width(&self) -> usize {
+        self.fields.len()
+    }
+
+    /// How many fields there are without the empty ones at the end.
+    pub(super) fn filled_width(&self) -> usize {
+        let is_filled =
+            |(range, quoted): &(Range<usize>, bool)| *quoted || !self.text[range.clone()].trim_ascii().is_empty();
+        self.fields.iter().rposition(is_filled).map_or(0, |last| last + 1)
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.filled_width() == 0
+    }
+
+    pub(super) fn is_misquoted(&self) -> bool {
+        self.misquoted
+    }
+
+    pub(super) fn texts(&self) -> impl Iterator<Item = &[u8]> {
+        self.fields.iter().map(|(range, _)| &self.text[range.clone()])
+    }
+
+    /// The record's values, if it has as many as the header. The error is the cause of the refusal.
+    pub fn values(&self, width: usize) -> Result<impl Iterator<Item = Raw<'_>>, String> {
+        let text = str::from_utf8(&self.text).map_err(|_| crate::input::NOT_TEXT)?;
+        if self.misquoted {
+            return Err("text follows a closing quote (a quote inside a field is written twice)".into());
+        }
+        if self.width() < width
+            || (self.width() > width && self.fields[width..].iter().any(|(range, _)| !range.is_empty()))
+        {
+            return Err(format!("it has {} fields where the header has {width}", self.width()));
+        }
+        Ok(self.fields[..width].iter().map(move |(range, quoted)| match &text[range.clone()] {
+            "" | NULL_MARKER if !quoted => Raw::Null,
+            field => Raw::Untyped(field),
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use weir_sdk::builder::BatchBuilder;
+    use weir_sdk::{Table, TableInfo};
+
+    use super::*;
+    use crate::columns::typed_field;
+    use crate::input::Mark;
+
+    #[test]
+    fn random_rows_come_back_and_no_prefix_reads_as_a_record() {
+        let table =
+            Table::new(TableInfo::default(), ["a", "b"].map(|name| typed_field(name, "text").unwrap())).unwrap();
+        let pieces = ["", "\"", ",", "\n", "\r", "\r\n", " ", "\\N", "水", "x"];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let row: [Option<String>; 2] = std::array::from_fn(|_| {
+                random.bool().then(|| (0..random.usize(..4)).map(|_| random.choice(pieces).unwrap()).collect())
+            });
+            let (mut batch, mut text) = (BatchBuilder::new(&table, 1).unwrap(), Vec::new());
+            for (value, column) in row.iter().zip(&mut batch.columns) {
+                value.as_ref().map(|value| column.push_bytes(value.as_bytes())).unwrap_or_else(|| column.push_null());
+            }
+            crate::csv::write_rows(&table, &batch.finish().unwrap(), b',', &mut text);
+
+            let mut record = Record::default();
+            assert!((0..text.len()).all(|length| record.scan(&text[..length], b',', false).is_none()), "{row:?}");
+            assert_eq!(record.read(&mut Input::new(&text[..], Mark::default()), b',').unwrap(), Some(&text[..]));
+            let expected = row.iter().map(|value| value.as_deref().map_or(Raw::Null, Raw::Untyped));
+            assert!(!record.is_blank() && record.values(2).unwrap().eq(expected), "{row:?}");
+        }
+    }
+}

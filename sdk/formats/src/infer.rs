@@ -1,0 +1,210 @@
+//! Finds the type that holds every value of a column unchanged. In doubt, that is text.
+
+use arrow_schema::{DataType, Field, TimeUnit};
+use weir_sdk::{ColumnMetadata, Error, Result};
+
+use crate::number::Number;
+use crate::time::{DateOrder, Moment};
+use crate::value::{Raw, STYLE, Style, parse_boolean};
+
+const NARROW_DECIMAL: usize = 18;
+const WIDE_DECIMAL: usize = 38;
+/// Digits kept free for larger values in later files.
+const SPARE_DIGITS: usize = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Boolean,
+    Number,
+    Date,
+    DateTime,
+    Timestamp,
+    Text,
+    Json,
+}
+
+/// What the job says of a file's habits.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Hints {
+    pub decimal_comma: Option<bool>,
+    pub date_order: Option<DateOrder>,
+    /// Semicolons divide the fields, as they do where commas are decimal.
+    pub semicolons: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Guess {
+    kind: Option<Kind>,
+    whole_digits: usize,
+    scale: usize,
+    has_point: bool,
+    has_comma: bool,
+    /// Some comma can't be a thousands mark.
+    comma_is_decimal: bool,
+    has_exponent: bool,
+    exceeds_int64: bool,
+    exceeds_double: bool,
+    has_year_last: bool,
+    /// Some date does not exist when read in this order.
+    not_day_first: bool,
+    not_month_first: bool,
+}
+
+impl Guess {
+    pub fn observe(&mut self, raw: &Raw) {
+        let text = raw.text().trim_ascii();
+        let kind = match raw {
+            Raw::Null => return,
+            Raw::Json(_) if text.starts_with(['{', '[']) => Kind::Json,
+            Raw::String(whole, _) if whole.len() != text.len() => Kind::Text,
+            Raw::String(..) => self.observe_moment(text, true),
+            Raw::Untyped(_) if text.is_empty() => return,
+            _ if parse_boolean(text).is_some() => Kind::Boolean,
+            _ => match Number::parse(text.as_bytes()) {
+                Some(number) => self.observe_number(number, text, matches!(raw, Raw::Json(_))),
+                None => self.observe_moment(text, false),
+            },
+        };
+        self.kind = Some(match (self.kind.unwrap_or(kind), kind) {
+            (before, now) if before == now => now,
+            (Kind::Json, _) | (_, Kind::Json) => Kind::Json,
+            _ => Kind::Text,
+        });
+    }
+
+    fn observe_number(&mut self, number: Number, text: &str, is_typed: bool) -> Kind {
+        let whole = number.whole;
+        // Such as 007, +4915, "12." and 12E34.
+        let is_label = (whole.len() > 1 && whole[0] == b'0')
+            || number.sign == Some(b'+')
+            || text == "-0"
+            || (number.separator.is_some() && number.fraction.is_empty())
+            || (number.exponent.is_some() && number.separator.is_none() && !text[1..].contains(['+', '-']));
+        if number.separator == Some(b',') {
+            self.has_comma = true;
+            self.comma_is_decimal |= number.fraction.len() != 3 || whole.len() > 3 || matches!(whole, [] | [b'0']);
+        }
+        self.has_point |= number.separator == Some(b'.');
+        self.has_exponent |= number.exponent.is_some();
+        self.whole_digits = self.whole_digits.max(whole.len());
+        self.scale = self.scale.max(number.fraction.len());
+        self.exceeds_int64 |= whole.len() > 18 && text.parse::<i64>().is_err();
+        self.exceeds_double = self.exceeds_double || !number.fits_double();
+        if is_label && !is_typed { Kind::Text } else { Kind::Number }
+    }
+
+    fn observe_moment(&mut self, text: &str, iso_only: bool) -> Kind {
+        let Some(moment) = Moment::parse(text.as_bytes()) else { return Kind::Text };
+        let [day_first, month_first] =
+            [DateOrder::DayFirst, DateOrder::MonthFirst].map(|order| moment.date(Some(order)));
+        self.has_year_last |= !moment.year_first;
+        self.not_day_first |= day_first.is_none();
+        self.not_month_first |= month_first.is_none();
+        // 2024.1.5 is as likely a version.
+        let is_doubtful = if iso_only {
+            text.as_bytes()[4] != b'-' || !moment.year_first
+        } else {
+            text.as_bytes()[4] == b'.' && text.len() < 10 && moment.year_first
+        };
+        match (moment.micros_of_day, moment.offset) {
+            _ if is_doubtful => Kind::Text,
+            (None, _) => Kind::Date,
+            (_, None) => Kind::DateTime,
+            _ => Kind::Timestamp,
+        }
+    }
+
+    /// Whether every value is text already, so that more can change nothing.
+    pub fn is_settled(&self) -> bool {
+        self.kind == Some(Kind::Text)
+    }
+
+    fn number_type(&self, style: Style) -> DataType {
+        let digits = self.whole_digits + self.scale;
+        match () {
+            () if (self.has_comma && !style.decimal_comma) || (self.has_point && style.decimal_comma) => DataType::Utf8,
+            () if !self.has_exponent && self.scale == 0 && self.exceeds_int64 => DataType::Utf8,
+            () if !self.has_exponent && self.scale == 0 => DataType::Int64,
+            () if !self.has_exponent && digits <= WIDE_DECIMAL => {
+                let precision = if digits + SPARE_DIGITS <= NARROW_DECIMAL { NARROW_DECIMAL } else { WIDE_DECIMAL };
+                DataType::Decimal128(precision as u8, self.scale as i8)
+            }
+            () if self.exceeds_double => DataType::Utf8,
+            () => DataType::Float64,
+        }
+    }
+
+    /// The column of the inferred type, or of the `declared` one, with the style of its values.
+    pub fn field(&self, name: &str, declared: Option<Field>, hints: Hints) -> Result<Field> {
+        let date_order = hints.date_order.or(match (self.not_day_first, self.not_month_first) {
+            (false, true) => Some(DateOrder::DayFirst),
+            (true, false) => Some(DateOrder::MonthFirst),
+            _ => None,
+        });
+        let commas_are_decimal = self.has_comma && !self.has_point && (self.comma_is_decimal || hints.semicolons);
+        let style = Style { decimal_comma: hints.decimal_comma.unwrap_or(commas_are_decimal), date_order };
+        let is_misdated = match date_order {
+            Some(DateOrder::DayFirst) => self.not_day_first,
+            Some(DateOrder::MonthFirst) => self.not_month_first,
+            None => self.not_day_first && self.not_month_first,
+        };
+        let inferred = match self.kind {
+            Some(Kind::Boolean) => DataType::Boolean,
+            Some(Kind::Number) => self.number_type(style),
+            Some(Kind::Date) if !is_misdated => DataType::Date32,
+            Some(Kind::DateTime) if !is_misdated => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Some(Kind::Timestamp) if !is_misdated => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            _ => DataType::Utf8,
+        };
+        let field = Field::new(name, inferred, true);
+        let field = declared.unwrap_or(if self.kind == Some(Kind::Json) { field.with_json() } else { field });
+        if field.data_type().is_temporal() && self.has_year_last && date_order.is_none() {
+            return Err(Error::config(format!(
+                "the dates in column {name} are ambiguous: the day or the month may come first. Set date_order to \
+                 \"day-first\" or \"month-first\", or keep them as they are with types = {{ \"{name}\" = \"text\" }}"
+            )));
+        }
+        let has_style = style != Style::default() && *field.data_type() != DataType::Utf8;
+        Ok(if has_style { field.with_native(STYLE, &style) } else { field })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use weir_sdk::table::type_name;
+
+    use super::*;
+
+    fn inferred(values: &[&str]) -> String {
+        let mut guess = Guess::default();
+        values.iter().for_each(|value| guess.observe(&Raw::Untyped(value)));
+        guess.field("c", None, Hints::default()).map_or("ambiguous".into(), |field| type_name(&field))
+    }
+
+    #[test]
+    fn a_type_is_chosen_only_if_it_damages_no_value() {
+        let cases: &[(&[&str], &str)] = &[
+            (&["1", "", "-20"], "int64"),
+            (&["1", "007"], "text"),
+            (&["1", "+4915"], "text"),
+            (&["1", "12345678901234567890"], "text"),
+            (&["1", "2.50"], "decimal(18,2)"),
+            (&["1,5", "1,234"], "decimal(18,3)"),
+            (&["1,234"], "text"),
+            (&["1.5", "1,5"], "text"),
+            (&["1.5e-7", "3"], "float64"),
+            (&["1.5e-7", "9007199254740993"], "text"),
+            (&["12E34"], "text"),
+            (&["TRUE", "false"], "boolean"),
+            (&["2024-02-29"], "date"),
+            (&["2023-02-29"], "text"),
+            (&["01/02/2024", "13/02/2024"], "date"),
+            (&["01/02/2024", "03/04/2024"], "ambiguous"),
+            (&["13/02/2024", "02/13/2024"], "text"),
+            (&["2024-01-01 10:00:00", "2024-01-01T10:00:00Z"], "text"),
+        ];
+        for (values, expected) in cases {
+            assert_eq!(inferred(values), *expected, "{values:?}");
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! A window on a stream of text, which grows to hold one record.
+
+use std::io::Read;
+
+use weir_sdk::{Error, Result};
+
+pub const MAX_RECORD_BYTES: usize = 64 << 20;
+pub const NOT_TEXT: &str = "it is not valid text in its encoding (set `encoding`, such as \"gbk\" or \"windows-1252\")";
+const READ_BYTES: usize = 1 << 20;
+
+/// A place between two records.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Mark {
+    pub offset: u64,
+    /// The lines before it.
+    pub lines: u64,
+}
+
+pub struct Input<R> {
+    reader: R,
+    buffer: Vec<u8>,
+    /// Where the unread part of `buffer` begins.
+    start: usize,
+    mark: Mark,
+    ended: bool,
+}
+
+impl<R: Read> Input<R> {
+    /// `reader` gives the text after `mark`.
+    pub fn new(reader: R, mark: Mark) -> Self {
+        Self { reader, buffer: Vec::new(), start: 0, mark, ended: false }
+    }
+
+    pub fn mark(&self) -> Mark {
+        self.mark
+    }
+
+    pub fn unread(&self) -> &[u8] {
+        &self.buffer[self.start..]
+    }
+
+    /// Whether `unread` reaches the end of the text.
+    pub fn has_ended(&self) -> bool {
+        self.ended
+    }
+
+    /// Reads more, for a record that goes on past `unread`.
+    pub fn grow(&mut self) -> Result<()> {
+        if self.unread().len() > MAX_RECORD_BYTES {
+            let line = self.mark.lines + 1;
+            return Err(Error::data(format!(
+                "the record at line {line} is longer than 64 MiB, or has a quote or bracket that is never closed"
+            )));
+        }
+        self.buffer.drain(..self.start);
+        self.start = 0;
+        let (length, wanted) = (self.buffer.len(), self.buffer.len().clamp(READ_BYTES, MAX_RECORD_BYTES / 4));
+        self.buffer.resize(length + wanted, 0);
+        let mut filled = length;
+        while filled < self.buffer.len() && !self.ended {
+            let count = self.reader.read(&mut self.buffer[filled..])?;
+            (filled, self.ended) = (filled + count, count == 0);
+        }
+        self.buffer.truncate(filled);
+        Ok(())
+    }
+
+    /// The next line, with its end. None at the end of the text.
+    pub fn read_line(&mut self) -> Result<Option<&[u8]>> {
+        loop {
+            let unread = self.unread();
+            let length = match memchr::memchr2(b'\n', b'\r', unread).map(|end| (end, &unread[end..])) {
+                None | Some((_, [b'\r'])) if !self.ended => None,
+                None if unread.is_empty() => return Ok(None),
+                None => Some(unread.len()),
+                Some((end, [b'\r', b'\n', ..])) => Some(end + 2),
+                Some((end, _)) => Some(end + 1),
+            };
+            match length {
+                Some(length) => return Ok(Some(self.consume(length, 1))),
+                None => self.grow()?,
+            }
+        }
+    }
+
+    /// Passes bytes that hold this many line ends, and returns them.
+    pub fn consume(&mut self, bytes: usize, lines: u64) -> &[u8] {
+        self.start += bytes;
+        self.mark = Mark { offset: self.mark.offset + bytes as u64, lines: self.mark.lines + lines };
+        &self.buffer[self.start - bytes..self.start]
+    }
+}
+
+pub(crate) fn count_lines(text: &[u8]) -> u64 {
+    memchr::memchr_iter(b'\n', text).count() as u64
+}

@@ -1,0 +1,135 @@
+//! Cuts a JSON text into its records, without holding more than one.
+
+use std::io::Read;
+
+use serde::{Deserialize, Serialize};
+use weir_sdk::{Error, Result};
+
+use super::{MAX_NESTING, too_deep};
+use crate::input::{Input, count_lines};
+
+/// How the records of a text are set apart, and where in that a reader is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Framing {
+    /// One on each line, so that a broken line spoils no other.
+    Lines,
+    /// One after another, over any number of lines.
+    Stream,
+    InArray,
+    AfterArray,
+}
+
+/// The length of the value at the start of `text`, or None if it goes on. Fails if it is nested too deep.
+pub(super) fn value_length(text: &[u8], most_levels: usize) -> Result<Option<usize>, ()> {
+    let (mut at, mut depth) = (0, 0_usize);
+    while let Some(byte) = text.get(at) {
+        match byte {
+            b'"' => loop {
+                let Some(length) = text.get(at + 1..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) else {
+                    return Ok(None);
+                };
+                at += length + 1;
+                if text[at] == b'"' {
+                    break;
+                }
+                at += 1;
+            },
+            b'{' | b'[' if depth == most_levels => return Err(()),
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' if depth == 1 => return Ok(Some(at + 1)),
+            b'}' | b']' | b',' | b'\n' if depth == 0 => return Ok(Some(at.max(1))),
+            b'}' | b']' => depth -= 1,
+            _ => {}
+        }
+        at += 1;
+    }
+    Ok(None)
+}
+
+/// Passes white space, and returns the byte after it.
+fn peek<R: Read>(input: &mut Input<R>) -> Result<Option<u8>> {
+    loop {
+        let blank = &input.unread()[..input.unread().len() - input.unread().trim_ascii_start().len()];
+        input.consume(blank.len(), count_lines(blank));
+        match input.unread().first() {
+            None if !input.has_ended() => input.grow()?,
+            next => return Ok(next.copied()),
+        }
+    }
+}
+
+impl Framing {
+    /// Leaves the input at the first record.
+    pub fn detect<R: Read>(input: &mut Input<R>) -> Result<Self> {
+        if peek(input)? == Some(b'[') {
+            input.consume(1, 0);
+            return Ok(Self::InArray);
+        }
+        let lines = input.unread().split(|byte| matches!(byte, b'\n' | b'\r')).map(<[u8]>::trim_ascii_end);
+        let is_whole = |line: &[u8]| line.starts_with(b"{") && value_length(line, usize::MAX) == Ok(Some(line.len()));
+        let spans_lines = value_length(input.unread(), usize::MAX).is_ok_and(|length| length.is_some());
+        let mut lines = lines.filter(|line| !line.is_empty());
+        let first_is_whole = lines.next().is_none_or(is_whole);
+        let is_lines =
+            first_is_whole || (!(spans_lines && input.unread().starts_with(b"{")) && lines.take(10).any(is_whole));
+        Ok(if is_lines { Self::Lines } else { Self::Stream })
+    }
+
+    /// The next record and its line. None at the end of the text.
+    pub fn read<'a, R: Read>(&mut self, input: &'a mut Input<R>) -> Result<Option<(&'a [u8], u64)>> {
+        loop {
+            let (next, line) = (peek(input)?, input.mark().lines + 1);
+            let fault = |cause: &str| Err(Error::data(format!("line {line}: {cause}")));
+            match (*self, next) {
+                (Self::InArray, None) => return fault("the file ends before its array does"),
+                (_, None) => return Ok(None),
+                (Self::Lines, _) => return Ok(input.read_line()?.map(|text| (text, line))),
+                (Self::AfterArray, _) => return fault("more follows the file's array"),
+                (Self::InArray, Some(b']')) => *self = Self::AfterArray,
+                (_, Some(b',')) => {}
+                _ => match value_length(input.unread(), MAX_NESTING + 1) {
+                    Ok(Some(length)) => {
+                        return Ok(Some((input.consume(length, count_lines(&input.unread()[..length])), line)));
+                    }
+                    Ok(None) if input.has_ended() => return fault("the file ends inside this record"),
+                    Ok(None) => {
+                        input.grow()?;
+                        continue;
+                    }
+                    Err(()) => return fault(&too_deep()),
+                },
+            }
+            input.consume(1, 0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::input::Mark;
+
+    fn records(text: &str) -> Result<Vec<String>> {
+        let mut input = Input::new(text.as_bytes(), Mark::default());
+        let (mut framing, mut records) = (Framing::detect(&mut input)?, Vec::new());
+        while let Some((record, _)) = framing.read(&mut input)? {
+            records.push(crate::json::compact(str::from_utf8(record).unwrap()).into_owned());
+        }
+        Ok(records)
+    }
+
+    #[test]
+    fn every_framing_gives_the_same_records() {
+        let (first, second) = (r#"{"a":"} \"\\"}"#, r#"{"a":[{}]}"#);
+        for text in [
+            format!("{first}\r\n\r\n{second}"),
+            format!(" [{first},\n{second}]\n"),
+            format!("{{\n{}\n{second}", &first[1..]),
+        ] {
+            assert_eq!(records(&text).unwrap(), [first, second], "{text}");
+        }
+        assert_eq!(records("{\"a\":\n{\"a\":2}\n").unwrap().len(), 2);
+        assert!(records("[{}").is_err() && records("[{}] x").is_err() && records(&"[".repeat(200)).is_err());
+    }
+}

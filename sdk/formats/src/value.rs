@@ -1,0 +1,141 @@
+//! Puts a value from a text format into a typed column, exactly or not at all.
+
+use std::borrow::Cow;
+
+use arrow_schema::{DataType, Field};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+use weir_sdk::ColumnMetadata;
+use weir_sdk::builder::ColumnBuilder;
+use weir_sdk::calendar::MICROS_PER_DAY;
+use weir_sdk::table::type_name;
+
+use crate::json;
+use crate::number::Number;
+use crate::time::{DateOrder, Moment, parse_duration};
+
+/// The name under which a column's [`Style`] is kept in its metadata.
+pub const STYLE: &str = "text";
+
+/// A value as a format gives it.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Raw<'a> {
+    Null,
+    /// A field of a format that has no types.
+    Untyped(&'a str),
+    /// A JSON string: its text, and how it was written.
+    String(Cow<'a, str>, &'a str),
+    /// Any other JSON value.
+    Json(&'a str),
+}
+
+impl Raw<'_> {
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Null => "",
+            Self::Untyped(text) | Self::Json(text) => text,
+            Self::String(text, _) => text,
+        }
+    }
+}
+
+/// How a column's values are written.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Style {
+    pub decimal_comma: bool,
+    pub date_order: Option<DateOrder>,
+}
+
+pub struct ValueParser {
+    style: Style,
+    is_json: bool,
+    is_required: bool,
+    type_name: String,
+}
+
+pub fn parse_boolean(text: &str) -> Option<bool> {
+    [("true", true), ("false", false)]
+        .into_iter()
+        .find(|(word, _)| text.eq_ignore_ascii_case(word))
+        .map(|(_, value)| value)
+}
+
+impl ValueParser {
+    pub fn new(field: &Field) -> Self {
+        let style = field.native(STYLE).unwrap_or_default();
+        Self { style, is_json: field.is_json(), is_required: !field.is_nullable(), type_name: type_name(field) }
+    }
+
+    /// The error is the cause of the refusal, without the value.
+    #[inline]
+    pub fn push(&self, raw: &Raw, column: &mut ColumnBuilder) -> Result<(), String> {
+        let is_text = matches!(column.data_type(), DataType::Utf8 | DataType::Binary) && !self.is_json;
+        let text = if is_text { raw.text() } else { raw.text().trim_ascii() };
+        match raw {
+            Raw::String(_, written) if self.is_json => column.push_bytes(written.as_bytes()),
+            _ if *raw == Raw::Null || (text.is_empty() && !is_text) => {
+                if self.is_required {
+                    return Err("the key has no value".into());
+                }
+                column.push_null();
+            }
+            Raw::Untyped(_) if self.is_json => json::check(text).map(|()| column.push_bytes(text.as_bytes()))?,
+            _ => self
+                .push_text(text, column)
+                .ok_or_else(|| format!("the value is not exactly of the type {}", self.type_name))?,
+        }
+        Ok(())
+    }
+
+    fn number<'a>(&self, text: &'a str) -> Option<Number<'a>> {
+        let own = if self.style.decimal_comma { b',' } else { b'.' };
+        Number::parse(text.as_bytes()).filter(|number| number.separator.is_none_or(|separator| separator == own))
+    }
+
+    fn float<F: std::str::FromStr + Into<f64> + Copy>(&self, text: &str) -> Option<F> {
+        let Some(number) = self.number(text) else {
+            return text.parse().ok().filter(|value: &F| !(*value).into().is_finite());
+        };
+        let value: F = if self.style.decimal_comma { number.to_float()? } else { text.parse().ok()? };
+        let has_vanished = value.into() == 0.0 && number.scaled(1, 0).is_none();
+        (value.into().is_finite() && !has_vanished).then_some(value)
+    }
+
+    fn push_text(&self, text: &str, column: &mut ColumnBuilder) -> Option<()> {
+        let moment =
+            || Moment::parse(text.as_bytes()).and_then(|moment| Some((moment.date(self.style.date_order)?, moment)));
+        match *column.data_type() {
+            DataType::Utf8 => column.push_bytes(text.as_bytes()),
+            DataType::Binary => column.push_bytes(&BASE64_STANDARD.decode(text).ok()?),
+            DataType::Boolean => {
+                column.push(parse_boolean(text).map(u8::from).or_else(|| text.parse().ok().filter(|bit| *bit <= 1))?)
+            }
+            DataType::Float32 => column.push(self.float::<f32>(text)?),
+            DataType::Float64 => column.push(self.float::<f64>(text)?),
+            DataType::Decimal128(precision, scale) => {
+                column.push(self.number(text)?.scaled(precision, scale as u8)?.to_i128()?)
+            }
+            DataType::Decimal256(precision, scale) => column.push(self.number(text)?.scaled(precision, scale as u8)?),
+            DataType::Date32 => {
+                let (date, moment) = moment()?;
+                (moment.micros_of_day.unwrap_or(0) == 0 && moment.offset.is_none())
+                    .then(|| column.push(date.to_days()))?;
+            }
+            DataType::Timestamp(_, ref zone) => {
+                let (date, moment) = moment().filter(|(_, moment)| moment.offset.is_some() == zone.is_some())?;
+                column.push(date.to_micros(moment.micros_of_day.unwrap_or(0)) - moment.offset.unwrap_or(0));
+            }
+            DataType::Time64(_) => {
+                column.push(parse_duration(text.as_bytes()).filter(|time| (0..MICROS_PER_DAY).contains(time))?)
+            }
+            DataType::Duration(_) => column.push(parse_duration(text.as_bytes())?),
+            _ => {
+                let whole =
+                    text.parse::<i64>().ok().map(i128::from).or_else(|| self.number(text)?.scaled(20, 0)?.to_i128())?;
+                column.push_integer(whole).then_some(())?;
+            }
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,168 @@
+//! Builds a batch value by value, and can take back a row that turns out to be bad.
+
+use arrow_array::{ArrayRef, make_array};
+use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, MutableBuffer, NullBufferBuilder};
+use arrow_data::ArrayData;
+use arrow_schema::{DataType, SchemaRef};
+
+use crate::{Error, RecordBatch, Result, Table};
+
+/// One column of any type that is not nested.
+pub struct ColumnBuilder {
+    data_type: DataType,
+    /// The bytes of each value; 0 for text and bytes.
+    width: usize,
+    values: MutableBuffer,
+    offsets: Vec<i32>,
+    nulls: NullBufferBuilder,
+}
+
+impl ColumnBuilder {
+    pub fn new(data_type: &DataType, rows: usize) -> Result<Self> {
+        let width = match data_type {
+            DataType::Utf8 | DataType::Binary => Some(0),
+            DataType::Boolean => Some(1),
+            other => other.primitive_width(),
+        };
+        let width = width.ok_or_else(|| Error::internal(format!("a {data_type} column can't be built by value")))?;
+        let mut offsets = Vec::with_capacity(if width == 0 { rows + 1 } else { 1 });
+        offsets.push(0);
+        let values = MutableBuffer::new(rows * if width == 0 { 16 } else { width });
+        Ok(Self { data_type: data_type.clone(), width, values, offsets, nulls: NullBufferBuilder::new(rows) })
+    }
+
+    pub fn data_type(&self) -> &DataType {
+        &self.data_type
+    }
+
+    #[inline]
+    pub fn push_null(&mut self) {
+        if self.width == 0 {
+            self.offsets.push(self.values.len() as i32);
+        } else {
+            self.values.extend_zeros(self.width);
+        }
+        self.nulls.append_null();
+    }
+
+    /// Adds a value as Arrow stores it, such as the `i32` days of a date, or a `u8` for a boolean.
+    #[inline]
+    pub fn push<T: ArrowNativeType>(&mut self, value: T) {
+        assert!(size_of::<T>() == self.width, "the value does not have the column's width");
+        self.values.push(value);
+        self.nulls.append_non_null();
+    }
+
+    /// Adds text or bytes. Text that is not UTF-8 fails at `finish`.
+    #[inline]
+    pub fn push_bytes(&mut self, bytes: &[u8]) {
+        assert!(self.width == 0, "the column holds neither text nor bytes");
+        self.values.extend_from_slice(bytes);
+        self.offsets.push(self.values.len() as i32);
+        self.nulls.append_non_null();
+    }
+
+    /// Adds a whole number to an integer column of any width. Returns false if it does not fit.
+    #[inline]
+    pub fn push_integer(&mut self, value: i128) -> bool {
+        fn narrow<T: ArrowNativeType + TryFrom<i128>>(column: &mut ColumnBuilder, value: i128) -> bool {
+            T::try_from(value).map(|value| column.push(value)).is_ok()
+        }
+        match self.data_type {
+            DataType::Int8 => narrow::<i8>(self, value),
+            DataType::Int16 => narrow::<i16>(self, value),
+            DataType::Int32 => narrow::<i32>(self, value),
+            DataType::Int64 => narrow::<i64>(self, value),
+            DataType::UInt8 => narrow::<u8>(self, value),
+            DataType::UInt16 => narrow::<u16>(self, value),
+            DataType::UInt32 => narrow::<u32>(self, value),
+            DataType::UInt64 => narrow::<u64>(self, value),
+            _ => false,
+        }
+    }
+
+    fn truncate(&mut self, rows: usize) {
+        self.nulls.truncate(rows);
+        if self.width == 0 {
+            self.offsets.truncate(rows + 1);
+            self.values.truncate(self.offsets[self.offsets.len() - 1] as usize);
+        } else {
+            self.values.truncate(rows * self.width);
+        }
+    }
+
+    pub fn finish(mut self) -> Result<ArrayRef> {
+        let rows = self.nulls.len();
+        let buffers = match self.data_type {
+            DataType::Boolean => vec![BooleanBuffer::collect_bool(rows, |row| self.values[row] != 0).into_inner()],
+            DataType::Utf8 | DataType::Binary => vec![Buffer::from_vec(self.offsets), self.values.into()],
+            _ => vec![self.values.into()],
+        };
+        Ok(make_array(
+            ArrayData::builder(self.data_type).len(rows).buffers(buffers).nulls(self.nulls.finish()).build()?,
+        ))
+    }
+}
+
+/// Push one value to each of `columns`, then call `end_row` or `cancel_row`.
+pub struct BatchBuilder {
+    schema: SchemaRef,
+    pub columns: Vec<ColumnBuilder>,
+    rows: usize,
+}
+
+impl BatchBuilder {
+    /// `rows` is how many to make room for.
+    pub fn new(table: &Table, rows: usize) -> Result<Self> {
+        let columns = table.schema.fields().iter().map(|field| ColumnBuilder::new(field.data_type(), rows));
+        Ok(Self { schema: table.schema.clone(), columns: columns.collect::<Result<_>>()?, rows: 0 })
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    #[inline]
+    pub fn end_row(&mut self) {
+        self.rows += 1;
+    }
+
+    /// Takes back the values pushed since the last `end_row`.
+    pub fn cancel_row(&mut self) {
+        self.columns.iter_mut().for_each(|column| column.truncate(self.rows));
+    }
+
+    pub fn finish(self) -> Result<RecordBatch> {
+        let columns = self.columns.into_iter().map(ColumnBuilder::finish).collect::<Result<_>>()?;
+        Ok(RecordBatch::try_new(self.schema, columns)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_schema::Field;
+
+    use super::*;
+    use crate::TableInfo;
+    use crate::cell::Cells;
+
+    #[test]
+    fn a_cancelled_row_leaves_nothing() {
+        let fields =
+            [DataType::Utf8, DataType::Boolean, DataType::Int8].map(|kind| Field::new(kind.to_string(), kind, true));
+        let table = Table::new(TableInfo::default(), fields).unwrap();
+        let mut batch = BatchBuilder::new(&table, 1).unwrap();
+        for (text, number) in [("kept", 1), ("too large", 128), ("last", -128)] {
+            batch.columns[0].push_bytes(text.as_bytes());
+            if number == 128 {
+                batch.columns[1].push_null()
+            } else {
+                batch.columns[1].push(1_u8)
+            }
+            if batch.columns[2].push_integer(number) { batch.end_row() } else { batch.cancel_row() }
+        }
+        let rows = batch.finish().unwrap();
+        let texts = Cells::of(&table, &rows).iter().map(|cells| cells.get(1).to_text()).collect::<Vec<_>>();
+        assert_eq!((rows.num_rows(), texts.join(" ").as_str()), (2, "last true -128"));
+    }
+}

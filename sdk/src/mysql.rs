@@ -1,0 +1,84 @@
+//! Connections to a MySQL endpoint. The host logs in; the connector sends SQL.
+
+pub use weir_contract::mysql::{Value, Values};
+
+use crate::bindings::weir::connector::mysql;
+pub use crate::bindings::weir::connector::mysql::{Column, Outcome, Page};
+use crate::{Error, MAIN_ENDPOINT};
+
+#[derive(Debug, Clone)]
+pub struct Failure {
+    /// The server's error number, or 0 if the fault is not the server's answer.
+    pub code: u16,
+    /// The server's text may quote a cell value.
+    pub error: Error,
+}
+
+impl From<mysql::Failure> for Failure {
+    fn from(failure: mysql::Failure) -> Self {
+        Self { code: failure.code, error: failure.error.into() }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { code: 0, error }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}
+
+/// Any call but `fetch` discards what is left of a query's rows. Dropping the connection cuts it,
+/// which rolls back its transaction. Parameters are packed [`Value`]s.
+pub struct Connection(mysql::Connection);
+
+impl Connection {
+    /// Connects to the server that the stage's `url` names.
+    pub fn open() -> Result<Self, Failure> {
+        Self::open_at(MAIN_ENDPOINT)
+    }
+
+    pub fn open_at(endpoint: &str) -> Result<Self, Failure> {
+        Ok(Self(mysql::connect(endpoint)?))
+    }
+
+    /// Runs SQL text, discarding any rows.
+    pub fn run(&self, sql: &str) -> Result<Outcome, Failure> {
+        Ok(self.0.run(sql)?)
+    }
+
+    /// Runs one prepared statement, which is kept for the next call with the same text.
+    pub fn execute(&self, sql: &str, parameters: &[u8]) -> Result<Outcome, Failure> {
+        Ok(self.0.execute(sql, parameters)?)
+    }
+
+    /// Runs a `LOAD DATA LOCAL` statement on these bytes.
+    pub fn load(&self, sql: &str, data: &[u8]) -> Result<Outcome, Failure> {
+        Ok(self.0.load(sql, data)?)
+    }
+
+    /// The columns that a query would give, without running it.
+    pub fn describe(&self, sql: &str) -> Result<Vec<Column>, Failure> {
+        Ok(self.0.describe(sql)?)
+    }
+
+    /// Starts a prepared query, whose values come in their own types.
+    pub fn query(&self, sql: &str, parameters: &[u8]) -> Result<Vec<Column>, Failure> {
+        Ok(self.0.query(sql, parameters, true)?)
+    }
+
+    /// Starts a query that is not prepared. Every value comes as text.
+    pub fn query_text(&self, sql: &str) -> Result<Vec<Column>, Failure> {
+        Ok(self.0.query(sql, &[], false)?)
+    }
+
+    /// The next rows: at least one, and none after either limit is reached.
+    pub fn fetch(&self, max_rows: usize, max_bytes: usize) -> Result<Page, Failure> {
+        let limit = |limit: usize| u32::try_from(limit).unwrap_or(u32::MAX);
+        Ok(self.0.fetch(limit(max_rows), limit(max_bytes))?)
+    }
+}

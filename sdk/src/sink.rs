@@ -1,0 +1,138 @@
+//! A sink is several [`Writer`]s, which take rows, and one [`Committer`], which changes tables and
+//! publishes what the writers staged.
+
+mod exports;
+mod policy;
+
+use std::marker::PhantomData;
+
+pub(crate) use exports::Openers;
+pub use policy::{Existing, SchemaChanges};
+use serde::de::DeserializeOwned;
+pub use weir_contract::documents::{Delivery, Distribution, TablePlan};
+
+use crate::stored::{load, store};
+use crate::{ChangeKind, Context, Finding, Options, RecordBatch, Rejection, Result, Stored, Table};
+
+/// A table as a sink sees it.
+pub struct Target<O> {
+    /// Outlives restarts.
+    pub id: u32,
+    pub table: Table,
+    /// The stage's options, with the table's override.
+    pub options: O,
+    /// None until the committer has planned the table.
+    pub plan: Option<TablePlan>,
+    /// A route may send other tables to the same name.
+    pub shared: bool,
+    /// Another table of this run has opened that name already, so its rows are not foreign.
+    pub joins: bool,
+    /// The table's first copy has ended.
+    pub copied: bool,
+}
+
+impl<O> Target<O> {
+    /// What the committer put in the plan's `state`.
+    pub fn planned<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        Ok(self.plan.as_ref().map(|plan| T::deserialize(&plan.state)).transpose()?)
+    }
+}
+
+/// Work that a writer has staged for a table, and that the committer publishes.
+pub struct Committable {
+    pub target: u32,
+    data: Vec<u8>,
+}
+
+impl Committable {
+    pub fn new(target: u32, work: &impl Stored) -> Result<Self> {
+        Ok(Self { target, data: store(work)? })
+    }
+
+    pub fn work<T: Stored>(&self) -> Result<T> {
+        load(&self.data)
+    }
+}
+
+pub trait Writer: Sized + 'static {
+    type Options: Options;
+
+    fn open(options: Self::Options, context: &Context) -> Result<Self>;
+
+    /// Comes before a table's first rows, and again after each change to it.
+    fn define(&mut self, _target: &Target<Self::Options>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes every row that it does not reject.
+    fn write(&mut self, target: &Target<Self::Options>, rows: RecordBatch) -> Result<Vec<Rejection>>;
+
+    /// No rows are waiting. Sinks that show rows between checkpoints show them now.
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Ends an epoch in which this writer got rows. On return, staged rows are durable but unseen;
+    /// transactional rows are in an open transaction, with a marker of this slot and epoch; and all
+    /// other rows are durable in the target.
+    fn prepare(&mut self, _epoch: u64) -> Result<Vec<Committable>> {
+        self.flush().map(|()| Vec::new())
+    }
+
+    /// The epoch's checkpoint is stored: commit the transaction.
+    fn committed(&mut self, _epoch: u64) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub trait Committer: Sized + 'static {
+    type Options: Options;
+
+    /// Writes nothing.
+    fn open(options: Self::Options, context: &Context) -> Result<Self>;
+
+    /// Reports every problem at once. Writes nothing.
+    fn check(&mut self) -> Result<Vec<Finding>> {
+        Ok(Vec::new())
+    }
+
+    /// Decides how a change will land, or refuses it. `previous` is the definition so far. Writes nothing.
+    fn plan(&mut self, kind: ChangeKind, target: &Target<Self::Options>, previous: Option<Table>) -> Result<TablePlan>;
+
+    /// Shuts out every earlier process and removes what they staged, except `keep`. `first` means that
+    /// no table of this run has been begun. Returns each writer slot's newest committed epoch.
+    fn recover(&mut self, _first: bool, _keep: Vec<Committable>) -> Result<Vec<(u32, u64)>> {
+        Ok(Vec::new())
+    }
+
+    /// Publishes an epoch. `targets` are those of the committables, and those whose hold ends with
+    /// this commit. It may be repeated.
+    fn commit(&mut self, _epoch: u64, _targets: Vec<Target<Self::Options>>, _work: Vec<Committable>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Carries out a planned change, after its epoch's commit. It may be repeated.
+    fn apply(&mut self, _kind: ChangeKind, _target: &Target<Self::Options>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Everything is committed and the job ends. It may be repeated.
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The committer of a sink that has nothing to commit: one writer gets every row, at least once.
+pub struct AtLeastOnce<O>(PhantomData<O>);
+
+impl<O: Options> Committer for AtLeastOnce<O> {
+    type Options = O;
+
+    fn open(_: O, _: &Context) -> Result<Self> {
+        Ok(Self(PhantomData))
+    }
+
+    fn plan(&mut self, _: ChangeKind, _: &Target<O>, _: Option<Table>) -> Result<TablePlan> {
+        Ok(TablePlan::default())
+    }
+}

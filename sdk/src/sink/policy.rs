@@ -1,0 +1,43 @@
+//! Options that every sink of stored tables shares.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Existing {
+    Append,
+    Overwrite,
+    OverwritePartitions,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum SchemaChanges {
+    Evolve,
+    Additive,
+    Fail,
+}
+
+impl SchemaChanges {
+    /// Whether a change that loses no data may be followed. `what` describes it.
+    pub fn allow_addition(policy: Option<Self>, what: &str) -> Result<()> {
+        match policy {
+            Some(Self::Fail) => Err(Error::config(format!("{what}, and schema_changes is \"fail\""))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a change that destroys data is followed (true) or withheld (false).
+    pub fn follows_loss(policy: Option<Self>, what: &str) -> Result<bool> {
+        Self::allow_addition(policy, what)?;
+        policy.map(|policy| policy == Self::Evolve).ok_or_else(|| {
+            Error::config(format!(
+                "{what}. Set schema_changes on the sink to \"evolve\" to follow it, \
+                 or to \"additive\" to keep the target's data, and run again"
+            ))
+        })
+    }
+}

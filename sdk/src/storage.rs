@@ -1,0 +1,126 @@
+//! Files on disk or S3, under the fixed prefix of an endpoint's URL.
+
+use std::io::{self, Read, Write};
+
+use serde::{Deserialize, Serialize};
+
+use crate::bindings::weir::connector::storage;
+use crate::{Error, MAIN_ENDPOINT, Result};
+
+/// The most that the host returns from one read.
+const LONGEST_READ: usize = 64 << 20;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Object {
+    /// Relative to the prefix, with `/` between parts.
+    pub path: String,
+    pub size: u64,
+    /// Differs when the content may have changed.
+    pub version: String,
+}
+
+impl From<storage::Object> for Object {
+    fn from(storage::Object { path, size, version }: storage::Object) -> Self {
+        Self { path, size, version }
+    }
+}
+
+/// Only sinks may change files.
+#[derive(Debug, Clone)]
+pub struct Storage {
+    endpoint: String,
+}
+
+impl Storage {
+    /// The place that the stage's `url` names.
+    pub fn main() -> Self {
+        Self::at(MAIN_ENDPOINT)
+    }
+
+    pub fn at(endpoint: &str) -> Self {
+        Self { endpoint: endpoint.to_owned() }
+    }
+
+    /// Every file at any depth under a folder, sorted by path. A missing folder is empty.
+    pub fn list(&self, folder: &str) -> Result<Vec<Object>> {
+        Ok(storage::list_files(&self.endpoint, folder)?.into_iter().map(Into::into).collect())
+    }
+
+    pub fn stat(&self, path: &str) -> Result<Option<Object>> {
+        Ok(storage::stat(&self.endpoint, path)?.map(Into::into))
+    }
+
+    /// Fewer bytes than asked only at the file's end. Fails if the file has changed.
+    pub fn read(&self, object: &Object, offset: u64, length: usize) -> Result<Vec<u8>> {
+        let length = object.size.saturating_sub(offset).min(length as u64) as usize;
+        let object = storage::Object { path: object.path.clone(), size: object.size, version: object.version.clone() };
+        let mut bytes = Vec::new();
+        while bytes.len() < length {
+            let wanted = (length - bytes.len()).min(LONGEST_READ);
+            let piece = storage::read(&self.endpoint, &object, offset + bytes.len() as u64, wanted as u32)?;
+            if piece.is_empty() {
+                return Err(Error::data(format!("{} became shorter while it was read", object.path)));
+            } else if bytes.is_empty() {
+                bytes = piece;
+            } else {
+                bytes.extend_from_slice(&piece);
+            }
+        }
+        Ok(bytes)
+    }
+
+    /// Reads from `offset` to the end, with one request for each `read`: wrap it in a large buffer.
+    pub fn reader(&self, object: &Object, offset: u64) -> ObjectReader {
+        ObjectReader { storage: self.clone(), object: object.clone(), offset }
+    }
+
+    pub fn create(&self, path: &str) -> Result<Upload> {
+        Ok(Upload(storage::create(&self.endpoint, path)?))
+    }
+
+    /// Replaces `destination` in one step. Returns false if `origin` is missing.
+    pub fn rename(&self, origin: &str, destination: &str) -> Result<bool> {
+        Ok(storage::rename(&self.endpoint, origin, destination)?)
+    }
+
+    /// A missing file is no error.
+    pub fn delete(&self, path: &str) -> Result<()> {
+        Ok(storage::delete(&self.endpoint, path)?)
+    }
+}
+
+pub struct ObjectReader {
+    storage: Storage,
+    object: Object,
+    offset: u64,
+}
+
+impl Read for ObjectReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let bytes = self.storage.read(&self.object, self.offset, buffer.len())?;
+        buffer[..bytes.len()].copy_from_slice(&bytes);
+        self.offset += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+}
+
+/// A file that appears whole and durable at [`Upload::finish`], or not at all.
+pub struct Upload(storage::Upload);
+
+impl Upload {
+    pub fn finish(self) -> Result<()> {
+        Ok(self.0.finish()?)
+    }
+}
+
+impl Write for Upload {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let piece = &bytes[..bytes.len().min(LONGEST_READ)];
+        self.0.write(piece).map_err(Error::from)?;
+        Ok(piece.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

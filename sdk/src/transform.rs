@@ -1,0 +1,142 @@
+//! A transform maps each table to one table.
+
+use std::collections::HashMap;
+
+use weir_contract::batch;
+use weir_contract::documents::TransformInfo;
+
+use crate::bindings::exports::weir::connector::transform;
+use crate::bindings::weir::connector::types;
+use crate::connector::{Exported, Slot, open_role, read_options, rows_from_host, with_role};
+use crate::stored::{load, store};
+use crate::{Context, Error, Options, RecordBatch, Rejection, Result, Stored, Table};
+
+pub trait Transform: Sized + 'static {
+    type Options: Options;
+    /// `()` for a transform that treats each row alone.
+    type State: Stored + Default;
+
+    fn open(options: Self::Options, context: &Context, state: Self::State) -> Result<Self>;
+
+    /// A transform with state has one instance for the job; others have one for each reader.
+    fn state(&self) -> Option<&Self::State> {
+        None
+    }
+
+    /// Returns the table that `apply` makes of this one. It may be repeated. The id outlives restarts.
+    fn define(&mut self, id: u32, table: &Table) -> Result<Table>;
+
+    fn apply(&mut self, id: u32, table: &Table, rows: RecordBatch) -> Result<Applied>;
+
+    /// Forgets the rows of a table that is emptied or copied again.
+    fn clear(&mut self, _id: u32) -> Result<()> {
+        Ok(())
+    }
+
+    /// Before each checkpoint of a transform with state: rows that are due. `last` means that the input has ended.
+    fn tick(&mut self, _last: bool) -> Result<Vec<(u32, RecordBatch)>> {
+        Ok(Vec::new())
+    }
+}
+
+#[derive(Default)]
+pub struct Applied {
+    pub rows: Option<RecordBatch>,
+    /// Rows of the input that have no part in `rows`.
+    pub rejections: Vec<Rejection>,
+}
+
+impl From<RecordBatch> for Applied {
+    fn from(rows: RecordBatch) -> Self {
+        Self { rows: Some(rows), rejections: Vec::new() }
+    }
+}
+
+thread_local! {
+    static TRANSFORM: Slot<dyn AnyTransform> = Slot::default();
+}
+
+pub(crate) type Opener = fn(&Context, Option<Vec<u8>>) -> Result<Box<dyn AnyTransform>>;
+
+pub(crate) fn open<T: Transform>(context: &Context, state: Option<Vec<u8>>) -> Result<Box<dyn AnyTransform>> {
+    let state = state.as_deref().map(load).transpose()?.unwrap_or_default();
+    Ok(Box::new(Opened {
+        transform: T::open(read_options(&context.options)?, context, state)?,
+        tables: HashMap::new(),
+    }))
+}
+
+struct Opened<T> {
+    transform: T,
+    tables: HashMap<u32, Table>,
+}
+
+pub(crate) trait AnyTransform {
+    fn info(&self) -> Result<String>;
+    fn define(&mut self, id: u32, table: &[u8]) -> Result<Vec<u8>>;
+    fn apply(&mut self, id: u32, rows: Vec<u8>) -> Result<transform::Output>;
+    fn clear(&mut self, id: u32) -> Result<()>;
+    fn tick(&mut self, last: bool) -> Result<Vec<(u32, Vec<u8>)>>;
+    fn save(&self) -> Result<Vec<u8>>;
+}
+
+impl<T: Transform> AnyTransform for Opened<T> {
+    fn info(&self) -> Result<String> {
+        Ok(serde_json::to_string(&TransformInfo { stateful: self.transform.state().is_some() })?)
+    }
+
+    fn define(&mut self, id: u32, table: &[u8]) -> Result<Vec<u8>> {
+        let table = Table::decode(table)?;
+        let output = self.transform.define(id, &table)?;
+        self.tables.insert(id, table);
+        output.encode()
+    }
+
+    fn apply(&mut self, id: u32, rows: Vec<u8>) -> Result<transform::Output> {
+        let table = self.tables.get(&id).ok_or_else(|| Error::internal("rows came before their table"))?;
+        let applied = self.transform.apply(id, table, rows_from_host(table, rows)?)?;
+        Ok(transform::Output {
+            batch: applied.rows.as_ref().map(batch::encode).transpose()?,
+            rejections: applied.rejections.into_iter().map(Into::into).collect(),
+        })
+    }
+
+    fn clear(&mut self, id: u32) -> Result<()> {
+        self.transform.clear(id)
+    }
+
+    fn tick(&mut self, last: bool) -> Result<Vec<(u32, Vec<u8>)>> {
+        self.transform.tick(last)?.iter().map(|(id, rows)| Ok((*id, batch::encode(rows)?))).collect()
+    }
+
+    fn save(&self) -> Result<Vec<u8>> {
+        self.transform.state().map_or_else(|| store(&T::State::default()), store)
+    }
+}
+
+impl<T: Exported> transform::Guest for T {
+    fn open(context: String, state: Option<Vec<u8>>) -> Result<String, types::Error> {
+        open_role(&TRANSFORM, T::connector().transform, &context, |open, context| open(context, state))?;
+        with_role(&TRANSFORM, |transform| transform.info())
+    }
+
+    fn define(id: u32, table: Vec<u8>) -> Result<Vec<u8>, types::Error> {
+        with_role(&TRANSFORM, |transform| transform.define(id, &table))
+    }
+
+    fn apply(id: u32, batch: Vec<u8>) -> Result<transform::Output, types::Error> {
+        with_role(&TRANSFORM, |transform| transform.apply(id, batch))
+    }
+
+    fn clear(id: u32) -> Result<(), types::Error> {
+        with_role(&TRANSFORM, |transform| transform.clear(id))
+    }
+
+    fn tick(last: bool) -> Result<Vec<(u32, Vec<u8>)>, types::Error> {
+        with_role(&TRANSFORM, |transform| transform.tick(last))
+    }
+
+    fn save() -> Result<Vec<u8>, types::Error> {
+        with_role(&TRANSFORM, |transform| transform.save())
+    }
+}
