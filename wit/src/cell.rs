@@ -18,6 +18,13 @@ pub struct Clock {
     pub digits: u8,
 }
 
+impl Clock {
+    pub fn of_micros(micros: i64) -> Self {
+        let size = micros.unsigned_abs();
+        Self { negative: micros < 0, seconds: size / 1_000_000, nanos: (size % 1_000_000 * 1000) as u32, digits: 0 }
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub enum Cell<'a> {
     Null,

@@ -1,1 +1,21 @@
+//! Copies tables out of MySQL, and into it.
 
+mod catalog;
+mod column;
+mod ddl;
+mod session;
+mod sink;
+mod source;
+
+use weir_sdk::Connector;
+
+/// The name under which MySQL's own descriptions ride in a table's metadata.
+const SYSTEM: &str = "mysql";
+/// Begins the names of the sink's own tables, which the source leaves out.
+const OWN_PREFIX: &str = "_weir_";
+
+weir_sdk::export!(
+    Connector::new("mysql", "Copies tables out of MySQL, and into it")
+        .source::<source::Planner, source::Reader>()
+        .sink::<sink::Writer, sink::Committer>()
+);

@@ -1,0 +1,134 @@
+//! What the server says of a table.
+
+use serde::{Deserialize, Serialize};
+use weir_sdk::{Error, Result, TableName};
+
+use crate::column::Column;
+use crate::ddl::CreateTable;
+use crate::session::{DENIED, Session, UNKNOWN_DATABASE, UNKNOWN_TABLE, quote_table};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Index {
+    pub name: String,
+    pub unique: bool,
+    /// Each column, and whether it descends. An expression has no name.
+    pub parts: Vec<(String, bool)>,
+    /// A B-tree on whole columns that queries may use, and so gives rows in order.
+    pub ordered: bool,
+    /// Its clause in `CREATE TABLE`.
+    pub definition: Option<String>,
+}
+
+impl Index {
+    pub fn columns(&self) -> impl Iterator<Item = &str> + Clone {
+        self.parts.iter().map(|(name, _)| name.as_str())
+    }
+}
+
+/// It rides in the table's metadata, but for `columns`, which ride with their fields.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Shape {
+    pub name: TableName,
+    /// Tells a sink that it is about to write into this very table.
+    pub server: String,
+    #[serde(skip)]
+    pub columns: Vec<Column>,
+    /// False if the user may read only some columns, or it is a view.
+    pub is_whole: bool,
+    pub column_count: usize,
+    pub indexes: Vec<Index>,
+    pub checks: Vec<String>,
+    pub options: Vec<String>,
+    pub partitioning: Option<String>,
+    pub database_collation: Option<String>,
+}
+
+impl Shape {
+    /// None if there is no such table.
+    pub fn read(session: &Session, name: &TableName) -> Result<Option<Self>> {
+        let table = quote_table(name);
+        let rows = match session.show(&format!("SHOW FULL COLUMNS FROM {table}")) {
+            Err(failure) if [UNKNOWN_TABLE, UNKNOWN_DATABASE].contains(&failure.code) => return Ok(None),
+            other => other?,
+        };
+        let created = match session.show(&format!("SHOW CREATE TABLE {table}")) {
+            Err(failure) if DENIED.contains(&failure.code) => None,
+            // A view's answer has four columns.
+            other => other?.into_iter().find(|row| row.len() == 2),
+        };
+        let unreadable = || Error::internal(format!("can't read the definition of {name}"));
+        let created = created.map(|row| CreateTable::parse(&row[1]).ok_or_else(unreadable)).transpose()?;
+        let (is_whole, created) = (created.is_some(), created.unwrap_or_default());
+        let definition_in = |clauses: &[(String, String)], name: &str| {
+            clauses.iter().find(|(own, _)| own == name).map(|(_, text)| text.clone())
+        };
+
+        let mut columns = Vec::new();
+        for row in &rows {
+            let [name, column_type, collation, null, _, default, extra, ..] = &row[..] else {
+                return Err(unreadable());
+            };
+            let definition = definition_in(&created.columns, name);
+            columns.push(Column {
+                name: name.clone(),
+                column_type: column_type.clone(),
+                collation: Some(collation.clone()).filter(|collation| !collation.is_empty()),
+                nullable: null == "YES",
+                has_default: !default.is_empty() || definition.as_ref().is_none_or(|text| text.contains(" DEFAULT ")),
+                auto_increment: extra.contains("auto_increment"),
+                generated: extra.contains("VIRTUAL GENERATED") || extra.contains("STORED GENERATED"),
+                definition,
+            });
+        }
+        let mut indexes: Vec<Index> = Vec::new();
+        for row in session.show(&format!("SHOW INDEX FROM {table}"))? {
+            let [_, non_unique, name, _, column, order, _, prefix, _, _, method, _, _, further @ ..] = &row[..] else {
+                return Err(unreadable());
+            };
+            if indexes.last().is_none_or(|index| index.name != *name) {
+                let definition = definition_in(&created.indexes, name);
+                // MySQL's further columns begin with "Visible", and MariaDB's one is "Ignored".
+                let is_hidden = matches!(further, [visible, _] if visible == "NO") || further == ["YES"];
+                let ordered = method == "BTREE" && !is_hidden;
+                indexes.push(Index {
+                    name: name.clone(),
+                    unique: non_unique == "0",
+                    ordered,
+                    definition,
+                    parts: Vec::new(),
+                });
+            }
+            let last = indexes.len() - 1;
+            indexes[last].ordered &= prefix.is_empty() && !column.is_empty();
+            indexes[last].parts.push((column.clone(), order == "D"));
+        }
+        let CreateTable { checks, options, partitioning, .. } = created;
+        let (name, column_count) = (name.clone(), columns.len());
+        Ok(Some(Self {
+            name,
+            columns,
+            is_whole,
+            column_count,
+            indexes,
+            checks,
+            options,
+            partitioning,
+            ..Self::default()
+        }))
+    }
+
+    /// Column names are blind to case.
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        weir_sdk::name::find_column(self.columns.iter().map(|column| column.name.as_str()), name)
+            .map(|index| &self.columns[index])
+    }
+
+    /// The primary key, or else the first unique index whose columns can't be NULL.
+    pub fn key(&self) -> Option<&Index> {
+        let is_required = |name: &str| self.columns.iter().any(|column| column.name == name && !column.nullable);
+        let keys = self.indexes.iter().filter(|index| index.unique && index.columns().all(is_required));
+        keys.min_by_key(|index| (index.name != "PRIMARY", !index.ordered))
+    }
+}

@@ -1,0 +1,115 @@
+//! A connection with known settings, and the quoting that keeps names and values text.
+
+use std::ops::Deref;
+
+use twox_hash::XxHash64;
+use weir_sdk::mysql::{Column, Connection, Failure, Value, Values};
+use weir_sdk::{Context, Error, MAIN_ENDPOINT, Result, TableName};
+
+pub const UNKNOWN_DATABASE: u16 = 1049;
+pub const UNKNOWN_TABLE: u16 = 1146;
+pub const DENIED: [u16; 4] = [1044, 1142, 1143, 1227];
+
+/// Whatever the server's defaults are. MariaDB skips the comments that name a MySQL version.
+const SETTINGS: &str = "SET NAMES utf8mb4; \
+    SET SESSION time_zone = '+00:00', sql_quote_show_create = 1, sql_select_limit = 18446744073709551615, \
+    sql_safe_updates = 0, sql_auto_is_null = 0, completion_type = 0, lc_messages = 'en_US', \
+    wait_timeout = 2147483, net_write_timeout = 86400, net_read_timeout = 3600 \
+    /*!80003 , max_execution_time = 0, information_schema_stats_expiry = 0 */ /*M!100101 , max_statement_time = 0 */";
+
+pub fn quote(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+pub fn quote_table(name: &TableName) -> String {
+    format!("{}.{}", quote(&name.database), quote(&name.table))
+}
+
+pub fn quote_all<'a>(names: impl IntoIterator<Item = &'a (impl AsRef<str> + ?Sized + 'a)>) -> String {
+    names.into_iter().map(|name| quote(name.as_ref())).collect::<Vec<_>>().join(", ")
+}
+
+/// The database in the stage's URL, if it names one.
+pub fn url_database(context: &Context) -> Option<String> {
+    context.endpoints.get(MAIN_ENDPOINT).map(|endpoint| endpoint.path.clone()).filter(|database| !database.is_empty())
+}
+
+pub fn short_hash(text: &str) -> String {
+    format!("{:016x}", XxHash64::oneshot(0, text.as_bytes()))
+}
+
+/// A row of a small result, as text. NULL is empty.
+pub type Row = Vec<String>;
+
+pub struct Session(Connection);
+
+impl Deref for Session {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        &self.0
+    }
+}
+
+impl Session {
+    pub fn open(further_settings: &str) -> Result<Self> {
+        let connection = Connection::open()?;
+        connection.run(&format!("{SETTINGS}; {further_settings}"))?;
+        Ok(Self(connection))
+    }
+
+    /// For SHOW and other statements without parameters.
+    pub fn show(&self, sql: &str) -> Result<Vec<Row>, Failure> {
+        self.text_rows(&self.query_text(sql)?)
+    }
+
+    pub fn select(&self, sql: &str, parameters: &[&str]) -> Result<Vec<Row>, Failure> {
+        self.text_rows(&self.query(sql, &pack(parameters))?)
+    }
+
+    /// The first value of the first row.
+    pub fn select_one(&self, sql: &str, parameters: &[&str]) -> Result<Option<String>, Failure> {
+        Ok(self.select(sql, parameters)?.into_iter().flatten().next())
+    }
+
+    fn text_rows(&self, columns: &[Column]) -> Result<Vec<Row>, Failure> {
+        self.map_rows(columns.len(), |_, value| match value {
+            Value::Null => Ok(String::new()),
+            Value::Bytes(text) => Ok(String::from_utf8_lossy(text).into_owned()),
+            Value::Int(number) => Ok(number.to_string()),
+            Value::UInt(number) => Ok(number.to_string()),
+            _ => Err(Error::internal("the server described a table in an unexpected form")),
+        })
+    }
+
+    /// Reads the rest of the current query. `read` gets each value with its column's index.
+    pub fn map_rows<T>(&self, width: usize, read: impl Fn(usize, Value) -> Result<T>) -> Result<Vec<Vec<T>>, Failure> {
+        let mut rows = Vec::new();
+        loop {
+            let page = self.fetch(4096, 1 << 20)?;
+            let mut values = Values(&page.values);
+            for _ in 0..page.rows {
+                rows.push((0..width).map(|index| read(index, values.read()?)).collect::<Result<_>>()?);
+            }
+            if page.last {
+                return Ok(rows);
+            }
+        }
+    }
+
+    /// The same for two sessions only if they are on one server.
+    pub fn server_identity(&self) -> Result<String> {
+        Ok(short_hash(
+            &self
+                .show("SELECT @@hostname, @@port, @@datadir, @@server_id /*!80000 , @@server_uuid */")?
+                .concat()
+                .join(" "),
+        ))
+    }
+}
+
+pub fn pack(parameters: &[&str]) -> Vec<u8> {
+    let mut packed = Vec::new();
+    parameters.iter().for_each(|text| Value::Bytes(text.as_bytes()).pack(&mut packed));
+    packed
+}

@@ -1,0 +1,199 @@
+//! The statements that create a table: as it was, if it comes from MySQL.
+
+use arrow_schema::{DataType, Field};
+use weir_sdk::{ColumnMetadata, Error, Result, Table, TableName};
+
+use crate::SYSTEM;
+use crate::catalog::{Index, Shape};
+use crate::column::Column;
+use crate::ddl::is_one_clause;
+use crate::session::{quote, quote_all, quote_table};
+
+const LONGEST_NAME: usize = 64;
+/// InnoDB's 3072 bytes in characters of four bytes, with room for a key's other columns.
+const KEY_CHARACTERS: usize = 700;
+
+pub fn check_name(name: &str) -> Result<()> {
+    let is_storable = !name.contains(|c| c == '\0' || c > '\u{ffff}') && !name.ends_with(' ');
+    if !is_storable || !(1..=LONGEST_NAME).contains(&name.chars().count()) {
+        return Err(Error::config(format!(
+            "MySQL takes no name such as {name:?}: it needs 1 to 64 characters, no emoji and no space at its end"
+        )));
+    }
+    Ok(())
+}
+
+pub fn create_database(name: &str, collation: Option<&str>) -> String {
+    let text = collation.map_or("CHARACTER SET utf8mb4".into(), |collation| format!("COLLATE {}", quote(collation)));
+    format!("CREATE DATABASE IF NOT EXISTS {} {text}", quote(name))
+}
+
+pub struct Design<'a> {
+    table: &'a Table,
+    pub origin: Shape,
+    /// Every column of the origin is there unchanged, so expressions over them still hold.
+    is_whole: bool,
+    /// Other tables land in it too, and their rows may share unique values.
+    is_shared: bool,
+    is_mariadb: bool,
+}
+
+impl<'a> Design<'a> {
+    pub fn new(table: &'a Table, is_shared: bool, is_mariadb: bool) -> Self {
+        let origin: Shape = table.native(SYSTEM).unwrap_or_default();
+        let unchanged =
+            table.columns().iter().filter(|field| Column::of(field).is_some_and(|column| column.name == *field.name()));
+        Self {
+            is_whole: origin.is_whole && unchanged.count() == origin.column_count,
+            table,
+            origin,
+            is_shared,
+            is_mariadb,
+        }
+    }
+
+    fn is_key(&self, field: &Field) -> bool {
+        self.table.info.key.contains(field.name())
+    }
+
+    /// The type of a new column, with its collation.
+    pub fn column_type(&self, field: &Field) -> String {
+        let Some(column) = Column::of(field).filter(|column| is_one_clause(&column.column_type)) else {
+            return self.type_for_foreign(field);
+        };
+        let is_long = column.column_type.ends_with("text") || column.column_type.ends_with("blob");
+        match &column.collation {
+            _ if self.is_key(field) && is_long && self.own_key().is_none() => self.type_for_foreign(field),
+            Some(collation) => format!("{} COLLATE {}", column.column_type, quote(collation)),
+            None if self.is_key(field) && *field.data_type() == DataType::Utf8 => self.type_for_foreign(field),
+            None => column.column_type,
+        }
+    }
+
+    fn type_for_foreign(&self, field: &Field) -> String {
+        let is_string = |field: &&std::sync::Arc<Field>| self.is_key(field) && !field.data_type().is_primitive();
+        let key_length = (KEY_CHARACTERS / self.table.columns().iter().filter(is_string).count().max(1)).min(255);
+        let digits = field.fraction_digits().unwrap_or(6).min(6);
+        match *field.data_type() {
+            DataType::Boolean => "tinyint(1)".into(),
+            DataType::Int8 => "tinyint".into(),
+            DataType::Int16 => "smallint".into(),
+            DataType::Int32 => "int".into(),
+            DataType::Int64 => "bigint".into(),
+            DataType::UInt8 => "tinyint unsigned".into(),
+            DataType::UInt16 => "smallint unsigned".into(),
+            DataType::UInt32 => "int unsigned".into(),
+            DataType::UInt64 => "bigint unsigned".into(),
+            DataType::Float32 => "float".into(),
+            DataType::Float64 => "double".into(),
+            DataType::Decimal128(precision @ ..=65, scale @ ..=30)
+            | DataType::Decimal256(precision @ ..=65, scale @ ..=30) => {
+                format!("decimal({precision},{scale})")
+            }
+            DataType::Date32 => "date".into(),
+            // TIMESTAMP ends in 2038, so an instant is stored as its time in UTC.
+            DataType::Timestamp(..) => format!("datetime({digits})"),
+            DataType::Time32(_) | DataType::Time64(_) | DataType::Duration(_) => format!("time({digits})"),
+            DataType::Binary | DataType::FixedSizeBinary(_) if self.is_key(field) => format!("varbinary({key_length})"),
+            DataType::Binary | DataType::FixedSizeBinary(_) => "longblob".into(),
+            // Keys that differ in case or in a trailing space must stay apart.
+            _ if self.is_key(field) => format!(
+                "varchar({key_length}) COLLATE {}",
+                if self.is_mariadb { "utf8mb4_nopad_bin" } else { "utf8mb4_0900_bin" }
+            ),
+            _ if field.is_json() || field.data_type().is_nested() => "json".into(),
+            _ => "longtext CHARACTER SET utf8mb4".into(),
+        }
+    }
+
+    /// The column's clause. `is_added` means that the table exists, maybe with other defaults and with rows.
+    pub fn column(&self, field: &Field, is_added: bool) -> String {
+        let faithful = Column::of(field).filter(|column| {
+            let is_computed =
+                column.generated || column.definition.as_ref().is_some_and(|text| text.contains(" DEFAULT ("));
+            let is_counted = column.auto_increment && (is_added || self.counter_index(&column.name).is_none());
+            let keeps_key =
+                !self.is_key(field) || (!column.nullable && self.column_type(field).starts_with(&column.column_type));
+            column.nullable == field.is_nullable() && (self.is_whole || !is_computed) && !is_counted && keeps_key
+        });
+        let definition = faithful.and_then(|column| {
+            let text = column.definition.filter(|text| is_one_clause(text))?;
+            let after_type = text
+                .strip_prefix(&column.column_type)
+                .filter(|rest| !rest.starts_with(" CHARACTER SET") && !rest.starts_with(" COLLATE"));
+            Some(after_type.filter(|_| is_added).map_or(text.clone(), |rest| self.column_type(field) + rest))
+        });
+        let is_required = !is_added && (self.is_key(field) || !field.is_nullable());
+        let plain = || format!("{} {}", self.column_type(field), if is_required { "NOT NULL" } else { "NULL" });
+        format!("{} {}", quote(field.name()), definition.unwrap_or_else(plain))
+    }
+
+    /// The origin's indexes that still make sense.
+    fn indexes(&self) -> impl Iterator<Item = &Index> {
+        let is_unchanged =
+            |name: &str| self.table.schema.field_with_name(name).is_ok_and(|field| Column::of(field).is_some());
+        let fits = move |index: &&Index| {
+            index.definition.as_deref().is_some_and(is_one_clause)
+                && (self.is_whole || index.columns().all(is_unchanged))
+        };
+        self.origin.indexes.iter().filter(fits)
+    }
+
+    fn own_key(&self) -> Option<&Index> {
+        self.indexes().find(|index| index.unique && index.columns().eq(self.table.info.key.iter().map(String::as_str)))
+    }
+
+    /// An AUTO_INCREMENT column must begin an index from the start. The inner None stands for the key.
+    fn counter_index(&self, column: &str) -> Option<Option<&Index>> {
+        if self.table.info.key.first().is_some_and(|first| first == column) {
+            return Some(None);
+        }
+        self.indexes().find(|index| index.name != "PRIMARY" && index.parts[0].0 == column).map(Some)
+    }
+
+    fn early_index(&self) -> Option<&Index> {
+        let counter =
+            self.table.columns().iter().filter_map(|field| Column::of(field)).find(|column| column.auto_increment)?;
+        self.counter_index(&counter.name)?
+    }
+
+    fn index_clause(&self, index: &Index) -> String {
+        let clause = index.definition.as_deref().unwrap_or_default();
+        clause.strip_prefix("UNIQUE ").filter(|_| self.is_shared).unwrap_or(clause).to_owned()
+    }
+
+    pub fn create_table(&self, name: &TableName) -> String {
+        let key = &self.table.info.key;
+        let mut clauses: Vec<_> = self.table.columns().iter().map(|field| self.column(field, false)).collect();
+        let new_key = (!key.is_empty()).then(|| format!("PRIMARY KEY ({})", quote_all(key)));
+        clauses.extend(self.own_key().and_then(|index| index.definition.clone()).or(new_key));
+        clauses.extend(self.early_index().map(|index| self.index_clause(index)));
+        clauses.extend(self.origin.checks.iter().filter(|check| self.is_whole && is_one_clause(check)).cloned());
+        let mut options: Vec<_> =
+            self.origin.options.iter().filter(|option| is_one_clause(option)).map(String::as_str).collect();
+        options.extend(options.is_empty().then_some("CHARSET=utf8mb4"));
+        // FIXED belongs to MyISAM.
+        options.retain(|option| !["ROW_FORMAT=FIXED", "ROW_FORMAT=PAGE"].contains(option));
+        let keeps_partitions = self.is_whole && !self.is_shared && (key.is_empty() || self.own_key().is_some());
+        options.extend(self.origin.partitioning.as_deref().filter(|text| keeps_partitions && is_one_clause(text)));
+        format!(
+            "CREATE TABLE IF NOT EXISTS {} (\n  {}\n) ENGINE=InnoDB {}",
+            quote_table(name),
+            clauses.join(",\n  "),
+            options.join(" ")
+        )
+    }
+
+    /// The statements that add the indexes which `existing` lacks. Building them after the load is quicker.
+    pub fn add_indexes(&self, existing: &Shape) -> Vec<String> {
+        let is_missing = |index: &&Index| {
+            index.name != "PRIMARY"
+                && !existing.indexes.iter().any(|other| other.name.eq_ignore_ascii_case(&index.name))
+        };
+        let clauses = self.indexes().filter(is_missing).map(|index| format!("ADD {}", self.index_clause(index)));
+        // InnoDB builds one full-text index at a time.
+        let (alone, together): (Vec<_>, Vec<_>) = clauses.partition(|clause| clause.starts_with("ADD FULLTEXT"));
+        let all = Some(together.join(", ")).filter(|clauses| !clauses.is_empty()).into_iter().chain(alone);
+        all.map(|clauses| format!("ALTER TABLE {} {clauses}", quote_table(&existing.name))).collect()
+    }
+}

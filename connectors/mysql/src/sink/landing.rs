@@ -1,0 +1,99 @@
+//! Decides how a table's rows land exactly once.
+
+use serde::{Deserialize, Serialize};
+use weir_sdk::sink::{Delivery, Distribution, Target};
+use weir_sdk::{Error, Result, Table, TableName};
+
+use super::config::{Options, Write};
+use crate::catalog::{Index, Shape};
+use crate::column::Column;
+
+/// What the committer decided, and the writers follow.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Landing {
+    pub table: TableName,
+    pub write: Write,
+    /// Weir creates the table, and so adds its indexes after the copy.
+    pub creates: bool,
+    pub undo: Undo,
+    /// The planned change is to be carried out on the rows: an overwrite, a truncate or a drop.
+    pub destroys: bool,
+}
+
+/// How the rows of an abandoned copy are taken back.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Undo {
+    /// The copy resumes, or its rows replace themselves.
+    Needless,
+    /// The table holds no other rows.
+    Truncate,
+    /// They are written to this table, and moved when the copy ends.
+    Staging(TableName),
+}
+
+impl Landing {
+    pub fn of(target: &Target<Options>) -> Result<Self> {
+        target.planned()?.ok_or_else(|| Error::internal("a table has no plan"))
+    }
+}
+
+/// The column of the target that takes each of the table's, if it has one.
+pub fn match_columns<'a>(table: &Table, shape: &'a Shape) -> Vec<Option<&'a Column>> {
+    let is_named_by = |column: &Column, name: &str| column.name.to_lowercase() == name.to_lowercase();
+    let find = |name: &str| {
+        let is_free = |column: &&Column| !table.column_names().any(|other| is_named_by(column, other));
+        shape.columns.iter().find(|column| is_named_by(column, name)).or(shape.column(name).filter(is_free))
+    };
+    table.column_names().map(find).collect()
+}
+
+/// The unique index of the target that is on just the table's key.
+pub fn key_index<'a>(table: &Table, shape: &'a Shape) -> Option<&'a Index> {
+    let columns = match_columns(table, shape);
+    let key: Vec<_> = table
+        .key_indices()
+        .into_iter()
+        .map(|index| columns[index].map(|column| column.name.as_str()))
+        .collect::<Option<_>>()?;
+    shape
+        .indexes
+        .iter()
+        .find(|index| index.unique && index.parts.len() == key.len() && index.columns().all(|name| key.contains(&name)))
+}
+
+/// `existing` is None if Weir creates the table.
+pub fn choose(table: &Table, existing: Option<&Shape>, write: Write) -> Result<(Delivery, Distribution)> {
+    let info = &table.info;
+    let has_key = existing.map_or(!info.key.is_empty(), |shape| key_index(table, shape).is_some());
+    let unique_indexes = |shape: &Shape| shape.indexes.iter().filter(|index| index.unique).count();
+    // A created table gets its origin's unique indexes when the copy ends.
+    let later = table.native(crate::SYSTEM).filter(|_| info.repeats || info.changes).as_ref().map_or(0, unique_indexes);
+    let unique = existing.map_or(later.max(has_key.into()), unique_indexes);
+    if has_key && write != Write::Insert {
+        let has_text_key = table
+            .key_indices()
+            .iter()
+            .any(|index| *table.schema.field(*index).data_type() == arrow_schema::DataType::Utf8);
+        return Ok(match info.repeats || info.changes {
+            // Keys with different bytes may be equal to the server, or meet in another index.
+            _ if unique > 1 => (Delivery::Idempotent, Distribution::Table),
+            true if has_text_key => (Delivery::Idempotent, Distribution::Table),
+            true => (Delivery::Idempotent, Distribution::Key),
+            false => (Delivery::Idempotent, Distribution::Any),
+        });
+    }
+    if info.changes || (info.repeats && write != Write::Insert) {
+        return Err(Error::config(match &info.key[..] {
+            [] => "its updates and deletes need a key".to_owned(),
+            _ if write == Write::Insert => "its updates and deletes need write = \"upsert\"".to_owned(),
+            key => format!(
+                "the target has no unique key on ({}): add one, or keep each version with write = \"insert\"",
+                key.join(", ")
+            ),
+        }));
+    }
+    // Two open transactions with one unique value would wait for each other until the checkpoint.
+    let distribution = if unique > 0 { Distribution::Single } else { Distribution::Any };
+    Ok((if info.restarts { Delivery::Idempotent } else { Delivery::Transactional }, distribution))
+}

@@ -1,0 +1,209 @@
+//! The statements that write a table's rows, and the rows as their parameters.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use weir_sdk::cell::Cells;
+use weir_sdk::{Error, Operation, Operations, RecordBatch, Rejection, Result, Table, TableName};
+
+use super::Server;
+use super::config::Write;
+use super::fit::Fitter;
+use super::landing::{key_index, match_columns};
+use crate::catalog::Shape;
+use crate::column::Column;
+use crate::session::{quote, quote_all, quote_table};
+
+/// Room in a packet for the statement's own bytes.
+const PACKET_MARGIN: usize = 1024;
+
+/// A statement for any number of rows: `head`, a tuple for each row, and `tail`.
+pub struct Statement {
+    head: String,
+    tail: String,
+    /// With the index of the table's column that each takes.
+    pub fitters: Vec<(usize, Fitter)>,
+    largest_packet: usize,
+}
+
+pub struct Row {
+    /// In its batch.
+    pub number: usize,
+    pub parameters: Range<usize>,
+    /// Set if a value needs more than one `?`.
+    pub tuple: Option<String>,
+}
+
+/// Rows that fit their columns.
+#[derive(Default)]
+pub struct Packed {
+    pub parameters: Vec<u8>,
+    pub rows: Vec<Row>,
+}
+
+impl Packed {
+    pub fn parameters_of(&self, rows: &[Row]) -> &[u8] {
+        rows.first()
+            .zip(rows.last())
+            .map_or(&[], |(first, last)| &self.parameters[first.parameters.start..last.parameters.end])
+    }
+}
+
+fn fitters(table: &Table, shape: &Shape, is_wanted: impl Fn(usize, &Column) -> bool) -> Result<Vec<(usize, Fitter)>> {
+    let mut fitters = Vec::new();
+    for (index, (field, column)) in table.columns().iter().zip(match_columns(table, shape)).enumerate() {
+        let column =
+            column.ok_or_else(|| Error::config(format!("the column {} was dropped in the target", field.name())))?;
+        fitters.extend(
+            is_wanted(index, column).then(|| Fitter::new(field, column)).transpose()?.map(|fitter| (index, fitter)),
+        );
+    }
+    Ok(fitters)
+}
+
+impl Statement {
+    pub fn write(table: &Table, shape: &Shape, write: Write, server: &Server) -> Result<Self> {
+        let fitters = fitters(table, shape, |_, column| !column.generated)?;
+        let verb = if write == Write::Replace { "REPLACE" } else { "INSERT" };
+        let mut statement =
+            Self { head: String::new(), tail: String::new(), fitters, largest_packet: server.largest_packet };
+        statement.head = format!("{verb} INTO {} ({}) VALUES ", quote_table(&shape.name), statement.column_list());
+        if write == Write::Upsert {
+            statement.tail = statement.on_duplicate(table, shape, server);
+        }
+        Ok(statement)
+    }
+
+    pub fn delete(table: &Table, shape: &Shape, server: &Server) -> Result<Self> {
+        let key = table.key_indices();
+        let fitters = fitters(table, shape, |index, _| key.contains(&index))?;
+        let mut statement =
+            Self { head: String::new(), tail: ")".into(), fitters, largest_packet: server.largest_packet };
+        statement.head = format!("DELETE FROM {} WHERE ({}) IN (", quote_table(&shape.name), statement.column_list());
+        Ok(statement)
+    }
+
+    pub fn column_list(&self) -> String {
+        quote_all(self.fitters.iter().map(|(_, fitter)| &fitter.column.name))
+    }
+
+    /// The server updates whichever row collides, also one with another key. A guard makes that an error.
+    fn on_duplicate(&self, table: &Table, shape: &Shape, server: &Server) -> String {
+        let alias = quote(if shape.name.table.eq_ignore_ascii_case("new") { "newer" } else { "new" });
+        let new = |name: &str| {
+            if server.has_row_alias { format!("{alias}.{}", quote(name)) } else { format!("VALUES({})", quote(name)) }
+        };
+        let old = |name: &str| format!("{}.{}", quote_table(&shape.name), quote(name));
+        let key = key_index(table, shape);
+        let mut is_guarded =
+            key.is_some_and(|key| !key.ordered || shape.indexes.iter().any(|other| other.unique && other != key));
+        let mut same_key = Vec::new();
+        for (index, Fitter { column, .. }) in
+            self.fitters.iter().filter(|(index, _)| table.key_indices().contains(index))
+        {
+            let is_collated_alike =
+                Column::of(&table.columns()[*index]).and_then(|origin| origin.collation) == column.collation;
+            is_guarded |= key.is_some() && !is_collated_alike;
+            let compared = |value: String| if is_collated_alike { value } else { format!("CAST({value} AS BINARY)") };
+            same_key.push(format!("{} <=> {}", compared(old(&column.name)), compared(new(&column.name))));
+        }
+        let assign = |(position, (_, fitter)): (usize, &(usize, Fitter))| {
+            let (name, value) = (quote(&fitter.column.name), new(&fitter.column.name));
+            if position == 0 && is_guarded && !same_key.is_empty() {
+                format!("{name} = IF({}, {value}, (SELECT {value} UNION ALL SELECT {value}))", same_key.join(" AND "))
+            } else {
+                format!("{name} = {value}")
+            }
+        };
+        let assignments: Vec<_> = self.fitters.iter().enumerate().map(assign).collect();
+        format!(
+            "{} ON DUPLICATE KEY UPDATE {}",
+            if server.has_row_alias { format!(" AS {alias}") } else { String::new() },
+            assignments.join(", ")
+        )
+    }
+
+    pub fn sql(&self, rows: &[Row]) -> String {
+        let plain = format!("({})", vec!["?"; self.fitters.len()].join(","));
+        let tuples: Vec<_> = rows.iter().map(|row| row.tuple.as_deref().unwrap_or(&plain)).collect();
+        [self.head.as_str(), &tuples.join(","), &self.tail].concat()
+    }
+
+    /// Packs these rows of a batch, and adds those that do not fit to `rejections`.
+    pub fn pack(
+        &mut self,
+        table: &Table,
+        batch: &RecordBatch,
+        numbers: &[usize],
+        rejections: &mut Vec<Rejection>,
+    ) -> Packed {
+        let (cells, mut packed) = (Cells::of(table, batch), Packed::default());
+        'rows: for &number in numbers {
+            let (start, mut expressions) = (packed.parameters.len(), Vec::new());
+            for (position, (index, fitter)) in self.fitters.iter_mut().enumerate() {
+                let fitted = fitter.pack(cells[*index].get(number), &mut packed.parameters);
+                let is_too_large = packed.parameters.len() - start + PACKET_MARGIN > self.largest_packet;
+                match if is_too_large { Err("the row is larger than the target's max_allowed_packet") } else { fitted }
+                {
+                    Ok(expression) => expressions.extend(expression.map(|expression| (position, expression))),
+                    Err(cause) => {
+                        rejections.push(Rejection {
+                            row: number,
+                            column: Some(table.columns()[*index].name().clone()),
+                            cause: cause.into(),
+                        });
+                        packed.parameters.truncate(start);
+                        continue 'rows;
+                    }
+                }
+            }
+            let expression =
+                |position| expressions.iter().find(|(at, _)| *at == position).map_or("?", |(_, expression)| expression);
+            let tuple = (!expressions.is_empty())
+                .then(|| format!("({})", (0..self.fitters.len()).map(expression).collect::<Vec<_>>().join(",")));
+            packed.rows.push(Row { number, parameters: start..packed.parameters.len(), tuple });
+        }
+        packed
+    }
+
+    /// How many of the first rows go into one statement: a power of two, so that few statements are prepared.
+    pub fn rows_per_statement(&self, rows: &[Row]) -> usize {
+        const MOST_PARAMETERS: usize = 8192;
+        const MOST_BYTES: usize = 4 << 20;
+        let (mut parameters, mut bytes) = (0, PACKET_MARGIN + self.head.len() + self.tail.len());
+        let fits = |row: &&Row| {
+            parameters += row.tuple.as_ref().map_or(self.fitters.len(), |tuple| tuple.matches('?').count());
+            bytes += row.parameters.len() + 4 * self.fitters.len() + row.tuple.as_ref().map_or(0, String::len);
+            parameters <= MOST_PARAMETERS && bytes <= MOST_BYTES.min(self.largest_packet)
+        };
+        1 << rows.iter().take_while(fits).count().max(1).ilog2()
+    }
+}
+
+/// The rows to delete and the rows to write, in that order. Only each key's last change counts.
+pub fn net_changes(table: &Table, batch: &RecordBatch) -> (Vec<usize>, Vec<usize>) {
+    if !table.info.changes {
+        return (Vec::new(), (0..batch.num_rows()).collect());
+    }
+    let (cells, operations, key, mut seen) =
+        (Cells::of(table, batch), Operations::of(table, batch), table.key_indices(), HashSet::new());
+    let is_last = |row: &usize| {
+        let mut text = Vec::new();
+        for column in &key {
+            cells[*column].get(*row).write_json(&mut text);
+            text.push(b',');
+        }
+        seen.insert(text)
+    };
+    let mut last: Vec<_> = (0..batch.num_rows())
+        .rev()
+        .filter(|row| operations.get(*row) != Operation::UpdateBefore)
+        .filter(is_last)
+        .collect();
+    last.reverse();
+    last.into_iter().partition(|row| operations.get(*row) == Operation::Delete)
+}
+
+pub fn missing_table(name: &TableName) -> Error {
+    Error::config(format!("{name} was dropped in the target: start over with --fresh"))
+}

@@ -1,0 +1,223 @@
+//! Writes each batch in one transaction, and finds the single rows that the server refuses.
+
+use std::collections::HashMap;
+
+use weir_sdk::sink::{self, Committable, Delivery, Target};
+use weir_sdk::{Context, RecordBatch, Rejection, Result, Table, TableName};
+
+use super::config::Options;
+use super::fence::Fence;
+use super::landing::{Landing, Undo};
+use super::statements::{Packed, Row, Statement, missing_table, net_changes};
+use super::{Server, load, open_session, refusal};
+use crate::catalog::Shape;
+use crate::session::Session;
+
+/// After a failed load, this many batches of the table go the other way.
+const BATCHES_WITHOUT_LOAD: u32 = 16;
+
+struct Link {
+    session: Session,
+    server: Server,
+    in_transaction: bool,
+}
+
+struct TableWriter {
+    name: TableName,
+    write: Statement,
+    delete: Option<Statement>,
+    is_transactional: bool,
+    batches_until_load: u32,
+}
+
+pub struct Writer {
+    fence: Fence,
+    slot: u32,
+    checks_foreign_keys: bool,
+    /// One commits each batch. The other keeps its transaction open until the checkpoint.
+    links: [Option<Link>; 2],
+    tables: HashMap<u32, TableWriter>,
+}
+
+impl Writer {
+    fn connect(&mut self, is_transactional: bool) -> Result<&mut Link> {
+        Ok(match &mut self.links[usize::from(is_transactional)] {
+            Some(link) => link,
+            empty => {
+                let (session, server) = open_session(self.checks_foreign_keys)?;
+                self.fence.enroll(&session, 1 + 2 * self.slot + u32::from(is_transactional))?;
+                empty.insert(Link { session, server, in_transaction: false })
+            }
+        })
+    }
+
+    fn open_transaction(&mut self) -> Option<&mut Link> {
+        self.links[1].as_mut().filter(|link| link.in_transaction)
+    }
+}
+
+impl sink::Writer for Writer {
+    type Options = Options;
+
+    fn open(options: Options, context: &Context) -> Result<Self> {
+        let (fence, checks_foreign_keys) = (Fence::new(&options, context), options.foreign_key_checks);
+        Ok(Self { fence, slot: context.slot, checks_foreign_keys, links: [None, None], tables: HashMap::new() })
+    }
+
+    fn define(&mut self, target: &Target<Options>) -> Result<()> {
+        let (table, landing) = (&target.table, Landing::of(target)?);
+        let is_transactional = target.plan.as_ref().is_some_and(|plan| plan.delivery == Delivery::Transactional);
+        let name = if let Undo::Staging(staging) = landing.undo { staging } else { landing.table };
+        let Link { session, server, .. } = self.connect(is_transactional)?;
+        let shape = Shape::read(session, &name)?.ok_or_else(|| missing_table(&name))?;
+        let write = Statement::write(table, &shape, landing.write, server).map_err(|error| error.within(&name))?;
+        let delete = table.info.changes.then(|| Statement::delete(table, &shape, server)).transpose()?;
+        self.tables.insert(target.id, TableWriter { name, write, delete, is_transactional, batches_until_load: 0 });
+        Ok(())
+    }
+
+    fn write(&mut self, target: &Target<Options>, rows: RecordBatch) -> Result<Vec<Rejection>> {
+        let undefined = || weir_sdk::Error::internal("rows came before their table");
+        let writer = self.tables.get_mut(&target.id).ok_or_else(undefined)?;
+        let link = self.links[usize::from(writer.is_transactional)].as_mut().ok_or_else(undefined)?;
+        let written = writer.write(link, &self.fence, &target.table, &rows);
+        written.map_err(|error| error.within(&writer.name))
+    }
+
+    fn prepare(&mut self, epoch: u64) -> Result<Vec<Committable>> {
+        if let Some(link) = self.links[1].as_ref().filter(|link| link.in_transaction) {
+            self.fence.mark(&link.session, self.slot, epoch)?;
+        }
+        Ok(Vec::new())
+    }
+
+    fn committed(&mut self, _: u64) -> Result<()> {
+        self.open_transaction().map_or(Ok(()), Link::commit)
+    }
+}
+
+impl Link {
+    fn commit(&mut self) -> Result<()> {
+        self.in_transaction = false;
+        Ok(self.session.run("COMMIT").map(drop)?)
+    }
+}
+
+impl TableWriter {
+    fn write(&mut self, link: &mut Link, fence: &Fence, table: &Table, rows: &RecordBatch) -> Result<Vec<Rejection>> {
+        let ((deleted, written), mut rejections) = (net_changes(table, rows), Vec::new());
+        let deleted = self.delete.as_mut().map(|delete| delete.pack(table, rows, &deleted, &mut rejections));
+        let written = self.write.pack(table, rows, &written, &mut rejections);
+        if !std::mem::replace(&mut link.in_transaction, true) {
+            link.session.run("BEGIN")?;
+            fence.check(&link.session)?;
+        }
+        let session = &link.session;
+        if let Some((statement, packed)) = self.delete.as_ref().zip(deleted.as_ref()) {
+            rejections.extend(Sending { session, table, statement, packed }.all()?);
+        }
+        self.batches_until_load = self.batches_until_load.saturating_sub(1);
+        let mut is_loaded = false;
+        if link.server.allows_load && self.batches_until_load == 0 && load::suits(&self.write, &written) {
+            session.run("SAVEPOINT batch")?;
+            is_loaded = load::load(session, &self.name, &self.write, &written)?;
+            if !is_loaded {
+                session.run("ROLLBACK TO SAVEPOINT batch")?;
+                self.batches_until_load = BATCHES_WITHOUT_LOAD;
+            }
+        }
+        if !is_loaded {
+            rejections.extend(Sending { session, table, statement: &self.write, packed: &written }.all()?);
+        }
+        if !self.is_transactional {
+            link.commit()?;
+        }
+        Ok(rejections)
+    }
+}
+
+struct Sending<'a> {
+    session: &'a Session,
+    table: &'a Table,
+    statement: &'a Statement,
+    packed: &'a Packed,
+}
+
+/// The server's complaint about a row of a statement.
+struct Complaint {
+    cause: &'static str,
+    message: String,
+    /// It was a warning, so the statement took effect.
+    has_written: bool,
+}
+
+impl Sending<'_> {
+    /// Tries without a savepoint for each statement first, since warnings are rare.
+    fn all(&self) -> Result<Vec<Rejection>> {
+        let mut rejections = Vec::new();
+        if self.packed.rows.is_empty() {
+            return Ok(rejections);
+        }
+        self.session.run("SAVEPOINT batch")?;
+        if !self.send(&self.packed.rows, false, &mut rejections)? {
+            self.session.run("ROLLBACK TO SAVEPOINT batch")?;
+            rejections.clear();
+            self.send(&self.packed.rows, true, &mut rejections)?;
+        }
+        Ok(rejections)
+    }
+
+    /// Halves a refused statement until one row is left. False if that needs to be `careful`.
+    fn send(&self, mut rows: &[Row], careful: bool, rejections: &mut Vec<Rejection>) -> Result<bool> {
+        while !rows.is_empty() {
+            let part = rows.split_off(..self.statement.rows_per_statement(rows)).unwrap_or_default();
+            if careful {
+                self.session.run("SAVEPOINT part")?;
+            }
+            let Some(complaint) = self.execute(part)? else { continue };
+            match (complaint.has_written, careful) {
+                (true, false) => return Ok(false),
+                (true, true) => _ = self.session.run("ROLLBACK TO SAVEPOINT part")?,
+                (false, _) => {}
+            }
+            if let [row] = part {
+                let fitters = &self.statement.fitters;
+                let position = refusal::column_in(
+                    &complaint.message,
+                    fitters.iter().map(|(_, fitter)| fitter.column.name.as_str()),
+                );
+                let column = position.map(|position| self.table.columns()[fitters[position].0].name().clone());
+                rejections.push(Rejection { row: row.number, column, cause: complaint.cause.into() });
+                continue;
+            }
+            for half in part.chunks(part.len() / 2) {
+                if !self.send(half, careful, rejections)? {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn execute(&self, rows: &[Row]) -> Result<Option<Complaint>> {
+        let complaint = |code, message: &str, has_written| {
+            Some(Complaint { cause: refusal::cause(code)?, message: message.into(), has_written })
+        };
+        match self.session.execute(&self.statement.sql(rows), self.packed.parameters_of(rows)) {
+            Ok(outcome) if outcome.warnings == 0 => Ok(None),
+            Ok(outcome) => {
+                let warnings = self.session.show("SHOW WARNINGS")?;
+                let about_a_row =
+                    warnings.iter().find_map(|warning| complaint(warning[1].parse().ok()?, &warning[2], true));
+                // The list is cut at max_error_count.
+                let is_cut = warnings.len() < outcome.warnings.into();
+                Ok(about_a_row.or(is_cut.then(|| Complaint {
+                    cause: "the server warned of it",
+                    message: String::new(),
+                    has_written: true,
+                })))
+            }
+            Err(failure) => complaint(failure.code, &failure.error.message, false).map(Some).ok_or(failure.error),
+        }
+    }
+}

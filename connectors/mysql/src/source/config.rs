@@ -1,0 +1,115 @@
+use schemars::JsonSchema;
+use serde::Deserialize;
+use weir_sdk::{Pattern, Span, TableName};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    #[default]
+    Snapshot,
+    Incremental,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ZeroDates {
+    #[default]
+    Keep,
+    Null,
+    Reject,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Lookback {
+    Values(u64),
+    Time(Span),
+}
+
+/// The options that may differ from table to table.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+pub struct TableOptions {
+    /// Copy only these columns, in this order.
+    pub columns: Option<Vec<String>>,
+    /// Copy only the rows for which this SQL condition holds.
+    #[serde(rename = "where")]
+    pub filter: Option<String>,
+    /// The columns that identify a row of a view, a query or a table without a key.
+    pub key: Option<Vec<String>>,
+    /// Read a table without a key in parallel, in ranges of this column.
+    pub split_by: Option<String>,
+    /// In mode "incremental": the integer, date or time column that grows when a row is added or changed.
+    pub cursor: Option<String>,
+    /// How far behind the highest cursor a row may still commit: a duration, or a number for an integer cursor.
+    /// The default is "10s", 1000 for an AUTO_INCREMENT column, and 0 for other integers.
+    #[schemars(extend("x-tunable" = true))]
+    pub lookback: Option<Lookback>,
+    /// What a date such as 0000-00-00 becomes. The default, "keep", rejects its row in a sink that can't store it.
+    #[schemars(extend("x-tunable" = true))]
+    pub zero_dates: Option<ZeroDates>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Override {
+    pub tables: Vec<Pattern>,
+    #[serde(flatten)]
+    options: TableOptions,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Options {
+    /// Names or globs, such as "shop.*". Globs match base tables; a view is named in full.
+    /// The default is every table of the URL's database.
+    #[schemars(extend("x-tunable" = true))]
+    pub tables: Option<Vec<Pattern>>,
+    /// Names or globs to leave out.
+    #[serde(default)]
+    #[schemars(extend("x-tunable" = true))]
+    pub exclude: Vec<Pattern>,
+    /// A SELECT to read in place of `tables`.
+    pub query: Option<String>,
+    /// The name of the table that `query` gives. The default is "query".
+    pub table: Option<String>,
+    /// "snapshot" copies once. "incremental" copies what is new by `cursor` at each run.
+    #[serde(default)]
+    pub mode: Mode,
+    /// In mode "incremental": keep running, and look again this often.
+    #[schemars(extend("x-tunable" = true))]
+    pub poll_interval: Option<Span>,
+    /// About how many rows make one reader's range. The default is 100000.
+    #[schemars(range(min = 1), extend("x-tunable" = true))]
+    pub split_rows: Option<u64>,
+    #[serde(flatten)]
+    defaults: TableOptions,
+    /// [[source.override]]: other `columns`, `where`, `key`, `split_by`, `cursor`, `lookback` or `zero_dates`
+    /// for some `tables`. The first match wins.
+    #[serde(default, rename = "override")]
+    pub overrides: Vec<Override>,
+}
+
+/// A pattern without a database means the URL's.
+pub fn matches(pattern: &Pattern, name: &TableName, database: Option<&str>) -> bool {
+    match database.filter(|_| pattern.parts().database.is_empty()) {
+        Some(database) => name.database == database && pattern.matches(&TableName::new("", &name.table)),
+        None => pattern.matches(name),
+    }
+}
+
+impl Options {
+    pub fn for_table(&self, name: &TableName, database: Option<&str>) -> TableOptions {
+        let applies = |entry: &&Override| entry.tables.iter().any(|pattern| matches(pattern, name, database));
+        let (own, defaults) = (
+            self.overrides.iter().find(applies).map(|entry| entry.options.clone()).unwrap_or_default(),
+            self.defaults.clone(),
+        );
+        TableOptions {
+            columns: own.columns.or(defaults.columns),
+            filter: own.filter.or(defaults.filter).filter(|filter| !filter.trim().is_empty()),
+            key: own.key.or(defaults.key),
+            split_by: own.split_by.or(defaults.split_by),
+            cursor: own.cursor.or(defaults.cursor),
+            lookback: own.lookback.or(defaults.lookback),
+            zero_dates: own.zero_dates.or(defaults.zero_dates),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Turns the server's values into Arrow columns.
+
+use weir_formats::number::Number;
+use weir_sdk::builder::ColumnBuilder;
+use weir_sdk::cell::{Cell, Clock};
+use weir_sdk::mysql::Value;
+use weir_sdk::{Error, Result, Table};
+
+use super::config::ZeroDates;
+use crate::column::{Column, Kind};
+
+pub fn bits(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |sum, byte| sum << 8 | u64::from(*byte))
+}
+
+pub enum Refusal {
+    /// The row is rejected, with this cause.
+    Row(&'static str),
+    /// The column no longer has the type that the table was defined with.
+    Altered,
+}
+
+pub struct Decoder {
+    /// With whether it may be NULL.
+    columns: Vec<(Kind, bool)>,
+    zero_dates: ZeroDates,
+    pub nulled_dates: u64,
+}
+
+impl Decoder {
+    pub fn new(table: &Table, zero_dates: ZeroDates) -> Result<Self> {
+        let kind = |field| Column::of(field).ok_or_else(|| Error::internal("a column lacks its description"))?.kind();
+        let columns = table.columns().iter().map(|field| Ok((kind(field)?, field.is_nullable())));
+        Ok(Self { columns: columns.collect::<Result<_>>()?, zero_dates, nulled_dates: 0 })
+    }
+
+    /// Text is checked only if `checks_text`, as that is quicker done for a whole column.
+    #[inline(always)]
+    pub fn push(
+        &mut self,
+        index: usize,
+        value: Value,
+        out: &mut ColumnBuilder,
+        checks_text: bool,
+    ) -> Result<(), Refusal> {
+        let (kind, nullable) = &self.columns[index];
+        match (value, kind) {
+            (Value::Null, _) if *nullable => out.push_null(),
+            (Value::Int(number), Kind::Integer { bytes: 8, unsigned: false }) => out.push(number),
+            (Value::Int(number), Kind::Integer { .. } | Kind::Year | Kind::Bit) if out.push_integer(number.into()) => {}
+            (Value::UInt(number), Kind::Integer { .. } | Kind::Bit) if out.push_integer(number.into()) => {}
+            (Value::Bytes(text), Kind::Text | Kind::Char | Kind::Json | Kind::Enum(_) | Kind::Set(_)) => {
+                if checks_text && str::from_utf8(text).is_err() {
+                    return Err(Refusal::Row("the text is not valid Unicode"));
+                }
+                out.push_bytes(text);
+            }
+            (Value::Bytes(bytes), Kind::Bytes | Kind::FixedBytes(_) | Kind::Geometry) => out.push_bytes(bytes),
+            (Value::Bytes(bytes), Kind::Bit) if bytes.len() <= 8 => out.push(bits(bytes)),
+            (Value::Bytes(text), Kind::Decimal(precision, scale)) => {
+                let digits = Number::parse(text).and_then(|number| number.scaled(*precision, *scale));
+                let digits = digits.ok_or(Refusal::Row("the number has more digits than its column declares"))?;
+                if *precision <= 38 { out.push(digits.as_i128()) } else { out.push(digits) }
+            }
+            (Value::Float(number), Kind::Float(_)) => out.push(number),
+            (Value::Double(number), Kind::Double(_)) => out.push(number),
+            (Value::Time(micros), Kind::Time(_)) => out.push(micros),
+            (Value::DateTime(date, _), _) if self.zero_dates != ZeroDates::Keep && !date.is_real() => {
+                if self.zero_dates == ZeroDates::Reject || !nullable {
+                    return Err(Refusal::Row("it is a date such as 0000-00-00, which no calendar has"));
+                }
+                self.nulled_dates += 1;
+                out.push_null();
+            }
+            (Value::DateTime(date, 0), Kind::Date) => out.push(date.to_days()),
+            (Value::DateTime(date, micros), Kind::DateTime(_) | Kind::Timestamp(_)) => out.push(date.to_micros(micros)),
+            _ => return Err(Refusal::Altered),
+        }
+        Ok(())
+    }
+}
+
+/// A value for the record of a rejected row. Bytes that are not text are given in base64.
+pub fn as_json(value: Value) -> serde_json::Value {
+    match value {
+        Value::Null => serde_json::Value::Null,
+        Value::Int(number) => number.into(),
+        Value::UInt(number) => number.into(),
+        Value::Float(number) => number.into(),
+        Value::Double(number) => number.into(),
+        Value::Bytes(bytes) => str::from_utf8(bytes).map_or(Cell::Bytes(bytes), Cell::Text).to_text().into(),
+        Value::DateTime(date, micros) => Cell::DateTime(date, Clock::of_micros(micros)).to_text().into(),
+        Value::Time(micros) => Cell::Time(Clock::of_micros(micros)).to_text().into(),
+    }
+}

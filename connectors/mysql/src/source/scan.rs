@@ -1,0 +1,132 @@
+//! The SELECT that reads a table, and what each of its columns is for.
+
+use serde::{Deserialize, Serialize};
+use weir_sdk::{Error, Result, Table};
+
+use super::config::{Options, TableOptions};
+use super::order::{Order, Part};
+use super::window::Cursor;
+use crate::column::Column;
+use crate::session::{quote, quote_table};
+
+/// The name under which a [`Reading`] rides in a table's metadata.
+pub const READING: &str = "mysql.reading";
+/// Each of their characters is in Unicode.
+const LOSSLESS_CHARSETS: [&str; 8] = ["utf8mb4", "utf8mb3", "utf8", "latin1", "ucs2", "utf16", "utf16le", "utf32"];
+
+/// How a table can be cut up.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reading {
+    /// None if it has no key that gives rows in order.
+    pub order: Option<Order>,
+    pub split_by: Option<Part>,
+    pub cursor: Option<Cursor>,
+}
+
+pub fn derived_table(query: &str) -> String {
+    format!("(\n{}\n) AS `query`", query.trim().trim_end_matches(';'))
+}
+
+/// The line break ends any comment in a user's condition.
+pub fn where_clause<'a>(conditions: impl IntoIterator<Item = &'a String>) -> String {
+    let conditions: Vec<_> = conditions.into_iter().map(|condition| format!("({condition}\n)")).collect();
+    if conditions.is_empty() { String::new() } else { format!("WHERE {}", conditions.join(" AND ")) }
+}
+
+pub struct Scan {
+    pub table: Table,
+    pub options: TableOptions,
+    pub reading: Reading,
+    /// The table or query, as it follows FROM.
+    pub relation: String,
+    /// The order of this scan's pages. None if it is one query.
+    pub order: Option<Order>,
+    /// The table's columns, then those below.
+    selected: Vec<String>,
+    /// Conditions that are not about the order.
+    filters: Vec<String>,
+    /// Indices into `selected`: the order's parts, the cursor, whether the row passes the filters,
+    /// and the number of a column whose text can't be converted.
+    pub places: Vec<usize>,
+    pub cursor: Option<usize>,
+    pub passes: Option<usize>,
+    pub garbled: Option<usize>,
+    paced: bool,
+}
+
+impl Scan {
+    pub fn new(all: &Options, database: Option<&str>, table: Table, is_window: bool, paced: bool) -> Result<Self> {
+        let reading: Reading = table.native(READING).ok_or_else(|| Error::internal("a table lacks its description"))?;
+        let options = all.for_table(table.name(), database);
+        let cursor = reading.cursor.clone().filter(|_| is_window);
+        let order = cursor.as_ref().and_then(|cursor| cursor.order.clone()).or(reading.order.clone());
+        let mut selected: Vec<_> = table.column_names().map(quote).collect();
+        let mut select = |expression: String| {
+            selected.iter().position(|known| *known == expression).unwrap_or_else(|| {
+                selected.push(expression);
+                selected.len() - 1
+            })
+        };
+        // The key comes first in either order, so that a row's hash stays the same.
+        reading.order.iter().flat_map(|order| &order.parts).for_each(|part| _ = select(part.probe()));
+        let cursor = cursor.map(|cursor| select(quote(&cursor.column.name)));
+        let places = order.iter().flat_map(|order| &order.parts).map(|part| select(part.probe())).collect();
+        let garbled = garbled_column(&table).map(select);
+        Ok(Self {
+            relation: all.query.as_deref().map_or_else(|| quote_table(table.name()), derived_table),
+            filters: options.filter.iter().cloned().collect(),
+            paced: paced && order.is_some(),
+            passes: None,
+            table,
+            options,
+            reading,
+            order,
+            selected,
+            places,
+            cursor,
+            garbled,
+        })
+    }
+
+    /// Under a throttle, filters become a column. In WHERE they would let the server read any
+    /// number of rows to fill one page.
+    pub fn add_filters(&mut self, conditions: impl IntoIterator<Item = String>) {
+        self.filters.extend(conditions);
+        if self.paced && !self.filters.is_empty() {
+            self.passes = Some(self.selected.len());
+            let all: Vec<_> = self.filters.drain(..).map(|filter| format!("({filter}\n)")).collect();
+            self.selected.push(format!("({}) IS TRUE", all.join(" AND ")));
+        }
+    }
+
+    pub fn width(&self) -> usize {
+        self.selected.len()
+    }
+
+    /// `bounds` are conditions on the order.
+    pub fn select(&self, bounds: &[String], limit: Option<usize>) -> String {
+        let (columns, relation, conditions) =
+            (self.selected.join(", "), &self.relation, where_clause(bounds.iter().chain(&self.filters)));
+        let Some((order, limit)) = self.order.as_ref().zip(limit) else {
+            return format!("SELECT {columns} FROM {relation} {conditions}");
+        };
+        // Another index may serve a user's filter better.
+        let hint = if self.options.filter.is_none() || self.paced { order.hint() } else { String::new() };
+        format!("SELECT {columns} FROM {relation} {hint} {conditions} {} LIMIT {limit}", order.order_by(false))
+    }
+}
+
+/// The server sends `?` for a character that Unicode lacks, and says nothing.
+fn garbled_column(table: &Table) -> Option<String> {
+    let is_lossy = |column: &Column| column.charset().is_some_and(|charset| !LOSSLESS_CHARSETS.contains(&charset));
+    let lossy =
+        table.columns().iter().enumerate().filter(|(_, field)| Column::of(field).as_ref().is_some_and(is_lossy));
+    let case = |(index, field): (usize, &arrow_schema::FieldRef)| {
+        let length = |text: &str| format!("CHAR_LENGTH(REPLACE({text}, '?', ''))");
+        let name = quote(field.name());
+        format!("WHEN {} <> {} THEN {index} ", length(&name), length(&format!("CONVERT({name} USING utf8mb4)")))
+    };
+    let cases: String = lossy.map(case).collect();
+    (!cases.is_empty()).then(|| format!("CASE {cases}END"))
+}
