@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use super::Target;
+use crate::{ChangeKind, Error, Finding, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -39,5 +40,23 @@ impl SchemaChanges {
                  or to \"additive\" to keep the target's data, and run again"
             ))
         })
+    }
+
+    /// Whether a truncate or drop is followed, with a warning if it is withheld.
+    pub fn follows_removal<O>(
+        policy: Option<Self>,
+        kind: ChangeKind,
+        target: &Target<O>,
+    ) -> Result<(bool, Option<Finding>)> {
+        let what = format!("the source's table was {}", if kind == ChangeKind::Drop { "dropped" } else { "truncated" });
+        match Self::follows_loss(policy, &what)? {
+            true if target.shared => Err(Error::config(format!(
+                "{what}, but other tables land here too: set schema_changes = \"additive\" to keep its rows"
+            ))),
+            true => Ok((true, None)),
+            false => {
+                Ok((false, Some(Finding::warning(format!("{}: {what}, and its rows are kept", target.table.name())))))
+            }
+        }
     }
 }

@@ -114,16 +114,9 @@ fn plan_change(
         }
     }
     if let ChangeKind::Truncate | ChangeKind::Drop = kind {
-        let what = format!("the source's table was {}", if kind == ChangeKind::Drop { "dropped" } else { "truncated" });
-        landing.destroys = SchemaChanges::follows_loss(policy, &what)?;
-        if landing.destroys && target.shared {
-            return Err(Error::config(format!(
-                "{what}, but other tables land here too: set schema_changes = \"additive\" to keep its rows"
-            )));
-        }
-        plan.findings.extend(
-            (!landing.destroys).then(|| Finding::warning(format!("{}: {what}, and its rows are kept", landing.table))),
-        );
+        let (destroys, warning) = SchemaChanges::follows_removal(policy, kind, target)?;
+        landing.destroys = destroys;
+        plan.findings.extend(warning);
     }
     Ok(TablePlan { state: serde_json::to_value(landing)?, ..plan })
 }

@@ -35,7 +35,8 @@ impl Origin {
     }
 
     pub fn position(&self, row: usize) -> Option<String> {
-        Some(format!("{} {}", self.place.as_ref()?, self.first? + row as u64))
+        let place = self.place.as_ref()?;
+        Some(self.first.map_or(place.clone(), |first| format!("{place} {}", first + row as u64)))
     }
 }
 

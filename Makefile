@@ -1,0 +1,38 @@
+# Tools and build output live in one cache folder: ~/.cache/weir, or $WEIR_CACHE.
+WITH := scripts/with-tools
+JOB ?= examples/first.toml
+HOST := target/release/host
+
+.PHONY: run build test test-connectors bench lint
+
+# The default job starts over each time, so that there is always something to see.
+run: build
+	$(HOST) run "$(JOB)" $(if $(filter file,$(origin JOB)),--fresh) $(ARGS)
+
+build:
+	scripts/install rust
+	$(WITH) cargo build --release --locked
+	@mkdir -p $(dir $(HOST))
+	@$(WITH) sh -c 'cp "$$CARGO_TARGET_DIR/release/host" $(HOST).new' && mv $(HOST).new $(HOST)
+
+test-connectors: build
+	scripts/install cargo-component
+	$(WITH) scripts/build-test-connectors
+
+test: test-connectors
+	scripts/install python mysql minio
+	$(WITH) cargo test --workspace --exclude weir --locked
+	$(WITH) pytest $(ARGS)
+
+bench: build
+	scripts/install python mysql minio
+	$(WITH) python -m tests.bench $(ARGS)
+
+lint:
+	scripts/install rust python
+	$(WITH) cargo fmt --all --check
+	$(WITH) cargo clippy --workspace --all-targets --locked -- -D warnings
+	cd examples/connector && ../../$(WITH) sh -c 'cargo fmt --check && cargo clippy --all-targets --locked -- -D warnings'
+	$(WITH) ruff check .
+	$(WITH) ruff format --check .
+	$(WITH) mypy

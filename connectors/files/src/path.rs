@@ -1,0 +1,64 @@
+//! Names from data as parts of a path.
+
+use std::fmt::Write;
+
+/// Stands for NULL in a partition's folder, as in Hive and Spark.
+pub const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
+/// The sink's own folder.
+pub const OWN_FOLDER: &str = "_weir";
+
+/// Percent-encodes what a path or a reader's glob would misread.
+pub fn escape(text: &str) -> String {
+    let is_reserved = text.starts_with('.') || text.starts_with(OWN_FOLDER) || text == NULL_PARTITION;
+    let mut escaped = String::new();
+    for (index, c) in text.char_indices() {
+        if c.is_ascii_control() || "\"#%'*/:=?\\[]{}^<>|".contains(c) || (index == 0 && is_reserved) {
+            let _ = write!(escaped, "%{:02X}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
+pub fn join(folder: &str, name: &str) -> String {
+    if folder.is_empty() { name.to_owned() } else { format!("{folder}/{name}") }
+}
+
+/// The folder, which may be empty, and the name.
+pub fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
+}
+
+/// Such as `_SUCCESS`, `.part.crc` and the sink's own folder, which by convention hold no rows.
+pub fn is_hidden(path: &str) -> bool {
+    let (folder, name) = split(path);
+    name.starts_with(['.', '_']) || folder.split('/').any(|part| part.starts_with(['.', '_']) && !part.contains('='))
+}
+
+/// Whether the file is one that Weir has not finished writing.
+pub fn is_unfinished(path: &str) -> bool {
+    path.split('/').any(|part| part == OWN_FOLDER || part.starts_with(".weir-"))
+}
+
+/// The `name=value` folders of a path. None stands for NULL.
+pub fn partitions(path: &str) -> Vec<(String, Option<String>)> {
+    let decode = |text: &str| {
+        percent_encoding::percent_decode_str(text).decode_utf8().map_or_else(|_| text.to_owned(), Into::into)
+    };
+    let pairs = split(path).0.split('/').filter_map(|part| part.split_once('=')).filter(|(name, _)| !name.is_empty());
+    pairs.map(|(name, value)| (decode(name), (value != NULL_PARTITION).then(|| decode(value)))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_value_stays_one_folder_and_comes_back() {
+        for value in ["..", "a/b=c", "100%2F", "水 坝", "", NULL_PARTITION, "line\nbreak"] {
+            let path = format!("k={}/file", escape(value));
+            assert_eq!((path.split('/').count(), partitions(&path)), (2, vec![("k".into(), Some(value.into()))]));
+        }
+    }
+}

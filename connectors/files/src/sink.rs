@@ -1,0 +1,37 @@
+//! Writers stage whole files where no reader looks, and the committer renames them into place.
+
+mod committer;
+mod config;
+mod open_file;
+mod partition;
+mod pieces;
+mod writer;
+
+pub use committer::Committer;
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash64;
+use weir_sdk::{Context, Stored};
+pub use writer::Writer;
+
+use crate::path::OWN_FOLDER;
+
+/// A finished file that is not published yet.
+#[derive(Serialize, Deserialize)]
+struct Staged {
+    file: String,
+    destination: String,
+    /// Set if it is only part of the destination.
+    segment: Option<pieces::Segment>,
+}
+
+impl Stored for Staged {}
+
+/// Where one sink of one job keeps unpublished files. They have no extension, so no reader's glob finds them.
+fn staging_folder(context: &Context) -> String {
+    format!("{OWN_FOLDER}/{}-{:016x}", context.owner, XxHash64::oneshot(0, context.stage.as_bytes()))
+}
+
+/// Begins the name of each file that this run publishes.
+fn run_prefix(context: &Context) -> String {
+    format!("part-{}-{:04x}-", context.run, XxHash64::oneshot(0, context.stage.as_bytes()) as u16)
+}

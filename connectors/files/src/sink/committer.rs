@@ -1,0 +1,208 @@
+//! Publishes staged files, and removes those that they replace.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+use weir_sdk::sink::{self, Committable, Delivery, Distribution, Existing, SchemaChanges, TablePlan, Target};
+use weir_sdk::storage::Storage;
+use weir_sdk::{ChangeKind, Context, Error, Finding, MAIN_ENDPOINT, RecordBatch, Result, Table, system};
+
+use super::config::Options;
+use super::open_file::OpenFile;
+use super::partition::Partitioning;
+use super::{Staged, pieces, run_prefix, staging_folder};
+use crate::Format;
+use crate::path::{is_hidden, is_unfinished, join, split};
+
+#[derive(Default, Serialize, Deserialize)]
+struct Decision {
+    /// As it was when the table was begun.
+    existing: Option<Existing>,
+    /// The planned truncate or drop is to be followed.
+    destroys: bool,
+}
+
+pub struct Committer {
+    storage: Storage,
+    context: Context,
+}
+
+impl sink::Committer for Committer {
+    type Options = Options;
+
+    fn open(_: Options, context: &Context) -> Result<Self> {
+        Ok(Self { storage: Storage::main(), context: context.clone() })
+    }
+
+    fn check(&mut self) -> Result<Vec<Finding>> {
+        self.storage.list(&staging_folder(&self.context)).map(|_| Vec::new())
+    }
+
+    fn plan(&mut self, kind: ChangeKind, target: &Target<Options>, previous: Option<Table>) -> Result<TablePlan> {
+        let planned = match (kind, previous, target.plan.clone()) {
+            (ChangeKind::Define, None, _) | (_, _, None) => self.plan_first(target),
+            (kind, previous, Some(plan)) => plan_change(kind, target, previous, plan),
+        };
+        planned.map_err(|error| error.within(target.table.name()))
+    }
+
+    fn recover(&mut self, _: bool, keep: Vec<Committable>) -> Result<Vec<(u32, u64)>> {
+        let keep = keep.iter().map(|work| Ok(work.work::<Staged>()?.file)).collect::<Result<HashSet<_>>>()?;
+        let (staged, segments) = (self.storage.list(&staging_folder(&self.context))?, self.segments_folder());
+        self.delete(
+            staged
+                .into_iter()
+                .map(|file| file.path)
+                .filter(|path| !keep.contains(path) && !path.starts_with(&segments))
+                .collect(),
+        )?;
+        Ok(Vec::new())
+    }
+
+    fn commit(&mut self, _: u64, targets: Vec<Target<Options>>, work: Vec<Committable>) -> Result<()> {
+        let mut all = work.iter().map(|work| Ok((work.target, work.work::<Staged>()?))).collect::<Result<Vec<_>>>()?;
+        all.sort_by_key(|(_, staged)| staged.segment.map(|segment| segment.start));
+        for (_, staged) in &all {
+            if let Some(segment) = staged.segment {
+                pieces::commit(&self.storage, &self.segments_folder(), staged, segment)?;
+            } else if !self.storage.rename(&staged.file, &staged.destination)?
+                && self.storage.stat(&staged.destination)?.is_none()
+            {
+                system::ensure_owner()?;
+                return Err(Error::data(format!(
+                    "the staged file for {} was removed: start over with --fresh",
+                    staged.destination
+                )));
+            }
+        }
+        // Old files go last, so that a failure leaves them.
+        for target in targets.iter().filter(|target| !target.copied) {
+            let written: HashSet<_> =
+                all.iter().filter(|(id, _)| *id == target.id).map(|(_, staged)| split(&staged.destination).0).collect();
+            let is_replaced = |path: &String| match target
+                .planned::<Decision>()
+                .ok()
+                .flatten()
+                .and_then(|decision| decision.existing)
+            {
+                _ if split(path).1.starts_with(&run_prefix(&self.context)) => false,
+                Some(Existing::Overwrite) => true,
+                Some(Existing::OverwritePartitions) => written.contains(split(path).0),
+                _ => false,
+            };
+            if target.plan.as_ref().is_some_and(|plan| plan.hold)
+                && target.options.format(&target.table)? != Format::Binary
+            {
+                self.delete(self.data_files(target)?.into_iter().filter(is_replaced).collect())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, kind: ChangeKind, target: &Target<Options>) -> Result<()> {
+        match kind {
+            ChangeKind::Copied => self.show_if_empty(target),
+            ChangeKind::Truncate | ChangeKind::Drop
+                if target.planned::<Decision>()?.is_some_and(|decision| decision.destroys) =>
+            {
+                self.delete(self.data_files(target)?)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn plan_change(
+    kind: ChangeKind,
+    target: &Target<Options>,
+    previous: Option<Table>,
+    mut plan: TablePlan,
+) -> Result<TablePlan> {
+    let (policy, mut decision) = (target.options.schema_changes, target.planned::<Decision>()?.unwrap_or_default());
+    if let Some(previous) = previous {
+        Partitioning::new(&target.table, &target.options)?;
+        match target.table.breaks(&previous) {
+            // Files that are written keep their columns either way.
+            Some(change) => _ = SchemaChanges::follows_loss(policy, &format!("in the source, {change}"))?,
+            None if target.table.columns().len() > previous.columns().len() => {
+                SchemaChanges::allow_addition(policy, "the source has a new column")?
+            }
+            None => {}
+        }
+    }
+    if let ChangeKind::Truncate | ChangeKind::Drop = kind {
+        let (destroys, warning) = SchemaChanges::follows_removal(policy, kind, target)?;
+        decision.destroys = destroys;
+        plan.findings.extend(warning);
+    }
+    Ok(TablePlan { state: serde_json::to_value(decision)?, ..plan })
+}
+
+impl Committer {
+    fn segments_folder(&self) -> String {
+        format!("{}/segments-{}", staging_folder(&self.context), self.context.run)
+    }
+
+    fn plan_first(&self, target: &Target<Options>) -> Result<TablePlan> {
+        let (table, options, info) = (&target.table, &target.options, &target.table.info);
+        let (format, folder) = (options.format(table)?, options.folder(table)?);
+        Partitioning::new(table, options)?;
+        options.delimiter()?;
+        let url = self.context.endpoints.get(MAIN_ENDPOINT).map_or("", |endpoint| endpoint.url.trim_end_matches('/'));
+        let (destination, is_taken) = (format!("{url}/{folder}"), !self.data_files(target)?.is_empty());
+        if is_taken && !target.joins && options.existing.is_none() {
+            return Err(Error::config(format!(
+                "{destination} already holds files. Set `existing` on the sink to \"append\", \"overwrite\" or \"overwrite-partitions\""
+            )));
+        }
+        let existing = options.existing.filter(|_| is_taken);
+        Ok(TablePlan {
+            destination: Some(destination),
+            delivery: Delivery::Staged,
+            distribution: match format {
+                Format::Binary => Distribution::Group,
+                _ if info.changes || info.repeats => Distribution::Table,
+                _ => Distribution::Any,
+            },
+            hold: info.restarts || existing.is_some_and(|existing| existing != Existing::Append),
+            zero_dates: format != Format::Parquet,
+            state: serde_json::to_value(Decision { existing, destroys: false })?,
+            ..TablePlan::default()
+        })
+    }
+
+    /// The files that readers take for the table's: those in its folder, and in partition folders under it.
+    fn data_files(&self, target: &Target<Options>) -> Result<Vec<String>> {
+        let (folder, is_binary) =
+            (target.options.folder(&target.table)?, target.options.format(&target.table)? == Format::Binary);
+        let is_data = |path: &String| {
+            let inside = path[folder.len()..].trim_start_matches('/');
+            let is_in_partitions = split(inside).0.split('/').all(|part| part.is_empty() || part.contains('='));
+            if is_binary {
+                !is_unfinished(inside) && !inside.starts_with(".weir/")
+            } else {
+                is_in_partitions && !is_hidden(inside)
+            }
+        };
+        Ok(self.storage.list(&folder)?.into_iter().map(|file| file.path).filter(is_data).collect())
+    }
+
+    /// The files were listed before this check, so none of them is a successor's.
+    fn delete(&self, files: Vec<String>) -> Result<()> {
+        if !files.is_empty() {
+            system::ensure_owner()?;
+        }
+        files.iter().try_for_each(|path| self.storage.delete(path))
+    }
+
+    /// An empty table gets one empty file, so that readers find its columns.
+    fn show_if_empty(&self, target: &Target<Options>) -> Result<()> {
+        let (table, options, format) = (&target.table, &target.options, target.options.format(&target.table)?);
+        if format == Format::Binary || !options.partition_by.is_empty() || !self.data_files(target)?.is_empty() {
+            return Ok(());
+        }
+        let name = format!("{}{:010}-empty.{}", run_prefix(&self.context), 0, options.extension(format));
+        let upload = self.storage.create(&join(&options.folder(table)?, &name))?;
+        OpenFile::create(upload, format, table, options, &RecordBatch::new_empty(table.schema.clone()))?.finish()
+    }
+}

@@ -1,0 +1,92 @@
+use schemars::JsonSchema;
+use serde::Deserialize;
+use weir_sdk::name::check_template;
+use weir_sdk::sink::{Existing, SchemaChanges};
+use weir_sdk::{Error, Result, Size, Table, TableName};
+
+use crate::compression::Compression;
+use crate::path::escape;
+use crate::{Format, binary, delimiter_byte};
+
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct Options {
+    /// The default is "parquet", or "binary" for files that the source read so. "json" is one object on each line.
+    format: Option<Format>,
+    /// The default is "snappy" for Parquet, and else "none".
+    #[schemars(extend("x-tunable" = true))]
+    compression: Option<Compression>,
+    /// Each table's folder under `url`. The default is "{database}/{table}", and for "binary" `url` itself.
+    folder: Option<String>,
+    /// Columns, or year(col), month(col), day(col) or hour(col). Each makes a level of name=value folders.
+    #[serde(default)]
+    pub partition_by: Vec<String>,
+    /// The zone in which `partition_by` reads a timestamp, such as "Europe/Berlin". The default is UTC.
+    pub time_zone: Option<String>,
+    /// A file ends at about this size, or at a checkpoint. The default is 256MiB.
+    #[schemars(extend("x-tunable" = true))]
+    max_file_size: Option<Size>,
+    /// What a fresh run does if the folder holds files. Overwriting happens when the copy ends. Unset, the job stops.
+    #[schemars(extend("x-tunable" = true))]
+    pub existing: Option<Existing>,
+    /// Unset, new columns are followed, and a change that would destroy data stops the job.
+    #[schemars(extend("x-tunable" = true))]
+    pub schema_changes: Option<SchemaChanges>,
+    /// Divides the fields of CSV. The default is a comma.
+    delimiter: Option<String>,
+    /// Whether each CSV file begins with the columns' names. The default is true.
+    pub header: Option<bool>,
+}
+
+impl Options {
+    pub fn format(&self, table: &Table) -> Result<Format> {
+        match (self.format, binary::is_binary(table)) {
+            (None | Some(Format::Binary), true)
+                if self.compression() == Compression::None && self.partition_by.is_empty() =>
+            {
+                Ok(Format::Binary)
+            }
+            (None | Some(Format::Binary), true) => {
+                Err(Error::config("format \"binary\" copies files as they are, with no compression or partition_by"))
+            }
+            (Some(Format::Binary), false) => {
+                Err(Error::config("format \"binary\" needs a files source with format = \"binary\""))
+            }
+            (format, _) => Ok(format.unwrap_or(Format::Parquet)),
+        }
+    }
+
+    pub fn compression(&self) -> Compression {
+        self.compression.unwrap_or(Compression::None)
+    }
+
+    pub fn parquet_compression(&self) -> Compression {
+        self.compression.unwrap_or(Compression::Snappy)
+    }
+
+    pub fn max_file_size(&self) -> u64 {
+        self.max_file_size.map_or(256 << 20, |size| size.0)
+    }
+
+    pub fn delimiter(&self) -> Result<u8> {
+        self.delimiter.as_deref().map_or(Ok(b','), delimiter_byte)
+    }
+
+    pub fn folder(&self, table: &Table) -> Result<String> {
+        let template = self.folder.as_deref().unwrap_or(if self.format(table)? == Format::Binary {
+            ""
+        } else {
+            "{database}/{table}"
+        });
+        check_template(template)?;
+        let filled = TableName::new(escape(&table.name().database), escape(&table.name().table)).fill(template);
+        Ok(filled.split('/').filter(|part| !["", "."].contains(part)).collect::<Vec<_>>().join("/"))
+    }
+
+    pub fn extension(&self, format: Format) -> String {
+        match format {
+            Format::Csv => format!("csv{}", self.compression().suffix()),
+            Format::Json => format!("jsonl{}", self.compression().suffix()),
+            Format::Parquet | Format::Binary => "parquet".into(),
+        }
+    }
+}

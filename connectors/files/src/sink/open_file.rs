@@ -1,0 +1,124 @@
+//! A file of rows that is being written.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow_array::StringArray;
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression as Codec;
+use parquet::file::properties::WriterProperties;
+use weir_formats::{csv, json};
+use weir_sdk::cell::Cells;
+use weir_sdk::storage::Upload;
+use weir_sdk::table::OPERATION_COLUMN;
+use weir_sdk::{ColumnMetadata, Operations, RecordBatch, Result, Table};
+
+use super::config::Options;
+use crate::compression::{Compression, Encoder};
+use crate::{Format, parquet_error};
+
+const SAMPLED_ROWS: usize = 512;
+
+pub enum OpenFile {
+    Parquet(Box<ArrowWriter<Upload>>, SchemaRef),
+    Csv(Encoder, u8),
+    Json(Encoder),
+}
+
+impl OpenFile {
+    /// `sample` are rows like those to come.
+    pub fn create(
+        upload: Upload,
+        format: Format,
+        table: &Table,
+        options: &Options,
+        sample: &RecordBatch,
+    ) -> Result<Self> {
+        Ok(match format {
+            Format::Csv => {
+                let (mut encoder, mut header) = (options.compression().encoder(upload)?, Vec::new());
+                if options.header.unwrap_or(true) {
+                    csv::write_header(table, options.delimiter()?, &mut header);
+                }
+                encoder.write_all(&header)?;
+                Self::Csv(encoder, options.delimiter()?)
+            }
+            Format::Json => Self::Json(options.compression().encoder(upload)?),
+            Format::Parquet | Format::Binary => {
+                let fields = table.columns().iter().map(|field| Field::clone(field).without_weir_metadata());
+                let operation = table.info.changes.then(|| Field::new(OPERATION_COLUMN, DataType::Utf8, false));
+                let schema = Arc::new(Schema::new(fields.chain(operation).collect::<Vec<_>>()));
+                let writer = ArrowWriter::try_new(upload, schema.clone(), Some(properties(table, options, sample)));
+                Self::Parquet(Box::new(writer.map_err(parquet_error)?), schema)
+            }
+        })
+    }
+
+    pub fn write(&mut self, table: &Table, rows: &RecordBatch) -> Result<()> {
+        let mut text = Vec::new();
+        match self {
+            Self::Csv(encoder, delimiter) => {
+                csv::write_rows(table, rows, *delimiter, &mut text);
+                encoder.write_all(&text)
+            }
+            Self::Json(encoder) => {
+                json::write_lines(table, rows, None, &mut text);
+                encoder.write_all(&text)
+            }
+            Self::Parquet(writer, schema) => {
+                let (mut columns, operations) =
+                    (rows.columns()[..table.columns().len()].to_vec(), Operations::of(table, rows));
+                if table.info.changes {
+                    columns.push(Arc::new(StringArray::from_iter_values(
+                        (0..rows.num_rows()).map(|row| operations.get(row).name()),
+                    )));
+                }
+                writer.write(&RecordBatch::try_new(schema.clone(), columns)?).map_err(parquet_error)
+            }
+        }
+    }
+
+    /// About how large the file would be if it ended now.
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Parquet(writer, _) => (writer.bytes_written() + writer.in_progress_size()) as u64,
+            Self::Csv(encoder, _) | Self::Json(encoder) => encoder.bytes_written(),
+        }
+    }
+
+    /// What `release_memory` would free.
+    pub fn memory(&self) -> usize {
+        if let Self::Parquet(writer, _) = self { writer.memory_size() } else { 0 }
+    }
+
+    pub fn release_memory(&mut self) -> Result<()> {
+        if let Self::Parquet(writer, _) = self { writer.flush().map_err(parquet_error) } else { Ok(()) }
+    }
+
+    pub fn finish(self) -> Result<()> {
+        match self {
+            Self::Parquet(writer, _) => writer.into_inner().map_err(parquet_error)?.finish(),
+            Self::Csv(encoder, _) | Self::Json(encoder) => encoder.finish(),
+        }
+    }
+}
+
+fn properties(table: &Table, options: &Options, sample: &RecordBatch) -> WriterProperties {
+    let mut properties =
+        WriterProperties::builder().set_write_batch_size(4096).set_compression(match options.parquet_compression() {
+            Compression::None => Codec::UNCOMPRESSED,
+            Compression::Gzip => Codec::GZIP(Default::default()),
+            Compression::Zstd => Codec::ZSTD(Default::default()),
+            Compression::Snappy => Codec::SNAPPY,
+        });
+    // A dictionary of values that never repeat costs much time, and is given up in the end.
+    let count = sample.num_rows().min(SAMPLED_ROWS);
+    for (field, cells) in table.columns().iter().zip(Cells::of(table, sample)) {
+        let distinct: HashSet<_> = (0..count).map(|row| cells.get(row * sample.num_rows() / count).to_text()).collect();
+        if distinct.len() * 100 >= count * 98 {
+            properties = properties.set_column_dictionary_enabled(field.name().as_str().into(), false);
+        }
+    }
+    properties.build()
+}

@@ -1,0 +1,220 @@
+//! Keeps a bounded number of files open, in bounded memory.
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use weir_sdk::sink::{self, Committable, Target};
+use weir_sdk::storage::Storage;
+use weir_sdk::{Context, Error, RecordBatch, Rejection, Result};
+
+use super::config::Options;
+use super::open_file::OpenFile;
+use super::partition::Partitioning;
+use super::pieces::OpenSegment;
+use super::{Staged, run_prefix, staging_folder};
+use crate::Format;
+use crate::binary::Piece;
+use crate::path::join;
+
+const MOST_OPEN_FILES: usize = 32;
+const MEMORY_BYTES: usize = 24 << 20;
+/// A file's size is looked at this often, at least.
+const SLICES_PER_FILE: u64 = 8;
+
+struct Layout {
+    id: u32,
+    options: Options,
+    format: Format,
+    folder: String,
+    partitioning: Partitioning,
+}
+
+/// One folder of one table, in this epoch.
+struct Folder {
+    layout: Rc<Layout>,
+    /// Rows wait here while there is room, so that many partitions need not mean many small files.
+    waiting: Vec<RecordBatch>,
+    waiting_bytes: usize,
+    /// With its staged name, and the number of the write that last used it.
+    open: Option<(OpenFile, String, u64)>,
+}
+
+type FolderKey = (u32, String);
+
+pub struct Writer {
+    context: Context,
+    layouts: HashMap<u32, Rc<Layout>>,
+    folders: BTreeMap<FolderKey, Folder>,
+    segments: HashMap<(u32, String), OpenSegment>,
+    /// Each with its partition and its staged name. The epoch gives it its final name.
+    closed: Vec<(Rc<Layout>, String, String)>,
+    whole_files: Vec<Committable>,
+    count: u64,
+}
+
+impl sink::Writer for Writer {
+    type Options = Options;
+
+    fn open(_: Options, context: &Context) -> Result<Self> {
+        let (layouts, folders, segments) = Default::default();
+        Ok(Self {
+            context: context.clone(),
+            layouts,
+            folders,
+            segments,
+            closed: Vec::new(),
+            whole_files: Vec::new(),
+            count: 0,
+        })
+    }
+
+    fn define(&mut self, target: &Target<Options>) -> Result<()> {
+        let (table, options) = (&target.table, target.options.clone());
+        let (format, folder, partitioning) =
+            (options.format(table)?, options.folder(table)?, Partitioning::new(table, &options)?);
+        self.layouts.insert(target.id, Rc::new(Layout { id: target.id, options, format, folder, partitioning }));
+        Ok(())
+    }
+
+    fn write(&mut self, target: &Target<Options>, rows: RecordBatch) -> Result<Vec<Rejection>> {
+        let layout =
+            self.layouts.get(&target.id).cloned().ok_or_else(|| Error::internal("rows came before their table"))?;
+        let mut rejections = Vec::new();
+        if layout.format == Format::Binary {
+            return (0..rows.num_rows())
+                .try_for_each(|row| self.write_piece(&layout, &Piece::at(&rows, row)))
+                .map(|()| rejections);
+        }
+        for (partition, rows) in layout.partitioning.divide(&target.table, &rows, &mut rejections)? {
+            let key = (target.id, partition);
+            let folder = self.folders.entry(key.clone()).or_insert_with(|| Folder {
+                layout: layout.clone(),
+                waiting: Vec::new(),
+                waiting_bytes: 0,
+                open: None,
+            });
+            folder.waiting_bytes += bytes_of(&rows);
+            folder.waiting.push(rows);
+            if folder.open.is_some() || layout.partitioning.is_flat() {
+                self.write_waiting(&key)?;
+            }
+        }
+        self.limit_memory().map(|()| rejections)
+    }
+
+    fn prepare(&mut self, epoch: u64) -> Result<Vec<Committable>> {
+        while let Some(key) = self.folders.keys().next().cloned() {
+            self.write_waiting(&key)?;
+            self.close(&key)?;
+            self.folders.remove(&key);
+        }
+        let mut committables = std::mem::take(&mut self.whole_files);
+        for ((id, _), segment) in self.segments.drain() {
+            committables.push(Committable::new(id, &segment.finish()?)?);
+        }
+        // Names sort in the order in which a writer got the rows.
+        for (number, (layout, partition, file)) in self.closed.drain(..).enumerate() {
+            let (prefix, slot, extension) =
+                (run_prefix(&self.context), self.context.slot, layout.options.extension(layout.format));
+            let destination =
+                join(&layout.folder, &format!("{partition}{prefix}{epoch:010}-{slot:03}-{number:05}.{extension}"));
+            committables.push(Committable::new(layout.id, &Staged { file, destination, segment: None })?);
+        }
+        Ok(committables)
+    }
+}
+
+fn bytes_of(rows: &RecordBatch) -> usize {
+    const OVERHEAD: usize = 256;
+    rows.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0) + OVERHEAD).sum()
+}
+
+impl Writer {
+    fn staged_name(&mut self) -> String {
+        self.count += 1;
+        format!("{}/{}-{}-{}", staging_folder(&self.context), self.context.fence, self.context.slot, self.count)
+    }
+
+    fn write_piece(&mut self, layout: &Layout, piece: &Piece) -> Result<()> {
+        let key = (layout.id, piece.path.to_owned());
+        let mut segment = match self.segments.remove(&key) {
+            Some(segment) => segment,
+            None => OpenSegment::create(self.staged_name(), join(&layout.folder, piece.path), piece)?,
+        };
+        if segment.append(piece)? {
+            self.whole_files.push(Committable::new(layout.id, &segment.finish()?)?);
+        } else {
+            self.segments.insert(key, segment);
+        }
+        Ok(())
+    }
+
+    fn write_waiting(&mut self, key: &FolderKey) -> Result<()> {
+        let Some(folder) = self.folders.get_mut(key).filter(|folder| !folder.waiting.is_empty()) else { return Ok(()) };
+        let (layout, waiting, bytes) =
+            (folder.layout.clone(), std::mem::take(&mut folder.waiting), std::mem::take(&mut folder.waiting_bytes));
+        let (rows, largest) =
+            (arrow_select::concat::concat_batches(&waiting[0].schema(), &waiting)?, layout.options.max_file_size());
+        let step = ((largest / SLICES_PER_FILE).saturating_mul(rows.num_rows() as u64) / bytes as u64).clamp(1, 1 << 20)
+            as usize;
+        for start in (0..rows.num_rows()).step_by(step) {
+            let file = self.open_file(key, &layout, &rows)?;
+            file.write(&layout.partitioning.stored, &rows.slice(start, step.min(rows.num_rows() - start)))?;
+            if file.size() >= largest {
+                self.close(key)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn open_file(&mut self, key: &FolderKey, layout: &Layout, sample: &RecordBatch) -> Result<&mut OpenFile> {
+        let name = self.staged_name();
+        if self.folders[key].open.is_none() {
+            let open = self.folders.iter().filter_map(|(key, folder)| Some((folder.open.as_ref()?.2, key)));
+            if let Some((_, idlest)) = open.clone().min().filter(|_| open.count() >= MOST_OPEN_FILES) {
+                self.close(&idlest.clone())?;
+            }
+        }
+        let folder = self.folders.get_mut(key).ok_or_else(|| Error::internal("a folder was forgotten"))?;
+        let (file, _, used) = match &mut folder.open {
+            Some(open) => open,
+            closed => {
+                let file = OpenFile::create(
+                    Storage::main().create(&name)?,
+                    layout.format,
+                    &layout.partitioning.stored,
+                    &layout.options,
+                    sample,
+                )?;
+                closed.insert((file, name, 0))
+            }
+        };
+        *used = self.count;
+        Ok(file)
+    }
+
+    fn close(&mut self, key: &FolderKey) -> Result<()> {
+        let Some(folder) = self.folders.get_mut(key) else { return Ok(()) };
+        let Some((file, name, _)) = folder.open.take() else { return Ok(()) };
+        self.closed.push((folder.layout.clone(), key.1.clone(), name));
+        file.finish()
+    }
+
+    fn limit_memory(&mut self) -> Result<()> {
+        let memory =
+            |folder: &Folder| folder.waiting_bytes + folder.open.as_ref().map_or(0, |(file, ..)| file.memory());
+        while self.folders.values().map(memory).sum::<usize>() > MEMORY_BYTES {
+            let Some(largest) =
+                self.folders.iter().max_by_key(|(_, folder)| memory(folder)).map(|(key, _)| key.clone())
+            else {
+                break;
+            };
+            self.write_waiting(&largest)?;
+            self.folders
+                .get_mut(&largest)
+                .and_then(|folder| folder.open.as_mut())
+                .map_or(Ok(()), |(file, ..)| file.release_memory())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use weir_formats::columns::Columns;
+use weir_formats::time::DateOrder;
+use weir_sdk::{Error, Result, Span};
+
+use crate::{Format, compression, path};
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ChangedFiles {
+    Fail,
+    Reread,
+    Ignore,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Watch {
+    Switch(bool),
+    Every(Span),
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Options {
+    /// The default goes by each file's extension. "binary" takes any files as they are.
+    pub format: Option<Format>,
+    /// The table's name, such as "shop.orders". The default is the name of the file or folder.
+    pub table: Option<String>,
+    /// Read only these columns: names, or names with types such as { id = "int64" }.
+    /// With header = false, they name the fields in order.
+    pub columns: Option<Columns>,
+    /// Types for some columns, such as { zip = "text" }. The others are inferred.
+    #[serde(default)]
+    pub types: BTreeMap<String, String>,
+    /// The columns that identify a row. Files are then read in the order of their names, and the last row wins.
+    #[serde(default)]
+    pub key: Vec<String>,
+    /// Keep running and look for new files: true for every 5s, or a duration.
+    #[schemars(extend("x-tunable" = true))]
+    watch: Option<Watch>,
+    /// What to do when a file that was read has changed. The default is "fail", and "reread" for "binary".
+    #[schemars(extend("x-tunable" = true))]
+    pub changed_files: Option<ChangedFiles>,
+    /// Such as "gbk" or "windows-1252". The default is UTF-8, or UTF-16 where a file shows it.
+    pub encoding: Option<String>,
+    /// CSV: divides the fields. By default a comma, semicolon, tab or bar is recognised.
+    pub delimiter: Option<String>,
+    /// CSV: whether a line names the columns. The default is true.
+    pub header: Option<bool>,
+    /// CSV: how many lines come before the header. By default a title is recognised.
+    pub skip_lines: Option<u64>,
+    /// CSV: whether numbers are written as 1,5. By default that is recognised.
+    pub decimal_comma: Option<bool>,
+    /// How to read 01/02/2024, where no date of the column shows it.
+    pub date_order: Option<DateOrder>,
+}
+
+/// A file's name without its extensions, and the extension that tells its format, in lower case.
+pub fn stem_and_extension(path: &str) -> (&str, String) {
+    let cut = |name| {
+        str::rsplit_once(name, '.').map_or((name, String::new()), |(stem, extension)| (stem, extension.to_lowercase()))
+    };
+    match cut(path::split(path).1) {
+        (stem, extension) if compression::EXTENSIONS.contains(&extension.as_str()) => cut(stem),
+        other => other,
+    }
+}
+
+impl Options {
+    pub fn watch(&self) -> Option<std::time::Duration> {
+        match self.watch? {
+            Watch::Switch(on) => on.then_some(std::time::Duration::from_secs(5)),
+            Watch::Every(span) => Some(span.0),
+        }
+    }
+
+    pub fn format_of(&self, path: &str) -> Result<Format> {
+        match (self.format, stem_and_extension(path).1.as_str()) {
+            (Some(format), _) => Ok(format),
+            (_, "csv" | "tsv" | "psv" | "txt") => Ok(Format::Csv),
+            (_, "json" | "jsonl" | "ndjson") => Ok(Format::Json),
+            (_, "parquet" | "pq") => Ok(Format::Parquet),
+            (_, "xls" | "xlsx" | "ods") => Err(Error::config("Weir reads no spreadsheets: save it as CSV")),
+            _ => Err(Error::config(
+                "its extension names no format: set `format`, or leave the file out with a glob such as *.csv",
+            )),
+        }
+    }
+}

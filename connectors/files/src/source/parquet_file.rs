@@ -1,0 +1,178 @@
+//! A Parquet file, read in ranges and in Weir's own choice of Arrow types.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
+use parquet::basic::{ConvertedType, Type};
+use parquet::errors::Result as ParquetResult;
+use parquet::file::reader::{ChunkReader, Length};
+use weir_sdk::source::Budget;
+use weir_sdk::storage::{Object, Storage};
+use weir_sdk::{ColumnMetadata, Error, RecordBatch, Result};
+
+use crate::parquet_error;
+
+/// Shared among the columns, each of which is read ahead in its own block.
+const READ_AHEAD_BYTES: usize = 16 << 20;
+
+#[derive(Default)]
+struct Cache {
+    blocks: VecDeque<(u64, Bytes)>,
+    columns: usize,
+    /// The library keeps only the text of an error.
+    failure: Option<Error>,
+}
+
+#[derive(Clone)]
+struct Blocks {
+    file: Arc<Object>,
+    cache: Arc<Mutex<Cache>>,
+    offset: u64,
+}
+
+impl Blocks {
+    fn cache(&self) -> std::sync::MutexGuard<'_, Cache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// At least `length` bytes, unless the file ends first.
+    fn at(&self, start: u64, length: usize) -> io::Result<Bytes> {
+        let mut cache = self.cache();
+        let holds = |(from, bytes): &(u64, Bytes)| *from <= start && start + length as u64 <= from + bytes.len() as u64;
+        let (from, bytes) = match cache.blocks.iter().position(holds).and_then(|index| cache.blocks.remove(index)) {
+            Some(block) => block,
+            None => {
+                let ahead = (READ_AHEAD_BYTES / cache.columns.max(4)).max(16 << 10);
+                let bytes = Storage::main().read(&self.file, start, length.max(ahead));
+                (start, bytes.inspect_err(|error| cache.failure = Some(error.clone()))?.into())
+            }
+        };
+        cache.blocks.push_front((from, bytes.clone()));
+        let kept = 2 * cache.columns + 2;
+        cache.blocks.truncate(kept);
+        Ok(bytes.slice((start - from) as usize..))
+    }
+}
+
+impl Read for Blocks {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&self.at(self.offset, 1)?[..]).read(buffer).inspect(|count| self.offset += *count as u64)
+    }
+}
+
+impl Length for Blocks {
+    fn len(&self) -> u64 {
+        self.file.size
+    }
+}
+
+impl ChunkReader for Blocks {
+    type T = io::BufReader<Self>;
+
+    fn get_read(&self, start: u64) -> ParquetResult<Self::T> {
+        Ok(io::BufReader::with_capacity(512, Self { offset: start, ..self.clone() }))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> ParquetResult<Bytes> {
+        let bytes = self.at(start, length)?;
+        Ok((bytes.len() >= length)
+            .then(|| bytes.slice(..length))
+            .ok_or_else(|| io::Error::from(io::ErrorKind::UnexpectedEof))?)
+    }
+}
+
+pub struct ParquetFile {
+    blocks: Blocks,
+    metadata: ArrowReaderMetadata,
+}
+
+impl ParquetFile {
+    pub fn open(file: &Object) -> Result<Self> {
+        let blocks = Blocks { file: Arc::new(file.clone()), cache: Arc::default(), offset: 0 };
+        // Parquet's own types are read, so that the writer's choice of Arrow layout makes no difference.
+        let plain = ArrowReaderMetadata::load(&blocks, ArrowReaderOptions::new().with_skip_arrow_metadata(true))
+            .map_err(parquet_error)?;
+        let about = plain.metadata().file_metadata();
+        let written =
+            parquet_to_arrow_schema(about.schema_descr(), about.key_value_metadata()).map_err(parquet_error)?;
+        let stored = about.schema_descr().root_schema().get_fields();
+        let refine = |((plain, written), stored): ((&Arc<Field>, &Arc<Field>), &parquet::schema::types::TypePtr)| {
+            let field = Field::clone(plain);
+            match written.data_type() {
+                DataType::Duration(_) | DataType::Timestamp(..) if *plain.data_type() == DataType::Int64 => {
+                    field.with_data_type(written.data_type().clone())
+                }
+                // In nanoseconds, dates beyond 2262 would wrap around.
+                _ if stored.is_primitive() && stored.get_physical_type() == Type::INT96 => {
+                    field.with_data_type(DataType::Timestamp(TimeUnit::Microsecond, None))
+                }
+                _ if written.is_json() || stored.get_basic_info().converted_type() == ConvertedType::JSON => {
+                    field.with_json()
+                }
+                _ => field,
+            }
+        };
+        let schema = Schema::new(
+            plain.schema().fields().iter().zip(written.fields()).zip(stored).map(refine).collect::<Vec<_>>(),
+        );
+        let metadata = ArrowReaderMetadata::try_new(
+            plain.metadata().clone(),
+            ArrowReaderOptions::new().with_schema(Arc::new(schema)),
+        );
+        Ok(Self { blocks, metadata: metadata.map_err(parquet_error)? })
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        self.metadata.schema()
+    }
+
+    /// Reads these columns, which must be in the file's order, after the first `skipped` rows.
+    pub fn rows(self, columns: &[usize], skipped: u64, budget: Budget) -> Result<ParquetRows> {
+        let groups = self.metadata.metadata().row_groups();
+        let total: u64 = groups.iter().map(|group| group.num_rows() as u64).sum();
+        let row_bytes = groups.iter().map(|group| group.total_byte_size() / group.num_rows().max(1)).max().unwrap_or(0);
+        let (mut first_group, mut offset) = (0, skipped);
+        while let Some(group) = groups.get(first_group).filter(|group| group.num_rows() as u64 <= offset) {
+            (first_group, offset) = (first_group + 1, offset - group.num_rows() as u64);
+        }
+        let (remaining, mask) = (
+            (first_group..groups.len()).collect(),
+            ProjectionMask::roots(self.metadata.parquet_schema(), columns.to_vec()),
+        );
+        self.blocks.cache().columns = self.metadata.parquet_schema().num_columns();
+        let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(self.blocks.clone(), self.metadata)
+            .with_projection(mask)
+            .with_row_groups(remaining)
+            .with_offset(offset as usize)
+            .with_batch_size(budget.rows.min(budget.bytes / row_bytes.max(1) as usize).clamp(1, 8192));
+        Ok(ParquetRows { batches: batches.build().map_err(parquet_error)?, blocks: self.blocks, read: skipped, total })
+    }
+}
+
+pub struct ParquetRows {
+    batches: ParquetRecordBatchReader,
+    blocks: Blocks,
+    pub read: u64,
+    pub total: u64,
+}
+
+impl ParquetRows {
+    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let batch = self
+            .batches
+            .next()
+            .transpose()
+            .map_err(|error| self.blocks.cache().failure.take().unwrap_or_else(|| Error::data(error)))?;
+        if batch.is_none() && self.read != self.total {
+            return Err(Error::data(format!("it has {} rows where its footer says {}", self.read, self.total)));
+        }
+        Ok(batch.inspect(|batch| self.read += batch.num_rows() as u64))
+    }
+}

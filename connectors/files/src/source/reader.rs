@@ -1,0 +1,125 @@
+//! Reads a split's files one after another.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use weir_formats::input::Mark;
+use weir_sdk::source::{self, Budget, Output, Progress, RowsInfo};
+use weir_sdk::storage::{Object, Storage};
+use weir_sdk::{ChangeKind, Context, Error, Result, Table};
+
+use super::config::Options;
+use super::rows::{ParquetReading, TextReading};
+use super::{Place, Portion, Split};
+use crate::Format;
+use crate::binary::Piece;
+
+enum Open {
+    Text(Box<TextReading>),
+    Parquet(Box<ParquetReading>),
+    Binary,
+}
+
+pub struct Reader {
+    options: Options,
+    fence: u64,
+    id: u64,
+    split: Split,
+    table: Option<Table>,
+    /// With how many of its stored bytes have been reported as work.
+    open: Option<(Open, u64)>,
+}
+
+impl source::Reader for Reader {
+    type Options = Options;
+    type Split = Split;
+
+    fn open(options: Options, context: &Context) -> Result<Self> {
+        Ok(Self { options, fence: context.fence, id: 0, split: Split::default(), table: None, open: None })
+    }
+
+    fn assign(&mut self, id: u64, split: Split, table: Option<Table>) -> Result<()> {
+        (self.id, self.split, self.table, self.open) = (id, split, table, None);
+        Ok(())
+    }
+
+    fn poll(&mut self, budget: Budget) -> Result<Option<Output<Split>>> {
+        let Some((table, file)) = self.table.clone().zip(self.split.files.get(self.split.done).cloned()) else {
+            let mut output = Output::new(self.id, Progress::Finished(Split::default()));
+            // A later process has looked at the files for itself.
+            if let Some((_, table)) = self.split.definition.as_ref().filter(|(fence, _)| *fence == self.fence) {
+                output.changes.push((
+                    ChangeKind::Define,
+                    Table::decode(&BASE64_STANDARD.decode(table).map_err(Error::internal)?)?,
+                ));
+            }
+            return Ok(Some(output));
+        };
+        self.read(&table, budget).map(Some).map_err(|error| error.within(file.path))
+    }
+}
+
+impl Reader {
+    fn open_file(&mut self, table: &Table, budget: Budget) -> Result<Open> {
+        let (file, place) = (&mut self.split.files[self.split.done], self.split.place);
+        let now = Storage::main().stat(&file.path)?;
+        let now = now
+            .ok_or_else(|| Error::data("it was removed before it was read: restore it, or start over with --fresh"))?;
+        if place.is_some() && now != *file {
+            return Err(Error::data(
+                "it has changed since a part of it was copied: restore it, or start over with --fresh",
+            ));
+        }
+        // A file that is not begun may have been mended since it was listed.
+        *file = now;
+        Ok(match self.options.format_of(&file.path)? {
+            Format::Binary => Open::Binary,
+            Format::Parquet => {
+                Open::Parquet(Box::new(ParquetReading::open(file, table, &self.options, place, budget)?))
+            }
+            Format::Csv | Format::Json => Open::Text(Box::new(TextReading::open(file, table, &self.options, place)?)),
+        })
+    }
+
+    fn read(&mut self, table: &Table, budget: Budget) -> Result<Output<Split>> {
+        let (mut open, reported) = match self.open.take() {
+            Some((open, reported)) => (open, Some(reported)),
+            None => (self.open_file(table, budget)?, self.split.place.is_none().then_some(0)),
+        };
+        let file = self.split.files[self.split.done].clone();
+        let portion = match &mut open {
+            Open::Text(reading) => reading.read(table, budget)?,
+            Open::Parquet(reading) => reading.read(table)?,
+            Open::Binary => read_piece(&file, table, self.split.place.unwrap_or_default().mark.offset, budget)?,
+        };
+        let reached = if portion.next.is_some() { portion.stored_bytes } else { file.size };
+        self.split.place = portion.next;
+        self.split.done += usize::from(portion.next.is_none());
+        self.open = portion.next.map(|_| (open, reached));
+
+        let split = self.split.clone();
+        let mut output = Output::new(
+            self.id,
+            if split.done < split.files.len() { Progress::At(split) } else { Progress::Finished(split) },
+        );
+        let (origin, first) = portion.numbering.map(|(word, first)| (format!("{}, {word}", file.path), first)).unzip();
+        let origin = origin.or(Some(file.path.clone()));
+        output
+            .rows
+            .push((portion.rows, RowsInfo { table: table.name().clone(), group: Some(file.path), origin, first }));
+        output.info.unreadable = portion.unreadable;
+        output.info.work = reached.saturating_sub(reported.unwrap_or(reached));
+        output
+            .info
+            .counters
+            .extend((portion.blank_lines > 0).then(|| ("blank_lines_skipped".into(), portion.blank_lines)));
+        Ok(output)
+    }
+}
+
+fn read_piece(file: &Object, table: &Table, offset: u64, budget: Budget) -> Result<Portion> {
+    let data = Storage::main().read(file, offset, budget.bytes)?;
+    let (rows, end) =
+        (Piece { path: &file.path, offset, size: file.size, data: &data }.to_batch(table)?, offset + data.len() as u64);
+    let next = (end < file.size).then_some(Place { mark: Mark { offset: end, lines: 0 }, framing: None });
+    Ok(Portion { rows, numbering: None, unreadable: Vec::new(), blank_lines: 0, stored_bytes: end, next })
+}

@@ -1,0 +1,208 @@
+//! Finds the table's columns and types in the files that are not read yet.
+
+use arrow_schema::{DataType, Field};
+use weir_formats::columns::typed_field;
+use weir_formats::infer::{Guess, Hints};
+use weir_formats::input::NOT_TEXT;
+use weir_formats::value::Raw;
+use weir_sdk::name::{find_column, loose};
+use weir_sdk::storage::Object;
+use weir_sdk::table::type_name;
+use weir_sdk::{ColumnMetadata, Error, ErrorClass, Result, Table, TableInfo, TableName, system};
+
+use super::config::Options;
+use super::parquet_file::ParquetFile;
+use super::text_file::{Next, TextFile};
+use crate::{Format, path};
+
+const SAMPLED_FILES: usize = 1000;
+const SAMPLED_BYTES: u64 = 256 << 20;
+/// Each sampled file gives at least this much.
+const BYTES_OF_EACH_FILE: u64 = 64 << 10;
+
+/// The table's column for each of a file's names. A name that differs only in case or spaces takes
+/// a column, unless the file also has that column's exact name.
+pub fn column_for<'a>(
+    columns: impl Iterator<Item = &'a str> + Clone,
+    name: &str,
+    siblings: &[String],
+) -> Option<usize> {
+    let index = find_column(columns.clone(), name)?;
+    let own = columns.clone().nth(index)?;
+    (own == name || !siblings.iter().any(|sibling| sibling == own)).then_some(index)
+}
+
+#[derive(Default)]
+struct Found {
+    name: String,
+    guess: Guess,
+    /// From Parquet.
+    stored: Option<Field>,
+}
+
+struct Survey<'a> {
+    options: &'a Options,
+    columns: Vec<Found>,
+    bytes_left: u64,
+    semicolons: bool,
+}
+
+/// None if the files show no column. The columns of `known` stay as they are.
+pub fn infer(name: TableName, files: &[Object], options: &Options, known: Option<&Table>) -> Result<Option<Table>> {
+    let columns = known
+        .iter()
+        .flat_map(|table| table.column_names())
+        .map(|name| Found { name: name.into(), ..Found::default() })
+        .collect();
+    let mut survey = Survey { options, columns, bytes_left: SAMPLED_BYTES, semicolons: false };
+    for file in files.iter().take(SAMPLED_FILES) {
+        survey.add_file(file).map_err(|error| error.within(&file.path))?;
+    }
+    let fixed = known.map_or(&[][..], Table::columns);
+    if survey.columns.is_empty() || (options.columns.is_some() && known.is_some()) {
+        return Ok(known.cloned());
+    }
+    let declared = survey.declared()?;
+    let mut fields: Vec<Field> = fixed.iter().map(|field| Field::clone(field)).collect();
+    for (found, name, type_name) in declared.into_iter().skip(fixed.len()) {
+        fields.push(survey.field(found, &name, type_name.as_deref())?);
+    }
+    let mut key = Vec::new();
+    for name in &options.key {
+        let index = find_column(fields.iter().map(|field| field.name().as_str()), name)
+            .ok_or_else(|| survey.unknown("key", name))?;
+        fields[index].set_nullable(false);
+        key.push(fields[index].name().clone());
+    }
+    Table::new(TableInfo { name, repeats: !key.is_empty(), key, ..TableInfo::default() }, fields).map(Some)
+}
+
+impl Survey<'_> {
+    fn names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.columns.iter().map(|column| column.name.as_str())
+    }
+
+    fn column(&mut self, name: &str, siblings: &[String]) -> usize {
+        let found = column_for(self.names(), name, siblings);
+        found.unwrap_or_else(|| {
+            self.columns.push(Found { name: name.to_owned(), ..Found::default() });
+            self.columns.len() - 1
+        })
+    }
+
+    fn add_file(&mut self, file: &Object) -> Result<()> {
+        let names = if self.options.format_of(&file.path)? == Format::Parquet {
+            self.add_parquet(file)?
+        } else {
+            self.add_text(file)?
+        };
+        for (name, value) in path::partitions(&file.path)
+            .into_iter()
+            .filter(|(name, _)| !names.iter().any(|own| loose(own) == loose(name)))
+        {
+            let index = self.column(&name, &[]);
+            self.columns[index].guess.observe(&value.as_deref().map_or(Raw::Null, Raw::Untyped));
+        }
+        Ok(())
+    }
+
+    fn add_parquet(&mut self, file: &Object) -> Result<Vec<String>> {
+        let schema = ParquetFile::open(file)?.schema().clone();
+        let names: Vec<_> = schema.fields().iter().map(|field| field.name().clone()).collect();
+        for field in schema.fields() {
+            let index = self.column(field.name(), &names);
+            let stored = &mut self.columns[index].stored;
+            if stored.as_ref().is_none_or(|stored| *stored.data_type() == DataType::Null) {
+                let plain = Field::new(field.name(), field.data_type().clone(), true);
+                *stored = Some(if field.is_json() { plain.with_json() } else { plain });
+            }
+        }
+        Ok(names)
+    }
+
+    fn add_text(&mut self, file: &Object) -> Result<Vec<String>> {
+        let mut text = TextFile::open(file, self.options, None)?;
+        self.semicolons |= text.delimiter() == Some(b';');
+        if text.titles > 0 {
+            system::info(format_args!(
+                "{}: {} lines before the header are taken for a title (skip_lines overrides this)",
+                file.path, text.titles
+            ));
+        }
+        let header = text.names.all.clone();
+        let mut columns: Vec<_> = header.iter().map(|name| self.column(name, &header)).collect();
+        let (limit, mut invalid_lines, mut foreign_lines) = (self.bytes_left.max(BYTES_OF_EACH_FILE), Vec::new(), 0);
+        while text.place().mark.offset < limit {
+            let record = match text.read()? {
+                Next::Record(record) => record,
+                Next::Blank => continue,
+                Next::End => break,
+            };
+            for name in &record.names[columns.len()..] {
+                columns.push(self.column(name, record.names));
+            }
+            match record.values {
+                Ok(values) => {
+                    foreign_lines += usize::from(!record.written.is_ascii());
+                    values.iter().for_each(|(number, raw)| self.columns[columns[*number]].guess.observe(raw));
+                }
+                Err(cause) => invalid_lines.extend((cause == NOT_TEXT).then_some(record.line)),
+            }
+        }
+        self.bytes_left = self.bytes_left.saturating_sub(text.place().mark.offset);
+        // In another encoding, some rows would pass for UTF-8 and be garbled.
+        match invalid_lines[..] {
+            [first, _, ..] if invalid_lines.len() > foreign_lines => {
+                Err(Error::new(ErrorClass::Config, format!("line {first} and others: {NOT_TEXT}")))
+            }
+            _ => Ok(text.names.all),
+        }
+    }
+
+    fn unknown(&self, option: &str, name: &str) -> Error {
+        Error::config(format!(
+            "`{option}` names {name}, but the columns are {}",
+            self.names().collect::<Vec<_>>().join(", ")
+        ))
+    }
+
+    /// The columns to read: where each was found, its name, and any declared type.
+    fn declared(&self) -> Result<Vec<(&Found, String, Option<String>)>> {
+        let find = |option: &str, name: &str| {
+            find_column(self.names(), name).map(|index| &self.columns[index]).ok_or_else(|| self.unknown(option, name))
+        };
+        let mut declared = match &self.options.columns {
+            Some(columns) => columns
+                .0
+                .iter()
+                .map(|(name, kind)| Ok((find("columns", name)?, name.clone(), kind.clone())))
+                .collect::<Result<_>>()?,
+            None => Vec::from_iter(self.columns.iter().map(|found| (found, found.name.clone(), None))),
+        };
+        for (name, kind) in &self.options.types {
+            let found = find("types", name)?;
+            declared
+                .iter_mut()
+                .filter(|(other, ..)| other.name == found.name)
+                .for_each(|(.., own)| *own = Some(kind.clone()));
+        }
+        Ok(declared)
+    }
+
+    fn field(&self, found: &Found, name: &str, declared: Option<&str>) -> Result<Field> {
+        let declared = declared.map(|kind| typed_field(name, kind)).transpose()?;
+        let hints = Hints {
+            decimal_comma: self.options.decimal_comma,
+            date_order: self.options.date_order,
+            semicolons: self.semicolons,
+        };
+        match (&found.stored, declared) {
+            (Some(stored), Some(declared)) if type_name(stored) != type_name(&declared) => Err(Error::config(format!(
+                "column {name} is {} in Parquet, whose types are not converted",
+                type_name(stored)
+            ))),
+            (Some(stored), _) => Ok(stored.clone().with_name(name)),
+            (None, declared) => found.guess.field(name, declared, hints),
+        }
+    }
+}

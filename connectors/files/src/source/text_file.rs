@@ -1,0 +1,157 @@
+//! The records of a CSV or JSON file, as named values.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::io::Read;
+use std::rc::Rc;
+
+use weir_formats::csv::{self, Layout, Preferences};
+use weir_formats::input::{Input, Mark};
+use weir_formats::json::{self, Framing};
+use weir_formats::value::Raw;
+use weir_sdk::storage::Object;
+use weir_sdk::{Error, Result};
+
+use super::config::{Options, stem_and_extension};
+use super::{Place, transcode};
+use crate::{Format, delimiter_byte};
+
+enum Syntax {
+    Csv(u8, csv::Record),
+    Json(Framing),
+}
+
+/// A file's names, each with its number. A JSON file's grow as it is read.
+#[derive(Default)]
+pub struct Names {
+    pub all: Vec<String>,
+    numbers: HashMap<String, usize>,
+}
+
+impl Names {
+    /// `likely` saves the lookup where records keep one order.
+    fn number(&mut self, name: &str, likely: usize) -> usize {
+        if self.all.get(likely).is_some_and(|known| known == name) {
+            return likely;
+        }
+        self.numbers.get(name).copied().unwrap_or_else(|| {
+            self.numbers.insert(name.to_owned(), self.all.len());
+            self.all.push(name.to_owned());
+            self.all.len() - 1
+        })
+    }
+}
+
+pub struct Record<'a> {
+    pub line: u64,
+    pub written: &'a [u8],
+    pub names: &'a [String],
+    /// Each value with the number of its name, or the cause of the refusal.
+    pub values: Result<Vec<(usize, Raw<'a>)>, String>,
+}
+
+pub enum Next<'a> {
+    Record(Record<'a>),
+    Blank,
+    End,
+}
+
+pub struct TextFile {
+    input: Input<Box<dyn Read>>,
+    syntax: Syntax,
+    pub names: Names,
+    pub stored_bytes: Rc<Cell<u64>>,
+    /// Lines of text before the header.
+    pub titles: u64,
+}
+
+impl TextFile {
+    pub fn open(file: &Object, options: &Options, place: Option<Place>) -> Result<Self> {
+        let encoding = options.encoding.as_deref().map(transcode::encoding_named).transpose()?;
+        let open_at = |mark: Mark| {
+            transcode::open(file, encoding, mark.offset).map(|text| (Input::new(text.reader, mark), text.stored_bytes))
+        };
+        let (mut input, mut stored_bytes) = open_at(Mark::default())?;
+        let (mut names, mut titles) = (Names::default(), 0);
+        let syntax = if options.format_of(&file.path)? == Format::Json {
+            Syntax::Json(place.and_then(|place| place.framing).map_or_else(|| Framing::detect(&mut input), Ok)?)
+        } else {
+            let layout = Layout::read(&mut input, preferences(&file.path, options)?)?;
+            for (index, name) in header_names(&layout, options)?.iter().enumerate() {
+                if names.number(name, index) != index {
+                    return Err(Error::config(format!(
+                        "the header names two columns {name}: rename one, or set header = false"
+                    )));
+                }
+            }
+            titles = layout.titles;
+            Syntax::Csv(layout.delimiter, csv::Record::default())
+        };
+        if let Some(place) = place {
+            (input, stored_bytes) = open_at(place.mark)?;
+        }
+        Ok(Self { input, syntax, names, stored_bytes, titles })
+    }
+
+    pub fn delimiter(&self) -> Option<u8> {
+        if let Syntax::Csv(delimiter, _) = self.syntax { Some(delimiter) } else { None }
+    }
+
+    pub fn place(&self) -> Place {
+        Place {
+            mark: self.input.mark(),
+            framing: if let Syntax::Json(framing) = self.syntax { Some(framing) } else { None },
+        }
+    }
+
+    pub fn read(&mut self) -> Result<Next<'_>> {
+        let (line, written, values) = match &mut self.syntax {
+            Syntax::Csv(delimiter, record) => match record.read(&mut self.input, *delimiter)? {
+                None => return Ok(Next::End),
+                Some(_) if record.is_blank() => return Ok(Next::Blank),
+                Some(written) => (
+                    record.line,
+                    written,
+                    record.values(self.names.all.len()).map(|values| values.enumerate().collect()),
+                ),
+            },
+            Syntax::Json(framing) => {
+                let Some((written, line)) = framing.read(&mut self.input)? else { return Ok(Next::End) };
+                let number =
+                    |(index, (name, raw)): (usize, (std::borrow::Cow<str>, _))| (self.names.number(&name, index), raw);
+                (
+                    line,
+                    written,
+                    json::read_object(written).map(|members| members.into_iter().enumerate().map(number).collect()),
+                )
+            }
+        };
+        if self.names.all.len() > weir_sdk::table::MAX_COLUMNS {
+            return Err(Error::data(format!(
+                "it has more than {} different keys or columns",
+                weir_sdk::table::MAX_COLUMNS
+            )));
+        }
+        Ok(Next::Record(Record { line, written, names: &self.names.all, values }))
+    }
+}
+
+fn preferences(path: &str, options: &Options) -> Result<Preferences> {
+    Ok(Preferences {
+        delimiter: options.delimiter.as_deref().map(delimiter_byte).transpose()?,
+        likely_delimiter: match stem_and_extension(path).1.as_str() {
+            "tsv" => b'\t',
+            _ if options.decimal_comma == Some(true) => b';',
+            _ => b',',
+        },
+        header: options.header.unwrap_or(true),
+        skip_lines: options.skip_lines,
+    })
+}
+
+fn header_names(layout: &Layout, options: &Options) -> Result<Vec<String>> {
+    Ok(match options.columns.as_ref().filter(|_| options.header == Some(false)) {
+        Some(columns) => columns.0.iter().map(|(name, _)| name.clone()).collect(),
+        None => layout.names.clone(),
+    })
+}

@@ -1,0 +1,131 @@
+//! A stored file as UTF-8, from any offset of that text.
+
+use std::cell::Cell;
+use std::io::{self, Cursor, Read};
+use std::rc::Rc;
+
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use weir_sdk::storage::{Object, ObjectReader, Storage};
+use weir_sdk::{Error, Result};
+
+use crate::compression::Compression;
+
+const HEAD_BYTES: usize = 256;
+const CHUNK_BYTES: usize = 1 << 20;
+/// Takes the place of bytes that the encoding lacks. It is never valid UTF-8, so its row is rejected.
+const INVALID: u8 = 0xff;
+
+pub struct Text {
+    pub reader: Box<dyn Read>,
+    /// How far the stored file has been read.
+    pub stored_bytes: Rc<Cell<u64>>,
+}
+
+struct Counting(ObjectReader, Rc<Cell<u64>>);
+
+impl Read for Counting {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|count| self.1.set(self.1.get() + *count as u64))
+    }
+}
+
+pub fn encoding_named(label: &str) -> Result<&'static Encoding> {
+    let label = label.trim().to_lowercase().replace('_', "-");
+    let label = match label.as_str() {
+        "latin-1" => "latin1",
+        "utf-8-sig" | "utf8mb4" => "utf-8",
+        "utf16" => "utf-16",
+        "cp936" => "gbk",
+        "cp932" => "shift_jis",
+        "cp949" => "euc-kr",
+        other => other,
+    };
+    let unknown = || {
+        Error::config(format!(
+            "encoding \"{label}\" is unknown: use a name such as \"utf-8\", \"gbk\" or \"windows-1252\""
+        ))
+    };
+    Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(unknown)
+}
+
+/// The encoding and the length of its mark. A mark outranks what the job states.
+fn detect(head: &[u8], stated: Option<&'static Encoding>) -> Result<(&'static Encoding, usize)> {
+    let zeros_at = |parity: usize| head.iter().skip(parity).step_by(2).filter(|byte| **byte == 0).count();
+    Ok(match (Encoding::for_bom(head), stated) {
+        _ if head.starts_with(b"\xff\xfe\0\0") || head.starts_with(b"\0\0\xfe\xff") => {
+            return Err(Error::config("it is UTF-32: save it as UTF-8"));
+        }
+        _ if head.starts_with(b"PK\x03\x04") => {
+            return Err(Error::config("it is a ZIP archive or a spreadsheet: unpack it, or save it as CSV"));
+        }
+        (Some(marked), _) => marked,
+        (None, Some(stated)) => (stated, 0),
+        _ if zeros_at(1) > head.len() / 8 && zeros_at(1) > 4 * zeros_at(0) => (UTF_16LE, 0),
+        _ if zeros_at(0) > head.len() / 8 && zeros_at(0) > 4 * zeros_at(1) => (UTF_16BE, 0),
+        _ => (UTF_8, 0),
+    })
+}
+
+pub fn open(file: &Object, stated: Option<&'static Encoding>, offset: u64) -> Result<Text> {
+    let (storage, stored_bytes) = (Storage::main(), Rc::new(Cell::new(0)));
+    let from = |start: u64| {
+        stored_bytes.set(start);
+        Counting(storage.reader(file, start), stored_bytes.clone())
+    };
+    let stored_head = storage.read(file, 0, HEAD_BYTES)?;
+    let (compression, rest) = (Compression::of(&stored_head), from(stored_head.len() as u64));
+    let (mut plain, mut head) = (compression.decoder(Cursor::new(stored_head).chain(rest))?, Vec::new());
+    plain.by_ref().take(HEAD_BYTES as u64).read_to_end(&mut head)?;
+    let (encoding, mark) = detect(&head, stated)?;
+    if compression == Compression::None && encoding == UTF_8 {
+        return Ok(Text { reader: Box::new(from(mark as u64 + offset)), stored_bytes });
+    }
+    let mut reader: Box<dyn Read> = Box::new(Cursor::new(head.split_off(mark)).chain(plain));
+    if encoding != UTF_8 {
+        reader = Box::new(Transcoder {
+            input: reader,
+            decoder: Some(encoding.new_decoder_without_bom_handling()),
+            ready: Cursor::default(),
+        });
+    }
+    io::copy(&mut reader.by_ref().take(offset), &mut io::sink())?;
+    Ok(Text { reader, stored_bytes })
+}
+
+struct Transcoder {
+    input: Box<dyn Read>,
+    /// None once the input has ended.
+    decoder: Option<Decoder>,
+    ready: Cursor<Vec<u8>>,
+}
+
+impl Read for Transcoder {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let count = self.ready.read(buffer)?;
+            let Some(decoder) = self.decoder.as_mut().filter(|_| count == 0 && !buffer.is_empty()) else {
+                return Ok(count);
+            };
+            let mut chunk = vec![0; CHUNK_BYTES];
+            let length = self.input.read(&mut chunk)?;
+            // No byte becomes more than three, and a few may be left over from the last chunk.
+            let (mut rest, mut text, mut filled) = (&chunk[..length], vec![0; 3 * length + 64], 0);
+            loop {
+                let (result, read, written) =
+                    decoder.decode_to_utf8_without_replacement(rest, &mut text[filled..], length == 0);
+                (rest, filled) = (&rest[read..], filled + written);
+                match result {
+                    DecoderResult::InputEmpty => break,
+                    DecoderResult::OutputFull => text.resize(2 * text.len(), 0),
+                    DecoderResult::Malformed(..) => {
+                        text[filled] = INVALID;
+                        filled += 1;
+                    }
+                }
+            }
+            text.truncate(filled);
+            self.ready = Cursor::new(text);
+            self.decoder.take_if(|_| length == 0);
+        }
+    }
+}

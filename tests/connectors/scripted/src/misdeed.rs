@@ -1,0 +1,85 @@
+use std::hint::black_box;
+use std::io::Write;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use weir_sdk::sink::{Target, Writer};
+use weir_sdk::storage::Storage;
+use weir_sdk::{Context, Error, RecordBatch, Rejection, Result, console, mysql, system};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Misdeed {
+    Panic,
+    Spin,
+    Allocate,
+    Recurse,
+    HoardHandles,
+    Read,
+    Write,
+    Print,
+    Connect,
+    TellContext,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Options {
+    #[schemars(extend("x-tunable" = true))]
+    misdeed: Option<Misdeed>,
+    /// The file or endpoint that the misdeed is about.
+    #[serde(default)]
+    #[schemars(extend("x-tunable" = true))]
+    object: String,
+}
+
+fn recurse(depth: u64) -> u64 {
+    if black_box(depth) == u64::MAX { 0 } else { black_box(recurse(depth + 1)) + 1 }
+}
+
+impl Options {
+    pub fn commit(&self, context: &Context) -> Result<()> {
+        let (storage, object) = (Storage::main(), &self.object);
+        match self.misdeed {
+            None => Ok(()),
+            Some(Misdeed::Panic) => panic!("the scripted panic"),
+            Some(Misdeed::Spin) => loop {
+                black_box(());
+            },
+            Some(Misdeed::Allocate) => loop {
+                std::mem::forget(black_box(vec![1_u8; 1 << 20]));
+            },
+            Some(Misdeed::Recurse) => Err(Error::internal(recurse(0))),
+            Some(Misdeed::HoardHandles) => {
+                (0..1000).map(|_| storage.create(object)).collect::<Result<Vec<_>>>().map(drop)
+            }
+            Some(Misdeed::Read) => {
+                let file = storage.stat(object)?.ok_or_else(|| Error::data("no such file"))?;
+                system::info(format_args!("read: {}", String::from_utf8_lossy(&storage.read(&file, 0, 100)?)));
+                Ok(())
+            }
+            Some(Misdeed::Write) => storage
+                .create(object)
+                .and_then(|mut file| file.write_all(b"written").map_err(Error::from).and_then(|()| file.finish())),
+            Some(Misdeed::Print) => console::write(b"printed\n"),
+            Some(Misdeed::Connect) => Ok(mysql::Connection::open_at(object).map(drop)?),
+            Some(Misdeed::TellContext) => {
+                system::warn(serde_json::to_string(context)?);
+                Err(Error::data(serde_json::to_string(context)?))
+            }
+        }
+    }
+}
+
+pub struct Misbehaving(Context);
+
+impl Writer for Misbehaving {
+    type Options = Options;
+
+    fn open(_: Options, context: &Context) -> Result<Self> {
+        Ok(Self(context.clone()))
+    }
+
+    fn write(&mut self, target: &Target<Options>, _: RecordBatch) -> Result<Vec<Rejection>> {
+        target.options.commit(&self.0).map(|()| Vec::new())
+    }
+}
