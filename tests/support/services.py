@@ -1,0 +1,173 @@
+"""Real servers on loopback, from the tools that `scripts/install` put in the cache."""
+
+import getpass
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import boto3
+import botocore.config
+import pymysql
+
+CACHE = Path(os.environ.get("WEIR_CACHE") or Path.home() / ".cache/weir")
+TOOLS = CACHE / "tools"
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def wait_until(condition: Callable[[], object], what: str, seconds: float = 120) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting until {what}")
+        time.sleep(0.02)
+
+
+class Service:
+    """A server process that keeps its port and its data across restarts."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder = folder
+        self.port = free_port()
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def command(self) -> list[str]:
+        raise NotImplementedError
+
+    def answers(self) -> bool:
+        raise NotImplementedError
+
+    def environment(self) -> dict[str, str]:
+        return {"PATH": os.environ["PATH"], "HOME": str(self.folder)}
+
+    def start(self) -> None:
+        log = self.folder / "log"
+        with log.open("ab") as out:
+            process = subprocess.Popen(self.command(), stdout=out, stderr=out, env=self.environment())
+        self.process = process
+        wait_until(lambda: process.poll() is not None or self.answers(), f"{type(self).__name__} answers")
+        if process.poll() is not None:
+            raise RuntimeError(f"{type(self).__name__} did not start:\n{log.read_text()[-3000:]}")
+
+    def stop(self, how: signal.Signals = signal.SIGKILL) -> None:
+        if self.process is not None:
+            self.process.send_signal(how)
+            self.process.wait()
+            self.process = None
+
+
+class MySQL(Service):
+    """Its user root has no password."""
+
+    def __init__(self, folder: Path, settings: Sequence[str] = (), tool: str = "mysql") -> None:
+        super().__init__(folder)
+        self.programs = TOOLS / tool / "bin"
+        self.settings = list(settings)
+        self.url = f"mysql://root@127.0.0.1:{self.port}"
+        self._base = [str(self.programs / "mysqld"), "--no-defaults", f"--user={getpass.getuser()}"]
+        # Initialising takes many seconds, and copying the result does not.
+        template = TOOLS / tool / "empty-data"
+        if not template.exists():
+            unfinished = template.with_name(f"empty-data-{os.getpid()}")
+            initialise = [*self._base, "--initialize-insecure", f"--datadir={unfinished}"]
+            subprocess.run(initialise, check=True, capture_output=True)
+            (unfinished / "auto.cnf").unlink()
+            unfinished.rename(template)
+        shutil.copytree(template, folder / "data")
+
+    def command(self) -> list[str]:
+        place = [f"--datadir={self.folder / 'data'}", f"--port={self.port}", "--bind-address=127.0.0.1"]
+        return [*self._base, *place, "--socket=socket", "--mysqlx=0", "--character-set-server=utf8mb4", *self.settings]
+
+    def connect(self, **options: Any) -> "pymysql.Connection[Any]":
+        flags = pymysql.constants.CLIENT.MULTI_STATEMENTS
+        options = {"user": "root", "charset": "utf8mb4", "autocommit": True, "client_flag": flags, **options}
+        connection: pymysql.Connection[Any] = pymysql.connect(host="127.0.0.1", port=self.port, **options)
+        return connection
+
+    def answers(self) -> bool:
+        try:
+            self.connect().close()
+        except pymysql.OperationalError:
+            return False
+        return True
+
+    def sql(self, statements: str, parameters: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
+        """Runs statements in a session of their own, and returns the rows of the last."""
+        with self.connect() as connection, connection.cursor() as cursor:
+            cursor.execute(statements, parameters)
+            rows = cursor.fetchall()
+            while cursor.nextset():
+                rows = cursor.fetchall()
+            return list(rows)
+
+    def fill_orders(self, table: str, rows: int, key: bool = True) -> None:
+        """Creates the benchmark's table, with ids from 1."""
+        self.sql(
+            f"CREATE TABLE {table} (id BIGINT NOT NULL {'PRIMARY KEY' if key else ''}, name VARCHAR(64), age INT, "
+            "note VARCHAR(255), amount DECIMAL(12,2), update_time DATETIME)"
+        )
+        for first in range(1, rows + 1, 500_000):
+            last = min(rows, first + 499_999)
+            self.sql(
+                f"SET cte_max_recursion_depth = 500000; INSERT INTO {table} WITH RECURSIVE n(i) AS "
+                f"(SELECT CAST({first} AS SIGNED) UNION ALL SELECT i + 1 FROM n WHERE i < {last}) "
+                "SELECT i, CONCAT('user_', i), i MOD 80, CONCAT('note ', MD5(i)), i * 37 MOD 1000000 / 100, "
+                "'2024-01-01' + INTERVAL i SECOND FROM n"
+            )
+        self.sql(f"ANALYZE TABLE {table}")
+
+
+class MinIO(Service):
+    ACCESS_KEY = "weir-test"
+    SECRET_KEY = "weir-test-secret"
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.endpoint = f"http://127.0.0.1:{self.port}"
+        # A job's `client` table.
+        self.client = {
+            "endpoint": self.endpoint,
+            "access_key_id": self.ACCESS_KEY,
+            "secret_access_key": self.SECRET_KEY,
+        }
+        self.s3: Any = boto3.client(
+            "s3",
+            endpoint_url=self.endpoint,
+            aws_access_key_id=self.ACCESS_KEY,
+            aws_secret_access_key=self.SECRET_KEY,
+            region_name="us-east-1",
+            config=botocore.config.Config(retries={"total_max_attempts": 1}, proxies={}),
+        )
+
+    def command(self) -> list[str]:
+        return [str(TOOLS / "minio/bin/minio"), "server", str(self.folder / "data"), f"--address=127.0.0.1:{self.port}"]
+
+    def environment(self) -> dict[str, str]:
+        keys = {"MINIO_ROOT_USER": self.ACCESS_KEY, "MINIO_ROOT_PASSWORD": self.SECRET_KEY}
+        return {**super().environment(), **keys, "MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
+
+    def answers(self) -> bool:
+        try:
+            self.s3.list_buckets()
+        except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
+            return False
+        return True
+
+    def keys(self, bucket: str, prefix: str = "") -> list[str]:
+        pages = self.s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+        return [item["Key"] for page in pages for item in page.get("Contents", [])]
+
+    def read(self, bucket: str, key: str) -> bytes:
+        return bytes(self.s3.get_object(Bucket=bucket, Key=key)["Body"].read())
