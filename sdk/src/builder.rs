@@ -35,7 +35,7 @@ impl ColumnBuilder {
         &self.data_type
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_null(&mut self) {
         if self.width == 0 {
             self.offsets.push(self.values.len() as i32);
@@ -46,7 +46,7 @@ impl ColumnBuilder {
     }
 
     /// Adds a value as Arrow stores it, such as the `i32` days of a date, or a `u8` for a boolean.
-    #[inline]
+    #[inline(always)]
     pub fn push<T: ArrowNativeType>(&mut self, value: T) {
         assert!(size_of::<T>() == self.width, "the value does not have the column's width");
         self.values.push(value);
@@ -54,7 +54,7 @@ impl ColumnBuilder {
     }
 
     /// Adds text or bytes. Text that is not UTF-8 fails at `finish`.
-    #[inline]
+    #[inline(always)]
     pub fn push_bytes(&mut self, bytes: &[u8]) {
         assert!(self.width == 0, "the column holds neither text nor bytes");
         self.values.extend_from_slice(bytes);
@@ -63,8 +63,9 @@ impl ColumnBuilder {
     }
 
     /// Adds a whole number to an integer column of any width. Returns false if it does not fit.
-    #[inline]
+    #[inline(always)]
     pub fn push_integer(&mut self, value: i128) -> bool {
+        #[inline(always)]
         fn narrow<T: ArrowNativeType + TryFrom<i128>>(column: &mut ColumnBuilder, value: i128) -> bool {
             T::try_from(value).map(|value| column.push(value)).is_ok()
         }
@@ -122,7 +123,7 @@ impl BatchBuilder {
         self.rows
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn end_row(&mut self) {
         self.rows += 1;
     }

@@ -7,6 +7,8 @@
 #[doc(hidden)]
 pub mod bindings;
 pub mod builder;
+#[cfg(target_arch = "wasm32")]
+mod compare;
 mod connector;
 pub mod console;
 pub mod mysql;

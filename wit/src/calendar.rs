@@ -23,6 +23,7 @@ pub struct Date {
 
 impl Date {
     /// Whether the Gregorian calendar has this day. MySQL's year 0 has no 29 February.
+    #[inline]
     pub fn is_real(self) -> bool {
         let leap = self.year != 0 && self.year % 4 == 0 && (self.year % 100 != 0 || self.year % 400 == 0);
         let length = match self.month {
@@ -35,11 +36,13 @@ impl Date {
     }
 
     /// The value of a `Date32`.
+    #[inline]
     pub fn to_days(self) -> i32 {
         if self.is_real() { self.days_since_epoch() as i32 } else { i32::MIN + self.packed() as i32 }
     }
 
     /// The value of a `Timestamp` in microseconds.
+    #[inline]
     pub fn to_micros(self, micros_of_day: i64) -> i64 {
         let midnight = if self.is_real() {
             self.days_since_epoch() * MICROS_PER_DAY
@@ -82,6 +85,7 @@ impl Date {
         }
     }
 
+    #[inline]
     fn days_since_epoch(self) -> i64 {
         let year = i64::from(self.year) - i64::from(self.month <= 2);
         let (era, year_of_era) = (year.div_euclid(400), year.rem_euclid(400));

@@ -25,7 +25,7 @@ pub enum Value<'a> {
 }
 
 impl Value<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn pack(&self, out: &mut Vec<u8>) {
         fn tagged<const N: usize>(tag: u8, field: [u8; N], out: &mut Vec<u8>) {
             out.push(tag);
@@ -60,7 +60,7 @@ impl<'a> Values<'a> {
         self.0.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self) -> Result<Value<'a>> {
         self.try_read().ok_or_else(|| Error::internal("packed MySQL values are malformed"))
     }

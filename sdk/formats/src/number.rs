@@ -13,10 +13,12 @@ pub struct Number<'a> {
     pub exponent: Option<i32>,
 }
 
+#[inline]
 fn split_digits(text: &[u8]) -> (&[u8], &[u8]) {
     text.split_at(text.iter().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len()))
 }
 
+#[inline]
 fn split_first_of<'a>(text: &'a [u8], choices: &[u8; 2]) -> (Option<u8>, &'a [u8]) {
     match text {
         [first, rest @ ..] if *first == choices[0] || *first == choices[1] => (Some(*first), rest),
@@ -39,6 +41,7 @@ impl<'a> Number<'a> {
         (whole.len() + fraction.len() > 0).then_some(Self { sign, whole, separator, fraction, exponent })
     }
 
+    #[inline]
     pub fn is_negative(&self) -> bool {
         self.sign == Some(b'-')
     }

@@ -154,7 +154,7 @@ fn micros(hours: i64, minutes: u8, seconds: u8, fraction: u32) -> i64 {
     ((hours * 60 + i64::from(minutes)) * 60 + i64::from(seconds)) * MICROS_PER_SECOND + i64::from(fraction)
 }
 
-#[inline]
+#[inline(always)]
 fn from_wire(value: &Wire) -> Value<'_> {
     match *value {
         Wire::NULL => Value::Null,

@@ -83,6 +83,9 @@ fn converted(value: &Value, name: &str) -> Option<Value> {
 
 /// Notes each fault in the document, and converts values to the schema's types.
 pub fn check(document: &mut Document, key: &Key, value: &mut Value, schema: &Value) {
+    if schema.is_boolean() || schema.is_null() {
+        return;
+    }
     let name = key.as_str();
     let refuse = |document: &mut Document| document.fault(key, format!("{name} must be {}", expectation(schema)));
     if let Some(choices) = choices(schema) {

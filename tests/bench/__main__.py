@@ -1,0 +1,42 @@
+"""`make bench [ARGS="parquet mysql"]` prints a Markdown table of figures."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from tests.bench import copying, pacing
+from tests.bench.measure import Bench
+from tests.support.services import MySQL
+from tests.support.weir import Weir
+
+BENCHMARKS = {
+    "start": pacing.start,
+    "throttle": pacing.throttle,
+    "parquet": copying.parquet,
+    "mysql": copying.mysql,
+    "scale": copying.scale,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make bench")
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; the default is all")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"there is no benchmark {unknown.pop()}")
+    with tempfile.TemporaryDirectory() as folder:
+        # Large enough for the tables, so that the disk's speed is not what is measured.
+        mysql, weir = MySQL(Path(folder, "mysql"), ["--innodb-buffer-pool-size=4G"]), Weir(Path(folder, "jobs"))
+        try:
+            mysql.start()
+            bench = Bench(mysql, weir, arguments.rounds)
+            print("| work | measured | goal | |\n|---|---|---|---|")
+            for name in arguments.names or BENCHMARKS:
+                BENCHMARKS[name](bench)
+        finally:
+            weir.close()
+            mysql.stop()
+
+
+main()

@@ -1,0 +1,109 @@
+"""First copies, beside the tools that people use for them."""
+
+import shutil
+import statistics
+import subprocess
+from typing import Any
+
+import connectorx
+import duckdb
+import pyarrow.parquet
+
+from tests.bench.measure import MILLION, Bench, Run, report, timed
+
+SUMS = "count(*), sum(id), sum(age), sum(amount), sum(length(name) + length(note)), max(update_time)"
+
+
+def to_parquet(bench: Bench, rows: int) -> Run:
+    out = bench.weir.folder / "lake"
+    shutil.rmtree(out, ignore_errors=True)
+    run = bench.run(bench.weir.job(source=bench.source(rows), sink={"connector": "files", "url": out}))
+    copied = duckdb.sql(f"SELECT {SUMS} FROM '{out}/**/*.parquet'").fetchall()
+    assert copied == bench.mysql.sql(f"SELECT {SUMS} FROM {bench.table(rows)}")
+    return run
+
+
+def parquet(bench: Bench) -> None:
+    def peer(**options: Any) -> float:
+        query, file = f"SELECT * FROM {bench.table(MILLION)}", bench.weir.folder / "peer.parquet"
+        url = f"{bench.mysql.url}/bench"
+        seconds = timed(
+            lambda: pyarrow.parquet.write_table(connectorx.read_sql(url, query, return_type="arrow", **options), file)
+        )
+        assert pyarrow.parquet.read_metadata(file).num_rows == MILLION
+        return seconds
+
+    peers = {
+        "connectorx with pyarrow": peer,
+        "the same in two partitions": lambda: peer(partition_on="id", partition_num=2),
+    }
+    seconds = bench.medians({"weir": lambda: to_parquet(bench, MILLION).seconds, **peers})
+    own = seconds.pop("weir")
+    for name, theirs in seconds.items():
+        report(
+            f"MySQL → Parquet, beside {name}",
+            f"{own:.2f} s, {theirs:.2f} s: {theirs / own:.2f} ×",
+            "1 ×",
+            own <= theirs,
+        )
+
+
+def empty_target(bench: Bench) -> None:
+    bench.mysql.sql("DROP DATABASE IF EXISTS copy; CREATE DATABASE copy; RESET BINARY LOGS AND GTIDS")
+
+
+def check_copy(bench: Bench, rows: int) -> None:
+    (_, original), (_, copy) = bench.mysql.sql(f"CHECKSUM TABLE {bench.table(rows)}, copy.orders_{rows}")
+    assert original == copy
+
+
+def to_mysql(bench: Bench, rows: int, local_infile: bool = False) -> Run:
+    empty_target(bench)
+    bench.mysql.sql(f"SET GLOBAL local_infile = {local_infile}")
+    sink = {"connector": "mysql", "url": f"{bench.mysql.url}/copy"}
+    run = bench.run(bench.weir.job(source=bench.source(rows), sink=sink))
+    check_copy(bench, rows)
+    return run
+
+
+def mysql(bench: Bench) -> None:
+    def peer() -> float:
+        table = bench.table(MILLION).split(".")
+        empty_target(bench)
+        login = ["--no-defaults", "-uroot", "-h127.0.0.1", f"-P{bench.mysql.port}"]
+        with subprocess.Popen([bench.mysql.programs / "mysqldump", *login, *table], stdout=subprocess.PIPE) as dump:
+            seconds = timed(
+                lambda: subprocess.run([bench.mysql.programs / "mysql", *login, "copy"], stdin=dump.stdout, check=True)
+            )
+        check_copy(bench, MILLION)
+        return seconds
+
+    seconds = bench.medians(
+        {
+            "peer": peer,
+            "off": lambda: to_mysql(bench, MILLION).seconds,
+            "on": lambda: to_mysql(bench, MILLION, True).seconds,
+        }
+    )
+    theirs = seconds.pop("peer")
+    for setting, own in seconds.items():
+        figure = f"{own:.1f} s, {theirs:.1f} s: {theirs / own:.2f} ×"
+        report(
+            f"MySQL → MySQL, local_infile {setting}, beside mysqldump and mysql", figure, "1.5 ×", theirs >= 1.5 * own
+        )
+
+
+def scale(bench: Bench) -> None:
+    for name, copy in (("Parquet", to_parquet), ("MySQL", to_mysql)):
+        small = statistics.median(copy(bench, MILLION).seconds for _ in range(bench.rounds))
+        large = copy(bench, 10 * MILLION)
+        ratio = large.seconds / small
+        report(
+            f"MySQL → {name}, 10M rows beside 1M",
+            f"{large.seconds:.1f} s, {small:.2f} s: {ratio:.1f} ×",
+            "at most 11 ×",
+            ratio <= 11,
+        )
+        report(
+            f"MySQL → {name}, 10M rows, memory", f"{large.mebibytes:.0f} MiB", "under 256 MiB", large.mebibytes < 256
+        )

@@ -1,0 +1,79 @@
+"""What every benchmark needs: a server with the table, timing, and one line for each figure."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests.support.services import MySQL
+from tests.support.weir import Process, Weir
+
+MILLION = 1_000_000
+
+
+@dataclass
+class Bench:
+    mysql: MySQL
+    weir: Weir
+    rounds: int
+    _filled: set[int] = field(default_factory=set)
+
+    def table(self, rows: int) -> str:
+        """The name of a table with this many rows, which the server has read once."""
+        name = f"bench.orders_{rows}"
+        if rows not in self._filled:
+            self.mysql.sql("CREATE DATABASE IF NOT EXISTS bench")
+            self.mysql.fill_orders(name, rows)
+            self.mysql.sql(f"CHECKSUM TABLE {name}")
+            self._filled.add(rows)
+        return name
+
+    def source(self, rows: int) -> dict[str, object]:
+        return {"connector": "mysql", "url": self.mysql.url, "tables": [self.table(rows)]}
+
+    def run(self, job: Path) -> "Run":
+        """Times the whole process. Its connectors are compiled first."""
+        self.weir.host("preview", job, "--rows", 1)
+        began = time.perf_counter()
+        process = self.weir.start("run", job, "--fresh")
+        peak = await_peak_memory(process)
+        seconds = time.perf_counter() - began
+        process.finish()
+        return Run(seconds, peak)
+
+    def medians(self, contenders: Mapping[str, Callable[[], float]]) -> dict[str, float]:
+        """They take turns, so that a busy moment does not favour one."""
+        rounds = [{name: measure() for name, measure in contenders.items()} for _ in range(self.rounds)]
+        return {name: statistics.median(figures[name] for figures in rounds) for name in contenders}
+
+
+@dataclass
+class Run:
+    seconds: float
+    mebibytes: float
+
+
+def peak_memory(process: Process) -> float:
+    """In MiB. Unlike rusage, it does not count the parent from before the exec. Zero once the process has ended."""
+    lines = Path(f"/proc/{process.popen.pid}/status").read_text().splitlines()
+    return max((int(line.split()[1]) / 1024 for line in lines if line.startswith("VmHWM")), default=0)
+
+
+def await_peak_memory(process: Process) -> float:
+    peak = 0.0
+    while not os.waitid(os.P_PID, process.popen.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        peak = max(peak, peak_memory(process))
+        time.sleep(0.005)
+    return peak
+
+
+def timed(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def report(what: str, figure: str, goal: str, is_met: bool) -> None:
+    print(f"| {what} | {figure} | {goal} | {'met' if is_met else 'MISSED'} |", flush=True)
