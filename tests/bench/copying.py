@@ -18,7 +18,7 @@ def to_parquet(bench: Bench, rows: int) -> Run:
     out = bench.weir.folder / "lake"
     shutil.rmtree(out, ignore_errors=True)
     run = bench.run(bench.weir.job(source=bench.source(rows), sink={"connector": "files", "url": out}))
-    copied = duckdb.sql(f"SELECT {SUMS} FROM '{out}/**/*.parquet'").fetchall()
+    copied = duckdb.execute(f"SELECT {SUMS} FROM '{out}/**/*.parquet'").fetchall()
     assert copied == bench.mysql.sql(f"SELECT {SUMS} FROM {bench.table(rows)}")
     return run
 

@@ -100,7 +100,8 @@ impl JobFile {
         let stages: Vec<Stage> = bound.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
         self.document.check()?;
         let (sources, rest): (Vec<_>, Vec<_>) = stages.into_iter().partition(|stage| stage.role == Role::Source);
-        let (transforms, sinks) = rest.into_iter().partition(|stage| stage.role == Role::Transform);
+        let (transforms, sinks): (Vec<_>, Vec<_>) = rest.into_iter().partition(|stage| stage.role == Role::Transform);
+        sources.iter().try_for_each(|source| sinks.iter().try_for_each(|sink| source.check_apart(sink)))?;
         let cores = || std::thread::available_parallelism().map_or(1, usize::from).min(MOST_DEFAULT_PARALLELISM);
         Ok(Job {
             name: self.name,

@@ -30,6 +30,8 @@ pub struct Hints {
     pub date_order: Option<DateOrder>,
     /// Semicolons divide the fields, as they do where commas are decimal.
     pub semicolons: bool,
+    /// Some column has decimal commas, so a point may divide thousands.
+    pub commas_elsewhere: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -39,8 +41,8 @@ pub struct Guess {
     scale: usize,
     has_point: bool,
     has_comma: bool,
-    /// Some comma can't be a thousands mark.
-    comma_is_decimal: bool,
+    /// Some point or comma can't be a thousands mark.
+    mark_is_decimal: bool,
     has_exponent: bool,
     exceeds_int64: bool,
     exceeds_double: bool,
@@ -74,23 +76,16 @@ impl Guess {
 
     fn observe_number(&mut self, number: Number, text: &str, is_typed: bool) -> Kind {
         let whole = number.whole;
-        // Such as 007, +4915, "12." and 12E34.
-        let is_label = (whole.len() > 1 && whole[0] == b'0')
-            || number.sign == Some(b'+')
-            || text == "-0"
-            || (number.separator.is_some() && number.fraction.is_empty())
-            || (number.exponent.is_some() && number.separator.is_none() && !text[1..].contains(['+', '-']));
-        if number.separator == Some(b',') {
-            self.has_comma = true;
-            self.comma_is_decimal |= number.fraction.len() != 3 || whole.len() > 3 || matches!(whole, [] | [b'0']);
-        }
+        let is_decimal_mark = number.fraction.len() != 3 || whole.len() > 3 || matches!(whole, [] | [b'0']);
+        self.mark_is_decimal |= number.separator.is_some() && is_decimal_mark;
+        self.has_comma |= number.separator == Some(b',');
         self.has_point |= number.separator == Some(b'.');
         self.has_exponent |= number.exponent.is_some();
         self.whole_digits = self.whole_digits.max(whole.len());
         self.scale = self.scale.max(number.fraction.len());
         self.exceeds_int64 |= whole.len() > 18 && text.parse::<i64>().is_err();
         self.exceeds_double = self.exceeds_double || !number.fits_double();
-        if is_label && !is_typed { Kind::Text } else { Kind::Number }
+        if number.is_label(text) && !is_typed { Kind::Text } else { Kind::Number }
     }
 
     fn observe_moment(&mut self, text: &str, iso_only: bool) -> Kind {
@@ -114,9 +109,8 @@ impl Guess {
         }
     }
 
-    /// Whether every value is text already, so that more can change nothing.
-    pub fn is_settled(&self) -> bool {
-        self.kind == Some(Kind::Text)
+    pub fn has_decimal_commas(&self, semicolons: bool) -> bool {
+        self.kind == Some(Kind::Number) && self.has_comma && !self.has_point && (self.mark_is_decimal || semicolons)
     }
 
     fn number_type(&self, style: Style) -> DataType {
@@ -141,8 +135,10 @@ impl Guess {
             (true, false) => Some(DateOrder::MonthFirst),
             _ => None,
         });
-        let commas_are_decimal = self.has_comma && !self.has_point && (self.comma_is_decimal || hints.semicolons);
-        let style = Style { decimal_comma: hints.decimal_comma.unwrap_or(commas_are_decimal), date_order };
+        let commas_are_decimal = self.has_comma && !self.has_point && (self.mark_is_decimal || hints.semicolons);
+        let points_may_group = hints.commas_elsewhere && self.has_point && !self.mark_is_decimal;
+        let decimal_comma = hints.decimal_comma.unwrap_or(commas_are_decimal);
+        let style = Style { decimal_comma, date_order, is_inferred: declared.is_none() };
         let is_misdated = match date_order {
             Some(DateOrder::DayFirst) => self.not_day_first,
             Some(DateOrder::MonthFirst) => self.not_month_first,
@@ -150,7 +146,7 @@ impl Guess {
         };
         let inferred = match self.kind {
             Some(Kind::Boolean) => DataType::Boolean,
-            Some(Kind::Number) => self.number_type(style),
+            Some(Kind::Number) if !points_may_group => self.number_type(style),
             Some(Kind::Date) if !is_misdated => DataType::Date32,
             Some(Kind::DateTime) if !is_misdated => DataType::Timestamp(TimeUnit::Microsecond, None),
             Some(Kind::Timestamp) if !is_misdated => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),

@@ -14,6 +14,8 @@ pub struct Mark {
     pub offset: u64,
     /// The lines before it.
     pub lines: u64,
+    /// The CRC-32 of the text before it.
+    pub checksum: u32,
 }
 
 pub struct Input<R> {
@@ -21,6 +23,8 @@ pub struct Input<R> {
     buffer: Vec<u8>,
     /// Where the unread part of `buffer` begins.
     start: usize,
+    /// How much of `buffer` the mark's checksum covers.
+    summed: usize,
     mark: Mark,
     ended: bool,
 }
@@ -28,11 +32,35 @@ pub struct Input<R> {
 impl<R: Read> Input<R> {
     /// `reader` gives the text after `mark`.
     pub fn new(reader: R, mark: Mark) -> Self {
-        Self { reader, buffer: Vec::new(), start: 0, mark, ended: false }
+        Self { reader, buffer: Vec::new(), start: 0, summed: 0, mark, ended: false }
     }
 
-    pub fn mark(&self) -> Mark {
+    pub fn mark(&mut self) -> Mark {
+        let mut checksum = crc32fast::Hasher::new_with_initial(self.mark.checksum);
+        checksum.update(&self.buffer[self.summed..self.start]);
+        (self.mark.checksum, self.summed) = (checksum.finalize(), self.start);
         self.mark
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.mark.offset
+    }
+
+    /// The number of the next line.
+    pub fn line(&self) -> u64 {
+        self.mark.lines + 1
+    }
+
+    /// Reads up to a mark from an earlier version of the text. Returns whether all before it is the same.
+    pub fn agrees_with(mut self, mark: Mark) -> Result<bool> {
+        let mut last = None;
+        while self.offset() < mark.offset && !(self.ended && self.unread().is_empty()) {
+            self.grow()?;
+            last =
+                self.consume((mark.offset - self.offset()).min(self.unread().len() as u64) as usize, 0).last().copied();
+        }
+        // Otherwise the last record that was read may have grown.
+        Ok(last.is_none_or(|byte| b"\n\r}".contains(&byte)) && Mark { lines: mark.lines, ..self.mark() } == mark)
     }
 
     pub fn unread(&self) -> &[u8] {
@@ -52,8 +80,9 @@ impl<R: Read> Input<R> {
                 "the record at line {line} is longer than 64 MiB, or has a quote or bracket that is never closed"
             )));
         }
+        self.mark();
         self.buffer.drain(..self.start);
-        self.start = 0;
+        (self.start, self.summed) = (0, 0);
         let (length, wanted) = (self.buffer.len(), self.buffer.len().clamp(READ_BYTES, MAX_RECORD_BYTES / 4));
         self.buffer.resize(length + wanted, 0);
         let mut filled = length;
@@ -86,7 +115,7 @@ impl<R: Read> Input<R> {
     /// Passes bytes that hold this many line ends, and returns them.
     pub fn consume(&mut self, bytes: usize, lines: u64) -> &[u8] {
         self.start += bytes;
-        self.mark = Mark { offset: self.mark.offset + bytes as u64, lines: self.mark.lines + lines };
+        self.mark = Mark { offset: self.mark.offset + bytes as u64, lines: self.mark.lines + lines, ..self.mark };
         &self.buffer[self.start - bytes..self.start]
     }
 }

@@ -46,6 +46,15 @@ impl<'a> Number<'a> {
         self.sign == Some(b'-')
     }
 
+    /// Whether its spelling says more than its value, as with 007, +4915, "12." and 12E34.
+    pub fn is_label(&self, text: &str) -> bool {
+        matches!(self.whole, [b'0', _, ..])
+            || self.sign == Some(b'+')
+            || text == "-0"
+            || (self.separator.is_some() && self.fraction.is_empty())
+            || (self.exponent.is_some() && self.separator.is_none() && !text[1..].contains(['+', '-']))
+    }
+
     fn digits(&self) -> impl DoubleEndedIterator<Item = u8> + Clone {
         self.whole.iter().chain(self.fraction).map(|digit| digit - b'0')
     }

@@ -45,6 +45,8 @@ impl Raw<'_> {
 pub struct Style {
     pub decimal_comma: bool,
     pub date_order: Option<DateOrder>,
+    /// No one declared the type, so a later value must be one that would have led to it too.
+    pub is_inferred: bool,
 }
 
 pub struct ValueParser {
@@ -80,12 +82,29 @@ impl ValueParser {
                 }
                 column.push_null();
             }
+            Raw::Untyped(_) | Raw::String(..)
+                if self.style.is_inferred && !is_text && self.would_change(text, column) =>
+            {
+                return Err(format!(
+                    "the inferred type {} would change the value: declare the column in `types`",
+                    self.type_name
+                ));
+            }
             Raw::Untyped(_) if self.is_json => json::check(text).map(|()| column.push_bytes(text.as_bytes()))?,
             _ => self
                 .push_text(text, column)
                 .ok_or_else(|| format!("the value is not exactly of the type {}", self.type_name))?,
         }
         Ok(())
+    }
+
+    fn would_change(&self, text: &str, column: &ColumnBuilder) -> bool {
+        let is_lossy = |number: Number| match column.data_type() {
+            DataType::Boolean => true,
+            DataType::Float64 => number.is_label(text) || !number.fits_double(),
+            _ => number.is_label(text),
+        };
+        Number::parse(text.as_bytes()).is_some_and(is_lossy)
     }
 
     fn number<'a>(&self, text: &'a str) -> Option<Number<'a>> {

@@ -60,8 +60,8 @@ impl sink::Committer for Committer {
     }
 
     fn commit(&mut self, _: u64, targets: Vec<Target<Options>>, work: Vec<Committable>) -> Result<()> {
-        let mut all = work.iter().map(|work| Ok((work.target, work.work::<Staged>()?))).collect::<Result<Vec<_>>>()?;
-        all.sort_by_key(|(_, staged)| staged.segment.map(|segment| segment.start));
+        let all = work.iter().map(|work| Ok((work.target, work.work::<Staged>()?))).collect::<Result<Vec<_>>>()?;
+
         for (_, staged) in &all {
             if let Some(segment) = staged.segment {
                 pieces::commit(&self.storage, &self.segments_folder(), staged, segment)?;

@@ -14,7 +14,7 @@ const COPY_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Segment {
-    pub start: u64,
+    start: u64,
     end: u64,
     /// Of the whole file.
     size: u64,
@@ -56,6 +56,10 @@ impl OpenSegment {
 /// Keeps a segment in `folder`, and publishes the file if this was its last. It may be repeated.
 pub fn commit(storage: &Storage, folder: &str, staged: &Staged, segment: Segment) -> Result<()> {
     let folder = format!("{folder}/{:016x}", XxHash64::oneshot(0, staged.destination.as_bytes()));
+    // Any that are there belong to a version that was replaced while it was copied.
+    if segment.start == 0 && storage.stat(&staged.file)?.is_some() {
+        storage.list(&folder)?.iter().try_for_each(|part| storage.delete(&part.path))?;
+    }
     storage.rename(&staged.file, &format!("{folder}/{:020}", segment.start))?;
     if segment.end < segment.size {
         return Ok(());

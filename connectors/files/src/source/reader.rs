@@ -7,8 +7,9 @@ use weir_sdk::source::{self, Budget, Output, Progress, RowsInfo};
 use weir_sdk::storage::{Object, Storage};
 use weir_sdk::{ChangeKind, Context, Error, Result, Table};
 
-use super::config::Options;
+use super::config::{ChangedFiles, Options};
 use super::rows::{ParquetReading, TextReading};
+use super::text_file::has_same_beginning;
 use super::{Place, Portion, Split};
 use crate::Format;
 use crate::binary::Piece;
@@ -64,14 +65,24 @@ impl Reader {
         let now = Storage::main().stat(&file.path)?;
         let now = now
             .ok_or_else(|| Error::data("it was removed before it was read: restore it, or start over with --fresh"))?;
-        if place.is_some() && now != *file {
-            return Err(Error::data(
-                "it has changed since a part of it was copied: restore it, or start over with --fresh",
-            ));
+        let format = self.options.format_of(&file.path)?;
+        match place.filter(|_| now != *file) {
+            // Nothing of it has been published.
+            Some(_) if format == Format::Binary && self.options.changed_files != Some(ChangedFiles::Fail) => {
+                self.split.place = None
+            }
+            Some(place)
+                if matches!(format, Format::Csv | Format::Json) && has_same_beginning(&now, &self.options, place)? => {}
+            Some(_) => {
+                return Err(Error::data(
+                    "it has changed since a part of it was copied: restore it, or start over with --fresh",
+                ));
+            }
+            // A file that is not begun may have been mended since it was listed.
+            None => {}
         }
-        // A file that is not begun may have been mended since it was listed.
         *file = now;
-        Ok(match self.options.format_of(&file.path)? {
+        Ok(match format {
             Format::Binary => Open::Binary,
             Format::Parquet => {
                 Open::Parquet(Box::new(ParquetReading::open(file, table, &self.options, place, budget)?))
@@ -120,6 +131,6 @@ fn read_piece(file: &Object, table: &Table, offset: u64, budget: Budget) -> Resu
     let data = Storage::main().read(file, offset, budget.bytes)?;
     let (rows, end) =
         (Piece { path: &file.path, offset, size: file.size, data: &data }.to_batch(table)?, offset + data.len() as u64);
-    let next = (end < file.size).then_some(Place { mark: Mark { offset: end, lines: 0 }, framing: None });
+    let next = (end < file.size).then_some(Place { mark: Mark { offset: end, ..Mark::default() }, framing: None });
     Ok(Portion { rows, numbering: None, unreadable: Vec::new(), blank_lines: 0, stored_bytes: end, next })
 }

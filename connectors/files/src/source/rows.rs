@@ -9,12 +9,12 @@ use weir_sdk::builder::{BatchBuilder, ColumnBuilder};
 use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::source::{Budget, Unreadable};
 use weir_sdk::storage::Object;
-use weir_sdk::table::type_name;
+
 use weir_sdk::{Error, RecordBatch, Result, Table};
 
 use super::config::Options;
 use super::parquet_file::{ParquetFile, ParquetRows};
-use super::schema::column_for;
+use super::schema::{check_same_type, column_for};
 use super::text_file::{Next, Record, TextFile};
 use super::{Place, Portion};
 use crate::path;
@@ -78,9 +78,9 @@ impl TextReading {
 
     pub fn read(&mut self, table: &Table, budget: Budget) -> Result<Portion> {
         let (mut batch, end) =
-            (BatchBuilder::new(table, budget.rows.min(1024))?, self.file.place().mark.offset + budget.bytes as u64);
+            (BatchBuilder::new(table, budget.rows.min(1024))?, self.file.offset() + budget.bytes as u64);
         let (mut unreadable, mut blank_lines, mut lines, mut has_ended) = (Vec::new(), 0, None, false);
-        while batch.rows() + unreadable.len() < budget.rows && self.file.place().mark.offset < end && !has_ended {
+        while batch.rows() + unreadable.len() < budget.rows && self.file.offset() < end && !has_ended {
             match self.file.read()? {
                 Next::End => has_ended = true,
                 Next::Blank => blank_lines += 1,
@@ -165,16 +165,9 @@ impl ParquetReading {
             match_header(&Vec::from_iter(fields.iter().map(|field| field.name().clone())), table, options, file)?;
         let (read, columns): (Vec<usize>, Vec<usize>) =
             matched.iter().enumerate().filter_map(|(own, column)| Some((own, (*column)?))).unzip();
-        for (own, wanted) in read.iter().zip(&columns).map(|(own, column)| (&fields[*own], &table.columns()[*column])) {
-            if own.data_type() != wanted.data_type() && *own.data_type() != DataType::Null {
-                let [own_type, wanted_type] =
-                    [own, wanted].map(|field| format!("{} ({})", type_name(field), field.data_type()));
-                return Err(Error::data(format!(
-                    "its column {} is {own_type}, and in earlier files {wanted_type}",
-                    own.name()
-                )));
-            }
-        }
+        read.iter()
+            .zip(&columns)
+            .try_for_each(|(own, column)| check_same_type(&fields[*own], &table.columns()[*column]))?;
         let rows = parquet.rows(&read, place.unwrap_or_default().mark.offset, budget)?;
         Ok(Self { rows, file: file.clone(), defaults: folder_values(file, table), columns })
     }
@@ -210,7 +203,7 @@ impl ParquetReading {
             blank_lines: 0,
             stored_bytes: (self.file.size as f64 * self.rows.read as f64 / self.rows.total.max(1) as f64) as u64,
             next: (self.rows.read < self.rows.total)
-                .then_some(Place { mark: Mark { offset: self.rows.read, lines: 0 }, framing: None }),
+                .then_some(Place { mark: Mark { offset: self.rows.read, ..Mark::default() }, framing: None }),
         })
     }
 

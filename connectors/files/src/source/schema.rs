@@ -8,7 +8,7 @@ use weir_formats::value::Raw;
 use weir_sdk::name::{find_column, loose};
 use weir_sdk::storage::Object;
 use weir_sdk::table::type_name;
-use weir_sdk::{ColumnMetadata, Error, ErrorClass, Result, Table, TableInfo, TableName, system};
+use weir_sdk::{Error, ErrorClass, Result, Table, TableInfo, TableName, system};
 
 use super::config::Options;
 use super::parquet_file::ParquetFile;
@@ -32,6 +32,14 @@ pub fn column_for<'a>(
     (own == name || !siblings.iter().any(|sibling| sibling == own)).then_some(index)
 }
 
+pub fn check_same_type(own: &Field, earlier: &Field) -> Result<()> {
+    if own.data_type() == earlier.data_type() || *own.data_type() == DataType::Null {
+        return Ok(());
+    }
+    let [own_type, earlier_type] = [own, earlier].map(|field| format!("{} ({})", type_name(field), field.data_type()));
+    Err(Error::data(format!("its column {} is {own_type}, and in earlier files {earlier_type}", own.name())))
+}
+
 #[derive(Default)]
 struct Found {
     name: String,
@@ -45,6 +53,8 @@ struct Survey<'a> {
     columns: Vec<Found>,
     bytes_left: u64,
     semicolons: bool,
+    /// What was wrong with the first record that could not be read.
+    first_refusal: Option<String>,
 }
 
 /// None if the files show no column. The columns of `known` stay as they are.
@@ -54,9 +64,12 @@ pub fn infer(name: TableName, files: &[Object], options: &Options, known: Option
         .flat_map(|table| table.column_names())
         .map(|name| Found { name: name.into(), ..Found::default() })
         .collect();
-    let mut survey = Survey { options, columns, bytes_left: SAMPLED_BYTES, semicolons: false };
+    let mut survey = Survey { options, columns, bytes_left: SAMPLED_BYTES, semicolons: false, first_refusal: None };
     for file in files.iter().take(SAMPLED_FILES) {
         survey.add_file(file).map_err(|error| error.within(&file.path))?;
+    }
+    if let Some(refusal) = survey.first_refusal.take().filter(|_| survey.columns.is_empty()) {
+        return Err(Error::config(refusal));
     }
     let fixed = known.map_or(&[][..], Table::columns);
     if survey.columns.is_empty() || (options.columns.is_some() && known.is_some()) {
@@ -111,10 +124,20 @@ impl Survey<'_> {
         let names: Vec<_> = schema.fields().iter().map(|field| field.name().clone()).collect();
         for field in schema.fields() {
             let index = self.column(field.name(), &names);
-            let stored = &mut self.columns[index].stored;
-            if stored.as_ref().is_none_or(|stored| *stored.data_type() == DataType::Null) {
-                let plain = Field::new(field.name(), field.data_type().clone(), true);
-                *stored = Some(if field.is_json() { plain.with_json() } else { plain });
+            let is_read = self
+                .options
+                .columns
+                .as_ref()
+                .is_none_or(|wanted| wanted.0.iter().any(|(name, _)| loose(name) == loose(field.name())));
+            match &mut self.columns[index].stored {
+                Some(stored) if *stored.data_type() != DataType::Null => {
+                    check_same_type(field, stored).or_else(|error| if is_read { Err(error) } else { Ok(()) })?
+                }
+                unknown => {
+                    let mut own = Field::clone(field).with_nullable(true);
+                    own.metadata_mut().retain(|key, _| key.starts_with("ARROW:extension"));
+                    *unknown = Some(own);
+                }
             }
         }
         Ok(names)
@@ -132,7 +155,7 @@ impl Survey<'_> {
         let header = text.names.all.clone();
         let mut columns: Vec<_> = header.iter().map(|name| self.column(name, &header)).collect();
         let (limit, mut invalid_lines, mut foreign_lines) = (self.bytes_left.max(BYTES_OF_EACH_FILE), Vec::new(), 0);
-        while text.place().mark.offset < limit {
+        while text.offset() < limit {
             let record = match text.read()? {
                 Next::Record(record) => record,
                 Next::Blank => continue,
@@ -146,10 +169,13 @@ impl Survey<'_> {
                     foreign_lines += usize::from(!record.written.is_ascii());
                     values.iter().for_each(|(number, raw)| self.columns[columns[*number]].guess.observe(raw));
                 }
-                Err(cause) => invalid_lines.extend((cause == NOT_TEXT).then_some(record.line)),
+                Err(cause) => {
+                    invalid_lines.extend((cause == NOT_TEXT).then_some(record.line));
+                    self.first_refusal.get_or_insert_with(|| format!("{}, line {}: {cause}", file.path, record.line));
+                }
             }
         }
-        self.bytes_left = self.bytes_left.saturating_sub(text.place().mark.offset);
+        self.bytes_left = self.bytes_left.saturating_sub(text.offset());
         // In another encoding, some rows would pass for UTF-8 and be garbled.
         match invalid_lines[..] {
             [first, _, ..] if invalid_lines.len() > foreign_lines => {
@@ -195,6 +221,7 @@ impl Survey<'_> {
             decimal_comma: self.options.decimal_comma,
             date_order: self.options.date_order,
             semicolons: self.semicolons,
+            commas_elsewhere: self.columns.iter().any(|other| other.guess.has_decimal_commas(self.semicolons)),
         };
         match (&found.stored, declared) {
             (Some(stored), Some(declared)) if type_name(stored) != type_name(&declared) => Err(Error::config(format!(

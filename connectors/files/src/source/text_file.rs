@@ -85,7 +85,7 @@ impl TextFile {
                 }
             }
             titles = layout.titles;
-            Syntax::Csv(layout.delimiter, csv::Record::default())
+            Syntax::Csv(layout.delimiter, csv::Record::new(layout.skips_spaces))
         };
         if let Some(place) = place {
             (input, stored_bytes) = open_at(place.mark)?;
@@ -97,7 +97,11 @@ impl TextFile {
         if let Syntax::Csv(delimiter, _) = self.syntax { Some(delimiter) } else { None }
     }
 
-    pub fn place(&self) -> Place {
+    pub fn offset(&self) -> u64 {
+        self.input.offset()
+    }
+
+    pub fn place(&mut self) -> Place {
         Place {
             mark: self.input.mark(),
             framing: if let Syntax::Json(framing) = self.syntax { Some(framing) } else { None },
@@ -134,6 +138,12 @@ impl TextFile {
         }
         Ok(Next::Record(Record { line, written, names: &self.names.all, values }))
     }
+}
+
+/// Whether a changed file is as it was up to the place, as when a later row has been mended.
+pub fn has_same_beginning(file: &Object, options: &Options, place: Place) -> Result<bool> {
+    let encoding = options.encoding.as_deref().map(transcode::encoding_named).transpose()?;
+    Input::new(transcode::open(file, encoding, 0)?.reader, Mark::default()).agrees_with(place.mark)
 }
 
 fn preferences(path: &str, options: &Options) -> Result<Preferences> {

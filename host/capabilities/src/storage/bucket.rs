@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 pub use client::S3Client;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{Error as StoreError, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::runtime::Runtime;
@@ -24,6 +24,7 @@ const COPY_PIECE: u64 = 8 << 20;
 #[derive(Clone)]
 pub(super) struct Bucket {
     store: Arc<dyn ObjectStore>,
+    endpoint: String,
     name: String,
     /// Empty, or ending in a slash.
     prefix: String,
@@ -37,7 +38,8 @@ impl Bucket {
     }
 
     pub(super) fn new(name: &str, client: S3Client, base: &std::path::Path) -> Result<Self> {
-        Ok(Self { store: client.connect(name, base)?, name: name.to_owned(), prefix: String::new() })
+        let endpoint = client.endpoint.clone().unwrap_or_default();
+        Ok(Self { store: client.connect(name, base)?, endpoint, name: name.to_owned(), prefix: String::new() })
     }
 
     pub(super) fn under(self, folder: &str) -> Self {
@@ -49,6 +51,11 @@ impl Bucket {
 
     pub(super) fn locate(&self, path: &str) -> String {
         format!("s3://{}/{}{path}", self.name, self.prefix)
+    }
+
+    /// Tells apart buckets of one name on two servers.
+    pub(super) fn identity(&self) -> String {
+        format!("{} {}", self.endpoint, self.locate(""))
     }
 
     fn key(&self, path: &str) -> Result<Path> {
@@ -102,7 +109,16 @@ impl Bucket {
             .store
             .list(Some(&self.key(folder)?))
             .try_filter_map(async |meta| Ok(self.object(meta).filter(|object| selection.holds(&object.path))));
-        objects.try_collect().await.map_err(|error| self.fault("list", folder, &error))
+        let listed: Vec<Object> = objects.try_collect().await.map_err(|error| self.fault("list", folder, &error))?;
+        // A console marks a folder with an empty key that ends in a slash, which the listing drops.
+        let is_file =
+            async |object: Object| Ok((object.size > 0 || self.stat(&object.path).await?.is_some()).then_some(object));
+        futures::stream::iter(listed)
+            .map(is_file)
+            .buffered(16)
+            .try_filter_map(async |file| Ok(file))
+            .try_collect()
+            .await
     }
 
     pub(super) async fn stat(&self, path: &str) -> Result<Option<Object>> {

@@ -89,6 +89,13 @@ impl Disk {
         self.root.join(path).display().to_string()
     }
 
+    /// The root without links and `..`, as far as it exists.
+    pub(super) fn real_root(&self) -> PathBuf {
+        let resolve =
+            |existing: &Path| Some(existing.canonicalize().ok()?.join(self.root.strip_prefix(existing).ok()?));
+        self.root.ancestors().find_map(resolve).unwrap_or_default().components().collect()
+    }
+
     /// The full path, if no link on the way leads out of the root.
     fn resolve(&self, path: &str) -> Result<PathBuf> {
         let full = self.root.join(path);

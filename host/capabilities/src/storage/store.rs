@@ -74,6 +74,20 @@ impl Store {
         }
     }
 
+    /// Whether a listing would find files that are written anywhere under the other's folder.
+    pub fn encloses(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|store| match &store.backend {
+            Backend::Disk(disk) => format!("{}/", disk.real_root().display()),
+            Backend::Bucket(bucket) => bucket.identity(),
+        });
+        let is_reached = |inside: &str| {
+            ["csv", "jsonl", "parquet"]
+                .iter()
+                .any(|extension| self.selection.holds(&format!("{inside}table/part.{extension}")))
+        };
+        others.strip_prefix(&own).is_some_and(is_reached)
+    }
+
     fn readable(&self, path: &str) -> Result<()> {
         if path.split('/').any(|part| matches!(part, "" | "." | "..")) || !self.selection.holds(path) {
             return Err(Error::config(format!("the path {path:?} is outside {}, which the job grants", self.url)));

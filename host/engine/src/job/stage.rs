@@ -217,6 +217,19 @@ impl Stage {
         options.into()
     }
 
+    /// A source must not find what a sink of the same job writes.
+    pub(super) fn check_apart(&self, sink: &Self) -> Result<()> {
+        match [self, sink].map(|stage| stage.grants.endpoints.get(MAIN_ENDPOINT)) {
+            [Some(Endpoint::Storage(read)), Some(Endpoint::Storage(written))] if read.encloses(written) => {
+                Err(Error::config(format!(
+                    "the {sink} writes inside {}, so the {self} would read the job's own output: move one of them, or narrow it with a glob such as *.csv",
+                    read.info().url
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn fault(&self, error: Error) -> Error {
         Error::new(error.class, self.grants.redact(&error.message)).within(self)
     }

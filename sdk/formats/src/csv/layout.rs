@@ -25,6 +25,8 @@ pub struct Preferences {
 
 pub struct Layout {
     pub delimiter: u8,
+    /// Every delimiter has a space after it.
+    pub skips_spaces: bool,
     /// None for a file with no records.
     pub names: Vec<String>,
     /// Lines of text before the header.
@@ -33,47 +35,79 @@ pub struct Layout {
 
 /// How well a delimiter fits.
 struct Fit {
-    divides: bool,
+    skips_spaces: bool,
     matching_records: usize,
     width: usize,
     titles: usize,
 }
 
-fn sample(mut text: &[u8], delimiter: u8, is_all: bool) -> Vec<Record> {
-    let mut records = Vec::new();
-    while records.len() < SAMPLED_RECORDS {
-        let mut record = Record::default();
-        let Some((length @ 1.., _)) = record.scan(text, delimiter, is_all) else { break };
-        text = &text[length..];
-        records.extend((!record.is_blank()).then_some(record));
-    }
-    records
+struct Sample {
+    records: Vec<Record>,
+    /// How many records come before each blank line.
+    gaps: Vec<usize>,
 }
 
-fn fit(records: &[Record], may_have_titles: bool) -> Fit {
-    let count_of =
-        |width: usize| records.iter().filter(|record| record.width() == width && !record.is_misquoted()).count();
-    let width = records.iter().map(Record::width).max_by_key(|width| (count_of(*width), *width)).unwrap_or(0);
-    let is_title = |record: &&Record| record.width() < width || (width > 1 && record.filled_width() == 1);
-    let names_columns = |record: &Record| {
-        let is_value = |text: &[u8]| Number::parse(text.trim_ascii()).is_some() || text.is_empty();
-        record.filled_width() > 1 && !record.texts().take(record.filled_width()).any(is_value)
-    };
-    let titles = records.iter().take(MOST_TITLE_LINES).take_while(is_title).count();
-    // A header of several names, just short of its rows, is a fault of the rows and no title.
-    let is_short_header = |record: &Record| record.filled_width() > 1 && record.filled_width() + 1 >= width;
-    let is_titled = may_have_titles
-        && records.get(titles).is_some_and(names_columns)
-        && !records[..titles].last().is_some_and(is_short_header);
-    let titles = if is_titled { titles } else { 0 };
-    let width = records.get(titles).map_or(0, Record::width);
-    Fit { divides: width > 1, matching_records: count_of(width), width, titles }
+impl Sample {
+    fn take(mut text: &[u8], delimiter: u8, is_all: bool, skips_spaces: bool) -> Self {
+        let mut sample = Self { records: Vec::new(), gaps: Vec::new() };
+        while sample.records.len() < SAMPLED_RECORDS {
+            let mut record = Record::new(skips_spaces);
+            let Some((length @ 1.., _)) = record.scan(text, delimiter, is_all) else { break };
+            text = &text[length..];
+            if record.is_blank() { sample.gaps.push(sample.records.len()) } else { sample.records.push(record) }
+        }
+        sample
+    }
+
+    fn count_of(&self, width: usize) -> usize {
+        self.records.iter().filter(|record| record.width() == width && !record.is_misquoted()).count()
+    }
+
+    /// How many records come before the header.
+    fn titles(&self, is_likely_delimiter: bool) -> usize {
+        let records = &self.records;
+        let width = records.iter().map(Record::width).max_by_key(|width| (self.count_of(*width), *width)).unwrap_or(0);
+        let is_title = |record: &&Record| record.width() < width || (width > 1 && record.filled_width() == 1);
+        let titles = records.iter().take(MOST_TITLE_LINES).take_while(is_title).count();
+        let [.., title] = &records[..titles] else { return 0 };
+        let [header, rows @ ..] = &records[titles..] else { return 0 };
+        let is_number = |text: &[u8]| Number::parse(text.trim_ascii()).is_some();
+        let is_titled = if self.gaps.contains(&titles) {
+            !header.texts().take(1).any(is_number)
+        } else {
+            let has_names = !header.texts().take(header.filled_width()).any(|text| text.is_empty() || is_number(text));
+            // Several names, just short of the rows' fields, are a header over faulty rows.
+            let is_short_header = title.filled_width() > 1 && title.filled_width() + 1 >= width;
+            // One name over rows of text that hold a rarer delimiter is the header of a single column.
+            let is_table =
+                is_likely_delimiter || title.width() > 1 || rows.iter().any(|row| row.texts().any(is_number));
+            has_names && !is_short_header && is_table
+        };
+        if is_titled { titles } else { 0 }
+    }
+}
+
+fn fit<R: Read>(input: &Input<R>, delimiter: u8, preferences: Preferences) -> Fit {
+    let sample = |skips_spaces| Sample::take(input.unread(), delimiter, input.has_ended(), skips_spaces);
+    let plain = sample(false);
+    let skips_spaces = plain.records.iter().all(Record::is_spaced) && delimiter != b' ';
+    let sample = if skips_spaces { sample(true) } else { plain };
+    let may_have_titles = preferences.header && preferences.skip_lines.is_none();
+    let is_likely = preferences.delimiter.is_some() || delimiter == preferences.likely_delimiter;
+    let titles = if may_have_titles { sample.titles(is_likely) } else { 0 };
+    let width = sample.records.get(titles).map_or(0, Record::width);
+    let is_shown = sample.records.get(titles).is_some_and(|first| first.filled_width() > 1);
+    Fit {
+        skips_spaces: skips_spaces && is_shown,
+        matching_records: if width > 1 { sample.count_of(width) } else { 0 },
+        width,
+        titles,
+    }
 }
 
 impl Layout {
     /// Leaves the input at the first row.
     pub fn read<R: Read>(input: &mut Input<R>, preferences: Preferences) -> Result<Self> {
-        let mut record = Record::default();
         for _ in 0..preferences.skip_lines.unwrap_or(0) {
             if input.read_line()?.is_none() {
                 break;
@@ -90,15 +124,15 @@ impl Layout {
             || DELIMITERS.into_iter().rev().chain([preferences.likely_delimiter]).collect(),
             |only| vec![only],
         );
-        let may_have_titles = preferences.header && preferences.skip_lines.is_none();
-        let fits = candidates.into_iter().filter(u8::is_ascii);
-        let fits = fits
-            .map(|delimiter| (fit(&sample(input.unread(), delimiter, input.has_ended()), may_have_titles), delimiter));
-        let rank = |fit: &Fit| (fit.divides, if fit.divides { fit.matching_records } else { 0 }, fit.width);
-        let best = fits.max_by_key(|(fit, _)| rank(fit));
+        let fits = candidates
+            .into_iter()
+            .filter(u8::is_ascii)
+            .map(|delimiter| (fit(input, delimiter, preferences), delimiter));
+        let best = fits.max_by_key(|(fit, _)| (fit.matching_records, fit.width));
         let (fit, delimiter) = best.ok_or_else(|| Error::config("the delimiter must be one ASCII character"))?;
 
-        let mut layout = Self { delimiter, names: Vec::new(), titles: 0 };
+        let mut record = Record::new(fit.skips_spaces);
+        let mut layout = Self { delimiter, skips_spaces: fit.skips_spaces, names: Vec::new(), titles: 0 };
         if !preferences.header {
             layout.names = (1..=fit.width).map(|number| format!("column_{number}")).collect();
             return Ok(layout);

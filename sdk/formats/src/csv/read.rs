@@ -15,14 +15,20 @@ pub struct Record {
     /// With whether it had quotes.
     fields: Vec<(Range<usize>, bool)>,
     pub line: u64,
+    /// Spaces after a delimiter belong to no field.
+    skips_spaces: bool,
     /// Text follows a closing quote.
     misquoted: bool,
 }
 
 impl Record {
+    pub fn new(skips_spaces: bool) -> Self {
+        Self { skips_spaces, ..Self::default() }
+    }
+
     /// Reads the next record, and returns it as it was written. None at the end of the text.
     pub fn read<'a, R: Read>(&mut self, input: &'a mut Input<R>, delimiter: u8) -> Result<Option<&'a [u8]>> {
-        self.line = input.mark().lines + 1;
+        self.line = input.line();
         loop {
             match self.scan(input.unread(), delimiter, input.has_ended()) {
                 Some((0, _)) => return Ok(None),
@@ -42,6 +48,9 @@ impl Record {
         self.misquoted = false;
         let (mut at, mut lines) = (0, 1);
         loop {
+            if self.skips_spaces && !self.fields.is_empty() {
+                at += input[at..].iter().take_while(|byte| **byte == b' ').count();
+            }
             let (start, quoted) = (self.text.len(), input.get(at) == Some(&b'"'));
             while quoted && input.get(at) == Some(&b'"') {
                 let length = memchr::memchr(b'"', &input[at + 1..])?;
@@ -84,6 +93,14 @@ impl Record {
 
     pub fn is_blank(&self) -> bool {
         self.filled_width() == 0
+    }
+
+    /// Whether each field after the first is empty, or begins with a space.
+    pub(super) fn is_spaced(&self) -> bool {
+        self.fields
+            .iter()
+            .skip(1)
+            .all(|(range, quoted)| !quoted && self.text[range.clone()].first().is_none_or(|byte| *byte == b' '))
     }
 
     pub(super) fn is_misquoted(&self) -> bool {

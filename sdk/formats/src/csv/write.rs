@@ -4,8 +4,11 @@ use weir_sdk::{Operations, RecordBatch, Table};
 use super::NULL_MARKER;
 
 fn write_field(text: &[u8], delimiter: u8, out: &mut Vec<u8>) {
-    let is_special = |found: bool, byte: &u8| found | (*byte == delimiter) | matches!(byte, b'"' | b'\n' | b'\r');
-    let could_vanish = text.trim_ascii().is_empty() || text == NULL_MARKER.as_bytes();
+    // Any usual delimiter is quoted, so that no reader takes it for the file's.
+    let is_special = |found: bool, byte: &u8| {
+        found | (*byte == delimiter) | matches!(byte, b'"' | b'\n' | b'\r' | b',' | b';' | b'\t' | b'|')
+    };
+    let could_vanish = text.first().is_none_or(u8::is_ascii_whitespace) || text == NULL_MARKER.as_bytes();
     if could_vanish || text.iter().fold(false, is_special) {
         out.push(b'"');
         for piece in text.split_inclusive(|byte| *byte == b'"') {

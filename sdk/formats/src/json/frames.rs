@@ -62,12 +62,17 @@ fn peek<R: Read>(input: &mut Input<R>) -> Result<Option<u8>> {
 impl Framing {
     /// Leaves the input at the first record.
     pub fn detect<R: Read>(input: &mut Input<R>) -> Result<Self> {
-        if peek(input)? == Some(b'[') {
+        let is_array = peek(input)? == Some(b'[');
+        let lines = input.unread().split(|byte| matches!(byte, b'\n' | b'\r')).map(<[u8]>::trim_ascii_end);
+        let is_whole = |line: &[u8]| line.starts_with(b"{") && value_length(line, usize::MAX) == Ok(Some(line.len()));
+        if is_array {
+            let ends_in_line = |line: &[u8]| matches!(value_length(line, usize::MAX), Ok(Some(_)));
+            if lines.clone().next().is_some_and(ends_in_line) && lines.take(10).any(is_whole) {
+                return Ok(Self::Lines);
+            }
             input.consume(1, 0);
             return Ok(Self::InArray);
         }
-        let lines = input.unread().split(|byte| matches!(byte, b'\n' | b'\r')).map(<[u8]>::trim_ascii_end);
-        let is_whole = |line: &[u8]| line.starts_with(b"{") && value_length(line, usize::MAX) == Ok(Some(line.len()));
         let spans_lines = value_length(input.unread(), usize::MAX).is_ok_and(|length| length.is_some());
         let mut lines = lines.filter(|line| !line.is_empty());
         let first_is_whole = lines.next().is_none_or(is_whole);
@@ -79,7 +84,7 @@ impl Framing {
     /// The next record and its line. None at the end of the text.
     pub fn read<'a, R: Read>(&mut self, input: &'a mut Input<R>) -> Result<Option<(&'a [u8], u64)>> {
         loop {
-            let (next, line) = (peek(input)?, input.mark().lines + 1);
+            let (next, line) = (peek(input)?, input.line());
             let fault = |cause: &str| Err(Error::data(format!("line {line}: {cause}")));
             match (*self, next) {
                 (Self::InArray, None) => return fault("the file ends before its array does"),

@@ -14,7 +14,7 @@ use weir_contract::{Error, Result};
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct S3Client {
     /// The server's URL, for any S3 but Amazon's.
-    endpoint: Option<String>,
+    pub(super) endpoint: Option<String>,
     region: Option<String>,
     access_key_id: Option<String>,
     secret_access_key: Option<String>,
