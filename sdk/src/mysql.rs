@@ -76,6 +76,16 @@ impl Connection {
         Ok(self.0.query(sql, &[], false)?)
     }
 
+    /// Asks for the binary log: after these GTIDs, or else from this place.
+    pub fn follow(&self, server_id: u32, file: &str, offset: u64, gtids: Option<&str>) -> Result<(), Failure> {
+        Ok(self.0.follow(&mysql::LogStart { server_id, file: file.into(), offset, gtids: gtids.map(Into::into) })?)
+    }
+
+    /// The events that have arrived, framed as `capabilities.wit` says. None if the wait passed.
+    pub fn events(&self, max_bytes: usize, wait: std::time::Duration) -> Result<Vec<u8>, Failure> {
+        Ok(self.0.events(u32::try_from(max_bytes).unwrap_or(u32::MAX), wait.as_millis() as u32)?)
+    }
+
     /// The next rows: at least one, and none after either limit is reached.
     pub fn fetch(&self, max_rows: usize, max_bytes: usize) -> Result<Page, Failure> {
         let limit = |limit: usize| u32::try_from(limit).unwrap_or(u32::MAX);

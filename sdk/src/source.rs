@@ -69,7 +69,7 @@ impl<S> Plan<S> {
 
     /// Adds a split that ends. Its reader gets the table's definition with it.
     pub fn add(&mut self, table: &TableName, split: S) {
-        self.splits.push((split, SplitInfo { table: Some(table.clone()), endless: false }));
+        self.splits.push((split, SplitInfo { table: Some(table.clone()), ..SplitInfo::default() }));
     }
 }
 
@@ -80,7 +80,7 @@ pub trait Reader: Sized + 'static {
     fn open(options: Self::Options, context: &Context) -> Result<Self>;
 
     /// A reader holds one split that ends, or any number of endless ones.
-    fn assign(&mut self, id: u64, split: Self::Split, table: Option<Table>) -> Result<()>;
+    fn assign(&mut self, id: u64, split: Self::Split, tables: Vec<Table>) -> Result<()>;
 
     /// Returns what is there as soon as the input is idle, and `None` if the wait passed.
     fn poll(&mut self, budget: Budget) -> Result<Option<Output<Self::Split>>>;

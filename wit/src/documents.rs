@@ -106,6 +106,8 @@ pub struct SourceInfo {
 pub struct SplitInfo {
     /// The table whose definition the reader gets with the split.
     pub table: Option<TableName>,
+    /// The reader gets the definitions of all the source's tables, as they are at the split's state.
+    pub all_tables: bool,
     pub endless: bool,
 }
 
@@ -154,6 +156,8 @@ pub struct PollInfo {
     pub work: u64,
     /// Things done to the data by a declared rule, which the summary adds up.
     pub counters: BTreeMap<String, u64>,
+    /// Where the source stands now, for `host status`.
+    pub position: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -25,6 +25,8 @@ const NATIVE: &str = "weir.native";
 const FRACTION_DIGITS: &str = "weir.fraction_digits";
 /// Field metadata: present if values may be [`crate::calendar`]'s impossible dates.
 const ZERO_DATES: &str = "weir.zero_dates";
+/// Field metadata: its name in the previous definition, if that was another.
+const FORMER_NAME: &str = "weir.former_name";
 const EXTENSION: &str = "ARROW:extension:name";
 const JSON_EXTENSION: &str = "arrow.json";
 
@@ -230,6 +232,8 @@ pub trait ColumnMetadata: Sized {
     fn with_fraction_digits(self, digits: u8) -> Self;
     fn may_hold_zero_dates(&self) -> bool;
     fn with_zero_dates(self) -> Self;
+    fn former_name(&self) -> Option<&String>;
+    fn with_former_name(self, name: String) -> Self;
     fn native<T: DeserializeOwned>(&self, system: &str) -> Option<T>;
     fn with_native(self, system: &str, description: &impl Serialize) -> Self;
     /// The column without what only Weir reads, for storing in a file.
@@ -260,6 +264,14 @@ impl ColumnMetadata for Field {
 
     fn may_hold_zero_dates(&self) -> bool {
         self.metadata().contains_key(ZERO_DATES)
+    }
+
+    fn former_name(&self) -> Option<&String> {
+        self.metadata().get(FORMER_NAME)
+    }
+
+    fn with_former_name(self, name: String) -> Self {
+        with_entry(self, FORMER_NAME, name)
     }
 
     fn with_zero_dates(self) -> Self {

@@ -135,7 +135,7 @@ impl Reader for Generator {
         Ok(Self { table, makers, seed: options.seed, split: None })
     }
 
-    fn assign(&mut self, id: u64, range: Range, _: Option<Table>) -> Result<()> {
+    fn assign(&mut self, id: u64, range: Range, _: Vec<Table>) -> Result<()> {
         self.split = Some((id, range));
         Ok(())
     }

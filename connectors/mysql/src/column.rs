@@ -1,5 +1,7 @@
 //! MySQL's column types, and the Arrow type that holds each without loss.
 
+mod width;
+
 use arrow_schema::{DataType, Field, TimeUnit};
 use serde::{Deserialize, Serialize};
 use weir_sdk::table::decimal_type;

@@ -1,112 +1,41 @@
-//! Cuts the output of `SHOW CREATE TABLE` into its parts, whose text is then reused as it is.
+//! Definitions of tables as SQL: as the server shows them, and as statements in its log make them.
+
+mod alter;
+mod collations;
+mod definition;
+mod shown;
+mod statement;
+mod tokens;
+
+pub use alter::Alteration;
+pub use collations::Collations;
+pub use definition::{Dialect, SIZES};
+pub use shown::{CreateTable, is_one_clause};
+pub use statement::{Statement, parse};
+pub use tokens::{Cursor, tokenize};
 
 /// Reads the string or name in quotes that begins `text`, and returns it with what follows.
 pub fn unquote(text: &str) -> Option<(String, &str)> {
+    unquote_with(text, !text.starts_with('`'))
+}
+
+fn unquote_with(text: &str, has_escapes: bool) -> Option<(String, &str)> {
     let mut characters = text.chars();
     let (quote, mut content) = (characters.next().filter(|c| matches!(c, '\'' | '"' | '`'))?, String::new());
     loop {
         content.push(match characters.next()? {
             c if c == quote && characters.as_str().starts_with(quote) => characters.next()?,
             c if c == quote => return Some((content, characters.as_str())),
-            '\\' if quote != '`' => match characters.next()? {
+            '\\' if has_escapes => match characters.next()? {
                 '0' => '\0',
                 'n' => '\n',
                 'r' => '\r',
+                't' => '\t',
+                'b' => '\x08',
                 'Z' => '\x1a',
                 other => other,
             },
             c => c,
         });
-    }
-}
-
-/// Cuts at each separator that is outside quotes and brackets, up to a bracket that was never opened.
-/// Returns the pieces and the text from that bracket on. None if a quote or bracket stays open.
-fn split(text: &str, is_separator: impl Fn(char) -> bool) -> Option<(Vec<&str>, &str)> {
-    let (mut pieces, mut start, mut rest, mut depth) = (Vec::new(), 0, text, 0);
-    while let Some(c) = rest.chars().next().filter(|c| *c != ')' || depth > 0) {
-        let at = text.len() - rest.len();
-        rest = if matches!(c, '\'' | '"' | '`') { unquote(rest)?.1 } else { &rest[c.len_utf8()..] };
-        depth += i32::from(c == '(') - i32::from(c == ')');
-        if depth == 0 && is_separator(c) {
-            pieces.push(text[start..at].trim());
-            start = at + c.len_utf8();
-        }
-    }
-    pieces.push(text[start..text.len() - rest.len()].trim());
-    (depth == 0).then_some((pieces, rest))
-}
-
-/// Whether text from a table's metadata stays inside the one clause that it is put in.
-pub fn is_one_clause(text: &str) -> bool {
-    let is_whole = split(text, |c| matches!(c, ',' | ';' | '#'))
-        .is_some_and(|(pieces, rest)| pieces.len() == 1 && rest.is_empty());
-    let words = split(text, char::is_whitespace).map(|(words, _)| words).unwrap_or_default();
-    is_whole && !words.iter().any(|word| word.starts_with("--") || word.eq_ignore_ascii_case("select"))
-}
-
-#[derive(Debug, Default, PartialEq)]
-pub struct CreateTable {
-    /// Each name, with the text after it.
-    pub columns: Vec<(String, String)>,
-    /// Each name, with the whole clause.
-    pub indexes: Vec<(String, String)>,
-    /// Without their names, which must be unique in a database.
-    pub checks: Vec<String>,
-    /// Those that mean the same on another server.
-    pub options: Vec<String>,
-    pub partitioning: Option<String>,
-}
-
-impl CreateTable {
-    pub fn parse(sql: &str) -> Option<Self> {
-        let (_, after_name) = unquote(&sql[sql.find('`')?..])?;
-        let (clauses, rest) = split(after_name.trim_start().strip_prefix('(')?, |c| c == ',')?;
-        let mut table = Self::default();
-        for clause in clauses {
-            let named = clause.find('`').and_then(|start| Some((&clause[..start], unquote(&clause[start..])?)));
-            match named {
-                Some(("", (name, definition))) => table.columns.push((name, definition.trim().to_owned())),
-                Some(("CONSTRAINT ", (_, rule))) => {
-                    table.checks.extend(rule.starts_with(" CHECK").then(|| rule.trim().to_owned()))
-                }
-                _ if clause.starts_with("PRIMARY KEY") => table.indexes.push(("PRIMARY".into(), clause.to_owned())),
-                Some((kind, (name, _))) if kind.ends_with("KEY ") => table.indexes.push((name, clause.to_owned())),
-                _ => {}
-            }
-        }
-        // A line break inside a comment is written as \n.
-        let (options, partitioning) = rest.strip_prefix(')')?.split_once('\n').unwrap_or((&rest[1..], ""));
-        let is_kept = |option: &&str| {
-            ["CHARSET=", "COLLATE=", "COMMENT=", "ROW_FORMAT=", "KEY_BLOCK_SIZE="]
-                .iter()
-                .any(|key| option.starts_with(key))
-        };
-        table.options = split(options, char::is_whitespace)?.0.into_iter().filter(is_kept).map(str::to_owned).collect();
-        table.partitioning = Some(partitioning.trim().to_owned()).filter(|text| text.contains("PARTITION BY"));
-        Some(table)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn quotes_hide_commas_and_brackets() {
-        let sql = "CREATE TABLE `a(``b` (\n  `x,y` decimal(5,2) DEFAULT NULL COMMENT 'it''s ), \\\\',\n  PRIMARY KEY (`x,y`),\n  \
-                   UNIQUE KEY `u` (`x,y` DESC),\n  CONSTRAINT `f` FOREIGN KEY (`x,y`) REFERENCES `p` (`id`),\n  \
-                   CONSTRAINT `c` CHECK ((`x,y` > 0))\n) ENGINE=InnoDB AUTO_INCREMENT=7 DEFAULT CHARSET=latin1 COMMENT='a b'";
-        let table = CreateTable::parse(sql).unwrap();
-        assert_eq!(table.columns, [("x,y".into(), "decimal(5,2) DEFAULT NULL COMMENT 'it''s ), \\\\'".into())]);
-        assert_eq!(Vec::from_iter(table.indexes.iter().map(|(name, _)| name)), ["PRIMARY", "u"]);
-        assert_eq!(table.checks, ["CHECK ((`x,y` > 0))"]);
-        assert_eq!(table.options, ["CHARSET=latin1", "COMMENT='a b'"]);
-        assert!(is_one_clause(&table.columns[0].1));
-        assert!(
-            ["int, `z` int", "int) SELECT 1", "int COMMENT 'x", "int; DROP TABLE t"]
-                .iter()
-                .all(|text| !is_one_clause(text))
-        );
     }
 }

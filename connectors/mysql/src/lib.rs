@@ -1,5 +1,6 @@
 //! Copies tables out of MySQL, and into it.
 
+mod binlog;
 mod catalog;
 mod column;
 mod ddl;

@@ -4,6 +4,7 @@
 mod committer;
 mod config;
 mod create;
+mod evolve;
 mod fence;
 mod fit;
 mod json_numbers;

@@ -2,18 +2,23 @@
 
 mod config;
 mod decode;
+mod definition;
 mod discovery;
+mod follow;
 mod order;
+mod pages;
 mod planner;
 mod ranges;
 mod reader;
 mod scan;
 mod window;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 pub use planner::Planner;
 pub use reader::Reader;
 use serde::{Deserialize, Serialize};
-use weir_sdk::{Context, Result, Stored, TableName};
+use weir_sdk::{ChangeKind, Context, Error, Result, Stored, Table, TableName};
 
 use crate::session::{Session, quote, url_database};
 
@@ -29,6 +34,26 @@ pub struct Split {
     condition: Option<String>,
     /// Set if the split looks for rows that are new by their cursor.
     window: Option<window::Window>,
+    /// Set if the split reads the log.
+    stream: Option<follow::Stream>,
+    /// In place of rows: changes to tables in base64, from the process with this fence.
+    changes: Option<(u64, Vec<(ChangeKind, String)>)>,
+    /// Its table was altered while it was read, so the copy must start again.
+    is_void: bool,
+}
+
+impl Split {
+    fn of_changes(fence: u64, changes: &[(ChangeKind, Table)]) -> Result<Self> {
+        let encoded = changes.iter().map(|(kind, table)| Ok((*kind, BASE64_STANDARD.encode(table.encode()?))));
+        Ok(Self { changes: Some((fence, encoded.collect::<Result<_>>()?)), ..Self::default() })
+    }
+
+    /// None of an earlier process: the tables are described anew.
+    fn changes(&self, fence: u64) -> Result<Vec<(ChangeKind, Table)>> {
+        let own = self.changes.iter().filter(|(own, _)| *own == fence).flat_map(|(_, changes)| changes);
+        own.map(|(kind, table)| Ok((*kind, Table::decode(&BASE64_STANDARD.decode(table).map_err(Error::internal)?)?)))
+            .collect()
+    }
 }
 
 impl Stored for Split {}

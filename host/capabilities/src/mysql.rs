@@ -2,6 +2,7 @@
 
 mod connection;
 mod failure;
+mod log;
 mod server;
 
 pub use connection::Connection;
@@ -9,7 +10,7 @@ pub use server::{MysqlClient, MysqlUrl, Server};
 use wasmtime::component::Resource;
 use weir_contract::Error;
 
-use crate::bindings::weir::connector::mysql::{Column, Failure, Host, HostConnection, Outcome, Page};
+use crate::bindings::weir::connector::mysql::{Column, Failure, Host, HostConnection, LogStart, Outcome, Page};
 use crate::{Capabilities, Endpoint};
 
 type Handle = Resource<Connection>;
@@ -59,6 +60,16 @@ impl HostConnection for Capabilities {
     fn fetch(&mut self, handle: Handle, max_rows: u32, max_bytes: u32) -> Result<Page, Failure> {
         let (connection, waiter) = self.held(&handle)?;
         connection.fetch(waiter, max_rows, max_bytes as usize)
+    }
+
+    fn follow(&mut self, handle: Handle, start: LogStart) -> Result<(), Failure> {
+        let (connection, waiter) = self.held(&handle)?;
+        connection.follow(waiter, &start)
+    }
+
+    fn events(&mut self, handle: Handle, max_bytes: u32, wait_ms: u32) -> Result<Vec<u8>, Failure> {
+        let (connection, waiter) = self.held(&handle)?;
+        connection.events(waiter, max_bytes as usize, std::time::Duration::from_millis(wait_ms.into()))
     }
 
     fn drop(&mut self, handle: Handle) -> wasmtime::Result<()> {

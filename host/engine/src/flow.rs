@@ -13,7 +13,7 @@ pub use design::{Branch, Designer, Outlet};
 pub use rows::{Origin, Rows, decode_table};
 pub use transforms::{Conveyor, Destination, Transforms};
 use weir_capabilities::bindings::types;
-use weir_contract::documents::{Delivery, Distribution};
+use weir_contract::documents::{Delivery, Distribution, SplitInfo};
 use weir_contract::name::TableName;
 use weir_contract::table::Table;
 use weir_contract::{Error, Result};
@@ -98,6 +98,17 @@ impl Catalog {
 
     pub fn get(&self, id: u32) -> Option<Arc<Flow>> {
         self.flows.get(&id).cloned()
+    }
+
+    /// The definitions that a reader gets with a split.
+    pub fn definitions_for(&self, source: usize, split: &SplitInfo) -> Result<Vec<Vec<u8>>> {
+        let all = self
+            .ids
+            .iter()
+            .filter(|((own, _), _)| split.all_tables && *own == source)
+            .filter_map(|(_, id)| self.get(*id));
+        let named = split.table.as_ref().map(|name| self.find(source, name)).transpose()?;
+        Ok(named.into_iter().chain(all).map(|flow| flow.definition.0.to_vec()).collect())
     }
 
     pub fn find(&self, source: usize, name: &TableName) -> Result<Arc<Flow>> {

@@ -98,14 +98,14 @@ impl<T: Exported> planner::Guest for T {
 }
 
 trait AnyReader {
-    fn assign(&mut self, split: u64, state: &[u8], table: Option<Vec<u8>>) -> Result<()>;
+    fn assign(&mut self, split: u64, state: &[u8], tables: Vec<Vec<u8>>) -> Result<()>;
     fn poll(&mut self, budget: Budget) -> Result<Option<reader::Output>>;
     fn ack(&mut self, states: Vec<(u64, Vec<u8>)>) -> Result<()>;
 }
 
 impl<R: Reader> AnyReader for R {
-    fn assign(&mut self, split: u64, state: &[u8], table: Option<Vec<u8>>) -> Result<()> {
-        R::assign(self, split, load(state)?, table.as_deref().map(Table::decode).transpose()?)
+    fn assign(&mut self, split: u64, state: &[u8], tables: Vec<Vec<u8>>) -> Result<()> {
+        R::assign(self, split, load(state)?, tables.iter().map(|table| Table::decode(table)).collect::<Result<_>>()?)
     }
 
     fn poll(&mut self, budget: Budget) -> Result<Option<reader::Output>> {
@@ -137,8 +137,8 @@ impl<T: Exported> reader::Guest for T {
         open_role(&READER, T::connector().source, &context, |openers, context| (openers.reader)(context))
     }
 
-    fn assign(split: u64, state: Vec<u8>, table: Option<Vec<u8>>) -> Result<(), types::Error> {
-        with_role(&READER, |reader| reader.assign(split, &state, table))
+    fn assign(split: u64, state: Vec<u8>, tables: Vec<Vec<u8>>) -> Result<(), types::Error> {
+        with_role(&READER, |reader| reader.assign(split, &state, tables))
     }
 
     fn poll(budget: reader::Budget) -> Result<Option<reader::Output>, types::Error> {

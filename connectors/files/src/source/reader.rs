@@ -38,8 +38,8 @@ impl source::Reader for Reader {
         Ok(Self { options, fence: context.fence, id: 0, split: Split::default(), table: None, open: None })
     }
 
-    fn assign(&mut self, id: u64, split: Split, table: Option<Table>) -> Result<()> {
-        (self.id, self.split, self.table, self.open) = (id, split, table, None);
+    fn assign(&mut self, id: u64, split: Split, mut tables: Vec<Table>) -> Result<()> {
+        (self.id, self.split, self.table, self.open) = (id, split, tables.pop(), None);
         Ok(())
     }
 

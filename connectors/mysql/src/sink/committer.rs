@@ -6,7 +6,8 @@ use weir_sdk::sink::{self, Committable, Delivery, Existing, SchemaChanges, Table
 use weir_sdk::{ChangeKind, Context, Error, Finding, Result, Table, TableName, system};
 
 use super::config::{Options, Write};
-use super::create::{Design, check_name, create_database};
+use super::create::{Clause, Design, check_name, create_database};
+use super::evolve::Evolution;
 use super::fence::Fence;
 use super::landing::{Landing, Undo, choose, key_index, match_columns};
 use super::{Server, open_session};
@@ -60,7 +61,7 @@ impl sink::Committer for Committer {
         let name = target.options.destination(target.table.name(), url_database(&self.context).as_deref())?;
         let planned = match (kind, previous, target.plan.clone()) {
             (ChangeKind::Define, None, _) | (_, _, None) => self.plan_first(target, &name),
-            (kind, previous, Some(plan)) => plan_change(kind, target, previous, plan),
+            (kind, previous, Some(plan)) => self.plan_change(kind, target, previous, plan),
         };
         planned.map_err(|error| error.within(name))
     }
@@ -80,8 +81,8 @@ impl sink::Committer for Committer {
         self.fence.check(&self.session)?;
         let applied = match (kind, &landing.undo) {
             (ChangeKind::Define, _) => self.define(target, &landing),
-            (ChangeKind::Reset, Undo::Needless) => Ok(()),
-            (ChangeKind::Reset, Undo::Truncate) => self.truncate(&landing.table),
+            (ChangeKind::Reset, Undo::Needless) if !target.table.info.changes => Ok(()),
+            (ChangeKind::Reset, Undo::Truncate | Undo::Needless) => self.truncate(&landing.table),
             (ChangeKind::Reset, Undo::Staging(staging)) => self.truncate(staging),
             (ChangeKind::Copied, _) => self.end_copy(target, &landing),
             (ChangeKind::Truncate, _) if landing.destroys => self.truncate(&landing.table),
@@ -99,29 +100,60 @@ impl sink::Committer for Committer {
     }
 }
 
-fn plan_change(
-    kind: ChangeKind,
-    target: &Target<Options>,
-    previous: Option<Table>,
-    mut plan: TablePlan,
-) -> Result<TablePlan> {
-    let (policy, mut landing) = (target.options.schema_changes, Landing { destroys: false, ..Landing::of(target)? });
-    if let Some(previous) = previous {
-        if let Some(change) = target.table.breaks(&previous) {
-            return Err(Error::config(format!("in the source, {change}. Undo that, or start over with --fresh")));
-        } else if target.table.columns().len() > previous.columns().len() {
-            SchemaChanges::allow_addition(policy, "the source has a new column")?;
-        }
-    }
-    if let ChangeKind::Truncate | ChangeKind::Drop = kind {
-        let (destroys, warning) = SchemaChanges::follows_removal(policy, kind, target)?;
-        landing.destroys = destroys;
-        plan.findings.extend(warning);
-    }
-    Ok(TablePlan { state: serde_json::to_value(landing)?, ..plan })
+fn shape_hash(shape: &Shape) -> Result<String> {
+    Ok(short_hash(&serde_json::to_string(&(&shape.columns, &shape.indexes))?))
 }
 
 impl Committer {
+    fn plan_change(
+        &self,
+        kind: ChangeKind,
+        target: &Target<Options>,
+        previous: Option<Table>,
+        mut plan: TablePlan,
+    ) -> Result<TablePlan> {
+        let (table, mut landing) =
+            (&target.table, Landing { destroys: false, alteration: None, ..Landing::of(target)? });
+        match (kind, previous) {
+            (ChangeKind::Define, Some(previous)) => {
+                // A dropped table has come back.
+                let Some(shape) = Shape::read(&self.session, &landing.table)? else {
+                    return self.plan_first(target, &landing.table);
+                };
+                table.column_names().try_for_each(check_name)?;
+                let (is_mariadb, is_mirror) = (self.server.is_mariadb, landing.creates && !target.shared);
+                let mut evolution = Evolution {
+                    target,
+                    previous: &previous,
+                    shape: &shape,
+                    is_mariadb,
+                    is_mirror,
+                    clauses: Vec::new(),
+                    findings: Vec::new(),
+                };
+                evolution.work_out()?;
+                landing.alteration = Some((evolution.clauses.join(", "), shape_hash(&shape)?))
+                    .filter(|(clauses, _)| !clauses.is_empty());
+                plan.findings = evolution.findings;
+                if table.info.changes && (is_mirror || table.info.key != previous.info.key) {
+                    (plan.delivery, plan.distribution) = choose(table, None, landing.write)?;
+                }
+            }
+            (ChangeKind::Reset, _) if table.info.changes && (target.shared || !landing.is_exclusive) => {
+                return Err(Error::config(
+                    "it must be copied again, but holds other rows too: start over with --fresh",
+                ));
+            }
+            (ChangeKind::Truncate | ChangeKind::Drop, _) => {
+                let (destroys, warning) = SchemaChanges::follows_removal(target.options.schema_changes, kind, target)?;
+                landing.destroys = destroys;
+                plan.findings.extend(warning);
+            }
+            _ => {}
+        }
+        Ok(TablePlan { state: serde_json::to_value(landing)?, ..plan })
+    }
+
     fn plan_first(&self, target: &Target<Options>, name: &TableName) -> Result<TablePlan> {
         let (table, design) = (&target.table, Design::new(&target.table, target.shared, self.server.is_mariadb));
         [name.database.as_str(), &name.table].into_iter().chain(table.column_names()).try_for_each(check_name)?;
@@ -176,6 +208,8 @@ impl Committer {
                 creates: existing.is_none(),
                 undo,
                 destroys,
+                is_exclusive: destroys || !holds_rows,
+                alteration: None,
             })?,
             ..plan
         })
@@ -301,19 +335,29 @@ impl Committer {
 
     fn define(&self, target: &Target<Options>, landing: &Landing) -> Result<()> {
         let (table, design) = (&target.table, Design::new(&target.table, target.shared, self.server.is_mariadb));
-        if landing.creates && !target.copied {
+        if landing.creates && landing.alteration.is_none() && self.engine(&landing.table)?.is_none() {
             self.create_database(&landing.table.database, design.origin.database_collation.as_deref())?;
             self.ddl(&design.create_table(&landing.table))?;
         }
         if landing.destroys {
             self.truncate(&landing.table)?;
         }
+        // The statement is atomic, so a table that differs from the planned one has had it already.
+        if let Some((clauses, planned_for)) = &landing.alteration
+            && shape_hash(&self.shape(&landing.table)?)? == *planned_for
+        {
+            let statement = format!("ALTER TABLE {} {clauses}", quote_table(&landing.table));
+            self.session.execute(&statement, &[]).map_err(super::refusal::without_values)?;
+        }
         let shape = self.shape(&landing.table)?;
         let missing = table.columns().iter().zip(match_columns(table, &shape)).filter(|(_, column)| column.is_none());
         let additions: Vec<_> =
-            missing.map(|(field, _)| format!("ADD COLUMN {}", design.column(field, true))).collect();
+            missing.map(|(field, _)| format!("ADD COLUMN {}", design.column(field, Clause::Add))).collect();
         if !additions.is_empty() {
             self.ddl(&format!("ALTER TABLE {} {}", quote_table(&landing.table), additions.join(", ")))?;
+        }
+        if target.copied {
+            self.add_indexes(target, landing)?;
         }
         // Such a copy has just been reset, so the staging table holds nothing of it.
         if let (Undo::Staging(staging), false) = (&landing.undo, target.copied) {
@@ -330,6 +374,11 @@ impl Committer {
         {
             self.move_rows(target, landing, staging, &shape)?;
         }
+        self.add_indexes(target, landing)
+    }
+
+    fn add_indexes(&self, target: &Target<Options>, landing: &Landing) -> Result<()> {
+        let shape = self.shape(&landing.table)?;
         let design = Design::new(&target.table, target.shared, self.server.is_mariadb);
         for statement in design.add_indexes(&shape).into_iter().filter(|_| landing.creates) {
             system::debug(format_args!("building the indexes of {}", landing.table));

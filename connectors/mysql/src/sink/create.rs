@@ -28,6 +28,14 @@ pub fn create_database(name: &str, collation: Option<&str>) -> String {
     format!("CREATE DATABASE IF NOT EXISTS {} {text}", quote(name))
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Clause {
+    Create,
+    /// These two are for a table that exists, maybe with other defaults and with rows.
+    Add,
+    Change,
+}
+
 pub struct Design<'a> {
     table: &'a Table,
     pub origin: Shape,
@@ -106,8 +114,19 @@ impl<'a> Design<'a> {
         }
     }
 
-    /// The column's clause. `is_added` means that the table exists, maybe with other defaults and with rows.
-    pub fn column(&self, field: &Field, is_added: bool) -> String {
+    /// The column that a field becomes.
+    pub fn as_column(&self, field: &Field) -> Column {
+        let spelled = self.column_type(field).replace('`', "");
+        let (column_type, collation) = spelled
+            .split_once(" COLLATE ")
+            .map_or((spelled.as_str(), None), |(own, collation)| (own, Some(collation.into())));
+        let foreign =
+            Column { column_type: column_type.replace(" CHARACTER SET utf8mb4", ""), collation, ..Column::default() };
+        Column { nullable: field.is_nullable(), ..Column::of(field).unwrap_or(foreign) }
+    }
+
+    pub fn column(&self, field: &Field, clause: Clause) -> String {
+        let is_added = clause == Clause::Add;
         let faithful = Column::of(field).filter(|column| {
             let is_computed =
                 column.generated || column.definition.as_ref().is_some_and(|text| text.contains(" DEFAULT ("));
@@ -121,7 +140,11 @@ impl<'a> Design<'a> {
             let after_type = text
                 .strip_prefix(&column.column_type)
                 .filter(|rest| !rest.starts_with(" CHARACTER SET") && !rest.starts_with(" COLLATE"));
-            Some(after_type.filter(|_| is_added).map_or(text.clone(), |rest| self.column_type(field) + rest))
+            Some(
+                after_type
+                    .filter(|_| clause != Clause::Create)
+                    .map_or(text.clone(), |rest| self.column_type(field) + rest),
+            )
         });
         let is_required = !is_added && (self.is_key(field) || !field.is_nullable());
         let plain = || format!("{} {}", self.column_type(field), if is_required { "NOT NULL" } else { "NULL" });
@@ -164,7 +187,7 @@ impl<'a> Design<'a> {
 
     pub fn create_table(&self, name: &TableName) -> String {
         let key = &self.table.info.key;
-        let mut clauses: Vec<_> = self.table.columns().iter().map(|field| self.column(field, false)).collect();
+        let mut clauses: Vec<_> = self.table.columns().iter().map(|field| self.column(field, Clause::Create)).collect();
         let new_key = (!key.is_empty()).then(|| format!("PRIMARY KEY ({})", quote_all(key)));
         clauses.extend(self.own_key().and_then(|index| index.definition.clone()).or(new_key));
         clauses.extend(self.early_index().map(|index| self.index_clause(index)));
@@ -182,6 +205,25 @@ impl<'a> Design<'a> {
             clauses.join(",\n  "),
             options.join(" ")
         )
+    }
+
+    /// The clauses that drop the indexes which the origin no longer has, or has on other columns.
+    pub fn dropped_indexes(&self, previous: &Self, existing: &Shape) -> Vec<String> {
+        let former = |name: &String| {
+            self.table.schema.field_with_name(name).ok().and_then(|field| field.former_name()).unwrap_or(name).clone()
+        };
+        let is_kept = |old: &Index| {
+            let has_its_parts = |new: &Index| {
+                new.parts.iter().map(|(name, descends)| (former(name), *descends)).eq(old.parts.iter().cloned())
+            };
+            self.origin.indexes.iter().any(|new| {
+                new.name == old.name && (new.definition.is_none() || (new.unique == old.unique && has_its_parts(new)))
+            })
+        };
+        let is_there = |old: &Index| existing.indexes.iter().any(|own| own.name == old.name);
+        let dropped =
+            previous.origin.indexes.iter().filter(|old| old.name != "PRIMARY" && !is_kept(old) && is_there(old));
+        dropped.map(|old| format!("DROP INDEX {}", quote(&old.name))).collect()
     }
 
     /// The statements that add the indexes which `existing` lacks. Building them after the load is quicker.

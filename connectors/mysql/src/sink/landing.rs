@@ -18,6 +18,10 @@ pub struct Landing {
     pub undo: Undo,
     /// The planned change is to be carried out on the rows: an overwrite, a truncate or a drop.
     pub destroys: bool,
+    /// The table held no rows but the job's own, so a new copy may empty it.
+    pub is_exclusive: bool,
+    /// The clauses of the planned ALTER TABLE, and a hash of the table that they were made for.
+    pub alteration: Option<(String, String)>,
 }
 
 /// How the rows of an abandoned copy are taken back.
@@ -60,6 +64,17 @@ pub fn key_index<'a>(table: &Table, shape: &'a Shape) -> Option<&'a Index> {
         .indexes
         .iter()
         .find(|index| index.unique && index.parts.len() == key.len() && index.columns().all(|name| key.contains(&name)))
+}
+
+/// A replay, or a batch's last changes, may meet a stale row that still has a unique value. If the source
+/// has the same unique index, that row is certain to be written again, so it can be replaced.
+pub fn may_replace(table: &Table, shape: &Shape) -> bool {
+    let origin: Shape = table.native(crate::SYSTEM).unwrap_or_default();
+    let others: Vec<_> =
+        shape.indexes.iter().filter(|index| index.unique && Some(*index) != key_index(table, shape)).collect();
+    let is_in_origin =
+        |index: &&Index| origin.indexes.iter().any(|own| own.unique && own.columns().eq(index.columns()));
+    table.info.changes && !others.is_empty() && others.iter().all(is_in_origin)
 }
 
 /// `existing` is None if Weir creates the table.

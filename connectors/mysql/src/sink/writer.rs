@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use weir_sdk::sink::{self, Committable, Delivery, Target};
 use weir_sdk::{Context, RecordBatch, Rejection, Result, Table, TableName};
 
-use super::config::Options;
+use super::config::{Options, Write};
 use super::fence::Fence;
-use super::landing::{Landing, Undo};
+use super::landing::{Landing, Undo, may_replace};
 use super::statements::{Packed, Row, Statement, missing_table, net_changes};
 use super::{Server, load, open_session, refusal};
 use crate::catalog::Shape;
@@ -70,7 +70,9 @@ impl sink::Writer for Writer {
         let name = if let Undo::Staging(staging) = landing.undo { staging } else { landing.table };
         let Link { session, server, .. } = self.connect(is_transactional)?;
         let shape = Shape::read(session, &name)?.ok_or_else(|| missing_table(&name))?;
-        let write = Statement::write(table, &shape, landing.write, server).map_err(|error| error.within(&name))?;
+        let replaces = landing.write == Write::Upsert && !target.shared && may_replace(table, &shape);
+        let write = Statement::write(table, &shape, if replaces { Write::Replace } else { landing.write }, server)
+            .map_err(|error| error.within(&name))?;
         let delete = table.info.changes.then(|| Statement::delete(table, &shape, server)).transpose()?;
         self.tables.insert(target.id, TableWriter { name, write, delete, is_transactional, batches_until_load: 0 });
         Ok(())

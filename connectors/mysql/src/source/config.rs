@@ -8,6 +8,8 @@ pub enum Mode {
     #[default]
     Snapshot,
     Incremental,
+    Cdc,
+    Binlog,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, serde::Serialize, JsonSchema)]
@@ -71,8 +73,15 @@ pub struct Options {
     /// The name of the table that `query` gives. The default is "query".
     pub table: Option<String>,
     /// "snapshot" copies once. "incremental" copies what is new by `cursor` at each run.
+    /// "cdc" copies, and then follows the binary log. "binlog" only follows it, from `start`.
     #[serde(default)]
     pub mode: Mode,
+    /// In mode "binlog": "latest" (the default), "earliest", a time such as "2025-01-31T12:00:00Z", FILE:OFFSET,
+    /// or a set of GTIDs to leave out.
+    pub start: Option<String>,
+    /// The replica id with which the log is read. The default is a random one.
+    #[schemars(range(min = 1), extend("x-tunable" = true))]
+    pub server_id: Option<u32>,
     /// In mode "incremental": keep running, and look again this often.
     #[schemars(extend("x-tunable" = true))]
     pub poll_interval: Option<Span>,
@@ -96,6 +105,14 @@ pub fn matches(pattern: &Pattern, name: &TableName, database: Option<&str>) -> b
 }
 
 impl Options {
+    pub fn follows_log(&self) -> bool {
+        matches!(self.mode, Mode::Cdc | Mode::Binlog)
+    }
+
+    pub fn start_in_the_past(&self) -> Option<&str> {
+        self.start.as_deref().map(str::trim).filter(|start| *start != "latest")
+    }
+
     pub fn for_table(&self, name: &TableName, database: Option<&str>) -> TableOptions {
         let applies = |entry: &&Override| entry.tables.iter().any(|pattern| matches(pattern, name, database));
         let (own, defaults) = (

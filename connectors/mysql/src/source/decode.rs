@@ -4,6 +4,7 @@ use weir_formats::number::Number;
 use weir_sdk::builder::ColumnBuilder;
 use weir_sdk::cell::{Cell, Clock};
 use weir_sdk::mysql::Value;
+use weir_sdk::source::{PollInfo, Unreadable};
 use weir_sdk::{Error, Result, Table};
 
 use super::config::ZeroDates;
@@ -32,6 +33,12 @@ impl Decoder {
         let kind = |field| Column::of(field).ok_or_else(|| Error::internal("a column lacks its description"))?.kind();
         let columns = table.columns().iter().map(|field| Ok((kind(field)?, field.is_nullable())));
         Ok(Self { columns: columns.collect::<Result<_>>()?, zero_dates, nulled_dates: 0 })
+    }
+
+    pub fn report(&mut self, info: &mut PollInfo) {
+        if self.nulled_dates > 0 {
+            *info.counters.entry("zero_dates_made_null".into()).or_default() += std::mem::take(&mut self.nulled_dates);
+        }
     }
 
     /// Text is checked only if `checks_text`, as that is quicker done for a whole column.
@@ -91,5 +98,23 @@ pub fn as_json(value: Value) -> serde_json::Value {
         Value::Bytes(bytes) => str::from_utf8(bytes).map_or(Cell::Bytes(bytes), Cell::Text).to_text().into(),
         Value::DateTime(date, micros) => Cell::DateTime(date, Clock::of_micros(micros)).to_text().into(),
         Value::Time(micros) => Cell::Time(Clock::of_micros(micros)).to_text().into(),
+    }
+}
+
+/// `place` tells where the row is if the table has no key.
+pub fn unreadable(
+    table: &Table,
+    raw: serde_json::Map<String, serde_json::Value>,
+    place: String,
+    column: usize,
+    cause: &str,
+) -> Unreadable {
+    let key: serde_json::Map<_, _> = table.info.key.iter().map(|name| (name.clone(), raw[name].clone())).collect();
+    Unreadable {
+        table: table.name().clone(),
+        position: if key.is_empty() { place } else { format!("key {}", serde_json::Value::from(key)) },
+        column: table.columns().get(column).map(|field| field.name().clone()),
+        cause: cause.to_owned(),
+        raw: raw.into(),
     }
 }

@@ -1,102 +1,139 @@
-//! Finds the tables that a job names, and how each can be read.
+//! Finds the tables that a job names.
 
 use std::collections::{BTreeSet, HashMap};
 
-use weir_sdk::{ColumnMetadata, Error, ErrorClass, Finding, Pattern, Result, Table, TableInfo, TableName};
+use weir_sdk::{Error, ErrorClass, Finding, Pattern, Result, Table, TableName};
 
-use super::config::{Mode, Options, TableOptions, ZeroDates, matches};
-use super::order::{Order, Part};
-use super::scan::{READING, Reading, Scan};
-use super::window::Cursor;
+use super::config::{Mode, matches};
+use super::definition::Definer;
+use super::order::Part;
+use super::scan::{READING, Reading, Scan, derived_table};
 use crate::catalog::Shape;
 use crate::column::Column;
 use crate::session::{DENIED, Session};
-use crate::{OWN_PREFIX, SYSTEM};
 
-const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
 const MOST_ERRORS_SHOWN: usize = 20;
 
 pub struct Discovery<'a> {
-    pub session: &'a Session,
-    pub options: &'a Options,
-    pub database: Option<&'a str>,
-    pub paced: bool,
+    session: &'a Session,
+    definer: &'a Definer<'a>,
     /// The definitions in the checkpoint.
-    pub known: HashMap<TableName, Table>,
+    known: HashMap<TableName, Table>,
+    server: String,
+    /// Each database, with its collation.
+    databases: Vec<Vec<String>>,
     pub findings: Vec<Finding>,
 }
 
-impl Discovery<'_> {
-    pub fn tables(&mut self) -> Result<Vec<Table>> {
-        if let Some(query) = &self.options.query {
+/// Each base table's definition, if it exists.
+pub type Described = Vec<(TableName, Option<Table>)>;
+
+pub fn describe_now<'a>(
+    session: &Session,
+    definer: &Definer,
+    names: impl Iterator<Item = &'a TableName>,
+) -> Result<Described> {
+    let mut discovery = Discovery::new(session, definer, Vec::new())?;
+    names.map(|name| Ok((name.clone(), discovery.table(name, false)?))).collect()
+}
+
+/// Whether a table is gone, or no longer has this definition. False if the server can't say.
+pub fn has_changed(session: &Session, definer: &Definer, table: &Table) -> bool {
+    describe_now(session, definer, [table.name()].into_iter()).is_ok_and(|now| now[0].1.as_ref() != Some(table))
+}
+
+impl<'a> Discovery<'a> {
+    pub fn new(session: &'a Session, definer: &'a Definer<'a>, known: Vec<Table>) -> Result<Self> {
+        let databases =
+            session.select("SELECT SCHEMA_NAME, DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA", &[])?;
+        let known = known.into_iter().map(|table| (table.name().clone(), table)).collect();
+        Ok(Self { session, definer, known, server: session.server_identity()?, databases, findings: Vec::new() })
+    }
+
+    /// `is_settled` tells the tables whose stored definition stands, since the log keeps it up to date.
+    pub fn tables(&mut self, is_settled: impl Fn(&Table) -> bool) -> Result<Vec<Table>> {
+        if let Some(query) = &self.definer.options.query {
             return Ok(vec![self.query_table(query).map_err(|error| error.within("query"))?]);
         }
-        if self.options.table.is_some() {
+        if self.definer.options.table.is_some() {
             return Err(Error::config(
                 "`table` names the result of a `query`: to read a table, write tables = [\"db.name\"]",
             ));
         }
-        let server = self.session.server_identity()?;
-        let collations =
-            self.session.select("SELECT SCHEMA_NAME, DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA", &[])?;
-        let (mut tables, mut errors) = (Vec::new(), Vec::new());
-        for (name, is_view) in self.names()? {
-            let database_collation = collations.iter().find(|row| row[0] == name.database).map(|row| row[1].clone());
-            let described = Shape::read(self.session, &name).and_then(|shape| {
-                let shape = shape.ok_or_else(|| Error::transient("it was dropped just now"))?;
-                self.describe(Shape { server: server.clone(), database_collation, ..shape }, is_view)
-            });
-            match described.map_err(|error| error.within(&name)) {
+        let names = self.names()?;
+        let mut tables: Vec<_> = self
+            .known
+            .values()
+            .filter(|table| is_settled(table) && self.definer.takes(table.name()))
+            .cloned()
+            .collect();
+        let (settled, mut errors): (BTreeSet<_>, _) =
+            (tables.iter().map(|table| table.name().clone()).collect(), Vec::new());
+        for (name, is_view) in names.iter().filter(|(name, _)| !settled.contains(name)) {
+            match self.table(name, *is_view) {
                 Err(error) if error.class == ErrorClass::Config && errors.len() < MOST_ERRORS_SHOWN => {
                     errors.push(error)
                 }
-                other => tables.push(other?),
+                other => tables.push(other?.ok_or_else(|| Error::transient(format!("{name} was dropped just now")))?),
             }
         }
+        tables.sort_by(|a, b| a.name().cmp(b.name()));
         Error::all(errors).map(|()| tables)
+    }
+
+    fn table(&mut self, name: &TableName, is_view: bool) -> Result<Option<Table>> {
+        let database_collation = self.databases.iter().find(|row| row[0] == name.database).map(|row| row[1].clone());
+        let shape = Shape::read(self.session, name)
+            .map(|shape| shape.map(|shape| Shape { server: self.server.clone(), database_collation, ..shape }));
+        shape
+            .and_then(|shape| shape.map(|shape| self.describe(shape, is_view)).transpose())
+            .map_err(|error| error.within(name))
     }
 
     /// Each table to read, and whether it is a view.
     fn names(&self) -> Result<Vec<(TableName, bool)>> {
-        let all_of_database = self.database.map(|_| vec![Pattern::from("*".to_owned())]);
-        let patterns = self.options.tables.clone().or(all_of_database).filter(|patterns| !patterns.is_empty());
-        let patterns = patterns.ok_or_else(|| Error::config("name what to read: tables = [\"db.*\"], or a `query`"))?;
+        let (Definer { options, database, .. }, patterns) = (*self.definer, self.definer.patterns());
+        if patterns.is_empty() {
+            return Err(Error::config("name what to read: tables = [\"db.*\"], or a `query`"));
+        }
         let listed = self.list(&patterns)?;
         let takes = |pattern: &Pattern, (name, is_view): &(TableName, bool)| {
-            let parts = pattern.parts();
-            let names_database = parts.database == name.database || self.database == Some(&name.database);
-            let is_named = names_database && parts.table == name.table;
-            let is_ordinary = !is_view && !name.table.starts_with(OWN_PREFIX);
-            let is_open = names_database || !SYSTEM_DATABASES.contains(&name.database.as_str());
-            matches(pattern, name, self.database) && (is_named || pattern.names(name) || (is_ordinary && is_open))
+            self.definer.pattern_takes(pattern, name, *is_view)
         };
         let unmatched = |key: &str, pattern: &Pattern| {
-            let advice = match self.database {
+            let advice = match database {
                 None if pattern.parts().database.is_empty() => "write it as DATABASE.TABLE",
                 _ => "check its spelling and case, and that the user has SELECT on it",
             };
             Error::config(format!("{key}: \"{pattern}\" matches no table: {advice}"))
         };
-        let missing = patterns.iter().filter(|pattern| !listed.iter().any(|table| takes(pattern, table)));
+        // A followed table may be gone, with the log still to tell of it.
+        let is_pardoned = options.follows_log() && !self.known.is_empty();
+        let missing =
+            patterns.iter().filter(|pattern| !is_pardoned && !listed.iter().any(|table| takes(pattern, table)));
         let mut errors: Vec<_> = missing.map(|pattern| unmatched("tables", pattern)).collect();
-        let mut taken: Vec<_> =
-            listed.iter().filter(|table| patterns.iter().any(|pattern| takes(pattern, table))).cloned().collect();
         if self.known.is_empty() && errors.is_empty() {
             let overridden =
-                self.options.overrides.iter().flat_map(|entry| &entry.tables).map(|pattern| ("override", pattern));
-            let others = self.options.exclude.iter().map(|pattern| ("exclude", pattern)).chain(overridden);
-            let idle =
-                others.filter(|(_, pattern)| !listed.iter().any(|(name, _)| matches(pattern, name, self.database)));
+                options.overrides.iter().flat_map(|entry| &entry.tables).map(|pattern| ("override", pattern));
+            let others = options.exclude.iter().map(|pattern| ("exclude", pattern)).chain(overridden);
+            let idle = others.filter(|(_, pattern)| !listed.iter().any(|(name, _)| matches(pattern, name, database)));
             errors.extend(idle.map(|(key, pattern)| unmatched(key, pattern)));
         }
         Error::all(errors)?;
-        taken.retain(|(name, _)| !self.options.exclude.iter().any(|pattern| matches(pattern, name, self.database)));
-        if taken.is_empty() { Err(Error::config("`exclude` leaves no table to read")) } else { Ok(taken) }
+        let is_taken = |table: &(TableName, bool)| {
+            patterns.iter().any(|pattern| takes(pattern, table)) && !self.definer.is_excluded(&table.0)
+        };
+        let taken: Vec<_> = listed.into_iter().filter(is_taken).collect();
+        if taken.is_empty() && !is_pardoned {
+            Err(Error::config("`exclude` leaves no table to read"))
+        } else {
+            Ok(taken)
+        }
     }
 
     fn list(&self, patterns: &[Pattern]) -> Result<Vec<(TableName, bool)>> {
         let database_of = |pattern| match Pattern::parts(pattern).database.as_str() {
-            "" => self.database,
+            "" => self.definer.database,
             glob if glob.contains(['*', '?', '[']) => None,
             name => Some(name),
         };
@@ -111,24 +148,23 @@ impl Discovery<'_> {
             &format!("SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE FROM information_schema.TABLES{only}"),
             &databases,
         )?;
-        let mut listed: Vec<_> = rows
+        Ok(rows
             .iter()
             .map(|row| (TableName::new(&row[0], &row[1]), row[2].contains("VIEW") || row[2] == "SEQUENCE"))
-            .collect();
-        listed.sort();
-        Ok(listed)
+            .collect())
     }
 
     fn query_table(&mut self, query: &str) -> Result<Table> {
-        if self.options.tables.is_some() {
+        let Definer { options, database, .. } = *self.definer;
+        if options.tables.is_some() {
             return Err(Error::config(
                 "it takes the place of `tables`: keep one of them, and name the result with `table`",
             ));
         }
-        let described = self.session.describe(&format!("SELECT * FROM {}", super::scan::derived_table(query)))?;
-        let mut name = TableName::parse(self.options.table.as_deref().unwrap_or("query"));
+        let described = self.session.describe(&format!("SELECT * FROM {}", derived_table(query)))?;
+        let mut name = TableName::parse(options.table.as_deref().unwrap_or("query"));
         if name.database.is_empty() {
-            name.database = self.database.unwrap_or_default().to_owned();
+            name.database = database.unwrap_or_default().to_owned();
         }
         self.describe(
             Shape { name, columns: described.iter().map(Column::of_result).collect(), ..Shape::default() },
@@ -137,47 +173,23 @@ impl Discovery<'_> {
     }
 
     fn describe(&mut self, mut shape: Shape, is_view: bool) -> Result<Table> {
-        let options = self.options.for_table(&shape.name, self.database);
-        if !shape.is_whole && !is_view && options.columns.is_none() {
+        let Definer { options, database, .. } = *self.definer;
+        shape.columns.iter_mut().for_each(|column| column.nullable |= is_view);
+        let known = self.known.get(&shape.name).filter(|_| !options.follows_log());
+        let table = self.definer.define(&shape, is_view, known, &mut self.findings)?;
+        // Stored ranges mean nothing under another key or order.
+        let places = |table: &Table| {
+            table.native::<Reading>(READING)?.order.map(|order| order.parts.iter().map(Part::place).collect::<Vec<_>>())
+        };
+        if known.is_some_and(|known| places(known) != places(&table)) {
+            return Err(Error::config("its key has changed since the checkpoint: start over with --fresh"));
+        }
+        if options.mode == Mode::Cdc && table.info.key.is_empty() {
             return Err(Error::config(
-                "the user may read only some of its columns: grant SELECT on the table, or list them in `columns`",
+                "without a key, changes during its copy would be doubled: give it a primary key, or `exclude` it",
             ));
         }
-        shape.columns.iter_mut().for_each(|column| column.nullable |= is_view);
-        let columns = match &options.columns {
-            Some(names) => names.iter().map(|name| find(&shape, "columns", name)).collect::<Result<Vec<_>>>()?,
-            None => shape.columns.iter().collect(),
-        };
-        let reading = self.reading(&shape, &options)?;
-        let key = self.key(&shape, &options, &columns)?;
-        let is_one_query = reading.order.is_none() && reading.cursor.is_none();
-        let restarts = match self.known.get(&shape.name) {
-            // Its splits were made for that, whatever the throttle is now.
-            Some(known) => known.info.restarts,
-            None => is_one_query && (reading.split_by.is_none() || self.paced),
-        };
-        let native =
-            [(SYSTEM.to_owned(), serde_json::to_value(&shape)?), (READING.to_owned(), serde_json::to_value(&reading)?)];
-        let repeats = !key.is_empty() && (reading.cursor.is_some() || options.key.is_some());
-        let info = TableInfo {
-            name: shape.name.clone(),
-            key,
-            repeats,
-            changes: false,
-            restarts,
-            native: native.into_iter().collect(),
-        };
-        let field = |column: &Column| {
-            Ok(match (column.kind()?.has_date(), options.zero_dates.unwrap_or_default()) {
-                (true, ZeroDates::Keep) => column.field()?.with_zero_dates(),
-                (true, ZeroDates::Null) if !info.key.contains(&column.name) => column.field()?.with_nullable(true),
-                _ => column.field()?,
-            })
-        };
-        let fields = columns.into_iter().map(field).collect::<Result<Vec<_>>>()?;
-        let table = Table::new(info, fields)?;
-        self.check_known(&table, &reading)?;
-        let trial = Scan::new(self.options, self.database, table.clone(), false, false)?.select(&[], None);
+        let trial = Scan::new(options, database, table.clone(), false, false)?.select(&[], None);
         match self.session.describe(&trial) {
             Err(failure) if DENIED.contains(&failure.code) => {
                 Err(Error::config(format!("{}: the user needs SELECT on it", failure.error)))
@@ -185,70 +197,4 @@ impl Discovery<'_> {
             other => Ok(other.map(|_| table)?),
         }
     }
-
-    /// Stored ranges mean nothing under another key or order.
-    fn check_known(&self, table: &Table, reading: &Reading) -> Result<()> {
-        let places = |reading: &Reading| {
-            reading.order.iter().flat_map(|order| &order.parts).map(Part::place).collect::<Vec<_>>()
-        };
-        match self.known.get(table.name()).and_then(|known| known.native::<Reading>(READING)) {
-            Some(known) if places(&known) != places(reading) => {
-                Err(Error::config("its key has changed since the checkpoint: start over with --fresh"))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn key(&mut self, shape: &Shape, options: &TableOptions, copied: &[&Column]) -> Result<Vec<String>> {
-        let is_copied = |name: &String| copied.iter().any(|column| column.name == *name);
-        if let Some(names) = &options.key {
-            return names.iter().map(|name| Ok(find(shape, "key", name)?.name.clone())).collect();
-        }
-        let key: Vec<String> = shape.key().into_iter().flat_map(|index| index.columns()).map(str::to_owned).collect();
-        if key.iter().all(is_copied) {
-            return Ok(key);
-        }
-        self.findings.push(Finding::warning(format!(
-            "{}: `columns` leaves out part of its key, so the copy has no key",
-            shape.name
-        )));
-        Ok(Vec::new())
-    }
-
-    fn reading(&mut self, shape: &Shape, options: &TableOptions) -> Result<Reading> {
-        let (name, order) = (&shape.name, shape.key().and_then(|key| Order::of(shape, key)));
-        let split_by = options
-            .split_by
-            .as_ref()
-            .map(|name| Part::for_ranges(shape, find(shape, "split_by", name)?))
-            .transpose()?;
-        if split_by.is_some() && order.is_some() {
-            self.findings
-                .push(Finding::note(format!("{name} is read in ranges of its key, which makes split_by needless")));
-        } else if order.is_none() && self.paced {
-            self.findings.push(Finding::note(format!(
-                "{name} is read in one query, which runs ahead of the throttle by the network's buffers"
-            )));
-        }
-        let cursor = match (self.options.mode, &options.cursor) {
-            (Mode::Snapshot, None) if self.options.poll_interval.is_none() => None,
-            (Mode::Snapshot, _) => {
-                return Err(Error::config("`cursor` and `poll_interval` need mode = \"incremental\""));
-            }
-            (Mode::Incremental, None) => return Err(Error::config("mode \"incremental\" needs a `cursor` column")),
-            (Mode::Incremental, Some(column)) => {
-                let cursor = Cursor::new(shape, find(shape, "cursor", column)?, order.as_ref());
-                self.findings.extend(cursor.findings(name, options.lookback, order.is_some())?);
-                Some(cursor)
-            }
-        };
-        Ok(Reading { split_by: split_by.filter(|_| order.is_none()), order, cursor })
-    }
-}
-
-fn find<'a>(shape: &'a Shape, option: &str, name: &str) -> Result<&'a Column> {
-    shape.column(name).ok_or_else(|| {
-        let names: Vec<_> = shape.columns.iter().map(|column| column.name.as_str()).collect();
-        Error::config(format!("`{option}` names {name}, but its columns are {}", names.join(", ")))
-    })
 }

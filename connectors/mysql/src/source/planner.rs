@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use weir_sdk::source::{self, Next, Plan};
-use weir_sdk::{Context, Finding, Result, Stored, Table, TableName};
+use weir_sdk::{Context, Error, Finding, Result, Stored, Table, TableName};
 
 use super::config::{Mode, Options};
-use super::discovery::Discovery;
+use super::definition::Definer;
+use super::discovery::{Discovery, has_changed};
+use super::follow::{self, Phases, Step};
 use super::ranges::{Cutter, Rest};
 use super::scan::Scan;
 use super::window::Window;
@@ -31,9 +33,13 @@ struct Begun {
     window: Option<Window>,
 }
 
-/// By the table's quoted name.
 #[derive(Default, Serialize, Deserialize)]
-pub struct State(BTreeMap<String, Begun>);
+#[serde(default)]
+pub struct State {
+    /// By the table's quoted name.
+    tables: BTreeMap<String, Begun>,
+    log: Phases,
+}
 
 impl Stored for State {}
 
@@ -56,6 +62,9 @@ impl source::Planner for Planner {
     type Split = Split;
 
     fn open(options: Options, context: &Context, state: State) -> Result<Self> {
+        if options.start.is_some() && options.mode != Mode::Binlog {
+            return Err(Error::config("`start` needs mode = \"binlog\""));
+        }
         let (session, context) = (open_session(context)?, context.clone());
         Ok(Self {
             session,
@@ -70,21 +79,21 @@ impl source::Planner for Planner {
     }
 
     fn is_endless(&self) -> bool {
-        self.options.poll_interval.is_some()
+        self.options.poll_interval.is_some() || self.options.follows_log()
     }
 
     fn discover(&mut self, known: Vec<Table>) -> Result<Vec<Table>> {
         let database = url_database(&self.context);
-        let mut discovery = Discovery {
-            session: &self.session,
-            options: &self.options,
-            database: database.as_deref(),
-            paced: self.context.paced,
-            known: known.into_iter().map(|table| (table.name().clone(), table)).collect(),
-            findings: Vec::new(),
-        };
-        let tables = discovery.tables()?;
+        let definer = Definer { options: &self.options, database: database.as_deref(), paced: self.context.paced };
+        let (mut discovery, log) = (Discovery::new(&self.session, &definer, known.clone())?, &self.state.log);
+        let mut tables = discovery.tables(|table| self.options.follows_log() && log.is_tracked(table))?;
         self.findings = discovery.findings;
+        if self.options.follows_log() {
+            self.findings.extend(follow::findings(&self.session, &tables)?);
+            // From the past, a table is defined when the log first tells of it.
+            tables.retain(|table| self.options.start_in_the_past().is_none() || log.is_tracked(table));
+            self.state.log.compare(&known, &tables);
+        }
         let scan = |table: &Table| Scan::new(&self.options, database.as_deref(), table.clone(), false, false);
         self.scans = tables.iter().map(scan).collect::<Result<_>>()?;
         Ok(tables)
@@ -95,16 +104,30 @@ impl source::Planner for Planner {
     }
 
     fn plan(&mut self, finished: Vec<Split>, running: usize) -> Result<Plan<Split>> {
-        for split in finished.into_iter().filter(|split| split.window.is_some()) {
-            self.state.0.entry(quote_table(&split.table)).or_default().window = split.window;
+        for split in finished {
+            match split {
+                Split { stream: Some(stream), .. } => self.state.log.take_back(stream),
+                Split { is_void: true, table, .. } => self.state.log.mark_stale(&table, true),
+                Split { window: Some(window), table, .. } => {
+                    self.state.tables.entry(quote_table(&table)).or_default().window = Some(window)
+                }
+                _ => {}
+            }
         }
         let mut plan = Plan::new(Next::More);
+        if let Some(next) = self.prepare_log(running, &mut plan)? {
+            return Ok(Plan { next, ..plan });
+        }
         let mut uncut = self.uncut.take().map_or_else(|| self.list_uncut(&mut plan), Ok)?;
-        while let Some((index, rows)) =
-            uncut.front().filter(|_| plan.splits.len() < self.context.parallelism as usize * SPLITS_PER_READER)
-        {
-            if self.cut(*index, *rows, &mut plan).map_err(|error| error.within(self.scans[*index].table.name()))? {
-                uncut.pop_front();
+        let most_splits = self.context.parallelism as usize * SPLITS_PER_READER;
+        while let Some(&(index, rows)) = uncut.front().filter(|_| plan.splits.len() < most_splits) {
+            match self.cut(index, rows, &mut plan) {
+                Ok(is_all) => _ = uncut.pop_front_if(|_| is_all),
+                Err(_) if self.has_changed(index) => {
+                    self.state.log.mark_stale(self.scans[index].table.name(), true);
+                    return Ok(Plan { next: Next::AfterSplits, ..plan });
+                }
+                Err(error) => return Err(error.within(self.scans[index].table.name())),
             }
         }
         let is_all_cut = self.uncut.insert(uncut).is_empty();
@@ -112,8 +135,9 @@ impl source::Planner for Planner {
             _ if !is_all_cut => Next::More,
             Mode::Snapshot => Next::Done,
             // A newer version of a row must follow the older one.
-            Mode::Incremental if running > 0 || !plan.splits.is_empty() => Next::AfterSplits,
+            _ if running > 0 || !plan.splits.is_empty() => Next::AfterSplits,
             Mode::Incremental => self.look(&mut plan),
+            Mode::Cdc | Mode::Binlog => self.state.log.follow(&self.session, self.context.fence, &mut plan)?,
         };
         Ok(plan)
     }
@@ -124,16 +148,46 @@ impl source::Planner for Planner {
 }
 
 impl Planner {
+    fn has_changed(&self, index: usize) -> bool {
+        let database = url_database(&self.context);
+        let definer = Definer { options: &self.options, database: database.as_deref(), paced: false };
+        self.options.follows_log() && has_changed(&self.session, &definer, &self.scans[index].table)
+    }
+
+    /// None once every table that is to be copied has a stored position in the log.
+    fn prepare_log(&mut self, running: usize, plan: &mut Plan<Split>) -> Result<Option<Next>> {
+        if !self.options.follows_log() {
+            return Ok(None);
+        }
+        let database = url_database(&self.context);
+        let definer = Definer { options: &self.options, database: database.as_deref(), paced: false };
+        let tables = match self.state.log.prepare(&self.session, &definer, self.context.fence, running, plan)? {
+            Step::Copy => return Ok(None),
+            Step::Wait(next) => return Ok(Some(next)),
+            Step::Described(tables) => tables,
+        };
+        for (name, table) in tables {
+            self.state.tables.remove(&quote_table(&name));
+            self.scans.retain(|scan| *scan.table.name() != name);
+            self.scans.extend(
+                table.map(|table| Scan::new(&self.options, definer.database, table, false, false)).transpose()?,
+            );
+        }
+        self.uncut = None;
+        Ok(Some(Next::AfterCommit))
+    }
+
     /// Large tables come first, so that none is left to run alone at the end.
     fn list_uncut(&self, plan: &mut Plan<Split>) -> Result<VecDeque<(usize, u64)>> {
         let mut uncut = Vec::new();
         for (index, scan) in self.scans.iter().enumerate() {
             let name = scan.table.name();
-            if self.state.0.get(&quote_table(name)).is_none_or(|begun| begun.rest.is_some()) {
+            let needs_copy = self.options.mode != Mode::Binlog && !scan.reading.is_from_log;
+            if needs_copy && self.state.tables.get(&quote_table(name)).is_none_or(|begun| begun.rest.is_some()) {
                 uncut.push((index, if self.options.query.is_some() { 0 } else { self.estimate_rows(name)? }));
             }
         }
-        if self.state.0.is_empty() {
+        if self.state.tables.is_empty() {
             plan.info.work = uncut.iter().map(|(_, rows)| rows).sum();
         }
         uncut.sort_by_key(|(_, rows)| std::cmp::Reverse(*rows));
@@ -154,7 +208,7 @@ impl Planner {
         let (scan, split_rows) = (&self.scans[index], self.options.split_rows.unwrap_or(DEFAULT_SPLIT_ROWS));
         let (name, readers, paced) = (scan.table.name(), self.context.parallelism.into(), self.context.paced);
         let cutter = Cutter { session: &self.session, scan, estimated_rows, split_rows, readers, paced };
-        let mut begun = match self.state.0.remove(&quote_table(name)) {
+        let mut begun = match self.state.tables.remove(&quote_table(name)) {
             Some(begun) => begun,
             None => {
                 let survey =
@@ -188,7 +242,7 @@ impl Planner {
             plan.add(name, Split { table: name.clone(), condition, ..split });
         }
         let is_all = begun.rest.is_none();
-        self.state.0.insert(quote_table(name), Begun { condition: begun.condition.filter(|_| !is_all), ..begun });
+        self.state.tables.insert(quote_table(name), Begun { condition: begun.condition.filter(|_| !is_all), ..begun });
         Ok(is_all)
     }
 
@@ -198,7 +252,7 @@ impl Planner {
         let mut positions = Vec::new();
         for scan in &self.scans {
             let (name, cursor) = (scan.table.name(), scan.reading.cursor.as_ref());
-            let Some(begun) = self.state.0.get_mut(&quote_table(name)) else { continue };
+            let Some(begun) = self.state.tables.get_mut(&quote_table(name)) else { continue };
             positions.extend(
                 begun
                     .window

@@ -1,43 +1,32 @@
-//! Reads a split page by page. Each page is one short query of at most the budget's rows, so the
-//! server never runs ahead, and holds no lock or old row version while a sink is slow.
+//! Reads whichever kind of split it is given.
 
-use serde_json::Map;
-use twox_hash::XxHash64;
-use weir_sdk::builder::BatchBuilder;
-use weir_sdk::mysql::{Page, Value, Values};
-use weir_sdk::source::{self, Budget, Output, PollInfo, Progress, Unreadable};
-use weir_sdk::{Context, Error, RecordBatch, Result, Table};
+use std::rc::Rc;
+
+use weir_sdk::source::{self, Budget, Output, Progress};
+use weir_sdk::{Context, Error, Result, Table};
 
 use super::config::Options;
-use super::decode::{Decoder, Refusal, as_json};
+use super::definition::Definer;
+use super::discovery::has_changed;
+use super::follow::Follower;
+use super::pages::Reading;
 use super::scan::Scan;
-use super::window::{self, Sieve};
 use super::{Split, open_session};
 use crate::session::{Session, url_database};
 
-/// The first page shows how wide the rows are.
-const FIRST_PAGE_ROWS: usize = 512;
-
-pub struct Reader {
-    session: Session,
-    options: Options,
-    database: Option<String>,
-    paced: bool,
-    current: Option<Reading>,
+enum Work {
+    Pages(Box<Reading>),
+    Log(Box<Follower>),
+    /// The split's one output.
+    Ready(Option<Box<Output<Split>>>),
 }
 
-struct Reading {
-    id: u64,
-    split: Split,
-    scan: Scan,
-    decoder: Decoder,
-    sieve: Option<Sieve>,
-    /// Conditions on the order that hold for the whole split.
-    bounds: Vec<String>,
-    /// While a query has unread rows: how many more it may give.
-    open_query: Option<usize>,
-    row_bytes: Option<usize>,
-    rows_read: u64,
+pub struct Reader {
+    /// For copies. The log has connections of its own.
+    session: Option<Session>,
+    options: Rc<Options>,
+    context: Context,
+    work: Work,
 }
 
 impl source::Reader for Reader {
@@ -45,201 +34,60 @@ impl source::Reader for Reader {
     type Split = Split;
 
     fn open(options: Options, context: &Context) -> Result<Self> {
-        Ok(Self {
-            session: open_session(context)?,
-            options,
-            database: url_database(context),
-            paced: context.paced,
-            current: None,
-        })
+        Ok(Self { session: None, options: Rc::new(options), context: context.clone(), work: Work::Ready(None) })
     }
 
-    fn assign(&mut self, id: u64, mut split: Split, table: Option<Table>) -> Result<()> {
-        let table = table.ok_or_else(|| Error::internal("a split lacks its table"))?;
-        let mut scan = Scan::new(&self.options, self.database.as_deref(), table, split.window.is_some(), self.paced)?;
-        let mut bounds =
-            Vec::from_iter(scan.order.as_ref().zip(split.last.as_ref()).map(|(order, last)| order.up_to(last)));
-        let (mut filters, mut sieve) = (Vec::from_iter(split.condition.clone()), None);
-        if let Some((window, cursor)) = split.window.take().zip(scan.reading.cursor.as_ref()) {
-            let (opened, conditions) =
-                Sieve::open(&self.session, &scan, cursor, window).map_err(|error| error.within(&split.table))?;
-            if cursor.order.is_some() { &mut bounds } else { &mut filters }.extend(conditions);
-            sieve = Some(opened);
-        }
-        scan.add_filters(filters);
-        let decoder = Decoder::new(&scan.table, scan.options.zero_dates.unwrap_or_default())?;
-        let row_bytes =
-            self.current.as_ref().filter(|last| last.split.table == split.table).and_then(|last| last.row_bytes);
-        self.current =
-            Some(Reading { id, split, scan, decoder, sieve, bounds, open_query: None, row_bytes, rows_read: 0 });
+    fn assign(&mut self, id: u64, mut split: Split, mut tables: Vec<Table>) -> Result<()> {
+        let fence = self.context.fence;
+        self.work = if let Some(stream) = split.stream.take_if(|stream| !stream.is_spent(fence)) {
+            Work::Log(Box::new(Follower::open(id, stream, tables, self.options.clone(), &self.context)?))
+        } else if let Some(table) = tables.pop().filter(|_| split.stream.is_none()) {
+            let session = match &mut self.session {
+                Some(session) => session,
+                none => none.insert(open_session(&self.context)?),
+            };
+            let row_bytes = if let Work::Pages(last) = &self.work {
+                last.row_bytes.filter(|_| last.split.table == split.table)
+            } else {
+                None
+            };
+            let (name, database) = (split.table.clone(), url_database(&self.context));
+            let scan =
+                Scan::new(&self.options, database.as_deref(), table, split.window.is_some(), self.context.paced)?;
+            Work::Pages(Box::new(
+                Reading::open(session, id, split, scan, row_bytes).map_err(|error| error.within(name))?,
+            ))
+        } else {
+            let changes = split.changes(fence)?;
+            Work::Ready(Some(Box::new(Output {
+                changes,
+                ..Output::new(id, Progress::Finished(Split { changes: None, ..split }))
+            })))
+        };
         Ok(())
     }
 
     fn poll(&mut self, budget: Budget) -> Result<Option<Output<Split>>> {
-        let Some(reading) = &mut self.current else { return Ok(None) };
-        reading.read(&self.session, budget).map(Some).map_err(|error| error.within(&reading.split.table))
-    }
-}
-
-impl Reading {
-    fn read(&mut self, session: &Session, budget: Budget) -> Result<Output<Split>> {
-        let limit = match self.open_query.take() {
-            Some(limit) => limit,
-            None => self.start_query(session, budget)?,
+        let output = match &mut self.work {
+            Work::Ready(output) => output.take().map(|output| *output),
+            Work::Log(follower) => follower.poll(budget)?,
+            Work::Pages(reading) => {
+                let session = self.session.as_ref().ok_or_else(|| Error::internal("a copy has no connection"))?;
+                let database = url_database(&self.context);
+                let definer = Definer { options: &self.options, database: database.as_deref(), paced: false };
+                return match reading.read(session, budget) {
+                    Err(_) if self.options.follows_log() && has_changed(session, &definer, &reading.scan.table) => {
+                        let void = Split { table: reading.split.table.clone(), is_void: true, ..Split::default() };
+                        Ok(Some(Output::new(reading.id, Progress::Finished(void))))
+                    }
+                    other => other.map(Some).map_err(|error| error.within(&reading.split.table)),
+                };
+            }
         };
-        // Asking for one more than the query has shows its end at once.
-        let page = session
-            .fetch(if limit <= budget.rows { limit + 1 } else { budget.rows }, budget.bytes.saturating_mul(2))?;
-        let (count, first) = (page.rows as usize, self.rows_read + 1);
-        self.open_query = (!page.last).then(|| limit - count);
-        self.row_bytes = page.values.len().checked_div(count).or(self.row_bytes);
-
-        let wanted = self.sift(&page)?;
-        // Text that is not Unicode is rare, and fails the whole batch: only then is each value checked.
-        let (rows, mut info, last_row) =
-            self.decode(&page, wanted.as_deref(), false).or_else(|_| self.decode(&page, wanted.as_deref(), true))?;
-        self.rows_read += count as u64;
-        (info.scanned_rows, info.scanned_bytes) = (count as u64, Some(page.values.len() as u64));
-        info.work = if self.sieve.is_none() { count as u64 } else { 0 };
-        if let Some(order) = self.scan.order.as_ref().filter(|_| count > 0) {
-            let values = row_values(last_row, self.scan.width())?;
-            self.split.after = Some(
-                order.parts.iter().zip(&self.scan.places).map(|(part, place)| part.literal(values[*place])).collect(),
-            );
+        // The server keeps a thread for as long as the log's connection is open.
+        if output.as_ref().is_some_and(|output| matches!(output.progress, Progress::Finished(_))) {
+            self.work = Work::Ready(None);
         }
-        let is_numbered = self.scan.order.is_none()
-            && self.split.condition.is_none()
-            && rows.num_rows() == count
-            && self.sieve.is_none();
-        let mut output =
-            Output::new(self.id, self.progress(page.last && count < limit)?).with_rows(&self.split.table, rows);
-        if is_numbered && self.scan.table.info.key.is_empty() {
-            (output.rows[0].1.origin, output.rows[0].1.first) = (Some("row".into()), Some(first));
-        }
-        Ok(Output { info, ..output })
+        Ok(output)
     }
-
-    /// Returns the most rows that the query may give.
-    fn start_query(&self, session: &Session, budget: Budget) -> Result<usize> {
-        let Some(order) = &self.scan.order else {
-            session.query(&self.scan.select(&self.bounds, None), &[])?;
-            return Ok(usize::MAX);
-        };
-        let fitting =
-            self.row_bytes.map_or(FIRST_PAGE_ROWS.min(budget.bytes / 4096), |bytes| budget.bytes / bytes.max(1));
-        let limit = budget.rows.min(fitting).max(1);
-        let bounds: Vec<_> =
-            self.split.after.iter().map(|after| order.after(after)).chain(self.bounds.iter().cloned()).collect();
-        session.query(&self.scan.select(&bounds, Some(limit)), &[])?;
-        Ok(limit)
-    }
-
-    fn progress(&mut self, has_ended: bool) -> Result<Progress<Split>> {
-        if has_ended {
-            let finished = self.sieve.take().zip(self.scan.reading.cursor.as_ref());
-            let window = finished.map(|(sieve, cursor)| sieve.finish(&self.scan, cursor)).transpose()?;
-            return Ok(Progress::Finished(Split { table: self.split.table.clone(), window, ..Split::default() }));
-        }
-        Ok(match self.sieve.as_ref().map(Sieve::pause) {
-            _ if self.scan.order.is_none() => Progress::Between,
-            Some(None) => Progress::Between,
-            paused => Progress::At(Split { window: paused.flatten(), ..self.split.clone() }),
-        })
-    }
-
-    /// Which rows pass the filters and are new. None if all do.
-    fn sift(&mut self, page: &Page) -> Result<Option<Vec<bool>>> {
-        if self.scan.passes.is_none() && self.sieve.is_none() {
-            return Ok(None);
-        }
-        let (mut values, mut wanted) = (Values(&page.values), Vec::new());
-        for _ in 0..page.rows {
-            let (start, mut cursor) = (values.0, None);
-            for index in 0..self.scan.passes.unwrap_or(self.scan.width()) {
-                let value = values.read()?;
-                cursor = cursor.or(window::number(value).filter(|_| self.scan.cursor == Some(index)));
-            }
-            let row = &start[..start.len() - values.0.len()];
-            let passes = self.scan.passes.is_none() || values.read()? == Value::Int(1);
-            wanted.push(
-                passes
-                    && self.sieve.as_mut().map_or(Ok(true), |sieve| sieve.is_new(cursor, XxHash64::oneshot(0, row)))?,
-            );
-        }
-        Ok(Some(wanted))
-    }
-
-    /// Also returns the page from its last row on.
-    fn decode<'a>(
-        &mut self,
-        page: &'a Page,
-        wanted: Option<&[bool]>,
-        checks_text: bool,
-    ) -> Result<(RecordBatch, PollInfo, &'a [u8])> {
-        let (mut batch, mut info) = (BatchBuilder::new(&self.scan.table, page.rows as usize)?, PollInfo::default());
-        let (mut values, mut row) = (Values(&page.values), &page.values[..]);
-        self.decoder.nulled_dates = 0;
-        for number in 0..page.rows as usize {
-            row = values.0;
-            if wanted.is_some_and(|wanted| !wanted[number]) {
-                (0..self.scan.width()).try_for_each(|_| values.read().map(drop))?;
-                continue;
-            }
-            let mut refusal = None;
-            for (index, column) in batch.columns.iter_mut().enumerate() {
-                if let Err(cause) = self.decoder.push(index, values.read()?, column, checks_text) {
-                    refusal.get_or_insert((index, cause));
-                }
-            }
-            for index in batch.columns.len()..self.scan.width() {
-                if let (Value::Int(column), true) = (values.read()?, self.scan.garbled == Some(index)) {
-                    refusal
-                        .get_or_insert((column as usize, Refusal::Row("the text has a character that Unicode lacks")));
-                }
-            }
-            match refusal {
-                None => batch.end_row(),
-                Some((column, Refusal::Row(cause))) => {
-                    batch.cancel_row();
-                    info.unreadable.push(self.unreadable(row, self.rows_read + number as u64 + 1, column, cause)?);
-                }
-                Some((column, Refusal::Altered)) => {
-                    return Err(Error::transient(format!(
-                        "column {} was altered during the copy",
-                        self.scan.table.columns()[column].name()
-                    )));
-                }
-            }
-        }
-        info.counters.extend(
-            (self.decoder.nulled_dates > 0).then(|| ("zero_dates_made_null".into(), self.decoder.nulled_dates)),
-        );
-        Ok((batch.finish()?, info, row))
-    }
-
-    fn unreadable(&self, row: &[u8], number: u64, column: usize, cause: &str) -> Result<Unreadable> {
-        let table = &self.scan.table;
-        let raw: Map<_, _> = table
-            .column_names()
-            .map(str::to_owned)
-            .zip(row_values(row, self.scan.width())?.into_iter().map(as_json))
-            .collect();
-        let key: Map<_, _> = table.info.key.iter().map(|name| (name.clone(), raw[name].clone())).collect();
-        Ok(Unreadable {
-            table: table.name().clone(),
-            position: if key.is_empty() {
-                format!("row {number} of its query")
-            } else {
-                format!("key {}", serde_json::Value::from(key))
-            },
-            column: table.columns().get(column).map(|field| field.name().clone()),
-            cause: cause.to_owned(),
-            raw: raw.into(),
-        })
-    }
-}
-
-fn row_values(row: &[u8], width: usize) -> Result<Vec<Value<'_>>> {
-    let mut values = Values(row);
-    (0..width).map(|_| values.read()).collect()
 }

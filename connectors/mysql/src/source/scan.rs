@@ -22,6 +22,8 @@ pub struct Reading {
     pub order: Option<Order>,
     pub split_by: Option<Part>,
     pub cursor: Option<Cursor>,
+    /// A statement in the log gave it this definition.
+    pub is_from_log: bool,
 }
 
 pub fn derived_table(query: &str) -> String {

@@ -12,8 +12,9 @@ use weir_contract::{Error, Result};
 
 use super::Server;
 use super::failure::failure;
+use super::log::Log;
 use crate::Waiter;
-use crate::bindings::weir::connector::mysql::{Column, Failure, Outcome, Page};
+use crate::bindings::weir::connector::mysql::{Column, Failure, LogStart, Outcome, Page};
 
 const LARGEST_PAGE: usize = 64 << 20;
 const LOAD_PACKET: usize = 256 << 10;
@@ -29,6 +30,7 @@ pub struct Connection {
     /// None once an exchange was cut short.
     conn: Option<Conn>,
     unread: Unread,
+    log: Option<Log>,
     /// A runtime of its own reads the socket on the calling thread, and only when asked.
     runtime: Runtime,
 }
@@ -37,7 +39,7 @@ impl Connection {
     pub(super) fn open(server: &Server, waiter: &mut Waiter) -> Result<Self, Failure> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal)?;
         let conn = waiter.wait(&runtime, server.connect())??;
-        Ok(Self { conn: Some(conn), unread: Unread::Nothing, runtime })
+        Ok(Self { conn: Some(conn), unread: Unread::Nothing, log: None, runtime })
     }
 
     fn exchange<T>(
@@ -91,6 +93,17 @@ impl Connection {
         })?;
         self.unread = unread;
         Ok(columns)
+    }
+
+    pub(super) fn follow(&mut self, waiter: &mut Waiter, start: &LogStart) -> Result<(), Failure> {
+        let conn = self.conn.take().ok_or_else(|| Error::transient("the connection to MySQL was lost"))?;
+        self.log = Some(waiter.wait(&self.runtime, Log::open(conn, start))??);
+        Ok(())
+    }
+
+    pub(super) fn events(&mut self, waiter: &mut Waiter, max_bytes: usize, wait: Duration) -> Result<Vec<u8>, Failure> {
+        let log = self.log.as_mut().ok_or_else(|| Error::internal("the connection does not follow the log"))?;
+        waiter.wait(&self.runtime, log.events(max_bytes.min(LARGEST_PAGE), wait))?
     }
 
     pub(super) fn fetch(&mut self, waiter: &mut Waiter, max_rows: u32, max_bytes: usize) -> Result<Page, Failure> {

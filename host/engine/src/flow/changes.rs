@@ -120,6 +120,7 @@ impl Planning<'_, '_, '_> {
         }
         let mut state = TableState { definition: table.encode()?.into(), dropped: false, ..known.clone() };
         state.restarts |= known.dropped && table.info.restarts;
+        state.copied &= !known.dropped;
         for outlet in branch.outlets() {
             let (sink, name) = (&self.job.sinks[outlet.sink], outlet.table.name().clone());
             let others = self.sharers[&(outlet.sink, name.clone())].iter().filter(|other| **other != id);

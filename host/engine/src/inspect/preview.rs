@@ -107,6 +107,9 @@ pub fn preview(job: &Job, limit: usize) -> Result<Vec<Sample<'_>>> {
 
 impl Preview<'_, '_> {
     fn define(&mut self, source: usize, table: &Arc<Table>) -> Result<()> {
+        if self.catalog.find(source, table.name()).is_ok_and(|flow| flow.table == *table) {
+            return Ok(());
+        }
         let (id, sinks) = (self.tables, &self.identity.job.sinks);
         self.tables += 1;
         let root = self.designer.design(source, id, table)?;
@@ -144,13 +147,13 @@ impl Preview<'_, '_> {
 
     /// Returns the split's last state, if it was read to its end.
     fn read_split(&mut self, source: usize, info: SplitInfo, split: &planner::Split) -> Result<Option<Vec<u8>>> {
-        let flow = info.table.map(|name| self.catalog.find(source, &name)).transpose()?;
+        let flow = info.table.as_ref().map(|name| self.catalog.find(source, name)).transpose()?;
         let id = flow.as_ref().map(|flow| flow.id);
         if id.is_some() && !self.samples.wants(id) {
             return Ok(None);
         }
         let mut reader = Reader::open(&self.identity.job.sources[source], self.identity, 0)?;
-        reader.assign(0, &split.state, flow.as_ref().map(|flow| &*flow.definition.0))?;
+        reader.assign(0, &split.state, &self.catalog.definitions_for(source, &info)?)?;
         let budget = Budget { rows: self.samples.limit as u32, bytes: 1 << 20, wait_ms: 200 };
         let deadline = Instant::now() + LONGEST_WAIT;
         while if info.endless { Instant::now() < deadline } else { self.samples.wants(id) } {

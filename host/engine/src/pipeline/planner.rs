@@ -30,7 +30,9 @@ pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_p
         board.post(|notices| {
             let source = &mut notices.sources[index];
             for split in splits {
-                source.offer(source.state.next_split, split.info.endless);
+                if !(split.info.endless && pipeline.until_caught_up && matches!(planned.next, Next::CaughtUp(_))) {
+                    source.offer(source.state.next_split, split.info.endless);
+                }
                 source.state.splits.insert(source.state.next_split, split);
                 source.state.next_split += 1;
             }
@@ -38,10 +40,14 @@ pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_p
             source.state.finished.drain(..told);
             source.state.work_total = source.state.work_total.saturating_add(info.work);
             source.state.position = info.position.or(source.state.position.take());
-            source.caught_up |= matches!(planned.next, Next::CaughtUp(_) | Next::Done);
+            source.caught_up = matches!(planned.next, Next::CaughtUp(_) | Next::Done);
         });
 
-        let await_splits = || board.wait(|notices| notices.sources[index].unfinished == 0).map(drop);
+        let await_splits = || {
+            board
+                .wait(|notices| notices.sources[index].unfinished + notices.sources[index].endless.len() == 0)
+                .map(drop)
+        };
         match planned.next {
             Next::More => drop(board.wait(|notices| notices.sources[index].waiting.len() < pipeline.job.parallelism)?),
             Next::AfterSplits => await_splits()?,

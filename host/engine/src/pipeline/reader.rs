@@ -100,9 +100,11 @@ impl Reading<'_, '_> {
 
     fn assign(&mut self, reader: &mut Reader, id: u64) -> Result<()> {
         let split = self.pipeline.board.lock().sources[self.source].state.splits[&id].clone();
-        let flow = split.info.table.map(|name| self.pipeline.catalog.read().find(self.source, &name));
-        let flow = flow.transpose().map_err(|error| reader.stage.fault(error))?;
-        reader.assign(id, split.state.as_ref(), flow.as_ref().map(|flow| &*flow.definition.0))?;
+        let catalog = self.pipeline.catalog.read();
+        let tables = catalog.definitions_for(self.source, &split.info).map_err(|error| reader.stage.fault(error))?;
+        let flow = split.info.table.and_then(|name| catalog.find(self.source, &name).ok());
+        drop(catalog);
+        reader.assign(id, split.state.as_ref(), &tables)?;
         let restarting = flow.filter(|flow| flow.table.info.restarts).map(|flow| flow.id);
         self.held.insert(id, Held { restarting, acknowledged: None });
         Ok(())
@@ -167,7 +169,8 @@ impl Reading<'_, '_> {
         info.counters.into_iter().for_each(|(name, count)| *intake.counters.entry(name).or_default() += count);
         intake.rejected.append(dispatch.rejected);
         notices.wants_epoch |= notices.intake.rejected.bytes() > MOST_REJECTED_BYTES;
-        notices.sources[self.source].state.work_done += info.work;
+        let state = &mut notices.sources[self.source].state;
+        (state.work_done, state.position) = (state.work_done + info.work, info.position.or(state.position.take()));
         let has_ended = matches!(output.progress, Progress::Finished(_));
         self.record(&mut notices, output.split, output.progress);
         if has_ended || notices.gate_closed || notices.wants_epoch {

@@ -125,8 +125,8 @@ impl<'job> Reader<'job> {
         reader.call(|exports, store| exports.call_open(store, &context)).map(|()| reader)
     }
 
-    pub fn assign(&mut self, split: u64, state: &[u8], table: Option<&Vec<u8>>) -> Result<()> {
-        self.call(|exports, store| exports.call_assign(store, split, &state.to_vec(), table))
+    pub fn assign(&mut self, split: u64, state: &[u8], tables: &[Vec<u8>]) -> Result<()> {
+        self.call(|exports, store| exports.call_assign(store, split, &state.to_vec(), tables))
     }
 
     pub fn poll(&mut self, budget: reader::Budget) -> Result<Option<reader::Output>> {

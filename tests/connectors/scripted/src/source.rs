@@ -103,7 +103,9 @@ impl Planner for Script {
 
     fn plan(&mut self, _: Vec<u64>, _: usize) -> Result<Plan<u64>> {
         let mut plan = Plan::new(Next::Done);
-        plan.splits.extend((self.count == 0).then_some((0, SplitInfo { table: None, endless: self.options.endless })));
+        plan.splits.extend(
+            (self.count == 0).then_some((0, SplitInfo { endless: self.options.endless, ..SplitInfo::default() })),
+        );
         self.count = 1;
         Ok(plan)
     }
@@ -121,7 +123,7 @@ impl Reader for Script {
         options.misdeed.commit(context).map(|()| Self { options, count: 0, split: 0 })
     }
 
-    fn assign(&mut self, split: u64, count: u64, _: Option<Table>) -> Result<()> {
+    fn assign(&mut self, split: u64, count: u64, _: Vec<Table>) -> Result<()> {
         (self.split, self.count) = (split, count);
         Ok(())
     }

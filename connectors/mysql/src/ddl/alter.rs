@@ -1,0 +1,349 @@
+//! Carries out CREATE TABLE and ALTER TABLE on a table's shape.
+
+use weir_sdk::Result;
+
+use super::definition::{self, Defined, Dialect, INDEX_WORDS, SIZES};
+use super::tokens::{Cursor, Token, tokenize, unknown_syntax};
+use crate::catalog::Shape;
+use crate::column::Column;
+use crate::session::quote;
+
+const STRICT: u64 = 3 << 21;
+/// They change neither columns nor rows.
+const HARMLESS: [&str; 46] = [
+    "algorithm",
+    "lock",
+    "force",
+    "engine",
+    "auto_increment",
+    "comment",
+    "row_format",
+    "key_block_size",
+    "avg_row_length",
+    "checksum",
+    "compression",
+    "encryption",
+    "max_rows",
+    "min_rows",
+    "pack_keys",
+    "stats_auto_recalc",
+    "stats_persistent",
+    "stats_sample_pages",
+    "tablespace",
+    "delay_key_write",
+    "autoextend_size",
+    "secondary_engine",
+    "secondary_load",
+    "secondary_unload",
+    "page_compressed",
+    "enable keys",
+    "disable keys",
+    "order by",
+    "with validation",
+    "without validation",
+    "alter index",
+    "alter check",
+    "alter constraint",
+    "drop foreign key",
+    "drop check",
+    "partition by",
+    "remove partitioning",
+    "add partition",
+    "coalesce partition",
+    "reorganize partition",
+    "analyze partition",
+    "check partition",
+    "optimize partition",
+    "rebuild partition",
+    "repair partition",
+    "upgrade partitioning",
+];
+
+pub struct Alteration<'a> {
+    pub shape: Shape,
+    /// For each column, its name before the statement. None if it is new.
+    pub former_names: Vec<Option<String>>,
+    /// Rows have changed in a way that the log does not hold, so the table must be copied again.
+    pub rewrites_rows: bool,
+
+    dialect: Dialect<'a>,
+    collation: String,
+}
+
+fn same(a: &str, b: &str) -> bool {
+    a.to_lowercase() == b.to_lowercase()
+}
+
+/// Any character set and collation among a table's options.
+fn text_options(mut cursor: Cursor) -> Result<(Option<String>, Option<String>)> {
+    let mut found = (None, None);
+    while !cursor.is_empty() {
+        let Some(option) = cursor.eat_any(&["character set", "char set", "charset", "collate"]) else {
+            cursor.item();
+            continue;
+        };
+        cursor.eat_symbol('=');
+        *if option == "collate" { &mut found.1 } else { &mut found.0 } = Some(cursor.name()?);
+    }
+    Ok(found)
+}
+
+impl<'a> Alteration<'a> {
+    pub fn new(shape: Shape, dialect: Dialect<'a>) -> Result<Self> {
+        let option = |key: &str| shape.options.iter().find_map(|option| option.strip_prefix(key));
+        let usual = shape.database_collation.as_deref().unwrap_or("utf8mb4_bin");
+        let collation = dialect.collations.resolve(option("CHARSET="), option("COLLATE="), usual)?.name.clone();
+        let former_names = shape.columns.iter().map(|column| Some(column.name.clone())).collect();
+        Ok(Self { shape, former_names, rewrites_rows: false, dialect, collation })
+    }
+
+    /// `body` follows the table's name.
+    pub fn create(mut self, mut body: Cursor) -> Result<Shape> {
+        let clauses = body.brackets().ok_or_else(unknown_syntax)?.list();
+        self.set_collation(body)?;
+        let (indexes, columns): (Vec<_>, Vec<_>) = clauses.into_iter().partition(|clause| clause.is_at(&INDEX_WORDS));
+        columns.into_iter().chain(indexes).try_for_each(|clause| self.add(clause))?;
+        while !body.is_empty() {
+            // Only a statement that was logged as text gets its rows, and maybe columns, from a query.
+            if body.is_at(&["select", "with system versioning"])
+                || body.item().0.get(1).is_some_and(|inside| Cursor(std::slice::from_ref(inside)).is_at(&["select"]))
+            {
+                return Err(unknown_syntax());
+            }
+        }
+        Ok(self.finish().shape)
+    }
+
+    pub fn alter(mut self, clauses: Cursor) -> Result<Self> {
+        let mut clauses = clauses.list();
+        // What follows these is their own list.
+        clauses.truncate(
+            clauses
+                .iter()
+                .position(|clause| clause.is_at(&["order by"]) || names_partitions(*clause))
+                .map_or(usize::MAX, |last| last + 1),
+        );
+        // As on the server: drops come first, defaults hold for new columns, and indexes name columns anew.
+        let is_index = |mut clause: Cursor| clause.eat("add") && clause.is_at(&INDEX_WORDS);
+        clauses.sort_by_key(|clause| match () {
+            () if clause.is_at(&["drop"]) || !clause.is_at(&["add", "change", "modify", "rename", "alter"]) => 0,
+            () => 1 + u8::from(is_index(*clause)),
+        });
+        clauses.into_iter().try_for_each(|clause| self.alter_one(clause))?;
+        Ok(self.finish())
+    }
+
+    pub fn finish(mut self) -> Self {
+        let key: Vec<_> = self
+            .shape
+            .indexes
+            .iter()
+            .filter(|index| index.name == "PRIMARY")
+            .flat_map(|index| index.columns())
+            .collect();
+        for column in
+            self.shape.columns.iter_mut().filter(|column| column.nullable && key.contains(&column.name.as_str()))
+        {
+            (column.nullable, column.definition) = (false, None);
+        }
+        // They may name columns that have changed.
+        (self.shape.checks, self.shape.partitioning) = Default::default();
+        (self.shape.is_whole, self.shape.column_count) = (true, self.shape.columns.len());
+        self
+    }
+
+    fn alter_one(&mut self, mut clause: Cursor) -> Result<()> {
+        if clause.is_at(&HARMLESS) || clause.is_at(&["default", "character set", "charset", "collate"]) {
+            return self.set_collation(clause);
+        }
+        let verbs = [
+            "add",
+            "drop primary key",
+            "drop index",
+            "drop key",
+            "drop constraint",
+            "rename column",
+            "rename index",
+            "rename key",
+        ];
+        let more = [
+            "drop partition",
+            "truncate partition",
+            "exchange partition",
+            "convert to",
+            "drop",
+            "change",
+            "modify",
+            "alter",
+            "rename",
+        ];
+        let verb = clause.eat_any(&verbs).or_else(|| clause.eat_any(&more)).ok_or_else(unknown_syntax)?;
+        clause.eat("column");
+        let if_there = clause.eat("if exists");
+        if if_there && !verb.starts_with("drop ") && self.position(&clause.clone().name()?).is_err() {
+            return Ok(());
+        }
+        match verb {
+            "add" => clause
+                .brackets()
+                .map_or(vec![clause], Cursor::list)
+                .into_iter()
+                .try_for_each(|clause| self.add(clause))?,
+            "drop primary key" => self.drop_index("PRIMARY"),
+            "drop index" | "drop key" | "drop constraint" => self.drop_index(&clause.name()?),
+            "drop partition" | "truncate partition" | "exchange partition" => self.rewrites_rows = true,
+            "convert to" => self.convert(clause)?,
+            "drop" => self.drop_column(self.position(&clause.name()?)?),
+            "change" | "modify" => {
+                let index = self.position(&if verb == "change" { clause.name()? } else { clause.clone().name()? })?;
+                let defined = definition::column(&mut clause, self.dialect, &self.collation)?;
+                let (old, former) = (self.shape.columns.remove(index), self.former_names.remove(index));
+                self.rewrites_rows |= defined.column.may_change_values_of(&old, self.dialect.sql_mode & STRICT != 0)
+                    || (defined.column.generated && defined.column.definition != old.definition);
+                self.rename_in_indexes(&old.name, &defined.column.name);
+                self.place(defined, former, index, clause)?;
+            }
+            "rename column" => {
+                let (index, _, name) = (self.position(&clause.name()?)?, clause.eat("to"), clause.name()?);
+                let old = std::mem::replace(&mut self.shape.columns[index].name, name.clone());
+                self.rename_in_indexes(&old, &name);
+            }
+            "rename index" | "rename key" => {
+                let (old, _, name) = (clause.name()?, clause.eat("to"), clause.name()?);
+                for index in self.shape.indexes.iter_mut().filter(|index| same(&index.name, &old)) {
+                    index.definition =
+                        index.definition.as_ref().map(|text| text.replacen(&quote(&index.name), &quote(&name), 1));
+                    index.name.clone_from(&name);
+                }
+            }
+            // The table's name, or a column's default or visibility, which no row shows.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// A statement names columns as they were before it, or as it has added them.
+    fn position(&self, name: &str) -> Result<usize> {
+        let former =
+            self.former_names.iter().position(|former| former.as_ref().is_some_and(|former| same(former, name)));
+        former.map_or_else(|| self.current_position(name), Ok)
+    }
+
+    fn current_position(&self, name: &str) -> Result<usize> {
+        self.shape.columns.iter().position(|column| same(&column.name, name)).ok_or_else(unknown_syntax)
+    }
+
+    fn set_collation(&mut self, options: Cursor) -> Result<()> {
+        let (charset, collation) = text_options(options)?;
+        let resolved = self.dialect.collations.resolve(charset.as_deref(), collation.as_deref(), &self.collation)?;
+        if resolved.name != self.collation || self.shape.options.is_empty() {
+            self.shape.options.retain(|option| !option.starts_with("CHARSET=") && !option.starts_with("COLLATE="));
+            self.shape.options.extend([format!("CHARSET={}", resolved.charset), format!("COLLATE={}", resolved.name)]);
+            self.collation = resolved.name.clone();
+        }
+        Ok(())
+    }
+
+    /// A TEXT column grows, so that it holds as many characters as before.
+    fn convert(&mut self, options: Cursor) -> Result<()> {
+        self.set_collation(options)?;
+        let new = self.dialect.collations.resolve(None, None, &self.collation)?;
+        if new.charset == "binary" {
+            return Err(unknown_syntax());
+        }
+        for column in &mut self.shape.columns {
+            let Some(old) =
+                column.collation.as_ref().map(|old| self.dialect.collations.resolve(None, None, old)).transpose()?
+            else {
+                continue;
+            };
+            let mut rest =
+                column.definition.as_ref().and_then(|text| text.strip_prefix(&column.column_type)).map(str::to_owned);
+            for clause in [format!(" CHARACTER SET {}", old.charset), format!(" COLLATE {}", old.name)] {
+                rest = rest.map(|rest| rest.strip_prefix(&clause).unwrap_or(&rest).to_owned());
+            }
+            if let Some((_, bytes)) = SIZES.iter().find(|(size, _)| column.column_type == format!("{size}text")) {
+                let needed = (bytes / old.most_bytes).saturating_mul(new.most_bytes).max(*bytes);
+                column.column_type =
+                    format!("{}text", SIZES.iter().find(|(_, most)| needed <= *most).map_or("long", |(size, _)| size));
+            }
+            self.rewrites_rows |= new.charset != old.charset && new.charset != "utf8mb4";
+            column.definition = rest.map(|rest| format!("{} COLLATE {}{rest}", column.column_type, new.name));
+            column.collation = Some(new.name.clone());
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, mut clause: Cursor) -> Result<()> {
+        if clause.is_at(&INDEX_WORDS) {
+            return self.add_index(clause, None);
+        }
+        if clause.eat("if not exists") && self.current_position(&clause.clone().name()?).is_ok() {
+            return Ok(());
+        }
+        let defined = definition::column(&mut clause, self.dialect, &self.collation)?;
+        self.rewrites_rows |= defined.is_volatile;
+        self.place(defined, None, self.shape.columns.len(), clause)
+    }
+
+    /// `rest` may hold FIRST or AFTER.
+    fn place(&mut self, defined: Defined, former: Option<String>, usual: usize, mut rest: Cursor) -> Result<()> {
+        let index = match rest.eat_any(&["first", "after"]) {
+            Some("first") => 0,
+            Some(_) => self.current_position(&rest.name()?)? + 1,
+            None => usual,
+        };
+        let clause = defined.index.map(|kind| tokenize(&format!("{kind} KEY ({})", quote(&defined.column.name)), 0));
+        self.shape.columns.insert(index, defined.column);
+        self.former_names.insert(index, former);
+        clause.map_or(Ok(()), |clause| self.add_index(Cursor(&clause), None))
+    }
+
+    /// `parts` is for CREATE INDEX, where the table's name comes between.
+    pub fn add_index(&mut self, mut head: Cursor, parts: Option<Cursor>) -> Result<()> {
+        let Some((kind, name)) = definition::index_head(&mut head)? else { return Ok(()) };
+        let parts = parts.unwrap_or(head).brackets().ok_or_else(unknown_syntax)?;
+        let spell = |name: &str| Ok(self.shape.columns[self.current_position(name)?].name.clone());
+        let first = if parts.peek() == Some(&Token::Symbol('(')) {
+            "functional_index".into()
+        } else {
+            spell(&parts.clone().name()?)?
+        };
+        let numbered = (1..).map(|number| if number == 1 { first.clone() } else { format!("{first}_{number}") });
+        let free = numbered.into_iter().find(|name| !self.shape.indexes.iter().any(|index| same(&index.name, name)));
+        let name = if kind == "PRIMARY" { kind.into() } else { name.or(free).unwrap_or_default() };
+        let index = definition::index(kind, name, parts, spell)?;
+        self.drop_index(&index.name);
+        self.shape.indexes.push(index);
+        Ok(())
+    }
+
+    pub fn drop_index(&mut self, name: &str) {
+        self.shape.indexes.retain(|index| !same(&index.name, name));
+    }
+
+    fn drop_column(&mut self, position: usize) {
+        let Column { name, .. } = self.shape.columns.remove(position);
+        self.former_names.remove(position);
+        for index in self.shape.indexes.iter_mut().filter(|index| index.columns().any(|column| column == name)) {
+            index.parts.retain(|(column, _)| *column != name);
+            // Its sink shortens it in the same way.
+            index.definition = None;
+        }
+        self.shape.indexes.retain(|index| !index.parts.is_empty());
+    }
+
+    fn rename_in_indexes(&mut self, old: &str, new: &str) {
+        for index in &mut self.shape.indexes {
+            index.parts.iter_mut().filter(|(column, _)| column == old).for_each(|(column, _)| *column = new.to_owned());
+            let parts = index.definition.as_ref().and_then(|text| text.split_once(" ("));
+            index.definition =
+                parts.map(|(head, columns)| format!("{head} ({}", columns.replace(&quote(old), &quote(new))));
+        }
+    }
+}
+
+fn names_partitions(mut clause: Cursor) -> bool {
+    clause.next();
+    clause.is_at(&["partition"])
+}

@@ -1,0 +1,163 @@
+//! Which tables a logged statement is about. Their definitions are parsed only if they matter.
+
+use weir_sdk::{Result, TableName};
+
+use super::tokens::{Cursor, Token};
+
+pub enum Statement<'a> {
+    Begin,
+    BeginXa,
+    Commit,
+    Rollback,
+    Savepoint(String),
+    RollbackTo(String),
+    /// With the transaction's id, and whether it commits.
+    EndXa(String, bool),
+    CreateTable {
+        name: TableName,
+        if_missing: bool,
+        body: Cursor<'a>,
+    },
+    /// With its clauses, and any new name among them.
+    AlterTable(TableName, Cursor<'a>, Option<TableName>),
+    /// From its kind to its table, and from its columns on.
+    CreateIndex(TableName, Cursor<'a>, Cursor<'a>),
+    DropIndex(TableName, String),
+    Rename(Vec<(TableName, TableName)>),
+    DropTables(Vec<TableName>),
+    DropDatabase(String),
+    Truncate(TableName),
+    /// It changes rows, and was logged as text. These are all that could name a table in it.
+    Write(Vec<TableName>),
+    Other,
+}
+
+pub fn parse<'a>(mut cursor: Cursor<'a>, database: &str) -> Result<Statement<'a>> {
+    if cursor.eat("set statement") {
+        while !cursor.eat("for") && !cursor.item().is_empty() {}
+    }
+    let verbs = [
+        "begin",
+        "xa start",
+        "commit",
+        "rollback to",
+        "rollback",
+        "savepoint",
+        "xa commit",
+        "xa rollback",
+        "create",
+        "alter",
+        "rename table",
+        "rename tables",
+        "drop",
+        "truncate",
+        "insert",
+        "replace",
+        "update",
+        "delete",
+        "load",
+        "with",
+        "select",
+    ];
+    let all = cursor;
+    Ok(match cursor.eat_any(&verbs).unwrap_or_default() {
+        "begin" => Statement::Begin,
+        "xa start" => Statement::BeginXa,
+        "commit" => Statement::Commit,
+        "rollback" => Statement::Rollback,
+        "savepoint" => Statement::Savepoint(cursor.name()?.to_lowercase()),
+        "rollback to" => Statement::RollbackTo(cursor.name()?.to_lowercase()),
+        verb @ ("xa commit" | "xa rollback") => Statement::EndXa(cursor.sql().to_lowercase(), verb == "xa commit"),
+        "create" => create(cursor, database)?,
+        "alter" => {
+            while cursor.eat_any(&["online", "ignore"]).is_some() {}
+            if !cursor.eat("table") {
+                return Ok(Statement::Other);
+            }
+            cursor.eat("if exists");
+            Statement::AlterTable(cursor.table(database)?, cursor, new_name(cursor, database))
+        }
+        "rename table" | "rename tables" => {
+            cursor.eat("if exists");
+            let pair = |mut pair: Cursor| {
+                let from = pair.table(database)?;
+                while !pair.eat("to") && pair.next().is_some() {}
+                Ok((from, pair.table(database)?))
+            };
+            Statement::Rename(cursor.list().into_iter().map(pair).collect::<Result<_>>()?)
+        }
+        "drop" => drop(cursor, database)?,
+        "truncate" => {
+            cursor.eat("table");
+            Statement::Truncate(cursor.table(database)?)
+        }
+        "" => Statement::Other,
+        _ => {
+            let starts = (0..all.0.len()).filter(|at| {
+                !matches!(all.0[*at].0, Token::Text(_)) && (*at == 0 || all.0[at - 1].0 != Token::Symbol('.'))
+            });
+            Statement::Write(starts.filter_map(|at| Cursor(&all.0[at..]).table(database).ok()).collect())
+        }
+    })
+}
+
+fn create<'a>(mut cursor: Cursor<'a>, database: &str) -> Result<Statement<'a>> {
+    cursor.eat("or replace");
+    if cursor.eat("table") {
+        let if_missing = cursor.eat("if not exists");
+        return Ok(Statement::CreateTable { name: cursor.table(database)?, if_missing, body: cursor });
+    }
+    if !cursor.is_at(&["index", "unique index", "fulltext index", "spatial index"]) {
+        return Ok(Statement::Other);
+    }
+    let head = cursor;
+    while !cursor.eat("on") && cursor.next().is_some() {}
+    Ok(Statement::CreateIndex(cursor.table(database)?, head, cursor))
+}
+
+fn drop<'a>(mut cursor: Cursor<'a>, database: &str) -> Result<Statement<'a>> {
+    let kind = cursor.eat_any(&["table", "tables", "database", "schema", "index"]);
+    cursor.eat("if exists");
+    Ok(match kind {
+        Some("table" | "tables") => Statement::DropTables(
+            cursor.list().into_iter().map(|mut name| name.table(database)).collect::<Result<_>>()?,
+        ),
+        Some("index") => {
+            let index = cursor.name()?;
+            cursor.eat("on");
+            Statement::DropIndex(cursor.table(database)?, index)
+        }
+        Some(_) => Statement::DropDatabase(cursor.name()?),
+        None => Statement::Other,
+    })
+}
+
+/// The name that an ALTER TABLE gives its table, if any.
+fn new_name(clauses: Cursor, database: &str) -> Option<TableName> {
+    clauses.list().into_iter().find_map(|mut clause| {
+        let renames_table = clause.eat("rename") && !clause.is_at(&["column", "index", "key"]);
+        clause.eat_any(&["to", "as"]);
+        renames_table.then(|| clause.table(database).ok())?
+    })
+}
+
+impl Statement<'_> {
+    /// For a server that keeps the names of tables in lower case.
+    pub fn in_lower_case(mut self) -> Self {
+        let names: Vec<&mut TableName> = match &mut self {
+            Self::CreateTable { name, .. }
+            | Self::CreateIndex(name, ..)
+            | Self::DropIndex(name, _)
+            | Self::Truncate(name) => vec![name],
+            Self::AlterTable(name, _, new_name) => [name].into_iter().chain(new_name).collect(),
+            Self::Rename(pairs) => pairs.iter_mut().flat_map(|(from, to)| [from, to]).collect(),
+            Self::DropTables(names) | Self::Write(names) => names.iter_mut().collect(),
+            Self::DropDatabase(name) => return Self::DropDatabase(name.to_lowercase()),
+            _ => Vec::new(),
+        };
+        names
+            .into_iter()
+            .for_each(|name| *name = TableName::new(name.database.to_lowercase(), name.table.to_lowercase()));
+        self
+    }
+}

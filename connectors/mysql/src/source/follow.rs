@@ -1,0 +1,54 @@
+//! Follows the binary log.
+
+mod connection;
+mod follower;
+mod phases;
+mod position;
+mod readiness;
+mod rows;
+mod tracker;
+
+use std::collections::BTreeMap;
+
+pub use follower::Follower;
+pub use phases::{Phases, Step};
+use position::Position;
+pub use readiness::findings;
+use serde::{Deserialize, Serialize};
+use weir_sdk::TableName;
+
+/// All that a reader needs to go on in the log, but for the definitions of the captured tables:
+/// the host stores those at the same checkpoint.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stream {
+    /// After the last whole transaction.
+    position: Position,
+    /// The next transaction's id, and how many of its rows each table has had already.
+    partial: Option<(String, BTreeMap<String, u64>)>,
+    /// Transactions before this place or second are only counted.
+    begin: Option<Position>,
+    begin_time: Option<u32>,
+    /// Tables that were described at a later position.
+    ahead: Vec<Ahead>,
+    /// The events of each prepared XA transaction, in base64.
+    prepared: BTreeMap<String, String>,
+    /// The copy has seen every XA transaction that commits before this.
+    settled: Option<Position>,
+    /// Tables that may be about to replace a captured one.
+    shadows: Vec<tracker::Shadow>,
+    /// Tables that the planner must describe again, and whether a sink has rows of each.
+    stale: Vec<(TableName, bool)>,
+    /// The split ends here.
+    until: Option<Position>,
+    /// Of the process that handed the split out. A later one takes it back.
+    fence: u64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Ahead {
+    position: Position,
+    tables: Vec<TableName>,
+    /// They were copied from there, so nothing before it concerns them.
+    are_copied: bool,
+}

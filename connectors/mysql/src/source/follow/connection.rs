@@ -1,0 +1,122 @@
+//! The connection on which the server sends its log, and where in the log its events lie.
+
+use weir_sdk::source::Budget;
+use weir_sdk::{Error, Result, system};
+
+use super::Stream;
+use super::position::{FIRST_OFFSET, Identity, Position};
+use crate::binlog::event::{Content, Event};
+use crate::session::Session;
+
+const HEARTBEAT_SECONDS: i64 = 5;
+/// After this many missed heartbeats the connection counts as lost.
+const MISSED_HEARTBEATS: i64 = 6;
+const LOG_UNREADABLE: u16 = 1236;
+
+pub struct LogConnection {
+    session: Session,
+    pub is_mariadb: bool,
+    /// The server keeps names of tables in lower case, however a statement spells them.
+    pub lowers_names: bool,
+    /// After the last event that was passed.
+    place: Position,
+    start: String,
+    /// The first event names the file that was asked for, in a form that differs between servers.
+    skips_rotation: bool,
+    awaits_gtids: bool,
+    /// Events, and how many of their bytes have been read.
+    unread: (Vec<u8>, usize),
+    heard_at: i64,
+}
+
+impl LogConnection {
+    pub fn open(stream: &mut Stream, server_id: Option<u32>) -> Result<Self> {
+        let period = HEARTBEAT_SECONDS * 1_000_000_000;
+        let session = Session::open(&format!(
+            "SET @source_heartbeat_period = {period}, @master_heartbeat_period = {period}, \
+             @source_binlog_checksum = 'NONE', @mariadb_slave_capability = 4"
+        ))?;
+        let (Identity { server, has_gtids, is_mariadb }, position) = (Identity::read(&session)?, &mut stream.position);
+        position.gtids.take_if(|_| !has_gtids);
+        if position.gtids.is_none() && position.server != server {
+            return Err(Error::position_lost(format!(
+                "{position} is a place in another server's log, and only GTIDs carry over: point `url` back, or start over with --fresh"
+            )));
+        }
+        // Only the beginning of a file tells the GTIDs so far, and a request takes only 32 bits of offset.
+        let awaits_gtids = has_gtids && position.gtids.is_none();
+        if position.gtids.is_none()
+            && position.offset > FIRST_OFFSET
+            && (awaits_gtids || position.offset > u32::MAX.into())
+        {
+            stream.begin.get_or_insert(position.clone());
+            position.offset = FIRST_OFFSET;
+        }
+        position.server = server;
+        let lowers_names =
+            session.select_one("SELECT @@lower_case_table_names", &[])?.is_some_and(|setting| setting != "0");
+        // The server ends an earlier connection with the same id.
+        let server_id = server_id.unwrap_or_else(|| (1 << 30) + (system::random() >> 34) as u32);
+        session.follow(
+            server_id,
+            &position.file,
+            position.offset,
+            position.gtids.clone().map(String::from).as_deref(),
+        )?;
+        Ok(Self {
+            place: Position { gtids: None, ..position.clone() },
+            start: position.to_string(),
+            skips_rotation: position.gtids.is_none(),
+            unread: (Vec::new(), 0),
+            heard_at: system::now(),
+            session,
+            is_mariadb,
+            lowers_names,
+            awaits_gtids,
+        })
+    }
+
+    pub fn place(&self) -> &Position {
+        &self.place
+    }
+
+    /// True once, if the position is to take its GTIDs from the first file.
+    pub fn awaits_gtids(&mut self) -> bool {
+        std::mem::take(&mut self.awaits_gtids)
+    }
+
+    /// Events, and where the unread ones begin. It waits only if none is left.
+    pub fn receive(&mut self, budget: Budget) -> Result<(Vec<u8>, usize)> {
+        if self.unread.1 < self.unread.0.len() {
+            return Ok(std::mem::take(&mut self.unread));
+        }
+        let asked_at = system::now();
+        let events = self.session.events(budget.bytes, budget.wait).map_err(|failure| match failure.code {
+            LOG_UNREADABLE if !failure.error.message.contains("same server_") => Error::position_lost(format!(
+                "the server can't send its log from {}, most likely because it was purged: {}. Changes would be missed, so start over with --fresh",
+                self.start, failure.error
+            )),
+            _ => failure.error,
+        })?;
+        if !events.is_empty() {
+            self.heard_at = system::now();
+        } else if asked_at - self.heard_at > HEARTBEAT_SECONDS * MISSED_HEARTBEATS * 1_000_000 {
+            return Err(Error::transient("the server has stopped sending its log"));
+        }
+        Ok((events, 0))
+    }
+
+    pub fn put_back(&mut self, events: Vec<u8>, read: usize) {
+        self.unread = (events, read);
+    }
+
+    pub fn pass(&mut self, event: &Event, content: &Content) {
+        match content {
+            Content::Rotate(..) if std::mem::take(&mut self.skips_rotation) => {}
+            Content::Rotate(file, offset) => (self.place.file, self.place.offset) = (file.clone(), *offset),
+            _ if event.end == 0 => {}
+            // An event has only the low bits of its offset, and a file may pass 4 GiB.
+            _ => self.place.offset += event.end.wrapping_sub(self.place.offset as u32).cast_signed().max(0) as u64,
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Places in the log.
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+use weir_formats::time::Moment;
+use weir_sdk::calendar::MICROS_PER_SECOND;
+use weir_sdk::{Error, Result};
+
+use super::Stream;
+use crate::binlog::gtid::{Gtid, GtidSet};
+use crate::session::{Row, Session};
+
+pub const FIRST_OFFSET: u64 = 4;
+const SYNTAX_ERROR: u16 = 1064;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Position {
+    /// The server whose files these are.
+    pub server: String,
+    pub file: String,
+    pub offset: u64,
+    /// The transactions before it, which mean the same on every replica.
+    pub gtids: Option<GtidSet>,
+}
+
+/// What a server says of itself.
+pub struct Identity {
+    pub server: String,
+    pub has_gtids: bool,
+    pub is_mariadb: bool,
+}
+
+impl Identity {
+    pub fn read(session: &Session) -> Result<Self> {
+        let row = session.show("SELECT @@version, @@server_id /*!80000 , @@server_uuid, @@gtid_mode */")?.concat();
+        Ok(Self {
+            server: row[row.len().min(3) - 1].clone(),
+            has_gtids: row.get(3).is_some_and(|mode| mode == "ON"),
+            is_mariadb: row[0].contains("MariaDB"),
+        })
+    }
+}
+
+pub fn log_status(session: &Session) -> Result<Vec<Row>, weir_sdk::mysql::Failure> {
+    match session.show("SHOW BINARY LOG STATUS") {
+        Err(failure) if failure.code == SYNTAX_ERROR => session.show("SHOW MASTER STATUS"),
+        other => other,
+    }
+}
+
+impl Position {
+    pub fn current(session: &Session) -> Result<Self> {
+        let (identity, status) = (Identity::read(session)?, log_status(session)?.concat());
+        let [file, offset, ..] = &status[..] else {
+            return Err(Error::config("the server keeps no binary log: start it with log_bin"));
+        };
+        let gtids = status.get(4).filter(|_| identity.has_gtids).map(|set| set.clone().try_into()).transpose()?;
+        Ok(Self {
+            server: identity.server,
+            file: file.clone(),
+            offset: offset.parse().map_err(Error::internal)?,
+            gtids,
+        })
+    }
+
+    fn place(&self) -> (Option<u64>, u64) {
+        (self.file.rsplit('.').next().and_then(|number| number.parse().ok()), self.offset)
+    }
+
+    pub fn has_reached(&self, other: &Self) -> bool {
+        match (&self.gtids, &other.gtids) {
+            (Some(own), Some(others)) => own.covers(others),
+            _ => self.place() >= other.place(),
+        }
+    }
+
+    /// Whether the transaction that begins at `start` lies before this position.
+    pub fn includes(&self, start: &Self, gtid: Option<&Gtid>) -> bool {
+        self.gtids.as_ref().zip(gtid).map_or_else(|| start.place() < self.place(), |(set, gtid)| set.has(gtid))
+    }
+}
+
+impl Display for Position {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.gtids {
+            Some(gtids) if self.file.is_empty() => write!(formatter, "the GTIDs {}", String::from(gtids.clone())),
+            _ => write!(formatter, "{}:{}", self.file, self.offset),
+        }
+    }
+}
+
+impl Stream {
+    pub fn at(position: Position) -> Self {
+        Self { position, ..Self::default() }
+    }
+
+    /// `start` is "earliest", a time, a file with an offset, or a GTID set.
+    pub fn in_the_past(session: &Session, start: &str) -> Result<Self> {
+        let (identity, files) = (Identity::read(session)?, session.show("SHOW BINARY LOGS")?);
+        let first =
+            files.first().ok_or_else(|| Error::config("the server keeps no binary log: start it with log_bin"))?;
+        let at = |file: &str, offset| Position {
+            server: identity.server.clone(),
+            file: file.to_owned(),
+            offset,
+            gtids: None,
+        };
+        let earliest = Self::at(at(&first[0], FIRST_OFFSET));
+        if start == "earliest" {
+            return Ok(earliest);
+        }
+        if let Some(moment) = Moment::parse(start.as_bytes()) {
+            let micros = moment
+                .date(None)
+                .zip(moment.offset)
+                .map(|(date, offset)| date.to_micros(moment.micros_of_day.unwrap_or(0)) - offset);
+            let seconds = micros.and_then(|micros| u32::try_from(micros / MICROS_PER_SECOND).ok());
+            let refusal = || Error::config("a time in `start` needs its zone, such as 2025-01-31T12:00:00Z");
+            return Ok(Self { begin_time: Some(seconds.ok_or_else(refusal)?), ..earliest });
+        }
+        match start
+            .rsplit_once(':')
+            .and_then(|(file, offset)| Some((file, offset.parse::<u64>().ok()?)))
+            .filter(|(file, _)| file.contains('.'))
+        {
+            Some((file, offset))
+                if files.iter().any(|row| row[0] == file && row[1].parse().is_ok_and(|size: u64| offset <= size)) =>
+            {
+                Ok(Self::at(at(file, offset)))
+            }
+            Some(_) => {
+                Err(Error::config(format!("`start` is not in the server's log, which begins with {}", first[0])))
+            }
+            None => {
+                let forms = "`start` is \"latest\", \"earliest\", a time, FILE:OFFSET, or a GTID set on a server with gtid_mode = ON";
+                let gtids = GtidSet::try_from(start.to_owned())
+                    .ok()
+                    .filter(|_| identity.has_gtids)
+                    .ok_or_else(|| Error::config(forms))?;
+                Ok(Self::at(Position { gtids: Some(gtids), ..at("", 0) }))
+            }
+        }
+    }
+}

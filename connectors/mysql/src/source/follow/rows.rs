@@ -1,0 +1,261 @@
+//! Decodes a captured table's row events into its batch.
+
+use std::collections::HashMap;
+
+use serde_json::Map;
+use weir_sdk::builder::BatchBuilder;
+use weir_sdk::mysql::Value;
+use weir_sdk::source::PollInfo;
+use weir_sdk::{Error, Operation, RecordBatch, Result, Table};
+
+use crate::binlog::charset::Charset;
+use crate::binlog::event::{Rows, RowsKind};
+use crate::binlog::table_map::{Layout, TableMap};
+use crate::binlog::{Bytes, has_bit, malformed, value};
+use crate::catalog::Shape;
+use crate::column::Kind;
+use crate::ddl::Collations;
+use crate::session::Session;
+use crate::source::config::ZeroDates;
+use crate::source::decode::{Decoder, Refusal, as_json, unreadable};
+use crate::source::definition::shape_of;
+
+/// Turns text into UTF-8, with the server's help.
+pub struct Converter {
+    pub session: Session,
+    pub charsets: HashMap<String, Charset>,
+}
+
+impl Converter {
+    /// False if a character has no place in Unicode.
+    pub fn convert(&mut self, charset: &str, text: &[u8], out: &mut Vec<u8>) -> Result<bool> {
+        let ask =
+            |expressions: &[String]| Ok(self.session.show(&format!("SELECT {}", expressions.join(", ")))?.concat());
+        match self.charsets.get_mut(charset) {
+            Some(known) => known.convert(text, out, ask),
+            None => {
+                self.charsets.entry(charset.to_owned()).or_insert_with(|| Charset::new(charset)).convert(text, out, ask)
+            }
+        }
+    }
+}
+
+/// A column's stored bytes, or None for NULL, and whether they are differences to the image before.
+type Stored<'a> = (Option<&'a [u8]>, bool);
+
+struct Reading {
+    /// Among the columns in the log.
+    column: usize,
+    kind: Kind,
+    /// Set unless it is UTF-8 already.
+    charset: Option<String>,
+}
+
+pub struct Captured {
+    pub table: Table,
+    pub shape: Shape,
+    decoder: Decoder,
+    /// The table map that `layouts` and `readings` were made for.
+    map: Vec<u8>,
+    layouts: Vec<Layout>,
+    readings: Vec<Reading>,
+    /// The key's columns in the log.
+    key: Vec<usize>,
+    batch: Option<BatchBuilder>,
+    scratch: [Vec<u8>; 2],
+}
+
+impl Captured {
+    pub fn new(table: Table, zero_dates: ZeroDates) -> Result<Self> {
+        let (shape, decoder) = (shape_of(&table)?, Decoder::new(&table, zero_dates)?);
+        let key = shape
+            .columns
+            .iter()
+            .enumerate()
+            .filter(|(_, column)| table.info.key.contains(&column.name))
+            .map(|(index, _)| index)
+            .collect();
+        let (map, layouts, readings, scratch) = Default::default();
+        Ok(Self { table, shape, decoder, map, layouts, readings, key, batch: None, scratch })
+    }
+
+    /// Checks the tracked definition against what the log says of the rows that follow.
+    pub fn adopt_map(&mut self, raw: &[u8], collations: &Collations, is_mariadb: bool) -> Result<()> {
+        if self.map == raw {
+            return Ok(());
+        }
+        let (map, columns) = (TableMap::read(raw, is_mariadb)?, &self.shape.columns);
+        let mismatch = |what: String| {
+            Error::data(format!(
+                "{what}. Its definition was changed outside the log, or before the job's start: start over with --fresh"
+            ))
+        };
+        // MariaDB keeps a long unique key as a hidden hash.
+        let is_hidden = |index: usize| {
+            is_mariadb
+                && map.columns[index].layout == Layout::Integer(8)
+                && self.shape.indexes.iter().any(|index| !index.ordered)
+        };
+        if map.columns.len() < columns.len() || !(columns.len()..map.columns.len()).all(is_hidden) {
+            return Err(mismatch(format!(
+                "the log has {} columns where {} are expected",
+                map.columns.len(),
+                columns.len()
+            )));
+        }
+        for (mapped, column) in map.columns.iter().zip(columns) {
+            let is_named_alike =
+                mapped.name.as_ref().is_none_or(|name| name.to_lowercase() == column.name.to_lowercase());
+            if !is_named_alike || !mapped.suits(&column.kind()?, &column.column_type) {
+                return Err(mismatch(format!(
+                    "the log does not have the column {} as {}",
+                    column.name, column.column_type
+                )));
+            }
+        }
+        let reading = |name: &str| {
+            let column = columns.iter().position(|column| column.name == name).ok_or_else(malformed)?;
+            let (kind, logged) =
+                (columns[column].kind()?, map.columns[column].collation.and_then(|id| collations.with_id(id)));
+            let charset = logged.map(|collation| collation.charset.as_str()).or(columns[column].charset());
+            let charset = charset
+                .filter(|name| matches!(kind, Kind::Char | Kind::Text) && !Charset::is_utf8(name))
+                .map(str::to_owned);
+            Ok(Reading { column, kind, charset })
+        };
+        self.readings = self.table.column_names().map(reading).collect::<Result<_>>()?;
+        (self.layouts, self.map) = (map.columns.iter().map(|column| column.layout).collect(), raw.to_vec());
+        Ok(())
+    }
+
+    fn split_image<'a>(&self, images: &mut Bytes<'a>, may_be_partial: bool, out: &mut Vec<Stored<'a>>) -> Result<()> {
+        let documents = || self.layouts.iter().filter(|layout| matches!(layout, Layout::Json(_))).count();
+        let partial =
+            if may_be_partial && images.packed()? & 1 == 1 { images.take(documents().div_ceil(8))? } else { &[] };
+        let (nulls, mut document) = (images.take(self.layouts.len().div_ceil(8))?, 0);
+        out.clear();
+        for (index, layout) in self.layouts.iter().enumerate() {
+            let is_json = matches!(layout, Layout::Json(_));
+            out.push((
+                (!has_bit(nulls, index)).then(|| value::take(*layout, images)).transpose()?,
+                is_json && has_bit(partial, document),
+            ));
+            document += usize::from(is_json);
+        }
+        Ok(())
+    }
+
+    /// Adds an event's rows but for the first `skipped`. Returns how many the event has.
+    pub fn add(&mut self, mut rows: Rows, skipped: u64, converter: &mut Converter, info: &mut PollInfo) -> Result<u64> {
+        if !rows.is_full {
+            return Err(Error::data(
+                "a session with another binlog_row_image than FULL left columns out: mend it, and start over with --fresh",
+            ));
+        } else if rows.columns != self.layouts.len() {
+            return Err(malformed());
+        }
+        let (mut first, mut second, mut count) = (Vec::new(), Vec::new(), 0);
+        while !rows.images.0.is_empty() {
+            self.split_image(&mut rows.images, false, &mut first)?;
+            let changes: &[(Operation, &[Stored])] = match rows.kind {
+                RowsKind::Insert => &[(Operation::Insert, &first)],
+                RowsKind::Delete => &[(Operation::Delete, &first)],
+                RowsKind::Update | RowsKind::PartialUpdate => {
+                    self.split_image(&mut rows.images, rows.kind == RowsKind::PartialUpdate, &mut second)?;
+                    if self.key.iter().all(|column| first[*column] == second[*column]) {
+                        &[(Operation::UpdateBefore, &first), (Operation::UpdateAfter, &second)]
+                    } else {
+                        &[(Operation::Delete, &first), (Operation::Insert, &second)]
+                    }
+                }
+            };
+            count += 1;
+            if count > skipped {
+                self.push(changes, converter, info)?;
+            }
+        }
+        Ok(count)
+    }
+
+    /// The halves of an update are added, or rejected, together.
+    fn push(
+        &mut self,
+        changes: &[(Operation, &[Stored])],
+        converter: &mut Converter,
+        info: &mut PollInfo,
+    ) -> Result<()> {
+        let batch = match &mut self.batch {
+            Some(batch) => batch,
+            none => none.insert(BatchBuilder::new(&self.table, 64)?),
+        };
+        let (before, mut refusal) = (changes[0].1, None);
+        for (operation, image) in changes {
+            for (index, (reading, column)) in self.readings.iter().zip(&mut batch.columns).enumerate() {
+                let pushed =
+                    match reading.value(self.layouts[reading.column], before, image, &mut self.scratch, converter)? {
+                        Some(value) => self.decoder.push(index, value, column, true),
+                        None => Err(Refusal::Row("the text has a character that Unicode lacks")),
+                    };
+                match pushed {
+                    Ok(()) => {}
+                    Err(Refusal::Row(cause)) => refusal = refusal.or(Some((index, cause))),
+                    Err(Refusal::Altered) => {
+                        return Err(Error::data(format!(
+                            "a value does not suit the column {}",
+                            self.table.columns()[index].name()
+                        )));
+                    }
+                }
+            }
+            batch.columns[self.readings.len()].push(*operation as u8);
+        }
+        let Some((column, cause)) = refusal else {
+            changes.iter().for_each(|_| batch.end_row());
+            return Ok(());
+        };
+        batch.cancel_row();
+        for (operation, image) in changes {
+            let mut raw = Map::new();
+            for (name, reading) in self.table.column_names().zip(&self.readings) {
+                let value = reading.value(self.layouts[reading.column], before, image, &mut self.scratch, converter)?;
+                raw.insert(
+                    name.to_owned(),
+                    as_json(value.or(image[reading.column].0.map(Value::Bytes)).unwrap_or(Value::Null)),
+                );
+            }
+            raw.insert(weir_sdk::table::OPERATION_COLUMN.into(), operation.name().into());
+            info.unreadable.push(unreadable(&self.table, raw, "a row without a key".into(), column, cause));
+        }
+        Ok(())
+    }
+
+    pub fn take_batch(&mut self, info: &mut PollInfo) -> Result<Option<RecordBatch>> {
+        self.decoder.report(info);
+        self.batch.take().map(BatchBuilder::finish).transpose()
+    }
+}
+
+impl Reading {
+    /// None if its text can't be converted.
+    #[inline]
+    fn value<'a>(
+        &self,
+        layout: Layout,
+        before: &[Stored<'a>],
+        image: &[Stored<'a>],
+        [spelled, converted]: &'a mut [Vec<u8>; 2],
+        converter: &mut Converter,
+    ) -> Result<Option<Value<'a>>> {
+        converted.clear();
+        let is_text = match (image[self.column], &self.charset) {
+            ((None, _), _) => return Ok(Some(Value::Null)),
+            ((Some(differences), true), _) => {
+                value::apply_differences(before[self.column].0.ok_or_else(malformed)?, differences, converted)
+                    .map(|()| true)?
+            }
+            ((Some(raw), _), Some(charset)) => converter.convert(charset, raw, converted)?,
+            ((Some(raw), _), None) => return value::read(layout, &self.kind, raw, spelled).map(Some),
+        };
+        Ok(is_text.then_some(Value::Bytes(converted)))
+    }
+}

@@ -1,0 +1,242 @@
+//! Keeps the definitions of the captured tables in step with the statements in the log.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+use weir_sdk::{ChangeKind, Error, Result, Table, TableName};
+
+use super::Stream;
+use super::rows::Captured;
+use crate::binlog::gtid::Gtid;
+use crate::catalog::Shape;
+use crate::column::Column;
+use crate::ddl::{Alteration, Cursor, Dialect, Statement};
+use crate::session::Session;
+use crate::source::config::Mode;
+use crate::source::definition::{Definer, is_shadow};
+
+/// A table that is forgotten is only copied again, should it replace a captured one.
+const MOST_SHADOWS: usize = 16;
+
+/// A table's definition, and how it came from the one that sinks know.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Shadow {
+    shape: Shape,
+    columns: Vec<Column>,
+    former_names: Vec<Option<String>>,
+    rewrites_rows: bool,
+}
+
+impl Shadow {
+    fn of(shape: Shape) -> Self {
+        let former_names = shape.columns.iter().map(|column| Some(column.name.clone())).collect();
+        Self { columns: shape.columns.clone(), shape, former_names, rewrites_rows: false }
+    }
+
+    fn shape(&self) -> Shape {
+        Shape { columns: self.columns.clone(), ..self.shape.clone() }
+    }
+
+    fn after(&self, altered: Alteration) -> Self {
+        let first_name = |name: &Option<String>| {
+            self.former_names[self.columns.iter().position(|column| Some(&column.name) == name.as_ref())?].clone()
+        };
+        let former_names: Vec<_> = altered.former_names.iter().map(first_name).collect();
+        // A sink would take a new column for the dropped one of its name.
+        let is_reborn = |(column, former): (&Column, &Option<String>)| {
+            former.is_none() && self.former_names.contains(&Some(column.name.clone()))
+        };
+        let rewrites_rows = self.rewrites_rows
+            || altered.rewrites_rows
+            || altered.shape.columns.iter().zip(&former_names).any(is_reborn);
+        Self { former_names, rewrites_rows, ..Self::of(altered.shape) }
+    }
+}
+
+/// Applies one statement.
+pub struct Tracker<'a> {
+    pub session: &'a Session,
+    pub definer: Definer<'a>,
+    pub dialect: Dialect<'a>,
+    pub captured: &'a mut HashMap<TableName, Captured>,
+    pub stream: &'a mut Stream,
+    pub gtid: Option<&'a Gtid>,
+    pub changes: Vec<(ChangeKind, Table)>,
+}
+
+impl Stream {
+    /// Set if the table was described after the transaction that begins now: to whether it was copied from there.
+    pub(super) fn lead_of(&self, name: &TableName, gtid: Option<&Gtid>) -> Option<bool> {
+        let leads =
+            |ahead: &&super::Ahead| ahead.position.includes(&self.position, gtid) && ahead.tables.contains(name);
+        self.ahead.iter().find(leads).map(|ahead| ahead.are_copied)
+    }
+}
+
+impl Tracker<'_> {
+    fn is_followed(&self, name: &TableName) -> bool {
+        self.definer.takes(name) && self.stream.lead_of(name, self.gtid) != Some(true)
+    }
+
+    fn find(&self, name: &TableName) -> Option<Shadow> {
+        let captured = self.captured.get(name).filter(|_| self.stream.lead_of(name, self.gtid).is_none());
+        captured
+            .map(|captured| Shadow::of(captured.shape.clone()))
+            .or_else(|| self.stream.shadows.iter().find(|shadow| shadow.shape.name == *name).cloned())
+    }
+
+    pub fn apply(&mut self, statement: Statement, database: &str) -> Result<()> {
+        match statement {
+            Statement::CreateTable { name, if_missing, body } => {
+                let exists = self.captured.contains_key(&name) || self.find(&name).is_some();
+                if (self.is_followed(&name) || is_shadow(&name)) && !(if_missing && exists) {
+                    let created = self.create(&name, body, database).ok().flatten().map(Shadow::of);
+                    self.stream
+                        .ahead
+                        .iter_mut()
+                        .filter(|ahead| !ahead.are_copied)
+                        .for_each(|ahead| ahead.tables.retain(|other| *other != name));
+                    self.put(&name, created)?;
+                }
+            }
+            Statement::AlterTable(name, clauses, new_name) => {
+                self.alter(&name, |alteration| alteration.alter(clauses), new_name)?
+            }
+            Statement::CreateIndex(name, head, parts) => {
+                self.alter(&name, |mut altered| altered.add_index(head, Some(parts)).map(|()| altered.finish()), None)?
+            }
+            Statement::DropIndex(name, index) => self.alter(
+                &name,
+                |mut altered| {
+                    altered.drop_index(&index);
+                    Ok(altered.finish())
+                },
+                None,
+            )?,
+            Statement::Rename(pairs) => self.rename(pairs)?,
+            Statement::DropTables(names) => names.iter().for_each(|name| self.remove(name)),
+            Statement::DropDatabase(database) => {
+                let mut names: Vec<_> =
+                    self.captured.keys().filter(|name| name.database == database).cloned().collect();
+                names.sort();
+                names.iter().for_each(|name| self.remove(name));
+            }
+            Statement::Truncate(name) if self.is_followed(&name) => {
+                self.changes
+                    .extend(self.captured.get(&name).map(|captured| (ChangeKind::Truncate, captured.table.clone())));
+            }
+            Statement::Write(names) => {
+                if let Some(name) = names.iter().find(|name| self.captured.contains_key(name) && self.is_followed(name))
+                {
+                    return Err(Error::data(format!(
+                        "a statement about {name} was logged as text, by a session whose binlog_format is not ROW: mend that, and start over with --fresh"
+                    )));
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// None if it is like a table that is not tracked.
+    fn create(&self, name: &TableName, body: Cursor, database: &str) -> Result<Option<Shape>> {
+        let mut like = body.clone().brackets().filter(|inside| inside.is_at(&["like"])).unwrap_or(body);
+        if like.eat("like") {
+            return Ok(self.find(&like.table(database)?).map(|model| Shape { name: name.clone(), ..model.shape() }));
+        }
+        let sql = "SELECT DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = ? UNION ALL SELECT @@collation_server";
+        let (server, database_collation) =
+            (self.session.server_identity()?, self.session.select_one(sql, &[&name.database])?);
+        Alteration::new(Shape { name: name.clone(), server, database_collation, ..Shape::default() }, self.dialect)?
+            .create(body)
+            .map(Some)
+    }
+
+    fn alter(
+        &mut self,
+        name: &TableName,
+        change: impl FnOnce(Alteration) -> Result<Alteration>,
+        new_name: Option<TableName>,
+    ) -> Result<()> {
+        if let Some(captured) = self.captured.get(name).filter(|_| self.stream.lead_of(name, self.gtid) == Some(false))
+        {
+            let altered = Alteration::new(captured.shape.clone(), self.dialect).and_then(change);
+            if !altered.is_ok_and(|altered| altered.shape.columns == captured.shape.columns) {
+                return Err(Error::data(format!(
+                    "{name} was altered after `start`, and its earlier columns are not in the log: choose a later start"
+                )));
+            }
+        } else if let Some(before) = self.find(name) {
+            let altered = Alteration::new(before.shape(), self.dialect)
+                .and_then(change)
+                .ok()
+                .map(|altered| before.after(altered));
+            // Sinks hear only of where it ends up.
+            if new_name.is_none() || is_shadow(name) {
+                self.put(name, altered)?;
+            }
+        }
+        new_name.map_or(Ok(()), |new_name| self.rename(vec![(name.clone(), new_name)]))
+    }
+
+    /// The renames take effect together, as when a schema tool swaps its finished table in.
+    fn rename(&mut self, pairs: Vec<(TableName, TableName)>) -> Result<()> {
+        // Each name, with the name that its table had before. None if it has no table now.
+        let mut origins = BTreeMap::<TableName, Option<TableName>>::new();
+        for (from, to) in pairs {
+            let origin = origins.insert(from.clone(), None).unwrap_or(Some(from));
+            origins.insert(to, origin);
+        }
+        let arrivals: Vec<_> = origins
+            .iter()
+            .map(|(name, origin)| (name, origin, origin.as_ref().and_then(|origin| self.find(origin))))
+            .collect();
+        for (name, origin, definition) in arrivals {
+            match origin {
+                Some(origin) if origin == name => {}
+                Some(origin) => {
+                    // Only a schema tool's table is known to hold the rows of the one that it replaces.
+                    let is_swap =
+                        is_shadow(origin) && origin.table.contains(&name.table) && self.captured.contains_key(name);
+                    let renamed = |old: Shadow| Shadow {
+                        shape: Shape { name: name.clone(), ..old.shape },
+                        rewrites_rows: old.rewrites_rows || !is_swap,
+                        ..old
+                    };
+                    self.put(name, definition.map(renamed))?;
+                }
+                None => self.remove(name),
+            }
+        }
+        Ok(())
+    }
+
+    /// With no `definition`, the log does not tell what the table is now.
+    fn put(&mut self, name: &TableName, definition: Option<Shadow>) -> Result<()> {
+        self.stream.shadows.retain(|shadow| shadow.shape.name != *name);
+        if !self.definer.takes(name) {
+            self.stream.shadows.extend(definition.filter(|_| is_shadow(name)));
+            self.stream.shadows.drain(..self.stream.shadows.len().saturating_sub(MOST_SHADOWS));
+        } else if self.is_followed(name) {
+            match definition.filter(|definition| !definition.rewrites_rows || self.definer.options.mode != Mode::Cdc) {
+                Some(definition) => {
+                    let table = self
+                        .definer
+                        .define_from_log(definition.shape(), &definition.former_names)
+                        .map_err(|error| error.within(name))?;
+                    self.changes.push((ChangeKind::Define, table.clone()));
+                    self.captured.insert(name.clone(), Captured::new(table, self.definer.zero_dates(name))?);
+                }
+                None => self.stream.stale.push((name.clone(), self.captured.remove(name).is_some())),
+            }
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, name: &TableName) {
+        self.stream.shadows.retain(|shadow| shadow.shape.name != *name);
+        if self.is_followed(name) {
+            self.changes.extend(self.captured.remove(name).map(|captured| (ChangeKind::Drop, captured.table)));
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Reads a split page by page. Each page is one short query of at most the budget's rows, so the
+//! server never runs ahead, and holds no lock or old row version while a sink is slow.
+
+use serde_json::Map;
+use twox_hash::XxHash64;
+use weir_sdk::builder::BatchBuilder;
+use weir_sdk::mysql::{Page, Value, Values};
+use weir_sdk::source::{Budget, Output, PollInfo, Progress, Unreadable};
+use weir_sdk::{Error, Operation, RecordBatch, Result};
+
+use super::Split;
+use super::decode::{Decoder, Refusal, as_json, unreadable};
+use super::scan::Scan;
+use super::window::{self, Sieve};
+use crate::session::Session;
+
+/// The first page shows how wide the rows are.
+const FIRST_PAGE_ROWS: usize = 512;
+
+pub struct Reading {
+    pub id: u64,
+    pub split: Split,
+    pub scan: Scan,
+    decoder: Decoder,
+    sieve: Option<Sieve>,
+    /// Conditions on the order that hold for the whole split.
+    bounds: Vec<String>,
+    /// While a query has unread rows: how many more it may give.
+    open_query: Option<usize>,
+    pub row_bytes: Option<usize>,
+    rows_read: u64,
+}
+
+impl Reading {
+    /// `row_bytes` is the width of the table's rows, if an earlier split has shown it.
+    pub fn open(
+        session: &Session,
+        id: u64,
+        mut split: Split,
+        mut scan: Scan,
+        row_bytes: Option<usize>,
+    ) -> Result<Self> {
+        let mut bounds =
+            Vec::from_iter(scan.order.as_ref().zip(split.last.as_ref()).map(|(order, last)| order.up_to(last)));
+        let (mut filters, mut sieve) = (Vec::from_iter(split.condition.clone()), None);
+        if let Some((window, cursor)) = split.window.take().zip(scan.reading.cursor.as_ref()) {
+            let (opened, conditions) = Sieve::open(session, &scan, cursor, window)?;
+            if cursor.order.is_some() { &mut bounds } else { &mut filters }.extend(conditions);
+            sieve = Some(opened);
+        }
+        scan.add_filters(filters);
+        let decoder = Decoder::new(&scan.table, scan.options.zero_dates.unwrap_or_default())?;
+        Ok(Self { id, split, scan, decoder, sieve, bounds, open_query: None, row_bytes, rows_read: 0 })
+    }
+
+    pub fn read(&mut self, session: &Session, budget: Budget) -> Result<Output<Split>> {
+        let limit = match self.open_query.take() {
+            Some(limit) => limit,
+            None => self.start_query(session, budget)?,
+        };
+        // Asking for one more than the query has shows its end at once.
+        let page = session
+            .fetch(if limit <= budget.rows { limit + 1 } else { budget.rows }, budget.bytes.saturating_mul(2))?;
+        let (count, first) = (page.rows as usize, self.rows_read + 1);
+        self.open_query = (!page.last).then(|| limit - count);
+        self.row_bytes = page.values.len().checked_div(count).or(self.row_bytes);
+
+        let wanted = self.sift(&page)?;
+        // Text that is not Unicode is rare, and fails the whole batch: only then is each value checked.
+        let (rows, mut info, last_row) =
+            self.decode(&page, wanted.as_deref(), false).or_else(|_| self.decode(&page, wanted.as_deref(), true))?;
+        self.rows_read += count as u64;
+        (info.scanned_rows, info.scanned_bytes) = (count as u64, Some(page.values.len() as u64));
+        info.work = if self.sieve.is_none() { count as u64 } else { 0 };
+        if let Some(order) = self.scan.order.as_ref().filter(|_| count > 0) {
+            let values = row_values(last_row, self.scan.width())?;
+            self.split.after = Some(
+                order.parts.iter().zip(&self.scan.places).map(|(part, place)| part.literal(values[*place])).collect(),
+            );
+        }
+        let is_numbered = self.scan.order.is_none()
+            && self.split.condition.is_none()
+            && rows.num_rows() == count
+            && self.sieve.is_none();
+        let mut output =
+            Output::new(self.id, self.progress(page.last && count < limit)?).with_rows(&self.split.table, rows);
+        if is_numbered && self.scan.table.info.key.is_empty() {
+            (output.rows[0].1.origin, output.rows[0].1.first) = (Some("row".into()), Some(first));
+        }
+        Ok(Output { info, ..output })
+    }
+
+    /// Returns the most rows that the query may give.
+    fn start_query(&self, session: &Session, budget: Budget) -> Result<usize> {
+        let Some(order) = &self.scan.order else {
+            session.query(&self.scan.select(&self.bounds, None), &[])?;
+            return Ok(usize::MAX);
+        };
+        let fitting =
+            self.row_bytes.map_or(FIRST_PAGE_ROWS.min(budget.bytes / 4096), |bytes| budget.bytes / bytes.max(1));
+        let limit = budget.rows.min(fitting).max(1);
+        let bounds: Vec<_> =
+            self.split.after.iter().map(|after| order.after(after)).chain(self.bounds.iter().cloned()).collect();
+        session.query(&self.scan.select(&bounds, Some(limit)), &[])?;
+        Ok(limit)
+    }
+
+    fn progress(&mut self, has_ended: bool) -> Result<Progress<Split>> {
+        if has_ended {
+            let finished = self.sieve.take().zip(self.scan.reading.cursor.as_ref());
+            let window = finished.map(|(sieve, cursor)| sieve.finish(&self.scan, cursor)).transpose()?;
+            return Ok(Progress::Finished(Split { table: self.split.table.clone(), window, ..Split::default() }));
+        }
+        Ok(match self.sieve.as_ref().map(Sieve::pause) {
+            _ if self.scan.order.is_none() => Progress::Between,
+            Some(None) => Progress::Between,
+            paused => Progress::At(Split { window: paused.flatten(), ..self.split.clone() }),
+        })
+    }
+
+    /// Which rows pass the filters and are new. None if all do.
+    fn sift(&mut self, page: &Page) -> Result<Option<Vec<bool>>> {
+        if self.scan.passes.is_none() && self.sieve.is_none() {
+            return Ok(None);
+        }
+        let (mut values, mut wanted) = (Values(&page.values), Vec::new());
+        for _ in 0..page.rows {
+            let (start, mut cursor) = (values.0, None);
+            for index in 0..self.scan.passes.unwrap_or(self.scan.width()) {
+                let value = values.read()?;
+                cursor = cursor.or(window::number(value).filter(|_| self.scan.cursor == Some(index)));
+            }
+            let row = &start[..start.len() - values.0.len()];
+            let passes = self.scan.passes.is_none() || values.read()? == Value::Int(1);
+            wanted.push(
+                passes
+                    && self.sieve.as_mut().map_or(Ok(true), |sieve| sieve.is_new(cursor, XxHash64::oneshot(0, row)))?,
+            );
+        }
+        Ok(Some(wanted))
+    }
+
+    /// Also returns the page from its last row on.
+    fn decode<'a>(
+        &mut self,
+        page: &'a Page,
+        wanted: Option<&[bool]>,
+        checks_text: bool,
+    ) -> Result<(RecordBatch, PollInfo, &'a [u8])> {
+        let (mut batch, mut info) = (BatchBuilder::new(&self.scan.table, page.rows as usize)?, PollInfo::default());
+        let (mut values, mut row) = (Values(&page.values), &page.values[..]);
+        self.decoder.nulled_dates = 0;
+        for number in 0..page.rows as usize {
+            row = values.0;
+            if wanted.is_some_and(|wanted| !wanted[number]) {
+                (0..self.scan.width()).try_for_each(|_| values.read().map(drop))?;
+                continue;
+            }
+            let mut refusal = None;
+            let (data, operation) = batch.columns.split_at_mut(self.scan.table.columns().len());
+            operation.iter_mut().for_each(|column| column.push(Operation::Read as u8));
+            for (index, column) in data.iter_mut().enumerate() {
+                if let Err(cause) = self.decoder.push(index, values.read()?, column, checks_text) {
+                    refusal.get_or_insert((index, cause));
+                }
+            }
+            for index in data.len()..self.scan.width() {
+                if let (Value::Int(column), true) = (values.read()?, self.scan.garbled == Some(index)) {
+                    refusal
+                        .get_or_insert((column as usize, Refusal::Row("the text has a character that Unicode lacks")));
+                }
+            }
+            match refusal {
+                None => batch.end_row(),
+                Some((column, Refusal::Row(cause))) => {
+                    batch.cancel_row();
+                    info.unreadable.push(self.unreadable(row, self.rows_read + number as u64 + 1, column, cause)?);
+                }
+                Some((column, Refusal::Altered)) => {
+                    return Err(Error::transient(format!(
+                        "column {} was altered during the copy",
+                        self.scan.table.columns()[column].name()
+                    )));
+                }
+            }
+        }
+        self.decoder.report(&mut info);
+        Ok((batch.finish()?, info, row))
+    }
+
+    fn unreadable(&self, row: &[u8], number: u64, column: usize, cause: &str) -> Result<Unreadable> {
+        let table = &self.scan.table;
+        let raw: Map<_, _> = table
+            .column_names()
+            .map(str::to_owned)
+            .zip(row_values(row, self.scan.width())?.into_iter().map(as_json))
+            .collect();
+        Ok(unreadable(table, raw, format!("row {number} of its query"), column, cause))
+    }
+}
+
+fn row_values(row: &[u8], width: usize) -> Result<Vec<Value<'_>>> {
+    let mut values = Values(row);
+    (0..width).map(|_| values.read()).collect()
+}

@@ -1,0 +1,61 @@
+"""Random writes during the copy and after it, with the job killed and the server restarted."""
+
+import contextlib
+import random
+import signal
+
+import pymysql
+import pytest
+
+from tests.cdc.conftest import GTIDS, Followed
+from tests.support.mysql_jobs import numbers
+from tests.support.services import MySQL
+
+ROWS = 3000
+
+
+@pytest.fixture(params=[[], GTIDS], ids=["offsets", "gtids"])
+def server(request, tmp_path):
+    server = MySQL(tmp_path / "server", request.param)
+    server.start()
+    yield server
+    server.stop()
+
+
+def statement(rng, turn):
+    table, key, other = rng.choice(["a", "b"]), rng.randrange(ROWS * 2), rng.randrange(ROWS * 2)
+    column = f"c{rng.randrange(3)}"
+    writes = [
+        f"REPLACE INTO {table} (id, u, n) VALUES ({key}, {other}, {turn})",
+        f"UPDATE {table} SET n = {turn} WHERE id BETWEEN '{key}' AND '{key + 40}'",
+        f"UPDATE {table} SET id = {other} WHERE id = '{key}'",
+        f"UPDATE {table} SET u = {other} WHERE id = '{key}'",
+        f"DELETE FROM {table} WHERE id = '{key}'",
+        f"UPDATE {table} SET {column} = {turn} % 100 WHERE id = '{key}'",
+    ]
+    alters = [f"ADD {column} INT DEFAULT {turn} FIRST", f"DROP {column}", f"MODIFY {column} BIGINT"]
+    return f"ALTER TABLE {table} {rng.choice(alters)}" if rng.random() < 0.02 else rng.choice(writes)
+
+
+def test_the_target_ends_equal_to_the_source(weir, server):
+    rng, db = random.Random(7), Followed(weir, server, "live", "mirror")
+    server.sql("CREATE DATABASE live")
+    for table, key in (("a", "INT"), ("b", "VARCHAR(9)")):
+        db.source(f"CREATE TABLE {table} (id {key} PRIMARY KEY, u INT UNIQUE, n INT)")
+        db.source(f"INSERT INTO {table} SELECT i * 2, i, 0 FROM {numbers(ROWS)}")
+    weir.host("check", db.cdc())
+    for round_ in range(8):
+        pace = {"throttle": {"rows_per_second": 2500}, "checkpoint": {"interval": "100ms"}}
+        process = weir.start("run", db.cdc({"split_rows": 500}, parallelism=rng.randint(1, 3), **pace))
+        with server.connect(database="live") as connection, connection.cursor() as cursor:
+            for turn in range(rng.randrange(100, 300)):
+                # Random statements may break a key, or name a column that is not there.
+                with contextlib.suppress(pymysql.IntegrityError, pymysql.OperationalError):
+                    cursor.execute(statement(rng, round_ * 1000 + turn))
+        assert process.popen.poll() is None, process.stderr
+        if round_ == 4:
+            server.stop()
+            server.start()
+        process.stop(signal.SIGKILL)
+    db.catch_up()
+    db.assert_mirrored()
