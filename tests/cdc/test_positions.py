@@ -38,7 +38,8 @@ def test_mode_binlog_begins_at_the_present(db):
 
 @pytest.mark.parametrize("form", ["earliest", "file", "time", "gtids"])
 def test_a_start_in_the_past(gtid_db, form):
-    db, soon = gtid_db, int(time.time()) + 1000
+    # No other test writes a time in the future.
+    db, soon = gtid_db, int(time.time()) + (1000 if form == "time" else 0)
     db.source(f"{TABLE}; INSERT INTO t VALUES (1)")
     file, offset, _, _, gtids = status(db)
     db.source(f"SET timestamp = {soon}; INSERT INTO t VALUES (2); FLUSH BINARY LOGS; INSERT INTO t VALUES (3)")

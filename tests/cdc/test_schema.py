@@ -24,7 +24,8 @@ def test_a_table_is_followed_through_many_alters(either_db, runs_between):
     db.source(TABLE)
     db.catch_up()
     for clauses in ALTERS if runs_between else ALTERS[:9]:
-        db.source(f"ALTER TABLE t {clauses}; INSERT INTO t (id, b) VALUES ({NEXT_ID}, 7); UPDATE t SET b = b + 1")
+        db.source(f"SET sql_mode = 'STRICT_ALL_TABLES'; ALTER TABLE t {clauses}")
+        db.source(f"INSERT INTO t (id, b) VALUES ({NEXT_ID}, 7); UPDATE t SET b = b + 1")
         if runs_between:
             db.catch_up()
             db.assert_mirrored()

@@ -55,6 +55,7 @@ impl Shape {
         };
         let created = match session.show(&format!("SHOW CREATE TABLE {table}")) {
             Err(failure) if DENIED.contains(&failure.code) => None,
+ Err(failure) if failure.code == UNKNOWN_TABLE => return Ok(None),
             // A view's answer has four columns.
             other => other?.into_iter().find(|row| row.len() == 2),
         };
@@ -83,7 +84,11 @@ impl Shape {
             });
         }
         let mut indexes: Vec<Index> = Vec::new();
-        for row in session.show(&format!("SHOW INDEX FROM {table}"))? {
+        let parts = match session.show(&format!("SHOW INDEX FROM {table}")) {
+ Err(failure) if failure.code == UNKNOWN_TABLE => return Ok(None),
+ other => other?,
+ };
+ for row in parts {
             let [_, non_unique, name, _, column, order, _, prefix, _, _, method, _, _, further @ ..] = &row[..] else {
                 return Err(unreadable());
             };

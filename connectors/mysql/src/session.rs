@@ -8,6 +8,8 @@ use weir_sdk::{Context, Error, MAIN_ENDPOINT, Result, TableName};
 
 pub const UNKNOWN_DATABASE: u16 = 1049;
 pub const UNKNOWN_TABLE: u16 = 1146;
+/// An unknown column, index, table or database.
+pub const MISSING: [u16; 4] = [1054, 1176, UNKNOWN_TABLE, UNKNOWN_DATABASE];
 pub const DENIED: [u16; 4] = [1044, 1142, 1143, 1227];
 
 /// Whatever the server's defaults are. MariaDB skips the comments that name a MySQL version.

@@ -99,6 +99,11 @@ impl sink::Committer for Committer {
         Ok(())
     }
 
+    /// Segments that are left belong to files that were replaced while they were copied.
+    fn finish(&mut self) -> Result<()> {
+        self.delete(self.storage.list(&self.segments_folder())?.into_iter().map(|file| file.path).collect())
+    }
+
     fn apply(&mut self, kind: ChangeKind, target: &Target<Options>) -> Result<()> {
         match kind {
             ChangeKind::Copied => self.show_if_empty(target),

@@ -10,7 +10,7 @@ use super::order::Part;
 use super::scan::{READING, Reading, Scan, derived_table};
 use crate::catalog::Shape;
 use crate::column::Column;
-use crate::session::{DENIED, Session};
+use crate::session::{DENIED, MISSING, Session};
 
 const MOST_ERRORS_SHOWN: usize = 20;
 
@@ -194,7 +194,9 @@ impl<'a> Discovery<'a> {
             Err(failure) if DENIED.contains(&failure.code) => {
                 Err(Error::config(format!("{}: the user needs SELECT on it", failure.error)))
             }
-            other => Ok(other.map(|_| table)?),
+            // It was altered just now, which the next description shows.
+ Err(failure) if options.follows_log() && MISSING.contains(&failure.code) => Ok(table),
+ other => Ok(other.map(|_| table)?),
         }
     }
 }

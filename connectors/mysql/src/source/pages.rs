@@ -12,7 +12,7 @@ use super::Split;
 use super::decode::{Decoder, Refusal, as_json, unreadable};
 use super::scan::Scan;
 use super::window::{self, Sieve};
-use crate::session::Session;
+use crate::session::{MISSING, Session};
 
 /// The first page shows how wide the rows are.
 const FIRST_PAGE_ROWS: usize = 512;
@@ -93,7 +93,7 @@ impl Reading {
     /// Returns the most rows that the query may give.
     fn start_query(&self, session: &Session, budget: Budget) -> Result<usize> {
         let Some(order) = &self.scan.order else {
-            session.query(&self.scan.select(&self.bounds, None), &[])?;
+            query(session, &self.scan.select(&self.bounds, None))?;
             return Ok(usize::MAX);
         };
         let fitting =
@@ -101,7 +101,7 @@ impl Reading {
         let limit = budget.rows.min(fitting).max(1);
         let bounds: Vec<_> =
             self.split.after.iter().map(|after| order.after(after)).chain(self.bounds.iter().cloned()).collect();
-        session.query(&self.scan.select(&bounds, Some(limit)), &[])?;
+        query(session, &self.scan.select(&bounds, Some(limit)))?;
         Ok(limit)
     }
 
@@ -197,6 +197,11 @@ impl Reading {
             .collect();
         Ok(unreadable(table, raw, format!("row {number} of its query"), column, cause))
     }
+}
+
+/// The query was valid when the table was described, so the next attempt describes it again.
+fn query(session: &Session, sql: &str) -> Result<()> {
+    session.query(sql, &[]).map(drop).map_err(|failure| if MISSING.contains(&failure.code) { Error::transient(failure.error) } else { failure.error })
 }
 
 fn row_values(row: &[u8], width: usize) -> Result<Vec<Value<'_>>> {
