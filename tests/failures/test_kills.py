@@ -111,7 +111,8 @@ def rejected_ids(result):
 
 @pytest.mark.parametrize("copy", ["keyed", "keyless", "split", "insert"], indirect=True)
 def test_rows_that_the_sink_rejects_are_kept_once(weir, mysql, src, dst, copy):
-    mysql.sql(f"CREATE DATABASE {dst}; CREATE TABLE {dst}.t LIKE {src}.t; ALTER TABLE {dst}.t ADD CHECK (id MOD 40)")
+    mysql.sql(f"CREATE DATABASE {dst}; CREATE TABLE {dst}.t LIKE {src}.t")
+    mysql.sql(f"ALTER TABLE {dst}.t ADD CHECK (id MOD 40 > 0)")
     bad = [row[0] for row in mysql.sql(f"SELECT id FROM {src}.t WHERE id MOD 40 = 0 ORDER BY id")]
     # A reject that counted twice would pass this limit.
     errors = {"max_rows": len(bad)}

@@ -80,9 +80,11 @@ def test_a_frozen_process_wakes_after_a_fresh_start(weir, mysql, src, copy, poin
 
 
 def test_a_checkpoint_whose_number_was_pruned_long_ago_does_not_count(weir, copy):
+    # A MySQL sink would notice first, by its ended sessions.
+    copy.sink = {"connector": "files", "url": "out"}
     frozen = freeze(weir, copy.job(3, SLOW), "prepared:3")
     taken = int(state_files(weir, "checkpoints")[-1].name)
-    copy.finish()
+    weir.run(copy.job())
     assert int(state_files(weir, "checkpoints")[0].name) > taken + 1
     newest = checkpoint(weir)
     result = frozen.stop(signal.SIGCONT)
