@@ -2,6 +2,7 @@
 
 import socket
 from datetime import datetime
+from ipaddress import ip_address
 
 import pytest
 from cryptography import x509
@@ -9,6 +10,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.support.mysql_jobs import Databases, server_setting
+from tests.support.services import MySQL
 
 PASSWORD = "hunter2-Zq9"
 
@@ -81,11 +83,10 @@ def test_a_missing_privilege_in_the_sink_is_named_before_rows_move(db, missing):
     db.assert_copied()
 
 
-@pytest.mark.parametrize("tls", [None, "preferred", "required", "verify-ca"])
+@pytest.mark.parametrize("tls", [None, "preferred", "required"])
 def test_tls_is_used(db, tls):
     account(db, require="SSL")
-    ca_file = db.mysql.folder / "data/ca.pem" if tls == "verify-ca" else None
-    assert db.printed(login(db, tls=tls, ca_file=ca_file)) == [{"id": 1, "v": 2}]
+    assert db.printed(login(db, tls=tls)) == [{"id": 1, "v": 2}]
 
 
 def test_a_first_login_without_tls(db):
@@ -105,12 +106,32 @@ def test_a_certificate_for_another_name_is_refused(db):
     assert "certificate" in db.refusal({"client": {"ca_file": db.mysql.folder / "data/ca.pem"}})
 
 
-def test_a_certificate_from_another_authority_is_refused(db):
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=other")
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, datetime(2020, 1, 1), datetime(2099, 1, 1))
-    certificate = builder.add_extension(x509.BasicConstraints(True, None), True).sign(key, hashes.SHA256())
-    (db.weir.folder / "other.pem").write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
-    assert "certificate" in db.refusal({"client": {"tls": "verify-ca", "ca_file": "other.pem"}})
+def issue(file, subject, issuer=None):
+    """Writes a certificate and its key. With no issuer it is an authority's, and else one for 127.0.0.1."""
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(f"CN={subject}")
+    issuer_name, issuer_key = issuer or (name, key)
+    builder = x509.CertificateBuilder(
+        issuer_name, name, key.public_key(), 1, datetime(2020, 1, 1), datetime(2099, 1, 1)
+    )
+    names = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
+    builder = builder.add_extension(names if issuer else x509.BasicConstraints(True, None), not issuer)
+    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+    file.with_suffix(".pem").write_bytes(builder.sign(issuer_key, hashes.SHA256()).public_bytes(pem))
+    file.with_suffix(".key").write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain))
+    return name, key
+
+
+def test_only_a_certificate_from_the_named_authority_is_trusted(weir, tmp_path):
+    issue(tmp_path / "server", "server", issue(tmp_path / "own", "own"))
+    issue(tmp_path / "other", "other")
+    server = MySQL(tmp_path / "mysql", [f"--ssl-cert={tmp_path}/server.pem", f"--ssl-key={tmp_path}/server.key"])
+    try:
+        server.start()
+        db = Databases(weir, server, "mysql", "unused")
+        assert "certificate" in db.refusal({"client": {"ca_file": "other.pem"}, "query": "SELECT 1 v"})
+        assert db.printed({"client": {"ca_file": "own.pem"}, "query": "SELECT 1 v"}) == [{"v": 1}]
+    finally:
+        server.stop()
 
 
 def test_a_client_certificate(db):

@@ -108,6 +108,8 @@ def test_each_row_is_read_once_under_any_key(db, split_rows, throttle):
 def test_a_table_under_any_key_reaches_mysql(db):
     for name, (columns, values) in KEYS.items():
         db.source(f"CREATE TABLE `{name}` ({columns}); INSERT INTO `{name}` SELECT {values} FROM {numbers(60)}")
+    # The ENUM's error value is rejected, which a test of values shows.
+    db.source("DELETE FROM `enum` WHERE e = 0")
     db.copy({"split_rows": 20})
     db.assert_copied()
 

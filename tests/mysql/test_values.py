@@ -229,7 +229,8 @@ def test_an_enums_error_value_is_never_changed_in_silence(db):
 def test_enum_labels_beyond_three_bytes_survive(db):
     db.source("CREATE TABLE t (e ENUM('🐢','🐇'), s SET('🐢','x')); INSERT INTO t VALUES (1, 1), (2, 3)")
     db.copy()
-    db.assert_copied()
+    # The server tells no such label, so the target's columns are text.
+    assert db.target("TABLE t") == [("🐢", "🐢"), ("🐇", "🐢,x")]
 
 
 def random_float(rng, code):

@@ -39,10 +39,14 @@ pub struct Shape {
     pub is_whole: bool,
     pub column_count: usize,
     pub indexes: Vec<Index>,
-    pub checks: Vec<String>,
+    pub checks: Vec<(String, String)>,
     pub options: Vec<String>,
     pub partitioning: Option<String>,
     pub database_collation: Option<String>,
+    /// The next AUTO_INCREMENT value.
+    pub next_id: Option<u64>,
+    /// The tables behind a view or query.
+    pub reads: Vec<TableName>,
 }
 
 impl Shape {
@@ -55,7 +59,7 @@ impl Shape {
         };
         let created = match session.show(&format!("SHOW CREATE TABLE {table}")) {
             Err(failure) if DENIED.contains(&failure.code) => None,
- Err(failure) if failure.code == UNKNOWN_TABLE => return Ok(None),
+            Err(failure) if failure.code == UNKNOWN_TABLE => return Ok(None),
             // A view's answer has four columns.
             other => other?.into_iter().find(|row| row.len() == 2),
         };
@@ -85,10 +89,10 @@ impl Shape {
         }
         let mut indexes: Vec<Index> = Vec::new();
         let parts = match session.show(&format!("SHOW INDEX FROM {table}")) {
- Err(failure) if failure.code == UNKNOWN_TABLE => return Ok(None),
- other => other?,
- };
- for row in parts {
+            Err(failure) if failure.code == UNKNOWN_TABLE => return Ok(None),
+            other => other?,
+        };
+        for row in parts {
             let [_, non_unique, name, _, column, order, _, prefix, _, _, method, _, _, further @ ..] = &row[..] else {
                 return Err(unreadable());
             };
@@ -109,7 +113,7 @@ impl Shape {
             indexes[last].ordered &= prefix.is_empty() && !column.is_empty();
             indexes[last].parts.push((column.clone(), order == "D"));
         }
-        let CreateTable { checks, options, partitioning, .. } = created;
+        let CreateTable { checks, options, partitioning, next_id, .. } = created;
         let (name, column_count) = (name.clone(), columns.len());
         Ok(Some(Self {
             name,
@@ -120,6 +124,7 @@ impl Shape {
             checks,
             options,
             partitioning,
+            next_id,
             ..Self::default()
         }))
     }

@@ -145,6 +145,15 @@ impl Column {
         self.collation.as_ref()?.split('_').next()
     }
 
+    /// The server shows a label's emoji and other characters of four bytes as `?`.
+    pub fn doubtful_labels(&self) -> Option<Vec<String>> {
+        let (Kind::Enum(labels) | Kind::Set(labels)) = self.kind().ok()? else { return None };
+        let is_wide = self
+            .charset()
+            .is_some_and(|charset| ["utf8mb4", "utf16", "utf16le", "utf32", "gb18030"].contains(&charset));
+        Some(labels).filter(|labels| is_wide && labels.iter().any(|label| label.contains('?')))
+    }
+
     pub fn has_value_by_default(&self) -> bool {
         self.definition.as_ref().is_some_and(|text| text.contains(" DEFAULT ") && !text.contains(" DEFAULT NULL"))
     }

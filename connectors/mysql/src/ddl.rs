@@ -11,7 +11,7 @@ pub use alter::Alteration;
 pub use collations::Collations;
 pub use definition::{Dialect, SIZES};
 pub use shown::{CreateTable, is_one_clause};
-pub use statement::{Statement, parse};
+pub use statement::{Statement, names_in, parse};
 pub use tokens::{Cursor, tokenize};
 
 /// Reads the string or name in quotes that begins `text`, and returns it with what follows.

@@ -152,7 +152,17 @@ impl<'job> Process<'job> {
             setup = Setup::open(base.identity.clone(), &base.state, open_sources(&base.identity, &base.state))?;
         }
         let opening = pipeline::Opening { setup, first_plans, until_caught_up: self.options.until_caught_up };
-        pipeline::run(opening, base.state, &base.checkpoints, &mut self.ledger, self.control)
+        let ran = pipeline::run(opening, base.state, &base.checkpoints, &mut self.ledger, self.control);
+        // What a successor does to the target looks like any number of other faults.
+        ran.map_err(|error| match error.class {
+            ErrorClass::Transient | ErrorClass::Fenced => error,
+            _ => base
+                .checkpoints
+                .ensure_owner(&mut Waiter::default())
+                .err()
+                .filter(|other| other.class == ErrorClass::Fenced)
+                .unwrap_or(error),
+        })
     }
 }
 

@@ -33,8 +33,9 @@ pub struct CreateTable {
     pub columns: Vec<(String, String)>,
     /// Each name, with the whole clause.
     pub indexes: Vec<(String, String)>,
-    /// Without their names, which must be unique in a database.
-    pub checks: Vec<String>,
+    /// Each name, with the rule.
+    pub checks: Vec<(String, String)>,
+    pub next_id: Option<u64>,
     /// Those that mean the same on another server.
     pub options: Vec<String>,
     pub partitioning: Option<String>,
@@ -49,8 +50,8 @@ impl CreateTable {
             let named = clause.find('`').and_then(|start| Some((&clause[..start], unquote(&clause[start..])?)));
             match named {
                 Some(("", (name, definition))) => table.columns.push((name, definition.trim().to_owned())),
-                Some(("CONSTRAINT ", (_, rule))) => {
-                    table.checks.extend(rule.starts_with(" CHECK").then(|| rule.trim().to_owned()))
+                Some(("CONSTRAINT ", (name, rule))) => {
+                    table.checks.extend(rule.starts_with(" CHECK").then(|| (name, rule.trim().to_owned())))
                 }
                 _ if clause.starts_with("PRIMARY KEY") => table.indexes.push(("PRIMARY".into(), clause.to_owned())),
                 Some((kind, (name, _))) if kind.ends_with("KEY ") => table.indexes.push((name, clause.to_owned())),
@@ -64,7 +65,9 @@ impl CreateTable {
                 .iter()
                 .any(|key| option.starts_with(key))
         };
-        table.options = split(options, char::is_whitespace)?.0.into_iter().filter(is_kept).map(str::to_owned).collect();
+        let (options, _) = split(options, char::is_whitespace)?;
+        table.next_id = options.iter().find_map(|option| option.strip_prefix("AUTO_INCREMENT=")?.parse().ok());
+        table.options = options.into_iter().filter(is_kept).map(str::to_owned).collect();
         table.partitioning = Some(partitioning.trim().to_owned()).filter(|text| text.contains("PARTITION BY"));
         Some(table)
     }
@@ -82,7 +85,7 @@ mod tests {
         let table = CreateTable::parse(sql).unwrap();
         assert_eq!(table.columns, [("x,y".into(), "decimal(5,2) DEFAULT NULL COMMENT 'it''s ), \\\\'".into())]);
         assert_eq!(Vec::from_iter(table.indexes.iter().map(|(name, _)| name)), ["PRIMARY", "u"]);
-        assert_eq!(table.checks, ["CHECK ((`x,y` > 0))"]);
+        assert_eq!((&table.checks[..], table.next_id), (&[("c".into(), "CHECK ((`x,y` > 0))".into())][..], Some(7)));
         assert_eq!(table.options, ["CHARSET=latin1", "COMMENT='a b'"]);
         assert!(is_one_clause(&table.columns[0].1));
         assert!(

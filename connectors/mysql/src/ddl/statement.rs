@@ -1,8 +1,10 @@
 //! Which tables a logged statement is about. Their definitions are parsed only if they matter.
 
+use std::collections::BTreeSet;
+
 use weir_sdk::{Result, TableName};
 
-use super::tokens::{Cursor, Token};
+use super::tokens::{Cursor, Token, tokenize};
 
 pub enum Statement<'a> {
     Begin,
@@ -92,13 +94,20 @@ pub fn parse<'a>(mut cursor: Cursor<'a>, database: &str) -> Result<Statement<'a>
             Statement::Truncate(cursor.table(database)?)
         }
         "" => Statement::Other,
-        _ => {
-            let starts = (0..all.0.len()).filter(|at| {
-                !matches!(all.0[*at].0, Token::Text(_)) && (*at == 0 || all.0[at - 1].0 != Token::Symbol('.'))
-            });
-            Statement::Write(starts.filter_map(|at| Cursor(&all.0[at..]).table(database).ok()).collect())
-        }
+        _ => Statement::Write(possible_tables(all, database).collect()),
     })
+}
+
+fn possible_tables(all: Cursor, database: &str) -> impl Iterator<Item = TableName> {
+    let is_start = move |at: &usize| {
+        !matches!(all.0[*at].0, Token::Text(_)) && (*at == 0 || all.0[at - 1].0 != Token::Symbol('.'))
+    };
+    (0..all.0.len()).filter(is_start).filter_map(move |at| Cursor(&all.0[at..]).table(database).ok())
+}
+
+/// All that could name a table in some SQL.
+pub fn names_in(sql: &str, database: &str) -> BTreeSet<TableName> {
+    possible_tables(Cursor(&tokenize(sql, 0)), database).collect()
 }
 
 fn create<'a>(mut cursor: Cursor<'a>, database: &str) -> Result<Statement<'a>> {

@@ -15,6 +15,8 @@ use crate::OWN_PREFIX;
 use crate::catalog::Shape;
 use crate::session::{DENIED, Session, quote, quote_all, quote_table, short_hash, url_database};
 
+const CHECK_NAME_TAKEN: u16 = 3822;
+
 pub struct Committer {
     session: Session,
     server: Server,
@@ -166,6 +168,13 @@ impl Committer {
         {
             return Err(Error::config("this is the source table itself: set `table`, such as \"copy.{table}\""));
         }
+        let is_read =
+            design.origin.reads.iter().any(|read| read.to_string().to_lowercase() == name.to_string().to_lowercase());
+        if design.origin.server == self.identity && is_read && target.options.existing == Some(Existing::Overwrite) {
+            return Err(Error::config(
+                "the source reads this table itself, and overwriting would empty it first: set another `table`",
+            ));
+        }
         if target.options.existing == Some(Existing::OverwritePartitions) {
             return Err(Error::config(
                 "existing = \"overwrite-partitions\" is for files: use \"overwrite\", or delete rows in before_sql",
@@ -269,10 +278,17 @@ impl Committer {
         let mut statements = vec![format!("INSERT INTO {quoted} ({column}) VALUES (NULL)")];
         statements.extend((write == Write::Upsert).then(|| format!("UPDATE {quoted} SET {column} = NULL")));
         statements.extend((write == Write::Replace || table.info.changes).then(|| format!("DELETE FROM {quoted}")));
-        statements.extend(existing.is_none().then(|| design.create_table(name)));
+        statements.extend(existing.is_none().then(|| design.create_table(name, false)));
         let advice =
             format!("Grant SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER and DROP on {}.*", quote(&name.database));
-        self.denial(&statements)?.map_or(Ok(()), |denial| Err(Error::config(format!("{denial}. {advice}"))))
+        // Preparing an ALTER tests nothing. This one has no clause, and no table to alter.
+        let alter = (existing.is_none() && design.has_late_indexes())
+            .then(|| self.session.run(&format!("ALTER TABLE {quoted}")).err());
+        let cannot_alter =
+            alter.flatten().filter(|failure| DENIED.contains(&failure.code)).map(|failure| failure.error);
+        self.denial(&statements)?
+            .or(cannot_alter)
+            .map_or(Ok(()), |denial| Err(Error::config(format!("{denial}. {advice}"))))
     }
 
     /// Preparing a statement tests its privileges, and runs nothing.
@@ -337,7 +353,12 @@ impl Committer {
         let (table, design) = (&target.table, Design::new(&target.table, target.shared, self.server.is_mariadb));
         if landing.creates && landing.alteration.is_none() && self.engine(&landing.table)?.is_none() {
             self.create_database(&landing.table.database, design.origin.database_collation.as_deref())?;
-            self.ddl(&design.create_table(&landing.table))?;
+            match self.session.execute(&design.create_table(&landing.table, true), &[]) {
+                Err(failure) if failure.code == CHECK_NAME_TAKEN => {
+                    self.ddl(&design.create_table(&landing.table, false))?
+                }
+                other => _ = other?,
+            }
         }
         if landing.destroys {
             self.truncate(&landing.table)?;

@@ -23,6 +23,13 @@ pub fn check_name(name: &str) -> Result<()> {
     Ok(())
 }
 
+/// A column whose labels have been lost, all or in part, becomes text.
+fn faithful(field: &Field) -> Option<Column> {
+    let has_lost_label =
+        |labels: Vec<String>| labels.iter().any(|label| label.chars().all(|c| c == '?') && !label.is_empty());
+    Column::of(field).filter(|column| !column.doubtful_labels().is_some_and(has_lost_label))
+}
+
 pub fn create_database(name: &str, collation: Option<&str>) -> String {
     let text = collation.map_or("CHARACTER SET utf8mb4".into(), |collation| format!("COLLATE {}", quote(collation)));
     format!("CREATE DATABASE IF NOT EXISTS {} {text}", quote(name))
@@ -66,7 +73,7 @@ impl<'a> Design<'a> {
 
     /// The type of a new column, with its collation.
     pub fn column_type(&self, field: &Field) -> String {
-        let Some(column) = Column::of(field).filter(|column| is_one_clause(&column.column_type)) else {
+        let Some(column) = faithful(field).filter(|column| is_one_clause(&column.column_type)) else {
             return self.type_for_foreign(field);
         };
         let is_long = column.column_type.ends_with("text") || column.column_type.ends_with("blob");
@@ -127,7 +134,7 @@ impl<'a> Design<'a> {
 
     pub fn column(&self, field: &Field, clause: Clause) -> String {
         let is_added = clause == Clause::Add;
-        let faithful = Column::of(field).filter(|column| {
+        let faithful = faithful(field).filter(|column| {
             let is_computed =
                 column.generated || column.definition.as_ref().is_some_and(|text| text.contains(" DEFAULT ("));
             let is_counted = column.auto_increment && (is_added || self.counter_index(&column.name).is_none());
@@ -185,16 +192,22 @@ impl<'a> Design<'a> {
         clause.strip_prefix("UNIQUE ").filter(|_| self.is_shared).unwrap_or(clause).to_owned()
     }
 
-    pub fn create_table(&self, name: &TableName) -> String {
+    /// The names of checks must be unique in a database, so `names_checks` may fail.
+    pub fn create_table(&self, name: &TableName, names_checks: bool) -> String {
         let key = &self.table.info.key;
         let mut clauses: Vec<_> = self.table.columns().iter().map(|field| self.column(field, Clause::Create)).collect();
         let new_key = (!key.is_empty()).then(|| format!("PRIMARY KEY ({})", quote_all(key)));
         clauses.extend(self.own_key().and_then(|index| index.definition.clone()).or(new_key));
         clauses.extend(self.early_index().map(|index| self.index_clause(index)));
-        clauses.extend(self.origin.checks.iter().filter(|check| self.is_whole && is_one_clause(check)).cloned());
+        for (check, rule) in self.origin.checks.iter().filter(|(_, rule)| self.is_whole && is_one_clause(rule)) {
+            let is_chosen = names_checks && !check.starts_with(&format!("{}_chk_", self.origin.name.table));
+            clauses.push(if is_chosen { format!("CONSTRAINT {} {rule}", quote(check)) } else { rule.clone() });
+        }
+        let counter = self.origin.next_id.map(|next| format!("AUTO_INCREMENT={next}"));
         let mut options: Vec<_> =
             self.origin.options.iter().filter(|option| is_one_clause(option)).map(String::as_str).collect();
         options.extend(options.is_empty().then_some("CHARSET=utf8mb4"));
+        options.extend(counter.as_deref());
         // FIXED belongs to MyISAM.
         options.retain(|option| !["ROW_FORMAT=FIXED", "ROW_FORMAT=PAGE"].contains(option));
         let keeps_partitions = self.is_whole && !self.is_shared && (key.is_empty() || self.own_key().is_some());
@@ -205,6 +218,10 @@ impl<'a> Design<'a> {
             clauses.join(",\n  "),
             options.join(" ")
         )
+    }
+
+    pub fn has_late_indexes(&self) -> bool {
+        self.indexes().any(|index| Some(index) != self.own_key() && Some(index) != self.early_index())
     }
 
     /// The clauses that drop the indexes which the origin no longer has, or has on other columns.

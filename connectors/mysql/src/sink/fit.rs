@@ -98,6 +98,9 @@ impl Fitter {
         let whole = || number()?.scaled(20, 0).and_then(|whole| whole.to_i128()).ok_or(ROUNDED);
         let as_text = |fits: bool, cause| if fits { Ok(Value::Bytes(text)) } else { Err(cause) };
         match *kind {
+            Kind::Enum(ref labels) if text.is_empty() && !labels.iter().any(String::is_empty) => {
+                Err("it is the ENUM's error value, which a strict session can't store")
+            }
             Kind::Decimal(..) | Kind::Time(_) | Kind::Enum(_) | Kind::Set(_) if *is_native => Ok(Value::Bytes(text)),
             Kind::Integer { .. } => whole().and_then(|whole| {
                 whole.try_into().map(Value::Int).or(whole.try_into().map(Value::UInt)).map_err(|_| ROUNDED)

@@ -20,6 +20,8 @@ const PACKET_MARGIN: usize = 1024;
 /// A statement for any number of rows: `head`, a tuple for each row, and `tail`.
 pub struct Statement {
     head: String,
+    tuple: String,
+    separator: &'static str,
     tail: String,
     /// With the index of the table's column that each takes.
     pub fitters: Vec<(usize, Fitter)>,
@@ -65,8 +67,15 @@ impl Statement {
     pub fn write(table: &Table, shape: &Shape, write: Write, server: &Server) -> Result<Self> {
         let fitters = fitters(table, shape, |_, column| !column.generated)?;
         let verb = if write == Write::Replace { "REPLACE" } else { "INSERT" };
-        let mut statement =
-            Self { head: String::new(), tail: String::new(), fitters, largest_packet: server.largest_packet };
+        let tuple = format!("({})", vec!["?"; fitters.len()].join(","));
+        let mut statement = Self {
+            head: String::new(),
+            tuple,
+            separator: ",",
+            tail: String::new(),
+            fitters,
+            largest_packet: server.largest_packet,
+        };
         statement.head = format!("{verb} INTO {} ({}) VALUES ", quote_table(&shape.name), statement.column_list());
         if write == Write::Upsert {
             statement.tail = statement.on_duplicate(table, shape, server);
@@ -76,11 +85,26 @@ impl Statement {
 
     pub fn delete(table: &Table, shape: &Shape, server: &Server) -> Result<Self> {
         let key = table.key_indices();
-        let fitters = fitters(table, shape, |index, _| key.contains(&index))?;
-        let mut statement =
-            Self { head: String::new(), tail: ")".into(), fitters, largest_packet: server.largest_packet };
-        statement.head = format!("DELETE FROM {} WHERE ({}) IN (", quote_table(&shape.name), statement.column_list());
-        Ok(statement)
+        let mut all = fitters(table, shape, |index, _| key.contains(&index))?;
+        let mut conditions: Vec<_> =
+            all.iter().map(|(_, fitter)| format!("{} = ?", quote(&fitter.column.name))).collect();
+        // A row whose key the target only takes for equal is another row.
+        for (index, fitter) in
+            fitters(table, shape, |index, column| key.contains(&index) && !is_collated_alike(table, index, column))?
+        {
+            conditions.push(format!("CAST(CONVERT({} USING utf8mb4) AS BINARY) = ?", quote(&fitter.column.name)));
+            all.push((index, fitter));
+        }
+        let (head, tuple) =
+            (format!("DELETE FROM {} WHERE ", quote_table(&shape.name)), format!("({})", conditions.join(" AND ")));
+        Ok(Self {
+            head,
+            tuple,
+            separator: " OR ",
+            tail: String::new(),
+            fitters: all,
+            largest_packet: server.largest_packet,
+        })
     }
 
     pub fn column_list(&self) -> String {
@@ -101,8 +125,7 @@ impl Statement {
         for (index, Fitter { column, .. }) in
             self.fitters.iter().filter(|(index, _)| table.key_indices().contains(index))
         {
-            let is_collated_alike =
-                Column::of(&table.columns()[*index]).and_then(|origin| origin.collation) == column.collation;
+            let is_collated_alike = is_collated_alike(table, *index, column);
             is_guarded |= key.is_some() && !is_collated_alike;
             let compared = |value: String| if is_collated_alike { value } else { format!("CAST({value} AS BINARY)") };
             same_key.push(format!("{} <=> {}", compared(old(&column.name)), compared(new(&column.name))));
@@ -124,9 +147,8 @@ impl Statement {
     }
 
     pub fn sql(&self, rows: &[Row]) -> String {
-        let plain = format!("({})", vec!["?"; self.fitters.len()].join(","));
-        let tuples: Vec<_> = rows.iter().map(|row| row.tuple.as_deref().unwrap_or(&plain)).collect();
-        [self.head.as_str(), &tuples.join(","), &self.tail].concat()
+        let tuples: Vec<_> = rows.iter().map(|row| row.tuple.as_deref().unwrap_or(&self.tuple)).collect();
+        [self.head.as_str(), &tuples.join(self.separator), &self.tail].concat()
     }
 
     /// Packs these rows of a batch, and adds those that do not fit to `rejections`.
@@ -170,38 +192,50 @@ impl Statement {
     pub fn rows_per_statement(&self, rows: &[Row]) -> usize {
         const MOST_PARAMETERS: usize = 8192;
         const MOST_BYTES: usize = 4 << 20;
+        // The server gives up on ranges for a longer condition, and reads the whole table.
+        let most_parameters = if self.separator == "," { MOST_PARAMETERS } else { 512 };
         let (mut parameters, mut bytes) = (0, PACKET_MARGIN + self.head.len() + self.tail.len());
         let fits = |row: &&Row| {
             parameters += row.tuple.as_ref().map_or(self.fitters.len(), |tuple| tuple.matches('?').count());
-            bytes += row.parameters.len() + 4 * self.fitters.len() + row.tuple.as_ref().map_or(0, String::len);
-            parameters <= MOST_PARAMETERS && bytes <= MOST_BYTES.min(self.largest_packet)
+            bytes += row.parameters.len() + 2 * self.tuple.len() + row.tuple.as_ref().map_or(0, String::len);
+            parameters <= most_parameters && bytes <= MOST_BYTES.min(self.largest_packet)
         };
         1 << rows.iter().take_while(fits).count().max(1).ilog2()
     }
 }
 
-/// The rows to delete and the rows to write, in that order. Only each key's last change counts.
-pub fn net_changes(table: &Table, batch: &RecordBatch) -> (Vec<usize>, Vec<usize>) {
+/// Runs of rows to delete (true) or to write. Unless `keeps_order`, only each key's last change counts.
+pub fn steps(table: &Table, batch: &RecordBatch, keeps_order: bool) -> Vec<(bool, Vec<usize>)> {
     if !table.info.changes {
-        return (Vec::new(), (0..batch.num_rows()).collect());
+        return vec![(false, (0..batch.num_rows()).collect())];
     }
-    let (cells, operations, key, mut seen) =
-        (Cells::of(table, batch), Operations::of(table, batch), table.key_indices(), HashSet::new());
-    let is_last = |row: &usize| {
+    let (cells, operations, key) = (Cells::of(table, batch), Operations::of(table, batch), table.key_indices());
+    let key_of = |row: usize| {
         let mut text = Vec::new();
         for column in &key {
-            cells[*column].get(*row).write_json(&mut text);
+            cells[*column].get(row).write_json(&mut text);
             text.push(b',');
         }
-        seen.insert(text)
+        text
     };
-    let mut last: Vec<_> = (0..batch.num_rows())
-        .rev()
-        .filter(|row| operations.get(*row) != Operation::UpdateBefore)
-        .filter(is_last)
-        .collect();
-    last.reverse();
-    last.into_iter().partition(|row| operations.get(*row) == Operation::Delete)
+    let is_deletion = |row: &usize| matches!(operations.get(*row), Operation::Delete | Operation::UpdateBefore);
+    let counts = |row: &usize| operations.get(*row) != Operation::UpdateBefore || key_of(*row) != key_of(row + 1);
+    let mut rows: Vec<_> = (0..batch.num_rows()).filter(counts).collect();
+    if !keeps_order {
+        let mut seen = HashSet::new();
+        rows = rows.into_iter().rev().filter(|row| seen.insert(key_of(*row))).collect();
+        rows.sort_by_key(|row| (!is_deletion(row), *row));
+    }
+    rows.chunk_by(|a, b| is_deletion(a) == is_deletion(b)).map(|run| (is_deletion(&run[0]), run.to_vec())).collect()
+}
+
+/// Whether the target compares this key column as the source does.
+fn is_collated_alike(table: &Table, index: usize, column: &Column) -> bool {
+    let is_exact =
+        column.collation.as_deref().is_some_and(|name| ["utf8mb4_0900_bin", "utf8mb4_nopad_bin"].contains(&name));
+    is_exact
+        || column.collation.is_none()
+        || Column::of(&table.columns()[index]).and_then(|origin| origin.collation) == column.collation
 }
 
 pub fn missing_table(name: &TableName) -> Error {

@@ -8,7 +8,7 @@ use weir_sdk::{Context, RecordBatch, Rejection, Result, Table, TableName};
 use super::config::{Options, Write};
 use super::fence::Fence;
 use super::landing::{Landing, Undo, may_replace};
-use super::statements::{Packed, Row, Statement, missing_table, net_changes};
+use super::statements::{Packed, Row, Statement, missing_table, steps};
 use super::{Server, load, open_session, refusal};
 use crate::catalog::Shape;
 use crate::session::Session;
@@ -27,6 +27,8 @@ struct TableWriter {
     write: Statement,
     delete: Option<Statement>,
     is_transactional: bool,
+    /// A unique value may pass from row to row, so no step can be left out.
+    keeps_order: bool,
     batches_until_load: u32,
 }
 
@@ -74,7 +76,11 @@ impl sink::Writer for Writer {
         let write = Statement::write(table, &shape, if replaces { Write::Replace } else { landing.write }, server)
             .map_err(|error| error.within(&name))?;
         let delete = table.info.changes.then(|| Statement::delete(table, &shape, server)).transpose()?;
-        self.tables.insert(target.id, TableWriter { name, write, delete, is_transactional, batches_until_load: 0 });
+        let keeps_order = !replaces && shape.indexes.iter().filter(|index| index.unique).count() > 1;
+        self.tables.insert(
+            target.id,
+            TableWriter { name, write, delete, is_transactional, keeps_order, batches_until_load: 0 },
+        );
         Ok(())
     }
 
@@ -107,29 +113,28 @@ impl Link {
 
 impl TableWriter {
     fn write(&mut self, link: &mut Link, fence: &Fence, table: &Table, rows: &RecordBatch) -> Result<Vec<Rejection>> {
-        let ((deleted, written), mut rejections) = (net_changes(table, rows), Vec::new());
-        let deleted = self.delete.as_mut().map(|delete| delete.pack(table, rows, &deleted, &mut rejections));
-        let written = self.write.pack(table, rows, &written, &mut rejections);
         if !std::mem::replace(&mut link.in_transaction, true) {
             link.session.run("BEGIN")?;
             fence.check(&link.session)?;
         }
-        let session = &link.session;
-        if let Some((statement, packed)) = self.delete.as_ref().zip(deleted.as_ref()) {
-            rejections.extend(Sending { session, table, statement, packed }.all()?);
-        }
-        self.batches_until_load = self.batches_until_load.saturating_sub(1);
-        let mut is_loaded = false;
-        if link.server.allows_load && self.batches_until_load == 0 && load::suits(&self.write, &written) {
-            session.run("SAVEPOINT batch")?;
-            is_loaded = load::load(session, &self.name, &self.write, &written)?;
-            if !is_loaded {
+        let (session, mut rejections) = (&link.session, Vec::new());
+        for (is_deletion, numbers) in steps(table, rows, self.keeps_order) {
+            let statement = self.delete.as_mut().filter(|_| is_deletion).unwrap_or(&mut self.write);
+            let packed = statement.pack(table, rows, &numbers, &mut rejections);
+            self.batches_until_load = self.batches_until_load.saturating_sub(1);
+            if link.server.allows_load
+                && !is_deletion
+                && self.batches_until_load == 0
+                && load::suits(statement, &packed)
+            {
+                session.run("SAVEPOINT batch")?;
+                if load::load(session, &self.name, statement, &packed)? {
+                    continue;
+                }
                 session.run("ROLLBACK TO SAVEPOINT batch")?;
                 self.batches_until_load = BATCHES_WITHOUT_LOAD;
             }
-        }
-        if !is_loaded {
-            rejections.extend(Sending { session, table, statement: &self.write, packed: &written }.all()?);
+            rejections.extend(Sending { session, table, statement, packed: &packed }.all()?);
         }
         if !self.is_transactional {
             link.commit()?;
@@ -188,6 +193,15 @@ impl Sending<'_> {
                     &complaint.message,
                     fitters.iter().map(|(_, fitter)| fitter.column.name.as_str()),
                 );
+                // The server names no column when text has no place in its character set.
+                let is_narrow = |position: &usize| {
+                    fitters[*position].1.column.charset().is_some_and(|charset| charset != "utf8mb4")
+                };
+                let narrow: Vec<_> = (0..fitters.len()).filter(is_narrow).collect();
+                let position = position.or(narrow
+                    .first()
+                    .copied()
+                    .filter(|_| narrow.len() == 1 && complaint.cause.ends_with("character set")));
                 let column = position.map(|position| self.table.columns()[fitters[position].0].name().clone());
                 rejections.push(Rejection { row: row.number, column, cause: complaint.cause.into() });
                 continue;

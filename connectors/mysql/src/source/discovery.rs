@@ -10,7 +10,8 @@ use super::order::Part;
 use super::scan::{READING, Reading, Scan, derived_table};
 use crate::catalog::Shape;
 use crate::column::Column;
-use crate::session::{DENIED, MISSING, Session};
+use crate::session::{DENIED, MISSING, Session, quote_table};
+use crate::{SYSTEM, ddl};
 
 const MOST_ERRORS_SHOWN: usize = 20;
 
@@ -134,7 +135,7 @@ impl<'a> Discovery<'a> {
     fn list(&self, patterns: &[Pattern]) -> Result<Vec<(TableName, bool)>> {
         let database_of = |pattern| match Pattern::parts(pattern).database.as_str() {
             "" => self.definer.database,
-            glob if glob.contains(['*', '?', '[']) => None,
+            glob if glob.contains(['*', '?', '[']) || Pattern::parts(pattern).table.contains('.') => None,
             name => Some(name),
         };
         let databases =
@@ -167,15 +168,47 @@ impl<'a> Discovery<'a> {
             name.database = database.unwrap_or_default().to_owned();
         }
         self.describe(
-            Shape { name, columns: described.iter().map(Column::of_result).collect(), ..Shape::default() },
+            Shape {
+                name,
+                server: self.server.clone(),
+                reads: self.tables_in(query, database.unwrap_or_default())?,
+                columns: described.iter().map(Column::of_result).collect(),
+                ..Shape::default()
+            },
             true,
         )
     }
 
+    /// The tables that a query may read, also through the views whose text the user may see.
+    fn tables_in(&self, query: &str, database: &str) -> Result<Vec<TableName>> {
+        let (mut found, mut unvisited) = (BTreeSet::new(), ddl::names_in(query, database));
+        let sql = "SELECT VIEW_DEFINITION FROM information_schema.TABLES LEFT JOIN information_schema.VIEWS USING (TABLE_SCHEMA, TABLE_NAME) \
+                   WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
+        while let Some(name) = unvisited.pop_first() {
+            let is_possible =
+                self.databases.iter().any(|row| row[0] == name.database) && name.table.chars().all(|c| c <= '\u{ffff}');
+            if is_possible
+                && !found.contains(&name)
+                && let Some(view) = self.session.select_one(sql, &[&name.database, &name.table])?
+            {
+                unvisited.extend(ddl::names_in(&view, &name.database));
+                found.insert(name);
+            }
+        }
+        Ok(found.into_iter().collect())
+    }
+
     fn describe(&mut self, mut shape: Shape, is_view: bool) -> Result<Table> {
+        if is_view && self.definer.options.query.is_none() {
+            shape.reads = self.tables_in(&quote_table(&shape.name), "")?;
+        }
         let Definer { options, database, .. } = *self.definer;
         shape.columns.iter_mut().for_each(|column| column.nullable |= is_view);
         let known = self.known.get(&shape.name).filter(|_| !options.follows_log());
+        // It grows with each insert, which is no change of the definition.
+        shape.next_id = known
+            .map_or(shape.next_id, |known| known.native::<Shape>(SYSTEM)?.next_id)
+            .filter(|_| !options.follows_log());
         let table = self.definer.define(&shape, is_view, known, &mut self.findings)?;
         // Stored ranges mean nothing under another key or order.
         let places = |table: &Table| {
@@ -190,13 +223,19 @@ impl<'a> Discovery<'a> {
             ));
         }
         let trial = Scan::new(options, database, table.clone(), false, false)?.select(&[], None);
-        match self.session.describe(&trial) {
+        // Only running it shows a placeholder in the user's SQL.
+        let tried = if trial.contains(['?', ':']) {
+            self.session.query(&format!("{trial} LIMIT 0"), &[])
+        } else {
+            self.session.describe(&trial)
+        };
+        match tried {
             Err(failure) if DENIED.contains(&failure.code) => {
                 Err(Error::config(format!("{}: the user needs SELECT on it", failure.error)))
             }
             // It was altered just now, which the next description shows.
- Err(failure) if options.follows_log() && MISSING.contains(&failure.code) => Ok(table),
- other => Ok(other.map(|_| table)?),
+            Err(failure) if options.follows_log() && MISSING.contains(&failure.code) => Ok(table),
+            other => Ok(other.map(|_| table)?),
         }
     }
 }

@@ -201,7 +201,9 @@ impl Reading {
 
 /// The query was valid when the table was described, so the next attempt describes it again.
 fn query(session: &Session, sql: &str) -> Result<()> {
-    session.query(sql, &[]).map(drop).map_err(|failure| if MISSING.contains(&failure.code) { Error::transient(failure.error) } else { failure.error })
+    session.query(sql, &[]).map(drop).map_err(|failure| {
+        if MISSING.contains(&failure.code) { Error::transient(failure.error) } else { failure.error }
+    })
 }
 
 fn row_values(row: &[u8], width: usize) -> Result<Vec<Value<'_>>> {

@@ -108,8 +108,18 @@ impl Cursor {
     pub fn survey(&self, session: &Session, scan: &Scan) -> Result<(Option<i128>, Option<i128>)> {
         let (kind, top) = (self.column.kind()?, self.highest(session, scan, "")?);
         // A date in the future must not lift the floor over the rows that are still to come.
-        let zones_ahead = if matches!(kind, Kind::Timestamp(_)) { 0 } else { MICROS_PER_DAY };
-        let present = i128::from(system::now() + zones_ahead);
+        let offset = "SELECT TIMESTAMPDIFF(SECOND, NOW(), CONVERT_TZ(NOW(), '+00:00', @@GLOBAL.time_zone))";
+        let is_zoneless = matches!(kind, Kind::Date | Kind::DateTime(_));
+        let seconds_ahead: Option<i64> = is_zoneless
+            .then(|| session.select_one(offset, &[]))
+            .transpose()?
+            .flatten()
+            .and_then(|seconds| seconds.parse().ok());
+        let now: i64 = session
+            .select_one("SELECT UNIX_TIMESTAMP()", &[])?
+            .and_then(|seconds| seconds.parse().ok())
+            .unwrap_or_default();
+        let present = i128::from((now + 1 + seconds_ahead.unwrap_or(0).max(0)) * MICROS_PER_SECOND);
         let high = match top {
             Some(top) if kind.has_date() && top > present => self.highest(
                 session,

@@ -70,7 +70,7 @@ enum Tls {
     Disabled,
     Preferred,
     Required,
-    VerifyCa,
+
     VerifyIdentity,
 }
 
@@ -115,7 +115,7 @@ impl Server {
             .with_root_certs(roots)
             .with_disable_built_in_roots(client.ca_file.is_some())
             .with_client_identity(identity)
-            .with_danger_accept_invalid_certs(matches!(tls, Tls::Preferred | Tls::Required))
+            .with_danger_accept_invalid_certs(tls != Tls::VerifyIdentity)
             .with_danger_skip_domain_validation(tls != Tls::VerifyIdentity);
         let user = client.user.unwrap_or_else(|| url.user.clone());
         if user.is_empty() {

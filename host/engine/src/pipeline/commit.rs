@@ -1,9 +1,10 @@
 //! Carries out a stored decision: at once, and again after a crash. Every step may be repeated.
 
 use weir_contract::Result;
+use weir_contract::documents::ChangeKind;
 
 use super::journal;
-use crate::checkpoint::{Checkpoints, Staged, State};
+use crate::checkpoint::{Checkpoints, Pending, Staged, State};
 use crate::sandbox::{Committer, Identity};
 use crate::{failpoint, rejects};
 
@@ -57,7 +58,21 @@ pub fn publish(
             )?;
         }
         failpoint::pass("committed");
-        for (kind, target) in &pending.changes {
+    }
+    // A repeated commit would miss the files that these remove.
+    let removes_rows = |pending: &Pending| {
+        pending
+            .changes
+            .iter()
+            .any(|(kind, _)| matches!(kind, ChangeKind::Reset | ChangeKind::Truncate | ChangeKind::Drop))
+    };
+    if state.pending.values().any(|pending| !pending.targets.is_empty() && removes_rows(pending)) {
+        state.pending.values_mut().for_each(|pending| (pending.staged, pending.targets) = Default::default());
+        checkpoints.store(&mut identity.waiter(), state)?;
+    }
+    for committer in committers.iter_mut() {
+        let sink = committer.stage;
+        for (kind, target) in state.pending.get(&sink.name).iter().flat_map(|pending| &pending.changes) {
             committer.apply(*kind, &target.for_sink(sink)?)?;
             failpoint::pass("applied");
         }

@@ -17,6 +17,7 @@ use crate::job::Stage;
 use crate::sandbox::{Identity, Writer};
 
 pub const FOLDER: &str = "journals";
+const CHECKED_BYTES: usize = 8 << 20;
 const HEADER: &[u8] = b"weir-journal 1\n";
 
 pub struct JournalWriter {
@@ -70,17 +71,23 @@ pub fn replay(identity: &Identity, sink: &Stage, journal: &Journal, epoch: u64) 
         ))
     };
     let file = place.store.stat(waiter, &path)?.ok_or_else(damaged)?;
+    let mut checksum = XxHash64::default();
+    for offset in (0..file.size).step_by(CHECKED_BYTES) {
+        checksum.write(&place.store.read(waiter, &file, offset, CHECKED_BYTES as u64)?);
+    }
+    if checksum.finish() != journal.checksum {
+        return Err(damaged());
+    }
     let mut writer = Writer::open(sink, identity, journal.slot as usize)?;
     let mut tables = HashMap::new();
     for target in &journal.targets {
         writer.define(&target.for_sink(sink)?)?;
         tables.insert(target.id, Arc::new(decode_table(target.definition.as_ref())?));
     }
-    let (mut offset, mut checksum) = (0, XxHash64::default());
+    let mut offset = 0;
     let mut read = |length: usize| -> Result<Vec<u8>> {
         let bytes = place.store.read(waiter, &file, offset, length as u64)?;
         offset += bytes.len() as u64;
-        checksum.write(&bytes);
         Ok(bytes)
     };
     read(HEADER.len())?;
@@ -94,9 +101,6 @@ pub fn replay(identity: &Identity, sink: &Stage, journal: &Journal, epoch: u64) 
             let refusal = format!("{name} now refuses a row that it took before the restart: {}", rejection.cause);
             return Err(sink.fault(Error::data(refusal)));
         }
-    }
-    if checksum.finish() != journal.checksum {
-        return Err(damaged());
     }
     writer.prepare(epoch)?;
     writer.committed(epoch)

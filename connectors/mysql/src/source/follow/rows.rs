@@ -117,6 +117,18 @@ impl Captured {
             let column = columns.iter().position(|column| column.name == name).ok_or_else(malformed)?;
             let (kind, logged) =
                 (columns[column].kind()?, map.columns[column].collation.and_then(|id| collations.with_id(id)));
+            let kind = match (columns[column].doubtful_labels(), &map.columns[column].labels, kind) {
+                (None, _, kind) => kind,
+                (_, Some(labels), kind) if columns[column].charset() == Some("utf8mb4") => {
+                    let labels = labels.iter().map(|label| String::from_utf8_lossy(label).into_owned()).collect();
+                    if let Kind::Enum(_) = kind { Kind::Enum(labels) } else { Kind::Set(labels) }
+                }
+                _ => {
+                    return Err(Error::data(format!(
+                        "a label of {name} has a ?, which may stand for an emoji: set binlog_row_metadata = FULL, and start over with --fresh"
+                    )));
+                }
+            };
             let charset = logged.map(|collation| collation.charset.as_str()).or(columns[column].charset());
             let charset = charset
                 .filter(|name| matches!(kind, Kind::Char | Kind::Text) && !Charset::is_utf8(name))
