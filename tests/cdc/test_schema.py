@@ -50,7 +50,8 @@ def test_tables_are_created_truncated_renamed_and_dropped(either_db):
     db.catch_up()
     process = db.weir.start("run", db.cdc())
     db.source(
-        "CREATE TABLE n (id SERIAL, v JSON, w POINT SRID 4326, KEY (id)) COMMENT 'new'; INSERT INTO n (v) VALUES ('1'); "
+        "CREATE TABLE n (id SERIAL, v JSON, w POINT SRID 4326, KEY (id)) COMMENT 'new'; "
+        "INSERT INTO n (v) VALUES ('1'); "
         "CREATE TABLE l LIKE t; INSERT INTO l TABLE t; TRUNCATE t; INSERT INTO t VALUES (2, 'after', 0); "
         "CREATE TABLE s (PRIMARY KEY (id)) SELECT * FROM t; RENAME TABLE l TO r; INSERT INTO r VALUES (5, '', 0); "
         "CREATE TABLE gone (id INT PRIMARY KEY); DROP TABLE gone; CREATE TABLE gone (other CHAR PRIMARY KEY); "

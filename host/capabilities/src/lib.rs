@@ -32,8 +32,18 @@ pub struct Grants {
 
 impl Grants {
     pub fn redact(&self, text: &str) -> String {
-        let secrets = self.secrets.iter().filter(|secret| !secret.is_empty());
-        secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
+        let unquoted = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
+        let spellings = |secret: &String| {
+            [
+                secret.clone(),
+                unquoted(format!("{secret:?}")),
+                unquoted(serde_json::Value::from(secret.as_str()).to_string()),
+            ]
+        };
+        let mut secrets: Vec<_> = self.secrets.iter().filter(|secret| !secret.is_empty()).flat_map(spellings).collect();
+        // One secret may be part of another.
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
     }
 
     fn endpoint(&self, name: &str) -> Result<&Endpoint> {

@@ -47,6 +47,8 @@ fn onlooker<'job>(job: &'job Job, state: &State, previewing: bool) -> Identity<'
 pub fn check(job: &Job, fresh: bool) -> Result<Report<'_>> {
     let stored = checkpoint::newest(&job.places.checkpoints, &mut Waiter::default())?.state;
     let state = starting_state(job, stored, fresh)?;
+    let rejects = &job.places.rejects;
+    rejects.store.list(&mut Waiter::default(), &rejects.path(&crate::rejects::folder(&state.run)))?;
     let identity = onlooker(job, &state, false);
     let mut setup = Setup::open(identity.clone(), &state, open_sources(&identity, &state))?;
     let (next, mut planned) = setup.rehearse(&state)?;

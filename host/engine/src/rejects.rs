@@ -171,7 +171,7 @@ impl<'job> Allowance<'job> {
 
     /// `rows` is how many the job has read, or may yet read.
     pub fn check_ratio(&self, rejected: u64, rows: u64, latest: &Rejected) -> Result<()> {
-        let Some(ratio) = self.settings.max_ratio.filter(|ratio| rejected as f64 > ratio * rows as f64) else {
+        let Some(ratio) = self.settings.max_ratio.filter(|ratio| rejected as f64 / rows.max(1) as f64 > *ratio) else {
             return Ok(());
         };
         let first = latest.tables.values().next().and_then(|(_, lines)| lines.split(|byte| *byte == b'\n').next());

@@ -1,0 +1,110 @@
+//! Carries out what was planned. Every step may be repeated.
+
+use weir_sdk::sink::Target;
+use weir_sdk::{Error, Result, TableName, system};
+
+use super::{Committer, shape_hash};
+use crate::catalog::Shape;
+use crate::session::{DENIED, quote, quote_all, quote_table};
+use crate::sink::config::{Options, Write};
+use crate::sink::create::{Clause, Design};
+use crate::sink::landing::{Landing, Undo, match_columns};
+use crate::sink::refusal;
+
+const CHECK_NAME_TAKEN: u16 = 3822;
+
+impl Committer {
+    pub(super) fn truncate(&self, name: &TableName) -> Result<()> {
+        match self.session.run(&format!("TRUNCATE TABLE {}", quote_table(name))) {
+            // It needs the privilege DROP, and no foreign key in force.
+            Err(failure) if DENIED.contains(&failure.code) || failure.code == 1701 => {
+                self.ddl(&format!("DELETE FROM {}", quote_table(name)))
+            }
+            other => Ok(other.map(drop)?),
+        }
+    }
+
+    fn shape(&self, name: &TableName) -> Result<Shape> {
+        Shape::read(&self.session, name)?
+            .ok_or_else(|| Error::config("the table was dropped in the target: start over with --fresh"))
+    }
+
+    pub(super) fn define(&self, target: &Target<Options>, landing: &Landing) -> Result<()> {
+        let (table, design) = (&target.table, Design::new(&target.table, target.shared, self.server.is_mariadb));
+        if landing.creates && landing.alteration.is_none() && self.engine(&landing.table)?.is_none() {
+            self.create_database(&landing.table.database, design.origin.database_collation.as_deref())?;
+            match self.session.execute(&design.create_table(&landing.table, true), &[]) {
+                Err(failure) if failure.code == CHECK_NAME_TAKEN => {
+                    self.ddl(&design.create_table(&landing.table, false))?
+                }
+                other => _ = other?,
+            }
+        }
+        if landing.destroys {
+            self.truncate(&landing.table)?;
+        }
+        // The statement is atomic, so a table that differs from the planned one has had it already.
+        if let Some((clauses, planned_for)) = &landing.alteration
+            && shape_hash(&self.shape(&landing.table)?)? == *planned_for
+        {
+            let statement = format!("ALTER TABLE {} {clauses}", quote_table(&landing.table));
+            self.session.execute(&statement, &[]).map_err(refusal::without_values)?;
+        }
+        let shape = self.shape(&landing.table)?;
+        let missing = table.columns().iter().zip(match_columns(table, &shape)).filter(|(_, column)| column.is_none());
+        let additions: Vec<_> =
+            missing.map(|(field, _)| format!("ADD COLUMN {}", design.column(field, Clause::Add))).collect();
+        if !additions.is_empty() {
+            self.ddl(&format!("ALTER TABLE {} {}", quote_table(&landing.table), additions.join(", ")))?;
+        }
+        if target.copied {
+            self.add_indexes(target, landing)?;
+        }
+        // Such a copy has just been reset, so the staging table holds nothing of it.
+        if let (Undo::Staging(staging), false) = (&landing.undo, target.copied) {
+            self.ddl(&format!("DROP TABLE IF EXISTS {}", quote_table(staging)))?;
+            self.ddl(&format!("CREATE TABLE {} LIKE {}", quote_table(staging), quote_table(&landing.table)))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn end_copy(&self, target: &Target<Options>, landing: &Landing) -> Result<()> {
+        let shape = self.shape(&landing.table)?;
+        if let Undo::Staging(staging) = &landing.undo
+            && self.engine(staging)?.is_some()
+        {
+            self.move_rows(target, landing, staging, &shape)?;
+        }
+        self.add_indexes(target, landing)
+    }
+
+    fn add_indexes(&self, target: &Target<Options>, landing: &Landing) -> Result<()> {
+        let shape = self.shape(&landing.table)?;
+        let design = Design::new(&target.table, target.shared, self.server.is_mariadb);
+        for statement in design.add_indexes(&shape).into_iter().filter(|_| landing.creates) {
+            system::debug(format_args!("building the indexes of {}", landing.table));
+            self.session.execute(&statement, &[]).map_err(refusal::without_values)?;
+        }
+        Ok(())
+    }
+
+    /// The rows leave the staging table in the transaction that adds them, so a repeat finds none.
+    fn move_rows(&self, target: &Target<Options>, landing: &Landing, staging: &TableName, shape: &Shape) -> Result<()> {
+        let columns = match_columns(&target.table, shape).into_iter().flatten().filter(|column| !column.generated);
+        let names: Vec<_> = columns.map(|column| column.name.as_str()).collect();
+        let (list, table, staging) = (quote_all(&names), quote_table(&landing.table), quote_table(staging));
+        let updates: Vec<_> = names.iter().map(|name| format!("{table}.{0} = {staging}.{0}", quote(name))).collect();
+        let statement = match landing.write {
+            Write::Insert => format!("INSERT INTO {table} ({list}) SELECT {list} FROM {staging}"),
+            Write::Replace => format!("REPLACE INTO {table} ({list}) SELECT {list} FROM {staging}"),
+            Write::Upsert => format!(
+                "INSERT INTO {table} ({list}) SELECT {list} FROM {staging} ON DUPLICATE KEY UPDATE {}",
+                updates.join(", ")
+            ),
+        };
+        self.session.run("BEGIN")?;
+        self.fence.check(&self.session)?;
+        self.session.execute(&statement, &[]).map_err(refusal::without_values)?;
+        Ok(self.session.run(&format!("DELETE FROM {staging}; COMMIT; DROP TABLE {staging}")).map(drop)?)
+    }
+}

@@ -1,0 +1,213 @@
+//! Decides how a table, or a change to it, will land. Nothing is written here.
+
+use std::collections::HashSet;
+
+use weir_sdk::sink::{Delivery, Existing, SchemaChanges, TablePlan, Target};
+use weir_sdk::{ChangeKind, Error, Finding, Result, Table, TableName};
+
+use super::{Committer, shape_hash};
+use crate::OWN_PREFIX;
+use crate::catalog::Shape;
+use crate::session::{DENIED, quote, quote_table, short_hash};
+use crate::sink::config::{Options, Write};
+use crate::sink::create::{Design, check_name};
+use crate::sink::evolve::Evolution;
+use crate::sink::landing::{Landing, Undo, choose, key_index, match_columns};
+
+impl Committer {
+    pub(super) fn plan_change(
+        &self,
+        kind: ChangeKind,
+        target: &Target<Options>,
+        previous: Option<Table>,
+        mut plan: TablePlan,
+    ) -> Result<TablePlan> {
+        let (table, mut landing) =
+            (&target.table, Landing { destroys: false, alteration: None, ..Landing::of(target)? });
+        match (kind, previous) {
+            (ChangeKind::Define, Some(previous)) => {
+                // A dropped table has come back.
+                let Some(shape) = Shape::read(&self.session, &landing.table)? else {
+                    return self.plan_first(target, &landing.table);
+                };
+                table.column_names().try_for_each(check_name)?;
+                let (is_mariadb, is_mirror) = (self.server.is_mariadb, landing.creates && !target.shared);
+                let mut evolution = Evolution {
+                    target,
+                    previous: &previous,
+                    shape: &shape,
+                    is_mariadb,
+                    is_mirror,
+                    clauses: Vec::new(),
+                    findings: Vec::new(),
+                };
+                evolution.work_out()?;
+                landing.alteration = Some((evolution.clauses.join(", "), shape_hash(&shape)?))
+                    .filter(|(clauses, _)| !clauses.is_empty());
+                plan.findings = evolution.findings;
+                if table.info.changes && (is_mirror || table.info.key != previous.info.key) {
+                    (plan.delivery, plan.distribution) = choose(table, None, landing.write)?;
+                }
+            }
+            (ChangeKind::Reset, _) if table.info.changes && (target.shared || !landing.is_exclusive) => {
+                return Err(Error::config(
+                    "it must be copied again, but holds other rows too: start over with --fresh",
+                ));
+            }
+            (ChangeKind::Truncate | ChangeKind::Drop, _) => {
+                let (destroys, warning) = SchemaChanges::follows_removal(target.options.schema_changes, kind, target)?;
+                landing.destroys = destroys;
+                plan.findings.extend(warning);
+            }
+            _ => {}
+        }
+        Ok(TablePlan { state: serde_json::to_value(landing)?, ..plan })
+    }
+
+    pub(super) fn plan_first(&self, target: &Target<Options>, name: &TableName) -> Result<TablePlan> {
+        let (table, design) = (&target.table, Design::new(&target.table, target.shared, self.server.is_mariadb));
+        [name.database.as_str(), &name.table].into_iter().chain(table.column_names()).try_for_each(check_name)?;
+        let mut names = HashSet::new();
+        if let Some(twin) = table.column_names().find(|name| !names.insert(name.to_lowercase())) {
+            return Err(Error::config(format!("two columns are named {twin} but for case, which MySQL ignores")));
+        }
+        if design.origin.server == self.identity
+            && design.origin.name.to_string().to_lowercase() == name.to_string().to_lowercase()
+        {
+            return Err(Error::config("this is the source table itself: set `table`, such as \"copy.{table}\""));
+        }
+        let is_read =
+            design.origin.reads.iter().any(|read| read.to_string().to_lowercase() == name.to_string().to_lowercase());
+        if design.origin.server == self.identity && is_read && target.options.existing == Some(Existing::Overwrite) {
+            return Err(Error::config(
+                "the source reads this table itself, and overwriting would empty it first: set another `table`",
+            ));
+        }
+        if target.options.existing == Some(Existing::OverwritePartitions) {
+            return Err(Error::config(
+                "existing = \"overwrite-partitions\" is for files: use \"overwrite\", or delete rows in before_sql",
+            ));
+        }
+        let existing = Shape::read(&self.session, name)?;
+        let write =
+            target.options.write.unwrap_or(if table.info.key.is_empty() { Write::Insert } else { Write::Upsert });
+        let (mut plan, mut holds_rows) =
+            (TablePlan { destination: Some(name.to_string()), zero_dates: true, ..TablePlan::default() }, false);
+        self.check_privileges(table, name, existing.as_ref(), write, &design)?;
+        match &existing {
+            Some(shape) => holds_rows = self.inspect(target, shape, &mut plan)?,
+            None => {
+                plan.column_types =
+                    table.columns().iter().map(|field| design.column_type(field).replace('`', "")).collect()
+            }
+        }
+        let destroys = holds_rows && !target.joins && target.options.existing == Some(Existing::Overwrite);
+        (plan.delivery, plan.distribution) = choose(table, existing.as_ref(), write)?;
+        let replaces_itself = write != Write::Insert
+            && existing.as_ref().map_or(!table.info.key.is_empty(), |shape| key_index(table, shape).is_some());
+        let undo = match plan.delivery {
+            Delivery::Idempotent if replaces_itself => Undo::Needless,
+            Delivery::Idempotent
+                if !target.shared && (destroys || !holds_rows) && target.options.existing != Some(Existing::Append) =>
+            {
+                Undo::Truncate
+            }
+            Delivery::Idempotent => {
+                let id = short_hash(&format!("{} {} {}", self.context.owner, self.context.stage, target.id));
+                Undo::Staging(TableName::new(&name.database, format!("{OWN_PREFIX}{id}")))
+            }
+            _ => Undo::Needless,
+        };
+        Ok(TablePlan {
+            state: serde_json::to_value(Landing {
+                table: name.clone(),
+                write,
+                creates: existing.is_none(),
+                undo,
+                destroys,
+                is_exclusive: destroys || !holds_rows,
+                alteration: None,
+            })?,
+            ..plan
+        })
+    }
+
+    /// Notes what stands in the way in a table that is there. Returns whether it holds rows.
+    fn inspect(&self, target: &Target<Options>, shape: &Shape, plan: &mut TablePlan) -> Result<bool> {
+        let (table, name, columns) = (&target.table, &shape.name, match_columns(&target.table, shape));
+        if self.engine(name)?.as_deref() != Some("InnoDB") {
+            return Err(Error::config(
+                "it is no InnoDB table, and without transactions a restart could double its rows",
+            ));
+        }
+        columns.iter().flatten().try_for_each(|column| column.kind().map(drop))?;
+        plan.column_types =
+            columns.iter().map(|column| column.map_or("(new)".into(), |column| column.column_type.clone())).collect();
+        let mut problems = Vec::new();
+        let new: Vec<_> =
+            table.column_names().zip(&columns).filter(|(_, column)| column.is_none()).map(|(name, _)| name).collect();
+        if !new.is_empty() {
+            let what = format!("it lacks the columns {}", new.join(", "));
+            problems.extend(SchemaChanges::allow_addition(target.options.schema_changes, &what).err());
+            plan.findings.push(Finding::warning(format!("{name}: {what}, which are added")));
+        }
+        let is_unfilled = |column: &&crate::column::Column| {
+            !(column.nullable
+                || column.has_default
+                || column.auto_increment
+                || column.generated
+                || columns.contains(&Some(column)))
+        };
+        let unfilled = shape.columns.iter().filter(is_unfilled);
+        problems.extend(unfilled.map(|column| {
+            Error::config(format!("its column {} has no default, and {} has no such column", column.name, table.name()))
+        }));
+        let holds_rows = !self.session.show(&format!("SELECT 1 FROM {} LIMIT 1", quote_table(name)))?.is_empty();
+        if holds_rows && !target.joins && target.options.existing.is_none() && !self.awaits_before_sql {
+            problems.push(Error::config(
+                "it already holds rows. Set `existing` on the sink to \"append\" (upserting by key) or \"overwrite\"",
+            ));
+        }
+        Error::all(problems.into_iter().filter(|_| !self.awaits_before_sql)).map(|()| holds_rows)
+    }
+
+    fn check_privileges(
+        &self,
+        table: &Table,
+        name: &TableName,
+        existing: Option<&Shape>,
+        write: Write,
+        design: &Design,
+    ) -> Result<()> {
+        let column = existing
+            .and_then(|shape| shape.columns.iter().find(|column| !column.generated))
+            .map_or("c", |column| &column.name);
+        let (quoted, column) = (quote_table(name), quote(column));
+        let mut statements = vec![format!("INSERT INTO {quoted} ({column}) VALUES (NULL)")];
+        statements.extend((write == Write::Upsert).then(|| format!("UPDATE {quoted} SET {column} = NULL")));
+        statements.extend((write == Write::Replace || table.info.changes).then(|| format!("DELETE FROM {quoted}")));
+        statements.extend(existing.is_none().then(|| design.create_table(name, false)));
+        let advice =
+            format!("Grant SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER and DROP on {}.*", quote(&name.database));
+        // Preparing an ALTER tests nothing. This one has no clause, and no table to alter.
+        let alter = (existing.is_none() && design.has_late_indexes())
+            .then(|| self.session.run(&format!("ALTER TABLE {quoted}")).err());
+        let cannot_alter =
+            alter.flatten().filter(|failure| DENIED.contains(&failure.code)).map(|failure| failure.error);
+        self.denial(&statements)?
+            .or(cannot_alter)
+            .map_or(Ok(()), |denial| Err(Error::config(format!("{denial}. {advice}"))))
+    }
+
+    /// Preparing a statement tests its privileges, and runs nothing.
+    pub(super) fn denial(&self, statements: &[String]) -> Result<Option<Error>> {
+        for statement in statements {
+            match self.session.describe(statement) {
+                Err(failure) if DENIED.contains(&failure.code) => return Ok(Some(failure.error)),
+                Err(failure) if failure.code == 0 => return Err(failure.error),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+}
