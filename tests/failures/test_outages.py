@@ -3,27 +3,19 @@
 import contextlib
 import os
 import resource
-import shutil
 import signal
 
 import duckdb
 import pymysql
 import pytest
 
+from tests.conftest import serve
 from tests.support.failures import OFTEN, Copy, freeze, mysql_sink, script, step, while_running
 from tests.support.services import MinIO, MySQL
 
 RETRYING = "going back to the last checkpoint"
 
-
-@contextlib.contextmanager
-def own(service):
-    try:
-        service.start()
-        yield service
-    finally:
-        service.stop()
-        shutil.rmtree(service.folder)
+own = contextlib.contextmanager(serve)
 
 
 @pytest.fixture(scope="module")

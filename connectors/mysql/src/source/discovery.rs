@@ -75,6 +75,8 @@ impl<'a> Discovery<'a> {
                 Err(error) if error.class == ErrorClass::Config && errors.len() < MOST_ERRORS_SHOWN => {
                     errors.push(error)
                 }
+                // An earlier fault may have cost the connection.
+                Err(_) if !errors.is_empty() => break,
                 other => tables.push(other?.ok_or_else(|| Error::transient(format!("{name} was dropped just now")))?),
             }
         }

@@ -82,6 +82,7 @@ pub fn plan_changes<'job>(
             Err(error) if error.class == ErrorClass::Config && refusals.len() < MOST_ERRORS_SHOWN => {
                 refusals.push(error)
             }
+            Err(_) if !refusals.is_empty() => break,
             other => other?,
         }
     }
