@@ -52,13 +52,20 @@ def test_check_reports_the_problems_of_all_stages(weir, mysql, minio):
     job = weir.job(
         source={"connector": "files", "url": "gone.csv"},
         sink=[
-            {"connector": "mysql", "url": mysql.url.replace("root", "nobody")},
+            {"connector": "mysql", "url": mysql.url.replace("root", "root:wrong")},
             json_sink("s3://missing", client=minio.client),
         ],
     )
     lines = weir.host("check", job, code=2).stderr.splitlines()
     assert len(lines) == 3
     assert all(cause in line for cause, line in zip(["gone.csv", "login", "NoSuchBucket"], lines, strict=True))
+
+
+def test_a_misspelt_user_is_a_refused_login(weir, mysql):
+    # For each unknown user, the server picks an authentication plugin at random.
+    for number in range(20):
+        sink = {"connector": "mysql", "url": mysql.url.replace("root", f"nobody{number}")}
+        assert "check the user" in weir.host("check", weir.job(source=generate(), sink=sink), code=2).stderr
 
 
 def test_check_fresh_finds_what_a_fresh_run_would_meet(weir):
