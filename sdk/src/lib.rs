@@ -40,7 +40,7 @@ pub struct Rejection {
 
 /// Makes the crate a connector.
 ///
-/// ```ignore
+/// ```text
 /// weir_sdk::export!(Connector::new("mine", "Reads my system").source::<MyPlanner, MyReader>());
 /// ```
 #[macro_export]

@@ -94,11 +94,12 @@ def test_additive_keeps_what_the_source_gives_up(db):
     assert db.target("TABLE t") == [(1, "é", 2), (2, "x" * 20, None)]
 
 
+@pytest.mark.parametrize("then", ["DO 0", "INSERT INTO t VALUES (4, 5, 6)"])
 @pytest.mark.parametrize("step", ["prepared", "decided", "applied", "settled"])
-def test_an_alter_survives_a_kill(db, step):
+def test_an_alter_survives_a_kill(db, step, then):
     db.source("CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT); INSERT INTO t VALUES (1, 2, 3)")
     db.catch_up()
-    db.source("ALTER TABLE t RENAME COLUMN a TO b, RENAME COLUMN b TO a; INSERT INTO t VALUES (4, 5, 6)")
+    db.source(f"ALTER TABLE t RENAME COLUMN a TO b, RENAME COLUMN b TO a; {then}")
     db.weir.run(db.cdc(), "--until-caught-up", code=-9, env={"WEIR_FAILPOINT": f"{step}:1"})
     db.catch_up()
     db.assert_mirrored()

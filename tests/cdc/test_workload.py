@@ -59,3 +59,35 @@ def test_the_target_ends_equal_to_the_source(weir, server):
         process.stop(signal.SIGKILL)
     db.catch_up()
     db.assert_mirrored()
+
+
+def test_shards_on_two_servers_merge_into_one_table(weir, mysql, gtid_mysql, src, dst):
+    rng, servers = random.Random(11), {"east": mysql, "west": gtid_mysql}
+    gtid_mysql.sql(f"CREATE DATABASE {src}")
+    shards = [(name, server, f"{src}.t_{number}") for name, server in servers.items() for number in (1, 2)]
+    for _, server, table in shards:
+        server.sql(f"CREATE TABLE {table} (id INT PRIMARY KEY, n INT) SELECT i id, 0 n FROM {numbers(500)}")
+    sources = [
+        {"name": name, "connector": "mysql", "url": f"{server.url}/{src}", "mode": "cdc"}
+        for name, server in servers.items()
+    ]
+    keys = {
+        "source": sources,
+        "route": [{"from": f"{src}.t_*", "to": f"{dst}.t", "origin_column": "shard"}],
+        "sink": {"connector": "mysql", "url": mysql.url, "state_database": dst},
+        "checkpoint": {"interval": "100ms"},
+    }
+    for _, altered, altered_table in shards:
+        process = weir.start("run", weir.job(**keys, throttle={"rows_per_second": 1500}))
+        # Each shard gets the new column in its own time.
+        altered.sql(f"ALTER TABLE {altered_table} ADD extra INT; UPDATE {altered_table} SET extra = id WHERE id < 50")
+        for turn in range(40):
+            (_, server, table), key = rng.choice(shards), rng.randrange(600)
+            writes = [f"REPLACE INTO {table} (id, n) VALUES ({key}, {turn})", f"DELETE FROM {table} WHERE id = {key}"]
+            server.sql(rng.choice(writes))
+        assert process.popen.poll() is None, process.stderr
+        process.stop(signal.SIGKILL)
+    weir.run(weir.job(**keys), "--until-caught-up")
+    for name, server, table in shards:
+        merged = mysql.sql(f"SELECT id, n, extra FROM {dst}.t WHERE shard = '{name}.{table}' ORDER BY id")
+        assert merged == server.sql(f"SELECT id, n, extra FROM {table} ORDER BY id")

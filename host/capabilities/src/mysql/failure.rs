@@ -48,13 +48,17 @@ pub(super) fn login_failure(error: DriverFailure, url: &MysqlUrl) -> Failure {
         DriverFailure::Server(_) => {
             let mut failure = failure(error);
             let advice = match failure.code {
-                1045 => ": check the user and password, and whether the account requires TLS",
+                1045 | 1524 => ": check the user and password, and whether the account requires TLS",
                 3159 => ": set client.tls to \"required\"",
                 _ => "",
             };
             failure.error.message = format!("{url} refused the login: {}{advice}", failure.error.message);
             return failure;
         }
+        // The server picks any of its methods for a user that it does not know.
+        DriverFailure::Driver(DriverError::UnknownAuthPlugin { name }) => Error::config(format!(
+            "{url} asks for the login method {name}: check the user, who needs caching_sha2_password or mysql_native_password"
+        )),
         DriverFailure::Driver(DriverError::NoClientSslFlagFromServer) => {
             Error::config(format!("{url} offers no TLS, which client.tls demands"))
         }

@@ -50,7 +50,19 @@ impl Document {
         // The parser's own rendering quotes the line, which may hold a password.
         let table = DeTable::parse(&text).map_err(|error| {
             let line = reader.line_at(error.span().map_or(0, |span| span.start));
-            Error::config(format!("{}:{line}: this is not valid TOML: {}", path.display(), error.message().trim()))
+            let pasted = text
+                .lines()
+                .nth(line - 1)
+                .filter(|line| line.contains(['\u{a0}', '“', '”']) || line.starts_with("```"));
+            let hint = pasted.map_or(
+                "",
+                |_| " (the line has a no-break space, a curly quote or a Markdown fence, as pasted text does)",
+            );
+            Error::config(format!(
+                "{}:{line}: this is not valid TOML: {}{hint}",
+                path.display(),
+                error.message().trim()
+            ))
         })?;
         let value = reader.table(&Key::default(), table.get_ref());
         document.check()?;

@@ -105,6 +105,9 @@ impl Follower {
 
     pub fn poll(&mut self, budget: Budget) -> Result<Option<Output<Split>>> {
         let (mut harvest, before) = (Harvest::default(), self.stream.position.clone());
+        if self.has_ended() {
+            return self.output(harvest, &before);
+        }
         let events = self.log.receive(budget)?;
         let mut unread = Bytes(&events.0[events.1..]);
         while !unread.0.is_empty() && !harvest.is_full && !self.has_ended() {
@@ -142,8 +145,9 @@ impl Follower {
             self.stream.partial = Some((open.id.clone(), counts));
         }
         let split = Split { stream: Some(self.stream.clone()), ..Split::default() };
-        let mut output =
-            Output::new(self.id, if self.has_ended() { Progress::Finished(split) } else { Progress::At(split) });
+        // Only a state that goes on is stored with the changes, and no statement may be applied twice.
+        let has_ended = self.has_ended() && harvest.changes.is_empty();
+        let mut output = Output::new(self.id, if has_ended { Progress::Finished(split) } else { Progress::At(split) });
         for name in &harvest.touched {
             if let Some(rows) = self
                 .captured
