@@ -5,6 +5,7 @@ import pytest
 
 from tests.cdc.conftest import GTIDS, Followed
 from tests.conftest import serve
+from tests.support.mysql_jobs import numbers
 from tests.support.services import MySQL, wait_until
 
 TABLE = "CREATE TABLE t (id INT PRIMARY KEY)"
@@ -124,3 +125,13 @@ def test_check_names_what_is_missing(db):
         db.mysql.sql(statement)
     assert "foreign key owner" in db.weir.host("check", job).stdout
     db.weir.run(job, "--until-caught-up")
+
+
+def test_a_row_that_was_copied_and_deleted_before_the_next_checkpoint_is_gone(db):
+    db.source(f"{TABLE}; INSERT INTO t SELECT i FROM {numbers(2000)}")
+    job = db.cdc(parallelism=1, checkpoint={"interval": "1h"})
+    db.weir.run(job, code=-9, env={"WEIR_FAILPOINT": "writing:2"})
+    assert db.target("SELECT id FROM t WHERE id = 7") == [(7,)]
+    db.source("DELETE FROM t WHERE id = 7")
+    db.catch_up()
+    db.assert_copied()

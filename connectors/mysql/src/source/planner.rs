@@ -107,6 +107,7 @@ impl source::Planner for Planner {
         for split in finished {
             match split {
                 Split { stream: Some(stream), .. } => self.state.log.take_back(stream),
+                Split { changes: Some(_), .. } => self.state.log.announced(),
                 Split { is_void: true, table, .. } => self.state.log.mark_stale(&table, true),
                 Split { window: Some(window), table, .. } => {
                     self.state.tables.entry(quote_table(&table)).or_default().window = Some(window)

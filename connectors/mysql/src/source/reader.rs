@@ -59,10 +59,9 @@ impl source::Reader for Reader {
             ))
         } else {
             let changes = split.changes(fence)?;
-            Work::Ready(Some(Box::new(Output {
-                changes,
-                ..Output::new(id, Progress::Finished(Split { changes: None, ..split }))
-            })))
+            // What is left of them tells the planner that they were made.
+            split.changes = split.changes.filter(|(own, _)| *own == fence).map(|(own, _)| (own, Vec::new()));
+            Work::Ready(Some(Box::new(Output { changes, ..Output::new(id, Progress::Finished(split)) })))
         };
         Ok(())
     }

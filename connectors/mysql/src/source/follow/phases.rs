@@ -25,15 +25,15 @@ pub struct Phases {
     /// None before the first position, and while a split has it.
     stream: Option<Stream>,
     has_begun: bool,
-    /// Tables to describe and copy, and whether a sink has rows of each. They stay here until the
-    /// position for their copy is committed.
+    /// Tables to describe and copy, and whether a sink has rows of each.
     stale: Vec<(TableName, bool)>,
+    /// Those of them whose new definitions are on their way to the sinks.
+    announcing: Vec<(TableName, bool)>,
     /// Tables that were described at a position.
     described: BTreeSet<TableName>,
     /// Tables that were taken out of the job, and so have missed changes.
     left: BTreeSet<TableName>,
-    #[serde(skip)]
-    awaits_commit: bool,
+
     #[serde(skip)]
     has_replayed: bool,
 }
@@ -71,6 +71,11 @@ impl Phases {
         self.left = &known_names - &names;
     }
 
+    /// From now on the tables keep their position, since their rows may reach a sink.
+    pub fn announced(&mut self) {
+        self.announcing.clear();
+    }
+
     pub fn take_back(&mut self, mut stream: Stream) {
         std::mem::take(&mut stream.stale).iter().for_each(|(name, has_rows)| self.mark_stale(name, *has_rows));
         self.stream = Some(stream);
@@ -84,9 +89,8 @@ impl Phases {
         running: usize,
         plan: &mut Plan<Split>,
     ) -> Result<Step> {
-        if std::mem::take(&mut self.awaits_commit) {
-            self.stale.clear();
-        }
+        // An earlier process stopped before the sinks had them, and so before it copied a row.
+        std::mem::take(&mut self.announcing).iter().for_each(|(name, has_rows)| self.mark_stale(name, *has_rows));
         if self.has_begun && self.stale.is_empty() && self.stream.is_some() {
             return Ok(Step::Copy);
         } else if running > 0 {
@@ -124,7 +128,7 @@ impl Phases {
             changes.extend(reset.into_iter().chain([last]));
         }
         plan.splits.push((Split::of_changes(fence, &changes)?, SplitInfo::default()));
-        (self.has_begun, self.awaits_commit, self.has_replayed) = (true, true, false);
+        (self.has_begun, self.has_replayed, self.announcing) = (true, false, std::mem::take(&mut self.stale));
         Ok(Step::Described(tables))
     }
 
