@@ -23,6 +23,11 @@ pub fn quote(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }
 
+/// The digits of a literal such as `x'1f'`.
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 pub fn quote_table(name: &TableName) -> String {
     format!("{}.{}", quote(&name.database), quote(&name.table))
 }

@@ -5,6 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use weir_sdk::Result;
 
+use crate::session::hex;
+
 const CHARACTERS_PER_QUERY: usize = 500;
 
 pub struct Charset {
@@ -56,7 +58,6 @@ impl Charset {
         let unknown: BTreeSet<_> =
             self.characters(text).filter(|character| !self.known.contains_key(*character)).collect();
         for characters in Vec::from_iter(unknown).chunks(CHARACTERS_PER_QUERY) {
-            let hex = |character: &[u8]| character.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
             let expression = |character: &&[u8]| {
                 format!("CONVERT(CONVERT(x'{}' USING {}) USING utf8mb4)", hex(character), self.name)
             };

@@ -4,6 +4,7 @@ use weir_sdk::{Error, Result};
 
 use super::gtid::{Gtid, GtidSet, origin};
 use super::{Bytes, malformed, text};
+use crate::session::hex;
 
 const IGNORABLE: u16 = 0x80;
 
@@ -175,10 +176,8 @@ fn query(mut body: Bytes, further_header: usize) -> Result<Query> {
 fn prepare(mut body: Bytes) -> Result<Content> {
     let (is_one_phase, format) = (body.byte()? != 0, body.little(4)?);
     let lengths = [body.little(4)?, body.little(4)?];
-    let mut hex = |length: u64| {
-        Ok::<String, Error>(body.take(length as usize)?.iter().map(|byte| format!("{byte:02x}")).collect())
-    };
-    let id = format!("x'{}',x'{}',{format}", hex(lengths[0])?, hex(lengths[1])?);
+    let (global, branch) = (body.take(lengths[0] as usize)?, body.take(lengths[1] as usize)?);
+    let id = format!("x'{}',x'{}',{format}", hex(global), hex(branch));
     Ok(Content::Prepare((!is_one_phase).then_some(id)))
 }
 

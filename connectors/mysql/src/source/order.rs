@@ -7,7 +7,7 @@ use weir_sdk::{Error, Result};
 
 use crate::catalog::{Index, Shape};
 use crate::column::{Column, Kind};
-use crate::session::quote;
+use crate::session::{hex, quote};
 
 /// How a column's value is written as a literal that equals it exactly.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -94,7 +94,6 @@ impl Part {
     }
 
     pub fn literal(&self, value: Value) -> String {
-        let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
         match (value, &self.spelling) {
             (Value::Null, _) => "NULL".into(),
             (Value::Int(number), _) => number.to_string(),
