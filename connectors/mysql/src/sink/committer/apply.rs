@@ -69,11 +69,10 @@ impl Committer {
     }
 
     pub(super) fn end_copy(&self, target: &Target<Options>, landing: &Landing) -> Result<()> {
-        let shape = self.shape(&landing.table)?;
         if let Undo::Staging(staging) = &landing.undo
             && self.engine(staging)?.is_some()
         {
-            self.move_rows(target, landing, staging, &shape)?;
+            self.move_rows(target, landing, staging)?;
         }
         self.add_indexes(target, landing)
     }
@@ -89,8 +88,9 @@ impl Committer {
     }
 
     /// The rows leave the staging table in the transaction that adds them, so a repeat finds none.
-    fn move_rows(&self, target: &Target<Options>, landing: &Landing, staging: &TableName, shape: &Shape) -> Result<()> {
-        let columns = match_columns(&target.table, shape).into_iter().flatten().filter(|column| !column.generated);
+    fn move_rows(&self, target: &Target<Options>, landing: &Landing, staging: &TableName) -> Result<()> {
+        let shape = self.shape(&landing.table)?;
+        let columns = match_columns(&target.table, &shape).into_iter().flatten().filter(|column| !column.generated);
         let names: Vec<_> = columns.map(|column| column.name.as_str()).collect();
         let (list, table, staging) = (quote_all(&names), quote_table(&landing.table), quote_table(staging));
         let updates: Vec<_> = names.iter().map(|name| format!("{table}.{0} = {staging}.{0}", quote(name))).collect();
