@@ -1,0 +1,308 @@
+"""Following the binary log, beside Debezium. The workloads take any `Follower`, wherever it sends its changes."""
+
+import fcntl
+import io
+import json
+import os
+import select
+import statistics
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import Popen
+from typing import Any, Protocol
+
+from tests.bench.measure import MILLION, Bench, report
+from tests.support.debezium import NO_SNAPSHOT, Debezium
+from tests.support.services import wait_until
+from tests.support.weir import Process
+
+ROWS = MILLION
+TRANSACTION_ROWS = 1_000
+LATENCY_SAMPLES = 21
+IDLE_SECONDS = 20
+PATIENCE_SECONDS = 120
+TUNED = {"poll.interval.ms": 1}
+
+
+class Output(Protocol):
+    """Where a follower's changes arrive."""
+
+    def receive(self, seconds: float) -> int:
+        """Waits at most this long, and returns how many further changes are complete."""
+
+    def latest(self) -> bytes:
+        """The JSON of the last change that was received."""
+
+
+class Pipe:
+    """An `Output` with a change on each line."""
+
+    SIZE = 1 << 20
+
+    def __init__(self) -> None:
+        self._reader, self.writer = os.pipe()
+        fcntl.fcntl(self.writer, fcntl.F_SETPIPE_SZ, self.SIZE)
+        self._latest = self._unfinished = b""
+
+    def receive(self, seconds: float) -> int:
+        if not select.select([self._reader], [], [], seconds)[0]:
+            return 0
+        # Several times as fast as bytes.count, which matters since the reader shares the cores with what it measures.
+        lines = io.BytesIO(os.read(self._reader, self.SIZE)).readlines()
+        lines[0] = self._unfinished + lines[0]
+        self._unfinished = b"" if lines[-1].endswith(b"\n") else lines.pop()
+        if lines:
+            self._latest = lines[-1]
+        return len(lines)
+
+    def latest(self) -> bytes:
+        return self._latest
+
+    def close(self) -> None:
+        os.close(self._reader)
+        os.close(self.writer)
+
+
+@dataclass
+class Arrival:
+    """When the first and the last of some changes arrived, and how many came after the first moment."""
+
+    first: float
+    last: float
+    later_changes: int
+
+    @property
+    def per_second(self) -> float:
+        return self.later_changes / (self.last - self.first)
+
+
+class Follower(ABC):
+    """A program that follows the benchmark's table. Each run resumes where the one before stopped."""
+
+    # Transactions that it needs to reach its full speed.
+    warm_up = 0
+    popen: Popen[bytes]
+
+    def __init__(self, bench: Bench, output: Output) -> None:
+        self.bench, self.output = bench, output
+        self.peak_mebibytes = 0.0
+
+    @abstractmethod
+    def start(self) -> Popen[bytes]: ...
+
+    @abstractmethod
+    def stop(self) -> None: ...
+
+    @abstractmethod
+    def log(self) -> str: ...
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Checks at the end that it sent nothing but the changes that were awaited."""
+        await_quiet_server(self.bench)
+        [(self._earlier_connection,)] = self.bench.mysql.sql("SELECT CONNECTION_ID()")
+        self.popen = self.start()
+        try:
+            yield
+            self.peak_mebibytes = max(self.peak_mebibytes, peak_mebibytes(self.popen))
+            self.stop()
+        finally:
+            self.popen.kill()
+            self.popen.wait()
+        assert self.output.receive(0.1) == 0, "there are too many changes"
+
+    def check_alive(self) -> None:
+        assert self.popen.poll() is None, f"{type(self).__name__} ended:\n{self.log()[-5000:]}"
+
+    def await_following(self) -> None:
+        def has_log_open() -> bool:
+            self.check_alive()
+            # The server keeps an earlier follower's connection until it next writes to it.
+            query = "SELECT 1 FROM performance_schema.processlist WHERE command LIKE 'Binlog Dump%%' AND id > %s"
+            return bool(self.bench.mysql.sql(query, [self._earlier_connection]))
+
+        wait_until(has_log_open, f"{type(self).__name__} follows the log")
+
+    def await_changes(self, count: int, op: str) -> Arrival:
+        received, first, with_first, last = 0, 0.0, 0, time.perf_counter()
+        while received < count:
+            if further := self.output.receive(1):
+                last = time.perf_counter()
+                if not received:
+                    first, with_first = last, further
+                received += further
+            else:
+                self.check_alive()
+                assert time.perf_counter() - last < PATIENCE_SECONDS, f"only {received} of {count} changes arrived"
+        assert received == count, f"{received} changes arrived instead of {count}"
+        assert json.loads(self.output.latest())["op"] == op
+        return Arrival(first, last, count - with_first)
+
+
+class WeirFollower(Follower):
+    def __init__(
+        self, bench: Bench, output: Output, name: str, mode: str, sink: Mapping[str, object], stdout: int | None = None
+    ) -> None:
+        super().__init__(bench, output)
+        self._job = bench.weir.job(f"{name}.toml", source={**bench.source(ROWS), "mode": mode}, sink=sink)
+        self._redirect = None if stdout is None else lambda: os.dup2(stdout, 1)
+        self._process: Process
+        self.summary: dict[str, Any] = {}
+        # Compiles the connectors, which would otherwise count as the first run's memory.
+        bench.weir.host("check", self._job)
+
+    def start(self) -> Popen[bytes]:
+        self._process = self.bench.weir.start("run", self._job, preexec_fn=self._redirect)
+        return self._process.popen
+
+    def stop(self) -> None:
+        self.summary = self._process.stop().summary
+
+    def log(self) -> str:
+        return self._process.stderr
+
+
+class DebeziumFollower(Follower):
+    warm_up = 200
+
+    def __init__(self, bench: Bench, pipe: Pipe, name: str, properties: Mapping[str, object]) -> None:
+        super().__init__(bench, pipe)
+        properties = {"include.schema.changes": False, **properties}
+        self._engine = Debezium(bench.weir.folder / name, bench.mysql, [bench.table(ROWS)], properties=properties)
+        self._stdout = pipe.writer
+
+    def start(self) -> Popen[bytes]:
+        return self._engine.start(self._stdout)
+
+    def stop(self) -> None:
+        self._engine.stop()
+
+    def log(self) -> str:
+        return self._engine.log
+
+
+def peak_mebibytes(popen: Popen[bytes]) -> float:
+    return int(Path(f"/proc/{popen.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def core_share(popen: Popen[bytes], seconds: float) -> float:
+    """How much of one core the process uses in the coming seconds."""
+
+    def used() -> float:
+        user, system = Path(f"/proc/{popen.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    before = used()
+    time.sleep(seconds)
+    return (used() - before) / seconds
+
+
+def await_quiet_server(bench: Bench) -> None:
+    """The server purges and flushes for a while after many writes, which would slow whoever is measured first."""
+    server = bench.mysql.process
+    assert server is not None
+    wait_until(lambda: core_share(server, 0.5) < 0.1, "the server is quiet")
+
+
+def update(bench: Bench, transactions: int) -> Iterator[Callable[[], None]]:
+    """Runs each transaction's UPDATE, and yields the function that commits it."""
+    with bench.mysql.connect(autocommit=False) as connection, connection.cursor() as cursor:
+        for number in range(transactions):
+            first = number * TRANSACTION_ROWS % ROWS + 1
+            statement = f"UPDATE {bench.table(ROWS)} SET age = age + 1 WHERE id BETWEEN %s AND %s"
+            assert cursor.execute(statement, (first, first + TRANSACTION_ROWS - 1)) == TRANSACTION_ROWS
+            yield connection.commit
+
+
+def write_backlog(bench: Bench, transactions: int) -> None:
+    for commit in update(bench, transactions):
+        commit()
+
+
+def snapshot_rate(follower: Follower) -> float:
+    with follower.running():
+        arrival = follower.await_changes(ROWS, "r")
+        # Stopped any sooner, it might copy again.
+        follower.await_following()
+    return arrival.per_second
+
+
+def backlog_rate(follower: Follower) -> float:
+    """For a follower that was stopped while every row was updated."""
+    with follower.running():
+        return follower.await_changes(ROWS, "u").per_second
+
+
+def latency_milliseconds(follower: Follower) -> float:
+    """The median from just before a COMMIT until its last change has arrived, for a follower that makes no copy."""
+    bench, seconds, unmeasured = follower.bench, [], 3
+    with follower.running():
+        follower.await_following()
+        if follower.warm_up:
+            write_backlog(bench, follower.warm_up)
+            follower.await_changes(follower.warm_up * TRANSACTION_ROWS, "u")
+            await_quiet_server(bench)
+        for number, commit in enumerate(update(bench, unmeasured + LATENCY_SAMPLES)):
+            # The pauses spread over Debezium's default poll interval, so that the commits do not keep step with it.
+            time.sleep(0.05 + 0.5 * (number % LATENCY_SAMPLES) / LATENCY_SAMPLES)
+            began = time.perf_counter()
+            commit()
+            seconds.append(follower.await_changes(TRANSACTION_ROWS, "u").last - began)
+    return statistics.median(seconds[unmeasured:]) * 1000
+
+
+def idle_core_share(follower: Follower) -> float:
+    with follower.running():
+        follower.await_following()
+        time.sleep(1)
+        return core_share(follower.popen, IDLE_SECONDS)
+
+
+def compare_rates(weir: Follower, peer: Follower) -> None:
+    """For new followers that begin with a copy."""
+
+    def compare(what: str, rate: Callable[[Follower], float], goal: int) -> None:
+        own, theirs = rate(weir), rate(peer)
+        figure = f"{own:,.0f}, {theirs:,.0f} a second: {own / theirs:.1f} ×"
+        report(f"{what}, beside Debezium", figure, f"at least {goal} ×", own >= goal * theirs)
+
+    compare("Rows of the first copy", snapshot_rate, 12)
+    write_backlog(weir.bench, ROWS // TRANSACTION_ROWS)
+    compare("Changes from a backlog", backlog_rate, 8)
+    own, theirs = weir.peak_mebibytes, peer.peak_mebibytes
+    figure = f"{own:.0f} MiB, {theirs:.0f} MiB: 1/{theirs / own:.1f}"
+    report("Peak memory of those runs, beside Debezium", figure, "at most 1/6", 6 * own <= theirs)
+
+
+def compare_latencies(weir: WeirFollower, default: Follower, tuned: Follower) -> None:
+    """For new followers that make no copy."""
+    own, by_default, at_best = map(latency_milliseconds, (weir, default, tuned))
+    report(
+        f"COMMIT to the last of {TRANSACTION_ROWS:,} changes, beside Debezium tuned",
+        f"{own:.1f} ms, {at_best:.1f} ms: 1/{at_best / own:.1f}; {by_default:.0f} ms by default",
+        "at most 1/3",
+        3 * own <= at_best,
+    )
+    for name, stage in (weir.summary.get("latency") or {}).get("stages", {}).items():
+        print(f"| Weir's mean in stage `{name}` | {stage['mean_ms']:.2f} ms | | |", flush=True)
+
+
+def follow(bench: Bench) -> None:
+    """One round, however many were asked for, since Debezium needs minutes for it."""
+    with closing(Pipe()) as pipe:
+
+        def weir(name: str, mode: str) -> WeirFollower:
+            return WeirFollower(bench, pipe, name, mode, {"connector": "print", "format": "debezium-json"}, pipe.writer)
+
+        compare_rates(weir("rates", "cdc"), DebeziumFollower(bench, pipe, "debezium-rates", {}))
+        compare_latencies(
+            weir("latency", "binlog"),
+            DebeziumFollower(bench, pipe, "debezium-default", NO_SNAPSHOT),
+            DebeziumFollower(bench, pipe, "debezium-tuned", {**NO_SNAPSHOT, **TUNED}),
+        )
+        share = idle_core_share(weir("idle", "binlog"))
+        report(f"Following an idle server for {IDLE_SECONDS} s", f"{share:.2%} of a core", "under 1%", share < 0.01)
