@@ -1,9 +1,10 @@
 # Tools and build output live in one cache folder: ~/.cache/weir, or $WEIR_CACHE.
 WITH := scripts/with-tools
 JOB ?= examples/first.toml
+SERVERS ?= mysql-8.0 mysql-9 mariadb
 HOST := target/release/host
 
-.PHONY: run build test test-connectors bench lint
+.PHONY: run build test test-connectors test-versions bench lint
 
 # The default job starts over each time, so that there is always something to see.
 run: build
@@ -24,8 +25,12 @@ test: test-connectors
 	$(WITH) cargo test --workspace --exclude weir --locked
 	$(WITH) pytest $(ARGS)
 
+test-versions: build
+	scripts/install python $(SERVERS)
+	for server in $(SERVERS); do $(WITH) pytest tests/cdc --server $$server $(ARGS) || exit; done
+
 bench: build
-	scripts/install python mysql minio
+	scripts/install python mysql minio debezium
 	$(WITH) python -m tests.bench $(ARGS)
 
 lint:

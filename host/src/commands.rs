@@ -3,6 +3,7 @@
 pub mod check;
 pub mod connector;
 pub mod preview;
+pub mod resync;
 pub mod run;
 pub mod status;
 

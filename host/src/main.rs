@@ -7,7 +7,7 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{check, connector, preview, run, status};
+use commands::{check, connector, preview, resync, run, status};
 use weir_contract::ErrorClass;
 
 #[global_allocator]
@@ -36,8 +36,10 @@ enum Command {
     Check(check::Arguments),
     /// Show the first rows as each sink would get them. Writes nothing
     Preview(preview::Arguments),
-    /// Show a job's position and totals from its checkpoint
+    /// Show a job's position, lag and totals from its checkpoint
     Status(status::Arguments),
+    /// Copy some tables again, replacing their rows, while the others keep their position
+    Resync(resync::Arguments),
     /// List the bundled connectors, or show one's options
     #[command(subcommand)]
     Connector(connector::Command),
@@ -59,6 +61,7 @@ fn main() -> ExitCode {
         Command::Check(arguments) => check::execute(arguments),
         Command::Preview(arguments) => preview::execute(arguments),
         Command::Status(arguments) => status::execute(arguments),
+        Command::Resync(arguments) => resync::execute(arguments),
         Command::Connector(command) => connector::execute(command),
     };
     let exit = result.unwrap_or_else(|error| {

@@ -23,7 +23,7 @@ pub use arrow_array::{self, RecordBatch};
 pub use arrow_schema;
 pub use connector::{Connector, Exported, Options};
 pub use stored::Stored;
-pub use weir_contract::documents::{ChangeKind, Context, Finding, MAIN_ENDPOINT};
+pub use weir_contract::documents::{ChangeKind, Context, Finding, MAIN_ENDPOINT, Mark};
 pub use weir_contract::name::{self, Pattern, TableName};
 pub use weir_contract::table::{self, ColumnMetadata, Operation, Table, TableInfo};
 pub use weir_contract::units::{Size, Span};

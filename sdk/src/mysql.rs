@@ -46,6 +46,16 @@ impl Connection {
         Ok(Self(mysql::connect(endpoint)?))
     }
 
+    /// Lets the stage's other instances [`attach`](Self::attach) to it, for as long as it is open.
+    pub fn share(&self, name: &str) -> Result<(), Failure> {
+        Ok(self.0.share(name)?)
+    }
+
+    /// A connection that another instance shares, with its session and open transaction.
+    pub fn attach(name: &str) -> Result<Self, Failure> {
+        Ok(Self(mysql::attach(MAIN_ENDPOINT, name)?))
+    }
+
     /// Runs SQL text, discarding any rows.
     pub fn run(&self, sql: &str) -> Result<Outcome, Failure> {
         Ok(self.0.run(sql)?)

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 pub use weir_contract::documents::{Delivery, Distribution, TablePlan};
 
 use crate::stored::{load, store};
-use crate::{ChangeKind, Context, Finding, Options, RecordBatch, Rejection, Result, Stored, Table};
+use crate::{ChangeKind, Context, Finding, Mark, Options, RecordBatch, Rejection, Result, Stored, Table};
 
 /// A table as a sink sees it.
 pub struct Target<O> {
@@ -29,6 +29,8 @@ pub struct Target<O> {
     pub joins: bool,
     /// The table's first copy has ended.
     pub copied: bool,
+    /// The column that tells this table's rows from others in the same place, and its value.
+    pub origin: Option<(String, String)>,
 }
 
 impl<O> Target<O> {
@@ -63,6 +65,9 @@ pub trait Writer: Sized + 'static {
     fn define(&mut self, _target: &Target<Self::Options>) -> Result<()> {
         Ok(())
     }
+
+    /// Comes before each `write`. There are marks only if the table's plan takes them.
+    fn mark(&mut self, _marks: Vec<Mark>) {}
 
     /// Takes every row that it does not reject.
     fn write(&mut self, target: &Target<Self::Options>, rows: RecordBatch) -> Result<Vec<Rejection>>;

@@ -25,6 +25,11 @@ pub trait Planner: Sized + 'static {
         false
     }
 
+    /// Whether a table that `discover` does not get as known is read from its beginning. `host resync` needs that.
+    fn copies_again(&self) -> bool {
+        false
+    }
+
     /// Returns the tables to read. `known` are their definitions in the checkpoint.
     fn discover(&mut self, known: Vec<Table>) -> Result<Vec<Table>>;
 

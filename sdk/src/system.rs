@@ -27,6 +27,11 @@ pub fn random() -> u64 {
     system::random()
 }
 
+/// Fails if the job ends or goes back to its checkpoint first.
+pub fn sleep(duration: std::time::Duration) -> Result<()> {
+    Ok(system::sleep(u32::try_from(duration.as_millis()).unwrap_or(u32::MAX))?)
+}
+
 /// Fails as fenced once a newer process has taken the checkpoint.
 pub fn ensure_owner() -> Result<()> {
     Ok(system::ensure_owner()?)

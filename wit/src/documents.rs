@@ -14,6 +14,9 @@ pub const MAIN_ENDPOINT: &str = "main";
 /// Set to true on an option's schema if a job may resume after the option changed.
 pub const TUNABLE: &str = "x-tunable";
 
+/// Set to true on a role's schema if the connector itself decides whether a job may resume on other servers.
+pub const JUDGES_SERVER: &str = "x-judges-server";
+
 /// Set to true on a sink option's schema if it holds for all tables, and so can't be overridden.
 pub const SINK_WIDE: &str = "x-sink-wide";
 
@@ -46,6 +49,8 @@ pub struct Context {
     pub slot: u32,
     /// The source is throttled or previewed: it must not read rows to plan, nor ahead of a budget.
     pub paced: bool,
+    /// The run ends once its sources have caught up.
+    pub until_caught_up: bool,
     /// Names the line of checkpoints. It outlives `--fresh`, so that a fresh run fences an old one.
     pub owner: String,
     /// Names the data since the last fresh start. With the stage and the epoch, it names a commit.
@@ -99,6 +104,8 @@ impl Finding {
 pub struct SourceInfo {
     /// The source keeps waiting for more rows.
     pub endless: bool,
+    /// A table that `discover` does not get as known is read from its beginning, which `host resync` needs.
+    pub copies_again: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -130,6 +137,32 @@ pub struct RowsInfo {
     pub origin: Option<String>,
     /// The number of the first row there, if the rest follow without gaps.
     pub first: Option<u64>,
+    /// For rows from a log or queue, in the order of the rows.
+    pub marks: Vec<Mark>,
+}
+
+/// Where and when the source committed a run of rows, which lasts until the next mark.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Mark {
+    /// The first of them in the batch.
+    pub row: u32,
+    /// Microseconds since 1970, by the source's clock.
+    pub time: i64,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub file: String,
+    pub offset: u64,
+    /// The transaction's global id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    pub server: u32,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BatchInfo {
+    /// Only if the table's plan asks for them.
+    pub marks: Vec<Mark>,
 }
 
 /// Input that a reader could not turn into a row.
@@ -158,6 +191,14 @@ pub struct PollInfo {
     pub counters: BTreeMap<String, u64>,
     /// Where the source stands now, for `host status`.
     pub position: Option<String>,
+    /// How far that is behind the present. These four are in microseconds.
+    pub lag: Option<u64>,
+    /// When the input of these rows arrived, by the host's clock.
+    pub received_at: Option<i64>,
+    /// How far the source's clock is ahead of the host's.
+    pub clock_skew: i64,
+    /// How long the poll held back to spare the source.
+    pub paused: u64,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -222,6 +263,10 @@ pub struct TablePlan {
     pub hold: bool,
     /// The sink can store dates that no calendar has. Otherwise the host rejects their rows.
     pub zero_dates: bool,
+    /// Rows can be seen in the target when `write` returns, and not only after `flush`.
+    pub shows_at_once: bool,
+    /// The writer gets each batch's marks.
+    pub takes_marks: bool,
     /// Each column's type in the target, for `host check`. The host does not store these.
     pub column_types: Vec<String>,
     /// The host does not store these.
@@ -243,4 +288,6 @@ pub struct TargetInfo {
     pub joins: bool,
     /// The table's first copy has ended.
     pub copied: bool,
+    /// The column that tells this table's rows from others in the same place, and its value.
+    pub origin: Option<(String, String)>,
 }

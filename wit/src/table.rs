@@ -70,10 +70,18 @@ pub struct TableInfo {
     pub repeats: bool,
     /// Rows carry [`OPERATION_COLUMN`].
     pub changes: bool,
-    /// The table is one split that can't resume, so an interrupted copy starts again.
+    /// An interrupted copy starts again, after a reset.
     pub restarts: bool,
+    /// The source sends that reset. Otherwise the host does, and the table must be one split.
+    pub resets_itself: bool,
     /// The source's own description, under the name of its system.
     pub native: serde_json::Map<String, Value>,
+}
+
+impl TableInfo {
+    pub fn is_reset_by_host(&self) -> bool {
+        self.restarts && !self.resets_itself
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

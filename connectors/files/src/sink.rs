@@ -35,3 +35,8 @@ fn staging_folder(context: &Context) -> String {
 fn run_prefix(context: &Context) -> String {
     format!("part-{}-{:04x}-", context.run, XxHash64::oneshot(0, context.stage.as_bytes()) as u16)
 }
+
+/// Comes before a file's extension, and tells apart the tables that a route merges.
+fn table_suffix(id: u32) -> String {
+    format!("-t{id}.")
+}

@@ -1,7 +1,7 @@
 //! What the server says of a table.
 
 use serde::{Deserialize, Serialize};
-use weir_sdk::{Error, Result, TableName};
+use weir_sdk::{Error, Result, Table, TableName};
 
 use crate::column::Column;
 use crate::ddl::CreateTable;
@@ -141,4 +141,37 @@ impl Shape {
         let keys = self.indexes.iter().filter(|index| index.unique && index.columns().all(is_required));
         keys.min_by_key(|index| (index.name != "PRIMARY", !index.ordered))
     }
+}
+
+pub struct ForeignKey<'a> {
+    pub table: &'a TableName,
+    pub name: String,
+    /// It changes rows of its table without a trace in the log.
+    pub cascades: bool,
+}
+
+pub fn foreign_keys<'a>(session: &Session, tables: &'a [Table]) -> Result<Vec<ForeignKey<'a>>> {
+    let cascades = |rules: &str| rules.contains("CASCADE") || rules.contains("SET NULL");
+    let mut keys = Vec::new();
+    if session.select_one("SELECT @@version", &[])?.is_some_and(|version| version.contains("MariaDB")) {
+        // Its catalog hides them from a user who may only read.
+        for table in tables.iter().map(Table::name) {
+            let shown = session.show(&format!("SHOW CREATE TABLE {}", quote_table(table))).unwrap_or_default().concat();
+            let own = shown.get(1).and_then(|sql| CreateTable::parse(sql)).unwrap_or_default().foreign_keys;
+            let key = |(name, rule): (String, String)| ForeignKey {
+                table,
+                name,
+                cascades: rule.rsplit(')').next().is_some_and(cascades),
+            };
+            keys.extend(own.into_iter().map(key));
+        }
+        return Ok(keys);
+    }
+    let sql = "SELECT CONSTRAINT_SCHEMA, TABLE_NAME, CONSTRAINT_NAME, CONCAT(DELETE_RULE, ' ', UPDATE_RULE) \
+               FROM information_schema.REFERENTIAL_CONSTRAINTS ORDER BY 1, 2, 3";
+    for row in session.select(sql, &[])? {
+        let table = tables.iter().map(Table::name).find(|name| name.database == row[0] && name.table == row[1]);
+        keys.extend(table.map(|table| ForeignKey { table, name: row[2].clone(), cascades: cascades(&row[3]) }));
+    }
+    Ok(keys)
 }

@@ -7,6 +7,7 @@ use weir_sdk::mysql::{Column, Connection, Failure, Value, Values};
 use weir_sdk::{Context, Error, MAIN_ENDPOINT, Result, TableName};
 
 pub const UNKNOWN_DATABASE: u16 = 1049;
+pub const SYNTAX_ERROR: u16 = 1064;
 pub const UNKNOWN_TABLE: u16 = 1146;
 /// An unknown column, index, table or database.
 pub const MISSING: [u16; 4] = [1054, 1176, UNKNOWN_TABLE, UNKNOWN_DATABASE];
@@ -60,7 +61,15 @@ impl Deref for Session {
 
 impl Session {
     pub fn open(further_settings: &str) -> Result<Self> {
-        let connection = Connection::open()?;
+        Self::open_at(MAIN_ENDPOINT, further_settings)
+    }
+
+    pub fn attach(name: &str) -> Result<Self> {
+        Ok(Self(Connection::attach(name)?))
+    }
+
+    pub fn open_at(endpoint: &str, further_settings: &str) -> Result<Self> {
+        let connection = Connection::open_at(endpoint)?;
         connection.run(&format!("{SETTINGS}; {further_settings}"))?;
         Ok(Self(connection))
     }
@@ -79,7 +88,7 @@ impl Session {
         Ok(self.select(sql, parameters)?.into_iter().flatten().next())
     }
 
-    fn text_rows(&self, columns: &[Column]) -> Result<Vec<Row>, Failure> {
+    pub fn text_rows(&self, columns: &[Column]) -> Result<Vec<Row>, Failure> {
         self.map_rows(columns.len(), |_, value| match value {
             Value::Null => Ok(String::new()),
             Value::Bytes(text) => Ok(String::from_utf8_lossy(text).into_owned()),
@@ -102,6 +111,12 @@ impl Session {
                 return Ok(rows);
             }
         }
+    }
+
+    /// The user, as `GRANT` names one.
+    pub fn account(&self) -> Result<String> {
+        let user = self.select_one("SELECT CURRENT_USER()", &[])?.unwrap_or_default();
+        Ok(user.rsplit_once('@').map_or(user.clone(), |(name, host)| format!("'{name}'@'{host}'")))
     }
 
     /// The same for two sessions only if they are on one server.

@@ -5,12 +5,15 @@ mod decode;
 mod definition;
 mod discovery;
 mod follow;
+mod omissions;
 mod order;
 mod pages;
 mod planner;
+mod pressure;
 mod ranges;
 mod reader;
 mod scan;
+mod view;
 mod window;
 
 use base64::Engine;
@@ -38,7 +41,9 @@ pub struct Split {
     stream: Option<follow::Stream>,
     /// In place of rows: changes to tables in base64, from the process with this fence.
     changes: Option<(u64, Vec<(ChangeKind, String)>)>,
-    /// Its table was altered while it was read, so the copy must start again.
+    /// The fence of the process whose consistent view it reads.
+    view: Option<u64>,
+    /// Its table was altered while it was read, or its view is gone, so the copy must start again.
     is_void: bool,
 }
 
@@ -46,6 +51,10 @@ impl Split {
     fn of_changes(fence: u64, changes: &[(ChangeKind, Table)]) -> Result<Self> {
         let encoded = changes.iter().map(|(kind, table)| Ok((*kind, BASE64_STANDARD.encode(table.encode()?))));
         Ok(Self { changes: Some((fence, encoded.collect::<Result<_>>()?)), ..Self::default() })
+    }
+
+    fn void(table: &TableName) -> Self {
+        Self { table: table.clone(), is_void: true, ..Self::default() }
     }
 
     /// None of an earlier process: the tables are described anew.

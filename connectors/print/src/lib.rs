@@ -74,6 +74,6 @@ impl Committer for Printer {
     }
 
     fn plan(&mut self, _: ChangeKind, _: &Target<Options>, _: Option<Table>) -> Result<TablePlan> {
-        Ok(TablePlan { zero_dates: true, ..TablePlan::default() })
+        Ok(TablePlan { zero_dates: true, shows_at_once: true, ..TablePlan::default() })
     }
 }

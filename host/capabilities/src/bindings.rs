@@ -5,7 +5,7 @@ wasmtime::component::bindgen!({
     path: "../../wit",
     world: "connector",
     with: {
-        "weir:connector/mysql.connection": crate::mysql::Connection,
+        "weir:connector/mysql.connection": crate::mysql::Link,
         "weir:connector/storage.upload": crate::storage::Upload,
     },
 });

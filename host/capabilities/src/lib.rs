@@ -93,3 +93,8 @@ pub fn random() -> u64 {
     let bytes = ring::rand::generate(&ring::rand::SystemRandom::new()).expect("the system has a source of randomness");
     u64::from_le_bytes(bytes.expose())
 }
+
+/// Microseconds since 1970.
+pub fn now() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as i64)
+}

@@ -5,7 +5,10 @@ mod failure;
 mod log;
 mod server;
 
-pub use connection::Connection;
+use std::sync::Arc;
+
+use connection::Connection;
+use parking_lot::Mutex;
 pub use server::{MysqlClient, MysqlUrl, Server};
 use wasmtime::component::Resource;
 use weir_contract::Error;
@@ -13,37 +16,57 @@ use weir_contract::Error;
 use crate::bindings::weir::connector::mysql::{Column, Failure, Host, HostConnection, LogStart, Outcome, Page};
 use crate::{Capabilities, Endpoint};
 
-type Handle = Resource<Connection>;
+/// One instance's hold on a connection.
+pub struct Link {
+    server: Arc<Server>,
+    connection: Arc<Mutex<Connection>>,
+}
+
+type Handle = Resource<Link>;
+
+impl Capabilities {
+    fn mysql_server(&self, endpoint: &str) -> Result<Arc<Server>, Error> {
+        match self.grants.endpoint(endpoint)? {
+            Endpoint::Mysql(server) => Ok(server.clone()),
+            _ => Err(Error::config("the URL must begin with mysql://")),
+        }
+    }
+}
 
 impl Host for Capabilities {
     fn connect(&mut self, endpoint: String) -> Result<Handle, Failure> {
-        let Endpoint::Mysql(server) = self.grants.endpoint(&endpoint)? else {
-            return Err(Error::config("the URL must begin with mysql://").into());
-        };
-        let connection = Connection::open(server, &mut self.waiter)?;
-        Ok(self.hold(connection)?)
+        let server = self.mysql_server(&endpoint)?;
+        let connection = Arc::new(Mutex::new(Connection::open(&server, &mut self.waiter)?));
+        Ok(self.hold(Link { server, connection })?)
+    }
+
+    fn attach(&mut self, endpoint: String, name: String) -> Result<Handle, Failure> {
+        let server = self.mysql_server(&endpoint)?;
+        let shared = server.shared.lock().get(&name).and_then(std::sync::Weak::upgrade);
+        let connection = shared.ok_or_else(|| Error::transient("a shared connection has been closed"))?;
+        Ok(self.hold(Link { server, connection })?)
     }
 }
 
 impl HostConnection for Capabilities {
     fn run(&mut self, handle: Handle, sql: String) -> Result<Outcome, Failure> {
-        let (connection, waiter) = self.held(&handle)?;
-        connection.run(waiter, sql)
+        let (link, waiter) = self.held(&handle)?;
+        link.connection.lock().run(waiter, sql)
     }
 
     fn execute(&mut self, handle: Handle, sql: String, parameters: Vec<u8>) -> Result<Outcome, Failure> {
-        let (connection, waiter) = self.held(&handle)?;
-        connection.execute(waiter, sql, &parameters)
+        let (link, waiter) = self.held(&handle)?;
+        link.connection.lock().execute(waiter, sql, &parameters)
     }
 
     fn load(&mut self, handle: Handle, sql: String, data: Vec<u8>) -> Result<Outcome, Failure> {
-        let (connection, waiter) = self.held(&handle)?;
-        connection.load(waiter, sql, data)
+        let (link, waiter) = self.held(&handle)?;
+        link.connection.lock().load(waiter, sql, data)
     }
 
     fn describe(&mut self, handle: Handle, sql: String) -> Result<Vec<Column>, Failure> {
-        let (connection, waiter) = self.held(&handle)?;
-        connection.describe(waiter, sql)
+        let (link, waiter) = self.held(&handle)?;
+        link.connection.lock().describe(waiter, sql)
     }
 
     fn query(
@@ -53,23 +76,31 @@ impl HostConnection for Capabilities {
         parameters: Vec<u8>,
         prepared: bool,
     ) -> Result<Vec<Column>, Failure> {
-        let (connection, waiter) = self.held(&handle)?;
-        connection.query(waiter, sql, prepared.then_some(&parameters))
+        let (link, waiter) = self.held(&handle)?;
+        link.connection.lock().query(waiter, sql, prepared.then_some(&parameters))
     }
 
     fn fetch(&mut self, handle: Handle, max_rows: u32, max_bytes: u32) -> Result<Page, Failure> {
-        let (connection, waiter) = self.held(&handle)?;
-        connection.fetch(waiter, max_rows, max_bytes as usize)
+        let (link, waiter) = self.held(&handle)?;
+        link.connection.lock().fetch(waiter, max_rows, max_bytes as usize)
     }
 
     fn follow(&mut self, handle: Handle, start: LogStart) -> Result<(), Failure> {
-        let (connection, waiter) = self.held(&handle)?;
-        connection.follow(waiter, &start)
+        let (link, waiter) = self.held(&handle)?;
+        link.connection.lock().follow(waiter, &start)
     }
 
     fn events(&mut self, handle: Handle, max_bytes: u32, wait_ms: u32) -> Result<Vec<u8>, Failure> {
-        let (connection, waiter) = self.held(&handle)?;
-        connection.events(waiter, max_bytes as usize, std::time::Duration::from_millis(wait_ms.into()))
+        let (link, waiter) = self.held(&handle)?;
+        link.connection.lock().events(waiter, max_bytes as usize, std::time::Duration::from_millis(wait_ms.into()))
+    }
+
+    fn share(&mut self, handle: Handle, name: String) -> Result<(), Failure> {
+        let (link, _) = self.held(&handle)?;
+        let (mut shared, own) = (link.server.shared.lock(), Arc::downgrade(&link.connection));
+        shared.retain(|_, other| other.strong_count() > 0 && !other.ptr_eq(&own));
+        shared.insert(name, own);
+        Ok(())
     }
 
     fn drop(&mut self, handle: Handle) -> wasmtime::Result<()> {

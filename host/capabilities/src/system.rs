@@ -1,7 +1,7 @@
 //! The log, clock, randomness and standard output.
 
 use std::io::{IsTerminal, Write};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use weir_contract::Error;
 
@@ -34,11 +34,18 @@ impl system::Host for Capabilities {
     }
 
     fn now(&mut self) -> i64 {
-        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as i64)
+        crate::now()
     }
 
     fn random(&mut self) -> u64 {
         crate::random()
+    }
+
+    fn sleep(&mut self, milliseconds: u32) -> Result<(), types::Error> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().map_err(Error::internal)?;
+        Ok(self
+            .waiter
+            .wait(&runtime, async { tokio::time::sleep(Duration::from_millis(milliseconds.into())).await })?)
     }
 
     fn ensure_owner(&mut self) -> Result<(), types::Error> {

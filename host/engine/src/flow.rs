@@ -28,6 +28,8 @@ pub struct Lane {
     pub delivery: Delivery,
     pub distribution: Distribution,
     pub takes_zero_dates: bool,
+    pub takes_marks: bool,
+    pub shows_at_once: bool,
 }
 
 /// One version of a source's table.
@@ -70,6 +72,8 @@ impl Catalog {
                 delivery: plan.delivery,
                 distribution: plan.distribution,
                 takes_zero_dates: plan.zero_dates,
+                takes_marks: plan.takes_marks,
+                shows_at_once: plan.shows_at_once,
             })))
         };
         let table = Arc::new(decode_table(state.definition.as_ref())?);

@@ -38,9 +38,18 @@ pub struct Landing<'job> {
     pub plan: TablePlan,
 }
 
-fn onlooker<'job>(job: &'job Job, state: &State, previewing: bool) -> Identity<'job> {
+pub(crate) fn onlooker<'job>(job: &'job Job, state: &State, previewing: bool) -> Identity<'job> {
     let (owner, run) = (state.owner.clone(), state.run.clone());
-    Identity { job, owner, run, fence: 0, previewing, cancel: CancellationToken::new(), owner_check: None }
+    Identity {
+        job,
+        owner,
+        run,
+        fence: 0,
+        previewing,
+        until_caught_up: false,
+        cancel: CancellationToken::new(),
+        owner_check: None,
+    }
 }
 
 /// Fails with every problem that a run would meet before rows move.

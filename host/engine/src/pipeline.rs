@@ -17,7 +17,7 @@ use std::thread::Scope;
 
 use board::Board;
 use coordinator::Coordinator;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use queue::Queues;
 pub(crate) use reader::decode_rows;
 use weir_capabilities::bindings::planner::Planned;
@@ -27,6 +27,7 @@ use crate::Control;
 use crate::checkpoint::{Checkpoints, State};
 use crate::flow::{Catalog, Transforms};
 use crate::job::Job;
+use crate::latency::Histograms;
 use crate::rejects::Allowance;
 use crate::sandbox::Identity;
 use crate::setup::{Setup, absent_tables, opening_changes};
@@ -40,7 +41,6 @@ pub struct Opening<'job> {
     pub setup: Setup<'job>,
     /// Each source's first plan, if they have been asked already.
     pub first_plans: Vec<Planned>,
-    pub until_caught_up: bool,
 }
 
 /// What the threads share.
@@ -53,9 +53,9 @@ struct Pipeline<'job> {
     /// By sink.
     queues: Vec<Queues>,
     allowance: Allowance<'job>,
-    job_throttle: Throttle,
-    source_throttles: Vec<Throttle>,
-    until_caught_up: bool,
+    job_throttle: Throttle<'job>,
+    source_throttles: Vec<Throttle<'job>>,
+    latency: Arc<Mutex<Histograms>>,
 }
 
 /// Returns when the job has ended, or has stored a last checkpoint after a stop.
@@ -79,9 +79,9 @@ pub fn run(
         transforms,
         queues: job.sinks.iter().map(|_| Queues::new(job.parallelism)).collect(),
         allowance: Allowance::new(job, rejected),
-        job_throttle: Throttle::new(job.throttle),
-        source_throttles: job.sources.iter().map(|source| Throttle::new(source.settings.throttle)).collect(),
-        until_caught_up: opening.until_caught_up,
+        job_throttle: Throttle::new(&job.throttle),
+        source_throttles: job.sources.iter().map(|source| Throttle::new(&source.settings.throttle)).collect(),
+        latency: ledger.latency.clone(),
     };
     let pipeline = &pipeline;
     std::thread::scope(|scope| {

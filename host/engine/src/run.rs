@@ -14,7 +14,7 @@ use crate::job::Job;
 use crate::sandbox::Identity;
 use crate::setup::{OpenSource, Setup, absent_tables, open_sources, starting_state};
 use crate::summary::{Ledger, Summary};
-use crate::{Control, failpoint, pipeline, rejects};
+use crate::{Control, failpoint, pipeline, rejects, resync};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
@@ -27,12 +27,15 @@ pub struct RunOptions {
 
 pub fn run(job: &Job, options: RunOptions, control: &Control) -> (Summary, Result<()>) {
     let started = Instant::now();
-    let mut process = Process { job, options, control, id: crate::random_id(), ledger: Ledger::new() };
+    let mut process = Process { job, options, control, id: crate::random_id(), ledger: Ledger::default() };
     let (mut retries, mut backoff, mut stuck_since) = (0, FIRST_BACKOFF, None);
     let result = loop {
         let before = process.ledger.summary(Duration::ZERO).total;
         let began = Instant::now();
-        let error = match process.attempt() {
+        let result = process.attempt();
+        let begins_again = std::mem::take(&mut process.ledger.begins_again) && !process.ledger.latest.complete;
+        let error = match result {
+            Ok(()) if begins_again && !control.is_stopped() => continue,
             Err(error) if error.class == ErrorClass::Transient && control.is_stopped() => break Ok(()),
             // A fault before anything has worked is most likely in the job, and the user is waiting.
             Err(error) if error.class == ErrorClass::Transient && process.ledger.has_begun() => error,
@@ -78,19 +81,22 @@ struct Base<'job> {
     state: State,
     checkpoints: Checkpoints,
     identity: Identity<'job>,
+    /// The files of requests that `state` has taken in.
+    requests: Vec<String>,
 }
 
 impl<'job> Process<'job> {
     fn load(&self, cancel: &CancellationToken) -> Result<Base<'job>> {
         let (job, is_retry) = (self.job, self.ledger.has_begun());
         let newest = checkpoint::newest(&job.places.checkpoints, &mut Waiter::new(cancel.clone()))?;
-        let state = match newest.state {
+        let mut state = match newest.state {
             Ok(Some(state)) if is_retry && state.holder == self.id => state,
             Ok(_) if is_retry => {
                 return Err(Error::fenced("another process has taken or removed this job's checkpoint"));
             }
             stored => starting_state(job, stored, self.options.fresh && !is_retry)?,
         };
+        let requests = resync::take(&job.places.checkpoints, &mut Waiter::new(cancel.clone()), &mut state)?;
         let checkpoints = Checkpoints::after(&job.places.checkpoints, newest.number);
         let identity = Identity {
             job,
@@ -98,15 +104,16 @@ impl<'job> Process<'job> {
             run: state.run.clone(),
             fence: checkpoints.next_number(),
             previewing: false,
+            until_caught_up: self.options.until_caught_up,
             cancel: cancel.clone(),
             owner_check: Some(checkpoints.owner_check()),
         };
-        Ok(Base { state, checkpoints, identity })
+        Ok(Base { state, checkpoints, identity, requests })
     }
 
     /// False if another process stored a checkpoint first.
     fn claim(&mut self, base: &mut Base) -> Result<bool> {
-        let mut claimed = State { holder: self.id.clone(), complete: false, ..base.state.clone() };
+        let mut claimed = State { holder: self.id.clone(), complete: false, stopped: false, ..base.state.clone() };
         // A stop must not leave it open whether the claim was stored.
         match base.checkpoints.store(&mut Waiter::default(), &mut claimed) {
             Err(error) if error.class == ErrorClass::Fenced => return Ok(false),
@@ -115,6 +122,8 @@ impl<'job> Process<'job> {
         self.ledger.begin(&base.state);
         self.ledger.latest.complete = false;
         base.state = claimed;
+        let store = &self.job.places.checkpoints.store;
+        base.requests.iter().try_for_each(|file| store.delete(&mut Waiter::default(), file))?;
         failpoint::pass("claimed");
         Ok(true)
     }
@@ -126,7 +135,7 @@ impl<'job> Process<'job> {
         let mut sources = open_sources(&base.identity, &base.state);
         let mut first_plans = Vec::new();
         if let Ok(sources) = &mut sources {
-            self.ledger.endless = !self.options.until_caught_up && sources.iter().any(|source| source.endless);
+            self.ledger.endless = !self.options.until_caught_up && sources.iter().any(|source| source.info.endless);
             if base.state.complete && !self.ledger.endless && !find_work(sources, &base.state, &mut first_plans)? {
                 self.ledger.begin(&base.state);
                 return Ok(());
@@ -151,7 +160,7 @@ impl<'job> Process<'job> {
             first_plans.clear();
             setup = Setup::open(base.identity.clone(), &base.state, open_sources(&base.identity, &base.state))?;
         }
-        let opening = pipeline::Opening { setup, first_plans, until_caught_up: self.options.until_caught_up };
+        let opening = pipeline::Opening { setup, first_plans };
         let ran = pipeline::run(opening, base.state, &base.checkpoints, &mut self.ledger, self.control);
         // What a successor does to the target looks like any number of other faults.
         ran.map_err(|error| match error.class {

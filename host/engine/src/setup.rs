@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use weir_contract::documents::{ChangeKind, Finding, Severity};
+use weir_contract::documents::{ChangeKind, Finding, Severity, SourceInfo};
 use weir_contract::table::Table;
 use weir_contract::{Error, Result};
 
@@ -28,7 +28,7 @@ pub fn starting_state(job: &Job, stored: Result<Option<State>>, fresh: bool) -> 
 
 pub struct OpenSource<'job> {
     pub planner: Planner<'job>,
-    pub endless: bool,
+    pub info: SourceInfo,
     pub tables: Vec<Arc<Table>>,
 }
 
@@ -36,9 +36,9 @@ pub fn open_sources<'job>(identity: &Identity<'job>, state: &State) -> Result<Ve
     let open = |stage: &'job Stage| {
         let stored = state.sources.get(&stage.name).and_then(|source| source.planner.as_ref());
         let (mut planner, info) = Planner::open(stage, identity, stored.map(AsRef::as_ref))?;
-        let known = state.tables.iter().filter(|table| table.source == stage.name && !table.dropped);
+        let known = state.tables.iter().filter(|table| table.source == stage.name && !table.dropped && !table.resyncs);
         let tables = planner.discover(&known.map(|table| table.definition.0.to_vec()).collect::<Vec<_>>())?;
-        Ok(OpenSource { planner, endless: info.endless, tables: tables.into_iter().map(Arc::new).collect() })
+        Ok(OpenSource { planner, info, tables: tables.into_iter().map(Arc::new).collect() })
     };
     identity.job.sources.iter().map(open).collect()
 }
@@ -96,6 +96,10 @@ pub fn opening_changes(sources: &[OpenSource], state: &State) -> Result<Vec<Chan
                 kind: ChangeKind::Reset,
                 table: Arc::new(decode_table(known.definition.as_ref())?),
             });
+        }
+        for known in state.tables.iter().filter(|known| known.resyncs && known.source == open.planner.stage.name) {
+            let listed = open.tables.iter().find(|table| *table.name() == known.name);
+            resets.extend(listed.map(|table| Change { source, kind: ChangeKind::Reset, table: table.clone() }));
         }
         definitions.extend(open.tables.iter().map(|table| Change {
             source,

@@ -1,12 +1,14 @@
 //! What a run did.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use hdrhistogram::Histogram;
+use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::checkpoint::{State, Tally};
+use crate::latency::{Histograms, Latency};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 pub struct Totals {
@@ -25,14 +27,6 @@ impl Totals {
             rows_rejected: sum.rows_rejected + tally.rejected,
         })
     }
-}
-
-/// From a row's reading to its sink's acceptance.
-#[derive(Debug, Clone, Default, Serialize)]
-pub struct Latency {
-    pub p50_ms: f64,
-    pub p99_ms: f64,
-    pub max_ms: f64,
 }
 
 #[derive(Debug, Clone, Default, Serialize)]
@@ -62,23 +56,18 @@ pub struct Summary {
 }
 
 /// What outlives an attempt.
+#[derive(Default)]
 pub(crate) struct Ledger {
     /// The checkpoint at which this process came in.
     start: Option<State>,
     pub latest: State,
-    pub latency: Histogram<u64>,
+    pub latency: Arc<Mutex<Histograms>>,
     pub endless: bool,
-}
-
-pub(crate) fn new_histogram() -> Histogram<u64> {
-    Histogram::new(2).expect("two digits are allowed")
+    /// The attempt stopped only to make way for the next.
+    pub begins_again: bool,
 }
 
 impl Ledger {
-    pub fn new() -> Self {
-        Self { start: None, latest: State::default(), latency: new_histogram(), endless: false }
-    }
-
     /// Whether this process has owned the job.
     pub fn has_begun(&self) -> bool {
         self.start.is_some()
@@ -116,7 +105,7 @@ impl Ledger {
             rows_written: total.rows_written.saturating_sub(before.rows_written),
             rows_rejected: total.rows_rejected.saturating_sub(before.rows_rejected),
         };
-        let millis = |quantile| self.latency.value_at_quantile(quantile) as f64 / 1000.0;
+
         Summary {
             complete: latest.complete,
             nothing_new: start.complete
@@ -129,7 +118,7 @@ impl Ledger {
             sinks: since(written(latest), &written(start)),
             tables: latest.tables.iter().filter(|table| !table.dropped).count(),
             counters: since(latest.counters.clone(), &start.counters),
-            latency: Latency { p50_ms: millis(0.5), p99_ms: millis(0.99), max_ms: millis(1.0) },
+            latency: self.latency.lock().report(),
             seconds: elapsed.as_millis() as f64 / 1000.0,
             ..Summary::default()
         }

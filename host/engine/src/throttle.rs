@@ -3,19 +3,21 @@
 //! In any second the server sees the rate, one burst, and the slices in flight: 1.06 times the rate.
 
 use std::num::NonZeroU32;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 
-use crate::job::ThrottleSettings;
+use crate::job::{Rates, ThrottleSettings};
 
 /// The limiter counts microseconds of the rate, since its own units round byte rates badly.
 const CELL: Duration = Duration::from_micros(1);
 const BURST_CELLS: NonZeroU32 = NonZeroU32::new(30_000).unwrap();
 /// All readers' slices together are this part of a second.
 const SLICES_PER_SECOND: u64 = 33;
+/// How often a paused reader looks at the schedule.
+const PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Amount {
@@ -24,14 +26,14 @@ pub struct Amount {
 }
 
 struct Meter {
-    rate: u64,
+    rate: fn(&Rates) -> Option<u64>,
     measure: fn(&mut Amount) -> &mut u64,
     /// The lock makes payers take turns.
     limiter: Mutex<DefaultDirectRateLimiter>,
 }
 
 impl Meter {
-    fn new(rate: u64, measure: fn(&mut Amount) -> &mut u64) -> Self {
+    fn new(rate: fn(&Rates) -> Option<u64>, measure: fn(&mut Amount) -> &mut u64) -> Self {
         let limiter =
             RateLimiter::direct(Quota::with_period(CELL).expect("a cell is not empty").allow_burst(BURST_CELLS));
         // A new limiter is full.
@@ -40,8 +42,8 @@ impl Meter {
     }
 
     /// Returns false if `go_on` did.
-    fn pay(&self, units: u64, go_on: &impl Fn() -> bool) -> bool {
-        let mut cells = (u128::from(units) * 1_000_000).div_ceil(self.rate.into());
+    fn pay(&self, units: u64, rate: u64, go_on: &impl Fn() -> bool) -> bool {
+        let mut cells = (u128::from(units) * 1_000_000).div_ceil(rate.into());
         let limiter = self.limiter.lock();
         // Half a burst at a time leaves room for the cells that arrive during a late wake-up.
         while let Some(part) = NonZeroU32::new(cells.min(u128::from(BURST_CELLS.get() / 2)) as u32) {
@@ -55,41 +57,69 @@ impl Meter {
     }
 }
 
-pub struct Throttle(Vec<Meter>);
+pub struct Throttle<'job> {
+    settings: &'job ThrottleSettings,
+    meters: [Meter; 2],
+}
 
-impl Throttle {
-    pub fn new(settings: ThrottleSettings) -> Self {
-        let rows = settings.rows_per_second.map(|rate| Meter::new(rate, |amount| &mut amount.rows));
-        let bytes = settings.bytes_per_second.map(|rate| Meter::new(rate.0, |amount| &mut amount.bytes));
-        Self(rows.into_iter().chain(bytes).collect())
+impl<'job> Throttle<'job> {
+    pub fn new(settings: &'job ThrottleSettings) -> Self {
+        let rows = Meter::new(|rates| rates.rows_per_second, |amount| &mut amount.rows);
+        let bytes = Meter::new(|rates| rates.bytes_per_second.map(|size| size.0), |amount| &mut amount.bytes);
+        Self { settings, meters: [rows, bytes] }
     }
 }
 
+struct Balance<'a> {
+    settings: &'a ThrottleSettings,
+    meter: &'a Meter,
+    /// As of the last draw. None if there is no limit.
+    rate: Option<u64>,
+    credit: i64,
+}
+
 /// One reader's credit or debt with each meter.
-pub struct Account<'a>(Vec<(&'a Meter, i64)>);
+pub struct Account<'a>(Vec<Balance<'a>>);
 
 impl<'a> Account<'a> {
-    pub fn new(throttles: impl IntoIterator<Item = &'a Throttle>) -> Self {
-        Self(throttles.into_iter().flat_map(|throttle| &throttle.0).map(|meter| (meter, 0)).collect())
+    pub fn new(throttles: impl IntoIterator<Item = &'a Throttle<'a>>) -> Self {
+        let balances = |Throttle { settings, meters }: &'a Throttle| {
+            meters.iter().map(|meter| Balance { settings, meter, rate: None, credit: 0 })
+        };
+        Self(throttles.into_iter().filter(|throttle| throttle.settings.is_set()).flat_map(balances).collect())
     }
 
-    /// Waits until a slice of `most` is paid for, and returns it. None if `go_on` said no.
-    pub fn draw(&mut self, mut most: Amount, readers: usize, go_on: impl Fn() -> bool) -> Option<Amount> {
-        for (meter, _) in &self.0 {
-            let limit = (meter.measure)(&mut most);
-            *limit = (meter.rate / SLICES_PER_SECOND / readers.max(1) as u64).clamp(1, *limit);
+    /// Waits until a slice of `most` is paid for. Returns it with the microseconds waited, or None if `go_on` said no.
+    pub fn draw(&mut self, mut most: Amount, readers: usize, go_on: impl Fn() -> bool) -> Option<(Amount, u64)> {
+        if self.0.is_empty() {
+            return Some((most, 0));
         }
-        for (meter, balance) in &mut self.0 {
-            let due = (*(meter.measure)(&mut most) as i64).saturating_sub(*balance).max(0);
-            meter.pay(due as u64, &go_on).then_some(())?;
-            *balance += due;
+        let began = Instant::now();
+        for balance in &mut self.0 {
+            let rate = loop {
+                match balance.settings.rates_at(jiff::Timestamp::now) {
+                    Some(rates) => break (balance.meter.rate)(&rates),
+                    None => go_on().then(|| std::thread::sleep(PAUSE))?,
+                }
+            };
+            // What was read or paid for under another limit does not count under this one.
+            if std::mem::replace(&mut balance.rate, rate) != rate || rate.is_none() {
+                balance.credit = 0;
+            }
+            let limit = (balance.meter.measure)(&mut most);
+            *limit = rate.map_or(*limit, |rate| (rate / SLICES_PER_SECOND / readers.max(1) as u64).clamp(1, *limit));
         }
-        Some(most)
+        for Balance { meter, rate, credit, .. } in &mut self.0 {
+            let due = (*(meter.measure)(&mut most) as i64).saturating_sub(*credit).max(0);
+            rate.is_none_or(|rate| meter.pay(due as u64, rate, &go_on)).then_some(())?;
+            *credit += due;
+        }
+        Some((most, began.elapsed().as_micros() as u64))
     }
 
     pub fn spend(&mut self, mut used: Amount) {
-        for (meter, balance) in &mut self.0 {
-            *balance = balance.saturating_sub_unsigned(*(meter.measure)(&mut used));
+        for Balance { meter, credit, .. } in &mut self.0 {
+            *credit = credit.saturating_sub_unsigned(*(meter.measure)(&mut used));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! `host run`
 
 mod progress;
-mod signals;
+pub(super) mod signals;
 
 use std::fs::File;
 use std::io::{IsTerminal, Write};
@@ -9,12 +9,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use weir_contract::{Error, Result};
+use weir_engine::job::Job;
+use weir_engine::latency::{Figures, Latency, STAGES};
 use weir_engine::summary::Summary;
 use weir_engine::{Control, RunOptions};
 
 use super::JobArguments;
 use crate::Exit;
-use crate::terminal::{count, say};
+use crate::terminal::{columns, count, say};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -42,10 +44,7 @@ pub fn execute(arguments: Arguments) -> Result<Exit> {
 
     let (summary, result) = match arguments.job.load() {
         Ok(job) => {
-            let prints_rows =
-                job.sinks.iter().any(|sink| sink.connector.description.prints) && std::io::stdout().is_terminal();
-            let options = RunOptions { fresh: arguments.fresh, until_caught_up: arguments.until_caught_up };
-            progress::show_during(&control, !prints_rows, || weir_engine::run(&job, options, &control))
+            watch(&job, RunOptions { fresh: arguments.fresh, until_caught_up: arguments.until_caught_up }, &control)
         }
         Err(error) => (Summary { error: Some(error.to_string()), ..Summary::default() }, Err(error)),
     };
@@ -53,10 +52,31 @@ pub fn execute(arguments: Arguments) -> Result<Exit> {
     let reported = report
         .into_iter()
         .try_for_each(|(mut file, path)| file.write_all(json.as_bytes()).map_err(|error| unwritable(path, error)));
+    conclude(&summary, result).and_then(|exit| reported.map(|()| exit))
+}
+
+/// Runs the job under a progress bar.
+pub(super) fn watch(job: &Job, options: RunOptions, control: &Control) -> (Summary, Result<()>) {
+    let prints_rows = job.sinks.iter().any(|sink| sink.connector.description.prints) && std::io::stdout().is_terminal();
+    progress::show_during(control, !prints_rows, || weir_engine::run(job, options, control))
+}
+
+pub(super) fn conclude(summary: &Summary, result: Result<()>) -> Result<Exit> {
     if result.is_ok() || summary.own.rows_read > 0 {
-        tell(&summary);
+        tell(summary);
     }
-    result.and(reported).map(|()| if summary.complete || summary.endless { Exit::Done } else { Exit::Stopped })
+    result.map(|()| if summary.complete || summary.endless { Exit::Done } else { Exit::Stopped })
+}
+
+fn tell_latency(latency: &Latency) {
+    let row = |(name, figures): (&str, &Figures)| {
+        let cells = [figures.mean_ms, figures.p50_ms, figures.p99_ms, figures.max_ms].map(|ms| format!("{ms:>9.2}"));
+        [name.to_owned()].into_iter().chain(cells).collect()
+    };
+    let header = ["stage".to_owned()].into_iter().chain(["mean", "p50", "p99", "max"].map(|name| format!("{name:>9}")));
+    let rows = STAGES.into_iter().zip(&latency.stages.0).chain([("total", &latency.total)]).map(row);
+    say(format_args!("Milliseconds from commit in the source to the target, over {}:", count(latency.rows, "row")));
+    say(columns([header.collect()].into_iter().chain(rows)));
 }
 
 fn tell(summary: &Summary) {
@@ -82,6 +102,9 @@ fn tell(summary: &Summary) {
     ));
     if summary.total != own {
         say(format_args!("With earlier runs: {} read.", count(summary.total.rows_read, "row")));
+    }
+    if summary.latency.of_changes {
+        tell_latency(&summary.latency);
     }
     summary.counters.iter().for_each(|(name, number)| say(format_args!("{name}: {number}")));
     summary.rejects.iter().for_each(|folder| say(format_args!("The rejected rows are in {folder}")));

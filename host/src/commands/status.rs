@@ -45,6 +45,10 @@ fn age(state: &State) -> Option<Duration> {
     Some(humantime::parse_rfc3339(&state.stored_at).ok()?.elapsed().unwrap_or_default())
 }
 
+fn lag_seconds(source: &SourceState) -> Option<f64> {
+    source.lag.map(|micros| (micros / 1000) as f64 / 1000.0)
+}
+
 fn phase(table: &TableState) -> &'static str {
     match (table.dropped, table.copied) {
         (true, _) => "dropped",
@@ -54,7 +58,7 @@ fn phase(table: &TableState) -> &'static str {
 }
 
 fn as_json(job: &str, state: &State) -> serde_json::Value {
-    let source = |(name, source): (&String, &SourceState)| json!({ "name": name, "position": source.position, "splits": source.splits.len() });
+    let source = |(name, source): (&String, &SourceState)| json!({ "name": name, "position": source.position, "lag_seconds": lag_seconds(source), "splits": source.splits.len() });
     let table = |table: &TableState| json!({ "source": table.source, "name": table.name.to_string(), "state": phase(table), "total": Totals::of([&table.tally]) });
     json!({
         "job": job,
@@ -75,9 +79,10 @@ fn show_text(job: &str, state: &State) -> Result<()> {
             .then(|| source.work_done as f64 / source.work_total as f64);
         let share = share.map(|share| format!("about {:.0}% read", share * 100.0));
         let splits = Some(format!("{} to finish", count(source.splits.len() as u64, "split")));
+        let lag = lag_seconds(source).map(|seconds| format!("{seconds} s behind"));
         show(format_args!(
             "{name}: {}",
-            [share, splits, source.position.clone()].into_iter().flatten().collect::<Vec<_>>().join("; ")
+            [share, splits, source.position.clone(), lag].into_iter().flatten().collect::<Vec<_>>().join("; ")
         ))?;
     }
     let row = |name: String, phase: &str, totals: Totals| {

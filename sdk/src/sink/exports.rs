@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use weir_contract::documents::TargetInfo;
+use weir_contract::documents::{BatchInfo, TargetInfo};
 
 use super::{Committable, Committer, Target, Writer};
 use crate::bindings::exports::weir::connector::{committer, writer};
@@ -33,9 +33,9 @@ impl Openers {
 }
 
 fn read_target<O: Options>(target: &types::Target) -> Result<Target<O>> {
-    let TargetInfo { options, plan, shared, joins, copied } = serde_json::from_str(&target.info)?;
+    let TargetInfo { options, plan, shared, joins, copied, origin } = serde_json::from_str(&target.info)?;
     let table = Table::decode(&target.table)?;
-    Ok(Target { id: target.id, table, options: read_options(&options)?, plan, shared, joins, copied })
+    Ok(Target { id: target.id, table, options: read_options(&options)?, plan, shared, joins, copied, origin })
 }
 
 fn read_committables(committables: Vec<types::Committable>) -> Vec<Committable> {
@@ -49,7 +49,7 @@ struct OpenWriter<W: Writer> {
 
 trait AnyWriter {
     fn define(&mut self, target: &types::Target) -> Result<()>;
-    fn write(&mut self, target: u32, rows: Vec<u8>) -> Result<Vec<types::Rejection>>;
+    fn write(&mut self, target: u32, rows: Vec<u8>, info: &str) -> Result<Vec<types::Rejection>>;
     fn flush(&mut self) -> Result<()>;
     fn prepare(&mut self, epoch: u64) -> Result<Vec<types::Committable>>;
     fn committed(&mut self, epoch: u64) -> Result<()>;
@@ -63,8 +63,9 @@ impl<W: Writer> AnyWriter for OpenWriter<W> {
         Ok(())
     }
 
-    fn write(&mut self, target: u32, rows: Vec<u8>) -> Result<Vec<types::Rejection>> {
+    fn write(&mut self, target: u32, rows: Vec<u8>, info: &str) -> Result<Vec<types::Rejection>> {
         let target = self.targets.get(&target).ok_or_else(|| Error::internal("rows came before their table"))?;
+        self.writer.mark(serde_json::from_str::<BatchInfo>(info)?.marks);
         let rejections = self.writer.write(target, rows_from_host(&target.table, rows)?)?;
         Ok(rejections.into_iter().map(Into::into).collect())
     }
@@ -92,8 +93,8 @@ impl<T: Exported> writer::Guest for T {
         with_role(&WRITER, |writer| writer.define(&target))
     }
 
-    fn write(target: u32, batch: Vec<u8>) -> Result<Vec<types::Rejection>, types::Error> {
-        with_role(&WRITER, |writer| writer.write(target, batch))
+    fn write(target: u32, batch: Vec<u8>, info: String) -> Result<Vec<types::Rejection>, types::Error> {
+        with_role(&WRITER, |writer| writer.write(target, batch, &info))
     }
 
     fn flush() -> Result<(), types::Error> {

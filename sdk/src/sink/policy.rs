@@ -42,15 +42,17 @@ impl SchemaChanges {
         })
     }
 
-    /// Whether a truncate or drop is followed, with a warning if it is withheld.
+    /// Whether a truncate or drop is followed, with a warning if it is withheld. `spares_others` means that
+    /// the sink can remove this table's rows alone from a place that it shares.
     pub fn follows_removal<O>(
         policy: Option<Self>,
         kind: ChangeKind,
         target: &Target<O>,
+        spares_others: bool,
     ) -> Result<(bool, Option<Finding>)> {
         let what = format!("the source's table was {}", if kind == ChangeKind::Drop { "dropped" } else { "truncated" });
         match Self::follows_loss(policy, &what)? {
-            true if target.shared => Err(Error::config(format!(
+            true if target.shared && !spares_others => Err(Error::config(format!(
                 "{what}, but other tables land here too: set schema_changes = \"additive\" to keep its rows"
             ))),
             true => Ok((true, None)),

@@ -46,7 +46,7 @@ trait AnyPlanner {
 
 impl<P: Planner> AnyPlanner for P {
     fn info(&self) -> Result<String> {
-        Ok(to_string(&SourceInfo { endless: self.is_endless() })?)
+        Ok(to_string(&SourceInfo { endless: self.is_endless(), copies_again: self.copies_again() })?)
     }
 
     fn discover(&mut self, known: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {

@@ -10,7 +10,7 @@ use weir_sdk::{ChangeKind, Context, Error, Finding, MAIN_ENDPOINT, RecordBatch, 
 use super::config::Options;
 use super::open_file::OpenFile;
 use super::partition::Partitioning;
-use super::{Staged, pieces, run_prefix, staging_folder};
+use super::{Staged, pieces, run_prefix, staging_folder, table_suffix};
 use crate::Format;
 use crate::path::{is_hidden, is_unfinished, join, split};
 
@@ -20,6 +20,8 @@ struct Decision {
     existing: Option<Existing>,
     /// The planned truncate or drop is to be followed.
     destroys: bool,
+    /// The table is copied again, and that replaces the files which this run has published of it.
+    replaces_own: bool,
 }
 
 pub struct Committer {
@@ -75,17 +77,16 @@ impl sink::Committer for Committer {
                 )));
             }
         }
+        let published: HashSet<_> = all.iter().map(|(_, staged)| &staged.destination).collect();
         // Old files go last, so that a failure leaves them.
         for target in targets.iter().filter(|target| !target.copied) {
             let written: HashSet<_> =
                 all.iter().filter(|(id, _)| *id == target.id).map(|(_, staged)| split(&staged.destination).0).collect();
-            let is_replaced = |path: &String| match target
-                .planned::<Decision>()
-                .ok()
-                .flatten()
-                .and_then(|decision| decision.existing)
-            {
-                _ if split(path).1.starts_with(&run_prefix(&self.context)) => false,
+            let decision = target.planned::<Decision>()?.unwrap_or_default();
+            let is_replaced = |path: &String| match decision.existing {
+                _ if split(path).1.starts_with(&run_prefix(&self.context)) => {
+                    decision.replaces_own && self.is_own(target, path) && !published.contains(path)
+                }
                 Some(Existing::Overwrite) => true,
                 Some(Existing::OverwritePartitions) => written.contains(split(path).0),
                 _ => false,
@@ -110,7 +111,9 @@ impl sink::Committer for Committer {
             ChangeKind::Truncate | ChangeKind::Drop
                 if target.planned::<Decision>()?.is_some_and(|decision| decision.destroys) =>
             {
-                self.delete(self.data_files(target)?)
+                let mut files = self.data_files(target)?;
+                files.retain(|path| !target.shared || self.is_own(target, path));
+                self.delete(files)
             }
             _ => Ok(()),
         }
@@ -135,8 +138,11 @@ fn plan_change(
             None => {}
         }
     }
+    if kind == ChangeKind::Reset {
+        (decision.replaces_own, plan.hold) = (true, true);
+    }
     if let ChangeKind::Truncate | ChangeKind::Drop = kind {
-        let (destroys, warning) = SchemaChanges::follows_removal(policy, kind, target)?;
+        let (destroys, warning) = SchemaChanges::follows_removal(policy, kind, target, true)?;
         decision.destroys = destroys;
         plan.findings.extend(warning);
     }
@@ -171,9 +177,15 @@ impl Committer {
             },
             hold: info.restarts || existing.is_some_and(|existing| existing != Existing::Append),
             zero_dates: format != Format::Parquet,
-            state: serde_json::to_value(Decision { existing, destroys: false })?,
+            state: serde_json::to_value(Decision { existing, ..Decision::default() })?,
             ..TablePlan::default()
         })
+    }
+
+    /// Whether this run has published the file for this table.
+    fn is_own(&self, target: &Target<Options>, path: &str) -> bool {
+        let name = split(path).1;
+        name.starts_with(&run_prefix(&self.context)) && name.contains(&table_suffix(target.id))
     }
 
     /// The files that readers take for the table's: those in its folder, and in partition folders under it.
@@ -206,7 +218,13 @@ impl Committer {
         if format == Format::Binary || !options.partition_by.is_empty() || !self.data_files(target)?.is_empty() {
             return Ok(());
         }
-        let name = format!("{}{:010}-empty.{}", run_prefix(&self.context), 0, options.extension(format));
+        let name = format!(
+            "{}{:010}-empty{}{}",
+            run_prefix(&self.context),
+            0,
+            table_suffix(target.id),
+            options.extension(format)
+        );
         let upload = self.storage.create(&join(&options.folder(table)?, &name))?;
         OpenFile::create(upload, format, table, options, &RecordBatch::new_empty(table.schema.clone()))?.finish()
     }

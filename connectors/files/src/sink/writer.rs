@@ -11,7 +11,7 @@ use super::config::Options;
 use super::open_file::OpenFile;
 use super::partition::Partitioning;
 use super::pieces::OpenSegment;
-use super::{Staged, run_prefix, staging_folder};
+use super::{Staged, run_prefix, staging_folder, table_suffix};
 use crate::Format;
 use crate::binary::Piece;
 use crate::path::join;
@@ -116,8 +116,9 @@ impl sink::Writer for Writer {
         for (number, (layout, partition, file)) in self.closed.drain(..).enumerate() {
             let (prefix, slot, extension) =
                 (run_prefix(&self.context), self.context.slot, layout.options.extension(layout.format));
-            let destination =
-                join(&layout.folder, &format!("{partition}{prefix}{epoch:010}-{slot:03}-{number:05}.{extension}"));
+            let name =
+                format!("{partition}{prefix}{epoch:010}-{slot:03}-{number:05}{}{extension}", table_suffix(layout.id));
+            let destination = join(&layout.folder, &name);
             committables.push(Committable::new(layout.id, &Staged { file, destination, segment: None })?);
         }
         Ok(committables)

@@ -114,9 +114,10 @@ impl Reader {
         );
         let (origin, first) = portion.numbering.map(|(word, first)| (format!("{}, {word}", file.path), first)).unzip();
         let origin = origin.or(Some(file.path.clone()));
-        output
-            .rows
-            .push((portion.rows, RowsInfo { table: table.name().clone(), group: Some(file.path), origin, first }));
+        output.rows.push((
+            portion.rows,
+            RowsInfo { table: table.name().clone(), group: Some(file.path), origin, first, ..RowsInfo::default() },
+        ));
         output.info.unreadable = portion.unreadable;
         output.info.work = reached.saturating_sub(reported.unwrap_or(reached));
         output

@@ -15,6 +15,7 @@ pub struct Event<'a> {
     /// Seconds since 1970.
     pub time: u32,
     kind: u8,
+    pub server: u32,
     /// The low 32 bits of the offset after it. Zero inside a compressed transaction, or if the server made it up.
     pub end: u32,
     flags: u16,
@@ -47,15 +48,20 @@ pub struct Query<'a> {
     pub collation: Option<u16>,
 }
 
+#[derive(Default)]
+pub struct Start {
+    pub gtid: Option<Gtid>,
+    /// Microseconds since 1970 on this server. MariaDB does not log it.
+    pub committed_at: Option<i64>,
+    /// MariaDB writes no BEGIN.
+    pub is_transaction: bool,
+    /// Nor does it write XA START.
+    pub is_xa: bool,
+}
+
 pub enum Content<'a> {
     /// Begins a transaction or a statement that stands alone.
-    Start {
-        gtid: Option<Gtid>,
-        /// MariaDB writes no BEGIN.
-        is_transaction: bool,
-        /// Nor does it write XA START.
-        is_xa: bool,
-    },
+    Start(Start),
     Query(Query<'a>),
     TableMap(&'a [u8]),
     Rows(Rows<'a>),
@@ -73,9 +79,9 @@ impl<'a> Event<'a> {
     pub fn read(bytes: &mut Bytes<'a>) -> Result<Self> {
         let start = bytes.0;
         let (time, kind) = (bytes.little(4)? as u32, bytes.byte()?);
-        bytes.take(8)?;
+        let server = bytes.little(8)? as u32;
         let (end, flags, body) = (bytes.little(4)? as u32, bytes.little(2)? as u16, bytes.counted(4)?);
-        Ok(Self { frame: &start[..start.len() - bytes.0.len()], time, kind, end, flags, body })
+        Ok(Self { frame: &start[..start.len() - bytes.0.len()], time, kind, server, end, flags, body })
     }
 
     /// Appends it without its place, so that it can be read again elsewhere in the log.
@@ -102,19 +108,21 @@ impl<'a> Event<'a> {
             25 | 32 => rows(body, RowsKind::Delete, self.kind >= 30)?,
             39 => rows(body, RowsKind::PartialUpdate, true)?,
             27 => Content::Heartbeat,
-            33 => {
-                let gtid = Gtid { origin: origin(&body.take(17)?[1..], b""), number: body.little(8)? };
-                Content::Start { gtid: Some(gtid), is_transaction: false, is_xa: false }
+            33 | 34 => {
+                let (uuid, number) = (&body.take(17)?[1..], body.little(8)?);
+                let gtid = (self.kind == 33).then(|| Gtid { origin: origin(uuid, b""), number });
+                // The top bit says whether the time on the first server follows.
+                let committed_at =
+                    body.take(17).and_then(|_| body.little(7)).ok().map(|time| (time & !(1 << 55)) as i64);
+                Content::Start(Start { gtid, committed_at, ..Start::default() })
             }
-            34 => Content::Start { gtid: None, is_transaction: false, is_xa: false },
             35 => Content::PreviousGtids(GtidSet::decode(self.body)?),
             38 => prepare(body)?,
-            42 => Content::Start { gtid: Some(tagged_gtid(body)?), is_transaction: false, is_xa: false },
-            162 => body.take(13).map(|fields| Content::Start {
-                gtid: None,
-                is_transaction: fields[12] & 1 == 0,
-                is_xa: fields[12] & 64 != 0,
-            })?,
+            42 => Content::Start(tagged_start(body)?),
+            162 => {
+                let flags = body.take(13)?[12];
+                Content::Start(Start { is_transaction: flags & 1 == 0, is_xa: flags & 64 != 0, ..Start::default() })
+            }
             26 => {
                 return Err(Error::data(
                     "the server recorded an incident, so the log lacks some changes: start over with --fresh",
@@ -189,13 +197,19 @@ fn variable_number(bytes: &mut Bytes) -> Result<u64> {
     }
 }
 
-/// A version, a size and the last field's id; then the flags, UUID, number and tag, each after its id.
-fn tagged_gtid(mut body: Bytes) -> Result<Gtid> {
+/// A version, a size and the last field's id; then the flags, UUID, number, tag, two counts and the time,
+/// each after its id.
+fn tagged_start(mut body: Bytes) -> Result<Start> {
     let mut numbers = [0; 25];
     for number in &mut numbers[..] {
         *number = variable_number(&mut body)?;
     }
     let [_, _, _, 0, _, 1, uuid @ .., 2, doubled, 3] = numbers else { return Err(malformed()) };
     let length = variable_number(&mut body)? as usize;
-    Ok(Gtid { origin: origin(&uuid.map(|byte| byte as u8), body.take(length)?), number: doubled / 2 })
+    let gtid = Gtid { origin: origin(&uuid.map(|byte| byte as u8), body.take(length)?), number: doubled / 2 };
+    let committed_at = match [(); 6].map(|()| variable_number(&mut body).ok()) {
+        [Some(4), _, Some(5), _, Some(6), time] => time.map(|time| time as i64),
+        _ => None,
+    };
+    Ok(Start { gtid: Some(gtid), committed_at, ..Start::default() })
 }

@@ -1,5 +1,7 @@
 //! The event that says how a table's rows are laid out.
 
+mod shape;
+
 use weir_sdk::{Error, Result, TableName};
 
 use super::{Bytes, has_bit, malformed, text};

@@ -35,6 +35,8 @@ pub struct CreateTable {
     pub indexes: Vec<(String, String)>,
     /// Each name, with the rule.
     pub checks: Vec<(String, String)>,
+    /// Each name, with the rule.
+    pub foreign_keys: Vec<(String, String)>,
     pub next_id: Option<u64>,
     /// Those that mean the same on another server.
     pub options: Vec<String>,
@@ -51,7 +53,8 @@ impl CreateTable {
             match named {
                 Some(("", (name, definition))) => table.columns.push((name, definition.trim().to_owned())),
                 Some(("CONSTRAINT ", (name, rule))) => {
-                    table.checks.extend(rule.starts_with(" CHECK").then(|| (name, rule.trim().to_owned())))
+                    let list = if rule.starts_with(" CHECK") { &mut table.checks } else { &mut table.foreign_keys };
+                    list.push((name, rule.trim().to_owned()));
                 }
                 _ if clause.starts_with("PRIMARY KEY") => table.indexes.push(("PRIMARY".into(), clause.to_owned())),
                 Some((kind, (name, _))) if kind.ends_with("KEY ") => table.indexes.push((name, clause.to_owned())),

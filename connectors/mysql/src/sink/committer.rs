@@ -80,15 +80,13 @@ impl sink::Committer for Committer {
         self.fence.check(&self.session)?;
         let applied = match (kind, &landing.undo) {
             (ChangeKind::Define, _) => self.define(target, &landing),
-            (ChangeKind::Reset, Undo::Needless) if !target.table.info.changes => Ok(()),
-            (ChangeKind::Reset, Undo::Truncate | Undo::Needless) => self.truncate(&landing.table),
             (ChangeKind::Reset, Undo::Staging(staging)) => self.truncate(staging),
             (ChangeKind::Copied, _) => self.end_copy(target, &landing),
-            (ChangeKind::Truncate, _) if landing.destroys => self.truncate(&landing.table),
-            (ChangeKind::Drop, _) if landing.destroys => {
+            (ChangeKind::Drop, _) if landing.destroys && !target.shared => {
                 self.ddl(&format!("DROP TABLE IF EXISTS {}", quote_table(&landing.table)))
             }
-            (ChangeKind::Truncate | ChangeKind::Drop, _) => Ok(()),
+            _ if landing.destroys => self.remove_rows(target, &landing),
+            _ => Ok(()),
         };
         applied.map_err(|error| error.within(&landing.table))
     }

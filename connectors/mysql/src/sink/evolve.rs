@@ -77,10 +77,19 @@ impl<'a> Evolution<'a> {
             place = format!(" AFTER {}", quote(field.name()));
         }
         self.follow_key()?;
+        self.follow_counter();
         if self.is_mirror && self.target.copied {
             self.clauses.extend(self.design(table).dropped_indexes(&self.design(previous), self.shape));
         }
         Ok(())
+    }
+
+    /// So that, after a cut-over, no id of a row that the source has deleted is given out again.
+    fn follow_counter(&mut self) {
+        let has_counter = self.shape.columns.iter().any(|column| column.auto_increment);
+        let next = self.design(&self.target.table).origin.next_id;
+        let next = next.filter(|next| has_counter && *next > self.shape.next_id.unwrap_or(1));
+        self.clauses.extend(next.map(|next| format!("AUTO_INCREMENT = {next}")));
     }
 
     /// A column that gets no more values must not demand any.

@@ -16,10 +16,12 @@ pub struct Landing {
     /// Weir creates the table, and so adds its indexes after the copy.
     pub creates: bool,
     pub undo: Undo,
-    /// The planned change is to be carried out on the rows: an overwrite, a truncate or a drop.
+    /// The planned change is to be carried out on the rows: an overwrite, a reset, a truncate or a drop.
     pub destroys: bool,
     /// The table held no rows but the job's own, so a new copy may empty it.
     pub is_exclusive: bool,
+    /// A copy of it has ended.
+    pub was_copied: bool,
     /// The clauses of the planned ALTER TABLE, and a hash of the table that they were made for.
     pub alteration: Option<(String, String)>,
 }
@@ -98,9 +100,13 @@ pub fn choose(table: &Table, existing: Option<&Shape>, write: Write) -> Result<(
             false => (Delivery::Idempotent, Distribution::Any),
         });
     }
+    if info.changes && info.key.is_empty() {
+        // A deletion finds its row by all its values, and must not be repeated.
+        return Ok((Delivery::Transactional, Distribution::Table));
+    }
     if info.changes || (info.repeats && write != Write::Insert) {
         return Err(Error::config(match &info.key[..] {
-            [] => "its updates and deletes need a key".to_owned(),
+            [] => "its rows may come again, and so need a key".to_owned(),
             _ if write == Write::Insert => "its updates and deletes need write = \"upsert\"".to_owned(),
             key => format!(
                 "the target has no unique key on ({}): add one, or keep each version with write = \"insert\"",

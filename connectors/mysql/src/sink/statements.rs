@@ -11,7 +11,7 @@ use super::config::Write;
 use super::fit::Fitter;
 use super::landing::{key_index, match_columns};
 use crate::catalog::Shape;
-use crate::column::Column;
+use crate::column::{Column, Kind};
 use crate::session::{quote, quote_all, quote_table};
 
 /// Room in a packet for the statement's own bytes.
@@ -20,11 +20,15 @@ const PACKET_MARGIN: usize = 1024;
 /// A statement for any number of rows: `head`, a tuple for each row, and `tail`.
 pub struct Statement {
     head: String,
+    /// What stands before, between and after a tuple's values.
+    frame: Vec<String>,
+    /// The frame with one `?` for each value.
     tuple: String,
     separator: &'static str,
     tail: String,
     /// With the index of the table's column that each takes.
     pub fitters: Vec<(usize, Fitter)>,
+    most_parameters: usize,
     largest_packet: usize,
 }
 
@@ -67,13 +71,16 @@ impl Statement {
     pub fn write(table: &Table, shape: &Shape, write: Write, server: &Server) -> Result<Self> {
         let fitters = fitters(table, shape, |_, column| !column.generated)?;
         let verb = if write == Write::Replace { "REPLACE" } else { "INSERT" };
-        let tuple = format!("({})", vec!["?"; fitters.len()].join(","));
+        let frame = [vec!["(".to_owned()], vec![",".to_owned(); fitters.len().saturating_sub(1)], vec![")".to_owned()]]
+            .concat();
         let mut statement = Self {
             head: String::new(),
-            tuple,
+            tuple: if fitters.is_empty() { "()".into() } else { frame.join("?") },
+            frame,
             separator: ",",
             tail: String::new(),
             fitters,
+            most_parameters: 8192,
             largest_packet: server.largest_packet,
         };
         statement.head = format!("{verb} INTO {} ({}) VALUES ", quote_table(&shape.name), statement.column_list());
@@ -83,26 +90,46 @@ impl Statement {
         Ok(statement)
     }
 
+    /// By the key, or else one row that has all the values.
     pub fn delete(table: &Table, shape: &Shape, server: &Server) -> Result<Self> {
-        let key = table.key_indices();
-        let mut all = fitters(table, shape, |index, _| key.contains(&index))?;
-        let mut conditions: Vec<_> =
-            all.iter().map(|(_, fitter)| format!("{} = ?", quote(&fitter.column.name))).collect();
-        // A row whose key the target only takes for equal is another row.
-        for (index, fitter) in
-            fitters(table, shape, |index, column| key.contains(&index) && !is_collated_alike(table, index, column))?
-        {
-            conditions.push(format!("CAST(CONVERT({} USING utf8mb4) AS BINARY) = ?", quote(&fitter.column.name)));
+        let (key, mut frame, mut all) = (table.key_indices(), vec!["(".to_owned()], Vec::new());
+        let mut compare = |(index, fitter): (usize, Fitter), left: String, [before, after]: [&str; 2]| {
+            let joint = if all.is_empty() { "" } else { " AND " };
+            frame.last_mut().into_iter().for_each(|text| *text += &format!("{joint}{left} <=> {before}"));
+            frame.push(after.to_owned());
             all.push((index, fitter));
+        };
+        let is_compared = |index: usize, column: &Column| key.contains(&index) || (key.is_empty() && !column.generated);
+        for (index, fitter) in fitters(table, shape, is_compared)? {
+            let name = quote(&fitter.column.name);
+            match fitter.column.kind()? {
+                // As JSON, 1 would equal 1.0.
+                Kind::Json => {
+                    compare((index, fitter), format!("CAST({name} AS BINARY)"), ["CAST(CAST(", " AS JSON) AS BINARY)"])
+                }
+                Kind::Geometry => compare((index, fitter), format!("CAST({name} AS BINARY)"), ["", ""]),
+                _ => compare((index, fitter), name, ["", ""]),
+            }
         }
-        let (head, tuple) =
-            (format!("DELETE FROM {} WHERE ", quote_table(&shape.name)), format!("({})", conditions.join(" AND ")));
+        // A row that the target only takes for equal is another row.
+        let is_blurred = |index: usize, column: &Column| match &key[..] {
+            [] => is_compared(index, column) && column.collation.is_some(),
+            key => key.contains(&index) && !is_collated_alike(table, index, column),
+        };
+        for (index, fitter) in fitters(table, shape, is_blurred)? {
+            let bytes = format!("CAST(CONVERT({} USING utf8mb4) AS BINARY)", quote(&fitter.column.name));
+            compare((index, fitter), bytes, ["", ""]);
+        }
+        frame.last_mut().into_iter().for_each(|text| text.push(')'));
         Ok(Self {
-            head,
-            tuple,
+            head: format!("DELETE FROM {} WHERE ", quote_table(&shape.name)),
+            tuple: frame.join("?"),
+            frame,
             separator: " OR ",
-            tail: String::new(),
+            tail: if key.is_empty() { " LIMIT 1" } else { "" }.to_owned(),
             fitters: all,
+            // The server gives up on ranges for a longer condition, and reads the whole table.
+            most_parameters: if key.is_empty() { 0 } else { 512 },
             largest_packet: server.largest_packet,
         })
     }
@@ -115,7 +142,12 @@ impl Statement {
     fn on_duplicate(&self, table: &Table, shape: &Shape, server: &Server) -> String {
         let alias = quote(if shape.name.table.eq_ignore_ascii_case("new") { "newer" } else { "new" });
         let new = |name: &str| {
-            if server.has_row_alias { format!("{alias}.{}", quote(name)) } else { format!("VALUES({})", quote(name)) }
+            match (server.has_row_alias, server.is_mariadb) {
+                (true, _) => format!("{alias}.{}", quote(name)),
+                // In a subquery it would read VALUES as a table.
+                (_, true) => format!("VALUE({})", quote(name)),
+                _ => format!("VALUES({})", quote(name)),
+            }
         };
         let old = |name: &str| format!("{}.{}", quote_table(&shape.name), quote(name));
         let key = key_index(table, shape);
@@ -181,8 +213,9 @@ impl Statement {
             }
             let expression =
                 |position| expressions.iter().find(|(at, _)| *at == position).map_or("?", |(_, expression)| expression);
+            let framed = |(position, after): (usize, &String)| [expression(position), after].concat();
             let tuple = (!expressions.is_empty())
-                .then(|| format!("({})", (0..self.fitters.len()).map(expression).collect::<Vec<_>>().join(",")));
+                .then(|| self.frame[0].clone() + &String::from_iter(self.frame[1..].iter().enumerate().map(framed)));
             packed.rows.push(Row { number, parameters: start..packed.parameters.len(), tuple });
         }
         packed
@@ -190,15 +223,12 @@ impl Statement {
 
     /// How many of the first rows go into one statement: a power of two, so that few statements are prepared.
     pub fn rows_per_statement(&self, rows: &[Row]) -> usize {
-        const MOST_PARAMETERS: usize = 8192;
         const MOST_BYTES: usize = 4 << 20;
-        // The server gives up on ranges for a longer condition, and reads the whole table.
-        let most_parameters = if self.separator == "," { MOST_PARAMETERS } else { 512 };
         let (mut parameters, mut bytes) = (0, PACKET_MARGIN + self.head.len() + self.tail.len());
         let fits = |row: &&Row| {
             parameters += row.tuple.as_ref().map_or(self.fitters.len(), |tuple| tuple.matches('?').count());
             bytes += row.parameters.len() + 2 * self.tuple.len() + row.tuple.as_ref().map_or(0, String::len);
-            parameters <= most_parameters && bytes <= MOST_BYTES.min(self.largest_packet)
+            parameters <= self.most_parameters && bytes <= MOST_BYTES.min(self.largest_packet)
         };
         1 << rows.iter().take_while(fits).count().max(1).ilog2()
     }
@@ -219,9 +249,11 @@ pub fn steps(table: &Table, batch: &RecordBatch, keeps_order: bool) -> Vec<(bool
         text
     };
     let is_deletion = |row: &usize| matches!(operations.get(*row), Operation::Delete | Operation::UpdateBefore);
-    let counts = |row: &usize| operations.get(*row) != Operation::UpdateBefore || key_of(*row) != key_of(row + 1);
+    let counts = |row: &usize| {
+        operations.get(*row) != Operation::UpdateBefore || key.is_empty() || key_of(*row) != key_of(row + 1)
+    };
     let mut rows: Vec<_> = (0..batch.num_rows()).filter(counts).collect();
-    if !keeps_order {
+    if !keeps_order && !key.is_empty() {
         let mut seen = HashSet::new();
         rows = rows.into_iter().rev().filter(|row| seen.insert(key_of(*row))).collect();
         rows.sort_by_key(|row| (!is_deletion(row), *row));

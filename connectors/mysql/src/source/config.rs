@@ -1,6 +1,9 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
-use weir_sdk::{Pattern, Span, TableName};
+use weir_sdk::{Context, Pattern, Span, TableName};
+
+use super::definition::Definer;
+use crate::session::url_database;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, serde::Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -19,6 +22,14 @@ pub enum ZeroDates {
     Keep,
     Null,
     Reject,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Consistency {
+    #[default]
+    LockFree,
+    Exact,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -59,6 +70,7 @@ pub struct Override {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[schemars(extend("x-judges-server" = true))]
 pub struct Options {
     /// Names or globs, such as "shop.*". Globs match base tables; a view is named in full.
     /// The default is every table of the URL's database.
@@ -76,6 +88,17 @@ pub struct Options {
     /// "cdc" copies, and then follows the binary log. "binlog" only follows it, from `start`.
     #[serde(default)]
     pub mode: Mode,
+    /// "exact" copies all tables as they were at one moment, so that the log repeats nothing. It locks them against
+    /// writes for some milliseconds, and an interrupted copy starts again.
+    #[serde(default)]
+    #[schemars(extend("x-tunable" = true))]
+    pub consistency: Consistency,
+    /// The copy pauses while the server's Threads_running is above this.
+    #[schemars(range(min = 2), extend("x-tunable" = true))]
+    pub max_threads_running: Option<u64>,
+    /// The copy pauses while the server, or one of the `endpoints`, is a replica that is further behind than this.
+    #[schemars(extend("x-tunable" = true))]
+    pub max_replica_lag: Option<Span>,
     /// In mode "binlog": "latest" (the default), "earliest", a time such as "2025-01-31T12:00:00Z", FILE:OFFSET,
     /// or a set of GTIDs to leave out.
     pub start: Option<String>,
@@ -94,6 +117,9 @@ pub struct Options {
     /// for some `tables`. The first match wins.
     #[serde(default, rename = "override")]
     pub overrides: Vec<Override>,
+    /// The URL's.
+    #[serde(skip)]
+    pub database: Option<String>,
 }
 
 /// A pattern without a database means the URL's.
@@ -105,6 +131,18 @@ pub fn matches(pattern: &Pattern, name: &TableName, database: Option<&str>) -> b
 }
 
 impl Options {
+    pub fn within(self, context: &Context) -> Self {
+        Self { database: url_database(context), ..self }
+    }
+
+    pub fn definer(&self) -> Definer<'_> {
+        Definer { options: self, database: self.database.as_deref(), paced: false }
+    }
+
+    pub fn is_exact(&self) -> bool {
+        self.consistency == Consistency::Exact
+    }
+
     pub fn follows_log(&self) -> bool {
         matches!(self.mode, Mode::Cdc | Mode::Binlog)
     }
@@ -113,7 +151,8 @@ impl Options {
         self.start.as_deref().map(str::trim).filter(|start| *start != "latest")
     }
 
-    pub fn for_table(&self, name: &TableName, database: Option<&str>) -> TableOptions {
+    pub fn for_table(&self, name: &TableName) -> TableOptions {
+        let database = self.database.as_deref();
         let applies = |entry: &&Override| entry.tables.iter().any(|pattern| matches(pattern, name, database));
         let (own, defaults) = (
             self.overrides.iter().find(applies).map(|entry| entry.options.clone()).unwrap_or_default(),

@@ -70,7 +70,7 @@ impl Definer<'_> {
     }
 
     pub fn zero_dates(&self, name: &TableName) -> ZeroDates {
-        self.options.for_table(name, self.database).zero_dates.unwrap_or_default()
+        self.options.for_table(name).zero_dates.unwrap_or_default()
     }
 
     /// For a table that a statement in the log has created or altered.
@@ -98,7 +98,7 @@ impl Definer<'_> {
         known: Option<&Table>,
         findings: &mut Vec<Finding>,
     ) -> Result<Table> {
-        let (options, changes) = (self.options.for_table(&shape.name, self.database), self.options.follows_log());
+        let (options, changes) = (self.options.for_table(&shape.name), self.options.follows_log());
         if !shape.is_whole && !is_view && (options.columns.is_none() || changes) {
             return Err(Error::config(
                 "the user may read only some of its columns: grant SELECT on the table, or list them in `columns`",
@@ -113,8 +113,9 @@ impl Definer<'_> {
             None => shape.columns.iter().collect(),
         };
         let (reading, key) = (self.reading(shape, &options, findings)?, key(shape, &options, &columns, findings)?);
+        let resets_itself = known.map_or(self.options.is_exact(), |known| known.info.resets_itself);
         let restarts = match known {
-            _ if changes => false,
+            _ if resets_itself || changes => resets_itself,
             // Its splits were made for that, whatever the throttle is now.
             Some(known) => known.info.restarts,
             None => reading.order.is_none() && reading.cursor.is_none() && (reading.split_by.is_none() || self.paced),
@@ -125,7 +126,7 @@ impl Definer<'_> {
         );
         let repeats = !key.is_empty() && (reading.cursor.is_some() || options.key.is_some());
         let native = native.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        let info = TableInfo { name: shape.name.clone(), key, repeats, changes, restarts, native };
+        let info = TableInfo { name: shape.name.clone(), key, repeats, changes, restarts, resets_itself, native };
         let field = |column: &Column| {
             Ok(match (column.kind()?.has_date(), options.zero_dates.unwrap_or_default()) {
                 (true, ZeroDates::Keep) => column.field()?.with_zero_dates(),

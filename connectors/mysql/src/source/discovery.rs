@@ -14,6 +14,8 @@ use crate::session::{DENIED, MISSING, Session, quote_table};
 use crate::{SYSTEM, ddl};
 
 const MOST_ERRORS_SHOWN: usize = 20;
+/// Since the transaction that reads it began.
+const REBUILT: &str = "(MySQL error 1412)";
 
 pub struct Discovery<'a> {
     session: &'a Session,
@@ -38,9 +40,11 @@ pub fn describe_now<'a>(
     names.map(|name| Ok((name.clone(), discovery.table(name, false)?))).collect()
 }
 
-/// Whether a table is gone, or no longer has this definition. False if the server can't say.
-pub fn has_changed(session: &Session, definer: &Definer, table: &Table) -> bool {
-    describe_now(session, definer, [table.name()].into_iter()).is_ok_and(|now| now[0].1.as_ref() != Some(table))
+/// Whether a copy failed because its table is gone, or no longer has this definition. False if the server can't say.
+pub fn has_changed(session: &Session, definer: &Definer, table: &Table, error: &Error) -> bool {
+    let describe = || describe_now(session, definer, [table.name()].into_iter());
+    definer.options.follows_log()
+        && (error.message.contains(REBUILT) || describe().is_ok_and(|now| now[0].1.as_ref() != Some(table)))
 }
 
 impl<'a> Discovery<'a> {
@@ -204,7 +208,7 @@ impl<'a> Discovery<'a> {
         if is_view && self.definer.options.query.is_none() {
             shape.reads = self.tables_in(&quote_table(&shape.name), "")?;
         }
-        let Definer { options, database, .. } = *self.definer;
+        let options = self.definer.options;
         shape.columns.iter_mut().for_each(|column| column.nullable |= is_view);
         let known = self.known.get(&shape.name).filter(|_| !options.follows_log());
         // It grows with each insert, which is no change of the definition.
@@ -219,12 +223,12 @@ impl<'a> Discovery<'a> {
         if known.is_some_and(|known| places(known) != places(&table)) {
             return Err(Error::config("its key has changed since the checkpoint: start over with --fresh"));
         }
-        if options.mode == Mode::Cdc && table.info.key.is_empty() {
+        if options.mode == Mode::Cdc && table.info.key.is_empty() && !options.is_exact() {
             return Err(Error::config(
-                "without a key, changes during its copy would be doubled: give it a primary key, or `exclude` it",
+                "without a key, changes during its copy would be doubled: set consistency = \"exact\", give it a primary key, or `exclude` it",
             ));
         }
-        let trial = Scan::new(options, database, table.clone(), false, false)?.select(&[], None);
+        let trial = Scan::new(options, table.clone(), false, false)?.select(&[], None);
         // Only running it shows a placeholder in the user's SQL.
         let tried = if trial.contains(['?', ':']) {
             self.session.query(&format!("{trial} LIMIT 0"), &[])

@@ -1,5 +1,6 @@
 //! Follows the binary log.
 
+mod clock;
 mod connection;
 mod follower;
 mod phases;

@@ -90,6 +90,19 @@ impl Reading {
         Ok(Output { info, ..output })
     }
 
+    pub fn has_open_query(&self) -> bool {
+        self.open_query.is_some()
+    }
+
+    /// The progress of a poll that reads nothing. None if that would hold up checkpoints.
+    pub fn pause(&mut self) -> Result<Option<Progress<Split>>> {
+        Ok(match self.progress(false)? {
+            Progress::Between if self.rows_read == 0 && self.sieve.is_none() => Some(Progress::At(self.split.clone())),
+            Progress::Between if !self.scan.table.info.restarts => None,
+            progress => Some(progress),
+        })
+    }
+
     /// Returns the most rows that the query may give.
     fn start_query(&self, session: &Session, budget: Budget) -> Result<usize> {
         let Some(order) = &self.scan.order else {
@@ -112,6 +125,8 @@ impl Reading {
             return Ok(Progress::Finished(Split { table: self.split.table.clone(), window, ..Split::default() }));
         }
         Ok(match self.sieve.as_ref().map(Sieve::pause) {
+            // No other process reads from such a state.
+            _ if self.split.view.is_some() => Progress::At(self.split.clone()),
             _ if self.scan.order.is_none() => Progress::Between,
             Some(None) => Progress::Between,
             paused => Progress::At(Split { window: paused.flatten(), ..self.split.clone() }),

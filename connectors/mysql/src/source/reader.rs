@@ -2,20 +2,21 @@
 
 use std::rc::Rc;
 
-use weir_sdk::source::{self, Budget, Output, Progress};
-use weir_sdk::{Context, Error, Result, Table};
+use weir_sdk::source::{self, Budget, Output, PollInfo, Progress};
+use weir_sdk::{Context, Result, Table};
 
 use super::config::Options;
-use super::definition::Definer;
 use super::discovery::has_changed;
 use super::follow::Follower;
 use super::pages::Reading;
+use super::pressure::Pressure;
 use super::scan::Scan;
+use super::view::View;
 use super::{Split, open_session};
-use crate::session::{Session, url_database};
+use crate::session::Session;
 
 enum Work {
-    Pages(Box<Reading>),
+    Pages(Box<Reading>, Rc<Session>),
     Log(Box<Follower>),
     /// The split's one output.
     Ready(Option<Box<Output<Split>>>),
@@ -23,10 +24,13 @@ enum Work {
 
 pub struct Reader {
     /// For copies. The log has connections of its own.
-    session: Option<Session>,
+    session: Option<Rc<Session>>,
+    pressure: Option<Pressure>,
     options: Rc<Options>,
     context: Context,
     work: Work,
+    /// The last table that was copied, and the width of its rows.
+    row_bytes: Option<(weir_sdk::TableName, usize)>,
 }
 
 impl source::Reader for Reader {
@@ -34,34 +38,26 @@ impl source::Reader for Reader {
     type Split = Split;
 
     fn open(options: Options, context: &Context) -> Result<Self> {
-        Ok(Self { session: None, options: Rc::new(options), context: context.clone(), work: Work::Ready(None) })
+        let (options, context) = (Rc::new(options.within(context)), context.clone());
+        Ok(Self { session: None, pressure: None, options, context, work: Work::Ready(None), row_bytes: None })
     }
 
     fn assign(&mut self, id: u64, mut split: Split, mut tables: Vec<Table>) -> Result<()> {
         let fence = self.context.fence;
-        self.work = if let Some(stream) = split.stream.take_if(|stream| !stream.is_spent(fence)) {
+        let ready = |changes, split| {
+            Work::Ready(Some(Box::new(Output { changes, ..Output::new(id, Progress::Finished(split)) })))
+        };
+        self.work = if let Some(stream) = split.stream.take_if(|stream| !stream.is_spent(&self.context)) {
             Work::Log(Box::new(Follower::open(id, stream, tables, self.options.clone(), &self.context)?))
+        } else if split.view.is_some_and(|own| own != fence) {
+            ready(Vec::new(), Split::void(&split.table))
         } else if let Some(table) = tables.pop().filter(|_| split.stream.is_none()) {
-            let session = match &mut self.session {
-                Some(session) => session,
-                none => none.insert(open_session(&self.context)?),
-            };
-            let row_bytes = if let Work::Pages(last) = &self.work {
-                last.row_bytes.filter(|_| last.split.table == split.table)
-            } else {
-                None
-            };
-            let (name, database) = (split.table.clone(), url_database(&self.context));
-            let scan =
-                Scan::new(&self.options, database.as_deref(), table, split.window.is_some(), self.context.paced)?;
-            Work::Pages(Box::new(
-                Reading::open(session, id, split, scan, row_bytes).map_err(|error| error.within(name))?,
-            ))
+            self.begin_copy(id, split, table)?
         } else {
             let changes = split.changes(fence)?;
             // What is left of them tells the planner that they were made.
             split.changes = split.changes.filter(|(own, _)| *own == fence).map(|(own, _)| (own, Vec::new()));
-            Work::Ready(Some(Box::new(Output { changes, ..Output::new(id, Progress::Finished(split)) })))
+            ready(changes, split)
         };
         Ok(())
     }
@@ -70,23 +66,57 @@ impl source::Reader for Reader {
         let output = match &mut self.work {
             Work::Ready(output) => output.take().map(|output| *output),
             Work::Log(follower) => follower.poll(budget)?,
-            Work::Pages(reading) => {
-                let session = self.session.as_ref().ok_or_else(|| Error::internal("a copy has no connection"))?;
-                let database = url_database(&self.context);
-                let definer = Definer { options: &self.options, database: database.as_deref(), paced: false };
-                return match reading.read(session, budget) {
-                    Err(_) if self.options.follows_log() && has_changed(session, &definer, &reading.scan.table) => {
-                        let void = Split { table: reading.split.table.clone(), is_void: true, ..Split::default() };
-                        Ok(Some(Output::new(reading.id, Progress::Finished(void))))
+            Work::Pages(reading, session) => Some(match pause(reading, &mut self.pressure)? {
+                Some(paused) => paused,
+                None => match read_page(reading, session, budget) {
+                    Err(error) if has_changed(session, &self.options.definer(), &reading.scan.table, &error) => {
+                        reading.split.view.map(|_| View::release(session)).transpose()?;
+                        Output::new(reading.id, Progress::Finished(Split::void(&reading.split.table)))
                     }
-                    other => other.map(Some).map_err(|error| error.within(&reading.split.table)),
-                };
-            }
+                    other => other.map_err(|error| error.within(&reading.split.table))?,
+                },
+            }),
         };
-        // The server keeps a thread for as long as the log's connection is open.
-        if output.as_ref().is_some_and(|output| matches!(output.progress, Progress::Finished(_))) {
-            self.work = Work::Ready(None);
+        // The server keeps a thread for as long as the log's connection is open, and old rows for as long as a view is.
+        if output.as_ref().is_some_and(|output| matches!(output.progress, Progress::Finished(_)))
+            && let Work::Pages(last, _) = std::mem::replace(&mut self.work, Work::Ready(None))
+        {
+            self.row_bytes = last.row_bytes.map(|bytes| (last.split.table, bytes));
         }
         Ok(output)
     }
+}
+
+impl Reader {
+    fn begin_copy(&mut self, id: u64, split: Split, table: Table) -> Result<Work> {
+        let session = match (split.view, &mut self.session) {
+            (Some(_), _) => Rc::new(View::attach(&self.context)?),
+            (None, Some(session)) => session.clone(),
+            (None, none) => none.insert(Rc::new(open_session(&self.context)?)).clone(),
+        };
+        if self.pressure.is_none() {
+            self.pressure = Pressure::open(&self.options, &self.context)?;
+        }
+        let name = split.table.clone();
+        let row_bytes = self.row_bytes.take().filter(|(last, _)| *last == name).map(|(_, bytes)| bytes);
+        let scan = Scan::new(&self.options, table, split.window.is_some(), self.context.paced)?;
+        let reading = Reading::open(&session, id, split, scan, row_bytes).map_err(|error| error.within(name))?;
+        Ok(Work::Pages(Box::new(reading), session))
+    }
+}
+
+fn pause(reading: &mut Reading, pressure: &mut Option<Pressure>) -> Result<Option<Output<Split>>> {
+    let Some(pressure) = pressure else { return Ok(None) };
+    let Some(progress) = reading.pause()? else { return Ok(None) };
+    let output =
+        |paused| Output { info: PollInfo { paused, ..PollInfo::default() }, ..Output::new(reading.id, progress) };
+    Ok(pressure.hold_back()?.map(output))
+}
+
+fn read_page(reading: &mut Reading, session: &Session, budget: Budget) -> Result<Output<Split>> {
+    let output = reading.read(session, budget)?;
+    if reading.split.view.is_some() && !reading.has_open_query() {
+        View::release(session)?;
+    }
+    Ok(output)
 }

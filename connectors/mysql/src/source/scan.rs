@@ -58,9 +58,9 @@ pub struct Scan {
 }
 
 impl Scan {
-    pub fn new(all: &Options, database: Option<&str>, table: Table, is_window: bool, paced: bool) -> Result<Self> {
+    pub fn new(all: &Options, table: Table, is_window: bool, paced: bool) -> Result<Self> {
         let reading: Reading = table.native(READING).ok_or_else(|| Error::internal("a table lacks its description"))?;
-        let options = all.for_table(table.name(), database);
+        let options = all.for_table(table.name());
         let cursor = reading.cursor.clone().filter(|_| is_window);
         let order = cursor.as_ref().and_then(|cursor| cursor.order.clone()).or(reading.order.clone());
         let mut selected: Vec<_> = table.column_names().map(quote).collect();

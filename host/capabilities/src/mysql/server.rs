@@ -1,10 +1,13 @@
 //! Where a MySQL server is, and how to log in.
 
+use std::collections::HashMap;
 use std::fmt::{self, Display};
 use std::path::Path;
+use std::sync::Weak;
 use std::time::Duration;
 
 use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -12,6 +15,7 @@ use weir_contract::documents::EndpointInfo;
 use weir_contract::units::Span;
 use weir_contract::{Error, Result};
 
+use super::Connection;
 use super::failure::login_failure;
 use crate::bindings::weir::connector::mysql::Failure;
 
@@ -97,6 +101,7 @@ pub struct Server {
     options: OptsBuilder,
     tls: Tls,
     timeout: Duration,
+    pub(super) shared: Mutex<HashMap<String, Weak<Mutex<Connection>>>>,
 }
 
 impl Server {
@@ -135,7 +140,7 @@ impl Server {
             .tcp_keepalive(Some(Duration::from_secs(30)))
             .connect_attribute("program_name", "weir");
         let timeout = client.connect_timeout.map_or(Duration::from_secs(10), |span| span.0);
-        Ok(Self { url: url.clone(), options, tls, timeout })
+        Ok(Self { url: url.clone(), options, tls, timeout, shared: Mutex::default() })
     }
 
     pub(crate) fn info(&self) -> EndpointInfo {

@@ -52,6 +52,8 @@ pub struct State {
     /// The last epoch that was decided. An epoch has the number of the checkpoint that decides it.
     pub epoch: u64,
     pub complete: bool,
+    /// Its process stored it as its last, when it was asked to stop.
+    pub stopped: bool,
     /// These four are by the stage's name.
     pub sources: BTreeMap<String, SourceState>,
     pub transforms: BTreeMap<String, Blob>,
@@ -75,6 +77,8 @@ pub struct SourceState {
     pub work_done: u64,
     pub work_total: u64,
     pub position: Option<String>,
+    /// How many microseconds the position was behind the present.
+    pub lag: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -90,6 +94,8 @@ pub struct TableState {
     pub definition: Blob,
     /// An interrupted copy starts again, and this one has not reached its end.
     pub restarts: bool,
+    /// It is to be copied again, and its planner's state does not yet know.
+    pub resyncs: bool,
     pub copied: bool,
     pub dropped: bool,
     /// By the sink's name.
@@ -115,13 +121,15 @@ pub struct TargetState {
     pub shared: bool,
     pub joins: bool,
     pub copied: bool,
+    pub origin: Option<(String, String)>,
 }
 
 impl TargetState {
     /// Options come from the job as it is now, so that none is stored.
     pub(crate) fn for_sink(&self, sink: &Stage) -> Result<types::Target> {
         let Self { shared, joins, copied, .. } = *self;
-        let info = TargetInfo { options: sink.options_for(&self.name), plan: self.plan.clone(), shared, joins, copied };
+        let (options, plan, origin) = (sink.options_for(&self.name), self.plan.clone(), self.origin.clone());
+        let info = TargetInfo { options, plan, shared, joins, copied, origin };
         Ok(types::Target { id: self.id, table: self.definition.0.to_vec(), info: serde_json::to_string(&info)? })
     }
 

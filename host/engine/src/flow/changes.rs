@@ -56,6 +56,7 @@ pub fn plan_changes<'job>(
                 name,
                 definition,
                 restarts: false,
+                resyncs: false,
                 copied: false,
                 dropped: true,
                 targets,
@@ -120,7 +121,7 @@ impl Planning<'_, '_, '_> {
             return Ok(());
         }
         let mut state = TableState { definition: table.encode()?.into(), dropped: false, ..known.clone() };
-        state.restarts |= known.dropped && table.info.restarts;
+        state.restarts |= known.dropped && table.info.is_reset_by_host();
         state.copied &= !known.dropped;
         for outlet in branch.outlets() {
             let (sink, name) = (&self.job.sinks[outlet.sink], outlet.table.name().clone());
@@ -136,6 +137,10 @@ impl Planning<'_, '_, '_> {
                 shared: outlet.may_merge || !others.is_empty(),
                 joins: previous.as_ref().map_or(others.iter().any(|other| !other.dropped), |previous| previous.joins),
                 copied: state.copied,
+                origin: outlet
+                    .route
+                    .and_then(|route| self.job.routes[route].origin_column.clone())
+                    .zip(outlet.origin_name.clone()),
             };
             let target = self.ask(
                 outlet.sink,
@@ -176,7 +181,8 @@ impl Planning<'_, '_, '_> {
         match change.kind {
             ChangeKind::Copied => (state.copied, state.restarts) = (true, false),
             ChangeKind::Reset => {
-                (state.copied, state.restarts, state.tally) = (false, change.table.info.restarts, Tally::default());
+                (state.copied, state.restarts, state.tally) =
+                    (false, change.table.info.is_reset_by_host(), Tally::default());
                 self.planned.reset.insert(id);
             }
             ChangeKind::Drop => (state.dropped, state.restarts) = (true, false),

@@ -3,7 +3,6 @@
 use std::hash::Hasher;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Instant;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, TimestampMicrosecondType};
@@ -13,15 +12,18 @@ use twox_hash::XxHash64;
 use weir_capabilities::bindings::types::Rejection;
 use weir_contract::calendar::{is_zero_days, is_zero_micros};
 use weir_contract::cell::Cells;
+use weir_contract::documents::Mark;
 use weir_contract::table::{ColumnMetadata, Table};
 use weir_contract::{Error, Result, batch};
 
 use crate::checkpoint::Blob;
+use crate::latency::Timing;
 
 /// Where a batch comes from.
 #[derive(Clone)]
 pub struct Origin {
-    pub read_at: Instant,
+    pub timing: Timing,
+    pub marks: Arc<[Mark]>,
     pub group: Option<String>,
     /// Such as a file, and the word for its rows.
     pub place: Option<String>,
@@ -31,7 +33,24 @@ pub struct Origin {
 
 impl Origin {
     pub fn unknown() -> Self {
-        Self { read_at: Instant::now(), group: None, place: None, first: None }
+        Self { timing: Timing::from_now(), marks: Arc::default(), group: None, place: None, first: None }
+    }
+
+    /// For rows that a transform made of these. If their number differs, the first mark stands for all.
+    pub fn transformed(&self, keeps_count: bool) -> Self {
+        let marks = if keeps_count { self.marks.clone() } else { self.marks.iter().take(1).cloned().collect() };
+        Self { first: None, marks, ..self.clone() }
+    }
+
+    fn filtered(&self, keep: &BooleanArray) -> Self {
+        let (mut marks, mut kept) = (Vec::new(), 0);
+        let ends = self.marks.iter().skip(1).map(|next| next.row as usize).chain([keep.len()]);
+        for (mark, end) in self.marks.iter().zip(ends) {
+            let count = keep.slice(mark.row as usize, end - mark.row as usize).true_count() as u32;
+            marks.extend((count > 0).then(|| Mark { row: kept, ..mark.clone() }));
+            kept += count;
+        }
+        Self { first: None, marks: marks.into(), ..self.clone() }
     }
 
     pub fn position(&self, row: usize) -> Option<String> {
@@ -78,11 +97,13 @@ impl Rows {
     /// None if no row is left.
     pub fn filter(&self, keep: Vec<bool>) -> Result<Option<Self>> {
         let keep = BooleanArray::from(keep);
-        let origin = Origin { first: None, ..self.origin.clone() };
+
         match keep.true_count() {
             0 => Ok(None),
             kept if kept == self.len() => Ok(Some(self.clone())),
-            _ => self.with_batch(&self.table, &filter_record_batch(&self.batch, &keep)?, origin).map(Some),
+            _ => self
+                .with_batch(&self.table, &filter_record_batch(&self.batch, &keep)?, self.origin.filtered(&keep))
+                .map(Some),
         }
     }
 

@@ -120,7 +120,7 @@ impl<'a, 'job> Conveyor<'a, 'job> {
                 to.reject(&job.transforms[step.transform], rows, &output.rejections)?;
             }
             if let Some(bytes) = output.batch {
-                self.carry_output(flow, step, bytes, Origin { first: None, ..rows.origin.clone() }, to)?;
+                self.carry_output(flow, step, bytes, Some(rows), to)?;
             }
         }
         Ok(())
@@ -142,11 +142,15 @@ impl<'a, 'job> Conveyor<'a, 'job> {
         flow: &Flow,
         step: &Step,
         bytes: Vec<u8>,
-        origin: Origin,
+        input: Option<&Rows>,
         to: &mut impl Destination,
     ) -> Result<()> {
         let stage = &self.transforms.identity.job.transforms[step.transform];
-        let rows = Rows::decode(flow.id, &step.output, bytes, origin).map_err(|error| stage.fault(error))?;
+        let mut rows =
+            Rows::decode(flow.id, &step.output, bytes, Origin::unknown()).map_err(|error| stage.fault(error))?;
+        if let Some(input) = input {
+            rows.origin = input.origin.transformed(rows.len() == input.len());
+        }
         if rows.len() == 0 { Ok(()) } else { self.carry(flow, &step.next, &rows, to) }
     }
 
@@ -160,7 +164,7 @@ impl<'a, 'job> Conveyor<'a, 'job> {
                 let flow = catalog.get(id).ok_or_else(unknown)?;
                 let step =
                     flow.root.all_steps().into_iter().find(|step| step.transform == index).ok_or_else(unknown)?;
-                self.carry_output(&flow, step, bytes, Origin::unknown(), to)?;
+                self.carry_output(&flow, step, bytes, None, to)?;
             }
         }
         Ok(())

@@ -15,6 +15,7 @@ use weir_contract::table::Table;
 use super::onlooker;
 use crate::flow::{Catalog, Conveyor, Designer, Destination, Flow, Outlet, Rows, Transforms};
 use crate::job::{Job, Stage};
+use crate::latency::Timing;
 use crate::pipeline::decode_rows;
 use crate::sandbox::{Identity, Reader};
 use crate::setup::{OpenSource, open_sources, starting_state};
@@ -171,7 +172,7 @@ impl Preview<'_, '_> {
             }
             id.inspect(|id| *self.samples.polls.entry(*id).or_default() += 1);
             for rows in output.rows {
-                let (flow, rows) = decode_rows(&reader, &self.catalog, source, rows, Instant::now())?;
+                let (flow, rows) = decode_rows(&reader, &self.catalog, source, rows, Timing::default())?;
                 self.conveyor.carry(&flow, &flow.root, &rows, &mut self.samples)?;
             }
             if let Progress::Finished(state) = output.progress {

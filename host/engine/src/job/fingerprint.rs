@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use weir_contract::documents::{MAIN_ENDPOINT, TUNABLE};
+use weir_contract::documents::{JUDGES_SERVER, MAIN_ENDPOINT, TUNABLE};
 use weir_contract::{Error, Result};
 
 use super::settings::Members;
@@ -22,7 +22,7 @@ impl Stage {
         let mut all = lasting(&self.options);
         all.retain(|name, value| schema["properties"][name]["default"] != *value);
         all.insert("connector".into(), json!(self.connector.description.name));
-        for (name, endpoint) in &self.grants.endpoints {
+        for (name, endpoint) in self.grants.endpoints.iter().filter(|_| schema[JUDGES_SERVER] != true) {
             let key = if name == MAIN_ENDPOINT { "url".into() } else { format!("endpoints.{name}") };
             all.insert(key, json!(endpoint.info().url.trim_end_matches('/')));
         }

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use weir_contract::units::{Size, Span};
 
 use super::document::{Document, Key};
+use super::schedule::{TimeOfDay, Zone};
 
 /// Suggests the name that a typo was meant to be.
 pub fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
@@ -45,6 +46,8 @@ pub fn expectation(schema: &Value) -> String {
     let words = |branch: &Value| match branch["format"].as_str() {
         Some("size") => vec!["a size such as \"20MiB\""],
         Some("span") => vec!["a duration such as \"10s\""],
+        Some("time-of-day") => vec!["a time of day such as \"18:30\""],
+        Some("time-zone") => vec!["a time zone such as \"Europe/Berlin\" or \"+08:00\""],
         _ => Vec::from_iter(types(branch).into_iter().map(|name| match name {
             "string" => "text",
             "integer" => "a whole number",
@@ -116,6 +119,8 @@ pub fn check(document: &mut Document, key: &Key, value: &mut Value, schema: &Val
     let well_formed = match branch["format"].as_str() {
         Some("size") => Size::deserialize(&*value).is_ok(),
         Some("span") => Span::deserialize(&*value).is_ok(),
+        Some("time-of-day") => TimeOfDay::deserialize(&*value).is_ok(),
+        Some("time-zone") => Zone::deserialize(&*value).is_ok(),
         _ => true,
     };
     match value {

@@ -9,6 +9,8 @@ use serde_json::{Map, Value};
 use weir_contract::name::{Pattern, TableName, any_matches};
 use weir_contract::units::{Size, Span};
 
+use super::schedule::ThrottleSettings;
+
 pub type Members = Map<String, Value>;
 
 #[derive(Deserialize, JsonSchema)]
@@ -51,19 +53,6 @@ pub struct CheckpointSettings {
 impl CheckpointSettings {
     pub fn interval(&self) -> Duration {
         self.interval.map_or(Duration::from_secs(10), |span| span.0.max(Duration::from_millis(1)))
-    }
-}
-
-#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
-pub struct ThrottleSettings {
-    #[schemars(range(min = 1))]
-    pub rows_per_second: Option<u64>,
-    pub bytes_per_second: Option<Size>,
-}
-
-impl ThrottleSettings {
-    pub fn is_set(&self) -> bool {
-        self.rows_per_second.is_some() || self.bytes_per_second.is_some()
     }
 }
 

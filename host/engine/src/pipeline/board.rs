@@ -24,6 +24,8 @@ pub struct Source {
     /// Splits that end, and have not ended.
     pub unfinished: usize,
     pub endless: Vec<u64>,
+    /// The planner's state is of this attempt.
+    pub has_planned: bool,
     /// All that existed at the start has been planned.
     pub caught_up: bool,
     /// The planner will not be called again.
@@ -112,7 +114,10 @@ impl Board {
         let absent: HashSet<_> =
             absent.iter().map(|id| &state.tables[*id as usize]).map(|table| (&table.source, &table.name)).collect();
         let resume = |stage: &crate::job::Stage| {
-            let stored = state.sources.get(&stage.name).cloned().unwrap_or_default();
+            let mut stored = state.sources.get(&stage.name).cloned().unwrap_or_default();
+            for table in state.tables.iter().filter(|table| table.resyncs && table.source == stage.name) {
+                stored.splits.retain(|_, split| split.info.table.as_ref() != Some(&table.name));
+            }
             let mut source = Source::default();
             for (id, split) in &stored.splits {
                 if !split.info.table.as_ref().is_some_and(|table| absent.contains(&(&stage.name, table))) {

@@ -11,11 +11,13 @@ use super::dispatch::Dispatch;
 use super::writer::Prepared;
 use super::{Pipeline, commit};
 use crate::checkpoint::{Checkpoints, Pending, State};
+use crate::control::Controlled;
 use crate::flow::{Change, Conveyor, Planned, plan_changes};
+use crate::latency::Sample;
 use crate::rejects::Rejected;
 use crate::sandbox::Committer;
 use crate::summary::{Ledger, Totals};
-use crate::{Progress, failpoint};
+use crate::{Progress, failpoint, resync};
 
 /// How long a stop waits for a reader that can't resume where it is.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
@@ -31,6 +33,8 @@ pub struct Coordinator<'a, 'job> {
     absent: HashSet<u32>,
     conveyor: Conveyor<'a, 'job>,
     ledger: &'a mut Ledger,
+    /// Rows that wait for a commit, with their table's id.
+    unseen: Vec<(u32, Sample)>,
 }
 
 /// The sources at a barrier.
@@ -59,7 +63,8 @@ impl<'a, 'job> Coordinator<'a, 'job> {
             }
         }
         let conveyor = Conveyor::new(&pipeline.transforms);
-        let mut coordinator = Self { pipeline, committers, checkpoints, state, absent, conveyor, ledger };
+        let mut coordinator =
+            Self { pipeline, committers, checkpoints, state, absent, conveyor, ledger, unseen: Vec::new() };
         coordinator.end_epoch().map(|_| coordinator)
     }
 
@@ -78,6 +83,11 @@ impl<'a, 'job> Coordinator<'a, 'job> {
                 Some(cut) if cut.done => return self.finish(),
                 Some(cut) if !cut.stopping => {}
                 _ => return Ok(()),
+            }
+            // The next attempt takes the request.
+            if resync::is_asked(&self.pipeline.job.places.checkpoints, &mut self.pipeline.identity.waiter())? {
+                self.ledger.begins_again = true;
+                self.pipeline.board.stop();
             }
         }
     }
@@ -106,6 +116,10 @@ impl<'a, 'job> Coordinator<'a, 'job> {
             notices.sources[source].state.splits.entry(id).and_modify(|split| split.state = state);
         }
         let sources = self.pipeline.job.sources.iter().zip(&notices.sources);
+        for (stage, _) in sources.clone().filter(|(_, source)| source.has_planned) {
+            next.tables.iter_mut().filter(|table| table.source == stage.name).for_each(|table| table.resyncs = false);
+        }
+        next.stopped = notices.stop_asked.is_some() && !self.ledger.begins_again;
         next.sources = sources.map(|(stage, source)| (stage.name.clone(), source.state.clone())).collect();
         (notices.barriers, notices.wants_epoch) = (notices.barriers + 1, false);
         let (caught_up, done, stopping) = (notices.is_caught_up(), notices.is_done(), notices.stop_asked.is_some());
@@ -155,6 +169,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
             commit::publish(&pipeline.identity, &mut self.committers, self.checkpoints, &mut next)?;
             self.state = next;
         }
+        self.note_visible();
         for id in planned.changed {
             self.absent.remove(&id);
             pipeline.catalog.write().update(job, &pipeline.transforms, id, &self.state.tables[id as usize])?;
@@ -204,7 +219,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
                 next.pending.entry(sink.name.clone()).or_default().journals.push(journal);
             }
             rejected.append(writer.rejected);
-            self.ledger.latency += writer.latency;
+            self.unseen.extend(writer.unseen);
         }
         rejected.counts().for_each(|(id, rows)| next.tables[id as usize].tally.rejected += rows);
         Ok(())
@@ -259,6 +274,12 @@ impl<'a, 'job> Coordinator<'a, 'job> {
             }
             next.held.extend((!held.is_empty()).then(|| (sink.name.clone(), held)));
         }
+    }
+
+    fn note_visible(&mut self) {
+        let is_held = |id: u32| self.state.tables[id as usize].targets.values().any(|target| target.is_held());
+        let shown = self.unseen.extract_if(.., |(id, _)| !is_held(*id)).map(|(_, sample)| sample);
+        self.pipeline.latency.lock().record(shown, Some(weir_capabilities::now()));
     }
 
     fn announce_commit(&self, notices: &mut Notices, stopping: bool) {

@@ -13,16 +13,19 @@ use crate::rejects::Rejected;
 pub struct Dispatch<'a, 'job> {
     pipeline: &'a Pipeline<'job>,
     pub rejected: Rejected,
+    /// Microseconds spent waiting for a checkpoint, or for room in a queue.
+    pub blocked: u64,
 }
 
 impl<'a, 'job> Dispatch<'a, 'job> {
     pub fn new(pipeline: &'a Pipeline<'job>) -> Self {
-        Self { pipeline, rejected: Rejected::default() }
+        Self { pipeline, rejected: Rejected::default(), blocked: 0 }
     }
 }
 
 impl Destination for Dispatch<'_, '_> {
-    fn deliver(&mut self, flow: &Flow, outlet: &Outlet, rows: Rows) -> Result<()> {
+    fn deliver(&mut self, flow: &Flow, outlet: &Outlet, mut rows: Rows) -> Result<()> {
+        (rows.origin.timing.blocked, rows.origin.timing.queued_at) = (self.blocked, weir_capabilities::now());
         let (queues, writers) = (&self.pipeline.queues[outlet.sink], self.pipeline.job.parallelism);
         let lane = flow.lanes[outlet.sink].clone().ok_or_else(|| Error::internal("a sink has not planned a table"))?;
         let slot_of = |name: &str| XxHash64::oneshot(0, name.as_bytes()) as usize % writers;
@@ -30,15 +33,15 @@ impl Destination for Dispatch<'_, '_> {
             Distribution::Any => None,
             Distribution::Group => rows.origin.group.as_deref().map(slot_of),
             Distribution::Key if writers > 1 && !rows.table.info.key.is_empty() => {
-                let mut parts = rows.divide_by_key(writers)?.into_iter().enumerate();
-                return parts.try_for_each(|(slot, part)| {
-                    part.map_or(Ok(()), |part| queues.push(Some(slot), lane.clone(), part))
-                });
+                for (slot, part) in rows.divide_by_key(writers)?.into_iter().enumerate() {
+                    self.blocked += part.map_or(Ok(0), |part| queues.push(Some(slot), lane.clone(), part))?;
+                }
+                return Ok(());
             }
             Distribution::Key | Distribution::Table => Some(slot_of(&rows.table.name().to_string())),
             Distribution::Single => Some(0),
         };
-        queues.push(slot, lane, rows)
+        queues.push(slot, lane, rows).map(|waited| self.blocked += waited)
     }
 
     fn reject(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>> {

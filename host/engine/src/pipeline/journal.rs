@@ -1,6 +1,7 @@
 //! A copy of the rows in a writer's open transaction, which a crash would roll back.
 //!
-//! The file is a line with its version, then each batch after its table's id and its length.
+//! The file is a line with its version. Then each batch has its table's id, the lengths of its rows and
+//! of its marks, the rows, and the marks as JSON.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hasher;
@@ -45,8 +46,10 @@ impl JournalWriter {
 
     pub fn append(&mut self, lane: &Lane, rows: &Rows) -> Result<()> {
         self.targets.entry(rows.id).or_insert_with(|| lane.state.clone());
-        self.write([rows.id, rows.bytes.0.len() as u32].map(u32::to_le_bytes).as_flattened())?;
-        self.write(rows.bytes.as_ref())
+        let marks = serde_json::to_vec(if lane.takes_marks { &rows.origin.marks[..] } else { &[] })?;
+        self.write([rows.id, rows.bytes.0.len() as u32, marks.len() as u32].map(u32::to_le_bytes).as_flattened())?;
+        self.write(rows.bytes.as_ref())?;
+        self.write(&marks)
     }
 
     pub fn finish(mut self) -> Result<Journal> {
@@ -91,12 +94,12 @@ pub fn replay(identity: &Identity, sink: &Stage, journal: &Journal, epoch: u64) 
         Ok(bytes)
     };
     read(HEADER.len())?;
-    while let ([id, length], []) = read(8)?.as_chunks() {
-        let id = u32::from_le_bytes(*id);
-        let bytes = read(u32::from_le_bytes(*length) as usize)?;
-        let rows =
-            Rows::decode(id, tables.get(&id).ok_or_else(damaged)?, bytes, Origin::unknown()).map_err(|_| damaged())?;
-        if let Some(rejection) = writer.write(id, &rows.bytes.0)?.first() {
+    while let (&[id, rows_length, marks_length], []) = read(12)?.as_chunks() {
+        let [id, rows_length, marks_length] = [id, rows_length, marks_length].map(u32::from_le_bytes);
+        let (bytes, marks) = (read(rows_length as usize)?, read(marks_length as usize)?);
+        let origin = Origin { marks: serde_json::from_slice::<Vec<_>>(&marks)?.into(), ..Origin::unknown() };
+        let rows = Rows::decode(id, tables.get(&id).ok_or_else(damaged)?, bytes, origin).map_err(|_| damaged())?;
+        if let Some(rejection) = writer.write(true, &rows)?.first() {
             let name = rows.table.name();
             let refusal = format!("{name} now refuses a row that it took before the restart: {}", rejection.cause);
             return Err(sink.fault(Error::data(refusal)));

@@ -30,13 +30,16 @@ pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_p
         board.post(|notices| {
             let source = &mut notices.sources[index];
             for split in splits {
-                if !(split.info.endless && pipeline.until_caught_up && matches!(planned.next, Next::CaughtUp(_))) {
+                if !(split.info.endless
+                    && pipeline.identity.until_caught_up
+                    && matches!(planned.next, Next::CaughtUp(_)))
+                {
                     source.offer(source.state.next_split, split.info.endless);
                 }
                 source.state.splits.insert(source.state.next_split, split);
                 source.state.next_split += 1;
             }
-            source.state.planner = Some(planned.state.into());
+            (source.state.planner, source.has_planned) = (Some(planned.state.into()), true);
             source.state.finished.drain(..told);
             source.state.work_total = source.state.work_total.saturating_add(info.work);
             source.state.position = info.position.or(source.state.position.take());
@@ -59,7 +62,7 @@ pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_p
                 });
                 drop(board.wait(|notices| notices.settled >= barrier)?);
             }
-            Next::CaughtUp(pause) if !pipeline.until_caught_up => {
+            Next::CaughtUp(pause) if !pipeline.identity.until_caught_up => {
                 await_splits()?;
                 drop(board.wait_until(Instant::now().checked_add(Duration::from_millis(pause)), |_| false)?);
             }

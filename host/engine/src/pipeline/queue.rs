@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 use weir_contract::Result;
@@ -39,9 +40,9 @@ impl Queues {
         Self { slots, filled: (0..writers).map(|_| Condvar::new()).collect(), drained: Condvar::new() }
     }
 
-    /// With no `slot`, the rows go to the writer that has least to do. Waits for room.
-    pub fn push(&self, slot: Option<usize>, lane: Arc<Lane>, rows: Rows) -> Result<()> {
-        let (size, mut guard) = (rows.bytes.0.len(), self.slots.lock());
+    /// With no `slot`, the rows go to the writer that has least to do. Returns the microseconds that it waited for room.
+    pub fn push(&self, slot: Option<usize>, lane: Arc<Lane>, rows: Rows) -> Result<u64> {
+        let (size, mut guard, mut waiting_since) = (rows.bytes.0.len(), self.slots.lock(), None::<Instant>);
         loop {
             let slots = guard.as_mut().ok_or_else(ended)?;
             let index = slot.or_else(|| (0..slots.len()).min_by_key(|index| slots[*index].bytes)).unwrap_or(0);
@@ -50,8 +51,9 @@ impl Queues {
                 slot.bytes += size;
                 slot.items.push_back(Item::Rows(lane, rows));
                 self.filled[index].notify_one();
-                return Ok(());
+                return Ok(waiting_since.map_or(0, |since| since.elapsed().as_micros() as u64));
             }
+            waiting_since.get_or_insert_with(Instant::now);
             self.drained.wait(&mut guard);
         }
     }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::Instant;
 
 use weir_capabilities::bindings::reader::{self, Budget, Output, Progress};
+use weir_capabilities::now;
 use weir_contract::documents::{PollInfo, RowsInfo};
 use weir_contract::{Error, Result};
 
@@ -13,6 +13,7 @@ use super::dispatch::Dispatch;
 use super::{Pipeline, ended};
 use crate::checkpoint::Blob;
 use crate::flow::{Catalog, Change, Conveyor, Flow, Origin, Rows};
+use crate::latency::{Stalls, Timing, Waits, between};
 use crate::sandbox::Reader;
 use crate::throttle::{Account, Amount};
 
@@ -37,13 +38,23 @@ struct Reading<'a, 'job> {
     is_between: bool,
     conveyor: Conveyor<'a, 'job>,
     account: Account<'a>,
+    stalls: Stalls,
 }
 
 pub fn read(pipeline: &Pipeline, source: usize, slot: usize, endless: bool) -> Result<()> {
     let account = Account::new([&pipeline.job_throttle, &pipeline.source_throttles[source]]);
     let conveyor = Conveyor::new(&pipeline.transforms);
-    let mut reading =
-        Reading { pipeline, source, slot, endless, held: HashMap::new(), is_between: false, conveyor, account };
+    let mut reading = Reading {
+        pipeline,
+        source,
+        slot,
+        endless,
+        held: HashMap::new(),
+        is_between: false,
+        conveyor,
+        account,
+        stalls: Stalls::default(),
+    };
     // An idle reader opens no connection.
     let mut splits = reading.take_splits()?;
     let mut reader = Reader::open(&pipeline.job.sources[source], &pipeline.identity, slot)?;
@@ -63,13 +74,16 @@ pub fn decode_rows(
     catalog: &Catalog,
     source: usize,
     rows: reader::Rows,
-    read_at: Instant,
+    timing: Timing,
 ) -> Result<(Arc<Flow>, Rows)> {
     let info: RowsInfo = reader.document(&rows.info)?;
-    let origin = Origin { read_at, group: info.group, place: info.origin, first: info.first };
-    let decoded = catalog
-        .find(source, &info.table)
-        .and_then(|flow| Ok((flow.clone(), Rows::decode(flow.id, &flow.table, rows.batch, origin)?)));
+    let origin = Origin { timing, marks: info.marks.into(), group: info.group, place: info.origin, first: info.first };
+    let decoded = catalog.find(source, &info.table).and_then(|flow| {
+        let rows = Rows::decode(flow.id, &flow.table, rows.batch, origin)?;
+        let starts = rows.origin.marks.iter().map(|mark| mark.row as usize).chain([rows.len()]);
+        let is_in_order = rows.origin.marks.first().is_none_or(|mark| mark.row == 0) && starts.is_sorted();
+        is_in_order.then_some((flow, rows)).ok_or_else(|| Error::internal("a batch's marks do not fit its rows"))
+    });
     decoded.map_err(|error| reader.stage.fault(error))
 }
 
@@ -105,7 +119,7 @@ impl Reading<'_, '_> {
         let flow = split.info.table.and_then(|name| catalog.find(self.source, &name).ok());
         drop(catalog);
         reader.assign(id, split.state.as_ref(), &tables)?;
-        let restarting = flow.filter(|flow| flow.table.info.restarts).map(|flow| flow.id);
+        let restarting = flow.filter(|flow| flow.table.info.is_reset_by_host()).map(|flow| flow.id);
         self.held.insert(id, Held { restarting, acknowledged: None });
         Ok(())
     }
@@ -128,25 +142,35 @@ impl Reading<'_, '_> {
             source.unfinished - source.waiting.len() + source.endless.len().min(pipeline.job.parallelism)
         };
         let readers = pipeline.board.wait(|_| true)?.sources.iter().map(busy).sum();
-        let slice =
+        let (slice, mut throttled) =
             self.account.draw(LARGEST_POLL, readers, || !pipeline.identity.cancel.is_cancelled()).ok_or_else(ended)?;
+        self.stalls.add(now(), Waits { throttled, blocked: 0 });
         let budget = Budget { rows: slice.rows as u32, bytes: slice.bytes as u32, wait_ms: POLL_WAIT_MS };
         let Some(mut output) = reader.poll(budget)? else { return Ok(()) };
-        let read_at = Instant::now();
+        let decoded_at = now();
         if !self.held.contains_key(&output.split) || (self.is_between && !output.changes.is_empty()) {
             return Err(reader
                 .stage
                 .fault(Error::internal("it gave a split that it does not hold, or a change in mid-split")));
         }
         let info: PollInfo = reader.document(&output.info)?;
-        if !output.changes.is_empty() {
+        throttled = throttled.saturating_add(info.paused);
+        let mut is_held_up = !output.changes.is_empty();
+        if is_held_up {
             self.await_changes(reader, &output, &info)?;
         }
         if !self.is_between {
-            pipeline.board.wait(|notices| !notices.gate_closed)?.inside += 1;
+            let is_open = |notices: &Notices| {
+                is_held_up |= notices.gate_closed;
+                !notices.gate_closed
+            };
+            pipeline.board.wait(is_open)?.inside += 1;
         }
 
         let (mut dispatch, mut counts, mut bytes) = (Dispatch::new(pipeline), BTreeMap::<u32, u64>::new(), 0);
+        dispatch.blocked = if is_held_up { between(decoded_at, now()) } else { 0 };
+        let received_at = info.received_at.unwrap_or(decoded_at);
+        let timing = Timing { clock_skew: info.clock_skew, received_at, decoded_at, ..Timing::default() };
         for input in &info.unreadable {
             let flow =
                 pipeline.catalog.read().find(self.source, &input.table).map_err(|error| reader.stage.fault(error))?;
@@ -154,11 +178,16 @@ impl Reading<'_, '_> {
             *counts.entry(flow.id).or_default() += 1;
         }
         for rows in std::mem::take(&mut output.rows) {
-            let (flow, rows) = decode_rows(reader, &pipeline.catalog.read(), self.source, rows, read_at)?;
+            let (flow, mut rows) = decode_rows(reader, &pipeline.catalog.read(), self.source, rows, timing)?;
+            rows.origin.timing.waits = match rows.origin.marks.first() {
+                Some(mark) => self.stalls.since(mark.time.saturating_sub(info.clock_skew)),
+                None => Waits { throttled, blocked: 0 },
+            };
             *counts.entry(flow.id).or_default() += rows.len() as u64;
             bytes += rows.bytes.0.len() as u64;
             self.conveyor.carry(&flow, &flow.root, &rows, &mut dispatch)?;
         }
+        self.stalls.add(now(), Waits { throttled: info.paused, blocked: dispatch.blocked });
         let rows: u64 = counts.values().sum();
         self.account.spend(Amount { rows: rows.max(info.scanned_rows), bytes: info.scanned_bytes.unwrap_or(bytes) });
 
@@ -171,6 +200,7 @@ impl Reading<'_, '_> {
         notices.wants_epoch |= notices.intake.rejected.bytes() > MOST_REJECTED_BYTES;
         let state = &mut notices.sources[self.source].state;
         (state.work_done, state.position) = (state.work_done + info.work, info.position.or(state.position.take()));
+        state.lag = info.lag.or(state.lag);
         let has_ended = matches!(output.progress, Progress::Finished(_));
         self.record(&mut notices, output.split, output.progress);
         if has_ended || notices.gate_closed || notices.wants_epoch {

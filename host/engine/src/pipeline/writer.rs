@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use hdrhistogram::Histogram;
+use weir_capabilities::now;
 use weir_contract::Result;
 use weir_contract::documents::Delivery;
 
@@ -14,9 +14,9 @@ use super::reader::MOST_REJECTED_BYTES;
 use crate::checkpoint::{Journal, Staged};
 use crate::failpoint;
 use crate::flow::{Lane, Rows};
+use crate::latency::Sample;
 use crate::rejects::Rejected;
 use crate::sandbox::Writer;
-use crate::summary::new_histogram;
 
 /// One writer's part of an epoch.
 pub struct Prepared {
@@ -26,7 +26,8 @@ pub struct Prepared {
     pub rejected: Rejected,
     pub staged: Vec<Staged>,
     pub journal: Option<Journal>,
-    pub latency: Histogram<u64>,
+    /// Rows that the epoch's commit shows, with their table's id.
+    pub unseen: Vec<(u32, Sample)>,
 }
 
 impl Prepared {
@@ -37,7 +38,7 @@ impl Prepared {
             rejected: Rejected::default(),
             staged: Vec::new(),
             journal: None,
-            latency: new_histogram(),
+            unseen: Vec::new(),
         }
     }
 }
@@ -49,10 +50,19 @@ struct Writing<'a, 'job> {
     defined: HashMap<u32, Arc<Lane>>,
     journal: Option<JournalWriter>,
     epoch: Prepared,
+    /// Rows that the next flush shows.
+    unflushed: Vec<Sample>,
 }
 
 pub fn write(pipeline: &Pipeline, sink: usize, slot: usize) -> Result<()> {
-    let mut writing = Writing { pipeline, slot, defined: HashMap::new(), journal: None, epoch: Prepared::new(sink) };
+    let mut writing = Writing {
+        pipeline,
+        slot,
+        defined: HashMap::new(),
+        journal: None,
+        epoch: Prepared::new(sink),
+        unflushed: Vec::new(),
+    };
     // An idle writer opens no connection.
     let (mut writer, mut is_flushed) = (None::<Writer>, true);
     loop {
@@ -67,19 +77,19 @@ pub fn write(pipeline: &Pipeline, sink: usize, slot: usize) -> Result<()> {
                 writing.write(writer, &lane, &rows)?;
             }
             Some(Item::Barrier(epoch)) => writing.end_epoch(writer.as_mut(), epoch)?,
-            None => writer.as_mut().map_or(Ok(()), Writer::flush)?,
+            None => writer.as_mut().map_or(Ok(()), Writer::flush).map(|()| writing.note_flush())?,
         }
     }
 }
 
 impl Writing<'_, '_> {
     fn write(&mut self, writer: &mut Writer, lane: &Arc<Lane>, rows: &Rows) -> Result<()> {
-        let pipeline = self.pipeline;
+        let (pipeline, taken_at) = (self.pipeline, now());
         if !self.defined.insert(rows.id, lane.clone()).is_some_and(|known| Arc::ptr_eq(&known, lane)) {
             writer.define(&lane.target)?;
         }
         failpoint::pass("writing");
-        let rejections = writer.write(rows.id, &rows.bytes.0)?;
+        let rejections = writer.write(lane.takes_marks, rows)?;
         let accepted = if rejections.is_empty() {
             Some(rows.clone())
         } else {
@@ -91,8 +101,15 @@ impl Writing<'_, '_> {
         };
         let count = accepted.as_ref().map_or(0, Rows::len) as u64;
         *self.epoch.written.entry(rows.id).or_default() += count;
-        // It can only fail to grow, which loses one measurement.
-        let _ = self.epoch.latency.record_n(rows.origin.read_at.elapsed().as_micros() as u64, count);
+        let samples =
+            accepted.iter().flat_map(|rows| rows.origin.timing.samples(&rows.origin.marks, rows.len(), taken_at));
+        match lane.delivery {
+            Delivery::Staged | Delivery::Transactional => {
+                self.epoch.unseen.extend(samples.map(|sample| (rows.id, sample)))
+            }
+            _ if lane.shows_at_once => pipeline.latency.lock().record(samples, None),
+            _ => self.unflushed.extend(samples),
+        }
         if lane.delivery == Delivery::Transactional {
             let journal = match &mut self.journal {
                 Some(journal) => journal,
@@ -103,6 +120,10 @@ impl Writing<'_, '_> {
         Ok(())
     }
 
+    fn note_flush(&mut self) {
+        self.pipeline.latency.lock().record(self.unflushed.drain(..), Some(now()));
+    }
+
     fn end_epoch(&mut self, writer: Option<&mut Writer>, epoch: u64) -> Result<()> {
         let (board, sink) = (&self.pipeline.board, self.epoch.sink);
         let mut prepared = std::mem::replace(&mut self.epoch, Prepared::new(sink));
@@ -111,6 +132,7 @@ impl Writing<'_, '_> {
             return Ok(());
         };
         let committables = writer.prepare(epoch)?.into_iter();
+        self.note_flush();
         prepared.staged =
             committables.map(|staged| Staged { table: staged.target, data: staged.data.into() }).collect();
         prepared.journal = self.journal.take().map(JournalWriter::finish).transpose()?;

@@ -11,6 +11,7 @@ use weir_contract::table::Table;
 use weir_contract::{Error, Result};
 
 use super::instance::{Instance, State};
+use crate::flow::Rows;
 use crate::job::{Job, Role, Stage};
 
 /// What all instances of one attempt have in common.
@@ -21,6 +22,7 @@ pub struct Identity<'job> {
     pub run: String,
     pub fence: u64,
     pub previewing: bool,
+    pub until_caught_up: bool,
     pub cancel: CancellationToken,
     pub owner_check: Option<OwnerCheck>,
 }
@@ -41,6 +43,7 @@ impl Identity<'_> {
             parallelism: if self.previewing { 1 } else { self.job.parallelism as u32 },
             slot: slot as u32,
             paced: stage.role == Role::Source && (self.previewing || is_throttled),
+            until_caught_up: self.until_caught_up,
             owner: self.owner.clone(),
             run: self.run.clone(),
             fence: self.fence,
@@ -179,8 +182,10 @@ impl<'job> Writer<'job> {
         self.call(|exports, store| exports.call_define(store, target))
     }
 
-    pub fn write(&mut self, target: u32, batch: &Vec<u8>) -> Result<Vec<Rejection>> {
-        self.call(|exports, store| exports.call_write(store, target, batch))
+    pub fn write(&mut self, with_marks: bool, rows: &Rows) -> Result<Vec<Rejection>> {
+        let marks = serde_json::to_string(if with_marks { &rows.origin.marks[..] } else { &[] })?;
+        let info = format!("{{\"marks\":{marks}}}");
+        self.call(|exports, store| exports.call_write(store, rows.id, &rows.bytes.0, &info))
     }
 
     pub fn flush(&mut self) -> Result<()> {

@@ -5,13 +5,15 @@ use weir_sdk::{Error, Result, TableName, system};
 
 use super::{Committer, shape_hash};
 use crate::catalog::Shape;
-use crate::session::{DENIED, quote, quote_all, quote_table};
+use crate::session::{DENIED, pack, quote, quote_all, quote_table};
 use crate::sink::config::{Options, Write};
 use crate::sink::create::{Clause, Design};
 use crate::sink::landing::{Landing, Undo, match_columns};
 use crate::sink::refusal;
 
 const CHECK_NAME_TAKEN: u16 = 3822;
+/// So that no transaction grows large enough to hold up the target's replicas.
+const ROWS_PER_DELETE: u64 = 100_000;
 
 impl Committer {
     pub(super) fn truncate(&self, name: &TableName) -> Result<()> {
@@ -22,6 +24,17 @@ impl Committer {
             }
             other => Ok(other.map(drop)?),
         }
+    }
+
+    /// Leaves the rows of the other tables that a route sends here.
+    pub(super) fn remove_rows(&self, target: &Target<Options>, landing: &Landing) -> Result<()> {
+        let Some((column, value)) = target.origin.as_ref() else { return self.truncate(&landing.table) };
+        let (table, column) = (quote_table(&landing.table), quote(column));
+        let statement = format!(
+            "DELETE FROM {table} WHERE CAST(CONVERT({column} USING utf8mb4) AS BINARY) = ? LIMIT {ROWS_PER_DELETE}"
+        );
+        while self.session.execute(&statement, &pack(&[value]))?.affected_rows == ROWS_PER_DELETE {}
+        Ok(())
     }
 
     fn shape(&self, name: &TableName) -> Result<Shape> {

@@ -14,6 +14,26 @@ use crate::sink::create::{Design, check_name};
 use crate::sink::evolve::Evolution;
 use crate::sink::landing::{Landing, Undo, choose, key_index, match_columns};
 
+/// Whether the rows in the table itself must go before it is copied again.
+fn reset_removes_rows(target: &Target<Options>, landing: &Landing) -> Result<bool> {
+    let may_empty = landing.is_exclusive || target.options.existing == Some(Existing::Overwrite);
+    let info = &target.table.info;
+    match landing.undo {
+        Undo::Staging(_) if !landing.was_copied => return Ok(false),
+        Undo::Staging(_) => {}
+        _ if target.origin.is_some() || (may_empty && !target.shared) => return Ok(true),
+        // The rows of an interrupted copy replace themselves.
+        _ if info.restarts && !info.changes && !landing.was_copied => return Ok(false),
+        _ => {}
+    }
+    let advice = match landing.undo {
+        Undo::Staging(_) => "",
+        _ if target.shared => "give the route an origin_column, and ",
+        _ => "set existing = \"overwrite\" to empty it, or ",
+    };
+    Err(Error::config(format!("it must be copied again, but holds other rows too: {advice}start over with --fresh")))
+}
+
 impl Committer {
     pub(super) fn plan_change(
         &self,
@@ -49,13 +69,15 @@ impl Committer {
                     (plan.delivery, plan.distribution) = choose(table, None, landing.write)?;
                 }
             }
-            (ChangeKind::Reset, _) if table.info.changes && (target.shared || !landing.is_exclusive) => {
-                return Err(Error::config(
-                    "it must be copied again, but holds other rows too: start over with --fresh",
-                ));
-            }
+            (ChangeKind::Reset, _) => landing.destroys = reset_removes_rows(target, &landing)?,
+            (ChangeKind::Copied, _) => landing.was_copied = true,
             (ChangeKind::Truncate | ChangeKind::Drop, _) => {
-                let (destroys, warning) = SchemaChanges::follows_removal(target.options.schema_changes, kind, target)?;
+                let (destroys, warning) = SchemaChanges::follows_removal(
+                    target.options.schema_changes,
+                    kind,
+                    target,
+                    target.origin.is_some(),
+                )?;
                 landing.destroys = destroys;
                 plan.findings.extend(warning);
             }
@@ -91,8 +113,15 @@ impl Committer {
         let existing = Shape::read(&self.session, name)?;
         let write =
             target.options.write.unwrap_or(if table.info.key.is_empty() { Write::Insert } else { Write::Upsert });
-        let (mut plan, mut holds_rows) =
-            (TablePlan { destination: Some(name.to_string()), zero_dates: true, ..TablePlan::default() }, false);
+        let (mut plan, mut holds_rows) = (
+            TablePlan {
+                destination: Some(name.to_string()),
+                zero_dates: true,
+                shows_at_once: true,
+                ..TablePlan::default()
+            },
+            false,
+        );
         self.check_privileges(table, name, existing.as_ref(), write, &design)?;
         match &existing {
             Some(shape) => holds_rows = self.inspect(target, shape, &mut plan)?,
@@ -126,6 +155,7 @@ impl Committer {
                 undo,
                 destroys,
                 is_exclusive: destroys || !holds_rows,
+                was_copied: false,
                 alteration: None,
             })?,
             ..plan

@@ -20,13 +20,16 @@ pub struct LogConnection {
     pub lowers_names: bool,
     /// After the last event that was passed.
     place: Position,
+    /// Where that event began.
+    pub event_offset: u64,
     start: String,
     /// The first event names the file that was asked for, in a form that differs between servers.
     skips_rotation: bool,
     awaits_gtids: bool,
     /// Events, and how many of their bytes have been read.
     unread: (Vec<u8>, usize),
-    heard_at: i64,
+    postponed: Vec<(Vec<u8>, usize)>,
+    pub heard_at: i64,
 }
 
 impl LogConnection {
@@ -37,12 +40,8 @@ impl LogConnection {
              @source_binlog_checksum = 'NONE', @mariadb_slave_capability = 4"
         ))?;
         let (Identity { server, has_gtids, is_mariadb }, position) = (Identity::read(&session)?, &mut stream.position);
+        position.check_server(&session)?;
         position.gtids.take_if(|_| !has_gtids);
-        if position.gtids.is_none() && position.server != server {
-            return Err(Error::position_lost(format!(
-                "{position} is a place in another server's log, and only GTIDs carry over: point `url` back, or start over with --fresh"
-            )));
-        }
         // Only the beginning of a file tells the GTIDs so far, and a request takes only 32 bits of offset.
         let awaits_gtids = has_gtids && position.gtids.is_none();
         if position.gtids.is_none()
@@ -65,9 +64,11 @@ impl LogConnection {
         )?;
         Ok(Self {
             place: Position { gtids: None, ..position.clone() },
+            event_offset: position.offset,
             start: position.to_string(),
             skips_rotation: position.gtids.is_none(),
             unread: (Vec::new(), 0),
+            postponed: Vec::new(),
             heard_at: system::now(),
             session,
             is_mariadb,
@@ -85,10 +86,11 @@ impl LogConnection {
         std::mem::take(&mut self.awaits_gtids)
     }
 
-    /// Events, and where the unread ones begin. It waits only if none is left.
-    pub fn receive(&mut self, budget: Budget) -> Result<(Vec<u8>, usize)> {
-        if self.unread.1 < self.unread.0.len() {
-            return Ok(std::mem::take(&mut self.unread));
+    /// Waits for events, unless some are left.
+    pub fn receive(&mut self, budget: Budget) -> Result<()> {
+        if let Some(events) = self.take_unread() {
+            self.unread = events;
+            return Ok(());
         }
         let asked_at = system::now();
         let events = self.session.events(budget.bytes, budget.wait).map_err(|failure| match failure.code {
@@ -103,14 +105,29 @@ impl LogConnection {
         } else if asked_at - self.heard_at > HEARTBEAT_SECONDS * MISSED_HEARTBEATS * 1_000_000 {
             return Err(Error::transient("the server has stopped sending its log"));
         }
-        Ok((events, 0))
+        self.unread = (events, 0);
+        Ok(())
     }
 
     pub fn put_back(&mut self, events: Vec<u8>, read: usize) {
         self.unread = (events, read);
     }
 
+    /// These are read before the others.
+    pub fn insert(&mut self, first: Vec<u8>) {
+        self.postponed.push(std::mem::replace(&mut self.unread, (first, 0)));
+    }
+
+    /// Events that are there already, and where the unread ones begin.
+    pub fn take_unread(&mut self) -> Option<(Vec<u8>, usize)> {
+        while self.unread.1 == self.unread.0.len() {
+            self.unread = self.postponed.pop()?;
+        }
+        Some(std::mem::take(&mut self.unread))
+    }
+
     pub fn pass(&mut self, event: &Event, content: &Content) {
+        self.event_offset = self.place.offset;
         match content {
             Content::Rotate(..) if std::mem::take(&mut self.skips_rotation) => {}
             Content::Rotate(file, offset) => (self.place.file, self.place.offset) = (file.clone(), *offset),

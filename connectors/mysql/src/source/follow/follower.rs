@@ -5,22 +5,24 @@ use std::rc::Rc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use weir_sdk::calendar::MICROS_PER_SECOND;
 use weir_sdk::source::{Budget, Output, PollInfo, Progress};
-use weir_sdk::{ChangeKind, Context, Error, ErrorClass, Result, Table, TableName};
+use weir_sdk::{ChangeKind, Context, Error, ErrorClass, Mark, Result, Table, TableName};
 
 use super::Stream;
+use super::clock::Clock;
 use super::connection::LogConnection;
-use super::position::Position;
+
 use super::rows::{Captured, Converter};
 use super::tracker::Tracker;
 use crate::binlog::charset::Charset;
-use crate::binlog::event::{Content, Event, Query, Rows};
+use crate::binlog::event::{Content, Event, Query, Rows, Start};
 use crate::binlog::gtid::Gtid;
 use crate::binlog::{Bytes, malformed, table_map};
 use crate::ddl::{self, Collations, Cursor, Dialect, Statement};
-use crate::session::url_database;
+
 use crate::source::config::{Mode, Options};
-use crate::source::definition::Definer;
+
 use crate::source::{Split, open_session};
 
 /// Beyond this, rows after a savepoint are passed on, and an XA transaction stops the job.
@@ -30,6 +32,7 @@ const MOST_HELD_BYTES: usize = 64 << 20;
 struct Transaction {
     gtid: Option<Gtid>,
     id: String,
+    committed_at: i64,
     /// It has a BEGIN, and so ends with a commit and not with its first statement.
     has_body: bool,
     /// It lies before the job's start.
@@ -58,7 +61,11 @@ struct Harvest {
 pub struct Follower {
     id: u64,
     options: Rc<Options>,
-    database: Option<String>,
+    clock: Clock,
+    /// When the last transaction was committed, unless the log has been quiet since.
+    behind_since: Option<i64>,
+    /// The run ends with this split, and the tables' counters have yet to be passed on.
+    owes_counters: bool,
     stream: Stream,
     log: LogConnection,
     converter: Converter,
@@ -70,9 +77,13 @@ pub struct Follower {
 }
 
 impl Stream {
-    /// Whether a reader of this process is to give the split back unread.
-    pub fn is_spent(&self, fence: u64) -> bool {
-        self.fence != fence || self.until.as_ref().is_some_and(|until| self.position.has_reached(until))
+    fn has_arrived(&self) -> bool {
+        self.until.as_ref().is_some_and(|until| self.position.has_reached(until))
+    }
+
+    /// Whether this reader is to give the split back unread.
+    pub fn is_spent(&self, context: &Context) -> bool {
+        self.fence != context.fence || (self.has_arrived() && !context.until_caught_up)
     }
 }
 
@@ -84,8 +95,7 @@ impl Follower {
         options: Rc<Options>,
         context: &Context,
     ) -> Result<Self> {
-        let (session, database) = (open_session(context)?, url_database(context));
-        let definer = Definer { options: &options, database: database.as_deref(), paced: false };
+        let (session, definer) = (open_session(context)?, options.definer());
         let tables = tables.into_iter().filter(|table| definer.takes(table.name()));
         let captured = tables
             .map(|table| Ok((table.name().clone(), Captured::new(table.clone(), definer.zero_dates(table.name()))?)));
@@ -98,7 +108,9 @@ impl Follower {
             transaction: None,
             id,
             options,
-            database,
+            clock: Clock::default(),
+            behind_since: None,
+            owes_counters: context.until_caught_up,
             stream,
         })
     }
@@ -106,35 +118,39 @@ impl Follower {
     pub fn poll(&mut self, budget: Budget) -> Result<Option<Output<Split>>> {
         let (mut harvest, before) = (Harvest::default(), self.stream.position.clone());
         if self.has_ended() {
-            return self.output(harvest, &before);
-        }
-        let events = self.log.receive(budget)?;
-        let mut unread = Bytes(&events.0[events.1..]);
-        while !unread.0.is_empty() && !harvest.is_full && !self.has_ended() {
-            let mut rest = unread;
-            let event = Event::read(&mut rest)?;
-            let inserted = self.handle(event, &mut harvest).map_err(|error| match error.class {
-                ErrorClass::Data => error.within(format_args!("in the log after {}", self.stream.position)),
-                _ => error,
-            })?;
-            if let Some(first) = inserted {
-                self.log.put_back([&first, rest.0].concat(), 0);
-                return self.output(harvest, &before);
+            if self.stream.stale.is_empty() && std::mem::take(&mut self.owes_counters) {
+                harvest.changes = self.tracker(0).counters()?;
             }
-            unread = rest;
-            harvest.is_full |= harvest.rows >= budget.rows as u64 || harvest.bytes >= budget.bytes;
+            return self.output(harvest, true);
         }
-        let read = events.0.len() - unread.0.len();
-        self.log.put_back(events.0, read);
-        self.output(harvest, &before)
+        self.clock.keep_measured(&self.converter.session)?;
+        self.log.receive(budget)?;
+        let has_come_level = self.behind_since.take().is_some();
+        while let Some((events, start)) =
+            (!harvest.is_full && !self.has_ended()).then(|| self.log.take_unread()).flatten()
+        {
+            let (mut unread, mut inserted) = (Bytes(&events[start..]), None);
+            while !unread.0.is_empty() && inserted.is_none() && !harvest.is_full && !self.has_ended() {
+                inserted = self.handle(Event::read(&mut unread)?, &mut harvest).map_err(|error| match error.class {
+                    ErrorClass::Data => error.within(format_args!("in the log after {}", self.stream.position)),
+                    _ => error,
+                })?;
+                harvest.is_full |= harvest.rows >= budget.rows as u64 || harvest.bytes >= budget.bytes;
+            }
+            let read = events.len() - unread.0.len();
+            self.log.put_back(events, read);
+            inserted.into_iter().for_each(|first| self.log.insert(first));
+        }
+        let has_news = harvest.rows > 0 || !harvest.changes.is_empty() || self.stream.position != before;
+        self.output(harvest, has_news || has_come_level || self.has_ended())
     }
 
     fn has_ended(&self) -> bool {
-        !self.stream.stale.is_empty() || (self.transaction.is_none() && self.stream.is_spent(self.stream.fence))
+        !self.stream.stale.is_empty() || (self.transaction.is_none() && self.stream.has_arrived())
     }
 
-    fn output(&mut self, mut harvest: Harvest, before: &Position) -> Result<Option<Output<Split>>> {
-        if harvest.rows == 0 && harvest.changes.is_empty() && self.stream.position == *before && !self.has_ended() {
+    fn output(&mut self, mut harvest: Harvest, has_news: bool) -> Result<Option<Output<Split>>> {
+        if !has_news {
             return Ok(None);
         }
         if let Some(open) = self.transaction.as_ref().filter(|open| !open.rows.is_empty()) {
@@ -146,34 +162,32 @@ impl Follower {
         }
         let split = Split { stream: Some(self.stream.clone()), ..Split::default() };
         // Only a state that goes on is stored with the changes, and no statement may be applied twice.
-        let has_ended = self.has_ended() && harvest.changes.is_empty();
+        let has_ended =
+            self.has_ended() && harvest.changes.is_empty() && !(self.owes_counters && self.stream.stale.is_empty());
         let mut output = Output::new(self.id, if has_ended { Progress::Finished(split) } else { Progress::At(split) });
         for name in &harvest.touched {
-            if let Some(rows) = self
-                .captured
-                .get_mut(name)
-                .map(|captured| captured.take_batch(&mut harvest.info))
-                .transpose()?
-                .flatten()
-            {
-                output = output.with_rows(name, rows);
-            }
+            let batch = self.captured.get_mut(name).map(|captured| captured.take_batch(&mut harvest.info));
+            output.rows.extend(batch.transpose()?.flatten());
         }
-        harvest.info.position = Some(self.stream.position.to_string());
-        Ok(Some(Output { changes: harvest.changes, info: harvest.info, ..output }))
+        let info = PollInfo {
+            position: Some(self.stream.position.to_string()),
+            lag: Some(self.behind_since.filter(|_| !has_ended).map_or(0, |time| self.clock.since(time))),
+            received_at: Some(self.log.heard_at),
+            clock_skew: self.clock.skew,
+            ..harvest.info
+        };
+        Ok(Some(Output { changes: harvest.changes, info, ..output }))
     }
 
     /// Returns any events that are to be read next, before those that follow this one.
     fn handle(&mut self, event: Event, harvest: &mut Harvest) -> Result<Option<Vec<u8>>> {
         let content = event.content()?;
-        let start = self.log.place().clone();
+
         self.log.pass(&event, &content);
         match content {
-            Content::Start { gtid, is_transaction, is_xa } => {
-                self.begin(gtid, &start, event.time, is_transaction, is_xa)?
-            }
+            Content::Start(start) => self.begin(start, event.time)?,
             Content::Query(query) => return self.handle_query(event, &query, harvest),
-            Content::TableMap(body) => self.map_table(event, body)?,
+            Content::TableMap(body) => return self.map_table(event, body, harvest),
             Content::Rows(rows) => return self.add_rows(event, rows, harvest),
             Content::Commit | Content::Prepare(None) => return Ok(self.commit(event)),
             Content::Prepare(Some(id)) => {
@@ -188,20 +202,39 @@ impl Follower {
         Ok(None)
     }
 
-    fn begin(&mut self, gtid: Option<Gtid>, start: &Position, time: u32, has_body: bool, is_xa: bool) -> Result<()> {
+    fn begin(&mut self, start: Start, time: u32) -> Result<()> {
+        let Start { gtid, committed_at, is_transaction: has_body, is_xa } = start;
         if self.transaction.is_some() {
             return Err(Error::data("a transaction has no end, or could not be unpacked"));
         }
-        (self.stream.position.file, self.stream.position.offset) = (start.file.clone(), start.offset);
+        self.stream.position.file.clone_from(&self.log.place().file);
+        self.stream.position.offset = self.log.event_offset;
+        let (start, committed_at) =
+            (&self.stream.position, committed_at.unwrap_or(i64::from(time) * MICROS_PER_SECOND));
+        self.behind_since = Some(committed_at);
         self.stream.begin.take_if(|begin| !begin.includes(start, None));
         self.stream.begin_time.take_if(|begin| time >= *begin);
-        let id = gtid.as_ref().map_or_else(|| start.to_string(), Gtid::to_string);
-        let delivered =
-            self.stream.partial.clone().filter(|(other, _)| *other == id).map(|(_, rows)| rows).unwrap_or_default();
+        let id = gtid.as_ref().map_or_else(|| format!("{}:{}", start.file, start.offset), Gtid::to_string);
+        let delivered = self
+            .stream
+            .partial
+            .as_ref()
+            .filter(|(other, _)| *other == id)
+            .map(|(_, rows)| rows.clone())
+            .unwrap_or_default();
         let (is_ignored, held) =
             (self.stream.begin.is_some() || self.stream.begin_time.is_some(), is_xa.then(Vec::new));
-        self.transaction =
-            Some(Transaction { gtid, id, has_body, is_ignored, is_xa, delivered, held, ..Transaction::default() });
+        self.transaction = Some(Transaction {
+            gtid,
+            id,
+            committed_at,
+            has_body,
+            is_ignored,
+            is_xa,
+            delivered,
+            held,
+            ..Transaction::default()
+        });
         Ok(())
     }
 
@@ -238,31 +271,42 @@ impl Follower {
         ahead.retain(|ahead| !position.has_reached(&ahead.position));
     }
 
-    fn map_table(&mut self, event: Event, body: &[u8]) -> Result<()> {
+    fn map_table(&mut self, event: Event, body: &[u8], harvest: &mut Harvest) -> Result<Option<Vec<u8>>> {
         let (id, name, map) = table_map::identify(body)?;
         let open = self.transaction.as_mut().ok_or_else(malformed)?;
-        let definer = Definer { options: &self.options, database: self.database.as_deref(), paced: false };
         self.mapped.remove(&id);
+        let lead = self.stream.lead_of(&name, open.gtid.as_ref());
         // Whether a copy has seen an XA transaction's rows depends on where it commits.
-        let is_passed = open.is_ignored || self.stream.lead_of(&name, open.gtid.as_ref()) == Some(true);
-        if (is_passed && !open.is_xa) || !(self.captured.contains_key(&name) || definer.takes(&name)) {
-            return Ok(());
+        let is_passed = (open.is_ignored || lead == Some(true)) && !open.is_xa;
+        if is_passed || !(self.captured.contains_key(&name) || self.options.definer().takes(&name)) {
+            return Ok(None);
         }
-        match (&mut open.held, self.captured.get_mut(&name)) {
-            (Some(held), _) => event.hold(held),
-            (None, Some(captured)) => {
-                captured.adopt_map(map, &self.collations, self.log.is_mariadb).map_err(|error| error.within(&name))?
+        let adopted = match (&mut open.held, self.captured.get_mut(&name)) {
+            (Some(held), _) => {
+                event.hold(held);
+                Ok(())
             }
-            (None, None) if self.stream.lead_of(&name, open.gtid.as_ref()).is_some() => {
-                return Err(Error::data(format!(
-                    "{name} no longer exists, and its definition is not in the log: choose a later start"
-                )));
+            (None, Some(captured)) => captured.adopt_map(map, &self.collations, self.log.is_mariadb),
+            (None, None) => {
+                Err(Error::data("it no longer exists, and its definition is not in the log: choose a later start"))
             }
-            (None, None) => self.stream.stale.push((name.clone(), false)),
+        };
+        if let Err(error) = adopted {
+            // The rows so far go first. The event is read again, under whatever definition the table gets here.
+            if harvest.rows == 0 {
+                let mut tracker = self.tracker(0);
+                match tracker.define_from_map(&name, map).map_err(|error| error.within(&name))? {
+                    true => harvest.changes = tracker.changes,
+                    false if lead.is_some() || self.captured.contains_key(&name) => return Err(error.within(&name)),
+                    false => self.stream.stale.push((name, false)),
+                }
+            }
+            harvest.is_full = true;
+            return Ok(Some(event.frame.to_vec()));
         }
         let key = name.to_string();
         self.mapped.insert(id, (name, key));
-        Ok(())
+        Ok(None)
     }
 
     fn add_rows(&mut self, event: Event, rows: Rows, harvest: &mut Harvest) -> Result<Option<Vec<u8>>> {
@@ -283,6 +327,14 @@ impl Follower {
         let captured = self.captured.get_mut(name).ok_or_else(malformed)?;
         let so_far = open.rows.entry(key.clone()).or_default();
         let skipped = open.delivered.get(key).map_or(0, |delivered| delivered.saturating_sub(*so_far));
+        captured.mark(Mark {
+            row: 0,
+            time: open.committed_at,
+            file: self.log.place().file.clone(),
+            offset: self.log.event_offset,
+            id: open.gtid.is_some().then(|| open.id.clone()),
+            server: event.server,
+        });
         let count =
             captured.add(rows, skipped, &mut self.converter, &mut harvest.info).map_err(|error| error.within(name))?;
         (*so_far, harvest.rows, harvest.bytes) =
@@ -339,22 +391,22 @@ impl Follower {
         Ok(None)
     }
 
-    fn track(&mut self, statement: Statement, query: &Query) -> Result<Vec<(ChangeKind, Table)>> {
-        let mut tracker = Tracker {
+    fn tracker(&mut self, sql_mode: u64) -> Tracker<'_> {
+        Tracker {
             session: &self.converter.session,
-            definer: Definer { options: &self.options, database: self.database.as_deref(), paced: false },
-            dialect: Dialect {
-                collations: &self.collations,
-                sql_mode: query.sql_mode,
-                is_mariadb: self.log.is_mariadb,
-            },
+            definer: self.options.definer(),
+            dialect: Dialect { collations: &self.collations, sql_mode, is_mariadb: self.log.is_mariadb },
             captured: &mut self.captured,
             stream: &mut self.stream,
             gtid: self.transaction.as_ref().and_then(|open| open.gtid.as_ref()),
             changes: Vec::new(),
-        };
-        tracker.apply(if self.log.lowers_names { statement.in_lower_case() } else { statement }, &query.database)?;
-        Ok(tracker.changes)
+        }
+    }
+
+    fn track(&mut self, statement: Statement, query: &Query) -> Result<Vec<(ChangeKind, Table)>> {
+        let statement = if self.log.lowers_names { statement.in_lower_case() } else { statement };
+        let mut tracker = self.tracker(query.sql_mode);
+        tracker.apply(statement, &query.database).map(|()| tracker.changes)
     }
 
     /// The prepared events stay in the state until they have all been read again.

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use weir_sdk::source::{Next, Plan, SplitInfo};
-use weir_sdk::{ChangeKind, Error, Result, Table, TableName, system};
+use weir_sdk::{ChangeKind, Context, Error, Result, Table, TableName, system};
 
-use super::position::Position;
+use super::position::{Identity, Position};
 use super::{Ahead, Stream};
 use crate::session::{DENIED, Session};
 use crate::source::Split;
@@ -16,6 +16,7 @@ use crate::source::config::Mode;
 use crate::source::definition::{Definer, placeholder};
 use crate::source::discovery::{Described, describe_now};
 use crate::source::scan::{READING, Reading};
+use crate::source::view::View;
 
 const MOST_DESCRIPTIONS: usize = 10;
 
@@ -41,7 +42,7 @@ pub struct Phases {
 pub enum Step {
     Wait(Next),
     /// These tables have new definitions, or none any more.
-    Described(Described),
+    Described(Described, Option<View>),
     /// Copies may be handed out.
     Copy,
 }
@@ -50,6 +51,15 @@ impl Phases {
     pub fn mark_stale(&mut self, name: &TableName, has_rows: bool) {
         let had_rows = self.stale.extract_if(.., |(other, _)| other == name).any(|(_, had_rows)| had_rows);
         self.stale.push((name.clone(), has_rows || had_rows));
+    }
+
+    /// For a position that no reader holds, as during a copy.
+    pub fn check_server(&self, session: &Session) -> Result<()> {
+        self.stream.as_ref().map_or(Ok(()), |stream| stream.position.check_server(session))
+    }
+
+    pub fn has_stale(&self) -> bool {
+        !self.stale.is_empty()
     }
 
     /// Whether the log has kept its stored definition up to date.
@@ -85,7 +95,7 @@ impl Phases {
         &mut self,
         session: &Session,
         definer: &Definer,
-        fence: u64,
+        context: &Context,
         running: usize,
         plan: &mut Plan<Split>,
     ) -> Result<Step> {
@@ -96,7 +106,7 @@ impl Phases {
         } else if running > 0 {
             return Ok(Step::Wait(Next::AfterSplits));
         }
-        let (position, tables) = self.describe_stale(session, definer)?;
+        let (position, tables, view) = self.describe_stale(session, definer, context)?;
         let (copies, past) = (definer.options.mode == Mode::Cdc, definer.options.start_in_the_past());
         let stream = match (self.stream.take(), past) {
             (Some(stream), _) => stream,
@@ -117,7 +127,7 @@ impl Phases {
         for ((name, table), (_, has_rows)) in tables.iter().zip(&self.stale) {
             if *has_rows && copies && table.is_some() {
                 system::info(format_args!(
-                    "{name} is copied again, since the log does not hold all that happened to its rows"
+                    "{name} is copied again, since its copy was interrupted or the log does not hold all that happened to its rows"
                 ));
             }
             let reset = table.clone().filter(|_| *has_rows && copies).map(|table| (ChangeKind::Reset, table));
@@ -127,19 +137,30 @@ impl Phases {
             )?;
             changes.extend(reset.into_iter().chain([last]));
         }
-        plan.splits.push((Split::of_changes(fence, &changes)?, SplitInfo::default()));
+        plan.splits.push((Split::of_changes(context.fence, &changes)?, SplitInfo::default()));
         (self.has_begun, self.has_replayed, self.announcing) = (true, false, std::mem::take(&mut self.stale));
-        Ok(Step::Described(tables))
+        Ok(Step::Described(tables, view))
     }
 
     /// A position at which the tables have these definitions: they are the same before and after it is read.
-    fn describe_stale(&self, session: &Session, definer: &Definer) -> Result<(Position, Described)> {
+    fn describe_stale(
+        &self,
+        session: &Session,
+        definer: &Definer,
+        context: &Context,
+    ) -> Result<(Position, Described, Option<View>)> {
         let describe = || describe_now(session, definer, self.stale.iter().map(|(name, _)| name));
         let mut before = describe()?;
         for _ in 0..MOST_DESCRIPTIONS {
-            let (position, after) = (Position::current(session)?, describe()?);
+            let (view, position) = if definer.options.is_exact() {
+                let tables = before.iter().filter_map(|(_, table)| table.as_ref());
+                View::open(context, tables, locked_position).map(|(view, position)| (Some(view), position))?
+            } else {
+                (None, Position::current(session)?)
+            };
+            let after = describe()?;
             if after == before {
-                return Ok((position, after));
+                return Ok((position, after, view));
             }
             before = after;
         }
@@ -158,6 +179,14 @@ impl Phases {
         ));
         Ok(if endless { Next::CaughtUp(Duration::ZERO) } else { Next::AfterSplits })
     }
+}
+
+fn locked_position(session: &Session) -> Result<Position> {
+    // There, a prepared transaction holds no lock on its tables once its client has gone.
+    if Identity::read(session)?.is_mariadb && !session.show("XA RECOVER")?.is_empty() {
+        return Err(Error::transient("an exact copy waits for the transactions that XA RECOVER lists"));
+    }
+    Position::current(session)
 }
 
 /// A transaction is in the log a moment before queries see it, and a prepared XA transaction long before.

@@ -9,10 +9,9 @@ use weir_sdk::{Error, Result};
 
 use super::Stream;
 use crate::binlog::gtid::{Gtid, GtidSet};
-use crate::session::{Row, Session};
+use crate::session::{Row, SYNTAX_ERROR, Session};
 
 pub const FIRST_OFFSET: u64 = 4;
-const SYNTAX_ERROR: u16 = 1064;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -63,6 +62,21 @@ impl Position {
             offset: offset.parse().map_err(Error::internal)?,
             gtids,
         })
+    }
+
+    /// Fails unless the position means the same on this server as on the one that it was taken from.
+    pub fn check_server(&self, session: &Session) -> Result<()> {
+        if Identity::read(session)?.server == self.server {
+            return Ok(());
+        }
+        let refusal = match (&self.gtids, Self::current(session)?.gtids) {
+            (Some(read), Some(executed)) if executed.covers(read) => return Ok(()),
+            (Some(_), Some(_)) => {
+                "this server lacks transactions that the job has read from another: let it catch up".to_owned()
+            }
+            _ => format!("{self} is a place in another server's log, and only GTIDs carry over: point `url` back"),
+        };
+        Err(Error::position_lost(format!("{refusal}, or start over with --fresh")))
     }
 
     fn place(&self) -> (Option<u64>, u64) {

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use serde_json::Map;
 use weir_sdk::builder::BatchBuilder;
 use weir_sdk::mysql::Value;
-use weir_sdk::source::PollInfo;
-use weir_sdk::{Error, Operation, RecordBatch, Result, Table};
+use weir_sdk::source::{PollInfo, RowsInfo};
+use weir_sdk::{Error, Mark, Operation, RecordBatch, Result, Table};
 
 use crate::binlog::charset::Charset;
 use crate::binlog::event::{Rows, RowsKind};
@@ -62,6 +62,9 @@ pub struct Captured {
     /// The key's columns in the log.
     key: Vec<usize>,
     batch: Option<BatchBuilder>,
+    marks: Vec<Mark>,
+    /// The last table map had the columns' names.
+    pub is_named: bool,
     scratch: [Vec<u8>; 2],
 }
 
@@ -76,7 +79,19 @@ impl Captured {
             .map(|(index, _)| index)
             .collect();
         let (map, layouts, readings, scratch) = Default::default();
-        Ok(Self { table, shape, decoder, map, layouts, readings, key, batch: None, scratch })
+        Ok(Self {
+            table,
+            shape,
+            decoder,
+            map,
+            layouts,
+            readings,
+            key,
+            batch: None,
+            marks: Vec::new(),
+            is_named: false,
+            scratch,
+        })
     }
 
     /// Checks the tracked definition against what the log says of the rows that follow.
@@ -136,6 +151,7 @@ impl Captured {
             Ok(Reading { column, kind, charset })
         };
         self.readings = self.table.column_names().map(reading).collect::<Result<_>>()?;
+        self.is_named = map.columns.iter().all(|column| column.name.is_some());
         (self.layouts, self.map) = (map.columns.iter().map(|column| column.layout).collect(), raw.to_vec());
         Ok(())
     }
@@ -155,6 +171,13 @@ impl Captured {
             document += usize::from(is_json);
         }
         Ok(())
+    }
+
+    /// Holds for the rows that are added next.
+    pub fn mark(&mut self, mark: Mark) {
+        let row = self.batch.as_ref().map_or(0, BatchBuilder::rows) as u32;
+        self.marks.pop_if(|last| last.row == row);
+        self.marks.push(Mark { row, ..mark });
     }
 
     /// Adds an event's rows but for the first `skipped`. Returns how many the event has.
@@ -241,9 +264,14 @@ impl Captured {
         Ok(())
     }
 
-    pub fn take_batch(&mut self, info: &mut PollInfo) -> Result<Option<RecordBatch>> {
+    pub fn take_batch(&mut self, info: &mut PollInfo) -> Result<Option<(RecordBatch, RowsInfo)>> {
         self.decoder.report(info);
-        self.batch.take().map(BatchBuilder::finish).transpose()
+        let info = RowsInfo {
+            table: self.table.name().clone(),
+            marks: std::mem::take(&mut self.marks),
+            ..RowsInfo::default()
+        };
+        self.batch.take().map(|batch| Ok((batch.finish()?, info))).transpose()
     }
 }
 

@@ -8,12 +8,14 @@ use weir_sdk::{ChangeKind, Error, Result, Table, TableName};
 use super::Stream;
 use super::rows::Captured;
 use crate::binlog::gtid::Gtid;
+use crate::binlog::table_map::TableMap;
 use crate::catalog::Shape;
 use crate::column::Column;
 use crate::ddl::{Alteration, Cursor, Dialect, Statement};
 use crate::session::Session;
 use crate::source::config::Mode;
 use crate::source::definition::{Definer, is_shadow};
+use crate::source::discovery::describe_now;
 
 /// A table that is forgotten is only copied again, should it replace a captured one.
 const MOST_SHADOWS: usize = 16;
@@ -91,11 +93,7 @@ impl Tracker<'_> {
                 let exists = self.captured.contains_key(&name) || self.find(&name).is_some();
                 if (self.is_followed(&name) || is_shadow(&name)) && !(if_missing && exists) {
                     let created = self.create(&name, body, database).ok().flatten().map(Shadow::of);
-                    self.stream
-                        .ahead
-                        .iter_mut()
-                        .filter(|ahead| !ahead.are_copied)
-                        .for_each(|ahead| ahead.tables.retain(|other| *other != name));
+                    self.track_from_here(&name);
                     self.put(&name, created)?;
                 }
             }
@@ -138,6 +136,51 @@ impl Tracker<'_> {
         Ok(())
     }
 
+    /// Its definition is the one that it has here in the log, no longer that of a later place.
+    fn track_from_here(&mut self, name: &TableName) {
+        let described = self.stream.ahead.iter_mut().filter(|ahead| !ahead.are_copied);
+        described.for_each(|ahead| ahead.tables.retain(|other| other != name));
+    }
+
+    /// In mode `binlog`, for a table whose definition is missing or does not fit its rows. False if the map does not
+    /// name the columns, or the server's own definition fits, which also has indexes and defaults.
+    pub fn define_from_map(&mut self, name: &TableName, raw: &[u8]) -> Result<bool> {
+        let Dialect { collations, is_mariadb, .. } = self.dialect;
+        let shape = TableMap::read(raw, is_mariadb)?.shape(name, collations);
+        let Some(shape) = shape.filter(|_| self.definer.options.mode == Mode::Binlog) else { return Ok(false) };
+        let fits = |table: Table| {
+            Captured::new(table, self.definer.zero_dates(name))
+                .and_then(|mut new| new.adopt_map(raw, collations, is_mariadb))
+                .is_ok()
+        };
+        let is_new = !self.captured.contains_key(name) && self.stream.lead_of(name, self.gtid).is_none();
+        if is_new && describe_now(self.session, &self.definer, [name].into_iter())?.remove(0).1.is_some_and(fits) {
+            return Ok(false);
+        }
+        let shape = Shape { server: self.session.server_identity()?, ..shape };
+        if !fits(self.definer.define_from_log(shape.clone(), &vec![None; shape.columns.len()])?) {
+            return Ok(false);
+        }
+        self.track_from_here(name);
+        self.put(name, Some(Shadow::of(shape))).map(|()| true)
+    }
+
+    /// Definitions with the next AUTO_INCREMENT value of each table in which that has moved.
+    pub fn counters(mut self) -> Result<Vec<(ChangeKind, Table)>> {
+        let counted =
+            self.captured.values().filter(|captured| captured.shape.columns.iter().any(|column| column.auto_increment));
+        let mut shapes: Vec<_> = counted.map(|captured| captured.shape.clone()).collect();
+        shapes.sort_by(|a, b| a.name.cmp(&b.name));
+        for shape in shapes {
+            let name = shape.name.clone();
+            let next_id = Shape::read(self.session, &name)?.and_then(|now| now.next_id);
+            if next_id > shape.next_id {
+                self.put(&name, Some(Shadow::of(Shape { next_id, ..shape })))?;
+            }
+        }
+        Ok(self.changes)
+    }
+
     /// None if it is like a table that is not tracked.
     fn create(&self, name: &TableName, body: Cursor, database: &str) -> Result<Option<Shape>> {
         let mut like = body.clone().brackets().filter(|inside| inside.is_at(&["like"])).unwrap_or(body);
@@ -158,6 +201,9 @@ impl Tracker<'_> {
         change: impl FnOnce(Alteration) -> Result<Alteration>,
         new_name: Option<TableName>,
     ) -> Result<()> {
+        if self.captured.get(name).is_some_and(|captured| captured.is_named) {
+            self.track_from_here(name);
+        }
         if let Some(captured) = self.captured.get(name).filter(|_| self.stream.lead_of(name, self.gtid) == Some(false))
         {
             let altered = Alteration::new(captured.shape.clone(), self.dialect).and_then(change);

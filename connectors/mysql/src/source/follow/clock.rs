@@ -1,0 +1,39 @@
+//! How far the server's clock is from the host's, and so how far behind a reader is.
+
+use weir_sdk::calendar::MICROS_PER_SECOND;
+use weir_sdk::{Error, Result, system};
+
+use crate::session::Session;
+
+const MEASURED_EVERY: u64 = 60 * MICROS_PER_SECOND as u64;
+
+#[derive(Default)]
+pub struct Clock {
+    /// The microseconds that the server is ahead.
+    pub skew: i64,
+    measured_at: i64,
+}
+
+impl Clock {
+    /// Takes the quickest of a few round trips, and supposes that the server read its clock half-way.
+    pub fn keep_measured(&mut self, session: &Session) -> Result<()> {
+        if system::now().abs_diff(self.measured_at) < MEASURED_EVERY {
+            return Ok(());
+        }
+        let trip = |_| {
+            let sent_at = system::now();
+            let time =
+                session.show("SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))")?.concat().concat();
+            let (took, time) = (system::now() - sent_at, time.parse::<i64>().map_err(Error::internal)?);
+            Ok((took, time - sent_at - took / 2))
+        };
+        let (took, skew) = (0..5).map(trip).collect::<Result<Vec<_>>>()?.into_iter().min().unwrap_or_default();
+        // Within that, the clocks may as well be the same.
+        (self.skew, self.measured_at) = (if skew.abs() <= took / 2 { 0 } else { skew }, system::now());
+        Ok(())
+    }
+
+    pub fn since(&self, server_time: i64) -> u64 {
+        (system::now() + self.skew).saturating_sub(server_time).max(0) as u64
+    }
+}

@@ -1,0 +1,205 @@
+//! Where a row's time goes, from its commit in the source until it can be seen in the target.
+//! All times are in microseconds, by the host's clock.
+
+use hdrhistogram::Histogram;
+use serde::Serialize;
+use weir_capabilities::now;
+use weir_contract::documents::Mark;
+
+/// The last two are waits, which are left out of the stages in which they happened.
+pub const STAGES: [&str; 7] = ["received", "decoded", "transformed", "written", "visible", "throttled", "blocked"];
+const VISIBLE: usize = 4;
+const MOST_STALLS: usize = 1024;
+
+pub(crate) fn between(start: i64, end: i64) -> u64 {
+    end.saturating_sub(start).max(0) as u64
+}
+
+/// How long a reader has not been reading.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Waits {
+    pub throttled: u64,
+    /// By a full queue or a checkpoint.
+    pub blocked: u64,
+}
+
+/// One reader's waits so far, at moments in its past. A change that was committed during one waited too.
+#[derive(Default)]
+pub(crate) struct Stalls(Vec<(i64, Waits)>);
+
+impl Stalls {
+    fn total(&self) -> Waits {
+        self.0.last().map(|(_, total)| *total).unwrap_or_default()
+    }
+
+    pub fn add(&mut self, ended_at: i64, waits: Waits) {
+        if waits == Waits::default() {
+            return;
+        }
+        let Waits { throttled, blocked } = self.total();
+        if self.0.len() == MOST_STALLS {
+            self.0 = self.0.iter().copied().skip(1).step_by(2).collect();
+        }
+        let (throttled, blocked) = (throttled.saturating_add(waits.throttled), blocked + waits.blocked);
+        self.0.push((ended_at, Waits { throttled, blocked }));
+    }
+
+    pub fn since(&self, moment: i64) -> Waits {
+        let earlier = self.0[..self.0.partition_point(|(ended_at, _)| *ended_at <= moment)].last();
+        let (before, total) = (earlier.map(|(_, before)| *before).unwrap_or_default(), self.total());
+        Waits { throttled: total.throttled - before.throttled, blocked: total.blocked - before.blocked }
+    }
+}
+
+/// A batch's way so far.
+#[derive(Clone, Copy, Default)]
+pub struct Timing {
+    pub(crate) clock_skew: i64,
+    /// Before it was received.
+    pub(crate) waits: Waits,
+    pub(crate) received_at: i64,
+    pub(crate) decoded_at: i64,
+    /// Between being decoded and being queued.
+    pub(crate) blocked: u64,
+    pub(crate) queued_at: i64,
+}
+
+/// Rows that took about the same time, and are written but maybe not yet visible.
+pub(crate) struct Sample {
+    rows: u64,
+    is_change: bool,
+    spans: [u64; STAGES.len()],
+    written_at: i64,
+}
+
+impl Timing {
+    pub(crate) fn from_now() -> Self {
+        let now = now();
+        Self { received_at: now, decoded_at: now, queued_at: now, ..Self::default() }
+    }
+
+    /// For a batch whose writing began at `taken_at`, and has just ended.
+    pub(crate) fn samples(&self, marks: &[Mark], rows: usize, taken_at: i64) -> Vec<Sample> {
+        let written_at = now();
+        let sample = |age: Option<u64>, rows: u64| {
+            let throttled = self.waits.throttled.min(age.unwrap_or(u64::MAX));
+            let stalled = self.waits.blocked.min(age.unwrap_or(0).saturating_sub(throttled));
+            let spans = [
+                age.unwrap_or(0).saturating_sub(throttled + stalled),
+                between(self.received_at, self.decoded_at),
+                between(self.decoded_at, self.queued_at).saturating_sub(self.blocked),
+                between(taken_at, written_at),
+                0,
+                throttled,
+                stalled + self.blocked + between(self.queued_at, taken_at),
+            ];
+            Sample { rows, is_change: age.is_some(), spans, written_at }
+        };
+        let ends = marks.iter().skip(1).map(|next| next.row as usize).chain([rows]);
+        let mut ages: Vec<(u64, u64)> = Vec::new();
+        for (mark, end) in marks.iter().zip(ends) {
+            let age = between(mark.time.saturating_sub(self.clock_skew), self.received_at);
+            let count = end.saturating_sub(mark.row as usize) as u64;
+            match ages.last_mut() {
+                // The histograms keep two digits.
+                Some((known, rows)) if known.abs_diff(age) <= age / 100 => *rows += count,
+                _ => ages.push((age, count)),
+            }
+        }
+        match marks {
+            [] => vec![sample(None, rows as u64)],
+            _ => ages.into_iter().map(|(age, rows)| sample(Some(age), rows)).collect(),
+        }
+    }
+}
+
+/// Each stage's, and then their sum's. Copied rows are kept apart, as they would drown the changes.
+pub(crate) struct Histograms([[Histogram<u64>; STAGES.len() + 1]; 2]);
+
+impl Default for Histograms {
+    fn default() -> Self {
+        Self([(); 2].map(|()| std::array::from_fn(|_| Histogram::new(2).expect("two digits are allowed"))))
+    }
+}
+
+impl Histograms {
+    /// With no `visible_at`, the rows could be seen once they were written.
+    pub fn record(&mut self, samples: impl IntoIterator<Item = Sample>, visible_at: Option<i64>) {
+        for mut sample in samples.into_iter().filter(|sample| sample.rows > 0) {
+            sample.spans[VISIBLE] = visible_at.map_or(0, |visible_at| between(sample.written_at, visible_at));
+            let total = sample.spans.iter().fold(0, |sum: u64, span| sum.saturating_add(*span));
+            let histograms = &mut self.0[usize::from(sample.is_change)];
+            for (histogram, span) in histograms.iter_mut().zip(sample.spans.into_iter().chain([total])) {
+                // It can only fail to grow, which loses one measurement.
+                let _ = histogram.record_n(span, sample.rows);
+            }
+        }
+    }
+
+    pub fn report(&self) -> Latency {
+        let of_changes = !self.0[1][0].is_empty();
+        let [stages @ .., total] = &self.0[usize::from(of_changes)];
+        Latency {
+            rows: total.len(),
+            of_changes,
+            total: Figures::of(total),
+            stages: Stages(stages.each_ref().map(Figures::of)),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub struct Figures {
+    pub mean_ms: f64,
+    pub p50_ms: f64,
+    pub p99_ms: f64,
+    pub max_ms: f64,
+}
+
+impl Figures {
+    fn of(histogram: &Histogram<u64>) -> Self {
+        let millis = |quantile| histogram.value_at_quantile(quantile) as f64 / 1000.0;
+        Self {
+            mean_ms: histogram.mean().round() / 1000.0,
+            p50_ms: millis(0.5),
+            p99_ms: millis(0.99),
+            max_ms: millis(1.0),
+        }
+    }
+}
+
+/// In the order of [`STAGES`].
+#[derive(Debug, Clone, Default)]
+pub struct Stages(pub [Figures; STAGES.len()]);
+
+impl Serialize for Stages {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(STAGES.iter().zip(&self.0))
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Latency {
+    pub rows: u64,
+    /// The rows came from a log or queue, and are timed from their commit there.
+    pub of_changes: bool,
+    #[serde(flatten)]
+    pub total: Figures,
+    pub stages: Stages,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waits_and_skew_are_taken_out_of_the_first_stage() {
+        let mut stalls = Stalls::default();
+        stalls.add(900, Waits { throttled: 500, blocked: 0 });
+        stalls.add(1050, Waits { throttled: 30, blocked: 20 });
+        let timing = Timing { clock_skew: 7000, waits: stalls.since(1000), received_at: 1100, ..Timing::default() };
+        let marks = [(0, 8000), (3, 8090)].map(|(row, time)| Mark { row, time, ..Mark::default() });
+        let spans = |sample: &Sample| (sample.rows, sample.spans[0], sample.spans[5], sample.spans[6]);
+        assert_eq!(Vec::from_iter(timing.samples(&marks, 4, 0).iter().map(spans)), [(3, 50, 30, 20), (1, 0, 10, 0)]);
+    }
+}

@@ -1,0 +1,35 @@
+//! `host resync`
+
+use std::sync::Arc;
+
+use weir_contract::Result;
+use weir_engine::{Control, RunOptions, resync};
+
+use super::{JobArguments, run};
+use crate::Exit;
+use crate::terminal::say;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    job: JobArguments,
+    /// A table of the source, or a glob such as "shop.*". May be repeated
+    #[arg(long, value_name = "GLOB", required = true)]
+    table: Vec<String>,
+}
+
+pub fn execute(arguments: Arguments) -> Result<Exit> {
+    let (job, control) = (arguments.job.load()?, Arc::new(Control::default()));
+    run::signals::listen(control.clone())?;
+    let asked = resync::ask(&job, &Vec::from_iter(arguments.table.into_iter().map(Into::into)))?;
+    asked.tables.iter().for_each(|table| say(format_args!("{table} is to be copied again.")));
+    if asked.is_taken(&job, &control)? {
+        say("The running job has begun that. `host status` shows when it is copied.");
+        return Ok(Exit::Done);
+    } else if control.is_stopped() {
+        say("The job's next run does that.");
+        return Ok(Exit::Stopped);
+    }
+    let (summary, result) = run::watch(&job, RunOptions { fresh: false, until_caught_up: true }, &control);
+    run::conclude(&summary, result)
+}
