@@ -3,10 +3,36 @@ import shutil
 
 import pytest
 
-from tests.support.services import MinIO, MySQL
+from tests.support.services import MinIO, mysql_server
 from tests.support.weir import Weir
 
 NUMBERS = itertools.count(1)
+SERVERS = ["mysql", "mysql-8.0", "mysql-9", "mariadb"]
+MYSQLS = ["mysql", "mysql-8.0", "mysql-9"]
+# The servers that have each feature that `pytest.mark.needs` may name.
+FEATURES = {
+    "binary_json": MYSQLS,
+    "client_programs": ["mysql"],
+    "compressed_transactions": MYSQLS,
+    "functional_indexes": MYSQLS,
+    "gtid_sets": MYSQLS,
+    "gtid_tags": ["mysql", "mysql-9"],
+    "mariadb_syntax": ["mariadb"],
+    "vectors": ["mysql-9"],
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--server", choices=SERVERS, default="mysql", help="the database to test against (mysql is 8.4)")
+
+
+def pytest_collection_modifyitems(config, items):
+    def can_run(item):
+        needs = [feature for mark in item.iter_markers("needs") for feature in mark.args]
+        return all(config.getoption("server") in FEATURES[feature] for feature in needs)
+
+    config.hook.pytest_deselected(items=[item for item in items if not can_run(item)])
+    items[:] = filter(can_run, items)
 
 
 def serve(service):
@@ -19,8 +45,8 @@ def serve(service):
 
 
 @pytest.fixture(scope="session")
-def mysql(tmp_path_factory):
-    yield from serve(MySQL(tmp_path_factory.mktemp("mysql")))
+def mysql(pytestconfig, tmp_path_factory):
+    yield from serve(mysql_server(pytestconfig.getoption("server"), tmp_path_factory.mktemp("mysql")))
 
 
 @pytest.fixture(scope="session")

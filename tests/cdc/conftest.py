@@ -1,13 +1,24 @@
+import itertools
+import json
+import os
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
 import pytest
 
 from tests.conftest import serve
+from tests.support.failures import while_running
+from tests.support.files import data_files, files
 from tests.support.mysql_jobs import Databases
-from tests.support.services import MySQL
-
-GTIDS = ["--gtid-mode=ON", "--enforce-gtid-consistency=ON"]
+from tests.support.services import mysql_server, wait_until
 
 
 class Followed(Databases):
+    FILES = files("out", format="json")
+
     def cdc(self, source=None, sink=None, **keys):
         return self.job({"mode": "cdc", **(source or {})}, sink or {"schema_changes": "evolve"}, **keys)
 
@@ -16,6 +27,49 @@ class Followed(Databases):
 
     def changes(self, source=None, **keys):
         return self.catch_up(source, {"connector": "print"}, **keys).rows
+
+    def frozen_at(self, job, point):
+        """A run until caught up, which stands still at the failpoint until it gets SIGCONT."""
+        process = self.weir.start("run", job, "--until-caught-up", env={"WEIR_FAILPOINT": f"{point}:stop"})
+        states = os.WSTOPPED | os.WNOHANG | os.WNOWAIT | os.WEXITED
+        while_running(process, lambda: os.waitid(os.P_PID, process.popen.pid, states), f"the job is at {point}")
+        return process
+
+    def filed(self, table):
+        """The rows that the sink `FILES` holds."""
+        found = data_files(self.weir.folder / "out" / self.src / table)
+        return [json.loads(line) for file in found for line in file.read_bytes().splitlines()]
+
+    @contextmanager
+    def writers(self, statements):
+        """Meanwhile, runs `statements(turn)` in the source for one turn after another."""
+        done = threading.Event()
+
+        def write():
+            with self.mysql.connect(database=self.src) as connection, connection.cursor() as cursor:
+                for turn in itertools.takewhile(lambda _: not done.wait(0.005), itertools.count(1)):
+                    cursor.execute(statements(turn))
+                    while cursor.nextset():
+                        pass
+
+        with ThreadPoolExecutor() as pool:
+            writing = pool.submit(write)
+            try:
+                yield
+            finally:
+                done.set()
+            writing.result()
+
+    @contextmanager
+    def waiting(self, queries):
+        """Meanwhile, each query waits for the lock that it asks for with GET_LOCK(DATABASE(), ...)."""
+        waiters = "SELECT 1 FROM information_schema.PROCESSLIST WHERE STATE = 'User lock'"
+        with ThreadPoolExecutor(len(queries)) as pool, self.mysql.connect(database=self.src) as holder:
+            holder.query("DO GET_LOCK(DATABASE(), 0)")
+            for query in queries:
+                pool.submit(self.source, query)
+            wait_until(lambda: len(self.mysql.sql(waiters)) == len(queries), "the queries wait")
+            yield
 
     def columns(self, database, table):
         """Integers' display widths aside, which mean nothing."""
@@ -30,8 +84,22 @@ class Followed(Databases):
 
 
 @pytest.fixture(scope="package")
-def gtid_mysql(tmp_path_factory):
-    yield from serve(MySQL(tmp_path_factory.mktemp("gtid"), [*GTIDS, "--binlog-row-metadata=FULL"]))
+def gtid_mysql(pytestconfig, tmp_path_factory):
+    tool, folder = pytestconfig.getoption("server"), tmp_path_factory.mktemp("gtid")
+    yield from serve(mysql_server(tool, folder, ["--binlog-row-metadata=FULL"], gtids=True))
+
+
+@pytest.fixture
+def new_server(pytestconfig, tmp_path):
+    """Starts a server for one test."""
+    with ExitStack() as servers:
+
+        def start(*settings, gtids=False):
+            folder = Path(tempfile.mkdtemp(dir=tmp_path))
+            server = mysql_server(pytestconfig.getoption("server"), folder, settings, gtids)
+            return servers.enter_context(contextmanager(serve)(server))
+
+        yield start
 
 
 @pytest.fixture

@@ -1,30 +1,26 @@
 import time
+import uuid
 from datetime import UTC, datetime
 
 import pytest
 
-from tests.cdc.conftest import GTIDS, Followed
-from tests.conftest import serve
+from tests.cdc.conftest import Followed
+from tests.support.files import PRINT
 from tests.support.mysql_jobs import numbers
-from tests.support.services import MySQL, wait_until
+from tests.support.services import wait_until
 
 TABLE = "CREATE TABLE t (id INT PRIMARY KEY)"
-ORIGIN = "aaaaaaaa-bbbb-cccc-dddd-eeeeeeeeeeee"
 
 
 def ids(rows):
     return [row["id"] for row in rows]
 
 
-def status(db):
-    return db.mysql.sql("SHOW BINARY LOG STATUS")[0]
-
-
 def purge(db):
     db.mysql.sql("FLUSH BINARY LOGS; FLUSH BINARY LOGS")
 
     def is_purged():
-        db.mysql.sql(f"PURGE BINARY LOGS TO '{status(db)[0]}'")
+        db.mysql.sql(f"PURGE BINARY LOGS TO '{db.mysql.log_status()[0]}'")
         return len(db.mysql.sql("SHOW BINARY LOGS")) == 1
 
     wait_until(is_purged, "no earlier reader holds a file open")
@@ -37,12 +33,14 @@ def test_mode_binlog_begins_at_the_present(db):
     assert ids(db.changes({"mode": "binlog"})) == [2]
 
 
-@pytest.mark.parametrize("form", ["earliest", "file", "time", "gtids"])
+@pytest.mark.parametrize(
+    "form", ["earliest", "file", "time", pytest.param("gtids", marks=pytest.mark.needs("gtid_sets"))]
+)
 def test_a_start_in_the_past(gtid_db, form):
     # No other test writes a time in the future.
     db, soon = gtid_db, int(time.time()) + (1000 if form == "time" else 0)
     db.source(f"{TABLE}; INSERT INTO t VALUES (1)")
-    file, offset, _, _, gtids = status(db)
+    file, offset, *_, gtids = db.mysql.log_status()
     db.source(f"SET timestamp = {soon}; INSERT INTO t VALUES (2); FLUSH BINARY LOGS; INSERT INTO t VALUES (3)")
     starts = {"file": f"{file}:{offset}", "time": datetime.fromtimestamp(soon, UTC).isoformat(), "gtids": gtids}
     source = {"mode": "binlog", "start": starts.get(form, form)}
@@ -51,13 +49,15 @@ def test_a_start_in_the_past(gtid_db, form):
     assert ids(db.changes(source)) == [4]
 
 
-def test_gaps_and_tags_in_a_gtid_set(gtid_db):
-    db = gtid_db
+@pytest.mark.needs("gtid_sets")
+@pytest.mark.parametrize("tag", ["", pytest.param("blue:", marks=pytest.mark.needs("gtid_tags"))])
+def test_gaps_and_tags_in_a_gtid_set(gtid_db, tag):
+    db, origin = gtid_db, uuid.uuid4()
     db.source(TABLE)
     db.changes()
-    for gtids, expected in ((["1", "2", "5", "blue:300"], [1, 2, 5, 300]), (["3", "4", "blue:7"], [3, 4, 7])):
+    for gtids, expected in ((["1", "2", "5", f"{tag}300"], [1, 2, 5, 300]), (["3", "4", f"{tag}7"], [3, 4, 7])):
         for gtid in gtids:
-            db.source(f"SET gtid_next = '{ORIGIN}:{gtid}'; INSERT INTO t VALUES ({gtid.split(':')[-1]})")
+            db.source(f"SET gtid_next = '{origin}:{gtid}'; INSERT INTO t VALUES ({gtid.split(':')[-1]})")
         assert ids(db.changes()) == expected
 
 
@@ -67,7 +67,7 @@ def test_the_position_moves_on_while_the_tables_are_idle(either_db):
     db.changes({"tables": ["t"]})
     db.source("INSERT INTO other VALUES (1); FLUSH BINARY LOGS; INSERT INTO other VALUES (2); FLUSH BINARY LOGS")
     db.changes({"tables": ["t"]})
-    db.mysql.sql(f"PURGE BINARY LOGS TO '{status(db)[0]}'")
+    db.mysql.sql(f"PURGE BINARY LOGS TO '{db.mysql.log_status()[0]}'")
     db.source("INSERT INTO t VALUES (1)")
     assert ids(db.changes({"tables": ["t"]})) == [1]
 
@@ -81,33 +81,18 @@ def test_a_purged_log_stops_the_job(either_db):
     assert "purged" in db.catch_up(code=1).stderr
 
 
-@pytest.fixture
-def replica(tmp_path):
-    yield from serve(MySQL(tmp_path / "replica", [*GTIDS, "--server-id=2", "--log-bin=other-name"]))
-
-
-@pytest.fixture
-def primary(tmp_path):
-    yield from serve(MySQL(tmp_path / "primary", GTIDS))
-
-
-def test_a_job_moves_to_a_promoted_replica(weir, primary, replica):
-    replica.sql(
-        f"CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {primary.port}, SOURCE_USER = 'root', "
-        "SOURCE_AUTO_POSITION = 1, SOURCE_SSL = 1; START REPLICA"
-    )
+@pytest.mark.needs("gtid_sets")
+def test_a_job_moves_to_a_promoted_replica(weir, new_server):
+    primary, replica = new_server(gtids=True), new_server("--server-id=2", "--log-bin=other-name", gtids=True)
+    replica.replicate(primary)
     primary.sql("CREATE DATABASE d")
     db = Followed(weir, primary, "d", "unused")
     db.source(f"{TABLE}; INSERT INTO t VALUES (1)")
     assert ids(db.changes()) == [1]
     db.source("INSERT INTO t VALUES (2)")
-    assert replica.sql("SELECT WAIT_FOR_EXECUTED_GTID_SET(%s, 60)", [status(db)[4]]) == [(0,)]
-    # The replica takes over the primary's address.
-    primary.stop()
-    replica.stop()
-    replica.port = primary.port
+    assert replica.sql("SELECT WAIT_FOR_EXECUTED_GTID_SET(%s, 60)", [db.mysql.log_status()[4]]) == [(0,)]
     replica.settings.append("--skip-replica-start")
-    replica.start()
+    replica.take_over(primary)
     db.source("INSERT INTO t VALUES (3)")
     assert ids(db.changes()) == [2, 3]
 
@@ -118,11 +103,11 @@ def test_check_names_what_is_missing(db):
         f"ON DELETE CASCADE); CREATE USER {db.src}; GRANT SELECT ON {db.src}.* TO {db.src}"
     )
     job = db.cdc({"client": {"user": db.src}})
-    message = db.weir.host("check", job, code=2).stderr
-    for privilege in ("REPLICATION CLIENT", "REPLICATION SLAVE"):
-        statement = f"GRANT {privilege} ON *.* TO '{db.src}'@'%'"
-        assert statement in message
-        db.mysql.sql(statement)
+    grants = [f"GRANT REPLICATION {kind} ON *.* TO '{db.src}'@'%'" for kind in ("CLIENT", "SLAVE")]
+    while grants:
+        message = db.weir.host("check", job, code=2).stderr
+        assert all(grant in message for grant in grants)
+        db.mysql.sql(grants.pop(0))
     assert "foreign key owner" in db.weir.host("check", job).stdout
     db.weir.run(job, "--until-caught-up")
 
@@ -135,3 +120,32 @@ def test_a_row_that_was_copied_and_deleted_before_the_next_checkpoint_is_gone(db
     db.source("DELETE FROM t WHERE id = 7")
     db.catch_up()
     db.assert_copied()
+
+
+def test_full_metadata_reads_tables_that_were_since_altered_or_dropped(gtid_db):
+    db = gtid_db
+    columns = "id INT UNSIGNED PRIMARY KEY, e ENUM('x','y'), v VARCHAR(9) CHARSET latin1, d DECIMAL(5,2), b BLOB"
+    db.source(f"CREATE TABLE altered ({columns}); CREATE TABLE dropped LIKE altered")
+    file, offset, *_ = db.mysql.log_status()
+    db.source(
+        "INSERT INTO altered VALUES (4000000000, 'y', 'é', 1.5, 'Ab'); INSERT INTO dropped SELECT * FROM altered; "
+        "ALTER TABLE altered DROP e, DROP b, CHANGE v w TEXT, ADD z INT FIRST; DROP TABLE dropped; "
+        "INSERT INTO altered VALUES (9, 2, '水', 0)"
+    )
+    sink = {**PRINT, "table_field": "t"}
+    rows = db.catch_up({"mode": "binlog", "start": f"{file}:{offset}"}, sink).rows
+    early = {"id": 4000000000, "e": "y", "v": "é", "d": 1.5, "b": "QWI=", "_op": "insert"}
+    assert sorted(rows, key=lambda row: row["t"]) == [
+        {"t": f"{db.src}.altered", **early},
+        {"t": f"{db.src}.altered", "z": 9, "id": 2, "w": "水", "d": 0, "_op": "insert"},
+        {"t": f"{db.src}.dropped", **early},
+    ]
+
+
+@pytest.mark.parametrize("statement", ["ALTER TABLE t CHANGE a b INT", "DROP TABLE t"])
+def test_minimal_metadata_guesses_no_earlier_definition(db, statement):
+    db.source("CREATE TABLE t (id INT PRIMARY KEY, a INT); CREATE TABLE other LIKE t")
+    file, offset, *_ = db.mysql.log_status()
+    db.source(f"INSERT INTO t VALUES (1, 2); {statement}")
+    result = db.catch_up({"mode": "binlog", "start": f"{file}:{offset}"}, PRINT, code=1)
+    assert f"{db.src}.t" in result.stderr

@@ -1,7 +1,7 @@
 import pytest
 
 TABLE = "CREATE TABLE t (id INT PRIMARY KEY, a VARCHAR(9), b INT NOT NULL); INSERT INTO t VALUES (1, 'é', 2)"
-NEXT_ID = "(SELECT MAX(id) + 1 FROM (TABLE t) AS earlier)"
+NEXT_ID = "(SELECT MAX(id) + 1 FROM (SELECT id FROM t) AS earlier)"
 ALTERS = [
     "ADD COLUMN c DECIMAL(9,2) NOT NULL DEFAULT -1.5 COMMENT 'it''s, (new)' AFTER id",
     "ADD (d DATETIME(3), `e f` ENUM('x','y''z') NOT NULL), ADD INDEX (d DESC, a(3))",
@@ -10,7 +10,7 @@ ALTERS = [
     "RENAME COLUMN c TO d, RENAME COLUMN d TO c",
     "DROP COLUMN c, ADD g BOOL DEFAULT TRUE, ADD h NCHAR(3), ADD i TEXT(300), ADD j CHAR(2) CHARSET binary",
     "CONVERT TO CHARACTER SET utf8mb4 COLLATE utf8mb4_bin",
-    "/*!80000 ADD k SET('p','q') */ -- remark\n, ADD l INT AS (id + 1) STORED, ADD UNIQUE KEY u (l)",
+    "/*!50600 ADD k SET('p','q') */ -- remark\n, ADD l INT AS (id + 1) STORED, ADD UNIQUE KEY u (l)",
     "DEFAULT CHARSET = gbk, ADD m VARCHAR(5) DEFAULT '水', ALTER COLUMN g SET DEFAULT 0",
     "ADD n TIMESTAMP(6) NOT NULL DEFAULT CURRENT_TIMESTAMP(6)",
     "MODIFY d DECIMAL(9,0), DROP INDEX u",
@@ -50,9 +50,9 @@ def test_tables_are_created_truncated_renamed_and_dropped(either_db):
     db.catch_up()
     process = db.weir.start("run", db.cdc())
     db.source(
-        "CREATE TABLE n (id SERIAL, v JSON, w POINT SRID 4326, KEY (id)) COMMENT 'new'; "
+        "CREATE TABLE n (id SERIAL, v JSON, w POINT /*!80003 SRID 4326 */, KEY (id)) COMMENT 'new'; "
         "INSERT INTO n (v) VALUES ('1'); "
-        "CREATE TABLE l LIKE t; INSERT INTO l TABLE t; TRUNCATE t; INSERT INTO t VALUES (2, 'after', 0); "
+        "CREATE TABLE l LIKE t; INSERT INTO l SELECT * FROM t; TRUNCATE t; INSERT INTO t VALUES (2, 'after', 0); "
         "CREATE TABLE s (PRIMARY KEY (id)) SELECT * FROM t; RENAME TABLE l TO r; INSERT INTO r VALUES (5, '', 0); "
         "CREATE TABLE gone (id INT PRIMARY KEY); DROP TABLE gone; CREATE TABLE gone (other CHAR PRIMARY KEY); "
         "INSERT INTO gone VALUES ('x')"
@@ -67,7 +67,9 @@ def test_tables_are_created_truncated_renamed_and_dropped(either_db):
 def test_a_schema_tools_swap_is_an_alter(db, shadow, old):
     db.source(TABLE)
     db.catch_up()
-    db.source(f"CREATE TABLE {shadow} LIKE t; ALTER TABLE {shadow} ADD z INT; INSERT INTO {shadow} (id, a, b) TABLE t")
+    db.source(
+        f"CREATE TABLE {shadow} LIKE t; ALTER TABLE {shadow} ADD z INT; INSERT INTO {shadow} (id, a, b) SELECT * FROM t"
+    )
     assert db.catch_up().summary["rows_read"] == 0
     db.source(f"RENAME TABLE t TO {old}, {shadow} TO t; INSERT INTO t VALUES (2, '', 0, 1); DROP TABLE {old}")
     assert db.catch_up().summary["rows_read"] == 1
@@ -81,7 +83,7 @@ def test_a_loss_stops_the_job_until_it_is_allowed(db, statement):
     db.source(f"{statement}; INSERT INTO t (id, b) VALUES (2, 3)")
     message = db.catch_up(None, {"write": "upsert"}, code=2).stderr
     assert "evolve" in message and "additive" in message
-    assert db.target("TABLE t") == [(1, "é", 2)]
+    assert db.target("SELECT * FROM t") == [(1, "é", 2)]
     db.catch_up(None, {"write": "upsert", "schema_changes": "evolve"})
     db.assert_mirrored()
 
@@ -91,7 +93,7 @@ def test_additive_keeps_what_the_source_gives_up(db):
     db.catch_up(None, {"schema_changes": "additive"})
     db.source("ALTER TABLE t DROP b, MODIFY a TEXT; TRUNCATE t; INSERT INTO t VALUES (2, REPEAT('x', 20))")
     db.catch_up(None, {"schema_changes": "additive"})
-    assert db.target("TABLE t") == [(1, "é", 2), (2, "x" * 20, None)]
+    assert db.target("SELECT * FROM t") == [(1, "é", 2), (2, "x" * 20, None)]
 
 
 @pytest.mark.parametrize("then", ["DO 0", "INSERT INTO t VALUES (4, 5, 6)"])
@@ -106,7 +108,7 @@ def test_an_alter_survives_a_kill(db, step, then):
 
 
 def test_a_table_that_joins_the_job_is_copied_while_the_others_keep_their_place(db):
-    db.source(f"{TABLE}; CREATE TABLE u LIKE t; INSERT INTO u TABLE t")
+    db.source(f"{TABLE}; CREATE TABLE u LIKE t; INSERT INTO u SELECT * FROM t")
     db.changes({"tables": ["t"]})
     db.source("INSERT INTO t VALUES (2, 't', 0); INSERT INTO u VALUES (3, 'u', 0)")
     rows = db.changes({"tables": ["t", "u"]})
@@ -114,7 +116,7 @@ def test_a_table_that_joins_the_job_is_copied_while_the_others_keep_their_place(
 
 
 def test_a_table_that_returns_to_the_job_is_copied_again(db):
-    db.source(f"{TABLE}; CREATE TABLE u LIKE t; INSERT INTO u TABLE t")
+    db.source(f"{TABLE}; CREATE TABLE u LIKE t; INSERT INTO u SELECT * FROM t")
     db.catch_up()
     db.source("UPDATE u SET id = 9")
     db.catch_up({"tables": ["t"]})
@@ -129,3 +131,26 @@ def test_an_alter_outside_the_log_stops_the_job(db):
         "SET sql_log_bin = 0; ALTER TABLE t MODIFY b DATE NULL; SET sql_log_bin = 1; INSERT INTO t (id) VALUES (2)"
     )
     assert "column b" in db.catch_up(code=1).stderr
+
+
+@pytest.mark.needs("mariadb_syntax")
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "ALTER TABLE t ADD COLUMN IF NOT EXISTS a INT, ADD IF NOT EXISTS c JSON, DROP COLUMN IF EXISTS absent",
+        "ALTER ONLINE TABLE IF EXISTS t NOWAIT ADD c INT AS (id + 1) VIRTUAL",
+        "ALTER TABLE t ADD c UUID, ADD d INT AS (id + 1) PERSISTENT, MODIFY IF EXISTS absent INT",
+        "CREATE OR REPLACE TABLE t (b INT, id INT PRIMARY KEY)",
+        "CREATE OR REPLACE UNIQUE INDEX i ON t (a)",
+        "CREATE SEQUENCE s; DO NEXTVAL(s); DROP SEQUENCE s",
+        "SET STATEMENT max_statement_time = 60 FOR ALTER TABLE t CHANGE a c VARCHAR(9)",
+        "SET binlog_alter_two_phase = ON; ALTER TABLE t ADD c INT DEFAULT 4",
+    ],
+    ids=["if-exists", "online", "persistent", "replace-table", "replace-index", "sequence", "for", "two-phase"],
+)
+def test_mariadbs_own_statements(db, statement):
+    db.source(TABLE)
+    db.catch_up()
+    db.source(f"{statement}; INSERT INTO t (id, b) VALUES (2, 3)")
+    db.catch_up()
+    db.assert_mirrored()

@@ -35,6 +35,7 @@ def test_a_running_job_follows_and_stops_cleanly(db):
     assert db.changes() == []
 
 
+@pytest.mark.needs("compressed_transactions")
 def test_compressed_transactions(either_db):
     db = either_db
     db.source(TABLE)

@@ -7,23 +7,24 @@ import signal
 import pymysql
 import pytest
 
-from tests.cdc.conftest import GTIDS, Followed
+from tests.cdc.conftest import Followed
+from tests.support.failures import checkpoint, while_running
 from tests.support.mysql_jobs import numbers
-from tests.support.services import MySQL
 
 ROWS = 3000
 
 
-@pytest.fixture(params=[[], GTIDS], ids=["offsets", "gtids"])
-def server(request, tmp_path):
-    server = MySQL(tmp_path / "server", request.param)
-    server.start()
-    yield server
-    server.stop()
+@pytest.fixture(params=["offsets", pytest.param("gtids", marks=pytest.mark.needs("gtid_sets"))])
+def server(request, new_server):
+    return new_server(gtids=request.param == "gtids")
 
 
-def statement(rng, turn):
-    table, key, other = rng.choice(["a", "b"]), rng.randrange(ROWS * 2), rng.randrange(ROWS * 2)
+def is_copied(weir):
+    return any(table["copied"] for table in checkpoint(weir).get("tables", []))
+
+
+def statement(rng, tables, turn):
+    table, key, other = rng.choice(tables), rng.randrange(ROWS * 2), rng.randrange(ROWS * 2)
     column = f"c{rng.randrange(3)}"
     writes = [
         f"REPLACE INTO {table} (id, u, n) VALUES ({key}, {other}, {turn})",
@@ -37,27 +38,35 @@ def statement(rng, turn):
     return f"ALTER TABLE {table} {rng.choice(alters)}" if rng.random() < 0.02 else rng.choice(writes)
 
 
-def test_the_target_ends_equal_to_the_source(weir, server):
+@pytest.mark.parametrize("consistency", ["lock-free", "exact"])
+def test_the_target_ends_equal_to_the_source(weir, server, consistency):
     rng, db = random.Random(7), Followed(weir, server, "live", "mirror")
     server.sql("CREATE DATABASE live")
-    for table, key in (("a", "INT"), ("b", "VARCHAR(9)")):
-        db.source(f"CREATE TABLE {table} (id {key} PRIMARY KEY, u INT UNIQUE, n INT)")
+    source = {"consistency": consistency, "split_rows": 500}
+    tables = {"a": "id INT PRIMARY KEY, u INT UNIQUE", "b": "id VARCHAR(9) PRIMARY KEY, u INT UNIQUE"}
+    tables |= {"keyless": "id INT, u INT"} if consistency == "exact" else {}
+    for table, columns in tables.items():
+        db.source(f"CREATE TABLE {table} ({columns}, n INT)")
         db.source(f"INSERT INTO {table} SELECT i * 2, i, 0 FROM {numbers(ROWS)}")
-    weir.host("check", db.cdc())
+    weir.host("check", db.cdc(source))
     for round_ in range(8):
-        pace = {"throttle": {"rows_per_second": 2500}, "checkpoint": {"interval": "100ms"}}
-        process = weir.start("run", db.cdc({"split_rows": 500}, parallelism=rng.randint(1, 3), **pace))
+        # An exact copy starts again after each kill, so the later rounds let it end.
+        is_hurried = consistency == "exact" and round_ >= 3
+        pace = {"throttle": {"rows_per_second": 10**6 if is_hurried else 2500}, "checkpoint": {"interval": "100ms"}}
+        process = weir.start("run", db.cdc(source, parallelism=rng.randint(1, 3), **pace))
+        if is_hurried:
+            while_running(process, lambda: is_copied(weir), "the copy has ended")
         with server.connect(database="live") as connection, connection.cursor() as cursor:
             for turn in range(rng.randrange(100, 300)):
                 # Random statements may break a key, or name a column that is not there.
                 with contextlib.suppress(pymysql.IntegrityError, pymysql.OperationalError):
-                    cursor.execute(statement(rng, round_ * 1000 + turn))
+                    cursor.execute(statement(rng, list(tables), round_ * 1000 + turn))
         assert process.popen.poll() is None, process.stderr
         if round_ == 4:
             server.stop()
             server.start()
         process.stop(signal.SIGKILL)
-    db.catch_up()
+    db.catch_up(source)
     db.assert_mirrored()
 
 

@@ -48,7 +48,7 @@ class Databases:
     dst: str
 
     def source(self, statements: str) -> list[tuple[Any, ...]]:
-        settings = "sql_mode = '', time_zone = '+00:00', cte_max_recursion_depth = 100000"
+        settings = f"sql_mode = '', time_zone = '+00:00', {self.mysql.RECURSION_LIMIT} = 100000"
         return self.mysql.sql(f"USE {self.src}; SET {settings}; {statements}")
 
     def target(self, statements: str) -> list[tuple[Any, ...]]:

@@ -68,27 +68,36 @@ class Service:
 
 
 class MySQL(Service):
-    """Its user root has no password."""
+    """Its user root has no password. `tool` names the version, as `scripts/install` does."""
+
+    RECURSION_LIMIT = "cte_max_recursion_depth"
 
     def __init__(self, folder: Path, settings: Sequence[str] = (), tool: str = "mysql") -> None:
         super().__init__(folder)
-        self.programs = TOOLS / tool / "bin"
+        self.tool, self.home = tool, TOOLS / tool
+        self.programs = self.home / "bin"
         self.settings = list(settings)
         self.url = f"mysql://root@127.0.0.1:{self.port}"
-        self._base = [str(self.programs / "mysqld"), "--no-defaults", f"--user={getpass.getuser()}"]
+        if not self.home.exists():
+            raise RuntimeError(f"the server is missing: run scripts/install {tool}")
         # Initialising takes many seconds, and copying the result does not.
-        template = TOOLS / tool / "empty-data"
+        template = self.home / "empty-data"
         if not template.exists():
             unfinished = template.with_name(f"empty-data-{os.getpid()}")
-            initialise = [*self._base, "--initialize-insecure", f"--datadir={unfinished}"]
-            subprocess.run(initialise, check=True, capture_output=True)
-            (unfinished / "auto.cnf").unlink()
+            self.initialise(unfinished)
             unfinished.rename(template)
         shutil.copytree(template, folder / "data")
 
+    def program(self) -> list[str]:
+        return [str(self.programs / "mysqld"), "--no-defaults", f"--user={getpass.getuser()}", "--mysqlx=0"]
+
+    def initialise(self, data: Path) -> None:
+        subprocess.run([*self.program(), "--initialize-insecure", f"--datadir={data}"], check=True, capture_output=True)
+        (data / "auto.cnf").unlink()
+
     def command(self) -> list[str]:
         place = [f"--datadir={self.folder / 'data'}", f"--port={self.port}", "--bind-address=127.0.0.1"]
-        return [*self._base, *place, "--socket=socket", "--mysqlx=0", "--character-set-server=utf8mb4", *self.settings]
+        return [*self.program(), *place, "--socket=socket", "--character-set-server=utf8mb4", *self.settings]
 
     def connect(self, **options: Any) -> "pymysql.Connection[Any]":
         flags = pymysql.constants.CLIENT.MULTI_STATEMENTS
@@ -112,6 +121,34 @@ class MySQL(Service):
                 rows = cursor.fetchall()
             return list(rows)
 
+    def take_over(self, other: "MySQL") -> None:
+        """Ends the other server, and restarts at its address."""
+        other.stop()
+        self.stop()
+        self.port, self.url = other.port, other.url
+        self.start()
+
+    def log_status(self) -> tuple[Any, ...]:
+        """The binary log's file, its offset and, fifth, MySQL's GTIDs."""
+        return self.sql("SHOW MASTER STATUS" if self.tool in ("mysql-8.0", "mariadb") else "SHOW BINARY LOG STATUS")[0]
+
+    def replicate(self, primary: "MySQL") -> None:
+        """Both servers need GTIDs, and ids of their own."""
+        self.sql(
+            f"CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {primary.port}, "
+            "SOURCE_USER = 'root', SOURCE_AUTO_POSITION = 1, SOURCE_SSL = 1; START REPLICA"
+        )
+
+    def delay(self, seconds: int) -> None:
+        """Has a replica keep this far behind."""
+        self.sql(f"STOP REPLICA; CHANGE REPLICATION SOURCE TO SOURCE_DELAY = {seconds}; START REPLICA")
+
+    def lag(self) -> int | None:
+        with self.connect(cursorclass=pymysql.cursors.DictCursor) as connection, connection.cursor() as cursor:
+            cursor.execute("SHOW REPLICA STATUS")
+            status: dict[str, int | None] = cursor.fetchone()
+        return next(value for name, value in status.items() if name.startswith("Seconds_Behind"))
+
     def fill_orders(self, table: str, rows: int, key: bool = True) -> None:
         """Creates the benchmark's table, with ids from 1."""
         self.sql(
@@ -121,12 +158,50 @@ class MySQL(Service):
         for first in range(1, rows + 1, 500_000):
             last = min(rows, first + 499_999)
             self.sql(
-                f"SET cte_max_recursion_depth = 500000; INSERT INTO {table} WITH RECURSIVE n(i) AS "
+                f"SET {self.RECURSION_LIMIT} = 500000; INSERT INTO {table} WITH RECURSIVE n(i) AS "
                 f"(SELECT CAST({first} AS SIGNED) UNION ALL SELECT i + 1 FROM n WHERE i < {last}) "
                 "SELECT i, CONCAT('user_', i), i MOD 80, CONCAT('note ', MD5(i)), i * 37 MOD 1000000 / 100, "
                 "'2024-01-01' + INTERVAL i SECOND FROM n"
             )
         self.sql(f"ANALYZE TABLE {table}")
+
+
+class MariaDB(MySQL):
+    """It logs rows, as MySQL does by default."""
+
+    RECURSION_LIMIT = "max_recursive_iterations"
+
+    def environment(self) -> dict[str, str]:
+        return {**super().environment(), "LD_LIBRARY_PATH": ":".join(map(str, self.home.glob("usr/lib/*-linux-gnu")))}
+
+    def _options(self) -> list[str]:
+        return ["--no-defaults", f"--basedir={self.home / 'usr'}", f"--user={getpass.getuser()}"]
+
+    def program(self) -> list[str]:
+        log = ["--log-bin=binlog", "--binlog-format=ROW", "--server-id=1", "--innodb-log-file-size=16M"]
+        return [str(self.home / "usr/sbin/mariadbd"), *self._options(), *log]
+
+    def initialise(self, data: Path) -> None:
+        options = ["--auth-root-authentication-method=normal", "--skip-test-db", "--innodb-log-file-size=16M"]
+        command = [str(self.home / "usr/bin/mariadb-install-db"), *self._options(), f"--datadir={data}", *options]
+        subprocess.run(command, check=True, capture_output=True, env=self.environment())
+
+    def replicate(self, primary: MySQL) -> None:
+        self.sql(
+            f"CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {primary.port}, MASTER_USER = 'root', "
+            "MASTER_USE_GTID = slave_pos; START SLAVE"
+        )
+
+    def delay(self, seconds: int) -> None:
+        self.sql(f"STOP SLAVE; CHANGE MASTER TO MASTER_DELAY = {seconds}; START SLAVE")
+
+
+def mysql_server(tool: str, folder: Path, settings: Sequence[str] = (), gtids: bool = False) -> MySQL:
+    """MariaDB's own kind of GTIDs is always on. MySQL's default differs between versions."""
+    if tool == "mariadb":
+        return MariaDB(folder, settings, tool)
+    mode = "ON" if gtids else "OFF"
+    return MySQL(folder, [f"--gtid-mode={mode}", f"--enforce-gtid-consistency={mode}", *settings], tool)
 
 
 class MinIO(Service):
