@@ -9,6 +9,7 @@ import pytest
 from tests.support.failures import OFTEN, crash, while_running
 from tests.support.files import PRINT
 from tests.support.mysql_jobs import numbers
+from tests.support.services import wait_until
 
 EXACT = {"consistency": "exact", "split_rows": 200}
 SLOW = {"throttle": {"rows_per_second": 3000}, "checkpoint": OFTEN}
@@ -103,8 +104,8 @@ def test_a_change_without_a_key_finds_its_own_row(db):
             # Rows are scanned in the order of their insertion, so a counter picks one among its twins.
             place = len(literals) - turn % len(literals)
             db.source(
-                f"SET @i = 0; UPDATE {name} SET n = {turn} WHERE (@i := @i + 1) = {place}; "
-                f"SET @i = 0; DELETE FROM {name} WHERE (@i := @i + 1) = {turn + 1}"
+                f"SET @i = 0; UPDATE {name} SET n = {turn} WHERE (@i := @i + 1 + 0 * n) = {place}; "
+                f"SET @i = 0; DELETE FROM {name} WHERE (@i := @i + 1 + 0 * n) = {turn + 1}"
             )
         assert db.catch_up(EXACT).summary["rows_read"] == 3 * len(tables)
         db.assert_copied()
@@ -147,6 +148,22 @@ def test_an_open_write_delays_the_job_and_not_the_server(db):
         assert process.stdout == ""
         writer.commit()
     assert sorted((row["id"], row["_op"]) for row in process.finish().rows) == [(key, "read") for key in range(3, 2001)]
+
+
+def test_the_lock_rolls_back_no_transaction_of_the_application(db):
+    db.source("; ".join(f"CREATE TABLE {name} (id INT PRIMARY KEY)" for name in "amz"))
+    waiters = "SELECT 1 FROM information_schema.PROCESSLIST WHERE STATE LIKE 'Waiting for%lock'"
+    with db.mysql.connect(database=db.src, autocommit=False) as writer:
+        writer.query("INSERT INTO m VALUES (1)")
+        process = db.weir.start("run", db.cdc(EXACT), "--until-caught-up")
+        wait_until(lambda: process.popen.poll() is not None or db.mysql.sql(waiters), "the job waits, or needs no lock")
+        # In whatever order the job locks, it may hold one of these.
+        writer.query("INSERT INTO a VALUES (1)")
+        writer.query("INSERT INTO z VALUES (1)")
+        writer.commit()
+    process.finish()
+    db.catch_up(EXACT)
+    db.assert_copied()
 
 
 @pytest.mark.parametrize("mode", ["cdc", "snapshot"])
