@@ -11,7 +11,7 @@ run: build
 	$(HOST) run "$(JOB)" $(if $(filter file,$(origin JOB)),--fresh) $(ARGS)
 
 build:
-	scripts/install rust
+	scripts/install rust protoc
 	$(WITH) cargo build --release --locked
 	@mkdir -p $(dir $(HOST))
 	@$(WITH) sh -c 'cp "$$CARGO_TARGET_DIR/release/host" $(HOST).new' && mv $(HOST).new $(HOST)
@@ -21,20 +21,20 @@ test-connectors: build
 	$(WITH) scripts/build-test-connectors
 
 test: test-connectors
-	scripts/install python mysql minio
+	scripts/install python mysql minio faketime debezium kafka pulsar
 	$(WITH) cargo test --workspace --exclude weir --locked
 	$(WITH) pytest $(ARGS)
 
 test-versions: build
-	scripts/install python $(SERVERS)
+	scripts/install python faketime $(SERVERS)
 	for server in $(SERVERS); do $(WITH) pytest tests/cdc --server $$server $(ARGS) || exit; done
 
 bench: build
-	scripts/install python mysql minio debezium
+	scripts/install python mysql minio debezium kafka kcat
 	$(WITH) python -m tests.bench $(ARGS)
 
 lint:
-	scripts/install rust python
+	scripts/install rust protoc python
 	$(WITH) cargo fmt --all --check
 	$(WITH) cargo clippy --workspace --all-targets --locked -- -D warnings
 	cd examples/connector && ../../$(WITH) sh -c 'cargo fmt --check && cargo clippy --all-targets --locked -- -D warnings'

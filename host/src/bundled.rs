@@ -8,5 +8,12 @@ macro_rules! bundled {
     };
 }
 
-pub static CONNECTORS: &[Bundled] =
-    &[bundled!("mysql"), bundled!("files", "s3"), bundled!("generate"), bundled!("print"), bundled!("discard")];
+pub static CONNECTORS: &[Bundled] = &[
+    bundled!("mysql"),
+    bundled!("kafka"),
+    bundled!("pulsar"),
+    bundled!("files", "s3"),
+    bundled!("generate"),
+    bundled!("print"),
+    bundled!("discard"),
+];

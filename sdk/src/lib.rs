@@ -2,7 +2,8 @@
 //!
 //! Implement the traits of each role that the connector plays ([`source`], [`transform`], [`sink`]),
 //! name them in [`export!`], and build the crate as a `cdylib` for `wasm32-unknown-unknown`.
-//! The connector reaches the world through [`system`], [`console`], [`storage`] and [`mysql`] alone.
+//! The connector reaches the world through [`system`], [`console`], [`storage`], [`mysql`], [`queue`] and
+//! [`http`] alone.
 
 #[doc(hidden)]
 pub mod bindings;
@@ -11,7 +12,9 @@ pub mod builder;
 mod compare;
 mod connector;
 pub mod console;
+pub mod http;
 pub mod mysql;
+pub mod queue;
 pub mod sink;
 pub mod source;
 pub mod storage;

@@ -57,6 +57,8 @@ pub enum Next {
     AfterCommit,
     /// All that existed is planned. Call again this long after every split has ended.
     CaughtUp(Duration),
+    /// All that existed is planned. Call again after this long, while the splits go on.
+    Watch(Duration),
     /// Never, in this run.
     Done,
 }
@@ -90,7 +92,7 @@ pub trait Reader: Sized + 'static {
     /// Returns what is there as soon as the input is idle, and `None` if the wait passed.
     fn poll(&mut self, budget: Budget) -> Result<Option<Output<Self::Split>>>;
 
-    /// These states of its endless splits are committed.
+    /// These states are committed, of endless splits whose [`SplitInfo`] asks to be told.
     fn ack(&mut self, _states: Vec<(u64, Self::Split)>) -> Result<()> {
         Ok(())
     }

@@ -19,9 +19,13 @@ pub struct Clock {
 }
 
 impl Clock {
+    pub fn of_ticks(ticks: i64, unit: TimeUnit) -> Self {
+        let (size, per_second) = (ticks.unsigned_abs(), ticks_per_second(unit) as u64);
+        let nanos = (size % per_second * (1_000_000_000 / per_second)) as u32;
+        Self { negative: ticks < 0, seconds: size / per_second, nanos, digits: 0 }
+    }
     pub fn of_micros(micros: i64) -> Self {
-        let size = micros.unsigned_abs();
-        Self { negative: micros < 0, seconds: size / 1_000_000, nanos: (size % 1_000_000 * 1000) as u32, digits: 0 }
+        Self::of_ticks(micros, TimeUnit::Microsecond)
     }
 }
 
@@ -46,6 +50,31 @@ pub enum Cell<'a> {
     Time(Clock),
     /// A list, struct or map: its column and row.
     Nested(&'a dyn Array, usize),
+}
+
+impl Cell<'_> {
+    /// A date and time, counted from 1970. None beyond the years that a date can have.
+    pub fn of_ticks(ticks: i64, unit: TimeUnit, is_instant: bool) -> Option<Self> {
+        let per_day = ticks_per_second(unit) * SECONDS_PER_DAY;
+        let date = Date::after_epoch(i32::try_from(ticks.div_euclid(per_day)).ok()?.into());
+        let clock = Clock::of_ticks(ticks.rem_euclid(per_day), unit);
+        Some(if is_instant { Self::Timestamp(date, clock) } else { Self::DateTime(date, clock) })
+    }
+
+    /// A time's length, or how long a date and time lies after 1970. None if that is no whole number of the unit.
+    #[inline]
+    pub fn ticks(&self, unit: TimeUnit) -> Option<i64> {
+        let (days, clock) = match *self {
+            Self::DateTime(date, clock) | Self::Timestamp(date, clock) if date.is_real() => (date.to_days(), clock),
+            Self::Time(clock) => (0, clock),
+            _ => return None,
+        };
+        let (per_second, seconds) =
+            (ticks_per_second(unit), i64::from(days) * SECONDS_PER_DAY + i64::try_from(clock.seconds).ok()?);
+        let per_tick = (1_000_000_000 / per_second) as u32;
+        let ticks = seconds.checked_mul(per_second)?.checked_add((clock.nanos / per_tick).into())?;
+        clock.nanos.is_multiple_of(per_tick).then_some(if clock.negative { -ticks } else { ticks })
+    }
 }
 
 enum Values<'a> {
@@ -161,9 +190,7 @@ impl<'a> Cells<'a> {
     }
 
     fn clock(&self, ticks: i64, unit: TimeUnit) -> Clock {
-        let (size, per_second) = (ticks.unsigned_abs(), ticks_per_second(unit) as u64);
-        let nanos = (size % per_second * (1_000_000_000 / per_second)) as u32;
-        Clock { negative: ticks < 0, seconds: size / per_second, nanos, digits: self.digits }
+        Clock { digits: self.digits, ..Clock::of_ticks(ticks, unit) }
     }
 }
 

@@ -59,12 +59,20 @@ pub struct Context {
     pub fence: u64,
 }
 
+impl Context {
+    /// Whether it serves a command that must change nothing, such as `host check`.
+    pub fn is_onlooker(&self) -> bool {
+        self.fence == 0
+    }
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EndpointInfo {
     /// The URL without its secrets.
     pub url: String,
-    /// MySQL: the URL's database. Storage: the file or glob after the fixed prefix; empty for a folder.
+    /// MySQL: the URL's database. Pulsar: its namespace.
+    /// Storage: the file or glob after the fixed prefix; empty for a folder.
     pub path: String,
 }
 
@@ -116,6 +124,11 @@ pub struct SplitInfo {
     /// The reader gets the definitions of all the source's tables, as they are at the split's state.
     pub all_tables: bool,
     pub endless: bool,
+    /// Endless splits of one group go to the same reader.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// Its reader gets an `ack` after each commit.
+    pub acknowledges: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -169,6 +182,7 @@ pub struct BatchInfo {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Unreadable {
+    /// It need not be defined.
     pub table: TableName,
     pub position: String,
     pub column: Option<String>,
@@ -191,8 +205,9 @@ pub struct PollInfo {
     pub counters: BTreeMap<String, u64>,
     /// Where the source stands now, for `host status`.
     pub position: Option<String>,
-    /// How far that is behind the present. These four are in microseconds.
-    pub lag: Option<u64>,
+    /// All that was committed before this has been read, by the source's clock. These four are in microseconds.
+    /// A later poll that gives nothing counts as having read all.
+    pub read_to: Option<i64>,
     /// When the input of these rows arrived, by the host's clock.
     pub received_at: Option<i64>,
     /// How far the source's clock is ahead of the host's.
@@ -265,6 +280,8 @@ pub struct TablePlan {
     pub zero_dates: bool,
     /// Rows can be seen in the target when `write` returns, and not only after `flush`.
     pub shows_at_once: bool,
+    /// Other tables may land in the same destination, since each row names its table.
+    pub mingles: bool,
     /// The writer gets each batch's marks.
     pub takes_marks: bool,
     /// Each column's type in the target, for `host check`. The host does not store these.
@@ -290,4 +307,24 @@ pub struct TargetInfo {
     pub copied: bool,
     /// The column that tells this table's rows from others in the same place, and its value.
     pub origin: Option<(String, String)>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct QueueSettings {
+    /// Kafka's consumer group, or Pulsar's subscription.
+    pub group: Option<String>,
+    /// Messages are sent in transactions of this name. Connecting shuts out every earlier client that has it.
+    pub transactions: Option<String>,
+    /// "none", "gzip", "snappy", "lz4" or "zstd".
+    pub compression: Option<String>,
+}
+
+/// For Kafka. What is left out is the broker's default.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TopicSettings {
+    pub partitions: Option<u32>,
+    pub replicas: Option<u32>,
+    pub config: BTreeMap<String, String>,
 }

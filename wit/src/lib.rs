@@ -7,6 +7,7 @@ pub mod cell;
 pub mod documents;
 mod error;
 pub mod grid;
+pub mod message;
 pub mod mysql;
 pub mod name;
 pub mod table;
@@ -28,6 +29,24 @@ macro_rules! mirror_enum {
         impl From<$right> for $left {
             fn from(value: $right) -> Self {
                 match value { $(<$right>::$case => Self::$case),* }
+            }
+        }
+    };
+}
+
+/// Converts between a queue's position and its twin in generated bindings.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! mirror_position {
+    ($twin:ty) => {
+        impl From<$twin> for $crate::message::Position {
+            fn from(twin: $twin) -> Self {
+                Self { ledger: twin.ledger, offset: twin.offset, index: twin.index }
+            }
+        }
+        impl From<$crate::message::Position> for $twin {
+            fn from(own: $crate::message::Position) -> Self {
+                Self { ledger: own.ledger, offset: own.offset, index: own.index }
             }
         }
     };

@@ -1,5 +1,6 @@
 //! The binary log's format. Nothing here talks to a server.
 
+pub mod address;
 pub mod charset;
 pub mod event;
 pub mod gtid;

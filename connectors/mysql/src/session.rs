@@ -119,6 +119,13 @@ impl Session {
         Ok(user.rsplit_once('@').map_or(user.clone(), |(name, host)| format!("'{name}'@'{host}'")))
     }
 
+    pub fn has_global_privileges(&self, names: &[&str]) -> Result<bool> {
+        let grants = self.show("SHOW GRANTS")?.concat();
+        let global = grants.iter().filter_map(|grant| grant.strip_prefix("GRANT ")?.split_once(" ON *.* "));
+        let granted: Vec<_> = global.flat_map(|(list, _)| list.split(", ")).collect();
+        Ok(granted.contains(&"ALL PRIVILEGES") || names.iter().all(|name| granted.contains(name)))
+    }
+
     /// The same for two sessions only if they are on one server.
     pub fn server_identity(&self) -> Result<String> {
         Ok(short_hash(

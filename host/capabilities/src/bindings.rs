@@ -6,6 +6,7 @@ wasmtime::component::bindgen!({
     world: "connector",
     with: {
         "weir:connector/mysql.connection": crate::mysql::Link,
+        "weir:connector/queue.client": crate::queue::Client,
         "weir:connector/storage.upload": crate::storage::Upload,
     },
 });

@@ -10,7 +10,9 @@ use weir_contract::documents::EndpointInfo;
 use weir_contract::units::options_schema;
 use weir_contract::{Error, Result};
 
+use crate::http::{self, HttpClient, Site};
 use crate::mysql::{MysqlClient, MysqlUrl, Server};
+use crate::queue::{Cluster, QueueUrl};
 use crate::storage::{S3Client, Store};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,6 +26,8 @@ pub enum Access {
 #[derive(Clone)]
 pub enum Address {
     Mysql(MysqlUrl),
+    Queue(QueueUrl),
+    Http(reqwest::Url),
     S3 {
         bucket: String,
         key: String,
@@ -52,6 +56,8 @@ impl Address {
         };
         match scheme.to_ascii_lowercase().as_str() {
             "mysql" | "mariadb" => MysqlUrl::parse(rest).map(Self::Mysql),
+            scheme @ ("kafka" | "pulsar" | "pulsar+ssl") => QueueUrl::parse(scheme, rest).map(Self::Queue),
+            "http" | "https" => http::parse(url).map(Self::Http),
             "file" => disk(rest),
             "s3" | "s3a" => match rest.split_once('/').unwrap_or((rest, "")) {
                 (bucket, key) if !bucket.is_empty() && !bucket.contains([':', '@']) => {
@@ -60,7 +66,9 @@ impl Address {
                 _ => Err(Error::config("an S3 URL is s3://BUCKET/PATH, and its keys and endpoint go in `client`")),
             },
             "jdbc:mysql" => Err(Error::config("leave out `jdbc:`: the URL is mysql://USER:PASSWORD@HOST:PORT")),
-            _ => Err(Error::config("the URL's scheme is unknown: use mysql://, s3:// or a path")),
+            _ => Err(Error::config(
+                "the URL's scheme is unknown: use mysql://, kafka://, pulsar://, s3://, https:// or a path",
+            )),
         }
     }
 
@@ -68,6 +76,8 @@ impl Address {
     pub fn public(&self) -> String {
         match self {
             Self::Mysql(url) => url.to_string(),
+            Self::Queue(url) => url.public(),
+            Self::Http(url) => http::public(url),
             Self::S3 { bucket, key } => format!("s3://{bucket}/{key}"),
             Self::Disk { path, .. } => path.clone(),
         }
@@ -78,6 +88,8 @@ impl Address {
 pub fn client_schema(address: &Address) -> Value {
     match address {
         Address::Mysql(_) => options_schema::<MysqlClient>(),
+        Address::Queue(url) => url.client_schema(),
+        Address::Http(_) => options_schema::<HttpClient>(),
         // A path takes S3's settings and needs none, so that one job serves both through `${...}`.
         Address::S3 { .. } | Address::Disk { .. } => options_schema::<S3Client>(),
     }
@@ -92,6 +104,8 @@ pub(crate) fn read_client<T: DeserializeOwned + Default>(client: &Value) -> Resu
 #[derive(Clone)]
 pub enum Endpoint {
     Mysql(Arc<Server>),
+    Queue(Arc<Cluster>),
+    Http(Arc<Site>),
     Storage(Arc<Store>),
 }
 
@@ -99,6 +113,8 @@ impl Endpoint {
     pub fn open(address: &Address, client: &Value, access: Access, base: &Path) -> Result<Self> {
         Ok(match address {
             Address::Mysql(url) => Self::Mysql(Arc::new(Server::new(url, read_client(client)?, base)?)),
+            Address::Queue(url) => Self::Queue(Arc::new(Cluster::new(url, client, access, base)?)),
+            Address::Http(url) => Self::Http(Arc::new(Site::new(url, read_client(client)?, base)?)),
             _ => Self::Storage(Arc::new(Store::open(address, client, access, base)?)),
         })
     }
@@ -106,6 +122,8 @@ impl Endpoint {
     pub fn info(&self) -> EndpointInfo {
         match self {
             Self::Mysql(server) => server.info(),
+            Self::Queue(cluster) => cluster.info(),
+            Self::Http(site) => site.info(),
             Self::Storage(store) => store.info(),
         }
     }

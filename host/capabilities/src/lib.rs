@@ -3,9 +3,12 @@
 
 pub mod bindings;
 mod endpoint;
+mod http;
 pub mod mysql;
+pub mod queue;
 pub mod storage;
 mod system;
+mod tls;
 mod waiter;
 
 use std::collections::BTreeMap;
@@ -97,4 +100,13 @@ pub fn random() -> u64 {
 /// Microseconds since 1970.
 pub fn now() -> i64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as i64)
+}
+
+/// For connections that must be served between calls too.
+fn background_runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()
+}
+
+fn innermost(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

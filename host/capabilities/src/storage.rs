@@ -25,7 +25,7 @@ impl Capabilities {
     fn store(&self, endpoint: &str) -> Result<Arc<Store>> {
         match self.grants.endpoint(endpoint)? {
             Endpoint::Storage(store) => Ok(store.clone()),
-            Endpoint::Mysql(_) => Err(Error::config("the URL must be a path, or begin with s3://")),
+            _ => Err(Error::config("the URL must be a path, or begin with s3://")),
         }
     }
 }

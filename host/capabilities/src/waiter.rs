@@ -30,6 +30,15 @@ impl Waiter {
         self.deadline.is_some_and(|deadline| Instant::now() > deadline)
     }
 
+    /// For I/O that is done in short steps.
+    pub(crate) fn check(&self) -> Result<()> {
+        match () {
+            () if self.is_cancelled() => Err(given_up()),
+            () if self.is_late() => Err(late()),
+            () => Ok(()),
+        }
+    }
+
     pub(crate) fn wait<T>(&mut self, runtime: &Runtime, work: impl Future<Output = T>) -> Result<T> {
         let (cancel, deadline) = (self.cancel.clone(), self.deadline.filter(|_| !self.patient));
         let timeout = async {
@@ -41,9 +50,9 @@ impl Waiter {
         let guarded = async {
             tokio::select! {
                 biased;
-                () = cancel.cancelled() => Err(Error::transient("the attempt was given up")),
+                () = cancel.cancelled() => Err(given_up()),
                 result = work => Ok(result),
-                () = timeout => Err(Error::transient("the server did not answer within limits.call_timeout")),
+                () = timeout => Err(late()),
             }
         };
         self.block(|| runtime.block_on(guarded))
@@ -58,4 +67,12 @@ impl Waiter {
         }
         result
     }
+}
+
+fn given_up() -> Error {
+    Error::transient("the attempt was given up")
+}
+
+fn late() -> Error {
+    Error::transient("the server did not answer within limits.call_timeout")
 }

@@ -46,7 +46,7 @@ pub(crate) fn onlooker<'job>(job: &'job Job, state: &State, previewing: bool) ->
         run,
         fence: 0,
         previewing,
-        until_caught_up: false,
+        until_caught_up: previewing,
         cancel: CancellationToken::new(),
         owner_check: None,
     }
@@ -77,5 +77,5 @@ pub fn check(job: &Job, fresh: bool) -> Result<Report<'_>> {
         });
     }
     let findings = [setup.findings, planned.findings].concat();
-    Ok(Report { tables, findings, resumes: Some(state).filter(|state| !state.tables.is_empty()) })
+    Ok(Report { tables, findings, resumes: Some(state).filter(State::has_begun) })
 }

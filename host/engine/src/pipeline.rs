@@ -70,7 +70,7 @@ pub fn run(
     let job = identity.job;
     commit::recover(&identity, &mut committers, checkpoints, &mut state)?;
     let (changes, absent) = (opening_changes(&sources, &state)?, absent_tables(&sources, &state));
-    let rejected = state.tables.iter().filter(|table| !table.restarts).map(|table| table.tally.rejected).sum();
+    let rejected = state.lasting_tallies().map(|tally| tally.rejected).sum();
     let pipeline = Pipeline {
         job,
         board: Arc::new(Board::new(job, &state, &absent, changes)),

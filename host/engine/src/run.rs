@@ -146,7 +146,7 @@ impl<'job> Process<'job> {
             let warnings = setup.findings.iter().filter(|finding| finding.severity == Severity::Warning);
             warnings.for_each(|warning| tracing::warn!("{}", warning.message));
         }
-        if base.state.tables.is_empty() {
+        if !base.state.has_begun() {
             // So that a job which can't start leaves nothing behind, and stops no other process.
             setup.rehearse(&base.state)?;
             base.checkpoints.check_create_only(&mut base.identity.waiter())?;
@@ -190,5 +190,7 @@ fn find_work(sources: &mut [OpenSource], state: &State, plans: &mut Vec<Planned>
     for source in sources {
         plans.push(source.planner.plan(Vec::new(), 0)?);
     }
-    Ok(plans.iter().any(|plan| !plan.splits.is_empty() || !matches!(plan.next, Next::Done | Next::CaughtUp(_))))
+    Ok(plans
+        .iter()
+        .any(|plan| !plan.splits.is_empty() || !matches!(plan.next, Next::Done | Next::CaughtUp(_) | Next::Watch(_))))
 }

@@ -16,7 +16,7 @@ use crate::sandbox::{Committer, Identity, Planner};
 pub fn starting_state(job: &Job, stored: Result<Option<State>>, fresh: bool) -> Result<State> {
     let stored = if fresh { stored.unwrap_or_default() } else { stored? };
     match stored {
-        Some(state) if !fresh && !state.tables.is_empty() => {
+        Some(state) if !fresh && state.has_begun() => {
             job.check_fingerprint(&state.run, &state.fingerprint).map(|()| state)
         }
         other => {
@@ -81,7 +81,7 @@ impl<'job> Setup<'job> {
     pub fn rehearse(&mut self, state: &State) -> Result<(State, Planned)> {
         let (mut state, job) = (state.clone(), self.identity.job);
         let changes = opening_changes(&self.sources, &state)?;
-        let planned = plan_changes(job, &self.transforms, &mut self.committers, &mut state.tables, &changes)?;
+        let planned = plan_changes(job, &self.transforms, &mut self.committers, &mut state.tables, &changes, true)?;
         Ok((state, planned))
     }
 }

@@ -87,7 +87,7 @@ impl Ledger {
 
     pub fn summary(&self, elapsed: Duration) -> Summary {
         let (latest, start) = (&self.latest, self.start.as_ref().unwrap_or(&self.latest));
-        let [before, total] = [start, latest].map(|state| Totals::of(state.tables.iter().map(|table| &table.tally)));
+        let [before, total] = [start, latest].map(|state| Totals::of(state.tallies()));
         let written = |state: &State| {
             let mut sums = BTreeMap::new();
             for (sink, rows) in state.tables.iter().flat_map(|table| &table.tally.written) {

@@ -38,15 +38,11 @@ pub fn execute(arguments: Arguments) -> Result<Exit> {
 }
 
 fn totals(state: &State) -> Totals {
-    Totals::of(state.tables.iter().map(|table| &table.tally))
+    Totals::of(state.tallies())
 }
 
 fn age(state: &State) -> Option<Duration> {
     Some(humantime::parse_rfc3339(&state.stored_at).ok()?.elapsed().unwrap_or_default())
-}
-
-fn lag_seconds(source: &SourceState) -> Option<f64> {
-    source.lag.map(|micros| (micros / 1000) as f64 / 1000.0)
 }
 
 fn phase(table: &TableState) -> &'static str {
@@ -58,7 +54,7 @@ fn phase(table: &TableState) -> &'static str {
 }
 
 fn as_json(job: &str, state: &State) -> serde_json::Value {
-    let source = |(name, source): (&String, &SourceState)| json!({ "name": name, "position": source.position, "lag_seconds": lag_seconds(source), "splits": source.splits.len() });
+    let source = |(name, source): (&String, &SourceState)| json!({ "name": name, "position": source.position, "lag_seconds": source.lag, "splits": source.splits.len() });
     let table = |table: &TableState| json!({ "source": table.source, "name": table.name.to_string(), "state": phase(table), "total": Totals::of([&table.tally]) });
     json!({
         "job": job,
@@ -79,7 +75,7 @@ fn show_text(job: &str, state: &State) -> Result<()> {
             .then(|| source.work_done as f64 / source.work_total as f64);
         let share = share.map(|share| format!("about {:.0}% read", share * 100.0));
         let splits = Some(format!("{} to finish", count(source.splits.len() as u64, "split")));
-        let lag = lag_seconds(source).map(|seconds| format!("{seconds} s behind"));
+        let lag = source.lag.map(|seconds| format!("{seconds} s behind"));
         show(format_args!(
             "{name}: {}",
             [share, splits, source.position.clone(), lag].into_iter().flatten().collect::<Vec<_>>().join("; ")

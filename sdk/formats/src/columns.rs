@@ -21,6 +21,12 @@ pub fn typed_field(name: &str, type_name: &str) -> Result<Field> {
         let (precision, scale): (u8, u8) = (precision.parse().ok()?, scale.parse().ok()?);
         ((1..=76).contains(&precision) && scale <= precision).then(|| decimal_type(precision, scale as i8))
     };
+    let digits = spelled.strip_suffix(')').and_then(|rest| rest.split_once('('));
+    if let Some((kind @ ("datetime" | "timestamp" | "time" | "duration"), digits)) = digits
+        && let Ok(digits @ 0..=6) = digits.parse()
+    {
+        return Ok(typed_field(name, kind)?.with_fraction_digits(digits));
+    }
     let data_type = match spelled.as_str() {
         "json" => return Ok(Field::new(name, DataType::Utf8, true).with_json()),
         "text" | "string" | "varchar" => DataType::Utf8,

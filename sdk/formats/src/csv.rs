@@ -7,6 +7,6 @@ mod write;
 
 pub use layout::{Layout, Preferences};
 pub use read::Record;
-pub use write::{write_header, write_rows};
+pub use write::{write_header, write_record, write_rows};
 
 const NULL_MARKER: &str = "\\N";

@@ -128,6 +128,22 @@ impl Guess {
         }
     }
 
+    /// The column for values of which more will come, so that a fraction gets no fixed number of digits if it can do
+    /// without. None if every value was null.
+    pub fn stream_field(&self, name: &str) -> Option<Field> {
+        let field = self.field(name, None, Hints::default()).unwrap_or_else(|_| Field::new(name, DataType::Utf8, true));
+        let (is_whole, digits) = (self.scale == 0 && !self.has_exponent, self.whole_digits + self.scale);
+        let data_type = match self.kind? {
+            Kind::Number if self.has_comma || (is_whole && !self.exceeds_int64) => return Some(field),
+            Kind::Number if !is_whole && !self.exceeds_double => DataType::Float64,
+            Kind::Number if !self.has_exponent && digits <= WIDE_DECIMAL => {
+                DataType::Decimal128(WIDE_DECIMAL as u8, self.scale as i8)
+            }
+            _ => return Some(field),
+        };
+        Some(Field::new(name, data_type, true).with_native(STYLE, &Style { is_inferred: true, ..Style::default() }))
+    }
+
     /// The column of the inferred type, or of the `declared` one, with the style of its values.
     pub fn field(&self, name: &str, declared: Option<Field>, hints: Hints) -> Result<Field> {
         let date_order = hints.date_order.or(match (self.not_day_first, self.not_month_first) {

@@ -77,7 +77,7 @@ impl<'de> de::Visitor<'de> for Members<'de> {
 }
 
 /// The parser's own message may quote a value.
-fn malformed(error: serde_json::Error) -> String {
+pub fn malformed(error: serde_json::Error) -> String {
     match error.classify() {
         serde_json::error::Category::Data => "it is not a JSON object".to_owned(),
         _ => format!("it is not valid JSON: {}", error.to_string().split(" at line").next().unwrap_or_default()),

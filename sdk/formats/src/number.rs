@@ -116,6 +116,20 @@ impl<'a> Number<'a> {
     }
 }
 
+/// Two's complement, and where its shortest form begins.
+pub fn to_big_endian(digits: i256) -> ([u8; 32], usize) {
+    let (bytes, sign) = (digits.to_be_bytes(), if digits.is_negative() { 0xff } else { 0 });
+    let skipped = if digits.to_i128().is_some_and(|narrow| i64::try_from(narrow).is_ok()) { 24 } else { 0 };
+    let start = (skipped..31).find(|index| bytes[*index] != sign || (bytes[index + 1] ^ sign) >= 0x80);
+    (bytes, start.unwrap_or(31))
+}
+
+pub fn from_big_endian(bytes: &[u8]) -> Option<i256> {
+    let mut all = [if *bytes.first()? >= 0x80 { 0xff } else { 0 }; 32];
+    all[32_usize.checked_sub(bytes.len())?..].copy_from_slice(bytes);
+    Some(i256::from_be_bytes(all))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -99,6 +99,17 @@ impl Moment {
         text.0.is_empty().then_some(moment)
     }
 
+    /// Microseconds since 1970. None if it has no zone, or its year does not come first.
+    pub fn instant(&self) -> Option<i64> {
+        Some(self.date(None)?.to_micros(self.micros_of_day.unwrap_or(0)) - self.offset?)
+    }
+
+    /// The date as it is written, though no calendar may have it.
+    pub fn any_date(&self) -> Option<Date> {
+        let [month, day] = self.pair;
+        (self.year_first && month <= 12 && day <= 31).then_some(Date { year: self.year, month, day })
+    }
+
     /// None if no calendar has it, or it needs an order and none is given.
     pub fn date(&self, order: Option<DateOrder>) -> Option<Date> {
         let [month, day] =

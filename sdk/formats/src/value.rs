@@ -53,6 +53,7 @@ pub struct ValueParser {
     style: Style,
     is_json: bool,
     is_required: bool,
+    takes_zero_dates: bool,
     type_name: String,
 }
 
@@ -66,7 +67,13 @@ pub fn parse_boolean(text: &str) -> Option<bool> {
 impl ValueParser {
     pub fn new(field: &Field) -> Self {
         let style = field.native(STYLE).unwrap_or_default();
-        Self { style, is_json: field.is_json(), is_required: !field.is_nullable(), type_name: type_name(field) }
+        Self {
+            style,
+            is_json: field.is_json(),
+            is_required: !field.is_nullable(),
+            takes_zero_dates: field.may_hold_zero_dates(),
+            type_name: type_name(field),
+        }
     }
 
     /// The error is the cause of the refusal, without the value.
@@ -82,9 +89,7 @@ impl ValueParser {
                 }
                 column.push_null();
             }
-            Raw::Untyped(_) | Raw::String(..)
-                if self.style.is_inferred && !is_text && self.would_change(text, column) =>
-            {
+            _ if self.style.is_inferred && !is_text && self.would_change(text, matches!(raw, Raw::Json(_)), column) => {
                 return Err(format!(
                     "the inferred type {} would change the value: declare the column in `types`",
                     self.type_name
@@ -98,11 +103,15 @@ impl ValueParser {
         Ok(())
     }
 
-    fn would_change(&self, text: &str, column: &ColumnBuilder) -> bool {
+    fn would_change(&self, text: &str, is_typed: bool, column: &ColumnBuilder) -> bool {
+        let is_label = |number: &Number| !is_typed && number.is_label(text);
+        if is_typed && !matches!(column.data_type(), DataType::Boolean | DataType::Float64) {
+            return false;
+        }
         let is_lossy = |number: Number| match column.data_type() {
             DataType::Boolean => true,
-            DataType::Float64 => number.is_label(text) || !number.fits_double(),
-            _ => number.is_label(text),
+            DataType::Float64 => is_label(&number) || !number.fits_double(),
+            _ => is_label(&number),
         };
         Number::parse(text.as_bytes()).is_some_and(is_lossy)
     }
@@ -122,8 +131,10 @@ impl ValueParser {
     }
 
     fn push_text(&self, text: &str, column: &mut ColumnBuilder) -> Option<()> {
-        let moment =
-            || Moment::parse(text.as_bytes()).and_then(|moment| Some((moment.date(self.style.date_order)?, moment)));
+        let date = |moment: &Moment| {
+            moment.date(self.style.date_order).or(moment.any_date().filter(|_| self.takes_zero_dates))
+        };
+        let moment = || Moment::parse(text.as_bytes()).and_then(|moment| Some((date(&moment)?, moment)));
         match *column.data_type() {
             DataType::Utf8 => column.push_bytes(text.as_bytes()),
             DataType::Binary => column.push_bytes(&BASE64_STANDARD.decode(text).ok()?),
@@ -142,7 +153,8 @@ impl ValueParser {
                     .then(|| column.push(date.to_days()))?;
             }
             DataType::Timestamp(_, ref zone) => {
-                let (date, moment) = moment().filter(|(_, moment)| moment.offset.is_some() == zone.is_some())?;
+                let (date, moment) =
+                    moment().filter(|(date, moment)| moment.offset.is_some() == (zone.is_some() && date.is_real()))?;
                 column.push(date.to_micros(moment.micros_of_day.unwrap_or(0)) - moment.offset.unwrap_or(0));
             }
             DataType::Time64(_) => {

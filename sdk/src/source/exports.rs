@@ -71,6 +71,7 @@ impl<P: Planner> AnyPlanner for P {
                 Next::AfterSplits => planner::Next::AfterSplits,
                 Next::AfterCommit => planner::Next::AfterCommit,
                 Next::CaughtUp(pause) => planner::Next::CaughtUp(pause.as_millis() as u64),
+                Next::Watch(pause) => planner::Next::Watch(pause.as_millis() as u64),
                 Next::Done => planner::Next::Done,
             },
             info: to_string(&plan.info)?,

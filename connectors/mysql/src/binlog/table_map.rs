@@ -175,6 +175,7 @@ impl MappedColumn {
             (Layout::Variable(_) | Layout::Blob(_), Kind::Text | Kind::Bytes) => {
                 self.collation.is_none_or(|id| (id == 63) == (*kind == Kind::Bytes))
             }
+            (Layout::Fixed(own), Kind::Text) => super::address::width(column_type) == Some(own.into()),
             (Layout::Year, Kind::Year)
             | (Layout::Bit(_), Kind::Bit)
             | (Layout::Float, Kind::Float(_))

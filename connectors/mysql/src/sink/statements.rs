@@ -111,6 +111,14 @@ impl Statement {
                 _ => compare((index, fitter), name, ["", ""]),
             }
         }
+        // The angle tells -0 from 0.
+        let is_float = |_, column: &Column| {
+            key.is_empty() && !column.generated && matches!(column.kind(), Ok(Kind::Float(_) | Kind::Double(_)))
+        };
+        for (index, fitter) in fitters(table, shape, is_float)? {
+            let angle = format!("SIGN(ATAN2({}, -1))", quote(&fitter.column.name));
+            compare((index, fitter), angle, ["SIGN(ATAN2(", ", -1))"]);
+        }
         // A row that the target only takes for equal is another row.
         let is_blurred = |index: usize, column: &Column| match &key[..] {
             [] => is_compared(index, column) && column.collation.is_some(),

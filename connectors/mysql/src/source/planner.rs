@@ -33,9 +33,6 @@ struct Begun {
     /// None while a split has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     window: Option<Window>,
-    /// A sink may have rows of it, but no range of the new copy is cut yet.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    starts_again: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -144,8 +141,7 @@ impl source::Planner for Planner {
         findings.extend(
             Pressure::open(&self.options, &self.context)?.map_or(Ok(Vec::new()), |pressure| pressure.findings())?,
         );
-        // Only `host check` shows notes, and it owns no checkpoint.
-        if self.context.fence == 0 && self.options.query.is_none() {
+        if self.context.is_onlooker() && self.options.query.is_none() {
             findings.extend(omissions::findings(&self.session, &tables)?);
         }
         Ok(findings)
@@ -222,24 +218,22 @@ impl Planner {
         }
         let is_owed = |scan: &&Scan| self.state.viewed.contains(scan.table.name()) || self.is_uncut(scan);
         let tables: Vec<_> = self.scans.iter().filter(is_owed).map(|scan| &scan.table).collect();
-        self.state.viewed = tables.iter().map(|table| table.name().clone()).collect();
+        let earlier =
+            std::mem::replace(&mut self.state.viewed, tables.iter().map(|table| table.name().clone()).collect());
         if tables.is_empty() {
             return Ok(None);
         }
         self.view = Some(View::open(&self.context, tables.iter().copied(), |_| Ok(()))?.0);
-        let mut resets = Vec::new();
-        for table in tables {
-            // The entry stays, so that a process which never sends this reset leaves it to the next.
-            if let Some(begun) = self.state.tables.get_mut(&quote_table(table.name())) {
-                *begun = Begun { starts_again: true, ..Begun::default() };
-                resets.push((ChangeKind::Reset, table.clone()));
-            }
+        let was_begun = |table: &&Table| {
+            self.state.tables.remove(&quote_table(table.name())).is_some() || earlier.contains(table.name())
+        };
+        let resets: Vec<_> =
+            tables.into_iter().filter(was_begun).map(|table| (ChangeKind::Reset, table.clone())).collect();
+        if !resets.is_empty() {
+            system::info("the exact copy was interrupted, so it starts again");
+            plan.splits.push((Split::of_changes(self.context.fence, &resets)?, SplitInfo::default()));
         }
-        if resets.is_empty() {
-            return Ok(None);
-        }
-        system::info("the exact copy was interrupted, so it starts again");
-        plan.splits.push((Split::of_changes(self.context.fence, &resets)?, SplitInfo::default()));
+        // A later process must know of the view before any of its rows reaches a sink.
         Ok(Some(Next::AfterCommit))
     }
 
@@ -248,7 +242,7 @@ impl Planner {
         for name in std::mem::take(&mut self.state.viewed) {
             // Its view ended with an earlier process.
             if self.scans.iter().any(|scan| *scan.table.name() == name) {
-                self.state.log.mark_stale(&name, self.state.tables.contains_key(&quote_table(&name)));
+                self.state.log.mark_stale(&name, true);
             }
         }
         let step = self.state.log.prepare(&self.session, &self.options.definer(), &self.context, running, plan)?;
@@ -273,7 +267,7 @@ impl Planner {
     fn is_uncut(&self, scan: &Scan) -> bool {
         let begun = self.state.tables.get(&quote_table(scan.table.name()));
         let needs_copy = self.options.mode != Mode::Binlog && !scan.reading.is_from_log;
-        needs_copy && begun.is_none_or(|begun| begun.rest.is_some() || begun.starts_again)
+        needs_copy && begun.is_none_or(|begun| begun.rest.is_some())
     }
 
     /// Large tables come first, so that none is left to run alone at the end.
@@ -310,7 +304,7 @@ impl Planner {
             self.view.is_some().then_some(self.context.fence),
         );
         let cutter = Cutter { session, scan, estimated_rows, split_rows, readers, paced };
-        let mut begun = match self.state.tables.remove(&quote_table(name)).filter(|begun| !begun.starts_again) {
+        let mut begun = match self.state.tables.remove(&quote_table(name)) {
             Some(begun) => begun,
             None => {
                 let survey =
@@ -319,7 +313,7 @@ impl Planner {
                     });
                 let (window, condition) = survey.transpose()?.unzip();
                 let rest = scan.reading.order.as_ref().map(|order| cutter.begin(order)).transpose()?.flatten();
-                Begun { rest, condition, window, starts_again: false }
+                Begun { rest, condition, window }
             }
         };
         let mut splits = Vec::new();

@@ -1,14 +1,16 @@
 //! One moment of the database, which every reader sees. The planner opens the transactions, and shares them.
 
-use weir_sdk::{Context, Error, Finding, Result, Table, TableName};
+mod lock;
+
+use std::collections::BTreeMap;
+
+use lock::Lock;
+use weir_sdk::{Context, Finding, Result, Table, TableName};
 
 use super::open_session;
 use crate::SYSTEM;
 use crate::catalog::Shape;
-use crate::session::{DENIED, MISSING, Session, quote, quote_table};
-
-const LOCK_TIMEOUT: u16 = 1205;
-const DEADLOCK: u16 = 1213;
+use crate::session::Session;
 
 pub struct View {
     /// The planner's, and then each reader's.
@@ -19,43 +21,46 @@ fn name(fence: u64, slot: u32) -> String {
     format!("view-{fence}-{slot}")
 }
 
-/// The base tables that reading these reads.
-fn base_tables<'a>(tables: impl IntoIterator<Item = &'a Table>) -> Vec<TableName> {
-    let behind =
-        |table: &Table| table.native::<Shape>(SYSTEM).map(|shape| shape.reads).filter(|reads| !reads.is_empty());
-    let mut names: Vec<_> =
-        tables.into_iter().flat_map(|table| behind(table).unwrap_or_else(|| vec![table.name().clone()])).collect();
-    names.sort();
-    names.dedup();
-    names
+/// The base tables that reading these reads, with their engines. A view whose text is hidden stands for its tables.
+fn base_tables<'a>(session: &Session, tables: impl IntoIterator<Item = &'a Table>) -> Result<Vec<(TableName, String)>> {
+    let (mut engines, mut found) = (BTreeMap::<String, BTreeMap<String, String>>::new(), BTreeMap::new());
+    for table in tables {
+        let reads = table.native::<Shape>(SYSTEM).map(|shape| shape.reads).filter(|reads| !reads.is_empty());
+        let mut own = Vec::new();
+        for name in reads.unwrap_or_else(|| vec![table.name().clone()]) {
+            if !engines.contains_key(&name.database) {
+                let rows = session.select(
+                    "SELECT TABLE_NAME, ENGINE FROM information_schema.TABLES WHERE TABLE_SCHEMA = ?",
+                    &[&name.database],
+                )?;
+                engines.insert(
+                    name.database.clone(),
+                    rows.into_iter().map(|row| (row[0].clone(), row[1].clone())).collect(),
+                );
+            }
+            own.extend(engines[&name.database].get(&name.table).map(|engine| (name.clone(), engine.clone())));
+        }
+        let has_base = own.iter().any(|(_, engine)| !engine.is_empty());
+        found.extend(own.into_iter().filter(|(_, engine)| !(has_base && engine.is_empty())));
+    }
+    Ok(found.into_iter().collect())
 }
 
 impl View {
-    /// `meanwhile` runs while no transaction has written to the tables and not ended.
+    /// `meanwhile` runs while no change to the tables can commit.
     pub fn open<'a, T>(
         context: &Context,
         tables: impl IntoIterator<Item = &'a Table>,
         meanwhile: impl FnOnce(&Session) -> Result<T>,
     ) -> Result<(Self, T)> {
         let sessions = (0..=context.parallelism).map(|_| open_session(context)).collect::<Result<Vec<_>>>()?;
-        let (locker, names) = (open_session(context)?, base_tables(tables));
-        // Unlike FLUSH TABLES WITH READ LOCK, it waits for no query, and stops no write to another table.
-        let locks: Vec<_> = names.iter().map(|name| format!("{} READ", quote_table(name))).collect();
-        if !locks.is_empty() {
-            let statement = format!("SET SESSION lock_wait_timeout = 1; LOCK TABLES {}", locks.join(", "));
-            locker.run(&statement).map_err(|failure| match failure.code {
-                LOCK_TIMEOUT | DEADLOCK => Error::transient(
-                    "an exact copy needs a moment in which no open transaction has written to its tables, and a second passed without one",
-                ),
-                code if MISSING.contains(&code) => Error::transient(failure.error),
-                _ => failure.error,
-            })?;
-        }
+        let (names, _): (Vec<_>, Vec<_>) = base_tables(&sessions[0], tables)?.into_iter().unzip();
+        let lock = Lock::take(context, &names)?;
         for session in &sessions {
             session.run("START TRANSACTION WITH CONSISTENT SNAPSHOT; SAVEPOINT unlocked")?;
         }
-        let result = meanwhile(&locker)?;
-        locker.run("UNLOCK TABLES")?;
+        let result = meanwhile(lock.session())?;
+        lock.release()?;
         (0..).zip(&sessions[1..]).try_for_each(|(slot, session)| session.share(&name(context.fence, slot)))?;
         Ok((Self { sessions }, result))
     }
@@ -75,24 +80,10 @@ impl View {
 }
 
 pub fn findings(session: &Session, tables: &[Table]) -> Result<Vec<Finding>> {
-    let (names, mut findings) = (base_tables(tables), Vec::new());
-    for database in names.chunk_by(|a, b| a.database == b.database).map(|names| &names[0].database) {
-        // The privilege is tested before the table is looked for.
-        let trial = session.run(&format!("LOCK TABLES {}.`_weir_no such table` READ", quote(database)));
-        if trial.is_err_and(|failure| failure.code == DENIED[0]) {
-            let (database, account) = (quote(database), session.account()?);
-            findings.push(Finding::problem(format!(
-                "an exact copy needs a privilege: run GRANT LOCK TABLES ON {database}.* TO {account}"
-            )));
-        }
-        let sql =
-            "SELECT TABLE_NAME, ENGINE FROM information_schema.TABLES WHERE TABLE_SCHEMA = ? AND ENGINE <> 'InnoDB'";
-        for row in session.select(sql, &[database])? {
-            let name = TableName::new(database, &row[0]);
-            findings.extend(names.contains(&name).then(|| {
-                Finding::problem(format!("{name} is a {} table, and only InnoDB can be read as of one moment", row[1]))
-            }));
-        }
-    }
-    Ok(findings)
+    let (names, engines): (Vec<_>, Vec<_>) = base_tables(session, tables)?.into_iter().unzip();
+    let others = names.iter().zip(&engines).filter(|(_, engine)| !["InnoDB", ""].contains(&engine.as_str()));
+    let problem = |(name, engine)| {
+        Finding::problem(format!("{name} is a {engine} table, and only InnoDB can be read as of one moment"))
+    };
+    Ok(Lock::findings(session, &names)?.into_iter().chain(others.map(problem)).collect())
 }

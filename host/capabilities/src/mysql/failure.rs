@@ -5,6 +5,7 @@ use weir_contract::{Error, ErrorClass};
 
 use super::MysqlUrl;
 use crate::bindings::weir::connector::mysql::Failure;
+use crate::innermost;
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
@@ -68,8 +69,4 @@ pub(super) fn login_failure(error: DriverFailure, url: &MysqlUrl) -> Failure {
         _ => Error::transient(format!("can't connect to {url}: {cause}: check the host and port, and that MySQL runs")),
     };
     refusal.into()
-}
-
-fn innermost(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

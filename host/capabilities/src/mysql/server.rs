@@ -46,18 +46,9 @@ impl MysqlUrl {
             ));
         }
         let (server, database) = place.split_once('/').unwrap_or((place, ""));
-        let (host, port) = match server.rsplit_once(':') {
-            Some((host, port)) if !server.ends_with(']') => (host, port.parse().ok()),
-            _ => (server, Some(DEFAULT_PORT)),
-        };
-        let port = port.filter(|_| !host.is_empty());
-        Ok(Self {
-            port: port.ok_or_else(|| Error::config("a MySQL URL is mysql://USER:PASSWORD@HOST:PORT/DATABASE"))?,
-            user: decode(user),
-            password: password.map(decode),
-            host: host.to_owned(),
-            database: decode(database),
-        })
+        let malformed = || Error::config("a MySQL URL is mysql://USER:PASSWORD@HOST:PORT/DATABASE");
+        let (host, port) = crate::tls::host_and_port(server, Some(DEFAULT_PORT)).ok_or_else(malformed)?;
+        Ok(Self { port, user: decode(user), password: password.map(decode), host, database: decode(database) })
     }
 }
 

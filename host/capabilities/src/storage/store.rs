@@ -57,7 +57,7 @@ impl Store {
                 let (folder, selection) = Selection::split(key, found)?;
                 (Backend::Bucket(bucket.under(folder)), selection)
             }
-            Address::Mysql(_) => return Err(Error::config("the URL must be a path, or begin with s3://")),
+            _ => return Err(Error::config("the URL must be a path, or begin with s3://")),
         };
         Ok(Self { backend, selection, access, url: address.public() })
     }

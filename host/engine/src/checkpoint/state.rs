@@ -42,6 +42,7 @@ impl<'de> Deserialize<'de> for Blob {
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct State {
     pub owner: String,
     pub run: String,
@@ -63,10 +64,36 @@ pub struct State {
     pub pending: BTreeMap<String, Pending>,
     /// A table's index is its id.
     pub tables: Vec<TableState>,
+    /// Of input that could not be read, and belongs to no known table.
+    pub strays: Tally,
     pub counters: BTreeMap<String, u64>,
 }
 
+/// In place of a table's id.
+pub const NO_TABLE: u32 = u32::MAX;
+
+impl State {
+    /// Whether there is anything to go on from. A queue has positions before it has tables.
+    pub fn has_begun(&self) -> bool {
+        !self.tables.is_empty() || self.sources.values().any(|source| source.position.is_some())
+    }
+
+    pub fn tallies(&self) -> impl Iterator<Item = &Tally> {
+        self.tables.iter().map(|table| &table.tally).chain([&self.strays])
+    }
+
+    /// Without those of copies that start again.
+    pub(crate) fn lasting_tallies(&self) -> impl Iterator<Item = &Tally> {
+        self.tables.iter().filter(|table| !table.restarts).map(|table| &table.tally).chain([&self.strays])
+    }
+
+    pub(crate) fn tally(&mut self, id: u32) -> &mut Tally {
+        self.tables.get_mut(id as usize).map_or(&mut self.strays, |table| &mut table.tally)
+    }
+}
+
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct SourceState {
     pub planner: Option<Blob>,
     /// The splits that have not ended, by id.
@@ -77,7 +104,7 @@ pub struct SourceState {
     pub work_done: u64,
     pub work_total: u64,
     pub position: Option<String>,
-    /// How many microseconds the position was behind the present.
+    /// How many seconds the position was behind the present.
     pub lag: Option<u64>,
 }
 

@@ -41,8 +41,10 @@ pub fn plan_changes<'job>(
     committers: &mut [Committer],
     tables: &mut Vec<TableState>,
     changes: &[Change],
+    is_opening: bool,
 ) -> Result<Planned> {
-    let is_first = tables.is_empty();
+    // Tables that readers define come one by one, so no pattern can be judged by them.
+    let is_first = is_opening && tables.is_empty();
     let mut designer = Designer::new(job, transforms);
     let mut ids: HashMap<_, _> =
         tables.iter().zip(0..).map(|(table, id)| ((table.source.clone(), table.name.clone()), id)).collect();
@@ -226,7 +228,8 @@ fn check_destinations(job: &Job, tables: &[TableState]) -> Result<()> {
     let mut taken = HashMap::new();
     for sink in &job.sinks {
         for target in tables.iter().filter_map(|table| table.targets.get(&sink.name)) {
-            let Some(destination) = target.plan.as_ref().and_then(|plan| plan.destination.as_ref()) else { continue };
+            let plan = target.plan.as_ref().filter(|plan| !plan.mingles);
+            let Some(destination) = plan.and_then(|plan| plan.destination.as_ref()) else { continue };
             let first = *taken.entry((&sink.name, destination)).or_insert(&target.name);
             if *first != target.name {
                 return Err(sink.fault(Error::config(format!(

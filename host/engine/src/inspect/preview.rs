@@ -138,9 +138,9 @@ impl Preview<'_, '_> {
             let goes_on = match planned.next {
                 Next::More => true,
                 Next::AfterSplits | Next::AfterCommit => abandoned == 0,
-                Next::CaughtUp(_) | Next::Done => false,
+                Next::CaughtUp(_) | Next::Watch(_) | Next::Done => false,
             };
-            if !goes_on || !self.samples.wants(None) {
+            if !goes_on || (self.tables > 0 && !self.samples.wants(None)) {
                 return Ok(());
             }
         }
@@ -150,14 +150,14 @@ impl Preview<'_, '_> {
     fn read_split(&mut self, source: usize, info: SplitInfo, split: &planner::Split) -> Result<Option<Vec<u8>>> {
         let flow = info.table.as_ref().map(|name| self.catalog.find(source, name)).transpose()?;
         let id = flow.as_ref().map(|flow| flow.id);
-        if id.is_some() && !self.samples.wants(id) {
+        if (id.is_some() || (info.endless && self.tables > 0)) && !self.samples.wants(id) {
             return Ok(None);
         }
         let mut reader = Reader::open(&self.identity.job.sources[source], self.identity, 0)?;
         reader.assign(0, &split.state, &self.catalog.definitions_for(source, &info)?)?;
         let budget = Budget { rows: self.samples.limit as u32, bytes: 1 << 20, wait_ms: 200 };
         let deadline = Instant::now() + LONGEST_WAIT;
-        while if info.endless { Instant::now() < deadline } else { self.samples.wants(id) } {
+        while (self.tables == 0 || self.samples.wants(id)) && (id.is_some() || Instant::now() < deadline) {
             let Some(output) = reader.poll(budget)? else { continue };
             for change in output.changes.iter().filter(|change| ChangeKind::from(change.kind) == ChangeKind::Define) {
                 self.define(source, &Arc::new(reader.table(&change.table)?))?;

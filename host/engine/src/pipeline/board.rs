@@ -24,6 +24,8 @@ pub struct Source {
     /// Splits that end, and have not ended.
     pub unfinished: usize,
     pub endless: Vec<u64>,
+    /// The time up to which each reader of a log or queue has read, by whether it is endless and its slot.
+    pub read_to: BTreeMap<(bool, usize), i64>,
     /// The planner's state is of this attempt.
     pub has_planned: bool,
     /// All that existed at the start has been planned.
@@ -32,11 +34,17 @@ pub struct Source {
     pub done: bool,
     /// Nor does it want to hear of finished splits in a later run.
     pub forgets_finished: bool,
-    /// The states of the endless splits in the last commit.
-    pub committed: BTreeMap<u64, Blob>,
+    /// The last committed state of each split that asks for it, and whether its reader has been told.
+    pub committed: BTreeMap<u64, (Blob, bool)>,
 }
 
 impl Source {
+    /// The splits whose readers have yet to hear of a commit.
+    pub fn untold(&self) -> impl Iterator<Item = (u64, &Blob)> {
+        let untold = self.committed.iter().filter(|(id, (_, is_told))| !is_told && self.endless.contains(id));
+        untold.map(|(id, (state, _))| (*id, state))
+    }
+
     pub fn offer(&mut self, id: u64, endless: bool) {
         if endless {
             self.endless.push(id);
@@ -129,7 +137,7 @@ impl Board {
         let notices = Notices {
             sources: job.sources.iter().map(resume).collect(),
             intake: Intake { changes, ..Intake::default() },
-            rows_read: state.tables.iter().filter(|table| !table.restarts).map(|table| table.tally.read).sum(),
+            rows_read: state.lasting_tallies().map(|tally| tally.read).sum(),
             ..Notices::default()
         };
         Self { notices: Mutex::new(notices), changed: Condvar::new() }

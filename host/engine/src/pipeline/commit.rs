@@ -21,7 +21,7 @@ pub fn recover(
         let held = held.filter(|staged| !state.tables[staged.table as usize].restarts);
         let keep: Vec<_> =
             held.chain(pending.iter().flat_map(|pending| &pending.staged)).map(Staged::for_sink).collect();
-        let markers = committer.recover(state.tables.is_empty(), &keep)?;
+        let markers = committer.recover(!state.has_begun(), &keep)?;
         for journal in pending.iter().flat_map(|pending| &pending.journals) {
             if !markers.iter().any(|(slot, epoch)| *slot == journal.slot && *epoch >= state.epoch) {
                 journal::replay(identity, sink, journal, state.epoch)?;

@@ -10,10 +10,10 @@ use super::board::{Intake, Notices};
 use super::dispatch::Dispatch;
 use super::writer::Prepared;
 use super::{Pipeline, commit};
-use crate::checkpoint::{Checkpoints, Pending, State};
+use crate::checkpoint::{Checkpoints, Pending, Split, State};
 use crate::control::Controlled;
 use crate::flow::{Change, Conveyor, Planned, plan_changes};
-use crate::latency::Sample;
+use crate::latency::{Sample, between};
 use crate::rejects::Rejected;
 use crate::sandbox::Committer;
 use crate::summary::{Ledger, Totals};
@@ -82,7 +82,8 @@ impl<'a, 'job> Coordinator<'a, 'job> {
             match self.end_epoch()? {
                 Some(cut) if cut.done => return self.finish(),
                 Some(cut) if !cut.stopping => {}
-                _ => return Ok(()),
+                Some(_) => return self.await_acknowledgements(),
+                None => return Ok(()),
             }
             // The next attempt takes the request.
             if resync::is_asked(&self.pipeline.job.places.checkpoints, &mut self.pipeline.identity.waiter())? {
@@ -90,6 +91,11 @@ impl<'a, 'job> Coordinator<'a, 'job> {
                 self.pipeline.board.stop();
             }
         }
+    }
+
+    fn await_acknowledgements(&self) -> Result<()> {
+        let are_told = |notices: &Notices| notices.sources.iter().all(|source| source.untold().next().is_none());
+        self.pipeline.board.wait_until(Some(Instant::now() + STOP_PATIENCE / 2), are_told).map(drop)
     }
 
     fn uncopied(&self) -> impl Iterator<Item = u32> {
@@ -114,6 +120,10 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         let mut intake = std::mem::take(&mut notices.intake);
         for (source, id, state) in intake.progress_with_changes.drain(..) {
             notices.sources[source].state.splits.entry(id).and_modify(|split| split.state = state);
+        }
+        for source in notices.sources.iter_mut() {
+            let lag = source.read_to.values().min().map(|time| between(*time, weir_capabilities::now()) / 1_000_000);
+            source.state.lag = lag.or(if source.done { source.state.lag.and(Some(0)) } else { source.state.lag });
         }
         let sources = self.pipeline.job.sources.iter().zip(&notices.sources);
         for (stage, _) in sources.clone().filter(|(_, source)| source.has_planned) {
@@ -201,7 +211,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         prepared: Vec<Prepared>,
         rejected: &mut Rejected,
     ) -> Result<()> {
-        intake.rows.iter().for_each(|(id, rows)| next.tables[*id as usize].tally.read += rows);
+        intake.rows.iter().for_each(|(id, rows)| next.tally(*id).read += rows);
         intake.read_whole.iter().for_each(|id| next.tables[*id as usize].restarts = false);
         intake.counters.iter().for_each(|(name, count)| *next.counters.entry(name.clone()).or_default() += count);
         for writer in prepared {
@@ -221,13 +231,13 @@ impl<'a, 'job> Coordinator<'a, 'job> {
             rejected.append(writer.rejected);
             self.unseen.extend(writer.unseen);
         }
-        rejected.counts().for_each(|(id, rows)| next.tables[id as usize].tally.rejected += rows);
+        rejected.counts().for_each(|(id, rows)| next.tally(id).rejected += rows);
         Ok(())
     }
 
     /// Bad rows may come early, so until the end they are judged against all the rows that may yet come.
     fn judge(&self, next: &State, cut: &Cut, latest: &Rejected) -> Result<()> {
-        let Totals { rows_read, rows_rejected, .. } = Totals::of(next.tables.iter().map(|table| &table.tally));
+        let Totals { rows_read, rows_rejected, .. } = Totals::of(next.tallies());
         let Progress { work_done, work_total, .. } = cut.progress;
         let rows = match () {
             () if cut.done => rows_read,
@@ -245,7 +255,8 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         if changes.is_empty() {
             return Ok(Planned::default());
         }
-        let planned = plan_changes(job, transforms, &mut self.committers, &mut next.tables, changes)?;
+        let is_opening = self.pipeline.board.lock().settled == 0;
+        let planned = plan_changes(job, transforms, &mut self.committers, &mut next.tables, changes, is_opening)?;
         // The gate is still closed, so this adds only what the changes did to their state.
         transforms.save(next)?;
         let warnings = planned.findings.iter().filter(|finding| finding.severity == Severity::Warning);
@@ -285,8 +296,12 @@ impl<'a, 'job> Coordinator<'a, 'job> {
     fn announce_commit(&self, notices: &mut Notices, stopping: bool) {
         for (stage, source) in self.pipeline.job.sources.iter().zip(&mut notices.sources) {
             let splits = self.state.sources.get(&stage.name).into_iter().flat_map(|source| &source.splits);
-            source.committed =
-                splits.filter(|(_, split)| split.info.endless).map(|(id, split)| (*id, split.state.clone())).collect();
+            let entry = |(id, split): (&u64, &Split)| {
+                let is_told =
+                    source.committed.get(id).is_some_and(|(known, is_told)| *is_told && *known == split.state);
+                (*id, (split.state.clone(), is_told))
+            };
+            source.committed = splits.filter(|(_, split)| split.info.acknowledges).map(entry).collect();
         }
         (notices.settled, notices.gate_closed) = (notices.barriers, stopping);
     }

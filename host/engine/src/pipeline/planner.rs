@@ -32,7 +32,7 @@ pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_p
             for split in splits {
                 if !(split.info.endless
                     && pipeline.identity.until_caught_up
-                    && matches!(planned.next, Next::CaughtUp(_)))
+                    && matches!(planned.next, Next::CaughtUp(_) | Next::Watch(_)))
                 {
                     source.offer(source.state.next_split, split.info.endless);
                 }
@@ -42,8 +42,10 @@ pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_p
             (source.state.planner, source.has_planned) = (Some(planned.state.into()), true);
             source.state.finished.drain(..told);
             source.state.work_total = source.state.work_total.saturating_add(info.work);
+            // Where a source begins, such as at its present end, must be stored before it moves on.
+            notices.wants_epoch |= source.state.position.is_none() && info.position.is_some();
             source.state.position = info.position.or(source.state.position.take());
-            source.caught_up = matches!(planned.next, Next::CaughtUp(_) | Next::Done);
+            source.caught_up = matches!(planned.next, Next::CaughtUp(_) | Next::Watch(_) | Next::Done);
         });
 
         let await_splits = || {
@@ -62,11 +64,13 @@ pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_p
                 });
                 drop(board.wait(|notices| notices.settled >= barrier)?);
             }
-            Next::CaughtUp(pause) if !pipeline.identity.until_caught_up => {
-                await_splits()?;
+            Next::CaughtUp(pause) | Next::Watch(pause) if !pipeline.identity.until_caught_up => {
+                if let Next::CaughtUp(_) = planned.next {
+                    await_splits()?;
+                }
                 drop(board.wait_until(Instant::now().checked_add(Duration::from_millis(pause)), |_| false)?);
             }
-            Next::CaughtUp(_) | Next::Done => {
+            Next::CaughtUp(_) | Next::Watch(_) | Next::Done => {
                 board.post(|notices| {
                     let source = &mut notices.sources[index];
                     source.done = true;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use twox_hash::XxHash64;
 use weir_capabilities::bindings::reader::{self, Budget, Output, Progress};
 use weir_capabilities::now;
 use weir_contract::documents::{PollInfo, RowsInfo};
@@ -11,7 +12,7 @@ use weir_contract::{Error, Result};
 use super::board::Notices;
 use super::dispatch::Dispatch;
 use super::{Pipeline, ended};
-use crate::checkpoint::Blob;
+use crate::checkpoint::NO_TABLE;
 use crate::flow::{Catalog, Change, Conveyor, Flow, Origin, Rows};
 use crate::latency::{Stalls, Timing, Waits, between};
 use crate::sandbox::Reader;
@@ -25,7 +26,6 @@ pub(super) const MOST_REJECTED_BYTES: usize = 8 << 20;
 struct Held {
     /// Its table, if that starts again after an interruption.
     restarting: Option<u32>,
-    acknowledged: Option<Blob>,
 }
 
 struct Reading<'a, 'job> {
@@ -91,9 +91,13 @@ impl Reading<'_, '_> {
     /// Waits until this reader has work.
     fn take_splits(&self) -> Result<Vec<u64>> {
         let new_endless = |notices: &Notices| -> Vec<u64> {
-            let is_new =
-                |id: &u64| *id as usize % self.pipeline.job.parallelism == self.slot && !self.held.contains_key(id);
-            notices.sources[self.source].endless.iter().copied().filter(is_new).collect()
+            let source = &notices.sources[self.source];
+            let is_new = |id: &u64| {
+                let group = || source.state.splits.get(id)?.info.group.as_ref();
+                let number = || group().map_or(*id, |group| XxHash64::oneshot(0, group.as_bytes()));
+                !self.held.contains_key(id) && number() as usize % self.pipeline.job.parallelism == self.slot
+            };
+            source.endless.iter().copied().filter(is_new).collect()
         };
         let board = &self.pipeline.board;
         match (self.endless, self.held.is_empty()) {
@@ -120,20 +124,44 @@ impl Reading<'_, '_> {
         drop(catalog);
         reader.assign(id, split.state.as_ref(), &tables)?;
         let restarting = flow.filter(|flow| flow.table.info.is_reset_by_host()).map(|flow| flow.id);
-        self.held.insert(id, Held { restarting, acknowledged: None });
+        self.held.insert(id, Held { restarting });
         Ok(())
     }
 
-    fn acknowledge(&mut self, reader: &mut Reader) -> Result<()> {
-        let committed = self.pipeline.board.lock().sources[self.source].committed.clone();
-        let mut states = Vec::new();
-        for (id, state) in committed {
-            if let Some(held) = self.held.get_mut(&id).filter(|held| held.acknowledged.as_ref() != Some(&state)) {
-                states.push((id, state.0.to_vec()));
-                held.acknowledged = Some(state);
-            }
+    fn untold(&self, notices: &Notices) -> Vec<(u64, Vec<u8>)> {
+        let own = notices.sources[self.source].untold().filter(|(id, _)| self.held.contains_key(id));
+        own.map(|(id, state)| (id, state.0.to_vec())).collect()
+    }
+
+    fn acknowledge(&self, reader: &mut Reader) -> Result<()> {
+        let states = self.untold(&self.pipeline.board.lock());
+        if !states.is_empty() {
+            reader.ack(&states)?;
+            self.pipeline.board.post(|notices| {
+                for (id, told) in &states {
+                    let committed = notices.sources[self.source].committed.entry(*id);
+                    committed.and_modify(|(state, is_told)| *is_told = *state.0 == *told);
+                }
+            });
         }
-        if states.is_empty() { Ok(()) } else { reader.ack(&states) }
+        Ok(())
+    }
+
+    /// Returns whether it had to wait. After a stop the gate stays closed, and the last commit is told meanwhile.
+    fn enter_gate(&self, reader: &mut Reader) -> Result<bool> {
+        let mut has_waited = false;
+        loop {
+            let mut notices = self.pipeline.board.wait(|notices| {
+                has_waited |= notices.gate_closed;
+                !notices.gate_closed || !self.untold(notices).is_empty()
+            })?;
+            if !notices.gate_closed {
+                notices.inside += 1;
+                return Ok(has_waited);
+            }
+            drop(notices);
+            self.acknowledge(reader)?;
+        }
     }
 
     fn poll(&mut self, reader: &mut Reader) -> Result<()> {
@@ -146,7 +174,13 @@ impl Reading<'_, '_> {
             self.account.draw(LARGEST_POLL, readers, || !pipeline.identity.cancel.is_cancelled()).ok_or_else(ended)?;
         self.stalls.add(now(), Waits { throttled, blocked: 0 });
         let budget = Budget { rows: slice.rows as u32, bytes: slice.bytes as u32, wait_ms: POLL_WAIT_MS };
-        let Some(mut output) = reader.poll(budget)? else { return Ok(()) };
+        let Some(mut output) = reader.poll(budget)? else {
+            pipeline.board.lock().sources[self.source]
+                .read_to
+                .entry((self.endless, self.slot))
+                .and_modify(|time| *time = now());
+            return Ok(());
+        };
         let decoded_at = now();
         if !self.held.contains_key(&output.split) || (self.is_between && !output.changes.is_empty()) {
             return Err(reader
@@ -160,11 +194,7 @@ impl Reading<'_, '_> {
             self.await_changes(reader, &output, &info)?;
         }
         if !self.is_between {
-            let is_open = |notices: &Notices| {
-                is_held_up |= notices.gate_closed;
-                !notices.gate_closed
-            };
-            pipeline.board.wait(is_open)?.inside += 1;
+            is_held_up |= self.enter_gate(reader)?;
         }
 
         let (mut dispatch, mut counts, mut bytes) = (Dispatch::new(pipeline), BTreeMap::<u32, u64>::new(), 0);
@@ -172,10 +202,9 @@ impl Reading<'_, '_> {
         let received_at = info.received_at.unwrap_or(decoded_at);
         let timing = Timing { clock_skew: info.clock_skew, received_at, decoded_at, ..Timing::default() };
         for input in &info.unreadable {
-            let flow =
-                pipeline.catalog.read().find(self.source, &input.table).map_err(|error| reader.stage.fault(error))?;
-            pipeline.allowance.unreadable(&mut dispatch.rejected, reader.stage, flow.id, input)?;
-            *counts.entry(flow.id).or_default() += 1;
+            let id = pipeline.catalog.read().find(self.source, &input.table).map_or(NO_TABLE, |flow| flow.id);
+            pipeline.allowance.unreadable(&mut dispatch.rejected, reader.stage, id, input)?;
+            *counts.entry(id).or_default() += 1;
         }
         for rows in std::mem::take(&mut output.rows) {
             let (flow, mut rows) = decode_rows(reader, &pipeline.catalog.read(), self.source, rows, timing)?;
@@ -200,7 +229,8 @@ impl Reading<'_, '_> {
         notices.wants_epoch |= notices.intake.rejected.bytes() > MOST_REJECTED_BYTES;
         let state = &mut notices.sources[self.source].state;
         (state.work_done, state.position) = (state.work_done + info.work, info.position.or(state.position.take()));
-        state.lag = info.lag.or(state.lag);
+        let read_to = info.read_to.map(|time| ((self.endless, self.slot), time.saturating_sub(info.clock_skew)));
+        notices.sources[self.source].read_to.extend(read_to);
         let has_ended = matches!(output.progress, Progress::Finished(_));
         self.record(&mut notices, output.split, output.progress);
         if has_ended || notices.gate_closed || notices.wants_epoch {
@@ -221,6 +251,7 @@ impl Reading<'_, '_> {
             Progress::Finished(state) => {
                 self.held.remove(&id);
                 source.state.splits.remove(&id);
+                source.read_to.retain(|reader, _| !self.held.is_empty() || *reader != (self.endless, self.slot));
                 source.state.finished.extend((!source.forgets_finished).then(|| state.into()));
                 source.endless.retain(|other| *other != id);
                 source.unfinished -= usize::from(!self.endless);

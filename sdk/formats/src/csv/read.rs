@@ -41,6 +41,11 @@ impl Record {
         }
     }
 
+    /// Reads a text that is one record, and returns how many fields it has.
+    pub fn read_whole(&mut self, text: &[u8], delimiter: u8) -> Option<usize> {
+        self.scan(text, delimiter, true).filter(|(length, _)| *length == text.len()).map(|_| self.width())
+    }
+
     /// The record's length in bytes and lines. None if it goes on past `input`.
     pub(super) fn scan(&mut self, input: &[u8], delimiter: u8, is_all: bool) -> Option<(usize, u64)> {
         self.text.clear();

@@ -22,37 +22,45 @@ fn write_field(text: &[u8], delimiter: u8, out: &mut Vec<u8>) {
     out.push(delimiter);
 }
 
-fn end_line(out: &mut Vec<u8>) {
+pub fn write_header(table: &Table, delimiter: u8, out: &mut Vec<u8>) {
+    table.schema.fields().iter().for_each(|field| write_field(field.name().as_bytes(), delimiter, out));
     out.pop();
     out.push(b'\n');
 }
 
-pub fn write_header(table: &Table, delimiter: u8, out: &mut Vec<u8>) {
-    table.schema.fields().iter().for_each(|field| write_field(field.name().as_bytes(), delimiter, out));
-    end_line(out);
+/// Appends one record without its line break.
+#[inline]
+pub fn write_record<'a>(
+    cells: impl Iterator<Item = Cell<'a>>,
+    delimiter: u8,
+    scratch: &mut Vec<u8>,
+    out: &mut Vec<u8>,
+) {
+    let (start, mut width) = (out.len(), 0);
+    for cell in cells {
+        match cell {
+            Cell::Null => out.push(delimiter),
+            Cell::Text(text) => write_field(text.as_bytes(), delimiter, out),
+            cell => {
+                scratch.clear();
+                cell.write_text(scratch);
+                write_field(scratch, delimiter, out);
+            }
+        }
+        width += 1;
+    }
+    // A row of nothing but NULL would read as a blank line.
+    if out.len() - start == width {
+        out.splice(start..start, NULL_MARKER.bytes());
+    }
+    out.pop();
 }
 
 pub fn write_rows(table: &Table, rows: &RecordBatch, delimiter: u8, out: &mut Vec<u8>) {
-    let (columns, operations, mut text) = (Cells::of(table, rows), Operations::of(table, rows), Vec::new());
+    let (columns, operations, mut scratch) = (Cells::of(table, rows), Operations::of(table, rows), Vec::new());
     for row in 0..rows.num_rows() {
-        let start = out.len();
-        for column in &columns {
-            match column.get(row) {
-                Cell::Null => out.push(delimiter),
-                Cell::Text(text) => write_field(text.as_bytes(), delimiter, out),
-                cell => {
-                    text.clear();
-                    cell.write_text(&mut text);
-                    write_field(&text, delimiter, out);
-                }
-            }
-        }
-        if table.info.changes {
-            write_field(operations.get(row).name().as_bytes(), delimiter, out);
-        } else if out.len() - start == columns.len() {
-            // A row of nothing but NULL would read as a blank line.
-            out.splice(start..start, NULL_MARKER.bytes());
-        }
-        end_line(out);
+        let operation = table.info.changes.then(|| Cell::Text(operations.get(row).name()));
+        write_record(columns.iter().map(|column| column.get(row)).chain(operation), delimiter, &mut scratch, out);
+        out.push(b'\n');
     }
 }

@@ -1,4 +1,4 @@
-//! How far the server's clock is from the host's, and so how far behind a reader is.
+//! How far the server's clock is from the host's.
 
 use weir_sdk::calendar::MICROS_PER_SECOND;
 use weir_sdk::{Error, Result, system};
@@ -31,9 +31,5 @@ impl Clock {
         // Within that, the clocks may as well be the same.
         (self.skew, self.measured_at) = (if skew.abs() <= took / 2 { 0 } else { skew }, system::now());
         Ok(())
-    }
-
-    pub fn since(&self, server_time: i64) -> u64 {
-        (system::now() + self.skew).saturating_sub(server_time).max(0) as u64
     }
 }

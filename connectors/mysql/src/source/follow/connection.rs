@@ -86,11 +86,11 @@ impl LogConnection {
         std::mem::take(&mut self.awaits_gtids)
     }
 
-    /// Waits for events, unless some are left.
-    pub fn receive(&mut self, budget: Budget) -> Result<()> {
+    /// Waits for events, unless some are left. Returns whether there are any.
+    pub fn receive(&mut self, budget: Budget) -> Result<bool> {
         if let Some(events) = self.take_unread() {
             self.unread = events;
-            return Ok(());
+            return Ok(true);
         }
         let asked_at = system::now();
         let events = self.session.events(budget.bytes, budget.wait).map_err(|failure| match failure.code {
@@ -106,7 +106,7 @@ impl LogConnection {
             return Err(Error::transient("the server has stopped sending its log"));
         }
         self.unread = (events, 0);
-        Ok(())
+        Ok(!self.unread.0.is_empty())
     }
 
     pub fn put_back(&mut self, events: Vec<u8>, read: usize) {

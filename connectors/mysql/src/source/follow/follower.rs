@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use weir_sdk::calendar::MICROS_PER_SECOND;
 use weir_sdk::source::{Budget, Output, PollInfo, Progress};
-use weir_sdk::{ChangeKind, Context, Error, ErrorClass, Mark, Result, Table, TableName};
+use weir_sdk::{ChangeKind, Context, Error, ErrorClass, Mark, Result, Table, TableName, system};
 
 use super::Stream;
 use super::clock::Clock;
@@ -62,8 +62,8 @@ pub struct Follower {
     id: u64,
     options: Rc<Options>,
     clock: Clock,
-    /// When the last transaction was committed, unless the log has been quiet since.
-    behind_since: Option<i64>,
+    /// When the last transaction was committed.
+    read_to: Option<i64>,
     /// The run ends with this split, and the tables' counters have yet to be passed on.
     owes_counters: bool,
     stream: Stream,
@@ -109,23 +109,22 @@ impl Follower {
             id,
             options,
             clock: Clock::default(),
-            behind_since: None,
+            read_to: None,
             owes_counters: context.until_caught_up,
             stream,
         })
     }
 
     pub fn poll(&mut self, budget: Budget) -> Result<Option<Output<Split>>> {
-        let (mut harvest, before) = (Harvest::default(), self.stream.position.clone());
+        let mut harvest = Harvest::default();
         if self.has_ended() {
             if self.stream.stale.is_empty() && std::mem::take(&mut self.owes_counters) {
                 harvest.changes = self.tracker(0).counters()?;
             }
-            return self.output(harvest, true);
+            return self.output(harvest);
         }
         self.clock.keep_measured(&self.converter.session)?;
-        self.log.receive(budget)?;
-        let has_come_level = self.behind_since.take().is_some();
+        let has_events = self.log.receive(budget)?;
         while let Some((events, start)) =
             (!harvest.is_full && !self.has_ended()).then(|| self.log.take_unread()).flatten()
         {
@@ -141,18 +140,18 @@ impl Follower {
             self.log.put_back(events, read);
             inserted.into_iter().for_each(|first| self.log.insert(first));
         }
-        let has_news = harvest.rows > 0 || !harvest.changes.is_empty() || self.stream.position != before;
-        self.output(harvest, has_news || has_come_level || self.has_ended())
+        if !has_events {
+            self.read_to = Some(system::now() + self.clock.skew);
+            return Ok(None);
+        }
+        self.output(harvest)
     }
 
     fn has_ended(&self) -> bool {
         !self.stream.stale.is_empty() || (self.transaction.is_none() && self.stream.has_arrived())
     }
 
-    fn output(&mut self, mut harvest: Harvest, has_news: bool) -> Result<Option<Output<Split>>> {
-        if !has_news {
-            return Ok(None);
-        }
+    fn output(&mut self, mut harvest: Harvest) -> Result<Option<Output<Split>>> {
         if let Some(open) = self.transaction.as_ref().filter(|open| !open.rows.is_empty()) {
             let mut counts = open.delivered.clone();
             open.rows.iter().for_each(|(table, rows)| {
@@ -171,7 +170,7 @@ impl Follower {
         }
         let info = PollInfo {
             position: Some(self.stream.position.to_string()),
-            lag: Some(self.behind_since.filter(|_| !has_ended).map_or(0, |time| self.clock.since(time))),
+            read_to: self.read_to,
             received_at: Some(self.log.heard_at),
             clock_skew: self.clock.skew,
             ..harvest.info
@@ -211,7 +210,7 @@ impl Follower {
         self.stream.position.offset = self.log.event_offset;
         let (start, committed_at) =
             (&self.stream.position, committed_at.unwrap_or(i64::from(time) * MICROS_PER_SECOND));
-        self.behind_since = Some(committed_at);
+        self.read_to = Some(committed_at);
         self.stream.begin.take_if(|begin| !begin.includes(start, None));
         self.stream.begin_time.take_if(|begin| time >= *begin);
         let id = gtid.as_ref().map_or_else(|| format!("{}:{}", start.file, start.offset), Gtid::to_string);

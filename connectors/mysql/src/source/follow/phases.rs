@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use weir_sdk::source::{Next, Plan, SplitInfo};
 use weir_sdk::{ChangeKind, Context, Error, Result, Table, TableName, system};
 
-use super::position::{Identity, Position};
+use super::position::Position;
 use super::{Ahead, Stream};
 use crate::session::{DENIED, Session};
 use crate::source::Split;
@@ -116,7 +116,9 @@ impl Phases {
         let stream = self.stream.insert(stream);
         let names: Vec<_> = tables.iter().map(|(name, _)| name.clone()).collect();
         stream.ahead.iter_mut().for_each(|ahead| ahead.tables.retain(|name| !names.contains(name)));
-        if copies {
+        if view.is_some() {
+            stream.settled.get_or_insert(position.clone());
+        } else if copies {
             await_commits(session, &position)?;
             stream.settled.get_or_insert(Position::current(session)?);
         }
@@ -175,15 +177,15 @@ impl Phases {
         plan.info.position = Some(stream.position.to_string());
         plan.splits.push((
             Split { stream: Some(stream), ..Split::default() },
-            SplitInfo { table: None, endless, all_tables: true },
+            SplitInfo { endless, all_tables: true, ..SplitInfo::default() },
         ));
         Ok(if endless { Next::CaughtUp(Duration::ZERO) } else { Next::AfterSplits })
     }
 }
 
 fn locked_position(session: &Session) -> Result<Position> {
-    // There, a prepared transaction holds no lock on its tables once its client has gone.
-    if Identity::read(session)?.is_mariadb && !session.show("XA RECOVER")?.is_empty() {
+    // Its rows lie before the position and are not in the view. Without the privilege, the reader stops at its end.
+    if session.show("XA RECOVER").is_ok_and(|prepared| !prepared.is_empty()) {
         return Err(Error::transient("an exact copy waits for the transactions that XA RECOVER lists"));
     }
     Position::current(session)

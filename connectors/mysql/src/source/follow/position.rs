@@ -69,14 +69,16 @@ impl Position {
         if Identity::read(session)?.server == self.server {
             return Ok(());
         }
-        let refusal = match (&self.gtids, Self::current(session)?.gtids) {
-            (Some(read), Some(executed)) if executed.covers(read) => return Ok(()),
-            (Some(_), Some(_)) => {
-                "this server lacks transactions that the job has read from another: let it catch up".to_owned()
-            }
-            _ => format!("{self} is a place in another server's log, and only GTIDs carry over: point `url` back"),
-        };
-        Err(Error::position_lost(format!("{refusal}, or start over with --fresh")))
+        match (&self.gtids, Self::current(session)?.gtids) {
+            (Some(read), Some(executed)) if executed.covers(read) => Ok(()),
+            // A replica may yet catch up.
+            (Some(_), Some(_)) => Err(Error::transient(
+                "the server lacks transactions that the job has read from another: let it catch up, or start over with --fresh",
+            )),
+            _ => Err(Error::position_lost(format!(
+                "{self} is a place in another server's log, and only GTIDs carry over: point `url` back, or start over with --fresh"
+            ))),
+        }
     }
 
     fn place(&self) -> (Option<u64>, u64) {
@@ -126,10 +128,7 @@ impl Stream {
             return Ok(earliest);
         }
         if let Some(moment) = Moment::parse(start.as_bytes()) {
-            let micros = moment
-                .date(None)
-                .zip(moment.offset)
-                .map(|(date, offset)| date.to_micros(moment.micros_of_day.unwrap_or(0)) - offset);
+            let micros = moment.instant();
             let seconds = micros.and_then(|micros| u32::try_from(micros / MICROS_PER_SECOND).ok());
             let refusal = || Error::config("a time in `start` needs its zone, such as 2025-01-31T12:00:00Z");
             return Ok(Self { begin_time: Some(seconds.ok_or_else(refusal)?), ..earliest });

@@ -31,9 +31,7 @@ pub fn findings(session: &Session, tables: &[Table]) -> Result<Vec<Finding>> {
     // Each trial needs the same privilege as the step that it stands for, and changes nothing.
     let is_denied = |trial: Result<_, Failure>| trial.is_err_and(|failure| DENIED.contains(&failure.code));
     let may_follow = if is_mariadb {
-        let grants = session.show("SHOW GRANTS")?.concat();
-        let mut global = grants.iter().filter_map(|grant| grant.strip_prefix("GRANT ")?.split_once(" ON *.* "));
-        global.any(|(list, _)| list.split(", ").any(|name| ["REPLICATION SLAVE", "ALL PRIVILEGES"].contains(&name)))
+        session.has_global_privileges(&["REPLICATION SLAVE"])?
     } else {
         !is_denied(session.show("SHOW BINLOG EVENTS LIMIT 0"))
     };

@@ -11,7 +11,7 @@ use weir_sdk::{Error, Mark, Operation, RecordBatch, Result, Table};
 use crate::binlog::charset::Charset;
 use crate::binlog::event::{Rows, RowsKind};
 use crate::binlog::table_map::{Layout, TableMap};
-use crate::binlog::{Bytes, has_bit, malformed, value};
+use crate::binlog::{Bytes, address, has_bit, malformed, value};
 use crate::catalog::Shape;
 use crate::column::Kind;
 use crate::ddl::Collations;
@@ -49,6 +49,8 @@ struct Reading {
     kind: Kind,
     /// Set unless it is UTF-8 already.
     charset: Option<String>,
+    /// Its type, if that is one of MariaDB's for addresses.
+    address: Option<String>,
 }
 
 pub struct Captured {
@@ -148,7 +150,8 @@ impl Captured {
             let charset = charset
                 .filter(|name| matches!(kind, Kind::Char | Kind::Text) && !Charset::is_utf8(name))
                 .map(str::to_owned);
-            Ok(Reading { column, kind, charset })
+            let address = Some(&columns[column].column_type).filter(|name| address::width(name).is_some()).cloned();
+            Ok(Reading { column, kind, charset, address })
         };
         self.readings = self.table.column_names().map(reading).collect::<Result<_>>()?;
         self.is_named = map.columns.iter().all(|column| column.name.is_some());
@@ -292,6 +295,9 @@ impl Reading {
             ((Some(differences), true), _) => {
                 value::apply_differences(before[self.column].0.ok_or_else(malformed)?, differences, converted)
                     .map(|()| true)?
+            }
+            ((Some(raw), _), _) if let Some(name) = &self.address => {
+                address::spell(name, raw).map(|text| converted.extend(text.bytes())).is_some()
             }
             ((Some(raw), _), Some(charset)) => converter.convert(charset, raw, converted)?,
             ((Some(raw), _), None) => return value::read(layout, &self.kind, raw, spelled).map(Some),

@@ -94,6 +94,10 @@ impl Tracker<'_> {
                 if (self.is_followed(&name) || is_shadow(&name)) && !(if_missing && exists) {
                     let created = self.create(&name, body, database).ok().flatten().map(Shadow::of);
                     self.track_from_here(&name);
+                    // Only MariaDB's CREATE OR REPLACE finds one.
+                    if self.dialect.is_mariadb {
+                        self.remove(&name);
+                    }
                     self.put(&name, created)?;
                 }
             }

@@ -35,9 +35,7 @@ pub struct S3Client {
 impl S3Client {
     pub(super) fn connect(self, bucket: &str, base: &Path) -> Result<Arc<dyn ObjectStore>> {
         use AmazonS3ConfigKey as Key;
-        // The other provider, which adds post-quantum key exchange, is a second C library to build.
-        #[allow(deprecated)]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = crate::tls::provider().install_default();
         // Keys in the job must not be mixed with a token from the environment.
         let mut builder =
             if self.access_key_id.is_some() { AmazonS3Builder::new() } else { AmazonS3Builder::from_env() };

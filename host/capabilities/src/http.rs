@@ -1,0 +1,174 @@
+//! The `http` capability, on reqwest.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use percent_encoding::percent_decode_str;
+use reqwest::header::{AUTHORIZATION, HOST, HeaderMap, HeaderName, HeaderValue};
+use reqwest::redirect::Policy;
+use reqwest::{Method, Url};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::runtime::Runtime;
+use weir_contract::documents::EndpointInfo;
+use weir_contract::{Error, Result};
+
+use crate::bindings::types;
+use crate::bindings::weir::connector::http::{Host, Request, Response};
+use crate::tls::Certificates;
+use crate::{Capabilities, Endpoint};
+
+const LARGEST_BODY: usize = 128 << 20;
+const MOST_REDIRECTS: usize = 10;
+
+#[derive(Default, Deserialize, JsonSchema)]
+pub struct HttpClient {
+    /// For basic authentication, in place of the URL's.
+    user: Option<String>,
+    password: Option<String>,
+    /// A bearer token.
+    token: Option<String>,
+    /// Sent with each request, such as an API key.
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    #[serde(flatten)]
+    certificates: Certificates,
+}
+
+pub(crate) fn parse(text: &str) -> Result<Url> {
+    let url = Url::parse(text).map_err(|error| Error::config(format!("the URL is malformed: {error}")))?;
+    if url.query().is_some() || url.fragment().is_some() {
+        return Err(Error::config("the URL takes no `?` or `#`: a key goes in client.token or client.headers"));
+    }
+    Ok(url)
+}
+
+pub(crate) fn public(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'))
+}
+
+/// Whether the URL lies at or under the granted one, however a server reads its path.
+fn is_under(url: &Url, granted: &str) -> bool {
+    let path = percent_decode_str(url.path()).decode_utf8_lossy();
+    let climbs = path.split(['/', '\\']).any(|part| part.split(';').next() == Some(".."));
+    let is_inside = public(url).strip_prefix(granted).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+    is_inside && !climbs && url.username().is_empty() && url.password().is_none()
+}
+
+pub struct Site {
+    granted: String,
+    credentials: HeaderMap,
+    client: reqwest::Client,
+    runtime: OnceLock<std::io::Result<Runtime>>,
+}
+
+fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue)> {
+    let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
+    parsed.ok_or_else(|| Error::config("an HTTP header holds a line break, or another character that it can't have"))
+}
+
+impl Site {
+    pub(crate) fn new(url: &Url, client: HttpClient, base: &Path) -> Result<Self> {
+        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let user = client.user.or(Some(decoded(url.username())).filter(|user| !user.is_empty()));
+        let password = client.password.or(url.password().map(decoded)).unwrap_or_default();
+        let basic = user.map(|user| format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))));
+        let login = client.token.map(|token| format!("Bearer {}", token.trim())).or(basic);
+        let headers = client.headers.into_iter().chain(login.map(|login| (AUTHORIZATION.to_string(), login)));
+        let credentials = headers.map(|(name, value)| header(&name, &value)).collect::<Result<_>>()?;
+        let granted = public(url);
+        let limit = granted.clone();
+        let redirects = Policy::custom(move |next| match is_under(next.url(), &limit) {
+            true if next.previous().len() <= MOST_REDIRECTS => next.follow(),
+            _ => next.error("a redirect leads outside the endpoint, or in a circle"),
+        });
+        let tls = client.certificates.config(base, url.scheme() == "https")?;
+        let client = reqwest::Client::builder()
+            .tls_backend_preconfigured(rustls::ClientConfig::clone(&tls))
+            .redirect(redirects)
+            .user_agent(concat!("weir/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(std::time::Duration::from_secs(10))
+            .build();
+        Ok(Self { client: client.map_err(Error::internal)?, granted, credentials, runtime: OnceLock::new() })
+    }
+
+    pub(crate) fn info(&self) -> EndpointInfo {
+        EndpointInfo { url: self.granted.clone(), path: String::new() }
+    }
+
+    async fn send(&self, request: Request) -> Result<Response> {
+        let address = match request.path.as_str() {
+            whole if whole.starts_with("http://") || whole.starts_with("https://") => whole.to_owned(),
+            query if query.is_empty() || query.starts_with('?') => format!("{}{query}", self.granted),
+            path => format!("{}/{}", self.granted, path.trim_start_matches('/')),
+        };
+        let url = Url::parse(&address).ok().filter(|url| is_under(url, &self.granted));
+        let url =
+            url.ok_or_else(|| Error::config(format!("the connector asked for a URL outside {}", self.granted)))?;
+        let mut headers =
+            request.headers.iter().map(|(name, value)| header(name, value)).collect::<Result<HeaderMap>>()?;
+        headers.remove(HOST);
+        headers.extend(self.credentials.clone());
+        // TRACE would echo the credentials.
+        let method = Method::try_from(request.method.as_str())
+            .ok()
+            .filter(|method| ![Method::TRACE, Method::CONNECT].contains(method));
+        let method =
+            method.ok_or_else(|| Error::internal("the connector asked for an HTTP method that is not allowed"))?;
+        let failed = |error: reqwest::Error| {
+            let (is_redirect, error) = (error.is_redirect(), error.without_url());
+            let message = format!("the request to {} failed: {}", self.granted, crate::innermost(&error));
+            if is_redirect || message.contains("certificate") {
+                Error::config(message)
+            } else {
+                Error::transient(message)
+            }
+        };
+        let mut answer =
+            self.client.request(method, url).headers(headers).body(request.body).send().await.map_err(failed)?;
+        let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
+        let headers = answer.headers().iter().map(|(name, value)| (name.to_string(), text(value))).collect();
+        let mut response = Response { status: answer.status().as_u16(), headers, body: Vec::new() };
+        while let Some(chunk) = answer.chunk().await.map_err(failed)? {
+            response.body.extend_from_slice(&chunk);
+            if response.body.len() > LARGEST_BODY {
+                return Err(Error::data(format!("an answer of {} is larger than 128 MiB", self.granted)));
+            }
+        }
+        Ok(response)
+    }
+}
+
+impl Host for Capabilities {
+    fn send(&mut self, endpoint: String, request: Request) -> Result<Response, types::Error> {
+        let Endpoint::Http(site) = self.grants.endpoint(&endpoint)? else {
+            return Err(Error::config(format!("the URL of `{endpoint}` must begin with http:// or https://")).into());
+        };
+        let runtime = site.runtime.get_or_init(crate::background_runtime).as_ref().map_err(Error::internal)?;
+        Ok(self.waiter.wait(runtime, site.send(request))??)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_spelling_leads_outside_the_grant() {
+        let is_granted = |url: &str| is_under(&Url::parse(url).unwrap(), "https://api.test/v1");
+        assert!(["https://api.test/v1", "https://api.test:443/v1/a%2Fb?next=../x"].into_iter().all(is_granted));
+        let outside = [
+            "https://api.test/v10",
+            "http://api.test/v1",
+            "https://api.test:444/v1",
+            "https://api.test/v1/../x",
+            "https://api.test/v1/..%2Fx",
+            "https://api.test/v1/..;/x",
+            "https://api.test@other.test/v1",
+        ];
+        assert!(!outside.into_iter().any(is_granted));
+    }
+}

@@ -1,0 +1,252 @@
+//! The `queue` capability. Kafka and Pulsar share one interface, so that connectors can share their logic.
+
+mod kafka;
+mod pulsar;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use wasmtime::component::Resource;
+use weir_contract::documents::{EndpointInfo, QueueSettings, TopicSettings};
+use weir_contract::message::Position;
+use weir_contract::units::options_schema;
+use weir_contract::{Error, Result};
+
+use crate::bindings::types;
+use crate::bindings::weir::connector::queue::{self as wit, Host, HostClient, Partition, Place, Run, Topic};
+use crate::endpoint::read_client;
+use crate::tls::host_and_port;
+use crate::{Access, Capabilities, Endpoint, Waiter};
+
+const LARGEST_RECEIPT: usize = 64 << 20;
+
+weir_contract::mirror_position!(wit::Position);
+
+#[derive(Clone)]
+pub struct QueueUrl {
+    scheme: String,
+    servers: Vec<(String, u16)>,
+    /// Pulsar's tenant and namespace.
+    path: String,
+}
+
+impl QueueUrl {
+    pub(crate) fn parse(scheme: &str, rest: &str) -> Result<Self> {
+        let (servers, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let path = path.trim_end_matches('/');
+        let (port, form, fits) = match scheme {
+            "kafka" => (9092, "kafka://HOST:PORT[,HOST:PORT]", path.is_empty()),
+            _ => (
+                if scheme == "pulsar" { 6650 } else { 6651 },
+                "pulsar://HOST:PORT[/TENANT/NAMESPACE], or pulsar+ssl://",
+                path.is_empty() || path.split('/').count() == 2,
+            ),
+        };
+        let servers = servers.split(',').map(|server| host_and_port(server.trim(), Some(port))).collect::<Option<_>>();
+        let servers = servers.filter(|_| fits && !path.contains(['?', '@']));
+        let servers =
+            servers.ok_or_else(|| Error::config(format!("the URL is {form}. Logins and settings go in `client`")))?;
+        let path = if path.is_empty() && scheme != "kafka" { "public/default" } else { path };
+        Ok(Self { scheme: scheme.to_owned(), servers, path: path.to_owned() })
+    }
+
+    fn servers(&self) -> String {
+        self.servers.iter().map(|(host, port)| format!("{host}:{port}")).collect::<Vec<_>>().join(",")
+    }
+
+    pub(crate) fn public(&self) -> String {
+        format!("{}://{}/{}", self.scheme, self.servers(), self.path).trim_end_matches('/').to_owned()
+    }
+
+    pub(crate) fn client_schema(&self) -> Value {
+        if self.scheme == "kafka" {
+            options_schema::<kafka::KafkaClient>()
+        } else {
+            options_schema::<pulsar::PulsarClient>()
+        }
+    }
+}
+
+enum Login {
+    Kafka(rdkafka::ClientConfig),
+    Pulsar(Arc<pulsar::Login>),
+}
+
+pub struct Cluster {
+    url: QueueUrl,
+    login: Login,
+    access: Access,
+}
+
+impl Cluster {
+    pub(crate) fn new(url: &QueueUrl, client: &Value, access: Access, base: &Path) -> Result<Self> {
+        let login = match url.scheme.as_str() {
+            "kafka" => Login::Kafka(read_client::<kafka::KafkaClient>(client)?.config(url, base)?),
+            _ => Login::Pulsar(Arc::new(read_client::<pulsar::PulsarClient>(client)?.login(url, base)?)),
+        };
+        Ok(Self { url: url.clone(), login, access })
+    }
+
+    pub(crate) fn info(&self) -> EndpointInfo {
+        EndpointInfo { url: self.url.public(), path: self.url.path.clone() }
+    }
+}
+
+/// What `capabilities.wit` says of a client.
+trait Wire: Send {
+    fn topics(&mut self, waiter: &mut Waiter) -> Result<Vec<Topic>>;
+    fn create_topic(&mut self, waiter: &mut Waiter, name: &str, settings: TopicSettings) -> Result<()>;
+    fn locate(&mut self, waiter: &mut Waiter, partition: &Partition, place: Place) -> Result<Option<Position>>;
+    fn follow(&mut self, waiter: &mut Waiter, partition: Partition, start: Position) -> Result<()>;
+    fn leave(&mut self, waiter: &mut Waiter, partition: &Partition) -> Result<()>;
+    fn receive(
+        &mut self,
+        waiter: &mut Waiter,
+        max_messages: usize,
+        max_bytes: usize,
+        wait: Duration,
+    ) -> Result<Vec<Run>>;
+    fn acknowledge(&mut self, waiter: &mut Waiter, positions: Vec<(Partition, Position)>) -> Result<()>;
+    fn send(&mut self, waiter: &mut Waiter, topic: &str, messages: &[u8]) -> Result<Vec<(u32, String)>>;
+    fn flush(&mut self, waiter: &mut Waiter) -> Result<()>;
+
+    fn mark(&mut self, _: &mut Waiter, _topic: &str, _marker: &str) -> Result<()> {
+        Err(no_transactions())
+    }
+
+    fn commit(&mut self, _: &mut Waiter) -> Result<()> {
+        Err(no_transactions())
+    }
+
+    fn marker(&mut self, _: &mut Waiter, _topic: &str) -> Result<Option<String>> {
+        Err(no_transactions())
+    }
+}
+
+fn no_transactions() -> Error {
+    Error::config("only Kafka has transactions")
+}
+
+pub struct Client {
+    wire: Box<dyn Wire>,
+    access: Access,
+}
+
+type Handle = Resource<Client>;
+type Answer<T> = Result<T, types::Error>;
+
+impl Host for Capabilities {
+    fn connect(&mut self, endpoint: String, settings: String) -> Answer<Handle> {
+        let Endpoint::Queue(cluster) = self.grants.endpoint(&endpoint)? else {
+            return Err(Error::config("the URL must begin with kafka:// or pulsar://").into());
+        };
+        let (settings, waiter): (QueueSettings, _) =
+            (serde_json::from_str(&settings).map_err(Error::from)?, &mut self.waiter);
+        let wire: Box<dyn Wire> = match (&cluster.login, &settings.transactions) {
+            (_, Some(_)) if cluster.access == Access::Read => return Err(read_only().into()),
+            (Login::Kafka(config), _) => Box::new(kafka::Kafka::open(config, cluster.url.public(), settings, waiter)?),
+            (Login::Pulsar(_), Some(_)) => return Err(no_transactions().into()),
+            (Login::Pulsar(login), None) => Box::new(pulsar::Pulsar::open(login.clone(), settings, waiter)?),
+        };
+        let access = cluster.access;
+        Ok(self.hold(Client { wire, access })?)
+    }
+}
+
+fn read_only() -> Error {
+    Error::config("only a sink may write to a queue")
+}
+
+impl Capabilities {
+    fn on_wire<T>(
+        &mut self,
+        handle: &Handle,
+        needs: Access,
+        call: impl FnOnce(&mut dyn Wire, &mut Waiter) -> Result<T>,
+    ) -> Answer<T> {
+        match self.held(handle)? {
+            (client, _) if needs == Access::Write && client.access == Access::Read => Err(read_only().into()),
+            (client, waiter) => Ok(call(client.wire.as_mut(), waiter)?),
+        }
+    }
+}
+
+impl HostClient for Capabilities {
+    fn topics(&mut self, handle: Handle) -> Answer<Vec<Topic>> {
+        self.on_wire(&handle, Access::Read, |wire, waiter| wire.topics(waiter))
+    }
+
+    fn create_topic(&mut self, handle: Handle, name: String, settings: String) -> Answer<()> {
+        self.on_wire(&handle, Access::Write, |wire, waiter| {
+            wire.create_topic(waiter, &name, serde_json::from_str(&settings)?)
+        })
+    }
+
+    fn locate(&mut self, handle: Handle, partition: Partition, place: Place) -> Answer<Option<wit::Position>> {
+        self.on_wire(&handle, Access::Read, |wire, waiter| Ok(wire.locate(waiter, &partition, place)?.map(Into::into)))
+    }
+
+    fn follow(&mut self, handle: Handle, partition: Partition, start: wit::Position) -> Answer<()> {
+        self.on_wire(&handle, Access::Read, |wire, waiter| wire.follow(waiter, partition, start.into()))
+    }
+
+    fn leave(&mut self, handle: Handle, partition: Partition) -> Answer<()> {
+        self.on_wire(&handle, Access::Read, |wire, waiter| wire.leave(waiter, &partition))
+    }
+
+    fn receive(&mut self, handle: Handle, max_messages: u32, max_bytes: u32, wait_ms: u32) -> Answer<Vec<Run>> {
+        let (max_bytes, wait) =
+            ((max_bytes as usize).min(LARGEST_RECEIPT), Duration::from_millis(wait_ms.min(1000).into()));
+        self.on_wire(&handle, Access::Read, |wire, waiter| {
+            wire.receive(waiter, max_messages.max(1) as usize, max_bytes, wait)
+        })
+    }
+
+    fn acknowledge(&mut self, handle: Handle, positions: Vec<(Partition, wit::Position)>) -> Answer<()> {
+        let positions = positions.into_iter().map(|(partition, position)| (partition, position.into())).collect();
+        self.on_wire(&handle, Access::Read, |wire, waiter| wire.acknowledge(waiter, positions))
+    }
+
+    fn send(&mut self, handle: Handle, topic: String, messages: Vec<u8>) -> Answer<Vec<(u32, String)>> {
+        self.on_wire(&handle, Access::Write, |wire, waiter| wire.send(waiter, &topic, &messages))
+    }
+
+    fn flush(&mut self, handle: Handle) -> Answer<()> {
+        self.on_wire(&handle, Access::Write, |wire, waiter| wire.flush(waiter))
+    }
+
+    fn mark(&mut self, handle: Handle, topic: String, marker: String) -> Answer<()> {
+        self.on_wire(&handle, Access::Write, |wire, waiter| wire.mark(waiter, &topic, &marker))
+    }
+
+    fn commit(&mut self, handle: Handle) -> Answer<()> {
+        self.on_wire(&handle, Access::Write, |wire, waiter| wire.commit(waiter))
+    }
+
+    fn marker(&mut self, handle: Handle, topic: String) -> Answer<Option<String>> {
+        self.on_wire(&handle, Access::Write, |wire, waiter| wire.marker(waiter, &topic))
+    }
+
+    fn drop(&mut self, handle: Handle) -> wasmtime::Result<()> {
+        self.handles.delete(handle)?;
+        Ok(())
+    }
+}
+
+fn too_large(size: usize, limit: usize) -> String {
+    format!("its message has {size} bytes, and the topic takes at most {limit}")
+}
+
+/// Where the next messages of a partition go.
+fn run_for<'a>(runs: &'a mut Vec<Run>, topic: &str, number: u32) -> &'a mut Run {
+    match runs.iter().rposition(|run| run.partition.number == number && run.partition.topic == topic) {
+        Some(index) => &mut runs[index],
+        None => runs.push_mut(Run {
+            partition: Partition { topic: topic.to_owned(), number },
+            messages: Vec::new(),
+            next: Position::default().into(),
+        }),
+    }
+}

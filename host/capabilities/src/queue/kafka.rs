@@ -1,0 +1,282 @@
+//! Kafka, on librdkafka.
+
+mod faults;
+mod fetch;
+mod reading;
+mod settings;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use faults::Faults;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::consumer::Consumer;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
+use rdkafka::{ClientConfig, Offset};
+use reading::{Reading, listed};
+pub use settings::KafkaClient;
+use settings::{refusal, with_defaults};
+use weir_contract::documents::{QueueSettings, TopicSettings};
+use weir_contract::message::{Message, Position};
+use weir_contract::{Error, Result};
+
+use super::{Wire, too_large};
+use crate::Waiter;
+use crate::bindings::weir::connector::queue::{Partition, Place, Run, Topic};
+
+/// The broker's default, for a user who may not read a topic's settings.
+const USUAL_LIMIT: usize = 1_048_588;
+const BATCH_BYTES: usize = 1_000_000;
+/// What a batch and a message add at most to a message's own bytes.
+const BATCH_OVERHEAD: usize = 61;
+const MESSAGE_OVERHEAD: usize = 26;
+
+struct Destination {
+    partitions: u32,
+    /// The most bytes in one batch.
+    limit: usize,
+    unflushed: usize,
+}
+
+pub struct Kafka {
+    config: ClientConfig,
+    settings: QueueSettings,
+    faults: Faults,
+    /// It also serves for asking about topics.
+    producer: ThreadedProducer<Faults>,
+    reading: Option<Reading>,
+    destinations: HashMap<String, Destination>,
+    in_transaction: bool,
+}
+
+impl Kafka {
+    pub fn open(config: &ClientConfig, url: String, settings: QueueSettings, waiter: &mut Waiter) -> Result<Self> {
+        let mut defaults = vec![
+            ("enable.idempotence", "true"),
+            ("partitioner", "murmur2_random"),
+            ("delivery.report.only.error", "true"),
+            ("queue.buffering.max.kbytes", "131072"),
+            ("queue.buffering.max.messages", "50000"),
+            ("message.max.bytes", "134217728"),
+            ("topic.metadata.refresh.interval.ms", "30000"),
+        ];
+        defaults.extend(settings.compression.as_deref().map(|codec| ("compression.codec", codec)));
+        defaults.extend(match &settings.transactions {
+            Some(id) => vec![("transactional.id", id.as_str()), ("transaction.timeout.ms", "600000")],
+            None => vec![("message.timeout.ms", "60000")],
+        });
+        let faults = Faults::new(url);
+        let producer = with_defaults(config, &defaults).create_with_context(faults.clone()).map_err(refusal)?;
+        let (config, destinations) = (config.clone(), HashMap::new());
+        let kafka = Self { config, settings, faults, producer, reading: None, destinations, in_transaction: false };
+        if kafka.settings.transactions.is_some() {
+            kafka.faults.persist(waiter, |wait| kafka.producer.init_transactions(wait))?;
+        }
+        Ok(kafka)
+    }
+
+    fn reading(&mut self) -> Result<&mut Reading> {
+        let group = self.settings.transactions.as_deref().or(self.settings.group.as_deref()).unwrap_or("weir");
+        Ok(match &mut self.reading {
+            Some(reading) => reading,
+            none => none.insert(Reading::open(&self.config, group, &self.faults)?),
+        })
+    }
+
+    fn administer<T>(
+        &self,
+        waiter: &mut Waiter,
+        call: impl AsyncFnOnce(&AdminClient<Faults>, &AdminOptions) -> Result<T, KafkaError>,
+    ) -> Result<T> {
+        let admin = self.config.create_with_context(self.faults.clone()).map_err(refusal)?;
+        let timeout = Some(Duration::from_secs(30));
+        let options = AdminOptions::new().request_timeout(timeout).operation_timeout(timeout);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().map_err(Error::internal)?;
+        let answer = waiter.wait(&runtime, call(&admin, &options));
+        drop_later(admin);
+        answer?.map_err(|error| self.faults.explain(&error))
+    }
+
+    fn describe(&self, waiter: &mut Waiter, topic: &str) -> Result<Destination> {
+        listed(topic, 0, Offset::End)?;
+        let partitions = self.faults.persist(waiter, |wait| {
+            let metadata = self.producer.client().fetch_metadata(Some(topic), wait)?;
+            match metadata.topics().first().map(|topic| (topic.error(), topic.partitions().len())) {
+                Some((None, partitions @ 1..)) => Ok(partitions as u32),
+                other => Err(KafkaError::MetadataFetch(
+                    other.and_then(|(error, _)| error).map_or(Code::LeaderNotAvailable, Into::into),
+                )),
+            }
+        })?;
+        let described = self.administer(waiter, async |admin, options| {
+            admin.describe_configs([&ResourceSpecifier::Topic(topic)], options).await
+        })?;
+        let limit = described
+            .into_iter()
+            .flatten()
+            .find_map(|topic| topic.get("max.message.bytes")?.value.as_ref()?.parse().ok());
+        Ok(Destination { partitions, limit: limit.unwrap_or(USUAL_LIMIT).min(100 << 20), unflushed: 0 })
+    }
+
+    fn produce(
+        &self,
+        waiter: &mut Waiter,
+        topic: &str,
+        message: &Message,
+        partitions: u32,
+        headers: Option<OwnedHeaders>,
+    ) -> Result<()> {
+        let mut record = BaseRecord::<[u8], [u8]>::to(topic);
+        (record.key, record.payload, record.timestamp, record.headers) =
+            (message.key, message.value, message.time, headers);
+        record.partition = message.partition.map(|number| (number % partitions) as i32);
+        loop {
+            record = match self.producer.send(record) {
+                Ok(()) => return Ok(()),
+                Err((KafkaError::MessageProduction(Code::QueueFull), record)) => record,
+                Err((error, _)) => return self.faults.check_deliveries().and(Err(self.faults.explain(&error))),
+            };
+            waiter.check().and(self.faults.check_deliveries())?;
+            fetch::await_deliveries(self.producer.client(), Duration::from_millis(5));
+        }
+    }
+}
+
+/// Closing a client waits for its threads, and for a broker that may be gone.
+fn drop_later(client: impl Send + 'static) {
+    let _ = std::thread::Builder::new().spawn(move || drop(client));
+}
+
+impl Wire for Kafka {
+    fn topics(&mut self, waiter: &mut Waiter) -> Result<Vec<Topic>> {
+        let metadata = self.faults.persist(waiter, |wait| self.producer.client().fetch_metadata(None, wait))?;
+        let known = metadata.topics().iter().filter(|topic| !topic.partitions().is_empty());
+        Ok(known
+            .map(|topic| Topic { name: topic.name().to_owned(), partitions: topic.partitions().len() as u32 })
+            .collect())
+    }
+
+    fn create_topic(&mut self, waiter: &mut Waiter, name: &str, settings: TopicSettings) -> Result<()> {
+        let or_default = |number: Option<u32>| number.map_or(-1, |number| number.min(i32::MAX as u32) as i32);
+        let topic = NewTopic::new(
+            name,
+            or_default(settings.partitions),
+            TopicReplication::Fixed(or_default(settings.replicas)),
+        );
+        let topic = settings.config.iter().fold(topic, |topic, (name, value)| topic.set(name, value));
+        self.administer(waiter, async |admin, options| match admin.create_topics([&topic], options).await?.pop() {
+            Some(Err((_, code))) if code != Code::TopicAlreadyExists => Err(KafkaError::AdminOp(code)),
+            _ => Ok(()),
+        })
+    }
+
+    fn locate(&mut self, waiter: &mut Waiter, partition: &Partition, place: Place) -> Result<Option<Position>> {
+        self.reading()?.locate(waiter, partition, place)
+    }
+
+    fn follow(&mut self, waiter: &mut Waiter, partition: Partition, start: Position) -> Result<()> {
+        self.reading()?.follow(waiter, partition, start.offset)
+    }
+
+    fn leave(&mut self, _: &mut Waiter, partition: &Partition) -> Result<()> {
+        self.reading()?.leave(partition)
+    }
+
+    fn receive(
+        &mut self,
+        waiter: &mut Waiter,
+        max_messages: usize,
+        max_bytes: usize,
+        wait: Duration,
+    ) -> Result<Vec<Run>> {
+        self.reading()?.receive(waiter, max_messages, max_bytes, wait)
+    }
+
+    fn acknowledge(&mut self, waiter: &mut Waiter, positions: Vec<(Partition, Position)>) -> Result<()> {
+        if self.settings.group.is_none() { Ok(()) } else { self.reading()?.acknowledge(waiter, positions) }
+    }
+
+    fn send(&mut self, waiter: &mut Waiter, topic: &str, mut messages: &[u8]) -> Result<Vec<(u32, String)>> {
+        self.faults.check_deliveries()?;
+        let mut destination = self.destinations.remove(topic).map_or_else(|| self.describe(waiter, topic), Ok)?;
+        if self.settings.transactions.is_some() && !std::mem::replace(&mut self.in_transaction, true) {
+            self.producer.begin_transaction().map_err(|error| self.faults.explain(&error))?;
+        }
+        let mut refusals = Vec::new();
+        for number in 0.. {
+            if messages.is_empty() {
+                break;
+            }
+            let message = Message::unpack(&mut messages)?;
+            let parts = [message.key, message.value, Some(message.headers.0)];
+            let size = parts.into_iter().flatten().map(<[u8]>::len).sum::<usize>() + MESSAGE_OVERHEAD;
+            let add =
+                |all: OwnedHeaders, (name, value)| Some(all.insert(Header { key: str::from_utf8(name).ok()?, value }));
+            let headers =
+                (!message.headers.0.is_empty()).then(|| { message.headers }.try_fold(OwnedHeaders::new(), add));
+            if size + BATCH_OVERHEAD > destination.limit {
+                refusals.push((number, too_large(size + BATCH_OVERHEAD, destination.limit)));
+                continue;
+            } else if let Some(None) = headers {
+                refusals.push((number, "a header's name is not text".into()));
+                continue;
+            }
+            // The library has one size of batch for all topics, and does not split a batch that is refused.
+            if destination.limit < BATCH_BYTES && destination.unflushed + size + BATCH_OVERHEAD > destination.limit {
+                self.flush(waiter)?;
+                destination.unflushed = 0;
+            }
+            destination.unflushed += size;
+            self.produce(waiter, topic, &message, destination.partitions, headers.flatten())?;
+        }
+        self.destinations.insert(topic.to_owned(), destination);
+        Ok(refusals)
+    }
+
+    fn flush(&mut self, waiter: &mut Waiter) -> Result<()> {
+        while !waiter.block(|| fetch::await_deliveries(self.producer.client(), Duration::from_millis(100))) {
+            waiter.check().and(self.faults.check_deliveries())?;
+        }
+        self.destinations.values_mut().for_each(|destination| destination.unflushed = 0);
+        self.faults.check_deliveries()
+    }
+
+    fn mark(&mut self, waiter: &mut Waiter, topic: &str, marker: &str) -> Result<()> {
+        let list = listed(topic, 0, Offset::Offset(0))?;
+        list.find_partition(topic, 0).into_iter().for_each(|mut element| element.set_metadata(marker));
+        let group =
+            self.reading()?.consumer.group_metadata().ok_or_else(|| Error::internal("a consumer has no group"))?;
+        // The call can't be taken up again after a timeout, so it gets all the time at once.
+        let sent = waiter.block(|| self.producer.send_offsets_to_transaction(&list, &group, Duration::from_secs(30)));
+        sent.map_err(|error| self.faults.explain(&error))
+    }
+
+    fn commit(&mut self, waiter: &mut Waiter) -> Result<()> {
+        self.in_transaction = false;
+        self.faults.persist(waiter, |wait| self.producer.commit_transaction(wait))
+    }
+
+    fn marker(&mut self, waiter: &mut Waiter, topic: &str) -> Result<Option<String>> {
+        let (faults, list) = (self.faults.clone(), listed(topic, 0, Offset::Invalid)?);
+        let consumer = &self.reading()?.consumer;
+        faults.persist(waiter, |wait| {
+            let found = consumer.committed_offsets(list.clone(), wait)?;
+            let element = found.find_partition(topic, 0).ok_or(KafkaError::OffsetFetch(Code::UnknownPartition))?;
+            element
+                .error()
+                .map(|()| matches!(element.offset(), Offset::Offset(_)).then(|| element.metadata().to_owned()))
+        })
+    }
+}
+
+impl Drop for Kafka {
+    fn drop(&mut self) {
+        // An open transaction holds up every consumer of committed messages.
+        if self.in_transaction {
+            let _ = self.producer.abort_transaction(Duration::from_secs(1));
+        }
+        drop_later((self.reading.take(), self.producer.clone()));
+    }
+}

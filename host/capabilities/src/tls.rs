@@ -1,0 +1,107 @@
+//! TLS for the wires that the host speaks itself.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use weir_contract::{Error, Result};
+
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+pub struct Certificates {
+    /// The certificate authority to trust in place of the system's, as PEM.
+    pub(crate) ca_file: Option<String>,
+    /// The client's certificate, as PEM.
+    pub(crate) cert_file: Option<String>,
+    /// Its key, as PEM.
+    pub(crate) key_file: Option<String>,
+}
+
+impl Certificates {
+    /// Unless `is_used`, the system's authorities are not loaded, which takes time.
+    pub(crate) fn config(&self, base: &Path, is_used: bool) -> Result<Arc<ClientConfig>> {
+        let unreadable =
+            |file: &String, error: &dyn std::fmt::Display| Error::config(format!("can't read {file}: {error}"));
+        let chain = |file: &String| match CertificateDer::pem_file_iter(base.join(file))
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+        {
+            Ok(chain) if chain.is_empty() => Err(unreadable(file, &"it holds no certificate in PEM")),
+            other => other.map_err(|error| unreadable(file, &error)),
+        };
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(match &self.ca_file {
+            Some(file) => chain(file)?,
+            None if is_used => rustls_native_certs::load_native_certs().certs,
+            None => Vec::new(),
+        });
+        let builder = ClientConfig::builder_with_provider(Arc::new(provider()));
+        let builder =
+            builder.with_safe_default_protocol_versions().map_err(Error::internal)?.with_root_certificates(roots);
+        Ok(Arc::new(match (&self.cert_file, &self.key_file) {
+            (Some(certificate), Some(key_file)) => {
+                let key = PrivateKeyDer::from_pem_file(base.join(key_file))
+                    .map_err(|_| unreadable(key_file, &"it holds no key in PEM"))?;
+                builder.with_client_auth_cert(chain(certificate)?, key).map_err(|error| unreadable(key_file, &error))?
+            }
+            (None, None) => builder.with_no_client_auth(),
+            _ => return Err(Error::config("client.cert_file and client.key_file go together")),
+        }))
+    }
+}
+
+// The other provider, which adds post-quantum key exchange, is a further C library to build.
+#[allow(deprecated)]
+pub(crate) fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// Splits `host:port`, where the host may be an IPv6 address in brackets.
+pub(crate) fn host_and_port(server: &str, default_port: Option<u16>) -> Option<(String, u16)> {
+    let (host, port) = match server.rsplit_once(':') {
+        Some((host, port)) if !server.ends_with(']') => (host, port.parse().ok()),
+        _ => (server, default_port),
+    };
+    let is_name = !host.is_empty() && host.chars().all(|c| c.is_alphanumeric() || "-._:[]".contains(c));
+    port.filter(|_| is_name).map(|port| (host.to_owned(), port))
+}
+
+pub(crate) async fn connect(host: &str, port: u16) -> Result<TcpStream> {
+    let connecting = tokio::time::timeout(
+        std::time::Duration::from_secs(10),
+        TcpStream::connect((host.trim_matches(['[', ']']), port)),
+    );
+    let stream = connecting
+        .await
+        .map_err(std::io::Error::from)
+        .flatten()
+        .and_then(|stream| stream.set_nodelay(true).map(|()| stream));
+    stream.map_err(|error| {
+        Error::transient(format!(
+            "can't connect to {host}:{port}: {error}: check the host and port, and that the server runs"
+        ))
+    })
+}
+
+pub(crate) async fn secure(
+    config: Arc<ClientConfig>,
+    host: &str,
+    stream: impl Stream + 'static,
+) -> Result<Box<dyn Stream>> {
+    let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(Error::config)?;
+    match tokio_rustls::TlsConnector::from(config).connect(name, stream).await {
+        Ok(stream) => Ok(Box::new(stream)),
+        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+            Err(Error::config(format!("TLS with {host} failed: {error}: check the port, and client.ca_file")))
+        }
+        Err(error) => Err(Error::transient(format!("TLS with {host} failed: {error}"))),
+    }
+}

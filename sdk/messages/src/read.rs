@@ -1,0 +1,317 @@
+//! Makes messages into rows, and keeps the definitions of their tables.
+
+mod avro;
+mod batch;
+mod canal;
+mod debezium;
+mod definition;
+mod maxwell;
+mod metadata;
+mod options;
+mod plain;
+mod record;
+mod survey;
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use batch::{Batch, Misfit};
+use definition::Definer;
+pub use options::ReadOptions;
+use record::{Content, Parser, Record, Refusal};
+use serde::{Deserialize, Serialize};
+use survey::Survey;
+use twox_hash::XxHash64;
+use weir_sdk::cell::Cell;
+use weir_sdk::queue::{Message, Partition, Position};
+use weir_sdk::source::{PollInfo, RowsInfo, Unreadable};
+use weir_sdk::{ChangeKind, Context, Operation, RecordBatch, Result, Table, TableName};
+
+use crate::{Format, TRUNCATE_HEADER};
+
+/// What must be stored with a partition's position.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    /// A hash of the last message's key, if that was a deletion. The tombstone after it says nothing new.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deleted: Option<u64>,
+}
+
+/// A message that empties a table. It is the first of those that are left.
+pub struct Truncation {
+    pub table: TableName,
+    /// If it was sent to every partition: its id, and their number.
+    pub round: Option<(String, u32)>,
+}
+
+#[derive(Default)]
+pub struct Decoded {
+    /// These come before the rows.
+    pub changes: Vec<(ChangeKind, Table)>,
+    pub rows: Vec<(RecordBatch, RowsInfo)>,
+    pub info: PollInfo,
+    /// Set only with no rows and no changes.
+    pub truncation: Option<Truncation>,
+    /// Of the last message that was taken, in milliseconds.
+    pub time: Option<i64>,
+}
+
+/// Messages of one partition that wait to be decoded.
+pub struct Backlog<'a> {
+    pub partition: &'a Partition,
+    /// What is taken is removed from it.
+    pub messages: &'a [u8],
+    /// Messages from here on are left.
+    pub end: Option<Position>,
+    pub memory: &'a mut Memory,
+}
+
+impl<'a> Backlog<'a> {
+    /// The first message, and those after it.
+    fn first_of(&self, mut messages: &'a [u8]) -> Result<Option<(Message<'a>, &'a [u8])>> {
+        let message = (!messages.is_empty()).then(|| Message::unpack(&mut messages)).transpose()?;
+        Ok(message
+            .filter(|message| self.end.is_none_or(|end| message.position < end))
+            .map(|message| (message, messages)))
+    }
+}
+
+pub struct Decoder {
+    definer: Definer,
+    parser: Box<dyn Parser>,
+    batches: Vec<Batch>,
+    indices: HashMap<TableName, usize>,
+    /// The batches that have rows.
+    touched: Vec<usize>,
+    has_ledgers: bool,
+}
+
+enum Outcome {
+    Taken,
+    /// A table must be defined, or defined anew.
+    Misfit(TableName, String),
+    Truncates(TableName),
+}
+
+fn count(info: &mut PollInfo, name: &str) {
+    *info.counters.entry(name.to_owned()).or_default() += 1;
+}
+
+impl Decoder {
+    /// `has_ledgers` tells Pulsar's positions from Kafka's.
+    pub fn new(options: ReadOptions, context: &Context, has_ledgers: bool) -> Result<Self> {
+        let definer = Definer::new(options, has_ledgers)?;
+        let parser: Box<dyn Parser> = match definer.options.format {
+            Format::Json => Box::new(plain::Json::new(&definer)),
+            Format::Csv => Box::new(plain::Csv::new(&definer)?),
+            Format::Raw => Box::new(plain::Bytes),
+            Format::Avro => Box::new(avro::Avro::new(&definer, context)?),
+            Format::DebeziumJson => Box::new(debezium::Debezium::default()),
+            Format::CanalJson => Box::new(canal::Canal::new(&definer)?),
+            Format::MaxwellJson => Box::new(maxwell::Maxwell),
+        };
+        Ok(Self { definer, parser, batches: Vec::new(), indices: HashMap::new(), touched: Vec::new(), has_ledgers })
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.definer.options.format == Format::Avro { crate::registry::check() } else { Ok(()) }
+    }
+
+    /// Whether the job fixes every definition. Otherwise messages shape them, and one decoder must get them all.
+    pub fn is_fixed(&self) -> bool {
+        self.definer.is_fixed()
+    }
+
+    /// A topic's table, if the job fixes it.
+    pub fn fixed_table(&self, topic: &str) -> Result<Option<Table>> {
+        self.is_fixed().then(|| self.definer.define(&self.definer.name_of_topic(topic), Vec::new(), None)).transpose()
+    }
+
+    pub fn table(&self, name: &TableName) -> Option<&Table> {
+        self.indices.get(name).map(|index| &self.batches[*index].table)
+    }
+
+    pub fn adopt(&mut self, table: Table) -> Result<()> {
+        let batch = Batch::new(table, &self.definer)?;
+        match *self.indices.entry(batch.table.name().clone()).or_insert(self.batches.len()) {
+            index if index < self.batches.len() => self.batches[index] = batch,
+            _ => self.batches.push(batch),
+        }
+        Ok(())
+    }
+
+    /// Takes messages until the limit, or until what has been gathered must go first.
+    pub fn decode(&mut self, backlog: &mut Backlog, most_messages: usize) -> Result<Decoded> {
+        let (mut decoded, mut has_surveyed, mut taken) = (Decoded::default(), false, 0);
+        let topic_table = self.definer.name_of_topic(&backlog.partition.topic);
+        while let Some((message, rest)) = backlog.first_of(backlog.messages)?.filter(|_| taken < most_messages) {
+            let has_rows = !self.touched.is_empty() || !decoded.info.unreadable.is_empty();
+            match self.take(&message, backlog, &topic_table, &mut decoded.info)? {
+                Outcome::Taken => {}
+                Outcome::Misfit(table, cause) if has_surveyed => {
+                    decoded.info.unreadable.push(self.unreadable(
+                        &message,
+                        backlog.partition,
+                        table,
+                        Refusal::from(cause),
+                    ));
+                }
+                Outcome::Misfit(..) | Outcome::Truncates(_) if has_rows || has_surveyed => break,
+                Outcome::Misfit(..) => {
+                    (decoded.changes, has_surveyed) = (self.survey(backlog, &topic_table)?, true);
+                    continue;
+                }
+                Outcome::Truncates(table) => {
+                    let header = { message.headers }
+                        .find(|(name, _)| *name == TRUNCATE_HEADER)
+                        .and_then(|(_, value)| str::from_utf8(value?).ok());
+                    let round = header
+                        .and_then(|text| text.split_once('/'))
+                        .and_then(|(id, count)| Some((id.to_owned(), count.parse().ok()?)));
+                    decoded.truncation = Some(Truncation { table, round });
+                    break;
+                }
+            }
+            (backlog.messages, decoded.time, taken) = (rest, message.time, taken + 1);
+        }
+        for index in std::mem::take(&mut self.touched) {
+            decoded.rows.extend(self.batches[index].finish(backlog.partition, self.has_ledgers)?);
+        }
+        decoded.info.scanned_rows = taken as u64;
+        Ok(decoded)
+    }
+
+    fn parse<'a>(
+        parser: &'a mut dyn Parser,
+        definer: &Definer,
+        message: &Message<'a>,
+    ) -> Result<Result<Content<'a>, String>> {
+        let (size, limit) = (message.value.map_or(0, <[u8]>::len) as u64, definer.options.largest_message());
+        match message.fault {
+            Some(fault) => Ok(Err(String::from_utf8_lossy(fault).into_owned())),
+            None if size > limit => Ok(Err(format!("it has {size} bytes, and max_message_size is {limit}"))),
+            None => parser.parse(message),
+        }
+    }
+
+    /// Looks at every message that waits, so that a type is chosen from many values and tables change at once.
+    fn survey(&mut self, backlog: &Backlog, topic_table: &TableName) -> Result<Vec<(ChangeKind, Table)>> {
+        let (mut survey, mut messages) = (Survey::default(), backlog.messages);
+        while let Some((message, rest)) = backlog.first_of(messages)? {
+            match Self::parse(self.parser.as_mut(), &self.definer, &message)? {
+                Ok(Content::Records(records)) => {
+                    records.iter().for_each(|record| {
+                        survey.observe(self.definer.name_of(record, topic_table), record, &self.definer)
+                    });
+                }
+                Ok(Content::Bytes) => survey.mention(topic_table.clone()),
+                Ok(Content::Tombstone(Some(record))) if !self.definer.options.format.is_of_changes() => {
+                    survey.observe(Cow::Borrowed(topic_table), &record, &self.definer);
+                }
+                // An archive gets them even before any message has shown a column.
+                Err(_) if self.definer.keeps_unparsed() => survey.mention(topic_table.clone()),
+                _ => {}
+            }
+            messages = rest;
+        }
+        let tables = survey.tables(&self.definer, |name| self.table(name));
+        tables.iter().try_for_each(|table| self.adopt(table.clone()))?;
+        Ok(tables.into_iter().map(|table| (ChangeKind::Define, table)).collect())
+    }
+
+    fn take(
+        &mut self,
+        message: &Message,
+        backlog: &mut Backlog,
+        topic_table: &TableName,
+        info: &mut PollInfo,
+    ) -> Result<Outcome> {
+        let Self { definer, parser, batches, indices, touched, .. } = self;
+        let key_hash = || XxHash64::oneshot(0, message.key.unwrap_or_default());
+        let mut add = |name: &TableName, records: &[Record]| {
+            let index = match touched.last() {
+                Some(last) if batches[*last].table.name() == name => *last,
+                _ => *indices.get(name).ok_or_else(|| {
+                    Misfit::Undefined("it has no column with a value, or lacks a column of its key".into())
+                })?,
+            };
+            let added = batches[index].add(records, message, backlog.partition, definer);
+            touched.extend((added.is_ok() && !touched.contains(&index)).then_some(index));
+            added
+        };
+        let (name, added) = match Self::parse(parser.as_mut(), definer, message)? {
+            Ok(Content::Records(records)) => {
+                let Some(first) = records.first() else { return Ok(Outcome::Taken) };
+                let (name, deletes) = (definer.name_of(first, topic_table), first.operation == Operation::Delete);
+                let added = add(&name, &records);
+                backlog.memory.deleted = deletes.then(key_hash);
+                (name, added)
+            }
+            Ok(Content::Bytes) => (Cow::Borrowed(topic_table), add(topic_table, &[Record::default()])),
+            Ok(Content::Tombstone(_)) if backlog.memory.deleted.take_if(|hash| *hash == key_hash()).is_some() => {
+                return Ok(Outcome::Taken);
+            }
+            Ok(Content::Tombstone(key)) => {
+                let known =
+                    definer.table_of_tombstone(key.as_ref(), &backlog.partition.topic, topic_table, indices.keys());
+                let Some((record, name)) = key.zip(known) else {
+                    count(info, "tombstones_skipped");
+                    return Ok(Outcome::Taken);
+                };
+                let added = add(&name, &[record]);
+                (Cow::Owned(name), added)
+            }
+            Ok(Content::Truncate(name)) => return Ok(Outcome::Truncates(definer.rename(&name, topic_table))),
+            Ok(Content::Other) => {
+                count(info, "messages_without_rows");
+                return Ok(Outcome::Taken);
+            }
+            Err(cause) => (Cow::Borrowed(topic_table), Err(Misfit::Refused(cause.into()))),
+        };
+        let added = match added {
+            Err(Misfit::Refused(refusal)) if definer.keeps_unparsed() => match add(&name, &[Record::default()]) {
+                Ok(()) => {
+                    count(info, "messages_kept_unparsed");
+                    Ok(())
+                }
+                Err(Misfit::Refused(_)) => Err(Misfit::Refused(refusal)),
+                other => other,
+            },
+            other => other,
+        };
+        match added {
+            Ok(()) => {}
+            Err(Misfit::Undefined(cause)) => return Ok(Outcome::Misfit(name.into_owned(), cause)),
+            Err(Misfit::Refused(refusal)) => {
+                info.unreadable.push(self.unreadable(message, backlog.partition, name.into_owned(), refusal))
+            }
+        }
+        Ok(Outcome::Taken)
+    }
+
+    fn unreadable(&self, message: &Message, partition: &Partition, table: TableName, refusal: Refusal) -> Unreadable {
+        let mut raw = serde_json::Map::new();
+        for (name, part) in [("key", message.key), ("value", message.value)] {
+            match part.map(|bytes| str::from_utf8(bytes).map_err(|_| Cell::Bytes(bytes).to_text())).transpose() {
+                Ok(text) => raw.insert(name.to_owned(), text.into()),
+                Err(encoded) => raw.insert(format!("{name}_base64"), encoded.into()),
+            };
+        }
+        let position = format!("{} {}", place(partition), spelled(message.position, self.has_ledgers));
+        Unreadable { table, position, column: refusal.column, cause: refusal.cause, raw: raw.into() }
+    }
+}
+
+/// An offset follows it.
+pub fn place(partition: &Partition) -> String {
+    format!("topic {}, partition {}, offset", partition.topic, partition.number)
+}
+
+pub fn spelled(position: Position, has_ledgers: bool) -> String {
+    if has_ledgers {
+        format!("{}:{}:{}", position.ledger, position.offset, position.index)
+    } else {
+        position.offset.to_string()
+    }
+}

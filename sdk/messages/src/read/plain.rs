@@ -1,0 +1,119 @@
+//! The formats in which a message is just a row.
+
+use weir_formats::value::Raw;
+use weir_formats::{csv, json};
+use weir_sdk::queue::Message;
+use weir_sdk::table::OPERATION_COLUMN;
+use weir_sdk::{Error, Result};
+
+use super::definition::Definer;
+use super::record::{Content, Members, Parser, Record, as_text};
+
+pub struct Bytes;
+
+impl Parser for Bytes {
+    fn parse<'a>(&'a mut self, _: &Message<'a>) -> Result<Result<Content<'a>, String>> {
+        Ok(Ok(Content::Bytes))
+    }
+}
+
+/// A tombstone in a table with a key. It must not pass in silence if its key can't be read.
+pub fn tombstone<'a>(
+    message: &Message<'a>,
+    has_key: bool,
+    read: impl FnOnce(&'a [u8]) -> Result<Members<'a>, String>,
+) -> Result<Content<'a>, String> {
+    let key = message
+        .key
+        .filter(|_| has_key)
+        .map(read)
+        .transpose()
+        .map_err(|cause| format!("it is a tombstone, and of its key: {cause}"))?;
+    Ok(Content::Tombstone(key.map(Record::deletion)))
+}
+
+pub struct Json {
+    key: Vec<String>,
+}
+
+impl Json {
+    pub fn new(definer: &Definer) -> Self {
+        Self { key: definer.options.key.clone().unwrap_or_default() }
+    }
+
+    /// An object, or the one key column's value.
+    fn read_key<'a>(&'a self, bytes: &'a [u8]) -> Result<Members<'a>, String> {
+        let text = as_text(bytes)?;
+        match (&self.key[..], json::read_object(text.as_bytes())) {
+            ([only], Err(_)) => {
+                let value = serde_json::from_str::<String>(text)
+                    .map_or(Raw::Untyped(text), |unquoted| Raw::String(unquoted.into(), text));
+                Ok(vec![(only.into(), value)])
+            }
+            (_, object) => object.map(|members| {
+                members.into_iter().filter(|(name, _)| self.key.iter().any(|own| own == name)).collect()
+            }),
+        }
+    }
+}
+
+impl Parser for Json {
+    fn parse<'a>(&'a mut self, message: &Message<'a>) -> Result<Result<Content<'a>, String>> {
+        let (this, has_key) = (&*self, !self.key.is_empty());
+        Ok(match message.value {
+            Some(value) => {
+                as_text(value).and_then(|text| Record::plain(json::read_object(text.as_bytes())?, has_key, None))
+            }
+            None => tombstone(message, has_key, |key| this.read_key(key)),
+        })
+    }
+}
+
+pub struct Csv {
+    /// With a key, `_op` may follow them.
+    names: Vec<String>,
+    key: Vec<String>,
+    record: csv::Record,
+}
+
+impl Csv {
+    pub fn new(definer: &Definer) -> Result<Self> {
+        let columns = definer
+            .options
+            .columns
+            .as_ref()
+            .ok_or_else(|| Error::config("the format \"csv\" needs `columns`, as a message has no header"))?;
+        let names = columns.0.iter().map(|(name, _)| name.clone()).collect();
+        Ok(Self { names, key: definer.options.key.clone().unwrap_or_default(), record: csv::Record::default() })
+    }
+}
+
+fn read_fields<'a>(
+    record: &'a mut csv::Record,
+    bytes: &[u8],
+    names: &'a [String],
+    may_have_operation: bool,
+) -> Result<Members<'a>, String> {
+    let width = record
+        .read_whole(as_text(bytes)?.as_bytes(), b',')
+        .ok_or("it is not one line of CSV, or a quote is never closed")?;
+    let has_operation = may_have_operation && width == names.len() + 1;
+    if width != names.len() && !has_operation {
+        return Err(format!("it has {width} fields where {} are expected", names.len()));
+    }
+    let names = names.iter().map(|name| name.as_str().into()).chain([OPERATION_COLUMN.into()]);
+    Ok(names.zip(record.values(width)?).collect())
+}
+
+impl Parser for Csv {
+    fn parse<'a>(&'a mut self, message: &Message<'a>) -> Result<Result<Content<'a>, String>> {
+        let Self { names, key, record } = self;
+        let has_key = !key.is_empty();
+        Ok(match message.value {
+            Some(value) => {
+                read_fields(record, value, names, has_key).and_then(|values| Record::plain(values, has_key, None))
+            }
+            None => tombstone(message, has_key, |bytes| read_fields(record, bytes, key, false)),
+        })
+    }
+}

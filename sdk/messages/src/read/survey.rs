@@ -1,0 +1,193 @@
+//! Works out the definitions that some messages need. A table only ever grows, since partitions
+//! are read in no common order, and an old message may follow a new one.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use arrow_schema::{DataType, Field};
+use weir_formats::infer::Guess;
+use weir_formats::value::{Raw, STYLE, Style};
+use weir_sdk::table::{OPERATION_COLUMN, decimal_type};
+use weir_sdk::{ColumnMetadata, Table, TableName};
+
+use super::definition::Definer;
+use super::record::{Record, Stated};
+
+/// Beyond this, names are most likely data.
+pub const MOST_COLUMNS: usize = 1000;
+
+#[derive(Default)]
+struct Draft {
+    /// Each name, with what is stated of it and what its values suggest.
+    columns: Vec<(String, Option<Field>, Guess)>,
+    indices: HashMap<String, usize>,
+    stated: Option<Rc<Stated>>,
+    key: Option<Vec<String>>,
+}
+
+#[derive(Default)]
+pub struct Survey(BTreeMap<TableName, Draft>);
+
+/// The digits before and after the point that a number of this type may have.
+fn digits(data_type: &DataType) -> Option<(u8, u8)> {
+    match *data_type {
+        DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
+            Some((precision - scale as u8, scale as u8))
+        }
+        DataType::UInt64 => Some((20, 0)),
+        ref other if other.is_integer() => Some(([3, 5, 10, 19][other.primitive_width()?.ilog2() as usize], 0)),
+        _ => None,
+    }
+}
+
+pub fn is_inferred(field: &Field) -> bool {
+    field.native::<Style>(STYLE).is_some_and(|style| style.is_inferred)
+}
+
+/// A column that takes the values of both. Only a stated type can make it text: a stray value is rejected instead.
+pub fn widened(old: &Field, new: &Field, is_stated: bool) -> Field {
+    use DataType::*;
+    let retyped = |data_type| old.clone().with_data_type(data_type);
+    match (old.data_type(), new.data_type()) {
+        (Utf8, Utf8) if is_stated && old.is_json() && !new.is_json() => new.clone(),
+        (own, other)
+            if own == other && old.fraction_digits().unwrap_or(9) < new.fraction_digits().unwrap_or(9) && is_stated =>
+        {
+            new.clone()
+        }
+        (own, other) if own == other => old.clone(),
+        (own, other) if own.is_integer() && other.is_integer() => {
+            let bits =
+                |kind: &DataType| kind.primitive_width().unwrap_or(8) * 8 - usize::from(kind.is_signed_integer());
+            let (most, are_unsigned) =
+                (bits(own).max(bits(other)), own.is_unsigned_integer() && other.is_unsigned_integer());
+            let kinds = if are_unsigned { [UInt8, UInt16, UInt32, UInt64] } else { [Int8, Int16, Int32, Int64] };
+            retyped(kinds.into_iter().find(|kind| bits(kind) >= most).unwrap_or(Decimal128(20, 0)))
+        }
+        (Float64, other)
+            if other.is_numeric() && (!is_stated || digits(other).is_none_or(|(whole, scale)| whole + scale <= 15)) =>
+        {
+            old.clone()
+        }
+        (own, Float64)
+            if own.is_numeric()
+                && digits(own).is_none_or(|(whole, scale)| whole + scale <= 15 || (!is_stated && own.is_integer())) =>
+        {
+            retyped(Float64)
+        }
+        (own, other)
+            if let Some((own, other)) =
+                digits(own).zip(digits(other)).filter(|(own, other)| own.0.max(other.0) + own.1.max(other.1) <= 76) =>
+        {
+            let scale = own.1.max(other.1);
+            retyped(decimal_type(own.0.max(other.0) + scale, scale as i8))
+        }
+        (Date32, Timestamp(_, None)) if is_stated => new.clone(),
+        (Timestamp(_, None), Date32) | (Binary, _) | (_, Binary) => old.clone(),
+        _ if is_stated => Field::new(old.name(), Utf8, true),
+        _ => old.clone(),
+    }
+}
+
+impl Draft {
+    fn column(&mut self, name: &str) -> Option<&mut (String, Option<Field>, Guess)> {
+        if !self.indices.contains_key(name) && self.columns.len() < MOST_COLUMNS {
+            self.indices.insert(name.to_owned(), self.columns.len());
+            self.columns.push((name.to_owned(), None, Guess::default()));
+        }
+        self.indices.get(name).map(|index| &mut self.columns[*index])
+    }
+
+    fn table(self, name: &TableName, definer: &Definer, known: Option<&Table>) -> Option<Table> {
+        let own = known.map_or(&[][..], |known| &known.columns()[..known.columns().len() - definer.parts.len()]);
+        let mut fields: Vec<Field> = own.iter().map(|field| Field::clone(field)).collect();
+        for (column, stated, guess) in self.columns {
+            let (declared, index) =
+                (definer.declared(name, &column), fields.iter().position(|field| *field.name() == column));
+            let is_reserved = definer.parts.iter().any(|(field, _)| *field.name() == column)
+                || (column == OPERATION_COLUMN && self.key.is_some());
+            match (index, declared, stated) {
+                _ if is_reserved => {}
+                (Some(index), Some(declared), _) => fields[index] = declared,
+                (Some(index), None, Some(stated)) => fields[index] = widened(&fields[index], &stated, true),
+                (Some(index), None, None) => {
+                    let guessed = guess.stream_field(&column).filter(|_| is_inferred(&fields[index]));
+                    fields[index] =
+                        guessed.map_or(fields[index].clone(), |guessed| widened(&fields[index], &guessed, false));
+                }
+                // A field that has only been null has no type yet.
+                (None, declared, stated) if fields.len() < MOST_COLUMNS => {
+                    fields.extend(declared.or(stated).or_else(|| guess.stream_field(&column)))
+                }
+                (None, ..) => {}
+            }
+        }
+        let key = known.map(|known| known.info.key.clone()).or(self.key);
+        definer.define(name, fields, key).ok().filter(|table| Some(table) != known)
+    }
+}
+
+impl Survey {
+    pub fn mention(&mut self, name: TableName) {
+        self.0.entry(name).or_default();
+    }
+
+    pub fn observe(&mut self, name: Cow<TableName>, record: &Record, definer: &Definer) {
+        let draft = self.0.entry(name.into_owned()).or_default();
+        if definer.options.format.is_of_changes() && draft.key.as_ref().is_none_or(Vec::is_empty) {
+            draft.key = Some(record.key.iter().flatten().map(|name| name.to_string()).collect());
+        }
+        let Some(stated) = &record.stated else {
+            for (name, value) in record.before.iter().flatten().chain(&record.values) {
+                if let Some((.., guess)) = draft.column(name).filter(|_| *value != Raw::Null) {
+                    guess.observe(value);
+                }
+            }
+            return;
+        };
+        if draft.stated.replace(stated.clone()).is_none_or(|last| !Rc::ptr_eq(&last, stated)) {
+            for (field, _) in stated.iter() {
+                if let Some((_, so_far, _)) = draft.column(field.name()) {
+                    *so_far =
+                        Some(so_far.as_ref().map_or_else(|| field.clone(), |so_far| widened(so_far, field, true)));
+                }
+            }
+        }
+    }
+
+    /// The definitions that are new. A table that can't be defined is left out, so that its messages are rejected.
+    pub fn tables<'a>(self, definer: &Definer, known: impl Fn(&TableName) -> Option<&'a Table>) -> Vec<Table> {
+        self.0.into_iter().filter_map(|(name, draft)| draft.table(&name, definer, known(&name))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use weir_formats::columns::typed_field;
+    use weir_sdk::table::type_name;
+
+    use super::*;
+
+    #[test]
+    fn a_stated_type_widens_the_same_in_either_order() {
+        let cases = [
+            ("int16", "int64", "int64"),
+            ("uint32", "int8", "int64"),
+            ("uint64", "int8", "decimal(20,0)"),
+            ("decimal(5,4)", "int32", "decimal(14,4)"),
+            ("float32", "float64", "float64"),
+            ("int64", "float64", "text"),
+            ("date", "datetime", "datetime"),
+            ("json", "text", "text"),
+            ("int32", "text", "text"),
+        ];
+        for (one, other, expected) in cases {
+            let [one, other] = [one, other].map(|spelled| typed_field("c", spelled).unwrap());
+            assert_eq!(
+                [widened(&one, &other, true), widened(&other, &one, true)].map(|field| type_name(&field)),
+                [expected; 2]
+            );
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Rows as Avro records, whose schemas are in a registry.
+
+use serde_json::{Value, json};
+use weir_formats::avro::{ORIGINAL_NAME, Type, legal_name, legal_names, type_of, write_bytes};
+use weir_sdk::cell::Cells;
+use weir_sdk::table::OPERATION_COLUMN;
+use weir_sdk::{Context, Result, Table};
+
+use super::{Change, Channel, Style, Written};
+use crate::registry;
+
+pub struct Avro {
+    types: Vec<Type>,
+    key: Vec<usize>,
+    /// The bytes that begin a key, and a value.
+    openings: [[u8; 5]; 2],
+    has_changes: bool,
+}
+
+impl Avro {
+    pub fn new(table: &Table, channel: &Channel, context: &Context) -> Result<Self> {
+        registry::require(context)?;
+        let (topic, key) = (channel.topic.map_or_else(|| table.name().to_string(), str::to_owned), table.key_indices());
+        let (mut fields, mut types) = (Vec::new(), Vec::new());
+        for ((column, field), name) in table.columns().iter().enumerate().zip(legal_names(table.column_names())) {
+            // With a default, a column can come and go under the registry's usual rule of compatibility.
+            let mut schema = match key.contains(&column) && !field.is_nullable() {
+                true => json!({ "name": name, "type": type_of(field) }),
+                false => json!({ "name": name, "type": ["null", type_of(field)], "default": null }),
+            };
+            if name != *field.name() {
+                schema[ORIGINAL_NAME] = field.name().as_str().into();
+            }
+            types.push(Type::parse(&schema["type"])?);
+            fields.push(schema);
+        }
+        let parts = [&table.name().database, &table.name().table].into_iter().filter(|part| !part.is_empty());
+        let namespace = parts.map(|part| legal_name(part)).collect::<Vec<_>>().join(".");
+        let register = |name: &str, fields: Vec<Value>| {
+            let subject = if channel.is_shared {
+                format!("{topic}-{namespace}.{name}")
+            } else {
+                format!("{topic}-{}", name.to_lowercase())
+            };
+            registry::register(
+                &subject,
+                &json!({ "type": "record", "name": name, "namespace": namespace, "fields": fields }),
+            )
+        };
+        let key_fields: Vec<_> = key.iter().map(|column| fields[*column].clone()).collect();
+        fields.extend(
+            table.info.changes.then(|| json!({ "name": OPERATION_COLUMN, "type": "string", "default": "insert" })),
+        );
+        let openings = [if key.is_empty() { [0; 5] } else { register("Key", key_fields)? }, register("Value", fields)?];
+        Ok(Self { types, key, openings, has_changes: table.info.changes })
+    }
+
+    fn write(
+        &self,
+        mut columns: impl Iterator<Item = usize>,
+        cells: &[Cells],
+        row: usize,
+        out: &mut Vec<u8>,
+    ) -> Written {
+        columns.try_for_each(|column| self.types[column].write_cell(cells[column].get(row), out).ok_or(column))
+    }
+}
+
+impl Style for Avro {
+    fn key(&self, cells: &[Cells], row: usize, out: &mut Vec<u8>) -> Written {
+        out.extend_from_slice(&self.openings[0]);
+        self.write(self.key.iter().copied(), cells, row, out)
+    }
+
+    fn value(&mut self, cells: &[Cells], change: &Change, out: &mut Vec<u8>) -> Written {
+        out.extend_from_slice(&self.openings[1]);
+        self.write(0..cells.len(), cells, change.row(), out)?;
+        if self.has_changes {
+            write_bytes(change.operation.name().as_bytes(), out);
+        }
+        Ok(())
+    }
+}

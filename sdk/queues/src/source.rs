@@ -1,0 +1,35 @@
+//! Each partition is a split.
+
+mod config;
+mod planner;
+mod reader;
+mod start;
+
+pub use planner::Planner;
+pub use reader::Reader;
+use serde::{Deserialize, Serialize};
+use weir_messages::read::Memory;
+use weir_sdk::Stored;
+use weir_sdk::queue::{Partition, Position};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Split {
+    topic: String,
+    number: u32,
+    /// Every message before it has been read.
+    next: Position,
+    #[serde(flatten)]
+    memory: Memory,
+    /// The id of the last truncate that it has passed, of those that are sent to every partition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    truncated: Option<String>,
+}
+
+impl Split {
+    fn partition(&self) -> Partition {
+        Partition { topic: self.topic.clone(), number: self.number }
+    }
+}
+
+impl Stored for Split {}

@@ -1,0 +1,81 @@
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use weir_messages::read::ReadOptions;
+use weir_sdk::queue::{Client, QueueSettings};
+use weir_sdk::{Context, Result, Span};
+
+use crate::{is_pulsar, short_name};
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Offset {
+    Number(u64),
+    Id(String),
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Start {
+    Named(String),
+    Offsets(BTreeMap<String, Offset>),
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Truncates {
+    #[default]
+    Follow,
+    Skip,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct Options {
+    /// Names, or globs such as "shop.*". New topics and partitions are found while the job runs, and read from their start.
+    #[schemars(extend("x-tunable" = true))]
+    pub topics: Vec<String>,
+    /// Where a fresh run begins: "earliest" (the default), "latest", "group", a time such as "2025-01-31T12:00:00Z",
+    /// or offsets such as { "orders:0" = 120 }.
+    pub start: Option<Start>,
+    /// The consumer group or subscription that is told each checkpoint's offsets. The default is "weir-" and the job's name.
+    #[schemars(extend("x-tunable" = true))]
+    pub group: Option<String>,
+    /// How often to look for new topics and partitions. The default is "5s".
+    #[schemars(extend("x-tunable" = true))]
+    pub discovery_interval: Option<Span>,
+    /// "skip" counts the messages that empty a table, and passes over them.
+    #[serde(default)]
+    #[schemars(extend("x-tunable" = true))]
+    pub truncates: Truncates,
+    #[serde(flatten)]
+    pub reading: ReadOptions,
+}
+
+pub fn is_glob(pattern: &str) -> bool {
+    pattern.contains(['*', '?', '['])
+}
+
+impl Options {
+    pub fn within(mut self, context: &Context) -> Self {
+        self.topics = self.topics.iter().map(|topic| short_name(topic.trim(), context).to_owned()).collect();
+        self
+    }
+
+    /// A glob leaves out the brokers' own topics, unless it begins as they do.
+    pub fn pattern_takes(pattern: &str, topic: &str) -> bool {
+        let is_open = !topic.starts_with('_') || pattern.starts_with('_');
+        pattern == topic || (is_open && glob::Pattern::new(pattern).is_ok_and(|glob| glob.matches(topic)))
+    }
+
+    pub fn takes(&self, topic: &str) -> bool {
+        self.topics.iter().any(|pattern| Self::pattern_takes(pattern, topic))
+    }
+
+    pub fn connect(&self, context: &Context) -> Result<Client> {
+        // Pulsar creates a subscription when it is asked about one.
+        let may_subscribe = !(context.is_onlooker() && is_pulsar(context));
+        let group = may_subscribe.then(|| self.group.clone().unwrap_or_else(|| format!("weir-{}", context.job)));
+        Client::open(&QueueSettings { group, ..QueueSettings::default() })
+    }
+}

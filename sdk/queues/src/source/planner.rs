@@ -1,0 +1,151 @@
+//! Finds partitions, and keeps those that no reader has.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use weir_messages::read::Decoder;
+use weir_sdk::queue::{Client, Place, Topic};
+use weir_sdk::source::{self, Next, Plan, SplitInfo};
+use weir_sdk::{Context, Error, Finding, Result, Stored, Table, system};
+
+use super::Split;
+use super::config::{Options, is_glob};
+use super::start::Beginning;
+use crate::is_pulsar;
+
+const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    /// `start` has had its say.
+    has_begun: bool,
+    /// How many partitions of each topic have a split.
+    partitions: BTreeMap<String, u32>,
+    /// They have caught up, or their topic has left the job.
+    parked: Vec<Split>,
+}
+
+impl Stored for State {}
+
+pub struct Planner {
+    client: Client,
+    options: Options,
+    context: Context,
+    state: State,
+    decoder: Decoder,
+    beginning: Beginning,
+    has_planned: bool,
+}
+
+impl Planner {
+    fn topics(&self) -> Result<Vec<Topic>> {
+        let mut topics = self.client.topics()?;
+        topics.retain(|topic| self.options.takes(&topic.name));
+        topics.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(topics)
+    }
+
+    fn new_splits(&mut self) -> Result<Vec<Split>> {
+        let (mut splits, earliest) = (Vec::new(), Beginning::At(Place::Earliest));
+        let beginning = if self.state.has_begun { &earliest } else { &self.beginning };
+        for topic in self.topics()? {
+            let known = self.state.partitions.entry(topic.name.clone()).or_default();
+            for number in std::mem::replace(known, topic.partitions.max(*known))..topic.partitions {
+                let split = Split { topic: topic.name.clone(), number, ..Split::default() };
+                splits.push(Split { next: beginning.locate(&self.client, &split.partition())?, ..split });
+            }
+        }
+        self.state.has_begun = true;
+        Ok(splits)
+    }
+}
+
+impl source::Planner for Planner {
+    type Options = Options;
+    type State = State;
+    type Split = Split;
+
+    fn open(options: Options, context: &Context, state: State) -> Result<Self> {
+        let options = options.within(context);
+        if options.topics.is_empty() {
+            return Err(Error::config("`topics` is empty"));
+        }
+        Ok(Self {
+            decoder: Decoder::new(options.reading.clone(), context, is_pulsar(context))?,
+            beginning: Beginning::parse(options.start.as_ref(), is_pulsar(context))?,
+            client: options.connect(context)?,
+            context: context.clone(),
+            has_planned: false,
+            options,
+            state,
+        })
+    }
+
+    fn is_endless(&self) -> bool {
+        true
+    }
+
+    fn discover(&mut self, mut known: Vec<Table>) -> Result<Vec<Table>> {
+        for topic in self.topics()? {
+            if let Some(table) = self.decoder.fixed_table(&topic.name)? {
+                known.retain(|other| other.name() != table.name());
+                known.push(table);
+            }
+        }
+        Ok(known)
+    }
+
+    fn check(&mut self) -> Result<Vec<Finding>> {
+        let topics = self.topics()?;
+        self.decoder.check().and(if self.state.has_begun { Ok(()) } else { self.beginning.check(&topics) })?;
+        let idle = self
+            .options
+            .topics
+            .iter()
+            .filter(|pattern| !topics.iter().any(|topic| Options::pattern_takes(pattern, &topic.name)));
+        let finding = |pattern: &String| match is_glob(pattern) {
+            true => Finding::warning(format!("no topic matches \"{pattern}\" yet")),
+            false if pattern.contains('/') => {
+                Finding::problem(format!("{pattern} is outside the namespace that `url` names"))
+            }
+            false => Finding::problem(format!(
+                "there is no topic \"{pattern}\", or the user may not see it. A glob waits for its topics"
+            )),
+        };
+        let note = (!self.decoder.is_fixed())
+            .then(|| Finding::note("its messages define its tables: `host preview` shows them"));
+        Ok(idle.map(finding).chain(note).collect())
+    }
+
+    fn plan(&mut self, finished: Vec<Split>, _: usize) -> Result<Plan<Split>> {
+        self.state.parked.extend(finished);
+        let (is_first, ends) = (!std::mem::replace(&mut self.has_planned, true), self.context.until_caught_up);
+        if ends && !is_first {
+            let own = self
+                .state
+                .parked
+                .iter()
+                .filter(|split| self.options.takes(&split.topic) && !self.context.is_onlooker());
+            if let Err(error) = self.client.acknowledge(own.map(|split| (split.partition(), split.next))) {
+                system::warn(format_args!("the group was not told how far the job has come: {error}"));
+            }
+            return Ok(Plan::new(Next::Done));
+        }
+        let interval =
+            self.options.discovery_interval.map_or(DISCOVERY_INTERVAL, |span| span.0.max(Duration::from_millis(50)));
+        let (mut plan, mut splits) =
+            (Plan::new(if ends { Next::AfterCommit } else { Next::Watch(interval) }), self.new_splits()?);
+        splits.extend(self.state.parked.extract_if(.., |split| self.options.takes(&split.topic)));
+        let group = (!self.decoder.is_fixed()).then(String::new);
+        let info = SplitInfo { endless: true, all_tables: true, acknowledges: true, group, table: None };
+        plan.splits.extend(splits.into_iter().map(|split| (split, info.clone())));
+        plan.info.position = is_first.then(|| format!("{} partitions", self.state.partitions.values().sum::<u32>()));
+        Ok(plan)
+    }
+
+    fn state(&self) -> &State {
+        &self.state
+    }
+}

@@ -1,0 +1,213 @@
+//! Reads any number of partitions through one client, and hands over one partition's rows at a time.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use weir_messages::read::{Backlog, Decoded, Decoder, Truncation, place, spelled};
+use weir_sdk::queue::{Client, Message, Place, Position, Run};
+use weir_sdk::source::{self, Budget, Output, Progress};
+use weir_sdk::{ChangeKind, Context, Error, Result, Table, system};
+
+use super::Split;
+use super::config::{Options, Truncates};
+use crate::is_pulsar;
+
+struct Held {
+    split: Split,
+    /// Where this run stops.
+    end: Option<Position>,
+    /// It has reached this truncate, and is not followed until the topic's other partitions have too.
+    awaits: Option<String>,
+    is_followed: bool,
+}
+
+struct Waiting {
+    id: u64,
+    run: Run,
+    /// The bytes of its messages that have been taken.
+    taken: usize,
+}
+
+pub struct Reader {
+    client: Client,
+    options: Options,
+    decoder: Decoder,
+    has_ledgers: bool,
+    until_caught_up: bool,
+    held: BTreeMap<u64, Held>,
+    waiting: VecDeque<Waiting>,
+    received_at: i64,
+    /// The truncates that have been passed on.
+    applied: BTreeSet<String>,
+    /// Topics that have more than one partition.
+    divided: BTreeSet<String>,
+}
+
+impl source::Reader for Reader {
+    type Options = Options;
+    type Split = Split;
+
+    fn open(options: Options, context: &Context) -> Result<Self> {
+        let (options, has_ledgers) = (options.within(context), is_pulsar(context));
+        let (client, decoder) =
+            (options.connect(context)?, Decoder::new(options.reading.clone(), context, has_ledgers)?);
+        let (held, waiting, applied, divided) = Default::default();
+        Ok(Self {
+            client,
+            options,
+            decoder,
+            has_ledgers,
+            until_caught_up: context.until_caught_up,
+            held,
+            waiting,
+            received_at: 0,
+            applied,
+            divided,
+        })
+    }
+
+    fn assign(&mut self, id: u64, split: Split, tables: Vec<Table>) -> Result<()> {
+        for table in tables {
+            if self.decoder.table(table.name()).is_none() {
+                self.decoder.adopt(table)?;
+            }
+        }
+        let is_followed = self.options.takes(&split.topic);
+        let end = match () {
+            () if !is_followed => Some(split.next),
+            () if self.until_caught_up => self.client.locate(&split.partition(), Place::End)?,
+            () => None,
+        };
+        if is_followed {
+            self.client.follow(&split.partition(), split.next)?;
+        }
+        self.applied.extend(split.truncated.clone());
+        self.divided.extend((split.number > 0).then(|| split.topic.clone()));
+        self.held.insert(id, Held { split, end, awaits: None, is_followed });
+        Ok(())
+    }
+
+    fn poll(&mut self, budget: Budget) -> Result<Option<Output<Split>>> {
+        for held in self.held.values_mut() {
+            if held.awaits.take_if(|round| self.applied.contains(round)).is_some() {
+                self.client.follow(&held.split.partition(), held.split.next)?;
+                held.is_followed = true;
+            }
+        }
+        // What the others wait for lies past the end of one that has finished.
+        let is_stuck = self.until_caught_up && self.held.values().all(|held| held.awaits.is_some());
+        let has_ended = |held: &Held| is_stuck || held.end.is_some_and(|end| held.split.next >= end);
+        if let Some(id) = self.held.iter().find(|(_, held)| has_ended(held)).map(|(id, _)| *id) {
+            self.leave(id)?;
+            return Ok(self.held.remove(&id).map(|held| Output::new(id, Progress::Finished(held.split))));
+        }
+        if self.waiting.is_empty() {
+            for run in self.client.receive(budget.rows, budget.bytes, budget.wait)? {
+                let is_it = |held: &Held| {
+                    held.is_followed
+                        && held.split.number == run.partition.number
+                        && held.split.topic == run.partition.topic
+                };
+                let id = self.held.iter().find(|(_, held)| is_it(held)).map(|(id, _)| *id);
+                self.waiting.extend(id.map(|id| Waiting { id, run, taken: 0 }));
+            }
+            self.received_at = system::now();
+        }
+        self.waiting.pop_front().map(|waiting| self.decode(waiting, budget)).transpose()
+    }
+
+    fn ack(&mut self, states: Vec<(u64, Split)>) -> Result<()> {
+        // The checkpoint holds the position, so the job can do without the group.
+        if let Err(error) = self.client.acknowledge(states.iter().map(|(_, split)| (split.partition(), split.next))) {
+            system::warn(format_args!("the group was not told how far the job has come: {error}"));
+        }
+        Ok(())
+    }
+}
+
+impl Reader {
+    fn held(&mut self, id: u64) -> Result<&mut Held> {
+        self.held.get_mut(&id).ok_or_else(|| Error::internal("messages have no split"))
+    }
+
+    fn leave(&mut self, id: u64) -> Result<()> {
+        self.waiting.retain(|waiting| waiting.id != id);
+        let held = self.held(id)?;
+        let (was_followed, partition) = (std::mem::take(&mut held.is_followed), held.split.partition());
+        if was_followed { self.client.leave(&partition) } else { Ok(()) }
+    }
+
+    fn decode(&mut self, waiting: Waiting, budget: Budget) -> Result<Output<Split>> {
+        let (id, run) = (waiting.id, &waiting.run);
+        let (end, mut split) = self.held(id).map(|held| (held.end, held.split.clone()))?;
+        let mut backlog = Backlog {
+            partition: &run.partition,
+            messages: &run.messages[waiting.taken..],
+            end,
+            memory: &mut split.memory,
+        };
+        let Decoded { mut changes, rows, mut info, truncation, time } =
+            self.decoder.decode(&mut backlog, budget.rows)?;
+        let (mut left, mut must_wait) = (backlog.messages, false);
+        if let Some(truncation) = truncation {
+            let mut after = left;
+            let place = format!(
+                "{} {}",
+                place(&run.partition),
+                spelled(Message::unpack(&mut after)?.position, self.has_ledgers)
+            );
+            match self.truncate(id, &truncation).map_err(|error| error.within(place))? {
+                Some(true) => changes
+                    .extend(self.decoder.table(&truncation.table).map(|table| (ChangeKind::Truncate, table.clone()))),
+                Some(false) if self.options.truncates == Truncates::Skip => {
+                    _ = info.counters.insert("truncates_skipped".into(), 1)
+                }
+                Some(false) => {}
+                None => must_wait = true,
+            }
+            if !must_wait {
+                (left, split.truncated) = (after, truncation.round.map(|(round, _)| round).or(split.truncated));
+            }
+        }
+        split.next = if left.is_empty() { run.next } else { Message::unpack(&mut { left })?.position }.max(split.next);
+        let taken = run.messages.len() - left.len();
+        info.position = Some(format!("{} {}", place(&run.partition), spelled(split.next, self.has_ledgers)));
+        (info.received_at, info.read_to) = (Some(self.received_at), time.map(|time| time.saturating_mul(1000)));
+        info.scanned_bytes = Some((taken - waiting.taken) as u64);
+        self.held(id)?.split = split.clone();
+        if must_wait {
+            self.leave(id)?;
+        } else if taken < run.messages.len() {
+            self.waiting.push_front(Waiting { taken, ..waiting });
+        }
+        Ok(Output { split: id, changes, rows, progress: Progress::At(split), info })
+    }
+
+    /// Whether the table is to be emptied now. None if the partition must wait for the others.
+    fn truncate(&mut self, id: u64, truncation: &Truncation) -> Result<Option<bool>> {
+        let topic = self.held(id)?.split.topic.clone();
+        let (round, partitions) = match &truncation.round {
+            _ if self.options.truncates == Truncates::Skip => return Ok(Some(false)),
+            Some((round, _)) if self.applied.contains(round) => return Ok(Some(false)),
+            Some(round) => round,
+            None if !self.divided.contains(&topic) => return Ok(Some(true)),
+            None => {
+                return Err(Error::data(format!(
+                    "{} is truncated here, and nothing tells which rows of the other partitions came before that. \
+                     To pass over it, set truncates = \"skip\"",
+                    truncation.table
+                )));
+            }
+        };
+        let others = self.held.values().filter(|held| held.awaits.as_ref() == Some(round)).count();
+        if others + 1 >= *partitions as usize {
+            return Ok(Some(self.applied.insert(round.clone())));
+        } else if others == 0 {
+            system::info(format_args!(
+                "{} is truncated once every partition of {topic} has come that far",
+                truncation.table
+            ));
+        }
+        self.held(id)?.awaits = Some(round.clone());
+        Ok(None)
+    }
+}

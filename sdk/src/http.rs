@@ -1,0 +1,94 @@
+//! Requests to an HTTP endpoint. The host adds the credentials, and follows redirects inside the endpoint.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::bindings::weir::connector::http;
+use crate::{Error, Result};
+
+const LONGEST_QUOTE: usize = 300;
+
+pub struct Request {
+    endpoint: String,
+    request: http::Request,
+}
+
+pub struct Response {
+    pub status: u16,
+    /// Names are in lower case.
+    pub headers: Vec<(String, String)>,
+    pub body: Vec<u8>,
+}
+
+/// Text as one part of a path, or one value of a query.
+pub fn escape(text: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte);
+    text.bytes()
+        .map(|byte| if is_plain(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") })
+        .collect()
+}
+
+impl Request {
+    /// `path` may have a query. It is relative to the endpoint's URL, or a whole URL under that.
+    pub fn new(method: &str, endpoint: &str, path: &str) -> Self {
+        let request = http::Request { method: method.into(), path: path.into(), headers: Vec::new(), body: Vec::new() };
+        Self { endpoint: endpoint.into(), request }
+    }
+
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        self.request.headers.push((name.into(), value.into()));
+        self
+    }
+
+    pub fn body(mut self, content_type: &str, body: Vec<u8>) -> Self {
+        self.request.body = body;
+        self.header("content-type", content_type)
+    }
+
+    pub fn json(self, body: &impl Serialize) -> Result<Self> {
+        Ok(self.body("application/json", serde_json::to_vec(body)?))
+    }
+
+    /// Any status is an answer.
+    pub fn send(self) -> Result<Response> {
+        let http::Response { status, headers, body } = http::send(&self.endpoint, &self.request)?;
+        Ok(Response { status, headers, body })
+    }
+}
+
+impl Response {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
+    }
+
+    /// Fails unless the status is a success. A busy or broken server is worth another try.
+    pub fn success(self) -> Result<Self> {
+        let text = String::from_utf8_lossy(&self.body);
+        let message = format!(
+            "the server answered {}: {}",
+            self.status,
+            text.trim().chars().take(LONGEST_QUOTE).collect::<String>()
+        );
+        match self.status {
+            200..300 => Ok(self),
+            401 | 403 => {
+                Err(Error::config(format!("the server answered {}: check the credentials in `client`", self.status)))
+            }
+            408 | 429 | 500.. => Err(Error::transient(message)),
+            _ => Err(Error::config(message)),
+        }
+    }
+
+    /// The body of a success.
+    pub fn json<T: DeserializeOwned>(self) -> Result<T> {
+        // The parser's own message may quote a value.
+        let unexpected = |error: serde_json::Error| {
+            Error::data(format!(
+                "the server's answer is not the JSON that was expected, at line {} column {}",
+                error.line(),
+                error.column()
+            ))
+        };
+        serde_json::from_slice(&self.success()?.body).map_err(unexpected)
+    }
+}

@@ -1,0 +1,89 @@
+//! Clients of a Kafka or Pulsar endpoint. The host logs in; the connector packs and unpacks [`Message`]s.
+
+use std::time::Duration;
+
+pub use weir_contract::documents::{QueueSettings, TopicSettings};
+pub use weir_contract::message::{Headers, Message, Position};
+
+use crate::bindings::weir::connector::queue;
+pub use crate::bindings::weir::connector::queue::{Partition, Place, Topic};
+use crate::{MAIN_ENDPOINT, Result};
+
+weir_contract::mirror_position!(queue::Position);
+
+/// Messages of one partition, in their order.
+pub struct Run {
+    pub partition: Partition,
+    pub messages: Vec<u8>,
+    /// Where reading goes on after them. It may pass what holds no message.
+    pub next: Position,
+}
+
+pub struct Client(queue::Client);
+
+impl Client {
+    /// With `transactions`, it shuts out every earlier client of that name and ends its transaction.
+    pub fn open(settings: &QueueSettings) -> Result<Self> {
+        Ok(Self(queue::connect(MAIN_ENDPOINT, &serde_json::to_string(settings)?)?))
+    }
+
+    pub fn topics(&self) -> Result<Vec<Topic>> {
+        Ok(self.0.topics()?)
+    }
+
+    /// A topic that is there already is no error.
+    pub fn create_topic(&self, name: &str, settings: &TopicSettings) -> Result<()> {
+        Ok(self.0.create_topic(name, &serde_json::to_string(settings)?)?)
+    }
+
+    /// None if no message is that late, or the group has no position.
+    pub fn locate(&self, partition: &Partition, place: Place) -> Result<Option<Position>> {
+        Ok(self.0.locate(partition, place)?.map(Into::into))
+    }
+
+    /// Fails if messages from `start` on were deleted.
+    pub fn follow(&self, partition: &Partition, start: Position) -> Result<()> {
+        Ok(self.0.follow(partition, start.into())?)
+    }
+
+    pub fn leave(&self, partition: &Partition) -> Result<()> {
+        Ok(self.0.leave(partition)?)
+    }
+
+    /// The committed messages that have arrived. None if the wait passed.
+    pub fn receive(&self, max_messages: usize, max_bytes: usize, wait: Duration) -> Result<Vec<Run>> {
+        let runs = self.0.receive(max_messages as u32, max_bytes as u32, wait.as_millis() as u32)?.into_iter();
+        Ok(runs.map(|run| Run { partition: run.partition, messages: run.messages, next: run.next.into() }).collect())
+    }
+
+    /// Tells the group that all before these positions is done with.
+    pub fn acknowledge(&self, positions: impl IntoIterator<Item = (Partition, Position)>) -> Result<()> {
+        Ok(self
+            .0
+            .acknowledge(&Vec::from_iter(positions.into_iter().map(|(partition, next)| (partition, next.into()))))?)
+    }
+
+    /// Queues packed messages. Returns the number of each that the topic can't take, with the cause.
+    pub fn send(&self, topic: &str, messages: &[u8]) -> Result<Vec<(u32, String)>> {
+        Ok(self.0.send(topic, messages)?)
+    }
+
+    /// Waits until the brokers have acknowledged every message.
+    pub fn flush(&self) -> Result<()> {
+        Ok(self.0.flush()?)
+    }
+
+    /// Adds a marker to the open transaction. It is kept with a topic that exists.
+    pub fn mark(&self, topic: &str, marker: &str) -> Result<()> {
+        Ok(self.0.mark(topic, marker)?)
+    }
+
+    pub fn commit(&self) -> Result<()> {
+        Ok(self.0.commit()?)
+    }
+
+    /// The last marker that was committed with this topic.
+    pub fn marker(&self, topic: &str) -> Result<Option<String>> {
+        Ok(self.0.marker(topic)?)
+    }
+}
