@@ -3,6 +3,9 @@ import shutil
 
 import pytest
 
+from tests.support.kafka import Kafka
+from tests.support.pulsar import Pulsar
+from tests.support.registry import Registry
 from tests.support.services import MinIO, mysql_server
 from tests.support.weir import Weir
 
@@ -52,6 +55,21 @@ def mysql(pytestconfig, tmp_path_factory):
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory):
     yield from serve(MinIO(tmp_path_factory.mktemp("minio")))
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    yield from serve(Kafka(tmp_path_factory.mktemp("kafka")))
+
+
+@pytest.fixture(scope="session")
+def pulsar(tmp_path_factory):
+    yield from serve(Pulsar(tmp_path_factory.mktemp("pulsar")))
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    yield from serve(Registry(tmp_path_factory.mktemp("registry")))
 
 
 @pytest.fixture
