@@ -1,6 +1,7 @@
 """Tables with a column of every MySQL type, their rows, and changes to them. All of it is SQL text."""
 
-from typing import NamedTuple
+import re
+from typing import Any, NamedTuple
 
 from tests.support.services import MySQL
 
@@ -209,3 +210,48 @@ def create(mysql: MySQL, database: str) -> None:
 
 def change(mysql: MySQL, database: str) -> None:
     execute(mysql, database, CHANGES)
+
+
+def column_types(mysql: MySQL, database: str, table: str) -> dict[str, str]:
+    """As SHOW COLUMNS spells them."""
+    return {row[0]: row[1] for row in mysql.sql(f"SHOW COLUMNS FROM {database}.{table}")}
+
+
+def weir_type(column_type: str) -> str:
+    """The name of the type that a job would declare for it."""
+    name = re.split("[( ]", column_type)[0]
+    if name in INTEGER_BITS:
+        return f"{'u' if 'unsigned' in column_type else ''}int{32 if name == 'mediumint' else INTEGER_BITS[name]}"
+    if name in ("decimal", "date", "datetime", "timestamp", "json"):
+        return column_type
+    if name.endswith(("char", "text", "enum", "set")):
+        return "text"
+    others = {"bit": "uint64", "year": "int16", "float": "float32", "double": "float64", "time": "duration"}
+    return others.get(name, "bytes")
+
+
+def differing_values(mysql: MySQL, original: str, copy: str, table: str) -> dict[tuple[int, str], Any]:
+    """By id and column, the values in the database `copy` that are wrong, whatever types its columns have."""
+    forms = {
+        "text": "CAST(CONVERT({} USING utf8mb4) AS BINARY)",
+        "bytes": "CAST({} AS BINARY)",
+        # As a double, the largest float's shortest digits are out of its range.
+        "float32": "CAST(LEAST({}, 3.4028234e38) AS FLOAT)",
+        "uint64": "{} + 0",
+    }
+    types = column_types(mysql, original, table)
+    assert column_types(mysql, copy, table).keys() == types.keys()
+    ids = [mysql.sql(f"SELECT id FROM {database}.{table} ORDER BY id") for database in (original, copy)]
+    assert ids[0] == ids[1], f"the ids differ: {ids}"
+    comparisons = []
+    for name, column_type in types.items():
+        form = forms.get(weir_type(column_type), "{}")
+        comparisons.append(f"{form.format(f'a.{name}')} <=> {form.format(f'b.{name}')}, b.{name}")
+    tables = f"{original}.{table} a JOIN {copy}.{table} b USING (id)"
+    rows = mysql.sql(f"SET time_zone = '+00:00'; SELECT id, {', '.join(comparisons)} FROM {tables}")
+    return {
+        (row[0], name): value
+        for row in rows
+        for name, is_equal, value in zip(types, row[1::2], row[2::2], strict=True)
+        if not is_equal
+    }

@@ -1,11 +1,10 @@
 """Debezium's embedded engine, as a peer to compare output and speed with. It needs `scripts/install debezium`."""
 
-import json
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Self
 
 from tests.support.services import TOOLS, MySQL, wait_until
 from tests.support.weir import ROOT
@@ -19,8 +18,8 @@ NO_SNAPSHOT = {"snapshot.mode": "no_data"}
 class Debezium:
     """One connector, which keeps its offsets and schema history in `folder` and so resumes when started again.
 
-    It prints a line for each change. That is the value, or with `records` an object of topic, key, value and headers,
-    in which case tombstones are printed too. `schemas` wraps the JSON in Kafka Connect's schema envelope.
+    With the settings of a Java `producer` it sends its records to topics, which must exist. Otherwise it prints each
+    value on a line. `schemas` wraps the JSON in Kafka Connect's schema envelope.
     `tables` are regular expressions, and `properties` override any of Debezium's settings.
     """
 
@@ -30,13 +29,14 @@ class Debezium:
         mysql: MySQL,
         tables: Sequence[str],
         *,
-        records: bool = False,
+        producer: Mapping[str, object] | None = None,
         schemas: bool = False,
         properties: Mapping[str, object] | None = None,
+        jvm: Sequence[str] = (),
     ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.popen: subprocess.Popen[bytes] | None = None
-        self._out, self._log, file = folder / "out", folder / "log", folder / "properties"
+        self._log = folder / "log"
         settings = {
             "name": "peer",
             "connector.class": "io.debezium.connector.mysql.MySqlConnector",
@@ -54,12 +54,13 @@ class Debezium:
             "converter.schemas.enable": schemas,
             **(properties or {}),
         }
-        file.write_text("".join(f"{key}={property_value(value)}\n" for key, value in settings.items()))
+        files = [write_properties(folder / "engine.properties", settings)]
+        if producer is not None:
+            files.append(write_properties(folder / "producer.properties", producer))
         # Java's source-file mode would count the compiler in the peer's memory.
-        source = ROOT / "tests/java/debezium/PrintChanges.java"
+        source = ROOT / "tests/java/debezium/SendChanges.java"
         subprocess.run([JAVA / "javac", "-proc:none", "-cp", JARS, "-d", folder, source], check=True)
-        mode = "records" if records else "values"
-        self._command = [str(JAVA / "java"), "-cp", f"{folder}:{JARS}", "PrintChanges", mode, str(file)]
+        self._command = [str(JAVA / "java"), *jvm, "-cp", f"{folder}:{JARS}", "SendChanges", *files]
 
     def __enter__(self) -> Self:
         return self
@@ -67,11 +68,10 @@ class Debezium:
     def __exit__(self, *_: object) -> None:
         self.stop(signal.SIGKILL)
 
-    def start(self, stdout: int | IO[bytes] | None = None) -> subprocess.Popen[bytes]:
-        """Unless `stdout` is given, the output is added to a file that `lines` reads."""
-        with self._out.open("ab") as out, self._log.open("wb") as log:
+    def start(self, stdout: int | None = None) -> subprocess.Popen[bytes]:
+        with self._log.open("wb") as log:
             # An empty environment keeps the machine's Java options out.
-            self.popen = subprocess.Popen(self._command, stdout=out if stdout is None else stdout, stderr=log, env={})
+            self.popen = subprocess.Popen(self._command, stdout=stdout or log, stderr=log, env={})
         return self.popen
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
@@ -84,15 +84,6 @@ class Debezium:
     def log(self) -> str:
         return self._log.read_text(errors="replace")
 
-    @property
-    def lines(self) -> list[str]:
-        """The complete lines so far."""
-        return [line.decode() for line in self._out.read_bytes().split(b"\n")[:-1]]
-
-    @property
-    def changes(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in self.lines]
-
     def is_running(self) -> bool:
         """Raises with the end of the log if not, so that a wait does not outlast a failure."""
         if self.popen is None or self.popen.poll() is not None:
@@ -103,9 +94,12 @@ class Debezium:
         """Returns once any snapshot has been read, and the binary log is open."""
         wait_until(lambda: self.is_running() and "Connected to binlog" in self.log, "Debezium follows the log")
 
-    def await_text(self, text: str) -> None:
-        wait_until(lambda: self.is_running() and any(text in line for line in self.lines), f"Debezium prints {text}")
 
+def write_properties(file: Path, settings: Mapping[str, object]) -> str:
+    """Returns the file's name."""
 
-def property_value(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value).replace("\\", "\\\\")
+    def spelled(value: object) -> str:
+        return str(value).lower() if isinstance(value, bool) else str(value).replace("\\", "\\\\")
+
+    file.write_text("".join(f"{key}={spelled(value)}\n" for key, value in settings.items()))
+    return str(file)
