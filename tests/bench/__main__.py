@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from tests.bench import copying, following, pacing
+from tests.bench import copying, following, pacing, queueing
 from tests.bench.measure import Bench
 from tests.support.services import MySQL
 from tests.support.weir import Weir
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "mysql": copying.mysql,
     "scale": copying.scale,
     "follow": following.follow,
+    "queue": queueing.queue,
 }
 
 

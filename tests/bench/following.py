@@ -15,7 +15,7 @@ from pathlib import Path
 from subprocess import Popen
 from typing import Any, Protocol
 
-from tests.bench.measure import MILLION, Bench, report
+from tests.bench.measure import MILLION, Bench, peak_memory, report
 from tests.support.debezium import NO_SNAPSHOT, Debezium
 from tests.support.services import wait_until
 from tests.support.weir import Process
@@ -108,7 +108,7 @@ class Follower(ABC):
         self.popen = self.start()
         try:
             yield
-            self.peak_mebibytes = max(self.peak_mebibytes, peak_mebibytes(self.popen))
+            self.peak_mebibytes = max(self.peak_mebibytes, peak_memory(self.popen))
             self.stop()
         finally:
             self.popen.kill()
@@ -169,11 +169,20 @@ class WeirFollower(Follower):
 class DebeziumFollower(Follower):
     warm_up = 200
 
-    def __init__(self, bench: Bench, pipe: Pipe, name: str, properties: Mapping[str, object]) -> None:
-        super().__init__(bench, pipe)
-        properties = {"include.schema.changes": False, **properties}
-        self._engine = Debezium(bench.weir.folder / name, bench.mysql, [bench.table(ROWS)], properties=properties)
-        self._stdout = pipe.writer
+    def __init__(
+        self,
+        bench: Bench,
+        output: Output,
+        name: str,
+        properties: Mapping[str, object],
+        *,
+        stdout: int | None = None,
+        producer: Mapping[str, object] | None = None,
+    ) -> None:
+        super().__init__(bench, output)
+        folder, properties = bench.weir.folder / name, {"include.schema.changes": False, **properties}
+        self._engine = Debezium(folder, bench.mysql, [bench.table(ROWS)], producer=producer, properties=properties)
+        self._stdout = stdout
 
     def start(self) -> Popen[bytes]:
         return self._engine.start(self._stdout)
@@ -183,10 +192,6 @@ class DebeziumFollower(Follower):
 
     def log(self) -> str:
         return self._engine.log
-
-
-def peak_mebibytes(popen: Popen[bytes]) -> float:
-    return int(Path(f"/proc/{popen.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def core_share(popen: Popen[bytes], seconds: float) -> float:
@@ -262,31 +267,31 @@ def idle_core_share(follower: Follower) -> float:
         return core_share(follower.popen, IDLE_SECONDS)
 
 
+def report_rates(what: str, own: float, theirs: float, goal: float) -> None:
+    report(
+        what, f"{own:,.0f}, {theirs:,.0f} a second: {own / theirs:.2f} ×", f"at least {goal} ×", own >= goal * theirs
+    )
+
+
 def compare_rates(weir: Follower, peer: Follower) -> None:
     """For new followers that begin with a copy."""
-
-    def compare(what: str, rate: Callable[[Follower], float], goal: int) -> None:
-        own, theirs = rate(weir), rate(peer)
-        figure = f"{own:,.0f}, {theirs:,.0f} a second: {own / theirs:.1f} ×"
-        report(f"{what}, beside Debezium", figure, f"at least {goal} ×", own >= goal * theirs)
-
-    compare("Rows of the first copy", snapshot_rate, 12)
+    report_rates("Rows of the first copy, beside Debezium", snapshot_rate(weir), snapshot_rate(peer), 12)
     write_backlog(weir.bench, ROWS // TRANSACTION_ROWS)
-    compare("Changes from a backlog", backlog_rate, 8)
+    report_rates("Changes from a backlog, beside Debezium", backlog_rate(weir), backlog_rate(peer), 8)
     own, theirs = weir.peak_mebibytes, peer.peak_mebibytes
     figure = f"{own:.0f} MiB, {theirs:.0f} MiB: 1/{theirs / own:.1f}"
     report("Peak memory of those runs, beside Debezium", figure, "at most 1/6", 6 * own <= theirs)
 
 
-def compare_latencies(weir: WeirFollower, default: Follower, tuned: Follower) -> None:
+def compare_latencies(
+    what: str, weir: WeirFollower, tuned: Follower, goal: int, default: Follower | None = None
+) -> None:
     """For new followers that make no copy."""
-    own, by_default, at_best = map(latency_milliseconds, (weir, default, tuned))
-    report(
-        f"COMMIT to the last of {TRANSACTION_ROWS:,} changes, beside Debezium tuned",
-        f"{own:.1f} ms, {at_best:.1f} ms: 1/{at_best / own:.1f}; {by_default:.0f} ms by default",
-        "at most 1/3",
-        3 * own <= at_best,
-    )
+    own, at_best = latency_milliseconds(weir), latency_milliseconds(tuned)
+    figure = f"{own:.1f} ms, {at_best:.1f} ms: 1/{at_best / own:.1f}"
+    if default is not None:
+        figure += f"; {latency_milliseconds(default):.0f} ms by default"
+    report(f"{what}, beside Debezium tuned", figure, f"at most 1/{goal}", goal * own <= at_best)
     for name, stage in (weir.summary.get("latency") or {}).get("stages", {}).items():
         print(f"| Weir's mean in stage `{name}` | {stage['mean_ms']:.2f} ms | | |", flush=True)
 
@@ -298,11 +303,16 @@ def follow(bench: Bench) -> None:
         def weir(name: str, mode: str) -> WeirFollower:
             return WeirFollower(bench, pipe, name, mode, {"connector": "print", "format": "debezium-json"}, pipe.writer)
 
-        compare_rates(weir("rates", "cdc"), DebeziumFollower(bench, pipe, "debezium-rates", {}))
+        def peer(name: str, properties: Mapping[str, object]) -> DebeziumFollower:
+            return DebeziumFollower(bench, pipe, f"debezium-{name}", properties, stdout=pipe.writer)
+
+        compare_rates(weir("rates", "cdc"), peer("rates", {}))
         compare_latencies(
+            f"COMMIT to the last of {TRANSACTION_ROWS:,} changes",
             weir("latency", "binlog"),
-            DebeziumFollower(bench, pipe, "debezium-default", NO_SNAPSHOT),
-            DebeziumFollower(bench, pipe, "debezium-tuned", {**NO_SNAPSHOT, **TUNED}),
+            peer("tuned", {**NO_SNAPSHOT, **TUNED}),
+            goal=3,
+            default=peer("default", NO_SNAPSHOT),
         )
         share = idle_core_share(weir("idle", "binlog"))
         report(f"Following an idle server for {IDLE_SECONDS} s", f"{share:.2%} of a core", "under 1%", share < 0.01)

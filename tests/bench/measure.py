@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from subprocess import Popen
 
 from tests.support.services import MySQL
 from tests.support.weir import Process, Weir
@@ -55,16 +56,16 @@ class Run:
     mebibytes: float
 
 
-def peak_memory(process: Process) -> float:
+def peak_memory(popen: Popen[bytes]) -> float:
     """In MiB. Unlike rusage, it does not count the parent from before the exec. Zero once the process has ended."""
-    lines = Path(f"/proc/{process.popen.pid}/status").read_text().splitlines()
+    lines = Path(f"/proc/{popen.pid}/status").read_text().splitlines()
     return max((int(line.split()[1]) / 1024 for line in lines if line.startswith("VmHWM")), default=0)
 
 
 def await_peak_memory(process: Process) -> float:
     peak = 0.0
     while not os.waitid(os.P_PID, process.popen.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-        peak = max(peak, peak_memory(process))
+        peak = max(peak, peak_memory(process.popen))
         time.sleep(0.005)
     return peak
 
