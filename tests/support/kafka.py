@@ -226,6 +226,17 @@ class Kafka(Service):
         ends = self._ask("list_offsets", latest, isolation_level=level)
         return {place.partition: end.offset for place, end in ends.items()}
 
+    def await_markers(self, *topics: str) -> None:
+        """Returns once no transaction is open. A producer hears of its commit before the partitions do."""
+
+        def are_closed() -> bool:
+            return all(self.end_offsets(topic, committed=True) == self.end_offsets(topic) for topic in topics)
+
+        wait_until(are_closed, "no transaction is open", 30)
+
+    def stored_bytes(self, topic: str) -> int:
+        return sum(file.stat().st_size for file in self.folder.glob(f"data/{topic}-[0-9]*/*.log"))
+
     def group_offsets(self, group: str, topic: str) -> dict[int, int]:
         """By partition, for those that have one."""
         with closing(self._consumer({"group.id": group})) as consumer:

@@ -208,9 +208,17 @@ class Pulsar(Service):
         self._topic("POST", f"{topic}/retention", policy)
         wait_until(lambda: self._topic("GET", f"{topic}/retention") == policy, f"{topic} has its retention")
 
+    def unload(self, topic: str) -> None:
+        """Ends the topic's connections and closes its ledger."""
+        self._topic("PUT", f"{topic}/unload")
+
+    def skip(self, topic: str, subscription: str, entries: int) -> None:
+        """Moves a subscription on, as expiry does."""
+        self._topic("POST", f"{topic}/subscription/{subscription}/skip/{entries}")
+
     def trim(self, topic: str) -> None:
         """Drops now what retention would drop in time. Only closed ledgers go, so it closes the open ones first."""
-        self._topic("PUT", f"{topic}/unload")
+        self.unload(topic)
         self._topic("POST", f"{topic}/trim")
 
     def subscribe(self, topic: str, subscription: str) -> None:
@@ -222,6 +230,9 @@ class Pulsar(Service):
         kind = "partitioned-stats" if self.partitions(topic) else "stats"
         subscriptions = self._topic("GET", f"{topic}/{kind}?getPreciseBacklog=true")["subscriptions"]
         return {name: stats["msgBacklog"] for name, stats in subscriptions.items()}
+
+    def stored_bytes(self, topic: str) -> int:
+        return int(self._topic("GET", f"{topic}/stats")["storageSize"])
 
     def _ask(self, action: str, **request: object) -> list[Any]:
         with self._client_lock:
