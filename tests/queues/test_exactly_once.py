@@ -58,6 +58,16 @@ def test_a_kill_at_each_step(weir, exact):
     assert state_files(weir, "journals") == []
 
 
+def test_a_kill_after_a_truncate_does_not_repeat_the_rows_before_it(weir, exact):
+    source = script([step("insert", (1, "old")), {"change": "truncate"}, step("insert", (2, "new"))])
+    sink = exact.sink(delivery="exactly-once", schema=False, schema_changes="evolve")
+    job = weir.job(source=source, sink=sink, parallelism=1)
+    crash(weir, job, "applied:2")
+    weir.run(job)
+    exact.broker.await_markers(exact.topic)
+    assert [value["after"]["id"] for value in exact.values() if value["op"] != "t"] == [1, 2]
+
+
 def test_parallelism_changes_between_kills(weir, exact):
     for parallelism, point in (4, "decided:3"), (1, "prepared:2"), (4, "writer-committed:1"), (4, "prepared:2"):
         crash(weir, exact.job(parallelism, SLOW // 2), point)
