@@ -2,8 +2,8 @@
 //!
 //! Implement the traits of each role that the connector plays ([`source`], [`transform`], [`sink`]),
 //! name them in [`export!`], and build the crate as a `cdylib` for `wasm32-unknown-unknown`.
-//! The connector reaches the world through [`system`], [`console`], [`storage`], [`mysql`], [`queue`] and
-//! [`http`] alone.
+//! The connector reaches the world through [`system`], [`console`], [`storage`], [`mysql`], [`queue`],
+//! [`http`] and [`tcp`] alone.
 
 #[doc(hidden)]
 pub mod bindings;
@@ -20,6 +20,7 @@ pub mod source;
 pub mod storage;
 mod stored;
 pub mod system;
+pub mod tcp;
 pub mod transform;
 
 pub use arrow_array::{self, RecordBatch};

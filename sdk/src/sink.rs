@@ -9,10 +9,10 @@ use std::marker::PhantomData;
 pub(crate) use exports::Openers;
 pub use policy::{Existing, SchemaChanges};
 use serde::de::DeserializeOwned;
-pub use weir_contract::documents::{Delivery, Distribution, TablePlan};
+pub use weir_contract::documents::{BatchInfo, Delivery, Distribution, TablePlan};
 
 use crate::stored::{load, store};
-use crate::{ChangeKind, Context, Finding, Mark, Options, RecordBatch, Rejection, Result, Stored, Table};
+use crate::{ChangeKind, Context, Finding, Options, RecordBatch, Rejection, Result, Stored, Table};
 
 /// A table as a sink sees it.
 pub struct Target<O> {
@@ -66,8 +66,8 @@ pub trait Writer: Sized + 'static {
         Ok(())
     }
 
-    /// Comes before each `write`. There are marks only if the table's plan takes them.
-    fn mark(&mut self, _marks: Vec<Mark>) {}
+    /// Comes before each `write`.
+    fn announce(&mut self, _batch: BatchInfo) {}
 
     /// Takes every row that it does not reject.
     fn write(&mut self, target: &Target<Self::Options>, rows: RecordBatch) -> Result<Vec<Rejection>>;

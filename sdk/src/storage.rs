@@ -1,4 +1,4 @@
-//! Files on disk or S3, under the fixed prefix of an endpoint's URL.
+//! Files on disk, S3 or HDFS, under the fixed prefix of an endpoint's URL.
 
 use std::io::{self, Read, Write};
 
@@ -69,6 +69,10 @@ impl Storage {
         Ok(bytes)
     }
 
+    pub fn read_all(&self, object: &Object) -> Result<Vec<u8>> {
+        self.read(object, 0, usize::MAX)
+    }
+
     /// Reads from `offset` to the end, with one request for each `read`: wrap it in a large buffer.
     pub fn reader(&self, object: &Object, offset: u64) -> ObjectReader {
         ObjectReader { storage: self.clone(), object: object.clone(), offset }
@@ -76,6 +80,18 @@ impl Storage {
 
     pub fn create(&self, path: &str) -> Result<Upload> {
         Ok(Upload(storage::create(&self.endpoint, path)?))
+    }
+
+    /// Stores a whole file, in place of any other of that name.
+    pub fn put(&self, path: &str, content: &[u8]) -> Result<()> {
+        let mut upload = self.create(path)?;
+        upload.write_all(content)?;
+        upload.finish()
+    }
+
+    /// Stores a whole file, unless the name is taken: then it returns false.
+    pub fn put_new(&self, path: &str, content: &[u8]) -> Result<bool> {
+        Ok(storage::create_new(&self.endpoint, path, content)?)
     }
 
     /// Replaces `destination` in one step. Returns false if `origin` is missing.
@@ -108,7 +124,7 @@ impl Read for ObjectReader {
 pub struct Upload(storage::Upload);
 
 impl Upload {
-    pub fn finish(self) -> Result<()> {
+    pub fn finish(&self) -> Result<()> {
         Ok(self.0.finish()?)
     }
 }

@@ -37,6 +37,11 @@ pub fn ensure_owner() -> Result<()> {
     Ok(system::ensure_owner()?)
 }
 
+/// For a writer that has staged as much as one commit should take. Sources wait for that checkpoint.
+pub fn request_checkpoint() {
+    system::request_checkpoint();
+}
+
 pub(crate) fn report_panics() {
     std::panic::set_hook(Box::new(|panic| system::panicking(&panic.to_string())));
 }

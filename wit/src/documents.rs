@@ -47,6 +47,10 @@ pub struct Context {
     /// How many readers or writers the stage has, and which one this is.
     pub parallelism: u32,
     pub slot: u32,
+    /// The highest parallelism of any process of this owner, this one too.
+    pub widest_parallelism: u32,
+    /// In milliseconds.
+    pub checkpoint_interval: u64,
     /// The source is throttled or previewed: it must not read rows to plan, nor ahead of a budget.
     pub paced: bool,
     /// The run ends once its sources have caught up.
@@ -74,6 +78,8 @@ pub struct EndpointInfo {
     /// MySQL: the URL's database. Pulsar: its namespace.
     /// Storage: the file or glob after the fixed prefix; empty for a folder.
     pub path: String,
+    /// Storage: the fixed prefix as a whole URL, with no slash at its end.
+    pub location: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -176,6 +182,8 @@ pub struct Mark {
 pub struct BatchInfo {
     /// Only if the table's plan asks for them.
     pub marks: Vec<Mark>,
+    /// Microseconds since 1970, the same for all writers of the epoch.
+    pub epoch_began: i64,
 }
 
 /// Input that a reader could not turn into a row.
@@ -262,6 +270,8 @@ pub enum Distribution {
     Key,
     /// The whole table stays with one.
     Table,
+    /// As `Table`, but a batch of rows that were only read goes to whichever is free.
+    Changes,
     /// The first writer.
     #[default]
     Single,
@@ -316,6 +326,8 @@ pub struct QueueSettings {
     pub group: Option<String>,
     /// Messages are sent in transactions of this name. Connecting shuts out every earlier client that has it.
     pub transactions: Option<String>,
+    /// How long the stage keeps a transaction open, in milliseconds. A client whose timeout forbids that is refused.
+    pub commit_interval: Option<u64>,
     /// "none", "gzip", "snappy", "lz4" or "zstd".
     pub compression: Option<String>,
 }

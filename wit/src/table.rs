@@ -27,6 +27,8 @@ const FRACTION_DIGITS: &str = "weir.fraction_digits";
 const ZERO_DATES: &str = "weir.zero_dates";
 /// Field metadata: its name in the previous definition, if that was another.
 const FORMER_NAME: &str = "weir.former_name";
+/// Field metadata of a new column: what earlier rows hold in it, if not NULL, as a JSON string, or `null` if unknown.
+const FILL: &str = "weir.fill";
 const EXTENSION: &str = "ARROW:extension:name";
 const JSON_EXTENSION: &str = "arrow.json";
 
@@ -242,6 +244,9 @@ pub trait ColumnMetadata: Sized {
     fn with_zero_dates(self) -> Self;
     fn former_name(&self) -> Option<&String>;
     fn with_former_name(self, name: String) -> Self;
+    /// Set on a new column if the rows before it hold more than NULL there: the value as text, if that is known.
+    fn fill(&self) -> Option<Option<String>>;
+    fn with_fill(self, text: Option<String>) -> Self;
     fn native<T: DeserializeOwned>(&self, system: &str) -> Option<T>;
     fn with_native(self, system: &str, description: &impl Serialize) -> Self;
     /// The column without what only Weir reads, for storing in a file.
@@ -280,6 +285,14 @@ impl ColumnMetadata for Field {
 
     fn with_former_name(self, name: String) -> Self {
         with_entry(self, FORMER_NAME, name)
+    }
+
+    fn fill(&self) -> Option<Option<String>> {
+        serde_json::from_str(self.metadata().get(FILL)?).ok()
+    }
+
+    fn with_fill(self, text: Option<String>) -> Self {
+        with_entry(self, FILL, Value::from(text).to_string())
     }
 
     fn with_zero_dates(self) -> Self {

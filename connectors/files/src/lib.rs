@@ -1,17 +1,18 @@
-//! Reads and writes CSV, JSON, Parquet and any other files, on disk and S3.
+//! Reads and writes CSV, JSON, Parquet and any other files, on disk, S3 and HDFS.
 
 mod binary;
 mod compression;
-mod path;
+
 mod sink;
 mod source;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use weir_lake::{parquet_error, path};
 use weir_sdk::{Connector, Error, Result};
 
 weir_sdk::export!(
-    Connector::new("files", "Reads and writes CSV, JSON, Parquet and any other files, on disk and S3")
+    Connector::new("files", "Reads and writes CSV, JSON, Parquet and any other files, on disk, S3 and HDFS")
         .source::<source::Planner, source::Reader>()
         .sink::<sink::Writer, sink::Committer>()
 );
@@ -30,16 +31,5 @@ fn delimiter_byte(delimiter: &str) -> Result<u8> {
         b"\\t" | b"tab" => Ok(b'\t'),
         [byte] if !matches!(byte, b'"' | b'\r' | b'\n') => Ok(*byte),
         _ => Err(Error::config("`delimiter` must be one ASCII character, and no quote or line break")),
-    }
-}
-
-/// A storage error keeps its class on its way through the Parquet library.
-fn parquet_error(error: parquet::errors::ParquetError) -> Error {
-    match error {
-        parquet::errors::ParquetError::External(inner) => match inner.downcast::<std::io::Error>() {
-            Ok(error) => Error::from(*error),
-            Err(other) => Error::data(other),
-        },
-        other => Error::data(other),
     }
 }

@@ -2,6 +2,7 @@
 
 mod committer;
 mod config;
+mod hive;
 mod open_file;
 mod partition;
 mod pieces;
@@ -13,7 +14,7 @@ use twox_hash::XxHash64;
 use weir_sdk::{Context, Stored};
 pub use writer::Writer;
 
-use crate::path::OWN_FOLDER;
+use crate::path::staging_folder;
 
 /// A finished file that is not published yet.
 #[derive(Serialize, Deserialize)]
@@ -25,11 +26,6 @@ struct Staged {
 }
 
 impl Stored for Staged {}
-
-/// Where one sink of one job keeps unpublished files. They have no extension, so no reader's glob finds them.
-fn staging_folder(context: &Context) -> String {
-    format!("{OWN_FOLDER}/{}-{:016x}", context.owner, XxHash64::oneshot(0, context.stage.as_bytes()))
-}
 
 /// Begins the name of each file that this run publishes.
 fn run_prefix(context: &Context) -> String {

@@ -1,7 +1,7 @@
 //! Reads a file, a folder or a glob as one table.
 
 mod config;
-mod parquet_file;
+
 mod planner;
 mod reader;
 mod rows;

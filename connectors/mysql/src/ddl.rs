@@ -3,6 +3,7 @@
 mod alter;
 mod collations;
 mod definition;
+mod fill;
 mod shown;
 mod statement;
 mod tokens;
@@ -10,6 +11,7 @@ mod tokens;
 pub use alter::Alteration;
 pub use collations::Collations;
 pub use definition::{Dialect, SIZES};
+pub use fill::with_fill;
 pub use shown::{CreateTable, is_one_clause};
 pub use statement::{Statement, names_in, parse};
 pub use tokens::{Cursor, tokenize};

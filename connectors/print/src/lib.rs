@@ -87,8 +87,8 @@ impl Writer for Printer {
         Ok(())
     }
 
-    fn mark(&mut self, marks: Vec<Mark>) {
-        self.marks = marks;
+    fn announce(&mut self, batch: weir_sdk::sink::BatchInfo) {
+        self.marks = batch.marks;
     }
 
     fn write(&mut self, target: &Target<Options>, rows: RecordBatch) -> Result<Vec<Rejection>> {

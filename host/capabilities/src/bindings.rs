@@ -8,6 +8,7 @@ wasmtime::component::bindgen!({
         "weir:connector/mysql.connection": crate::mysql::Link,
         "weir:connector/queue.client": crate::queue::Client,
         "weir:connector/storage.upload": crate::storage::Upload,
+        "weir:connector/tcp.socket": crate::tcp::Socket,
     },
 });
 

@@ -13,7 +13,9 @@ use weir_contract::{Error, Result};
 use crate::http::{self, HttpClient, Site};
 use crate::mysql::{MysqlClient, MysqlUrl, Server};
 use crate::queue::{Cluster, QueueUrl};
-use crate::storage::{S3Client, Store};
+use crate::storage::{HdfsClient, S3Client, Store};
+use crate::tcp::{Peer, TcpClient, TcpUrl};
+use crate::tls::host_and_port;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -28,6 +30,11 @@ pub enum Address {
     Mysql(MysqlUrl),
     Queue(QueueUrl),
     Http(reqwest::Url),
+    Tcp(TcpUrl),
+    Hdfs {
+        server: String,
+        path: String,
+    },
     S3 {
         bucket: String,
         key: String,
@@ -58,6 +65,13 @@ impl Address {
             "mysql" | "mariadb" => MysqlUrl::parse(rest).map(Self::Mysql),
             scheme @ ("kafka" | "pulsar" | "pulsar+ssl") => QueueUrl::parse(scheme, rest).map(Self::Queue),
             "http" | "https" => http::parse(url).map(Self::Http),
+            scheme @ ("tcp" | "thrift") => TcpUrl::parse(scheme, rest).map(Self::Tcp),
+            "hdfs" => match rest.split_once('/').unwrap_or((rest, "")) {
+                (server, path) if host_and_port(server, Some(0)).is_some() => {
+                    Ok(Self::Hdfs { server: server.to_owned(), path: path.to_owned() })
+                }
+                _ => Err(Error::config("an HDFS URL is hdfs://HOST:PORT/PATH, or hdfs://NAMESERVICE/PATH")),
+            },
             "file" => disk(rest),
             "s3" | "s3a" => match rest.split_once('/').unwrap_or((rest, "")) {
                 (bucket, key) if !bucket.is_empty() && !bucket.contains([':', '@']) => {
@@ -67,7 +81,7 @@ impl Address {
             },
             "jdbc:mysql" => Err(Error::config("leave out `jdbc:`: the URL is mysql://USER:PASSWORD@HOST:PORT")),
             _ => Err(Error::config(
-                "the URL's scheme is unknown: use mysql://, kafka://, pulsar://, s3://, https:// or a path",
+                "the URL's scheme is unknown: use mysql://, kafka://, pulsar://, s3://, hdfs://, https://, tcp:// or a path",
             )),
         }
     }
@@ -79,6 +93,8 @@ impl Address {
             Self::Queue(url) => url.public(),
             Self::Http(url) => http::public(url),
             Self::S3 { bucket, key } => format!("s3://{bucket}/{key}"),
+            Self::Hdfs { server, path } => format!("hdfs://{server}/{path}"),
+            Self::Tcp(url) => url.to_string(),
             Self::Disk { path, .. } => path.clone(),
         }
     }
@@ -90,6 +106,8 @@ pub fn client_schema(address: &Address) -> Value {
         Address::Mysql(_) => options_schema::<MysqlClient>(),
         Address::Queue(url) => url.client_schema(),
         Address::Http(_) => options_schema::<HttpClient>(),
+        Address::Tcp(_) => options_schema::<TcpClient>(),
+        Address::Hdfs { .. } => options_schema::<HdfsClient>(),
         // A path takes S3's settings and needs none, so that one job serves both through `${...}`.
         Address::S3 { .. } | Address::Disk { .. } => options_schema::<S3Client>(),
     }
@@ -106,6 +124,7 @@ pub enum Endpoint {
     Mysql(Arc<Server>),
     Queue(Arc<Cluster>),
     Http(Arc<Site>),
+    Tcp(Arc<Peer>),
     Storage(Arc<Store>),
 }
 
@@ -115,6 +134,7 @@ impl Endpoint {
             Address::Mysql(url) => Self::Mysql(Arc::new(Server::new(url, read_client(client)?, base)?)),
             Address::Queue(url) => Self::Queue(Arc::new(Cluster::new(url, client, access, base)?)),
             Address::Http(url) => Self::Http(Arc::new(Site::new(url, read_client(client)?, base)?)),
+            Address::Tcp(url) => Self::Tcp(Arc::new(Peer::new(url, read_client(client)?, base)?)),
             _ => Self::Storage(Arc::new(Store::open(address, client, access, base)?)),
         })
     }
@@ -124,6 +144,7 @@ impl Endpoint {
             Self::Mysql(server) => server.info(),
             Self::Queue(cluster) => cluster.info(),
             Self::Http(site) => site.info(),
+            Self::Tcp(peer) => peer.info(),
             Self::Storage(store) => store.info(),
         }
     }

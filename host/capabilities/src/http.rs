@@ -96,7 +96,7 @@ impl Site {
     }
 
     pub(crate) fn info(&self) -> EndpointInfo {
-        EndpointInfo { url: self.granted.clone(), path: String::new() }
+        EndpointInfo { url: self.granted.clone(), ..EndpointInfo::default() }
     }
 
     async fn send(&self, request: Request) -> Result<Response> {

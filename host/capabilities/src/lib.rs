@@ -3,11 +3,13 @@
 
 pub mod bindings;
 mod endpoint;
+pub mod failpoint;
 mod http;
 pub mod mysql;
 pub mod queue;
 pub mod storage;
 mod system;
+pub mod tcp;
 mod tls;
 mod waiter;
 
@@ -68,13 +70,14 @@ pub struct Capabilities {
     pub waiter: Waiter,
     /// The text of the panic that precedes a trap.
     pub panic: Option<String>,
+    pub wants_checkpoint: bool,
 }
 
 impl Capabilities {
     pub fn new(grants: Arc<Grants>, owner_check: Option<OwnerCheck>, waiter: Waiter) -> Self {
         let mut handles = ResourceTable::new();
         handles.set_max_capacity(MAX_HANDLES);
-        Self { grants, owner_check, handles, waiter, panic: None }
+        Self { grants, owner_check, handles, waiter, panic: None, wants_checkpoint: false }
     }
 
     pub fn link<T: Send>(linker: &mut Linker<T>, get: fn(&mut T) -> &mut Self) -> wasmtime::Result<()> {

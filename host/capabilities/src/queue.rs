@@ -90,7 +90,7 @@ impl Cluster {
     }
 
     pub(crate) fn info(&self) -> EndpointInfo {
-        EndpointInfo { url: self.url.public(), path: self.url.path.clone() }
+        EndpointInfo { url: self.url.public(), path: self.url.path.clone(), ..EndpointInfo::default() }
     }
 }
 

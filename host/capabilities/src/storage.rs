@@ -1,4 +1,4 @@
-//! The `storage` capability: files under a fixed prefix, on disk or S3.
+//! The `storage` capability: files under a fixed prefix, on disk, S3 or HDFS.
 
 mod bucket;
 mod disk;
@@ -7,7 +7,7 @@ mod store;
 
 use std::sync::Arc;
 
-pub use bucket::S3Client;
+pub use bucket::{HdfsClient, S3Client};
 pub use store::{Store, Upload};
 use wasmtime::component::Resource;
 use weir_contract::{Error, Result};
@@ -15,17 +15,21 @@ use weir_contract::{Error, Result};
 use crate::bindings::types;
 pub use crate::bindings::weir::connector::storage::Object;
 use crate::bindings::weir::connector::storage::{Host, HostUpload};
-use crate::{Capabilities, Endpoint};
+use crate::{Capabilities, Endpoint, failpoint};
 
 const LONGEST_READ: u32 = 64 << 20;
 
 type Reply<T> = Result<T, types::Error>;
 
+fn changed<T>(result: Result<T>) -> Reply<T> {
+    Ok(result.inspect(|_| failpoint::pass("file-changed"))?)
+}
+
 impl Capabilities {
     fn store(&self, endpoint: &str) -> Result<Arc<Store>> {
         match self.grants.endpoint(endpoint)? {
             Endpoint::Storage(store) => Ok(store.clone()),
-            _ => Err(Error::config("the URL must be a path, or begin with s3://")),
+            _ => Err(Error::config("the URL must be a path, or begin with s3:// or hdfs://")),
         }
     }
 }
@@ -48,12 +52,16 @@ impl Host for Capabilities {
         Ok(self.hold(upload)?)
     }
 
+    fn create_new(&mut self, endpoint: String, path: String, content: Vec<u8>) -> Reply<bool> {
+        changed(self.store(&endpoint)?.create_new(&mut self.waiter, &path, &content))
+    }
+
     fn rename(&mut self, endpoint: String, origin: String, destination: String) -> Reply<bool> {
-        Ok(self.store(&endpoint)?.rename(&mut self.waiter, &origin, &destination)?)
+        changed(self.store(&endpoint)?.rename(&mut self.waiter, &origin, &destination))
     }
 
     fn delete(&mut self, endpoint: String, path: String) -> Reply<()> {
-        Ok(self.store(&endpoint)?.delete(&mut self.waiter, &path)?)
+        changed(self.store(&endpoint)?.delete(&mut self.waiter, &path))
     }
 }
 
@@ -65,7 +73,7 @@ impl HostUpload for Capabilities {
 
     fn finish(&mut self, handle: Resource<Upload>) -> Reply<()> {
         let (upload, waiter) = self.held(&handle)?;
-        Ok(upload.finish(waiter)?)
+        changed(upload.finish(waiter))
     }
 
     fn drop(&mut self, handle: Resource<Upload>) -> wasmtime::Result<()> {

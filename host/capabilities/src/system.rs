@@ -48,6 +48,10 @@ impl system::Host for Capabilities {
             .wait(&runtime, async { tokio::time::sleep(Duration::from_millis(milliseconds.into())).await })?)
     }
 
+    fn request_checkpoint(&mut self) {
+        self.wants_checkpoint = true;
+    }
+
     fn ensure_owner(&mut self) -> Result<(), types::Error> {
         Ok(self.owner_check.as_ref().map_or(Ok(()), |check| check(&mut self.waiter))?)
     }

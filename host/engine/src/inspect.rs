@@ -45,6 +45,7 @@ pub(crate) fn onlooker<'job>(job: &'job Job, state: &State, previewing: bool) ->
         owner,
         run,
         fence: 0,
+        widest_parallelism: state.widest_parallelism,
         previewing,
         until_caught_up: previewing,
         cancel: CancellationToken::new(),

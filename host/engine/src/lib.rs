@@ -3,7 +3,7 @@
 
 pub mod checkpoint;
 mod control;
-mod failpoint;
+
 mod flow;
 pub mod inspect;
 pub mod job;
@@ -31,3 +31,5 @@ fn random_id() -> String {
 fn now_text() -> String {
     humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string()
 }
+
+use weir_capabilities::failpoint;

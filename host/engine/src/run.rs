@@ -97,12 +97,14 @@ impl<'job> Process<'job> {
             stored => starting_state(job, stored, self.options.fresh && !is_retry)?,
         };
         let requests = resync::take(&job.places.checkpoints, &mut Waiter::new(cancel.clone()), &mut state)?;
+        state.widest_parallelism = state.widest_parallelism.max(job.parallelism as u32);
         let checkpoints = Checkpoints::after(&job.places.checkpoints, newest.number);
         let identity = Identity {
             job,
             owner: state.owner.clone(),
             run: state.run.clone(),
             fence: checkpoints.next_number(),
+            widest_parallelism: state.widest_parallelism,
             previewing: false,
             until_caught_up: self.options.until_caught_up,
             cancel: cancel.clone(),

@@ -20,8 +20,9 @@ pub fn starting_state(job: &Job, stored: Result<Option<State>>, fresh: bool) -> 
             job.check_fingerprint(&state.run, &state.fingerprint).map(|()| state)
         }
         other => {
+            let widest_parallelism = other.as_ref().map_or(0, |state| state.widest_parallelism);
             let (owner, run) = (other.map_or_else(crate::random_id, |state| state.owner), crate::random_id());
-            Ok(State { fingerprint: job.fingerprint(&run), owner, run, ..State::default() })
+            Ok(State { fingerprint: job.fingerprint(&run), owner, run, widest_parallelism, ..State::default() })
         }
     }
 }

@@ -9,7 +9,7 @@ pub mod write;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_sdk::{ColumnMetadata, Table};
+use weir_sdk::{ColumnMetadata, Error, Result, Table};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -48,6 +48,15 @@ pub enum Decimals {
     Bytes,
     String,
     Number,
+}
+
+/// What divides the fields in the format `csv`.
+fn delimiter_byte(delimiter: Option<&str>) -> Result<u8> {
+    match delimiter.unwrap_or(",").as_bytes() {
+        b"\\t" | b"tab" => Ok(b'\t'),
+        [byte] if !matches!(byte, b'"' | b'\r' | b'\n') => Ok(*byte),
+        _ => Err(Error::config("`delimiter` must be one ASCII character, and no quote or line break")),
+    }
 }
 
 /// The header of a truncate that is sent to every partition: its id, a slash, and the number of partitions.

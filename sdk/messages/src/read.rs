@@ -163,13 +163,7 @@ impl Decoder {
                     continue;
                 }
                 Outcome::Truncates(table) => {
-                    let header = { message.headers }
-                        .find(|(name, _)| *name == TRUNCATE_HEADER)
-                        .and_then(|(_, value)| str::from_utf8(value?).ok());
-                    let round = header
-                        .and_then(|text| text.split_once('/'))
-                        .and_then(|(id, count)| Some((id.to_owned(), count.parse().ok()?)));
-                    decoded.truncation = Some(Truncation { table, round });
+                    decoded.truncation = Some(Truncation { table, round: truncate_round(&message) });
                     break;
                 }
             }
@@ -207,13 +201,16 @@ impl Decoder {
                 }
                 Ok(Content::Bytes) => survey.mention(topic_table.clone()),
                 Ok(Content::Tombstone(Some(record))) if !self.definer.options.format.is_of_changes() => {
-                    survey.observe(Cow::Borrowed(topic_table), &record, &self.definer);
+                    survey.observe_tombstone(topic_table.clone(), &record);
                 }
                 // An archive gets them even before any message has shown a column.
                 Err(_) if self.definer.keeps_unparsed() => survey.mention(topic_table.clone()),
                 _ => {}
             }
             messages = rest;
+        }
+        for batch in self.batches.iter().filter(|batch| batch.is_outdated) {
+            survey.mention(batch.table.name().clone());
         }
         let tables = survey.tables(&self.definer, |name| self.table(name));
         tables.iter().try_for_each(|table| self.adopt(table.clone()))?;
@@ -249,7 +246,7 @@ impl Decoder {
                 (name, added)
             }
             Ok(Content::Bytes) => (Cow::Borrowed(topic_table), add(topic_table, &[Record::default()])),
-            Ok(Content::Tombstone(_)) if backlog.memory.deleted.take_if(|hash| *hash == key_hash()).is_some() => {
+            Ok(Content::Tombstone(_)) if backlog.memory.deleted.take().is_some_and(|hash| hash == key_hash()) => {
                 return Ok(Outcome::Taken);
             }
             Ok(Content::Tombstone(key)) => {
@@ -301,6 +298,13 @@ impl Decoder {
         let position = format!("{} {}", place(partition), spelled(message.position, self.has_ledgers));
         Unreadable { table, position, column: refusal.column, cause: refusal.cause, raw: raw.into() }
     }
+}
+
+/// Of a truncate that was sent to every partition: its id, and their number.
+pub fn truncate_round(message: &Message) -> Option<(String, u32)> {
+    let (_, header) = { message.headers }.find(|(name, _)| *name == TRUNCATE_HEADER)?;
+    let (id, count) = str::from_utf8(header?).ok()?.split_once('/')?;
+    Some((id.to_owned(), count.parse().ok()?))
 }
 
 /// An offset follows it.

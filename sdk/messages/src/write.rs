@@ -27,6 +27,8 @@ pub struct WriteOptions {
     pub server_name: Option<String>,
     /// In "canal-json": the zone in which instants are written. The default is UTC.
     pub time_zone: Option<String>,
+    /// In "csv": one character, or "tab". The default is a comma.
+    pub delimiter: Option<String>,
     /// In "json": begin each object with a member of this name that names its table.
     #[schemars(extend("x-tunable" = true))]
     pub table_field: Option<String>,
@@ -81,10 +83,14 @@ trait Style {
 struct Labels(Vec<(usize, Vec<u8>)>);
 
 impl Labels {
-    fn new(table: &Table, columns: impl IntoIterator<Item = usize>, prefix: &str) -> Self {
+    fn new(table: &Table, columns: impl IntoIterator<Item = usize>) -> Self {
+        Self::spelled(table, columns, str::to_owned)
+    }
+
+    fn spelled(table: &Table, columns: impl IntoIterator<Item = usize>, spell: impl Fn(&str) -> String) -> Self {
         let label = |column: usize| {
             let mut label = b",".to_vec();
-            write_json_string(&format!("{prefix}{}", table.schema.field(column).name()), &mut label);
+            write_json_string(&spell(table.schema.field(column).name()), &mut label);
             label.push(b':');
             (column, label)
         };
@@ -92,7 +98,7 @@ impl Labels {
     }
 
     fn all(table: &Table) -> Self {
-        Self::new(table, 0..table.columns().len(), "")
+        Self::new(table, 0..table.columns().len())
     }
 
     /// Appends an object of the columns that are wanted, without its closing brace.
@@ -165,7 +171,7 @@ impl Encoder {
         let styled = |style: Box<dyn Style>| Manner::Styled(style);
         let manner = match channel.format {
             Format::Json => styled(Box::new(plain::Json::new(table, options)?)),
-            Format::Csv => styled(Box::new(plain::Csv::new(table))),
+            Format::Csv => styled(Box::new(plain::Csv::new(table, options)?)),
             Format::Avro => styled(Box::new(avro::Avro::new(table, channel, context)?)),
             Format::DebeziumJson => styled(Box::new(debezium::Debezium::new(table, options, channel, context))),
             Format::CanalJson => styled(Box::new(canal::Canal::new(table, options)?)),

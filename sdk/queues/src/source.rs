@@ -24,6 +24,12 @@ pub struct Split {
     /// The id of the last truncate that it has passed, of those that are sent to every partition.
     #[serde(skip_serializing_if = "Option::is_none")]
     truncated: Option<String>,
+    /// The id of such a truncate, if it is the last message before where the job began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    began_after: Option<String>,
+    /// The time of the first message that was read and is no truncate, in milliseconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    began_at: Option<i64>,
 }
 
 impl Split {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use weir_contract::documents::{BatchInfo, TargetInfo};
+use weir_contract::documents::TargetInfo;
 
 use super::{Committable, Committer, Target, Writer};
 use crate::bindings::exports::weir::connector::{committer, writer};
@@ -65,7 +65,7 @@ impl<W: Writer> AnyWriter for OpenWriter<W> {
 
     fn write(&mut self, target: u32, rows: Vec<u8>, info: &str) -> Result<Vec<types::Rejection>> {
         let target = self.targets.get(&target).ok_or_else(|| Error::internal("rows came before their table"))?;
-        self.writer.mark(serde_json::from_str::<BatchInfo>(info)?.marks);
+        self.writer.announce(serde_json::from_str(info)?);
         let rejections = self.writer.write(target, rows_from_host(&target.table, rows)?)?;
         Ok(rejections.into_iter().map(Into::into).collect())
     }

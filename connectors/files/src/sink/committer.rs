@@ -10,7 +10,7 @@ use weir_sdk::{ChangeKind, Context, Error, Finding, MAIN_ENDPOINT, RecordBatch, 
 use super::config::Options;
 use super::open_file::OpenFile;
 use super::partition::Partitioning;
-use super::{Staged, pieces, run_prefix, staging_folder, table_suffix};
+use super::{Staged, hive, pieces, run_prefix, staging_folder, table_suffix};
 use crate::Format;
 use crate::path::{is_hidden, is_unfinished, join, split};
 
@@ -97,6 +97,10 @@ impl sink::Committer for Committer {
                 self.delete(self.data_files(target)?.into_iter().filter(is_replaced).collect())?;
             }
         }
+        for target in &targets {
+            let written = all.iter().filter(|(id, _)| *id == target.id).map(|(_, staged)| staged.destination.clone());
+            hive::sync(&self.context, target, written.collect(), || self.data_files(target))?;
+        }
         Ok(())
     }
 
@@ -108,12 +112,14 @@ impl sink::Committer for Committer {
     fn apply(&mut self, kind: ChangeKind, target: &Target<Options>) -> Result<()> {
         match kind {
             ChangeKind::Copied => self.show_if_empty(target),
+            ChangeKind::Define => hive::sync(&self.context, target, Vec::new(), || self.data_files(target)),
             ChangeKind::Truncate | ChangeKind::Drop
                 if target.planned::<Decision>()?.is_some_and(|decision| decision.destroys) =>
             {
                 let mut files = self.data_files(target)?;
                 files.retain(|path| !target.shared || self.is_own(target, path));
-                self.delete(files)
+                self.delete(files)?;
+                if kind == ChangeKind::Drop && !target.shared { hive::remove(&self.context, target) } else { Ok(()) }
             }
             _ => Ok(()),
         }
@@ -159,6 +165,7 @@ impl Committer {
         let (format, folder) = (options.format(table)?, options.folder(table)?);
         Partitioning::new(table, options)?;
         options.delimiter()?;
+        hive::check(&self.context, target)?;
         let url = self.context.endpoints.get(MAIN_ENDPOINT).map_or("", |endpoint| endpoint.url.trim_end_matches('/'));
         let (destination, is_taken) = (format!("{url}/{folder}"), !self.data_files(target)?.is_empty());
         if is_taken && !target.joins && options.existing.is_none() {

@@ -1,6 +1,5 @@
 //! A file of rows that is being written.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow_array::StringArray;
@@ -9,7 +8,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression as Codec;
 use parquet::file::properties::WriterProperties;
 use weir_formats::{csv, json};
-use weir_sdk::cell::Cells;
+
 use weir_sdk::storage::Upload;
 use weir_sdk::table::OPERATION_COLUMN;
 use weir_sdk::{ColumnMetadata, Operations, RecordBatch, Result, Table};
@@ -17,8 +16,6 @@ use weir_sdk::{ColumnMetadata, Operations, RecordBatch, Result, Table};
 use super::config::Options;
 use crate::compression::{Compression, Encoder};
 use crate::{Format, parquet_error};
-
-const SAMPLED_ROWS: usize = 512;
 
 pub enum OpenFile {
     Parquet(Box<ArrowWriter<Upload>>, SchemaRef),
@@ -105,20 +102,12 @@ impl OpenFile {
 }
 
 fn properties(table: &Table, options: &Options, sample: &RecordBatch) -> WriterProperties {
-    let mut properties =
-        WriterProperties::builder().set_write_batch_size(4096).set_compression(match options.parquet_compression() {
-            Compression::None => Codec::UNCOMPRESSED,
-            Compression::Gzip => Codec::GZIP(Default::default()),
-            Compression::Zstd => Codec::ZSTD(Default::default()),
-            Compression::Snappy => Codec::SNAPPY,
-        });
-    // A dictionary of values that never repeat costs much time, and is given up in the end.
-    let count = sample.num_rows().min(SAMPLED_ROWS);
-    for (field, cells) in table.columns().iter().zip(Cells::of(table, sample)) {
-        let distinct: HashSet<_> = (0..count).map(|row| cells.get(row * sample.num_rows() / count).to_text()).collect();
-        if distinct.len() * 100 >= count * 98 {
-            properties = properties.set_column_dictionary_enabled(field.name().as_str().into(), false);
-        }
-    }
-    properties.build()
+    let columns = table.columns().iter().map(AsRef::as_ref).zip(sample.columns());
+    let codec = match options.parquet_compression() {
+        Compression::None => Codec::UNCOMPRESSED,
+        Compression::Gzip => Codec::GZIP(Default::default()),
+        Compression::Zstd => Codec::ZSTD(Default::default()),
+        Compression::Snappy => Codec::SNAPPY,
+    };
+    weir_lake::filing::properties(columns).set_compression(codec).build()
 }

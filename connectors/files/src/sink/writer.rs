@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
+use weir_lake::convert::bytes_of;
 use weir_sdk::sink::{self, Committable, Target};
 use weir_sdk::storage::Storage;
 use weir_sdk::{Context, Error, RecordBatch, Rejection, Result};
@@ -123,11 +124,6 @@ impl sink::Writer for Writer {
         }
         Ok(committables)
     }
-}
-
-fn bytes_of(rows: &RecordBatch) -> usize {
-    const OVERHEAD: usize = 256;
-    rows.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0) + OVERHEAD).sum()
 }
 
 impl Writer {

@@ -13,11 +13,11 @@ use weir_sdk::storage::Object;
 use weir_sdk::{Error, RecordBatch, Result, Table};
 
 use super::config::Options;
-use super::parquet_file::{ParquetFile, ParquetRows};
 use super::schema::{check_same_type, column_for};
 use super::text_file::{Next, Record, TextFile};
 use super::{Place, Portion};
 use crate::path;
+use weir_lake::parquet_file::{ParquetFile, ParquetRows};
 
 /// The column, and the cause.
 type Refusal = (Option<String>, String);

@@ -11,9 +11,9 @@ use weir_sdk::table::type_name;
 use weir_sdk::{Error, ErrorClass, Result, Table, TableInfo, TableName, system};
 
 use super::config::Options;
-use super::parquet_file::ParquetFile;
 use super::text_file::{Next, TextFile};
 use crate::{Format, path};
+use weir_lake::parquet_file::ParquetFile;
 
 const SAMPLED_FILES: usize = 1000;
 const SAMPLED_BYTES: u64 = 256 << 20;

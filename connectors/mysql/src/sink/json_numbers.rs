@@ -62,6 +62,9 @@ fn literal(text: &str, keeps_scale: bool) -> Result<Option<String>, &'static str
         Ok(Some(if number.exponent.is_some() { text.to_owned() } else { format!("{text}e0") }))
     } else if number.exponent.is_none() && digits <= 65 && number.fraction.len() <= 30 {
         Ok(Some(text.to_owned()))
+    } else if let Some(double) = text.parse::<f64>().ok().filter(|double| format!("{double:.0}") == text) {
+        // Debezium spells out a large double.
+        Ok(Some(format!("{double:e}")))
     } else {
         Err("the JSON holds a number that MySQL would round")
     }

@@ -9,6 +9,7 @@ use super::scan::{READING, Reading};
 use super::window::Cursor;
 use crate::catalog::Shape;
 use crate::column::Column;
+use crate::ddl::with_fill;
 use crate::{OWN_PREFIX, SYSTEM};
 
 const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
@@ -83,10 +84,13 @@ impl Definer<'_> {
         let mut table = self.define(&shape, false, None, &mut Vec::new())?;
         let reading = table.native(READING).map(|reading| Reading { is_from_log: true, ..reading });
         table.info.native.insert(READING.to_owned(), serde_json::to_value(reading)?);
-        let fields = table
-            .columns()
-            .iter()
-            .map(|field| former_name(field.name()).into_iter().fold(Field::clone(field), Field::with_former_name));
+        let is_altered = former_names.iter().any(Option::is_some);
+        let fields = table.columns().iter().map(|field| {
+            let field = former_name(field.name()).into_iter().fold(Field::clone(field), Field::with_former_name);
+            let mut columns = shape.columns.iter().zip(former_names);
+            let added = columns.find(|(column, former)| is_altered && former.is_none() && column.name == *field.name());
+            added.into_iter().fold(field, |field, (column, _)| with_fill(field, column))
+        });
         Table::new(table.info.clone(), fields)
     }
 

@@ -135,7 +135,7 @@ impl Server {
     }
 
     pub(crate) fn info(&self) -> EndpointInfo {
-        EndpointInfo { url: self.url.to_string(), path: self.url.database.clone() }
+        EndpointInfo { url: self.url.to_string(), path: self.url.database.clone(), ..EndpointInfo::default() }
     }
 
     pub(super) async fn connect(&self) -> Result<Conn, Failure> {

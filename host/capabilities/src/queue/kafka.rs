@@ -6,7 +6,7 @@ mod reading;
 mod settings;
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use faults::Faults;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
@@ -28,6 +28,9 @@ use crate::bindings::weir::connector::queue::{Partition, Place, Run, Topic};
 
 /// The broker's default, for a user who may not read a topic's settings.
 const USUAL_LIMIT: usize = 1_048_588;
+const TRANSACTION_TIMEOUT: (&str, &str) = ("transaction.timeout.ms", "600000");
+/// How long a transaction waits with no message being acknowledged. The library would wait for its whole timeout.
+const LONGEST_STALL: Duration = Duration::from_secs(60);
 const BATCH_BYTES: usize = 1_000_000;
 /// What a batch and a message add at most to a message's own bytes.
 const BATCH_OVERHEAD: usize = 61;
@@ -51,8 +54,21 @@ pub struct Kafka {
     in_transaction: bool,
 }
 
+/// The broker would abort every transaction before its checkpoint.
+fn check_commit_interval(config: &ClientConfig, interval: u64) -> Result<()> {
+    let (name, default) = TRANSACTION_TIMEOUT;
+    match config.get(name).unwrap_or(default).trim().parse::<u64>() {
+        Ok(timeout) if interval >= timeout => Err(Error::config(format!(
+            "exactly once, each checkpoint is a transaction, so checkpoint.interval ({interval} ms) must be below \
+             client.\"{name}\" ({timeout})"
+        ))),
+        _ => Ok(()),
+    }
+}
+
 impl Kafka {
     pub fn open(config: &ClientConfig, url: String, settings: QueueSettings, waiter: &mut Waiter) -> Result<Self> {
+        settings.commit_interval.map_or(Ok(()), |interval| check_commit_interval(config, interval))?;
         let mut defaults = vec![
             ("enable.idempotence", "true"),
             ("partitioner", "murmur2_random"),
@@ -64,7 +80,7 @@ impl Kafka {
         ];
         defaults.extend(settings.compression.as_deref().map(|codec| ("compression.codec", codec)));
         defaults.extend(match &settings.transactions {
-            Some(id) => vec![("transactional.id", id.as_str()), ("transaction.timeout.ms", "600000")],
+            Some(id) => vec![("transactional.id", id.as_str()), TRANSACTION_TIMEOUT],
             None => vec![("message.timeout.ms", "60000")],
         });
         let faults = Faults::new(url);
@@ -120,6 +136,16 @@ impl Kafka {
         Ok(Destination { partitions, limit: limit.unwrap_or(USUAL_LIMIT).min(100 << 20), unflushed: 0 })
     }
 
+    /// For each turn of a wait for acknowledgements, of which the last came at `heard_at`.
+    fn check_wait(&self, waiter: &mut Waiter, heard_at: Instant) -> Result<()> {
+        waiter.check().and(self.faults.check_deliveries())?;
+        if self.in_transaction && heard_at.elapsed() > LONGEST_STALL {
+            let (url, seconds) = (&self.faults.url, LONGEST_STALL.as_secs());
+            return Err(Error::transient(format!("{url} has acknowledged no message for {seconds} seconds")));
+        }
+        Ok(())
+    }
+
     fn produce(
         &self,
         waiter: &mut Waiter,
@@ -132,13 +158,14 @@ impl Kafka {
         (record.key, record.payload, record.timestamp, record.headers) =
             (message.key, message.value, message.time, headers);
         record.partition = message.partition.map(|number| (number % partitions) as i32);
+        let mut full_since = None;
         loop {
             record = match self.producer.send(record) {
                 Ok(()) => return Ok(()),
                 Err((KafkaError::MessageProduction(Code::QueueFull), record)) => record,
                 Err((error, _)) => return self.faults.check_deliveries().and(Err(self.faults.explain(&error))),
             };
-            waiter.check().and(self.faults.check_deliveries())?;
+            self.check_wait(waiter, *full_since.get_or_insert_with(Instant::now))?;
             fetch::await_deliveries(self.producer.client(), Duration::from_millis(5));
         }
     }
@@ -166,10 +193,25 @@ impl Wire for Kafka {
             TopicReplication::Fixed(or_default(settings.replicas)),
         );
         let topic = settings.config.iter().fold(topic, |topic, (name, value)| topic.set(name, value));
-        self.administer(waiter, async |admin, options| match admin.create_topics([&topic], options).await?.pop() {
-            Some(Err((_, code))) if code != Code::TopicAlreadyExists => Err(KafkaError::AdminOp(code)),
-            _ => Ok(()),
-        })
+        let mut answers =
+            self.administer(waiter, async |admin, options| admin.create_topics([&topic], options).await)?;
+        let code = match answers.pop() {
+            Some(Err((_, code))) if code != Code::TopicAlreadyExists => code,
+            _ => return Ok(()),
+        };
+        // The library drops the broker's own words, which name the setting.
+        let advice = match code {
+            Code::InvalidConfig | Code::PolicyViolation if !settings.config.is_empty() => {
+                format!(
+                    ". Check topic_config: {}",
+                    Vec::from_iter(settings.config.keys().map(String::as_str)).join(", ")
+                )
+            }
+            Code::InvalidReplicationFactor => ". There must be as many brokers as `replicas`".to_owned(),
+            _ => String::new(),
+        };
+        let error = self.faults.explain(&KafkaError::AdminOp(code));
+        Err(Error::new(error.class, format!("{error}{advice}")))
     }
 
     fn locate(&mut self, waiter: &mut Waiter, partition: &Partition, place: Place) -> Result<Option<Position>> {
@@ -236,8 +278,13 @@ impl Wire for Kafka {
     }
 
     fn flush(&mut self, waiter: &mut Waiter) -> Result<()> {
+        let (mut fewest, mut heard_at) = (i32::MAX, Instant::now());
         while !waiter.block(|| fetch::await_deliveries(self.producer.client(), Duration::from_millis(100))) {
-            waiter.check().and(self.faults.check_deliveries())?;
+            let unanswered = self.producer.in_flight_count();
+            if unanswered < fewest {
+                (fewest, heard_at) = (unanswered, Instant::now());
+            }
+            self.check_wait(waiter, heard_at)?;
         }
         self.destinations.values_mut().for_each(|destination| destination.unflushed = 0);
         self.faults.check_deliveries()

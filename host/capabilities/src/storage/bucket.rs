@@ -1,6 +1,7 @@
-//! A prefix in an S3 bucket, on object_store.
+//! A prefix in an S3 bucket or in HDFS, on object_store.
 
 mod client;
+mod hdfs;
 mod upload;
 
 use std::ops::Range;
@@ -8,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use client::S3Client;
 use futures::{StreamExt, TryStreamExt};
+pub use hdfs::HdfsClient;
 use object_store::path::Path;
 use object_store::{Error as StoreError, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::runtime::Runtime;
@@ -25,7 +27,8 @@ const COPY_PIECE: u64 = 8 << 20;
 pub(super) struct Bucket {
     store: Arc<dyn ObjectStore>,
     endpoint: String,
-    name: String,
+    /// The URL of the bucket or name node.
+    root: String,
     /// Empty, or ending in a slash.
     prefix: String,
 }
@@ -37,9 +40,18 @@ impl Bucket {
         RUNTIME.get_or_init(|| build().expect("the system can start threads"))
     }
 
-    pub(super) fn new(name: &str, client: S3Client, base: &std::path::Path) -> Result<Self> {
+    pub(super) fn on_s3(name: &str, client: S3Client, base: &std::path::Path) -> Result<Self> {
         let endpoint = client.endpoint.clone().unwrap_or_default();
-        Ok(Self { store: client.connect(name, base)?, endpoint, name: name.to_owned(), prefix: String::new() })
+        Ok(Self { store: client.connect(name, base)?, endpoint, root: format!("s3://{name}"), prefix: String::new() })
+    }
+
+    pub(super) fn on_hdfs(server: &str, client: HdfsClient) -> Result<Self> {
+        let root = format!("hdfs://{server}");
+        Ok(Self { store: client.connect(&root)?, endpoint: String::new(), root, prefix: String::new() })
+    }
+
+    fn is_hdfs(&self) -> bool {
+        self.root.starts_with("hdfs:")
     }
 
     pub(super) fn under(self, folder: &str) -> Self {
@@ -50,7 +62,7 @@ impl Bucket {
     }
 
     pub(super) fn locate(&self, path: &str) -> String {
-        format!("s3://{}/{}{path}", self.name, self.prefix)
+        format!("{}/{}{path}", self.root, self.prefix)
     }
 
     /// Tells apart buckets of one name on two servers.
@@ -60,11 +72,14 @@ impl Bucket {
 
     fn key(&self, path: &str) -> Result<Path> {
         Path::parse(format!("{}{path}", self.prefix))
-            .map_err(|_| Error::config(format!("{:?} is not a valid name on S3", self.locate(path))))
+            .map_err(|_| Error::config(format!("{:?} is not a valid name there", self.locate(path))))
     }
 
     /// The reply's body can hold the access key and a signature, so only its code is shown.
     fn fault(&self, action: &str, path: &str, error: &StoreError) -> Error {
+        if self.is_hdfs() {
+            return hdfs::fault(error).within(format!("can't {action} {}", self.locate(path)));
+        }
         let text = error.to_string();
         let between = |start: &str, end: &str| Some(text.split_once(start)?.1.split_once(end)?.0);
         let status = between("status code: ", ":").unwrap_or_default();
@@ -155,7 +170,10 @@ impl Bucket {
 
     pub(super) async fn rename(&self, origin: &str, destination: &str) -> Result<bool> {
         let Some(object) = self.stat(origin).await? else { return Ok(false) };
-        if object.size <= LARGEST_COPY {
+        if self.is_hdfs() {
+            let moved = self.store.rename(&self.key(origin)?, &self.key(destination)?).await;
+            return Ok(self.unless_missing("write", destination, moved)?.is_some());
+        } else if object.size <= LARGEST_COPY {
             let copied = self.store.copy(&self.key(origin)?, &self.key(destination)?).await;
             if self.unless_missing("write", destination, copied)?.is_none() {
                 return Ok(false);

@@ -38,6 +38,15 @@ macro_rules! on_backend {
 impl Store {
     pub fn open(address: &Address, client: &Value, access: Access, base: &Path) -> Result<Self> {
         let is_folder = |path: &str| access == Access::Write || path.is_empty() || path.ends_with('/');
+        let in_bucket = |bucket: Bucket, key: &str| -> Result<_> {
+            let found = if is_folder(key) {
+                Found::Folder
+            } else {
+                Waiter::default().wait(Bucket::runtime(), bucket.stat(key))??.map_or(Found::Nothing, |_| Found::File)
+            };
+            let (folder, selection) = Selection::split(key, found)?;
+            Ok((Backend::Bucket(bucket.under(folder)), selection))
+        };
         let (backend, selection) = match address {
             Address::Disk { base, path } => {
                 let found = if is_folder(path) { Found::Folder } else { Disk::find(&base.join(path)) };
@@ -45,25 +54,19 @@ impl Store {
                 let named_file = matches!(selection, Selection::File(_));
                 (Backend::Disk(Disk::new(base.join(folder), named_file)?), selection)
             }
-            Address::S3 { bucket, key } => {
-                let bucket = Bucket::new(bucket, read_client(client)?, base)?;
-                let found = if is_folder(key) {
-                    Found::Folder
-                } else {
-                    Waiter::default()
-                        .wait(Bucket::runtime(), bucket.stat(key))??
-                        .map_or(Found::Nothing, |_| Found::File)
-                };
-                let (folder, selection) = Selection::split(key, found)?;
-                (Backend::Bucket(bucket.under(folder)), selection)
-            }
-            _ => return Err(Error::config("the URL must be a path, or begin with s3://")),
+            Address::S3 { bucket, key } => in_bucket(Bucket::on_s3(bucket, read_client(client)?, base)?, key)?,
+            Address::Hdfs { server, path } => in_bucket(Bucket::on_hdfs(server, read_client(client)?)?, path)?,
+            _ => return Err(Error::config("the URL must be a path, or begin with s3:// or hdfs://")),
         };
         Ok(Self { backend, selection, access, url: address.public() })
     }
 
     pub fn info(&self) -> EndpointInfo {
-        EndpointInfo { url: self.url.clone(), path: self.selection.text().to_owned() }
+        let location = match &self.backend {
+            Backend::Disk(disk) => format!("file://{}", disk.real_root().display()),
+            Backend::Bucket(bucket) => bucket.locate("").trim_end_matches('/').to_owned(),
+        };
+        EndpointInfo { url: self.url.clone(), path: self.selection.text().to_owned(), location }
     }
 
     /// Where a file is, for messages.

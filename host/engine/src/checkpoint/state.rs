@@ -46,6 +46,8 @@ impl<'de> Deserialize<'de> for Blob {
 pub struct State {
     pub owner: String,
     pub run: String,
+    /// Of any process of this owner.
+    pub widest_parallelism: u32,
     /// The process that stored it.
     pub holder: String,
     pub stored_at: String,

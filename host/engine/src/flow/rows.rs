@@ -13,7 +13,7 @@ use weir_capabilities::bindings::types::Rejection;
 use weir_contract::calendar::{is_zero_days, is_zero_micros};
 use weir_contract::cell::Cells;
 use weir_contract::documents::Mark;
-use weir_contract::table::{ColumnMetadata, Table};
+use weir_contract::table::{ColumnMetadata, Operation, Table};
 use weir_contract::{Error, Result, batch};
 
 use crate::checkpoint::Blob;
@@ -88,6 +88,11 @@ impl Rows {
 
     pub fn len(&self) -> usize {
         self.batch.num_rows()
+    }
+
+    pub fn are_only_read(&self) -> bool {
+        let operations = batch::Operations::of(&self.table, &self.batch);
+        !self.table.info.changes || (0..self.len()).all(|row| operations.get(row) == Operation::Read)
     }
 
     fn with_batch(&self, table: &Arc<Table>, batch: &RecordBatch, origin: Origin) -> Result<Self> {

@@ -84,10 +84,13 @@ impl Places {
     }
 }
 
-/// A place with no `client` of its own takes that of a stage in the same bucket, sinks first.
+/// A place with no `client` of its own takes that of a stage in the same bucket or HDFS, sinks first.
 fn client_of_bucket(address: &Address, stages: &[Declared]) -> Option<Value> {
-    let Address::S3 { bucket, .. } = address else { return None };
-    let mut grants = stages.iter().rev().flat_map(|stage| stage.grants.values());
-    let same = grants.find(|grant| matches!(&grant.address, Address::S3 { bucket: other, .. } if other == bucket))?;
+    let is_same = |other: &Address| match (address, other) {
+        (Address::S3 { bucket, .. }, Address::S3 { bucket: other, .. }) => bucket == other,
+        (Address::Hdfs { server, .. }, Address::Hdfs { server: other, .. }) => server == other,
+        _ => false,
+    };
+    let same = stages.iter().rev().flat_map(|stage| stage.grants.values()).find(|grant| is_same(&grant.address))?;
     Some(same.client.clone())
 }

@@ -81,6 +81,8 @@ pub struct Notices {
     /// Those of them that must read more before they can record any.
     pub between: usize,
     pub wants_epoch: bool,
+    /// A writer has staged enough, so the gate stays closed until the next barrier.
+    pub is_full: bool,
     /// Barriers that were sent, and those whose epoch is committed and applied.
     pub barriers: u64,
     pub settled: u64,

@@ -59,6 +59,8 @@ pub fn publish(
         }
         failpoint::pass("committed");
     }
+    // Without its committables, a sink could not tell that a journal is committed.
+    let spent: Vec<_> = state.pending.values_mut().flat_map(|pending| std::mem::take(&mut pending.journals)).collect();
     // A repeated commit would miss the files that these remove.
     let removes_rows = |pending: &Pending| {
         pending
@@ -79,10 +81,10 @@ pub fn publish(
     }
     // From here on users may move the published files, which a repeated commit would miss.
     let (place, waiter) = (&identity.job.places.checkpoints, &mut identity.waiter());
-    let done = std::mem::take(&mut state.pending);
+    state.pending.clear();
     checkpoints.store(waiter, state)?;
     failpoint::pass("settled");
-    let mut journals = done.values().flat_map(|pending| &pending.journals);
-    journals
+    spent
+        .iter()
         .try_for_each(|spent| place.store.delete(waiter, &place.path(&format!("{}/{}", journal::FOLDER, spent.file))))
 }

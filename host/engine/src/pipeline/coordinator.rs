@@ -131,7 +131,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         }
         next.stopped = notices.stop_asked.is_some() && !self.ledger.begins_again;
         next.sources = sources.map(|(stage, source)| (stage.name.clone(), source.state.clone())).collect();
-        (notices.barriers, notices.wants_epoch) = (notices.barriers + 1, false);
+        (notices.barriers, notices.wants_epoch, notices.is_full) = (notices.barriers + 1, false, false);
         let (caught_up, done, stopping) = (notices.is_caught_up(), notices.is_done(), notices.stop_asked.is_some());
         Ok(Some(Cut { intake, progress: notices.progress(), caught_up, done, stopping }))
     }
@@ -146,7 +146,8 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         rejected.append(std::mem::take(&mut cut.intake.rejected));
         let changes = self.changes_at(&mut cut)?;
         pipeline.transforms.save(&mut next)?;
-        pipeline.queues.iter().for_each(|queues| queues.push_barrier(epoch));
+        let now = weir_capabilities::now();
+        pipeline.queues.iter().for_each(|queues| queues.push_barrier(epoch, now));
         if changes.is_empty() && !cut.stopping {
             board.post(|notices| notices.gate_closed = false);
         }
@@ -303,7 +304,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
             };
             source.committed = splits.filter(|(_, split)| split.info.acknowledges).map(entry).collect();
         }
-        (notices.settled, notices.gate_closed) = (notices.barriers, stopping);
+        (notices.settled, notices.gate_closed) = (notices.barriers, stopping || notices.is_full);
     }
 
     fn finish(&mut self) -> Result<()> {

@@ -38,7 +38,10 @@ impl Destination for Dispatch<'_, '_> {
                 }
                 return Ok(());
             }
-            Distribution::Key | Distribution::Table => Some(slot_of(&rows.table.name().to_string())),
+            Distribution::Changes if rows.are_only_read() => None,
+            Distribution::Key | Distribution::Table | Distribution::Changes => {
+                Some(slot_of(&rows.table.name().to_string()))
+            }
             Distribution::Single => Some(0),
         };
         queues.push(slot, lane, rows).map(|waited| self.blocked += waited)

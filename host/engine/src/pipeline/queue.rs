@@ -15,8 +15,8 @@ const QUEUE_BYTES: usize = 4 << 20;
 
 pub enum Item {
     Rows(Arc<Lane>, Rows),
-    /// Ends the epoch of this number.
-    Barrier(u64),
+    /// Ends the epoch of this number, at this time.
+    Barrier(u64, i64),
 }
 
 #[derive(Default)]
@@ -58,9 +58,9 @@ impl Queues {
         }
     }
 
-    pub fn push_barrier(&self, epoch: u64) {
+    pub fn push_barrier(&self, epoch: u64, time: i64) {
         for (slot, filled) in self.slots.lock().iter_mut().flatten().zip(&self.filled) {
-            slot.items.push_back(Item::Barrier(epoch));
+            slot.items.push_back(Item::Barrier(epoch, time));
             filled.notify_one();
         }
     }

@@ -50,6 +50,8 @@ struct Writing<'a, 'job> {
     defined: HashMap<u32, Arc<Lane>>,
     journal: Option<JournalWriter>,
     epoch: Prepared,
+    epoch_began: i64,
+    barriers: u64,
     /// Rows that the next flush shows.
     unflushed: Vec<Sample>,
 }
@@ -61,6 +63,8 @@ pub fn write(pipeline: &Pipeline, sink: usize, slot: usize) -> Result<()> {
         defined: HashMap::new(),
         journal: None,
         epoch: Prepared::new(sink),
+        epoch_began: now(),
+        barriers: 0,
         unflushed: Vec::new(),
     };
     // An idle writer opens no connection.
@@ -76,7 +80,10 @@ pub fn write(pipeline: &Pipeline, sink: usize, slot: usize) -> Result<()> {
                 };
                 writing.write(writer, &lane, &rows)?;
             }
-            Some(Item::Barrier(epoch)) => writing.end_epoch(writer.as_mut(), epoch)?,
+            Some(Item::Barrier(epoch, time)) => {
+                (writing.epoch_began, writing.barriers) = (time, writing.barriers + 1);
+                writing.end_epoch(writer.as_mut(), epoch)?
+            }
             None => writer.as_mut().map_or(Ok(()), Writer::flush).map(|()| writing.note_flush())?,
         }
     }
@@ -89,7 +96,15 @@ impl Writing<'_, '_> {
             writer.define(&lane.target)?;
         }
         failpoint::pass("writing");
-        let rejections = writer.write(lane.takes_marks, rows)?;
+        let rejections = writer.write(lane.takes_marks, rows, self.epoch_began)?;
+        if writer.take_checkpoint_request() {
+            pipeline.board.post(|notices| {
+                // Otherwise the barrier is on its way.
+                if notices.barriers == self.barriers {
+                    (notices.wants_epoch, notices.is_full, notices.gate_closed) = (true, true, true);
+                }
+            });
+        }
         let accepted = if rejections.is_empty() {
             Some(rows.clone())
         } else {

@@ -111,6 +111,10 @@ impl Instance {
             .map_err(|error| Error::config(format!("it does not fit Weir's contract: {error:#}")))
     }
 
+    pub(super) fn take_checkpoint_request(&mut self) -> bool {
+        std::mem::take(&mut self.store.data_mut().capabilities.wants_checkpoint)
+    }
+
     /// In a `patient` call, such as one that builds an index, only the connector's own work is timed.
     pub(super) fn call<T>(
         &mut self,

@@ -21,6 +21,7 @@ pub struct Identity<'job> {
     pub owner: String,
     pub run: String,
     pub fence: u64,
+    pub widest_parallelism: u32,
     pub previewing: bool,
     pub until_caught_up: bool,
     pub cancel: CancellationToken,
@@ -42,6 +43,8 @@ impl Identity<'_> {
             secrets: stage.settings.secrets.clone(),
             parallelism: if self.previewing { 1 } else { self.job.parallelism as u32 },
             slot: slot as u32,
+            widest_parallelism: self.widest_parallelism,
+            checkpoint_interval: self.job.checkpoint_interval.as_millis() as u64,
             paced: stage.role == Role::Source && (self.previewing || is_throttled),
             until_caught_up: self.until_caught_up,
             owner: self.owner.clone(),
@@ -182,10 +185,14 @@ impl<'job> Writer<'job> {
         self.call(|exports, store| exports.call_define(store, target))
     }
 
-    pub fn write(&mut self, with_marks: bool, rows: &Rows) -> Result<Vec<Rejection>> {
+    pub fn write(&mut self, with_marks: bool, rows: &Rows, epoch_began: i64) -> Result<Vec<Rejection>> {
         let marks = serde_json::to_string(if with_marks { &rows.origin.marks[..] } else { &[] })?;
-        let info = format!("{{\"marks\":{marks}}}");
+        let info = format!("{{\"marks\":{marks},\"epoch_began\":{epoch_began}}}");
         self.call(|exports, store| exports.call_write(store, rows.id, &rows.bytes.0, &info))
+    }
+
+    pub fn take_checkpoint_request(&mut self) -> bool {
+        self.instance.take_checkpoint_request()
     }
 
     pub fn flush(&mut self) -> Result<()> {

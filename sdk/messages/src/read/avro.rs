@@ -22,7 +22,7 @@ const MOST_SCHEMAS: usize = 10_000;
 type Schema = Result<(Type, Rc<Stated>), String>;
 
 pub struct Avro {
-    key: Vec<String>,
+    key: Option<Vec<String>>,
     schemas: HashMap<u32, Schema>,
     /// The last datum, as JSON.
     text: Vec<u8>,
@@ -31,7 +31,7 @@ pub struct Avro {
 impl Avro {
     pub fn new(definer: &Definer, context: &Context) -> Result<Self> {
         registry::require(context)?;
-        Ok(Self { key: definer.options.key.clone().unwrap_or_default(), schemas: HashMap::new(), text: Vec::new() })
+        Ok(Self { key: definer.key_in_content(), schemas: HashMap::new(), text: Vec::new() })
     }
 
     /// A datum that is no record becomes one with the field `alone`.
@@ -48,7 +48,7 @@ impl Avro {
                 (kind.field(name), if *kind.without_null() == Type::Text(true) { Coding::Text } else { Coding::Plain })
             };
             let columns =
-                fields.iter().filter(|(name, _)| self.key.is_empty() || name != OPERATION_COLUMN).map(column).collect();
+                fields.iter().filter(|(name, _)| self.key.is_none() || name != OPERATION_COLUMN).map(column).collect();
             (
                 if matches!(parsed.without_null(), Type::Record(_)) {
                     parsed.clone()
@@ -80,22 +80,22 @@ impl Avro {
 
 impl Parser for Avro {
     fn parse<'a>(&'a mut self, message: &Message<'a>) -> Result<Result<Content<'a>, String>> {
-        let has_key = !self.key.is_empty();
+        let has_key = self.key.is_some();
         if let Some(value) = message.value {
             let stated = self.read(value, "value")?;
             return Ok(stated.and_then(|stated| Record::plain(json::read_object(&self.text)?, has_key, Some(stated))));
         }
-        let first = self.key.first().cloned().unwrap_or_default();
-        let stated = message.key.filter(|_| has_key).map(|key| self.read(key, &first)).transpose()?;
+        let first = self.key.iter().flatten().next().cloned();
+        let stated = message.key.zip(first).map(|(key, first)| self.read(key, &first)).transpose()?;
         let this = &*self;
         let read_key = |key| -> Result<Members<'a>, String> {
-            match (stated, &this.key[..]) {
+            match (stated, this.key.as_deref().unwrap_or_default()) {
                 (Some(Ok(_)), _) => json::read_object(&this.text),
                 // Many producers write the key as a plain string.
                 (_, [only]) if !<[u8]>::starts_with(key, &[0]) => Ok(vec![(only.into(), Raw::Untyped(as_text(key)?))]),
                 (failed, _) => Err(failed.and_then(Result::err).unwrap_or_default()),
             }
         };
-        Ok(tombstone(message, has_key, read_key))
+        Ok(tombstone(message, this.key.as_deref(), read_key))
     }
 }

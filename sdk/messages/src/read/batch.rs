@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use arrow_schema::DataType;
+use arrow_schema::{DataType, Field};
 use weir_formats::infer::Guess;
 use weir_formats::value::{Raw, ValueParser};
 use weir_sdk::builder::BatchBuilder;
@@ -13,7 +13,7 @@ use weir_sdk::{ColumnMetadata, Mark, Operation, RecordBatch, Result, Table};
 
 use super::definition::Definer;
 use super::record::{Members, Record, Refusal, Stated};
-use super::survey::{MOST_COLUMNS, is_inferred, widened};
+use super::survey::{MOST_COLUMNS, is_inferred, is_long_number, may_become_float, widened};
 use super::{place, spelled};
 use crate::Format;
 use crate::connect::Coding;
@@ -31,9 +31,13 @@ type Codings = Rc<[Option<Coding>]>;
 
 pub struct Batch {
     pub table: Table,
+    /// The job now declares other types than the table has.
+    pub is_outdated: bool,
     /// Of the columns that come from a message's content.
     indices: HashMap<String, usize>,
     parsers: Vec<ValueParser>,
+    /// The columns whose definition must say so before they take a long number.
+    short_integers: Vec<usize>,
     /// For messages that state no columns.
     codings: Codings,
     fitted: Vec<(Rc<Stated>, Codings)>,
@@ -47,6 +51,13 @@ fn refused(column: &str, cause: impl Into<String>) -> Misfit {
     Misfit::Refused(Refusal { column: Some(column.to_owned()), cause: cause.into() })
 }
 
+fn is_as_declared(field: &Field, declared: &Field) -> bool {
+    field.data_type() == declared.data_type()
+        && field.is_json() == declared.is_json()
+        && field.fraction_digits() == declared.fraction_digits()
+        && !is_inferred(field)
+}
+
 impl Batch {
     pub fn new(table: Table, definer: &Definer) -> Result<Self> {
         let own = &table.columns()[..table.columns().len().saturating_sub(definer.parts.len())];
@@ -58,7 +69,14 @@ impl Batch {
                 coding => Some(if is_spelled { coding } else { Coding::Plain }),
             }
         };
+        let is_redeclared = |field: &arrow_schema::FieldRef| {
+            definer.declared(table.name(), field.name()).is_some_and(|declared| !is_as_declared(field, &declared))
+        };
+        let mut parts = table.columns()[own.len()..].iter().zip(&definer.parts);
         Ok(Self {
+            is_outdated: own.iter().any(is_redeclared)
+                || parts.any(|(field, (part, _))| field.data_type() != part.data_type()),
+            short_integers: (0..own.len()).filter(|index| may_become_float(&own[*index])).collect(),
             indices: own.iter().map(|field| field.name().clone()).zip(0..).collect(),
             parsers: own.iter().map(|field| ValueParser::new(field)).collect(),
             codings: own.iter().map(coding).collect(),
@@ -105,12 +123,21 @@ impl Batch {
         }
     }
 
+    fn index_of(&self, name: &str, definer: &Definer) -> Option<usize> {
+        // Maxwell's tombstone has its key's names only in lower case.
+        let in_key = || {
+            let is_maxwell = definer.options.format == Format::MaxwellJson;
+            self.indices.get(self.table.info.key.iter().find(|own| is_maxwell && own.to_lowercase() == name)?)
+        };
+        self.indices.get(name).or_else(in_key).copied()
+    }
+
     /// The values by column.
     fn arrange<'a>(&self, members: &'a Members, definer: &Definer) -> Result<Vec<Option<&'a Raw<'a>>>, Misfit> {
         let mut values = vec![None; self.parsers.len()];
         for (position, (name, value)) in members.iter().enumerate() {
             let is_in_place = position < values.len() && self.table.schema.field(position).name() == name;
-            match if is_in_place { Some(position) } else { self.indices.get(&**name).copied() } {
+            match if is_in_place { Some(position) } else { self.index_of(name, definer) } {
                 Some(index) if values[index].replace(value).is_some() => {
                     return Err(refused(name, "it has this field twice"));
                 }
@@ -146,6 +173,11 @@ impl Batch {
                     refused(field.name(), cause)
                 });
             }
+        }
+        let is_long = |index: &&usize| operation != Operation::Delete && values[**index].is_some_and(is_long_number);
+        if let Some(index) = self.short_integers.iter().find(is_long) {
+            let name = self.table.schema.field(*index).name();
+            return Err(Misfit::Undefined(format!("{name}: the number is too long: declare the column in `types`")));
         }
         if self.table.info.changes {
             self.rows.columns[self.table.columns().len()].push(operation as u8);
@@ -186,6 +218,9 @@ impl Batch {
         partition: &Partition,
         definer: &Definer,
     ) -> Result<(), Misfit> {
+        if self.is_outdated {
+            return Err(Misfit::Undefined("its table can't be defined as `types` says".into()));
+        }
         let mut push_all = || {
             let mut count = 0;
             for record in records {

@@ -18,6 +18,7 @@ use super::definition::Definer;
 use super::record::{Content, Members, Parser, Recent, Record, Stated, Text, as_text, envelope, members};
 use crate::connect::Coding;
 use crate::local_time::Zone;
+use crate::mysql_column::length;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,6 +46,13 @@ pub struct Canal {
     types: Recent<Rc<Types>>,
 }
 
+/// Without its scale a decimal has none, and without its digits ten.
+fn decimal_of(arguments: &str) -> Option<Kind> {
+    let inside = arguments.split(['(', ')']).nth(1).unwrap_or("10");
+    let (precision, scale) = inside.split_once(',').unwrap_or((inside, "0"));
+    Kind::parse(&format!("decimal({},{})", precision.trim(), scale.trim())).filter(|kind| *kind != Kind::Decimal(0, 0))
+}
+
 /// Canal gives a type as its `CREATE TABLE` spelled it.
 fn kind_of(spelled: &str) -> Kind {
     let (name, rest) = spelled.split_at(spelled.find(['(', ' ']).unwrap_or(spelled.len()));
@@ -55,10 +63,16 @@ fn kind_of(spelled: &str) -> Kind {
         rest.to_lowercase().replace(", ", ",").replace("zerofill", "unsigned")
     };
     let name = match name.as_str() {
-        "integer" => "int",
-        "bool" | "boolean" => "tinyint",
-        "numeric" => "decimal",
-        "real" => "double",
+        "decimal" | "numeric" | "dec" | "fixed" => return decimal_of(&rest).unwrap_or(Kind::Text),
+        "int1" | "bool" | "boolean" => "tinyint",
+        "int2" => "smallint",
+        "int3" | "middleint" | "int4" | "integer" => "int",
+        "int8" => "bigint",
+        "serial" => "bigint unsigned",
+        "float4" => "float",
+        "float8" | "real" => "double",
+        // FLOAT(P) is a DOUBLE if it asks for more bits than a FLOAT has.
+        "float" if length(&rest).is_some_and(|bits| bits > 24) => "double",
         "binary" => "varbinary",
         other => other,
     };

@@ -78,6 +78,14 @@ impl Definer {
         self.options.format.is_of_changes() || self.options.key.as_ref().is_some_and(|key| !key.is_empty())
     }
 
+    /// The columns of the job's key that a tombstone's key must give, which those that Weir adds are not.
+    /// None if the job names no key.
+    pub fn key_in_content(&self) -> Option<Vec<String>> {
+        let is_own = |name: &&String| !self.parts.iter().any(|(field, _)| field.name() == *name);
+        let key = self.options.key.as_ref().filter(|key| !key.is_empty())?;
+        Some(key.iter().filter(is_own).cloned().collect())
+    }
+
     pub fn keeps_unparsed(&self) -> bool {
         self.options.raw_column.is_some() && !self.has_changes()
     }
@@ -147,6 +155,7 @@ impl Definer {
             .map(|field| (!key.contains(field.name()), field))
             .map(|(nullable, field)| field.with_nullable(nullable))
             .collect();
-        Table::new(TableInfo { name: name.clone(), key, changes: self.has_changes(), ..TableInfo::default() }, fields)
+        let (repeats, changes) = (!key.is_empty(), self.has_changes());
+        Table::new(TableInfo { name: name.clone(), key, repeats, changes, ..TableInfo::default() }, fields)
     }
 }

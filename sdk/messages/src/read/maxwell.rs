@@ -23,9 +23,22 @@ struct Row<'a> {
 
 pub struct Maxwell;
 
-/// A message's key is `{"database": …, "table": …, "pk.id": 1}`.
+/// Its columns' names are in lower case.
 fn read_key<'a>(message: &Message<'a>) -> Option<Record<'a>> {
-    let all = json::read_object(message.key?).ok()?;
+    let key = message.key?;
+    read_hash_key(key).or_else(|| read_array_key(key)).filter(|record| !record.values.is_empty())
+}
+
+/// `["DATABASE", "TABLE", [{"id": 1}]]`
+fn read_array_key(key: &[u8]) -> Option<Record<'_>> {
+    let (database, table, columns): (Text, Text, Vec<&RawValue>) = serde_json::from_slice(key).ok()?;
+    let columns = columns.into_iter().map(members).collect::<Result<Vec<_>, String>>().ok()?;
+    Some(Record { table: Some((database.0, table.0)), ..Record::deletion(columns.concat()) })
+}
+
+/// `{"database": …, "table": …, "pk.id": 1}`
+fn read_hash_key(key: &[u8]) -> Option<Record<'_>> {
+    let all = json::read_object(key).ok()?;
     let text = |wanted: &str| {
         all.iter().find(|(name, _)| name == wanted).map(|(_, value)| Cow::Owned(value.text().to_owned()))
     };
@@ -34,7 +47,7 @@ fn read_key<'a>(message: &Message<'a>) -> Option<Record<'a>> {
         .into_iter()
         .filter_map(|(name, value)| Some((name.strip_prefix("pk.")?.to_owned().into(), value)))
         .collect();
-    (!values.is_empty()).then(|| Record { table, ..Record::deletion(values) })
+    Some(Record { table, ..Record::deletion(values) })
 }
 
 fn read<'a>(message: &Message<'a>, value: &'a [u8]) -> Result<Content<'a>, String> {
@@ -48,11 +61,19 @@ fn read<'a>(message: &Message<'a>, value: &'a [u8]) -> Result<Content<'a>, Strin
         }
         _ => return Err("it has no `type` that maxwell-json knows".into()),
     };
-    let listed = row.primary_key_columns.map(|names| names.into_iter().map(|name| name.0).collect());
+    let listed: Option<Vec<_>> = row.primary_key_columns.map(|names| names.into_iter().map(|name| name.0).collect());
+    let values = members(row.data.ok_or("it lacks its `data`")?)?;
+    let as_in_data = |name: Cow<'a, str>| {
+        let mut names = values.iter().map(|(own, _)| own);
+        let found = names.clone().find(|own| **own == name).or_else(|| names.find(|own| own.to_lowercase() == *name));
+        found.cloned().unwrap_or(name)
+    };
+    let key =
+        listed.or_else(|| Some(read_key(message)?.values.into_iter().map(|(name, _)| as_in_data(name)).collect()));
     let record = Record {
         table: row.table.map(|table| (row.database.unwrap_or_default().0, table.0)),
-        values: members(row.data.ok_or("it lacks its `data`")?)?,
-        key: listed.or_else(|| Some(read_key(message)?.values.into_iter().map(|(name, _)| name).collect())),
+        values,
+        key,
         operation,
         ..Record::default()
     };

@@ -47,6 +47,8 @@ pub struct ReadOptions {
     pub decimals: Option<Decimals>,
     /// In "canal-json": the zone of TIMESTAMP values. The default is UTC.
     pub time_zone: Option<String>,
+    /// In "csv": one character, or "tab". The default is a comma.
+    pub delimiter: Option<String>,
 }
 
 impl ReadOptions {

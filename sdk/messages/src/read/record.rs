@@ -94,7 +94,10 @@ impl<'a> Record<'a> {
         let was = |(name, value): &(Cow<'a, str>, Raw<'a>)| {
             (name.clone(), old.iter().find(|(own, _)| own == name).map_or(value, |(_, old)| old).clone())
         };
-        Self { before: Some(self.values.iter().map(was).collect()), operation: Operation::UpdateAfter, ..self }
+        // Maxwell can be told to leave out nulls, and then a column that has become NULL is only among the old.
+        let only_old = old.iter().filter(|(name, _)| !self.values.iter().any(|(own, _)| own == name)).cloned();
+        let before = Some(self.values.iter().map(was).chain(only_old).collect());
+        Self { before, operation: Operation::UpdateAfter, ..self }
     }
 
     /// A row in a plain format. With a key it replaces the row of that key, unless its `_op` says otherwise.

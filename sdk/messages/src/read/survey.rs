@@ -2,11 +2,13 @@
 //! are read in no common order, and an old message may follow a new one.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 use arrow_schema::{DataType, Field};
+use serde::{Deserialize, Serialize};
 use weir_formats::infer::Guess;
+use weir_formats::number::Number;
 use weir_formats::value::{Raw, STYLE, Style};
 use weir_sdk::table::{OPERATION_COLUMN, decimal_type};
 use weir_sdk::{ColumnMetadata, Table, TableName};
@@ -16,6 +18,20 @@ use super::record::{Record, Stated};
 
 /// Beyond this, names are most likely data.
 pub const MOST_COLUMNS: usize = 1000;
+/// A float64 keeps every number of so many digits.
+const FLOAT_DIGITS: usize = 15;
+/// Every int64, and as many digits after the point.
+const LONG_FRACTION: DataType = DataType::Decimal128(38, 19);
+
+/// The style of an inferred integer column, with what it has held.
+#[derive(Default, Serialize, Deserialize)]
+struct IntegerStyle {
+    #[serde(flatten)]
+    style: Style,
+    /// A float64 might round rows that have been written.
+    #[serde(default)]
+    has_long_numbers: bool,
+}
 
 #[derive(Default)]
 struct Draft {
@@ -24,6 +40,10 @@ struct Draft {
     indices: HashMap<String, usize>,
     stated: Option<Rc<Stated>>,
     key: Option<Vec<String>>,
+    /// The columns that have had a long number.
+    long: HashSet<String>,
+    /// What the keys of tombstones suggest. They are often spelled unlike the values, so those come first.
+    of_tombstones: Vec<(String, Guess)>,
 }
 
 #[derive(Default)]
@@ -43,6 +63,16 @@ fn digits(data_type: &DataType) -> Option<(u8, u8)> {
 
 pub fn is_inferred(field: &Field) -> bool {
     field.native::<Style>(STYLE).is_some_and(|style| style.is_inferred)
+}
+
+pub fn is_long_number(value: &Raw) -> bool {
+    value.text().len() > FLOAT_DIGITS && Number::parse(value.text().trim_ascii().as_bytes()).is_some()
+}
+
+/// Whether it is an inferred integer column all of whose values a float64 keeps.
+pub fn may_become_float(field: &Field) -> bool {
+    field.data_type().is_integer()
+        && field.native::<IntegerStyle>(STYLE).is_some_and(|own| own.style.is_inferred && !own.has_long_numbers)
 }
 
 /// A column that takes the values of both. Only a stated type can make it text: a stray value is rejected instead.
@@ -72,10 +102,12 @@ pub fn widened(old: &Field, new: &Field, is_stated: bool) -> Field {
         }
         (own, Float64)
             if own.is_numeric()
-                && digits(own).is_none_or(|(whole, scale)| whole + scale <= 15 || (!is_stated && own.is_integer())) =>
+                && digits(own)
+                    .is_none_or(|(whole, scale)| whole + scale <= 15 || (!is_stated && may_become_float(old))) =>
         {
             retyped(Float64)
         }
+        (Int64, Float64) if !is_stated => retyped(LONG_FRACTION),
         (own, other)
             if let Some((own, other)) =
                 digits(own).zip(digits(other)).filter(|(own, other)| own.0.max(other.0) + own.1.max(other.1) <= 76) =>
@@ -99,9 +131,21 @@ impl Draft {
         self.indices.get(name).map(|index| &mut self.columns[*index])
     }
 
-    fn table(self, name: &TableName, definer: &Definer, known: Option<&Table>) -> Option<Table> {
+    fn table(mut self, name: &TableName, definer: &Definer, known: Option<&Table>) -> Option<Table> {
         let own = known.map_or(&[][..], |known| &known.columns()[..known.columns().len() - definer.parts.len()]);
         let mut fields: Vec<Field> = own.iter().map(|field| Field::clone(field)).collect();
+        for field in &mut fields {
+            if let Some(declared) = definer.declared(name, field.name()) {
+                *field = declared;
+            }
+        }
+        for (column, guess) in std::mem::take(&mut self.of_tombstones) {
+            if let Some((_, None, shown)) = self.column(&column)
+                && shown.stream_field(&column).is_none()
+            {
+                *shown = guess;
+            }
+        }
         for (column, stated, guess) in self.columns {
             let (declared, index) =
                 (definer.declared(name, &column), fields.iter().position(|field| *field.name() == column));
@@ -109,7 +153,7 @@ impl Draft {
                 || (column == OPERATION_COLUMN && self.key.is_some());
             match (index, declared, stated) {
                 _ if is_reserved => {}
-                (Some(index), Some(declared), _) => fields[index] = declared,
+                (Some(_), Some(_), _) => {}
                 (Some(index), None, Some(stated)) => fields[index] = widened(&fields[index], &stated, true),
                 (Some(index), None, None) => {
                     let guessed = guess.stream_field(&column).filter(|_| is_inferred(&fields[index]));
@@ -123,6 +167,10 @@ impl Draft {
                 (None, ..) => {}
             }
         }
+        for field in fields.iter_mut().filter(|field| self.long.contains(field.name()) && may_become_float(field)) {
+            let style = IntegerStyle { style: field.native(STYLE).unwrap_or_default(), has_long_numbers: true };
+            *field = field.clone().with_native(STYLE, &style);
+        }
         let key = known.map(|known| known.info.key.clone()).or(self.key);
         definer.define(name, fields, key).ok().filter(|table| Some(table) != known)
     }
@@ -133,10 +181,25 @@ impl Survey {
         self.0.entry(name).or_default();
     }
 
+    pub fn observe_tombstone(&mut self, name: TableName, record: &Record) {
+        let guesses = &mut self.0.entry(name).or_default().of_tombstones;
+        for (name, value) in &record.values {
+            if guesses.len() < MOST_COLUMNS && !guesses.iter().any(|(own, _)| own == name) {
+                guesses.push((name.to_string(), Guess::default()));
+            }
+            guesses.iter_mut().filter(|(own, _)| own == name).for_each(|(_, guess)| guess.observe(value));
+        }
+    }
+
     pub fn observe(&mut self, name: Cow<TableName>, record: &Record, definer: &Definer) {
         let draft = self.0.entry(name.into_owned()).or_default();
         if definer.options.format.is_of_changes() && draft.key.as_ref().is_none_or(Vec::is_empty) {
             draft.key = Some(record.key.iter().flatten().map(|name| name.to_string()).collect());
+        }
+        for (name, value) in record.before.iter().flatten().chain(&record.values) {
+            if is_long_number(value) && !draft.long.contains(&**name) {
+                draft.long.insert(name.to_string());
+            }
         }
         let Some(stated) = &record.stated else {
             for (name, value) in record.before.iter().flatten().chain(&record.values) {
@@ -168,6 +231,17 @@ mod tests {
     use weir_sdk::table::type_name;
 
     use super::*;
+
+    #[test]
+    fn an_integer_column_that_has_had_a_long_number_never_becomes_a_float() {
+        let widened_by_a_fraction = |has_long_numbers| {
+            let style = IntegerStyle { style: Style { is_inferred: true, ..Style::default() }, has_long_numbers };
+            let old = Field::new("c", DataType::Int64, true).with_native(STYLE, &style);
+            assert!(is_inferred(&old));
+            type_name(&widened(&old, &Field::new("c", DataType::Float64, true), false))
+        };
+        assert_eq!([false, true].map(widened_by_a_fraction), ["float64", "decimal(38,19)"]);
+    }
 
     #[test]
     fn a_stated_type_widens_the_same_in_either_order() {

@@ -28,11 +28,16 @@ pub struct Canal {
 
 /// The codes of `java.sql.Types`.
 fn sql_type(spelled: &str) -> i32 {
+    let is_unsigned = spelled.contains("unsigned");
     match spelled.split(['(', ' ']).next().unwrap_or_default() {
+        // Java has no unsigned numbers, so these need the next larger type.
+        "tinyint" if is_unsigned => 5,
+        "smallint" if is_unsigned => 4,
+        "int" if is_unsigned => -5,
+        "bigint" if is_unsigned => 3,
         "bit" | "set" => -7,
         "tinyint" => -6,
         "bigint" => -5,
-        "geometry" | "point" | "linestring" | "polygon" => -2,
         "char" => 1,
         "decimal" => 3,
         "int" | "mediumint" | "enum" => 4,
@@ -43,6 +48,7 @@ fn sql_type(spelled: &str) -> i32 {
         "time" => 92,
         "datetime" | "timestamp" => 93,
         name if name.ends_with("blob") || name.ends_with("binary") => 2004,
+        name if Kind::parse(name) == Some(Kind::Geometry) => 2004,
         name if name.ends_with("text") => 2005,
         _ => 12,
     }
@@ -59,7 +65,7 @@ impl Canal {
         };
         Ok(Self {
             columns: Labels::all(table),
-            key: Labels::new(table, table.key_indices(), ""),
+            key: Labels::new(table, table.key_indices()),
             kinds: types.iter().map(|spelled| Kind::parse(spelled)).collect(),
             zone: Zone::named(options.time_zone.as_deref())?,
             database: json_text(&table.name().database),
@@ -85,6 +91,7 @@ impl Canal {
                 .to_string(),
             (Cell::Text(text) | Cell::Json(text), _) => return super::written(Cell::Text(text), out),
             (Cell::Bytes(bytes), _) => bytes.iter().map(|byte| char::from(*byte)).collect(),
+            (Cell::Int(0), Some(Kind::Year)) => "0000".to_owned(),
             (Cell::Bool(value), _) => u8::from(value).to_string(),
             _ => self.zone.localize(cell).to_text(),
         };

@@ -112,7 +112,7 @@ impl Debezium {
         let version = concat!("weir-", env!("CARGO_PKG_VERSION"));
         Self {
             columns: Labels::all(table),
-            key: Labels::new(table, table.key_indices(), ""),
+            key: Labels::new(table, table.key_indices()),
             frame: frame(envelope_schema(&full_name, &columns)),
             source: [
                 format!(

@@ -23,7 +23,7 @@ impl Maxwell {
         let name = table.name();
         Self {
             columns: Labels::all(table),
-            key: Labels::new(table, table.key_indices(), "pk."),
+            key: Labels::spelled(table, table.key_indices(), |name| format!("pk.{}", name.to_lowercase())),
             are_sets: table.columns().iter().map(|field| matches!(origin(field), Some((_, Kind::Set(_))))).collect(),
             names: format!("{{\"database\":{},\"table\":{}", json_text(&name.database), json_text(&name.table)),
             key_names: serde_json::Value::from(table.info.key.clone()).to_string(),

@@ -11,7 +11,7 @@ use weir_sdk::table::OPERATION_COLUMN;
 use weir_sdk::{Error, Result, Table};
 
 use super::{Change, Labels, Style, WriteOptions, Written, json_text};
-use crate::RAW_COLUMNS;
+use crate::{RAW_COLUMNS, delimiter_byte};
 
 pub struct Json {
     columns: Labels,
@@ -32,7 +32,7 @@ impl Json {
             .map(|name| format!("{{{}:{}", json_text(name), json_text(&table.name().to_string())));
         Ok(Self {
             columns: Labels::all(table),
-            key: Labels::new(table, table.key_indices(), ""),
+            key: Labels::new(table, table.key_indices()),
             naming,
             has_changes: table.info.changes,
         })
@@ -65,18 +65,20 @@ impl Style for Json {
 
 pub struct Csv {
     key: Vec<usize>,
+    delimiter: u8,
     has_changes: bool,
 }
 
 impl Csv {
-    pub fn new(table: &Table) -> Self {
-        Self { key: table.key_indices(), has_changes: table.info.changes }
+    pub fn new(table: &Table, options: &WriteOptions) -> Result<Self> {
+        let delimiter = delimiter_byte(options.delimiter.as_deref())?;
+        Ok(Self { key: table.key_indices(), delimiter, has_changes: table.info.changes })
     }
 }
 
 impl Style for Csv {
     fn key(&self, cells: &[Cells], row: usize, out: &mut Vec<u8>) -> Written {
-        csv::write_record(self.key.iter().map(|column| cells[*column].get(row)), b',', &mut Vec::new(), out);
+        csv::write_record(self.key.iter().map(|column| cells[*column].get(row)), self.delimiter, &mut Vec::new(), out);
         Ok(())
     }
 
@@ -84,7 +86,7 @@ impl Style for Csv {
         let operation = self.has_changes.then(|| Cell::Text(change.operation.name()));
         csv::write_record(
             cells.iter().map(|cells| cells.get(change.row())).chain(operation),
-            b',',
+            self.delimiter,
             &mut Vec::new(),
             out,
         );

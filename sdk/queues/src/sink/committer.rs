@@ -88,8 +88,11 @@ impl Committer {
         let partitions = *self.topics.get(topic).ok_or_else(|| Error::transient("the topic is not listed"))?;
         let (value, mut headers, mut packed) = (encoder.truncate(), Vec::new(), Vec::new());
         Headers::pack(TRUNCATE_HEADER, Some(format!("{id}/{partitions}").as_bytes()), &mut headers);
+        // With one time for all copies, a consumer that starts at a time gets all of them or none.
+        let time = Some(system::now() / 1000);
         for number in 0..partitions {
             Message {
+                time,
                 partition: Some(number),
                 value: value.as_deref(),
                 headers: Headers(&headers),
@@ -164,8 +167,9 @@ impl sink::Committer for Committer {
     }
 
     fn recover(&mut self, _: bool, keep: Vec<Committable>) -> Result<Vec<(u32, u64)>> {
-        let mut slots: BTreeMap<u32, Option<Prepared>> =
-            (0..self.context.parallelism).map(|slot| (slot, None)).collect();
+        // An earlier process may have had more writers, and their open transactions would hide every later message.
+        let writers = self.context.widest_parallelism.max(self.context.parallelism);
+        let mut slots: BTreeMap<u32, Option<Prepared>> = (0..writers).map(|slot| (slot, None)).collect();
         for work in keep {
             let prepared: Prepared = work.work()?;
             slots.insert(prepared.slot, Some(prepared));

@@ -82,9 +82,10 @@ impl Options {
     pub fn connect(&self, context: &Context, slot: Option<u32>) -> Result<Client> {
         let compression =
             self.compression.map(serde_json::to_value).transpose()?.and_then(|name| name.as_str().map(str::to_owned));
-        let transactions =
-            slot.filter(|_| self.delivery == Promise::ExactlyOnce).map(|slot| transactions(context, slot));
-        Client::open(&QueueSettings { group: None, transactions, compression })
+        let is_exact = self.delivery == Promise::ExactlyOnce;
+        let transactions = slot.filter(|_| is_exact).map(|slot| transactions(context, slot));
+        let commit_interval = is_exact.then_some(context.checkpoint_interval);
+        Client::open(&QueueSettings { group: None, transactions, commit_interval, compression })
     }
 
     /// As in Debezium, a character that a topic's name can't have becomes `_`.

@@ -52,8 +52,8 @@ impl sink::Writer for Writer {
         Ok(())
     }
 
-    fn mark(&mut self, marks: Vec<Mark>) {
-        self.marks = marks;
+    fn announce(&mut self, batch: sink::BatchInfo) {
+        self.marks = batch.marks;
     }
 
     fn write(&mut self, target: &Target<Options>, rows: RecordBatch) -> Result<Vec<Rejection>> {

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use weir_messages::Format;
 use weir_messages::read::Decoder;
 use weir_sdk::queue::{Client, Place, Topic};
 use weir_sdk::source::{self, Next, Plan, SplitInfo};
-use weir_sdk::{Context, Error, Finding, Result, Stored, Table, system};
+use weir_sdk::{Context, Error, Finding, MAIN_ENDPOINT, Result, Stored, Table, system};
 
 use super::Split;
-use super::config::{Options, is_glob};
-use super::start::Beginning;
+use super::config::{Options, Truncates, is_glob};
+use super::start::{Beginning, note_passed_truncates};
 use crate::is_pulsar;
 
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
@@ -56,6 +57,14 @@ impl Planner {
                 let split = Split { topic: topic.name.clone(), number, ..Split::default() };
                 splits.push(Split { next: beginning.locate(&self.client, &split.partition())?, ..split });
             }
+        }
+        let follows_truncates = self.options.truncates == Truncates::Follow
+            && matches!(self.options.reading.format, Format::DebeziumJson | Format::CanalJson);
+        if follows_truncates && !matches!(beginning, Beginning::At(Place::Earliest)) {
+            let is_divided = |topic: &String| self.state.partitions.get(topic).is_some_and(|count| *count > 1);
+            let divided = splits.iter_mut().filter(|split| is_divided(&split.topic)).collect();
+            // A client of its own takes what it has fetched ahead away with it.
+            note_passed_truncates(&self.options.connect(&self.context)?, divided)?;
         }
         self.state.has_begun = true;
         Ok(splits)
@@ -105,13 +114,16 @@ impl source::Planner for Planner {
             .topics
             .iter()
             .filter(|pattern| !topics.iter().any(|topic| Options::pattern_takes(pattern, &topic.name)));
+        // Pulsar lists no topics for a namespace that does not exist, and does not say so.
+        let main = self.context.endpoints.get(MAIN_ENDPOINT).filter(|_| is_pulsar(&self.context));
+        let within = main.map(|main| format!(" in the namespace {}", main.path)).unwrap_or_default();
         let finding = |pattern: &String| match is_glob(pattern) {
-            true => Finding::warning(format!("no topic matches \"{pattern}\" yet")),
+            true => Finding::warning(format!("no topic matches \"{pattern}\" yet{within}")),
             false if pattern.contains('/') => {
                 Finding::problem(format!("{pattern} is outside the namespace that `url` names"))
             }
             false => Finding::problem(format!(
-                "there is no topic \"{pattern}\", or the user may not see it. A glob waits for its topics"
+                "there is no topic \"{pattern}\"{within}, or the user may not see it. A glob waits for its topics"
             )),
         };
         let note = (!self.decoder.is_fixed())

@@ -3,13 +3,31 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use weir_messages::read::{Backlog, Decoded, Decoder, Truncation, place, spelled};
+use weir_sdk::arrow_schema::TimeUnit;
+use weir_sdk::cell::Cell;
 use weir_sdk::queue::{Client, Message, Place, Position, Run};
 use weir_sdk::source::{self, Budget, Output, Progress};
-use weir_sdk::{ChangeKind, Context, Error, Result, Table, system};
+use weir_sdk::{ChangeKind, Context, Error, Result, Table, TableName, system};
 
 use super::Split;
 use super::config::{Options, Truncates};
 use crate::is_pulsar;
+
+/// The copies of a truncate, and the rows before them, may get their times from different clocks.
+const CLOCK_MARGIN_MILLIS: i64 = 60_000;
+const PATIENCE_MICROS: i64 = 60_000_000;
+const MOST_NAMED: usize = 20;
+
+/// A truncate that some partitions have reached, and others not yet.
+struct Pending {
+    topic: String,
+    table: TableName,
+    partitions: u32,
+    /// In milliseconds.
+    sent_at: Option<i64>,
+    /// None once the wait has been warned of.
+    awaited_since: Option<i64>,
+}
 
 struct Held {
     split: Split,
@@ -40,6 +58,12 @@ pub struct Reader {
     applied: BTreeSet<String>,
     /// Topics that have more than one partition.
     divided: BTreeSet<String>,
+    /// By the truncate's id.
+    pending: BTreeMap<String, Pending>,
+    /// The truncates that some partition began just after.
+    passed: BTreeSet<String>,
+    /// The `began_at` of each partition, also of those that have finished.
+    beginnings: BTreeMap<(String, u32), i64>,
 }
 
 impl source::Reader for Reader {
@@ -50,7 +74,7 @@ impl source::Reader for Reader {
         let (options, has_ledgers) = (options.within(context), is_pulsar(context));
         let (client, decoder) =
             (options.connect(context)?, Decoder::new(options.reading.clone(), context, has_ledgers)?);
-        let (held, waiting, applied, divided) = Default::default();
+        let (held, waiting, applied, divided, pending, passed, beginnings) = Default::default();
         Ok(Self {
             client,
             options,
@@ -62,6 +86,9 @@ impl source::Reader for Reader {
             received_at: 0,
             applied,
             divided,
+            pending,
+            passed,
+            beginnings,
         })
     }
 
@@ -81,6 +108,8 @@ impl source::Reader for Reader {
             self.client.follow(&split.partition(), split.next)?;
         }
         self.applied.extend(split.truncated.clone());
+        self.passed.extend(split.began_after.clone());
+        self.beginnings.extend(split.began_at.map(|time| ((split.topic.clone(), split.number), time)));
         self.divided.extend((split.number > 0).then(|| split.topic.clone()));
         self.held.insert(id, Held { split, end, awaits: None, is_followed });
         Ok(())
@@ -95,6 +124,7 @@ impl source::Reader for Reader {
         }
         // What the others wait for lies past the end of one that has finished.
         let is_stuck = self.until_caught_up && self.held.values().all(|held| held.awaits.is_some());
+        self.review_pending(is_stuck)?;
         let has_ended = |held: &Held| is_stuck || held.end.is_some_and(|end| held.split.next >= end);
         if let Some(id) = self.held.iter().find(|(_, held)| has_ended(held)).map(|(id, _)| *id) {
             self.leave(id)?;
@@ -148,14 +178,15 @@ impl Reader {
         let Decoded { mut changes, rows, mut info, truncation, time } =
             self.decoder.decode(&mut backlog, budget.rows)?;
         let (mut left, mut must_wait) = (backlog.messages, false);
+        if split.began_at.is_none() && time.is_some() {
+            split.began_at = Message::unpack(&mut &run.messages[waiting.taken..])?.time;
+            self.beginnings.extend(split.began_at.map(|time| ((split.topic.clone(), split.number), time)));
+        }
         if let Some(truncation) = truncation {
             let mut after = left;
-            let place = format!(
-                "{} {}",
-                place(&run.partition),
-                spelled(Message::unpack(&mut after)?.position, self.has_ledgers)
-            );
-            match self.truncate(id, &truncation).map_err(|error| error.within(place))? {
+            let message = Message::unpack(&mut after)?;
+            let place = format!("{} {}", place(&run.partition), spelled(message.position, self.has_ledgers));
+            match self.truncate(id, &truncation, message.time).map_err(|error| error.within(place))? {
                 Some(true) => changes
                     .extend(self.decoder.table(&truncation.table).map(|table| (ChangeKind::Truncate, table.clone()))),
                 Some(false) if self.options.truncates == Truncates::Skip => {
@@ -183,10 +214,15 @@ impl Reader {
     }
 
     /// Whether the table is to be emptied now. None if the partition must wait for the others.
-    fn truncate(&mut self, id: u64, truncation: &Truncation) -> Result<Option<bool>> {
-        let topic = self.held(id)?.split.topic.clone();
+    fn truncate(&mut self, id: u64, truncation: &Truncation, sent_at: Option<i64>) -> Result<Option<bool>> {
+        let (topic, has_read) = self.held(id).map(|held| (held.split.topic.clone(), held.split.began_at.is_some()))?;
         let (round, partitions) = match &truncation.round {
             _ if self.options.truncates == Truncates::Skip => return Ok(Some(false)),
+            // It lies before the job's start, so it counts only if rows that it removes have been read.
+            Some((round, _)) if self.passed.contains(round) && !has_read => return Ok(Some(false)),
+            Some((round, _)) if self.passed.contains(round) => {
+                return Err(missed_truncate("another partition", &truncation.table, sent_at));
+            }
             Some((round, _)) if self.applied.contains(round) => return Ok(Some(false)),
             Some(round) => round,
             None if !self.divided.contains(&topic) => return Ok(Some(true)),
@@ -200,14 +236,57 @@ impl Reader {
         };
         let others = self.held.values().filter(|held| held.awaits.as_ref() == Some(round)).count();
         if others + 1 >= *partitions as usize {
+            self.pending.remove(round);
             return Ok(Some(self.applied.insert(round.clone())));
         } else if others == 0 {
             system::info(format_args!(
                 "{} is truncated once every partition of {topic} has come that far",
                 truncation.table
             ));
+            let (table, awaited_since) = (truncation.table.clone(), Some(system::now()));
+            self.pending
+                .insert(round.clone(), Pending { topic, table, partitions: *partitions, sent_at, awaited_since });
         }
         self.held(id)?.awaits = Some(round.clone());
         Ok(None)
     }
+
+    /// Stops the job if a truncate is awaited in vain, and warns if it may be.
+    fn review_pending(&mut self, is_stuck: bool) -> Result<()> {
+        self.pending.retain(|round, _| !self.applied.contains(round));
+        for (round, Pending { topic, table, partitions, sent_at, awaited_since }) in &mut self.pending {
+            let arrived = self.held.values().filter(|held| held.awaits.as_ref() == Some(round));
+            let arrived: BTreeSet<u32> = arrived.map(|held| held.split.number).collect();
+            let is_lacking = |number: &u32| *number < *partitions && !arrived.contains(number);
+            let after = sent_at.map_or(i64::MAX, |time| time.saturating_add(CLOCK_MARGIN_MILLIS));
+            let mut beginnings = self.beginnings.range((topic.clone(), 0)..=(topic.clone(), u32::MAX));
+            if let Some(((_, number), _)) = beginnings.find(|((_, number), time)| is_lacking(number) && **time > after)
+            {
+                return Err(missed_truncate(&format!("partition {number} of {topic}"), table, *sent_at));
+            }
+            if awaited_since.take_if(|since| is_stuck || system::now() - *since > PATIENCE_MICROS).is_some() {
+                let lacking = Vec::from_iter((0..*partitions).filter(is_lacking).take(MOST_NAMED));
+                system::warn(format_args!(
+                    "{topic} has not caught up: it waits at a truncate of {table}, which partitions {lacking:?} have not \
+                     shown. If they no longer have it, {}",
+                    ways_past_truncate(*sent_at)
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn ways_past_truncate(sent_at: Option<i64>) -> String {
+    let after = sent_at.and_then(|time| Cell::of_ticks(time.saturating_add(1), TimeUnit::Millisecond, true));
+    let later = after.map_or_else(|| "a later `start`".to_owned(), |time| format!("start = {:?}", time.to_text()));
+    format!("start over after it with --fresh and {later}, or keep the rows that it removes with truncates = \"skip\"")
+}
+
+/// Rows from both sides of the truncate are mingled, so neither following nor skipping it would be right.
+fn missed_truncate(partition: &str, table: &TableName, sent_at: Option<i64>) -> Error {
+    Error::position_lost(format!(
+        "{partition} begins after a truncate of {table} that others still have, through retention or `start`: {}",
+        ways_past_truncate(sent_at)
+    ))
 }

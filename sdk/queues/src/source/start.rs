@@ -1,12 +1,18 @@
 //! Where a fresh run begins in each partition.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use weir_formats::time::Moment;
-use weir_sdk::queue::{Client, Partition, Place, Position, Topic};
-use weir_sdk::{Error, Result};
+use weir_messages::read::truncate_round;
+use weir_sdk::queue::{Client, Message, Partition, Place, Position, Topic};
+use weir_sdk::{Error, Result, system};
 
+use super::Split;
 use super::config::{Offset, Start};
+
+/// An open transaction may hide the message before a start for much longer.
+const LOOK_BACK_MICROS: i64 = 5_000_000;
 
 pub enum Beginning {
     At(Place),
@@ -65,17 +71,46 @@ impl Beginning {
     }
 
     pub fn locate(&self, client: &Client, partition: &Partition) -> Result<Position> {
-        let fallback = match self {
-            Self::At(Place::Time(_)) => Place::End,
-            _ => Place::Earliest,
+        let earliest = || client.locate(partition, Place::Earliest).map(Option::unwrap_or_default);
+        // A Pulsar topic that is empty has no end, and a gap is noticed only from a real position.
+        let end = || match client.locate(partition, Place::End)?.filter(|end| *end != Position::default()) {
+            Some(end) => Ok(end),
+            None => earliest(),
         };
-        // It is read first, so that a message which arrives meanwhile is not passed over.
-        let otherwise = client.locate(partition, fallback)?.unwrap_or_default();
-        Ok(match self {
-            Self::At(Place::Earliest) => None,
-            Self::At(place) => client.locate(partition, *place)?,
-            Self::Given(given) => given.get(&(partition.topic.clone(), partition.number)).copied(),
+        match self {
+            Self::At(Place::Earliest) => earliest(),
+            Self::At(Place::End) => end(),
+            Self::At(Place::Group) => client.locate(partition, Place::Group)?.map_or_else(earliest, Ok),
+            Self::At(time) => {
+                // It is read first, so that a message which arrives meanwhile is not passed over.
+                let otherwise = end()?;
+                Ok(client.locate(partition, *time)?.unwrap_or(otherwise))
+            }
+            Self::Given(given) => {
+                given.get(&(partition.topic.clone(), partition.number)).copied().map_or_else(earliest, Ok)
+            }
         }
-        .unwrap_or(otherwise))
     }
+}
+
+/// Notes each truncate that lies just before a split's start, since other partitions may still have it before them.
+pub fn note_passed_truncates(client: &Client, mut splits: Vec<&mut Split>) -> Result<()> {
+    // Following fails if the message is deleted, and then there is nothing to note.
+    splits.retain(|split| {
+        let before = |offset| Position { offset, index: 0, ..split.next };
+        split.next.offset.checked_sub(1).is_some_and(|offset| client.follow(&split.partition(), before(offset)).is_ok())
+    });
+    let deadline = system::now() + LOOK_BACK_MICROS;
+    while !splits.is_empty() && system::now() < deadline {
+        for run in client.receive(splits.len(), 1 << 20, Duration::from_millis(100))? {
+            let is_it = |split: &&mut Split| split.number == run.partition.number && split.topic == run.partition.topic;
+            let Some(index) = splits.iter().position(is_it) else { continue };
+            let (split, mut messages) = (splits.swap_remove(index), &run.messages[..]);
+            let first = (!messages.is_empty()).then(|| Message::unpack(&mut messages)).transpose()?;
+            let passed = first.filter(|message| message.position < split.next);
+            split.began_after = passed.as_ref().and_then(truncate_round).map(|(round, _)| round);
+            client.leave(&run.partition)?;
+        }
+    }
+    Ok(())
 }

@@ -16,6 +16,7 @@ use crate::Waiter;
 
 /// Each try waits longer, and a stop or a refused login is noticed between them.
 const TRIES_MS: [u64; 7] = [300, 700, 1000, 2000, 4000, 8000, 16_000];
+const CONNECTION_ADVICE: &str = "Check the host and port, and whether it needs client.tls, client.cert_file or a login";
 
 #[derive(Default)]
 struct Reports {
@@ -36,8 +37,11 @@ impl ClientContext for Faults {
     }
 
     fn error(&self, error: KafkaError, cause: &str) {
-        if let Some(code) = error.rdkafka_error_code().filter(|code| *code != Code::AllBrokersDown) {
-            self.reports.lock().connection = Some((code, cause.to_owned()));
+        let mut reports = self.reports.lock();
+        // That all brokers are down says the least, but it is the only report of a listener that just hangs up.
+        let is_first = reports.connection.is_none();
+        if let Some(code) = error.rdkafka_error_code().filter(|code| is_first || *code != Code::AllBrokersDown) {
+            reports.connection = Some((code, cause.to_owned()));
         }
     }
 }
@@ -114,10 +118,10 @@ impl Faults {
             Code::Authentication => {
                 Error::config(format!("{url} refused the login: {cause}. Check client.user, password and mechanism"))
             }
-            Code::SSL => Error::config(format!("TLS with {url} failed: {cause}. Check client.tls and client.ca_file")),
-            _ => Error::transient(format!(
-                "can't connect to {url}: {cause}. Check the host and port, and whether it needs client.tls or a login"
+            Code::SSL => Error::config(format!(
+                "TLS with {url} failed: {cause}. Check client.tls, client.ca_file and client.cert_file"
             )),
+            _ => Error::transient(format!("can't connect to {url}: {cause}. {CONNECTION_ADVICE}")),
         })
     }
 
@@ -156,7 +160,9 @@ impl Faults {
                 return Err(error);
             }
         }
-        let cause = self.reports.lock().connection.as_ref().map(|(_, cause)| format!(": {cause}")).unwrap_or_default();
-        Err(Error::transient(format!("{} does not answer{cause}", self.url)))
+        let reports = self.reports.lock();
+        let cause = reports.connection.as_ref().map(|(_, cause)| format!(": {cause}")).unwrap_or_default();
+        let advice = if reports.has_answered { String::new() } else { format!(". {CONNECTION_ADVICE}") };
+        Err(Error::transient(format!("{} does not answer{cause}{advice}", self.url)))
     }
 }

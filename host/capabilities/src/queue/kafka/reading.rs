@@ -66,7 +66,17 @@ impl Reading {
     /// The first offset that is kept, and the one after the last that is committed.
     fn bounds(&self, waiter: &mut Waiter, topic: &str, number: u32) -> Result<(u64, u64)> {
         listed(topic, number, Offset::End)?;
-        let bounds = self.faults.persist(waiter, |wait| self.consumer.fetch_watermarks(topic, number as i32, wait));
+        let ask = |wait: Duration| self.consumer.fetch_watermarks(topic, number as i32, wait);
+        let bounds = self.faults.persist(waiter, |wait| match ask(wait) {
+            // The library goes by what it has cached, which for minutes may lack a new partition or leader.
+            Err(KafkaError::MetadataFetch(
+                Code::UnknownPartition
+                | Code::UnknownTopicOrPartition
+                | Code::NotLeaderForPartition
+                | Code::LeaderNotAvailable,
+            )) => self.consumer.fetch_metadata(Some(topic), wait).and_then(|_| ask(wait)),
+            answer => answer,
+        });
         bounds
             .map(|(first, end)| (first as u64, end as u64))
             .map_err(|error| error.within(format_args!("{topic}, partition {number}")))

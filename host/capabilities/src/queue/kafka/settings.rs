@@ -80,6 +80,10 @@ fn add_property(name: String, value: Value, config: &mut ClientConfig) -> Result
 
 impl KafkaClient {
     pub(in crate::queue) fn config(self, url: &QueueUrl, base: &Path) -> Result<ClientConfig> {
+        if self.user.is_none() && (self.password.is_some() || self.mechanism.is_some()) {
+            let given = if self.password.is_some() { "password" } else { "mechanism" };
+            return Err(Error::config(format!("client.{given} needs client.user")));
+        }
         let (mut config, Certificates { ca_file, cert_file, key_file }) = (ClientConfig::new(), self.certificates);
         let protocol = match (self.user.is_some(), self.tls.unwrap_or(ca_file.is_some() || cert_file.is_some())) {
             (true, true) => "sasl_ssl",
@@ -93,6 +97,9 @@ impl KafkaClient {
             .set("socket.nagle.disable", "true")
             .set("reconnect.backoff.max.ms", "1000")
             .set("enable.metrics.push", "false");
+        // The library's own new start, once all brokers were down, can leave a transaction hanging for good.
+        // A retry makes a new client, which begins at the URL's servers too.
+        config.set("metadata.recovery.strategy", "none");
         if let Some(user) = self.user {
             let mechanism = match self.mechanism.unwrap_or(Mechanism::Plain) {
                 Mechanism::Plain => "PLAIN",

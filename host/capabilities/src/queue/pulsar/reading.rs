@@ -128,15 +128,23 @@ impl Session {
         probe.close(&link, consumer_id).await.map(|()| found)
     }
 
+    /// Where the subscription stands. That may be at the start of a ledger.
+    async fn group_position(&mut self, partition: &Partition) -> Result<Option<Position>> {
+        let id = self.acknowledged(partition).await?.filter(|id| id.ledger_id.cast_signed() >= 0);
+        Ok(id.map(|id| Position { ledger: id.ledger_id, offset: id.entry_id.wrapping_add(1), index: 0 }))
+    }
+
+    /// The default position stands for whatever is left, so no gap could be noticed from it.
+    async fn earliest(&mut self, partition: &Partition) -> Result<Position> {
+        let Some(if_empty) = self.group_position(partition).await? else { return Ok(Position::default()) };
+        Ok(self.first(partition, Cursor::From(Position::default()), 0).await?.unwrap_or(if_empty))
+    }
+
     pub(super) async fn locate(&mut self, partition: &Partition, place: Place) -> Result<Option<Position>> {
         match place {
-            Place::Earliest => Ok(Some(Position::default())),
+            Place::Earliest => self.earliest(partition).await.map(Some),
             Place::End => Ok(Some(self.end(partition).await?.unwrap_or_default())),
-            Place::Group => Ok(self
-                .acknowledged(partition)
-                .await?
-                .filter(|id| id.ledger_id.cast_signed() >= 0)
-                .map(|id| Position { ledger: id.ledger_id, offset: id.entry_id.wrapping_add(1), index: 0 })),
+            Place::Group => self.group_position(partition).await,
             Place::Time(time) => {
                 let ago = (crate::now() / 1_000_000 - time / 1000).max(0) + CLOCK_MARGIN_SECONDS;
                 self.first(partition, Cursor::SecondsAgo(ago as u64), time).await

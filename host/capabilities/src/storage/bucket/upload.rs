@@ -1,4 +1,4 @@
-//! A file on its way to S3: one request if it is small, else in parts.
+//! A file on its way to S3 or HDFS: one request if it is small, else in parts.
 
 use object_store::path::Path;
 use object_store::{MultipartUpload, ObjectStoreExt, PutPayloadMut};

@@ -2,6 +2,9 @@
 
 use std::fmt::Write;
 
+use twox_hash::XxHash64;
+use weir_sdk::Context;
+
 /// Stands for NULL in a partition's folder, as in Hive and Spark.
 pub const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 /// The sink's own folder.
@@ -39,6 +42,31 @@ pub fn is_hidden(path: &str) -> bool {
 /// Whether the file is one that Weir has not finished writing.
 pub fn is_unfinished(path: &str) -> bool {
     path.split('/').any(|part| part == OWN_FOLDER || part.starts_with(".weir-"))
+}
+
+/// Whether the host is still writing the file, or was when its process died.
+pub fn is_temporary(path: &str) -> bool {
+    let name = split(path).1;
+    name.starts_with('.') && (name.ends_with(".tmp") || name.contains(".tmp."))
+}
+
+/// Names one sink of one job.
+pub fn stage_name(context: &Context) -> String {
+    format!("{}-{:016x}", context.owner, XxHash64::oneshot(0, context.stage.as_bytes()))
+}
+
+/// Where a sink keeps unpublished files. They have no extension, so no reader's glob finds them.
+pub fn staging_folder(context: &Context) -> String {
+    format!("{OWN_FOLDER}/{}", stage_name(context))
+}
+
+/// One spelling for the URLs that different tools give a place.
+pub fn canonical(url: &str) -> String {
+    match url.trim_end_matches('/').split_once(':').filter(|(scheme, _)| !scheme.contains('/')) {
+        Some(("file", path)) => format!("/{}", path.trim_start_matches('/')),
+        Some(("s3a" | "s3n", rest)) => format!("s3:{rest}"),
+        _ => url.trim_end_matches('/').to_owned(),
+    }
 }
 
 /// The `name=value` folders of a path. None stands for NULL.

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
@@ -12,6 +13,7 @@ use parquet::arrow::arrow_reader::{
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
 use parquet::basic::{ConvertedType, Type};
 use parquet::errors::Result as ParquetResult;
+use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 use weir_sdk::source::Budget;
 use weir_sdk::storage::{Object, Storage};
@@ -95,7 +97,16 @@ pub struct ParquetFile {
 
 impl ParquetFile {
     pub fn open(file: &Object) -> Result<Self> {
-        let blocks = Blocks { file: Arc::new(file.clone()), cache: Arc::default(), offset: 0 };
+        Self::of_blocks(Blocks { file: Arc::new(file.clone()), cache: Arc::default(), offset: 0 })
+    }
+
+    pub fn of_bytes(bytes: Bytes) -> Result<Self> {
+        let file = Object { path: String::new(), size: bytes.len() as u64, version: String::new() };
+        let cache = Cache { blocks: [(0, bytes)].into(), ..Cache::default() };
+        Self::of_blocks(Blocks { file: Arc::new(file), cache: Arc::new(cache.into()), offset: 0 })
+    }
+
+    fn of_blocks(blocks: Blocks) -> Result<Self> {
         // Parquet's own types are read, so that the writer's choice of Arrow layout makes no difference.
         let plain = ArrowReaderMetadata::load(&blocks, ArrowReaderOptions::new().with_skip_arrow_metadata(true))
             .map_err(parquet_error)?;
@@ -133,26 +144,38 @@ impl ParquetFile {
         self.metadata.schema()
     }
 
+    pub fn footer(&self) -> &ParquetMetaData {
+        self.metadata.metadata()
+    }
+
+    /// Reads these columns of one row group.
+    pub fn group_rows(&self, columns: &[usize], group: usize) -> Result<ParquetRows> {
+        let budget = Budget { rows: usize::MAX, bytes: 4 << 20, wait: Default::default() };
+        self.read(columns, group..group + 1, 0, budget)
+    }
+
     /// Reads these columns, which must be in the file's order, after the first `skipped` rows.
     pub fn rows(self, columns: &[usize], skipped: u64, budget: Budget) -> Result<ParquetRows> {
-        let groups = self.metadata.metadata().row_groups();
+        self.read(columns, 0..self.footer().num_row_groups(), skipped, budget)
+    }
+
+    fn read(&self, columns: &[usize], mut range: Range<usize>, skipped: u64, budget: Budget) -> Result<ParquetRows> {
+        let groups = &self.footer().row_groups()[range.clone()];
         let total: u64 = groups.iter().map(|group| group.num_rows() as u64).sum();
         let row_bytes = groups.iter().map(|group| group.total_byte_size() / group.num_rows().max(1)).max().unwrap_or(0);
-        let (mut first_group, mut offset) = (0, skipped);
-        while let Some(group) = groups.get(first_group).filter(|group| group.num_rows() as u64 <= offset) {
-            (first_group, offset) = (first_group + 1, offset - group.num_rows() as u64);
+        let mut offset = skipped;
+        for group in groups {
+            let Some(rest) = offset.checked_sub(group.num_rows() as u64) else { break };
+            (range.start, offset) = (range.start + 1, rest);
         }
-        let (remaining, mask) = (
-            (first_group..groups.len()).collect(),
-            ProjectionMask::roots(self.metadata.parquet_schema(), columns.to_vec()),
-        );
         self.blocks.cache().columns = self.metadata.parquet_schema().num_columns();
-        let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(self.blocks.clone(), self.metadata)
-            .with_projection(mask)
-            .with_row_groups(remaining)
+        let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(self.blocks.clone(), self.metadata.clone())
+            .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), columns.to_vec()))
+            .with_row_groups(range.collect())
             .with_offset(offset as usize)
             .with_batch_size(budget.rows.min(budget.bytes / row_bytes.max(1) as usize).clamp(1, 8192));
-        Ok(ParquetRows { batches: batches.build().map_err(parquet_error)?, blocks: self.blocks, read: skipped, total })
+        let batches = batches.build().map_err(parquet_error)?;
+        Ok(ParquetRows { batches, blocks: self.blocks.clone(), read: skipped, total })
     }
 }
 

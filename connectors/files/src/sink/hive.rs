@@ -1,0 +1,59 @@
+//! Registers folders of Parquet files in a Hive metastore.
+
+use std::collections::BTreeSet;
+
+use arrow_schema::{DataType, Field};
+use weir_lake::hive::{HiveTable, Metastore, PARQUET_INPUT};
+use weir_sdk::sink::Target;
+use weir_sdk::table::OPERATION_COLUMN;
+use weir_sdk::{Context, Error, MAIN_ENDPOINT, Result};
+
+use super::config::Options;
+use super::partition::Partitioning;
+use crate::Format;
+use crate::path::split;
+
+fn location(context: &Context, target: &Target<Options>) -> Result<String> {
+    let root = context.endpoints.get(MAIN_ENDPOINT).map_or("", |endpoint| &endpoint.location);
+    Ok(format!("{root}/{}", target.options.folder(&target.table)?).trim_end_matches('/').to_owned())
+}
+
+pub fn check(context: &Context, target: &Target<Options>) -> Result<()> {
+    if Metastore::is_wanted(context) && target.options.format(&target.table)? != Format::Parquet {
+        return Err(Error::config("endpoints.metastore needs format = \"parquet\""));
+    }
+    Metastore::with(context, |metastore| metastore.check(target.table.name(), &location(context, target)?))
+}
+
+pub fn remove(context: &Context, target: &Target<Options>) -> Result<()> {
+    Metastore::with(context, |metastore| metastore.remove(target.table.name(), &location(context, target)?))
+}
+
+/// `written` are the new files, and `all` lists every one.
+pub fn sync(
+    context: &Context,
+    target: &Target<Options>,
+    written: Vec<String>,
+    all: impl FnOnce() -> Result<Vec<String>>,
+) -> Result<()> {
+    Metastore::with(context, |metastore| {
+        let (table, folder) = (&target.table, target.options.folder(&target.table)?);
+        let partitioning = Partitioning::new(table, &target.options)?;
+        let operation = table.info.changes.then(|| Field::new(OPERATION_COLUMN, DataType::Utf8, false));
+        let described = HiveTable {
+            name: table.name().clone(),
+            location: location(context, target)?,
+            columns: partitioning.stored.columns().iter().map(|field| Field::clone(field)).chain(operation).collect(),
+            partition_keys: partitioning.fields(table),
+            input_format: PARQUET_INPUT,
+            // Files that are written keep their columns.
+            keeps_columns: true,
+            ..HiveTable::default()
+        };
+        let partitions = |paths: Vec<String>| {
+            let folders = paths.iter().map(|path| split(path[folder.len()..].trim_start_matches('/')).0.to_owned());
+            Vec::from_iter(folders.filter(|folder| !folder.is_empty()).collect::<BTreeSet<_>>())
+        };
+        metastore.sync(&described, partitions(written), || all().map(partitions))
+    })
+}

@@ -1,0 +1,26 @@
+use schemars::JsonSchema;
+use serde::Deserialize;
+use weir_lake::sink::SinkOptions;
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum TableType {
+    CopyOnWrite,
+    MergeOnRead,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+pub struct Options {
+    /// The default is "copy-on-write", which rewrites a file to change it. "merge-on-read" takes many updates faster.
+    pub table_type: Option<TableType>,
+    /// The zone in which `partition_by` reads a timestamp, such as "Europe/Berlin". The default is UTC.
+    pub time_zone: Option<String>,
+    #[serde(flatten)]
+    pub common: SinkOptions,
+}
+
+impl AsRef<SinkOptions> for Options {
+    fn as_ref(&self) -> &SinkOptions {
+        &self.common
+    }
+}

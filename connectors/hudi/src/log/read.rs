@@ -1,0 +1,173 @@
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use weir_formats::avro::{Type, read_bytes, read_long};
+use weir_lake::avro_file::Datum;
+use weir_lake::convert::{batch, push_cell};
+use weir_lake::keys::Rank;
+use weir_lake::layout::{Column, Kind, schema_of};
+use weir_lake::parquet_file::ParquetFile;
+use weir_lake::scan::{Request, scan};
+use weir_sdk::builder::ColumnBuilder;
+use weir_sdk::storage::Storage;
+use weir_sdk::{Error, RecordBatch, Result};
+
+use super::{AVRO, COMMAND, DELETES, INSTANT, MAGIC, PARQUET, SCHEMA, TARGET, instant_of_token};
+use crate::schema;
+use crate::timeline::Committed;
+
+/// The headers of blocks that merge others, and of those that hold only some columns.
+const UNKNOWN_HEADERS: [u32; 2] = [4, 7];
+const BATCH_ROWS: usize = 8192;
+
+pub enum Block {
+    Rows(RecordBatch),
+    /// Each key, with its ordering value unless it wins over all.
+    Deletes(Vec<(String, Option<Rank>)>),
+}
+
+struct Frame {
+    kind: u32,
+    header: BTreeMap<u32, String>,
+    content: Bytes,
+}
+
+fn int(bytes: &mut &[u8]) -> Option<u32> {
+    Some(u32::from_be_bytes(bytes.split_off(..4)?.try_into().ok()?))
+}
+
+fn sized<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = int(bytes)?;
+    bytes.split_off(..length as usize)
+}
+
+fn frame(file: &Bytes, bytes: &mut &[u8]) -> Option<Frame> {
+    let long_sized =
+        |bytes: &mut &[u8]| int(bytes).filter(|high| *high == 0).and_then(|_| Some(file.slice_ref(sized(bytes)?)));
+    bytes.split_off(..MAGIC.len()).filter(|magic| *magic == MAGIC)?;
+    let whole = long_sized(bytes)?;
+    let (mut body, end) = whole.split_last_chunk()?;
+    (u64::from_be_bytes(*end) == (whole.len() + MAGIC.len()) as u64 && int(&mut body)? == 1).then_some(())?;
+    let kind = int(&mut body)?;
+    let entries =
+        (0..int(&mut body)?).map(|_| Some((int(&mut body)?, str::from_utf8(sized(&mut body)?).ok()?.to_owned())));
+    Some(Frame { kind, header: entries.collect::<Option<_>>()?, content: long_sized(&mut body)? })
+}
+
+fn frames(path: &str) -> Result<Vec<Frame>> {
+    let storage = Storage::main();
+    let object = storage.stat(path)?.ok_or_else(|| Error::data("it is missing"))?;
+    let file = Bytes::from(storage.read_all(&object)?);
+    let (mut frames, mut rest) = (Vec::new(), &file[..]);
+    while !rest.is_empty() {
+        // Hudi skips the broken blocks that a crash may leave, but such a block could as well be a committed one.
+        let is_own = path.rsplit('_').next().and_then(instant_of_token).is_some();
+        let advice = if is_own { "" } else { ": if a writer crashed in it, compact the table" };
+        frames.push(frame(&file, &mut rest).ok_or_else(|| Error::data(format!("it is damaged{advice}")))?);
+    }
+    Ok(frames)
+}
+
+fn avro_rows(frame: &Frame, columns: &[Column]) -> Result<Vec<Block>> {
+    let damaged = || Error::data("a block of rows is damaged, or does not fit the table's schema");
+    let fields = schema::fields(frame.header.get(&SCHEMA).ok_or_else(damaged)?)?;
+    let places = |name: &String| (0..columns.len()).filter(|index| columns[*index].name == *name).collect::<Vec<_>>();
+    let mut fields: Vec<(&Type, _)> = fields.iter().map(|(name, _, kind)| (kind, places(name))).collect();
+    let absent: Vec<_> =
+        (0..columns.len()).filter(|index| !fields.iter().any(|(_, places)| places.contains(index))).collect();
+    while fields.pop_if(|(_, places)| places.is_empty()).is_some() {}
+    let (mut bytes, mut json, mut blocks) = (&frame.content[..], Vec::new(), Vec::new());
+    let mut left = int(&mut bytes).and_then(|_| int(&mut bytes)).ok_or_else(damaged)? as usize;
+    while left > 0 {
+        let count = left.min(BATCH_ROWS);
+        let mut builders = columns
+            .iter()
+            .map(|column| ColumnBuilder::new(&column.kind.data_type(), count))
+            .collect::<Result<Vec<_>>>()?;
+        let mut read_row = || {
+            let mut record = sized(&mut bytes)?;
+            absent.iter().for_each(|index| builders[*index].push_null());
+            for (kind, places) in &fields {
+                match places[..] {
+                    [index] if columns[index].kind == Kind::Nested => {
+                        json.clear();
+                        kind.read_as_json(&mut record, &mut json)?;
+                        if json == b"null" { builders[index].push_null() } else { builders[index].push_bytes(&json) }
+                    }
+                    [] if matches!(kind.without_null(), Type::Array(_) | Type::Map(_) | Type::Record(_)) => {
+                        _ = Datum::read(kind, &mut record)?
+                    }
+                    _ => {
+                        let cell = kind.read_cell(&mut record)?;
+                        places
+                            .iter()
+                            .try_for_each(|index| push_cell(&mut builders[*index], columns[*index].kind, cell))?;
+                    }
+                }
+            }
+            Some(())
+        };
+        (0..count).try_for_each(|_| read_row()).ok_or_else(damaged)?;
+        let values = builders.into_iter().map(ColumnBuilder::finish).collect::<Result<_>>()?;
+        blocks.push(Block::Rows(batch(&schema_of(columns), values, count)?));
+        left -= count;
+    }
+    Ok(blocks)
+}
+
+fn deletes(mut bytes: &[u8]) -> Option<Block> {
+    int(&mut bytes).filter(|version| *version == 3)?;
+    let (bytes, mut deletes) = (&mut sized(&mut bytes)?, Vec::new());
+    let text = |bytes: &mut &[u8]| match read_long(bytes)? {
+        0 => Some(String::new()),
+        _ => String::from_utf8(read_bytes(bytes)?.into()).ok(),
+    };
+    while let Some(count) = Some(read_long(bytes)?).filter(|count| *count != 0) {
+        for _ in 0..u64::try_from(count).ok()? {
+            let (key, _partition) = (text(bytes)?, text(bytes)?);
+            // The branches of Hudi's union of wrapped values.
+            let rank = match read_long(bytes)? {
+                0 => None,
+                2 => Some(read_long(bytes)?).filter(|value| *value != 0).map(|value| Rank::Number(value.into())),
+                3 | 8 | 10 | 11 => Some(Rank::Number(read_long(bytes)?.into())),
+                1 => Rank::of(Type::Boolean.read_cell(bytes)?),
+                4 => Rank::of(Type::Float.read_cell(bytes)?),
+                5 => Rank::of(Type::Double.read_cell(bytes)?),
+                6 | 7 => Some(Rank::Bytes(read_bytes(bytes)?.into())),
+                _ => return None,
+            };
+            deletes.push((key, rank));
+        }
+    }
+    Some(Block::Deletes(deletes))
+}
+
+fn decode(frame: Frame, columns: &[Column]) -> Result<Vec<Block>> {
+    let is_known = !UNKNOWN_HEADERS.iter().any(|key| frame.header.get(key).is_some_and(|value| value != "false"));
+    let unknown = || Error::data("it has a block that Weir can't read: compact the table");
+    match frame.kind {
+        AVRO if is_known => avro_rows(&frame, columns),
+        PARQUET if is_known => {
+            let pieces = scan(ParquetFile::of_bytes(frame.content)?, Request::of(columns))?;
+            pieces.map(|piece| Ok(Block::Rows(piece?.rows))).collect()
+        }
+        DELETES if is_known => Ok(vec![deletes(&frame.content).ok_or_else(unknown)?]),
+        _ => Err(unknown()),
+    }
+}
+
+/// The committed blocks of these logs, in order, with these columns.
+pub fn read(paths: &[String], committed: &Committed, columns: &[Column]) -> Result<Vec<Block>> {
+    let mut kept = Vec::<(&String, Frame)>::new();
+    for path in paths {
+        for frame in frames(path).map_err(|error| error.within(path))? {
+            if frame.kind == COMMAND {
+                kept.retain(|(_, earlier)| earlier.header.get(&INSTANT) != frame.header.get(&TARGET));
+            } else if frame.header.get(&INSTANT).is_some_and(|instant| committed.holds(instant)) {
+                kept.push((path, frame));
+            }
+        }
+    }
+    let blocks = kept.into_iter().map(|(path, frame)| decode(frame, columns).map_err(|error| error.within(path)));
+    Ok(blocks.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+}

@@ -1,0 +1,150 @@
+//! A table's columns as an Avro schema.
+
+use arrow_schema::TimeUnit;
+use serde_json::{Value, json};
+use weir_formats::avro::{ORIGINAL_NAME, Type, legal_name};
+use weir_lake::layout::{Column, Kind, Layout, decimal_bytes};
+use weir_lake::partition::{Transform, zone_named};
+use weir_sdk::{Error, Result};
+
+use crate::config::Options;
+
+pub const META: [&str; 5] = [
+    "_hoodie_commit_time",
+    "_hoodie_commit_seqno",
+    "_hoodie_record_key",
+    "_hoodie_partition_path",
+    "_hoodie_file_name",
+];
+pub const RECORD_KEY: &str = META[2];
+/// Hudi gives these a meaning.
+const RESERVED: [&str; 2] = ["_hoodie_operation", "_hoodie_is_deleted"];
+const FILL: &str = "weirFill";
+
+pub fn meta_columns() -> Vec<Column> {
+    META.iter().map(|name| Column::new(name, Kind::Text)).collect()
+}
+
+pub fn with_meta(columns: &[Column]) -> Vec<Column> {
+    [&meta_columns(), columns].concat()
+}
+
+pub fn record_name(table: &str) -> String {
+    format!("hoodie.{0}.{0}_record", legal_name(table))
+}
+
+/// Spark refuses named types that it would have named otherwise.
+pub fn render(table: &str, columns: &[Column]) -> Value {
+    let record = record_name(table);
+    let field = |column: &Column| {
+        let logical = |kind: &str, logical: &str| json!({ "type": kind, "logicalType": logical });
+        let kind = match column.kind {
+            Kind::Decimal(precision, scale) => json!({
+                "type": "fixed", "name": "fixed", "namespace": format!("{record}.{}", column.name),
+                "size": decimal_bytes(precision), "logicalType": "decimal", "precision": precision, "scale": scale,
+            }),
+            Kind::Date => logical("int", "date"),
+            Kind::Time => logical("long", "time-micros"),
+            Kind::DateTime | Kind::Timestamp => logical("long", "timestamp-micros"),
+            plain => type_name(plain).into(),
+        };
+        let mut field = match column.required {
+            true => json!({ "name": column.name, "type": kind }),
+            false => json!({ "name": column.name, "type": ["null", kind], "default": null }),
+        };
+        let source = Some(&column.source).filter(|source| **source != column.name);
+        for (key, value) in [(ORIGINAL_NAME, source), (FILL, column.fill.as_ref())] {
+            value.inspect(|value| field[key] = value.as_str().into());
+        }
+        field
+    };
+    let (namespace, name) = record.rsplit_once('.').unwrap_or_default();
+    json!({ "type": "record", "name": name, "namespace": namespace, "fields": columns.iter().map(field).collect::<Value>() })
+}
+
+pub fn type_name(kind: Kind) -> String {
+    match kind {
+        Kind::Decimal(precision, scale) => format!("decimal({precision},{scale})"),
+        Kind::Text | Kind::Nested => "string".into(),
+        other => format!("{other:?}").to_lowercase(),
+    }
+}
+
+/// Each field's name, with its schema and type.
+pub fn fields(text: &str) -> Result<Vec<(String, Value, Type)>> {
+    let malformed = || Error::data("the table's schema is malformed");
+    let schema: Value = serde_json::from_str(text).map_err(|_| malformed())?;
+    let (Type::Record(types), Some(fields)) = (Type::parse(&schema)?, schema["fields"].as_array()) else {
+        return Err(malformed());
+    };
+    let named = |(field, (_, kind)): (&Value, &(String, Type))| {
+        Some((field["name"].as_str()?.to_owned(), field.clone(), kind.clone()))
+    };
+    fields.iter().zip(types.iter()).map(named).collect::<Option<_>>().ok_or_else(malformed)
+}
+
+/// Without the meta columns.
+pub fn parse(text: &str) -> Result<Vec<Column>> {
+    let column = |(name, field, own): (String, Value, Type)| {
+        let (kind, is_foreign) = match *own.without_null() {
+            Type::Boolean => (Kind::Boolean, false),
+            Type::Int => (Kind::Int, false),
+            Type::Long => (Kind::Long, false),
+            Type::Float => (Kind::Float, false),
+            Type::Double => (Kind::Double, false),
+            Type::Date => (Kind::Date, false),
+            Type::Time(..) => (Kind::Time, true),
+            Type::Timestamp(unit, true) => (Kind::Timestamp, unit != TimeUnit::Microsecond),
+            Type::Timestamp(..) => (Kind::DateTime, true),
+            Type::Text(_) => (Kind::Text, false),
+            Type::Enum(_) | Type::Null | Type::Decimal(39.., ..) => (Kind::Text, true),
+            Type::Bytes(size) => (Kind::Bytes, size.is_some()),
+            Type::Decimal(precision, scale, size) => {
+                (Kind::Decimal(precision, scale), size != Some(decimal_bytes(precision)))
+            }
+            Type::Array(_) | Type::Map(_) | Type::Union(_) | Type::Record(_) => (Kind::Nested, true),
+        };
+        Column {
+            source: field[ORIGINAL_NAME].as_str().unwrap_or(&name).to_owned(),
+            required: !matches!(own, Type::Union(_) | Type::Null),
+            is_foreign: is_foreign || RESERVED.contains(&name.as_str()),
+            fill: field[FILL].as_str().map(str::to_owned),
+            ..Column::new(&name, kind)
+        }
+    };
+    Ok(fields(text)?.into_iter().filter(|(name, ..)| !META.contains(&name.as_str())).map(column).collect())
+}
+
+pub fn adapt(layout: &mut Layout, options: &Options) -> Result<()> {
+    zone_named(options.time_zone.as_deref())?;
+    layout.zone.get_or_insert_with(|| options.time_zone.clone().unwrap_or("UTC".into()));
+    let unnamed = (0..layout.columns.len()).filter(|index| layout.columns[*index].name.is_empty());
+    // A name that is legal as it is comes first.
+    let (legal, others): (Vec<_>, Vec<_>) =
+        unnamed.partition(|index| legal_name(&layout.columns[*index].source) == layout.columns[*index].source);
+    for index in legal.into_iter().chain(others) {
+        let mut name = legal_name(&layout.columns[index].source);
+        let names = || layout.columns.iter().map(|column| column.name.as_str()).chain(META).chain(RESERVED);
+        while names().any(|taken| taken.eq_ignore_ascii_case(&name)) {
+            name.push('_');
+        }
+        (layout.columns[index].name, layout.columns[index].required) = (name, false);
+    }
+    for column in layout.columns.iter_mut().filter(|column| column.kind == Kind::DateTime) {
+        // hudi-rs can't read Avro's timestamp without a zone.
+        column.kind = Kind::Timestamp;
+    }
+    for level in layout.levels.clone() {
+        let kind = layout.columns[layout.index(&level.column)?].kind;
+        if level.transform == Transform::Identity
+            && matches!(kind, Kind::Float | Kind::Double | Kind::Bytes | Kind::Timestamp)
+        {
+            return Err(Error::config(format!(
+                "partition_by \"{level}\": a float, bytes or a whole timestamp can't name a folder. For a timestamp, use day({level})"
+            )));
+        } else if layout.index(&level.name).is_err() {
+            layout.columns.push(Column::new(&level.name, Kind::Text));
+        }
+    }
+    Ok(())
+}

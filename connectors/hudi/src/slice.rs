@@ -1,0 +1,214 @@
+//! Which files make up a table's current snapshot, and their rows.
+
+use std::collections::{BTreeMap, HashMap};
+
+use arrow_array::cast::AsArray;
+use serde::{Deserialize, Serialize};
+use weir_lake::convert::batch;
+use weir_lake::keys::Rank;
+use weir_lake::layout::{Column, Kind, schema_of};
+use weir_lake::path::split;
+use weir_lake::scan::{Piece, Request, Scan, scan_path};
+use weir_lake::{DataFile, Place};
+use weir_sdk::cell::Cells;
+use weir_sdk::{RecordBatch, Result};
+
+use crate::log::{self, Block};
+use crate::schema::RECORD_KEY;
+use crate::timeline::{Committed, Timeline};
+
+/// Readers hold a slice's logs in memory.
+const MOST_LOG_BYTES: u64 = 48 << 20;
+
+/// What the path of a base file or a log says.
+pub struct Name<'a> {
+    pub partition: &'a str,
+    pub id: &'a str,
+    /// Before version 8, a log has its base file's.
+    pub instant: &'a str,
+    /// Its number and its write token.
+    pub log: Option<(u32, &'a str)>,
+}
+
+impl<'a> Name<'a> {
+    pub fn parse(place: &Place, path: &'a str) -> Option<Self> {
+        let (partition, name) = split(path.strip_prefix(&place.folder)?.trim_start_matches('/'));
+        if partition.starts_with(".hoodie") {
+            return None;
+        }
+        let (id, instant, log) = match name.strip_prefix('.') {
+            Some(name) => {
+                let (front, back) = name.split_once(".log.").filter(|(_, back)| !back.contains('.'))?;
+                let ((id, instant), (number, token)) =
+                    (front.rsplit_once('_')?, back.split_once('_').unwrap_or((back, "")));
+                (id, instant, Some((number.parse().ok()?, token)))
+            }
+            None => {
+                let (front, instant) = name.strip_suffix(".parquet")?.rsplit_once('_')?;
+                (front.rsplit_once('_')?.0, instant, None)
+            }
+        };
+        Some(Self { partition, id, instant, log })
+    }
+
+    /// The instant that wrote it, as far as the name tells.
+    pub fn written_at(&self) -> String {
+        let own = self.log.and_then(|(_, token)| log::instant_of_token(token));
+        own.unwrap_or_else(|| self.instant.to_owned())
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Slice {
+    pub id: String,
+    /// None if there are only logs.
+    pub base_instant: Option<String>,
+    /// In order.
+    pub logs: Vec<String>,
+    /// These two are only set if there are logs.
+    committed: Committed,
+    order: Option<Column>,
+}
+
+/// The paths, names and sizes of each file group's files, by its partition and id.
+pub type Groups<'a> = BTreeMap<(&'a str, &'a str), Vec<(&'a String, Name<'a>, u64)>>;
+
+pub fn groups<'a>(place: &Place, objects: &'a BTreeMap<String, u64>) -> Groups<'a> {
+    let mut groups = Groups::new();
+    for (path, name, size) in objects.iter().filter_map(|(path, size)| Some((path, Name::parse(place, path)?, *size))) {
+        groups.entry((name.partition, name.id)).or_default().push((path, name, size));
+    }
+    groups
+}
+
+/// `order` is asked only if there are logs.
+pub fn current(
+    groups: &Groups,
+    timeline: &Timeline,
+    order: impl Fn() -> Result<Option<Column>>,
+) -> Result<Vec<DataFile<Slice>>> {
+    let (committed, mut slices) = (timeline.committed(), Vec::new());
+    let replaced = timeline.replaced(timeline.last_commit().map_or("", String::as_str));
+    for ((partition, id), files) in groups.iter().filter(|(group, _)| !replaced.contains(*group)) {
+        let bases = files.iter().filter(|(_, name, _)| name.log.is_none() && committed.holds(name.instant));
+        let base = bases.max_by_key(|(_, name, _)| name.instant);
+        let ended = |name: &Name| timeline.instants.get(name.instant).and_then(|instant| instant.completed_at.clone());
+        let is_current = |name: &Name| {
+            let is_later =
+                base.is_none_or(|(_, base, _)| ended(name).as_deref().unwrap_or(name.instant) >= base.instant);
+            // A pending compaction lends its instant to the logs that come after it.
+            let is_lent = timeline.instants.get(name.instant).is_some_and(|instant| instant.action == "compaction");
+            name.log.is_some() && is_later && (is_lent || committed.holds(&name.written_at()))
+        };
+        let mut logs: Vec<_> = files.iter().filter(|(_, name, _)| is_current(name)).collect();
+        logs.sort_by_key(|(_, name, _)| (name.instant, name.log));
+        let Some((path, ..)) = base.or(logs.first().copied()) else { continue };
+        let (base_bytes, log_bytes) = (base.map_or(0, |base| base.2), logs.iter().map(|log| log.2).sum::<u64>());
+        let is_worn =
+            logs.len() as u64 >= 16 + (base_bytes >> 20) || log_bytes > (base_bytes / 2).clamp(1 << 20, MOST_LOG_BYTES);
+        let mut detail = Slice {
+            id: (*id).to_owned(),
+            base_instant: base.map(|(_, name, _)| name.instant.to_owned()),
+            ..Slice::default()
+        };
+        if !logs.is_empty() {
+            (detail.committed, detail.order) = (committed.clone(), order()?);
+            detail.logs = logs.into_iter().map(|(path, ..)| (*path).clone()).collect();
+        }
+        slices.push(DataFile {
+            path: (*path).clone(),
+            partition: (*partition).to_owned(),
+            size: base_bytes + log_bytes,
+            is_worn,
+            detail,
+        });
+    }
+    Ok(slices)
+}
+
+/// A key's last word in the logs.
+struct Latest {
+    /// Its block and row, unless it is deleted.
+    row: Option<(usize, usize)>,
+    /// None wins over all.
+    rank: Option<Rank>,
+}
+
+/// The logs of a slice. Its batches end in the record key, and then the column that orders them, if any.
+struct Overlay {
+    blocks: Vec<RecordBatch>,
+    latest: HashMap<String, Latest>,
+    wanted: Vec<Column>,
+}
+
+impl Overlay {
+    fn keys<'a>(&self, rows: &'a RecordBatch) -> impl Iterator<Item = (&'a str, Option<Rank>)> + use<'a> {
+        let order = self.wanted.len() + 1;
+        let ranks = rows.columns().get(order).map(|values| Cells::new(rows.schema_ref().field(order), values));
+        let keys = rows.column(self.wanted.len()).as_string::<i32>();
+        (0..rows.num_rows())
+            .map(move |row| (keys.value(row), ranks.as_ref().and_then(|cells| Rank::of(cells.get(row)))))
+    }
+
+    fn note(&mut self, key: &str, new: Latest) {
+        match self.latest.get_mut(key) {
+            Some(old) if new.rank.is_some() && new.rank < old.rank => {}
+            Some(old) => *old = new,
+            None => _ = self.latest.insert(key.to_owned(), new),
+        }
+    }
+
+    fn add(&mut self, block: Block, is_ordered: bool) {
+        match block {
+            Block::Rows(rows) => {
+                for (row, (key, rank)) in self.keys(&rows).enumerate() {
+                    self.note(key, Latest { row: Some((self.blocks.len(), row)), rank });
+                }
+                self.blocks.push(rows);
+            }
+            Block::Deletes(deletes) => deletes
+                .into_iter()
+                .for_each(|(key, rank)| self.note(&key, Latest { row: None, rank: rank.filter(|_| is_ordered) })),
+        }
+    }
+
+    fn piece(&self, rows: &RecordBatch, first: u64, live: Vec<bool>) -> Result<Piece> {
+        let rows = batch(&schema_of(&self.wanted), rows.columns()[..self.wanted.len()].to_vec(), rows.num_rows())?;
+        Ok(Piece { rows, first, live: Some(live) })
+    }
+
+    fn cover(&mut self, base: Piece) -> Result<Piece> {
+        let keys = self.keys(&base.rows);
+        let is_live = |(key, rank): (&str, Option<Rank>)| match self.latest.get(key) {
+            Some(logged) if logged.rank.is_some() && logged.rank < rank => self.latest.remove(key).is_some(),
+            logged => logged.is_none(),
+        };
+        let live = keys.map(is_live).collect();
+        self.piece(&base.rows, base.first, live)
+    }
+
+    fn logged(&self, block: usize) -> Option<Result<Piece>> {
+        let rows = self.blocks.get(block)?;
+        let is_live =
+            |(row, (key, _))| self.latest.get::<str>(key).is_some_and(|latest| latest.row == Some((block, row)));
+        Some(self.piece(rows, 0, self.keys(rows).enumerate().map(is_live).collect()))
+    }
+}
+
+pub fn scan(file: &DataFile<Slice>, request: Request) -> Result<Scan> {
+    let slice = &file.detail;
+    if slice.logs.is_empty() || request.is_rough {
+        return scan_path(&file.path, request);
+    }
+    let columns = [request.columns, &[Column::new(RECORD_KEY, Kind::Text)], slice.order.as_slice()].concat();
+    let mut overlay = Overlay { blocks: Vec::new(), latest: HashMap::new(), wanted: request.columns.to_vec() };
+    log::read(&slice.logs, &slice.committed, &columns)?
+        .into_iter()
+        .for_each(|block| overlay.add(block, slice.order.is_some()));
+    let base = slice.base_instant.as_ref().map(|_| scan_path(&file.path, Request { columns: &columns, ..request }));
+    let (mut base, mut blocks) = (base.transpose()?.into_iter().flatten(), 0..);
+    Ok(Box::new(std::iter::from_fn(move || match base.next() {
+        Some(piece) => Some(piece.and_then(|piece| overlay.cover(piece))),
+        None => overlay.logged(blocks.next()?),
+    })))
+}

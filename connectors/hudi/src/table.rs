@@ -1,0 +1,280 @@
+//! One table: its current state, and the steps of a commit.
+
+mod draft;
+mod upkeep;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use weir_lake::hive::Metastore;
+use weir_lake::layout::{Column, Layout};
+use weir_lake::scan::{Request, Scan};
+use weir_lake::sink::{Evolution, Origin};
+use weir_lake::source::SourceOptions;
+use weir_lake::{Commit, DataFile, Edit, Lake, Marker, Place, Step};
+use weir_sdk::storage::Storage;
+use weir_sdk::{Context, Error, Result, TableName};
+
+use crate::config::{Options, TableType};
+use crate::properties::{self, Properties};
+use crate::slice::{self, Slice};
+use crate::style::HudiStyle;
+use crate::timeline::{FOLDER, Summary, Timeline};
+use crate::{hive, schema};
+
+/// A commit's own record of the key, since the properties can only follow it.
+const KEY: &str = "weir.key";
+
+pub struct Hudi {
+    place: Place,
+    /// None for a source.
+    options: Option<Options>,
+    properties: Properties,
+    timeline: Timeline,
+    /// These two are as of the commit `read_at`.
+    layout: Layout,
+    marker: Option<Marker>,
+    read_at: Option<Option<String>>,
+    /// The size of each file in the table's folder, as of the commit `listed_at`.
+    objects: BTreeMap<String, u64>,
+    listed_at: Option<Option<String>>,
+    files: Vec<DataFile<Slice>>,
+    draft: draft::Draft,
+    /// The last commit and the partitions that the metastore knows.
+    synced: Option<(Option<String>, BTreeSet<String>)>,
+}
+
+impl Hudi {
+    fn load(place: &Place, options: Option<&Options>) -> Result<Option<Self>> {
+        if Storage::main().stat(&place.path(properties::PATH))?.is_none() {
+            return Ok(None);
+        }
+        let (properties, timeline, layout, marker, read_at, objects, listed_at, files, draft, synced) =
+            Default::default();
+        let (place, options) = (place.clone(), options.cloned());
+        let mut table = Self {
+            place,
+            options,
+            properties,
+            timeline,
+            layout,
+            marker,
+            read_at,
+            objects,
+            listed_at,
+            files,
+            draft,
+            synced,
+        };
+        table.read_head().map(|()| Some(table))
+    }
+
+    fn marker_key(&self) -> String {
+        format!("weir.commit.{}", self.place.writer())
+    }
+
+    fn options(&self) -> Result<&Options> {
+        self.options.as_ref().ok_or_else(|| Error::internal("a source can't write"))
+    }
+
+    fn read_head(&mut self) -> Result<()> {
+        self.timeline.load(&self.place)?;
+        let object = self
+            .timeline
+            .others
+            .get("hoodie.properties")
+            .ok_or_else(|| Error::config("the table is gone from the lake"))?;
+        self.properties = Properties::parse(&Storage::main().read_all(object)?);
+        self.properties.check_readable()?;
+        if self.timeline.others.keys().any(|path| path.starts_with(".schema/")) {
+            return Err(Error::config("it uses schema-on-read, which Weir does not know"));
+        }
+        if self.read_at.as_ref().is_none_or(|instant| instant.as_ref() != self.timeline.last_commit()) {
+            self.read_commits()?;
+        }
+        let Some(options) = &self.options else { return Ok(()) };
+        self.properties.check_writable(&self.layout, options)?;
+        self.layout.refuse_foreign_columns()?;
+        self.check_timeline()
+    }
+
+    fn read_commits(&mut self) -> Result<()> {
+        let (mut described, mut marker) = (None, None);
+        for (_, object) in self.timeline.commits().rev() {
+            let summary = Summary::read(object)?;
+            described = described.or(summary.extra("schema").map(|schema| (schema, summary.extra(KEY))));
+            marker = marker.or(summary.extra(&self.marker_key()));
+            if described.is_some() && (marker.is_some() || self.options.is_none()) {
+                break;
+            }
+        }
+        let first = self.properties.first_schema().map(|schema| (schema.to_owned(), None));
+        let (text, key) = described.or(first).ok_or_else(|| Error::config("it has no schema yet"))?;
+        let key = key.map_or_else(|| Ok(self.properties.key()), |key| serde_json::from_str(&key))?;
+        let (levels, zone) = self.properties.levels()?;
+        self.layout = Layout { columns: schema::parse(&text)?, key, levels, zone: zone.or(Some("UTC".into())) };
+        if !self.layout.key.iter().all(|name| self.layout.index(name).is_ok()) && self.options.is_none() {
+            // It lies in a nested column.
+            self.layout.key.clear();
+        }
+        self.marker = marker.as_deref().map(Marker::parse).transpose()?;
+        self.read_at = Some(self.timeline.last_commit().cloned());
+        Ok(())
+    }
+
+    fn list(&mut self) -> Result<()> {
+        self.objects =
+            Storage::main().list(&self.place.folder)?.into_iter().map(|file| (file.path, file.size)).collect();
+        self.listed_at = Some(self.timeline.last_commit().cloned());
+        Ok(())
+    }
+}
+
+impl Lake for Hudi {
+    type SinkOptions = Options;
+    type SourceOptions = SourceOptions;
+    type Style = HudiStyle;
+    type Detail = Slice;
+
+    const KEEPS_KEYS_IN_PLACE: bool = true;
+
+    fn find(options: &SourceOptions, context: &Rc<Context>) -> Result<Vec<Self>> {
+        let files = Storage::main().list("")?;
+        let folders = files
+            .iter()
+            .filter_map(|file| file.path.strip_suffix(properties::PATH))
+            .filter(|folder| !folder.contains(FOLDER));
+        let places = folders
+            .map(|folder| Place::in_folder(folder.trim_end_matches('/'), context))
+            .filter(|place| options.takes(&place.name));
+        places
+            .filter_map(|place| Self::load(&place, None).map_err(|error| error.within(&place.name)).transpose())
+            .collect()
+    }
+
+    fn open(place: &Place, options: &Options) -> Result<Option<Self>> {
+        Self::load(place, Some(options))
+    }
+
+    fn check(_: &Options, context: &Rc<Context>) -> Result<()> {
+        Metastore::with(context, |metastore| metastore.check(&TableName::new("default", "weir_check"), ""))
+    }
+
+    fn check_place(place: &Place, table: Option<&Self>, options: &Options) -> Result<()> {
+        let is_merged = table
+            .map_or(options.table_type == Some(TableType::MergeOnRead), |table| table.properties.is_merged_on_read());
+        let names = hive::names(place, is_merged);
+        Metastore::with(&place.context, |metastore| {
+            names.iter().try_for_each(|(name, _)| metastore.check(name, &place.url()))
+        })
+    }
+
+    fn adapt(layout: &mut Layout, options: &Options) -> Result<()> {
+        schema::adapt(layout, options)
+    }
+
+    fn type_name(column: &Column) -> String {
+        schema::type_name(column.kind)
+    }
+
+    fn can_evolve(old: &Layout, new: &Evolution) -> bool {
+        let stays = |(index, (column, origin)): (usize, (&Column, &Origin))| match old.columns.get(index) {
+            Some(own) => *origin == Origin::Column(index) && (&own.name, own.kind) == (&column.name, column.kind),
+            None => *origin == Origin::Null,
+        };
+        let mut columns = new.layout.columns.iter().zip(&new.origins).enumerate();
+        old.key == new.layout.key && old.columns.len() <= new.origins.len() && columns.all(stays)
+    }
+
+    fn create(place: &Place, layout: &Layout, options: &Options) -> Result<()> {
+        let properties = Properties::new(&place.name, layout, options)?;
+        Storage::main().put_new(&place.path(properties::PATH), properties.text().as_bytes()).map(drop)
+    }
+
+    fn destroy(place: &Place, options: &Options) -> Result<()> {
+        let is_merged = Self::open(place, options)?.is_some_and(|table| table.properties.is_merged_on_read());
+        let names = hive::names(place, is_merged || options.table_type == Some(TableType::MergeOnRead));
+        Metastore::with(&place.context, |metastore| {
+            names.iter().try_for_each(|(name, _)| metastore.remove(name, &place.url()))
+        })?;
+        Storage::main().delete(&place.path(properties::PATH))?;
+        place.empty()
+    }
+
+    fn place(&self) -> &Place {
+        &self.place
+    }
+
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn refresh(&mut self) -> Result<()> {
+        self.read_head()?;
+        if self.listed_at != self.read_at {
+            self.list()?;
+        }
+        let order = || {
+            self.properties
+                .merge_order()?
+                .map(|name| Ok(self.layout.columns[self.layout.index(name)?].clone()))
+                .transpose()
+        };
+        self.files = slice::current(&slice::groups(&self.place, &self.objects), &self.timeline, order)?;
+        let is_bucket = |id: &str| id.starts_with("0000") && id.bytes().take(8).all(|byte| byte.is_ascii_digit());
+        match &self.options {
+            Some(_) if !self.files.is_empty() && self.files.iter().all(|file| is_bucket(&file.detail.id)) => {
+                Err(Error::config("it has a bucket index, which Weir does not keep up"))
+            }
+            Some(_) if self.files.iter().any(|file| file.detail.base_instant.is_none()) => {
+                Err(Error::config("it has keys that are only in logs, so its index is not one that Weir keeps up"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn files(&self) -> &[DataFile<Slice>] {
+        &self.files
+    }
+
+    fn marker(&self) -> Option<&Marker> {
+        self.marker.as_ref()
+    }
+
+    fn carried() -> Vec<Column> {
+        schema::meta_columns()[..3].to_vec()
+    }
+
+    fn scan(file: &DataFile<Slice>, request: Request) -> Result<Scan> {
+        slice::scan(file, request)
+    }
+
+    fn style(&self, time: i64) -> Result<HudiStyle> {
+        HudiStyle::new(&self.place, &self.properties, &self.layout, self.options()?, time)
+    }
+
+    fn begin(&mut self, step: &Step, layout: &Layout) -> Result<(HudiStyle, String)> {
+        let style = self.begin_instant(step, layout)?;
+        let seed = format!("{} {} {}", self.place.url(), step.marker.text(), style.instant);
+        Ok((style, seed))
+    }
+
+    fn edit(&mut self, style: &HudiStyle, file: usize, edit: Edit) -> Result<()> {
+        // Without a key, a log could not say which row it means.
+        if self.properties.is_merged_on_read() && !self.layout.key.is_empty() {
+            self.append_log(style, file, edit)
+        } else {
+            self.copy_on_write(style, file, edit)
+        }
+    }
+
+    fn commit(&mut self, step: &Step, style: &HudiStyle, commit: &Commit) -> Result<Option<Vec<String>>> {
+        self.complete_instant(step, style, commit).map(|()| None)
+    }
+
+    fn settle(&mut self) -> Result<()> {
+        self.follow_key()?;
+        self.clean()?;
+        self.sync_metastore()
+    }
+}

@@ -1,0 +1,191 @@
+//! An instant, from its request to its completion.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use serde_json::{Value, json};
+use weir_lake::filing::{NewFile, OpenFile};
+use weir_lake::layout::Layout;
+use weir_lake::path::split;
+use weir_lake::scan::{Request, scan_path};
+use weir_lake::{Commit, Edit, Lake, Purpose, Step, Style};
+use weir_sdk::storage::Storage;
+use weir_sdk::{Error, Result, system};
+
+use super::{Hudi, KEY};
+use crate::slice::Name;
+use crate::style::HudiStyle;
+use crate::timeline::{FOLDER, REPLACE, time_of};
+use crate::{log, schema};
+
+const PARTITION_METADATA: &str = ".hoodie_partition_metadata";
+
+#[derive(Default)]
+pub struct Draft {
+    action: &'static str,
+    /// An earlier attempt has begun the same instant, and may have left other files.
+    is_repeat: bool,
+    /// Each with what its statistics need beyond that.
+    edited: Vec<(NewFile, Value)>,
+}
+
+fn count(batches: &[weir_sdk::RecordBatch]) -> usize {
+    batches.iter().map(|rows| rows.num_rows()).sum()
+}
+
+impl Hudi {
+    pub(super) fn begin_instant(&mut self, step: &Step, layout: &Layout) -> Result<HudiStyle> {
+        let completed = self.timeline.instants.iter().filter(|(_, instant)| instant.completed.is_some());
+        let earliest = completed.filter_map(|(time, _)| time_of(time)).max().map_or(0, |last| last + 1000);
+        let style = HudiStyle::new(&self.place, &self.properties, layout, self.options()?, step.time.max(earliest))?;
+        let action = match step.purpose {
+            Purpose::Upsert if self.properties.is_merged_on_read() => "deltacommit",
+            Purpose::Upsert => "commit",
+            Purpose::Overwrite | Purpose::Compaction => REPLACE,
+        };
+        let is_repeat = self.timeline.instants.get(&style.instant).is_some_and(|instant| instant.action == action);
+        self.roll_back(Some(&style.instant).filter(|_| is_repeat))?;
+        self.claim(&style.instant)?;
+        let inflight = if action == "commit" { "inflight".into() } else { format!("{action}.inflight") };
+        for state in [format!("{action}.requested"), inflight] {
+            Storage::main().put(&self.place.path(&format!("{FOLDER}/{}.{state}", style.instant)), &[])?;
+        }
+        self.draft = Draft { action, is_repeat, edited: Vec::new() };
+        Ok(style)
+    }
+
+    pub(super) fn copy_on_write(&mut self, style: &HudiStyle, index: usize, edit: Edit) -> Result<()> {
+        let (old, columns) = (&self.files[index], [self.layout.columns.clone(), Self::carried()].concat());
+        if !old.detail.logs.is_empty() {
+            return Err(Error::config("it has logs but no key: compact it first"));
+        }
+        let mut new = OpenFile::new(style.base_path(&old.partition, &old.detail.id), &old.partition);
+        for piece in scan_path(&old.path, Request::of(&columns))? {
+            new.write(style, &piece?.without(&edit.positions).live_rows()?)?;
+        }
+        edit.upserts.iter().try_for_each(|rows| new.write(style, rows))?;
+        let updates = count(&edit.upserts);
+        let statistics = json!({
+            "prevCommit": old.detail.base_instant, "numInserts": 0, "numUpdateWrites": updates,
+            "numDeletes": edit.positions.len().saturating_sub(updates),
+        });
+        self.draft.edited.push((new.finish(style.blueprint())?.0, statistics));
+        Ok(())
+    }
+
+    /// A log names rows by the text of their key, which other writers spell in other ways for some types.
+    fn check_spelling(&self, style: &HudiStyle, path: &str) -> Result<()> {
+        let columns = [self.layout.columns.clone(), Self::carried()].concat();
+        let Some(piece) = scan_path(path, Request::of(&columns))?.next().transpose()? else { return Ok(()) };
+        let stored = piece.rows.column(columns.len() - 1).as_string::<i32>();
+        if stored.is_empty() || *stored == style.record_keys(&piece.rows) {
+            return Ok(());
+        }
+        Err(Error::config(format!("{path} spells its record keys in a way that Weir does not know")))
+    }
+
+    pub(super) fn append_log(&mut self, style: &HudiStyle, index: usize, edit: Edit) -> Result<()> {
+        let (base, instant) = (&self.files[index], &style.instant);
+        let (slice, base_instant) = (&base.detail, base.detail.base_instant.as_deref().unwrap_or_default());
+        if !base.path.contains("_0-0-0_") {
+            self.check_spelling(style, &base.path)?;
+        }
+        let numbers = slice.logs.iter().filter_map(|path| Some(Name::parse(&self.place, path)?.log?.0));
+        let number = numbers.max().unwrap_or(0) + 1;
+        let name = format!(".{}_{base_instant}.log.{number}_{}", slice.id, log::token(instant));
+        let mut file = NewFile {
+            path: style.path(&base.partition, &name),
+            partition: base.partition.clone(),
+            ..NewFile::default()
+        };
+        let (mut bytes, mut batches) = (Vec::new(), Vec::new());
+        for rows in &edit.upserts {
+            batches.push(style.dress(&file, rows)?);
+            file.rows += rows.num_rows() as u64;
+        }
+        if !batches.is_empty() {
+            log::rows_block(instant, &style.schema, &batches, &mut bytes)?;
+        }
+        if !edit.deletes.is_empty() {
+            let keys: Vec<_> = edit.deletes.iter().map(|rows| style.record_keys(rows)).collect();
+            log::deletes_block(instant, &style.schema, &base.partition, &keys, &mut bytes);
+        }
+        system::ensure_owner()?;
+        Storage::main().put(&file.path, &bytes)?;
+        let statistics = json!({
+            "prevCommit": base_instant, "numInserts": 0, "numUpdateWrites": file.rows, "numDeletes": count(&edit.deletes),
+            "baseFile": split(&base.path).1, "logFiles": [name], "logVersion": number, "logOffset": 0,
+        });
+        self.draft.edited.push((NewFile { size: bytes.len() as u64, ..file }, statistics));
+        Ok(())
+    }
+
+    fn statistics(&self, file: &NewFile, own: &Value) -> Value {
+        let mut all = json!({
+            "fileId": Name::parse(&self.place, &file.path).map(|name| name.id),
+            "path": file.path[self.place.folder.len()..].trim_start_matches('/'),
+            "partitionPath": file.partition, "prevCommit": "null",
+            "numWrites": file.rows, "numInserts": file.rows, "numUpdateWrites": 0, "numDeletes": 0,
+            "totalWriteBytes": file.size, "totalWriteErrors": 0, "fileSizeInBytes": file.size,
+        });
+        own.as_object().into_iter().flatten().for_each(|(key, value)| all[key] = value.clone());
+        all
+    }
+
+    pub(super) fn complete_instant(&mut self, step: &Step, style: &HudiStyle, commit: &Commit) -> Result<()> {
+        let (storage, instant, Draft { action, is_repeat, edited }) =
+            (Storage::main(), &style.instant, std::mem::take(&mut self.draft));
+        let written: Vec<_> = commit.added.iter().map(|file| (file.clone(), Value::Null)).chain(edited).collect();
+        if is_repeat {
+            self.delete_files_of(
+                instant,
+                &written.iter().map(|(file, _)| file.path.as_str()).collect::<BTreeSet<_>>(),
+            )?;
+        }
+        let (mut statistics, mut replaced) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+        for (file, own) in &written {
+            statistics.entry(&file.partition).or_default().push(self.statistics(file, own));
+            self.objects.insert(file.path.clone(), file.size);
+            let (path, depth) =
+                (style.path(&file.partition, PARTITION_METADATA), file.partition.split_terminator('/').count());
+            if self.objects.insert(path.clone(), 0).is_none() {
+                storage.put(&path, format!("commitTime={instant}\npartitionDepth={depth}\n").as_bytes())?;
+            }
+        }
+        for file in commit.removed.iter().map(|index| &self.files[*index]) {
+            replaced.entry(&file.partition).or_default().push(&file.detail.id);
+        }
+        let layout = style.layout();
+        let mut content = json!({
+            "partitionToWriteStats": statistics,
+            "compacted": false,
+            "operationType": match step.purpose {
+                Purpose::Upsert => "UPSERT",
+                Purpose::Overwrite => "INSERT_OVERWRITE",
+                Purpose::Compaction => "CLUSTER",
+            },
+            "extraMetadata": {
+                "schema": schema::render(self.properties.name(), &layout.columns).to_string(),
+                KEY: serde_json::to_string(&layout.key)?,
+                self.marker_key(): step.marker.text(),
+            },
+        });
+        if action == REPLACE {
+            content["partitionToReplaceFileIds"] = json!(replaced);
+        }
+        self.timeline.load(&self.place)?;
+        self.check_timeline()?;
+        system::ensure_owner()?;
+        let is_pending = self.timeline.pending().any(|(time, _)| time == instant);
+        if !is_pending || self.read_at.as_ref().is_none_or(|last| last.as_ref() != self.timeline.last_commit()) {
+            return Err(Error::transient(
+                "another writer changed the table meanwhile, and Hudi tables take one at a time",
+            ));
+        }
+        if storage.put_new(&self.place.path(&format!("{FOLDER}/{instant}.{action}")), content.to_string().as_bytes())? {
+            self.listed_at = Some(Some(instant.clone()));
+        }
+        storage.delete(&self.claim_path(instant))
+    }
+}

@@ -1,0 +1,152 @@
+//! Rollback, cleaning, trimming the timeline, and the metastore.
+
+use std::collections::BTreeSet;
+
+use weir_lake::hive::Metastore;
+use weir_lake::path::is_temporary;
+use weir_sdk::storage::Storage;
+use weir_sdk::{Error, Result, system};
+
+use super::Hudi;
+use crate::slice::{self, Name};
+use crate::timeline::FOLDER;
+use crate::{hive, properties};
+
+/// Says which pending instants are Weir's: each file holds a version, the writer and a time.
+const CLAIMS: &str = ".weir/";
+/// After this, another job's pending instant counts as abandoned.
+const ABANDONED_AFTER: i64 = 3_600_000_000;
+const KEPT_COMMITS: usize = 30;
+
+impl Hudi {
+    pub(super) fn claim_path(&self, instant: &str) -> String {
+        self.place.path(&format!("{FOLDER}/{CLAIMS}{instant}"))
+    }
+
+    pub(super) fn claim(&self, instant: &str) -> Result<()> {
+        Storage::main().put(&self.claim_path(instant), &serde_json::to_vec(&(1, self.place.writer(), system::now()))?)
+    }
+
+    /// Fails if others are at work in the table, or want its history kept.
+    pub(super) fn check_timeline(&self) -> Result<()> {
+        if self.timeline.instants.values().any(|instant| instant.action == "savepoint") {
+            return Err(Error::config("it has a savepoint, which Weir's cleaning would not respect"));
+        }
+        for (time, instant) in self.timeline.pending() {
+            let Some(claim) = self.timeline.others.get(&format!("{CLAIMS}{time}")) else {
+                return Err(Error::config(format!(
+                    "another writer's {} {time} is pending: let it finish, or roll it back with Hudi's tools",
+                    instant.action
+                )));
+            };
+            // Writers open the table while the committer is at work, and its claim goes with the commit.
+            let Ok(content) = Storage::main().read_all(claim) else { continue };
+            let (_, writer, since): (u32, String, i64) = serde_json::from_slice(&content)?;
+            if writer != self.place.writer() && system::now() - since < ABANDONED_AFTER {
+                return Err(Error::config(format!(
+                    "another job's commit {time} is pending, and Hudi tables take one writer at a time. \
+                     If that job is gone, Weir rolls the commit back once it is an hour old"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The paths were found before this check, so none of them is a successor's.
+    fn delete(&mut self, paths: Vec<String>) -> Result<()> {
+        if !paths.is_empty() {
+            system::ensure_owner()?;
+        }
+        for path in paths {
+            Storage::main().delete(&path)?;
+            self.objects.remove(&path);
+        }
+        Ok(())
+    }
+
+    pub(super) fn delete_files_of(&mut self, instant: &str, kept: &BTreeSet<&str>) -> Result<()> {
+        self.list()?;
+        let is_its = |path: &&String| {
+            is_temporary(path) || Name::parse(&self.place, path).is_some_and(|name| name.written_at() == instant)
+        };
+        self.delete(self.objects.keys().filter(is_its).filter(|path| !kept.contains(path.as_str())).cloned().collect())
+    }
+
+    /// Their files go first: once the timeline has passed an instant, readers take its files for committed.
+    pub(super) fn roll_back(&mut self, except: Option<&String>) -> Result<()> {
+        let pending = self.timeline.pending().filter(|(time, _)| Some(*time) != except);
+        for (time, states) in pending.map(|(time, instant)| (time.clone(), instant.earlier.clone())).collect::<Vec<_>>()
+        {
+            self.delete_files_of(&time, &BTreeSet::new())?;
+            self.delete(states)?;
+        }
+        let claims =
+            self.timeline.others.iter().filter_map(|(path, object)| Some((path.strip_prefix(CLAIMS)?, object)));
+        self.delete(
+            claims
+                .filter(|(time, _)| except.is_none_or(|own| own != time))
+                .map(|(_, object)| object.path.clone())
+                .collect(),
+        )
+    }
+
+    pub(super) fn follow_key(&mut self) -> Result<()> {
+        let new = self.properties.following(&self.layout, self.options()?);
+        if new != self.properties {
+            system::ensure_owner()?;
+            // Hadoop's checksum of the old content.
+            Storage::main().delete(&self.place.path(&format!("{FOLDER}/.hoodie.properties.crc")))?;
+            Storage::main().put(&self.place.path(properties::PATH), new.text().as_bytes())?;
+            self.properties = new;
+        }
+        Ok(())
+    }
+
+    pub(super) fn clean(&mut self) -> Result<()> {
+        let kept = self.options()?.common.keep_commits.unwrap_or(KEPT_COMMITS).max(2);
+        let Some((oldest, _)) = self.timeline.commits().nth_back(kept - 1) else { return Ok(()) };
+        let (committed, replaced, mut needless) =
+            (self.timeline.committed(), self.timeline.replaced(oldest), Vec::new());
+        for (group, files) in slice::groups(&self.place, &self.objects) {
+            let bases = files
+                .iter()
+                .map(|(_, name, _)| name)
+                .filter(|name| name.log.is_none() && committed.holds(name.instant));
+            let needed =
+                bases.map(|name| name.instant).filter(|instant| *instant <= oldest.as_str()).max().unwrap_or_default();
+            let files = files.iter().filter(|(_, name, _)| replaced.contains(&group) || name.instant < needed);
+            needless.extend(files.map(|(path, ..)| (*path).clone()));
+        }
+        // The instants go after the files that they hide, and none passes a pending one.
+        let old =
+            self.timeline.instants.iter().take_while(|(time, instant)| *time < oldest && instant.completed.is_some());
+        needless.extend(
+            old.flat_map(|(_, instant)| {
+                instant.earlier.iter().chain(instant.completed.iter().map(|object| &object.path))
+            })
+            .cloned(),
+        );
+        self.delete(needless)
+    }
+
+    pub(super) fn sync_metastore(&mut self) -> Result<()> {
+        let last = self.timeline.last_commit();
+        if !Metastore::is_wanted(&self.place.context)
+            || self.synced.as_ref().is_some_and(|(synced, _)| synced.as_ref() == last)
+        {
+            return Ok(());
+        }
+        let all: BTreeSet<_> = self.files.iter().map(|file| file.partition.clone()).collect();
+        let new: Vec<_> = all
+            .iter()
+            .filter(|partition| self.synced.as_ref().is_none_or(|(_, known)| !known.contains(*partition)))
+            .cloned()
+            .collect();
+        let tables = hive::tables(&self.place, &self.layout, self.properties.is_merged_on_read(), last);
+        Metastore::with(&self.place.context, |metastore| {
+            tables.iter().try_for_each(|table| metastore.sync(table, new.clone(), || Ok(all.iter().cloned().collect())))
+        })?;
+        self.synced = Some((last.cloned(), all));
+        Ok(())
+    }
+}

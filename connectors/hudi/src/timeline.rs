@@ -1,0 +1,182 @@
+//! A table's instants, and what its commits say.
+
+use std::collections::{BTreeMap, HashSet};
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+use weir_lake::{Place, avro_file};
+use weir_sdk::storage::{Object, Storage};
+use weir_sdk::{Error, Result};
+
+pub const FOLDER: &str = ".hoodie";
+pub const REPLACE: &str = "replacecommit";
+const WRITES: [&str; 6] = ["commit", "deltacommit", REPLACE, "compaction", "logcompaction", "clustering"];
+const FORMAT: &str = "%Y%m%d%H%M%S%3f";
+
+pub fn instant_at(micros: i64) -> String {
+    Timestamp::from_microsecond(micros).unwrap_or_default().strftime(FORMAT).to_string()
+}
+
+/// In microseconds.
+pub fn time_of(instant: &str) -> Option<i64> {
+    let padded = format!("{instant:9<17}");
+    Some(DateTime::strptime(FORMAT, padded).ok()?.to_zoned(TimeZone::UTC).ok()?.timestamp().as_microsecond())
+}
+
+#[derive(Default)]
+pub struct Instant {
+    pub action: String,
+    pub completed: Option<Object>,
+    /// From version 8.
+    pub completed_at: Option<String>,
+    /// The files of its earlier states.
+    pub earlier: Vec<String>,
+}
+
+/// Which instants are committed.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Committed {
+    /// All before this have left the timeline, which only committed ones do.
+    first: String,
+    completed: Vec<String>,
+}
+
+impl Committed {
+    pub fn holds(&self, instant: &str) -> bool {
+        instant < self.first.as_str() || self.completed.binary_search_by(|own| own.as_str().cmp(instant)).is_ok()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Summary {
+    extra_metadata: Option<BTreeMap<String, Option<String>>>,
+    partition_to_replace_file_ids: Option<BTreeMap<String, Vec<String>>>,
+}
+
+impl Summary {
+    pub fn read(object: &Object) -> Result<Self> {
+        let (bytes, mut summary) = (Storage::main().read_all(object)?, Self::default());
+        if bytes.starts_with(avro_file::MAGIC) {
+            avro_file::read(&object.path, &bytes, |commit| {
+                let extra =
+                    commit["extraMetadata"].entries().map(|(key, value)| (key.into(), value.text().map(Into::into)));
+                let ids = |list: &avro_file::Datum| {
+                    list.items().iter().filter_map(|id| Some(id.text()?.to_owned())).collect()
+                };
+                let replaced = commit["partitionToReplaceFileIds"].entries().map(|(key, list)| (key.into(), ids(list)));
+                summary = Self {
+                    extra_metadata: Some(extra.collect()),
+                    partition_to_replace_file_ids: Some(replaced.collect()),
+                };
+                Some(())
+            })?;
+        } else if !bytes.is_empty() {
+            summary = serde_json::from_slice(&bytes).map_err(|_| Error::data(format!("{} is damaged", object.path)))?;
+        }
+        Ok(summary)
+    }
+
+    pub fn extra(&self, key: &str) -> Option<String> {
+        self.extra_metadata.as_ref()?.get(key)?.clone().filter(|value| !value.is_empty())
+    }
+}
+
+#[derive(Default)]
+pub struct Timeline {
+    pub instants: BTreeMap<String, Instant>,
+    /// The other files in the folder, by their path in it.
+    pub others: BTreeMap<String, Object>,
+    /// The partitions and ids of the file groups that each instant replaces.
+    replaced: BTreeMap<String, Vec<(String, String)>>,
+}
+
+impl Timeline {
+    pub fn load(&mut self, place: &Place) -> Result<()> {
+        let folder = place.path(FOLDER);
+        (self.instants, self.others) = Default::default();
+        for object in Storage::main().list(&folder)? {
+            let inside = object.path[folder.len() + 1..].to_owned();
+            let (times, rest) = inside.trim_start_matches("timeline/").split_once('.').unwrap_or_default();
+            if times.is_empty() || !times.bytes().all(|byte| byte.is_ascii_digit() || byte == b'_') {
+                self.others.insert(inside, object);
+                continue;
+            }
+            let (time, completed_at) =
+                times.split_once('_').map_or((times, None), |(time, end)| (time, Some(end.to_owned())));
+            let (action, is_pending) = if rest == "inflight" {
+                ("commit", true)
+            } else {
+                rest.split_once('.').map_or((rest, false), |(action, _)| (action, true))
+            };
+            // A savepoint has the time of the commit that it keeps.
+            let key = if action == "savepoint" { format!("{time} ") } else { time.to_owned() };
+            let instant = self.instants.entry(key).or_default();
+            if !is_pending || instant.completed.is_none() {
+                instant.action = action.to_owned();
+            }
+            match is_pending {
+                true => instant.earlier.push(object.path),
+                false => (instant.completed, instant.completed_at) = (Some(object), completed_at),
+            }
+        }
+        self.replaced.retain(|time, _| self.instants.contains_key(time));
+        let unread = self
+            .instants
+            .iter()
+            .filter(|(time, instant)| instant.action == REPLACE && !self.replaced.contains_key(*time));
+        for (time, object) in
+            unread.filter_map(|(time, instant)| Some((time, instant.completed.as_ref()?))).collect::<Vec<_>>()
+        {
+            let by_partition = Summary::read(object)?.partition_to_replace_file_ids.into_iter().flatten();
+            let groups =
+                by_partition.flat_map(|(partition, ids)| ids.into_iter().map(move |id| (partition.clone(), id)));
+            self.replaced.insert(time.clone(), groups.collect());
+        }
+        Ok(())
+    }
+
+    fn writes(&self) -> impl DoubleEndedIterator<Item = (&String, &Instant)> {
+        self.instants.iter().filter(|(_, instant)| WRITES.contains(&instant.action.as_str()))
+    }
+
+    /// The completed writes, oldest first.
+    pub fn commits(&self) -> impl DoubleEndedIterator<Item = (&String, &Object)> {
+        self.writes().filter_map(|(time, instant)| Some((time, instant.completed.as_ref()?)))
+    }
+
+    pub fn last_commit(&self) -> Option<&String> {
+        self.commits().next_back().map(|(time, _)| time)
+    }
+
+    pub fn pending(&self) -> impl Iterator<Item = (&String, &Instant)> {
+        self.instants.iter().filter(|(_, instant)| instant.completed.is_none())
+    }
+
+    pub fn committed(&self) -> Committed {
+        let first = self.writes().next().map(|(time, _)| time.clone()).filter(|_| self.last_commit().is_some());
+        Committed {
+            first: first.unwrap_or_default(),
+            completed: self.commits().map(|(time, _)| time.clone()).collect(),
+        }
+    }
+
+    /// The file groups that commits up to this instant have replaced.
+    pub fn replaced(&self, until: &str) -> HashSet<(&str, &str)> {
+        let groups = self.replaced.iter().filter(|(time, _)| time.as_str() <= until).flat_map(|(_, groups)| groups);
+        groups.map(|(partition, id)| (partition.as_str(), id.as_str())).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_instant_is_the_time_in_utc() {
+        assert_eq!(instant_at(1_706_933_106_003_999), "20240203040506003");
+        assert_eq!(time_of("20240203040506003"), Some(1_706_933_106_003_000));
+    }
+}

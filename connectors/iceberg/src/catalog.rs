@@ -1,0 +1,122 @@
+//! Iceberg's REST catalog.
+
+use serde_json::{Value, json};
+use weir_sdk::http::{Request, Response, escape};
+use weir_sdk::{Context, Error, Result, TableName};
+
+use crate::metadata::{Metadata, items};
+
+const ENDPOINT: &str = "catalog";
+const NOT_FOUND: u16 = 404;
+const CONFLICT: u16 = 409;
+
+#[derive(Clone)]
+pub struct Catalog {
+    /// Begins each path.
+    prefix: String,
+}
+
+fn within(error: Error) -> Error {
+    error.within("the catalog")
+}
+
+fn send(method: &str, path: &str, body: Option<Value>) -> Result<Response> {
+    let request = Request::new(method, ENDPOINT, path);
+    match body {
+        Some(body) => request.json(&body)?.send().map_err(within),
+        None => request.send().map_err(within),
+    }
+}
+
+/// None if the status is the `expected` failure.
+fn call(method: &str, path: &str, body: Option<Value>, expected: u16) -> Result<Option<Response>> {
+    let response = send(method, path, body)?;
+    (response.status != expected).then(|| response.success().map_err(within)).transpose()
+}
+
+fn get(path: &str) -> Result<Value> {
+    send("GET", path, None)?.json().map_err(within)
+}
+
+/// The items of every page.
+fn list(path: &str, key: &str) -> Result<Vec<Value>> {
+    let (mut all, mut page) = (Vec::new(), get(path)?);
+    loop {
+        all.extend_from_slice(items(&page[key]));
+        let Some(token) = page["next-page-token"].as_str().filter(|token| !token.is_empty()) else { return Ok(all) };
+        page = get(&format!("{path}?pageToken={}", escape(token)))?;
+    }
+}
+
+impl Catalog {
+    /// None if the job names none.
+    pub fn connect(context: &Context, warehouse: Option<&str>) -> Result<Option<Self>> {
+        if !context.endpoints.contains_key(ENDPOINT) {
+            return warehouse.map_or(Ok(None), |_| Err(Error::config("`warehouse` needs endpoints.catalog.url")));
+        }
+        let config = get(&format!(
+            "v1/config{}",
+            warehouse.map(|name| format!("?warehouse={}", escape(name))).unwrap_or_default()
+        ))?;
+        let prefix = config["overrides"]["prefix"].as_str().or(config["defaults"]["prefix"].as_str());
+        Ok(Some(Self { prefix: format!("v1/{}", prefix.unwrap_or_default()).trim_end_matches('/').to_owned() }))
+    }
+
+    fn tables_path(&self, database: &str) -> String {
+        format!("{}/namespaces/{}/tables", self.prefix, escape(database))
+    }
+
+    fn path(&self, name: &TableName) -> String {
+        format!("{}/{}", self.tables_path(&name.database), escape(&name.table))
+    }
+
+    /// Those in namespaces of one level.
+    pub fn tables(&self) -> Result<Vec<TableName>> {
+        let mut names = Vec::new();
+        for namespace in list(&format!("{}/namespaces", self.prefix), "namespaces")? {
+            let Some(database) = namespace[0].as_str() else { continue };
+            let tables = list(&self.tables_path(database), "identifiers")?;
+            names.extend(tables.iter().filter_map(|table| Some(TableName::new(database, table["name"].as_str()?))));
+        }
+        Ok(names)
+    }
+
+    pub fn load(&self, name: &TableName) -> Result<Option<Metadata>> {
+        let Some(response) = call("GET", &self.path(name), None, NOT_FOUND)? else { return Ok(None) };
+        let mut table: serde_json::Map<String, Value> = response.json().map_err(within)?;
+        Metadata(table.remove("metadata").unwrap_or_default()).validated().map(Some)
+    }
+
+    pub fn create(&self, name: &TableName, metadata: &Metadata) -> Result<()> {
+        let namespaces = format!("{}/namespaces", self.prefix);
+        if call("GET", &format!("{namespaces}/{}", escape(&name.database)), None, NOT_FOUND)?.is_none() {
+            call("POST", &namespaces, Some(json!({ "namespace": [name.database], "properties": {} })), CONFLICT)?;
+        }
+        let mut properties = metadata.0["properties"].clone();
+        properties["format-version"] = "2".into();
+        let request = json!({
+            "name": name.table, "location": metadata.location(), "schema": metadata.schema(),
+            "partition-spec": metadata.0["partition-specs"][0], "properties": properties,
+        });
+        call("POST", &self.tables_path(&name.database), Some(request), CONFLICT).map(drop)
+    }
+
+    /// False if another writer came first.
+    pub fn commit(&self, name: &TableName, old: &Metadata, updates: &[Value]) -> Result<bool> {
+        let snapshot = old.current_snapshot()?.map(|snapshot| &snapshot["snapshot-id"]);
+        let requirements = json!([
+            { "type": "assert-table-uuid", "uuid": old.0["table-uuid"] },
+            { "type": "assert-ref-snapshot-id", "ref": "main", "snapshot-id": snapshot },
+            { "type": "assert-current-schema-id", "current-schema-id": old.0["current-schema-id"] },
+            { "type": "assert-last-assigned-field-id", "last-assigned-field-id": old.0["last-column-id"] },
+            { "type": "assert-default-spec-id", "default-spec-id": old.0["default-spec-id"] },
+        ]);
+        Ok(call("POST", &self.path(name), Some(json!({ "requirements": requirements, "updates": updates })), CONFLICT)?
+            .is_some())
+    }
+
+    /// Its files stay.
+    pub fn remove(&self, name: &TableName) -> Result<()> {
+        call("DELETE", &self.path(name), None, NOT_FOUND).map(drop)
+    }
+}

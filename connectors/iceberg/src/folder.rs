@@ -1,0 +1,72 @@
+//! Tables without a catalog: whoever creates the next `vN.metadata.json` has committed.
+
+use serde_json::{Value, json};
+use weir_lake::Place;
+use weir_lake::path::split;
+use weir_sdk::storage::{Object, Storage};
+use weir_sdk::{Error, Result, system};
+
+use crate::metadata::{Metadata, items};
+
+const HINT: &str = "metadata/version-hint.text";
+
+fn name_of(version: u64) -> String {
+    format!("metadata/v{version}.metadata.json")
+}
+
+/// The table's folder and the version, if the path is that of a metadata file.
+pub fn parse_path(path: &str) -> Option<(&str, u64)> {
+    let (folder, name) = split(path);
+    let (table, _) = Some(split(folder)).filter(|(_, last)| *last == "metadata")?;
+    Some((table, name.strip_prefix('v')?.strip_suffix(".metadata.json")?.parse().ok()?))
+}
+
+/// Oldest first.
+pub fn versions(place: &Place) -> Result<Vec<(u64, Object)>> {
+    let files = Storage::main().list(&place.path("metadata"))?.into_iter();
+    let mut versions: Vec<_> = files.filter_map(|file| Some((parse_path(&file.path)?.1, file))).collect();
+    versions.sort_by_key(|(version, _)| *version);
+    Ok(versions)
+}
+
+pub fn read(object: &Object) -> Result<Metadata> {
+    let document = serde_json::from_slice(&Storage::main().read_all(object)?);
+    Metadata(document.map_err(|_| Error::data(format!("{} is damaged", object.path)))?).validated()
+}
+
+pub fn create(place: &Place, metadata: &Metadata) -> Result<()> {
+    Storage::main().put_new(&place.path(&name_of(1)), metadata.0.to_string().as_bytes()).map(drop)
+}
+
+fn kept_versions(metadata: &Metadata) -> usize {
+    metadata.property("write.metadata.previous-versions-max").and_then(|text| text.parse().ok()).unwrap_or(100).max(1)
+}
+
+/// False if another writer came first.
+pub fn commit(place: &Place, version: u64, old: &Metadata, updates: &[Value]) -> Result<bool> {
+    let mut new = old.clone();
+    updates.iter().for_each(|update| new.apply(update));
+    let file = format!("{}/{}", place.url(), name_of(version));
+    new.push("metadata-log", json!({ "timestamp-ms": old.number("last-updated-ms"), "metadata-file": file }));
+    let log = items(&new.0["metadata-log"]);
+    new.0["metadata-log"] = log[log.len().saturating_sub(kept_versions(old))..].into();
+    new.0["last-updated-ms"] = old.number("last-updated-ms").max(system::now() / 1000).into();
+    // The next name is free again once later commits have cleaned it away.
+    let is_recent = Storage::main().stat(&place.path(&name_of(version)))?.is_some();
+    Ok(is_recent && Storage::main().put_new(&place.path(&name_of(version + 1)), new.0.to_string().as_bytes())?)
+}
+
+/// Points the hint at the newest version, and removes the oldest.
+pub fn settle(place: &Place, versions: &[(u64, Object)], metadata: &Metadata) -> Result<()> {
+    let (storage, newest) = (Storage::main(), versions.last().map_or(0, |(version, _)| *version).to_string());
+    let hint = storage.stat(&place.path(HINT))?.and_then(|hint| storage.read_all(&hint).ok());
+    if hint.as_deref() != Some(newest.as_bytes()) {
+        system::ensure_owner()?;
+        // Hadoop's checksum of the old hint.
+        storage.delete(&place.path("metadata/.version-hint.text.crc"))?;
+        storage.put(&place.path(HINT), newest.as_bytes())?;
+    }
+    let deletes = metadata.property("write.metadata.delete-after-commit.enabled") == Some("true");
+    let old = &versions[..if deletes { versions.len().saturating_sub(kept_versions(metadata) + 1) } else { 0 }];
+    old.iter().try_for_each(|(_, file)| storage.delete(&file.path))
+}

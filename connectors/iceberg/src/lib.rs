@@ -1,0 +1,22 @@
+//! Writes Iceberg tables of format 2, and reads those of formats 1 and 2.
+
+mod catalog;
+mod config;
+mod deletes;
+mod folder;
+mod manifest;
+mod metadata;
+mod partition;
+mod statistics;
+mod style;
+mod table;
+
+use table::Iceberg;
+use weir_lake::{sink, source};
+use weir_sdk::Connector;
+
+weir_sdk::export!(
+    Connector::new("iceberg", "Reads and writes Iceberg tables, with upserts and deletes")
+        .source::<source::Planner<Iceberg>, source::Reader<Iceberg>>()
+        .sink::<sink::Writer<Iceberg>, sink::Committer<Iceberg>>()
+);

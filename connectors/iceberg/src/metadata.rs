@@ -1,0 +1,279 @@
+//! A table's metadata document. It stays JSON, so that what Weir does not know of it is kept.
+
+use serde_json::{Value, json};
+use weir_lake::layout::{Column, Kind, Layout};
+use weir_lake::partition::{Level, Transform};
+use weir_sdk::{Error, Result, system};
+
+const FIRST_PARTITION_ID: i64 = 1000;
+const FILL: &str = "weir.fill.";
+
+#[derive(Clone, Default)]
+pub struct Metadata(pub Value);
+
+/// A field of a partition spec.
+#[derive(Clone)]
+pub struct Part {
+    pub id: i64,
+    /// Its column's.
+    pub kind: Kind,
+    pub level: Level,
+}
+
+pub fn malformed() -> Error {
+    Error::data("its metadata is malformed")
+}
+
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn type_name(kind: Kind) -> String {
+    match kind {
+        Kind::Decimal(precision, scale) => format!("decimal({precision}, {scale})"),
+        Kind::DateTime => "timestamp".into(),
+        Kind::Timestamp => "timestamptz".into(),
+        Kind::Text | Kind::Nested => "string".into(),
+        Kind::Bytes => "binary".into(),
+        other => format!("{other:?}").to_lowercase(),
+    }
+}
+
+/// With whether Weir can only read it.
+fn kind_of(name: &Value) -> Option<(Kind, bool)> {
+    use Kind::*;
+    let Some(name) = name.as_str() else { return Some((Nested, true)) };
+    if let Some((precision, scale)) =
+        name.strip_prefix("decimal(").and_then(|rest| rest.strip_suffix(')')?.split_once(','))
+    {
+        let (precision, scale) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
+        return ((1..=38).contains(&precision) && scale <= precision).then_some((Decimal(precision, scale), false));
+    }
+    let mut plain = [Boolean, Int, Long, Float, Double, Date, Time, DateTime, Timestamp, Text, Bytes].into_iter();
+    let is_fixed = name == "uuid" || name.starts_with("fixed[");
+    plain.find(|kind| type_name(*kind) == name).map(|kind| (kind, false)).or(is_fixed.then_some((Bytes, true)))
+}
+
+fn transform_name(transform: Transform) -> String {
+    match transform {
+        Transform::Bucket(size) | Transform::Truncate(size) => format!("{}[{size}]", transform.name()),
+        other => other.name().into(),
+    }
+}
+
+fn transform_of(name: &str) -> Option<Transform> {
+    let size = name.split(['[', ']']).nth(1).and_then(|size| size.parse().ok()).filter(|size| *size > 0).unwrap_or(1);
+    let others = [Transform::Identity, Transform::Void, Transform::Bucket(size), Transform::Truncate(size)];
+    Transform::PERIODS.into_iter().chain(others).find(|transform| transform_name(*transform) == name)
+}
+
+/// Gives ids after `last` to the columns that have none. Returns the highest.
+pub fn number_columns(layout: &mut Layout, mut last: i32) -> i32 {
+    for column in layout.columns.iter_mut().filter(|column| column.id == 0) {
+        last += 1;
+        column.id = last;
+    }
+    last
+}
+
+pub fn spec_fields(layout: &Layout) -> Result<Value> {
+    let field = |(level, id): (&Level, i64)| {
+        let source = layout.columns[layout.index(&level.column)?].id;
+        Ok(
+            json!({ "name": level.name, "transform": transform_name(level.transform), "source-id": source, "field-id": id }),
+        )
+    };
+    layout.levels.iter().zip(FIRST_PARTITION_ID..).map(field).collect()
+}
+
+impl Metadata {
+    pub fn new(uuid: &str, location: &str, layout: &Layout) -> Result<Self> {
+        let mut layout = layout.clone();
+        let last_column = number_columns(&mut layout, 0);
+        Ok(Self(json!({
+            "format-version": 2, "table-uuid": uuid, "location": location,
+            "last-sequence-number": 0, "last-updated-ms": system::now() / 1000, "last-column-id": last_column,
+            "current-schema-id": 0, "schemas": [Self::default().schema_for(&layout)],
+            "default-spec-id": 0, "partition-specs": [{ "spec-id": 0, "fields": spec_fields(&layout)? }],
+            "last-partition-id": FIRST_PARTITION_ID - 1 + layout.levels.len() as i64,
+            "default-sort-order-id": 0, "sort-orders": [{ "order-id": 0, "fields": [] }],
+            "properties": {
+                // The number of snapshots decides alone.
+                "history.expire.max-snapshot-age-ms": "1",
+                "write.metadata.delete-after-commit.enabled": "true",
+                "write.metadata.previous-versions-max": "10",
+            },
+            "current-snapshot-id": -1, "refs": {}, "snapshots": [], "snapshot-log": [], "metadata-log": [],
+        })))
+    }
+
+    pub fn number(&self, key: &str) -> i64 {
+        self.0[key].as_i64().unwrap_or(0)
+    }
+
+    pub fn location(&self) -> &str {
+        self.0["location"].as_str().unwrap_or_default()
+    }
+
+    pub fn property(&self, key: &str) -> Option<&str> {
+        self.0["properties"][key].as_str()
+    }
+
+    pub fn snapshot(&self, id: &Value) -> Option<&Value> {
+        items(&self.0["snapshots"]).iter().find(|snapshot| id.is_number() && snapshot["snapshot-id"] == *id)
+    }
+
+    pub fn current_snapshot(&self) -> Result<Option<&Value>> {
+        let id = &self.0["current-snapshot-id"];
+        if id.is_null() || *id == -1 { Ok(None) } else { self.snapshot(id).map(Some).ok_or_else(malformed) }
+    }
+
+    pub fn schema(&self) -> &Value {
+        let current =
+            items(&self.0["schemas"]).iter().find(|schema| schema["schema-id"] == self.0["current-schema-id"]);
+        current.unwrap_or(&self.0["schema"])
+    }
+
+    /// With the id that it has or would get. Fields keep what else they have, such as their `doc`.
+    pub fn schema_for(&self, layout: &Layout) -> Value {
+        let field = |column: &Column| {
+            let old = items(&self.schema()["fields"]).iter().find(|field| field["id"] == column.id);
+            let mut field = old.cloned().unwrap_or(json!({ "id": column.id }));
+            (field["name"], field["required"]) = (column.name.as_str().into(), column.required.into());
+            field["type"] = type_name(column.kind).into();
+            field
+        };
+        let key = layout
+            .key
+            .iter()
+            .map(|name| Some(&layout.columns[layout.index(name).ok()?]).filter(|column| column.required));
+        let key: Value = key.map(|column| Some(column?.id)).collect::<Option<Vec<_>>>().unwrap_or_default().into();
+        let (fields, schemas) = (layout.columns.iter().map(field).collect::<Value>(), items(&self.0["schemas"]));
+        let same = schemas
+            .iter()
+            .find(|schema| schema["fields"] == fields && items(&schema["identifier-field-ids"]) == items(&key));
+        let id = schemas.iter().filter_map(|schema| schema["schema-id"].as_i64()).max().map_or(0, |id| id + 1);
+        same.cloned()
+            .unwrap_or(json!({ "type": "struct", "schema-id": id, "identifier-field-ids": key, "fields": fields }))
+    }
+
+    pub fn spec(&self, id: i64) -> &Value {
+        let found = items(&self.0["partition-specs"]).iter().find(|spec| spec["spec-id"] == id);
+        found.map_or(&self.0["partition-spec"], |spec| &spec["fields"])
+    }
+
+    /// `layout` may be newer than the table's.
+    pub fn parts(&self, spec: i64, layout: &Layout) -> Result<Vec<Part>> {
+        let part = |(field, usual_id): (&Value, i64)| {
+            let mut earlier = items(&self.0["schemas"]).iter().rev().flat_map(|schema| items(&schema["fields"]));
+            let (column, kind) = match layout.columns.iter().find(|column| field["source-id"] == column.id) {
+                Some(column) => (column.name.clone(), column.kind),
+                None => (String::new(), kind_of(&earlier.find(|own| own["id"] == field["source-id"])?["type"])?.0),
+            };
+            let level = Level {
+                column,
+                transform: transform_of(field["transform"].as_str()?)?,
+                name: field["name"].as_str()?.into(),
+            };
+            Some(Part { id: field["field-id"].as_i64().unwrap_or(usual_id), kind, level })
+        };
+        let parts = items(self.spec(spec)).iter().zip(FIRST_PARTITION_ID..).map(part).collect::<Option<_>>();
+        parts.ok_or_else(|| {
+            Error::config("it is partitioned by a nested column, or by a transform that Weir does not know")
+        })
+    }
+
+    /// Without its levels.
+    pub fn layout(&self) -> Result<Layout> {
+        let column = |field: &Value| {
+            let ((kind, is_foreign), id) = (kind_of(&field["type"])?, i32::try_from(field["id"].as_i64()?).ok()?);
+            let fill = self.property(&format!("{FILL}{id}")).map(str::to_owned);
+            Some(Column {
+                id,
+                required: field["required"].as_bool()?,
+                is_foreign,
+                fill,
+                ..Column::new(field["name"].as_str()?, kind)
+            })
+        };
+        let columns: Option<Vec<_>> =
+            self.schema()["fields"].as_array().ok_or_else(malformed)?.iter().map(column).collect();
+        let columns =
+            columns.ok_or_else(|| Error::config("its schema is malformed, or has a type that Weir does not know"))?;
+        let name = |id: &Value| columns.iter().find(|column| *id == column.id).map(|column| column.name.clone());
+        let key =
+            items(&self.schema()["identifier-field-ids"]).iter().map(name).collect::<Option<_>>().unwrap_or_default();
+        Ok(Layout { columns, key, ..Layout::default() })
+    }
+
+    /// What makes this the table's schema, as a REST catalog takes it.
+    pub fn schema_updates(&self, layout: &Layout) -> Vec<Value> {
+        let (schema, mut updates) = (self.schema_for(layout), Vec::new());
+        let last =
+            layout.columns.iter().map(|column| i64::from(column.id)).fold(self.number("last-column-id"), i64::max);
+        if !items(&self.0["schemas"]).contains(&schema) {
+            updates.push(json!({ "action": "add-schema", "schema": schema, "last-column-id": last }));
+        }
+        if schema != *self.schema() {
+            updates.push(json!({ "action": "set-current-schema", "schema-id": schema["schema-id"] }));
+        }
+        let fills = layout
+            .columns
+            .iter()
+            .filter_map(|column| Some((format!("{FILL}{}", column.id), Value::from(column.fill.clone()?))));
+        let fills = Some(serde_json::Map::from_iter(fills)).filter(|fills| !fills.is_empty());
+        updates.extend(fills.map(|fills| json!({ "action": "set-properties", "updates": fills })));
+        updates
+    }
+
+    pub fn push(&mut self, list: &str, item: Value) {
+        match self.0[list].as_array_mut() {
+            Some(items) => items.push(item),
+            None => self.0[list] = json!([item]),
+        }
+    }
+
+    /// Does what a REST catalog would.
+    pub fn apply(&mut self, update: &Value) {
+        match update["action"].as_str().unwrap_or_default() {
+            "add-schema" => {
+                self.push("schemas", update["schema"].clone());
+                self.0["last-column-id"] = update["last-column-id"].clone();
+            }
+            "set-current-schema" => self.0["current-schema-id"] = update["schema-id"].clone(),
+            "add-snapshot" => {
+                let snapshot = &update["snapshot"];
+                self.push("snapshots", snapshot.clone());
+                self.push(
+                    "snapshot-log",
+                    json!({ "timestamp-ms": snapshot["timestamp-ms"], "snapshot-id": snapshot["snapshot-id"] }),
+                );
+                self.0["last-sequence-number"] = snapshot["sequence-number"].clone();
+            }
+            "set-snapshot-ref" => {
+                self.0["current-snapshot-id"] = update["snapshot-id"].clone();
+                self.0["refs"]["main"]["snapshot-id"] = update["snapshot-id"].clone();
+                self.0["refs"]["main"]["type"] = "branch".into();
+            }
+            "remove-snapshots" => {
+                for list in ["snapshots", "snapshot-log", "statistics", "partition-statistics"] {
+                    let Some(entries) = self.0.get_mut(list).and_then(Value::as_array_mut) else { continue };
+                    entries.retain(|entry| !items(&update["snapshot-ids"]).contains(&entry["snapshot-id"]));
+                }
+            }
+            _ => update["updates"]
+                .as_object()
+                .into_iter()
+                .flatten()
+                .for_each(|(key, value)| self.0["properties"][key] = value.clone()),
+        }
+    }
+
+    /// What `apply` takes for granted.
+    pub fn validated(self) -> Result<Self> {
+        let is_map = |value: &Value| value.is_null() || value.is_object();
+        let is_sound = self.0.is_object()
+            && [&self.0["properties"], &self.0["refs"], &self.0["refs"]["main"]].into_iter().all(is_map);
+        if is_sound { Ok(self) } else { Err(malformed()) }
+    }
+}

@@ -1,0 +1,346 @@
+//! One table: its current snapshot, and where it is recorded.
+
+mod expiry;
+mod snapshot;
+
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
+
+use weir_lake::layout::{Column, Layout};
+use weir_lake::path::canonical;
+use weir_lake::scan::{Request, Scan, scan_path};
+use weir_lake::sink::{Evolution, Origin};
+use weir_lake::{Commit, DataFile, Edit, Lake, Marker, Place, Step, digest, uuid};
+use weir_sdk::storage::{Object, Storage};
+use weir_sdk::{Context, Error, Result, system};
+
+use crate::catalog::Catalog;
+use crate::config::{SinkOptions, SourceOptions};
+use crate::deletes::Deletes;
+use crate::manifest::{DATA, Entry, Manifest, POSITION_DELETES, Status};
+use crate::metadata::{Metadata, number_columns, type_name};
+use crate::style::IcebergStyle;
+use crate::{folder, partition};
+
+pub struct Iceberg {
+    place: Place,
+    /// None for a source.
+    options: Option<SinkOptions>,
+    catalog: Option<Catalog>,
+    /// The metadata files of a table without a catalog.
+    versions: Vec<(u64, Object)>,
+    metadata: Metadata,
+    layout: Layout,
+    marker: Option<Marker>,
+    /// The manifests of the snapshot with this list, each with its live entries.
+    list: Option<String>,
+    manifests: Vec<(Manifest, Vec<Entry>)>,
+    files: Vec<DataFile<Deletes>>,
+    draft: snapshot::Draft,
+    /// Files that only expired snapshots had.
+    expired: Vec<String>,
+}
+
+impl Iceberg {
+    fn load(place: &Place, catalog: Option<Catalog>, options: Option<&SinkOptions>) -> Result<Option<Self>> {
+        let (versions, metadata, layout, marker, list, manifests, files, draft, expired) = Default::default();
+        let (place, options) = (place.clone(), options.cloned());
+        let mut table = Self {
+            place,
+            options,
+            catalog,
+            versions,
+            metadata,
+            layout,
+            marker,
+            list,
+            manifests,
+            files,
+            draft,
+            expired,
+        };
+        Ok(table.read_metadata()?.then_some(table))
+    }
+
+    fn marker_key(&self) -> String {
+        format!("weir.commit.{}", self.place.writer())
+    }
+
+    fn options(&self) -> Result<&weir_lake::sink::SinkOptions> {
+        self.options.as_ref().map(AsRef::as_ref).ok_or_else(|| Error::internal("a source can't write"))
+    }
+
+    /// False if there is no table.
+    fn read_metadata(&mut self) -> Result<bool> {
+        if let Some(catalog) = &self.catalog {
+            let Some(metadata) = catalog.load(&self.place.name)? else { return Ok(false) };
+            self.place.folder = self.under_root(metadata.location())?;
+            self.metadata = metadata;
+        } else {
+            let versions = folder::versions(&self.place)?;
+            let Some(newest) = versions.last() else { return Ok(false) };
+            if Some(newest) != self.versions.last() {
+                self.metadata = folder::read(&newest.1)?;
+            }
+            self.versions = versions;
+        }
+        let (metadata, format) = (&self.metadata, self.metadata.number("format-version"));
+        if format != 2 && (format != 1 || self.options.is_some()) {
+            let able = if self.options.is_some() { "writes format 2" } else { "reads formats 1 and 2" };
+            return Err(Error::config(format!("it is an Iceberg table of format version {format}, and Weir {able}")));
+        }
+        self.layout = metadata.layout()?;
+        if self.options.is_some() {
+            if canonical(metadata.location()) != canonical(&self.place.url()) {
+                return Err(Error::config(format!("it was made at {}, and has been moved", metadata.location())));
+            }
+            self.layout.refuse_foreign_columns()?;
+            self.layout.levels = metadata
+                .parts(metadata.number("default-spec-id"), &self.layout)?
+                .into_iter()
+                .map(|part| part.level)
+                .collect();
+            self.marker = metadata.property(&self.marker_key()).map(Marker::parse).transpose()?;
+        }
+        Ok(true)
+    }
+
+    fn under_root(&self, url: &str) -> Result<String> {
+        inside(url, self.place.root())
+            .ok_or_else(|| Error::config(format!("{url} lies outside `url`, {}", self.place.root())))
+    }
+
+    /// A table that was copied still names its files by its old place.
+    fn path_of(&self, url: &str) -> Result<String> {
+        inside(url, self.metadata.location()).map_or_else(|| self.under_root(url), |rest| Ok(self.place.path(&rest)))
+    }
+
+    fn url_of(&self, path: &str) -> String {
+        format!("{}/{path}", self.place.root())
+    }
+
+    /// None if it is missing.
+    fn read(&self, url: &str) -> Result<Option<Vec<u8>>> {
+        Storage::main().stat(&self.path_of(url)?)?.map(|object| Storage::main().read_all(&object)).transpose()
+    }
+
+    fn read_manifests(&mut self, list: &str) -> Result<Vec<(Manifest, Vec<Entry>)>> {
+        let mut known: HashMap<_, _> =
+            self.manifests.drain(..).map(|(manifest, entries)| (manifest.url, entries)).collect();
+        let read = |url: &str| self.read(url)?.ok_or_else(|| Error::data(format!("the table's file {url} is missing")));
+        let with_entries = |manifest: Manifest| {
+            let mut entries = match known.remove(&manifest.url) {
+                Some(entries) => entries,
+                None if manifest.has_live_files() => manifest.entries(&read(&manifest.url)?)?,
+                None => Vec::new(),
+            };
+            entries.retain(|entry| entry.status != Status::Deleted);
+            Ok((manifest, entries))
+        };
+        Manifest::read_list(list, &read(list)?)?.into_iter().map(with_entries).collect()
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.manifests.iter().flat_map(|(_, entries)| entries)
+    }
+
+    fn data_files(&self) -> Result<Vec<DataFile<Deletes>>> {
+        // By the file or else the partition that they concern.
+        let mut deletes = HashMap::<String, Vec<&Entry>>::new();
+        for entry in self.entries() {
+            match entry.content {
+                _ if !entry.is_parquet => return Err(Error::config("it has files that are encrypted, or not Parquet")),
+                DATA => {}
+                POSITION_DELETES => deletes
+                    .entry(entry.subject.clone().unwrap_or_else(|| entry.partition.text()))
+                    .or_default()
+                    .push(entry),
+                _ => return Err(Error::config("it has equality deletes, which Weir does not read: compact it first")),
+            }
+        }
+        let file = |entry: &Entry| {
+            let partition = entry.partition.text();
+            let own = [&entry.url, &partition].into_iter().filter_map(|key| deletes.get(key)).flatten();
+            let own: Vec<_> =
+                own.filter(|delete| delete.sequence.map(|both| both.0) >= entry.sequence.map(|both| both.0)).collect();
+            let deleted: i64 = own.iter().filter(|delete| delete.subject.is_some()).map(|delete| delete.rows).sum();
+            let files = own
+                .iter()
+                .map(|delete| Ok((self.path_of(&delete.url)?, delete.subject.is_some())))
+                .collect::<Result<_>>()?;
+            let (is_worn, detail) = (deleted > entry.rows / 3, Deletes { url: entry.url.clone(), files });
+            Ok(DataFile { path: self.path_of(&entry.url)?, partition, size: entry.size as u64, is_worn, detail })
+        };
+        self.entries().filter(|entry| entry.content == DATA).map(file).collect()
+    }
+}
+
+fn inside(url: &str, folder: &str) -> Option<String> {
+    let rest = canonical(url).strip_prefix(canonical(folder).trim_end_matches('/'))?.to_owned();
+    (rest.is_empty() || rest.starts_with('/')).then(|| rest.trim_start_matches('/').to_owned())
+}
+
+impl Lake for Iceberg {
+    type SinkOptions = SinkOptions;
+    type SourceOptions = SourceOptions;
+    type Style = IcebergStyle;
+    type Detail = Deletes;
+
+    const KEEPS_KEYS_IN_PLACE: bool = false;
+
+    fn find(options: &SourceOptions, context: &Rc<Context>) -> Result<Vec<Self>> {
+        let catalog = Catalog::connect(context, options.warehouse.as_deref())?;
+        let places: Vec<_> = match &catalog {
+            Some(catalog) => catalog.tables()?.iter().map(|name| Place::of(name, context)).collect(),
+            None => {
+                let files = Storage::main().list("")?;
+                let folders: BTreeSet<_> =
+                    files.iter().filter_map(|file| Some(folder::parse_path(&file.path)?.0)).collect();
+                if folders.is_empty() && files.iter().any(|file| file.path.ends_with(".metadata.json")) {
+                    return Err(Error::config(
+                        "only their catalog knows which metadata of these tables is current: set endpoints.catalog.url",
+                    ));
+                }
+                folders.into_iter().map(|folder| Place::in_folder(folder, context)).collect()
+            }
+        };
+        let load = |place: &Place| {
+            Self::load(place, catalog.clone(), None).map_err(|error| error.within(&place.name)).transpose()
+        };
+        places.iter().filter(|place| options.common.takes(&place.name)).filter_map(load).collect()
+    }
+
+    fn open(place: &Place, options: &SinkOptions) -> Result<Option<Self>> {
+        Self::load(place, Catalog::connect(&place.context, options.warehouse.as_deref())?, Some(options))
+    }
+
+    fn check(options: &SinkOptions, context: &Rc<Context>) -> Result<()> {
+        Catalog::connect(context, options.warehouse.as_deref()).map(drop)
+    }
+
+    fn adapt(layout: &mut Layout, _: &SinkOptions) -> Result<()> {
+        layout
+            .columns
+            .iter_mut()
+            .filter(|column| column.name.is_empty())
+            .for_each(|column| column.name = column.source.clone());
+        let mut names = BTreeSet::new();
+        if let Some(column) = layout.columns.iter().find(|column| !names.insert(&column.name)) {
+            return Err(Error::config(format!("the table has a column {} already", column.name)));
+        }
+        layout
+            .levels
+            .iter()
+            .try_for_each(|level| partition::check(level, &layout.columns[layout.index(&level.column)?]))
+    }
+
+    fn type_name(column: &Column) -> String {
+        type_name(column.kind).replace(' ', "")
+    }
+
+    fn can_evolve(_: &Layout, new: &Evolution) -> bool {
+        new.layout.columns.iter().zip(&new.origins).all(|(column, origin)| column.id != 0 || *origin == Origin::Null)
+    }
+
+    fn create(place: &Place, layout: &Layout, options: &SinkOptions) -> Result<()> {
+        let metadata =
+            Metadata::new(&uuid(digest(&format!("{} {}", system::random(), system::random()))), &place.url(), layout)?;
+        match Catalog::connect(&place.context, options.warehouse.as_deref())? {
+            Some(catalog) => catalog.create(&place.name, &metadata),
+            None => folder::create(place, &metadata),
+        }
+    }
+
+    fn destroy(place: &Place, options: &SinkOptions) -> Result<()> {
+        let Some(table) = Self::open(place, options)? else { return place.empty() };
+        table.catalog.iter().try_for_each(|catalog| catalog.remove(&place.name))?;
+        // The newest goes last, so that no older state shows.
+        table.versions.iter().try_for_each(|(_, file)| Storage::main().delete(&file.path))?;
+        // The catalog may have put it anywhere, even around other tables.
+        if table.place.folder == place.folder { place.empty() } else { Ok(()) }
+    }
+
+    fn place(&self) -> &Place {
+        &self.place
+    }
+
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn refresh(&mut self) -> Result<()> {
+        if !self.read_metadata()? {
+            return Err(Error::config("the table is gone from the lake"));
+        }
+        let list =
+            self.metadata.current_snapshot()?.map(|snapshot| snapshot["manifest-list"].as_str().map(str::to_owned));
+        let list =
+            list.map(|list| list.ok_or_else(|| Error::config("its snapshot has no manifest list"))).transpose()?;
+        if list != self.list {
+            self.manifests = list.as_deref().map(|list| self.read_manifests(list)).transpose()?.unwrap_or_default();
+            (self.files, self.list) = (self.data_files()?, list);
+        }
+        Ok(())
+    }
+
+    fn files(&self) -> &[DataFile<Deletes>] {
+        &self.files
+    }
+
+    fn marker(&self) -> Option<&Marker> {
+        self.marker.as_ref()
+    }
+
+    fn scan(file: &DataFile<Deletes>, request: Request) -> Result<Scan> {
+        let positions = file.detail.positions()?;
+        Ok(Box::new(scan_path(&file.path, request)?.map(move |piece| Ok(piece?.without(&positions)))))
+    }
+
+    fn style(&self, _: i64) -> Result<IcebergStyle> {
+        IcebergStyle::new(&self.place, &self.metadata, self.layout.clone(), self.options()?)
+    }
+
+    fn begin(&mut self, step: &Step, layout: &Layout) -> Result<(IcebergStyle, String)> {
+        let (mut layout, base) = (layout.clone(), &self.metadata.0);
+        number_columns(&mut layout, self.metadata.number("last-column-id") as i32);
+        let state =
+            ["table-uuid", "current-snapshot-id", "last-sequence-number", "current-schema-id", "default-spec-id"]
+                .map(|key| &base[key]);
+        let seed = format!("{} {} {}", self.place.writer(), step.marker.text(), serde_json::to_string(&state)?);
+        self.draft = snapshot::Draft::new(&seed);
+        Ok((IcebergStyle::new(&self.place, &self.metadata, layout, self.options()?)?, seed))
+    }
+
+    fn edit(&mut self, style: &IcebergStyle, file: usize, edit: Edit) -> Result<()> {
+        self.delete_positions(style, file, &edit.positions)
+    }
+
+    fn commit(&mut self, step: &Step, style: &IcebergStyle, commit: &Commit) -> Result<Option<Vec<String>>> {
+        let mut updates = self.metadata.schema_updates(weir_lake::Style::layout(style));
+        updates.push(
+            serde_json::json!({ "action": "set-properties", "updates": { self.marker_key(): step.marker.text() } }),
+        );
+        updates.extend(self.write_snapshot(step, style, commit)?);
+        let (expiry, expired) = self.plan_expiry()?;
+        updates.extend(expiry);
+        system::ensure_owner()?;
+        let is_first = match &self.catalog {
+            Some(catalog) => catalog.commit(&self.place.name, &self.metadata, &updates)?,
+            None => folder::commit(
+                &self.place,
+                self.versions.last().map_or(0, |(version, _)| *version),
+                &self.metadata,
+                &updates,
+            )?,
+        };
+        self.expired.extend(expired.into_iter().filter(|_| is_first));
+        Ok((!is_first).then(|| std::mem::take(&mut self.draft.written)))
+    }
+
+    fn settle(&mut self) -> Result<()> {
+        if self.catalog.is_none() {
+            folder::settle(&self.place, &self.versions, &self.metadata)?;
+        }
+        self.expired.drain(..).try_for_each(|path| Storage::main().delete(&path))
+    }
+}

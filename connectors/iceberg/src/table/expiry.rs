@@ -1,0 +1,97 @@
+//! Which snapshots go with the next commit, and the files that only they have.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+use weir_sdk::{Result, system};
+
+use super::Iceberg;
+use crate::manifest::{Manifest, Status};
+use crate::metadata::items;
+
+const KEPT_COMMITS: usize = 100;
+const FIVE_DAYS: i64 = 5 * 86_400_000;
+/// It bounds the time that one commit takes, in a table with a long history.
+const MOST_AT_ONCE: usize = 32;
+
+fn list_of(snapshot: &Value) -> &str {
+    snapshot["manifest-list"].as_str().unwrap_or_default()
+}
+
+impl Iceberg {
+    /// Oldest first. Empty unless the history is one line, in which a file that is gone never comes back.
+    fn history(&self) -> Result<Vec<&Value>> {
+        let (metadata, count) = (&self.metadata, items(&self.metadata.0["snapshots"]).len());
+        let parent = |snapshot: &&Value| metadata.snapshot(&snapshot["parent-snapshot-id"]);
+        let mut line: Vec<_> = std::iter::successors(metadata.current_snapshot()?, parent).take(count).collect();
+        let has_other_refs = metadata.0["refs"].as_object().is_some_and(|refs| refs.keys().any(|name| name != "main"));
+        line.reverse();
+        Ok(if line.len() < count || has_other_refs || metadata.property("gc.enabled") == Some("false") {
+            Vec::new()
+        } else {
+            line
+        })
+    }
+
+    fn manifests_of(&self, snapshot: &Value) -> Result<Vec<Manifest>> {
+        self.read(list_of(snapshot))?.map_or(Ok(Vec::new()), |bytes| Manifest::read_list(list_of(snapshot), &bytes))
+    }
+
+    pub(super) fn plan_expiry(&self) -> Result<(Option<Value>, Vec<String>)> {
+        let setting = |key: &str| self.metadata.property(&format!("history.expire.{key}"))?.parse::<i64>().ok();
+        let kept = self
+            .options()?
+            .keep_commits
+            .unwrap_or(KEPT_COMMITS)
+            .max(setting("min-snapshots-to-keep").unwrap_or(2) as usize);
+        let (line, limit) = (
+            self.history()?,
+            (system::now() / 1000).saturating_sub(setting("max-snapshot-age-ms").unwrap_or(FIVE_DAYS)),
+        );
+        // The new snapshot counts too.
+        let due = line.iter().take((line.len() + 1).saturating_sub(kept.max(2)).min(MOST_AT_ONCE));
+        let count =
+            due.take_while(|snapshot| snapshot["timestamp-ms"].as_i64().is_some_and(|time| time < limit)).count();
+        if count == 0 {
+            return Ok((None, Vec::new()));
+        }
+        let (mut urls, mut manifests) = (Vec::new(), self.manifests_of(line[0])?);
+        for pair in line[..=count].windows(2) {
+            let next = self.manifests_of(pair[1])?;
+            if next.is_empty() && self.read(list_of(pair[1]))?.is_none() {
+                // Another writer has expired it meanwhile.
+                return Ok((None, Vec::new()));
+            }
+            urls.push(list_of(pair[0]).to_owned());
+            urls.extend(
+                manifests
+                    .into_iter()
+                    .map(|old| old.url)
+                    .filter(|url| !next.iter().any(|manifest| manifest.url == *url)),
+            );
+            for manifest in next
+                .iter()
+                .filter(|manifest| pair[1]["snapshot-id"] == manifest.snapshot && manifest.has_deleted_files())
+            {
+                let entries = self.read(&manifest.url)?.map_or(Ok(Vec::new()), |bytes| manifest.entries(&bytes))?;
+                urls.extend(entries.into_iter().filter(|entry| entry.status == Status::Deleted).map(|entry| entry.url));
+            }
+            manifests = next;
+        }
+        let live: HashSet<_> = self
+            .entries()
+            .map(|entry| &entry.url)
+            .chain(self.manifests.iter().map(|(manifest, _)| &manifest.url))
+            .collect();
+        // Files outside the table's folder may belong to others too.
+        let paths = urls
+            .iter()
+            .filter(|url| !live.contains(url))
+            .filter_map(|url| super::inside(url, self.metadata.location()));
+        let ids: Vec<_> = line[..count].iter().map(|snapshot| &snapshot["snapshot-id"]).collect();
+        Ok((
+            Some(json!({ "action": "remove-snapshots", "snapshot-ids": ids })),
+            paths.map(|rest| self.place.path(&rest)).collect(),
+        ))
+    }
+}

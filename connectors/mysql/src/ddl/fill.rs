@@ -1,0 +1,84 @@
+//! What `ADD COLUMN` puts into the rows that are there. The log holds no event for them.
+
+use arrow_schema::Field;
+use weir_sdk::ColumnMetadata;
+use weir_sdk::cell::Cell;
+
+use super::tokens::{Cursor, Token, tokenize};
+use crate::column::{Column, Kind};
+
+enum Literal {
+    /// The type's own zero.
+    Implicit,
+    Number(String),
+    Text(String),
+}
+
+pub fn with_fill(field: Field, column: &Column) -> Field {
+    let tokens = tokenize(column.definition.as_deref().unwrap_or_default(), 0);
+    let mut cursor = Cursor(&tokens);
+    while !cursor.is_empty() && !cursor.eat("default") {
+        cursor.item();
+    }
+    let literal = match () {
+        () if column.generated || column.auto_increment => None,
+        () if column.nullable && (cursor.is_empty() || cursor.is_at(&["null"])) => return field,
+        () if cursor.is_empty() => Some(Literal::Implicit),
+        () => literal(cursor),
+    };
+    field.with_fill(literal.zip(column.kind().ok()).and_then(|(literal, kind)| spell(literal, &kind)))
+}
+
+fn literal(cursor: Cursor) -> Option<Literal> {
+    let length = (0..cursor.0.len()).find(|at| Cursor(&cursor.0[*at..]).is_at(&["on", "comment", "invisible"]));
+    let tokens = &cursor.0[..length.unwrap_or(cursor.0.len())];
+    if let [(Token::Text(text), _)] = tokens {
+        return Some(Literal::Text(text.clone()));
+    }
+    let text = Cursor(tokens).sql().to_lowercase();
+    Some(Literal::Number(match text.as_str() {
+        "true" => "1".into(),
+        "false" => "0".into(),
+        _ if text.parse::<f64>().is_ok_and(f64::is_finite) => text,
+        _ => u64::from_str_radix(text.strip_prefix("b'")?.strip_suffix('\'')?, 2).ok()?.to_string(),
+    }))
+}
+
+/// None wherever the server might read the literal in another way than Weir's parser.
+fn spell(literal: Literal, kind: &Kind) -> Option<String> {
+    use Literal::{Implicit, Number, Text};
+    let bytes = |text: &str, width: usize| {
+        let mut bytes = text.as_bytes().to_vec();
+        bytes.resize(width.max(bytes.len()), 0);
+        text.is_ascii().then(|| Cell::Bytes(&bytes).to_text())
+    };
+    let fits = |text: &String, digits: u8| text.split_once('.').is_none_or(|(_, rest)| rest.len() <= digits.into());
+    let is_date = |text: &String| text.len() >= 10 && text.as_bytes()[4] == b'-' && !text[5..].contains(['+', 'Z']);
+    match (kind, literal) {
+        (Kind::Integer { .. } | Kind::Year | Kind::Bit | Kind::Float(_) | Kind::Double(_), Implicit)
+        | (Kind::Decimal(..), Implicit) => Some("0".into()),
+        (
+            Kind::Integer { .. } | Kind::Decimal(..) | Kind::Float(None) | Kind::Double(None),
+            Number(text) | Text(text),
+        )
+        | (Kind::Bit, Number(text))
+        | (Kind::Text, Text(text)) => Some(text),
+        (Kind::Year, Number(text) | Text(text)) => Some(text).filter(|text| text.len() == 4),
+        (Kind::Char | Kind::Text | Kind::Set(_) | Kind::Bytes, Implicit) => Some(String::new()),
+        (Kind::Char | Kind::Text, Number(text)) => Some(text.parse::<i64>().ok()?.to_string()),
+        (Kind::Char, Text(text)) => Some(text.trim_end_matches(' ').to_owned()),
+        (Kind::Enum(labels), Implicit) => labels.first().cloned(),
+        (Kind::Enum(labels), Text(text)) => labels.contains(&text).then_some(text),
+        (Kind::Set(labels), Text(text)) => (text.is_empty() || labels.contains(&text)).then_some(text),
+        (Kind::Bytes, Text(text)) => bytes(&text, 0),
+        (Kind::FixedBytes(width), Text(text)) => bytes(&text, *width),
+        (Kind::FixedBytes(width), Implicit) => bytes("", *width),
+        (Kind::Date, Text(text)) => Some(text).filter(is_date),
+        (Kind::DateTime(digits), Text(text)) => Some(text).filter(|text| is_date(text) && fits(text, *digits)),
+        (Kind::Time(_), Implicit) => Some("00:00:00".into()),
+        (Kind::Time(digits), Text(text)) => {
+            Some(text).filter(|text| text.matches(':').count() == 2 && fits(text, *digits))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,245 @@
+//! Keeps a Hive metastore's external tables like the files that they stand for.
+
+mod thrift;
+
+use std::collections::BTreeMap;
+
+use arrow_schema::{DataType, Field};
+use thrift::{Client, Value};
+use weir_formats::avro::legal_name;
+use weir_sdk::{Context, Error, Result, TableName};
+
+use crate::path::{NULL_PARTITION, canonical, partitions};
+
+const ENDPOINT: &str = "metastore";
+pub const PARQUET_INPUT: &str = "org.apache.hadoop.hive.ql.io.parquet.MapredParquetInputFormat";
+const PARQUET_OUTPUT: &str = "org.apache.hadoop.hive.ql.io.parquet.MapredParquetOutputFormat";
+const PARQUET_SERDE: &str = "org.apache.hadoop.hive.ql.io.parquet.serde.ParquetHiveSerDe";
+const PARTITIONS_PER_CALL: usize = 500;
+
+// The ids of fields in the metastore's structs.
+const STORAGE: i16 = 7;
+const PARTITION_KEYS: i16 = 8;
+const PARAMETERS: i16 = 9;
+const COLUMNS: i16 = 1;
+const LOCATION: i16 = 2;
+
+#[derive(Clone, Default, PartialEq)]
+pub struct HiveTable {
+    pub name: TableName,
+    pub location: String,
+    pub columns: Vec<Field>,
+    pub partition_keys: Vec<Field>,
+    pub input_format: &'static str,
+    pub serde_parameters: BTreeMap<String, String>,
+    pub parameters: BTreeMap<String, String>,
+    /// Columns that the table has, and `columns` lacks, stay.
+    pub keeps_columns: bool,
+}
+
+fn type_name(data_type: &DataType) -> String {
+    use DataType::*;
+    let of = |field: &Field| type_name(field.data_type());
+    match data_type {
+        Boolean => "boolean".into(),
+        Int8 => "tinyint".into(),
+        Int16 | UInt8 => "smallint".into(),
+        Int32 | UInt16 | Time32(_) => "int".into(),
+        Int64 | UInt32 | Time64(_) | Duration(_) => "bigint".into(),
+        UInt64 => "decimal(20,0)".into(),
+        Float32 => "float".into(),
+        Float64 => "double".into(),
+        Decimal128(precision, scale) => format!("decimal({precision},{scale})"),
+        Date32 => "date".into(),
+        Timestamp(..) => "timestamp".into(),
+        Binary | FixedSizeBinary(_) | Decimal256(..) => "binary".into(),
+        List(item) => format!("array<{}>", of(item)),
+        Map(entries, _) => match entries.data_type() {
+            Struct(pair) => format!("map<{}>", pair.iter().map(|field| of(field)).collect::<Vec<_>>().join(",")),
+            other => type_name(other),
+        },
+        Struct(fields) => {
+            let fields: Vec<_> =
+                fields.iter().map(|field| format!("{}:{}", hive_name(field.name()), of(field))).collect();
+            format!("struct<{}>", fields.join(","))
+        }
+        _ => "string".into(),
+    }
+}
+
+fn hive_name(name: &str) -> String {
+    let is_legal = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if is_legal { name.to_lowercase() } else { legal_name(name).to_lowercase() }
+}
+
+fn names(name: &TableName) -> [(i16, Value); 2] {
+    let database = if name.database.is_empty() { "default" } else { &name.database };
+    [(1, hive_name(database).as_str().into()), (2, hive_name(&name.table).as_str().into())]
+}
+
+type Columns = Vec<(String, String)>;
+
+fn columns_of(fields: &[Field]) -> Columns {
+    fields.iter().map(|field| (hive_name(field.name()), type_name(field.data_type()))).collect()
+}
+
+fn read_columns(list: Option<&Value>) -> Columns {
+    let text = |column: &Value, id| column.get(id).map(Value::text).unwrap_or_default();
+    list.map_or(&[][..], Value::items).iter().map(|column| (text(column, 1), text(column, 2))).collect()
+}
+
+fn column_list(columns: &[(String, String)]) -> Value {
+    Value::structs(columns.iter().map(|(name, kind)| Value::of([(1, name.as_str().into()), (2, kind.as_str().into())])))
+}
+
+/// Hadoop knows S3 by another scheme.
+pub fn hadoop_url(url: &str) -> String {
+    url.replacen("s3://", "s3a://", 1)
+}
+
+pub struct Metastore(Client);
+
+impl Metastore {
+    pub fn is_wanted(context: &Context) -> bool {
+        context.endpoints.contains_key(ENDPOINT)
+    }
+
+    /// A connection lasts for one piece of work, since the server ends idle ones.
+    pub fn with<T: Default>(context: &Context, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if !Self::is_wanted(context) {
+            return Ok(T::default());
+        }
+        Client::connect(ENDPOINT)
+            .and_then(|client| work(&mut Self(client)))
+            .map_err(|error| error.within("the metastore"))
+    }
+
+    /// Fails if the name belongs to a table elsewhere.
+    fn table(&mut self, name: &TableName, location: &str) -> Result<Option<Value>> {
+        let reply = self.0.call("get_table_req", Value::of([(1, Value::of(names(name)))]), Some(2))?;
+        let Some(table) = reply.as_ref().and_then(|reply| reply.get(1)) else { return Ok(None) };
+        let own = table.get(STORAGE).and_then(|storage| storage.get(LOCATION)).map(Value::text).unwrap_or_default();
+        if canonical(&own) != canonical(location) {
+            return Err(Error::config(format!("it has a table {name} at {own}, not at {location}")));
+        }
+        Ok(Some(table.clone()))
+    }
+
+    /// Whether the table could be registered.
+    pub fn check(&mut self, name: &TableName, location: &str) -> Result<()> {
+        self.table(name, location).map(drop)
+    }
+
+    /// Its files stay.
+    pub fn remove(&mut self, name: &TableName, location: &str) -> Result<()> {
+        if self.table(name, location)?.is_some() {
+            self.0.call("drop_table", Value::of(names(name)).with(3, false.into()), Some(1))?;
+        }
+        Ok(())
+    }
+
+    /// `new_folders` are partitions that may be new. `all_folders` is asked if the table is.
+    pub fn sync(
+        &mut self,
+        table: &HiveTable,
+        new_folders: Vec<String>,
+        all_folders: impl FnOnce() -> Result<Vec<String>>,
+    ) -> Result<()> {
+        let known = self.table(&table.name, &table.location)?;
+        let old = read_columns(known.as_ref().and_then(|known| known.get(STORAGE)?.get(COLUMNS)));
+        let mut columns = columns_of(&table.columns);
+        if table.keeps_columns {
+            let kept = old.iter().map(|old| columns.iter().find(|new| new.0 == old.0).unwrap_or(old).clone());
+            let added = columns.iter().filter(|new| !old.iter().any(|old| old.0 == new.0)).cloned();
+            columns = kept.chain(added).collect();
+        }
+        let storage = storage(table, &columns);
+        let keys = columns_of(&table.partition_keys);
+        // The server refuses most changes of type, and judges them by position.
+        let folders = match known {
+            Some(known) if columns.starts_with(&old) && read_columns(known.get(PARTITION_KEYS)) == keys => {
+                self.alter(table, known, (columns != old).then_some(&columns))?;
+                new_folders
+            }
+            _ => {
+                self.remove(&table.name, &table.location)?;
+                self.create(table, storage.clone(), &keys)?;
+                all_folders()?
+            }
+        };
+        let [(_, database), (_, name)] = names(&table.name);
+        for folders in folders.chunks(PARTITIONS_PER_CALL).filter(|_| !keys.is_empty()) {
+            let partition = |folder: &String| {
+                let named: Vec<_> = partitions(&format!("{folder}/")).into_iter().map(|(_, value)| value).collect();
+                let values = match named.is_empty() {
+                    true => Value::texts(folder.split('/')),
+                    false => Value::texts(
+                        named
+                            .iter()
+                            .map(|value| value.as_deref().filter(|text| !text.is_empty()).unwrap_or(NULL_PARTITION)),
+                    ),
+                };
+                let location = format!("{}/{folder}", hadoop_url(&table.location));
+                let storage = storage.clone().with(LOCATION, location.as_str().into());
+                Value::of([
+                    (1, values),
+                    (2, database.clone()),
+                    (3, name.clone()),
+                    (6, storage),
+                    (7, Value::map(&BTreeMap::new())),
+                ])
+            };
+            let list = Value::structs(folders.iter().map(partition));
+            let request = Value::of(names(&table.name)).with(3, list).with(4, true.into()).with(5, false.into());
+            self.0.call("add_partitions_req", Value::of([(1, request)]), None)?;
+        }
+        Ok(())
+    }
+
+    fn create(&mut self, table: &HiveTable, storage: Value, keys: &[(String, String)]) -> Result<()> {
+        let [(_, database), (_, name)] = names(&table.name);
+        if self.0.call("get_database", Value::of([(1, database.clone())]), Some(1))?.is_none() {
+            self.0.call("create_database", Value::of([(1, Value::of([(1, database.clone())]))]), Some(1))?;
+        }
+        let mut parameters = table.parameters.clone();
+        parameters.insert("EXTERNAL".into(), "TRUE".into());
+        let created = Value::of([
+            (1, name),
+            (2, database),
+            (3, "weir".into()),
+            (STORAGE, storage),
+            (PARTITION_KEYS, column_list(keys)),
+            (PARAMETERS, Value::map(&parameters)),
+            (12, "EXTERNAL_TABLE".into()),
+        ]);
+        self.0.call("create_table", Value::of([(1, created)]), None).map(drop)
+    }
+
+    fn alter(&mut self, table: &HiveTable, mut known: Value, columns: Option<&Columns>) -> Result<()> {
+        let pairs = known.get(PARAMETERS).map_or(&[][..], Value::items).chunks_exact(2);
+        let old: BTreeMap<_, _> = pairs.map(|pair| (pair[0].text(), pair[1].text())).collect();
+        let parameters: BTreeMap<_, _> = old.clone().into_iter().chain(table.parameters.clone()).collect();
+        if let Some((columns, storage)) = columns.zip(known.get(STORAGE).cloned()) {
+            known = known.with(STORAGE, storage.with(COLUMNS, column_list(columns)));
+        } else if parameters == old {
+            return Ok(());
+        }
+        let arguments = Value::of(names(&table.name)).with(3, known.with(PARAMETERS, Value::map(&parameters)));
+        self.0.call("alter_table_with_cascade", arguments.with(4, columns.is_some().into()), None).map(drop)
+    }
+}
+
+fn storage(table: &HiveTable, columns: &Columns) -> Value {
+    Value::of([
+        (COLUMNS, column_list(columns)),
+        (LOCATION, hadoop_url(&table.location).as_str().into()),
+        (3, table.input_format.into()),
+        (4, PARQUET_OUTPUT.into()),
+        (5, false.into()),
+        (6, (-1).into()),
+        (7, Value::of([(2, PARQUET_SERDE.into()), (3, Value::map(&table.serde_parameters))])),
+        (8, Value::texts([])),
+        (9, Value::structs([])),
+        (10, Value::map(&BTreeMap::new())),
+    ])
+}

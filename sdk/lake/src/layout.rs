@@ -1,0 +1,212 @@
+//! A lake table's columns, key and partitions, in terms that both formats have.
+
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use serde::{Deserialize, Serialize};
+use weir_formats::avro::legal_name;
+use weir_sdk::{ColumnMetadata, Error, Result, Table};
+
+use crate::partition::Level;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Boolean,
+    Int,
+    Long,
+    Float,
+    Double,
+    /// Precision and scale.
+    Decimal(u8, u8),
+    Date,
+    Time,
+    DateTime,
+    Timestamp,
+    Text,
+    Bytes,
+    /// Read as JSON text.
+    Nested,
+}
+
+impl Kind {
+    /// The kind that holds every value of a source's column.
+    pub fn of(data_type: &DataType) -> Self {
+        use DataType::*;
+        match *data_type {
+            Boolean => Self::Boolean,
+            Int8 | Int16 | Int32 | UInt8 | UInt16 => Self::Int,
+            Int64 | UInt32 => Self::Long,
+            UInt64 => Self::Decimal(20, 0),
+            Float32 => Self::Float,
+            Float64 => Self::Double,
+            Decimal128(precision @ ..=38, scale) | Decimal256(precision @ ..=38, scale) => {
+                Self::Decimal(precision, scale as u8)
+            }
+            Date32 => Self::Date,
+            Timestamp(_, None) => Self::DateTime,
+            Timestamp(_, Some(_)) => Self::Timestamp,
+            Binary | FixedSizeBinary(_) => Self::Bytes,
+            // Spark has no type for a time.
+            _ => Self::Text,
+        }
+    }
+
+    pub fn data_type(self) -> DataType {
+        match self {
+            Self::Boolean => DataType::Boolean,
+            Self::Int => DataType::Int32,
+            Self::Long => DataType::Int64,
+            Self::Float => DataType::Float32,
+            Self::Double => DataType::Float64,
+            Self::Decimal(precision, scale) => DataType::Decimal128(precision, scale as i8),
+            Self::Date => DataType::Date32,
+            Self::Time => DataType::Time64(TimeUnit::Microsecond),
+            Self::DateTime => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            Self::Text | Self::Nested => DataType::Utf8,
+            Self::Bytes => DataType::Binary,
+        }
+    }
+
+    /// Whether every value of the other kind is a value of this one.
+    pub fn holds(self, other: Self) -> bool {
+        let digits = |kind| match kind {
+            Self::Int => Some((10, 0)),
+            Self::Long => Some((19, 0)),
+            Self::Decimal(precision, scale) => Some((precision - scale, scale)),
+            _ => None,
+        };
+        match (self, other, digits(self).zip(digits(other))) {
+            (Self::Decimal(..), _, Some((own, other))) => own.0 >= other.0 && own.1 >= other.1,
+            (Self::Long | Self::Double, Self::Int, _) | (Self::Double, Self::Float, _) => true,
+            _ => self == other,
+        }
+    }
+
+    /// Whether Iceberg reads files of the other kind as this one.
+    pub fn promotes(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Decimal(_, scale), Self::Decimal(_, other_scale)) => scale == other_scale && self.holds(other),
+            (Self::Long, Self::Int) | (Self::Double, Self::Float) => true,
+            _ => self == other,
+        }
+    }
+}
+
+/// The fewest bytes that hold a decimal of this many digits.
+pub fn decimal_bytes(precision: u8) -> usize {
+    (1..16).find(|bytes| 10_u128.pow(precision.into()) <= 1 << (8 * bytes - 1)).unwrap_or(16)
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    /// Iceberg's field id. 0 for a new column.
+    pub id: i32,
+    pub name: String,
+    /// Its name in the source, which the format may forbid.
+    pub source: String,
+    pub kind: Kind,
+    pub required: bool,
+    /// Weir can read its type, but not write it.
+    pub is_foreign: bool,
+    /// As text: what it holds for a merged table that does not have it yet.
+    pub fill: Option<String>,
+}
+
+impl Column {
+    pub fn new(name: &str, kind: Kind) -> Self {
+        Self { id: 0, name: name.into(), source: name.into(), kind, required: false, is_foreign: false, fill: None }
+    }
+
+    pub fn field(&self) -> Field {
+        let field = Field::new(&self.name, self.kind.data_type(), true);
+        if self.kind == Kind::Nested { field.with_json() } else { field }
+    }
+}
+
+pub fn schema_of(columns: &[Column]) -> SchemaRef {
+    Arc::new(Schema::new(columns.iter().map(Column::field).collect::<Vec<_>>()))
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Layout {
+    pub columns: Vec<Column>,
+    /// The names of columns.
+    pub key: Vec<String>,
+    pub levels: Vec<Level>,
+    /// Set if the values of levels such as `day(col)` are columns too: the zone in which they read a timestamp.
+    pub zone: Option<String>,
+}
+
+impl Layout {
+    pub fn index(&self, name: &str) -> Result<usize> {
+        let found = self.columns.iter().position(|column| column.name == name);
+        found.ok_or_else(|| Error::config(format!("the table has no column {name}")))
+    }
+
+    pub fn is_derived(&self, column: &Column) -> bool {
+        self.derived_levels().any(|level| level.name == column.name)
+    }
+
+    pub fn derived_levels(&self) -> impl Iterator<Item = &Level> {
+        self.levels.iter().filter(|level| self.zone.is_some() && level.name != level.column)
+    }
+
+    /// For each of these columns of a source, the column here that takes it.
+    pub fn places<'a>(&self, names: impl Iterator<Item = &'a str>) -> Vec<Option<usize>> {
+        let (names, mut taken) = (names.collect::<Vec<_>>(), vec![false; self.columns.len()]);
+        let mut places = vec![None; names.len()];
+        let matchers: [fn(&Column, &str) -> bool; 2] = [
+            |column, name| column.source == name,
+            // Spark forgets the source's names.
+            |column, name| {
+                column.source == column.name
+                    && (column.name.eq_ignore_ascii_case(name) || column.name.eq_ignore_ascii_case(&legal_name(name)))
+            },
+        ];
+        for matches in matchers {
+            for (place, name) in places.iter_mut().zip(&names).filter(|(place, _)| place.is_none()) {
+                let is_it =
+                    |(column, taken): (&Column, &bool)| !taken && matches(column, name) && !self.is_derived(column);
+                *place = self.columns.iter().zip(&taken).position(is_it);
+                place.inspect(|index| taken[*index] = true);
+            }
+        }
+        places
+    }
+
+    /// The names here of these columns of the table.
+    pub fn stored_names(&self, table: &Table, names: &[String]) -> Result<Vec<String>> {
+        let places = self.places(table.column_names());
+        let stored = |name: &String| {
+            let place = table.column_names().position(|own| own == name).and_then(|index| places[index]);
+            place.map(|index| self.columns[index].name.clone()).ok_or_else(|| {
+                Error::config(format!("the table has no column {name} any more: start over with --fresh"))
+            })
+        };
+        names.iter().map(stored).collect()
+    }
+
+    /// Differs if files with the first `count` columns could not be read as this table's.
+    pub fn signature(&self, count: usize) -> String {
+        let columns = self.columns.iter().take(count).map(|column| (column.id, &column.name, column.kind));
+        let levels: Vec<_> = self.levels.iter().map(Level::to_string).collect();
+        crate::uuid(crate::digest(&serde_json::json!([columns.collect::<Vec<_>>(), levels]).to_string()))
+    }
+
+    pub fn refuse_foreign_columns(&self) -> Result<()> {
+        self.columns.iter().find(|column| column.is_foreign).map_or(Ok(()), |column| {
+            Err(Error::config(format!("its column {} has a type that Weir can read, but not write", column.name)))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decimals_take_the_bytes_that_java_gives_them() {
+        assert_eq!([1, 2, 3, 9, 10, 12, 18, 19, 20, 38].map(decimal_bytes), [1, 1, 2, 4, 5, 6, 8, 9, 9, 16]);
+    }
+}

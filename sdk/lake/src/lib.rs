@@ -1,0 +1,29 @@
+//! What Weir's lake connectors share: all but the table format itself, which is a [`Lake`].
+
+pub mod avro_file;
+pub mod convert;
+pub mod filing;
+mod format;
+pub mod hive;
+pub mod keys;
+pub mod layout;
+pub mod parquet_file;
+pub mod partition;
+pub mod path;
+pub mod scan;
+pub mod sink;
+pub mod source;
+
+pub use format::{Commit, DataFile, Edit, Lake, Marker, Place, Purpose, Step, Style, digest, uuid};
+use weir_sdk::Error;
+
+/// A storage error keeps its class on its way through the Parquet library.
+pub fn parquet_error(error: parquet::errors::ParquetError) -> Error {
+    match error {
+        parquet::errors::ParquetError::External(inner) => match inner.downcast::<std::io::Error>() {
+            Ok(error) => Error::from(*error),
+            Err(other) => Error::data(other),
+        },
+        other => Error::data(other),
+    }
+}

@@ -1,0 +1,134 @@
+//! Reads some columns of a table's file, whichever definition it was written under.
+
+use arrow_array::BooleanArray;
+use arrow_schema::SchemaRef;
+use arrow_select::filter::filter_record_batch;
+use weir_sdk::storage::Storage;
+use weir_sdk::{Error, RecordBatch, Result};
+
+use crate::convert::{batch, cast_all, filled};
+use crate::keys::Rank;
+use crate::layout::{Column, schema_of};
+use crate::parquet_file::{ParquetFile, ParquetRows};
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub columns: &'a [Column],
+    /// Which row groups to read, if not all.
+    pub groups: Option<&'a [bool]>,
+    /// Only keys are wanted, and a format that keeps them in place need not tell which are deleted.
+    pub is_rough: bool,
+}
+
+impl<'a> Request<'a> {
+    pub fn of(columns: &'a [Column]) -> Self {
+        Self { columns, groups: None, is_rough: false }
+    }
+}
+
+pub struct Piece {
+    pub rows: RecordBatch,
+    /// The position of the first row in the file.
+    pub first: u64,
+    /// Which rows are neither deleted nor replaced, if not all.
+    pub live: Option<Vec<bool>>,
+}
+
+impl Piece {
+    /// Takes the rows at these positions, which are in order, for deleted.
+    pub fn without(mut self, positions: &[u64]) -> Self {
+        let (start, end) = (positions.partition_point(|at| *at < self.first), self.first + self.rows.num_rows() as u64);
+        for position in positions[start..].iter().take_while(|at| **at < end) {
+            self.live.get_or_insert_with(|| vec![true; self.rows.num_rows()])[(position - self.first) as usize] = false;
+        }
+        self
+    }
+
+    pub fn live_rows(self) -> Result<RecordBatch> {
+        match self.live {
+            Some(live) => Ok(filter_record_batch(&self.rows, &BooleanArray::from(live))?),
+            None => Ok(self.rows),
+        }
+    }
+}
+
+pub type Scan = Box<dyn Iterator<Item = Result<Piece>>>;
+
+pub fn open(path: &str) -> Result<ParquetFile> {
+    let missing = || Error::data(format!("the table's file {path} is missing"));
+    ParquetFile::open(&Storage::main().stat(path)?.ok_or_else(missing)?).map_err(|error| error.within(path))
+}
+
+/// Where the column is in the file: by id if both have one, and else by name.
+fn locate(file: &ParquetFile, column: &Column) -> Result<Option<usize>> {
+    let fields = file.footer().file_metadata().schema_descr().root_schema().get_fields();
+    let infos = || fields.iter().map(|field| field.get_basic_info());
+    if column.id != 0 && infos().any(|info| info.has_id()) {
+        return Ok(infos().position(|info| info.has_id() && info.id() == column.id));
+    }
+    match infos().position(|info| info.name() == column.name) {
+        None if column.id != 0 => Err(Error::data(format!("it has no field ids, and no column {}", column.name))),
+        found => Ok(found),
+    }
+}
+
+/// For each row group, the values between which the column lies.
+pub fn bounds(file: &ParquetFile, column: &Column) -> Result<Vec<Option<[Rank; 2]>>> {
+    let (root, schema) = (locate(file, column)?, file.footer().file_metadata().schema_descr());
+    let leaf = (0..schema.num_columns()).find(|leaf| Some(schema.get_column_root_idx(*leaf)) == root);
+    let groups = file.footer().row_groups().iter();
+    Ok(groups.map(|group| Rank::bounds(group.column(leaf?).statistics()?, column.kind)).collect())
+}
+
+struct FileScan {
+    file: ParquetFile,
+    columns: Vec<Column>,
+    schema: SchemaRef,
+    /// The file's columns that are read, in its order, and where each of `columns` is among them.
+    read: Vec<usize>,
+    places: Vec<Option<usize>>,
+    /// With the position of each one's first row.
+    groups: std::vec::IntoIter<(usize, u64)>,
+    current: Option<(ParquetRows, u64)>,
+}
+
+pub fn scan_path(path: &str, request: Request) -> Result<Scan> {
+    let (scan, path) = (scan(open(path)?, request).map_err(|error| error.within(path))?, path.to_owned());
+    Ok(Box::new(scan.map(move |piece| piece.map_err(|error| error.within(&path)))))
+}
+
+pub fn scan(file: ParquetFile, request: Request) -> Result<Scan> {
+    let found = request.columns.iter().map(|column| locate(&file, column)).collect::<Result<Vec<_>>>()?;
+    let mut read: Vec<_> = found.iter().flatten().copied().collect();
+    read.sort_unstable();
+    read.dedup();
+    let places = found.iter().map(|index| read.binary_search(index.as_ref()?).ok()).collect();
+    let (mut groups, mut first) = (Vec::new(), 0);
+    for (index, group) in file.footer().row_groups().iter().enumerate() {
+        groups.extend(request.groups.is_none_or(|wanted| wanted.get(index) != Some(&false)).then_some((index, first)));
+        first += group.num_rows() as u64;
+    }
+    let (columns, schema, groups) = (request.columns.to_vec(), schema_of(request.columns), groups.into_iter());
+    let mut scan = FileScan { file, columns, schema, read, places, groups, current: None };
+    Ok(Box::new(std::iter::from_fn(move || scan.next_piece().transpose())))
+}
+
+impl FileScan {
+    fn next_piece(&mut self) -> Result<Option<Piece>> {
+        loop {
+            if let Some((batches, start)) = &mut self.current {
+                let first = *start + batches.read;
+                if let Some(rows) = batches.next_batch()? {
+                    let values = |(column, place): (&Column, &Option<usize>)| match *place {
+                        Some(index) => cast_all(rows.schema_ref().field(index), rows.column(index), column),
+                        None => filled(column, None, rows.num_rows()),
+                    };
+                    let columns = self.columns.iter().zip(&self.places).map(values).collect::<Result<_>>()?;
+                    return Ok(Some(Piece { rows: batch(&self.schema, columns, rows.num_rows())?, first, live: None }));
+                }
+            }
+            let Some((group, first)) = self.groups.next() else { return Ok(None) };
+            self.current = Some((self.file.group_rows(&self.read, group)?, first));
+        }
+    }
+}

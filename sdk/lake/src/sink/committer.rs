@@ -1,0 +1,192 @@
+//! Turns an epoch's work and the planned changes into commits.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashSet};
+use std::rc::Rc;
+
+use weir_sdk::sink::{self, Committable, TablePlan, Target};
+use weir_sdk::storage::Storage;
+use weir_sdk::{ChangeKind, Context, Finding, Result, Table, system};
+
+use super::decision::{Change, Decision, Removal, is_held};
+use super::evolve::Evolution;
+use super::merge::Merge;
+use super::planner::Planner;
+use super::staged::{Changes, Staged, Work};
+use super::table::{Job, OpenTable, choose_compaction, missing};
+use crate::path::staging_folder;
+use crate::{Lake, Place};
+
+/// The most changes that one commit takes.
+const COMMIT_WEIGHT: usize = 128 << 20;
+const COMPACTION_ROUND: u32 = u32::MAX;
+
+pub struct Committer<L: Lake> {
+    context: Rc<Context>,
+    options: L::SinkOptions,
+    planner: Planner,
+    planned: u64,
+    /// By folder.
+    tables: BTreeMap<String, OpenTable<L>>,
+}
+
+impl<L: Lake> sink::Committer for Committer<L> {
+    type Options = L::SinkOptions;
+
+    fn open(options: Self::Options, context: &Context) -> Result<Self> {
+        Ok(Self {
+            context: Rc::new(context.clone()),
+            options,
+            planner: Planner::default(),
+            planned: 0,
+            tables: BTreeMap::new(),
+        })
+    }
+
+    fn check(&mut self) -> Result<Vec<Finding>> {
+        Storage::main().list(&staging_folder(&self.context))?;
+        L::check(&self.options, &self.context).map(|()| Vec::new())
+    }
+
+    fn plan(&mut self, kind: ChangeKind, target: &Target<Self::Options>, previous: Option<Table>) -> Result<TablePlan> {
+        self.planned += 1;
+        let plan = self.planner.plan::<L>(&self.context, (self.context.fence, self.planned), kind, target, previous);
+        plan.map_err(|error| error.within(target.table.name()))
+    }
+
+    fn recover(&mut self, _: bool, keep: Vec<Committable>) -> Result<Vec<(u32, u64)>> {
+        let keep =
+            keep.iter().map(|work| Ok(work.work::<Staged>()?.path().to_owned())).collect::<Result<HashSet<_>>>()?;
+        let staged = Storage::main().list(&staging_folder(&self.context))?;
+        // They were listed before this check, so none of them is a successor's.
+        system::ensure_owner()?;
+        staged
+            .iter()
+            .filter(|file| !keep.contains(&file.path))
+            .try_for_each(|file| Storage::main().delete(&file.path))?;
+        Ok(Vec::new())
+    }
+
+    fn commit(&mut self, epoch: u64, targets: Vec<Target<Self::Options>>, work: Vec<Committable>) -> Result<()> {
+        let (mut sharers, mut staged) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<Staged>>::new());
+        for target in &targets {
+            sharers.entry(Place::of(target.table.name(), &self.context).folder).or_default().push(target);
+        }
+        for work in work {
+            staged.entry(work.target).or_default().push(work.work()?);
+        }
+        for targets in sharers.into_values() {
+            let work: Vec<_> = targets.iter().filter_map(|target| staged.remove(&target.id)).flatten().collect();
+            self.commit_table(epoch, &targets, &work).map_err(|error| error.within(targets[0].table.name()))?;
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, kind: ChangeKind, target: &Target<Self::Options>) -> Result<()> {
+        self.planner = Planner::default();
+        if matches!(kind, ChangeKind::Copied | ChangeKind::Reset) {
+            return Ok(());
+        }
+        self.apply_change(kind, target, &Decision::of(target)?.change)
+            .map_err(|error| error.within(target.table.name()))
+    }
+}
+
+/// The changes of each commit. Those that may meet the rows of new files wait for a commit of their own.
+fn rounds(mut changes: Vec<&Changes>, comes_second: bool) -> Vec<Vec<&Changes>> {
+    changes.sort_by_key(|changes| changes.order);
+    let (mut rounds, mut weight) = (vec![Vec::new()], 0);
+    for piece in changes {
+        if (weight > 0 && weight + piece.weight > COMMIT_WEIGHT) || (comes_second && rounds.len() == 1) {
+            weight = 0;
+            rounds.push(Vec::new());
+        }
+        weight += piece.weight;
+        rounds.last_mut().into_iter().for_each(|round| round.push(piece));
+    }
+    rounds
+}
+
+impl<L: Lake> Committer<L> {
+    /// As it is now.
+    fn table(&mut self, target: &Target<L::SinkOptions>) -> Result<Option<&mut OpenTable<L>>> {
+        let place = Place::of(target.table.name(), &self.context);
+        let table = match self.tables.entry(place.folder.clone()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => match L::open(&place, &target.options)? {
+                Some(lake) => entry.insert(OpenTable::new(lake)),
+                None => return Ok(None),
+            },
+        };
+        table.lake.refresh().map(|()| Some(table))
+    }
+
+    fn commit_table(&mut self, epoch: u64, targets: &[&Target<L::SinkOptions>], work: &[Staged]) -> Result<()> {
+        let (source, options) = (&targets[0].table, targets[0].options.as_ref());
+        let (mut removals, mut fresh, mut changes) = (Vec::new(), Vec::new(), Vec::new());
+        let mut time = work.iter().map(|staged| staged.time).max().unwrap_or(0);
+        for target in targets.iter().filter(|target| is_held(target)) {
+            let decision = Decision::of(target)?;
+            time = time.max(decision.held_since);
+            removals.extend(Some(decision.replaces).filter(|removal| *removal != Removal::Nothing));
+        }
+        for staged in work {
+            match &staged.work {
+                Work::File(file) => fresh.push(file),
+                Work::Changes(piece) => changes.push(piece),
+            }
+        }
+        let partitions =
+            fresh.iter().map(|fresh| &fresh.file.partition).chain(changes.iter().flat_map(|piece| &piece.partitions));
+        let partitions: Vec<_> = partitions.map(String::as_str).collect();
+        let keeps_others = removals.iter().any(|removal| matches!(removal, Removal::Origin(..)));
+        let (has_key, order_by) = (!options.key(source)?.is_empty(), Vec::from_iter(options.order_column(source)?));
+        let table = self.table(targets[0])?.ok_or_else(missing)?;
+        for (pieces, round) in rounds(changes, !fresh.is_empty() || keeps_others).iter().zip(0..) {
+            let prepare = |lake: &L| {
+                let layout = lake.layout();
+                let order_by =
+                    layout.stored_names(source, &order_by)?.first().map(|name| layout.index(name)).transpose()?;
+                let merge = (!pieces.is_empty()).then(|| Merge::load(pieces, layout, has_key, order_by)).transpose()?;
+                let (removals, fresh) = if round == 0 { (&removals[..], &fresh[..]) } else { Default::default() };
+                let is_empty = merge.is_none() && fresh.is_empty() && (removals.is_empty() || lake.files().is_empty());
+                let partitions = partitions.iter().copied().collect();
+                Ok((!is_empty).then(|| Job { time, removals, partitions, fresh, merge, ..Job::default() }))
+            };
+            table.commit(|marker| marker.rows = marker.rows.max((epoch, round)), prepare)?;
+        }
+        let compact = |lake: &L| {
+            let compacts = choose_compaction(lake.files(), options.max_file_size());
+            Ok((!compacts.is_empty()).then(|| Job { compacts, ..Job::default() }))
+        };
+        table.commit(|marker| marker.rows = marker.rows.max((epoch, COMPACTION_ROUND)), compact)?;
+        table.lake.settle()?;
+        work.iter().try_for_each(|staged| Storage::main().delete(staged.path()))
+    }
+
+    fn apply_change(&mut self, kind: ChangeKind, target: &Target<L::SinkOptions>, change: &Change) -> Result<()> {
+        let place = Place::of(target.table.name(), &self.context);
+        let applied = self.table(target)?.map(|table| table.marker().change);
+        if change.destroys && applied.is_none_or(|applied| applied < change.id) {
+            self.tables.remove(&place.folder);
+            return system::ensure_owner().and_then(|()| L::destroy(&place, &target.options));
+        } else if applied.is_none() && kind == ChangeKind::Define {
+            let new = Evolution::new::<L>(None, true, target, &Default::default())?;
+            system::ensure_owner()?;
+            L::create(&place, &new.layout, &target.options)?;
+            return self.table(target)?.ok_or_else(missing)?.lake.settle();
+        }
+        let Some(table) = self.tables.get_mut(&place.folder) else { return Ok(()) };
+        let removals = std::slice::from_ref(&change.removes);
+        let prepare = |lake: &L| {
+            // The plan has made sure that old rows can follow.
+            let new = (kind == ChangeKind::Define)
+                .then(|| Evolution::new::<L>(Some(lake.layout()), true, target, &change.steps));
+            let evolution = new.transpose()?.filter(|new| new.layout != *lake.layout() || new.moves_columns());
+            let is_empty = evolution.is_none() && (change.removes == Removal::Nothing || lake.files().is_empty());
+            Ok((!is_empty).then(|| Job { time: change.time, removals, evolution, ..Job::default() }))
+        };
+        table.commit(|marker| marker.change = marker.change.max(change.id), prepare)?;
+        table.lake.settle()
+    }
+}

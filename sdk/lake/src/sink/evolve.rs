@@ -1,0 +1,252 @@
+//! Works out the layout that takes a source's table, and how old rows get there.
+
+use serde::{Deserialize, Serialize};
+use weir_sdk::cell::Cells;
+use weir_sdk::sink::{SchemaChanges, Target};
+use weir_sdk::table::type_name;
+use weir_sdk::{ColumnMetadata, Error, Finding, RecordBatch, Result, Table};
+
+use super::SinkOptions;
+use crate::Lake;
+use crate::convert::{batch, cast_all, filled, parse};
+use crate::layout::{Column, Kind, Layout, schema_of};
+use crate::partition::{Level, derive};
+
+const ADVICE: &str = "Run `host resync` for this table, and then the job again";
+
+/// The changes in the source that are followed, in its names. New and wider columns need no step.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Steps {
+    dropped: Vec<String>,
+    renamed: Vec<(String, String)>,
+    /// Columns that are new in the source, or whose type is.
+    touched: Vec<String>,
+    changes_key: bool,
+}
+
+impl Steps {
+    pub fn between<O: AsRef<SinkOptions>>(
+        previous: &Table,
+        target: &Target<O>,
+        findings: &mut Vec<Finding>,
+    ) -> Result<Self> {
+        let (table, options, mut steps) = (&target.table, target.options.as_ref(), Self::default());
+        // Other tables that land here may still need what this one gives up.
+        let mut follows_loss = |what: String| {
+            let follows = SchemaChanges::follows_loss(options.schema_changes, &format!("in the source, {what}"))?;
+            if !follows || target.shared {
+                findings
+                    .push(Finding::warning(format!("{}: in the source, {what}, which is not followed", table.name())));
+            }
+            Ok::<_, Error>(follows && !target.shared)
+        };
+        let former = |name: &str| {
+            let field = table.schema.field_with_name(name).ok()?;
+            let is_given_up = table.columns().iter().any(|other| other.former_name() == Some(field.name()));
+            let name = field.former_name().or((!is_given_up).then_some(field.name()))?;
+            previous.schema.field_with_name(name).ok()
+        };
+        let kept: Vec<_> = table.column_names().filter_map(former).map(|field| field.name().as_str()).collect();
+        for name in previous.column_names().filter(|name| !kept.contains(name)) {
+            steps.dropped.extend(follows_loss(format!("column {name} was dropped"))?.then(|| name.to_owned()));
+        }
+        for (field, name) in table.columns().iter().zip(table.column_names()) {
+            let old = former(name);
+            if let Some(old) = old.filter(|old| old.name() != name)
+                && follows_loss(format!("column {} was renamed to {name}", old.name()))?
+            {
+                steps.renamed.push((old.name().clone(), name.to_owned()));
+            }
+            if old.is_none_or(|old| old.data_type() != field.data_type()) {
+                let what = old.map_or("is new".into(), |_| format!("is now {}", type_name(field)));
+                SchemaChanges::allow_addition(options.schema_changes, &format!("in the source, column {name} {what}"))?;
+                steps.touched.push(name.to_owned());
+            }
+        }
+        let new_name =
+            |old: String| steps.renamed.iter().find(|(own, _)| *own == old).map_or(old, |(_, new)| new.clone());
+        let old_key = options.key(previous).unwrap_or_default().into_iter().map(new_name);
+        steps.changes_key = !old_key.eq(options.key(table)?);
+        if steps.changes_key && !follows_loss("its key changed".into())? {
+            return Err(Error::config(
+                "in the source, its key changed, and rows can't be found by the old one. \
+                 That needs schema_changes = \"evolve\", and a table that no route shares",
+            ));
+        }
+        Ok(steps)
+    }
+}
+
+/// Where old rows get a column's values.
+#[derive(Clone, PartialEq)]
+pub enum Origin {
+    Column(usize),
+    /// As text.
+    Value(String),
+    Null,
+}
+
+pub struct Evolution {
+    pub layout: Layout,
+    pub origins: Vec<Origin>,
+}
+
+impl Evolution {
+    pub fn unchanged(layout: &Layout) -> Self {
+        Self { layout: layout.clone(), origins: (0..layout.columns.len()).map(Origin::Column).collect() }
+    }
+
+    /// `old` is None for a new table. In one that `is_blank`, no row needs a value.
+    pub fn new<L: Lake>(
+        old: Option<&Layout>,
+        is_blank: bool,
+        target: &Target<L::SinkOptions>,
+        steps: &Steps,
+    ) -> Result<Self> {
+        let (table, options) = (&target.table, target.options.as_ref());
+        let mut new = Self::unchanged(old.unwrap_or(&Layout::default()));
+        new.drop_and_rename(steps)?;
+        let (key, places) = (options.key(table)?, new.layout.places(table.column_names()));
+        for (index, column) in new.layout.columns.iter_mut().enumerate().filter(|(_, column)| column.required) {
+            let field = places.iter().position(|place| *place == Some(index)).map(|place| &table.columns()[place]);
+            // In another's table, a row with NULL is rejected instead.
+            column.required =
+                field.is_some_and(|field| !steps.changes_key || (key.contains(field.name()) && !field.is_nullable()));
+        }
+        for (field, place) in table.columns().iter().zip(places) {
+            let mut adapted =
+                Layout { columns: vec![Column::new("column", Kind::of(field.data_type()))], ..Layout::default() };
+            L::adapt(&mut adapted, &target.options)?;
+            let (kind, is_touched) = (adapted.columns[0].kind, steps.touched.contains(field.name()));
+            match place {
+                Some(index) => new.retype::<L>(index, kind, is_blank || old.is_none(), is_touched)?,
+                None => {
+                    let is_exact = !matches!(kind, Kind::Float | Kind::Double);
+                    let required = old.is_none() && key.contains(field.name()) && !field.is_nullable() && is_exact;
+                    let fill = field.fill().filter(|_| is_touched);
+                    let value = fill.as_ref().and_then(|text| parse(field, text.as_deref()?, kind));
+                    let column = Column { required, ..Column::new(field.name(), kind) };
+                    let text = value.map(|value| Cells::new(&column.field(), &value).get(0).to_text());
+                    if fill.is_some() && text.is_none() && !is_blank {
+                        return Err(Error::config(format!(
+                            "the source does not tell what its new column {} holds in old rows. {ADVICE}",
+                            field.name()
+                        )));
+                    }
+                    new.origins.push(text.clone().map_or(Origin::Null, Origin::Value));
+                    new.layout.columns.push(Column {
+                        name: String::new(),
+                        fill: text.filter(|_| target.shared),
+                        ..column
+                    });
+                }
+            }
+        }
+        L::adapt(&mut new.layout, &target.options)?;
+        new.set_key_and_levels::<L>(old, target, steps).map(|()| new)
+    }
+
+    fn drop_and_rename(&mut self, steps: &Steps) -> Result<()> {
+        let names = steps.renamed.iter().map(|(old, _)| old).chain(&steps.dropped);
+        let places = self.layout.places(names.map(String::as_str));
+        let mut is_kept = vec![true; self.origins.len()];
+        for (step, index) in places.into_iter().enumerate().filter_map(|(step, place)| Some((step, place?))) {
+            let column = &mut self.layout.columns[index];
+            if self.layout.levels.iter().any(|level| level.column == column.name) {
+                return Err(Error::config(format!(
+                    "column {} was dropped or renamed, but the table is partitioned by it",
+                    column.name
+                )));
+            }
+            match steps.renamed.get(step) {
+                Some((_, name)) => (column.name, column.source) = (String::new(), name.clone()),
+                None => is_kept[index] = false,
+            }
+        }
+        let columns = std::mem::take(&mut self.layout.columns).into_iter().zip(std::mem::take(&mut self.origins));
+        (self.layout.columns, self.origins) =
+            columns.zip(is_kept).filter_map(|(pair, is_kept)| is_kept.then_some(pair)).unzip();
+        Ok(())
+    }
+
+    fn retype<L: Lake>(&mut self, index: usize, kind: Kind, is_blank: bool, is_touched: bool) -> Result<()> {
+        let column = &mut self.layout.columns[index];
+        let (old, is_level) = (column.kind, self.layout.levels.iter().any(|level| level.column == column.name));
+        let is_spelled_alike =
+            kind == Kind::Text && matches!(old, Kind::Int | Kind::Long | Kind::Decimal(..) | Kind::Date);
+        if old.holds(kind) || (old == Kind::Time && !is_touched) {
+            return Ok(());
+        }
+        let change = format!(
+            "column {} is {} in the table, but needs {}",
+            column.source,
+            L::type_name(column),
+            L::type_name(&Column::new("", kind))
+        );
+        if is_level && !kind.promotes(old) {
+            return Err(Error::config(format!("{change}, and the table is partitioned by it")));
+        } else if !(kind.holds(old) || (is_touched && (is_spelled_alike || is_blank))) {
+            return Err(Error::config(format!(
+                "{change}. {}",
+                if is_touched { ADVICE } else { "Remove the table, or write elsewhere" }
+            )));
+        }
+        (column.kind, column.fill) = (kind, column.fill.take().filter(|_| kind.holds(old)));
+        if !kind.promotes(old) {
+            (column.id, column.required) = (0, false);
+        }
+        Ok(())
+    }
+
+    fn set_key_and_levels<L: Lake>(
+        &mut self,
+        old: Option<&Layout>,
+        target: &Target<L::SinkOptions>,
+        steps: &Steps,
+    ) -> Result<()> {
+        let (table, options) = (&target.table, target.options.as_ref());
+        let key = self.layout.stored_names(table, &options.key(table)?)?;
+        if old.is_none() || steps.changes_key || !steps.renamed.is_empty() {
+            self.layout.key = key;
+        } else if L::KEEPS_KEYS_IN_PLACE && key != self.layout.key {
+            let message = format!("the table's key is {:?}, not {key:?}: set `key` on the sink", self.layout.key);
+            return Err(Error::config(message));
+        }
+        let level = |text: &String| {
+            let level = Level::parse(table, text, !L::KEEPS_KEYS_IN_PLACE)?;
+            Ok(Level::new(&self.layout.stored_names(table, &[level.column])?[0], level.transform))
+        };
+        let levels = options.partition_by.iter().map(level).collect::<Result<Vec<_>>>()?;
+        let spelled = |levels: &[Level]| levels.iter().map(Level::to_string).collect::<Vec<_>>();
+        if old.is_none() {
+            self.layout.levels = levels;
+        } else if !levels.is_empty() && spelled(&levels) != spelled(&self.layout.levels) {
+            let (own, asked) = (spelled(&self.layout.levels), spelled(&levels));
+            return Err(Error::config(format!(
+                "the table is partitioned by {own:?}, not {asked:?}: correct `partition_by`"
+            )));
+        }
+        L::adapt(&mut self.layout, &target.options)?;
+        self.origins.resize(self.layout.columns.len(), Origin::Null);
+        Ok(())
+    }
+
+    /// Whether any column gets its values from elsewhere than before.
+    pub fn moves_columns(&self) -> bool {
+        self.origins.iter().enumerate().any(|(index, origin)| *origin != Origin::Column(index))
+    }
+
+    /// `rows` have the old layout's columns, and then the carried ones.
+    pub fn carry(&self, rows: &RecordBatch, carried: &[Column]) -> Result<RecordBatch> {
+        let values = |(column, origin): (&Column, &Origin)| match origin {
+            Origin::Column(index) => cast_all(rows.schema_ref().field(*index), rows.column(*index), column),
+            Origin::Value(text) => filled(column, Some(text), rows.num_rows()),
+            Origin::Null => filled(column, None, rows.num_rows()),
+        };
+        let mut columns = self.layout.columns.iter().zip(&self.origins).map(values).collect::<Result<Vec<_>>>()?;
+        derive(&self.layout, &mut columns)?;
+        columns.extend_from_slice(&rows.columns()[rows.num_columns() - carried.len()..]);
+        batch(&schema_of(&[&self.layout.columns, carried].concat()), columns, rows.num_rows())
+    }
+}

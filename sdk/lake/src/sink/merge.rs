@@ -1,0 +1,277 @@
+//! Finds the keys of staged changes in the table, and works out what becomes of each file.
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use arrow_array::ArrayRef;
+use arrow_select::interleave::interleave_record_batch;
+use weir_sdk::cell::Cells;
+use weir_sdk::{Error, RecordBatch, Result, system};
+
+use super::staged::{Changes, events, read_changes};
+use crate::convert::conform;
+use crate::filing::Filing;
+use crate::keys::{KeyMap, Keys, Rank};
+use crate::layout::{Column, Kind, Layout, schema_of};
+use crate::partition::Partitions;
+use crate::scan::{self, Request};
+use crate::{Edit, Lake};
+
+const BATCH_ROWS: usize = 8192;
+const NONE: u32 = u32::MAX;
+
+/// By a file's path and a column's name: the column's range in each row group.
+pub type Bounds = HashMap<String, (String, Vec<Option<[Rank; 2]>>)>;
+
+#[derive(Clone, Copy)]
+struct Event {
+    batch: u32,
+    row: u32,
+    /// The number of its key.
+    slot: u32,
+    is_delete: bool,
+}
+
+/// A row of a file that has the key of some change.
+struct Hit {
+    position: u64,
+    slot: u32,
+    is_live: bool,
+}
+
+pub struct Merge {
+    batches: Vec<RecordBatch>,
+    /// In the order in which they happened.
+    events: Vec<Event>,
+    /// The columns that tell rows apart: the key, or all.
+    compared: Vec<usize>,
+    has_key: bool,
+    order_by: Option<usize>,
+    keys: Keys,
+    slots: KeyMap<u32>,
+}
+
+impl Merge {
+    pub fn load(pieces: &[&Changes], layout: &Layout, has_key: bool, order_by: Option<usize>) -> Result<Self> {
+        let (schema, mut compared) = (schema_of(&layout.columns), None::<Vec<String>>);
+        let (mut batches, mut numbered) = (Vec::new(), Vec::new());
+        for (piece, batch) in pieces.iter().zip(0..) {
+            let (table, rows) = read_changes(&piece.path)?;
+            compared.get_or_insert_with(|| table.info.key.clone()).retain(|name| table.info.key.contains(name));
+            let fence = piece.order.map_or(0, |(fence, _)| fence);
+            let event = |(code, row): (u64, u32)| {
+                ((fence, code / 2), Event { batch, row, slot: NONE, is_delete: code % 2 == 1 })
+            };
+            numbered.extend(events(&rows).into_iter().zip(0..).map(event));
+            batches.push(conform(&rows, &layout.columns, &schema)?);
+        }
+        // Tables that a route merges are staged apart.
+        numbered.sort_by_key(|(order, _)| *order);
+        let compared = compared.iter().flatten().map(|name| layout.index(name)).collect::<Result<_>>()?;
+        let (events, keys) = (numbered.into_iter().map(|(_, event)| event).collect(), Keys::new(system::random()));
+        let mut merge = Self { batches, events, compared, has_key, order_by, keys, slots: KeyMap::default() };
+        merge.number_keys();
+        Ok(merge)
+    }
+
+    /// Without a key, only rows that something deletes need a number.
+    fn number_keys(&mut self) {
+        if !self.has_key && !self.events.iter().any(|event| event.is_delete) {
+            return;
+        }
+        let keys_of = |rows: &RecordBatch| {
+            let columns: Vec<ArrayRef> = self.compared.iter().map(|index| rows.column(*index).clone()).collect();
+            self.keys.of(&columns, rows.num_rows())
+        };
+        let keys: Vec<_> = self.batches.iter().map(keys_of).collect();
+        let key = |event: &Event| keys[event.batch as usize][event.row as usize];
+        for event in self.events.iter_mut().filter(|event| self.has_key || event.is_delete) {
+            let next = self.slots.len() as u32;
+            event.slot = *self.slots.entry(key(event)).or_insert(next);
+        }
+        for event in self.events.iter_mut().filter(|event| event.slot == NONE) {
+            event.slot = self.slots.get(&key(event)).copied().unwrap_or(NONE);
+        }
+    }
+
+    fn ranks(&self, index: usize) -> impl Fn(&Event) -> Option<Rank> {
+        let cells: Vec<_> =
+            self.batches.iter().map(|rows| Cells::new(rows.schema_ref().field(index), rows.column(index))).collect();
+        move |event| Rank::of(cells[event.batch as usize].get(event.row as usize))
+    }
+
+    /// The values that the first compared column has, in order. None if statistics can't rule them out.
+    fn candidates(&self, layout: &Layout) -> Option<Vec<Rank>> {
+        let first = *self
+            .compared
+            .first()
+            .filter(|index| !matches!(layout.columns[**index].kind, Kind::Float | Kind::Double))?;
+        let mut ranks =
+            self.events.iter().filter(|event| event.slot != NONE).map(self.ranks(first)).collect::<Option<Vec<_>>>()?;
+        ranks.sort_unstable_by(|a, b| a.partial_cmp(b).unwrap_or(Ordering::Equal));
+        Some(ranks)
+    }
+
+    /// Each file's hits, and the `order_by` value that each key has in the table.
+    #[expect(clippy::type_complexity)]
+    fn look_up<L: Lake>(
+        &self,
+        table: &L,
+        removed: &[usize],
+        bounds: &mut Bounds,
+    ) -> Result<(Vec<(usize, Vec<Hit>)>, Vec<Option<Rank>>)> {
+        let layout = table.layout();
+        let columns: Vec<Column> =
+            self.compared.iter().chain(&self.order_by).map(|index| layout.columns[*index].clone()).collect();
+        let (candidates, mut old_bounds) = (self.candidates(layout), std::mem::take(bounds));
+        let (mut found, mut stored) = (Vec::new(), vec![None; self.order_by.map_or(0, |_| self.slots.len())]);
+        for (index, file) in table.files().iter().enumerate().filter(|_| !self.slots.is_empty()) {
+            let known = old_bounds.remove(&file.path).filter(|(name, _)| *name == columns[0].name);
+            let ranges = match known {
+                Some((_, ranges)) => ranges,
+                None => scan::bounds(&scan::open(&file.path)?, &columns[0])?,
+            };
+            let may_hold = |range: &Option<[Rank; 2]>| {
+                range.as_ref().zip(candidates.as_ref()).is_none_or(|([low, high], ranks)| {
+                    ranks.get(ranks.partition_point(|rank| rank < low)).is_some_and(|rank| rank <= high)
+                })
+            };
+            let groups: Vec<_> = ranges.iter().map(may_hold).collect();
+            bounds.insert(file.path.clone(), (columns[0].name.clone(), ranges));
+            if !groups.contains(&true) || removed.binary_search(&index).is_ok() {
+                continue;
+            }
+            let (is_rough, mut hits) = (self.has_key && self.order_by.is_none(), Vec::new());
+            for piece in L::scan(file, Request { columns: &columns, groups: Some(&groups), is_rough })? {
+                let piece = piece?;
+                let (compared, order) = piece.rows.columns().split_at(self.compared.len());
+                let order = order.first().map(|values| Cells::new(&columns[compared.len()].field(), values));
+                for (row, key) in self.keys.of(compared, piece.rows.num_rows()).iter().enumerate() {
+                    let Some(&slot) = self.slots.get(key) else { continue };
+                    let is_live = piece.live.as_ref().is_none_or(|live| live[row]);
+                    hits.push(Hit { position: piece.first + row as u64, slot, is_live });
+                    if let Some(order) = order.as_ref().filter(|_| is_live) {
+                        stored[slot as usize] = Rank::of(order.get(row));
+                    }
+                }
+            }
+            found.extend((!hits.is_empty()).then_some((index, hits)));
+        }
+        Ok((found, stored))
+    }
+
+    /// For each key, the event that decides its row. None if all are late.
+    fn winners(&self, mut stored: Vec<Option<Rank>>) -> Vec<Option<Event>> {
+        let (mut winners, ranks) = (vec![None; self.slots.len()], self.order_by.map(|index| self.ranks(index)));
+        for event in &self.events {
+            if let Some(rank_of) = &ranks {
+                let (rank, current) = (rank_of(event), &mut stored[event.slot as usize]);
+                if rank.is_some() && rank < *current {
+                    continue;
+                }
+                *current = rank.filter(|_| !event.is_delete);
+            }
+            winners[event.slot as usize] = Some(*event);
+        }
+        winners
+    }
+
+    fn gather<'a>(&'a self, events: &'a [Event]) -> impl Iterator<Item = Result<RecordBatch>> + 'a {
+        let batches: Vec<_> = self.batches.iter().collect();
+        events.chunks(BATCH_ROWS).map(move |events| {
+            let places: Vec<_> = events.iter().map(|event| (event.batch as usize, event.row as usize)).collect();
+            Ok(interleave_record_batch(&batches, &places)?)
+        })
+    }
+
+    /// Edits the table's files, except the `removed` ones, and files the rows that belong in none of them.
+    pub fn apply<L: Lake>(
+        &self,
+        table: &mut L,
+        style: &Rc<L::Style>,
+        removed: &[usize],
+        bounds: &mut Bounds,
+        filing: &mut Filing<L::Style>,
+    ) -> Result<()> {
+        let (found, stored) = self.look_up(table, removed, bounds)?;
+        let mut partitions = Partitions::default();
+        let numbers =
+            self.batches.iter().map(|rows| partitions.of(style.as_ref(), rows)).collect::<Result<Vec<_>>>()?;
+        let partition_of = |event: &Event| numbers[event.batch as usize][event.row as usize];
+        let mut new_rows = match self.has_key {
+            true => self.edit_by_key(table, style, found, stored, |event, name| {
+                partition_of(event) == Ok(partitions.number(name))
+            })?,
+            false => self.edit_by_count(table, style, found)?,
+        };
+        new_rows.iter().try_for_each(|event| partition_of(event).map(drop)).map_err(Error::data)?;
+        new_rows.sort_by_key(|event| partition_of(event).ok());
+        self.gather(&new_rows).try_for_each(|rows| filing.write(0, style, &rows?))
+    }
+
+    fn edit_by_key<L: Lake>(
+        &self,
+        table: &mut L,
+        style: &L::Style,
+        found: Vec<(usize, Vec<Hit>)>,
+        stored: Vec<Option<Rank>>,
+        mut is_in: impl FnMut(&Event, &str) -> bool,
+    ) -> Result<Vec<Event>> {
+        let winners = self.winners(stored);
+        // The file that keeps each key.
+        let mut homes = vec![NONE; winners.len()];
+        for (file, hits) in found {
+            let (mut positions, mut upserts, mut deletes) = (Vec::new(), Vec::new(), Vec::new());
+            let partition = &table.files()[file].partition;
+            for hit in hits {
+                let (Some(winner), home) = (winners[hit.slot as usize], &mut homes[hit.slot as usize]) else {
+                    continue;
+                };
+                positions.extend(hit.is_live.then_some(hit.position));
+                if !L::KEEPS_KEYS_IN_PLACE {
+                    continue;
+                }
+                if *home == NONE && !winner.is_delete && is_in(&winner, partition) {
+                    *home = file as u32;
+                    upserts.push(winner);
+                } else if *home != file as u32 && hit.is_live {
+                    deletes.push(winner);
+                }
+            }
+            if !positions.is_empty() || !upserts.is_empty() {
+                let (upserts, deletes) =
+                    (self.gather(&upserts).collect::<Result<_>>()?, self.gather(&deletes).collect::<Result<_>>()?);
+                table.edit(style, file, Edit { positions, upserts, deletes })?;
+            }
+        }
+        let homeless = winners.into_iter().zip(homes).filter_map(|(winner, home)| winner.filter(|_| home == NONE));
+        Ok(homeless.filter(|winner| !winner.is_delete).collect())
+    }
+
+    /// Equal rows are interchangeable, so only their number matters.
+    fn edit_by_count<L: Lake>(
+        &self,
+        table: &mut L,
+        style: &L::Style,
+        found: Vec<(usize, Vec<Hit>)>,
+    ) -> Result<Vec<Event>> {
+        let mut owed = vec![0_u32; self.slots.len()];
+        self.events.iter().filter(|event| event.is_delete).for_each(|event| owed[event.slot as usize] += 1);
+        let mut pays =
+            |slot: u32| owed.get_mut(slot as usize).filter(|count| **count > 0).map(|count| *count -= 1).is_some();
+        let new_rows = self.events.iter().filter(|event| !event.is_delete && !pays(event.slot)).copied().collect();
+        for (file, hits) in found {
+            let positions: Vec<_> =
+                hits.iter().filter(|hit| hit.is_live && pays(hit.slot)).map(|hit| hit.position).collect();
+            if !positions.is_empty() {
+                table.edit(style, file, Edit { positions, upserts: Vec::new(), deletes: Vec::new() })?;
+            }
+        }
+        let missed: u32 = owed.iter().sum();
+        if missed > 0 {
+            system::warn(format_args!("{}: {missed} deleted rows were not in the table", table.place().name));
+        }
+        Ok(new_rows)
+    }
+}

@@ -1,0 +1,248 @@
+//! Decides how each change to a table lands. Nothing is written here.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use weir_sdk::sink::{Delivery, Distribution, Existing, SchemaChanges, TablePlan, Target};
+use weir_sdk::{ChangeKind, Context, Error, Finding, Result, Table, system};
+
+use super::SinkOptions;
+use super::decision::{Change, Decision, Removal, is_held};
+use super::evolve::{Evolution, Origin, Steps};
+use crate::layout::{Kind, Layout};
+use crate::{Lake, Place};
+
+/// A table as it will be when the changes that are planned so far are applied.
+#[derive(Default)]
+struct Outlook {
+    layout: Option<Layout>,
+    has_files: bool,
+    /// No rows can come before the next change either.
+    is_blank: bool,
+    /// Its rows are to be replaced by a first copy.
+    is_overwritten: bool,
+}
+
+/// Lasts for the changes of one checkpoint.
+#[derive(Default)]
+pub struct Planner {
+    outlooks: HashMap<String, Outlook>,
+    /// Tables whose hold begins with this checkpoint, and so can't end with its commit.
+    newly_held: HashSet<u32>,
+}
+
+/// Whether rows that are only read have one key each.
+pub fn reads_are_unique(table: &Table, options: &SinkOptions) -> Result<bool> {
+    let key = options.key(table)?;
+    let is_whole = !table.info.key.is_empty() && table.info.key.iter().all(|name| key.contains(name));
+    Ok(key.is_empty() || (is_whole && !table.info.repeats))
+}
+
+fn outlook<L: Lake>(place: &Place, options: &L::SinkOptions) -> Result<Outlook> {
+    let table = L::open(place, options)?;
+    L::check_place(place, table.as_ref(), options)?;
+    match table {
+        Some(mut table) => {
+            table.refresh()?;
+            Ok(Outlook {
+                layout: Some(table.layout().clone()),
+                has_files: !table.files().is_empty(),
+                ..Outlook::default()
+            })
+        }
+        None if place.files()?.is_empty() => Ok(Outlook { is_blank: true, ..Outlook::default() }),
+        None => Err(Error::config(format!("{} holds files, but no table of this kind", place.url()))),
+    }
+}
+
+struct Planning<'a, L: Lake> {
+    target: &'a Target<L::SinkOptions>,
+    outlook: &'a mut Outlook,
+    decision: Decision,
+    plan: TablePlan,
+    is_newly_held: bool,
+}
+
+impl Planner {
+    pub fn plan<L: Lake>(
+        &mut self,
+        context: &Rc<Context>,
+        id: (u64, u64),
+        kind: ChangeKind,
+        target: &Target<L::SinkOptions>,
+        previous: Option<Table>,
+    ) -> Result<TablePlan> {
+        let (place, options) = (Place::of(target.table.name(), context), target.options.as_ref());
+        let change = Change { id, time: system::now(), ..Change::default() };
+        let decision = Decision { change, ..Decision::of(target)? };
+        if let (ChangeKind::Copied, Some(plan)) = (kind, &target.plan) {
+            return Ok(plan.clone());
+        }
+        if !self.outlooks.contains_key(&place.folder) {
+            self.outlooks.insert(place.folder.clone(), outlook::<L>(&place, &target.options)?);
+        }
+        let plan = TablePlan { hold: is_held(target), ..TablePlan::default() };
+        let (outlook, is_newly_held) =
+            (self.outlooks.entry(place.folder.clone()).or_default(), self.newly_held.contains(&target.id));
+        let mut planning = Planning::<L> { target, outlook, decision, plan, is_newly_held };
+        match (kind, previous) {
+            (ChangeKind::Define, Some(previous)) if !planning.decision.is_dropped => planning.alter(&previous)?,
+            (ChangeKind::Define, previous) => planning.begin(&place, previous)?,
+            (ChangeKind::Reset, _) => planning.reset()?,
+            _ => planning.remove(kind)?,
+        }
+        let Planning { decision, plan, is_newly_held, .. } = planning;
+        self.newly_held.extend(is_newly_held.then_some(target.id));
+        options.order_column(&target.table)?;
+        Ok(TablePlan {
+            destination: Some(place.url()),
+            delivery: Delivery::Staged,
+            distribution: if reads_are_unique(&target.table, options)? {
+                Distribution::Changes
+            } else {
+                Distribution::Table
+            },
+            state: serde_json::to_value(decision)?,
+            ..plan
+        })
+    }
+}
+
+impl<L: Lake> Planning<'_, L> {
+    /// `previous` is that of a dropped table of the same name.
+    fn begin(&mut self, place: &Place, previous: Option<Table>) -> Result<()> {
+        let (target, existing) = (self.target, self.target.options.as_ref().existing);
+        let is_foreign = self.outlook.has_files && !target.joins && previous.is_none();
+        if is_foreign && existing.is_none() {
+            return Err(Error::config(format!(
+                "{} already holds rows. Set `existing` on the sink to \"append\", \"overwrite\" or \"overwrite-partitions\"",
+                place.url()
+            )));
+        }
+        let replaces = match existing.filter(|_| is_foreign) {
+            Some(Existing::Overwrite) => Removal::All,
+            Some(Existing::OverwritePartitions) => Removal::Partitions,
+            _ => Removal::Nothing,
+        };
+        self.outlook.is_overwritten |= replaces != Removal::Nothing;
+        let is_empty = !self.outlook.has_files || replaces == Removal::All;
+        let has_own_keys = target.joins && previous.is_none() && matches!(existing, None | Some(Existing::Overwrite));
+        let is_exclusive = is_empty && !target.shared;
+        // An interrupted copy must be able to go without taking other rows with it.
+        self.plan.hold =
+            self.outlook.is_overwritten || (target.table.info.restarts && !is_exclusive && target.origin.is_none());
+        self.is_newly_held = self.plan.hold;
+        let (change, held_since) = (self.decision.change.clone(), self.decision.change.time + 1000);
+        self.decision = Decision {
+            is_fresh: is_empty || has_own_keys,
+            is_exclusive,
+            replaces,
+            held_since,
+            is_dropped: false,
+            change,
+        };
+        self.evolve(self.outlook.is_blank).map(drop)
+    }
+
+    fn evolve(&mut self, is_blank: bool) -> Result<Evolution> {
+        let (table, old) = (&self.target.table, self.outlook.layout.as_ref());
+        let new = Evolution::new::<L>(old, is_blank, self.target, &self.decision.change.steps)?;
+        let describe = |(field, place): (&arrow_schema::FieldRef, Option<usize>)| {
+            let Some(column) = place.map(|index| &new.layout.columns[index]) else { return String::new() };
+            let rule = match (Kind::of(field.data_type()), column.kind) {
+                (Kind::DateTime, Kind::Timestamp) => ", as if in UTC",
+                (_, Kind::Text) if field.data_type().is_nested() => ", as JSON",
+                _ => "",
+            };
+            let name = if column.name == *field.name() { String::new() } else { format!(", named {}", column.name) };
+            format!("{}{rule}{name}", L::type_name(column))
+        };
+        self.plan.column_types =
+            table.columns().iter().zip(new.layout.places(table.column_names())).map(describe).collect();
+        self.outlook.layout = Some(new.layout.clone());
+        Ok(new)
+    }
+
+    fn alter(&mut self, previous: &Table) -> Result<()> {
+        self.decision.change.steps = Steps::between(previous, self.target, &mut self.plan.findings)?;
+        let old = self.outlook.layout.clone().unwrap_or_default();
+        let starts_over = self.is_newly_held && self.decision.replaces == Removal::All;
+        let new = self.evolve(self.outlook.is_blank || starts_over)?;
+        let added = new.origins.get(old.columns.len()..).unwrap_or_default();
+        let only_adds = new.layout.columns.starts_with(&old.columns)
+            && new.layout.key == old.key
+            && added.iter().all(|origin| *origin == Origin::Null);
+        if only_adds { Ok(()) } else { self.end_hold() }
+    }
+
+    /// Held rows are committed before a change that they would not fit after.
+    fn end_hold(&mut self) -> Result<()> {
+        if !std::mem::take(&mut self.plan.hold) {
+            return Ok(());
+        }
+        let overwrites =
+            matches!(self.target.options.as_ref().existing, Some(Existing::Overwrite | Existing::OverwritePartitions));
+        let replaces = std::mem::take(&mut self.decision.replaces);
+        if replaces == Removal::Partitions
+            || (overwrites && self.target.shared && !matches!(replaces, Removal::Origin(..)))
+        {
+            return Err(Error::config(
+                "the source's table changed while it was overwriting this one: start over with --fresh",
+            ));
+        }
+        if self.is_newly_held {
+            self.outlook.is_blank |= replaces == Removal::All;
+            self.decision.change.removes = replaces;
+        }
+        Ok(())
+    }
+
+    fn own_rows(&self) -> Removal {
+        match self.target.origin.clone() {
+            Some((column, value)) => Removal::Origin(column, value),
+            None => Removal::All,
+        }
+    }
+
+    fn reset(&mut self) -> Result<()> {
+        let table = &self.target.table;
+        if self.plan.hold {
+            // The host drops what it holds, and nothing else of the copy has landed.
+        } else if self.target.origin.is_some() || (self.decision.is_exclusive && !self.target.shared) {
+            (self.decision.replaces, self.decision.is_fresh, self.plan.hold) = (self.own_rows(), true, true);
+        } else if self.target.options.as_ref().key(table)?.is_empty() {
+            return Err(Error::config(
+                "it is to be copied again, but has no key, and its rows can't be told from others in the table: \
+                 start over with --fresh and existing = \"overwrite\"",
+            ));
+        } else {
+            self.decision.is_fresh = false;
+            self.plan.findings.push(Finding::warning(format!(
+                "{} is copied again over a table that holds other rows too, so rows that the source has deleted since stay",
+                table.name()
+            )));
+        }
+        (self.decision.held_since, self.is_newly_held) = (self.decision.change.time + 1000, self.plan.hold);
+        Ok(())
+    }
+
+    fn remove(&mut self, kind: ChangeKind) -> Result<()> {
+        let (target, policy) = (self.target, self.target.options.as_ref().schema_changes);
+        let (follows, warning) = SchemaChanges::follows_removal(policy, kind, target, target.origin.is_some())?;
+        self.plan.findings.extend(warning);
+        self.end_hold()?;
+        self.decision.is_dropped = kind == ChangeKind::Drop;
+        if follows {
+            self.decision.change.removes = self.own_rows();
+            self.decision.change.destroys = kind == ChangeKind::Drop && !target.shared;
+        }
+        if follows && !target.shared {
+            let layout = self.outlook.layout.take().filter(|_| kind != ChangeKind::Drop);
+            *self.outlook = Outlook { layout, is_blank: true, ..Outlook::default() };
+        } else {
+            // The epoch's rows are not committed yet.
+            (self.outlook.has_files, self.decision.is_fresh) = (true, false);
+        }
+        Ok(())
+    }
+}

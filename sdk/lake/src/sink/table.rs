@@ -1,0 +1,207 @@
+//! The commits to one table. Each is made once, however often it is asked for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use arrow_array::BooleanArray;
+use arrow_array::cast::AsArray;
+use arrow_select::filter::filter_record_batch;
+use weir_sdk::storage::Storage;
+use weir_sdk::{Error, RecordBatch, Result, system};
+
+use super::decision::Removal;
+use super::evolve::Evolution;
+use super::merge::{Bounds, Merge};
+use super::staged::{Fresh, lost};
+use crate::convert::conform;
+use crate::filing::Filing;
+use crate::layout::{Column, Layout, schema_of};
+use crate::scan::{self, Request};
+use crate::{Commit, DataFile, Lake, Marker, Purpose, Step, Style};
+
+const MOST_CONFLICTS: u32 = 10;
+/// So many small files of like size become one.
+const FAN_IN: usize = 8;
+const COMPACTION_BYTES: u64 = 256 << 20;
+
+pub fn missing() -> Error {
+    Error::config("the table is gone from the lake: start over with --fresh")
+}
+
+/// What one commit is to do.
+#[derive(Default)]
+pub struct Job<'a> {
+    pub time: i64,
+    pub removals: &'a [Removal],
+    /// Those that [`Removal::Partitions`] means.
+    pub partitions: BTreeSet<&'a str>,
+    pub fresh: &'a [&'a Fresh],
+    pub merge: Option<Merge>,
+    pub evolution: Option<Evolution>,
+    pub compacts: Vec<usize>,
+}
+
+pub struct OpenTable<L> {
+    pub lake: L,
+    bounds: Bounds,
+}
+
+fn is_from(rows: &RecordBatch, column: &str, value: &str) -> Vec<bool> {
+    let origins = rows.column_by_name(column).and_then(|origins| origins.as_string_opt::<i32>());
+    (0..rows.num_rows()).map(|row| origins.is_some_and(|origins| origins.value(row) == value)).collect()
+}
+
+/// The files that are worth rewriting, within the budget.
+pub fn choose_compaction<D>(files: &[DataFile<D>], largest: u64) -> Vec<usize> {
+    let mut sets = BTreeMap::<_, Vec<usize>>::new();
+    for (index, file) in files.iter().enumerate().filter(|(_, file)| file.is_worn || file.size < largest / 4) {
+        let tier = if file.is_worn { Err(index) } else { Ok((file.size >> 14).max(1).ilog(FAN_IN as u64)) };
+        sets.entry((tier, &file.partition)).or_default().push(index);
+    }
+    let mut bytes = 0;
+    let due = sets.into_iter().filter(|((tier, _), set)| tier.is_err() || set.len() >= FAN_IN).flat_map(|(_, set)| set);
+    let mut chosen = Vec::new();
+    for index in due {
+        if bytes < COMPACTION_BYTES {
+            bytes += files[index].size;
+            chosen.push(index);
+        }
+    }
+    chosen
+}
+
+impl<L: Lake> OpenTable<L> {
+    pub fn new(lake: L) -> Self {
+        Self { lake, bounds: Bounds::new() }
+    }
+
+    /// How far this run has come.
+    pub fn marker(&self) -> Marker {
+        let run = self.lake.place().context.run.clone();
+        let own = self.lake.marker().filter(|marker| marker.run == run).cloned();
+        own.unwrap_or(Marker { version: Marker::VERSION, run, ..Marker::default() })
+    }
+
+    /// `advance` moves a marker to this commit. `prepare` is asked again after each conflict, and may find nothing to do.
+    pub fn commit<'a>(
+        &mut self,
+        advance: impl Fn(&mut Marker),
+        mut prepare: impl FnMut(&L) -> Result<Option<Job<'a>>>,
+    ) -> Result<()> {
+        let mut wasted = Vec::new();
+        for conflicts in 0..=MOST_CONFLICTS {
+            let (current, mut marker) = (self.marker(), self.marker());
+            advance(&mut marker);
+            // The names of wasted files are those of a successor that made this commit.
+            if (marker.rows, marker.change) == (current.rows, current.change) {
+                return Ok(());
+            }
+            if conflicts > 0 {
+                system::ensure_owner()?;
+                wasted.drain(..).try_for_each(|path: String| Storage::main().delete(&path))?;
+                system::sleep(Duration::from_millis(system::random() % (10 << conflicts.min(7))))?;
+                self.lake.refresh()?;
+            }
+            let Some(job) = prepare(&self.lake)? else { return Ok(()) };
+            wasted = self.attempt(marker, &job)?.unwrap_or_default();
+            self.lake.refresh()?;
+        }
+        Err(Error::transient(format!("other writers came first {MOST_CONFLICTS} times in a row")))
+    }
+
+    /// The files that go whole, and those that are rewritten.
+    fn sort_files(&self, job: &Job) -> Result<(Vec<usize>, Vec<usize>)> {
+        let (lake, mut dropped, mut rewritten) = (&self.lake, Vec::new(), Vec::new());
+        let rewrites_all = job.evolution.as_ref().is_some_and(|new| !L::can_evolve(lake.layout(), new));
+        for (index, file) in lake.files().iter().enumerate() {
+            let (mut is_dropped, mut is_rewritten) = (false, rewrites_all || job.compacts.contains(&index));
+            for removal in job.removals {
+                match removal {
+                    Removal::Nothing => {}
+                    Removal::All => is_dropped = true,
+                    Removal::Partitions => is_dropped |= job.partitions.contains(file.partition.as_str()),
+                    Removal::Origin(name, value) => {
+                        let columns = [self.origin_column(name)?.clone()];
+                        for piece in L::scan(file, Request::of(&columns))? {
+                            is_rewritten |= is_from(&piece?.live_rows()?, &columns[0].name, value).contains(&true);
+                        }
+                    }
+                }
+            }
+            (if is_dropped { &mut dropped } else { &mut rewritten })
+                .extend((is_dropped || is_rewritten).then_some(index));
+        }
+        Ok((dropped, rewritten))
+    }
+
+    fn origin_column(&self, name: &str) -> Result<&Column> {
+        let layout = self.lake.layout();
+        let index = layout.places([name].into_iter())[0].map_or_else(|| layout.index(name), Ok)?;
+        Ok(&layout.columns[index])
+    }
+
+    fn attempt(&mut self, marker: Marker, job: &Job) -> Result<Option<Vec<String>>> {
+        let (mut removed, mut rewritten) = self.sort_files(job)?;
+        removed.extend(&rewritten);
+        removed.sort_unstable();
+        let purpose = match () {
+            () if removed.is_empty() => Purpose::Upsert,
+            () if job.compacts.is_empty() => Purpose::Overwrite,
+            () => Purpose::Compaction,
+        };
+        let (step, unchanged) = (Step { marker, time: job.time, purpose }, Evolution::unchanged(self.lake.layout()));
+        let evolution = job.evolution.as_ref().unwrap_or(&unchanged);
+        system::ensure_owner()?;
+        let (style, seed) = self.lake.begin(&step, &evolution.layout)?;
+        let (style, mut filing, mut added) = (Rc::new(style), Filing::new(seed, None), Vec::new());
+
+        let (files, carried) = (self.lake.files(), L::carried());
+        let columns = [&self.lake.layout().columns[..], &carried].concat();
+        rewritten.sort_by_key(|index| &files[*index].partition);
+        for index in rewritten {
+            for piece in L::scan(&files[index], Request::of(&columns))? {
+                let mut rows = piece?.live_rows()?;
+                for removal in job.removals {
+                    let Removal::Origin(name, value) = removal else { continue };
+                    let others = is_from(&rows, &self.origin_column(name)?.name, value)
+                        .into_iter()
+                        .map(|is_from| Some(!is_from));
+                    rows = filter_record_batch(&rows, &BooleanArray::from_iter(others))?;
+                }
+                filing.write(0, &style, &evolution.carry(&rows, &carried)?)?;
+            }
+        }
+        for fresh in job.fresh {
+            added.extend(adopt(fresh, &style, &mut filing)?.then(|| fresh.file.clone()));
+        }
+        if let Some(merge) = &job.merge {
+            merge.apply(&mut self.lake, &style, &removed, &mut self.bounds, &mut filing)?;
+        }
+        added.extend(filing.finish()?.into_iter().map(|(_, file)| file));
+        let commit = Commit { added, removed };
+        let wasted = self.lake.commit(&step, &style, &commit)?;
+        let own = commit.added.into_iter().filter(|file| file.staged.is_none()).map(|file| file.path);
+        Ok(wasted.map(|wasted| wasted.into_iter().chain(own).collect()))
+    }
+}
+
+/// Moves a writer's file into the table. If it does not fit there any more, files its rows anew and returns false.
+fn adopt<S: Style>(fresh: &Fresh, style: &Rc<S>, filing: &mut Filing<S>) -> Result<bool> {
+    let (storage, layout): (_, &Layout) = (Storage::main(), style.layout());
+    let (staged, path) = (fresh.file.staged.as_deref().unwrap_or_default(), &fresh.file.path);
+    if fresh.stamp == style.stamp() && fresh.columns.1 == layout.signature(fresh.columns.0) {
+        let is_there = storage.rename(staged, path)? || storage.stat(path)?.is_some();
+        return if is_there { Ok(true) } else { Err(lost(staged)) };
+    }
+    let object = storage.stat(staged)?.map_or_else(|| storage.stat(path), |found| Ok(Some(found)))?;
+    let file = crate::parquet_file::ParquetFile::open(&object.ok_or_else(|| lost(staged))?)?;
+    let is_stored = |column: &&Column| file.schema().index_of(&column.name).is_ok();
+    let columns: Vec<_> =
+        layout.columns.iter().filter(is_stored).map(|column| Column { id: 0, ..column.clone() }).collect();
+    let schema = schema_of(&layout.columns);
+    for piece in scan::scan(file, Request::of(&columns))? {
+        filing.write(0, style, &conform(&piece?.rows, &layout.columns, &schema)?)?;
+    }
+    Ok(false)
+}

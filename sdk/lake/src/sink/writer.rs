@@ -1,0 +1,258 @@
+//! Gives rows the table's types, and stages them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arrow_array::{Array, BooleanArray, UInt64Array};
+use arrow_schema::{DataType, Field, SchemaRef};
+use arrow_select::concat::concat_batches;
+use arrow_select::filter::filter_record_batch;
+use weir_sdk::sink::{self, BatchInfo, Committable, Target};
+use weir_sdk::{Context, Error, Operation, Operations, RecordBatch, Rejection, Result, Table, TableInfo, system};
+
+use super::decision::{Decision, Removal, is_held};
+use super::planner::reads_are_unique;
+use super::staged::{Changes, EVENT_COLUMN, Fresh, Staged, Work, write_changes};
+use crate::convert::{batch, bytes_of, cast, filled};
+use crate::filing::Filing;
+use crate::layout::{Column, schema_of};
+use crate::partition::{Partitions, derive};
+use crate::path::staging_folder;
+use crate::{Lake, Place, Style};
+
+const WAITING_BYTES: usize = 16 << 20;
+/// A checkpoint is asked for at this weight.
+const EPOCH_WEIGHT: usize = 64 << 20;
+/// What the committer needs for a row beside its values.
+const ROW_WEIGHT: usize = 48;
+
+/// One table, in one epoch.
+struct Lane<S> {
+    style: Rc<S>,
+    time: i64,
+    schema: SchemaRef,
+    /// For each column of the layout, its place in the source's rows.
+    sources: Vec<Option<usize>>,
+    /// The columns in which a new row needs a value.
+    needed: Vec<usize>,
+    staged_table: Table,
+    reads_are_unique: bool,
+    reads_are_fresh: bool,
+    /// An update may change what tells its row apart.
+    needs_before: bool,
+    waiting: Vec<RecordBatch>,
+    waiting_weight: usize,
+    order: Option<(u64, u64)>,
+    /// Only if the copy overwrites them.
+    partitions: Option<BTreeSet<String>>,
+}
+
+pub struct Writer<L: Lake> {
+    context: Rc<Context>,
+    tables: BTreeMap<u32, L>,
+    lanes: BTreeMap<u32, Lane<L::Style>>,
+    filing: Filing<L::Style>,
+    staged: Vec<Committable>,
+    epoch_began: i64,
+    epoch_weight: usize,
+    writes: u64,
+}
+
+fn prefix(context: &Context, kind: &str) -> String {
+    format!("{}/{}-{}-{kind}", staging_folder(context), context.fence, context.slot)
+}
+
+impl<L: Lake> sink::Writer for Writer<L> {
+    type Options = L::SinkOptions;
+
+    fn open(_: Self::Options, context: &Context) -> Result<Self> {
+        let filing = Filing::new(format!("{} {}", system::random(), system::random()), Some(prefix(context, "file")));
+        let (tables, lanes, staged) = Default::default();
+        Ok(Self {
+            context: Rc::new(context.clone()),
+            tables,
+            lanes,
+            filing,
+            staged,
+            epoch_began: 0,
+            epoch_weight: 0,
+            writes: 0,
+        })
+    }
+
+    fn define(&mut self, target: &Target<Self::Options>) -> Result<()> {
+        self.tables.remove(&target.id);
+        Ok(())
+    }
+
+    fn announce(&mut self, batch: BatchInfo) {
+        self.epoch_began = batch.epoch_began;
+    }
+
+    fn write(&mut self, target: &Target<Self::Options>, rows: RecordBatch) -> Result<Vec<Rejection>> {
+        let mut lane = match self.lanes.remove(&target.id) {
+            Some(lane) => lane,
+            None => self.open_lane(target).map_err(|error| error.within(target.table.name()))?,
+        };
+        let operations = Operations::of(&target.table, &rows);
+        let (conformed, rejections) = lane.conform(&target.table, &rows)?;
+        let is_moot = |row| operations.get(row) == Operation::UpdateBefore && !lane.needs_before;
+        let mut keep: Vec<_> = (0..rows.num_rows()).map(|row| !is_moot(row)).collect();
+        for row in
+            rejections.iter().flat_map(|rejection| [Some(rejection.row), operations.partner(rejection.row)]).flatten()
+        {
+            keep[row] = false;
+        }
+        let keep = BooleanArray::from(keep);
+        let are_read = (0..rows.num_rows()).all(|row| operations.get(row) == Operation::Read);
+        if are_read && lane.reads_are_fresh {
+            self.filing.write(target.id, &lane.style, &filter_record_batch(&conformed, &keep)?)?;
+        } else if keep.true_count() > 0 {
+            self.writes += 1;
+            let order = (!(are_read && lane.reads_are_unique)).then_some((self.context.fence, self.writes));
+            if order.is_some() != lane.order.is_some() {
+                self.spill(target.id, &mut lane)?;
+            }
+            let events = (0..rows.num_rows())
+                .map(|row| order.map_or(0, |_| 2 * self.writes) + u64::from(is_delete(operations.get(row))));
+            let mut columns = conformed.columns().to_vec();
+            columns.push(Arc::new(UInt64Array::from_iter_values(events)));
+            let changes = filter_record_batch(&batch(&lane.staged_table.schema, columns, rows.num_rows())?, &keep)?;
+            let weight = bytes_of(&changes) + changes.num_rows() * ROW_WEIGHT;
+            lane.order = if lane.waiting.is_empty() { order } else { lane.order };
+            lane.waiting.push(changes);
+            lane.waiting_weight += weight;
+            self.epoch_weight += if is_held(target) { 0 } else { weight };
+        }
+        self.lanes.insert(target.id, lane);
+        self.limit_memory().map(|()| rejections)
+    }
+
+    fn prepare(&mut self, _: u64) -> Result<Vec<Committable>> {
+        for (id, file) in self.filing.finish()? {
+            let Lane { style, time, .. } = &self.lanes[&id];
+            let count = style.layout().columns.len();
+            let fresh = Fresh { file, stamp: style.stamp(), columns: (count, style.layout().signature(count)) };
+            self.staged.push(Committable::new(id, &Staged { time: *time, work: Work::File(fresh) })?);
+        }
+        for (id, mut lane) in std::mem::take(&mut self.lanes) {
+            self.spill(id, &mut lane)?;
+        }
+        self.epoch_weight = 0;
+        Ok(std::mem::take(&mut self.staged))
+    }
+}
+
+fn is_delete(operation: Operation) -> bool {
+    matches!(operation, Operation::Delete | Operation::UpdateBefore)
+}
+
+impl<L: Lake> Writer<L> {
+    fn open_lane(&mut self, target: &Target<L::SinkOptions>) -> Result<Lane<L::Style>> {
+        let (table, options, decision) = (&target.table, target.options.as_ref(), Decision::of(target)?);
+        // Another table that lands there may have changed it.
+        if target.shared || !self.tables.contains_key(&target.id) {
+            let opened = L::open(&Place::of(table.name(), &self.context), &target.options)?;
+            self.tables.insert(target.id, opened.ok_or_else(super::table::missing)?);
+        }
+        let time = if is_held(target) { decision.held_since } else { self.epoch_began };
+        let style = Rc::new(self.tables[&target.id].style(time)?);
+        let (layout, key) = (style.layout(), options.key(table)?);
+        let all: Vec<_> = table.column_names().map(str::to_owned).collect();
+        let (stored, places) = (layout.stored_names(table, &all)?, layout.places(table.column_names()));
+        let order = layout.stored_names(table, &Vec::from_iter(options.order_column(table)?))?;
+        let is_needed = |column: &Column| column.required || order.contains(&column.name);
+        let compared = if key.is_empty() { stored } else { layout.stored_names(table, &key)? };
+        let fields =
+            layout.columns.iter().map(Column::field).chain([Field::new(EVENT_COLUMN, DataType::UInt64, false)]);
+        let reads_are_unique = reads_are_unique(table, options)?;
+        Ok(Lane {
+            time,
+            schema: schema_of(&layout.columns),
+            sources: (0..layout.columns.len())
+                .map(|index| places.iter().position(|place| *place == Some(index)))
+                .collect(),
+            needed: (0..layout.columns.len()).filter(|index| is_needed(&layout.columns[*index])).collect(),
+            staged_table: Table::new(TableInfo { key: compared, ..TableInfo::default() }, fields)?,
+            reads_are_unique,
+            reads_are_fresh: key.is_empty() || (reads_are_unique && decision.is_fresh && !target.copied),
+            needs_before: key.is_empty() || key != table.info.key,
+            waiting: Vec::new(),
+            waiting_weight: 0,
+            order: None,
+            partitions: (is_held(target) && decision.replaces == Removal::Partitions).then(BTreeSet::new),
+            style,
+        })
+    }
+
+    fn spill(&mut self, id: u32, lane: &mut Lane<L::Style>) -> Result<()> {
+        if lane.waiting.is_empty() {
+            return Ok(());
+        }
+        self.writes += 1;
+        let path = format!("{}{}", prefix(&self.context, "changes"), self.writes);
+        let rows = concat_batches(&lane.staged_table.schema, &std::mem::take(&mut lane.waiting))?;
+        write_changes(&path, &lane.staged_table, &rows)?;
+        let partitions = lane.partitions.as_mut().map(std::mem::take).into_iter().flatten().collect();
+        let changes = Changes { path, weight: std::mem::take(&mut lane.waiting_weight), order: lane.order, partitions };
+        self.staged.push(Committable::new(id, &Staged { time: lane.time, work: Work::Changes(changes) })?);
+        Ok(())
+    }
+
+    fn limit_memory(&mut self) -> Result<()> {
+        if self.epoch_weight > EPOCH_WEIGHT {
+            system::request_checkpoint();
+        }
+        while self.lanes.values().map(|lane| lane.waiting_weight).sum::<usize>() > WAITING_BYTES {
+            let largest = self.lanes.iter().max_by_key(|(_, lane)| lane.waiting_weight).map(|(id, _)| *id);
+            let (id, mut lane) =
+                largest.and_then(|id| self.lanes.remove_entry(&id)).ok_or_else(|| Error::internal("no rows wait"))?;
+            self.spill(id, &mut lane)?;
+            self.lanes.insert(id, lane);
+        }
+        Ok(())
+    }
+}
+
+impl<S: Style> Lane<S> {
+    /// The rows with the layout's columns, and those of them that the table can't take.
+    fn conform(&mut self, table: &Table, rows: &RecordBatch) -> Result<(RecordBatch, Vec<Rejection>)> {
+        let (layout, operations, mut rejections) = (self.style.layout(), Operations::of(table, rows), Vec::new());
+        let rejection = |row, column: &Column, cause: &str| Rejection {
+            row,
+            column: Some(column.source.clone()),
+            cause: cause.into(),
+        };
+        let mut columns = Vec::new();
+        for (column, source) in layout.columns.iter().zip(&self.sources) {
+            let mut misfits = Vec::new();
+            columns.push(match *source {
+                Some(index) => cast(&table.columns()[index], rows.column(index), column.kind, &mut misfits)?,
+                None => filled(column, column.fill.as_deref(), rows.num_rows())?,
+            });
+            rejections.extend(
+                misfits.into_iter().map(|row| rejection(row, column, "the table's type can't hold the value exactly")),
+            );
+        }
+        derive(layout, &mut columns)?;
+        let conformed = batch(&self.schema, columns, rows.num_rows())?;
+        let mut faults = self.style.faults(&conformed);
+        for index in self.needed.iter().copied().filter(|index| conformed.column(*index).null_count() > 0) {
+            let nulls = (0..rows.num_rows()).filter(|row| conformed.column(index).is_null(*row));
+            faults.extend(nulls.map(|row| rejection(row, &layout.columns[index], "the table needs a value here")));
+        }
+        if !layout.levels.is_empty() || self.partitions.is_some() {
+            let mut partitions = Partitions::default();
+            for (row, number) in partitions.of(self.style.as_ref(), &conformed)?.into_iter().enumerate() {
+                faults.extend(number.err().map(|cause| Rejection { row, column: None, cause: cause.into() }));
+            }
+            self.partitions.iter_mut().for_each(|written| written.extend(partitions.names.iter().cloned()));
+        }
+        rejections.extend(faults.into_iter().filter(|fault| !is_delete(operations.get(fault.row))));
+        rejections.retain(|rejection| self.needs_before || operations.get(rejection.row) != Operation::UpdateBefore);
+        rejections.sort_by_key(|rejection| rejection.row);
+        rejections.dedup_by_key(|rejection| rejection.row);
+        Ok((conformed, rejections))
+    }
+}

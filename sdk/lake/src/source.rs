@@ -1,0 +1,169 @@
+//! Reads the current snapshot of tables, with a split for each file.
+
+use std::marker::PhantomData;
+use std::rc::Rc;
+
+use arrow_schema::Field;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use weir_sdk::name::any_matches;
+use weir_sdk::source::{self, Budget, Next, Output, Plan, Progress};
+use weir_sdk::{ColumnMetadata, Context, Error, Pattern, RecordBatch, Result, Stored, Table, TableInfo, TableName};
+
+use crate::convert::{batch, bytes_of};
+use crate::layout::{Column, Kind};
+use crate::scan::{Request, Scan};
+use crate::{DataFile, Lake};
+
+/// The name under which a field's metadata holds its id and kind.
+const SYSTEM: &str = "lake";
+
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct SourceOptions {
+    /// Globs of "database.table". The default is every table under `url`.
+    tables: Option<Vec<Pattern>>,
+    /// Globs of tables to leave out.
+    #[serde(default)]
+    exclude: Vec<Pattern>,
+}
+
+impl AsRef<Self> for SourceOptions {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+impl SourceOptions {
+    pub fn takes(&self, name: &TableName) -> bool {
+        self.tables.as_ref().is_none_or(|tables| any_matches(tables, name)) && !any_matches(&self.exclude, name)
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct State {
+    is_planned: bool,
+}
+
+impl Stored for State {}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Split<D> {
+    file: DataFile<D>,
+    /// How many of its live rows are read.
+    read: u64,
+}
+
+impl<D: Serialize + DeserializeOwned> Stored for Split<D> {}
+
+pub struct Planner<L: Lake> {
+    options: L::SourceOptions,
+    context: Rc<Context>,
+    state: State,
+    tables: Vec<L>,
+}
+
+fn definition(table: &impl Lake) -> Result<Table> {
+    let (name, layout) = (table.place().name.clone(), table.layout());
+    let field =
+        |column: &Column| column.field().with_nullable(!column.required).with_native(SYSTEM, &(column.id, column.kind));
+    Table::new(TableInfo { name, key: layout.key.clone(), ..TableInfo::default() }, layout.columns.iter().map(field))
+}
+
+impl<L: Lake> source::Planner for Planner<L> {
+    type Options = L::SourceOptions;
+    type State = State;
+    type Split = Split<L::Detail>;
+
+    fn open(options: Self::Options, context: &Context, state: State) -> Result<Self> {
+        Ok(Self { options, context: Rc::new(context.clone()), state, tables: Vec::new() })
+    }
+
+    fn discover(&mut self, known: Vec<Table>) -> Result<Vec<Table>> {
+        if self.state.is_planned {
+            return Ok(known);
+        }
+        self.tables = L::find(&self.options, &self.context)?;
+        let names = || self.tables.iter().map(|table| &table.place().name);
+        let mut patterns = self.options.as_ref().tables.iter().flatten();
+        if let Some(pattern) = patterns.find(|pattern| !names().any(|name| pattern.matches(name))) {
+            return Err(Error::config(format!("`tables` has \"{pattern}\", which matches no table")));
+        } else if self.tables.is_empty() {
+            return Err(Error::config("there is no table at or under `url`"));
+        }
+        let define = |table: &mut L| {
+            table.refresh().and_then(|()| definition(table)).map_err(|error| error.within(&table.place().name))
+        };
+        self.tables.iter_mut().map(define).collect()
+    }
+
+    fn plan(&mut self, _: Vec<Self::Split>, _: usize) -> Result<Plan<Self::Split>> {
+        let mut plan = Plan::new(Next::Done);
+        for table in self.tables.drain(..) {
+            for file in table.files() {
+                plan.add(&table.place().name, Split { file: file.clone(), read: 0 });
+                plan.info.work += file.size;
+            }
+        }
+        self.state.is_planned = true;
+        Ok(plan)
+    }
+
+    fn state(&self) -> &State {
+        &self.state
+    }
+}
+
+struct Reading<D> {
+    id: u64,
+    split: Split<D>,
+    table: Table,
+    scan: Scan,
+    /// The live rows that the scan has given.
+    scanned: u64,
+    /// The last of those, which may be partly unread.
+    last: RecordBatch,
+}
+
+pub struct Reader<L: Lake>(Option<Reading<L::Detail>>, PhantomData<L>);
+
+impl<L: Lake> source::Reader for Reader<L> {
+    type Options = L::SourceOptions;
+    type Split = Split<L::Detail>;
+
+    fn open(_: Self::Options, _: &Context) -> Result<Self> {
+        Ok(Self(None, PhantomData))
+    }
+
+    fn assign(&mut self, id: u64, split: Self::Split, mut tables: Vec<Table>) -> Result<()> {
+        let table = tables.pop().ok_or_else(|| Error::internal("a split came without its table"))?;
+        let column = |field: &Field| {
+            let (id, kind) = field.native::<(i32, Kind)>(SYSTEM)?;
+            Some(Column { id, ..Column::new(field.name(), kind) })
+        };
+        let columns = table.columns().iter().map(|field| column(field)).collect::<Option<Vec<_>>>();
+        let columns = columns.ok_or_else(|| Error::internal("a table lacks its description"))?;
+        let (scan, last) = (L::scan(&split.file, Request::of(&columns))?, RecordBatch::new_empty(table.schema.clone()));
+        self.0 = Some(Reading { id, split, table, scan, scanned: 0, last });
+        Ok(())
+    }
+
+    fn poll(&mut self, budget: Budget) -> Result<Option<Output<Self::Split>>> {
+        let Some(Reading { id, split, table, scan, scanned, last }) = &mut self.0 else { return Ok(None) };
+        while *scanned <= split.read {
+            let Some(piece) = scan.next().transpose()? else {
+                let mut output = Output::new(*id, Progress::Finished(split.clone()));
+                (output.info.work, self.0) = (split.file.size, None);
+                return Ok(Some(output));
+            };
+            *last = piece.live_rows()?;
+            *scanned += last.num_rows() as u64;
+        }
+        let left = (*scanned - split.read) as usize;
+        let count = left.min(budget.rows).min(budget.bytes / bytes_of(last).div_ceil(last.num_rows())).max(1);
+        let rows = batch(&table.schema, last.slice(last.num_rows() - left, count).columns().to_vec(), count);
+        let rows = rows.map_err(|error| Error::data(error.message).within(&split.file.path))?;
+        split.read += count as u64;
+        Ok(Some(Output::new(*id, Progress::At(split.clone())).with_rows(table.name(), rows)))
+    }
+}

@@ -1,0 +1,43 @@
+//! A connection to an endpoint's host and port, for a protocol that the connector speaks itself.
+
+use std::io::{self, Read, Write};
+use std::time::Duration;
+
+use crate::bindings::weir::connector::tcp;
+use crate::{Error, Result};
+
+/// Each `read` and `write` is a call to the host: wrap it in a buffer. Dropping it closes it.
+pub struct Socket(tcp::Socket);
+
+impl Socket {
+    pub fn connect(endpoint: &str) -> Result<Self> {
+        Ok(Self(tcp::connect(endpoint)?))
+    }
+
+    /// For protocols that begin in the clear. The host verifies the server's certificate.
+    pub fn start_tls(&mut self) -> Result<()> {
+        Ok(self.0.start_tls()?)
+    }
+
+    /// What has arrived. Empty once the server has closed, and `None` if the wait passed.
+    pub fn read_within(&mut self, most: u32, wait: Duration) -> Result<Option<Vec<u8>>> {
+        Ok(self.0.read(most, Some(u32::try_from(wait.as_millis()).unwrap_or(u32::MAX)))?)
+    }
+}
+
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let most = u32::try_from(buffer.len()).unwrap_or(u32::MAX);
+        self.0.read(most, None).map_err(Error::from)?.unwrap_or_default().as_slice().read(buffer)
+    }
+}
+
+impl Write for Socket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Ok(self.0.write(bytes).map(|()| bytes.len()).map_err(Error::from)?)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
