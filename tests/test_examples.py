@@ -3,6 +3,7 @@ import shutil
 import duckdb
 import pytest
 
+from tests.support.lakes import iceberg_table
 from tests.support.weir import ROOT, SHOUT
 
 
@@ -22,8 +23,9 @@ def shop(mysql, src):
 
 def test_the_default_job_needs_no_server(weir, examples):
     weir.run(examples / "first.toml")
-    query = f"SELECT count(DISTINCT id), count(DISTINCT update_time_month) FROM '{examples}/out/**/*.parquet'"
-    assert duckdb.sql(query).fetchall() == [(1_000_000, 12)]
+    table = iceberg_table(examples / "out/lake/shop/orders")
+    rows = table.scan(selected_fields=("id",)).to_arrow()
+    assert (rows.num_rows, len(rows["id"].unique()), table.inspect.partitions().num_rows) == (1_000_000, 1_000_000, 12)
 
 
 def test_a_database_is_copied_to_parquet(weir, examples, mysql, src, shop):

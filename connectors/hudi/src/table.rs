@@ -94,8 +94,7 @@ impl Hudi {
         }
         let Some(options) = &self.options else { return Ok(()) };
         self.properties.check_writable(&self.layout, options)?;
-        self.layout.refuse_foreign_columns()?;
-        self.check_timeline()
+        self.layout.refuse_foreign_columns()
     }
 
     fn read_commits(&mut self) -> Result<()> {
@@ -211,6 +210,9 @@ impl Lake for Hudi {
 
     fn refresh(&mut self) -> Result<()> {
         self.read_head()?;
+        // Not when it is opened, which writers do while the committer is at work.
+        self.options.as_ref().map_or(Ok(()), |_| self.check_timeline())?;
+        self.timeline.read_replacements()?;
         if self.listed_at != self.read_at {
             self.list()?;
         }

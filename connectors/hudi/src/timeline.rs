@@ -122,6 +122,10 @@ impl Timeline {
                 false => (instant.completed, instant.completed_at) = (Some(object), completed_at),
             }
         }
+        Ok(())
+    }
+
+    pub fn read_replacements(&mut self) -> Result<()> {
         self.replaced.retain(|time, _| self.instants.contains_key(time));
         let unread = self
             .instants

@@ -39,7 +39,7 @@ impl Hudi {
                     instant.action
                 )));
             };
-            // Writers open the table while the committer is at work, and its claim goes with the commit.
+            // A claim goes with its commit, which may be landing now.
             let Ok(content) = Storage::main().read_all(claim) else { continue };
             let (_, writer, since): (u32, String, i64) = serde_json::from_slice(&content)?;
             if writer != self.place.writer() && system::now() - since < ABANDONED_AFTER {
