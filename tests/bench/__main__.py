@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from tests.bench import copying, following, pacing, queueing
+from tests.bench import copying, following, landing, pacing, queueing
 from tests.bench.measure import Bench
 from tests.support.services import MySQL
 from tests.support.weir import Weir
@@ -17,6 +17,7 @@ BENCHMARKS = {
     "scale": copying.scale,
     "follow": following.follow,
     "queue": queueing.queue,
+    "lake": landing.lake,
 }
 
 

@@ -34,11 +34,14 @@ class Bench:
     def source(self, rows: int) -> dict[str, object]:
         return {"connector": "mysql", "url": self.mysql.url, "tables": [self.table(rows)]}
 
-    def run(self, job: Path) -> "Run":
+    def run(self, job: Path, *flags: str) -> "Run":
         """Times the whole process. Its connectors are compiled first."""
         self.weir.host("preview", job, "--rows", 1)
+        return self.resume(job, "--fresh", *flags)
+
+    def resume(self, job: Path, *flags: str) -> "Run":
         began = time.perf_counter()
-        process = self.weir.start("run", job, "--fresh")
+        process = self.weir.start("run", job, *flags)
         peak = await_peak_memory(process)
         seconds = time.perf_counter() - began
         process.finish()
