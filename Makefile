@@ -4,7 +4,7 @@ JOB ?= examples/first.toml
 SERVERS ?= mysql-8.0 mysql-9 mariadb
 HOST := target/release/host
 
-.PHONY: run build test test-connectors test-versions bench lint
+.PHONY: run build test test-connectors test-jvm test-versions bench lint
 
 # The default job starts over each time, so that there is always something to see.
 run: build
@@ -21,16 +21,20 @@ test-connectors: build
 	$(WITH) scripts/build-test-connectors
 
 test: test-connectors
-	scripts/install python mysql minio faketime debezium kafka pulsar
+	scripts/install python mysql minio faketime debezium kafka pulsar duckdb-iceberg
 	$(WITH) cargo test --workspace --exclude weir --locked
 	$(WITH) pytest $(ARGS)
+
+test-jvm: build
+	scripts/install python mysql minio duckdb-iceberg spark hudi-0.15 hudi-1.0 metastore catalog hdfs
+	$(WITH) pytest tests/jvm $(ARGS)
 
 test-versions: build
 	scripts/install python faketime $(SERVERS)
 	for server in $(SERVERS); do $(WITH) pytest tests/cdc --server $$server $(ARGS) || exit; done
 
 bench: build
-	scripts/install python mysql minio debezium kafka kcat
+	scripts/install python mysql minio debezium kafka kcat duckdb-iceberg
 	$(WITH) python -m tests.bench $(ARGS)
 
 lint:
