@@ -144,7 +144,7 @@ def test_a_damaged_file_is_named(lake):
         damages = {
             "cut": content[:middle],
             "other": b"\xff" * len(content),
-            "end": content[:-24] + bytes(20) + content[-4:],
+            "end": content[:-24] + b"\xff" * 20 + content[-4:],
         }
         for damage, damaged in damages.items():
             file.write_bytes(damaged)
