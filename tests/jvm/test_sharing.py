@@ -133,11 +133,11 @@ def test_weir_writes_to_an_iceberg_table_that_spark_made_and_evolved(db, disk, s
     assert_same(spark_rows(spark, disk, table), db.rows("t"))
 
 
-def assert_refused(db, lake, reason):
+def assert_refused(db, lake, reason, **options):
     db.source(f"{SAME_ROWS}; {CHANGES}")
     before = lake.files(f"{db.src}.t")
     for existing in ("append", "overwrite"):
-        result = db.weir.run(db.job(None, lake.sink(existing=existing)), "--fresh", code=None)
+        result = db.weir.run(db.job(None, lake.sink(existing=existing, **options)), "--fresh", code=None)
         assert reason in refusal(result).replace(lake.url, "").lower()
         assert lake.files(f"{db.src}.t") == before
 
@@ -164,7 +164,7 @@ def test_an_unsafe_hudi_table_is_refused_untouched(db, lake, kind, spark, new_sp
         writer.write_hudi(ROWS, location, options=hudi_options(kind, more=UNSAFE_HUDI[reason]))
     if reason == "savepoint":
         spark.sql(f"CALL create_savepoint(path => '{location}', commit_time => '{lake.commits(f'{db.src}.t')[0]}')")
-    assert_refused(db, lake, reason)
+    assert_refused(db, lake, reason, order_by="n")
     assert_same(weir_rows(db.weir, lake.source(), f"{db.src}.t"), writer.sql(ROWS))
 
 
