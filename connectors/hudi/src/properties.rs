@@ -233,7 +233,7 @@ impl Properties {
             (is_zoned && layout.zone != options.time_zone, "it was partitioned in another `time_zone`"),
             (
                 self.is_merged_on_read() && !matches!(self.merge_order(), Ok(None)),
-                "its readers merge logs by a rule that Weir does not write for",
+                "its readers merge logs by a rule that Weir does not write for: it needs the payload class OverwriteWithLatestAvroPayload",
             ),
             (order.is_some() && order != asked, &unordered),
         ])

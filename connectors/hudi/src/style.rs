@@ -8,7 +8,7 @@ use arrow_array::{ArrayRef, StringArray};
 use arrow_schema::TimeUnit;
 use parquet::file::metadata::KeyValue;
 use serde_json::Value;
-use weir_lake::filing::{Blueprint, NewFile};
+use weir_lake::filing::{Blueprint, NewFile, calendar_note};
 use weir_lake::layout::{Kind, Layout};
 use weir_lake::partition::{LONGEST_FOLDER_NAME, TOO_LONG};
 use weir_lake::path::{NULL_PARTITION, join, split};
@@ -55,7 +55,7 @@ impl HudiStyle {
         let columns = with_meta(&layout.columns);
         let schema = render(properties.name(), &columns);
         let mut blueprint = Blueprint::new(&record_name(properties.name()), &columns, true, &options.common)?;
-        blueprint.footer = vec![KeyValue::new("parquet.avro.schema".into(), schema.to_string())];
+        blueprint.footer = vec![KeyValue::new("parquet.avro.schema".into(), schema.to_string()), calendar_note()];
         blueprint.plain_columns = META.len();
         Ok(Self {
             instant: instant_at(time),

@@ -170,11 +170,8 @@ impl Metadata {
                 Some(column) => (column.name.clone(), column.kind),
                 None => (String::new(), kind_of(&earlier.find(|own| own["id"] == field["source-id"])?["type"])?.0),
             };
-            let level = Level {
-                column,
-                transform: transform_of(field["transform"].as_str()?)?,
-                name: field["name"].as_str()?.into(),
-            };
+            let level = Level::new(&column, transform_of(field["transform"].as_str()?)?);
+            let level = Level { name: field["name"].as_str()?.into(), ..level };
             Some(Part { id: field["field-id"].as_i64().unwrap_or(usual_id), kind, level })
         };
         let parts = items(self.spec(spec)).iter().zip(FIRST_PARTITION_ID..).map(part).collect::<Option<_>>();

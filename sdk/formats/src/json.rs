@@ -18,17 +18,10 @@ use crate::value::Raw;
 /// MySQL's own limit.
 pub const MAX_NESTING: usize = 100;
 
-/// Appends one object on one line for each row. `extra` is a member to put first in each.
-pub fn write_lines(table: &Table, rows: &RecordBatch, extra: Option<(&str, &str)>, out: &mut Vec<u8>) {
-    let mut opening = b"{".to_vec();
-    if let Some((name, value)) = extra {
-        for (text, after) in [(name, b':'), (value, b',')] {
-            write_json_string(text, &mut opening);
-            opening.push(after);
-        }
-    }
+/// Appends one object on one line for each row.
+pub fn write_lines(table: &Table, rows: &RecordBatch, out: &mut Vec<u8>) {
     let label = |(index, name): (usize, &str)| {
-        let mut label = if index == 0 { opening.clone() } else { b",".to_vec() };
+        let mut label = vec![if index == 0 { b'{' } else { b',' }];
         write_json_string(name, &mut label);
         label.push(b':');
         label

@@ -29,6 +29,11 @@ const MEMORY_BYTES: usize = 24 << 20;
 const GROUP_ROWS: usize = 128 << 10;
 const SAMPLED_ROWS: usize = 512;
 
+/// Without it Spark doubts the calendar of dates before 1582, and refuses the file.
+pub fn calendar_note() -> KeyValue {
+    KeyValue::new("org.apache.spark.version".into(), "3.5.0".to_owned())
+}
+
 /// A dictionary of values that never repeat costs much time, and is given up in the end.
 pub fn properties<'a>(columns: impl Iterator<Item = (&'a Field, &'a ArrayRef)>) -> WriterPropertiesBuilder {
     let mut properties = WriterProperties::builder().set_write_batch_size(4096);

@@ -82,6 +82,8 @@ pub struct Level {
     pub column: String,
     pub transform: Transform,
     pub name: String,
+    /// The source's column is an instant, which a zone shifts. Hudi stores a datetime as one too.
+    pub is_zoned: bool,
 }
 
 impl fmt::Display for Level {
@@ -99,7 +101,7 @@ impl Level {
     pub fn new(column: &str, transform: Transform) -> Self {
         let name =
             if transform == Transform::Identity { column.into() } else { format!("{column}_{}", transform.name()) };
-        Self { column: column.into(), transform, name }
+        Self { column: column.into(), transform, name, is_zoned: false }
     }
 
     /// Only Iceberg `has_sizes`: buckets and truncation.
@@ -125,7 +127,8 @@ impl Level {
             call.map_or(Some((Transform::Identity, text)), transformed).ok_or_else(|| refusal(functions))?;
         let field = &table.columns()[find(column).ok_or_else(|| refusal("the table has no such column"))?];
         let is_dated = matches!(Kind::of(field.data_type()), Kind::Date | Kind::DateTime | Kind::Timestamp);
-        let level = Self::new(field.name(), transform);
+        let level =
+            Self { is_zoned: Kind::of(field.data_type()) == Kind::Timestamp, ..Self::new(field.name(), transform) };
         if Transform::PERIODS.contains(&transform) && !is_dated {
             Err(refusal("the column is no date or timestamp"))
         } else if level.name != level.column && table.column_names().any(|name| name == level.name) {
@@ -139,7 +142,8 @@ impl Level {
 /// Fills the columns that hold the values of levels such as `day(col)`.
 pub fn derive(layout: &Layout, columns: &mut [ArrayRef]) -> Result<()> {
     for level in layout.derived_levels() {
-        let (zone, from) = (zone_named(layout.zone.as_deref())?, layout.index(&level.column)?);
+        let (zone, from) =
+            (zone_named(layout.zone.as_deref().filter(|_| level.is_zoned))?, layout.index(&level.column)?);
         let cells = Cells::new(&layout.columns[from].field(), &columns[from]);
         let periods = (0..columns[from].len()).map(|row| level.transform.period(cells.get(row), &zone));
         columns[layout.index(&level.name)?] = Arc::new(StringArray::from_iter(periods));

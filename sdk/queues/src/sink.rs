@@ -26,3 +26,8 @@ impl Stored for Prepared {}
 fn transactions(context: &Context, slot: u32) -> String {
     format!("weir-{}-{:08x}-{slot}", context.owner, XxHash64::oneshot(0, context.stage.as_bytes()) as u32)
 }
+
+/// A marker is its version, the run, and then the epoch.
+fn marker_prefix(run: &str) -> String {
+    format!("1 {run} ")
+}

@@ -9,6 +9,7 @@ use parquet::basic::Compression as Codec;
 use parquet::file::properties::WriterProperties;
 use weir_formats::{csv, json};
 
+use weir_lake::filing;
 use weir_sdk::storage::Upload;
 use weir_sdk::table::OPERATION_COLUMN;
 use weir_sdk::{ColumnMetadata, Operations, RecordBatch, Result, Table};
@@ -60,7 +61,7 @@ impl OpenFile {
                 encoder.write_all(&text)
             }
             Self::Json(encoder) => {
-                json::write_lines(table, rows, None, &mut text);
+                json::write_lines(table, rows, &mut text);
                 encoder.write_all(&text)
             }
             Self::Parquet(writer, schema) => {
@@ -109,5 +110,8 @@ fn properties(table: &Table, options: &Options, sample: &RecordBatch) -> WriterP
         Compression::Zstd => Codec::ZSTD(Default::default()),
         Compression::Snappy => Codec::SNAPPY,
     };
-    weir_lake::filing::properties(columns).set_compression(codec).build()
+    filing::properties(columns)
+        .set_compression(codec)
+        .set_key_value_metadata(Some(vec![filing::calendar_note()]))
+        .build()
 }

@@ -27,7 +27,7 @@ pub struct Partitioning {
 }
 
 fn level(table: &Table, text: &str) -> Result<Level> {
-    let partition::Level { column, transform, name } = partition::Level::parse(table, text, false)?;
+    let partition::Level { column, transform, name, .. } = partition::Level::parse(table, text, false)?;
     let column = table.schema.index_of(&column)?;
     match table.columns()[column].data_type() {
         other if other.is_nested() || *other == DataType::Binary => {

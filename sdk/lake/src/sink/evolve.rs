@@ -215,7 +215,8 @@ impl Evolution {
         }
         let level = |text: &String| {
             let level = Level::parse(table, text, !L::KEEPS_KEYS_IN_PLACE)?;
-            Ok(Level::new(&self.layout.stored_names(table, &[level.column])?[0], level.transform))
+            let column = self.layout.stored_names(table, &[level.column])?.remove(0);
+            Ok(Level { is_zoned: level.is_zoned, ..Level::new(&column, level.transform) })
         };
         let levels = options.partition_by.iter().map(level).collect::<Result<Vec<_>>>()?;
         let spelled = |levels: &[Level]| levels.iter().map(Level::to_string).collect::<Vec<_>>();

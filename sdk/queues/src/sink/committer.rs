@@ -185,7 +185,9 @@ impl sink::Committer for Committer {
                     "the job stopped in mid-commit over a week ago, and Kafka no longer knows whether that went through: start over with --fresh",
                 ));
             }
-            let epoch = marker.as_ref().and_then(|marker| marker.strip_prefix(&self.context.run)?.trim().parse().ok());
+            let epoch = marker
+                .as_ref()
+                .and_then(|marker| marker.strip_prefix(&super::marker_prefix(&self.context.run))?.parse().ok());
             epochs.extend(epoch.map(|epoch| (slot, epoch)));
         }
         Ok(epochs)

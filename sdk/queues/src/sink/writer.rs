@@ -92,7 +92,7 @@ impl sink::Writer for Writer {
         let Some(id) = self.written.take().filter(|_| self.is_transactional) else { return Ok(Vec::new()) };
         // A replay has the same batches in the same order, and so ends with the same topic.
         let topic = self.outlets[&id].topic.clone();
-        self.client.mark(&topic, &format!("{} {epoch}", self.context.run))?;
+        self.client.mark(&topic, &format!("{}{epoch}", super::marker_prefix(&self.context.run)))?;
         Ok(vec![Committable::new(id, &Prepared { slot: self.context.slot, topic, time: system::now() })?])
     }
 
