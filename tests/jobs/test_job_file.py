@@ -67,7 +67,7 @@ def test_an_unknown_key_gets_its_line_and_the_nearest_name(weir, text, line, mea
         (JOB.replace("= 3", "= " + "9" * 30), ":5: source.rows: the number is out of range"),
         (JOB.replace("= 1", "= 0"), ":1: parallelism must be at least 1"),
         (JOB.replace("= 1", "= 257"), ":1: parallelism must be at most 256"),
-        (JOB + 'format = "xml"', ':9: sink.format must be "table" or "json" or "csv"'),
+        (JOB + 'format = "xml"', ':9: sink.format must be "table" or "json" or "debezium-json"'),
         (JOB + "[checkpoint]\ninterval = 10", ':10: checkpoint.interval must be a duration such as "10s"'),
         (JOB + '[throttle]\nbytes_per_second = "fast"', ":10: throttle.bytes_per_second must be a size"),
         (JOB + "[throttle]\nrows_per_second = 0", ":10: throttle.rows_per_second must be at least 1"),

@@ -11,6 +11,8 @@ use weir_sdk::storage::{Object, Storage};
 use weir_sdk::{Error, Result};
 
 pub const FOLDER: &str = ".hoodie";
+/// Says which pending instants are Weir's: each file holds a version, the writer and a time.
+pub const CLAIMS: &str = ".weir/";
 pub const REPLACE: &str = "replacecommit";
 const WRITES: [&str; 6] = ["commit", "deltacommit", REPLACE, "compaction", "logcompaction", "clustering"];
 const FORMAT: &str = "%Y%m%d%H%M%S%3f";
@@ -159,8 +161,17 @@ impl Timeline {
         self.instants.iter().filter(|(_, instant)| instant.completed.is_none())
     }
 
+    pub fn precedes_commits(&self, instant: &str) -> bool {
+        self.commits().next().is_some_and(|(first, _)| instant < first.as_str())
+    }
+
     pub fn committed(&self) -> Committed {
-        let first = self.writes().next().map(|(time, _)| time.clone()).filter(|_| self.last_commit().is_some());
+        let is_stray = |time: &str| self.precedes_commits(time) && self.others.contains_key(&format!("{CLAIMS}{time}"));
+        let first = self
+            .writes()
+            .map(|(time, _)| time.clone())
+            .find(|time| !is_stray(time))
+            .filter(|_| self.last_commit().is_some());
         Committed {
             first: first.unwrap_or_default(),
             completed: self.commits().map(|(time, _)| time.clone()).collect(),

@@ -54,6 +54,16 @@ fn kind_of(name: &Value) -> Option<(Kind, bool)> {
     plain.find(|kind| type_name(*kind) == name).map(|kind| (kind, false)).or(is_fixed.then_some((Bytes, true)))
 }
 
+fn members(kind: &Value) -> Vec<(i32, String)> {
+    let fields = items(&kind["fields"])
+        .iter()
+        .map(|field| (&field["id"], field["name"].as_str().unwrap_or_default(), &field["type"]));
+    let parts = ["element", "key", "value"].map(|part| (&kind[format!("{part}-id")], part, &kind[part]));
+    let known =
+        fields.chain(parts).filter_map(|(id, name, kind)| Some((i32::try_from(id.as_i64()?).ok()?, name, kind)));
+    known.flat_map(|(id, name, kind)| members(kind).into_iter().chain([(id, name.to_owned())])).collect()
+}
+
 fn transform_name(transform: Transform) -> String {
     match transform {
         Transform::Bucket(size) | Transform::Truncate(size) => format!("{}[{size}]", transform.name()),
@@ -190,6 +200,7 @@ impl Metadata {
                 required: field["required"].as_bool()?,
                 is_foreign,
                 fill,
+                members: members(&field["type"]),
                 ..Column::new(field["name"].as_str()?, kind)
             })
         };

@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef, RecordBatchOptions, UInt32Array, make_array, new_null_array};
+use arrow_array::cast::AsArray;
+use arrow_array::{
+    Array, ArrayRef, ListArray, MapArray, RecordBatchOptions, StructArray, UInt32Array, make_array, new_null_array,
+};
 use arrow_buffer::i256;
 use arrow_schema::{DataType, Field, SchemaRef, TimeUnit};
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use weir_formats::value::{Raw, ValueParser};
 use weir_sdk::builder::ColumnBuilder;
 use weir_sdk::cell::{Cell, Cells};
@@ -74,6 +78,39 @@ pub fn cast_all(field: &Field, values: &ArrayRef, column: &Column) -> Result<Arr
     let values = cast(field, values, column.kind, &mut misfits)?;
     let misfit = || Error::data(format!("column {} holds a value that is not of its type", column.name));
     misfits.is_empty().then_some(values).ok_or_else(misfit)
+}
+
+/// Nested values under the names that their fields' ids have now, and without the fields that are gone.
+pub fn renamed(values: &ArrayRef, members: &[(i32, String)]) -> Result<ArrayRef> {
+    let field =
+        |name: &str, values: &dyn Array, nullable| Arc::new(Field::new(name, values.data_type().clone(), nullable));
+    Ok(match values.data_type() {
+        _ if members.is_empty() => values.clone(),
+        DataType::Struct(old) => {
+            let (mut fields, mut columns) = (Vec::new(), Vec::new());
+            for (own, column) in old.iter().zip(values.as_struct().columns()) {
+                let name = match own.metadata().get(PARQUET_FIELD_ID_META_KEY) {
+                    Some(id) => members.iter().find(|(member, _)| id.parse() == Ok(*member)).map(|(_, name)| name),
+                    None => Some(own.name()),
+                };
+                let (Some(name), column) = (name, renamed(column, members)?) else { continue };
+                fields.push(field(name, &column, own.is_nullable()));
+                columns.push(column);
+            }
+            Arc::new(StructArray::try_new_with_length(fields.into(), columns, values.nulls().cloned(), values.len())?)
+        }
+        DataType::List(_) => {
+            let (_, offsets, items, nulls) = values.as_list::<i32>().clone().into_parts();
+            let items = renamed(&items, members)?;
+            Arc::new(ListArray::try_new(field("item", &items, true), offsets, items, nulls)?)
+        }
+        DataType::Map(..) => {
+            let (_, offsets, entries, nulls, is_sorted) = values.as_map().clone().into_parts();
+            let entries = renamed(&(Arc::new(entries) as ArrayRef), members)?.as_struct().clone();
+            Arc::new(MapArray::try_new(field("entries", &entries, false), offsets, entries, nulls, is_sorted)?)
+        }
+        _ => values.clone(),
+    })
 }
 
 /// One value, from text in Weir's own spelling.

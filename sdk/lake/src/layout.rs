@@ -111,11 +111,22 @@ pub struct Column {
     pub is_foreign: bool,
     /// As text: what it holds for a merged table that does not have it yet.
     pub fill: Option<String>,
+    /// The ids and names of the fields inside it, at any depth.
+    pub members: Vec<(i32, String)>,
 }
 
 impl Column {
     pub fn new(name: &str, kind: Kind) -> Self {
-        Self { id: 0, name: name.into(), source: name.into(), kind, required: false, is_foreign: false, fill: None }
+        Self {
+            id: 0,
+            name: name.into(),
+            source: name.into(),
+            kind,
+            required: false,
+            is_foreign: false,
+            fill: None,
+            members: Vec::new(),
+        }
     }
 
     pub fn field(&self) -> Field {

@@ -6,7 +6,7 @@ use arrow_select::filter::filter_record_batch;
 use weir_sdk::storage::Storage;
 use weir_sdk::{Error, RecordBatch, Result};
 
-use crate::convert::{batch, cast_all, filled};
+use crate::convert::{batch, cast_all, filled, renamed};
 use crate::keys::Rank;
 use crate::layout::{Column, schema_of};
 use crate::parquet_file::{ParquetFile, ParquetRows};
@@ -120,7 +120,11 @@ impl FileScan {
                 let first = *start + batches.read;
                 if let Some(rows) = batches.next_batch()? {
                     let values = |(column, place): (&Column, &Option<usize>)| match *place {
-                        Some(index) => cast_all(rows.schema_ref().field(index), rows.column(index), column),
+                        Some(index) => cast_all(
+                            rows.schema_ref().field(index),
+                            &renamed(rows.column(index), &column.members)?,
+                            column,
+                        ),
                         None => filled(column, None, rows.num_rows()),
                     };
                     let columns = self.columns.iter().zip(&self.places).map(values).collect::<Result<_>>()?;

@@ -9,14 +9,16 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use weir_sdk::name::any_matches;
 use weir_sdk::source::{self, Budget, Next, Output, Plan, Progress};
-use weir_sdk::{ColumnMetadata, Context, Error, Pattern, RecordBatch, Result, Stored, Table, TableInfo, TableName};
+use weir_sdk::{
+    ColumnMetadata, Context, Error, ErrorClass, Pattern, RecordBatch, Result, Stored, Table, TableInfo, TableName,
+};
 
 use crate::convert::{batch, bytes_of};
 use crate::layout::{Column, Kind};
 use crate::scan::{Request, Scan};
 use crate::{DataFile, Lake};
 
-/// The name under which a field's metadata holds its id and kind.
+/// The name under which a field's metadata holds its id, kind and members.
 const SYSTEM: &str = "lake";
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -65,8 +67,9 @@ pub struct Planner<L: Lake> {
 
 fn definition(table: &impl Lake) -> Result<Table> {
     let (name, layout) = (table.place().name.clone(), table.layout());
-    let field =
-        |column: &Column| column.field().with_nullable(!column.required).with_native(SYSTEM, &(column.id, column.kind));
+    let field = |column: &Column| {
+        column.field().with_nullable(!column.required).with_native(SYSTEM, &(column.id, column.kind, &column.members))
+    };
     Table::new(TableInfo { name, key: layout.key.clone(), ..TableInfo::default() }, layout.columns.iter().map(field))
 }
 
@@ -114,6 +117,12 @@ impl<L: Lake> source::Planner for Planner<L> {
     }
 }
 
+fn advise(error: Error) -> Error {
+    let advice =
+        if error.class == ErrorClass::Data { ". If the table has moved on, start over with --fresh" } else { "" };
+    Error::new(error.class, format!("{error}{advice}"))
+}
+
 struct Reading<D> {
     id: u64,
     split: Split<D>,
@@ -138,12 +147,15 @@ impl<L: Lake> source::Reader for Reader<L> {
     fn assign(&mut self, id: u64, split: Self::Split, mut tables: Vec<Table>) -> Result<()> {
         let table = tables.pop().ok_or_else(|| Error::internal("a split came without its table"))?;
         let column = |field: &Field| {
-            let (id, kind) = field.native::<(i32, Kind)>(SYSTEM)?;
-            Some(Column { id, ..Column::new(field.name(), kind) })
+            let (id, kind, members) = field.native::<(i32, Kind, _)>(SYSTEM)?;
+            Some(Column { id, members, ..Column::new(field.name(), kind) })
         };
         let columns = table.columns().iter().map(|field| column(field)).collect::<Option<Vec<_>>>();
         let columns = columns.ok_or_else(|| Error::internal("a table lacks its description"))?;
-        let (scan, last) = (L::scan(&split.file, Request::of(&columns))?, RecordBatch::new_empty(table.schema.clone()));
+        let (scan, last) = (
+            L::scan(&split.file, Request::of(&columns)).map_err(advise)?,
+            RecordBatch::new_empty(table.schema.clone()),
+        );
         self.0 = Some(Reading { id, split, table, scan, scanned: 0, last });
         Ok(())
     }
@@ -151,7 +163,7 @@ impl<L: Lake> source::Reader for Reader<L> {
     fn poll(&mut self, budget: Budget) -> Result<Option<Output<Self::Split>>> {
         let Some(Reading { id, split, table, scan, scanned, last }) = &mut self.0 else { return Ok(None) };
         while *scanned <= split.read {
-            let Some(piece) = scan.next().transpose()? else {
+            let Some(piece) = scan.next().transpose().map_err(advise)? else {
                 let mut output = Output::new(*id, Progress::Finished(split.clone()));
                 (output.info.work, self.0) = (split.file.size, None);
                 return Ok(Some(output));

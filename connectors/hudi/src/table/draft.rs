@@ -46,11 +46,12 @@ impl Hudi {
         };
         let is_repeat = self.timeline.instants.get(&style.instant).is_some_and(|instant| instant.action == action);
         self.roll_back(Some(&style.instant).filter(|_| is_repeat))?;
-        self.claim(&style.instant)?;
         let inflight = if action == "commit" { "inflight".into() } else { format!("{action}.inflight") };
-        for state in [format!("{action}.requested"), inflight] {
-            Storage::main().put(&self.place.path(&format!("{FOLDER}/{}.{state}", style.instant)), &[])?;
-        }
+        let states = [format!("{action}.requested"), inflight];
+        self.announce(
+            &style.instant,
+            &states.map(|state| self.place.path(&format!("{FOLDER}/{}.{state}", style.instant))),
+        )?;
         self.draft = Draft { action, is_repeat, edited: Vec::new() };
         Ok(style)
     }

@@ -9,11 +9,9 @@ use weir_sdk::{Error, Result, system};
 
 use super::Hudi;
 use crate::slice::{self, Name};
-use crate::timeline::FOLDER;
+use crate::timeline::{CLAIMS, FOLDER};
 use crate::{hive, properties};
 
-/// Says which pending instants are Weir's: each file holds a version, the writer and a time.
-const CLAIMS: &str = ".weir/";
 /// After this, another job's pending instant counts as abandoned.
 const ABANDONED_AFTER: i64 = 3_600_000_000;
 const KEPT_COMMITS: usize = 30;
@@ -23,8 +21,18 @@ impl Hudi {
         self.place.path(&format!("{FOLDER}/{CLAIMS}{instant}"))
     }
 
-    pub(super) fn claim(&self, instant: &str) -> Result<()> {
-        Storage::main().put(&self.claim_path(instant), &serde_json::to_vec(&(1, self.place.writer(), system::now()))?)
+    /// Claims an instant, and writes the files of its pending states.
+    pub(super) fn announce(&mut self, instant: &str, states: &[String]) -> Result<()> {
+        let storage = Storage::main();
+        storage.put(&self.claim_path(instant), &serde_json::to_vec(&(1, self.place.writer(), system::now()))?)?;
+        let written = states.iter().try_for_each(|path| system::ensure_owner().and_then(|()| storage.put(path, &[])));
+        let Err(error) = written.and_then(|()| system::ensure_owner()) else { return Ok(()) };
+        // A successor may have trimmed the timeline past this instant, and readers would doubt all files since.
+        self.timeline.load(&self.place)?;
+        if self.timeline.precedes_commits(instant) {
+            states.iter().chain([&self.claim_path(instant)]).try_for_each(|path| storage.delete(path))?;
+        }
+        Err(error)
     }
 
     /// Fails if others are at work in the table, or want its history kept.
@@ -77,7 +85,10 @@ impl Hudi {
         let pending = self.timeline.pending().filter(|(time, _)| Some(*time) != except);
         for (time, states) in pending.map(|(time, instant)| (time.clone(), instant.earlier.clone())).collect::<Vec<_>>()
         {
-            self.delete_files_of(&time, &BTreeSet::new())?;
+            // Such an instant was announced again by a process that woke late. Its files are committed.
+            if !self.timeline.precedes_commits(&time) {
+                self.delete_files_of(&time, &BTreeSet::new())?;
+            }
             self.delete(states)?;
         }
         let claims =
