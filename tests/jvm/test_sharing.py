@@ -83,7 +83,9 @@ def test_spark_takes_over_a_hudi_table_and_hands_it_back(db, lake, kind, either_
 @only(*HUDI)
 def test_weir_writes_to_a_hudi_table_that_spark_made(db, lake, kind, either_spark):
     table = f"{db.src}.t"
-    either_spark.write_hudi(ROWS, lake.location(table), options=hudi_options(kind, "region"))
+    payload = {f"{WRITE}payload.class": "org.apache.hudi.common.model.OverwriteWithLatestAvroPayload"}
+    options = hudi_options(kind, "region", payload if kind == "merge-on-read" else None)
+    either_spark.write_hudi(ROWS, lake.location(table), options=options)
     db.source(SAME_ROWS)
     sink = lake.sink(existing="append", partition_by=["region"], order_by="n")
     db.catch_up(None, sink)
