@@ -68,7 +68,7 @@ def test_a_hudi_table_with_late_rows_deletes_a_new_column_and_an_overwrite(reque
     assert_read(weir, lake, "shop.t", spark.read_hudi(lake.location()))
 
 
-def test_a_hudi_table_after_sql_that_logs_only_some_columns(weir, new_spark, dst):
+def test_a_hudi_log_of_only_some_columns_stops_the_read(weir, new_spark, dst):
     spark, lake = new_spark, Lake("merge-on-read", weir, str(weir.folder / "lake"))
     first = "SELECT id, 1 AS n, 'a' AS name, 'b' AS other FROM range(5)"
     spark.write_hudi(first, lake.location(), options=hudi_options(lake.kind, more=VERSION_8))
@@ -82,7 +82,8 @@ def test_a_hudi_table_after_sql_that_logs_only_some_columns(weir, new_spark, dst
         )
     finally:
         spark.sql("RESET hoodie.write.table.version", "RESET hoodie.metadata.enable")
-    assert_read(weir, lake, "shop.t", spark.read_hudi(lake.location()))
+    job = weir.job(source=lake.source(), sink={"connector": "discard"})
+    assert "compact the table" in weir.run(job, code=1).stderr
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -1,7 +1,7 @@
 //! A table's metadata document. It stays JSON, so that what Weir does not know of it is kept.
 
 use serde_json::{Value, json};
-use weir_lake::layout::{Column, Kind, Layout};
+use weir_lake::layout::{Column, Kind, Layout, Member};
 use weir_lake::partition::{Level, Transform};
 use weir_sdk::{Error, Result, system};
 
@@ -54,14 +54,14 @@ fn kind_of(name: &Value) -> Option<(Kind, bool)> {
     plain.find(|kind| type_name(*kind) == name).map(|kind| (kind, false)).or(is_fixed.then_some((Bytes, true)))
 }
 
-fn members(kind: &Value) -> Vec<(i32, String)> {
+fn members(kind: &Value) -> Vec<Member> {
     let fields = items(&kind["fields"])
         .iter()
         .map(|field| (&field["id"], field["name"].as_str().unwrap_or_default(), &field["type"]));
     let parts = ["element", "key", "value"].map(|part| (&kind[format!("{part}-id")], part, &kind[part]));
     let known =
         fields.chain(parts).filter_map(|(id, name, kind)| Some((i32::try_from(id.as_i64()?).ok()?, name, kind)));
-    known.flat_map(|(id, name, kind)| members(kind).into_iter().chain([(id, name.to_owned())])).collect()
+    known.map(|(id, name, kind)| Member { id, name: name.to_owned(), members: members(kind) }).collect()
 }
 
 fn transform_name(transform: Transform) -> String {

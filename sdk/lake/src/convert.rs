@@ -14,7 +14,7 @@ use weir_sdk::builder::ColumnBuilder;
 use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::{Error, RecordBatch, Result};
 
-use crate::layout::{Column, Kind};
+use crate::layout::{Column, Kind, Member};
 
 fn rescale(digits: i256, from: u8, precision: u8, scale: u8) -> Option<i128> {
     let scaled = digits.to_i128()?.checked_mul(10_i128.checked_pow(scale.checked_sub(from)?.into())?)?;
@@ -80,28 +80,32 @@ pub fn cast_all(field: &Field, values: &ArrayRef, column: &Column) -> Result<Arr
     misfits.is_empty().then_some(values).ok_or_else(misfit)
 }
 
-/// Nested values under the names that their fields' ids have now, and without the fields that are gone.
-pub fn renamed(values: &ArrayRef, members: &[(i32, String)]) -> Result<ArrayRef> {
+/// Nested values with the fields that they have now, found by id.
+pub fn renamed(values: &ArrayRef, members: &[Member]) -> Result<ArrayRef> {
     let field =
         |name: &str, values: &dyn Array, nullable| Arc::new(Field::new(name, values.data_type().clone(), nullable));
     Ok(match values.data_type() {
         _ if members.is_empty() => values.clone(),
         DataType::Struct(old) => {
             let (mut fields, mut columns) = (Vec::new(), Vec::new());
-            for (own, column) in old.iter().zip(values.as_struct().columns()) {
-                let name = match own.metadata().get(PARQUET_FIELD_ID_META_KEY) {
-                    Some(id) => members.iter().find(|(member, _)| id.parse() == Ok(*member)).map(|(_, name)| name),
-                    None => Some(own.name()),
+            for member in members {
+                let is_it = |own: &Arc<Field>| match own.metadata().get(PARQUET_FIELD_ID_META_KEY) {
+                    Some(id) => id.parse() == Ok(member.id),
+                    None => *own.name() == member.name,
                 };
-                let (Some(name), column) = (name, renamed(column, members)?) else { continue };
-                fields.push(field(name, &column, own.is_nullable()));
+                let found = old.iter().position(is_it);
+                let column = match found {
+                    Some(index) => renamed(values.as_struct().column(index), &member.members)?,
+                    None => new_null_array(&DataType::Utf8, values.len()),
+                };
+                fields.push(field(&member.name, &column, found.is_none_or(|index| old[index].is_nullable())));
                 columns.push(column);
             }
             Arc::new(StructArray::try_new_with_length(fields.into(), columns, values.nulls().cloned(), values.len())?)
         }
         DataType::List(_) => {
             let (_, offsets, items, nulls) = values.as_list::<i32>().clone().into_parts();
-            let items = renamed(&items, members)?;
+            let items = renamed(&items, &members[0].members)?;
             Arc::new(ListArray::try_new(field("item", &items, true), offsets, items, nulls)?)
         }
         DataType::Map(..) => {

@@ -111,8 +111,15 @@ pub struct Column {
     pub is_foreign: bool,
     /// As text: what it holds for a merged table that does not have it yet.
     pub fill: Option<String>,
-    /// The ids and names of the fields inside it, at any depth.
-    pub members: Vec<(i32, String)>,
+    pub members: Vec<Member>,
+}
+
+/// A field inside a nested column.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub id: i32,
+    pub name: String,
+    pub members: Vec<Member>,
 }
 
 impl Column {
