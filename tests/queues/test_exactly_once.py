@@ -120,13 +120,13 @@ def test_checkpoints_without_rows(weir, exact):
 
 def test_nothing_shows_before_its_checkpoint_and_a_stop_commits(weir, exact):
     exact.create()
-    source = script([step("insert", (1, "a"))], endless=True)
-    process = weir.start("run", exact.job(source=source, checkpoint={"interval": "5m"}))
-    while_running(process, lambda: exact.broker.read(exact.topic, committed=False), "the message is sent")
+    # The end of a copy would make a checkpoint.
+    process = weir.start("run", exact.job(rate=10, checkpoint={"interval": "5m"}))
+    while_running(process, lambda: exact.broker.read(exact.topic, committed=False), "a message is sent")
     assert exact.read() == []
-    process.stop(code=0)
+    process.stop(code=4)
     exact.broker.await_markers(exact.topic)
-    assert len(exact.read()) == 1
+    assert len(exact.read()) == rows_in(checkpoint(weir)) > 0
 
 
 @pytest.mark.parametrize("point", ["writing:4", "decided:3"])
@@ -148,10 +148,16 @@ def test_a_frozen_process_wakes_while_its_successor_has_a_transaction(weir, exac
 
 def test_a_fresh_start_ends_the_transactions_of_the_old_run(weir, exact):
     exact.create()
-    # Tables of changes are spread over the writers.
+    # Tables of changes are spread over the writers. While a copy goes on, only the interval makes a checkpoint.
     sources = [script([step("insert", (1, "a"))], name=name, table=name, endless=True) for name in "abcdef"]
-    process = weir.start("run", exact.job(4, source=sources, checkpoint={"interval": "5m"}))
-    while_running(process, lambda: exact.broker.end_offsets(exact.topic) == {0: 6}, "every table's row is sent")
+    sources.append(generate(ROWS, name="slow", table="slow", throttle={"rows_per_second": 1}))
+    sink = exact.sink(delivery="exactly-once", format="json", table_field="table")
+    process = weir.start("run", exact.job(4, source=sources, sink=sink, checkpoint={"interval": "5m"}))
+
+    def tables_sent():
+        return {json.loads(record.value)["table"] for record in exact.broker.read(exact.topic, committed=False)}
+
+    while_running(process, lambda: tables_sent() >= set("abcdef"), "every table's row is sent")
     process.stop(signal.SIGKILL)
     weir.run(exact.job(1), "--fresh")
     exact.assert_each_once()

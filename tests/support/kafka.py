@@ -6,6 +6,7 @@ import operator
 import signal
 import socket
 import subprocess
+import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
@@ -183,8 +184,16 @@ class Kafka(Service):
         return self._admin
 
     def _ask(self, request: str, *arguments: object, **options: object) -> dict[Any, Any]:
-        futures = getattr(self.admin(), request)(*arguments, **options)
-        return {subject: future.result(PATIENCE) for subject, future in futures.items()}
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            futures = getattr(self.admin(), request)(*arguments, **options)
+            try:
+                return {subject: future.result(PATIENCE) for subject, future in futures.items()}
+            except KafkaException as error:
+                # A broker answers before it has taken its partitions back.
+                if "LEADER" not in error.args[0].name() or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
 
     def topics(self) -> dict[str, int]:
         """Each topic's number of partitions, without Kafka's own topics."""
