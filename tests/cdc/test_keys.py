@@ -18,7 +18,7 @@ def test_rows_under_a_collated_key_change_during_the_copy(db, batch):
     names = ["0a", "9z", "apple", "Berry", "cedar", "éclair", "Zinc"]
     db.source("CREATE TABLE t (k VARCHAR(8) COLLATE utf8mb4_general_ci PRIMARY KEY, n INT)")
     db.source(f"INSERT INTO t VALUES {', '.join(f'({name!r}, 0)' for name in names)}; ANALYZE TABLE t")
-    job = db.cdc({"split_rows": 2}, throttle={"rows_per_second": 10})
+    job = db.cdc({"split_rows": 2}, throttle={"rows_per_second": 3})
     process = db.frozen_at(job, f"writing:{batch}")
     assert len(db.target("SELECT * FROM t")) < len(names)
     db.source(

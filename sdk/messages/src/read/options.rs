@@ -20,6 +20,7 @@ pub enum Metadata {
 
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct ReadOptions {
+    /// What the messages hold. The default is "json".
     #[serde(default)]
     pub format: Format,
     /// The only columns to read, such as { id = "int64", name = "text" }. By default they come from the messages,

@@ -48,6 +48,7 @@ pub struct Options {
     /// Follow each deletion with a message that has no value. The default is true, except in Canal's and Maxwell's formats.
     #[schemars(extend("x-tunable" = true))]
     pub tombstones: Option<bool>,
+    /// The default is "none".
     #[schemars(extend("x-tunable" = true, "x-sink-wide" = true))]
     pub compression: Option<Compression>,
     /// For a new topic. The default is the broker's. Pulsar needs endpoints.admin for it.

@@ -104,7 +104,10 @@ impl Planner for Script {
     fn plan(&mut self, _: Vec<u64>, _: usize) -> Result<Plan<u64>> {
         let mut plan = Plan::new(Next::Done);
         plan.splits.extend(
-            (self.count == 0).then_some((0, SplitInfo { endless: self.options.endless, ..SplitInfo::default() })),
+            (self.count == 0).then_some((
+                0,
+                SplitInfo { endless: self.options.endless, acknowledges: true, ..SplitInfo::default() },
+            )),
         );
         self.count = 1;
         Ok(plan)
