@@ -7,12 +7,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.conftest import serve
-from tests.lakes.conftest import KINDS, Lake, Source
+from tests.lakes import conftest as lakes
+from tests.lakes.conftest import Lake
 from tests.support.catalog import RestCatalog
 from tests.support.hdfs import Hdfs
 from tests.support.metastore import Metastore
 from tests.support.mysql_jobs import numbers
 from tests.support.spark import Spark
+
+kind, lake, s3_lake, db = lakes.kind, lakes.lake, lakes.s3_lake, lakes.db
 
 BUNDLES = ["hudi-0.15", "hudi-1.0"]
 WRITE = "hoodie.datasource.write."
@@ -119,27 +122,7 @@ def sparks(kind, spark, request):
     return [spark] if kind == "iceberg" else [spark, request.getfixturevalue("new_spark")]
 
 
-@pytest.fixture(params=KINDS)
-def kind(request):
-    return request.param
-
-
-@pytest.fixture
-def lake(kind, weir):
-    return Lake(kind, weir, str(weir.folder / "lake"))
-
-
-@pytest.fixture
-def s3_lake(kind, weir, minio, bucket):
-    return Lake(kind, weir, f"s3://{bucket}/lake", minio)
-
-
 @pytest.fixture
 def disk(weir, spark):
     """The Iceberg tables that Spark knows as disk.DATABASE.TABLE."""
     return Lake("iceberg", weir, str(spark.warehouse))
-
-
-@pytest.fixture
-def db(weir, mysql, src, dst):
-    return Source(weir, mysql, src, dst)

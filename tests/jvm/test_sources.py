@@ -68,7 +68,7 @@ def test_a_hudi_table_with_late_rows_deletes_a_new_column_and_an_overwrite(reque
     assert_read(weir, lake, "shop.t", spark.read_hudi(lake.location()))
 
 
-def test_a_hudi_log_of_only_some_columns_stops_the_read(weir, new_spark, dst):
+def test_hudi_logs_of_only_some_columns(weir, new_spark, dst):
     spark, lake = new_spark, Lake("merge-on-read", weir, str(weir.folder / "lake"))
     first = "SELECT id, 1 AS n, 'a' AS name, 'b' AS other FROM range(5)"
     spark.write_hudi(first, lake.location(), options=hudi_options(lake.kind, more=VERSION_8))
@@ -78,12 +78,15 @@ def test_a_hudi_log_of_only_some_columns_stops_the_read(weir, new_spark, dst):
             f"CREATE TABLE {dst} USING hudi LOCATION '{lake.location()}'",
             f"MERGE INTO {dst} t USING (SELECT id, 2 AS n, 'c' AS name FROM range(2)) s ON t.id = s.id "
             "WHEN MATCHED THEN UPDATE SET t.name = s.name, t.n = s.n",
+            f"MERGE INTO {dst} t USING (SELECT id, 3 AS n, 'd' AS other FROM range(1, 4)) s ON t.id = s.id "
+            "WHEN MATCHED THEN UPDATE SET t.other = s.other, t.n = s.n",
+            f"MERGE INTO {dst} t USING (SELECT id, 0 AS n, 'late' AS name FROM range(4, 5)) s ON t.id = s.id "
+            "WHEN MATCHED THEN UPDATE SET t.name = s.name, t.n = s.n",
             f"DELETE FROM {dst} WHERE id = 3",
         )
     finally:
         spark.sql("RESET hoodie.write.table.version", "RESET hoodie.metadata.enable")
-    job = weir.job(source=lake.source(), sink={"connector": "discard"})
-    assert "compact the table" in weir.run(job, code=1).stderr
+    assert_read(weir, lake, "shop.t", spark.read_hudi(lake.location()))
 
 
 @pytest.mark.parametrize("version", [1, 2])

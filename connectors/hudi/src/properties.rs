@@ -39,6 +39,11 @@ fn unescape(text: &str) -> String {
     String::from_utf16_lossy(&units)
 }
 
+/// The column that `order_by` names.
+fn asked_order(layout: &Layout, options: &Options) -> Option<usize> {
+    find_column(layout.columns.iter().map(|column| column.source.as_str()), options.common.order_by()?)
+}
+
 impl Properties {
     pub fn parse(bytes: &[u8]) -> Self {
         let text = String::from_utf8_lossy(bytes);
@@ -94,9 +99,7 @@ impl Properties {
     /// With the key and the order as they are now.
     pub fn following(&self, layout: &Layout, options: &Options) -> Self {
         let mut new = self.clone();
-        if self.key() != layout.key
-            || self.get(GENERATOR).is_none() && self.get("hoodie.table.keygenerator.type").is_none()
-        {
+        if self.key() != layout.key || self.generator().is_none() {
             let generator = match (layout.key.len(), layout.levels.len()) {
                 (_, 0) => "Nonpartitioned",
                 (0 | 1, 1) => "Simple",
@@ -106,10 +109,7 @@ impl Properties {
             new.set(KEY, layout.key.join(","));
         }
         if self.order().is_none_or(|name| layout.index(name).is_err()) {
-            let order = options
-                .common
-                .order_by()
-                .and_then(|name| find_column(layout.columns.iter().map(|column| column.source.as_str()), name));
+            let order = asked_order(layout, options);
             new.set(ORDER, order.map(|index| layout.columns[index].name.clone()).unwrap_or_default());
         }
         new
@@ -156,6 +156,10 @@ impl Properties {
         self.list(KEY)
     }
 
+    fn generator(&self) -> Option<&str> {
+        self.get(GENERATOR).or(self.get("hoodie.table.keygenerator.type"))
+    }
+
     fn order(&self) -> Option<&str> {
         self.get(ORDER).or(self.get("hoodie.table.ordering.fields"))
     }
@@ -200,17 +204,13 @@ impl Properties {
 
     pub fn check_writable(&self, layout: &Layout, options: &Options) -> Result<()> {
         let version = format!("it is a Hudi table of version {}, and Weir writes version 6", self.version());
-        let generator =
-            self.get(GENERATOR).or(self.get("hoodie.table.keygenerator.type")).unwrap_or("simple").to_lowercase();
+        let generator = self.generator().unwrap_or("simple").to_lowercase();
         let is_plain = ["simple", "complex", "nonpartitioned", "non_partition"]
             .iter()
             .any(|name| generator.trim_start_matches("org.apache.hudi.keygen.").starts_with(name));
         let index = self.get("hoodie.index.type").or(self.get("index.type")).unwrap_or_default();
         let order = self.order().filter(|_| self.is_merged_on_read()).and_then(|name| layout.index(name).ok());
-        let asked = options
-            .common
-            .order_by()
-            .and_then(|name| find_column(layout.columns.iter().map(|column| column.source.as_str()), name));
+        let asked = asked_order(layout, options);
         let unordered = format!(
             "its logs are ordered by {0}: set order_by = \"{0}\" on the sink",
             self.order().unwrap_or_default()

@@ -1,19 +1,18 @@
 //! Which files make up a table's current snapshot, and their rows.
 
-use std::collections::{BTreeMap, HashMap};
+mod overlay;
 
-use arrow_array::cast::AsArray;
+use std::collections::BTreeMap;
+
+use overlay::Overlay;
 use serde::{Deserialize, Serialize};
-use weir_lake::convert::batch;
-use weir_lake::keys::Rank;
-use weir_lake::layout::{Column, Kind, schema_of};
+use weir_lake::layout::{Column, Kind};
 use weir_lake::path::split;
-use weir_lake::scan::{Piece, Request, Scan, scan_path};
+use weir_lake::scan::{Request, Scan, scan_path};
 use weir_lake::{DataFile, Place};
-use weir_sdk::cell::Cells;
-use weir_sdk::{RecordBatch, Result};
+use weir_sdk::Result;
 
-use crate::log::{self, Block};
+use crate::log;
 use crate::schema::RECORD_KEY;
 use crate::timeline::{Committed, Timeline};
 
@@ -126,85 +125,14 @@ pub fn current(
     Ok(slices)
 }
 
-/// A key's last word in the logs.
-struct Latest {
-    /// Its block and row, unless it is deleted.
-    row: Option<(usize, usize)>,
-    /// None wins over all.
-    rank: Option<Rank>,
-}
-
-/// The logs of a slice. Its batches end in the record key, and then the column that orders them, if any.
-struct Overlay {
-    blocks: Vec<RecordBatch>,
-    latest: HashMap<String, Latest>,
-    wanted: Vec<Column>,
-}
-
-impl Overlay {
-    fn keys<'a>(&self, rows: &'a RecordBatch) -> impl Iterator<Item = (&'a str, Option<Rank>)> + use<'a> {
-        let order = self.wanted.len() + 1;
-        let ranks = rows.columns().get(order).map(|values| Cells::new(rows.schema_ref().field(order), values));
-        let keys = rows.column(self.wanted.len()).as_string::<i32>();
-        (0..rows.num_rows())
-            .map(move |row| (keys.value(row), ranks.as_ref().and_then(|cells| Rank::of(cells.get(row)))))
-    }
-
-    fn note(&mut self, key: &str, new: Latest) {
-        match self.latest.get_mut(key) {
-            Some(old) if new.rank.is_some() && new.rank < old.rank => {}
-            Some(old) => *old = new,
-            None => _ = self.latest.insert(key.to_owned(), new),
-        }
-    }
-
-    fn add(&mut self, block: Block, is_ordered: bool) {
-        match block {
-            Block::Rows(rows) => {
-                for (row, (key, rank)) in self.keys(&rows).enumerate() {
-                    self.note(key, Latest { row: Some((self.blocks.len(), row)), rank });
-                }
-                self.blocks.push(rows);
-            }
-            Block::Deletes(deletes) => deletes
-                .into_iter()
-                .for_each(|(key, rank)| self.note(&key, Latest { row: None, rank: rank.filter(|_| is_ordered) })),
-        }
-    }
-
-    fn piece(&self, rows: &RecordBatch, first: u64, live: Vec<bool>) -> Result<Piece> {
-        let rows = batch(&schema_of(&self.wanted), rows.columns()[..self.wanted.len()].to_vec(), rows.num_rows())?;
-        Ok(Piece { rows, first, live: Some(live) })
-    }
-
-    fn cover(&mut self, base: Piece) -> Result<Piece> {
-        let keys = self.keys(&base.rows);
-        let is_live = |(key, rank): (&str, Option<Rank>)| match self.latest.get(key) {
-            Some(logged) if logged.rank.is_some() && logged.rank < rank => self.latest.remove(key).is_some(),
-            logged => logged.is_none(),
-        };
-        let live = keys.map(is_live).collect();
-        self.piece(&base.rows, base.first, live)
-    }
-
-    fn logged(&self, block: usize) -> Option<Result<Piece>> {
-        let rows = self.blocks.get(block)?;
-        let is_live =
-            |(row, (key, _))| self.latest.get::<str>(key).is_some_and(|latest| latest.row == Some((block, row)));
-        Some(self.piece(rows, 0, self.keys(rows).enumerate().map(is_live).collect()))
-    }
-}
-
 pub fn scan(file: &DataFile<Slice>, request: Request) -> Result<Scan> {
     let slice = &file.detail;
     if slice.logs.is_empty() || request.is_rough {
         return scan_path(&file.path, request);
     }
     let columns = [request.columns, &[Column::new(RECORD_KEY, Kind::Text)], slice.order.as_slice()].concat();
-    let mut overlay = Overlay { blocks: Vec::new(), latest: HashMap::new(), wanted: request.columns.to_vec() };
-    log::read(&slice.logs, &slice.committed, &columns)?
-        .into_iter()
-        .for_each(|block| overlay.add(block, slice.order.is_some()));
+    let blocks = log::read(&slice.logs, &slice.committed, &columns)?;
+    let mut overlay = Overlay::new(request.columns, blocks, slice.order.is_some());
     let base = slice.base_instant.as_ref().map(|_| scan_path(&file.path, Request { columns: &columns, ..request }));
     let (mut base, mut blocks) = (base.transpose()?.into_iter().flatten(), 0..);
     Ok(Box::new(std::iter::from_fn(move || match base.next() {

@@ -16,12 +16,15 @@ use super::{AVRO, COMMAND, DELETES, INSTANT, MAGIC, PARQUET, SCHEMA, TARGET, ins
 use crate::schema;
 use crate::timeline::Committed;
 
-/// The headers of blocks that merge others, and of those that hold only some columns.
-const UNKNOWN_HEADERS: [u32; 2] = [4, 7];
+/// The header of a block that merges others.
+const MERGED_INSTANTS: u32 = 4;
+/// The header of a block that holds only some columns.
+const IS_PARTIAL: u32 = 7;
 const BATCH_ROWS: usize = 8192;
 
 pub enum Block {
-    Rows(RecordBatch),
+    /// With the columns that the block lacks, where each key keeps its value.
+    Rows(RecordBatch, Vec<usize>),
     /// Each key, with its ordering value unless it wins over all.
     Deletes(Vec<(String, Option<Rank>)>),
 }
@@ -68,7 +71,7 @@ fn frames(path: &str) -> Result<Vec<Frame>> {
     Ok(frames)
 }
 
-fn avro_rows(frame: &Frame, columns: &[Column]) -> Result<Vec<Block>> {
+fn avro_rows(frame: &Frame, columns: &[Column]) -> Result<Vec<RecordBatch>> {
     let damaged = || Error::data("a block of rows is damaged, or does not fit the table's schema");
     let fields = schema::fields(frame.header.get(&SCHEMA).ok_or_else(damaged)?)?;
     let places = |name: &String| (0..columns.len()).filter(|index| columns[*index].name == *name).collect::<Vec<_>>();
@@ -109,7 +112,7 @@ fn avro_rows(frame: &Frame, columns: &[Column]) -> Result<Vec<Block>> {
         };
         (0..count).try_for_each(|_| read_row()).ok_or_else(damaged)?;
         let values = builders.into_iter().map(ColumnBuilder::finish).collect::<Result<_>>()?;
-        blocks.push(Block::Rows(batch(&schema_of(columns), values, count)?));
+        blocks.push(batch(&schema_of(columns), values, count)?);
         left -= count;
     }
     Ok(blocks)
@@ -142,18 +145,30 @@ fn deletes(mut bytes: &[u8]) -> Option<Block> {
     Some(Block::Deletes(deletes))
 }
 
+fn lacking(frame: &Frame, columns: &[Column]) -> Result<Vec<usize>> {
+    let Some(schema) =
+        frame.header.get(&SCHEMA).filter(|_| frame.header.get(&IS_PARTIAL).is_some_and(|is| is == "true"))
+    else {
+        return Ok(Vec::new());
+    };
+    let fields = schema::fields(schema)?;
+    Ok((0..columns.len()).filter(|index| !fields.iter().any(|(name, ..)| *name == columns[*index].name)).collect())
+}
+
 fn decode(frame: Frame, columns: &[Column]) -> Result<Vec<Block>> {
-    let is_known = !UNKNOWN_HEADERS.iter().any(|key| frame.header.get(key).is_some_and(|value| value != "false"));
     let unknown = || Error::data("it has a block that Weir can't read: compact the table");
-    match frame.kind {
-        AVRO if is_known => avro_rows(&frame, columns),
-        PARQUET if is_known => {
+    let lacking = lacking(&frame, columns)?;
+    let batches = match frame.kind {
+        _ if frame.header.contains_key(&MERGED_INSTANTS) => return Err(unknown()),
+        AVRO => avro_rows(&frame, columns)?,
+        PARQUET => {
             let pieces = scan(ParquetFile::of_bytes(frame.content)?, Request::of(columns))?;
-            pieces.map(|piece| Ok(Block::Rows(piece?.rows))).collect()
+            pieces.map(|piece| Ok(piece?.rows)).collect::<Result<_>>()?
         }
-        DELETES if is_known => Ok(vec![deletes(&frame.content).ok_or_else(unknown)?]),
-        _ => Err(unknown()),
-    }
+        DELETES => return Ok(vec![deletes(&frame.content).ok_or_else(unknown)?]),
+        _ => return Err(unknown()),
+    };
+    Ok(batches.into_iter().map(|rows| Block::Rows(rows, lacking.clone())).collect())
 }
 
 /// The committed blocks of these logs, in order, with these columns.

@@ -101,6 +101,7 @@ impl<L: Lake> OpenTable<L> {
                 system::ensure_owner()?;
                 wasted.drain(..).try_for_each(|path: String| Storage::main().delete(&path))?;
                 system::sleep(Duration::from_millis(system::random() % (10 << conflicts.min(7))))?;
+                // Others may have committed during the pause.
                 self.lake.refresh()?;
             }
             let Some(job) = prepare(&self.lake)? else { return Ok(()) };
@@ -114,8 +115,9 @@ impl<L: Lake> OpenTable<L> {
     fn sort_files(&self, job: &Job) -> Result<(Vec<usize>, Vec<usize>)> {
         let (lake, mut dropped, mut rewritten) = (&self.lake, Vec::new(), Vec::new());
         let rewrites_all = job.evolution.as_ref().is_some_and(|new| !L::can_evolve(lake.layout(), new));
+        let compacts = BTreeSet::from_iter(&job.compacts);
         for (index, file) in lake.files().iter().enumerate() {
-            let (mut is_dropped, mut is_rewritten) = (false, rewrites_all || job.compacts.contains(&index));
+            let (mut is_dropped, mut is_rewritten) = (false, rewrites_all || compacts.contains(&index));
             for removal in job.removals {
                 match removal {
                     Removal::Nothing => {}
