@@ -53,6 +53,7 @@ def test_transfers_between_tables_keep_their_sum_in_a_snapshot(db):
         )
 
     with db.writers(transfer):
+        wait_until(lambda: db.source("SELECT 1 FROM u WHERE n > 0"), "a transfer is committed")
         amounts = [row["n"] or 0 for row in db.printed(EXACT, parallelism=3, **SLOW)]
     assert any(amounts) and sum(amounts) == 0
     assert db.source("SELECT COUNT(*) FROM bare")[0][0] > len(amounts) - 4000, "the writes went on during the copy"

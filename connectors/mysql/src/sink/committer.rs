@@ -59,7 +59,12 @@ impl sink::Committer for Committer {
     fn plan(&mut self, kind: ChangeKind, target: &Target<Options>, previous: Option<Table>) -> Result<TablePlan> {
         let name = target.options.destination(target.table.name(), url_database(&self.context).as_deref())?;
         let planned = match (kind, previous, target.plan.clone()) {
-            (ChangeKind::Define, None, _) | (_, _, None) => self.plan_first(target, &name),
+            (ChangeKind::Define, None, _) | (_, _, None) => {
+                // A name that is too long is refused below, with a better message than the server's.
+                let is_named = check_name(&name.database).and(check_name(&name.table)).is_ok();
+                let existing = if is_named { Shape::read(&self.session, &name) } else { Ok(None) };
+                existing.and_then(|existing| self.plan_first(target, &name, existing))
+            }
             (kind, previous, Some(plan)) => self.plan_change(kind, target, previous, plan),
         };
         planned.map_err(|error| error.within(name))
@@ -82,7 +87,7 @@ impl sink::Committer for Committer {
             (ChangeKind::Define, _) => self.define(target, &landing),
             (ChangeKind::Reset, Undo::Staging(staging)) => self.truncate(staging),
             (ChangeKind::Copied, _) => self.end_copy(target, &landing),
-            (ChangeKind::Drop, _) if landing.destroys && !target.shared => {
+            (ChangeKind::Drop, _) if landing.is_dropped => {
                 self.ddl(&format!("DROP TABLE IF EXISTS {}", quote_table(&landing.table)))
             }
             _ if landing.destroys => self.remove_rows(target, &landing),

@@ -22,6 +22,8 @@ pub struct Landing {
     pub is_exclusive: bool,
     /// A copy of it has ended.
     pub was_copied: bool,
+    /// The server still shows it if the drop is planned in the same epoch.
+    pub is_dropped: bool,
     /// The clauses of the planned ALTER TABLE, and a hash of the table that they were made for.
     pub alteration: Option<(String, String)>,
 }

@@ -47,8 +47,8 @@ impl Committer {
         match (kind, previous) {
             (ChangeKind::Define, Some(previous)) => {
                 // A dropped table has come back.
-                let Some(shape) = Shape::read(&self.session, &landing.table)? else {
-                    return self.plan_first(target, &landing.table);
+                let Some(shape) = Shape::read(&self.session, &landing.table)?.filter(|_| !landing.is_dropped) else {
+                    return self.plan_first(target, &landing.table, None);
                 };
                 table.column_names().try_for_each(check_name)?;
                 let (is_mariadb, is_mirror) = (self.server.is_mariadb, landing.creates && !target.shared);
@@ -78,7 +78,8 @@ impl Committer {
                     target,
                     target.origin.is_some(),
                 )?;
-                landing.destroys = destroys;
+                (landing.destroys, landing.is_dropped) =
+                    (destroys, destroys && kind == ChangeKind::Drop && !target.shared);
                 plan.findings.extend(warning);
             }
             _ => {}
@@ -86,7 +87,12 @@ impl Committer {
         Ok(TablePlan { state: serde_json::to_value(landing)?, ..plan })
     }
 
-    pub(super) fn plan_first(&self, target: &Target<Options>, name: &TableName) -> Result<TablePlan> {
+    pub(super) fn plan_first(
+        &self,
+        target: &Target<Options>,
+        name: &TableName,
+        existing: Option<Shape>,
+    ) -> Result<TablePlan> {
         let (table, design) = (&target.table, Design::new(&target.table, target.shared, self.server.is_mariadb));
         [name.database.as_str(), &name.table].into_iter().chain(table.column_names()).try_for_each(check_name)?;
         let mut names = HashSet::new();
@@ -110,7 +116,6 @@ impl Committer {
                 "existing = \"overwrite-partitions\" is for files: use \"overwrite\", or delete rows in before_sql",
             ));
         }
-        let existing = Shape::read(&self.session, name)?;
         let write =
             target.options.write.unwrap_or(if table.info.key.is_empty() { Write::Insert } else { Write::Upsert });
         let (mut plan, mut holds_rows) = (
@@ -156,6 +161,7 @@ impl Committer {
                 destroys,
                 is_exclusive: destroys || !holds_rows,
                 was_copied: false,
+                is_dropped: false,
                 alteration: None,
             })?,
             ..plan
