@@ -47,7 +47,8 @@ def test_the_summary_has_the_latency_of_each_stage(either_db, sink):
 
 def test_time_under_the_throttle_is_shown_apart(db):
     stages = latency_of(db, 3000, throttle={"rows_per_second": 1500}).summary["latency"]["stages"]
-    assert stages["throttled"]["max_ms"] > 100
+    # The second of the two events waits for the first to be paid for.
+    assert stages["throttled"]["max_ms"] > 500 and stages["throttled"]["max_ms"] > stages["decoded"]["max_ms"]
 
 
 @pytest.mark.parametrize("hours", [-1, 1])

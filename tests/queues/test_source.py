@@ -71,7 +71,8 @@ def test_new_partitions_and_topics_are_read_from_their_start(queue, options):
     await_ids(process, 5, 6, 7, 8)
     result = process.stop(code=0)
     assert sorted(ids(result)) == list(range(1, 9))
-    assert result.summary["retries"] == 0
+    # Pulsar resets the subscriptions of a new partition, which cuts a consumer that has come already.
+    assert result.summary["retries"] == 0 or queue.name == "pulsar"
 
 
 def test_latest_is_fixed_at_the_first_run(queue):

@@ -44,10 +44,12 @@ impl Stalls {
         self.0.push((ended_at, Waits { throttled, blocked }));
     }
 
-    pub fn since(&self, moment: i64) -> Waits {
-        let earlier = self.0[..self.0.partition_point(|(ended_at, _)| *ended_at <= moment)].last();
-        let (before, total) = (earlier.map(|(_, before)| *before).unwrap_or_default(), self.total());
-        Waits { throttled: total.throttled - before.throttled, blocked: total.blocked - before.blocked }
+    pub fn between(&self, start: i64, end: i64) -> Waits {
+        let [before, after] = [start, end.max(start)].map(|moment| {
+            let earlier = self.0[..self.0.partition_point(|(ended_at, _)| *ended_at <= moment)].last();
+            earlier.map(|(_, total)| *total).unwrap_or_default()
+        });
+        Waits { throttled: after.throttled - before.throttled, blocked: after.blocked - before.blocked }
     }
 }
 
@@ -58,6 +60,8 @@ pub struct Timing {
     /// Before it was received.
     pub(crate) waits: Waits,
     pub(crate) received_at: i64,
+    /// While it lay in the reader, which may receive more than one poll takes.
+    pub(crate) later_waits: Waits,
     pub(crate) decoded_at: i64,
     /// Between being decoded and being queued.
     pub(crate) blocked: u64,
@@ -80,18 +84,19 @@ impl Timing {
 
     /// For a batch whose writing began at `taken_at`, and has just ended.
     pub(crate) fn samples(&self, marks: &[Mark], rows: usize, taken_at: i64) -> Vec<Sample> {
-        let written_at = now();
+        let (written_at, later) = (now(), self.later_waits);
         let sample = |age: Option<u64>, rows: u64| {
             let throttled = self.waits.throttled.min(age.unwrap_or(u64::MAX));
             let stalled = self.waits.blocked.min(age.unwrap_or(0).saturating_sub(throttled));
             let spans = [
                 age.unwrap_or(0).saturating_sub(throttled + stalled),
-                between(self.received_at, self.decoded_at),
+                between(self.received_at, self.decoded_at)
+                    .saturating_sub(later.throttled.saturating_add(later.blocked)),
                 between(self.decoded_at, self.queued_at).saturating_sub(self.blocked),
                 between(taken_at, written_at),
                 0,
-                throttled,
-                stalled + self.blocked + between(self.queued_at, taken_at),
+                throttled.saturating_add(later.throttled),
+                stalled + later.blocked + self.blocked + between(self.queued_at, taken_at),
             ];
             Sample { rows, is_change: age.is_some(), spans, written_at }
         };
@@ -197,9 +202,18 @@ mod tests {
         let mut stalls = Stalls::default();
         stalls.add(900, Waits { throttled: 500, blocked: 0 });
         stalls.add(1050, Waits { throttled: 30, blocked: 20 });
-        let timing = Timing { clock_skew: 7000, waits: stalls.since(1000), received_at: 1100, ..Timing::default() };
+        let timing =
+            Timing { clock_skew: 7000, waits: stalls.between(1000, 1100), received_at: 1100, ..Timing::default() };
         let marks = [(0, 8000), (3, 8090)].map(|(row, time)| Mark { row, time, ..Mark::default() });
         let spans = |sample: &Sample| (sample.rows, sample.spans[0], sample.spans[5], sample.spans[6]);
         assert_eq!(Vec::from_iter(timing.samples(&marks, 4, 0).iter().map(spans)), [(3, 50, 30, 20), (1, 0, 10, 0)]);
+    }
+
+    #[test]
+    fn a_wait_after_receiving_is_not_decoding() {
+        let later_waits = Waits { throttled: 900, blocked: 60 };
+        let timing = Timing { received_at: 1000, later_waits, decoded_at: 2000, ..Timing::default() };
+        let spans = timing.samples(&[], 1, 0)[0].spans;
+        assert_eq!((spans[1], spans[5], spans[6]), (40, 900, 60));
     }
 }

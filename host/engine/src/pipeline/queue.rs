@@ -13,6 +13,8 @@ use crate::flow::{Lane, Rows};
 /// For each writer, with the batch that it is writing. An empty queue takes any one batch.
 const QUEUE_BYTES: usize = 4 << 20;
 
+// Nearly all items are rows, so a box would only add an allocation.
+#[allow(clippy::large_enum_variant)]
 pub enum Item {
     Rows(Arc<Lane>, Rows),
     /// Ends the epoch of this number, at this time.

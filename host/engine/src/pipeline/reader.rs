@@ -200,7 +200,8 @@ impl Reading<'_, '_> {
         let (mut dispatch, mut counts, mut bytes) = (Dispatch::new(pipeline), BTreeMap::<u32, u64>::new(), 0);
         dispatch.blocked = if is_held_up { between(decoded_at, now()) } else { 0 };
         let received_at = info.received_at.unwrap_or(decoded_at);
-        let timing = Timing { clock_skew: info.clock_skew, received_at, decoded_at, ..Timing::default() };
+        let later_waits = self.stalls.between(received_at, decoded_at);
+        let timing = Timing { clock_skew: info.clock_skew, received_at, later_waits, decoded_at, ..Timing::default() };
         for input in &info.unreadable {
             let id = pipeline.catalog.read().find(self.source, &input.table).map_or(NO_TABLE, |flow| flow.id);
             pipeline.allowance.unreadable(&mut dispatch.rejected, reader.stage, id, input)?;
@@ -209,7 +210,7 @@ impl Reading<'_, '_> {
         for rows in std::mem::take(&mut output.rows) {
             let (flow, mut rows) = decode_rows(reader, &pipeline.catalog.read(), self.source, rows, timing)?;
             rows.origin.timing.waits = match rows.origin.marks.first() {
-                Some(mark) => self.stalls.since(mark.time.saturating_sub(info.clock_skew)),
+                Some(mark) => self.stalls.between(mark.time.saturating_sub(info.clock_skew), received_at),
                 None => Waits { throttled, blocked: 0 },
             };
             *counts.entry(flow.id).or_default() += rows.len() as u64;
