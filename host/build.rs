@@ -1,4 +1,4 @@
-//! Builds the bundled connectors for WebAssembly, so that `src/bundled.rs` can embed them.
+//! Builds the bundled connectors for WebAssembly and gathers the SDK's files, so that the binary can carry both.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -15,6 +15,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("cargo::rerun-if-changed=../{input}");
     }
     println!("cargo::rerun-if-env-changed=RUSTC_WORKSPACE_WRAPPER");
+    fs::write(out.join("sdk.rs"), format!("&{:?}", sdk_files(&root)?))?;
     let mut names = Vec::new();
     for entry in fs::read_dir(root.join("connectors"))? {
         names.push(entry?.file_name().to_string_lossy().into_owned());
@@ -32,7 +33,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .args(["build", "--locked", "--target", TARGET, "--profile", PROFILE, "--target-dir"])
         .arg(&target);
     cargo.args(names.iter().map(|name| format!("--package=weir-{name}")));
-    cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+simd128");
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+simd128\x1f--cfg=getrandom_backend=\"custom\"");
     for for_this_machine in ["RUSTC_WORKSPACE_WRAPPER", "CFLAGS", "CPPFLAGS"] {
         cargo.env_remove(for_this_machine);
     }
@@ -45,6 +46,33 @@ fn main() -> Result<(), Box<dyn Error>> {
         fs::write(out.join(format!("{name}.wasm")), wasm)?;
     }
     Ok(())
+}
+
+/// What a new connector's project gets: the two crates in a workspace of their own, and the versions that were tested.
+fn sdk_files(root: &Path) -> Result<Vec<(String, String)>, Box<dyn Error>> {
+    let manifest = fs::read_to_string(root.join("Cargo.toml"))?;
+    let shared = manifest.find("[workspace.package]").zip(manifest.find("[workspace.lints.clippy]"));
+    let shared = shared.map(|(start, end)| &manifest[start..end]).ok_or("Cargo.toml lacks a section")?;
+    let mut files = vec![
+        ("weir/Cargo.toml".into(), format!("[workspace]\nresolver = \"3\"\nmembers = [\"sdk\", \"wit\"]\n\n{shared}")),
+        ("Cargo.lock".into(), fs::read_to_string(root.join("Cargo.lock"))?),
+    ];
+    let mut paths = Vec::from(["LICENSE", "sdk/Cargo.toml", "sdk/src", "wit"].map(PathBuf::from));
+    while let Some(path) = paths.pop() {
+        if root.join(&path).is_dir() {
+            for entry in fs::read_dir(root.join(&path))? {
+                paths.extend(
+                    Some(entry?.file_name())
+                        .filter(|name| !name.as_encoded_bytes().starts_with(b"."))
+                        .map(|name| path.join(name)),
+                );
+            }
+        } else {
+            files.push((format!("weir/{}", path.display()), fs::read_to_string(root.join(path))?));
+        }
+    }
+    files.sort();
+    Ok(files)
 }
 
 /// A dependency that wants JavaScript or WASI would otherwise fail only when a user loads it.

@@ -10,6 +10,7 @@ macro_rules! bundled {
 
 pub static CONNECTORS: &[Bundled] = &[
     bundled!("mysql"),
+    bundled!("postgres", "postgresql"),
     bundled!("kafka"),
     bundled!("pulsar"),
     bundled!("files", "s3", "hdfs"),

@@ -7,6 +7,7 @@ pub mod resync;
 pub mod run;
 pub mod status;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use weir_contract::{Error, Result};
@@ -28,12 +29,15 @@ pub struct JobArguments {
 }
 
 impl JobArguments {
-    fn read(&self) -> Result<JobFile> {
+    fn variables(&self) -> Result<BTreeMap<String, String>> {
         // clap's own refusal would repeat the argument, which may be a password.
         let pairs =
             self.set.iter().map(|pair| pair.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())));
-        let variables = pairs.collect::<Option<_>>().ok_or_else(|| Error::config("--set takes KEY=VALUE"))?;
-        JobFile::read(&self.job, &variables, self.run_id.as_deref())
+        pairs.collect::<Option<_>>().ok_or_else(|| Error::config("--set takes KEY=VALUE"))
+    }
+
+    fn read(&self) -> Result<JobFile> {
+        JobFile::read(&self.job, &self.variables()?, self.run_id.as_deref())
     }
 
     fn load(&self) -> Result<Job> {

@@ -40,7 +40,7 @@ enum Command {
     Status(status::Arguments),
     /// Copy some tables again, replacing their rows, while the others keep their position
     Resync(resync::Arguments),
-    /// List the bundled connectors, or show one's options
+    /// List, show, make and test connectors
     #[command(subcommand)]
     Connector(connector::Command),
 }

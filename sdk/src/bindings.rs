@@ -1,5 +1,5 @@
 //! The generated bindings of the WIT contract.
-#![allow(unsafe_code, clippy::all)]
+#![allow(unsafe_code, missing_docs, clippy::all)]
 
 wit_bindgen::generate!({
     path: "../wit",

@@ -130,6 +130,12 @@ impl BatchBuilder {
 
     /// Takes back the values pushed since the last `end_row`.
     pub fn cancel_row(&mut self) {
+        self.truncate(self.rows);
+    }
+
+    /// Keeps only this many rows.
+    pub fn truncate(&mut self, rows: usize) {
+        self.rows = rows.min(self.rows);
         self.columns.iter_mut().for_each(|column| column.truncate(self.rows));
     }
 

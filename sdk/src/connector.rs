@@ -11,7 +11,7 @@ use weir_contract::units::options_schema;
 
 use crate::bindings::exports::weir::connector::about;
 use crate::bindings::weir::connector::types;
-use crate::{Context, Error, Result, sink, source, system, transform};
+use crate::{Context, Error, Result, simple, sink, source, system, transform};
 
 /// A role's options. Comments on its fields become the manual that `host connector show` prints.
 pub trait Options: DeserializeOwned + JsonSchema + 'static {}
@@ -46,6 +46,29 @@ impl Connector {
         self
     }
 
+    /// Says that its `url` may have this scheme, such as `postgres://USER:PASSWORD@HOST/PATH`, with this port by
+    /// default. The connector reaches it through [`tcp`](crate::tcp), and finds the password among its secrets.
+    pub fn scheme(mut self, scheme: &str, default_port: u16) -> Self {
+        self.description.schemes.insert(scheme.into(), default_port);
+        self
+    }
+
+    /// Lets it be a source of one table of structs.
+    pub fn simple_source<S: simple::Source>(self) -> Self {
+        self.source::<simple::SourcePlanner<S>, simple::SourceReader<S>>()
+    }
+
+    /// Lets it be a transform of single rows.
+    pub fn simple_transform<T: simple::Transform>(self) -> Self {
+        self.transform::<simple::Mapper<T>>()
+    }
+
+    /// Lets it be a sink of structs.
+    pub fn simple_sink<S: simple::Sink>(self) -> Self {
+        self.sink::<simple::OpenSink<S>, simple::OpenSink<S>>()
+    }
+
+    /// Lets it be a source.
     pub fn source<P, R>(mut self) -> Self
     where
         P: source::Planner,
@@ -73,6 +96,7 @@ pub trait Exported {
 
 impl<T: Exported> about::Guest for T {
     fn describe() -> String {
+        system::start();
         let Connector { description, schemas, .. } = T::connector();
         let [source, transform, sink] = schemas.map(|schema| schema.map(|schema| schema()));
         serde_json::to_string(&Description { source, transform, sink, ..description }).unwrap_or_default()
@@ -92,7 +116,7 @@ pub(crate) fn open_role<R: ?Sized, O>(
     context: &str,
     open: impl FnOnce(O, &Context) -> Result<Box<R>>,
 ) -> Result<(), types::Error> {
-    system::report_panics();
+    system::start();
     let opener = opener.ok_or_else(|| Error::config("the connector does not play this role"))?;
     let context = serde_json::from_str(context).map_err(Error::from)?;
     slot.set(Some(open(opener, &context)?));

@@ -1,7 +1,7 @@
 //! The host's standard output. Only sinks may write to it.
 
 use crate::Result;
-use crate::bindings::weir::connector::console;
+use crate::host::console;
 
 pub fn is_terminal() -> bool {
     console::is_terminal()

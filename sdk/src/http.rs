@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::bindings::weir::connector::http;
+use crate::host::http;
 use crate::{Error, Result};
 
 const LONGEST_QUOTE: usize = 300;
@@ -29,6 +29,10 @@ pub fn escape(text: &str) -> String {
 }
 
 impl Request {
+    /// A `GET` of a path under the stage's `url`.
+    pub fn get(path: &str) -> Self {
+        Self::new("GET", crate::MAIN_ENDPOINT, path)
+    }
     /// `path` may have a query. It is relative to the endpoint's URL, or a whole URL under that.
     pub fn new(method: &str, endpoint: &str, path: &str) -> Self {
         let request = http::Request { method: method.into(), path: path.into(), headers: Vec::new(), body: Vec::new() };

@@ -1,31 +1,84 @@
 //! Write a Weir connector in Rust.
 //!
-//! Implement the traits of each role that the connector plays ([`source`], [`transform`], [`sink`]),
-//! name them in [`export!`], and build the crate as a `cdylib` for `wasm32-unknown-unknown`.
-//! The connector reaches the world through [`system`], [`console`], [`storage`], [`mysql`], [`queue`],
-//! [`http`] and [`tcp`] alone.
+//! Most connectors need only one trait of [`simple`], whose rows are serde structs:
+//!
+//! ```
+//! use weir_sdk::{Connector, Result, simple};
+//!
+//! weir_sdk::export!(Connector::new("squares", "Counts in squares").simple_source::<Squares>());
+//!
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Squares {
+//!     /// How many rows to give.
+//!     count: u64,
+//! }
+//!
+//! #[derive(serde::Serialize, schemars::JsonSchema)]
+//! struct Row {
+//!     id: u64,
+//!     square: u64,
+//! }
+//!
+//! impl simple::Source for Squares {
+//!     type Row = Row;
+//!     type Position = u64;
+//!     const KEY: &[&str] = &["id"];
+//!
+//!     fn table(&self) -> String {
+//!         "squares".into()
+//!     }
+//!
+//!     fn read(&mut self, done: &mut u64, most: usize) -> Result<Vec<Row>> {
+//!         let rows: Vec<_> = (*done + 1..=self.count).take(most).map(|id| Row { id, square: id * id }).collect();
+//!         *done += rows.len() as u64;
+//!         Ok(rows)
+//!     }
+//! }
+//!
+//! # fn main() -> Result<()> {
+//! let rows = weir_sdk::testing::read_all(&mut Squares { count: 3 }, &mut 0)?;
+//! assert_eq!(Vec::from_iter(rows.iter().map(|row| row.square)), [1, 4, 9]);
+//! # Ok(()) }
+//! ```
+//!
+//! For many tables, parallel reading, exactly-once commits or Arrow's speed, implement the traits of [`source`],
+//! [`transform`] and [`sink`] instead. Either way, build the crate as a `cdylib` for `wasm32-unknown-unknown`.
+//! A connector reaches the world through [`system`], [`console`], [`storage`], [`mysql`], [`queue`], [`http`] and
+//! [`tcp`] alone. It logs through [`log`], and [`testing`] runs it in ordinary unit tests.
+#![warn(missing_docs)]
 
 #[doc(hidden)]
 pub mod bindings;
 pub mod builder;
+pub mod columns;
 #[cfg(target_arch = "wasm32")]
 mod compare;
 mod connector;
 pub mod console;
+mod host;
 pub mod http;
+pub mod json;
 pub mod mysql;
+pub mod number;
 pub mod queue;
+pub mod record;
+pub mod simple;
 pub mod sink;
 pub mod source;
 pub mod storage;
 mod stored;
 pub mod system;
 pub mod tcp;
+#[cfg(not(target_arch = "wasm32"))]
+pub mod testing;
+pub mod time;
 pub mod transform;
+pub mod value;
 
 pub use arrow_array::{self, RecordBatch};
 pub use arrow_schema;
 pub use connector::{Connector, Exported, Options};
+pub use log;
 pub use stored::Stored;
 pub use weir_contract::documents::{ChangeKind, Context, Finding, MAIN_ENDPOINT, Mark};
 pub use weir_contract::name::{self, Pattern, TableName};
@@ -42,11 +95,7 @@ pub struct Rejection {
     pub cause: String,
 }
 
-/// Makes the crate a connector.
-///
-/// ```text
-/// weir_sdk::export!(Connector::new("mine", "Reads my system").source::<MyPlanner, MyReader>());
-/// ```
+/// Makes the crate a connector. Its argument is a [`Connector`], as in the [crate's example](crate).
 #[macro_export]
 macro_rules! export {
     ($connector:expr) => {

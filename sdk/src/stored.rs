@@ -18,6 +18,10 @@ pub trait Stored: Serialize + DeserializeOwned {
 
 impl Stored for () {}
 impl Stored for u64 {}
+impl Stored for i64 {}
+impl Stored for String {}
+impl Stored for Option<u64> {}
+impl Stored for Option<String> {}
 
 pub(crate) fn store<T: Stored>(state: &T) -> Result<Vec<u8>> {
     Ok(serde_json::to_vec(&(T::VERSION, state))?)

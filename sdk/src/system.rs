@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use crate::Result;
-use crate::bindings::weir::connector::system::{self, Level};
+use crate::host::system::{self, Level};
 
 /// Log messages must hold no cell value.
 pub fn debug(message: impl Display) {
@@ -42,6 +42,43 @@ pub fn request_checkpoint() {
     system::request_checkpoint();
 }
 
-pub(crate) fn report_panics() {
-    std::panic::set_hook(Box::new(|panic| system::panicking(&panic.to_string())));
+struct Logger;
+
+impl log::Log for Logger {
+    fn enabled(&self, _: &log::Metadata) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record) {
+        match record.level() {
+            log::Level::Error | log::Level::Warn => warn(record.args()),
+            log::Level::Info => info(record.args()),
+            log::Level::Debug | log::Level::Trace => debug(record.args()),
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+/// Sends panics and the `log` crate's messages to the host.
+pub(crate) fn start() {
+    if cfg!(target_arch = "wasm32") {
+        std::panic::set_hook(Box::new(|panic| system::panicking(&panic.to_string())));
+    }
+    // Libraries may put values in their debug messages.
+    if log::set_logger(&Logger).is_ok() {
+        log::set_max_level(log::LevelFilter::Info);
+    }
+}
+
+/// Serves `rand`, `uuid` and all else that is built on `getrandom` 0.3 or 0.4.
+#[cfg(getrandom_backend = "custom")]
+#[allow(unsafe_code)]
+#[unsafe(no_mangle)]
+unsafe extern "Rust" fn __getrandom_v03_custom(start: *mut u8, length: usize) -> Result<(), getrandom::Error> {
+    for (at, byte) in (0..length).zip(std::iter::repeat_with(random).flat_map(u64::to_le_bytes)) {
+        // SAFETY: the caller gives room for `length` bytes.
+        unsafe { start.add(at).write(byte) };
+    }
+    Ok(())
 }

@@ -14,6 +14,9 @@ use crate::{Error, Result};
 /// The most that one call may return to the host, and so the most that one row may hold.
 pub const MAX_BYTES: usize = 256 << 20;
 
+/// The most rows of a batch, and the most items of all its lists. NULLs need no bytes, so [`MAX_BYTES`] does not bound them.
+pub const MAX_VALUES: usize = 1 << 24;
+
 const PREFIX_BYTES: usize = 8;
 
 pub fn encode(rows: &RecordBatch) -> Result<Vec<u8>> {
@@ -28,6 +31,7 @@ pub fn encode(rows: &RecordBatch) -> Result<Vec<u8>> {
 
 /// Checks that the bytes are rows of the table, and wraps them without a copy where they are aligned.
 pub fn decode(table: &Table, bytes: Buffer) -> Result<RecordBatch> {
+    check_sizes(&bytes)?;
     let rows = read(FileDecoder::new(table.schema.clone(), MetadataVersion::V5), &bytes)?;
     if let Some(codes) = operation_codes(table, &rows) {
         let is = |row: usize, operation: Operation| codes.get(row) == Some(&(operation as u8));
@@ -54,14 +58,34 @@ pub unsafe fn decode_checked(table: &Table, bytes: Buffer) -> Result<RecordBatch
     read(unsafe { FileDecoder::new(table.schema.clone(), MetadataVersion::V5).with_skip_validation(true) }, &bytes)
 }
 
+fn malformed() -> Error {
+    Error::internal("a batch is not an Arrow IPC record batch message")
+}
+
+/// A message's header and body.
+fn parts(bytes: &[u8]) -> Result<(&[u8], &[u8])> {
+    let [0xff, 0xff, 0xff, 0xff, a, b, c, d, rest @ ..] = bytes else { return Err(malformed()) };
+    rest.split_at_checked(u32::from_le_bytes([*a, *b, *c, *d]) as usize).ok_or_else(malformed)
+}
+
+/// A small message could otherwise stand for more than the host can hold, as when its columns share their bytes.
+fn check_sizes(bytes: &[u8]) -> Result<()> {
+    let (header, body) = parts(bytes)?;
+    let message = arrow_ipc::root_as_message(header).ok();
+    let rows = message.and_then(|message| message.header_as_record_batch()).ok_or_else(malformed)?;
+    let buffers = rows.buffers().into_iter().flatten().map(|buffer| u128::from(buffer.length().cast_unsigned()));
+    let mut lengths = rows.nodes().into_iter().flatten().map(|node| node.length()).chain([rows.length()]);
+    if rows.compression().is_some() || buffers.sum::<u128>() > body.len() as u128 {
+        return Err(Error::internal("a batch is compressed, or claims more bytes than it has"));
+    } else if lengths.any(|length| length.cast_unsigned() > MAX_VALUES as u64) {
+        return Err(Error::internal(format!("a batch has a column of more than {MAX_VALUES} values")));
+    }
+    Ok(())
+}
+
 fn read(decoder: FileDecoder, bytes: &Buffer) -> Result<RecordBatch> {
-    let malformed = || Error::internal("a batch is not an Arrow IPC record batch message");
-    let [0xff, 0xff, 0xff, 0xff, a, b, c, d, rest @ ..] = bytes.as_slice() else {
-        return Err(malformed());
-    };
-    let header = u32::from_le_bytes([*a, *b, *c, *d]) as usize;
-    let body = rest.len().checked_sub(header).ok_or_else(malformed)?;
-    let block = Block::new(0, (PREFIX_BYTES + header) as i32, body as i64);
+    let (header, body) = parts(bytes)?;
+    let block = Block::new(0, (PREFIX_BYTES + header.len()) as i32, body.len() as i64);
     decoder.read_record_batch(&block, bytes)?.ok_or_else(malformed)
 }
 

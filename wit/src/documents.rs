@@ -28,6 +28,8 @@ pub struct Description {
     pub summary: String,
     /// Its sink writes to the standard output, where a progress bar would be in the way.
     pub prints: bool,
+    /// The schemes of URLs whose protocol it speaks itself over `tcp`, each with its default port.
+    pub schemes: BTreeMap<String, u16>,
     /// The JSON Schema of the options of each role that the connector plays.
     pub source: Option<Value>,
     pub transform: Option<Value>,
@@ -75,11 +77,17 @@ impl Context {
 pub struct EndpointInfo {
     /// The URL without its secrets.
     pub url: String,
-    /// MySQL: the URL's database. Pulsar: its namespace.
+    /// MySQL and `tcp`: the URL's database or path. Pulsar: its namespace.
     /// Storage: the file or glob after the fixed prefix; empty for a folder.
     pub path: String,
     /// Storage: the fixed prefix as a whole URL, with no slash at its end.
     pub location: String,
+    /// `tcp`: the URL's user. Its password is the secret `password`, or `NAME.password` for a further endpoint.
+    pub user: String,
+    /// `tcp`: the host speaks TLS from the first byte.
+    pub is_secure: bool,
+    /// `tcp`: `client` has settings for TLS, so the connector must not go on without it.
+    pub expects_tls: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

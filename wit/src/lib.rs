@@ -1,6 +1,8 @@
 //! What the host and its connectors must agree on beyond the WIT files beside this crate: the JSON
 //! documents, the table metadata, and how rows and values are encoded.
 
+#![warn(missing_docs)]
+
 pub mod batch;
 pub mod calendar;
 pub mod cell;

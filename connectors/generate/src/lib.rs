@@ -7,8 +7,8 @@ use arrow_schema::DataType;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use values::Maker;
-use weir_formats::columns::{Columns, typed_field};
 use weir_sdk::builder::BatchBuilder;
+use weir_sdk::columns::{Columns, typed_field};
 use weir_sdk::source::{Budget, Next, Output, Plan, Planner, Progress, Reader};
 use weir_sdk::{Connector, Context, Error, Result, Stored, Table, TableInfo, TableName};
 

@@ -4,7 +4,6 @@ use arrow_array::ArrayRef;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use weir_formats::avro::{write_bytes, write_long};
-use weir_formats::number::from_big_endian;
 use weir_lake::avro_file::Datum;
 use weir_lake::keys::Rank;
 use weir_lake::layout::{Column, Kind, decimal_bytes};
@@ -12,6 +11,7 @@ use weir_lake::partition::{Level, Transform};
 use weir_sdk::builder::ColumnBuilder;
 use weir_sdk::calendar::{Date, MICROS_PER_DAY};
 use weir_sdk::cell::Cells;
+use weir_sdk::number::from_big_endian;
 use weir_sdk::{Error, Result};
 
 use crate::metadata::Part;

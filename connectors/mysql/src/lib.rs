@@ -8,12 +8,11 @@ mod session;
 mod sink;
 mod source;
 
+use weir_databases::OWN_PREFIX;
 use weir_sdk::Connector;
 
 /// The name under which MySQL's own descriptions ride in a table's metadata.
 const SYSTEM: &str = "mysql";
-/// Begins the names of the sink's own tables, which the source leaves out.
-const OWN_PREFIX: &str = "_weir_";
 
 weir_sdk::export!(
     Connector::new("mysql", "Copies tables out of MySQL, and into it")

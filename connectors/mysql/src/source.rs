@@ -1,6 +1,7 @@
 //! Reads tables in short queries over ranges of their keys.
 
 mod config;
+mod cursor;
 mod decode;
 mod definition;
 mod discovery;
@@ -14,7 +15,6 @@ mod ranges;
 mod reader;
 mod scan;
 mod view;
-mod window;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -36,7 +36,7 @@ pub struct Split {
     /// An SQL condition on its rows.
     condition: Option<String>,
     /// Set if the split looks for rows that are new by their cursor.
-    window: Option<window::Window>,
+    window: Option<weir_databases::window::Window>,
     /// Set if the split reads the log.
     stream: Option<follow::Stream>,
     /// In place of rows: changes to tables in base64, from the process with this fence.

@@ -1,5 +1,6 @@
 //! A stage's `url` and `client`: what they grant, and what of them may be shown.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -65,7 +66,7 @@ impl Address {
             "mysql" | "mariadb" => MysqlUrl::parse(rest).map(Self::Mysql),
             scheme @ ("kafka" | "pulsar" | "pulsar+ssl") => QueueUrl::parse(scheme, rest).map(Self::Queue),
             "http" | "https" => http::parse(url).map(Self::Http),
-            scheme @ ("tcp" | "thrift") => TcpUrl::parse(scheme, rest).map(Self::Tcp),
+
             "hdfs" => match rest.split_once('/').unwrap_or((rest, "")) {
                 (server, path) if host_and_port(server, Some(0)).is_some() => {
                     Ok(Self::Hdfs { server: server.to_owned(), path: path.to_owned() })
@@ -80,10 +81,21 @@ impl Address {
                 _ => Err(Error::config("an S3 URL is s3://BUCKET/PATH, and its keys and endpoint go in `client`")),
             },
             "jdbc:mysql" => Err(Error::config("leave out `jdbc:`: the URL is mysql://USER:PASSWORD@HOST:PORT")),
-            _ => Err(Error::config(
-                "the URL's scheme is unknown: use mysql://, kafka://, pulsar://, s3://, hdfs://, https://, tcp:// or a path",
-            )),
+            "jdbc:postgresql" => {
+                Err(Error::config("leave out `jdbc:`: the URL is postgres://USER:PASSWORD@HOST/DATABASE"))
+            }
+            scheme => TcpUrl::parse(scheme, rest).map(Self::Tcp),
         }
+    }
+
+    /// Any scheme that the host does not know must be one of the connector's own, which has a default port.
+    pub fn spoken_by(&self, schemes: &BTreeMap<String, u16>) -> Result<Self> {
+        if let Self::Tcp(url) = self { url.spoken_by(schemes).map(Self::Tcp) } else { Ok(self.clone()) }
+    }
+
+    /// Over `tcp`, the connector must log in itself.
+    pub fn password_for_connector(&self) -> Option<String> {
+        if let Self::Tcp(url) = self { url.password.clone() } else { None }
     }
 
     /// The URL without credentials, and without the folder of the job file.

@@ -5,6 +5,8 @@ pub mod bindings;
 mod endpoint;
 pub mod failpoint;
 mod http;
+mod log;
+mod login;
 pub mod mysql;
 pub mod queue;
 pub mod storage;
@@ -15,6 +17,7 @@ mod waiter;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 pub use endpoint::{Access, Address, Endpoint, client_schema};
 pub use waiter::Waiter;
@@ -31,6 +34,9 @@ pub struct Grants {
     pub stage: String,
     pub endpoints: BTreeMap<String, Endpoint>,
     pub console: bool,
+    /// What it writes to the console is dropped.
+    pub is_muted: AtomicBool,
+    pub log_budget: log::LogBudget,
     /// Values that must reach no log or message.
     pub secrets: Vec<String>,
 }

@@ -1,36 +1,30 @@
 //! The log, clock, randomness and standard output.
 
 use std::io::{IsTerminal, Write};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use tracing::Level;
 use weir_contract::Error;
 
 use crate::Capabilities;
 use crate::bindings::types;
 use crate::bindings::weir::connector::{console, system};
 
-const MAX_MESSAGE_BYTES: usize = 4096;
-
-impl Capabilities {
-    fn tidy(&self, message: &str) -> String {
-        let mut message = self.grants.redact(message);
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        message
-    }
-}
+const LONGEST_PANIC: usize = 4096;
 
 impl system::Host for Capabilities {
     fn log(&mut self, level: system::Level, message: String) {
-        let (stage, message) = (&self.grants.stage, self.tidy(&message));
-        match level {
-            system::Level::Debug => tracing::debug!(stage, "{message}"),
-            system::Level::Info => tracing::info!(stage, "{message}"),
-            system::Level::Warn => tracing::warn!(stage, "{message}"),
-        }
+        let level = match level {
+            system::Level::Debug => Level::DEBUG,
+            system::Level::Info => Level::INFO,
+            system::Level::Warn => Level::WARN,
+        };
+        self.grants.log(level, &message);
     }
 
     fn panicking(&mut self, message: String) {
-        self.panic = Some(self.tidy(&message));
+        self.panic = Some(self.grants.tidy(&message, LONGEST_PANIC));
     }
 
     fn now(&mut self) -> i64 {
@@ -42,10 +36,7 @@ impl system::Host for Capabilities {
     }
 
     fn sleep(&mut self, milliseconds: u32) -> Result<(), types::Error> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().map_err(Error::internal)?;
-        Ok(self
-            .waiter
-            .wait(&runtime, async { tokio::time::sleep(Duration::from_millis(milliseconds.into())).await })?)
+        Ok(self.waiter.sleep(Duration::from_millis(milliseconds.into()))?)
     }
 
     fn request_checkpoint(&mut self) {
@@ -65,6 +56,8 @@ impl console::Host for Capabilities {
     fn write(&mut self, text: Vec<u8>) -> Result<(), types::Error> {
         if !self.grants.console {
             return Err(Error::config("only a sink may write to the standard output").into());
+        } else if self.grants.is_muted.load(Ordering::Relaxed) {
+            return Ok(());
         }
         let written = self.waiter.block(|| {
             let mut out = std::io::stdout().lock();

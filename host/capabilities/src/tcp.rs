@@ -1,5 +1,6 @@
 //! The `tcp` capability: bytes to and from one host and port.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use weir_contract::{Error, Result};
 
 use crate::bindings::types;
 use crate::bindings::weir::connector::tcp::{Host, HostSocket};
+use crate::login::{Login, decode};
 use crate::tls::{self, Certificates, Stream};
 use crate::{Capabilities, Endpoint};
 
@@ -26,21 +28,51 @@ type Reply<T> = Result<T, types::Error>;
 #[derive(Clone)]
 pub struct TcpUrl {
     scheme: String,
+    user: String,
+    pub(crate) password: Option<String>,
     host: String,
+    /// Zero until the scheme's default is known.
     port: u16,
+    path: String,
+}
+
+fn unknown_scheme() -> Error {
+    Error::config(
+        "the URL's scheme is unknown: use mysql://, kafka://, pulsar://, s3://, hdfs://, https://, tcp://, a path, \
+         or one that the connector speaks itself",
+    )
 }
 
 impl TcpUrl {
     pub(crate) fn parse(scheme: &str, rest: &str) -> Result<Self> {
-        let server = tls::host_and_port(rest.trim_end_matches('/'), (scheme == "thrift").then_some(METASTORE_PORT));
-        let (host, port) = server.ok_or_else(|| Error::config(format!("the URL must be {scheme}://HOST:PORT")))?;
-        Ok(Self { scheme: scheme.to_owned(), host, port })
+        if scheme.is_empty() || !scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c)) {
+            return Err(unknown_scheme());
+        }
+        let Login { user, password, place } = Login::split(rest);
+        if place.contains('?') {
+            return Err(Error::config("the URL takes no `?` settings: they are keys of the stage, or of its `client`"));
+        }
+        let (server, path) = place.split_once('/').unwrap_or((place, ""));
+        let malformed = || Error::config("the URL must be SCHEME://USER:PASSWORD@HOST:PORT/PATH, or some of that");
+        let (host, port) = tls::host_and_port(server, Some(0)).ok_or_else(malformed)?;
+        Ok(Self { scheme: scheme.to_owned(), user, password, host, port, path: decode(path) })
+    }
+
+    pub(crate) fn spoken_by(&self, schemes: &BTreeMap<String, u16>) -> Result<Self> {
+        let usual = match self.scheme.as_str() {
+            "tcp" => 0,
+            "thrift" => METASTORE_PORT,
+            other => *schemes.get(other).ok_or_else(unknown_scheme)?,
+        };
+        let port = [self.port, usual].into_iter().find(|port| *port > 0);
+        Ok(Self { port: port.ok_or_else(|| Error::config("the URL must be tcp://HOST:PORT"))?, ..self.clone() })
     }
 }
 
 impl fmt::Display for TcpUrl {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}://{}:{}", self.scheme, self.host, self.port)
+        let slash = if self.path.is_empty() { "" } else { "/" };
+        write!(formatter, "{}://{}:{}{slash}{}", self.scheme, self.host, self.port, self.path)
     }
 }
 
@@ -49,6 +81,8 @@ pub struct TcpClient {
     /// Speak TLS from the first byte.
     #[serde(default)]
     tls: bool,
+    /// With false, TLS takes any certificate, and so hides the traffic only from those who merely listen.
+    verify: Option<bool>,
     #[serde(flatten)]
     certificates: Certificates,
 }
@@ -66,11 +100,26 @@ impl Peer {
     }
 
     pub(crate) fn info(&self) -> EndpointInfo {
-        EndpointInfo { url: self.url.to_string(), ..EndpointInfo::default() }
+        let (url, TcpClient { tls, verify, certificates }) = (&self.url, &self.client);
+        EndpointInfo {
+            url: url.to_string(),
+            path: url.path.clone(),
+            user: url.user.clone(),
+            is_secure: *tls,
+            expects_tls: *verify == Some(true) || certificates.ca_file.is_some() || certificates.cert_file.is_some(),
+            ..EndpointInfo::default()
+        }
     }
 
     async fn secure(&self, stream: Box<dyn Stream>) -> Result<Box<dyn Stream>> {
-        tls::secure(self.client.certificates.config(&self.base, true)?, &self.url.host, stream).await
+        let verifies = self.client.verify != Some(false);
+        let config = self.client.certificates.config(&self.base, verifies)?;
+        let secured =
+            tls::secure(if verifies { config } else { tls::unverified(&config) }, &self.url.host, stream).await;
+        secured.map_err(|error| match error.message.contains("invalid peer certificate") {
+            true => Error::config(format!("{error}, or set client.verify = false to take any certificate")),
+            false => error,
+        })
     }
 
     async fn connect(&self) -> Result<Box<dyn Stream>> {
@@ -97,7 +146,10 @@ fn closed() -> Error {
 impl Host for Capabilities {
     fn connect(&mut self, endpoint: String) -> Reply<Resource<Socket>> {
         let Endpoint::Tcp(peer) = self.grants.endpoint(&endpoint)?.clone() else {
-            return Err(Error::config(format!("the URL of `{endpoint}` must begin with tcp:// or thrift://")).into());
+            return Err(Error::config(format!(
+                "the URL of `{endpoint}` must have the connector's own scheme, or tcp://"
+            ))
+            .into());
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal)?;
         let stream = Some(self.waiter.wait(&runtime, peer.connect())??);
@@ -124,14 +176,15 @@ impl HostSocket for Capabilities {
 
     fn read(&mut self, handle: Resource<Socket>, most: u32, wait_ms: Option<u32>) -> Reply<Option<Vec<u8>>> {
         let (Socket { peer, stream, runtime }, waiter) = self.held(&handle)?;
-        let (stream, mut bytes) = (stream.as_mut().ok_or_else(closed)?, vec![0; LONGEST_READ.min(most as usize)]);
+        let (stream, mut bytes) =
+            (stream.as_mut().ok_or_else(closed)?, Vec::with_capacity(LONGEST_READ.min(most as usize)));
         let wait = wait_ms.map_or(Duration::MAX, |milliseconds| Duration::from_millis(milliseconds.into()));
-        let Ok(count) = waiter.wait(runtime, async { tokio::time::timeout(wait, stream.read(&mut bytes)).await })?
+        let Ok(count) = waiter
+            .wait(runtime, async { tokio::time::timeout(wait, stream.take(most.into()).read_buf(&mut bytes)).await })?
         else {
             return Ok(None);
         };
-        bytes.truncate(count.map_err(|error| peer.lost(error))?);
-        Ok(Some(bytes))
+        Ok(count.map(|_| Some(bytes)).map_err(|error| peer.lost(error))?)
     }
 
     fn drop(&mut self, handle: Resource<Socket>) -> wasmtime::Result<()> {

@@ -9,8 +9,8 @@ use weir_contract::{Error, Result};
 pub struct Waiter {
     cancel: CancellationToken,
     deadline: Option<Instant>,
-    /// Time spent waiting does not count against the deadline.
-    patient: bool,
+    /// Until then, time spent waiting does not count against the deadline.
+    patience: Option<Instant>,
 }
 
 impl Waiter {
@@ -18,8 +18,22 @@ impl Waiter {
         Self { cancel, ..Self::default() }
     }
 
-    pub fn begin_call(&mut self, timeout: Duration, patient: bool) {
-        (self.deadline, self.patient) = (Some(Instant::now() + timeout), patient);
+    pub fn begin_call(&mut self, timeout: Duration, patience: Option<Duration>) {
+        let now = Instant::now();
+        (self.deadline, self.patience) = (Some(now + timeout), patience.map(|patience| now + patience));
+    }
+
+    pub fn time_left(&self) -> Option<Duration> {
+        self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
+    }
+
+    /// A sleep waits for no server, so it always counts.
+    pub(crate) fn sleep(&mut self, span: Duration) -> Result<()> {
+        if self.time_left().is_some_and(|left| span > left) {
+            return Err(Error::internal("the connector would sleep for longer than limits.call_timeout"));
+        }
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().map_err(Error::internal)?;
+        runtime.block_on(async { self.cancel.run_until_cancelled(tokio::time::sleep(span)).await }).ok_or_else(given_up)
     }
 
     pub fn is_cancelled(&self) -> bool {
@@ -40,7 +54,8 @@ impl Waiter {
     }
 
     pub(crate) fn wait<T>(&mut self, runtime: &Runtime, work: impl Future<Output = T>) -> Result<T> {
-        let (cancel, deadline) = (self.cancel.clone(), self.deadline.filter(|_| !self.patient));
+        let (cancel, deadline) = (self.cancel.clone(), self.patience.or(self.deadline));
+        let overdue = if self.patience.is_some() { out_of_patience } else { late };
         let timeout = async {
             match deadline {
                 Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
@@ -52,7 +67,7 @@ impl Waiter {
                 biased;
                 () = cancel.cancelled() => Err(given_up()),
                 result = work => Ok(result),
-                () = timeout => Err(late()),
+                () = timeout => Err(overdue()),
             }
         };
         self.block(|| runtime.block_on(guarded))
@@ -62,7 +77,9 @@ impl Waiter {
     pub(crate) fn block<T>(&mut self, work: impl FnOnce() -> T) -> T {
         let start = Instant::now();
         let result = work();
-        if let Some(deadline) = self.deadline.as_mut().filter(|_| self.patient) {
+        if let Some(deadline) =
+            self.deadline.as_mut().filter(|_| self.patience.is_some_and(|patience| start < patience))
+        {
             *deadline += start.elapsed();
         }
         result
@@ -75,4 +92,8 @@ fn given_up() -> Error {
 
 fn late() -> Error {
     Error::transient("the server did not answer within limits.call_timeout")
+}
+
+fn out_of_patience() -> Error {
+    Error::transient("the server did not answer within limits.server_timeout")
 }

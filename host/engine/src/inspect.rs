@@ -77,6 +77,12 @@ pub fn check(job: &Job, fresh: bool) -> Result<Report<'_>> {
             landings,
         });
     }
-    let findings = [setup.findings, planned.findings].concat();
+    let told = |stage: &Stage| {
+        let names = Vec::from_iter(stage.settings.secrets.keys().map(String::as_str)).join(", ");
+        (!names.is_empty())
+            .then(|| stage.finding(Finding::note(format!("the connector itself sees these secrets: {names}"))))
+    };
+    let secrets = job.sources.iter().chain(&job.transforms).chain(&job.sinks).filter_map(told).collect();
+    let findings = [setup.findings, planned.findings, secrets].concat();
     Ok(Report { tables, findings, resumes: Some(state).filter(State::has_begun) })
 }

@@ -2,6 +2,7 @@
 //! It names no connector.
 
 pub mod checkpoint;
+pub mod conformance;
 mod control;
 
 mod flow;

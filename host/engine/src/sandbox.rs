@@ -2,9 +2,11 @@
 
 mod cache;
 mod instance;
+mod interfaces;
 mod roles;
+mod wasi;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,6 +39,9 @@ pub struct Bundled {
 
 pub struct Connector {
     pub description: Description,
+    pub sha256: String,
+    /// Those that it imports. It can use no other.
+    pub capabilities: BTreeSet<String>,
     pre: InstancePre<State>,
 }
 
@@ -115,14 +120,22 @@ impl Sandbox {
             tracing::info!("compiling the connector {name}, which happens once");
             as_component(wasm).map_err(|cause| refusal(&cause))
         })?;
-        let pre = self.linker.instantiate_pre(&component).map_err(|cause| refusal(&cause))?;
+        let capabilities = interfaces::capabilities(name, &component, self.linker.engine())?;
+        let lacking =
+            |cause| Error::config(format!("{name} needs what this host lacks, and may be for a newer one: {cause:#}"));
+        let pre = self.linker.instantiate_pre(&component).map_err(lacking)?;
         let exports = about::GuestIndices::new(&pre).map_err(|cause| refusal(&cause))?;
         let describe = || {
-            let mut instance = Instance::new(&pre, Arc::default(), None, Waiter::default(), Limits::default())?;
+            let mut instance = Instance::new(&pre, Arc::default(), None, Waiter::default(), Limits::for_describing())?;
             let about = instance.exports(|store, instance| exports.load(store, instance))?;
             Ok(serde_json::from_str(&instance.call(false, |store| about.call_describe(store).map(Ok))?)?)
         };
-        Ok(Connector { description: describe().map_err(|cause: Error| refusal(&cause))?, pre })
+        Ok(Connector {
+            description: describe().map_err(|cause: Error| refusal(&cause))?,
+            sha256: digest.into(),
+            capabilities,
+            pre,
+        })
     }
 }
 

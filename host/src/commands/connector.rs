@@ -1,8 +1,11 @@
 //! `host connector`
 
+mod new;
+mod test;
+
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use weir_contract::Result;
 use weir_engine::job::Role;
 use weir_engine::job::schema::expectation;
@@ -15,7 +18,7 @@ use crate::{Exit, bundled};
 pub enum Command {
     /// List the bundled connectors
     List,
-    /// Show a connector's options
+    /// Show a connector's options, and the capabilities that it imports
     Show {
         /// A bundled connector's name, or the path of a .wasm file
         connector: String,
@@ -23,12 +26,18 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Make the project of a new connector in Rust
+    New(new::Arguments),
+    /// Test whether a job's connectors keep the contract's promises. It uses no checkpoint
+    Test(test::Arguments),
 }
 
 pub fn execute(command: Command) -> Result<Exit> {
     let sandbox = Sandbox::new(bundled::CONNECTORS)?;
     let load = |name: &str| sandbox.load(name, None, &Value::Null, Path::new(""));
     match command {
+        Command::New(arguments) => return new::execute(arguments),
+        Command::Test(arguments) => return test::execute(arguments),
         Command::List => {
             let line = |names: &[&str]| {
                 let connector = load(names[0])?;
@@ -38,11 +47,19 @@ pub fn execute(command: Command) -> Result<Exit> {
             };
             show(columns(bundled::CONNECTORS.iter().map(|bundled| line(bundled.names)).collect::<Result<Vec<_>>>()?))?;
         }
-        Command::Show { connector, json: true } => show(serde_json::to_string_pretty(&load(&connector)?.description)?)?,
+        Command::Show { connector, json: true } => {
+            let connector = load(&connector)?;
+            let mut about = serde_json::to_value(&connector.description)?;
+            (about["sha256"], about["capabilities"]) = (json!(connector.sha256), json!(connector.capabilities));
+            show(serde_json::to_string_pretty(&about)?)?;
+        }
         Command::Show { connector, json: false } => {
             let connector = load(&connector)?;
             let about = &connector.description;
             show(format_args!("{} {}: {}", about.name, about.version, about.summary))?;
+            show(format_args!("sha256 {}\n\nIt imports these capabilities:", connector.sha256))?;
+            let lines = connector.capabilities.iter().map(|name| vec![name.clone(), meaning(name).to_owned()]);
+            show(if connector.capabilities.is_empty() { "  none".to_owned() } else { columns(lines) })?;
             for (role, schema) in Role::ALL.into_iter().filter_map(|role| Some((role, connector.options_schema(role)?)))
             {
                 show(format_args!("\nAs a {role}:"))?;
@@ -51,6 +68,19 @@ pub fn execute(command: Command) -> Result<Exit> {
         }
     }
     Ok(Exit::Done)
+}
+
+fn meaning(capability: &str) -> &'static str {
+    match capability {
+        "system" => "the log, the clock and random numbers",
+        "console" => "the standard output, as a sink",
+        "storage" => "files under the paths, S3 or HDFS URLs of its stage, which only a sink may change",
+        "mysql" => "the MySQL servers of its stage, with all that their accounts may do",
+        "queue" => "the Kafka or Pulsar clusters of its stage, to which only a sink may send",
+        "http" => "requests under the HTTP URLs of its stage",
+        "tcp" => "connections to the hosts and ports of its stage",
+        _ => "clocks, random numbers and the log, but no files, network or environment",
+    }
 }
 
 fn show_options(schema: &Value) -> Result<()> {

@@ -3,9 +3,9 @@
 use arrow_schema::{DataType, Field, TimeUnit};
 use weir_sdk::{ColumnMetadata, Error, Result};
 
-use crate::number::Number;
-use crate::time::{DateOrder, Moment};
-use crate::value::{Raw, STYLE, Style, parse_boolean};
+use weir_sdk::number::Number;
+use weir_sdk::time::{DateOrder, Moment};
+use weir_sdk::value::{Raw, STYLE, Style, parse_boolean};
 
 const NARROW_DECIMAL: usize = 18;
 const WIDE_DECIMAL: usize = 38;

@@ -8,15 +8,13 @@ pub use frames::Framing;
 use serde::de::{self, Deserialize, Deserializer, MapAccess};
 use serde_json::value::RawValue;
 use weir_sdk::cell::Cells;
+use weir_sdk::json::{check_nesting, malformed};
 use weir_sdk::table::OPERATION_COLUMN;
 use weir_sdk::text::write_json_string;
 use weir_sdk::{Operations, RecordBatch, Table};
 
 use crate::input::NOT_TEXT;
-use crate::value::Raw;
-
-/// MySQL's own limit.
-pub const MAX_NESTING: usize = 100;
+use weir_sdk::value::Raw;
 
 /// Appends one object on one line for each row.
 pub fn write_lines(table: &Table, rows: &RecordBatch, out: &mut Vec<u8>) {
@@ -67,28 +65,6 @@ impl<'de> de::Visitor<'de> for Members<'de> {
         }
         Ok(self)
     }
-}
-
-/// The parser's own message may quote a value.
-pub fn malformed(error: serde_json::Error) -> String {
-    match error.classify() {
-        serde_json::error::Category::Data => "it is not a JSON object".to_owned(),
-        _ => format!("it is not valid JSON: {}", error.to_string().split(" at line").next().unwrap_or_default()),
-    }
-}
-
-fn check_nesting(text: &str) -> Result<(), String> {
-    frames::value_length(text.as_bytes(), MAX_NESTING).map(drop).map_err(|()| too_deep())
-}
-
-fn too_deep() -> String {
-    format!("it is nested more than {MAX_NESTING} levels deep")
-}
-
-/// Checks that a text is one JSON value. The error is the cause of the refusal.
-pub fn check(text: &str) -> Result<(), String> {
-    check_nesting(text)?;
-    serde_json::from_str::<&RawValue>(text).map(drop).map_err(malformed)
 }
 
 /// The members of one object. The error is the cause of the refusal.

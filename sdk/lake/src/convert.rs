@@ -9,9 +9,9 @@ use arrow_array::{
 use arrow_buffer::i256;
 use arrow_schema::{DataType, Field, SchemaRef, TimeUnit};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
-use weir_formats::value::{Raw, ValueParser};
 use weir_sdk::builder::ColumnBuilder;
 use weir_sdk::cell::{Cell, Cells};
+use weir_sdk::value::{Raw, ValueParser};
 use weir_sdk::{Error, RecordBatch, Result};
 
 use crate::layout::{Column, Kind, Member};

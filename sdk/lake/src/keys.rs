@@ -7,8 +7,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use arrow_schema::{DataType, TimeUnit};
 use parquet::file::statistics::Statistics;
-use weir_formats::number::from_big_endian;
 use weir_sdk::cell::Cell;
+use weir_sdk::number::from_big_endian;
 
 use crate::format::fingerprint;
 use crate::layout::Kind;

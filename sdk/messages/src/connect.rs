@@ -5,13 +5,13 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 use weir_formats::mysql_type::Kind;
-use weir_formats::number::{from_big_endian, to_big_endian};
-use weir_formats::value::Raw;
 use weir_sdk::ColumnMetadata;
 use weir_sdk::calendar::Date;
 use weir_sdk::cell::{Cell, Clock};
+use weir_sdk::number::{from_big_endian, to_big_endian};
 use weir_sdk::table::decimal_type;
 use weir_sdk::text::write_json_string;
+use weir_sdk::value::Raw;
 
 use crate::Decimals;
 use crate::mysql_column::{length, origin};

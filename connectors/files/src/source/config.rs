@@ -2,8 +2,8 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use weir_formats::columns::Columns;
-use weir_formats::time::DateOrder;
+use weir_sdk::columns::Columns;
+use weir_sdk::time::DateOrder;
 use weir_sdk::{Error, Result, Span};
 
 use crate::{Format, compression, path};

@@ -4,11 +4,11 @@ use arrow_array::{ArrayRef, BooleanArray, new_null_array};
 use arrow_schema::DataType;
 use weir_formats::input::Mark;
 use weir_formats::json;
-use weir_formats::value::{Raw, ValueParser};
 use weir_sdk::builder::{BatchBuilder, ColumnBuilder};
 use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::source::{Budget, Unreadable};
 use weir_sdk::storage::Object;
+use weir_sdk::value::{Raw, ValueParser};
 
 use weir_sdk::{Error, RecordBatch, Result, Table};
 

@@ -1,13 +1,13 @@
 //! Finds the table's columns and types in the files that are not read yet.
 
 use arrow_schema::{DataType, Field};
-use weir_formats::columns::typed_field;
 use weir_formats::infer::{Guess, Hints};
 use weir_formats::input::NOT_TEXT;
-use weir_formats::value::Raw;
+use weir_sdk::columns::typed_field;
 use weir_sdk::name::{find_column, loose};
 use weir_sdk::storage::Object;
 use weir_sdk::table::type_name;
+use weir_sdk::value::Raw;
 use weir_sdk::{Error, ErrorClass, Result, Table, TableInfo, TableName, system};
 
 use super::config::Options;

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use weir_formats::csv::{self, Layout, Preferences};
 use weir_formats::input::{Input, Mark};
 use weir_formats::json::{self, Framing};
-use weir_formats::value::Raw;
 use weir_sdk::storage::Object;
+use weir_sdk::value::Raw;
 use weir_sdk::{Error, Result};
 
 use super::config::{Options, stem_and_extension};

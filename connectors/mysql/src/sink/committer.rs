@@ -3,13 +3,14 @@
 mod apply;
 mod plan;
 
+use weir_databases::landing::Undo;
 use weir_sdk::sink::{self, Committable, TablePlan, Target};
 use weir_sdk::{ChangeKind, Context, Error, Finding, Result, Table, TableName};
 
 use super::config::Options;
 use super::create::{check_name, create_database};
 use super::fence::Fence;
-use super::landing::{Landing, Undo};
+use super::landing::Landing;
 use super::{Server, open_session};
 use crate::catalog::Shape;
 use crate::session::{Session, quote, quote_table, short_hash, url_database};

@@ -1,16 +1,9 @@
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use weir_databases::landing::Write;
 use weir_sdk::name::check_template;
 use weir_sdk::sink::{Existing, SchemaChanges};
 use weir_sdk::{Error, Result, TableName};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Write {
-    Upsert,
-    Insert,
-    Replace,
-}
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Options {

@@ -1,8 +1,9 @@
 //! Works out the ALTER TABLE that follows a change in the source, as far as `schema_changes` allows.
 
 use arrow_schema::Field;
+use weir_databases::landing::former_column;
 use weir_sdk::sink::{SchemaChanges, Target};
-use weir_sdk::{ColumnMetadata, Error, Finding, Result, Table};
+use weir_sdk::{Error, Finding, Result, Table};
 
 use super::config::Options;
 use super::create::{Clause, Design};
@@ -49,9 +50,7 @@ impl<'a> Evolution<'a> {
     }
 
     fn former(&self, field: &Field) -> Option<&'a Field> {
-        let (schema, name) = (&self.previous.schema, field.name());
-        let is_given_up = self.target.table.columns().iter().any(|other| other.former_name() == Some(name));
-        field.former_name().or((!is_given_up).then_some(name)).and_then(|name| schema.field_with_name(name).ok())
+        former_column(self.previous, &self.target.table, field)
     }
 
     pub fn work_out(&mut self) -> Result<()> {

@@ -2,12 +2,12 @@
 //! reinterprets some values without a word, so those are refused here.
 
 use arrow_schema::Field;
-use weir_formats::number::Number;
-use weir_formats::time::{Moment, parse_duration};
 use weir_sdk::Result;
 use weir_sdk::calendar::Date;
 use weir_sdk::cell::{Cell, Clock};
 use weir_sdk::mysql::Value;
+use weir_sdk::number::Number;
+use weir_sdk::time::{Moment, parse_duration};
 
 use super::json_numbers;
 use crate::column::{Column, Kind};

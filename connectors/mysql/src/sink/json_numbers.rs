@@ -1,7 +1,7 @@
 //! MySQL reads each fraction in JSON text as a double, and not always as the nearest one. Numbers
 //! that this would change are set again, as SQL literals, after the text is parsed.
 
-use weir_formats::number::Number;
+use weir_sdk::number::Number;
 
 const EXACT_DIGITS: usize = 15;
 

@@ -1,10 +1,11 @@
 //! Decides how a table's rows land exactly once.
 
 use serde::{Deserialize, Serialize};
+use weir_databases::landing::{Undo, Write};
 use weir_sdk::sink::{Delivery, Distribution, Target};
 use weir_sdk::{Error, Result, Table, TableName};
 
-use super::config::{Options, Write};
+use super::config::Options;
 use crate::catalog::{Index, Shape};
 use crate::column::Column;
 
@@ -26,18 +27,6 @@ pub struct Landing {
     pub is_dropped: bool,
     /// The clauses of the planned ALTER TABLE, and a hash of the table that they were made for.
     pub alteration: Option<(String, String)>,
-}
-
-/// How the rows of an abandoned copy are taken back.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Undo {
-    /// The copy resumes, or its rows replace themselves.
-    Needless,
-    /// The table holds no other rows.
-    Truncate,
-    /// They are written to this table, and moved when the copy ends.
-    Staging(TableName),
 }
 
 impl Landing {
@@ -102,19 +91,10 @@ pub fn choose(table: &Table, existing: Option<&Shape>, write: Write) -> Result<(
             false => (Delivery::Idempotent, Distribution::Any),
         });
     }
-    if info.changes && info.key.is_empty() {
+    write.check_unmatched(info)?;
+    if info.changes {
         // A deletion finds its row by all its values, and must not be repeated.
         return Ok((Delivery::Transactional, Distribution::Table));
-    }
-    if info.changes || (info.repeats && write != Write::Insert) {
-        return Err(Error::config(match &info.key[..] {
-            [] => "its rows may come again, and so need a key".to_owned(),
-            _ if write == Write::Insert => "its updates and deletes need write = \"upsert\"".to_owned(),
-            key => format!(
-                "the target has no unique key on ({}): add one, or keep each version with write = \"insert\"",
-                key.join(", ")
-            ),
-        }));
     }
     // Two open transactions with one unique value would wait for each other until the checkpoint.
     let distribution = if unique > 0 { Distribution::Single } else { Distribution::Any };

@@ -1,13 +1,12 @@
 //! The statements that write a table's rows, and the rows as their parameters.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
+use weir_databases::landing::Write;
 use weir_sdk::cell::Cells;
-use weir_sdk::{Error, Operation, Operations, RecordBatch, Rejection, Result, Table, TableName};
+use weir_sdk::{Error, RecordBatch, Rejection, Result, Table, TableName};
 
 use super::Server;
-use super::config::Write;
 use super::fit::Fitter;
 use super::landing::{key_index, match_columns};
 use crate::catalog::Shape;
@@ -240,33 +239,6 @@ impl Statement {
         };
         1 << rows.iter().take_while(fits).count().max(1).ilog2()
     }
-}
-
-/// Runs of rows to delete (true) or to write. Unless `keeps_order`, only each key's last change counts.
-pub fn steps(table: &Table, batch: &RecordBatch, keeps_order: bool) -> Vec<(bool, Vec<usize>)> {
-    if !table.info.changes {
-        return vec![(false, (0..batch.num_rows()).collect())];
-    }
-    let (cells, operations, key) = (Cells::of(table, batch), Operations::of(table, batch), table.key_indices());
-    let key_of = |row: usize| {
-        let mut text = Vec::new();
-        for column in &key {
-            cells[*column].get(row).write_json(&mut text);
-            text.push(b',');
-        }
-        text
-    };
-    let is_deletion = |row: &usize| matches!(operations.get(*row), Operation::Delete | Operation::UpdateBefore);
-    let counts = |row: &usize| {
-        operations.get(*row) != Operation::UpdateBefore || key.is_empty() || key_of(*row) != key_of(row + 1)
-    };
-    let mut rows: Vec<_> = (0..batch.num_rows()).filter(counts).collect();
-    if !keeps_order && !key.is_empty() {
-        let mut seen = HashSet::new();
-        rows = rows.into_iter().rev().filter(|row| seen.insert(key_of(*row))).collect();
-        rows.sort_by_key(|row| (!is_deletion(row), *row));
-    }
-    rows.chunk_by(|a, b| is_deletion(a) == is_deletion(b)).map(|run| (is_deletion(&run[0]), run.to_vec())).collect()
 }
 
 /// Whether the target compares this key column as the source does.

@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 
+use weir_databases::landing::{Undo, Write};
+use weir_databases::steps::steps;
 use weir_sdk::sink::{self, Committable, Delivery, Target};
 use weir_sdk::{Context, RecordBatch, Rejection, Result, Table, TableName};
 
-use super::config::{Options, Write};
+use super::config::Options;
 use super::fence::Fence;
-use super::landing::{Landing, Undo, may_replace};
-use super::statements::{Packed, Row, Statement, missing_table, steps};
+use super::landing::{Landing, may_replace};
+use super::statements::{Packed, Row, Statement, missing_table};
 use super::{Server, load, open_session, refusal};
 use crate::catalog::Shape;
 use crate::session::Session;

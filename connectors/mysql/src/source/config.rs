@@ -1,5 +1,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
+use weir_databases::matches;
+use weir_databases::window::Lookback;
 use weir_sdk::{Context, Pattern, Span, TableName};
 
 use super::definition::Definer;
@@ -30,13 +32,6 @@ pub enum Consistency {
     #[default]
     LockFree,
     Exact,
-}
-
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(untagged)]
-pub enum Lookback {
-    Values(u64),
-    Time(Span),
 }
 
 /// The options that may differ from table to table.
@@ -120,14 +115,6 @@ pub struct Options {
     /// The URL's.
     #[serde(skip)]
     pub database: Option<String>,
-}
-
-/// A pattern without a database means the URL's.
-pub fn matches(pattern: &Pattern, name: &TableName, database: Option<&str>) -> bool {
-    match database.filter(|_| pattern.parts().database.is_empty()) {
-        Some(database) => name.database == database && pattern.matches(&TableName::new("", &name.table)),
-        None => pattern.matches(name),
-    }
 }
 
 impl Options {

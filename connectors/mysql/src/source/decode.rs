@@ -1,9 +1,9 @@
 //! Turns the server's values into Arrow columns.
 
-use weir_formats::number::Number;
 use weir_sdk::builder::ColumnBuilder;
 use weir_sdk::cell::{Cell, Clock};
 use weir_sdk::mysql::Value;
+use weir_sdk::number::Number;
 use weir_sdk::source::{PollInfo, Unreadable};
 use weir_sdk::{Error, Result, Table};
 

@@ -1,12 +1,13 @@
 //! Makes a table's shape into the definition that sinks get. Nothing here talks to the server.
 
 use arrow_schema::{DataType, Field};
+use weir_databases::matches;
 use weir_sdk::{ColumnMetadata, Error, Finding, Pattern, Result, Table, TableInfo, TableName};
 
-use super::config::{Mode, Options, TableOptions, ZeroDates, matches};
+use super::config::{Mode, Options, TableOptions, ZeroDates};
+use super::cursor::Cursor;
 use super::order::{Order, Part};
 use super::scan::{READING, Reading};
-use super::window::Cursor;
 use crate::catalog::Shape;
 use crate::column::Column;
 use crate::ddl::with_fill;

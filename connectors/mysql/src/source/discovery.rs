@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use weir_databases::matches;
 use weir_sdk::{Error, ErrorClass, Finding, Pattern, Result, Table, TableName};
 
-use super::config::{Mode, matches};
+use super::config::Mode;
 use super::definition::Definer;
 use super::order::Part;
 use super::scan::{READING, Reading, Scan, derived_table};

@@ -3,15 +3,16 @@
 
 use serde_json::Map;
 use twox_hash::XxHash64;
+use weir_databases::window::Sieve;
 use weir_sdk::builder::BatchBuilder;
 use weir_sdk::mysql::{Page, Value, Values};
 use weir_sdk::source::{Budget, Output, PollInfo, Progress, Unreadable};
 use weir_sdk::{Error, Operation, RecordBatch, Result};
 
 use super::Split;
+use super::cursor;
 use super::decode::{Decoder, Refusal, as_json, unreadable};
 use super::scan::Scan;
-use super::window::{self, Sieve};
 use crate::session::{MISSING, Session};
 
 /// The first page shows how wide the rows are.
@@ -44,7 +45,7 @@ impl Reading {
             Vec::from_iter(scan.order.as_ref().zip(split.last.as_ref()).map(|(order, last)| order.up_to(last)));
         let (mut filters, mut sieve) = (Vec::from_iter(split.condition.clone()), None);
         if let Some((window, cursor)) = split.window.take().zip(scan.reading.cursor.as_ref()) {
-            let (opened, conditions) = Sieve::open(session, &scan, cursor, window)?;
+            let (opened, conditions) = cursor.begin_look(session, &scan, window)?;
             if cursor.order.is_some() { &mut bounds } else { &mut filters }.extend(conditions);
             sieve = Some(opened);
         }
@@ -121,7 +122,7 @@ impl Reading {
     fn progress(&mut self, has_ended: bool) -> Result<Progress<Split>> {
         if has_ended {
             let finished = self.sieve.take().zip(self.scan.reading.cursor.as_ref());
-            let window = finished.map(|(sieve, cursor)| sieve.finish(&self.scan, cursor)).transpose()?;
+            let window = finished.map(|(sieve, cursor)| cursor.end_look(&self.scan, sieve)).transpose()?;
             return Ok(Progress::Finished(Split { table: self.split.table.clone(), window, ..Split::default() }));
         }
         Ok(match self.sieve.as_ref().map(Sieve::pause) {
@@ -143,7 +144,7 @@ impl Reading {
             let (start, mut cursor) = (values.0, None);
             for index in 0..self.scan.passes.unwrap_or(self.scan.width()) {
                 let value = values.read()?;
-                cursor = cursor.or(window::number(value).filter(|_| self.scan.cursor == Some(index)));
+                cursor = cursor.or(cursor::number(value).filter(|_| self.scan.cursor == Some(index)));
             }
             let row = &start[..start.len() - values.0.len()];
             let passes = self.scan.passes.is_none() || values.read()? == Value::Int(1);

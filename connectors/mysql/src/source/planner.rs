@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
+use weir_databases::window::Window;
 use weir_sdk::source::{self, Next, Plan, SplitInfo};
 use weir_sdk::{ChangeKind, Context, Error, Finding, MAIN_ENDPOINT, Result, Stored, Table, TableName, system};
 
@@ -14,7 +15,7 @@ use super::pressure::Pressure;
 use super::ranges::{Cutter, Rest};
 use super::scan::Scan;
 use super::view::{self, View};
-use super::window::Window;
+
 use super::{Split, omissions, open_session};
 use crate::session::{Session, quote_table};
 
@@ -307,10 +308,11 @@ impl Planner {
         let mut begun = match self.state.tables.remove(&quote_table(name)) {
             Some(begun) => begun,
             None => {
-                let survey =
-                    scan.reading.cursor.as_ref().map(|cursor| {
-                        cursor.survey(&self.session, scan).map(|(_, floor)| Window::first(cursor, floor))
-                    });
+                let survey = scan
+                    .reading
+                    .cursor
+                    .as_ref()
+                    .map(|cursor| cursor.survey(&self.session, scan).map(|(_, floor)| cursor.first_window(floor)));
                 let (window, condition) = survey.transpose()?.unzip();
                 let rest = scan.reading.order.as_ref().map(|order| cutter.begin(order)).transpose()?.flatten();
                 Begun { rest, condition, window }
@@ -354,7 +356,7 @@ impl Planner {
                     .window
                     .as_ref()
                     .zip(cursor)
-                    .and_then(|(window, cursor)| Some(format!("{name} at {}", window.position(cursor)?))),
+                    .and_then(|(window, cursor)| Some(format!("{name} at {}", cursor.position(window)?))),
             );
             if let Some(window) = begun.window.take_if(|_| self.is_looking) {
                 plan.add(name, Split { table: name.clone(), window: Some(window), ..Split::default() });

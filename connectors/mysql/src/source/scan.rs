@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use weir_sdk::{Error, Result, Table};
 
 use super::config::{Options, TableOptions};
+use super::cursor::Cursor;
 use super::order::{Order, Part};
-use super::window::Cursor;
 use crate::column::Column;
 use crate::session::{quote, quote_table};
 

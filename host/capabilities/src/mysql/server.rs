@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 use parking_lot::Mutex;
-use percent_encoding::percent_decode_str;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_contract::documents::EndpointInfo;
@@ -18,6 +18,7 @@ use weir_contract::{Error, Result};
 use super::Connection;
 use super::failure::login_failure;
 use crate::bindings::weir::connector::mysql::Failure;
+use crate::login::{Login, decode};
 
 const DEFAULT_PORT: u16 = 3306;
 const LARGEST_PACKET: usize = 1 << 30;
@@ -32,14 +33,9 @@ pub struct MysqlUrl {
 }
 
 impl MysqlUrl {
-    /// Reads what follows `mysql://`. The last `@` ends the password, so that it may hold any character.
+    /// Reads what follows `mysql://`.
     pub(crate) fn parse(text: &str) -> Result<Self> {
-        let decode = |part: &str| match percent_decode_str(part).decode_utf8() {
-            Ok(decoded) => decoded.into_owned(),
-            Err(_) => part.to_owned(),
-        };
-        let (login, place) = text.rsplit_once('@').unwrap_or(("", text));
-        let (user, password) = login.split_once(':').map_or((login, None), |(user, password)| (user, Some(password)));
+        let Login { user, password, place } = Login::split(text);
         if place.contains('?') {
             return Err(Error::config(
                 "a MySQL URL takes no `?` settings: put them in `client`, such as tls = \"required\"",
@@ -48,7 +44,7 @@ impl MysqlUrl {
         let (server, database) = place.split_once('/').unwrap_or((place, ""));
         let malformed = || Error::config("a MySQL URL is mysql://USER:PASSWORD@HOST:PORT/DATABASE");
         let (host, port) = crate::tls::host_and_port(server, Some(DEFAULT_PORT)).ok_or_else(malformed)?;
-        Ok(Self { port, user: decode(user), password: password.map(decode), host, database: decode(database) })
+        Ok(Self { port, user, password, host, database: decode(database) })
     }
 }
 

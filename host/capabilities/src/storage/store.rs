@@ -66,7 +66,12 @@ impl Store {
             Backend::Disk(disk) => format!("file://{}", disk.real_root().display()),
             Backend::Bucket(bucket) => bucket.locate("").trim_end_matches('/').to_owned(),
         };
-        EndpointInfo { url: self.url.clone(), path: self.selection.text().to_owned(), location }
+        EndpointInfo {
+            url: self.url.clone(),
+            path: self.selection.text().to_owned(),
+            location,
+            ..EndpointInfo::default()
+        }
     }
 
     /// Where a file is, for messages.

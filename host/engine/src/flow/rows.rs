@@ -1,8 +1,9 @@
 //! A checked batch on its way, and the few things that the host does to rows.
 
+use std::cell::Cell;
 use std::hash::Hasher;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, TimestampMicrosecondType};
@@ -14,7 +15,7 @@ use weir_contract::calendar::{is_zero_days, is_zero_micros};
 use weir_contract::cell::Cells;
 use weir_contract::documents::Mark;
 use weir_contract::table::{ColumnMetadata, Operation, Table};
-use weir_contract::{Error, Result, batch};
+use weir_contract::{Error, ErrorClass, Result, batch};
 
 use crate::checkpoint::Blob;
 use crate::latency::Timing;
@@ -70,9 +71,28 @@ pub struct Rows {
     pub origin: Origin,
 }
 
-/// Arrow's decoders panic on some malformed input.
+thread_local! {
+    static IS_GUARDED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Arrow's decoders panic on some malformed input. That is the connector's fault, and is reported as such.
 fn guarded<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| Err(Error::internal("it sent malformed Arrow data")))
+    static QUIET: Once = Once::new();
+    QUIET.call_once(|| {
+        let usual = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            if !IS_GUARDED.get() {
+                usual(panic)
+            }
+        }));
+    });
+    IS_GUARDED.set(true);
+    let decoded = catch_unwind(AssertUnwindSafe(decode));
+    IS_GUARDED.set(false);
+    match decoded.unwrap_or_else(|_| Err(Error::internal("its parts do not fit together"))) {
+        Err(error) if error.class == ErrorClass::Internal => Err(error.within("it sent malformed Arrow data")),
+        other => other,
+    }
 }
 
 pub fn decode_table(bytes: &[u8]) -> Result<Table> {

@@ -18,6 +18,9 @@ use super::schema;
 use super::settings::{Members, StageSettings};
 use crate::sandbox::{Connector, Sandbox};
 
+/// Of an error or a finding.
+const LONGEST_MESSAGE: usize = 64 << 10;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Source,
@@ -165,13 +168,23 @@ impl Declared {
         let access = if self.role == Role::Sink { Access::Write } else { Access::Read };
         let mut endpoints = BTreeMap::new();
         for (name, grant) in self.grants {
-            let opened = Endpoint::open(&grant.address, &grant.client, access, base);
+            let address = grant.address.spoken_by(&connector.description.schemes);
+            if let Some(password) = address.as_ref().ok().and_then(Address::password_for_connector) {
+                let secret = if name == MAIN_ENDPOINT { "password".into() } else { format!("{name}.password") };
+                self.settings.secrets.entry(secret).or_insert(password);
+            }
+            let opened = address.and_then(|address| Endpoint::open(&address, &grant.client, access, base));
             endpoints
                 .extend(keep_config_fault(document, &self.key.child("url"), opened)?.map(|endpoint| (name, endpoint)));
         }
         let secrets = self.settings.secrets.values().cloned().collect();
-        let grants =
-            Arc::new(Grants { stage: self.name.clone(), endpoints, console: self.role == Role::Sink, secrets });
+        let grants = Arc::new(Grants {
+            stage: self.name.clone(),
+            endpoints,
+            console: self.role == Role::Sink,
+            secrets,
+            ..Grants::default()
+        });
         let Self { role, name, input, settings, options, .. } = self;
         Ok(Some(Stage { role, name, connector, input, settings, options, overrides, grants }))
     }
@@ -231,7 +244,7 @@ impl Stage {
     }
 
     pub(crate) fn fault(&self, error: Error) -> Error {
-        Error::new(error.class, self.grants.redact(&error.message)).within(self)
+        Error::new(error.class, self.grants.tidy(&error.message, LONGEST_MESSAGE)).within(self)
     }
 
     pub(crate) fn finding(&self, finding: Finding) -> Finding {

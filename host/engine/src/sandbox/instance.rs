@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use wasmtime::component::{InstancePre, Linker, ResourceTable};
+use wasmtime::component::{InstancePre, Linker, ResourceTableError};
 use wasmtime::{Engine, ResourceLimiter, Store, Trap, UpdateDeadline};
-use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+
 use weir_capabilities::bindings::types;
 use weir_capabilities::{Capabilities, Grants, OwnerCheck, Waiter};
 use weir_contract::{Error, Result, batch};
 
+use super::wasi::{self, Wasi};
 use crate::job::Limits;
 
 const MAX_TABLE_ELEMENTS: usize = 1 << 20;
@@ -44,25 +45,16 @@ impl ResourceLimiter for Memory {
 }
 
 pub(super) struct State {
-    capabilities: Capabilities,
+    pub(super) capabilities: Capabilities,
+    pub(super) wasi: Wasi,
     memory: Memory,
-    wasi: WasiCtx,
-    wasi_handles: ResourceTable,
-}
-
-impl WasiView for State {
-    fn ctx(&mut self) -> WasiCtxView<'_> {
-        WasiCtxView { ctx: &mut self.wasi, table: &mut self.wasi_handles }
-    }
 }
 
 impl State {
-    /// WASI is there so that components from standard toolchains load. It grants nothing.
     pub(super) fn linker(engine: &Engine) -> wasmtime::Result<Linker<Self>> {
         let mut linker = Linker::new(engine);
         Capabilities::link(&mut linker, |state: &mut Self| &mut state.capabilities)?;
-        wasmtime_wasi::p2::add_to_linker_sync(&mut linker)?;
-        Ok(linker)
+        wasi::link(&mut linker).map(|()| linker)
     }
 }
 
@@ -80,12 +72,11 @@ impl Instance {
         mut waiter: Waiter,
         limits: Limits,
     ) -> Result<Self> {
-        waiter.begin_call(limits.call_timeout(), false);
+        waiter.begin_call(limits.call_timeout(), None);
         let state = State {
+            wasi: Wasi::new(&grants),
             capabilities: Capabilities::new(grants, owner_check, waiter),
             memory: Memory { left: limits.memory(), exceeded: false },
-            wasi: WasiCtx::builder().allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false).build(),
-            wasi_handles: ResourceTable::new(),
         };
         let mut store = Store::new(pre.engine(), state);
         store.limiter(|state| &mut state.memory);
@@ -121,7 +112,11 @@ impl Instance {
         patient: bool,
         call: impl FnOnce(&mut Store<State>) -> wasmtime::Result<Result<T, types::Error>>,
     ) -> Result<T> {
-        self.store.data_mut().capabilities.waiter.begin_call(self.limits.call_timeout(), patient);
+        self.store
+            .data_mut()
+            .capabilities
+            .waiter
+            .begin_call(self.limits.call_timeout(), patient.then(|| self.limits.server_timeout()));
         Ok(call(&mut self.store).map_err(|trap| explain(&trap, self.store.data_mut(), self.limits))??)
     }
 }
@@ -136,6 +131,12 @@ fn explain(trap: &wasmtime::Error, state: &mut State, limits: Limits) -> Error {
     } else if trap.downcast_ref::<Trap>() == Some(&Trap::Interrupt) {
         let timeout = humantime::format_duration(limits.call_timeout());
         Error::internal(format!("a call to the connector ran longer than {timeout}: raise limits.call_timeout"))
+    } else if trap.downcast_ref::<Trap>() == Some(&Trap::StackOverflow) {
+        Error::internal("the connector needs more than its stack of 1 MiB")
+    } else if trap.downcast_ref::<ResourceTableError>().is_some_and(|error| matches!(error, ResourceTableError::Full)) {
+        Error::internal("the connector holds more than 256 of WASI's handles")
+    } else if trap.root_cause().to_string().contains("too much data") {
+        Error::internal(format!("the connector handed over more than {} MiB at once", batch::MAX_BYTES >> 20))
     } else {
         Error::internal(format!("the connector crashed: {}", trap.root_cause()))
     }

@@ -5,7 +5,7 @@ use weir_sdk::text::write_json_string;
 
 use super::Type;
 use crate::input::MAX_RECORD_BYTES;
-use crate::number::from_big_endian;
+use weir_sdk::number::from_big_endian;
 
 pub fn read_long(bytes: &mut &[u8]) -> Option<i64> {
     let mut zigzag = 0_u64;

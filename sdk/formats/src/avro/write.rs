@@ -7,7 +7,7 @@ use weir_sdk::ColumnMetadata;
 use weir_sdk::cell::Cell;
 
 use super::{DURATION, Type};
-use crate::number::to_big_endian;
+use weir_sdk::number::to_big_endian;
 
 pub fn write_long(value: i64, out: &mut Vec<u8>) {
     let mut zigzag = ((value << 1) ^ (value >> 63)) as u64;

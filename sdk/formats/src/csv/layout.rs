@@ -6,7 +6,7 @@ use weir_sdk::{Error, Result};
 
 use super::Record;
 use crate::input::{Input, NOT_TEXT};
-use crate::number::Number;
+use weir_sdk::number::Number;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLED_RECORDS: usize = 200;

@@ -5,7 +5,7 @@ use weir_sdk::{Error, Result};
 
 use super::NULL_MARKER;
 use crate::input::{Input, count_lines};
-use crate::value::Raw;
+use weir_sdk::value::Raw;
 
 /// One line of fields, or several if a quoted field has line breaks.
 #[derive(Default)]
@@ -140,8 +140,8 @@ mod tests {
     use weir_sdk::{Table, TableInfo};
 
     use super::*;
-    use crate::columns::typed_field;
     use crate::input::Mark;
+    use weir_sdk::columns::typed_field;
 
     #[test]
     fn random_rows_come_back_and_no_prefix_reads_as_a_record() {

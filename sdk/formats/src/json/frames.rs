@@ -5,8 +5,8 @@ use std::io::Read;
 use serde::{Deserialize, Serialize};
 use weir_sdk::{Error, Result};
 
-use super::{MAX_NESTING, too_deep};
 use crate::input::{Input, count_lines};
+use weir_sdk::json::{MAX_NESTING, value_length};
 
 /// How the records of a text are set apart, and where in that a reader is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,33 +18,6 @@ pub enum Framing {
     Stream,
     InArray,
     AfterArray,
-}
-
-/// The length of the value at the start of `text`, or None if it goes on. Fails if it is nested too deep.
-pub(super) fn value_length(text: &[u8], most_levels: usize) -> Result<Option<usize>, ()> {
-    let (mut at, mut depth) = (0, 0_usize);
-    while let Some(byte) = text.get(at) {
-        match byte {
-            b'"' => loop {
-                let Some(length) = text.get(at + 1..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) else {
-                    return Ok(None);
-                };
-                at += length + 1;
-                if text[at] == b'"' {
-                    break;
-                }
-                at += 1;
-            },
-            b'{' | b'[' if depth == most_levels => return Err(()),
-            b'{' | b'[' => depth += 1,
-            b'}' | b']' if depth == 1 => return Ok(Some(at + 1)),
-            b'}' | b']' | b',' | b'\n' if depth == 0 => return Ok(Some(at.max(1))),
-            b'}' | b']' => depth -= 1,
-            _ => {}
-        }
-        at += 1;
-    }
-    Ok(None)
 }
 
 /// Passes white space, and returns the byte after it.
@@ -102,7 +75,7 @@ impl Framing {
                         input.grow()?;
                         continue;
                     }
-                    Err(()) => return fault(&too_deep()),
+                    Err(too_deep) => return fault(&too_deep.to_string()),
                 },
             }
             input.consume(1, 0);

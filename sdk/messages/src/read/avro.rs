@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use weir_formats::avro::Type;
 use weir_formats::json;
-use weir_formats::value::Raw;
 use weir_sdk::queue::Message;
 use weir_sdk::table::OPERATION_COLUMN;
+use weir_sdk::value::Raw;
 use weir_sdk::{Context, Result};
 
 use super::definition::Definer;

@@ -5,10 +5,10 @@ use std::rc::Rc;
 
 use arrow_schema::{DataType, Field};
 use weir_formats::infer::Guess;
-use weir_formats::value::{Raw, ValueParser};
 use weir_sdk::builder::BatchBuilder;
 use weir_sdk::queue::{Message, Partition, Position};
 use weir_sdk::source::RowsInfo;
+use weir_sdk::value::{Raw, ValueParser};
 use weir_sdk::{ColumnMetadata, Mark, Operation, RecordBatch, Result, Table};
 
 use super::definition::Definer;

@@ -9,9 +9,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use weir_formats::mysql_type::Kind;
-use weir_formats::value::Raw;
 use weir_sdk::cell::Cell;
 use weir_sdk::queue::Message;
+use weir_sdk::value::Raw;
 use weir_sdk::{ColumnMetadata, Operation, Result, TableName};
 
 use super::definition::Definer;

@@ -7,8 +7,8 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use weir_formats::json;
-use weir_formats::value::Raw;
 use weir_sdk::queue::Message;
+use weir_sdk::value::Raw;
 use weir_sdk::{Operation, Result, TableName};
 
 use super::record::{Content, Members, Parser, Recent, Record, Stated, Text, as_text, envelope, members};

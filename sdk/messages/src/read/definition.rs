@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use arrow_schema::{DataType, Field};
-use weir_formats::columns::typed_field;
+use weir_sdk::columns::typed_field;
 use weir_sdk::name::check_template;
 use weir_sdk::{Error, Result, Table, TableInfo, TableName};
 

@@ -2,8 +2,8 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_formats::columns::Columns;
 use weir_sdk::Size;
+use weir_sdk::columns::Columns;
 
 use crate::{Decimals, Format};
 

@@ -1,9 +1,9 @@
 //! The formats in which a message is just a row.
 
-use weir_formats::value::Raw;
 use weir_formats::{csv, json};
 use weir_sdk::queue::Message;
 use weir_sdk::table::OPERATION_COLUMN;
+use weir_sdk::value::Raw;
 use weir_sdk::{Error, Result};
 
 use super::definition::Definer;

@@ -7,9 +7,9 @@ use arrow_schema::Field;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use weir_formats::json;
-use weir_formats::value::Raw;
 use weir_sdk::queue::Message;
 use weir_sdk::table::OPERATION_COLUMN;
+use weir_sdk::value::Raw;
 use weir_sdk::{Operation, Result, TableName};
 
 use crate::connect::Coding;
@@ -79,7 +79,7 @@ pub fn as_text(bytes: &[u8]) -> Result<&str, String> {
 pub fn envelope<'a, T: Deserialize<'a>>(text: &'a str, format: &str) -> Result<T, String> {
     match serde_json::from_str(text) {
         Ok(parsed) if text.trim_ascii_start().starts_with('{') => Ok(parsed),
-        Err(error) if !error.is_data() => Err(json::malformed(error)),
+        Err(error) if !error.is_data() => Err(weir_sdk::json::malformed(error)),
         _ => Err(format!("it is JSON, but not in the format {format}")),
     }
 }

@@ -8,9 +8,9 @@ use std::rc::Rc;
 use arrow_schema::{DataType, Field};
 use serde::{Deserialize, Serialize};
 use weir_formats::infer::Guess;
-use weir_formats::number::Number;
-use weir_formats::value::{Raw, STYLE, Style};
+use weir_sdk::number::Number;
 use weir_sdk::table::{OPERATION_COLUMN, decimal_type};
+use weir_sdk::value::{Raw, STYLE, Style};
 use weir_sdk::{ColumnMetadata, Table, TableName};
 
 use super::definition::Definer;
@@ -227,7 +227,7 @@ impl Survey {
 
 #[cfg(test)]
 mod tests {
-    use weir_formats::columns::typed_field;
+    use weir_sdk::columns::typed_field;
     use weir_sdk::table::type_name;
 
     use super::*;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use weir_formats::time::Moment;
 use weir_messages::read::truncate_round;
 use weir_sdk::queue::{Client, Message, Partition, Place, Position, Topic};
+use weir_sdk::time::Moment;
 use weir_sdk::{Error, Result, system};
 
 use super::Split;

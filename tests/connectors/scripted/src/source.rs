@@ -1,11 +1,11 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use weir_formats::columns::{Columns, typed_field};
-use weir_formats::value::{Raw, ValueParser};
 use weir_sdk::builder::BatchBuilder;
+use weir_sdk::columns::{Columns, typed_field};
 use weir_sdk::source::{Budget, Next, Output, Plan, Planner, Progress, Reader, SplitInfo};
 use weir_sdk::table::OPERATION_COLUMN;
+use weir_sdk::value::{Raw, ValueParser};
 use weir_sdk::{ChangeKind, Context, Error, Operation, RecordBatch, Result, Table, TableInfo, TableName, system};
 
 use crate::misdeed;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use arrow_array::Int64Array;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_formats::columns::typed_field;
 use weir_sdk::cell::{Cell, Cells};
+use weir_sdk::columns::typed_field;
 use weir_sdk::transform::{Applied, Transform};
 use weir_sdk::{Context, RecordBatch, Rejection, Result, Stored, Table, TableInfo};
 

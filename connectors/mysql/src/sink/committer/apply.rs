@@ -1,14 +1,15 @@
 //! Carries out what was planned. Every step may be repeated.
 
+use weir_databases::landing::{Undo, Write};
 use weir_sdk::sink::Target;
 use weir_sdk::{Error, Result, TableName, system};
 
 use super::{Committer, shape_hash};
 use crate::catalog::Shape;
 use crate::session::{DENIED, pack, quote, quote_all, quote_table};
-use crate::sink::config::{Options, Write};
+use crate::sink::config::Options;
 use crate::sink::create::{Clause, Design};
-use crate::sink::landing::{Landing, Undo, match_columns};
+use crate::sink::landing::{Landing, match_columns};
 use crate::sink::refusal;
 
 const CHECK_NAME_TAKEN: u16 = 3822;

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use weir_databases::landing::{Undo, Write, check_existing};
 use weir_sdk::sink::{Delivery, Existing, SchemaChanges, TablePlan, Target};
 use weir_sdk::{ChangeKind, Error, Finding, Result, Table, TableName};
 
@@ -9,30 +10,10 @@ use super::{Committer, shape_hash};
 use crate::OWN_PREFIX;
 use crate::catalog::Shape;
 use crate::session::{DENIED, quote, quote_table, short_hash};
-use crate::sink::config::{Options, Write};
+use crate::sink::config::Options;
 use crate::sink::create::{Design, check_name};
 use crate::sink::evolve::Evolution;
-use crate::sink::landing::{Landing, Undo, choose, key_index, match_columns};
-
-/// Whether the rows in the table itself must go before it is copied again.
-fn reset_removes_rows(target: &Target<Options>, landing: &Landing) -> Result<bool> {
-    let may_empty = landing.is_exclusive || target.options.existing == Some(Existing::Overwrite);
-    let info = &target.table.info;
-    match landing.undo {
-        Undo::Staging(_) if !landing.was_copied => return Ok(false),
-        Undo::Staging(_) => {}
-        _ if target.origin.is_some() || (may_empty && !target.shared) => return Ok(true),
-        // The rows of an interrupted copy replace themselves.
-        _ if info.restarts && !info.changes && !landing.was_copied => return Ok(false),
-        _ => {}
-    }
-    let advice = match landing.undo {
-        Undo::Staging(_) => "",
-        _ if target.shared => "give the route an origin_column, and ",
-        _ => "set existing = \"overwrite\" to empty it, or ",
-    };
-    Err(Error::config(format!("it must be copied again, but holds other rows too: {advice}start over with --fresh")))
-}
+use crate::sink::landing::{Landing, choose, key_index, match_columns};
 
 impl Committer {
     pub(super) fn plan_change(
@@ -69,7 +50,10 @@ impl Committer {
                     (plan.delivery, plan.distribution) = choose(table, None, landing.write)?;
                 }
             }
-            (ChangeKind::Reset, _) => landing.destroys = reset_removes_rows(target, &landing)?,
+            (ChangeKind::Reset, _) => {
+                let may_empty = landing.is_exclusive || target.options.existing == Some(Existing::Overwrite);
+                landing.destroys = landing.undo.removes_rows(target, may_empty, landing.was_copied)?;
+            }
             (ChangeKind::Copied, _) => landing.was_copied = true,
             (ChangeKind::Truncate | ChangeKind::Drop, _) => {
                 let (destroys, warning) = SchemaChanges::follows_removal(
@@ -111,13 +95,8 @@ impl Committer {
                 "the source reads this table itself, and overwriting would empty it first: set another `table`",
             ));
         }
-        if target.options.existing == Some(Existing::OverwritePartitions) {
-            return Err(Error::config(
-                "existing = \"overwrite-partitions\" is for files: use \"overwrite\", or delete rows in before_sql",
-            ));
-        }
-        let write =
-            target.options.write.unwrap_or(if table.info.key.is_empty() { Write::Insert } else { Write::Upsert });
+        check_existing(target.options.existing, false)?;
+        let write = target.options.write.unwrap_or(Write::default_for(table));
         let (mut plan, mut holds_rows) = (
             TablePlan {
                 destination: Some(name.to_string()),
@@ -199,11 +178,7 @@ impl Committer {
             Error::config(format!("its column {} has no default, and {} has no such column", column.name, table.name()))
         }));
         let holds_rows = !self.session.show(&format!("SELECT 1 FROM {} LIMIT 1", quote_table(name)))?.is_empty();
-        if holds_rows && !target.joins && target.options.existing.is_none() && !self.awaits_before_sql {
-            problems.push(Error::config(
-                "it already holds rows. Set `existing` on the sink to \"append\" (upserting by key) or \"overwrite\"",
-            ));
-        }
+        problems.extend(check_existing(target.options.existing, holds_rows && !target.joins).err());
         Error::all(problems.into_iter().filter(|_| !self.awaits_before_sql)).map(|()| holds_rows)
     }
 

@@ -3,8 +3,8 @@
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
-use weir_formats::time::Moment;
 use weir_sdk::calendar::MICROS_PER_SECOND;
+use weir_sdk::time::Moment;
 use weir_sdk::{Error, Result};
 
 use super::Stream;

@@ -91,6 +91,16 @@ impl<'a> Number<'a> {
         if digits.is_empty() { (digits, 0) } else { (digits, power) }
     }
 
+    /// How many digits it needs after the point. That is negative for a multiple of ten.
+    pub fn scale(&self) -> i64 {
+        -self.significant().1
+    }
+
+    /// Whether all its digits are 0.
+    pub fn is_zero(&self) -> bool {
+        self.digits().all(|digit| digit == 0)
+    }
+
     /// Whether two texts spell the same number.
     pub fn equals(&self, other: &Number) -> bool {
         let (own, others) = (self.significant(), other.significant());

@@ -1,8 +1,8 @@
 //! Dates and times as text.
 
+use crate::calendar::{Date, MICROS_PER_DAY, MICROS_PER_SECOND};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_sdk::calendar::{Date, MICROS_PER_DAY, MICROS_PER_SECOND};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]

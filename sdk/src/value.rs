@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 
+use crate::ColumnMetadata;
+use crate::builder::ColumnBuilder;
+use crate::calendar::MICROS_PER_DAY;
+use crate::table::type_name;
 use arrow_schema::{DataType, Field};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
-use weir_sdk::ColumnMetadata;
-use weir_sdk::builder::ColumnBuilder;
-use weir_sdk::calendar::MICROS_PER_DAY;
-use weir_sdk::table::type_name;
 
 use crate::json;
 use crate::number::Number;

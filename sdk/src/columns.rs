@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
+use crate::table::decimal_type;
+use crate::{ColumnMetadata, Error, Result};
 use arrow_schema::{DataType, Field, TimeUnit};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
-use weir_sdk::table::decimal_type;
-use weir_sdk::{ColumnMetadata, Error, Result};
 
 const TYPES: &str = "text, boolean, int8 to int64, uint8 to uint64, float32, float64, decimal(P,S), date, datetime, \
                      timestamp, time, duration, json and bytes";

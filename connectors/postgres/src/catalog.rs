@@ -1,0 +1,215 @@
+//! What the server says of a table, and the types that Weir knows.
+
+use arrow_schema::{DataType, Field, TimeUnit};
+use serde::{Deserialize, Serialize};
+use weir_sdk::table::decimal_type;
+use weir_sdk::{ColumnMetadata, Result, TableName};
+
+use crate::session::{Described, Session, quote_table};
+
+/// The types below this id are the server's own, and the same everywhere.
+const FIRST_USER_TYPE: u32 = 10_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Boolean,
+    Int16,
+    Int32,
+    Int64,
+    Float32,
+    Float64,
+    /// With its digits and scale, if it declares them.
+    Numeric(Option<(i32, i32)>),
+    /// With the most characters.
+    Text(Option<usize>),
+    /// `character`, which pads to its width.
+    Padded(Option<usize>),
+    Bytes,
+    Json,
+    Date,
+    /// These four have the digits of a second.
+    DateTime(u8),
+    Timestamp(u8),
+    Time(u8),
+    Interval(u8),
+    /// It travels in the server's own text form.
+    Other,
+}
+
+impl Kind {
+    pub fn of(&Described { type_id, modifier, .. }: &Described) -> Self {
+        let (digits, declared) = ((modifier & 0xffff).min(6) as u8, Some(modifier - 4).filter(|_| modifier >= 4));
+        match type_id {
+            16 => Self::Boolean,
+            21 => Self::Int16,
+            23 => Self::Int32,
+            20 => Self::Int64,
+            700 => Self::Float32,
+            701 => Self::Float64,
+            // The scale is a signed number of 11 bits.
+            1700 => Self::Numeric(declared.map(|both| (both >> 16, ((both & 0x7ff) ^ 1024) - 1024))),
+            25 | 1043 => Self::Text(declared.map(|length| length as usize)),
+            1042 => Self::Padded(declared.map(|length| length as usize)),
+            17 => Self::Bytes,
+            114 | 3802 => Self::Json,
+            1082 => Self::Date,
+            1114 => Self::DateTime(digits),
+            1184 => Self::Timestamp(digits),
+            1083 => Self::Time(digits),
+            1186 => Self::Interval(digits),
+            _ => Self::Other,
+        }
+    }
+
+    /// The column that holds its values without loss.
+    pub fn field(self, name: &str) -> Field {
+        let field = |data_type| Field::new(name, data_type, true);
+        // Six digits are also what an undeclared precision gives, where none need be shown.
+        let timed = |data_type, digits| {
+            if digits < 6 { field(data_type).with_fraction_digits(digits) } else { field(data_type) }
+        };
+        match self {
+            Self::Boolean => field(DataType::Boolean),
+            Self::Int16 => field(DataType::Int16),
+            Self::Int32 => field(DataType::Int32),
+            Self::Int64 => field(DataType::Int64),
+            Self::Float32 => field(DataType::Float32),
+            Self::Float64 => field(DataType::Float64),
+            Self::Numeric(Some((precision @ ..=76, scale))) if (0..=precision).contains(&scale) => {
+                field(decimal_type(precision as u8, scale as i8))
+            }
+            Self::Bytes => field(DataType::Binary),
+            Self::Json => field(DataType::Utf8).with_json(),
+            Self::Date => field(DataType::Date32),
+            Self::DateTime(digits) => timed(DataType::Timestamp(TimeUnit::Microsecond, None), digits),
+            Self::Timestamp(digits) => timed(DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())), digits),
+            Self::Time(digits) => timed(DataType::Time64(TimeUnit::Microsecond), digits),
+            Self::Numeric(_) | Self::Text(_) | Self::Padded(_) | Self::Interval(_) | Self::Other => {
+                field(DataType::Utf8)
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Column {
+    pub name: String,
+    pub kind: Kind,
+    pub type_id: u32,
+    /// As in `CREATE TABLE`.
+    pub type_name: String,
+    /// Without a length or precision, to which a cast would cut a value.
+    pub bare_type: String,
+    pub is_nullable: bool,
+    pub has_default: bool,
+    pub is_serial: bool,
+    pub is_generated: bool,
+}
+
+impl Column {
+    pub fn has_builtin_type(&self) -> bool {
+        self.type_id < FIRST_USER_TYPE
+    }
+}
+
+/// The columns of a query, or of a table. Domains count as their base types.
+pub fn describe(session: &mut Session, query: &str) -> Result<Vec<Column>> {
+    let described = session.describe(query)?;
+    let array =
+        |item: fn(&Described) -> String| format!("{{{}}}", Vec::from_iter(described.iter().map(item)).join(","));
+    let names = session.select(
+        "SELECT format_type(id, modifier), format_type(id, -1) \
+         FROM unnest($1::oid[], $2::int[]) WITH ORDINALITY AS t(id, modifier, place) ORDER BY place",
+        &[&array(|column| column.type_id.to_string()), &array(|column| column.modifier.to_string())],
+    )?;
+    let column = |(described, [type_name, bare_type]): (Described, [String; 2])| Column {
+        kind: Kind::of(&described),
+        name: described.name,
+        type_id: described.type_id,
+        type_name,
+        bare_type,
+        is_nullable: true,
+        has_default: false,
+        is_serial: false,
+        is_generated: false,
+    };
+    Ok(described.into_iter().zip(names).map(column).collect())
+}
+
+pub struct Index {
+    /// Empty if it has an expression or a condition.
+    pub columns: Vec<String>,
+    pub is_unique: bool,
+    /// Its uniqueness is checked with each row, which `ON CONFLICT` needs.
+    pub is_immediate: bool,
+    /// It gives rows as `ORDER BY` its columns does.
+    pub is_ordered: bool,
+}
+
+pub struct Shape {
+    /// As in `pg_class.relkind`.
+    pub kind: String,
+    pub estimated_rows: u64,
+    pub columns: Vec<Column>,
+    /// The primary key comes first.
+    pub indexes: Vec<Index>,
+    pub has_foreign_keys: bool,
+}
+
+impl Shape {
+    pub fn read(session: &mut Session, name: &TableName) -> Result<Option<Self>> {
+        let found = session.select(
+            "SELECT c.oid, relkind, greatest(reltuples, 0)::bigint, \
+             EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f') \
+             FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = $1::text AND relname = $2::text",
+            &[&name.database, &name.table],
+        )?;
+        let Some([id, kind, rows, has_foreign_keys]) = found.into_iter().next() else { return Ok(None) };
+        let mut columns = describe(session, &format!("SELECT * FROM {}", quote_table(name)))?;
+        let traits = session.select(
+            "SELECT attname, attnotnull, atthasdef OR attidentity <> '', attgenerated <> '', \
+             attidentity <> '' OR pg_get_expr(adbin, adrelid) LIKE 'nextval(%' \
+             FROM pg_attribute LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum \
+             WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped",
+            &[&id],
+        )?;
+        for [name, flags @ ..] in traits as Vec<[String; 5]> {
+            let Some(column) = columns.iter_mut().find(|column| column.name == name) else { continue };
+            let [is_required, has_default, is_generated, is_serial] = flags.map(|flag| flag == "t");
+            *column = Column { is_nullable: !is_required, has_default, is_generated, is_serial, ..column.clone() };
+        }
+        let indexes = session.select(
+            "SELECT coalesce(json_agg(attname ORDER BY place) FILTER (WHERE indexprs IS NULL AND indpred IS NULL), '[]'), \
+             indisunique, indimmediate, \
+             bool_and(amname = 'btree' AND opcdefault AND indoption[place - 1] = 0 AND indcollation[place - 1] = attcollation) \
+             FROM pg_index CROSS JOIN generate_series(1, indnkeyatts) AS place \
+             JOIN pg_opclass o ON o.oid = indclass[place - 1] JOIN pg_am m ON m.oid = opcmethod \
+             LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[place - 1] \
+             WHERE indrelid = $1::oid AND indisvalid \
+             GROUP BY indexrelid, indisprimary, indisunique, indimmediate ORDER BY indisprimary DESC, indexrelid",
+            &[&id],
+        )?;
+        let index = |[columns, flags @ ..]: [String; 4]| {
+            let [is_unique, is_immediate, is_ordered] = flags.map(|flag| flag == "t");
+            Ok(Index { columns: serde_json::from_str(&columns)?, is_unique, is_immediate, is_ordered })
+        };
+        Ok(Some(Self {
+            kind,
+            estimated_rows: rows.parse().unwrap_or(0),
+            columns,
+            indexes: indexes.into_iter().map(index).collect::<Result<_>>()?,
+            has_foreign_keys: has_foreign_keys == "t",
+        }))
+    }
+
+    /// By its exact name, or else as people vary it.
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        weir_sdk::name::find_column(self.columns.iter().map(|column| column.name.as_str()), name)
+            .map(|at| &self.columns[at])
+    }
+
+    pub fn unique_indexes(&self) -> impl Iterator<Item = &Index> {
+        self.indexes.iter().filter(|index| index.is_unique)
+    }
+}

@@ -1,0 +1,210 @@
+//! Statements on one connection.
+
+use bytes::BufMut;
+use postgres_protocol::IsNull;
+use postgres_protocol::message::frontend;
+use weir_sdk::{Context, Error, Result, TableName};
+
+use crate::login::{Security, log_in};
+use crate::wire::{Failure, Fields, Wire, garbled};
+
+/// Text then has one form, a row is never hidden by a policy, and no limit meant for people's queries applies.
+const SETTINGS: &str = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = postgres; \
+    SET extra_float_digits = 3; SET bytea_output = hex; SET standard_conforming_strings = on; SET row_security = off; \
+    SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0; SET client_min_messages = warning; \
+    SET default_transaction_isolation = 'read committed'";
+const COPY_PIECE: usize = 64 << 10;
+const LONGEST_NAME: usize = 63;
+
+pub type Reply<T> = Result<T, Failure>;
+
+/// A column of a query's result.
+pub struct Described {
+    pub name: String,
+    /// A domain is given as its base type.
+    pub type_id: u32,
+    pub modifier: i32,
+}
+
+pub struct Session {
+    wire: Wire,
+}
+
+pub fn quote(name: &str) -> String {
+    postgres_protocol::escape::escape_identifier(name)
+}
+
+pub fn quote_table(name: &TableName) -> String {
+    format!("{}.{}", quote(&name.database), quote(&name.table))
+}
+
+pub fn quote_all<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
+    Vec::from_iter(names.into_iter().map(|name| quote(name.as_ref()))).join(", ")
+}
+
+pub fn literal(text: &str) -> String {
+    postgres_protocol::escape::escape_literal(text)
+}
+
+/// The server would cut a longer name, and say nothing.
+pub fn check_name(name: &str) -> Result<()> {
+    if name.contains('\0') || !(1..=LONGEST_NAME).contains(&name.len()) {
+        return Err(Error::config(format!("PostgreSQL takes no name such as {name:?}: it needs 1 to 63 bytes")));
+    }
+    Ok(())
+}
+
+impl Session {
+    pub fn open(context: &Context, security: Security, name: &str, more_settings: &str) -> Result<Self> {
+        let mut session = Self { wire: log_in(context, security, name)? };
+        session.run(&format!("{SETTINGS}; {more_settings}"))?;
+        Ok(session)
+    }
+
+    /// Sends what is queued, and gives `take` each answer until the server is ready, or has paused a query.
+    /// Returns whether it is ready.
+    fn exchange(&mut self, is_synced: bool, mut take: impl FnMut(u8, &[u8]) -> Result<()>) -> Reply<bool> {
+        self.wire.flush()?;
+        let mut failure = None;
+        loop {
+            let (kind, body) = match self.wire.receive() {
+                Ok(message) => message,
+                Err(lost) => return Err(failure.unwrap_or(lost.into())),
+            };
+            match kind {
+                b'Z' => return failure.map_or(Ok(true), Err),
+                b's' => return Ok(false),
+                b'E' => failure = Some(Failure::read(body)),
+                // Only a user's statement asks for that, and it would wait for ever.
+                b'G' if !is_synced => return Err(garbled().into()),
+                _ => take(kind, body)?,
+            }
+            if !is_synced && matches!(kind, b'C' | b'E') {
+                frontend::sync(&mut self.wire.out);
+                self.wire.flush()?;
+            }
+        }
+    }
+
+    /// Runs any number of statements, and discards their rows.
+    pub fn run(&mut self, sql: &str) -> Reply<()> {
+        frontend::query(sql, &mut self.wire.out)?;
+        let refuse_copy = |kind, _: &[u8]| match kind {
+            b'G' => Err(Error::config("a statement can't COPY from STDIN")),
+            _ => Ok(()),
+        };
+        self.exchange(true, refuse_copy).map(drop)
+    }
+
+    /// Queues one statement. Its parameters are all text or all binary, and `formats` are those of its columns.
+    fn bind(&mut self, sql: &str, parameters: &[impl AsRef<[u8]>], is_binary: bool, formats: &[i16]) -> Reply<()> {
+        let out = &mut self.wire.out;
+        frontend::parse("", sql, [], out)?;
+        let put = |parameter: &_, out: &mut bytes::BytesMut| {
+            out.put_slice(AsRef::<[u8]>::as_ref(parameter));
+            Ok(IsNull::No)
+        };
+        frontend::bind("", "", [i16::from(is_binary)], parameters, put, formats.iter().copied(), out)
+            .map_err(|_| Error::data("a statement is too large for PostgreSQL").into())
+    }
+
+    /// Runs one statement with parameters in binary.
+    pub fn execute(&mut self, sql: &str, parameters: &[Vec<u8>]) -> Reply<()> {
+        self.bind(sql, parameters, true, &[])?;
+        frontend::execute("", 0, &mut self.wire.out)?;
+        frontend::sync(&mut self.wire.out);
+        self.exchange(true, |_, _| Ok(())).map(drop)
+    }
+
+    /// Queues a query, whose rows `fetch` then gives. It holds a snapshot until its last row.
+    pub fn begin_query(&mut self, sql: &str, parameters: &[impl AsRef<[u8]>], formats: &[i16]) -> Reply<()> {
+        self.bind(sql, parameters, false, formats)?;
+        Ok(frontend::describe(b'P', "", &mut self.wire.out)?)
+    }
+
+    /// Gives `take` up to `most` rows, or all for 0. The first call also gives the columns to `check`, before any row.
+    /// Returns whether the query has ended.
+    pub fn fetch(
+        &mut self,
+        most: usize,
+        mut check: impl FnMut(Vec<Described>) -> Result<()>,
+        mut take: impl FnMut(Fields) -> Result<()>,
+    ) -> Reply<bool> {
+        frontend::execute("", most as i32, &mut self.wire.out)?;
+        if most == 0 {
+            frontend::sync(&mut self.wire.out)
+        } else {
+            frontend::flush(&mut self.wire.out)
+        }
+        self.exchange(most == 0, |kind, body| match kind {
+            b'T' => check(columns(body)?),
+            b'D' => take(Fields(body.get(2..).ok_or_else(garbled)?)),
+            _ => Ok(()),
+        })
+    }
+
+    /// The rows of one statement as text, each of `N` columns. NULL is empty.
+    pub fn select<const N: usize>(&mut self, sql: &str, parameters: &[&str]) -> Reply<Vec<[String; N]>> {
+        let rows = self.select_any(sql, parameters)?;
+        Ok(rows.into_iter().map(|row| row.try_into().map_err(|_| garbled())).collect::<Result<_>>()?)
+    }
+
+    pub fn select_any(&mut self, sql: &str, parameters: &[impl AsRef<[u8]>]) -> Reply<Vec<Vec<String>>> {
+        let mut rows = Vec::<Vec<String>>::new();
+        self.begin_query(sql, parameters, &[])?;
+        let take = |mut fields: Fields| {
+            let row = rows.push_mut(Vec::new());
+            while !fields.0.is_empty() {
+                row.push(String::from_utf8_lossy(fields.value()?.unwrap_or_default()).into_owned());
+            }
+            Ok(())
+        };
+        self.fetch(0, |_| Ok(()), take).map(|_| rows)
+    }
+
+    pub fn select_one(&mut self, sql: &str, parameters: &[&str]) -> Reply<Option<String>> {
+        Ok(self.select(sql, parameters)?.into_iter().next().map(|[value]| value))
+    }
+
+    /// The columns that a query would give, without running it.
+    pub fn describe(&mut self, sql: &str) -> Reply<Vec<Described>> {
+        frontend::parse("", sql, [], &mut self.wire.out)?;
+        frontend::describe(b'S', "", &mut self.wire.out)?;
+        frontend::sync(&mut self.wire.out);
+        let mut described = Vec::new();
+        let take = |kind, body: &[u8]| if kind == b'T' { columns(body).map(|all| described = all) } else { Ok(()) };
+        self.exchange(true, take).map(|_| described)
+    }
+
+    /// Runs a `COPY ... FROM STDIN`. The server ignores the data if it refuses the statement.
+    pub fn copy(&mut self, sql: &str, data: &[u8]) -> Reply<()> {
+        frontend::query(sql, &mut self.wire.out)?;
+        for piece in data.chunks(COPY_PIECE) {
+            frontend::CopyData::new(piece)?.write(&mut self.wire.out);
+        }
+        frontend::copy_done(&mut self.wire.out);
+        self.exchange(true, |_, _| Ok(())).map(drop)
+    }
+
+    /// Names this database of this server, by whichever address it is reached.
+    pub fn identity(&mut self) -> Result<String> {
+        let sql = "SELECT pg_postmaster_start_time() || ' ' || current_setting('port') || ' ' || current_database()";
+        Ok(self.select_one(sql, &[])?.unwrap_or_default())
+    }
+
+    /// Where a name without a schema lies.
+    pub fn default_schema(&mut self) -> Result<String> {
+        Ok(self.select_one("SELECT coalesce(current_schema(), 'public')", &[])?.unwrap_or_default())
+    }
+}
+
+fn columns(body: &[u8]) -> Result<Vec<Described>> {
+    let mut fields = Fields(body);
+    let count = fields.short()?;
+    let column = |_| {
+        let (name, _table_and_place) = (fields.text()?, fields.take(6)?);
+        let (type_id, _size, modifier, _format) = (fields.int()?, fields.short()?, fields.int()?, fields.short()?);
+        Ok(Described { name, type_id: type_id.cast_unsigned(), modifier })
+    };
+    (0..count).map(column).collect()
+}

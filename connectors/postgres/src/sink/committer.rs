@@ -1,0 +1,266 @@
+//! Plans changes to whole tables.
+
+use weir_databases::OWN_PREFIX;
+use weir_databases::landing::{Undo, Write, check_existing};
+use weir_sdk::sink::{self, Committable, Delivery, Existing, SchemaChanges, TablePlan, Target};
+use weir_sdk::{ChangeKind, Context, Error, Finding, Result, Table, TableName};
+
+use super::apply::{apply, create_schema};
+use super::config::Options;
+use super::evolve::{Alteration, evolve};
+use super::fence::Fence;
+use super::landing::{Landing, choose, has_key, match_columns};
+use super::types::column_type;
+use crate::SYSTEM;
+use crate::catalog::Shape;
+use crate::session::{Session, check_name, quote, quote_table};
+use crate::source::Origin;
+
+pub struct Committer {
+    session: Session,
+    fence: Fence,
+    options: Options,
+    identity: String,
+    default_schema: String,
+    /// Until `before_sql` has run, the target may not be as the copy will find it.
+    awaits_before_sql: bool,
+}
+
+impl sink::Committer for Committer {
+    type Options = Options;
+
+    fn open(options: Options, context: &Context) -> Result<Self> {
+        let (mut session, fence) = Fence::connect(&options, context)?;
+        let (identity, default_schema) = (session.identity()?, session.default_schema()?);
+        Ok(Self {
+            session,
+            fence,
+            identity,
+            default_schema,
+            awaits_before_sql: !options.before_sql.is_empty(),
+            options,
+        })
+    }
+
+    fn check(&mut self) -> Result<Vec<Finding>> {
+        if self.session.select_one("SHOW transaction_read_only", &[])?.as_deref() == Some("on") {
+            return Err(Error::transient(
+                "the server is a standby, or the account may only read: point `url` at the primary",
+            ));
+        }
+        let denial = self.denial(&self.fence.table.clone(), &["SELECT", "INSERT", "UPDATE"])?;
+        Ok(Vec::from_iter(
+            denial.map(|denial| Finding::problem(format!("can't keep its state: {denial}, or set state_schema"))),
+        ))
+    }
+
+    fn plan(&mut self, kind: ChangeKind, target: &Target<Options>, previous: Option<Table>) -> Result<TablePlan> {
+        let name = target.options.destination(target.table.name(), &self.default_schema)?;
+        let planned = match target.plan.clone().zip(target.planned::<Landing>()?) {
+            Some((plan, landing)) if !landing.is_dropped => self.plan_change(kind, target, previous, plan, landing),
+            dropped => self.plan_first(target, &name, dropped.map(|(_, landing)| landing.change)),
+        };
+        planned.map_err(|error| error.within(name))
+    }
+
+    fn recover(&mut self, first: bool, _: Vec<Committable>) -> Result<Vec<(u32, u64)>> {
+        if Shape::read(&mut self.session, &self.fence.table)?.is_none() {
+            self.session.run("BEGIN")?;
+            create_schema(&mut self.session, &self.fence.table.database)?;
+            self.session.run(&format!("{}; COMMIT", self.fence.create_statement()))?;
+        }
+        let markers = self.fence.raise(&mut self.session)?;
+        if first {
+            run_users_sql(&mut self.session, "before_sql", &self.options.before_sql)?;
+        }
+        self.awaits_before_sql = false;
+        Ok(markers)
+    }
+
+    fn apply(&mut self, kind: ChangeKind, target: &Target<Options>) -> Result<()> {
+        let landing = Landing::of(target)?;
+        apply(&mut self.session, &self.fence, kind, target, &landing).map_err(|error| error.within(&landing.table))
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.fence.begin(&mut self.session)?;
+        self.session.run("COMMIT")?;
+        run_users_sql(&mut self.session, "after_sql", &self.options.after_sql)
+    }
+}
+
+fn run_users_sql(session: &mut Session, option: &str, statements: &[String]) -> Result<()> {
+    let run = |(statement, number): (&String, u32)| {
+        session.run(statement).map_err(|failure| failure.error.within(format!("{option}, statement {number}")))
+    };
+    statements.iter().zip(1..).try_for_each(run)
+}
+
+fn with_state(plan: TablePlan, landing: Landing) -> Result<TablePlan> {
+    Ok(TablePlan { state: serde_json::to_value(landing)?, ..plan })
+}
+
+impl Committer {
+    /// What must be granted before the table can be used so, or created.
+    fn denial(&mut self, name: &TableName, privileges: &[&str]) -> Result<Option<String>> {
+        let sql = "SELECT current_user, n.oid IS NOT NULL, c.oid IS NOT NULL, CASE \
+            WHEN n.oid IS NULL THEN has_database_privilege(current_database(), 'CREATE') \
+            WHEN c.oid IS NULL THEN has_schema_privilege(n.oid, 'CREATE') \
+            ELSE (SELECT bool_and(has_table_privilege(c.oid, one)) FROM unnest(string_to_array($3, ', ')) one) END, \
+            current_database() FROM (SELECT) AS one LEFT JOIN pg_namespace n ON nspname = $1::text \
+            LEFT JOIN pg_class c ON relnamespace = n.oid AND relname = $2::text";
+        let privileges = privileges.join(", ");
+        let answer = self.session.select(sql, &[&name.database, &name.table, &privileges])?.pop();
+        Ok(answer.filter(|answer| answer[3] != "t").map(|[user, has_schema, has_table, _, database]| {
+            let missing = match (has_schema == "t", has_table == "t") {
+                (_, true) => format!("{privileges} ON {}", quote_table(name)),
+                (true, _) => format!("CREATE ON SCHEMA {}", quote(&name.database)),
+                _ => format!("CREATE ON DATABASE {}", quote(&database)),
+            };
+            format!("run GRANT {missing} TO {}", quote(&user))
+        }))
+    }
+
+    /// `dropped_at` is the change that drops the table, which the server may still show.
+    fn plan_first(&mut self, target: &Target<Options>, name: &TableName, dropped_at: Option<u64>) -> Result<TablePlan> {
+        let (table, options) = (&target.table, &target.options);
+        [name.database.as_str(), &name.table].into_iter().chain(table.column_names()).try_for_each(check_name)?;
+        if table.native(SYSTEM).is_some_and(|origin: Origin| origin.server == self.identity && origin.name == *name) {
+            return Err(Error::config("the source reads this very table: set `table`, such as \"copy.{table}\""));
+        }
+        let write = options.write.unwrap_or(Write::default_for(table));
+        let privileges = ["SELECT", "INSERT", "UPDATE", "DELETE"];
+        let needed = if table.info.changes || write == Write::Replace {
+            4
+        } else if write == Write::Upsert {
+            3
+        } else {
+            2
+        };
+        if let Some(denial) = self.denial(name, &privileges[..needed])? {
+            return Err(Error::config(format!("permission is denied: {denial}")));
+        }
+        let existing = if dropped_at.is_some() { None } else { Shape::read(&mut self.session, name)? };
+        let (delivery, distribution) = choose(table, existing.as_ref(), write)?;
+        let column_types = table.columns().iter().map(|field| column_type(field)).collect();
+        let mut plan = TablePlan {
+            destination: Some(name.to_string()),
+            delivery,
+            distribution,
+            shows_at_once: true,
+            column_types,
+            ..TablePlan::default()
+        };
+        let holds_rows = existing.is_some()
+            && self.session.select_one(&format!("SELECT 1 FROM {} LIMIT 1", quote_table(name)), &[])?.is_some();
+        if !self.awaits_before_sql {
+            check_existing(options.existing, holds_rows && !target.joins)?;
+            existing.iter().try_for_each(|shape| inspect(target, name, shape, &mut plan))?;
+        }
+        let destroys = holds_rows && !target.joins && options.existing == Some(Existing::Overwrite);
+        let is_exclusive = destroys || !holds_rows;
+        let replaces_itself = write != Write::Insert
+            && existing.as_ref().map_or(!table.info.key.is_empty(), |shape| has_key(table, shape));
+        let undo = match delivery {
+            Delivery::Idempotent if replaces_itself => Undo::Needless,
+            Delivery::Idempotent if is_exclusive && !target.shared && options.existing != Some(Existing::Append) => {
+                Undo::Truncate
+            }
+            Delivery::Idempotent => {
+                Undo::Staging(TableName::new(&name.database, format!("{OWN_PREFIX}{}_{}", self.fence.sink, target.id)))
+            }
+            _ => Undo::Needless,
+        };
+        let add = |field: &arrow_schema::FieldRef| Alteration::Add {
+            name: field.name().clone(),
+            type_name: column_type(field),
+            fill: None,
+        };
+        let landing = Landing {
+            table: name.clone(),
+            write,
+            undo,
+            is_exclusive,
+            is_created: existing.is_none(),
+            was_copied: false,
+            is_dropped: false,
+            change: dropped_at.unwrap_or(0) + 1,
+            destroys,
+            alterations: table.columns().iter().map(add).collect(),
+        };
+        with_state(plan, landing)
+    }
+
+    fn plan_change(
+        &mut self,
+        kind: ChangeKind,
+        target: &Target<Options>,
+        previous: Option<Table>,
+        mut plan: TablePlan,
+        landing: Landing,
+    ) -> Result<TablePlan> {
+        let (table, options) = (&target.table, &target.options);
+        let mut landing = Landing { change: landing.change + 1, destroys: false, alterations: Vec::new(), ..landing };
+        match (kind, previous) {
+            (ChangeKind::Define, Some(previous)) => {
+                table.column_names().try_for_each(check_name)?;
+                landing.alterations = evolve(target, &previous, &mut plan.findings)?;
+                if landing.alterations.iter().any(|alteration| matches!(alteration, Alteration::Key(_))) {
+                    if !landing.is_created {
+                        return Err(Error::config(
+                            "its key changed in the source: change it here too, and start over with --fresh",
+                        ));
+                    }
+                    landing.write = options.write.unwrap_or(Write::default_for(table));
+                    (plan.delivery, plan.distribution) = choose(table, None, landing.write)?;
+                }
+            }
+            (ChangeKind::Reset, _) => {
+                let may_empty = landing.is_exclusive || options.existing == Some(Existing::Overwrite);
+                landing.destroys = landing.undo.removes_rows(target, may_empty, landing.was_copied)?;
+            }
+            (ChangeKind::Copied, _) => landing.was_copied = true,
+            (ChangeKind::Truncate | ChangeKind::Drop, _) => {
+                let warning;
+                (landing.destroys, warning) =
+                    SchemaChanges::follows_removal(options.schema_changes, kind, target, target.origin.is_some())?;
+                landing.is_dropped = landing.destroys && kind == ChangeKind::Drop && !target.shared;
+                plan.findings.extend(warning);
+            }
+            (ChangeKind::Define, None) => {}
+        }
+        with_state(plan, landing)
+    }
+}
+
+/// Notes what stands in the way in a table that is there.
+fn inspect(target: &Target<Options>, name: &TableName, shape: &Shape, plan: &mut TablePlan) -> Result<()> {
+    if !["r", "p"].contains(&shape.kind.as_str()) {
+        return Err(Error::config("it is a view or a foreign table, which the sink can't write"));
+    }
+    let (table, columns, mut problems) = (&target.table, match_columns(&target.table, shape), Vec::new());
+    for ((field, column), shown) in table.columns().iter().zip(&columns).zip(&mut plan.column_types) {
+        match column {
+            Some(column) => shown.clone_from(&column.type_name),
+            None => {
+                let what = format!("it lacks the column {}", field.name());
+                problems.extend(SchemaChanges::allow_addition(target.options.schema_changes, &what).err());
+                plan.findings.push(Finding::warning(format!("{name}: {what}, which is added")));
+            }
+        }
+    }
+    for column in shape.columns.iter().filter(|column| !column.is_nullable && !column.has_default) {
+        let is_filled = columns.iter().flatten().any(|filled| filled.name == column.name);
+        problems.extend(
+            (!is_filled).then(|| {
+                Error::config(format!("its column {} needs a value, which {} lacks", column.name, table.name()))
+            }),
+        );
+    }
+    plan.findings.extend(shape.has_foreign_keys.then(|| {
+        Finding::warning(format!(
+            "{name} has foreign keys, and tables load in no fixed order: a row that comes before its parent is rejected"
+        ))
+    }));
+    Error::all(problems)
+}

@@ -1,0 +1,135 @@
+//! The table that shuts out earlier processes, and records what has been committed.
+
+use twox_hash::XxHash64;
+use weir_databases::OWN_PREFIX;
+use weir_sdk::{Context, Error, Result, TableName};
+
+use super::config::Options;
+use crate::session::{Session, check_name, literal, quote_table};
+
+const VERSION: u32 = 1;
+
+/// A row of the table.
+#[derive(Clone, Copy)]
+pub enum Slot {
+    Fence,
+    /// It holds the writer's last epoch.
+    Writer(u32),
+    /// It holds the number of the table's last change.
+    Table(u32),
+}
+
+impl Slot {
+    fn number(self) -> i64 {
+        match self {
+            Self::Fence => -1,
+            Self::Writer(slot) => slot.into(),
+            Self::Table(id) => -2 - i64::from(id),
+        }
+    }
+}
+
+pub struct Fence {
+    pub table: TableName,
+    /// Names this sink of this job.
+    pub sink: String,
+    run: String,
+    number: u64,
+}
+
+impl Fence {
+    /// The session's name tells a successor whose it is.
+    pub fn connect(options: &Options, context: &Context) -> Result<(Session, Self)> {
+        let sink = format!("{}-{:016x}", context.owner, XxHash64::oneshot(0, context.stage.as_bytes()));
+        let name = if context.is_onlooker() { "weir".into() } else { format!("weir {sink} {}", context.fence) };
+        // With `off`, a checkpoint could pass rows that a crash of the server then takes back.
+        let durable = "SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'";
+        let mut session = Session::open(context, options.security, &name, durable)?;
+        let schema = options.state_schema().map_or_else(|| session.default_schema(), Ok)?;
+        let table = check_name(&schema).map(|()| TableName::new(schema, format!("{OWN_PREFIX}state")))?;
+        Ok((session, Self { table, sink, run: context.run.clone(), number: context.fence }))
+    }
+
+    pub fn create_statement(&self) -> String {
+        format!(
+            "CREATE TABLE IF NOT EXISTS {} (sink text, slot bigint, version int NOT NULL, run text NOT NULL, number bigint NOT NULL, \
+             PRIMARY KEY (sink, slot))",
+            quote_table(&self.table)
+        )
+    }
+
+    /// Only the fence's number must grow from one run to the next, and only its holder writes the others.
+    pub fn record(&self, session: &mut Session, slot: Slot, number: u64) -> Result<()> {
+        Ok(session.run(&format!(
+            "INSERT INTO {} AS old VALUES ({}, {}, {VERSION}, {}, {number}) ON CONFLICT (sink, slot) \
+             DO UPDATE SET run = excluded.run, number = excluded.number WHERE old.slot <> -1 OR old.number < excluded.number",
+            quote_table(&self.table),
+            literal(&self.sink),
+            slot.number(),
+            literal(&self.run),
+        ))?)
+    }
+
+    /// What this run has recorded there.
+    pub fn recorded(&self, session: &mut Session, slot: Slot) -> Result<Option<u64>> {
+        let sql = format!(
+            "SELECT number FROM {} WHERE sink = $1 AND run = $2 AND slot = {}",
+            quote_table(&self.table),
+            slot.number()
+        );
+        Ok(session.select_one(&sql, &[&self.sink, &self.run])?.and_then(|number| number.parse().ok()))
+    }
+
+    /// Ends the sessions of earlier processes, and shuts out their new ones. Returns each writer's epoch.
+    pub fn raise(&self, session: &mut Session) -> Result<Vec<(u32, u64)>> {
+        let table = quote_table(&self.table);
+        let newer = format!("SELECT 1 FROM {table} WHERE sink = $1 AND version > {VERSION}");
+        if session.select_one(&newer, &[&self.sink])?.is_some() {
+            return Err(Error::config(format!("a newer Weir has written {}: use that one again", self.table)));
+        }
+        // A frozen process may hold the row's lock, and may take it again before this one does.
+        loop {
+            session.select_any(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND \
+                 CASE WHEN application_name ~ ('^weir ' || $1::text || ' [0-9]+$') \
+                 THEN split_part(application_name, ' ', 3)::numeric < $2::numeric END",
+                &[&self.sink, &self.number.to_string()],
+            )?;
+            let lock = format!("SELECT FROM {table} WHERE sink = {} AND slot = -1 FOR UPDATE", literal(&self.sink));
+            match session.run(&format!("BEGIN; SET LOCAL lock_timeout = '2s'; {lock}")) {
+                Err(failure) if failure.state == "55P03" => session.run("ROLLBACK")?,
+                locked => break locked?,
+            }
+            weir_sdk::system::ensure_owner()?;
+        }
+        self.record(session, Slot::Fence, self.number)?;
+        session.run("COMMIT")?;
+        self.begin(session)?;
+        let markers = session.select(
+            &format!("SELECT slot, number FROM {table} WHERE sink = $1 AND run = $2"),
+            &[&self.sink, &self.run],
+        )?;
+        session.run("COMMIT")?;
+        Ok(markers.into_iter().filter_map(|[slot, number]| slot.parse().ok().zip(number.parse().ok())).collect())
+    }
+
+    /// Begins a transaction, whose shared lock keeps a successor waiting until it ends.
+    pub fn begin(&self, session: &mut Session) -> Result<()> {
+        session.run("BEGIN")?;
+        let sql = format!("SELECT number FROM {} WHERE sink = $1 AND slot = -1 FOR SHARE", quote_table(&self.table));
+        match session
+            .select_one(&sql, &[&self.sink])?
+            .and_then(|number| number.parse::<u64>().ok())
+            .cmp(&Some(self.number))
+        {
+            std::cmp::Ordering::Equal => Ok(()),
+            std::cmp::Ordering::Greater => {
+                Err(Error::fenced("a newer process writes this job's tables, so this one stops"))
+            }
+            std::cmp::Ordering::Less => Err(Error::data(format!(
+                "{} has lost this job's row or was restored, so rows may be missing too",
+                self.table
+            ))),
+        }
+    }
+}

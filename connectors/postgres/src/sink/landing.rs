@@ -1,0 +1,91 @@
+//! What the committer decides of a table, and the writers follow.
+
+use serde::{Deserialize, Serialize};
+use weir_databases::landing::{Undo, Write};
+use weir_sdk::sink::{Delivery, Distribution, Target};
+use weir_sdk::{Error, Result, Table, TableName};
+
+use super::config::Options;
+use super::evolve::Alteration;
+use crate::catalog::{Column, Shape};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Landing {
+    pub table: TableName,
+    pub write: Write,
+    pub undo: Undo,
+    /// The table held no rows but the job's own, so a new copy may empty it.
+    pub is_exclusive: bool,
+    /// Weir created it, so a copy that is made again may take any key.
+    pub is_created: bool,
+    /// A copy of it has ended.
+    pub was_copied: bool,
+    pub is_dropped: bool,
+    /// Counts the table's changes. Each commits with its number, and so is made once.
+    pub change: u64,
+    /// The planned change removes the table's rows: an overwrite, a reset, a truncate or a drop.
+    pub destroys: bool,
+    pub alterations: Vec<Alteration>,
+}
+
+impl Landing {
+    pub fn of(target: &Target<Options>) -> Result<Self> {
+        target.planned()?.ok_or_else(|| Error::internal("a table was not planned"))
+    }
+
+    /// Where its rows go now.
+    pub fn place(&self) -> &TableName {
+        match &self.undo {
+            Undo::Staging(staging) if !self.was_copied => staging,
+            _ => &self.table,
+        }
+    }
+}
+
+/// The column of the target that takes each of the table's, if it has one.
+pub fn match_columns<'a>(table: &Table, shape: &'a Shape) -> Vec<Option<&'a Column>> {
+    let takes = |name: &str, column: &Column| {
+        column.name == name
+            || !table
+                .column_names()
+                .any(|other| other != name && shape.column(other).is_some_and(|own| own.name == column.name))
+    };
+    table.column_names().map(|name| shape.column(name).filter(|column| takes(name, column))).collect()
+}
+
+/// Whether the target has a unique index on just the table's key.
+pub fn has_key(table: &Table, shape: &Shape) -> bool {
+    let columns = match_columns(table, shape);
+    let key: Option<Vec<_>> = table.key_indices().into_iter().map(|index| Some(&columns[index]?.name)).collect();
+    key.filter(|key| !key.is_empty()).is_some_and(|key| {
+        let mut usable = shape.unique_indexes().filter(|index| index.is_immediate);
+        usable.any(|index| index.columns.len() == key.len() && index.columns.iter().all(|name| key.contains(&name)))
+    })
+}
+
+/// `existing` is None if Weir creates the table.
+pub fn choose(table: &Table, existing: Option<&Shape>, write: Write) -> Result<(Delivery, Distribution)> {
+    let (info, is_keyed) = (&table.info, existing.map_or(!table.info.key.is_empty(), |shape| has_key(table, shape)));
+    let unique = existing.map_or(is_keyed.into(), |shape| shape.unique_indexes().count());
+    if is_keyed && write != Write::Insert {
+        let is_text = |index: &usize| *table.schema.field(*index).data_type() == arrow_schema::DataType::Utf8;
+        return Ok(match (info.repeats || info.changes, unique > 1) {
+            // A repeated row might meet a later one that has taken over its unique value.
+            (true, true) if write == Write::Upsert && !info.restarts => (Delivery::Transactional, Distribution::Table),
+            (_, true) => (Delivery::Idempotent, Distribution::Table),
+            // The source may hold keys with different bytes to be equal.
+            (true, _) if table.key_indices().iter().any(is_text) => (Delivery::Idempotent, Distribution::Table),
+            (true, _) => (Delivery::Idempotent, Distribution::Key),
+            (false, _) => (Delivery::Idempotent, Distribution::Any),
+        });
+    }
+    write.check_unmatched(info)?;
+    Ok(match info.changes {
+        true => (Delivery::Transactional, Distribution::Table),
+        // An open transaction would keep another with the same unique value waiting until the checkpoint.
+        false => (
+            if info.restarts { Delivery::Idempotent } else { Delivery::Transactional },
+            if unique > 0 { Distribution::Single } else { Distribution::Any },
+        ),
+    })
+}

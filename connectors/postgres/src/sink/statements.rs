@@ -1,0 +1,108 @@
+//! The statements that write a table's rows. All but COPY take one `text[]` for each column.
+
+use weir_databases::landing::Write;
+use weir_sdk::{Error, Result, Table, TableName};
+
+use super::landing::{has_key, match_columns};
+use crate::catalog::{Column, Kind, Shape};
+use crate::session::{quote, quote_all, quote_table};
+
+#[derive(Default)]
+pub struct Statements {
+    /// The indices of the table's columns that they take, each with the kind of its place.
+    pub columns: Vec<(usize, Kind)>,
+    /// The names of those places.
+    pub names: Vec<String>,
+    /// Does the same, faster, unless a row is there already.
+    pub copy: Option<String>,
+    pub sql: Vec<String>,
+}
+
+type Pair<'a> = (usize, &'a Column);
+
+/// The parameters as rows, whose columns have the target's names.
+fn incoming(columns: &[Pair], type_of: fn(&Column) -> &String) -> String {
+    let each = |item: &dyn Fn(usize, &Column) -> String| {
+        Vec::from_iter(columns.iter().zip(1..).map(|((_, column), number)| item(number, column))).join(", ")
+    };
+    format!(
+        "(SELECT {} FROM ROWS FROM ({}) AS given({})) AS incoming",
+        each(&|number, column| format!("c{number}::{} AS {}", type_of(column), quote(&column.name))),
+        each(&|number, _| format!("unnest(${number}::text[])")),
+        each(&|number, _| format!("c{number}")),
+    )
+}
+
+fn deletion<'a>(table: &str, incoming: &str, key: impl IntoIterator<Item = &'a String>) -> String {
+    let equal = Vec::from_iter(key.into_iter().map(|name| format!("present.{0} = incoming.{0}", quote(name))));
+    format!("DELETE FROM {table} AS present USING {incoming} WHERE {}", equal.join(" AND "))
+}
+
+fn pairs<'a>(table: &Table, shape: &'a Shape) -> Result<Vec<Pair<'a>>> {
+    let pair = |(index, (name, column)): (usize, (&str, Option<&'a Column>))| {
+        column
+            .map(|column| (index, column))
+            .ok_or_else(|| Error::config(format!("its column {name} is gone from the target")))
+    };
+    table.column_names().zip(match_columns(table, shape)).enumerate().map(pair).collect()
+}
+
+impl Statements {
+    fn of(columns: &[Pair], copy: Option<String>, sql: Vec<String>) -> Self {
+        let names = columns.iter().map(|(_, column)| column.name.clone()).collect();
+        Self { columns: columns.iter().map(|(index, column)| (*index, column.kind)).collect(), names, copy, sql }
+    }
+
+    pub fn write(table: &Table, name: &TableName, shape: &Shape, write: Write) -> Result<Self> {
+        let (name, mut columns) = (quote_table(name), pairs(table, shape)?);
+        let key = Vec::from_iter(table.key_indices().into_iter().map(|index| &columns[index].1.name));
+        columns.retain(|(_, column)| !column.is_generated);
+        let names = Vec::from_iter(columns.iter().map(|(_, column)| &column.name));
+        let (list, rows) = (quote_all(&names), incoming(&columns, |column| &column.bare_type));
+        let insert = format!("INSERT INTO {name} ({list}) OVERRIDING SYSTEM VALUE SELECT * FROM {rows}");
+        let sql = match write {
+            Write::Upsert if has_key(table, shape) => {
+                let set = names
+                    .iter()
+                    .filter(|name| !key.contains(name))
+                    .map(|name| format!("{0} = excluded.{0}", quote(name)));
+                let action = set
+                    .reduce(|all, next| format!("{all}, {next}"))
+                    .map_or("NOTHING".into(), |set| format!("UPDATE SET {set}"));
+                vec![format!("{insert} ON CONFLICT ({}) DO {action}", quote_all(key))]
+            }
+            Write::Replace => {
+                let is_given =
+                    |columns: &&Vec<String>| !columns.is_empty() && columns.iter().all(|name| names.contains(&name));
+                let indexes = shape.unique_indexes().map(|index| &index.columns).filter(is_given);
+                indexes.map(|columns| deletion(&name, &rows, columns)).chain([insert]).collect()
+            }
+            _ => vec![insert],
+        };
+        Ok(Self::of(&columns, Some(format!("COPY {name} ({list}) FROM STDIN")), sql))
+    }
+
+    /// Without a key, each deletion takes one row that has all its values.
+    pub fn delete(table: &Table, name: &TableName, shape: &Shape) -> Result<Self> {
+        let (name, mut columns, key) = (quote_table(name), pairs(table, shape)?, table.key_indices());
+        columns.retain(|(index, column)| if key.is_empty() { !column.is_generated } else { key.contains(index) });
+        let names = columns.iter().map(|(_, column)| &column.name);
+        let sql = if key.is_empty() {
+            // As text, since some types have no equality, and others hold different values to be equal.
+            let (whole, rows) = (
+                format!("ROW({})::text COLLATE \"C\"", quote_all(names)),
+                incoming(&columns, |column| &column.type_name),
+            );
+            format!(
+                "DELETE FROM {name} WHERE (tableoid, ctid) IN (SELECT part, place FROM \
+                 (SELECT part, place, copies, row_number() OVER (PARTITION BY whole) AS copy \
+                 FROM (SELECT tableoid, ctid, {whole} FROM {name}) AS present(part, place, whole) \
+                 JOIN (SELECT {whole}, count(*) FROM {rows} GROUP BY 1) AS deleted(whole, copies) USING (whole)) AS found \
+                 WHERE copy <= copies)"
+            )
+        } else {
+            deletion(&name, &incoming(&columns, |column| &column.bare_type), names)
+        };
+        Ok(Self::of(&columns, None, vec![sql]))
+    }
+}

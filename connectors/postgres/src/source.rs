@@ -1,0 +1,40 @@
+//! Reads tables in short queries by key, and then, in mode `incremental`, what is new by a cursor.
+
+mod config;
+mod cursor;
+mod decode;
+mod discovery;
+mod planner;
+mod reader;
+mod scan;
+
+pub use planner::Planner;
+pub use reader::Reader;
+pub use scan::Origin;
+use serde::{Deserialize, Serialize};
+use weir_databases::window::Window;
+use weir_sdk::{Context, Result, Stored, TableName};
+
+use crate::session::Session;
+
+/// A key's values, in the server's text form.
+type Key = Vec<String>;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Split {
+    table: TableName,
+    /// It has the rows above `after`, up to `last`. Without `last`, it is one query.
+    after: Option<Key>,
+    last: Option<Key>,
+    /// Keeps a first copy under its cursor's floor.
+    condition: Option<String>,
+    /// It is a look for new rows.
+    window: Option<Window>,
+}
+
+impl Stored for Split {}
+
+fn open_session(options: &config::Options, context: &Context) -> Result<Session> {
+    Session::open(context, options.security, "weir", "SET default_transaction_read_only = on")
+}

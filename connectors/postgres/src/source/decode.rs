@@ -1,0 +1,88 @@
+//! Turns the server's values into Arrow's.
+
+use arrow_schema::{DataType, Field};
+use weir_sdk::builder::ColumnBuilder;
+use weir_sdk::calendar::{MICROS_PER_DAY, is_zero_days, is_zero_micros};
+use weir_sdk::number::Number;
+use weir_sdk::{ColumnMetadata, Error, Result};
+
+use crate::SYSTEM;
+use crate::catalog::Kind;
+
+/// From 1970 to 2000, where the server counts from.
+const EPOCH_DAYS: i32 = 10_957;
+
+pub struct Decoder {
+    pub kind: Kind,
+    is_nullable: bool,
+}
+
+impl Decoder {
+    pub fn new(field: &Field) -> Result<Self> {
+        let origin: Option<(Kind, Option<String>)> = field.native(SYSTEM);
+        let (kind, _) = origin.ok_or_else(|| Error::internal("a column lacks its origin"))?;
+        Ok(Self { kind, is_nullable: field.is_nullable() })
+    }
+
+    /// 1 for binary, and 0 for text.
+    pub fn format(&self) -> i16 {
+        use Kind::*;
+        (!matches!(self.kind, Numeric(_) | Text(_) | Padded(_) | Json | Interval(_) | Other)).into()
+    }
+
+    /// None if the column can't hold the value.
+    #[inline]
+    pub fn push(&self, value: Option<&[u8]>, column: &mut ColumnBuilder) -> Option<()> {
+        let Some(bytes) = value else { return self.is_nullable.then(|| column.push_null()) };
+        let (int, long) =
+            (|| bytes.try_into().ok().map(i32::from_be_bytes), || bytes.try_into().ok().map(i64::from_be_bytes));
+        match (self.kind, column.data_type()) {
+            (Kind::Boolean, _) => column.push(*bytes.first()?),
+            (Kind::Int16, _) => column.push(i16::from_be_bytes(bytes.try_into().ok()?)),
+            // A float is its bits.
+            (Kind::Int32 | Kind::Float32, _) => column.push(int()?),
+            (Kind::Int64 | Kind::Float64, _) => column.push(long()?),
+            (Kind::Date, _) => column.push(int()?.checked_add(EPOCH_DAYS).filter(|days| !is_zero_days(*days))?),
+            (Kind::DateTime(_) | Kind::Timestamp(_), _) => column.push(
+                long()?
+                    .checked_add(i64::from(EPOCH_DAYS) * MICROS_PER_DAY)
+                    .filter(|micros| !is_zero_micros(*micros))?,
+            ),
+            (Kind::Time(_), _) => column.push(long().filter(|micros| *micros < MICROS_PER_DAY)?),
+            (_, &DataType::Decimal128(precision, scale)) => {
+                column.push(Number::parse(bytes)?.scaled(precision, scale as u8)?.to_i128()?)
+            }
+            (_, &DataType::Decimal256(precision, scale)) => {
+                column.push(Number::parse(bytes)?.scaled(precision, scale as u8)?)
+            }
+            _ => column.push_bytes(bytes),
+        }
+        Some(())
+    }
+
+    pub fn cause(&self, value: Option<&[u8]>) -> &'static str {
+        match self.kind {
+            _ if value.is_none() => "the column was NOT NULL when the copy began",
+            Kind::Numeric(_) => "a decimal can't be NaN: cast the column to text in a `query`",
+            Kind::Time(_) => "a time can't be 24:00:00: cast the column to text in a `query`",
+            _ => "a date can't be infinite or that far away: cast the column to text in a `query`",
+        }
+    }
+
+    /// The value for the record of a rejected row.
+    pub fn show(&self, value: Option<&[u8]>, field: &Field) -> serde_json::Value {
+        let Some(bytes) = value else { return serde_json::Value::Null };
+        let decoded = ColumnBuilder::new(field.data_type(), 1).ok().and_then(|mut column| {
+            self.push(value, &mut column)?;
+            Some(weir_sdk::cell::Cells::new(field, &column.finish().ok()?).get(0).to_text())
+        });
+        let undecoded = || match (self.kind, bytes) {
+            (Kind::Time(_), _) => "24:00:00".into(),
+            _ if self.format() == 0 => String::from_utf8_lossy(bytes).into_owned(),
+            (_, [0x80, ..]) => "-infinity".into(),
+            (_, [0x7f, rest @ ..]) if rest.iter().all(|byte| *byte == 0xff) => "infinity".into(),
+            _ => bytes.iter().fold("\\x".to_owned(), |hex, byte| hex + &format!("{byte:02x}")),
+        };
+        decoded.unwrap_or_else(undecoded).into()
+    }
+}

@@ -1,0 +1,153 @@
+//! Finds the tables that the job names, and defines them.
+
+use weir_databases::{OWN_PREFIX, matches};
+use weir_sdk::name::find_column;
+use weir_sdk::{ColumnMetadata, Error, Finding, Pattern, Result, Table, TableInfo, TableName};
+
+use super::config::{Mode, Options};
+use super::cursor::Cursor;
+use super::scan::{Origin, Reading, Scan, subquery};
+use crate::SYSTEM;
+use crate::catalog::{Column, Index, Shape, describe};
+use crate::session::{Session, quote};
+
+pub struct Discovery<'a> {
+    pub session: &'a mut Session,
+    pub options: &'a Options,
+    pub schema: &'a str,
+    pub known: Vec<Table>,
+    pub findings: Vec<Finding>,
+}
+
+impl Discovery<'_> {
+    fn names(&mut self) -> Result<Vec<TableName>> {
+        let listed = self.session.select(
+            "SELECT nspname, relname, relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^pg_' \
+             AND nspname <> 'information_schema' FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace \
+             WHERE relkind IN ('r', 'p', 'v', 'm', 'f') ORDER BY 1, 2",
+            &[],
+        )?;
+        let all = listed.into_iter().map(|[schema, table, is_plain]| {
+            (is_plain == "t" && !table.starts_with(OWN_PREFIX), TableName::new(schema, table))
+        });
+        let (all, schema) = (Vec::from_iter(all), Some(self.schema));
+        let takes = |pattern: &Pattern, (is_plain, name): &(bool, TableName)| {
+            matches(pattern, name, schema) && (*is_plain || pattern.parts().table == name.table)
+        };
+        let overrides = self.options.overrides.iter().flat_map(|entry| &entry.tables);
+        let patterns = self.options.tables.iter().flatten().chain(&self.options.exclude).chain(overrides);
+        let idle = patterns.filter(|pattern| self.known.is_empty() && !all.iter().any(|entry| takes(pattern, entry)));
+        Error::all(idle.map(|pattern| {
+            Error::config(format!("no table matches {pattern}: names are SCHEMA.TABLE, in their own case"))
+        }))?;
+        let is_wanted = |entry: &&(bool, TableName)| {
+            self.options.tables.as_ref().map_or(entry.0, |tables| tables.iter().any(|pattern| takes(pattern, entry)))
+                && !self.options.exclude.iter().any(|pattern| matches(pattern, &entry.1, schema))
+        };
+        let names: Vec<_> = all.iter().filter(is_wanted).map(|(_, name)| name.clone()).collect();
+        if names.is_empty() && self.known.is_empty() {
+            return Err(Error::config("there is no table to copy: check the URL's database, `tables` and `exclude`"));
+        }
+        Ok(names)
+    }
+
+    /// Each with its estimated rows.
+    pub fn scans(&mut self) -> Result<Vec<(Scan, u64)>> {
+        let names = match &self.options.query {
+            Some(_) if self.options.tables.is_some() => return Err(Error::config("set `tables` or `query`, not both")),
+            Some(_) => vec![TableName::parse(self.options.table.as_deref().unwrap_or("query"))],
+            None => self.names()?,
+        };
+        let (server, mut scans, mut faults) = (self.session.identity()?, Vec::new(), Vec::new());
+        for name in names {
+            match self.scan(&server, &name) {
+                Ok(scan) => scans.push(scan),
+                Err(error) if error.class == weir_sdk::ErrorClass::Config => faults.push(error.within(name)),
+                Err(error) => return Err(error),
+            }
+        }
+        Error::all(faults).map(|()| scans)
+    }
+
+    fn scan(&mut self, server: &str, name: &TableName) -> Result<(Scan, u64)> {
+        let shape = match &self.options.query {
+            Some(query) => Shape {
+                columns: describe(self.session, &format!("SELECT * FROM {}", subquery(query)))?,
+                kind: "v".into(),
+                estimated_rows: 0,
+                indexes: Vec::new(),
+                has_foreign_keys: false,
+            },
+            None => Shape::read(self.session, name)?.ok_or_else(|| Error::transient("it was dropped just now"))?,
+        };
+        let scan = Scan::new(self.options, self.schema, self.define(server, name, &shape)?)?;
+        // It reads no row, and tests the privileges and the condition.
+        let columns = Vec::from_iter(scan.table.column_names().map(quote));
+        self.session.select_any(&format!("{} LIMIT 0", scan.select(&columns, scan.filter().as_slice())), &[""; 0])?;
+        if let Some(cursor) = &scan.reading.cursor {
+            self.findings.push(cursor.scale.limits(name, &cursor.name, scan.lookback(cursor)?));
+            if !shape.indexes.iter().any(|index| index.columns.first() == Some(&cursor.name)) && shape.kind != "v" {
+                let warning =
+                    format!("{name}: no index begins with {}, so each look reads the whole table", cursor.name);
+                self.findings.push(Finding::warning(warning));
+            }
+        }
+        Ok((scan, shape.estimated_rows))
+    }
+
+    fn define(&self, server: &str, name: &TableName, shape: &Shape) -> Result<Table> {
+        let options = self.options.for_table(name, self.schema);
+        let find = |name: &String| shape.column(name).ok_or_else(|| Error::config(format!("it has no column {name}")));
+        let columns: Vec<&Column> = match &options.columns {
+            Some(names) => names.iter().map(find).collect::<Result<_>>()?,
+            None => shape.columns.iter().collect(),
+        };
+        let is_key = |index: &&Index| {
+            !index.columns.is_empty()
+                && index.columns.iter().all(|name| find(name).is_ok_and(|column| !column.is_nullable))
+        };
+        let index = shape.unique_indexes().find(is_key);
+        let place = |name: &String| find_column(columns.iter().map(|column| column.name.as_str()), name);
+        let key = match &options.key {
+            Some(key) => key.iter().map(|name| place(name).map_or(name, |at| &columns[at].name).clone()).collect(),
+            None => index
+                .map(|index| index.columns.clone())
+                .filter(|key| key.iter().all(|name| place(name).is_some()))
+                .unwrap_or_default(),
+        };
+        let cursor = match (self.options.mode, &options.cursor) {
+            (Mode::Incremental, Some(cursor)) => Some(Cursor::new(find(cursor)?)?),
+            (Mode::Incremental, None) => return Err(Error::config("mode = \"incremental\" needs a `cursor`")),
+            (Mode::Snapshot, Some(_)) => return Err(Error::config("`cursor` needs mode = \"incremental\"")),
+            (Mode::Snapshot, None) => None,
+        };
+        let order = index.filter(|index| index.is_ordered).map(|index| index.columns.clone()).unwrap_or_default();
+        let mut origin = Origin {
+            server: server.into(),
+            name: name.clone(),
+            reading: Reading { order, cursor, is_only: shape.kind == "r" },
+        };
+        let known =
+            self.known.iter().find(|known| known.name() == name).and_then(|known| known.native::<Origin>(SYSTEM));
+        if let Some(known) = known {
+            // Stored ranges are in the order that the copy began with, and a restarted server is no new origin.
+            if !known.reading.order.is_empty() && known.reading.order != origin.reading.order {
+                return Err(Error::config("its key changed since the checkpoint: start over with --fresh"));
+            }
+            (origin.server, origin.reading.order) = (known.server, known.reading.order);
+        }
+        let info = TableInfo {
+            name: name.clone(),
+            repeats: !key.is_empty() && (origin.reading.cursor.is_some() || options.key.is_some()),
+            restarts: origin.reading.order.is_empty() && origin.reading.cursor.is_none(),
+            native: serde_json::Map::from_iter([(SYSTEM.to_owned(), serde_json::to_value(origin)?)]),
+            key,
+            ..TableInfo::default()
+        };
+        let field = |column: &&Column| {
+            let field = column.kind.field(&column.name).with_nullable(column.is_nullable);
+            field.with_native(SYSTEM, &(column.kind, column.has_builtin_type().then_some(&column.type_name)))
+        };
+        Table::new(info, columns.iter().map(field))
+    }
+}

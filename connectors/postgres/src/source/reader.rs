@@ -1,0 +1,185 @@
+//! Reads a split, a page at a time.
+
+use twox_hash::XxHash64;
+use weir_databases::window::Sieve;
+use weir_sdk::builder::BatchBuilder;
+use weir_sdk::source::{self, Budget, Output, PollInfo, Progress, Unreadable};
+use weir_sdk::{Context, Error, Result, Table};
+
+use super::config::Options;
+use super::cursor::Cursor;
+use super::decode::Decoder;
+use super::scan::Scan;
+use super::{Split, open_session};
+use crate::catalog::Kind;
+use crate::session::{Described, Session, quote, quote_all};
+use crate::wire::Fields;
+
+/// Until a table has shown how wide its rows are.
+const FIRST_ROWS: usize = 4;
+/// Wide rows may follow narrow ones, so pages grow no faster than this.
+const GROWTH: usize = 16;
+
+pub struct Reader {
+    session: Session,
+    options: Options,
+    schema: String,
+    is_paced: bool,
+    current: Option<(u64, Pages)>,
+}
+
+struct Pages {
+    scan: Scan,
+    split: Split,
+    decoders: Vec<Decoder>,
+    /// The table's columns, then any cursor, any filter's verdict and the order's columns.
+    selected: Vec<String>,
+    conditions: Vec<String>,
+    /// The filter is a column, so that the throttle sees the rows that it leaves out.
+    sifts: bool,
+    sieve: Option<Sieve>,
+    /// Its one query is under way.
+    is_open: bool,
+    /// The rows and bytes of the previous page.
+    previous: Option<(usize, usize)>,
+}
+
+impl source::Reader for Reader {
+    type Options = Options;
+    type Split = Split;
+
+    fn open(options: Options, context: &Context) -> Result<Self> {
+        let mut session = open_session(&options, context)?;
+        Ok(Self { schema: session.default_schema()?, session, options, is_paced: context.paced, current: None })
+    }
+
+    fn assign(&mut self, id: u64, mut split: Split, mut tables: Vec<Table>) -> Result<()> {
+        let table = tables.pop().ok_or_else(|| Error::internal("a split came without its table"))?;
+        let scan = Scan::new(&self.options, &self.schema, table)?;
+        let mut selected = Vec::from_iter(scan.table.column_names().map(quote));
+        let mut filters =
+            Vec::from_iter(split.condition.iter().map(|condition| format!("({condition})")).chain(scan.filter()));
+        let mut sieve = None;
+        if let Some((window, cursor)) = split.window.take().zip(scan.reading.cursor.as_ref()) {
+            let survey = || cursor.survey(&mut self.session, &scan.relation, scan.lookback(cursor)?);
+            filters.push(cursor.within(&sieve.insert(Sieve::open(window, false, survey)?).window));
+            selected.push(cursor.number(&quote(&cursor.name)));
+        }
+        let sifts = self.is_paced && split.last.is_some() && !filters.is_empty();
+        selected
+            .extend(sifts.then(|| format!("({}) IS TRUE AS weir_passes", std::mem::take(&mut filters).join(" AND "))));
+        selected.extend(split.last.iter().flat_map(|_| scan.key_texts()));
+        let decoders = scan.table.columns().iter().map(|field| Decoder::new(field)).collect::<Result<_>>()?;
+        let previous =
+            self.current.take().and_then(|(_, pages)| pages.previous.filter(|_| pages.split.table == split.table));
+        self.current = Some((
+            id,
+            Pages { scan, split, decoders, selected, conditions: filters, sifts, sieve, is_open: false, previous },
+        ));
+        Ok(())
+    }
+
+    fn poll(&mut self, budget: Budget) -> Result<Option<Output<Split>>> {
+        let Some((id, pages)) = &mut self.current else { return Ok(None) };
+        pages.read(&mut self.session, *id, budget).map(Some).map_err(|error| error.within(pages.scan.table.name()))
+    }
+}
+
+impl Pages {
+    /// A range is a short query for each page, so that no snapshot holds back the server's vacuum.
+    fn ask(&mut self, session: &mut Session, most: usize) -> Result<()> {
+        let (range, parameters) = self.scan.range(self.split.after.as_ref(), self.split.last.as_ref());
+        let mut sql = self.scan.select(&self.selected, &[range, self.conditions.clone()].concat());
+        if self.split.last.is_some() {
+            sql += &format!(" ORDER BY {} LIMIT {most}", quote_all(&self.scan.reading.order));
+        } else if std::mem::replace(&mut self.is_open, true) {
+            return Ok(());
+        }
+        let formats = self.decoders.iter().map(Decoder::format).chain(std::iter::repeat(0)).take(self.selected.len());
+        Ok(session.begin_query(&sql, &parameters, &Vec::from_iter(formats))?)
+    }
+
+    fn read(&mut self, session: &mut Session, id: u64, budget: Budget) -> Result<Output<Split>> {
+        let fitting = |(rows, bytes): (usize, usize)| (budget.bytes / (bytes / rows).max(1)).min(rows * GROWTH);
+        let most = self.previous.map_or(FIRST_ROWS, fitting).min(budget.rows).max(1);
+        self.ask(session, most)?;
+        let (table, is_range) = (&self.scan.table, self.split.last.is_some());
+        let (mut batch, mut info, mut bytes, mut last_key) =
+            (BatchBuilder::new(table, most)?, PollInfo::default(), 0, Vec::new());
+        let check = |described: Vec<Described>| match described
+            .iter()
+            .zip(&self.decoders)
+            .find(|(column, decoder)| Kind::of(column) != decoder.kind)
+        {
+            Some((column, _)) => Err(Error::transient(format!("the type of {} changed during the copy", column.name))),
+            None => Ok(()),
+        };
+        let take = |mut fields: Fields| {
+            let (row, mut misfit) = (fields.0, None);
+            (info.scanned_rows, bytes) = (info.scanned_rows + 1, bytes + row.len());
+            for (index, (decoder, column)) in self.decoders.iter().zip(&mut batch.columns).enumerate() {
+                let value = fields.value()?;
+                if decoder.push(value, column).is_none() {
+                    misfit = misfit.or(Some((index, decoder.cause(value))));
+                }
+            }
+            let mut is_wanted = true;
+            if let Some(sieve) = &mut self.sieve {
+                let cursor = fields.value()?.and_then(|text| str::from_utf8(text).ok()?.parse().ok());
+                is_wanted = sieve.is_new(cursor, XxHash64::oneshot(0, row))?;
+            }
+            is_wanted &= !self.sifts || fields.value()? == Some(b"t");
+            last_key.clear();
+            last_key.extend_from_slice(fields.0);
+            if let Some(misfit) = misfit.filter(|_| is_wanted) {
+                info.unreadable.push(unreadable(table, &self.decoders, Fields(row), misfit)?);
+            }
+            if is_wanted && misfit.is_none() {
+                batch.end_row()
+            } else {
+                batch.cancel_row()
+            }
+            Ok(())
+        };
+        let is_over = session.fetch(if is_range { 0 } else { most }, check, take)?;
+        let count = info.scanned_rows as usize;
+        (info.scanned_bytes, info.work) =
+            (Some(bytes as u64), if self.sieve.is_some() { 0 } else { info.scanned_rows });
+        self.previous = (count > 0).then_some((count, bytes)).or(self.previous);
+        let progress = if is_range && count == most {
+            let mut key = Fields(&last_key);
+            let text = |_| Ok(String::from_utf8_lossy(key.value()?.unwrap_or_default()).into_owned());
+            self.split.after = Some(self.scan.reading.order.iter().map(text).collect::<Result<_>>()?);
+            Progress::At(self.split.clone())
+        } else if is_over {
+            let finish = |(sieve, cursor): (Sieve, &Cursor)| {
+                self.scan.lookback(cursor).map(|lookback| sieve.finish(cursor.scale, lookback))
+            };
+            let window = self.sieve.take().zip(self.scan.reading.cursor.as_ref()).map(finish).transpose()?;
+            Progress::Finished(Split { table: self.split.table.clone(), window, ..Split::default() })
+        } else {
+            Progress::Between
+        };
+        Ok(Output { info, ..Output::new(id, progress).with_rows(table.name(), batch.finish()?) })
+    }
+}
+
+fn unreadable(
+    table: &Table,
+    decoders: &[Decoder],
+    mut row: Fields,
+    (index, cause): (usize, &str),
+) -> Result<Unreadable> {
+    let mut raw = serde_json::Map::new();
+    for (field, decoder) in table.columns().iter().zip(decoders) {
+        raw.insert(field.name().clone(), decoder.show(row.value()?, field));
+    }
+    let key = serde_json::Value::from_iter(table.info.key.iter().map(|name| (name, raw[name].clone())));
+    Ok(Unreadable {
+        table: table.name().clone(),
+        position: if table.info.key.is_empty() { "a row without a key".into() } else { format!("key {key}") },
+        column: Some(table.schema.field(index).name().clone()),
+        cause: cause.into(),
+        raw: raw.into(),
+    })
+}

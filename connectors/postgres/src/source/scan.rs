@@ -1,0 +1,85 @@
+//! How a table is read, and the SQL that does it.
+
+use serde::{Deserialize, Serialize};
+use weir_sdk::{Error, Result, Table};
+
+use super::Key;
+use super::config::{Options, TableOptions};
+use super::cursor::Cursor;
+use crate::SYSTEM;
+use crate::session::{quote, quote_all, quote_table};
+
+/// What a table's definition keeps of its origin.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reading {
+    /// The columns of a unique index by which it is read in pages. Without any, it is read in one query.
+    pub order: Vec<String>,
+    pub cursor: Option<Cursor>,
+    /// The rows of tables that inherit from it are theirs.
+    pub is_only: bool,
+}
+
+/// Tells a sink which tables it must not write to.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    pub server: String,
+    pub name: weir_sdk::TableName,
+    pub reading: Reading,
+}
+
+pub struct Scan {
+    pub table: Table,
+    pub reading: Reading,
+    pub options: TableOptions,
+    /// What follows FROM.
+    pub relation: String,
+}
+
+/// A user's query as a relation. The line break ends any comment in it.
+pub fn subquery(query: &str) -> String {
+    format!("({}\n) AS weir_query", query.trim().trim_end_matches(|c: char| c == ';' || c.is_whitespace()))
+}
+
+impl Scan {
+    pub fn new(options: &Options, schema: &str, table: Table) -> Result<Self> {
+        let origin = table.native(SYSTEM).ok_or_else(|| Error::internal("a table lacks its origin"))?;
+        let Origin { reading, .. } = origin;
+        let relation = match &options.query {
+            Some(query) => subquery(query),
+            None => format!("{}{}", if reading.is_only { "ONLY " } else { "" }, quote_table(table.name())),
+        };
+        Ok(Self { options: options.for_table(table.name(), schema), table, reading, relation })
+    }
+
+    pub fn filter(&self) -> Option<String> {
+        self.options.filter.as_ref().map(|filter| format!("({filter}\n)"))
+    }
+
+    pub fn lookback(&self, cursor: &Cursor) -> Result<i128> {
+        cursor.scale.lookback(&cursor.name, self.options.lookback)
+    }
+
+    /// The order's columns as text. They are named anew, so that ORDER BY does not mean them.
+    pub fn key_texts(&self) -> Vec<String> {
+        self.reading.order.iter().map(|column| format!("{}::text AS weir_key", quote(column))).collect()
+    }
+
+    /// The conditions that keep to a range of keys, and their parameters.
+    pub fn range(&self, after: Option<&Key>, last: Option<&Key>) -> (Vec<String>, Key) {
+        let (mut conditions, mut parameters) = (Vec::new(), Key::new());
+        for (operator, key) in [(">", after), ("<=", last)] {
+            let Some(key) = key else { continue };
+            let places = Vec::from_iter((1..=key.len()).map(|place| format!("${}", parameters.len() + place)));
+            conditions.push(format!("({}) {operator} ({})", quote_all(&self.reading.order), places.join(", ")));
+            parameters.extend_from_slice(key);
+        }
+        (conditions, parameters)
+    }
+
+    pub fn select(&self, columns: &[String], conditions: &[String]) -> String {
+        let conditions = if conditions.is_empty() { "true".to_owned() } else { conditions.join(" AND ") };
+        format!("SELECT {} FROM {} WHERE {conditions}", columns.join(", "), self.relation)
+    }
+}

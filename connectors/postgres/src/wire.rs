@@ -1,0 +1,166 @@
+//! The protocol's messages, and the errors that a server sends.
+
+use std::io::Write;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use weir_sdk::tcp::Socket;
+use weir_sdk::{Error, ErrorClass, Result};
+
+const READ_BYTES: u32 = 256 << 10;
+/// As much as one batch may hold.
+const LARGEST_MESSAGE: usize = 256 << 20;
+
+pub struct Wire {
+    pub socket: Socket,
+    /// Messages that `flush` sends.
+    pub out: BytesMut,
+    received: Vec<u8>,
+    /// Where the unread part of `received` begins.
+    start: usize,
+}
+
+pub fn garbled() -> Error {
+    Error::config("the server does not answer as PostgreSQL does: check the host and port")
+}
+
+impl Wire {
+    pub fn new(socket: Socket) -> Self {
+        Self { socket, out: BytesMut::new(), received: Vec::new(), start: 0 }
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        let sent = self.socket.write_all(&self.out);
+        self.out.clear();
+        Ok(sent?)
+    }
+
+    /// Reads only while too little is there, so a paused reader holds the server back.
+    fn await_bytes(&mut self, count: usize) -> Result<()> {
+        while self.received.len() - self.start < count {
+            self.received.drain(..std::mem::take(&mut self.start));
+            match self.socket.read_within(READ_BYTES, Duration::MAX)? {
+                Some(bytes) if bytes.is_empty() => return Err(Error::transient("the server closed the connection")),
+                bytes => self.received.extend_from_slice(&bytes.unwrap_or_default()),
+            }
+        }
+        Ok(())
+    }
+
+    /// The next message's type and body.
+    pub fn receive(&mut self) -> Result<(u8, &[u8])> {
+        self.await_bytes(5)?;
+        let mut header = Fields(&self.received[self.start..]);
+        let (kind, length) = (header.take(1)?[0], header.int()?);
+        let length = usize::try_from(length).ok().filter(|length| *length >= 4).ok_or_else(garbled)?;
+        if length > LARGEST_MESSAGE {
+            return Err(if kind == b'D' { Error::data("a row is larger than 256 MiB") } else { garbled() });
+        }
+        self.await_bytes(1 + length)?;
+        self.start += 1 + length;
+        Ok((kind, &self.received[self.start + 4 - length..self.start]))
+    }
+}
+
+/// The unread part of a message.
+pub struct Fields<'a>(pub &'a [u8]);
+
+impl<'a> Fields<'a> {
+    #[inline]
+    pub fn take(&mut self, count: usize) -> Result<&'a [u8]> {
+        self.0.split_off(..count).ok_or_else(garbled)
+    }
+
+    #[inline]
+    pub fn int(&mut self) -> Result<i32> {
+        Ok(i32::from_be_bytes(self.take(4)?.try_into().map_err(|_| garbled())?))
+    }
+
+    #[inline]
+    pub fn short(&mut self) -> Result<i16> {
+        Ok(i16::from_be_bytes(self.take(2)?.try_into().map_err(|_| garbled())?))
+    }
+
+    /// A value of a row. None is NULL.
+    #[inline]
+    pub fn value(&mut self) -> Result<Option<&'a [u8]>> {
+        usize::try_from(self.int()?).ok().map(|length| self.take(length)).transpose()
+    }
+
+    pub fn text(&mut self) -> Result<String> {
+        let length = self.0.iter().position(|byte| *byte == 0).ok_or_else(garbled)?;
+        Ok(String::from_utf8_lossy(&self.take(length + 1)?[..length]).into_owned())
+    }
+}
+
+/// An error, with what the server said of it.
+#[derive(Debug)]
+pub struct Failure {
+    /// The SQLSTATE, or empty if the fault is not the server's answer.
+    pub state: String,
+    pub column: Option<String>,
+    /// Where it happened. It may quote a value.
+    pub context: String,
+    pub error: Error,
+}
+
+/// Why the server refused a row, without its message, which may quote the value.
+pub fn row_cause(state: &str) -> Option<&'static str> {
+    Some(match state {
+        "22001" => "the value is too long for its column",
+        "22003" | "22008" | "22015" => "the value is out of its column's range",
+        "22021" | "22P05" => "the text has a character that the database can't store",
+        "23502" => "the column may not be NULL",
+        "23503" => "it breaks a foreign key",
+        "23505" | "23P01" => "another row has the same unique value",
+        "23514" => "it breaks a check constraint, or fits no partition",
+        "54000" => "the value is too large for its column or its index",
+        _ if state.starts_with("22") => "the value is not of its column's type",
+        _ if state.starts_with("23") => "it breaks a constraint",
+        _ => return None,
+    })
+}
+
+impl Failure {
+    pub fn read(body: &[u8]) -> Self {
+        let (mut fields, [mut state, mut message, mut context], mut column) = (Fields(body), Default::default(), None);
+        while let Ok((code, text)) = fields.take(1).and_then(|code| Ok((code[0], fields.text()?))) {
+            match code {
+                b'C' => state = text,
+                b'M' => message = text,
+                b'W' => context = text,
+                b'c' => column = Some(text),
+                _ => {}
+            }
+        }
+        let state: String = state;
+        let class = match state.get(..2).unwrap_or_default() {
+            _ if state == "08P01" || state == "53100" => ErrorClass::Internal,
+            "08" | "40" | "53" | "57" => ErrorClass::Transient,
+            _ if ["55P03", "25006", "25P03"].contains(&state.as_str()) => ErrorClass::Transient,
+            "22" | "23" | "XX" => ErrorClass::Data,
+            _ => ErrorClass::Config,
+        };
+        let message: String = row_cause(&state).map_or(message, str::to_owned);
+        Self { error: Error::new(class, format!("{message} (SQLSTATE {state})")), state, column, context }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { state: String::new(), column: None, context: String::new(), error }
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    /// The library refuses to build a message.
+    fn from(error: std::io::Error) -> Self {
+        Error::config(format!("PostgreSQL takes no such statement or name: {error}")).into()
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}

@@ -1,0 +1,60 @@
+//! A connector's lines in the host's log: without secrets, on one line each, and not too many.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tracing::Level;
+
+use crate::Grants;
+
+const MAX_MESSAGE_BYTES: usize = 4096;
+/// A stage may log a burst of this many lines, and then one for each interval.
+const BURST: u32 = 2000;
+const INTERVAL: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub struct LogBudget(Mutex<Spent>);
+
+#[derive(Default)]
+struct Spent {
+    /// When all lines so far will be paid for.
+    until: Option<Instant>,
+    is_told: bool,
+}
+
+impl Grants {
+    /// Without secrets, and cut to a length.
+    pub fn tidy(&self, message: &str, most_bytes: usize) -> String {
+        let mut message = self.redact(message);
+        message.truncate(message.floor_char_boundary(most_bytes));
+        message
+    }
+
+    fn may_log(&self) -> bool {
+        let (mut spent, now) = (self.log_budget.0.lock(), Instant::now());
+        let until = spent.until.map_or(now, |until| until.max(now));
+        if until - now < INTERVAL * BURST {
+            (spent.until, spent.is_told) = (Some(until + INTERVAL), spent.is_told && until > now);
+            return true;
+        } else if !std::mem::replace(&mut spent.is_told, true) {
+            let (stage, rate) = (&self.stage, 1000 / INTERVAL.as_millis());
+            tracing::warn!(stage, "the connector floods the log, so all but {rate} of its lines a second are dropped");
+        }
+        false
+    }
+
+    pub fn log(&self, level: Level, message: &str) {
+        if (level == Level::DEBUG && !tracing::enabled!(Level::DEBUG)) || !self.may_log() {
+            return;
+        }
+        // A line break would let it forge the host's own lines.
+        let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
+        let (stage, message): (_, String) =
+            (&self.stage, self.tidy(message, MAX_MESSAGE_BYTES).chars().map(escape).collect());
+        match level {
+            Level::DEBUG => tracing::debug!(stage, "{message}"),
+            Level::INFO => tracing::info!(stage, "{message}"),
+            _ => tracing::warn!(stage, "{message}"),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The host's functions that have stand-ins in native unit tests.
+
+#[cfg(target_arch = "wasm32")]
+pub(crate) use crate::bindings::weir::connector::{console, http, system};
+
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) mod system {
+    use std::hash::{BuildHasher, RandomState};
+
+    pub use crate::bindings::weir::connector::system::Level;
+    use crate::bindings::weir::connector::types::Error;
+
+    pub fn log(level: Level, message: &str) {
+        eprintln!("{level:?}: {message}");
+    }
+
+    pub fn panicking(_: &str) {}
+
+    pub fn now() -> i64 {
+        std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as i64)
+    }
+
+    pub fn random() -> u64 {
+        RandomState::new().hash_one(())
+    }
+
+    pub fn sleep(milliseconds: u32) -> Result<(), Error> {
+        std::thread::sleep(std::time::Duration::from_millis(milliseconds.into()));
+        Ok(())
+    }
+
+    pub fn ensure_owner() -> Result<(), Error> {
+        Ok(())
+    }
+
+    pub fn request_checkpoint() {}
+}
+
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) mod console {
+    use crate::bindings::weir::connector::types::Error;
+
+    pub fn is_terminal() -> bool {
+        false
+    }
+
+    pub fn write(text: &[u8]) -> Result<(), Error> {
+        crate::testing::PRINTED.with_borrow_mut(|printed| printed.extend_from_slice(text));
+        Ok(())
+    }
+}
+
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) mod http {
+    pub use crate::bindings::weir::connector::http::{Request, Response};
+    use crate::bindings::weir::connector::types;
+
+    pub fn send(_: &str, request: &Request) -> Result<Response, types::Error> {
+        let answer = crate::testing::SERVER.with_borrow_mut(|server| {
+            server.as_mut().map(|server| server(&request.method, &request.path, &request.body))
+        });
+        let (status, body) = answer.ok_or_else(|| crate::Error::config("the test has not called `answer_http`"))?;
+        Ok(Response { status, headers: Vec::new(), body: body.into() })
+    }
+}
