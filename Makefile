@@ -17,11 +17,11 @@ build:
 	@$(WITH) sh -c 'cp "$$CARGO_TARGET_DIR/release/host" $(HOST).new' && mv $(HOST).new $(HOST)
 
 test-connectors: build
-	scripts/install cargo-component
+	scripts/install cargo-component python
 	$(WITH) scripts/build-test-connectors
 
 test: test-connectors
-	scripts/install python mysql minio faketime debezium kafka pulsar duckdb-iceberg
+	scripts/install mysql postgres minio faketime debezium kafka pulsar duckdb-iceberg
 	$(WITH) cargo test --workspace --exclude weir --locked
 	$(WITH) pytest $(ARGS)
 
@@ -34,14 +34,14 @@ test-versions: build
 	for server in $(SERVERS); do $(WITH) pytest tests/cdc --server $$server $(ARGS) || exit; done
 
 bench: build
-	scripts/install python mysql minio debezium kafka kcat duckdb-iceberg
+	scripts/install python mysql postgres minio debezium kafka kcat duckdb-iceberg
 	$(WITH) python -m tests.bench $(ARGS)
 
 lint:
 	scripts/install rust protoc python
 	$(WITH) cargo fmt --all --check
 	$(WITH) cargo clippy --workspace --all-targets --locked -- -D warnings
-	cd examples/connector && ../../$(WITH) sh -c 'cargo fmt --check && cargo clippy --all-targets --locked -- -D warnings'
+	cd examples/connectors && ../../$(WITH) sh -c 'cargo fmt --check && cargo clippy --all-targets --locked -- -D warnings'
 	$(WITH) ruff check .
 	$(WITH) ruff format --check .
-	$(WITH) mypy
+	$(WITH) scripts/check-types

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from tests.support.kafka import Kafka
+from tests.support.postgres import Postgres
 from tests.support.pulsar import Pulsar
 from tests.support.registry import Registry
 from tests.support.services import MinIO, mysql_server
@@ -53,6 +54,11 @@ def mysql(pytestconfig, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    yield from serve(Postgres(tmp_path_factory.mktemp("postgres")))
+
+
+@pytest.fixture(scope="session")
 def minio(tmp_path_factory):
     yield from serve(MinIO(tmp_path_factory.mktemp("minio")))
 
@@ -98,3 +104,9 @@ def bucket(minio):
     name = f"bucket{next(NUMBERS)}"
     minio.s3.create_bucket(Bucket=name)
     return name
+
+
+@pytest.fixture
+def pg(postgres):
+    """A new, empty database."""
+    return postgres.create_database(f"db{next(NUMBERS)}")

@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from tests.bench import copying, following, landing, pacing, queueing
+from tests.bench import copying, following, landing, loading, pacing, queueing
 from tests.bench.measure import Bench
 from tests.support.services import MySQL
 from tests.support.weir import Weir
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "parquet": copying.parquet,
     "mysql": copying.mysql,
     "scale": copying.scale,
+    "postgres": loading.postgres,
     "follow": following.follow,
     "queue": queueing.queue,
     "lake": landing.lake,

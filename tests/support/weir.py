@@ -13,8 +13,10 @@ from tests.support.services import CACHE
 
 ROOT = Path(__file__).resolve().parents[2]
 HOST = ROOT / "target/release/host"
-SCRIPTED = str(ROOT / "target/test-connectors/scripted.wasm")
-SHOUT = str(ROOT / "target/test-connectors/shout.wasm")
+SCRIPTED, FLAWED, HOSTILE, SHOUT, TICKETS, REDACT = (
+    str(ROOT / f"target/test-connectors/{name}.wasm")
+    for name in ("scripted", "flawed", "hostile", "shout", "tickets", "redact")
+)
 
 
 def toml_value(value: object) -> str:

@@ -36,8 +36,11 @@ pub struct Options {
     /// The split stays open after its last step, and logs each acknowledgement.
     #[serde(default)]
     endless: bool,
-    #[serde(flatten)]
-    misdeed: misdeed::Options,
+    /// The misdeed comes in `discover`, which may wait long for a server.
+ #[serde(default)]
+ misbehaves_early: bool,
+ #[serde(flatten)]
+ misdeed: misdeed::Options,
 }
 
 pub struct Script {
@@ -98,7 +101,8 @@ impl Planner for Script {
     }
 
     fn discover(&mut self, known: Vec<Table>) -> Result<Vec<Table>> {
-        if self.count > 0 { Ok(known) } else { Ok(vec![self.table(0)?]) }
+        if self.options.misbehaves_early { self.options.misdeed.commit(&Context::default())?; }
+ if self.count > 0 { Ok(known) } else { Ok(vec![self.table(0)?]) }
     }
 
     fn plan(&mut self, _: Vec<u64>, _: usize) -> Result<Plan<u64>> {

@@ -1,0 +1,89 @@
+"""A real PostgreSQL on loopback, which wants SCRAM from every account and offers TLS."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psycopg
+
+from tests.support.certificates import Authority
+from tests.support.services import TOOLS, Service
+
+PROGRAMS = TOOLS / "postgres/bin"
+PASSWORD = "hunter2:@/é"
+# The server refuses to run as root, so there it gets a user namespace in which it is someone else.
+AS_USER = ["unshare", "--user", "--map-user=65534", "--map-group=65534"] if os.geteuid() == 0 else []
+RULES = """
+host all by_md5 127.0.0.1/32 md5
+host all in_clear 127.0.0.1/32 password
+hostssl all by_certificate 127.0.0.1/32 cert
+host all all 127.0.0.1/32 scram-sha-256
+"""
+
+
+class Postgres(Service):
+    """Its superuser is `weir`."""
+
+    def __init__(self, folder: Path, settings: Sequence[str] = ()) -> None:
+        super().__init__(folder)
+        self.authority = Authority(folder / "tls")
+        identity = self.authority.issue("server")
+        identity.key_file.chmod(0o600)
+        files = {"cert": identity.cert_file, "key": identity.key_file, "ca": self.authority.ca_file}
+        self.settings = ["ssl=on", *(f"ssl_{name}_file={file}" for name, file in files.items()), *settings]
+        (folder / "password").write_text(PASSWORD)
+        options = ["-U", "weir", "--pwfile", str(folder / "password"), "-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run([*AS_USER, PROGRAMS / "initdb", folder / "data", *options], check=True, capture_output=True)
+        (folder / "data/pg_hba.conf").write_text(RULES)
+
+    def command(self) -> list[str]:
+        settings = [f"port={self.port}", "listen_addresses=127.0.0.1", "unix_socket_directories=", *self.settings]
+        return [*AS_USER, str(PROGRAMS / "postgres"), "-D", str(self.folder / "data"), *(f"--{s}" for s in settings)]
+
+    def answers(self) -> bool:
+        try:
+            Database(self, "postgres").connect().close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def stop(self, how: signal.Signals = signal.SIGQUIT) -> None:
+        """As in a crash. SIGKILL would leave the server's other processes behind."""
+        super().stop(how)
+
+    def create_database(self, name: str) -> "Database":
+        Database(self, "postgres").sql(f"CREATE DATABASE {name}")
+        return Database(self, name)
+
+
+@dataclass
+class Database:
+    server: Postgres
+    name: str
+
+    def connect(self) -> "psycopg.Connection[Any]":
+        login: dict[str, Any] = {"user": "weir", "password": PASSWORD, "dbname": self.name, "sslmode": "disable"}
+        return psycopg.connect(host="127.0.0.1", port=self.server.port, autocommit=True, **login)
+
+    def sql(self, statements: str) -> list[tuple[Any, ...]]:
+        """Runs statements in a session of their own, and returns the rows of the last."""
+        with self.connect() as connection:
+            cursor = connection.execute(statements.encode())
+            while cursor.nextset():
+                pass
+            return cursor.fetchall() if cursor.description else []
+
+    def texts(self, table: str) -> list[str]:
+        """Each row in the server's own text form."""
+        return sorted(row for (row,) in self.sql(f"SELECT whole::text FROM {table} whole"))
+
+    def url(self, login: str = f"weir:{PASSWORD}") -> str:
+        return f"postgres://{login}@127.0.0.1:{self.server.port}/{self.name}"
+
+    def stage(self, **options: object) -> dict[str, object]:
+        client = {"ca_file": self.server.authority.ca_file}
+        return {"connector": "postgres", "url": self.url(), "client": client, **options}
