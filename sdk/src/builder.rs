@@ -18,6 +18,7 @@ pub struct ColumnBuilder {
 }
 
 impl ColumnBuilder {
+    /// `rows` is how many to make room for. It fails for a nested type, `Null` and `FixedSizeBinary`.
     pub fn new(data_type: &DataType, rows: usize) -> Result<Self> {
         let width = match data_type {
             DataType::Utf8 | DataType::Binary => Some(0),
@@ -31,10 +32,12 @@ impl ColumnBuilder {
         Ok(Self { data_type: data_type.clone(), width, values, offsets, nulls: NullBufferBuilder::new(rows) })
     }
 
+    /// The column's type, which decides how a value must be pushed.
     pub fn data_type(&self) -> &DataType {
         &self.data_type
     }
 
+    /// Adds a NULL. A column that allows none fails at [`BatchBuilder::finish`].
     #[inline(always)]
     pub fn push_null(&mut self) {
         if self.width == 0 {
@@ -92,6 +95,7 @@ impl ColumnBuilder {
         }
     }
 
+    /// The values as an Arrow array. It fails if text is not UTF-8.
     pub fn finish(mut self) -> Result<ArrayRef> {
         let rows = self.nulls.len();
         let buffers = match self.data_type {
@@ -106,8 +110,27 @@ impl ColumnBuilder {
 }
 
 /// Push one value to each of `columns`, then call `end_row` or `cancel_row`.
+///
+/// ```
+/// use weir_sdk::builder::BatchBuilder;
+/// use weir_sdk::cell::Cells;
+/// use weir_sdk::columns::typed_field;
+/// use weir_sdk::{Table, TableInfo};
+///
+/// let table = Table::new(TableInfo::default(), [typed_field("name", "text")?, typed_field("age", "uint8")?])?;
+/// let mut batch = BatchBuilder::new(&table, 3)?;
+/// for (name, age) in [("Ada", 36), ("Methuselah", 969), ("Grace", 85)] {
+///     batch.columns[0].push_bytes(name.as_bytes());
+///     if batch.columns[1].push_integer(age) { batch.end_row() } else { batch.cancel_row() }
+/// }
+/// let rows = batch.finish()?;
+/// assert_eq!(rows.num_rows(), 2);
+/// assert_eq!(Cells::of(&table, &rows)[0].get(1).to_text(), "Grace");
+/// # weir_sdk::Result::<()>::Ok(())
+/// ```
 pub struct BatchBuilder {
     schema: SchemaRef,
+    /// One for each field of the table's schema. With `changes`, the last takes an `Operation` as `u8`.
     pub columns: Vec<ColumnBuilder>,
     rows: usize,
 }
@@ -119,10 +142,12 @@ impl BatchBuilder {
         Ok(Self { schema: table.schema.clone(), columns: columns.collect::<Result<_>>()?, rows: 0 })
     }
 
+    /// How many rows have been ended and kept.
     pub fn rows(&self) -> usize {
         self.rows
     }
 
+    /// Keeps the row, once each column has got exactly one value for it.
     #[inline(always)]
     pub fn end_row(&mut self) {
         self.rows += 1;
@@ -139,6 +164,7 @@ impl BatchBuilder {
         self.columns.iter_mut().for_each(|column| column.truncate(self.rows));
     }
 
+    /// End or cancel the last row first. It fails on uneven columns, text that is not UTF-8, or a forbidden NULL.
     pub fn finish(self) -> Result<RecordBatch> {
         let columns = self.columns.into_iter().map(ColumnBuilder::finish).collect::<Result<_>>()?;
         Ok(RecordBatch::try_new(self.schema, columns)?)

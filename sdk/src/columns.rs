@@ -13,6 +13,19 @@ const TYPES: &str = "text, boolean, int8 to int64, uint8 to uint64, float32, flo
                      timestamp, time, duration, json and bytes";
 
 /// A column of the type that `type_name` names.
+///
+/// ```
+/// use weir_sdk::ColumnMetadata;
+/// use weir_sdk::arrow_schema::DataType;
+/// use weir_sdk::columns::typed_field;
+///
+/// let price = typed_field("price", "decimal(8,2)")?;
+/// assert_eq!(price.data_type(), &DataType::Decimal128(8, 2));
+/// assert!(price.is_nullable());
+/// assert_eq!(typed_field("seen", "timestamp(3)")?.fraction_digits(), Some(3));
+/// assert!(typed_field("price", "money").is_err());
+/// # weir_sdk::Result::<()>::Ok(())
+/// ```
 pub fn typed_field(name: &str, type_name: &str) -> Result<Field> {
     let spelled: String = type_name.to_lowercase().split_whitespace().collect();
     let decimal = || {

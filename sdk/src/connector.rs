@@ -29,6 +29,8 @@ pub struct Connector {
 }
 
 impl Connector {
+    /// A connector with no role yet. `summary` is one line, which `host connector show` prints.
+    /// A job can't resume from its checkpoint once `name` has changed.
     pub fn new(name: &str, summary: &str) -> Self {
         let description = Description { name: name.into(), summary: summary.into(), ..Description::default() };
         Self { description, ..Self::default() }
@@ -78,11 +80,13 @@ impl Connector {
         Self { source: Some(source::Openers::of::<P, R>()), ..self }
     }
 
+    /// Lets it be a transform of whole batches.
     pub fn transform<T: transform::Transform>(mut self) -> Self {
         self.schemas[1] = Some(options_schema::<T::Options>);
         Self { transform: Some(transform::open::<T>), ..self }
     }
 
+    /// Lets it be a sink. `C` may be [`sink::AtLeastOnce`] if there is nothing to commit.
     pub fn sink<W: sink::Writer, C: sink::Committer<Options = W::Options>>(mut self) -> Self {
         self.schemas[2] = Some(options_schema::<W::Options>);
         Self { sink: Some(sink::Openers::of::<W, C>()), ..self }

@@ -8,19 +8,27 @@ use crate::{Error, Result};
 
 const LONGEST_QUOTE: usize = 300;
 
+/// A request that is being put together. Nothing happens before [`Request::send`].
 pub struct Request {
     endpoint: String,
     request: http::Request,
 }
 
+/// A server's whole answer, whatever its status.
 pub struct Response {
+    /// The status code, after any redirects. [`Response::success`] turns a bad one into an error.
     pub status: u16,
     /// Names are in lower case.
     pub headers: Vec<(String, String)>,
+    /// At most 128 MiB: a larger answer fails the request.
     pub body: Vec<u8>,
 }
 
 /// Text as one part of a path, or one value of a query.
+///
+/// ```
+/// assert_eq!(weir_sdk::http::escape("R&D/café 1.0"), "R%26D%2Fcaf%C3%A9%201.0");
+/// ```
 pub fn escape(text: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte);
     text.bytes()
@@ -39,16 +47,19 @@ impl Request {
         Self { endpoint: endpoint.into(), request }
     }
 
+    /// Adds a header. The host drops `Host`, and the endpoint's own headers replace any of the same name.
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.request.headers.push((name.into(), value.into()));
         self
     }
 
+    /// Sets the body, and adds its `content-type` header.
     pub fn body(mut self, content_type: &str, body: Vec<u8>) -> Self {
         self.request.body = body;
         self.header("content-type", content_type)
     }
 
+    /// Sets the body to this value as `application/json`. It fails if the value can't be serialized.
     pub fn json(self, body: &impl Serialize) -> Result<Self> {
         Ok(self.body("application/json", serde_json::to_vec(body)?))
     }
@@ -61,6 +72,7 @@ impl Request {
 }
 
 impl Response {
+    /// The value of the first header with this name, in any case.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.iter().find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
     }

@@ -89,7 +89,9 @@ pub use weir_contract::{Error, ErrorClass, Result, batch::Operations, calendar, 
 /// One row of a batch that a transform or sink refuses.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Rejection {
+    /// Its index in the batch that was given, from 0. An update is rejected whole, so leave out its other half too.
     pub row: usize,
+    /// The column at fault, if it is known.
     pub column: Option<String>,
     /// Must hold no cell value, since it is logged.
     pub cause: String,

@@ -1,4 +1,29 @@
 //! Connections to a MySQL endpoint. The host logs in; the connector sends SQL.
+//!
+//! It needs the real host, and so does not work in native tests.
+//!
+//! ```
+//! use weir_sdk::Result;
+//! use weir_sdk::mysql::{Connection, Value, Values};
+//!
+//! fn names_after(id: u64) -> Result<Vec<String>> {
+//!     let (connection, mut parameters, mut names) = (Connection::open()?, Vec::new(), Vec::new());
+//!     Value::UInt(id).pack(&mut parameters);
+//!     connection.query("SELECT name FROM shop.customers WHERE id > ?", &parameters)?;
+//!     loop {
+//!         let page = connection.fetch(1000, 1 << 20)?;
+//!         let mut values = Values(&page.values);
+//!         while !values.is_empty() {
+//!             if let Value::Bytes(name) = values.read()? {
+//!                 names.push(String::from_utf8_lossy(name).into_owned());
+//!             }
+//!         }
+//!         if page.last {
+//!             return Ok(names);
+//!         }
+//!     }
+//! }
+//! ```
 
 pub use weir_contract::mysql::{Value, Values};
 
@@ -6,6 +31,7 @@ use crate::bindings::weir::connector::mysql;
 pub use crate::bindings::weir::connector::mysql::{Column, Outcome, Page};
 use crate::{Error, MAIN_ENDPOINT};
 
+/// An error with the server's number for it. `?` turns it into a plain [`Error`].
 #[derive(Debug, Clone)]
 pub struct Failure {
     /// The server's error number, or 0 if the fault is not the server's answer.
@@ -42,6 +68,7 @@ impl Connection {
         Self::open_at(MAIN_ENDPOINT)
     }
 
+    /// Connects to the server of this name among the stage's `endpoints`.
     pub fn open_at(endpoint: &str) -> Result<Self, Failure> {
         Ok(Self(mysql::connect(endpoint)?))
     }
@@ -91,7 +118,7 @@ impl Connection {
         Ok(self.0.follow(&mysql::LogStart { server_id, file: file.into(), offset, gtids: gtids.map(Into::into) })?)
     }
 
-    /// The events that have arrived, framed as `capabilities.wit` says. None if the wait passed.
+    /// The events that have arrived, framed as `capabilities.wit` says. Empty if the wait passed.
     pub fn events(&self, max_bytes: usize, wait: std::time::Duration) -> Result<Vec<u8>, Failure> {
         Ok(self.0.events(u32::try_from(max_bytes).unwrap_or(u32::MAX), wait.as_millis() as u32)?)
     }

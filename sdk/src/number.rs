@@ -5,11 +5,15 @@ use arrow_buffer::i256;
 /// The parts of `-12.50e3`.
 #[derive(Debug, Clone, Copy)]
 pub struct Number<'a> {
+    /// `b'-'` or `b'+'`, if one was written.
     pub sign: Option<u8>,
+    /// The ASCII digits before the separator, with any leading zeros. Empty in `.5`.
     pub whole: &'a [u8],
     /// The point or comma.
     pub separator: Option<u8>,
+    /// The ASCII digits after the separator, with any trailing zeros. It may be empty.
     pub fraction: &'a [u8],
+    /// The power of ten after `e` or `E`, if one was written.
     pub exponent: Option<i32>,
 }
 
@@ -27,6 +31,7 @@ fn split_first_of<'a>(text: &'a [u8], choices: &[u8; 2]) -> (Option<u8>, &'a [u8
 }
 
 impl<'a> Number<'a> {
+    /// None unless all of the text is one number, with no spaces or grouping, and any exponent fits an `i16`.
     #[inline]
     pub fn parse(text: &'a [u8]) -> Option<Self> {
         let (sign, text) = split_first_of(text, b"-+");
@@ -41,6 +46,7 @@ impl<'a> Number<'a> {
         (whole.len() + fraction.len() > 0).then_some(Self { sign, whole, separator, fraction, exponent })
     }
 
+    /// Whether it was written with a minus, as `-0` is too.
     #[inline]
     pub fn is_negative(&self) -> bool {
         self.sign == Some(b'-')
@@ -134,6 +140,7 @@ pub fn to_big_endian(digits: i256) -> ([u8; 32], usize) {
     (bytes, start.unwrap_or(31))
 }
 
+/// Reads two's complement with the highest byte first. None unless there are from 1 to 32 bytes.
 pub fn from_big_endian(bytes: &[u8]) -> Option<i256> {
     let mut all = [if *bytes.first()? >= 0x80 { 0xff } else { 0 }; 32];
     all[32_usize.checked_sub(bytes.len())?..].copy_from_slice(bytes);

@@ -1,4 +1,21 @@
 //! Clients of a Kafka or Pulsar endpoint. The host logs in; the connector packs and unpacks [`Message`]s.
+//!
+//! It needs the real host, and so does not work in native tests.
+//!
+//! ```
+//! use weir_sdk::queue::{Client, Message, QueueSettings};
+//! use weir_sdk::{Error, Result};
+//!
+//! fn send_one(topic: &str, key: &[u8], value: &[u8]) -> Result<()> {
+//!     let (client, mut packed) = (Client::open(&QueueSettings::default())?, Vec::new());
+//!     let message = Message { key: Some(key), value: Some(value), ..Message::default() };
+//!     message.pack(&mut packed);
+//!     match client.send(topic, &packed)?.pop() {
+//!         Some((_, cause)) => Err(Error::data(cause)),
+//!         None => client.flush(),
+//!     }
+//! }
+//! ```
 
 use std::time::Duration;
 
@@ -13,12 +30,15 @@ weir_contract::mirror_position!(queue::Position);
 
 /// Messages of one partition, in their order.
 pub struct Run {
+    /// The topic and partition that they come from.
     pub partition: Partition,
+    /// Packed: call [`Message::unpack`] until no bytes are left.
     pub messages: Vec<u8>,
     /// Where reading goes on after them. It may pass what holds no message.
     pub next: Position,
 }
 
+/// A client of the cluster that the stage's `url` names. Only sinks may create topics and send.
 pub struct Client(queue::Client);
 
 impl Client {
@@ -27,6 +47,7 @@ impl Client {
         Ok(Self(queue::connect(MAIN_ENDPOINT, &serde_json::to_string(settings)?)?))
     }
 
+    /// The topics of the Kafka cluster or the Pulsar namespace, each with its number of partitions.
     pub fn topics(&self) -> Result<Vec<Topic>> {
         Ok(self.0.topics()?)
     }
@@ -46,11 +67,12 @@ impl Client {
         Ok(self.0.follow(partition, start.into())?)
     }
 
+    /// Stops receiving from a partition that was followed.
     pub fn leave(&self, partition: &Partition) -> Result<()> {
         Ok(self.0.leave(partition)?)
     }
 
-    /// The committed messages that have arrived. None if the wait passed.
+    /// The committed messages that have arrived. Empty if the wait passed.
     pub fn receive(&self, max_messages: usize, max_bytes: usize, wait: Duration) -> Result<Vec<Run>> {
         let runs = self.0.receive(max_messages as u32, max_bytes as u32, wait.as_millis() as u32)?.into_iter();
         Ok(runs.map(|run| Run { partition: run.partition, messages: run.messages, next: run.next.into() }).collect())
@@ -78,6 +100,7 @@ impl Client {
         Ok(self.0.mark(topic, marker)?)
     }
 
+    /// Commits the open transaction, with its messages and marker. It needs Kafka, and `transactions` in the settings.
     pub fn commit(&self) -> Result<()> {
         Ok(self.0.commit()?)
     }

@@ -1,5 +1,54 @@
 //! A sink is several [`Writer`]s, which take rows, and one [`Committer`], which changes tables and
 //! publishes what the writers staged.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use weir_sdk::arrow_array::StringArray;
+//! use weir_sdk::cell::{Cell, Cells};
+//! use weir_sdk::columns::typed_field;
+//! use weir_sdk::sink::{AtLeastOnce, Target, Writer};
+//! use weir_sdk::{Connector, Context, RecordBatch, Rejection, Result, Table, TableInfo, console, testing};
+//!
+//! weir_sdk::export!(Connector::new("lines", "Prints one column").prints().sink::<Lines, AtLeastOnce<Options>>());
+//!
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Options {}
+//!
+//! struct Lines;
+//!
+//! impl Writer for Lines {
+//!     type Options = Options;
+//!
+//!     fn open(_: Options, _: &Context) -> Result<Self> {
+//!         Ok(Self)
+//!     }
+//!
+//!     fn write(&mut self, target: &Target<Options>, rows: RecordBatch) -> Result<Vec<Rejection>> {
+//!         let (columns, mut rejections) = (Cells::of(&target.table, &rows), Vec::new());
+//!         for row in 0..rows.num_rows() {
+//!             match columns[0].get(row) {
+//!                 Cell::Null => rejections.push(Rejection { row, column: None, cause: "nothing to print".into() }),
+//!                 cell => console::write(format!("{}\n", cell.to_text()).as_bytes())?,
+//!             }
+//!         }
+//!         Ok(rejections)
+//!     }
+//! }
+//!
+//! # fn main() -> Result<()> {
+//! // The host makes these calls, and so can a test.
+//! let table = Table::new(TableInfo::default(), [typed_field("name", "text")?])?;
+//! let names = StringArray::from(vec![Some("Ada"), None, Some("Grace")]);
+//! let rows = RecordBatch::try_new(table.schema.clone(), vec![Arc::new(names)])?;
+//! let (options, plan, origin) = (Options {}, None, None);
+//! let target = Target { id: 0, table, options, plan, shared: false, joins: false, copied: false, origin };
+//!
+//! let rejections = Lines::open(Options {}, &Context::default())?.write(&target, rows)?;
+//! assert_eq!(testing::printed(), "Ada\nGrace\n");
+//! assert_eq!((rejections.len(), rejections[0].row), (1, 1));
+//! # Ok(()) }
+//! ```
 
 mod exports;
 mod policy;
@@ -18,6 +67,7 @@ use crate::{ChangeKind, Context, Finding, Options, RecordBatch, Rejection, Resul
 pub struct Target<O> {
     /// Outlives restarts.
     pub id: u32,
+    /// Its definition after the job's transforms and routes.
     pub table: Table,
     /// The stage's options, with the table's override.
     pub options: O,
@@ -42,23 +92,29 @@ impl<O> Target<O> {
 
 /// Work that a writer has staged for a table, and that the committer publishes.
 pub struct Committable {
+    /// The [`Target::id`] of the table that the work is for.
     pub target: u32,
     data: Vec<u8>,
 }
 
 impl Committable {
+    /// Wraps what the committer needs to publish the work, such as a staged file's name. It goes into the checkpoint.
     pub fn new(target: u32, work: &impl Stored) -> Result<Self> {
         Ok(Self { target, data: store(work)? })
     }
 
+    /// Reads what the writer gave to [`Committable::new`], and upgrades it if it is of an older version.
     pub fn work<T: Stored>(&self) -> Result<T> {
         load(&self.data)
     }
 }
 
+/// Takes a sink's rows. The host opens one for each slot, and the table's [`Distribution`] picks among them.
 pub trait Writer: Sized + 'static {
+    /// The stage's options. Each [`Target`] has them too, with its table's override.
     type Options: Options;
 
+    /// Comes before any other call. After a failure, the host opens a new writer.
     fn open(options: Self::Options, context: &Context) -> Result<Self>;
 
     /// Comes before a table's first rows, and again after each change to it.
@@ -90,7 +146,9 @@ pub trait Writer: Sized + 'static {
     }
 }
 
+/// Plans and changes a sink's tables, and publishes what its writers staged. A stage has one.
 pub trait Committer: Sized + 'static {
+    /// The stage's options: the same type as the writer's.
     type Options: Options;
 
     /// Writes nothing.

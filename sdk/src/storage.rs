@@ -1,4 +1,19 @@
 //! Files on disk, S3 or HDFS, under the fixed prefix of an endpoint's URL.
+//!
+//! It needs the real host, and so does not work in native tests.
+//!
+//! ```
+//! use weir_sdk::Result;
+//! use weir_sdk::storage::Storage;
+//!
+//! fn count_lines(folder: &str) -> Result<usize> {
+//!     let (storage, mut lines) = (Storage::main(), 0);
+//!     for object in storage.list(folder)? {
+//!         lines += storage.read_all(&object)?.iter().filter(|byte| **byte == b'\n').count();
+//!     }
+//!     Ok(lines)
+//! }
+//! ```
 
 use std::io::{self, Read, Write};
 
@@ -10,10 +25,12 @@ use crate::{Error, MAIN_ENDPOINT, Result};
 /// The most that the host returns from one read.
 const LONGEST_READ: usize = 64 << 20;
 
+/// A file as it was when it was listed. Reading it fails once it has changed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Object {
     /// Relative to the prefix, with `/` between parts.
     pub path: String,
+    /// In bytes.
     pub size: u64,
     /// Differs when the content may have changed.
     pub version: String,
@@ -37,6 +54,7 @@ impl Storage {
         Self::at(MAIN_ENDPOINT)
     }
 
+    /// The place of this name among the stage's `endpoints`. A wrong name fails at the first use.
     pub fn at(endpoint: &str) -> Self {
         Self { endpoint: endpoint.to_owned() }
     }
@@ -46,6 +64,7 @@ impl Storage {
         Ok(storage::list_files(&self.endpoint, folder)?.into_iter().map(Into::into).collect())
     }
 
+    /// The file's size and version now. None if there is no such file.
     pub fn stat(&self, path: &str) -> Result<Option<Object>> {
         Ok(storage::stat(&self.endpoint, path)?.map(Into::into))
     }
@@ -69,6 +88,7 @@ impl Storage {
         Ok(bytes)
     }
 
+    /// The whole file, in memory. Fails if the file has changed.
     pub fn read_all(&self, object: &Object) -> Result<Vec<u8>> {
         self.read(object, 0, usize::MAX)
     }
@@ -78,6 +98,7 @@ impl Storage {
         ObjectReader { storage: self.clone(), object: object.clone(), offset }
     }
 
+    /// Begins a file that is written piece by piece. Nothing appears at `path` before [`Upload::finish`].
     pub fn create(&self, path: &str) -> Result<Upload> {
         Ok(Upload(storage::create(&self.endpoint, path)?))
     }
@@ -105,6 +126,7 @@ impl Storage {
     }
 }
 
+/// Reads one version of a file in order. [`Storage::reader`] makes it.
 pub struct ObjectReader {
     storage: Storage,
     object: Object,
@@ -124,6 +146,7 @@ impl Read for ObjectReader {
 pub struct Upload(storage::Upload);
 
 impl Upload {
+    /// Makes the file durable and visible, in place of any other of that name. `flush` does neither.
     pub fn finish(&self) -> Result<()> {
         Ok(self.0.finish()?)
     }

@@ -6,6 +6,29 @@ use serde_json::value::RawValue;
 use crate::{Error, Result};
 
 /// State that lives in a checkpoint, as JSON under a version number.
+///
+/// ```
+/// use serde_json::{Value, json};
+/// use weir_sdk::{Result, Stored};
+///
+/// /// Version 1 was the page's number alone.
+/// #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+/// struct Position {
+///     page: u64,
+///     row: u64,
+/// }
+///
+/// impl Stored for Position {
+///     const VERSION: u32 = 2;
+///
+///     fn upgrade(_version: u32, state: Value) -> Result<Self> {
+///         Ok(Self { page: serde_json::from_value(state)?, row: 0 })
+///     }
+/// }
+///
+/// // The SDK calls it when a checkpoint holds an older version.
+/// assert_eq!(Position::upgrade(1, json!(7)), Ok(Position { page: 7, row: 0 }));
+/// ```
 pub trait Stored: Serialize + DeserializeOwned {
     /// Raise it when older state no longer deserializes to the same meaning, and write `upgrade`.
     const VERSION: u32 = 1;

@@ -10,10 +10,12 @@ pub fn debug(message: impl Display) {
     system::log(Level::Debug, &message.to_string());
 }
 
+/// Logs what a user may want to know, under the stage's name. It must hold no cell value.
 pub fn info(message: impl Display) {
     system::log(Level::Info, &message.to_string());
 }
 
+/// Logs what a user should look into, under the stage's name. It must hold no cell value.
 pub fn warn(message: impl Display) {
     system::log(Level::Warn, &message.to_string());
 }
@@ -23,6 +25,7 @@ pub fn now() -> i64 {
     system::now()
 }
 
+/// 64 random bits, which the host takes from the operating system.
 pub fn random() -> u64 {
     system::random()
 }

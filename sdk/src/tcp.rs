@@ -1,4 +1,20 @@
 //! A connection to an endpoint's host and port, for a protocol that the connector speaks itself.
+//!
+//! It needs the real host, and so does not work in native tests.
+//!
+//! ```
+//! use std::io::{BufRead, BufReader, Write};
+//!
+//! use weir_sdk::tcp::Socket;
+//! use weir_sdk::{MAIN_ENDPOINT, Result};
+//!
+//! fn answers_ping() -> Result<bool> {
+//!     let (mut socket, mut answer) = (BufReader::new(Socket::connect(MAIN_ENDPOINT)?), String::new());
+//!     socket.get_mut().write_all(b"PING\r\n")?;
+//!     socket.read_line(&mut answer)?;
+//!     Ok(answer == "+PONG\r\n")
+//! }
+//! ```
 
 use std::io::{self, Read, Write};
 use std::time::Duration;
@@ -10,6 +26,7 @@ use crate::{Error, Result};
 pub struct Socket(tcp::Socket);
 
 impl Socket {
+    /// Connects to [`MAIN_ENDPOINT`](crate::MAIN_ENDPOINT), the stage's `url`, or to one of its `endpoints` by name.
     pub fn connect(endpoint: &str) -> Result<Self> {
         Ok(Self(tcp::connect(endpoint)?))
     }

@@ -47,7 +47,8 @@ pub fn printed() -> String {
     String::from_utf8_lossy(&PRINTED.take()).into_owned()
 }
 
-/// Answers this thread's HTTP requests. The server gets the method, the path and the body, and gives a status and a body.
+/// Answers this thread's HTTP requests.
+/// The server gets the method, the path and the body, and gives a status and a body.
 ///
 /// ```
 /// weir_sdk::testing::answer_http(|_, path, _| (200, format!("[\"{path}\"]")));

@@ -4,10 +4,13 @@ use crate::calendar::{Date, MICROS_PER_DAY, MICROS_PER_SECOND};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// How to read a date whose year comes last.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum DateOrder {
+    /// 01/02/2024 is 1 February.
     DayFirst,
+    /// 01/02/2024 is 2 January.
     MonthFirst,
 }
 
@@ -17,7 +20,9 @@ pub struct Moment {
     year: i32,
     /// The other two numbers, in the order of the text.
     pair: [u8; 2],
+    /// It was written as year, month and day, and so needs no [`DateOrder`].
     pub year_first: bool,
+    /// The time as it was written, in microseconds since midnight. None for a date alone.
     pub micros_of_day: Option<i64>,
     /// Microseconds ahead of UTC.
     pub offset: Option<i64>,

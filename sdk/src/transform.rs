@@ -1,4 +1,55 @@
 //! A transform maps each table to one table.
+//!
+//! ```
+//! use std::collections::HashMap;
+//! use std::sync::Arc;
+//!
+//! use weir_sdk::arrow_array::Int64Array;
+//! use weir_sdk::arrow_schema::{Field, SchemaRef};
+//! use weir_sdk::columns::typed_field;
+//! use weir_sdk::transform::{Applied, Transform};
+//! use weir_sdk::{Connector, Context, RecordBatch, Result, Table, TableInfo};
+//!
+//! weir_sdk::export!(Connector::new("lower", "Puts the names of columns in lower case").transform::<Lower>());
+//!
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Options {}
+//!
+//! /// Each table's new schema, by its id.
+//! struct Lower(HashMap<u32, SchemaRef>);
+//!
+//! impl Transform for Lower {
+//!     type Options = Options;
+//!     type State = ();
+//!
+//!     fn open(_: Options, _: &Context, _: ()) -> Result<Self> {
+//!         Ok(Self(HashMap::new()))
+//!     }
+//!
+//!     fn define(&mut self, id: u32, table: &Table) -> Result<Table> {
+//!         let key = table.info.key.iter().map(|name| name.to_lowercase()).collect();
+//!         let columns = table.columns().iter().map(|old| Field::clone(old).with_name(old.name().to_lowercase()));
+//!         let output = Table::new(TableInfo { key, ..table.info.clone() }, columns)?;
+//!         self.0.insert(id, output.schema.clone());
+//!         Ok(output)
+//!     }
+//!
+//!     fn apply(&mut self, id: u32, _: &Table, rows: RecordBatch) -> Result<Applied> {
+//!         Ok(RecordBatch::try_new(self.0[&id].clone(), rows.columns().to_vec())?.into())
+//!     }
+//! }
+//!
+//! # fn main() -> Result<()> {
+//! // The host makes these calls, and so can a test.
+//! let table = Table::new(TableInfo::default(), [typed_field("ID", "int64")?])?;
+//! let rows = RecordBatch::try_new(table.schema.clone(), vec![Arc::new(Int64Array::from(vec![1_i64, 2]))])?;
+//!
+//! let mut lower = Lower::open(Options {}, &Context::default(), ())?;
+//! let output = lower.define(0, &table)?;
+//! assert_eq!(Vec::from_iter(output.column_names()), ["id"]);
+//! assert_eq!(lower.apply(0, &table, rows)?.rows.unwrap().schema(), output.schema);
+//! # Ok(()) }
+//! ```
 
 use std::collections::HashMap;
 
@@ -11,11 +62,14 @@ use crate::connector::{Exported, Slot, open_role, read_options, rows_from_host, 
 use crate::stored::{load, store};
 use crate::{Context, Error, Options, RecordBatch, Rejection, Result, Stored, Table};
 
+/// Maps each table's definition, and then its batches.
 pub trait Transform: Sized + 'static {
+    /// The stage's options. The host checks the job against their schema before `open`.
     type Options: Options;
     /// `()` for a transform that treats each row alone.
     type State: Stored + Default;
 
+    /// `state` is that of the last checkpoint, or the default on a fresh start.
     fn open(options: Self::Options, context: &Context, state: Self::State) -> Result<Self>;
 
     /// A transform with state has one instance for the job; others have one for each reader.
@@ -26,6 +80,7 @@ pub trait Transform: Sized + 'static {
     /// Returns the table that `apply` makes of this one. It may be repeated. The id outlives restarts.
     fn define(&mut self, id: u32, table: &Table) -> Result<Table>;
 
+    /// Maps one batch. `table` is the input that `define` last got for this id; the output must fit what it returned.
     fn apply(&mut self, id: u32, table: &Table, rows: RecordBatch) -> Result<Applied>;
 
     /// Forgets the rows of a table that is emptied or copied again.
@@ -39,8 +94,10 @@ pub trait Transform: Sized + 'static {
     }
 }
 
+/// What a transform makes of one batch. `rows.into()` gives one without rejections.
 #[derive(Default)]
 pub struct Applied {
+    /// Rows of the table that `define` returned. None if there are none to pass on now.
     pub rows: Option<RecordBatch>,
     /// Rows of the input that have no part in `rows`.
     pub rejections: Vec<Rejection>,

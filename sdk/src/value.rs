@@ -21,6 +21,7 @@ pub const STYLE: &str = "text";
 /// A value as a format gives it.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Raw<'a> {
+    /// No value: JSON's `null`, or what the format has in its place.
     Null,
     /// A field of a format that has no types.
     Untyped(&'a str),
@@ -31,6 +32,7 @@ pub enum Raw<'a> {
 }
 
 impl Raw<'_> {
+    /// The value's text: a JSON string without its quotes and escapes, and nothing for `Null`.
     pub fn text(&self) -> &str {
         match self {
             Self::Null => "",
@@ -43,12 +45,35 @@ impl Raw<'_> {
 /// How a column's values are written.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Style {
+    /// Numbers are written as `1,5`, and one with a point is refused.
     pub decimal_comma: bool,
+    /// How to read a date whose year comes last. With None, such a date is refused.
     pub date_order: Option<DateOrder>,
     /// No one declared the type, so a later value must be one that would have led to it too.
     pub is_inferred: bool,
 }
 
+/// Reads values for one column.
+/// Its times must be in microseconds, as [`typed_field`](crate::columns::typed_field) makes them.
+///
+/// ```
+/// use weir_sdk::builder::ColumnBuilder;
+/// use weir_sdk::cell::Cells;
+/// use weir_sdk::columns::typed_field;
+/// use weir_sdk::value::{Raw, ValueParser};
+///
+/// let field = typed_field("price", "decimal(6,2)")?;
+/// let (parser, mut column) = (ValueParser::new(&field), ColumnBuilder::new(field.data_type(), 2)?);
+/// assert!(parser.push(&Raw::Untyped("19.9"), &mut column).is_ok());
+///
+/// // A value is never rounded, and a refused one adds nothing to the column.
+/// let cause = parser.push(&Raw::Untyped("0.001"), &mut column).unwrap_err();
+/// assert_eq!(cause, "the value is not exactly of the type decimal(6,2)");
+///
+/// let prices = column.finish()?;
+/// assert_eq!(Cells::new(&field, &prices).get(0).to_text(), "19.90");
+/// # weir_sdk::Result::<()>::Ok(())
+/// ```
 pub struct ValueParser {
     style: Style,
     is_json: bool,
@@ -57,6 +82,7 @@ pub struct ValueParser {
     type_name: String,
 }
 
+/// Reads `true` or `false` in any case, and nothing else.
 pub fn parse_boolean(text: &str) -> Option<bool> {
     [("true", true), ("false", false)]
         .into_iter()
@@ -65,6 +91,7 @@ pub fn parse_boolean(text: &str) -> Option<bool> {
 }
 
 impl ValueParser {
+    /// Takes from the field its [`Style`], and whether it holds JSON or allows NULL and zero dates.
     pub fn new(field: &Field) -> Self {
         let style = field.native(STYLE).unwrap_or_default();
         Self {

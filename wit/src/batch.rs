@@ -14,11 +14,13 @@ use crate::{Error, Result};
 /// The most that one call may return to the host, and so the most that one row may hold.
 pub const MAX_BYTES: usize = 256 << 20;
 
-/// The most rows of a batch, and the most items of all its lists. NULLs need no bytes, so [`MAX_BYTES`] does not bound them.
+/// The most rows of a batch, and the most items of all its lists.
+/// NULLs need no bytes, so [`MAX_BYTES`] does not bound them.
 pub const MAX_VALUES: usize = 1 << 24;
 
 const PREFIX_BYTES: usize = 8;
 
+/// The rows as one uncompressed message. It holds no schema, so [`decode`] needs the table.
 pub fn encode(rows: &RecordBatch) -> Result<Vec<u8>> {
     let options = IpcWriteOptions::default();
     let mut dictionaries = DictionaryTracker::new(false);
@@ -99,10 +101,12 @@ fn operation_codes<'a>(table: &Table, rows: &'a RecordBatch) -> Option<&'a [u8]>
 pub struct Operations<'a>(Option<&'a [u8]>);
 
 impl<'a> Operations<'a> {
+    /// Borrows the operation column of these rows, if the table has `changes`.
     pub fn of(table: &Table, rows: &'a RecordBatch) -> Self {
         Self(operation_codes(table, rows))
     }
 
+    /// What this row stands for. It is [`Operation::Read`] throughout a table without `changes`.
     pub fn get(&self, row: usize) -> Operation {
         self.0.and_then(|codes| Operation::from_code(*codes.get(row)?)).unwrap_or(Operation::Read)
     }

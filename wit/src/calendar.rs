@@ -4,8 +4,11 @@
 //! marked with `weir.zero_dates` they take the lowest values of the type, millions of years from
 //! any real date, and only sinks that declare `zero_dates` in their plan ever get one.
 
+/// One second, in the unit of Weir's own timestamps.
 pub const MICROS_PER_SECOND: i64 = 1_000_000;
+/// Every day has as many: Arrow counts no leap seconds.
 pub const SECONDS_PER_DAY: i64 = 86_400;
+/// One day, in the unit of Weir's own timestamps.
 pub const MICROS_PER_DAY: i64 = SECONDS_PER_DAY * MICROS_PER_SECOND;
 
 /// One more than the highest packed date, 9999-15-31.
@@ -14,10 +17,14 @@ const DAYS_PER_ERA: i64 = 146_097;
 /// From 0000-03-01, where the arithmetic starts so that leap days come last, to 1970-01-01.
 const DAYS_BEFORE_EPOCH: i64 = 719_468;
 
+/// A date of the proleptic Gregorian calendar, or one that only MySQL has: [`Date::is_real`] tells which.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Date {
+    /// The year before 1 is 0, and earlier ones are negative.
     pub year: i32,
+    /// From 1 to 12, or 0 in a date that is not real.
     pub month: u8,
+    /// From 1 to 31, or 0 in a date that is not real.
     pub day: u8,
 }
 
@@ -52,6 +59,7 @@ impl Date {
         midnight + micros_of_day
     }
 
+    /// The date of a `Date32` value, which may be one that no calendar has.
     pub fn from_days(days: i32) -> Self {
         if is_zero_days(days) {
             Self::unpack(i64::from(days) - i64::from(i32::MIN))

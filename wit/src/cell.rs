@@ -11,42 +11,59 @@ use crate::table::{ColumnMetadata, Table};
 /// A time of day, or a span that may be negative or longer than a day.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Clock {
+    /// The span is below zero. `seconds` and `nanos` hold its size.
     pub negative: bool,
+    /// Whole seconds since midnight, or of the span.
     pub seconds: u64,
+    /// The rest of a second, below 1,000,000,000.
     pub nanos: u32,
     /// How many digits of a second to show at least.
     pub digits: u8,
 }
 
 impl Clock {
+    /// The time that is this many of the unit long. It asks for no digits of a second.
     pub fn of_ticks(ticks: i64, unit: TimeUnit) -> Self {
         let (size, per_second) = (ticks.unsigned_abs(), ticks_per_second(unit) as u64);
         let nanos = (size % per_second * (1_000_000_000 / per_second)) as u32;
         Self { negative: ticks < 0, seconds: size / per_second, nanos, digits: 0 }
     }
+    /// The time that is this many microseconds long. It asks for no digits of a second.
     pub fn of_micros(micros: i64) -> Self {
         Self::of_ticks(micros, TimeUnit::Microsecond)
     }
 }
 
+/// One value, borrowed from its column. [`Cells`] gives them.
 #[derive(Debug, Clone, Copy)]
 pub enum Cell<'a> {
+    /// NULL, in a column of any type.
     Null,
+    /// From a `Boolean` column.
     Bool(bool),
+    /// A signed integer of any width.
     Int(i64),
+    /// An unsigned integer of any width.
     UInt(u64),
+    /// From a `Float32` column. It may be NaN or infinite.
     Float(f32),
+    /// From a `Float64` column. It may be NaN or infinite.
     Double(f64),
     /// Digits and scale.
     Decimal(i256, u8),
+    /// From a `Utf8` column that is not marked as JSON.
     Text(&'a str),
+    /// The text of a JSON value, as the source wrote it.
     Json(&'a str),
+    /// From a `Binary` or `FixedSizeBinary` column.
     Bytes(&'a [u8]),
+    /// From a `Date32` column. It may be a date that no calendar has.
     Date(Date),
     /// A date and time in no zone.
     DateTime(Date, Clock),
     /// An instant, given in UTC.
     Timestamp(Date, Clock),
+    /// A time of day, or a duration.
     Time(Clock),
     /// A list, struct or map: its column and row.
     Nested(&'a dyn Array, usize),
@@ -104,6 +121,19 @@ enum Values<'a> {
 }
 
 /// One column, with its type resolved once.
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use arrow_array::{ArrayRef, Int32Array};
+/// use arrow_schema::{DataType, Field};
+/// use weir_contract::cell::{Cell, Cells};
+///
+/// let column: ArrayRef = Arc::new(Int32Array::from(vec![Some(7), None]));
+/// let cells = Cells::new(&Field::new("count", DataType::Int32, true), &column);
+/// assert!(matches!(cells.get(0), Cell::Int(7)));
+/// assert!(matches!(cells.get(1), Cell::Null));
+/// ```
 pub struct Cells<'a> {
     values: Values<'a>,
     nulls: Option<&'a NullBuffer>,
@@ -116,6 +146,7 @@ fn scalars<T: ArrowNativeType>(array: &dyn Array) -> ScalarBuffer<T> {
 }
 
 impl<'a> Cells<'a> {
+    /// `field` describes the column: it says whether text is JSON, and how many digits of a second to show.
     pub fn new(field: &Field, column: &'a ArrayRef) -> Self {
         let array = column.as_ref();
         let values = match array.data_type() {
@@ -153,6 +184,7 @@ impl<'a> Cells<'a> {
         table.columns().iter().zip(rows.columns()).map(|(field, column)| Self::new(field, column)).collect()
     }
 
+    /// The value in this row, counted from 0. A row beyond the column's end may panic.
     #[inline]
     pub fn get(&self, row: usize) -> Cell<'a> {
         if self.nulls.is_some_and(|nulls| nulls.is_null(row)) {

@@ -20,19 +20,25 @@ pub const JUDGES_SERVER: &str = "x-judges-server";
 /// Set to true on a sink option's schema if it holds for all tables, and so can't be overridden.
 pub const SINK_WIDE: &str = "x-sink-wide";
 
+/// What a connector says of itself before any role is opened.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Description {
+    /// Names it in messages. A job can't resume from its checkpoint once this has changed.
     pub name: String,
+    /// Shown by `host connector show`. The SDK takes it from the connector's crate.
     pub version: String,
+    /// One line on what it does, which `host connector show` prints.
     pub summary: String,
     /// Its sink writes to the standard output, where a progress bar would be in the way.
     pub prints: bool,
     /// The schemes of URLs whose protocol it speaks itself over `tcp`, each with its default port.
     pub schemes: BTreeMap<String, u16>,
-    /// The JSON Schema of the options of each role that the connector plays.
+    /// The JSON Schema of its options as a source. None if it is no source.
     pub source: Option<Value>,
+    /// The JSON Schema of its options as a transform. None if it is no transform.
     pub transform: Option<Value>,
+    /// The JSON Schema of its options as a sink. None if it is no sink.
     pub sink: Option<Value>,
 }
 
@@ -40,14 +46,20 @@ pub struct Description {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Context {
+    /// The job's `name`, which is by default the stem of its file.
     pub job: String,
+    /// The stage's `name` in the job, such as `source` or `sink-2`.
     pub stage: String,
+    /// The stage's options, which the host has checked against the role's schema.
     pub options: Value,
+    /// What the stage may reach, by name: its `url` as [`MAIN_ENDPOINT`], and each of its `endpoints`.
     pub endpoints: BTreeMap<String, EndpointInfo>,
     /// The stage's own `secrets`.
     pub secrets: BTreeMap<String, String>,
-    /// How many readers or writers the stage has, and which one this is.
+    /// How many slots for readers or writers the stage has.
     pub parallelism: u32,
+    /// Which reader or writer this is, from 0. It is 0 in every other role.
+    /// A source has two readers in each slot: one for splits that end, and one for endless ones.
     pub slot: u32,
     /// The highest parallelism of any process of this owner, this one too.
     pub widest_parallelism: u32,
@@ -72,6 +84,7 @@ impl Context {
     }
 }
 
+/// What a connector may know of an endpoint. Fields that are not for its kind are empty or false.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EndpointInfo {
@@ -90,6 +103,7 @@ pub struct EndpointInfo {
     pub expects_tls: bool,
 }
 
+/// What a [`Finding`] means for the job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Severity {
@@ -101,26 +115,33 @@ pub enum Severity {
     Note,
 }
 
+/// One thing that a check has to tell the user.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
+    /// Decides whether the job may run, and where the message is shown.
     pub severity: Severity,
+    /// For the user: what was found, and what to do about it.
     pub message: String,
 }
 
 impl Finding {
+    /// A finding that keeps the job from running.
     pub fn problem(message: impl Into<String>) -> Self {
         Self { severity: Severity::Problem, message: message.into() }
     }
 
+    /// A finding that is shown, but lets the job run.
     pub fn warning(message: impl Into<String>) -> Self {
         Self { severity: Severity::Warning, message: message.into() }
     }
 
+    /// A finding that only `host check` shows.
     pub fn note(message: impl Into<String>) -> Self {
         Self { severity: Severity::Note, message: message.into() }
     }
 }
 
+/// What a source's planner answers when it is opened.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SourceInfo {
@@ -130,6 +151,7 @@ pub struct SourceInfo {
     pub copies_again: bool,
 }
 
+/// What the host must know of a split, whose state it can't read.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SplitInfo {
@@ -137,6 +159,7 @@ pub struct SplitInfo {
     pub table: Option<TableName>,
     /// The reader gets the definitions of all the source's tables, as they are at the split's state.
     pub all_tables: bool,
+    /// The split keeps waiting for more rows, as in a log or queue. One reader may hold many such splits.
     pub endless: bool,
     /// Endless splits of one group go to the same reader.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -145,6 +168,7 @@ pub struct SplitInfo {
     pub acknowledges: bool,
 }
 
+/// What a plan tells the user about the source's progress.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PlanInfo {
@@ -154,9 +178,11 @@ pub struct PlanInfo {
     pub position: Option<String>,
 }
 
+/// What goes with one batch from a reader.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RowsInfo {
+    /// The table whose rows these are. The source must have defined it.
     pub table: TableName,
     /// Batches of one group reach the same writer, in order.
     pub group: Option<String>,
@@ -176,15 +202,19 @@ pub struct Mark {
     pub row: u32,
     /// Microseconds since 1970, by the source's clock.
     pub time: i64,
+    /// The log's file that holds them. Empty where there are no files, as in a queue.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub file: String,
+    /// The byte offset of their event in that file, or the offset of their message in a queue.
     pub offset: u64,
     /// The transaction's global id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
+    /// The id of the MySQL server on which they were first written. Other sources leave it 0.
     pub server: u32,
 }
 
+/// What goes with one batch to a writer.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct BatchInfo {
@@ -200,7 +230,9 @@ pub struct BatchInfo {
 pub struct Unreadable {
     /// It need not be defined.
     pub table: TableName,
+    /// Where the user can find it, in words, such as `orders.csv, line 7`.
     pub position: String,
+    /// The column at fault, if it is known.
     pub column: Option<String>,
     /// Holds no cell value.
     pub cause: String,
@@ -208,36 +240,42 @@ pub struct Unreadable {
     pub raw: Value,
 }
 
+/// What a poll reports beside its rows. A reader may leave all of it at the default.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PollInfo {
+    /// The host treats each of these as a rejected row.
     pub unreadable: Vec<Unreadable>,
     /// What the poll made the source read, if that is more than it returned. The throttle counts it.
     pub scanned_rows: u64,
     /// The bytes that the source sent, if the reader knows. The throttle counts them.
     pub scanned_bytes: Option<u64>,
+    /// The work that this poll did, in the unit of [`PlanInfo::work`].
     pub work: u64,
     /// Things done to the data by a declared rule, which the summary adds up.
     pub counters: BTreeMap<String, u64>,
     /// Where the source stands now, for `host status`.
     pub position: Option<String>,
-    /// All that was committed before this has been read, by the source's clock. These four are in microseconds.
+    /// All that was committed before this has been read, in microseconds since 1970 by the source's clock.
     /// A later poll that gives nothing counts as having read all.
     pub read_to: Option<i64>,
-    /// When the input of these rows arrived, by the host's clock.
+    /// When the input of these rows arrived, in microseconds since 1970 by the host's clock.
     pub received_at: Option<i64>,
-    /// How far the source's clock is ahead of the host's.
+    /// How far the source's clock is ahead of the host's, in microseconds.
     pub clock_skew: i64,
-    /// How long the poll held back to spare the source.
+    /// How long the poll held back to spare the source, in microseconds.
     pub paused: u64,
 }
 
+/// What a transform answers when it is opened.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TransformInfo {
+    /// One instance gets every row, and its state is saved in checkpoints. Otherwise each reader has its own.
     pub stateful: bool,
 }
 
+/// What happens to a table as a whole. The rows before it are committed first, and those after it wait for it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ChangeKind {
@@ -247,7 +285,9 @@ pub enum ChangeKind {
     Reset,
     /// Its first copy is committed.
     Copied,
+    /// The source's table was emptied.
     Truncate,
+    /// The source's table is gone.
     Drop,
 }
 
@@ -285,12 +325,15 @@ pub enum Distribution {
     Single,
 }
 
+/// A committer's decision on how a table lands. The host stores it, and passes it back with the target.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TablePlan {
     /// Where the rows land. Two tables may share it only through a route.
     pub destination: Option<String>,
+    /// Decides what the host does about the table's rows after a failure.
     pub delivery: Delivery,
+    /// The default sends every row to the first writer; any other lets writers work in parallel.
     pub distribution: Distribution,
     /// The host keeps the table's committables until its first copy ends, and drops them on a reset.
     pub hold: bool,
@@ -304,12 +347,13 @@ pub struct TablePlan {
     pub takes_marks: bool,
     /// Each column's type in the target, for `host check`. The host does not store these.
     pub column_types: Vec<String>,
-    /// The host does not store these.
+    /// What the user should know of this decision. The host does not store these.
     pub findings: Vec<Finding>,
     /// Whatever else the sink must remember of its decision.
     pub state: Value,
 }
 
+/// What a sink is told of a table beside its definition.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TargetInfo {
@@ -327,6 +371,7 @@ pub struct TargetInfo {
     pub origin: Option<(String, String)>,
 }
 
+/// How a queue's client is to connect. The default has no group and no transactions.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct QueueSettings {
@@ -344,7 +389,10 @@ pub struct QueueSettings {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TopicSettings {
+    /// How many partitions a new topic gets.
     pub partitions: Option<u32>,
+    /// How many brokers keep a copy of each partition.
     pub replicas: Option<u32>,
+    /// The topic's own settings under Kafka's names, such as `cleanup.policy`.
     pub config: BTreeMap<String, String>,
 }

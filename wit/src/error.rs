@@ -20,37 +20,47 @@ pub enum ErrorClass {
 /// A fault, with a message for the user that names its cause.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Error {
+    /// Decides whether the host tries again, and its exit code.
     pub class: ErrorClass,
+    /// Shown to the user and logged, so it should hold no cell value.
     pub message: String,
 }
 
+/// The result of a connector's calls. After an error, the host drops the instance.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
+    /// For a class that is known only at run time. Each class also has a function of its own.
     pub fn new(class: ErrorClass, message: impl Display) -> Self {
         Self { class, message: message.to_string() }
     }
 
+    /// The job, a credential or a privilege is wrong, and the user must change it.
     pub fn config(message: impl Display) -> Self {
         Self::new(ErrorClass::Config, message)
     }
 
+    /// Trying again may work. Return this and do not retry: the host goes back to the last checkpoint.
     pub fn transient(message: impl Display) -> Self {
         Self::new(ErrorClass::Transient, message)
     }
 
+    /// Data that can't be carried, and can't be set aside as one rejected row.
     pub fn data(message: impl Display) -> Self {
         Self::new(ErrorClass::Data, message)
     }
 
+    /// The source no longer has what the checkpoint points to, as when its log was purged.
     pub fn position_lost(message: impl Display) -> Self {
         Self::new(ErrorClass::PositionLost, message)
     }
 
+    /// A newer process owns the job, so this one must stop.
     pub fn fenced(message: impl Display) -> Self {
         Self::new(ErrorClass::Fenced, message)
     }
 
+    /// A fault of no other class, such as a bug or a broken contract.
     pub fn internal(message: impl Display) -> Self {
         Self::new(ErrorClass::Internal, message)
     }

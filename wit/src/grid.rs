@@ -16,6 +16,7 @@ fn shown(text: &str) -> String {
     text.chars().take(WIDEST_CELL).map(spell).chain(cut).collect()
 }
 
+/// Draws the batches under one header. Values are cut at 60 characters, and control characters are spelled out.
 pub fn grid(table: &Table, batches: &[RecordBatch]) -> String {
     let mut grid = comfy_table::Table::new();
     let header = table.column_names().chain(table.info.changes.then_some(OPERATION_COLUMN));

@@ -11,17 +11,22 @@ use crate::{Error, Result};
 /// A place in a partition. Kafka has only `offset`. In Pulsar that is the entry, and `index` counts within its batch.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
+    /// Pulsar's ledger. It is 0 in Kafka.
     pub ledger: u64,
+    /// Kafka's offset, or Pulsar's entry in the ledger.
     pub offset: u64,
+    /// The message's number within a Pulsar batch. It is 0 in Kafka.
     pub index: u32,
 }
 
 impl Position {
+    /// The position of a Kafka offset.
     pub fn at(offset: u64) -> Self {
         Self { offset, ..Self::default() }
     }
 }
 
+/// A message to send, or one that was received. Its parts borrow their bytes.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Message<'a> {
     /// Of a message that was received.
@@ -30,8 +35,11 @@ pub struct Message<'a> {
     pub time: Option<i64>,
     /// Where to send it, modulo the number of partitions. With none, its key decides.
     pub partition: Option<u32>,
+    /// None if it has no key, which differs from an empty one.
     pub key: Option<&'a [u8]>,
+    /// None for a tombstone, which differs from an empty value.
     pub value: Option<&'a [u8]>,
+    /// Kafka's headers, or Pulsar's properties. A name may come more than once in Kafka.
     pub headers: Headers<'a>,
     /// Why the host could not unwrap it.
     pub fault: Option<&'a [u8]>,
@@ -65,6 +73,7 @@ fn take_part<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
 }
 
 impl Headers<'_> {
+    /// Appends one header to `out`. `Headers(&out)` then holds all that were appended.
     pub fn pack(name: &[u8], value: Option<&[u8]>, out: &mut Vec<u8>) {
         pack_part(Some(name), out);
         pack_part(value, out);
@@ -80,6 +89,7 @@ impl<'a> Iterator for Headers<'a> {
 }
 
 impl<'a> Message<'a> {
+    /// Appends the message to `out`, after any others that are to be sent with it.
     #[inline]
     pub fn pack(&self, out: &mut Vec<u8>) {
         let Position { ledger, offset, index } = self.position;

@@ -4,6 +4,7 @@
 use crate::calendar::Date;
 use crate::{Error, Result};
 
+/// A statement's parameter, or one value of a row.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Value<'a> {
     /// Tag 0.
@@ -25,6 +26,7 @@ pub enum Value<'a> {
 }
 
 impl Value<'_> {
+    /// Appends the value to `out`. A statement's parameters are packed in the order of its `?`s.
     #[inline(always)]
     pub fn pack(&self, out: &mut Vec<u8>) {
         fn tagged<const N: usize>(tag: u8, field: [u8; N], out: &mut Vec<u8>) {
@@ -56,10 +58,12 @@ impl Value<'_> {
 pub struct Values<'a>(pub &'a [u8]);
 
 impl<'a> Values<'a> {
+    /// Whether every value has been read.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Takes the next value. It fails if none is left, or the bytes are malformed.
     #[inline(always)]
     pub fn read(&mut self) -> Result<Value<'a>> {
         self.try_read().ok_or_else(|| Error::internal("packed MySQL values are malformed"))

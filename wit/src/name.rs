@@ -9,16 +9,27 @@ use serde::{Deserialize, Serialize};
 /// A table's name. Either part may hold dots; `database` is empty where a system has none.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableName {
+    /// The database, or what else the system groups tables by. It may be empty.
     pub database: String,
+    /// The name within the database, without quotes.
     pub table: String,
 }
 
 impl TableName {
+    /// Takes both parts as they are: dots and backticks mean nothing here.
     pub fn new(database: impl Into<String>, table: impl Into<String>) -> Self {
         Self { database: database.into(), table: table.into() }
     }
 
     /// Reads `database.table` or `table`. A part in backticks may hold dots.
+    ///
+    /// ```
+    /// use weir_contract::name::TableName;
+    ///
+    /// assert_eq!(TableName::parse("shop.orders"), TableName::new("shop", "orders"));
+    /// assert_eq!(TableName::parse("orders"), TableName::new("", "orders"));
+    /// assert_eq!(TableName::parse("`shop.eu`.orders"), TableName::new("shop.eu", "orders"));
+    /// ```
     pub fn parse(text: &str) -> Self {
         let mut parts = vec![String::new()];
         let mut quoted = false;
@@ -71,6 +82,14 @@ pub fn check_template(template: &str) -> crate::Result<()> {
 }
 
 /// A table's full name, or a glob over `database.table` with `*`, `?` and `[a-z]`.
+///
+/// ```
+/// use weir_contract::name::{Pattern, TableName};
+///
+/// let pattern = Pattern::from("shop.orders_*".to_owned());
+/// assert!(pattern.matches(&TableName::new("shop", "orders_2024")));
+/// assert!(!pattern.matches(&TableName::new("archive", "orders_2024")));
+/// ```
 #[derive(Debug, Clone, Deserialize, Serialize)]
 #[serde(from = "String", into = "String")]
 pub struct Pattern {
@@ -80,6 +99,7 @@ pub struct Pattern {
 }
 
 impl Pattern {
+    /// Whether the pattern spells this name out, or matches it as a glob. Case matters.
     pub fn matches(&self, name: &TableName) -> bool {
         self.names(name) || self.glob.as_ref().is_some_and(|glob| glob.matches(&name.to_string()))
     }

@@ -14,7 +14,9 @@ use crate::{Error, Result};
 
 /// The last column of a table with `changes`: an [`Operation`] as `UInt8`.
 pub const OPERATION_COLUMN: &str = "_op";
+/// The most columns of a table, counting [`OPERATION_COLUMN`].
 pub const MAX_COLUMNS: usize = 16_384;
+/// The most levels of lists, maps and structs in a column's type. A map counts twice, for its entries.
 pub const MAX_NESTING: usize = 32;
 
 /// Schema metadata: a [`TableInfo`] as JSON.
@@ -37,20 +39,28 @@ const JSON_EXTENSION: &str = "arrow.json";
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Operation {
+    /// A row that a copy found. Every row of a table without `changes` counts as this.
     Read,
+    /// A row that is new at the source.
     Insert,
+    /// The row as it was before an update. The next row of the batch is its `UpdateAfter`.
     UpdateBefore,
+    /// The row as an update left it. It follows its `UpdateBefore` in the same batch.
     UpdateAfter,
+    /// A row that the source removed.
     Delete,
 }
 
 impl Operation {
+    /// Every operation, each at the index that is its code.
     pub const ALL: [Self; 5] = [Self::Read, Self::Insert, Self::UpdateBefore, Self::UpdateAfter, Self::Delete];
 
+    /// The operation for a value of [`OPERATION_COLUMN`], or None if there is none. `as u8` is the inverse.
     pub fn from_code(code: u8) -> Option<Self> {
         Self::ALL.get(usize::from(code)).copied()
     }
 
+    /// The word that users see, such as `update-before`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Read => "read",
@@ -62,9 +72,11 @@ impl Operation {
     }
 }
 
+/// What a table's definition says beyond its columns. The default is a table of plain rows without a key.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TableInfo {
+    /// What a job's patterns and routes match, and by which a reader addresses its rows.
     pub name: TableName,
     /// The columns that identify a row; none if the table has no key.
     pub key: Vec<String>,
@@ -81,13 +93,16 @@ pub struct TableInfo {
 }
 
 impl TableInfo {
+    /// Whether it is the host that resets an interrupted copy: the table `restarts`, but not by itself.
     pub fn is_reset_by_host(&self) -> bool {
         self.restarts && !self.resets_itself
     }
 }
 
+/// A table's definition. [`Table::new`] checks it; a clone shares the schema.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Table {
+    /// Its name and key, and how its rows behave.
     pub info: TableInfo,
     /// The columns, ending in [`OPERATION_COLUMN`] if the table has `changes`.
     pub schema: SchemaRef,
@@ -95,6 +110,25 @@ pub struct Table {
 
 impl Table {
     /// A table of these columns, to which the operation column is added if `info` asks for it.
+    ///
+    /// It fails on no columns or too many, two of one name, a type that Weir does not carry, or a key that names
+    /// a missing column.
+    ///
+    /// ```
+    /// use arrow_schema::{DataType, Field};
+    /// use weir_contract::name::TableName;
+    /// use weir_contract::table::{OPERATION_COLUMN, Table, TableInfo};
+    ///
+    /// let (name, key) = (TableName::parse("shop.orders"), vec!["id".to_owned()]);
+    /// let info = TableInfo { name, key, changes: true, ..TableInfo::default() };
+    /// let table = Table::new(info.clone(), [Field::new("id", DataType::Int64, false)])?;
+    /// assert_eq!(Vec::from_iter(table.column_names()), ["id"]);
+    /// assert_eq!(table.schema.field(1).name(), OPERATION_COLUMN);
+    ///
+    /// // The key must be among the columns.
+    /// assert!(Table::new(info, [Field::new("note", DataType::Utf8, true)]).is_err());
+    /// # weir_contract::Result::<()>::Ok(())
+    /// ```
     pub fn new<F: Into<FieldRef>>(info: TableInfo, columns: impl IntoIterator<Item = F>) -> Result<Self> {
         let mut fields: Vec<FieldRef> = columns.into_iter().map(Into::into).collect();
         if info.changes {
@@ -103,6 +137,7 @@ impl Table {
         Self { info, schema: Arc::new(Schema::new(fields)) }.validated()
     }
 
+    /// Short for `info.name`.
     pub fn name(&self) -> &TableName {
         &self.info.name
     }
@@ -113,14 +148,17 @@ impl Table {
         &fields[..fields.len().saturating_sub(usize::from(self.info.changes))]
     }
 
+    /// The names of the columns that hold data, so without [`OPERATION_COLUMN`].
     pub fn column_names(&self) -> impl Iterator<Item = &str> + Clone {
         self.columns().iter().map(|field| field.name().as_str())
     }
 
+    /// The index in `schema` of each column of the key, in the key's order. Empty if the table has no key.
     pub fn key_indices(&self) -> Vec<usize> {
         self.info.key.iter().filter_map(|name| self.schema.index_of(name).ok()).collect()
     }
 
+    /// The source's own description under this system's name. None if there is none, or it is no `T`.
     pub fn native<T: DeserializeOwned>(&self, system: &str) -> Option<T> {
         T::deserialize(self.info.native.get(system)?).ok()
     }
@@ -139,6 +177,7 @@ impl Table {
         })
     }
 
+    /// The definition as it crosses the sandbox's boundary: an Arrow IPC schema message, with `info` as metadata.
     pub fn encode(&self) -> Result<Vec<u8>> {
         let schema = Schema::clone(&self.schema).with_metadata([(TABLE_INFO, serde_json::to_string(&self.info)?)]);
         let options = IpcWriteOptions::default();
@@ -152,6 +191,7 @@ impl Table {
         Ok(bytes)
     }
 
+    /// Reads what [`Table::encode`] wrote, with the checks of [`Table::new`].
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let schema = arrow_ipc::convert::try_schema_from_ipc_buffer(bytes)?;
         let info = schema.metadata.get(TABLE_INFO);
@@ -237,17 +277,27 @@ pub fn decimal_type(precision: u8, scale: i8) -> DataType {
 pub trait ColumnMetadata: Sized {
     /// Whether this text column holds JSON.
     fn is_json(&self) -> bool;
+    /// Marks a text column as holding JSON, with Arrow's extension type `arrow.json`.
     fn with_json(self) -> Self;
+    /// How many digits of a second the source keeps, from 0 to 9. None if it does not say.
     fn fraction_digits(&self) -> Option<u8>;
+    /// Says how many digits of a second the source keeps. The text of a value shows at least as many.
     fn with_fraction_digits(self, digits: u8) -> Self;
+    /// Whether values may be [dates that no calendar has](crate::calendar), such as `0000-00-00`.
     fn may_hold_zero_dates(&self) -> bool;
+    /// Says that values may be [dates that no calendar has](crate::calendar).
     fn with_zero_dates(self) -> Self;
+    /// Its name in the table's previous definition. None unless it was renamed.
     fn former_name(&self) -> Option<&String>;
+    /// Says that the column was renamed from this, so that a sink need not take it for a drop and an addition.
     fn with_former_name(self, name: String) -> Self;
     /// Set on a new column if the rows before it hold more than NULL there: the value as text, if that is known.
     fn fill(&self) -> Option<Option<String>>;
+    /// Says what earlier rows hold in a new column: the value as text, or None if it is unknown. Omit it for NULL.
     fn with_fill(self, text: Option<String>) -> Self;
+    /// The source's own description under this system's name. None if there is none, or it is no `T`.
     fn native<T: DeserializeOwned>(&self, system: &str) -> Option<T>;
+    /// Keeps the source's own description, such as its exact type, in place of that of any system.
     fn with_native(self, system: &str, description: &impl Serialize) -> Self;
     /// The column without what only Weir reads, for storing in a file.
     fn without_weir_metadata(self) -> Self;

@@ -63,6 +63,7 @@ impl Cell<'_> {
         }
     }
 
+    /// What [`Cell::write_text`] appends, as a new string. It is empty for NULL.
     pub fn to_text(&self) -> String {
         let mut out = Vec::new();
         self.write_text(&mut out);
@@ -70,6 +71,7 @@ impl Cell<'_> {
     }
 }
 
+/// Appends the text as a JSON string, with its quotes and escapes.
 pub fn write_json_string(text: &str, out: &mut Vec<u8>) {
     let needs_escapes = text.bytes().fold(false, |found, b| found | (b < 0x20) | (b == b'"') | (b == b'\\'));
     if needs_escapes {

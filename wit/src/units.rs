@@ -47,6 +47,7 @@ impl Span {
     /// Keeps deadlines far from overflow.
     const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
 
+    /// Reads text such as `1h 30m`. None if it is malformed, or longer than 100 years.
     pub fn parse(text: &str) -> Option<Self> {
         humantime::parse_duration(text.trim()).ok().filter(|duration| *duration <= Self::LONGEST).map(Self)
     }

@@ -6,19 +6,27 @@ use serde::{Deserialize, Serialize};
 use super::Target;
 use crate::{ChangeKind, Error, Finding, Result};
 
+/// What a fresh run does if its target already holds data.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Existing {
+    /// Keep that data, and add to it.
     Append,
+    /// Replace all of that data.
     Overwrite,
+    /// Replace only the partitions that the run writes to.
     OverwritePartitions,
 }
 
+/// What a sink does when a table changes at the source.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum SchemaChanges {
+    /// Follow the change, even if that destroys data in the target.
     Evolve,
+    /// Follow a change that loses no data, and withhold one that would.
     Additive,
+    /// Stop the job, even at a change that loses no data.
     Fail,
 }
 
