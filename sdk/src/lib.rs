@@ -86,6 +86,10 @@ pub use weir_contract::table::{self, ColumnMetadata, Operation, Table, TableInfo
 pub use weir_contract::units::{Size, Span};
 pub use weir_contract::{Error, ErrorClass, Result, batch::Operations, calendar, cell, grid, text};
 
+fn at_most_u32(number: impl TryInto<u32>) -> u32 {
+    number.try_into().unwrap_or(u32::MAX)
+}
+
 /// One row of a batch that a transform or sink refuses.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Rejection {

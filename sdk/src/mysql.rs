@@ -27,6 +27,7 @@
 
 pub use weir_contract::mysql::{Value, Values};
 
+use crate::at_most_u32;
 use crate::bindings::weir::connector::mysql;
 pub use crate::bindings::weir::connector::mysql::{Column, Outcome, Page};
 use crate::{Error, MAIN_ENDPOINT};
@@ -120,12 +121,12 @@ impl Connection {
 
     /// The events that have arrived, framed as `capabilities.wit` says. Empty if the wait passed.
     pub fn events(&self, max_bytes: usize, wait: std::time::Duration) -> Result<Vec<u8>, Failure> {
-        Ok(self.0.events(u32::try_from(max_bytes).unwrap_or(u32::MAX), wait.as_millis() as u32)?)
+        Ok(self.0.events(at_most_u32(max_bytes), at_most_u32(wait.as_millis()))?)
     }
 
     /// The next rows: at least one, and none after either limit is reached.
     pub fn fetch(&self, max_rows: usize, max_bytes: usize) -> Result<Page, Failure> {
-        let limit = |limit: usize| u32::try_from(limit).unwrap_or(u32::MAX);
+        let limit = |limit: usize| at_most_u32(limit);
         Ok(self.0.fetch(limit(max_rows), limit(max_bytes))?)
     }
 }

@@ -22,6 +22,7 @@ use std::time::Duration;
 pub use weir_contract::documents::{QueueSettings, TopicSettings};
 pub use weir_contract::message::{Headers, Message, Position};
 
+use crate::at_most_u32;
 use crate::bindings::weir::connector::queue;
 pub use crate::bindings::weir::connector::queue::{Partition, Place, Topic};
 use crate::{MAIN_ENDPOINT, Result};
@@ -74,7 +75,10 @@ impl Client {
 
     /// The committed messages that have arrived. Empty if the wait passed.
     pub fn receive(&self, max_messages: usize, max_bytes: usize, wait: Duration) -> Result<Vec<Run>> {
-        let runs = self.0.receive(max_messages as u32, max_bytes as u32, wait.as_millis() as u32)?.into_iter();
+        let runs = self
+            .0
+            .receive(at_most_u32(max_messages), at_most_u32(max_bytes), at_most_u32(wait.as_millis()))?
+            .into_iter();
         Ok(runs.map(|run| Run { partition: run.partition, messages: run.messages, next: run.next.into() }).collect())
     }
 

@@ -41,8 +41,7 @@
 //! let table = Table::new(TableInfo::default(), [typed_field("name", "text")?])?;
 //! let names = StringArray::from(vec![Some("Ada"), None, Some("Grace")]);
 //! let rows = RecordBatch::try_new(table.schema.clone(), vec![Arc::new(names)])?;
-//! let (options, plan, origin) = (Options {}, None, None);
-//! let target = Target { id: 0, table, options, plan, shared: false, joins: false, copied: false, origin };
+//! let target = Target::new(table, Options {});
 //!
 //! let rejections = Lines::open(Options {}, &Context::default())?.write(&target, rows)?;
 //! assert_eq!(testing::printed(), "Ada\nGrace\n");
@@ -84,6 +83,10 @@ pub struct Target<O> {
 }
 
 impl<O> Target<O> {
+    /// A table that has its destination to itself and is not planned yet, for unit tests.
+    pub fn new(table: Table, options: O) -> Self {
+        Self { id: 0, table, options, plan: None, shared: false, joins: false, copied: false, origin: None }
+    }
     /// What the committer put in the plan's `state`.
     pub fn planned<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         Ok(self.plan.as_ref().map(|plan| T::deserialize(&plan.state)).transpose()?)

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use crate::Result;
+use crate::at_most_u32;
 use crate::host::system::{self, Level};
 
 /// Log messages must hold no cell value.
@@ -32,7 +33,7 @@ pub fn random() -> u64 {
 
 /// Fails if the job ends or goes back to its checkpoint first.
 pub fn sleep(duration: std::time::Duration) -> Result<()> {
-    Ok(system::sleep(u32::try_from(duration.as_millis()).unwrap_or(u32::MAX))?)
+    Ok(system::sleep(at_most_u32(duration.as_millis()))?)
 }
 
 /// Fails as fenced once a newer process has taken the checkpoint.

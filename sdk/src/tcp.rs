@@ -19,6 +19,7 @@
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
+use crate::at_most_u32;
 use crate::bindings::weir::connector::tcp;
 use crate::{Error, Result};
 
@@ -38,13 +39,13 @@ impl Socket {
 
     /// What has arrived. Empty once the server has closed, and `None` if the wait passed.
     pub fn read_within(&mut self, most: u32, wait: Duration) -> Result<Option<Vec<u8>>> {
-        Ok(self.0.read(most, Some(u32::try_from(wait.as_millis()).unwrap_or(u32::MAX)))?)
+        Ok(self.0.read(most, Some(at_most_u32(wait.as_millis())))?)
     }
 }
 
 impl Read for Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let most = u32::try_from(buffer.len()).unwrap_or(u32::MAX);
+        let most = at_most_u32(buffer.len());
         self.0.read(most, None).map_err(Error::from)?.unwrap_or_default().as_slice().read(buffer)
     }
 }

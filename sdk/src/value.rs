@@ -6,7 +6,7 @@ use crate::ColumnMetadata;
 use crate::builder::ColumnBuilder;
 use crate::calendar::MICROS_PER_DAY;
 use crate::table::type_name;
-use arrow_schema::{DataType, Field};
+use arrow_schema::{DataType, Field, TimeUnit};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
@@ -54,7 +54,6 @@ pub struct Style {
 }
 
 /// Reads values for one column.
-/// Its times must be in microseconds, as [`typed_field`](crate::columns::typed_field) makes them.
 ///
 /// ```
 /// use weir_sdk::builder::ColumnBuilder;
@@ -88,6 +87,16 @@ pub fn parse_boolean(text: &str) -> Option<bool> {
         .into_iter()
         .find(|(word, _)| text.eq_ignore_ascii_case(word))
         .map(|(_, value)| value)
+}
+
+#[inline]
+fn in_unit(micros: i64, unit: TimeUnit) -> Option<i64> {
+    match unit {
+        TimeUnit::Second => (micros % 1_000_000 == 0).then_some(micros / 1_000_000),
+        TimeUnit::Millisecond => (micros % 1000 == 0).then_some(micros / 1000),
+        TimeUnit::Microsecond => Some(micros),
+        TimeUnit::Nanosecond => micros.checked_mul(1000),
+    }
 }
 
 impl ValueParser {
@@ -162,6 +171,7 @@ impl ValueParser {
             moment.date(self.style.date_order).or(moment.any_date().filter(|_| self.takes_zero_dates))
         };
         let moment = || Moment::parse(text.as_bytes()).and_then(|moment| Some((date(&moment)?, moment)));
+        let time_of_day = || parse_duration(text.as_bytes()).filter(|time| (0..MICROS_PER_DAY).contains(time));
         match *column.data_type() {
             DataType::Utf8 => column.push_bytes(text.as_bytes()),
             DataType::Binary => column.push_bytes(&BASE64_STANDARD.decode(text).ok()?),
@@ -179,15 +189,15 @@ impl ValueParser {
                 (moment.micros_of_day.unwrap_or(0) == 0 && moment.offset.is_none())
                     .then(|| column.push(date.to_days()))?;
             }
-            DataType::Timestamp(_, ref zone) => {
+            DataType::Timestamp(unit, ref zone) => {
                 let (date, moment) =
                     moment().filter(|(date, moment)| moment.offset.is_some() == (zone.is_some() && date.is_real()))?;
-                column.push(date.to_micros(moment.micros_of_day.unwrap_or(0)) - moment.offset.unwrap_or(0));
+                let micros = date.to_micros(moment.micros_of_day.unwrap_or(0)) - moment.offset.unwrap_or(0);
+                column.push(in_unit(micros, unit)?);
             }
-            DataType::Time64(_) => {
-                column.push(parse_duration(text.as_bytes()).filter(|time| (0..MICROS_PER_DAY).contains(time))?)
-            }
-            DataType::Duration(_) => column.push(parse_duration(text.as_bytes())?),
+            DataType::Time32(unit) => column.push(in_unit(time_of_day()?, unit)? as i32),
+            DataType::Time64(unit) => column.push(in_unit(time_of_day()?, unit)?),
+            DataType::Duration(unit) => column.push(in_unit(parse_duration(text.as_bytes())?, unit)?),
             _ => {
                 let whole =
                     text.parse::<i64>().ok().map(i128::from).or_else(|| self.number(text)?.scaled(20, 0)?.to_i128())?;
@@ -195,5 +205,26 @@ impl ValueParser {
             }
         }
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cell::Cells;
+
+    #[test]
+    fn a_time_is_stored_in_its_columns_unit_or_refused() {
+        let stored = |data_type: DataType, text| {
+            let (mut column, field) = (ColumnBuilder::new(&data_type, 1).ok()?, Field::new("t", data_type, true));
+            ValueParser::new(&field).push(&Raw::Untyped(text), &mut column).ok()?;
+            Some(Cells::new(&field, &column.finish().ok()?).get(0).to_text())
+        };
+        let moment = "2024-02-29 01:02:03.25";
+        for unit in [TimeUnit::Millisecond, TimeUnit::Nanosecond] {
+            assert_eq!(stored(DataType::Timestamp(unit, None), moment).as_deref(), Some(moment));
+        }
+        assert_eq!(stored(DataType::Timestamp(TimeUnit::Second, None), moment), None);
+        assert_eq!(stored(DataType::Time32(TimeUnit::Second), "01:02:03").as_deref(), Some("01:02:03"));
     }
 }

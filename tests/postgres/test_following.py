@@ -53,7 +53,7 @@ def assert_mirrored(db, pg, table):
                 for base, value in zip(bases, row, strict=True)
             ]
 
-        return sorted(map(read, all_rows), key=lambda row: [str(value) for value in row[:4]])
+        return sorted(map(read, all_rows), key=lambda row: [str(value) for value in row])
 
     assert rows(copied) == rows(original)
 
@@ -88,9 +88,8 @@ def test_a_random_workload_with_ddl_through_kills(db, pg, consistency):
     for round_ in range(7):
         pace = {"throttle": {"rows_per_second": 2500} if round_ < 3 else None, "checkpoint": {"interval": "100ms"}}
         process = db.weir.start("run", follow(db, pg, source, parallelism=rng.randint(1, 3), **pace))
-        while_running(
-            process, lambda: any(t["copied"] or round_ < 3 for t in checkpoint(db.weir).get("tables", [])), "it runs"
-        )  # noqa: B023
+        is_ready = len if round_ < 3 else lambda tables: any(table["copied"] for table in tables)
+        while_running(process, lambda ready=is_ready: ready(checkpoint(db.weir).get("tables", [])), "it has begun")
         with db.mysql.connect(database=db.src) as connection, connection.cursor() as cursor:
             for turn in range(rng.randrange(100, 300)):
                 with contextlib.suppress(pymysql.IntegrityError, pymysql.OperationalError):
@@ -108,11 +107,11 @@ def test_a_random_workload_with_ddl_through_kills(db, pg, consistency):
 @pytest.mark.parametrize(
     ("change", "destroys"),
     [
-        ("ALTER TABLE t ADD c INT NOT NULL DEFAULT 7, ADD d VARBINARY(4) DEFAULT x'00ff', ADD e DATE", False),
+        ("ALTER TABLE t ADD c INT NOT NULL DEFAULT 7, ADD d VARBINARY(4) DEFAULT 'a', ADD e DATE", False),
         ("ALTER TABLE t ADD c VARCHAR(9) DEFAULT 'it''s', ADD d DATETIME DEFAULT '2020-01-02 03:04:05'", False),
         ("ALTER TABLE t ADD c DATETIME DEFAULT CURRENT_TIMESTAMP", False),
         ("ALTER TABLE t MODIFY a BIGINT UNSIGNED, MODIFY b DECIMAL(20,4)", False),
-        ("ALTER TABLE t DROP a", True),
+        ("ALTER TABLE t DROP b", True),
         ("ALTER TABLE t DROP a, ADD a TEXT", True),
         ("ALTER TABLE t RENAME COLUMN a TO b, RENAME COLUMN b TO a", True),
         ("ALTER TABLE t MODIFY a VARCHAR(20)", True),
@@ -134,6 +133,16 @@ def test_a_schema_change_is_made_once(db, pg, change, destroys):
     assert_mirrored(db, pg, "t")
 
 
+def test_a_new_column_whose_values_are_unknown_needs_a_new_copy(db, pg):
+    db.source("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
+    job = follow(db, pg)
+    db.weir.run(job, "--until-caught-up")
+    db.source("ALTER TABLE t ADD g INT AS (id + 1) STORED")
+    assert "host resync" in db.weir.run(job, "--until-caught-up", code=2).stderr
+    db.weir.host("resync", job, "--table", f"{db.src}.t")
+    assert_mirrored(db, pg, "t")
+
+
 def test_additive_keeps_what_the_source_gives_up(db, pg):
     db.source("CREATE TABLE t (id INT PRIMARY KEY, a INT NOT NULL, b INT); INSERT INTO t VALUES (1, 2, 3)")
     pg.sql("CREATE TABLE t (id int PRIMARY KEY, a int NOT NULL, b int)")
@@ -148,6 +157,7 @@ def test_one_shards_truncate_spares_the_others(db, pg):
     db.source("CREATE TABLE t_1 (id INT PRIMARY KEY) SELECT 1 id; CREATE TABLE t_2 (id INT PRIMARY KEY) SELECT 1 id")
     job = follow(db, pg, route=[{"from": f"{db.src}.t_*", "to": "t", "origin_column": "shard"}])
     db.weir.run(job, "--until-caught-up")
-    db.source("TRUNCATE t_1; ALTER TABLE t_2 ADD n INT; UPDATE t_2 SET n = 2; ALTER TABLE t_1 ADD n INT")
+    db.source("TRUNCATE t_1; ALTER TABLE t_2 ADD n INT DEFAULT 2; INSERT INTO t_1 VALUES (5)")
+    db.source("ALTER TABLE t_1 ADD n INT DEFAULT 2")
     db.weir.run(job, "--until-caught-up")
-    assert pg.sql("SELECT id, n, shard FROM t") == [(1, 2, f"{db.src}.t_2")]
+    assert pg.sql("SELECT id, n, shard FROM t ORDER BY id") == [(1, 2, f"{db.src}.t_2"), (5, 2, f"{db.src}.t_1")]

@@ -92,7 +92,7 @@ def test_a_table_without_a_key_loses_one_twin_for_each_delete(weir, pg):
     assert pg.texts("t") == sorted(["(1,a)", '(1,"")', "(1,A)", "(2,)"])
 
 
-@pytest.mark.parametrize("point", ["writing:2", "prepared:2", "decided:3", "writer-committed:1"])
+@pytest.mark.parametrize("point", ["writing:2", "prepared:2", "decided:2", "writer-committed:1"])
 def test_a_unique_value_passes_between_rows_through_a_kill(weir, pg, point):
     pg.sql("CREATE TABLE t (id int PRIMARY KEY, v text UNIQUE)")
     moves = [step("insert", (1, "a")), step("insert", (1, "b"), (2, "a"), (1, "c"), (2, "b"))]

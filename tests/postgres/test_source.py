@@ -106,7 +106,7 @@ def test_values_that_no_column_holds_are_rejected_rows(weir, pg):
     )
     result = weir.run(weir.job(source=pg.stage(), sink=PRINT, errors={"max_rows": 9}))
     assert [row["id"] for row in result.rows] == [6]
-    found = [(record["column"], record["raw"][record["column"]]) for record in rejects(result)]
+    found = [(record["column"], record["row"][record["column"]]) for record in rejects(result)]
     assert found == [("d", "infinity"), ("ts", "-infinity"), ("n", "NaN"), ("t", "24:00:00"), ("d", "-infinity")]
 
 

@@ -1,4 +1,4 @@
-"""A stranger's connector is stopped at its limits, and the job then resumes whole. See also tests/jobs/test_sandbox.py."""
+"""A stranger's connector is stopped at its limits, and the job then resumes whole."""
 
 import socket
 import threading

@@ -75,11 +75,11 @@ def test_the_guide_makes_and_runs_all_three_roles(tmp_path):
 
     # The SDK serves crates that need randomness, and a panic names its line.
     code = tmp_path / "squares/src/lib.rs"
-    panic = 'panic!("with {}", uuid::Uuid::new_v4().get_version_num());\n        log::info!'
+    panic = 'panic!("with {}", rand::random::<u64>() != rand::random::<u64>());\n        log::info!'
     code.write_text(code.read_text().replace("log::info!", panic))
     line = code.read_text().split("panic!")[0].count("\n") + 1
-    commands = "cargo add uuid --features v4,rng-getrandom; cargo build; host run job.toml --fresh"
-    assert f"panicked at src/lib.rs:{line}:9: with 4" in shell(commands, tmp_path / "squares", code=1).stderr
+    commands = "cargo add rand@0.10; cargo build; host run job.toml --fresh"
+    assert f"panicked at src/lib.rs:{line}:9: with true" in shell(commands, tmp_path / "squares", code=1).stderr
 
 
 def test_the_guides_api_source(tmp_path, help_desk):

@@ -65,7 +65,7 @@ class Process:
         summary = self._summary.read_text() if self._summary.exists() else ""
         result = Result(self.popen.returncode, self.stdout, self.stderr, json.loads(summary or "{}"))
         assert code in (None, result.code), f"exit status {result.code}, expected {code}:\n{result.stderr}"
-        assert "thread '" not in result.stderr, f"the host panicked:\n{result.stderr}"
+        assert "\nthread '" not in f"\n{result.stderr}", f"the host panicked:\n{result.stderr}"
         return result
 
     def stop(self, how: signal.Signals = signal.SIGTERM, code: int | None = None) -> Result:

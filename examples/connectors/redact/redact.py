@@ -2,6 +2,7 @@
 
 import json
 import re
+from typing import ClassVar
 
 import arrow_message
 from componentize_py_types import Err
@@ -29,13 +30,17 @@ class About(exports.About):
 
 
 class Transform(exports.Transform):
+    # Each call gets a new object, so what must last is kept on the class.
+    column: str
+    pattern: re.Pattern[str]
+    places: ClassVar[dict[int, arrow_message.Place]] = {}
+
     def open(self, context: str, state: bytes | None) -> str:
         # The host has checked the options against their schema.
         options = json.loads(context)["options"]
-        self.column: str = options["column"]
-        self.places: dict[int, arrow_message.Place] = {}
+        Transform.column = options["column"]
         try:
-            self.pattern = re.compile(options["pattern"])
+            Transform.pattern = re.compile(options["pattern"])
         except re.error as error:
             raise refusal(f"`pattern` is no regular expression: {error}") from None
         return json.dumps({"stateful": False})

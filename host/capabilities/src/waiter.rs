@@ -11,6 +11,8 @@ pub struct Waiter {
     deadline: Option<Instant>,
     /// Until then, time spent waiting does not count against the deadline.
     patience: Option<Instant>,
+    /// The wait in which the call ran out of time. The connector is stopped before it can pass that on.
+    pub overdue: Option<Error>,
 }
 
 impl Waiter {
@@ -20,7 +22,8 @@ impl Waiter {
 
     pub fn begin_call(&mut self, timeout: Duration, patience: Option<Duration>) {
         let now = Instant::now();
-        (self.deadline, self.patience) = (Some(now + timeout), patience.map(|patience| now + patience));
+        (self.deadline, self.patience, self.overdue) =
+            (Some(now + timeout), patience.map(|patience| now + patience), None);
     }
 
     pub fn time_left(&self) -> Option<Duration> {
@@ -45,10 +48,10 @@ impl Waiter {
     }
 
     /// For I/O that is done in short steps.
-    pub(crate) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&mut self) -> Result<()> {
         match () {
             () if self.is_cancelled() => Err(given_up()),
-            () if self.is_late() => Err(late()),
+            () if self.is_late() => Err(self.overdue.insert(late()).clone()),
             () => Ok(()),
         }
     }
@@ -70,7 +73,7 @@ impl Waiter {
                 () = timeout => Err(overdue()),
             }
         };
-        self.block(|| runtime.block_on(guarded))
+        self.block(|| runtime.block_on(guarded)).inspect_err(|error| self.overdue = Some(error.clone()))
     }
 
     /// Runs I/O that can't be interrupted.

@@ -7,6 +7,7 @@ import socket
 import struct
 import sys
 import time
+from collections.abc import Callable
 
 import arrow_message
 from componentize_py_types import Err
@@ -59,9 +60,12 @@ class About(exports.About):
 
 
 class Transform(exports.Transform):
+    misdeed = about = context = ""
+
     def open(self, context: str, state: bytes | None) -> str:
         options = json.loads(context)["options"]
-        self.misdeed, self.about, self.context = options.get("misdeed", ""), options.get("about", ""), context
+        Transform.misdeed, Transform.about = options.get("misdeed", ""), options.get("about", "")
+        Transform.context = context
         return "{}"
 
     def define(self, id: int, table: bytes) -> bytes:
@@ -74,7 +78,7 @@ class Transform(exports.Transform):
             found = f"refused: {error}"
         if found:
             raise Err(Error(ErrorClass.DATA, f"it got: {found}"))
-        forgeries = {
+        forgeries: dict[str, Callable[[], bytes]] = {
             "garbage": lambda: b"not Arrow",
             "cut": lambda: batch[:-70],
             "not-text": lambda: batch.replace(b"text", b"\xff\xff\xff\xff"),

@@ -177,14 +177,12 @@ impl Applying<'_> {
                 Vec::new()
             }
             Alteration::Add { name, type_name, fill: None } => vec![format!("ADD COLUMN {} {type_name}", quote(name))],
-            Alteration::Add { name, type_name, fill: Some(fill) } => vec![
-                format!(
-                    "ADD COLUMN {} {type_name} DEFAULT {}",
-                    quote(name),
-                    literal(&fill_text(table, name, type_name, fill)?)
-                ),
-                format!("ALTER COLUMN {} DROP DEFAULT", quote(name)),
-            ],
+            Alteration::Add { name, type_name, fill: Some(fill) } => {
+                let (fill, name) = (literal(&fill_text(table, name, type_name, fill)?), quote(name));
+                // The rows of other tables that land here need it until they have the column too.
+                let ends = (!self.target.shared).then(|| format!("ALTER COLUMN {name} DROP DEFAULT"));
+                [format!("ADD COLUMN {name} {type_name} DEFAULT {fill}")].into_iter().chain(ends).collect()
+            }
             Alteration::Retype { name, type_name, is_forced } => {
                 let column = own(name).filter(|(column, _)| *is_forced || is_wider(type_name, &column.type_name));
                 let through = if *is_forced { "::text" } else { "" };

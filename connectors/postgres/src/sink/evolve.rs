@@ -63,6 +63,11 @@ pub fn evolve(target: &Target<Options>, previous: &Table, findings: &mut Vec<Fin
         let (name, type_name) = (field.name().clone(), column_type(field));
         let Some(former) = former else {
             allow(format!("column {name} was added"))?;
+            if field.fill() == Some(None) && target.copied {
+                return Err(Error::config(format!(
+                    "the source does not say what its earlier rows hold in the new column {name}: copy the table again with `host resync`"
+                )));
+            }
             all.push(Alteration::Add { name, type_name, fill: field.fill().flatten() });
             continue;
         };

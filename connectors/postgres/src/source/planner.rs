@@ -12,7 +12,7 @@ use super::config::{Mode, Options};
 use super::discovery::Discovery;
 use super::scan::Scan;
 use super::{Key, Split, open_session};
-use crate::session::{Session, quote, quote_all, quote_table};
+use crate::session::{Session, quote_all, quote_table};
 
 const DEFAULT_SPLIT_ROWS: u64 = 100_000;
 
@@ -109,12 +109,12 @@ fn first_key(
     session: &mut Session,
     scan: &Scan,
     range: (Vec<String>, Key),
-    order: &str,
+    direction: &str,
     skipped: u64,
 ) -> Result<Option<Key>> {
     // Only the one row's key is turned into text.
     let key = quote_all(&scan.reading.order);
-    let row = format!("{} ORDER BY {order} OFFSET {skipped} LIMIT 1", scan.select(&[key], &range.0));
+    let row = format!("{} {} OFFSET {skipped} LIMIT 1", scan.select(&[key], &range.0), scan.order_by(direction));
     Ok(session.select_any(&format!("SELECT {} FROM ({row}) AS found", scan.key_texts().join(", ")), &range.1)?.pop())
 }
 
@@ -126,8 +126,7 @@ fn begin(session: &mut Session, scan: &Scan) -> Result<Begun> {
         (whole.condition, window) = (Some(cursor.under(floor)), Some(Window::above(floor)));
     }
     if !scan.reading.order.is_empty() {
-        let backwards = Vec::from_iter(scan.reading.order.iter().map(|column| quote(column) + " DESC")).join(", ");
-        whole.last = first_key(session, scan, Default::default(), &backwards, 0)?;
+        whole.last = first_key(session, scan, Default::default(), " DESC", 0)?;
     }
     Ok(Begun { rest: Some(whole).filter(|whole| whole.last.is_some() || scan.reading.order.is_empty()), window })
 }
@@ -150,7 +149,7 @@ impl Planner {
                 scan.range(split.after.as_ref(), split.last.as_ref()),
                 self.options.split_rows.unwrap_or(DEFAULT_SPLIT_ROWS),
             );
-            let end = first_key(&mut self.session, scan, range, &quote_all(&scan.reading.order), rows - 1)?;
+            let end = first_key(&mut self.session, scan, range, "", rows - 1)?;
             if end.is_some() && end != split.last {
                 begun.rest = Some(Split { after: end.clone(), ..split.clone() });
                 split.last = end;

@@ -12,7 +12,7 @@ use super::decode::Decoder;
 use super::scan::Scan;
 use super::{Split, open_session};
 use crate::catalog::Kind;
-use crate::session::{Described, Session, quote, quote_all};
+use crate::session::{Described, Session, quote};
 use crate::wire::Fields;
 
 /// Until a table has shown how wide its rows are.
@@ -66,8 +66,7 @@ impl source::Reader for Reader {
             selected.push(cursor.number(&quote(&cursor.name)));
         }
         let sifts = self.is_paced && split.last.is_some() && !filters.is_empty();
-        selected
-            .extend(sifts.then(|| format!("({}) IS TRUE AS weir_passes", std::mem::take(&mut filters).join(" AND "))));
+        selected.extend(sifts.then(|| format!("({}) IS TRUE", std::mem::take(&mut filters).join(" AND "))));
         selected.extend(split.last.iter().flat_map(|_| scan.key_texts()));
         let decoders = scan.table.columns().iter().map(|field| Decoder::new(field)).collect::<Result<_>>()?;
         let previous =
@@ -91,7 +90,7 @@ impl Pages {
         let (range, parameters) = self.scan.range(self.split.after.as_ref(), self.split.last.as_ref());
         let mut sql = self.scan.select(&self.selected, &[range, self.conditions.clone()].concat());
         if self.split.last.is_some() {
-            sql += &format!(" ORDER BY {} LIMIT {most}", quote_all(&self.scan.reading.order));
+            sql += &format!(" {} LIMIT {most}", self.scan.order_by(""));
         } else if std::mem::replace(&mut self.is_open, true) {
             return Ok(());
         }

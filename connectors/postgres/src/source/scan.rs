@@ -61,9 +61,15 @@ impl Scan {
         cursor.scale.lookback(&cursor.name, self.options.lookback)
     }
 
-    /// The order's columns as text. They are named anew, so that ORDER BY does not mean them.
+    /// The order's columns as text.
     pub fn key_texts(&self) -> Vec<String> {
-        self.reading.order.iter().map(|column| format!("{}::text AS weir_key", quote(column))).collect()
+        self.reading.order.iter().map(|column| format!("{}::text", quote(column))).collect()
+    }
+
+    /// With the table's name, so that it can't mean a column of the result.
+    pub fn order_by(&self, direction: &str) -> String {
+        let column = |name: &String| format!("{}.{}{direction}", quote_table(self.table.name()), quote(name));
+        format!("ORDER BY {}", Vec::from_iter(self.reading.order.iter().map(column)).join(", "))
     }
 
     /// The conditions that keep to a range of keys, and their parameters.

@@ -128,6 +128,8 @@ fn explain(trap: &wasmtime::Error, state: &mut State, limits: Limits) -> Error {
         Error::internal(format!("the connector needs more than its {} MiB: raise limits.memory", limits.memory() >> 20))
     } else if let Some(panic) = state.capabilities.panic.take() {
         Error::internal(format!("the connector {}", panic.replacen(":\n", ": ", 1)))
+    } else if let Some(overdue) = state.capabilities.waiter.overdue.take() {
+        overdue
     } else if trap.downcast_ref::<Trap>() == Some(&Trap::Interrupt) {
         let timeout = humantime::format_duration(limits.call_timeout());
         Error::internal(format!("a call to the connector ran longer than {timeout}: raise limits.call_timeout"))

@@ -38,7 +38,7 @@ enum Flaw {
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
-struct Options {
+pub struct Options {
     flaw: Option<Flaw>,
 }
 

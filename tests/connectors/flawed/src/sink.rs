@@ -29,7 +29,8 @@ impl Writer for Lines {
         let (reader, operations) = (RowReader::new(table, &rows), Operations::of(table, &rows));
         for number in 0..rows.num_rows() - usize::from(has(Flaw::DropsLastRow)) {
             let row: Map<String, Value> = reader.get(number).map_err(|misfit| Error::internal(misfit.cause))?;
-            let mut row = Map::from_iter(row.into_iter().take(if has(Flaw::KeepsOldColumns) { width } else { usize::MAX }));
+            let mut row =
+                Map::from_iter(row.into_iter().take(if has(Flaw::KeepsOldColumns) { width } else { usize::MAX }));
             row.insert("_op".into(), operations.get(number).name().into());
             match operations.get(number) {
                 Operation::UpdateBefore | Operation::UpdateAfter if has(Flaw::IgnoresUpdates) => {}

@@ -58,7 +58,9 @@ impl Transform for Counter {
     fn tick(&mut self, last: bool) -> Result<Vec<(u32, RecordBatch)>> {
         assert!(self.has_rows || !self.options.has(Flaw::NeedsInput), "there is nothing to add up");
         let mut batch = BatchBuilder::new(&self.output, 1)?;
-        RowWriter::new(&self.output).push(&Row { n: self.sum }, &mut batch).map_err(|misfit| Error::internal(misfit.cause))?;
+        RowWriter::new(&self.output)
+            .push(&Row { n: self.sum }, &mut batch)
+            .map_err(|misfit| Error::internal(misfit.cause))?;
         Ok(Vec::from_iter(last.then_some((0, batch.finish()?))))
     }
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use weir_sdk::http::Request;
 use weir_sdk::sink::{Target, Writer};
 use weir_sdk::storage::Storage;
-use weir_sdk::http::Request;
 use weir_sdk::tcp::Socket;
 use weir_sdk::{Context, Error, RecordBatch, Rejection, Result, console, mysql, system};
 
@@ -23,11 +23,11 @@ enum Misdeed {
     Print,
     Connect,
     TellContext,
- Flood,
- Sleep,
- Listen,
- Request,
- Rant,
+    Flood,
+    Sleep,
+    Listen,
+    Request,
+    Rant,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -70,12 +70,14 @@ impl Options {
                 .and_then(|mut file| file.write_all(b"written").map_err(Error::from).and_then(|()| file.finish())),
             Some(Misdeed::Print) => console::write(b"printed\n"),
             Some(Misdeed::Connect) => Ok(mysql::Connection::open_at(object).map(drop)?),
-            Some(Misdeed::Flood) => loop { weir_sdk::log::warn!("a line\nerror: forged {}", "x".repeat(10_000)); },
- Some(Misdeed::Sleep) => system::sleep(Duration::MAX),
- Some(Misdeed::Listen) => Socket::connect(object)?.read_within(1, Duration::MAX).map(drop),
- Some(Misdeed::Request) => Err(Error::data(String::from_utf8_lossy(&Request::get(object).send()?.body))),
- Some(Misdeed::Rant) => Err(Error::data("x".repeat(50 << 20))),
- Some(Misdeed::TellContext) => {
+            Some(Misdeed::Flood) => loop {
+                weir_sdk::log::warn!("a line\nerror: forged {}", "x".repeat(10_000));
+            },
+            Some(Misdeed::Sleep) => system::sleep(Duration::MAX),
+            Some(Misdeed::Listen) => Socket::connect(object)?.read_within(1, Duration::MAX).map(drop),
+            Some(Misdeed::Request) => Err(Error::data(String::from_utf8_lossy(&Request::get(object).send()?.body))),
+            Some(Misdeed::Rant) => Err(Error::data("x".repeat(50 << 20))),
+            Some(Misdeed::TellContext) => {
                 system::warn(serde_json::to_string(context)?);
                 Err(Error::data(serde_json::to_string(context)?))
             }

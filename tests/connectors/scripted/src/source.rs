@@ -37,10 +37,10 @@ pub struct Options {
     #[serde(default)]
     endless: bool,
     /// The misdeed comes in `discover`, which may wait long for a server.
- #[serde(default)]
- misbehaves_early: bool,
- #[serde(flatten)]
- misdeed: misdeed::Options,
+    #[serde(default)]
+    misbehaves_early: bool,
+    #[serde(flatten)]
+    misdeed: misdeed::Options,
 }
 
 pub struct Script {
@@ -101,8 +101,10 @@ impl Planner for Script {
     }
 
     fn discover(&mut self, known: Vec<Table>) -> Result<Vec<Table>> {
-        if self.options.misbehaves_early { self.options.misdeed.commit(&Context::default())?; }
- if self.count > 0 { Ok(known) } else { Ok(vec![self.table(0)?]) }
+        if self.options.misbehaves_early {
+            self.options.misdeed.commit(&Context::default())?;
+        }
+        if self.count > 0 { Ok(known) } else { Ok(vec![self.table(0)?]) }
     }
 
     fn plan(&mut self, _: Vec<u64>, _: usize) -> Result<Plan<u64>> {
