@@ -17,6 +17,7 @@ BENCHMARKS = {
     "scale": copying.scale,
     "postgres": loading.postgres,
     "follow": following.follow,
+    "transaction": following.large_transaction,
     "queue": queueing.queue,
     "lake": landing.lake,
 }

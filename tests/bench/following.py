@@ -296,6 +296,19 @@ def compare_latencies(
         print(f"| Weir's mean in stage `{name}` | {stage['mean_ms']:.2f} ms | | |", flush=True)
 
 
+def large_transaction(bench: Bench) -> None:
+    """One transaction updates every row once, and another five times."""
+    job = bench.weir.job(source={**bench.source(ROWS), "mode": "binlog"}, sink={"connector": "discard"})
+    bench.run(job, "--until-caught-up")
+    peaks = []
+    for times in (1, 5):
+        bench.mysql.sql(f"BEGIN; {f'UPDATE {bench.table(ROWS)} SET age = age + 1; ' * times} COMMIT")
+        peaks.append(bench.resume(job, "--until-caught-up").mebibytes)
+    assert f"{12 * ROWS:,}" in bench.weir.host("status", job).stdout
+    figure = f"{peaks[1]:.0f} MiB, {peaks[0]:.0f} MiB: {peaks[1] / peaks[0]:.2f} ×"
+    report("Peak memory for a transaction of 5M updates, beside 1M", figure, "flat", peaks[1] < 1.25 * peaks[0])
+
+
 def follow(bench: Bench) -> None:
     """One round, however many were asked for, since Debezium needs minutes for it."""
     with closing(Pipe()) as pipe:

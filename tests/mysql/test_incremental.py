@@ -159,3 +159,13 @@ def test_until_caught_up_does_not_wait_for_the_next_poll(db, table):
 def test_a_wrong_cursor_is_explained(db, source, named):
     db.source("CREATE TABLE t (id INT PRIMARY KEY, at DATETIME, v TEXT)")
     assert named in db.refusal(source)
+
+
+def test_a_table_without_a_key_is_copied_again_after_its_columns_change(db):
+    db.source("CREATE TABLE t (id INT); INSERT INTO t VALUES (1), (2)")
+    job = db.job({"mode": "incremental", "cursor": "id", "lookback": 5})
+    db.weir.run(job)
+    db.source("ALTER TABLE t ADD n INT")
+    assert "host resync" in db.weir.run(job, code=2).stderr
+    db.weir.host("resync", job, "--table", f"{db.src}.t")
+    db.assert_copied("t")

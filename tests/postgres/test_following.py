@@ -161,3 +161,13 @@ def test_one_shards_truncate_spares_the_others(db, pg):
     db.source("ALTER TABLE t_1 ADD n INT DEFAULT 2")
     db.weir.run(job, "--until-caught-up")
     assert pg.sql("SELECT id, n, shard FROM t ORDER BY id") == [(1, 2, f"{db.src}.t_2"), (5, 2, f"{db.src}.t_1")]
+
+
+def test_tables_that_a_foreign_key_links_do_not_wait_for_each_other(db, pg):
+    tables = "CREATE TABLE p (id INT PRIMARY KEY); CREATE TABLE c (id INT PRIMARY KEY, u INT UNIQUE, p INT {})"
+    db.source(tables.format("") + "; INSERT INTO p VALUES (1), (2)")
+    pg.sql(tables.format("REFERENCES p"))
+    db.weir.run(follow(db, pg), "--until-caught-up")
+    db.source("INSERT INTO c VALUES (1, 1, 1); DELETE FROM c; DELETE FROM p WHERE id = 1")
+    db.weir.start("run", follow(db, pg, throttle={"rows_per_second": 20}), "--until-caught-up").finish(seconds=60)
+    assert (pg.texts("p"), pg.texts("c")) == (["(2)"], [])

@@ -220,3 +220,75 @@ def test_resync_replaces_a_tables_rows(weir, pg):
     pg.sql("UPDATE t SET id = 3 WHERE id = 1")
     weir.host("resync", job, "--table", "public.t")
     assert pg.texts("copy.t") == ["(2)", "(3)"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [{"query": "SELECT * FROM t"}, {"tables": ["seen"]}, {"tables": ["part"]}],
+    ids=["query", "view", "partition"],
+)
+def test_a_table_behind_the_source_is_not_overwritten(weir, pg, source):
+    pg.sql("CREATE TABLE t (id int) PARTITION BY LIST (id); CREATE TABLE part PARTITION OF t DEFAULT")
+    pg.sql("INSERT INTO t VALUES (1); CREATE VIEW seen AS TABLE t")
+    job = weir.job(source=pg.stage(**source), sink=pg.stage(table="t", existing="overwrite"))
+    assert "this very table" in weir.run(job, code=2).stderr and pg.texts("t") == ["(1)"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        ("apart.citext", "CASE i % 2 WHEN 0 THEN 'a' ELSE 'A' END || i"),
+        ("pair", "ROW(i % 3, i)::pair"),
+        ("few", "('v' || i)::many"),
+    ],
+    ids=["extension", "composite", "domain"],
+)
+def test_a_key_of_a_type_whose_operators_may_not_be_found(weir, pg, kind, value):
+    labels = ", ".join(f"'v{n}'" for n in range(1, 301))
+    pg.sql("CREATE SCHEMA apart; CREATE EXTENSION citext SCHEMA apart; CREATE TYPE pair AS (a int, b int)")
+    pg.sql(f"CREATE TYPE many AS ENUM ({labels}); CREATE DOMAIN few AS many")
+    pg.sql(f"CREATE TABLE t (id {kind} PRIMARY KEY); INSERT INTO t SELECT {value} FROM generate_series(1, 300) i")
+    weir.run(weir.job(source=pg.stage(split_rows=7), sink=pg.stage(table="copy.t")))
+    assert pg.texts("copy.t") == pg.texts("t")
+
+
+@pytest.mark.parametrize(("kind", "code"), [("bigint", 0), ("text", 2)])
+def test_a_copy_resumes_only_in_the_order_that_it_began_in(weir, pg, kind, code):
+    pg.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 500)")
+    stages = {"source": pg.stage(tables=["t"]), "sink": pg.stage(table="copy.t", schema_changes="evolve")}
+    crash(weir, weir.job(**stages, checkpoint=OFTEN, throttle={"rows_per_second": 300}), "writing:9")
+    pg.sql(f"ALTER TABLE t ALTER id TYPE {kind}")
+    if "host resync" in weir.run(weir.job(**stages), code=code).stderr:
+        weir.host("resync", weir.job(**stages), "--table", "public.t")
+    assert pg.texts("copy.t") == pg.texts("t")
+
+
+@pytest.mark.parametrize(
+    ("key", "change", "code"),
+    [
+        ("PRIMARY KEY", "RENAME v TO w", 0),
+        ("PRIMARY KEY", "ADD a int NOT NULL DEFAULT 7, ADD b bool DEFAULT true, ADD c timestamptz DEFAULT now()", 0),
+        ("PRIMARY KEY", "ADD a float8 DEFAULT random()", 2),
+        ("", "ADD a int", 2),
+    ],
+)
+def test_a_table_is_altered_between_incremental_runs(weir, pg, key, change, code):
+    pg.sql(f"CREATE TABLE t (id int {key}, v text); INSERT INTO t SELECT i, i FROM generate_series(1, 50) i")
+    source = pg.stage(tables=["t"], mode="incremental", cursor="id", lookback=10)
+    job = weir.job(source=source, sink=pg.stage(table="copy.t", schema_changes="evolve"))
+    weir.run(job)
+    pg.sql(f"ALTER TABLE t {change}")
+    if "host resync" in weir.run(job, code=code).stderr:
+        weir.host("resync", job, "--table", "public.t")
+    weir.run(job)
+    assert pg.texts("copy.t") == pg.texts("t")
+
+
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""], ids=["keyed", "keyless"])
+def test_wide_rows_after_narrow_ones_fit_in_memory(weir, pg, key):
+    pg.sql(f"CREATE TABLE t (id int {key}, v text)")
+    pg.sql("INSERT INTO t SELECT i, CASE WHEN i > 5000 THEN repeat('x', 100000) END FROM generate_series(1, 6000) i")
+    job = weir.job(source=pg.stage(limits={"memory": "48MiB"}), sink={"connector": "files", "url": "out"})
+    weir.run(job)
+    sums = "SELECT count(*), sum(id), sum(length(v)) FROM "
+    assert duckdb.sql(f"{sums} '{weir.folder}/out/public/t/*.parquet'").fetchall() == pg.sql(f"{sums} t")

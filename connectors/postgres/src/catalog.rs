@@ -92,6 +92,21 @@ impl Kind {
     }
 }
 
+/// What a column's metadata keeps of its origin.
+#[derive(Serialize, Deserialize)]
+pub struct ColumnOrigin {
+    pub kind: Kind,
+    /// None unless every server has that type.
+    pub type_name: Option<String>,
+    pub number: i16,
+}
+
+impl ColumnOrigin {
+    pub fn of(field: &Field) -> Option<Self> {
+        field.native(crate::SYSTEM)
+    }
+}
+
 #[derive(Clone)]
 pub struct Column {
     pub name: String,
@@ -105,6 +120,12 @@ pub struct Column {
     pub has_default: bool,
     pub is_serial: bool,
     pub is_generated: bool,
+    /// GENERATED ALWAYS AS IDENTITY, which no update may set.
+    pub is_fixed: bool,
+    /// It stays through a rename. Zero in a query.
+    pub number: i16,
+    /// What the rows from before it was added hold, in JSON's spelling, if the server has kept that.
+    pub fill: Option<String>,
 }
 
 impl Column {
@@ -133,6 +154,9 @@ pub fn describe(session: &mut Session, query: &str) -> Result<Vec<Column>> {
         has_default: false,
         is_serial: false,
         is_generated: false,
+        is_fixed: false,
+        number: 0,
+        fill: None,
     };
     Ok(described.into_iter().zip(names).map(column).collect())
 }
@@ -143,10 +167,13 @@ pub struct Index {
     pub is_unique: bool,
     /// Its uniqueness is checked with each row, which `ON CONFLICT` needs.
     pub is_immediate: bool,
-    /// It gives rows as `ORDER BY` its columns does.
+    /// It gives rows as `ORDER BY` its columns does, and `<` agrees. An extension's operators may not be found.
     pub is_ordered: bool,
+    /// Its operator families and collations.
+    pub comparison: String,
 }
 
+#[derive(Default)]
 pub struct Shape {
     /// As in `pg_class.relkind`.
     pub kind: String,
@@ -155,44 +182,56 @@ pub struct Shape {
     /// The primary key comes first.
     pub indexes: Vec<Index>,
     pub has_foreign_keys: bool,
+    /// Another table's foreign key points here.
+    pub is_referenced: bool,
+    /// A table that changes when rows of this one are deleted.
+    pub cascades_to: Option<String>,
 }
 
 impl Shape {
     pub fn read(session: &mut Session, name: &TableName) -> Result<Option<Self>> {
         let found = session.select(
             "SELECT c.oid, relkind, greatest(reltuples, 0)::bigint, \
-             EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f') \
+             EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f'), \
+             (SELECT min(conrelid::regclass::text) FROM pg_constraint WHERE confrelid = c.oid), \
+             (SELECT min(conrelid::regclass::text) FROM pg_constraint WHERE confrelid = c.oid AND confdeltype IN ('c', 'n', 'd')) \
              FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = $1::text AND relname = $2::text",
             &[&name.database, &name.table],
         )?;
-        let Some([id, kind, rows, has_foreign_keys]) = found.into_iter().next() else { return Ok(None) };
+        let Some([id, kind, rows, has_foreign_keys, child, cascades_to]) = found.into_iter().next() else {
+            return Ok(None);
+        };
         let mut columns = describe(session, &format!("SELECT * FROM {}", quote_table(name)))?;
         let traits = session.select(
-            "SELECT attname, attnotnull, atthasdef OR attidentity <> '', attgenerated <> '', \
+            "SELECT attname, attnum, to_json(attmissingval) ->> 0, atthasmissing, attidentity = 'a', attnotnull, atthasdef OR attidentity <> '', attgenerated <> '', \
              attidentity <> '' OR pg_get_expr(adbin, adrelid) LIKE 'nextval(%' \
              FROM pg_attribute LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum \
              WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped",
             &[&id],
         )?;
-        for [name, flags @ ..] in traits as Vec<[String; 5]> {
+        for [name, number, fill, flags @ ..] in traits as Vec<[String; 9]> {
             let Some(column) = columns.iter_mut().find(|column| column.name == name) else { continue };
-            let [is_required, has_default, is_generated, is_serial] = flags.map(|flag| flag == "t");
-            *column = Column { is_nullable: !is_required, has_default, is_generated, is_serial, ..column.clone() };
+            let [has_fill, is_fixed, is_required, has_default, is_generated, is_serial] = flags.map(|flag| flag == "t");
+            let (number, fill, is_nullable) = (number.parse().unwrap_or(0), has_fill.then_some(fill), !is_required);
+            *column =
+                Column { is_nullable, has_default, is_generated, is_serial, is_fixed, number, fill, ..column.clone() };
         }
         let indexes = session.select(
             "SELECT coalesce(json_agg(attname ORDER BY place) FILTER (WHERE indexprs IS NULL AND indpred IS NULL), '[]'), \
-             indisunique, indimmediate, \
-             bool_and(amname = 'btree' AND opcdefault AND indoption[place - 1] = 0 AND indcollation[place - 1] = attcollation) \
+             string_agg(opcfamily || ':' || indcollation[place - 1], ' ' ORDER BY place), indisunique, indimmediate, \
+             bool_and((typtype = 'e' OR coalesce(nullif(typbasetype, 0), atttypid) < 10000) AND \
+             amname = 'btree' AND opcdefault AND indoption[place - 1] = 0 AND indcollation[place - 1] = attcollation) \
              FROM pg_index CROSS JOIN generate_series(1, indnkeyatts) AS place \
              JOIN pg_opclass o ON o.oid = indclass[place - 1] JOIN pg_am m ON m.oid = opcmethod \
              LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[place - 1] \
+             LEFT JOIN pg_type t ON t.oid = atttypid \
              WHERE indrelid = $1::oid AND indisvalid \
              GROUP BY indexrelid, indisprimary, indisunique, indimmediate ORDER BY indisprimary DESC, indexrelid",
             &[&id],
         )?;
-        let index = |[columns, flags @ ..]: [String; 4]| {
+        let index = |[columns, comparison, flags @ ..]: [String; 5]| {
             let [is_unique, is_immediate, is_ordered] = flags.map(|flag| flag == "t");
-            Ok(Index { columns: serde_json::from_str(&columns)?, is_unique, is_immediate, is_ordered })
+            Ok(Index { columns: serde_json::from_str(&columns)?, comparison, is_unique, is_immediate, is_ordered })
         };
         Ok(Some(Self {
             kind,
@@ -200,7 +239,14 @@ impl Shape {
             columns,
             indexes: indexes.into_iter().map(index).collect::<Result<_>>()?,
             has_foreign_keys: has_foreign_keys == "t",
+            is_referenced: !child.is_empty(),
+            cascades_to: Some(cascades_to).filter(|name| !name.is_empty()),
         }))
+    }
+
+    /// Its name in a query or a deletion, without the tables that inherit from it.
+    pub fn alone(&self, name: &TableName) -> String {
+        format!("{}{}", if self.kind == "r" { "ONLY " } else { "" }, quote_table(name))
     }
 
     /// By its exact name, or else as people vary it.

@@ -12,7 +12,8 @@ use crate::wire::{Failure, Fields, Wire, garbled};
 const SETTINGS: &str = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = postgres; \
     SET extra_float_digits = 3; SET bytea_output = hex; SET standard_conforming_strings = on; SET row_security = off; \
     SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0; SET client_min_messages = warning; \
-    SET default_transaction_isolation = 'read committed'";
+    SET default_transaction_isolation = 'read committed'; \
+    SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout'";
 const COPY_PIECE: usize = 64 << 10;
 const LONGEST_NAME: usize = 63;
 
@@ -26,8 +27,20 @@ pub struct Described {
     pub modifier: i32,
 }
 
+/// Why a query gave no further row.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pause {
+    Ended,
+    /// All that were requested have come.
+    Suspended,
+    /// More are on their way.
+    Unread,
+}
+
 pub struct Session {
     wire: Wire,
+    /// The query's end has been asked for.
+    is_synced: bool,
 }
 
 pub fn quote(name: &str) -> String {
@@ -56,14 +69,13 @@ pub fn check_name(name: &str) -> Result<()> {
 
 impl Session {
     pub fn open(context: &Context, security: Security, name: &str, more_settings: &str) -> Result<Self> {
-        let mut session = Self { wire: log_in(context, security, name)? };
+        let mut session = Self { wire: log_in(context, security, name)?, is_synced: true };
         session.run(&format!("{SETTINGS}; {more_settings}"))?;
         Ok(session)
     }
 
-    /// Sends what is queued, and gives `take` each answer until the server is ready, or has paused a query.
-    /// Returns whether it is ready.
-    fn exchange(&mut self, is_synced: bool, mut take: impl FnMut(u8, &[u8]) -> Result<()>) -> Reply<bool> {
+    /// Sends what is queued, and gives `take` each answer for as long as it wants more.
+    fn exchange_some(&mut self, is_synced: bool, mut take: impl FnMut(u8, &[u8]) -> Result<bool>) -> Reply<Pause> {
         self.wire.flush()?;
         let mut failure = None;
         loop {
@@ -72,18 +84,21 @@ impl Session {
                 Err(lost) => return Err(failure.unwrap_or(lost.into())),
             };
             match kind {
-                b'Z' => return failure.map_or(Ok(true), Err),
-                b's' => return Ok(false),
+                b'Z' => return failure.map_or(Ok(Pause::Ended), Err),
+                b's' => return Ok(Pause::Suspended),
                 b'E' => failure = Some(Failure::read(body)),
-                // Only a user's statement asks for that, and it would wait for ever.
-                b'G' if !is_synced => return Err(garbled().into()),
-                _ => take(kind, body)?,
+                _ if !take(kind, body)? => return Ok(Pause::Unread),
+                _ => {}
             }
             if !is_synced && matches!(kind, b'C' | b'E') {
                 frontend::sync(&mut self.wire.out);
                 self.wire.flush()?;
             }
         }
+    }
+
+    fn exchange(&mut self, mut take: impl FnMut(u8, &[u8]) -> Result<()>) -> Reply<()> {
+        self.exchange_some(true, |kind, body| take(kind, body).map(|()| true)).map(drop)
     }
 
     /// Runs any number of statements, and discards their rows.
@@ -93,7 +108,7 @@ impl Session {
             b'G' => Err(Error::config("a statement can't COPY from STDIN")),
             _ => Ok(()),
         };
-        self.exchange(true, refuse_copy).map(drop)
+        self.exchange(refuse_copy)
     }
 
     /// Queues one statement. Its parameters are all text or all binary, and `formats` are those of its columns.
@@ -113,33 +128,37 @@ impl Session {
         self.bind(sql, parameters, true, &[])?;
         frontend::execute("", 0, &mut self.wire.out)?;
         frontend::sync(&mut self.wire.out);
-        self.exchange(true, |_, _| Ok(())).map(drop)
+        self.exchange(|_, _| Ok(()))
     }
 
-    /// Queues a query, whose rows `fetch` then gives. It holds a snapshot until its last row.
+    /// Queues a query, whose rows `request` and `fetch` then give. It holds a snapshot until its last row.
     pub fn begin_query(&mut self, sql: &str, parameters: &[impl AsRef<[u8]>], formats: &[i16]) -> Reply<()> {
         self.bind(sql, parameters, false, formats)?;
         Ok(frontend::describe(b'P', "", &mut self.wire.out)?)
     }
 
-    /// Gives `take` up to `most` rows, or all for 0. The first call also gives the columns to `check`, before any row.
-    /// Returns whether the query has ended.
-    pub fn fetch(
-        &mut self,
-        most: usize,
-        mut check: impl FnMut(Vec<Described>) -> Result<()>,
-        mut take: impl FnMut(Fields) -> Result<()>,
-    ) -> Reply<bool> {
-        frontend::execute("", most as i32, &mut self.wire.out)?;
-        if most == 0 {
+    /// Asks the query for this many more rows, or for all.
+    pub fn request(&mut self, most: Option<usize>) -> Reply<()> {
+        frontend::execute("", most.unwrap_or(0) as i32, &mut self.wire.out)?;
+        self.is_synced = most.is_none();
+        if self.is_synced {
             frontend::sync(&mut self.wire.out)
         } else {
             frontend::flush(&mut self.wire.out)
         }
-        self.exchange(most == 0, |kind, body| match kind {
-            b'T' => check(columns(body)?),
+        Ok(())
+    }
+
+    /// Gives `take` the requested rows for as long as it wants more. Before the first, `check` gets the columns.
+    pub fn fetch(
+        &mut self,
+        mut check: impl FnMut(Vec<Described>) -> Result<()>,
+        mut take: impl FnMut(Fields) -> Result<bool>,
+    ) -> Reply<Pause> {
+        self.exchange_some(self.is_synced, |kind, body| match kind {
+            b'T' => check(columns(body)?).map(|()| true),
             b'D' => take(Fields(body.get(2..).ok_or_else(garbled)?)),
-            _ => Ok(()),
+            _ => Ok(true),
         })
     }
 
@@ -157,9 +176,10 @@ impl Session {
             while !fields.0.is_empty() {
                 row.push(String::from_utf8_lossy(fields.value()?.unwrap_or_default()).into_owned());
             }
-            Ok(())
+            Ok(true)
         };
-        self.fetch(0, |_| Ok(()), take).map(|_| rows)
+        self.request(None)?;
+        self.fetch(|_| Ok(()), take).map(|_| rows)
     }
 
     pub fn select_one(&mut self, sql: &str, parameters: &[&str]) -> Reply<Option<String>> {
@@ -173,7 +193,7 @@ impl Session {
         frontend::sync(&mut self.wire.out);
         let mut described = Vec::new();
         let take = |kind, body: &[u8]| if kind == b'T' { columns(body).map(|all| described = all) } else { Ok(()) };
-        self.exchange(true, take).map(|_| described)
+        self.exchange(take).map(|()| described)
     }
 
     /// Runs a `COPY ... FROM STDIN`. The server ignores the data if it refuses the statement.
@@ -183,7 +203,7 @@ impl Session {
             frontend::CopyData::new(piece)?.write(&mut self.wire.out);
         }
         frontend::copy_done(&mut self.wire.out);
-        self.exchange(true, |_, _| Ok(())).map(drop)
+        self.exchange(|_, _| Ok(()))
     }
 
     /// Names this database of this server, by whichever address it is reached.

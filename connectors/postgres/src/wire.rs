@@ -109,7 +109,9 @@ pub fn row_cause(state: &str) -> Option<&'static str> {
     Some(match state {
         "22001" => "the value is too long for its column",
         "22003" | "22008" | "22015" => "the value is out of its column's range",
-        "22021" | "22P05" => "the text has a character that the database can't store",
+        "22021" | "22P05" => {
+            "the text has a character that is not both in UTF-8 and in the database's encoding, or is NUL"
+        }
         "23502" => "the column may not be NULL",
         "23503" => "it breaks a foreign key",
         "23505" | "23P01" => "another row has the same unique value",

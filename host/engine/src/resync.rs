@@ -38,26 +38,25 @@ pub fn ask(job: &Job, patterns: &[Pattern]) -> Result<Asked> {
         return Err(Error::config("the job has not begun a table yet, so there is nothing to copy again: run it"));
     }
     let identity = onlooker(job, &state, false);
-    let (sources, mut ids) = (open_sources(&identity, &state)?, Vec::new());
+    let is_named = |name: &TableName| patterns.iter().any(|pattern| pattern.matches(name));
+    // Before the sources open, since they may refuse to go on with such a table as it is.
+    state.tables.iter_mut().for_each(|table| table.resyncs |= !table.dropped && is_named(&table.name));
+    let sources = open_sources(&identity, &state)?;
     let absent = absent_tables(&sources, &state);
-    for pattern in patterns {
-        let known = state.tables.iter().zip(0..).filter(|(table, id)| !table.dropped && !absent.contains(id));
-        let matching: Vec<u32> = known.filter(|(table, _)| pattern.matches(&table.name)).map(|(_, id)| id).collect();
-        if matching.is_empty() {
-            return Err(Error::config(format!("\"{pattern}\" matches none of the tables that `host status` lists")));
-        }
-        ids.extend(matching);
+    let known = state.tables.iter().zip(0..).filter(|(table, id)| !table.dropped && !absent.contains(id));
+    let ids: Vec<u32> = known.filter(|(table, _)| is_named(&table.name)).map(|(_, id)| id).collect();
+    if let Some(idle) =
+        patterns.iter().find(|pattern| !ids.iter().any(|id| pattern.matches(&state.tables[*id as usize].name)))
+    {
+        return Err(Error::config(format!("\"{idle}\" matches none of the tables that `host status` lists")));
     }
-    ids.sort_unstable();
-    ids.dedup();
-    ids.iter().for_each(|id| state.tables[*id as usize].resyncs = true);
     let is_asked = |name: &str| state.tables.iter().any(|table| table.resyncs && table.source == name);
     if let Some(source) =
         sources.iter().find(|source| !source.info.copies_again && is_asked(&source.planner.stage.name))
     {
         return Err(source.planner.stage.fault(Error::config("it can't copy a table again: start over with --fresh")));
     }
-    Setup::open(identity.clone(), &state, open_sources(&identity, &state))?.rehearse(&state)?;
+    Setup::open(identity, &state, Ok(sources))?.rehearse(&state)?;
     let tables = ids.iter().map(|id| state.tables[*id as usize].name.clone()).collect();
     let file = place.path(&format!("{FOLDER}/{}", crate::random_id()));
     place.store.create_new(

@@ -10,7 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use weir_sdk::calendar::MICROS_PER_SECOND;
-use weir_sdk::{Error, Finding, Result, Span, TableName, system};
+use weir_sdk::{Error, Finding, Result, Span, Table, TableName, system};
 
 /// A window with more hashes than this is not checkpointed inside, and is closed once it is old.
 const FEW_HASHES: usize = 10_000;
@@ -74,6 +74,17 @@ impl Scale {
             "{table}: deletes are not seen, nor a row that commits with {name} more than {amount} (`lookback`) under the highest"
         ))
     }
+}
+
+/// Rows that were seen have other hashes under new columns, and so come again. Only a key makes that harmless.
+pub fn check_recognisable(known: &Table, table: &Table) -> Result<()> {
+    let types = |table: &Table| Vec::from_iter(table.columns().iter().map(|field| field.data_type().clone()));
+    if table.info.key.is_empty() && types(known) != types(table) {
+        return Err(Error::config(
+            "its columns changed, and without a key its latest rows would be copied twice: copy it again with `host resync`",
+        ));
+    }
+    Ok(())
 }
 
 #[derive(Clone, Default)]

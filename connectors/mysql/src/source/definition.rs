@@ -2,6 +2,7 @@
 
 use arrow_schema::{DataType, Field};
 use weir_databases::matches;
+use weir_databases::window::check_recognisable;
 use weir_sdk::{ColumnMetadata, Error, Finding, Pattern, Result, Table, TableInfo, TableName};
 
 use super::config::{Mode, Options, TableOptions, ZeroDates};
@@ -140,7 +141,11 @@ impl Definer<'_> {
             })
         };
         let fields = columns.into_iter().map(field).collect::<Result<Vec<_>>>()?;
-        Table::new(info, fields)
+        let table = Table::new(info, fields)?;
+        known
+            .filter(|_| reading.cursor.is_some())
+            .map_or(Ok(()), |known| check_recognisable(known, &table))
+            .map(|()| table)
     }
 
     fn reading(&self, shape: &Shape, options: &TableOptions, findings: &mut Vec<Finding>) -> Result<Reading> {

@@ -11,7 +11,7 @@ use super::config::Options;
 use super::encode::encode;
 use super::evolve::Alteration;
 use super::fence::{Fence, Slot};
-use super::landing::{Landing, match_columns};
+use super::landing::{Landing, match_column, match_columns};
 use super::types::{column_type, is_wider};
 use crate::catalog::{Kind, Shape};
 use crate::session::{Session, literal, quote, quote_all, quote_table};
@@ -29,6 +29,14 @@ pub fn create_schema(session: &mut Session, name: &str) -> Result<()> {
 pub fn shape(session: &mut Session, name: &TableName) -> Result<Shape> {
     Shape::read(session, name)?
         .ok_or_else(|| Error::config("the table is gone from the target: start over with --fresh"))
+}
+
+/// For rows that are deleted though the source has not deleted them.
+pub fn check_cascade(shape: &Shape) -> Result<()> {
+    let refusal = |other| {
+        Error::config(format!("removing its rows would cascade to {other}: drop that table's foreign key for the load"))
+    };
+    shape.cascades_to.as_ref().map(refusal).map_or(Ok(()), Err)
 }
 
 pub fn apply(
@@ -62,17 +70,11 @@ impl Applying<'_> {
         let (landing, table) = (self.landing, quote_table(&self.landing.table));
         if landing.is_dropped {
             return self.execute(&format!("DROP TABLE IF EXISTS {table}"));
-        } else if kind == ChangeKind::Define {
-            self.create()?;
         }
-        match &self.target.origin {
-            _ if !landing.destroys => {}
-            Some((column, value)) if kind != ChangeKind::Define => {
-                self.execute(&format!("DELETE FROM {table} WHERE {} = {}", quote(column), literal(value)))?
-            }
-            _ => self.empty(&table)?,
+        if !(kind == ChangeKind::Define && self.create()?) {
+            landing.destroys.then(|| self.remove_rows(kind)).transpose()?;
+            self.alter(&landing.table)?;
         }
-        self.alter(&landing.table)?;
         let Undo::Staging(staging) = &landing.undo else { return Ok(()) };
         match (kind, Shape::read(self.session, staging)?.is_some()) {
             (ChangeKind::Copied, true) => self.move_staged(staging),
@@ -86,32 +88,40 @@ impl Applying<'_> {
         }
     }
 
-    fn create(&mut self) -> Result<()> {
+    /// False if it is there.
+    fn create(&mut self) -> Result<bool> {
         let (table, name) = (&self.target.table, &self.landing.table);
         if Shape::read(self.session, name)?.is_some() {
-            return Ok(());
+            return Ok(false);
         }
         // Only a first definition adds every column.
         let adds = self.landing.alterations.iter().filter(|alteration| matches!(alteration, Alteration::Add { .. }));
         if adds.count() < table.columns().len() {
-            return shape(self.session, name).map(drop);
+            return shape(self.session, name).map(|_| false);
         }
         create_schema(self.session, &name.database)?;
         let mut parts = Vec::from_iter(
             table.columns().iter().map(|field| format!("{} {}", quote(field.name()), column_type(field))),
         );
         parts.extend((!table.info.key.is_empty()).then(|| format!("PRIMARY KEY ({})", quote_all(&table.info.key))));
-        self.execute(&format!("CREATE TABLE IF NOT EXISTS {} ({})", quote_table(name), parts.join(", ")))
+        self.execute(&format!("CREATE TABLE IF NOT EXISTS {} ({})", quote_table(name), parts.join(", "))).map(|()| true)
     }
 
-    /// TRUNCATE needs a privilege of its own, and no foreign key that points here.
-    fn empty(&mut self, table: &str) -> Result<()> {
-        match self.session.run(&format!("SAVEPOINT emptying; TRUNCATE {table}")) {
-            Err(failure) if ["42501", "0A000"].contains(&failure.state.as_str()) => {
-                Ok(self.session.run(&format!("ROLLBACK TO emptying; DELETE FROM {table}"))?)
-            }
-            other => Ok(other?),
-        }
+    /// An overwrite takes all rows. Any other change leaves those of the other tables that a route sends here.
+    fn remove_rows(&mut self, kind: ChangeKind) -> Result<()> {
+        let shape = shape(self.session, &self.landing.table)?;
+        let table = shape.alone(&self.landing.table);
+        let condition = match self.target.origin.as_ref().filter(|_| kind != ChangeKind::Define) {
+            Some((column, value)) => format!("{} = {}", quote(column), literal(value)),
+            None => match self.session.run(&format!("SAVEPOINT emptying; TRUNCATE {table}")) {
+                // It needs a privilege of its own, and no foreign key that points here.
+                Err(failure) if ["42501", "0A000"].contains(&failure.state.as_str()) => {
+                    self.session.run("ROLLBACK TO emptying").map(|()| "true".to_owned())?
+                }
+                other => return Ok(other?),
+            },
+        };
+        check_cascade(&shape).and_then(|()| self.execute(&format!("DELETE FROM {table} WHERE {condition}")))
     }
 
     fn move_staged(&mut self, staging: &TableName) -> Result<()> {
@@ -173,9 +183,7 @@ impl Applying<'_> {
             Alteration::Rename { from, to } => {
                 Vec::from_iter(own(from).map(|(_, from)| format!("RENAME COLUMN {from} TO {}", quote(to))))
             }
-            Alteration::Add { name, .. } if match_columns(table, shape)[table.schema.index_of(name)?].is_some() => {
-                Vec::new()
-            }
+            Alteration::Add { name, .. } if match_column(table, shape, name).is_some() => Vec::new(),
             Alteration::Add { name, type_name, fill: None } => vec![format!("ADD COLUMN {} {type_name}", quote(name))],
             Alteration::Add { name, type_name, fill: Some(fill) } => {
                 let (fill, name) = (literal(&fill_text(table, name, type_name, fill)?), quote(name));

@@ -5,14 +5,14 @@ use weir_databases::landing::{Undo, Write, check_existing};
 use weir_sdk::sink::{self, Committable, Delivery, Existing, SchemaChanges, TablePlan, Target};
 use weir_sdk::{ChangeKind, Context, Error, Finding, Result, Table, TableName};
 
-use super::apply::{apply, create_schema};
+use super::apply::{apply, check_cascade, create_schema};
 use super::config::Options;
 use super::evolve::{Alteration, evolve};
 use super::fence::Fence;
 use super::landing::{Landing, choose, has_key, match_columns};
 use super::types::column_type;
 use crate::SYSTEM;
-use crate::catalog::Shape;
+use crate::catalog::{Kind, Shape};
 use crate::session::{Session, check_name, quote, quote_table};
 use crate::source::Origin;
 
@@ -125,7 +125,10 @@ impl Committer {
     fn plan_first(&mut self, target: &Target<Options>, name: &TableName, dropped_at: Option<u64>) -> Result<TablePlan> {
         let (table, options) = (&target.table, &target.options);
         [name.database.as_str(), &name.table].into_iter().chain(table.column_names()).try_for_each(check_name)?;
-        if table.native(SYSTEM).is_some_and(|origin: Origin| origin.server == self.identity && origin.name == *name) {
+        let is_read = table
+            .native(SYSTEM)
+            .is_some_and(|origin: Origin| origin.server == self.identity && origin.reads.contains(name));
+        if is_read && (table.name() == name || options.existing == Some(Existing::Overwrite)) {
             return Err(Error::config("the source reads this very table: set `table`, such as \"copy.{table}\""));
         }
         let write = options.write.unwrap_or(Write::default_for(table));
@@ -151,11 +154,13 @@ impl Committer {
             column_types,
             ..TablePlan::default()
         };
-        let holds_rows = existing.is_some()
-            && self.session.select_one(&format!("SELECT 1 FROM {} LIMIT 1", quote_table(name)), &[])?.is_some();
+        let any_row = existing
+            .as_ref()
+            .map(|shape| self.session.select_one(&format!("SELECT 1 FROM {} LIMIT 1", shape.alone(name)), &[]));
+        let holds_rows = any_row.transpose()?.flatten().is_some();
         if !self.awaits_before_sql {
             check_existing(options.existing, holds_rows && !target.joins)?;
-            existing.iter().try_for_each(|shape| inspect(target, name, shape, &mut plan))?;
+            existing.iter().try_for_each(|shape| inspect(target, name, shape, write, &mut plan))?;
         }
         let destroys = holds_rows && !target.joins && options.existing == Some(Existing::Overwrite);
         let is_exclusive = destroys || !holds_rows;
@@ -171,6 +176,14 @@ impl Committer {
             }
             _ => Undo::Needless,
         };
+        if let Some(shape) = existing.as_ref().filter(|_| !self.awaits_before_sql) {
+            (destroys || write == Write::Replace).then(|| check_cascade(shape)).transpose()?;
+            if matches!(undo, Undo::Staging(_)) && shape.unique_indexes().next().is_some() {
+                return Err(Error::config(
+                    "rows without its key are added all at once, when none that breaks a unique index can be rejected: set the source's `key`, or existing = \"overwrite\"",
+                ));
+            }
+        }
         let add = |field: &arrow_schema::FieldRef| Alteration::Add {
             name: field.name().clone(),
             type_name: column_type(field),
@@ -234,14 +247,38 @@ impl Committer {
 }
 
 /// Notes what stands in the way in a table that is there.
-fn inspect(target: &Target<Options>, name: &TableName, shape: &Shape, plan: &mut TablePlan) -> Result<()> {
+fn inspect(
+    target: &Target<Options>,
+    name: &TableName,
+    shape: &Shape,
+    write: Write,
+    plan: &mut TablePlan,
+) -> Result<()> {
     if !["r", "p"].contains(&shape.kind.as_str()) {
         return Err(Error::config("it is a view or a foreign table, which the sink can't write"));
     }
     let (table, columns, mut problems) = (&target.table, match_columns(&target.table, shape), Vec::new());
     for ((field, column), shown) in table.columns().iter().zip(&columns).zip(&mut plan.column_types) {
         match column {
-            Some(column) => shown.clone_from(&column.type_name),
+            Some(column) => {
+                let (own, type_name) = (&column.name, &column.type_name);
+                let is_unchecked = matches!(column.kind, Kind::Other | Kind::Interval(_))
+                    && column.has_builtin_type()
+                    && !["uuid", "interval", shown].contains(&type_name.as_str());
+                plan.findings.extend(is_unchecked.then(|| {
+                    Finding::warning(format!(
+                        "{name}: the server converts values to the {type_name} of {own}, and may round or cut them"
+                    ))
+                }));
+                let is_updated =
+                    write == Write::Upsert && has_key(table, shape) && !table.info.key.contains(field.name());
+                problems.extend(
+                    (column.is_fixed && is_updated).then(|| {
+                        Error::config(format!("no upsert can set {own}: alter it to SET GENERATED BY DEFAULT"))
+                    }),
+                );
+                shown.clone_from(type_name);
+            }
             None => {
                 let what = format!("it lacks the column {}", field.name());
                 problems.extend(SchemaChanges::allow_addition(target.options.schema_changes, &what).err());

@@ -5,7 +5,7 @@ use std::ops::Range;
 use weir_sdk::calendar::Date;
 use weir_sdk::cell::{Cell, Cells, Clock};
 use weir_sdk::number::Number;
-use weir_sdk::time::Moment;
+use weir_sdk::time::{Moment, parse_duration};
 use weir_sdk::{RecordBatch, Rejection, Table};
 
 use crate::catalog::Kind;
@@ -63,9 +63,10 @@ fn keeps_time(kind: Kind, text: &str) -> bool {
                 && keeps_zone
                 && fraction.trim_end_matches('0').len() <= digits.into()
         }
-        Kind::Time(digits) | Kind::Interval(digits) => {
-            moment.is_none() && fraction.trim_end_matches('0').len() <= digits.into()
+        Kind::Time(digits) => {
+            parse_duration(text.trim().as_bytes()).is_some() && fraction.trim_end_matches('0').len() <= digits.into()
         }
+        Kind::Interval(digits) => fraction.trim_end_matches('0').len() <= digits.into(),
         _ => true,
     }
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use weir_databases::landing::{Undo, Write};
+use weir_sdk::name::loose;
 use weir_sdk::sink::{Delivery, Distribution, Target};
 use weir_sdk::{Error, Result, Table, TableName};
 
@@ -42,15 +43,14 @@ impl Landing {
     }
 }
 
-/// The column of the target that takes each of the table's, if it has one.
+/// The column of the target that takes the table's of this name, unless a second might mean it too.
+pub fn match_column<'a>(table: &Table, shape: &'a Shape, name: &str) -> Option<&'a Column> {
+    let is_rival = |other: &str| other != name && loose(other) == loose(name);
+    shape.column(name).filter(|column| column.name == name || !table.column_names().any(is_rival))
+}
+
 pub fn match_columns<'a>(table: &Table, shape: &'a Shape) -> Vec<Option<&'a Column>> {
-    let takes = |name: &str, column: &Column| {
-        column.name == name
-            || !table
-                .column_names()
-                .any(|other| other != name && shape.column(other).is_some_and(|own| own.name == column.name))
-    };
-    table.column_names().map(|name| shape.column(name).filter(|column| takes(name, column))).collect()
+    table.column_names().map(|name| match_column(table, shape, name)).collect()
 }
 
 /// Whether the target has a unique index on just the table's key.
@@ -67,7 +67,11 @@ pub fn has_key(table: &Table, shape: &Shape) -> bool {
 pub fn choose(table: &Table, existing: Option<&Shape>, write: Write) -> Result<(Delivery, Distribution)> {
     let (info, is_keyed) = (&table.info, existing.map_or(!table.info.key.is_empty(), |shape| has_key(table, shape)));
     let unique = existing.map_or(is_keyed.into(), |shape| shape.unique_indexes().count());
-    if is_keyed && write != Write::Insert {
+    if info.changes && existing.is_some_and(|shape| shape.has_foreign_keys || shape.is_referenced) {
+        // Linked rows lock each other, so a second connection could wait for the first until the checkpoint.
+        let matched = if is_keyed && write != Write::Insert { Ok(()) } else { write.check_unmatched(info) };
+        return matched.map(|()| (Delivery::Transactional, Distribution::Single));
+    } else if is_keyed && write != Write::Insert {
         let is_text = |index: &usize| *table.schema.field(*index).data_type() == arrow_schema::DataType::Utf8;
         return Ok(match (info.repeats || info.changes, unique > 1) {
             // A repeated row might meet a later one that has taken over its unique value.

@@ -54,7 +54,7 @@ impl Statements {
     }
 
     pub fn write(table: &Table, name: &TableName, shape: &Shape, write: Write) -> Result<Self> {
-        let (name, mut columns) = (quote_table(name), pairs(table, shape)?);
+        let (alone, name, mut columns) = (shape.alone(name), quote_table(name), pairs(table, shape)?);
         let key = Vec::from_iter(table.key_indices().into_iter().map(|index| &columns[index].1.name));
         columns.retain(|(_, column)| !column.is_generated);
         let names = Vec::from_iter(columns.iter().map(|(_, column)| &column.name));
@@ -75,7 +75,7 @@ impl Statements {
                 let is_given =
                     |columns: &&Vec<String>| !columns.is_empty() && columns.iter().all(|name| names.contains(&name));
                 let indexes = shape.unique_indexes().map(|index| &index.columns).filter(is_given);
-                indexes.map(|columns| deletion(&name, &rows, columns)).chain([insert]).collect()
+                indexes.map(|columns| deletion(&alone, &rows, columns)).chain([insert]).collect()
             }
             _ => vec![insert],
         };
@@ -84,7 +84,7 @@ impl Statements {
 
     /// Without a key, each deletion takes one row that has all its values.
     pub fn delete(table: &Table, name: &TableName, shape: &Shape) -> Result<Self> {
-        let (name, mut columns, key) = (quote_table(name), pairs(table, shape)?, table.key_indices());
+        let (name, mut columns, key) = (shape.alone(name), pairs(table, shape)?, table.key_indices());
         columns.retain(|(index, column)| if key.is_empty() { !column.is_generated } else { key.contains(index) });
         let names = columns.iter().map(|(_, column)| &column.name);
         let sql = if key.is_empty() {

@@ -3,8 +3,7 @@
 use arrow_schema::{DataType, Field};
 use weir_sdk::ColumnMetadata;
 
-use crate::SYSTEM;
-use crate::catalog::Kind;
+use crate::catalog::ColumnOrigin;
 
 /// Any connector may have written it, and it becomes part of a statement.
 fn is_type_name(text: &str) -> bool {
@@ -18,9 +17,9 @@ fn is_type_name(text: &str) -> bool {
 
 /// As the server spells it, so that the two can be compared.
 pub fn column_type(field: &Field) -> String {
-    let origin: Option<(Kind, Option<String>)> = field.native(SYSTEM);
     // A transform may have changed the column and kept its metadata.
-    let own = origin.filter(|(kind, _)| kind.field("").data_type() == field.data_type()).and_then(|(_, name)| name);
+    let origin = ColumnOrigin::of(field).filter(|origin| origin.kind.field("").data_type() == field.data_type());
+    let own = origin.and_then(|origin| origin.type_name);
     if let Some(own) = own.filter(|own| is_type_name(own)) {
         return own;
     }

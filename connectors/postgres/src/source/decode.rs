@@ -4,10 +4,9 @@ use arrow_schema::{DataType, Field};
 use weir_sdk::builder::ColumnBuilder;
 use weir_sdk::calendar::{MICROS_PER_DAY, is_zero_days, is_zero_micros};
 use weir_sdk::number::Number;
-use weir_sdk::{ColumnMetadata, Error, Result};
+use weir_sdk::{Error, Result};
 
-use crate::SYSTEM;
-use crate::catalog::Kind;
+use crate::catalog::{ColumnOrigin, Kind};
 
 /// From 1970 to 2000, where the server counts from.
 const EPOCH_DAYS: i32 = 10_957;
@@ -19,8 +18,7 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(field: &Field) -> Result<Self> {
-        let origin: Option<(Kind, Option<String>)> = field.native(SYSTEM);
-        let (kind, _) = origin.ok_or_else(|| Error::internal("a column lacks its origin"))?;
+        let kind = ColumnOrigin::of(field).ok_or_else(|| Error::internal("a column lacks its origin"))?.kind;
         Ok(Self { kind, is_nullable: field.is_nullable() })
     }
 

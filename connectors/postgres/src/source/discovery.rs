@@ -1,5 +1,7 @@
 //! Finds the tables that the job names, and defines them.
 
+use arrow_schema::Field;
+use weir_databases::window::check_recognisable;
 use weir_databases::{OWN_PREFIX, matches};
 use weir_sdk::name::find_column;
 use weir_sdk::{ColumnMetadata, Error, Finding, Pattern, Result, Table, TableInfo, TableName};
@@ -8,8 +10,8 @@ use super::config::{Mode, Options};
 use super::cursor::Cursor;
 use super::scan::{Origin, Reading, Scan, subquery};
 use crate::SYSTEM;
-use crate::catalog::{Column, Index, Shape, describe};
-use crate::session::{Session, quote};
+use crate::catalog::{Column, ColumnOrigin, Index, Kind, Shape, describe};
+use crate::session::{Session, quote, quote_table};
 
 pub struct Discovery<'a> {
     pub session: &'a mut Session,
@@ -74,13 +76,15 @@ impl Discovery<'_> {
             Some(query) => Shape {
                 columns: describe(self.session, &format!("SELECT * FROM {}", subquery(query)))?,
                 kind: "v".into(),
-                estimated_rows: 0,
-                indexes: Vec::new(),
-                has_foreign_keys: false,
+                ..Shape::default()
             },
             None => Shape::read(self.session, name)?.ok_or_else(|| Error::transient("it was dropped just now"))?,
         };
-        let scan = Scan::new(self.options, self.schema, self.define(server, name, &shape)?)?;
+        if shape.columns.is_empty() {
+            return Err(Error::config("it has no columns: name it in `exclude`"));
+        }
+        let origin = Origin { server: server.into(), reads: self.tables_behind(name, &shape)?, ..Origin::default() };
+        let scan = Scan::new(self.options, self.schema, self.define(origin, name, &shape)?)?;
         // It reads no row, and tests the privileges and the condition.
         let columns = Vec::from_iter(scan.table.column_names().map(quote));
         self.session.select_any(&format!("{} LIMIT 0", scan.select(&columns, scan.filter().as_slice())), &[""; 0])?;
@@ -95,7 +99,24 @@ impl Discovery<'_> {
         Ok((scan, shape.estimated_rows))
     }
 
-    fn define(&self, server: &str, name: &TableName, shape: &Shape) -> Result<Table> {
+    fn tables_behind(&mut self, name: &TableName, shape: &Shape) -> Result<Vec<TableName>> {
+        let mut scanned = vec![quote_table(name)];
+        if !["r", "p"].contains(&shape.kind.as_str()) {
+            let relation = self.options.query.as_deref().map_or(quote_table(name), subquery);
+            let plan =
+                self.session.select_one(&format!("EXPLAIN (VERBOSE, FORMAT JSON) SELECT FROM {relation}"), &[])?;
+            let sql = "SELECT DISTINCT format('%I.%I', node ->> 'Schema', node ->> 'Relation Name') \
+            FROM jsonb_path_query($1::jsonb, 'strict $.** ? (exists(@.\"Relation Name\"))') AS node";
+            scanned = self.session.select(sql, &[&plan.unwrap_or_default()])?.into_iter().map(|[name]| name).collect();
+        }
+        let sql = "SELECT DISTINCT nspname, relname FROM jsonb_array_elements_text($1::jsonb) AS name, \
+        LATERAL (SELECT name::regclass UNION SELECT pg_partition_ancestors(name::regclass)) AS one(id) \
+        JOIN pg_class c ON c.oid = id JOIN pg_namespace n ON n.oid = relnamespace";
+        let found = self.session.select(sql, &[&serde_json::to_string(&scanned)?])?;
+        Ok(found.into_iter().map(|[schema, table]| TableName::new(schema, table)).collect())
+    }
+
+    fn define(&self, mut origin: Origin, name: &TableName, shape: &Shape) -> Result<Table> {
         let options = self.options.for_table(name, self.schema);
         let find = |name: &String| shape.column(name).ok_or_else(|| Error::config(format!("it has no column {name}")));
         let columns: Vec<&Column> = match &options.columns {
@@ -121,21 +142,22 @@ impl Discovery<'_> {
             (Mode::Snapshot, Some(_)) => return Err(Error::config("`cursor` needs mode = \"incremental\"")),
             (Mode::Snapshot, None) => None,
         };
-        let order = index.filter(|index| index.is_ordered).map(|index| index.columns.clone()).unwrap_or_default();
-        let mut origin = Origin {
-            server: server.into(),
-            name: name.clone(),
-            reading: Reading { order, cursor, is_only: shape.kind == "r" },
-        };
-        let known =
-            self.known.iter().find(|known| known.name() == name).and_then(|known| known.native::<Origin>(SYSTEM));
-        if let Some(known) = known {
-            // Stored ranges are in the order that the copy began with, and a restarted server is no new origin.
-            if !known.reading.order.is_empty() && known.reading.order != origin.reading.order {
-                return Err(Error::config("its key changed since the checkpoint: start over with --fresh"));
+        let ordered =
+            index.filter(|index| index.is_ordered).map(|index| (index.columns.clone(), index.comparison.clone()));
+        let (order, comparison) = ordered.unwrap_or_default();
+        origin.reading = Reading { order, comparison, cursor, is_only: shape.kind == "r" };
+        let known = self.known.iter().find(|known| known.name() == name);
+        if let Some(earlier) = known.and_then(|known| known.native::<Origin>(SYSTEM)) {
+            // Stored ranges are in the order that the copy began with.
+            let (was, is) = (&earlier.reading, &origin.reading);
+            if !was.order.is_empty() && (&was.order, &was.comparison) != (&is.order, &is.comparison) {
+                return Err(Error::config(
+                    "its key, or the order of that, changed since the checkpoint: copy it again with `host resync`",
+                ));
             }
-            (origin.server, origin.reading.order) = (known.server, known.reading.order);
+            origin = Origin { reading: Reading { cursor: origin.reading.cursor, ..earlier.reading }, ..earlier };
         }
+        let has_cursor = origin.reading.cursor.is_some();
         let info = TableInfo {
             name: name.clone(),
             repeats: !key.is_empty() && (origin.reading.cursor.is_some() || options.key.is_some()),
@@ -144,10 +166,25 @@ impl Discovery<'_> {
             key,
             ..TableInfo::default()
         };
-        let field = |column: &&Column| {
-            let field = column.kind.field(&column.name).with_nullable(column.is_nullable);
-            field.with_native(SYSTEM, &(column.kind, column.has_builtin_type().then_some(&column.type_name)))
-        };
-        Table::new(info, columns.iter().map(field))
+        let table = Table::new(info, columns.iter().map(|column| field(column, known)))?;
+        known.filter(|_| has_cursor).map_or(Ok(()), |known| check_recognisable(known, &table)).map(|()| table)
+    }
+}
+
+/// With what has happened to the column since the `known` definition.
+fn field(column: &Column, known: Option<&Table>) -> Field {
+    let type_name = column.has_builtin_type().then(|| column.type_name.clone());
+    let origin = ColumnOrigin { kind: column.kind, type_name, number: column.number };
+    let field = column.kind.field(&column.name).with_nullable(column.is_nullable).with_native(SYSTEM, &origin);
+    let Some(known) = known.filter(|_| column.number > 0) else { return field };
+    let former =
+        known.columns().iter().find(|old| ColumnOrigin::of(old).is_some_and(|old| old.number == column.number));
+    match former {
+        Some(former) if *former.name() != column.name => field.with_former_name(former.name().clone()),
+        None if column.has_default || column.fill.is_some() || !column.is_nullable => {
+            let is_spelled_alike = !matches!(column.kind, Kind::Bytes | Kind::Json | Kind::Interval(_) | Kind::Other);
+            field.with_fill(column.fill.clone().filter(|_| is_spelled_alike))
+        }
+        _ => field,
     }
 }

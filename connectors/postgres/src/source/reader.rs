@@ -12,7 +12,7 @@ use super::decode::Decoder;
 use super::scan::Scan;
 use super::{Split, open_session};
 use crate::catalog::Kind;
-use crate::session::{Described, Session, quote};
+use crate::session::{Described, Pause, Session, quote};
 use crate::wire::Fields;
 
 /// Until a table has shown how wide its rows are.
@@ -38,8 +38,10 @@ struct Pages {
     /// The filter is a column, so that the throttle sees the rows that it leaves out.
     sifts: bool,
     sieve: Option<Sieve>,
-    /// Its one query is under way.
-    is_open: bool,
+    /// Where its last query stands.
+    pause: Pause,
+    /// The rows that the LIMIT of a range's query still allows.
+    allowed: usize,
     /// The rows and bytes of the previous page.
     previous: Option<(usize, usize)>,
 }
@@ -73,7 +75,18 @@ impl source::Reader for Reader {
             self.current.take().and_then(|(_, pages)| pages.previous.filter(|_| pages.split.table == split.table));
         self.current = Some((
             id,
-            Pages { scan, split, decoders, selected, conditions: filters, sifts, sieve, is_open: false, previous },
+            Pages {
+                scan,
+                split,
+                decoders,
+                selected,
+                conditions: filters,
+                sifts,
+                sieve,
+                pause: Pause::Ended,
+                allowed: 0,
+                previous,
+            },
         ));
         Ok(())
     }
@@ -87,20 +100,23 @@ impl source::Reader for Reader {
 impl Pages {
     /// A range is a short query for each page, so that no snapshot holds back the server's vacuum.
     fn ask(&mut self, session: &mut Session, most: usize) -> Result<()> {
-        let (range, parameters) = self.scan.range(self.split.after.as_ref(), self.split.last.as_ref());
-        let mut sql = self.scan.select(&self.selected, &[range, self.conditions.clone()].concat());
-        if self.split.last.is_some() {
-            sql += &format!(" {} LIMIT {most}", self.scan.order_by(""));
-        } else if std::mem::replace(&mut self.is_open, true) {
-            return Ok(());
+        let is_range = self.split.last.is_some();
+        if self.pause == Pause::Ended {
+            let (range, parameters) = self.scan.range(self.split.after.as_ref(), self.split.last.as_ref());
+            let page = if is_range { format!(" {} LIMIT {most}", self.scan.order_by("")) } else { String::new() };
+            let sql = self.scan.select(&self.selected, &[range, self.conditions.clone()].concat()) + &page;
+            let formats =
+                self.decoders.iter().map(Decoder::format).chain(std::iter::repeat(0)).take(self.selected.len());
+            session.begin_query(&sql, &parameters, &Vec::from_iter(formats))?;
+            self.allowed = most;
         }
-        let formats = self.decoders.iter().map(Decoder::format).chain(std::iter::repeat(0)).take(self.selected.len());
-        Ok(session.begin_query(&sql, &parameters, &Vec::from_iter(formats))?)
+        Ok(if self.pause == Pause::Unread { Ok(()) } else { session.request((!is_range).then_some(most)) }?)
     }
 
     fn read(&mut self, session: &mut Session, id: u64, budget: Budget) -> Result<Output<Split>> {
         let fitting = |(rows, bytes): (usize, usize)| (budget.bytes / (bytes / rows).max(1)).min(rows * GROWTH);
         let most = self.previous.map_or(FIRST_ROWS, fitting).min(budget.rows).max(1);
+        let is_continued = self.pause == Pause::Unread;
         self.ask(session, most)?;
         let (table, is_range) = (&self.scan.table, self.split.last.is_some());
         let (mut batch, mut info, mut bytes, mut last_key) =
@@ -138,19 +154,23 @@ impl Pages {
             } else {
                 batch.cancel_row()
             }
-            Ok(())
+            // The server has ended the page at `most` rows, unless it was asked for under a larger budget.
+            Ok(bytes < 2 * budget.bytes && !(is_continued && info.scanned_rows as usize == most))
         };
-        let is_over = session.fetch(if is_range { 0 } else { most }, check, take)?;
+        self.pause = session.fetch(check, take)?;
         let count = info.scanned_rows as usize;
         (info.scanned_bytes, info.work) =
             (Some(bytes as u64), if self.sieve.is_some() { 0 } else { info.scanned_rows });
         self.previous = (count > 0).then_some((count, bytes)).or(self.previous);
-        let progress = if is_range && count == most {
+        self.allowed = self.allowed.saturating_sub(count);
+        if is_range && count > 0 {
             let mut key = Fields(&last_key);
             let text = |_| Ok(String::from_utf8_lossy(key.value()?.unwrap_or_default()).into_owned());
             self.split.after = Some(self.scan.reading.order.iter().map(text).collect::<Result<_>>()?);
+        }
+        let progress = if is_range && (self.allowed == 0 || self.pause == Pause::Unread) {
             Progress::At(self.split.clone())
-        } else if is_over {
+        } else if self.pause == Pause::Ended {
             let finish = |(sieve, cursor): (Sieve, &Cursor)| {
                 self.scan.lookback(cursor).map(|lookback| sieve.finish(cursor.scale, lookback))
             };

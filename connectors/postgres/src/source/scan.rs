@@ -1,7 +1,7 @@
 //! How a table is read, and the SQL that does it.
 
 use serde::{Deserialize, Serialize};
-use weir_sdk::{Error, Result, Table};
+use weir_sdk::{Error, Result, Table, TableName};
 
 use super::Key;
 use super::config::{Options, TableOptions};
@@ -15,6 +15,8 @@ use crate::session::{quote, quote_all, quote_table};
 pub struct Reading {
     /// The columns of a unique index by which it is read in pages. Without any, it is read in one query.
     pub order: Vec<String>,
+    /// How that index compares them.
+    pub comparison: String,
     pub cursor: Option<Cursor>,
     /// The rows of tables that inherit from it are theirs.
     pub is_only: bool,
@@ -25,7 +27,8 @@ pub struct Reading {
 #[serde(default)]
 pub struct Origin {
     pub server: String,
-    pub name: weir_sdk::TableName,
+    /// The tables whose rows it has: itself, or those behind a view, a query or partitions.
+    pub reads: Vec<TableName>,
     pub reading: Reading,
 }
 

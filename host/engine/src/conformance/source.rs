@@ -64,6 +64,8 @@ struct Driver<'job> {
     rows: usize,
     /// Of the first poll that gave more than its budget: the rows, and the budget.
     overdraft: Option<(usize, u32)>,
+    /// The last rows had marks. A log's event may hold many rows, and can't be divided.
+    is_log: bool,
     interruptions: usize,
 }
 
@@ -96,8 +98,8 @@ impl Reading {
 
 impl<'job> Driver<'job> {
     fn finish(job: &'job Job, stage: &'job Stage, reading: Reading, pace: Pace) -> Result<Self> {
-        let (identity, (polls, rows, overdraft, interruptions)) = (identity(job), Default::default());
-        let mut driver = Self { stage, identity, reading, pace, polls, rows, overdraft, interruptions };
+        let (identity, (polls, rows, overdraft, is_log, interruptions)) = (identity(job), Default::default());
+        let mut driver = Self { stage, identity, reading, pace, polls, rows, overdraft, is_log, interruptions };
         while !driver.attempt()? {
             (driver.identity.fence, driver.interruptions) = (driver.identity.fence + 1, driver.interruptions + 1);
         }
@@ -188,8 +190,7 @@ impl<'job> Driver<'job> {
             let has_moved =
                 output.as_ref().is_some_and(|output| !matches!(&output.progress, Progress::At(next) if next == state));
             let progress = output.map(|output| self.take(reader, id, output)).transpose()?;
-            // A log's event or a queue's batch may hold many rows, and can't be divided.
-            if self.rows - rows > budget.rows as usize && !info.endless {
+            if self.rows - rows > budget.rows as usize && !self.is_log {
                 self.overdraft.get_or_insert((self.rows - rows, budget.rows));
             }
             heard_at = if self.rows > rows || (has_moved && !info.endless) { Instant::now() } else { heard_at };
@@ -249,7 +250,7 @@ impl<'job> Driver<'job> {
                 .ok_or_else(|| fault("it gave rows of a table that it has not defined"))?;
             let rows =
                 Rows::decode(0, &read.table, rows.batch, Origin::unknown()).map_err(|error| self.stage.fault(error))?;
-            self.rows += rows.len();
+            (self.rows, self.is_log) = (self.rows + rows.len(), !info.marks.is_empty());
             read.changes.extend(changes(&read.table, &rows.batch));
             read.batches.push(rows.batch);
         }
