@@ -69,7 +69,6 @@ pub mod storage;
 mod stored;
 pub mod system;
 pub mod tcp;
-#[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 pub mod time;
 pub mod transform;

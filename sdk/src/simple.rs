@@ -10,8 +10,6 @@ mod transform;
 pub(crate) use sink::OpenSink;
 pub use sink::{Change, Sink};
 pub use source::Source;
-pub(crate) use source::{SourcePlanner, SourceReader};
-#[cfg(not(target_arch = "wasm32"))]
-pub(crate) use source::{read_page, table_of};
+pub(crate) use source::{SourcePlanner, SourceReader, read_page, table_of};
 pub(crate) use transform::Mapper;
 pub use transform::Transform;
