@@ -42,6 +42,7 @@ lint:
 	$(WITH) cargo fmt --all --check
 	$(WITH) cargo clippy --workspace --all-targets --locked -- -D warnings
 	cd examples/connectors && ../../$(WITH) sh -c 'cargo fmt --check && cargo clippy --all-targets --locked -- -D warnings'
+	cd connectors/sql && ../../$(WITH) sh -c 'cargo fmt --check && cargo clippy --all-targets --locked -- -D warnings'
 	$(WITH) ruff check .
 	$(WITH) ruff format --check .
 	$(WITH) scripts/check-types

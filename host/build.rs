@@ -7,6 +7,8 @@ use std::{env, fs};
 
 const TARGET: &str = "wasm32-unknown-unknown";
 const PROFILE: &str = "component";
+/// The connector that is a workspace of its own.
+const APART: &str = "sql";
 
 fn main() -> Result<(), Box<dyn Error>> {
     let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("..");
@@ -27,23 +29,27 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     // OUT_DIR is TARGET/PROFILE/build/PACKAGE/out. Sharing the parent's own folder would deadlock.
     let target = out.ancestors().nth(4).ok_or("OUT_DIR is not in a target folder")?.join("connectors");
+    let packages = names.iter().filter(|name| *name != APART).map(|name| format!("--package=weir-{name}"));
+    build(&root, &target, packages)?;
+    build(&root.join("connectors").join(APART), &target, [])?;
+    for name in names {
+        let wasm = fs::read(target.join(TARGET).join(PROFILE).join(format!("weir_{name}.wasm")))?;
+        check_imports(&name, &wasm)?;
+        fs::write(out.join(format!("{name}.wasm")), wasm)?;
+    }
+    Ok(())
+}
+
+fn build(workspace: &Path, target: &Path, packages: impl IntoIterator<Item = String>) -> Result<(), Box<dyn Error>> {
     let mut cargo = Command::new(env::var("CARGO")?);
-    cargo
-        .current_dir(&root)
-        .args(["build", "--locked", "--target", TARGET, "--profile", PROFILE, "--target-dir"])
-        .arg(&target);
-    cargo.args(names.iter().map(|name| format!("--package=weir-{name}")));
+    cargo.current_dir(workspace).args(["build", "--locked", "--target", TARGET, "--profile", PROFILE, "--target-dir"]);
+    cargo.arg(target).args(packages);
     cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+simd128\x1f--cfg=getrandom_backend=\"custom\"");
     for for_this_machine in ["RUSTC_WORKSPACE_WRAPPER", "CFLAGS", "CPPFLAGS"] {
         cargo.env_remove(for_this_machine);
     }
     if !cargo.status()?.success() {
         return Err(format!("the connectors did not build. `make build` installs the {TARGET} target and clang").into());
-    }
-    for name in names {
-        let wasm = fs::read(target.join(TARGET).join(PROFILE).join(format!("weir_{name}.wasm")))?;
-        check_imports(&name, &wasm)?;
-        fs::write(out.join(format!("{name}.wasm")), wasm)?;
     }
     Ok(())
 }

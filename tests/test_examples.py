@@ -1,8 +1,10 @@
+import json
 import shutil
 
 import duckdb
 import pytest
 
+from tests.support.failures import crash
 from tests.support.lakes import iceberg_table
 from tests.support.weir import ROOT, SHOUT
 
@@ -48,3 +50,21 @@ def test_a_connector_from_cargo_component_loads(weir):
         return [row["name"] for row in weir.run(job, "--fresh").rows]
 
     assert names({"connector": SHOUT, "column": "name"}) == [name.upper() for name in names(None)]
+
+
+def test_a_raw_copy_and_its_totals_are_exact_after_kills(weir, examples, kafka, mysql, src):
+    job = examples / "raw-and-totals.toml"
+    job.write_text(job.read_text() + '\n[checkpoint]\ninterval = "100ms"\n\n[throttle]\nrows_per_second = 2000\n')
+    orders = [{"id": n, "region": "nsew"[n % 4], "amount": n / 4} for n in range(3000)]
+    messages = [json.dumps(order).encode() for order in orders]
+    kafka.create_topic(src, 3)
+    kafka.produce(src, [*messages, b"not JSON"])
+    flags = ["--until-caught-up", "--set", f"KAFKA=kafka://{kafka.server}", "--set", f"TOPIC={src}"]
+    flags += ["--set", f"TARGET={mysql.url}/{src}"]
+    for point in ("writing:9", "prepared:3", "decided:4", "committed:3"):
+        crash(weir, job, point, *flags)
+    weir.run(job, *flags)
+    raw = iceberg_table(examples / f"out/lake/default/{src}").scan().to_arrow()["message"].to_pylist()
+    assert sorted(raw) == sorted([*messages, b"not JSON"])
+    totals = [(name, 750, sum(one["amount"] for one in orders if one["region"] == name)) for name in "ensw"]
+    assert mysql.sql(f"SELECT * FROM {src}.totals ORDER BY region") == totals

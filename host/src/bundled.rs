@@ -16,6 +16,8 @@ pub static CONNECTORS: &[Bundled] = &[
     bundled!("files", "s3", "hdfs"),
     bundled!("hudi"),
     bundled!("iceberg"),
+    bundled!("sql"),
+    bundled!("mask"),
     bundled!("generate"),
     bundled!("print"),
     bundled!("discard"),

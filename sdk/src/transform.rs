@@ -1,7 +1,7 @@
 //! A transform maps each table to one table.
 //!
 //! ```
-//! use std::collections::HashMap;
+//! use std::collections::{BTreeMap, HashMap};
 //! use std::sync::Arc;
 //!
 //! use weir_sdk::arrow_array::Int64Array;
@@ -54,13 +54,13 @@
 use std::collections::HashMap;
 
 use weir_contract::batch;
-use weir_contract::documents::TransformInfo;
+use weir_contract::documents::{AppliedInfo, TransformInfo};
 
 use crate::bindings::exports::weir::connector::transform;
 use crate::bindings::weir::connector::types;
 use crate::connector::{Exported, Slot, open_role, read_options, rows_from_host, with_role};
 use crate::stored::{load, store};
-use crate::{Context, Error, Options, RecordBatch, Rejection, Result, Stored, Table};
+use crate::{Context, Error, Finding, Options, RecordBatch, Rejection, Result, Stored, Table};
 
 /// Maps each table's definition, and then its batches.
 pub trait Transform: Sized + 'static {
@@ -79,6 +79,12 @@ pub trait Transform: Sized + 'static {
 
     /// Returns the table that `apply` makes of this one. It may be repeated. The id outlives restarts.
     fn define(&mut self, id: u32, table: &Table) -> Result<Table>;
+
+    /// Follows each round of `define`. `has_all_tables` means that the job starts afresh, and that every table which its
+    /// sources know has been defined.
+    fn check(&mut self, _has_all_tables: bool) -> Result<Vec<Finding>> {
+        Ok(Vec::new())
+    }
 
     /// Maps one batch. `table` is the input that `define` last got for this id; the output must fit what it returned.
     fn apply(&mut self, id: u32, table: &Table, rows: RecordBatch) -> Result<Applied>;
@@ -101,11 +107,13 @@ pub struct Applied {
     pub rows: Option<RecordBatch>,
     /// Rows of the input that have no part in `rows`.
     pub rejections: Vec<Rejection>,
+    /// Things done to the data by a declared rule, which the summary adds up.
+    pub counters: BTreeMap<String, u64>,
 }
 
 impl From<RecordBatch> for Applied {
     fn from(rows: RecordBatch) -> Self {
-        Self { rows: Some(rows), rejections: Vec::new() }
+        Self { rows: Some(rows), ..Self::default() }
     }
 }
 
@@ -131,6 +139,7 @@ struct Opened<T> {
 pub(crate) trait AnyTransform {
     fn info(&self) -> Result<String>;
     fn define(&mut self, id: u32, table: &[u8]) -> Result<Vec<u8>>;
+    fn check(&mut self, has_all_tables: bool) -> Result<String>;
     fn apply(&mut self, id: u32, rows: Vec<u8>) -> Result<transform::Output>;
     fn clear(&mut self, id: u32) -> Result<()>;
     fn tick(&mut self, last: bool) -> Result<Vec<(u32, Vec<u8>)>>;
@@ -149,12 +158,17 @@ impl<T: Transform> AnyTransform for Opened<T> {
         output.encode()
     }
 
+    fn check(&mut self, has_all_tables: bool) -> Result<String> {
+        Ok(serde_json::to_string(&self.transform.check(has_all_tables)?)?)
+    }
+
     fn apply(&mut self, id: u32, rows: Vec<u8>) -> Result<transform::Output> {
         let table = self.tables.get(&id).ok_or_else(|| Error::internal("rows came before their table"))?;
         let applied = self.transform.apply(id, table, rows_from_host(table, rows)?)?;
         Ok(transform::Output {
             batch: applied.rows.as_ref().map(batch::encode).transpose()?,
             rejections: applied.rejections.into_iter().map(Into::into).collect(),
+            info: serde_json::to_string(&AppliedInfo { counters: applied.counters })?,
         })
     }
 
@@ -179,6 +193,10 @@ impl<T: Exported> transform::Guest for T {
 
     fn define(id: u32, table: Vec<u8>) -> Result<Vec<u8>, types::Error> {
         with_role(&TRANSFORM, |transform| transform.define(id, &table))
+    }
+
+    fn check(has_all_tables: bool) -> Result<String, types::Error> {
+        with_role(&TRANSFORM, |transform| transform.check(has_all_tables))
     }
 
     fn apply(id: u32, batch: Vec<u8>) -> Result<transform::Output, types::Error> {

@@ -13,6 +13,7 @@ BENCHMARKS = {
     "start": pacing.start,
     "throttle": pacing.throttle,
     "parquet": copying.parquet,
+    "sql": copying.sql,
     "mysql": copying.mysql,
     "scale": copying.scale,
     "postgres": loading.postgres,

@@ -3,6 +3,7 @@
 import shutil
 import statistics
 import subprocess
+from functools import partial
 from typing import Any
 
 import connectorx
@@ -12,15 +13,34 @@ import pyarrow.parquet
 from tests.bench.measure import MILLION, Bench, Run, report, timed
 
 SUMS = "count(*), sum(id), sum(age), sum(amount), sum(length(name) + length(note)), max(update_time)"
+FILTER = "age > 0"
 
 
-def to_parquet(bench: Bench, rows: int) -> Run:
+def to_parquet(bench: Bench, rows: int, query: str | None = None) -> Run:
     out = bench.weir.folder / "lake"
     shutil.rmtree(out, ignore_errors=True)
-    run = bench.run(bench.weir.job(source=bench.source(rows), sink={"connector": "files", "url": out}))
+    transform = query and {"connector": "sql", "query": query}
+    run = bench.run(
+        bench.weir.job(source=bench.source(rows), transform=transform, sink={"connector": "files", "url": out})
+    )
     copied = duckdb.execute(f"SELECT {SUMS} FROM '{out}/**/*.parquet'").fetchall()
-    assert copied == bench.mysql.sql(f"SELECT {SUMS} FROM {bench.table(rows)}")
+    assert copied == bench.mysql.sql(f"SELECT {SUMS} FROM {bench.table(rows)} WHERE {FILTER if query else 'TRUE'}")
     return run
+
+
+def sql(bench: Bench) -> None:
+    """The result keeps 79 rows of 80 and every column, so that the sink has the same work."""
+    query = f"SELECT * REPLACE (upper(name) AS name, abs(amount) AS amount) FROM input WHERE {FILTER}"
+    seconds = bench.medians(
+        {text or "": partial(lambda text: to_parquet(bench, MILLION, text).seconds, text) for text in (None, query)}
+    )
+    own, plain = seconds[query], seconds[""]
+    report(
+        "MySQL → Parquet with a projection and a filter, beside none",
+        f"{own:.2f} s, {plain:.2f} s: {own / plain:.2f} × the time",
+        "1.15 ×",
+        own <= 1.15 * plain,
+    )
 
 
 def parquet(bench: Bench) -> None:

@@ -396,3 +396,11 @@ pub struct TopicSettings {
     /// The topic's own settings under Kafka's names, such as `cleanup.policy`.
     pub config: BTreeMap<String, String>,
 }
+
+/// What a transform says of one batch, beside its rows.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AppliedInfo {
+    /// Things done to the data by a declared rule, which the summary adds up.
+    pub counters: BTreeMap<String, u64>,
+}

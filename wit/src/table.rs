@@ -84,6 +84,8 @@ pub struct TableInfo {
     pub repeats: bool,
     /// Rows carry [`OPERATION_COLUMN`].
     pub changes: bool,
+    /// Changes may repeat what the first copy already held, which only a key makes harmless.
+    pub overlaps: bool,
     /// An interrupted copy starts again, after a reset.
     pub restarts: bool,
     /// The source sends that reset. Otherwise the host does, and the table must be one split.
@@ -291,6 +293,8 @@ pub trait ColumnMetadata: Sized {
     fn former_name(&self) -> Option<&String>;
     /// Says that the column was renamed from this, so that a sink need not take it for a drop and an addition.
     fn with_former_name(self, name: String) -> Self;
+    /// The column under a name that a transform gives it. That name stays, whatever the source does to its own.
+    fn renamed(self, name: &str) -> Self;
     /// Set on a new column if the rows before it hold more than NULL there: the value as text, if that is known.
     fn fill(&self) -> Option<Option<String>>;
     /// Says what earlier rows hold in a new column: the value as text, or None if it is unknown. Omit it for NULL.
@@ -335,6 +339,12 @@ impl ColumnMetadata for Field {
 
     fn with_former_name(self, name: String) -> Self {
         with_entry(self, FORMER_NAME, name)
+    }
+
+    fn renamed(mut self, name: &str) -> Self {
+        let is_own = self.name() == name;
+        self.metadata_mut().retain(|key, _| is_own || key != FORMER_NAME);
+        self.with_name(name)
     }
 
     fn fill(&self) -> Option<Option<String>> {

@@ -54,13 +54,16 @@ class Transform(exports.Transform):
         self.places[id] = place
         return table
 
+    def check(self, has_all_tables: bool) -> str:
+        return "[]"
+
     def apply(self, id: int, batch: bytes) -> Output:
         # Each value keeps its length, so the batch can be changed where it lies.
         changed = bytearray(batch)
         for start, end in arrow_message.text_spans(batch, self.places[id]):
             text = self.pattern.sub(lambda found: "*" * len(found[0].encode()), batch[start:end].decode())
             changed[start:end] = text.encode()
-        return Output(bytes(changed), [])
+        return Output(bytes(changed), [], "{}")
 
     def clear(self, id: int) -> None:
         pass

@@ -138,7 +138,7 @@ impl<T: Transform> transform::Transform for Mapper<T> {
             None => filter(rows.column(table.schema.index_of(field.name())?), &kept),
         };
         let columns = output.schema.fields().iter().map(column).collect::<Result<_, _>>()?;
-        Ok(Applied { rows: Some(RecordBatch::try_new(output.schema, columns)?), rejections })
+        Ok(Applied { rows: Some(RecordBatch::try_new(output.schema, columns)?), rejections, ..Applied::default() })
     }
 }
 

@@ -71,6 +71,9 @@ class Transform(exports.Transform):
     def define(self, id: int, table: bytes) -> bytes:
         return mutated(table, self.about) if self.misdeed == "mutated-table" else table
 
+    def check(self, has_all_tables: bool) -> str:
+        return "[]"
+
     def apply(self, id: int, batch: bytes) -> Output:
         try:
             found = attempt(self.misdeed, self.about, self.context)
@@ -88,7 +91,7 @@ class Transform(exports.Transform):
             "oversized": lambda: batch + bytes(300 << 20),
             "mutated-batch": lambda: mutated(batch, self.about),
         }
-        return Output(forgeries.get(self.misdeed, lambda: batch)(), [])
+        return Output(forgeries.get(self.misdeed, lambda: batch)(), [], "{}")
 
     def clear(self, id: int) -> None:
         pass

@@ -132,7 +132,9 @@ impl Definer<'_> {
         );
         let repeats = !key.is_empty() && (reading.cursor.is_some() || options.key.is_some());
         let native = native.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        let info = TableInfo { name: shape.name.clone(), key, repeats, changes, restarts, resets_itself, native };
+        let overlaps = self.options.mode == Mode::Cdc && !resets_itself;
+        let info =
+            TableInfo { name: shape.name.clone(), key, repeats, changes, overlaps, restarts, resets_itself, native };
         let field = |column: &Column| {
             Ok(match (column.kind()?.has_date(), options.zero_dates.unwrap_or_default()) {
                 (true, ZeroDates::Keep) => column.field()?.with_zero_dates(),

@@ -69,6 +69,7 @@ impl Material {
             name: name.clone(),
             changes,
             repeats: false,
+            overlaps: false,
             restarts: false,
             resets_itself: false,
             ..self.table.info.clone()

@@ -73,7 +73,8 @@ pub fn plan_changes<'job>(
         designer.check_patterns()?;
     }
 
-    let mut planning = Planning { job, committers, sharers: HashMap::new(), planned: Planned::default() };
+    let planned = Planned { findings: transforms.check(is_first && !changes.is_empty())?, ..Planned::default() };
+    let mut planning = Planning { job, committers, sharers: HashMap::new(), planned };
     planning.count_sharers(tables, &designed);
     let mut refusals = Vec::new();
     for (change, id, branch) in designed {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use weir_capabilities::bindings::transform;
 use weir_capabilities::bindings::types::Rejection;
+use weir_contract::documents::{AppliedInfo, Finding, Severity};
 use weir_contract::table::Table;
 use weir_contract::{Error, Result};
 
@@ -56,6 +57,19 @@ impl<'job> Transforms<'job> {
         self.first[index].0.lock().define(id, table)
     }
 
+    /// Follows a round of `define`. Fails on the transforms' problems, and returns their other findings.
+    pub fn check(&self, has_all_tables: bool) -> Result<Vec<Finding>> {
+        let mut findings = Vec::new();
+        for (running, _) in &self.first {
+            let transformer = &mut running.lock().transformer;
+            findings.extend(
+                transformer.check(has_all_tables)?.into_iter().map(|finding| transformer.stage.finding(finding)),
+            );
+        }
+        let problems = findings.extract_if(.., |finding| finding.severity == Severity::Problem);
+        Error::all(problems.map(|problem| Error::config(problem.message))).map(|()| findings)
+    }
+
     fn stateful(&self) -> impl Iterator<Item = (usize, &Mutex<Running<'job>>)> {
         self.first
             .iter()
@@ -83,6 +97,8 @@ pub trait Destination {
 
     /// Returns which of the rows remain.
     fn reject(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>>;
+
+    fn count(&mut self, _name: String, _count: u64) {}
 }
 
 /// One thread's way through the transforms, with its own instances of those that have no state.
@@ -116,6 +132,9 @@ impl<'a, 'job> Conveyor<'a, 'job> {
                 Some(running) => running.apply(step, rows)?,
                 None => self.own_instance(step.transform)?.apply(step, rows)?,
             };
+            let info = serde_json::from_str::<AppliedInfo>(&output.info)
+                .map_err(|error| job.transforms[step.transform].fault(error.into()))?;
+            info.counters.into_iter().for_each(|(name, count)| to.count(name, count));
             if !output.rejections.is_empty() {
                 to.reject(&job.transforms[step.transform], rows, &output.rejections)?;
             }

@@ -98,6 +98,7 @@ pub fn preview(job: &Job, limit: usize) -> Result<Vec<Sample<'_>>> {
     }
     if preview.tables > 0 {
         preview.designer.check_patterns()?;
+        transforms.check(true)?;
     }
     for (index, source) in sources.into_iter().enumerate() {
         preview.read_source(index, source)?;

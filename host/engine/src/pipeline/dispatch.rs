@@ -13,13 +13,14 @@ use crate::rejects::Rejected;
 pub struct Dispatch<'a, 'job> {
     pipeline: &'a Pipeline<'job>,
     pub rejected: Rejected,
+    pub counters: Vec<(String, u64)>,
     /// Microseconds spent waiting for a checkpoint, or for room in a queue.
     pub blocked: u64,
 }
 
 impl<'a, 'job> Dispatch<'a, 'job> {
     pub fn new(pipeline: &'a Pipeline<'job>) -> Self {
-        Self { pipeline, rejected: Rejected::default(), blocked: 0 }
+        Self { pipeline, rejected: Rejected::default(), counters: Vec::new(), blocked: 0 }
     }
 }
 
@@ -45,6 +46,10 @@ impl Destination for Dispatch<'_, '_> {
             Distribution::Single => Some(0),
         };
         queues.push(slot, lane, rows).map(|waited| self.blocked += waited)
+    }
+
+    fn count(&mut self, name: String, count: u64) {
+        self.counters.push((name, count));
     }
 
     fn reject(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>> {

@@ -225,7 +225,10 @@ impl Reading<'_, '_> {
         notices.rows_read += rows;
         let intake = &mut notices.intake;
         counts.into_iter().for_each(|(id, rows)| *intake.rows.entry(id).or_default() += rows);
-        info.counters.into_iter().for_each(|(name, count)| *intake.counters.entry(name).or_default() += count);
+        info.counters
+            .into_iter()
+            .chain(dispatch.counters)
+            .for_each(|(name, count)| *intake.counters.entry(name).or_default() += count);
         intake.rejected.append(dispatch.rejected);
         notices.wants_epoch |= notices.intake.rejected.bytes() > MOST_REJECTED_BYTES;
         let state = &mut notices.sources[self.source].state;

@@ -158,6 +158,11 @@ impl<'job> Transformer<'job> {
         self.table(&output)
     }
 
+    pub fn check(&mut self, has_all_tables: bool) -> Result<Vec<Finding>> {
+        let findings = self.call(|exports, store| exports.call_check(store, has_all_tables))?;
+        self.document(&findings)
+    }
+
     pub fn apply(&mut self, id: u32, batch: &Vec<u8>) -> Result<transform::Output> {
         self.call(|exports, store| exports.call_apply(store, id, batch))
     }

@@ -70,7 +70,7 @@ impl Transform for Summer {
         if self.options.sum {
             *self.sums.0.entry(id).or_default() += values.drain(..).sum::<i64>();
         }
-        Ok(Applied { rows: Some(batch(values)?), rejections })
+        Ok(Applied { rows: Some(batch(values)?), rejections, ..Applied::default() })
     }
 
     fn clear(&mut self, id: u32) -> Result<()> {

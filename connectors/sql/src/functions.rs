@@ -1,0 +1,192 @@
+//! The functions that DataFusion lacks, or knows under other names than Flink and MySQL do.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BinaryArray, BooleanArray, StringArray};
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion_common::{Result, ScalarValue, exec_datafusion_err};
+use datafusion_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
+use serde_json::value::RawValue;
+use sha1::{Digest, Sha1};
+
+pub const AGGREGATES: [&str; 5] = ["count", "sum", "avg", "min", "max"];
+pub const NOW: &str = "now";
+pub const WINDOW_START: &str = "date_bin";
+
+/// The SQL that a call with this many arguments stands for. A comment marks a second argument that is a date pattern.
+pub fn shorthand(name: &str, arguments: usize) -> Option<&'static str> {
+    Some(match (name, arguments) {
+        ("if", 3) => "CASE WHEN $1 THEN $2 ELSE $3 END",
+        ("proctime" | "current_timestamp", 0) => "now()",
+        ("localtimestamp", 0) => "CAST(now() AS DATETIME)",
+        ("current_date" | "today", 0) => "CAST(now() AS DATE)",
+        ("current_time" | "localtime", 0) => "CAST(now() AS TIME)",
+        ("tumble" | "tumble_start", 2) => "date_bin($2, $1)",
+        ("tumble_end", 2) => "date_bin($2, $1) + $2",
+        ("year", 1) => "date_part('year', $1)",
+        ("quarter", 1) => "date_part('quarter', $1)",
+        ("month", 1) => "date_part('month', $1)",
+        ("week", 1) => "date_part('week', $1)",
+        ("day" | "dayofmonth", 1) => "date_part('day', $1)",
+        ("dayofyear", 1) => "date_part('doy', $1)",
+        ("dayofweek", 1) => "date_part('dow', $1) + 1",
+        ("hour", 1) => "date_part('hour', $1)",
+        ("minute", 1) => "date_part('minute', $1)",
+        ("second", 1) => "date_part('second', $1)",
+        ("date_format", 2) => "to_char(CAST($1 AS DATETIME), $2 /* pattern */)",
+        ("to_date", 2) => "to_date($1, $2 /* pattern */)",
+        ("to_timestamp", 1) => "CAST(to_timestamp_micros($1 || '') AS DATETIME)",
+        ("to_timestamp", 2) => "CAST(to_timestamp_micros($1, $2 /* pattern */) AS DATETIME)",
+        ("unix_timestamp", 0) => "to_unixtime(now())",
+        ("unix_timestamp", 1) => "to_unixtime(CAST($1 AS DATETIME))",
+        ("from_unixtime", 1) => "to_char(to_timestamp_seconds(CAST($1 AS BIGINT)), '%Y-%m-%d %H:%M:%S')",
+        ("from_unixtime", 2) => "to_char(to_timestamp_seconds(CAST($1 AS BIGINT)), $2 /* pattern */)",
+        ("locate", 2) => "strpos($2, $1)",
+        ("mod", 2) => "$1 % $2",
+        ("regexp", 2) => "regexp_like($1, $2)",
+        ("regexp_extract", 2) => "first_match(regexp_match($1, '(' || $2 || ')'), 1)",
+        ("regexp_extract", 3) => "first_match(regexp_match($1, '(' || $2 || ')'), $3 + 1)",
+        ("regexp_replace", 3) => "regexp_replace($1, $2, $3, 'g')",
+        ("split_index", 3) => "nullif(split_part($1, $2, $3 + 1), '')",
+        ("sha1", 1) => "encode(sha1_bytes(CAST($1 AS BYTES)), 'hex')",
+        ("sha224", 1) => "encode(sha224($1), 'hex')",
+        ("sha256", 1) => "encode(sha256($1), 'hex')",
+        ("sha384", 1) => "encode(sha384($1), 'hex')",
+        ("sha512", 1) => "encode(sha512($1), 'hex')",
+        ("to_base64", 1) => "encode($1, 'base64pad')",
+        _ => return None,
+    })
+}
+
+/// Turns a pattern of Java's, such as yyyy-MM-dd, into strftime's. One with a % is strftime's already.
+pub fn java_pattern(pattern: &str) -> Result<String, String> {
+    if pattern.contains('%') {
+        return Ok(pattern.to_owned());
+    }
+    let (mut out, mut is_quoted) = (String::new(), false);
+    for run in Vec::from_iter(pattern.chars()).chunk_by(|a, b| a == b) {
+        let text = String::from_iter(run);
+        out += match text.as_str() {
+            _ if run[0] == '\'' => {
+                is_quoted ^= run.len() % 2 == 1;
+                &text[..run.len() / 2]
+            }
+            _ if is_quoted || !run[0].is_ascii_alphabetic() => &text,
+            "yyyy" | "uuuu" => "%Y",
+            "yy" => "%y",
+            "MMMM" => "%B",
+            "MMM" => "%b",
+            "MM" => "%m",
+            "M" => "%-m",
+            "dd" => "%d",
+            "d" => "%-d",
+            "HH" => "%H",
+            "H" => "%-H",
+            "hh" => "%I",
+            "mm" => "%M",
+            "ss" => "%S",
+            "SSS" => "%3f",
+            "SSSSSS" => "%6f",
+            "EEEE" => "%A",
+            "EEE" | "E" => "%a",
+            "a" => "%p",
+            other => return Err(format!("Weir does not know {other} in a date pattern")),
+        };
+    }
+    Ok(out)
+}
+
+/// The part of a JSON text at a path such as $.a[0]['b c']. Numbers keep their digits.
+fn find<'a>(text: &'a str, path: &str) -> Result<Option<&'a str>> {
+    let malformed = || exec_datafusion_err!("a JSON path is like $.a[0]['b']");
+    weir_sdk::json::check(text).map_err(|_| exec_datafusion_err!("the text is not JSON"))?;
+    let (mut value, mut rest) =
+        (text.trim(), path.trim().trim_start_matches("lax ").strip_prefix('$').ok_or_else(malformed)?);
+    while !rest.is_empty() {
+        let (name, is_index);
+        (name, rest, is_index) = match (rest.strip_prefix("['"), rest.strip_prefix('['), rest.strip_prefix('.')) {
+            (Some(quoted), ..) => quoted.split_once("']").map(|(name, rest)| (name, rest, false)),
+            (_, Some(index), _) => index.split_once(']').map(|(index, rest)| (index, rest, true)),
+            (.., Some(name)) => Some(name.split_at(name.find(['.', '[']).unwrap_or(name.len())))
+                .filter(|(name, _)| !["", "*"].contains(name))
+                .map(|(name, rest)| (name, rest, false)),
+            _ => None,
+        }
+        .ok_or_else(malformed)?;
+        let found = if is_index {
+            let index: usize = name.parse().map_err(|_| malformed())?;
+            serde_json::from_str::<Vec<&RawValue>>(value).ok().and_then(|items| items.get(index).copied())
+        } else {
+            serde_json::from_str::<HashMap<String, &RawValue>>(value)
+                .ok()
+                .and_then(|members| members.get(name).copied())
+        };
+        let Some(found) = found else { return Ok(None) };
+        value = found.get();
+    }
+    Ok(Some(value))
+}
+
+fn function(
+    name: &str,
+    takes: Vec<DataType>,
+    gives: DataType,
+    body: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
+) -> ScalarUDF {
+    let call = move |arguments: &[ColumnarValue]| {
+        let result = body(&ColumnarValue::values_to_arrays(arguments)?)?;
+        match arguments.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_))) {
+            true => ScalarValue::try_from_array(&result, 0).map(ColumnarValue::Scalar),
+            false => Ok(ColumnarValue::Array(result)),
+        }
+    };
+    create_udf(name, takes, gives, Volatility::Immutable, Arc::new(call))
+}
+
+fn json_function<T, A>(name: &str, gives: DataType, answer: fn(Option<&str>) -> Option<T>) -> ScalarUDF
+where
+    T: 'static,
+    A: FromIterator<Option<T>> + arrow::array::Array + 'static,
+{
+    function(name, vec![DataType::Utf8; 2], gives, move |arguments| {
+        let pairs = arguments[0].as_string::<i32>().iter().zip(arguments[1].as_string::<i32>());
+        let each = |(text, path): (Option<&str>, Option<&str>)| {
+            text.zip(path).map_or(Ok(None), |(text, path)| find(text, path).map(answer))
+        };
+        Ok(Arc::new(pairs.map(each).collect::<Result<A>>()?))
+    })
+}
+
+pub fn own_functions() -> Vec<ScalarUDF> {
+    let instant = DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
+    let now = |_: &[ColumnarValue]| {
+        Ok(ColumnarValue::Scalar(ScalarValue::TimestampMicrosecond(Some(weir_sdk::system::now()), Some("UTC".into()))))
+    };
+    let matches = DataType::new_list(DataType::Utf8, true);
+    vec![
+        // DataFusion's own is the time at which the query was planned.
+        create_udf(NOW, Vec::new(), instant, Volatility::Volatile, Arc::new(now)),
+        json_function::<_, BooleanArray>("json_exists", DataType::Boolean, |found| Some(found.is_some())),
+        json_function::<_, StringArray>("json_query", DataType::Utf8, |found| {
+            found.filter(|json| json.starts_with(['{', '['])).map(str::to_owned)
+        }),
+        json_function::<_, StringArray>("json_value", DataType::Utf8, |found| match found? {
+            json if json == "null" || json.starts_with(['{', '[']) => None,
+            json => Some(serde_json::from_str(json).unwrap_or_else(|_| json.to_owned())),
+        }),
+        function("sha1_bytes", vec![DataType::Binary], DataType::Binary, |arguments| {
+            Ok(Arc::new(BinaryArray::from_iter(
+                arguments[0].as_binary::<i32>().iter().map(|bytes| bytes.map(Sha1::digest)),
+            )))
+        }),
+        function("first_match", vec![matches, DataType::Int64], DataType::Utf8, |arguments| {
+            let pairs =
+                arguments[0].as_list::<i32>().iter().zip(arguments[1].as_primitive::<arrow::datatypes::Int64Type>());
+            let group = |(groups, number): (Option<ArrayRef>, Option<i64>)| {
+                groups?.as_string::<i32>().iter().nth(usize::try_from(number? - 1).ok()?)?.map(str::to_owned)
+            };
+            Ok(Arc::new(StringArray::from_iter(pairs.map(group))))
+        }),
+    ]
+}

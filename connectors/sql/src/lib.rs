@@ -1,0 +1,141 @@
+//! Runs one SELECT over each table's rows and changes. DataFusion plans it and evaluates its expressions.
+
+mod accumulator;
+mod catalog;
+mod datum;
+mod functions;
+mod groups;
+mod plan;
+mod rowwise;
+mod steps;
+mod syntax;
+
+use std::collections::{BTreeMap, HashMap};
+
+use groups::Groups;
+use plan::Program;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use syntax::Syntax;
+use weir_sdk::transform::{Applied, Transform};
+use weir_sdk::{Connector, Context, Error, Finding, RecordBatch, Result, Size, Span, Stored, Table};
+
+weir_sdk::export!(Connector::new("sql", "Filters, reshapes and aggregates rows with SQL").transform::<Sql>());
+
+const DEFAULT_MAX_STATE: u64 = 128 << 20;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Late {
+    #[default]
+    Reject,
+    Drop,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Options {
+    /// A SELECT from the table `input`, which stands for each table in turn.
+    query: String,
+    /// The name of the result, with {database} and {table} for the parts of the input's. The default is the input's.
+    table: Option<String>,
+    /// The columns that identify a row of the result, in place of the input's key.
+    key: Option<Vec<String>>,
+    /// How long after its end, by the highest time so far, a window still takes rows. Windows by event time need it.
+    #[schemars(extend("x-tunable" = true))]
+    lateness: Option<Lateness>,
+    /// A row whose window has closed is a rejected row, or is dropped. Either way it is counted as late_rows.
+    #[serde(default)]
+    #[schemars(extend("x-tunable" = true))]
+    late_rows: Late,
+    /// The job stops when its groups need more than this. The default is "128MiB".
+    #[schemars(extend("x-tunable" = true))]
+    max_state: Option<Size>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(untagged)]
+enum Lateness {
+    None(#[schemars(range(max = 0))] u8),
+    Time(Span),
+}
+
+/// By the table's id.
+#[derive(Default, Serialize, Deserialize)]
+struct State(BTreeMap<u32, Groups>);
+
+impl Stored for State {}
+
+struct Sql {
+    options: Options,
+    syntax: Syntax,
+    programs: HashMap<u32, Program>,
+    state: State,
+    findings: Vec<Finding>,
+}
+
+impl Sql {
+    fn check_size(&mut self) -> Result<()> {
+        let most = self.options.max_state.map_or(DEFAULT_MAX_STATE, |size| size.0);
+        if self.state.0.values_mut().map(Groups::bytes).sum::<u64>() > most {
+            let count: usize = self.state.0.values().map(Groups::len).sum();
+            return Err(Error::config(format!(
+                "its {count} groups need more than the {most} bytes of max_state: raise that with limits.memory, \
+                 or group by less, or use a window"
+            )));
+        }
+        Ok(())
+    }
+}
+
+impl Transform for Sql {
+    type Options = Options;
+    type State = State;
+
+    fn open(options: Options, _: &Context, state: State) -> Result<Self> {
+        options.table.as_deref().map(weir_sdk::name::check_template).transpose()?;
+        let syntax = Syntax::parse(&options.query)?;
+        Ok(Self { options, syntax, programs: HashMap::new(), state, findings: Vec::new() })
+    }
+
+    fn state(&self) -> Option<&State> {
+        self.syntax.aggregates.then_some(&self.state)
+    }
+
+    fn define(&mut self, id: u32, table: &Table) -> Result<Table> {
+        let program = Program::new(&self.syntax, &self.options, table).map_err(|error| error.within(table.name()))?;
+        let is_new = |warning: &Finding| !self.findings.contains(warning);
+        self.findings.extend(Vec::from_iter(program.warnings.iter().filter(|warning| is_new(warning)).cloned()));
+        Ok(self.programs.entry(id).insert_entry(program).get().output.clone())
+    }
+
+    fn check(&mut self, _: bool) -> Result<Vec<Finding>> {
+        Ok(std::mem::take(&mut self.findings))
+    }
+
+    fn apply(&mut self, id: u32, table: &Table, rows: RecordBatch) -> Result<Applied> {
+        let program = self.programs.get(&id).ok_or_else(|| Error::internal("rows came before their table"))?;
+        let passed = program.before.run(program.scan(table, &rows)?)?;
+        let Some(aggregation) = &program.aggregation else { return rowwise::finish(program, table, &rows, passed) };
+        let groups = self.state.0.entry(id).or_default();
+        let applied = groups.apply(program, aggregation, weir_sdk::Operations::of(table, &rows), passed);
+        self.check_size().and(applied.map_err(|error| error.within(table.name())))
+    }
+
+    fn clear(&mut self, id: u32) -> Result<()> {
+        self.state.0.remove(&id);
+        Ok(())
+    }
+
+    fn tick(&mut self, last: bool) -> Result<Vec<(u32, RecordBatch)>> {
+        let mut due = Vec::new();
+        for (id, groups) in &mut self.state.0 {
+            let Some((program, aggregation)) =
+                self.programs.get(id).and_then(|one| Some((one, one.aggregation.as_ref()?)))
+            else {
+                continue;
+            };
+            due.extend(groups.tick(program, aggregation, last)?.map(|rows| (*id, rows)));
+        }
+        Ok(due)
+    }
+}

@@ -1,0 +1,337 @@
+//! Parses the query, refuses what no stream can answer, and spells names and functions as DataFusion does.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use datafusion_sql::sqlparser::ast::{
+    Distinct, ExceptSelectItem, ExcludeSelectItem, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
+    GroupByExpr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, Spanned, Statement, TableFactor, Value,
+    VisitMut, VisitorMut, WildcardAdditionalOptions, visit_expressions_mut,
+};
+use datafusion_sql::sqlparser::dialect::GenericDialect;
+use datafusion_sql::sqlparser::parser::Parser;
+use datafusion_sql::sqlparser::tokenizer::{Span, Token, Tokenizer};
+use weir_sdk::{Error, Result, Table};
+
+use crate::functions::{AGGREGATES, java_pattern, shorthand};
+
+pub const INPUT: &str = "input";
+/// A query may name these, and `*` leaves them out.
+pub const HIDDEN: [&str; 3] = ["_database", "_table", "_op"];
+/// Planning recurses, and a connector's stack is small.
+const MOST_LEVELS: usize = 24;
+const MOST_DEPTH: usize = 100;
+const MOST_OPERATORS: usize = 1000;
+
+pub struct Syntax {
+    statement: Statement,
+    pub aggregates: bool,
+    pub has_window: bool,
+}
+
+pub fn refusal(place: Span, reason: impl std::fmt::Display) -> Error {
+    match place.start.line {
+        0 => Error::config(format!("query: {reason}")),
+        line => Error::config(format!("query, line {line}, column {}: {reason}", place.start.column)),
+    }
+}
+
+fn refuse(place: &impl Spanned, reason: &str) -> ControlFlow<Error> {
+    Break(refusal(place.span(), reason))
+}
+
+impl Syntax {
+    pub fn parse(text: &str) -> Result<Self> {
+        let malformed = |error: &dyn std::fmt::Display| {
+            Error::config(format!("query: {}", error.to_string().trim_start_matches("sql parser error: ")))
+        };
+        let tokens =
+            Tokenizer::new(&GenericDialect, text).tokenize_with_location().map_err(|error| malformed(&error))?;
+        let is_operator = |token: &Token| match token {
+            Token::Word(word) => ["and", "or", "union", "is"].contains(&word.value.to_lowercase().as_str()),
+            other => !matches!(
+                other,
+                Token::Whitespace(_)
+                    | Token::Comma
+                    | Token::Number(..)
+                    | Token::SingleQuotedString(_)
+                    | Token::LParen
+                    | Token::RParen
+            ),
+        };
+        if tokens.iter().filter(|token| is_operator(&token.token)).count() > MOST_OPERATORS {
+            return Err(Error::config(format!("query: it has more than {MOST_OPERATORS} operators")));
+        }
+        let mut parser =
+            Parser::new(&GenericDialect).with_recursion_limit(MOST_LEVELS).with_tokens_with_locations(tokens);
+        let statement = match <[Statement; 1]>::try_from(parser.parse_statements().map_err(|error| malformed(&error))?)
+        {
+            Ok([statement @ Statement::Query(_)]) => statement,
+            _ => return Err(Error::config("query: it must be one SELECT")),
+        };
+        let (mut survey, mut statement) = (Survey::default(), statement);
+        VisitMut::visit(&mut statement, &mut survey).break_value().map_or(Ok(()), Err)?;
+        Ok(Self { statement, aggregates: survey.aggregates, has_window: survey.has_window })
+    }
+
+    /// The query with this table's own spelling of its columns, and the hidden ones that it names.
+    pub fn for_table(&self, table: &Table) -> (Statement, Vec<&'static str>) {
+        let (mut statement, mut naming) =
+            (self.statement.clone(), Naming { table, aliases: Vec::new(), hidden: Vec::new(), is_second_pass: false });
+        for is_second_pass in [false, true] {
+            naming.is_second_pass = is_second_pass;
+            let _ = VisitMut::visit(&mut statement, &mut naming);
+        }
+        (statement, naming.hidden)
+    }
+}
+
+#[derive(Default)]
+struct Survey {
+    aggregates: bool,
+    has_window: bool,
+    depth: usize,
+}
+
+fn arguments(function: &Function) -> Option<Vec<Expr>> {
+    let plain = |argument: &FunctionArg| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Some(value.clone()),
+        _ => None,
+    };
+    match &function.args {
+        FunctionArguments::None => Some(Vec::new()),
+        FunctionArguments::List(list) if list.clauses.is_empty() && list.duplicate_treatment.is_none() => {
+            list.args.iter().map(plain).collect()
+        }
+        _ => None,
+    }
+}
+
+/// A shorthand's SQL, with the arguments in place of $1, $2 and so on.
+fn expand(template: &str, arguments: &[Expr]) -> Option<Expr> {
+    let mut expanded =
+        Parser::new(&GenericDialect).try_with_sql(template).and_then(|mut parser| parser.parse_expr()).ok()?;
+    let _ = visit_expressions_mut(&mut expanded, |part| {
+        if let Expr::Value(value) = part
+            && let Value::Placeholder(name) = &value.value
+            && let Some(argument) = name[1..].parse::<usize>().ok().and_then(|number| arguments.get(number - 1))
+        {
+            *part = Expr::Nested(Box::new(argument.clone()));
+        }
+        Continue::<()>(())
+    });
+    Some(Expr::Nested(Box::new(expanded)))
+}
+
+impl VisitorMut for Survey {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        match (&query.order_by, &query.limit_clause, &*query.body) {
+            (Some(order), ..) => refuse(order, "ORDER BY can't run on rows that keep coming"),
+            (_, Some(limit), _) => refuse(limit, "LIMIT can't run on rows that keep coming"),
+            _ if query.fetch.is_some()
+                || !query.locks.is_empty()
+                || query.for_clause.is_some()
+                || query.settings.is_some()
+                || query.format_clause.is_some()
+                || !query.pipe_operators.is_empty()
+                || query.with.iter().any(|with| with.recursive) =>
+            {
+                refuse(query, "it has a clause that Weir can't run")
+            }
+            (.., SetExpr::Select(_) | SetExpr::Query(_)) => Continue(()),
+            (.., other) => {
+                refuse(other, "it must be a SELECT from `input`, with no UNION, INTERSECT, EXCEPT or VALUES")
+            }
+        }
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        let groups = !matches!(&select.group_by, GroupByExpr::Expressions(columns, _) if columns.is_empty());
+        self.aggregates |= groups || select.distinct == Some(Distinct::Distinct);
+        let is_column = |value: &Expr| matches!(value, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
+        match &select.from[..] {
+            [] => refuse(select, "it needs FROM input"),
+            [from] if from.joins.is_empty() => Continue(()),
+            [from] => refuse(&from.joins[0], "a query reads one table, and can't join"),
+            [_, second, ..] => refuse(second, "a query reads one table, and can't join"),
+        }?;
+        let has_modifiers =
+            matches!(&select.group_by, GroupByExpr::All(more) | GroupByExpr::Expressions(_, more) if !more.is_empty());
+        if has_modifiers
+            || select.top.is_some()
+            || select.into.is_some()
+            || select.prewhere.is_some()
+            || select.exclude.is_some()
+            || !select.connect_by.is_empty()
+        {
+            return refuse(select, "it has a clause that Weir can't run");
+        }
+        match select.projection.iter().find(|item| matches!(item, SelectItem::UnnamedExpr(value) if !is_column(value)))
+        {
+            Some(item) => refuse(item, "this column needs a name: add AS and one"),
+            None => Continue(()),
+        }
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        match factor {
+            TableFactor::Table { args: None, version: None, sample: None, partitions, .. } if partitions.is_empty() => {
+                Continue(())
+            }
+            TableFactor::Derived { lateral: false, sample: None, .. } => Continue(()),
+            other => refuse(other, "FROM takes `input`, or a SELECT from that"),
+        }
+    }
+
+    fn pre_visit_expr(&mut self, value: &mut Expr) -> ControlFlow<Error> {
+        self.depth += 1;
+        match value {
+            _ if self.depth > MOST_DEPTH => Break(Error::config(format!(
+                "query: an expression has more than {MOST_DEPTH} levels. For many ORs, use IN"
+            ))),
+            Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. } => {
+                refuse(value, "a subquery may stand only in FROM")
+            }
+            Expr::Function(Function { over: Some(_), .. }) => {
+                refuse(value, "OVER can't run on rows that keep coming: use GROUP BY")
+            }
+            Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_) => {
+                refuse(value, "GROUP BY takes plain expressions")
+            }
+            Expr::Value(given) if matches!(given.value, Value::Placeholder(_)) => {
+                refuse(value, "a query takes no parameters: use ${NAME}")
+            }
+            _ => Continue(()),
+        }
+    }
+
+    fn post_visit_expr(&mut self, value: &mut Expr) -> ControlFlow<Error> {
+        self.depth -= 1;
+        let Expr::Function(function) = value else { return Continue(()) };
+        let (name, place) = (function.name.to_string().to_lowercase(), function.name.span());
+        function.name = ObjectName::from(vec![Ident::with_span(place, &name)]);
+        (self.aggregates, self.has_window) =
+            (self.aggregates || AGGREGATES.contains(&name.as_str()), self.has_window || name == "tumble");
+        let Some(mut arguments) = arguments(function) else { return Continue(()) };
+        let Some(template) = shorthand(&name, arguments.len()) else { return Continue(()) };
+        if let (true, Some(Expr::Value(pattern))) = (template.contains("/* pattern */"), arguments.get_mut(1))
+            && let Value::SingleQuotedString(text) = &mut pattern.value
+        {
+            *text = java_pattern(text).map_or_else(|reason| Break(refusal(pattern.span, reason)), Continue)?;
+        } else if template.contains("/* pattern */") {
+            return Break(refusal(place, format!("the pattern of {name} must be written out")));
+        }
+        *value = expand(template, &arguments)
+            .map_or_else(|| Break(Error::internal(format!("{name} is malformed"))), Continue)?;
+        Continue(())
+    }
+}
+
+/// Its first pass collects the aliases and hidden columns that the second needs.
+struct Naming<'a> {
+    table: &'a Table,
+    aliases: Vec<String>,
+    hidden: Vec<&'static str>,
+    is_second_pass: bool,
+}
+
+impl Naming<'_> {
+    /// A name without quotes may be in any case, if that leaves no doubt.
+    fn spell(&mut self, name: &mut Ident) {
+        let known = || self.table.column_names().chain(self.aliases.iter().map(String::as_str));
+        if known().any(|own| own == name.value) {
+            return;
+        }
+        let mut alike =
+            known().filter(|own| name.quote_style.is_none() && own.to_lowercase() == name.value.to_lowercase());
+        match (alike.next(), HIDDEN.into_iter().find(|hidden| name.value.eq_ignore_ascii_case(hidden))) {
+            (Some(own), _) if self.is_second_pass && alike.all(|other| other == own) => name.value = own.to_owned(),
+            (None, Some(hidden)) => {
+                self.hidden.extend((!self.hidden.contains(&hidden)).then_some(hidden));
+                name.value = hidden.to_owned();
+            }
+            _ => {}
+        }
+    }
+
+    fn spell_wildcard(&mut self, options: &mut WildcardAdditionalOptions, reads_input: bool) {
+        let mut left_out = Vec::from_iter(
+            options
+                .opt_except
+                .take()
+                .into_iter()
+                .flat_map(|except| [vec![except.first_element], except.additional_elements].concat()),
+        );
+        let excluded = match options.opt_exclude.take() {
+            Some(ExcludeSelectItem::Single(name)) => vec![name],
+            Some(ExcludeSelectItem::Multiple(names)) => names,
+            None => Vec::new(),
+        };
+        left_out.extend(excluded.iter().filter_map(|name| name.0.last()?.as_ident().cloned()));
+        let replaced =
+            options.opt_replace.iter_mut().flat_map(|replace| &mut replace.items).map(|item| &mut item.column_name);
+        left_out.iter_mut().chain(replaced).for_each(|name| self.spell(name));
+        left_out
+            .extend(self.hidden.iter().filter(|_| reads_input && self.is_second_pass).map(|name| Ident::new(*name)));
+        let mut left_out = left_out.into_iter();
+        options.opt_except = left_out
+            .next()
+            .map(|first_element| ExceptSelectItem { first_element, additional_elements: left_out.collect() });
+    }
+}
+
+impl VisitorMut for Naming<'_> {
+    type Break = ();
+
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        let reads_input = matches!(&select.from[0].relation, TableFactor::Table { name, .. } if name.to_string().trim_matches(['`', '"']).eq_ignore_ascii_case(INPUT));
+        for item in &mut select.projection {
+            match item {
+                SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => {
+                    self.spell_wildcard(options, reads_input)
+                }
+                SelectItem::ExprWithAlias { alias, .. } if !HIDDEN.contains(&alias.value.as_str()) => {
+                    self.aliases.push(alias.value.clone())
+                }
+                _ => {}
+            }
+        }
+        Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, value: &mut Expr) -> ControlFlow<()> {
+        match value {
+            Expr::Identifier(name) => self.spell(name),
+            Expr::CompoundIdentifier(parts) => parts.iter_mut().skip(1).take(1).for_each(|name| self.spell(name)),
+            _ => {}
+        }
+        Continue(())
+    }
+}
+
+/// The columns that each `* REPLACE` names. DataFusion passes over one that is not there.
+pub fn replaced_columns(statement: &mut Statement) -> Vec<Ident> {
+    struct Replaced(Vec<Ident>);
+    impl VisitorMut for Replaced {
+        type Break = ();
+
+        fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+            for item in &select.projection {
+                if let SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) = item {
+                    self.0.extend(
+                        options
+                            .opt_replace
+                            .iter()
+                            .flat_map(|replace| &replace.items)
+                            .map(|item| item.column_name.clone()),
+                    );
+                }
+            }
+            Continue(())
+        }
+    }
+    let mut replaced = Replaced(Vec::new());
+    let _ = VisitMut::visit(statement, &mut replaced);
+    replaced.0
+}
