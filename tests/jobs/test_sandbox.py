@@ -38,7 +38,7 @@ def grant(weir):
         ("panic", {}, "the scripted panic"),
         ("spin", {"call_timeout": "1s"}, "raise limits.call_timeout"),
         ("allocate", {"memory": "32MiB"}, "more than its 32 MiB: raise limits.memory"),
-        ("recurse", {}, "the connector crashed"),
+        ("recurse", {}, "more than its stack"),
     ],
 )
 def test_a_trap_fails_the_job_and_names_the_connector(weir, role, misdeed, limits, message):
