@@ -52,9 +52,16 @@ def test_a_connector_from_cargo_component_loads(weir):
     assert names({"connector": SHOUT, "column": "name"}) == [name.upper() for name in names(None)]
 
 
-def test_a_raw_copy_and_its_totals_are_exact_after_kills(weir, examples, kafka, mysql, src):
-    job = examples / "raw-and-totals.toml"
-    job.write_text(job.read_text() + '\n[checkpoint]\ninterval = "100ms"\n\n[throttle]\nrows_per_second = 2000\n')
+PACES = {
+    "toml": '[checkpoint]\ninterval = "100ms"\n[throttle]\nrows_per_second = 500\n',
+    "sql": "SET 'checkpoint.interval' = '100ms'; SET 'throttle.rows_per_second' = '500';",
+}
+
+
+@pytest.mark.parametrize("kind", PACES)
+def test_a_raw_copy_and_its_totals_are_exact_after_kills(weir, examples, kafka, mysql, src, kind):
+    job = examples / f"raw-and-totals.{kind}"
+    job.write_text(job.read_text() + PACES[kind])
     orders = [{"id": n, "region": "nsew"[n % 4], "amount": n / 4} for n in range(3000)]
     messages = [json.dumps(order).encode() for order in orders]
     kafka.create_topic(src, 3)

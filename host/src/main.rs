@@ -7,7 +7,7 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{check, connector, preview, resync, run, status};
+use commands::{check, connector, import, preview, resync, run, status};
 use weir_contract::ErrorClass;
 
 #[global_allocator]
@@ -40,6 +40,8 @@ enum Command {
     Status(status::Arguments),
     /// Copy some tables again, replacing their rows, while the others keep their position
     Resync(resync::Arguments),
+    /// Print the TOML job for an SQL script, or for a job of ChunJun, DataX or Flink CDC
+    Import(commands::JobFileArguments),
     /// List, show, make and test connectors
     #[command(subcommand)]
     Connector(connector::Command),
@@ -62,6 +64,7 @@ fn main() -> ExitCode {
         Command::Preview(arguments) => preview::execute(arguments),
         Command::Status(arguments) => status::execute(arguments),
         Command::Resync(arguments) => resync::execute(arguments),
+        Command::Import(arguments) => import::execute(arguments),
         Command::Connector(command) => connector::execute(command),
     };
     let exit = result.unwrap_or_else(|error| {

@@ -24,6 +24,7 @@ EXPRESSIONS = {
     "coalesce(NULL, ifnull(NULL, name))": "Ada Lovelace",
     "UPPER(substring(name FROM 5 FOR 4))": "LOVE",
     "concat_ws('-', trim(' a '), lpad('b', 3, '0'), char_length(NAME))": "a-00b-12",
+    "concat(id, 'a') || coalesce(concat(name, NULL), '?')": "7a?",
     "name LIKE 'Ada%' AND regexp(name, 'l.ce$')": True,
     "regexp_replace(name, '[aeo]', '_')": "Ad_ L_v_l_c_",
     "regexp_extract(name, '(\\w+) (\\w+)', 2)": "Lovelace",

@@ -81,7 +81,7 @@ pub fn check_template(template: &str) -> crate::Result<()> {
     Ok(())
 }
 
-/// A table's full name, or a glob over `database.table` with `*`, `?` and `[a-z]`.
+/// A table's full name, or a glob over `database.table` with `*`, `?` and `[a-z]`, or a `/regular expression/` for all of that.
 ///
 /// ```
 /// use weir_contract::name::{Pattern, TableName};
@@ -96,20 +96,24 @@ pub struct Pattern {
     text: String,
     name: TableName,
     glob: Option<glob::Pattern>,
+    regex: Option<regex_lite::Regex>,
 }
 
 impl Pattern {
     /// Whether the pattern spells this name out, or matches it as a glob. Case matters.
     pub fn matches(&self, name: &TableName) -> bool {
+        if let Some(regex) = &self.regex {
+            return regex.is_match(&name.to_string());
+        }
         self.names(name) || self.glob.as_ref().is_some_and(|glob| glob.matches(&name.to_string()))
     }
 
     /// Whether the pattern spells this name out.
     pub fn names(&self, name: &TableName) -> bool {
-        self.name == *name || self.text == name.to_string()
+        self.regex.is_none() && (self.name == *name || self.text == name.to_string())
     }
 
-    /// The pattern's parts as they were written.
+    /// The pattern's parts as they were written. Those of a regular expression are `*`.
     pub fn parts(&self) -> &TableName {
         &self.name
     }
@@ -117,8 +121,10 @@ impl Pattern {
 
 impl From<String> for Pattern {
     fn from(text: String) -> Self {
-        let name = TableName::parse(&text);
-        Self { glob: glob::Pattern::new(&name.to_string()).ok(), name, text }
+        let inner = text.strip_prefix('/').and_then(|rest| rest.strip_suffix('/'));
+        let regex = inner.and_then(|inner| regex_lite::Regex::new(&format!("^(?:{inner})$")).ok());
+        let name = TableName::parse(if regex.is_some() { "*.*" } else { &text });
+        Self { glob: glob::Pattern::new(&name.to_string()).ok(), regex, name, text }
     }
 }
 

@@ -17,6 +17,7 @@ use plan::Program;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use syntax::Syntax;
+use weir_sdk::columns::Columns;
 use weir_sdk::transform::{Applied, Transform};
 use weir_sdk::{Connector, Context, Error, Finding, RecordBatch, Result, Size, Span, Stored, Table};
 
@@ -38,6 +39,8 @@ struct Options {
     query: String,
     /// The name of the result, with {database} and {table} for the parts of the input's. The default is the input's.
     table: Option<String>,
+    /// Names for the result's columns, by position. One with a type, such as "id:int64", is cast to it.
+    columns: Option<Columns>,
     /// The columns that identify a row of the result, in place of the input's key.
     key: Option<Vec<String>>,
     /// How long after its end, by the highest time so far, a window still takes rows. Windows by event time need it.
@@ -93,7 +96,7 @@ impl Transform for Sql {
 
     fn open(options: Options, _: &Context, state: State) -> Result<Self> {
         options.table.as_deref().map(weir_sdk::name::check_template).transpose()?;
-        let syntax = Syntax::parse(&options.query)?;
+        let syntax = Syntax::parse(&options.query, options.columns.is_some())?;
         Ok(Self { options, syntax, programs: HashMap::new(), state, findings: Vec::new() })
     }
 

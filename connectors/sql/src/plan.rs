@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::{Cast, Distinct, Expr, ExprSchemable, LogicalPlan};
+use weir_sdk::columns::typed_field;
 use weir_sdk::name::find_column;
 use weir_sdk::{ColumnMetadata, Error, Finding, Operation, Operations, Result, Table, TableInfo};
 
@@ -196,15 +197,25 @@ impl Planning<'_> {
     fn finish(&mut self, schema: &DFSchema) -> Result<()> {
         let (is_whole, is_grouped) =
             (self.aggregation.as_ref().is_some_and(|aggregation| aggregation.width == 0), self.aggregation.is_some());
-        let (steps, mut values) = (self.steps(), Vec::new());
-        for ((value, field), origin) in columns_of(schema).into_iter().zip(schema.fields()).zip(&steps.origins) {
-            values.push((
-                field.name().clone(),
-                if origin.is_some() && !is_grouped { value } else { as_carried(value, schema)? },
-                true,
-            ));
+        let (wanted, count) = (self.options.columns.as_ref().map(|columns| &columns.0), schema.fields().len());
+        if let Some(wanted) = wanted.filter(|wanted| wanted.len() != count) {
+            return Err(Error::config(format!("the query gives {count} columns, and `columns` names {}", wanted.len())));
         }
-        let origins = steps.origins.clone();
+        let (steps, mut values) = (self.steps(), Vec::new());
+        let mut origins = steps.origins.clone();
+        for (place, (value, field)) in columns_of(schema).into_iter().zip(schema.fields()).enumerate() {
+            let (name, kind) = wanted.map_or((field.name(), &None), |wanted| (&wanted[place].0, &wanted[place].1));
+            let declared = kind.as_ref().map(|kind| typed_field(name, kind)).transpose()?;
+            let value = match declared.filter(|declared| *declared.data_type() != carried(field.data_type())) {
+                Some(declared) => {
+                    origins[place] = None;
+                    Expr::Cast(Cast::new(Box::new(value), declared.data_type().clone()))
+                }
+                None if origins[place].is_some() && !is_grouped => value,
+                None => as_carried(value, schema)?,
+            };
+            values.push((name.clone(), value, true));
+        }
         values.extend(is_whole.then(|| (ONLY_GROUP.to_owned(), datafusion_expr::lit(1_i8), true)));
         steps.project(values, schema)?;
         // A cast from one spelling of a type to another changes no value.
@@ -214,9 +225,7 @@ impl Planning<'_> {
 
     fn grouped_table(&self, aggregation: &Aggregation, info: TableInfo) -> Result<Table> {
         let (input, after) = (&self.table.info, &aggregation.after);
-        if self.options.key.is_some() {
-            return Err(Error::config("the key of an aggregate is what it groups by: leave `key` out"));
-        } else if input.repeats {
+        if input.repeats {
             return Err(Error::config(
                 "its rows may come again without their old values, so an aggregate would count them twice",
             ));
@@ -236,6 +245,9 @@ impl Planning<'_> {
         } else {
             (0..aggregation.width).map(column).collect::<Result<_>>()?
         };
+        if self.options.key.as_ref().is_some_and(|own| own.len() != key.len() || !key.iter().all(|name| own.contains(name))) {
+            return Err(Error::config("the key of an aggregate is what it groups by: leave `key` out"));
+        }
         let field = |(field, origin): (&Arc<Field>, &Option<usize>)| match origin
             .is_some_and(|origin| aggregation.schema.field(origin).may_hold_zero_dates())
         {

@@ -40,7 +40,8 @@ fn refuse(place: &impl Spanned, reason: &str) -> ControlFlow<Error> {
 }
 
 impl Syntax {
-    pub fn parse(text: &str) -> Result<Self> {
+    /// If `is_renamed`, the columns need no names of their own.
+    pub fn parse(text: &str, is_renamed: bool) -> Result<Self> {
         let malformed = |error: &dyn std::fmt::Display| {
             Error::config(format!("query: {}", error.to_string().trim_start_matches("sql parser error: ")))
         };
@@ -68,7 +69,7 @@ impl Syntax {
             Ok([statement @ Statement::Query(_)]) => statement,
             _ => return Err(Error::config("query: it must be one SELECT")),
         };
-        let (mut survey, mut statement) = (Survey::default(), statement);
+        let (mut survey, mut statement) = (Survey { is_renamed, ..Survey::default() }, statement);
         VisitMut::visit(&mut statement, &mut survey).break_value().map_or(Ok(()), Err)?;
         Ok(Self { statement, aggregates: survey.aggregates, has_window: survey.has_window })
     }
@@ -89,6 +90,7 @@ impl Syntax {
 struct Survey {
     aggregates: bool,
     has_window: bool,
+    is_renamed: bool,
     depth: usize,
 }
 
@@ -167,11 +169,17 @@ impl VisitorMut for Survey {
         {
             return refuse(select, "it has a clause that Weir can't run");
         }
-        match select.projection.iter().find(|item| matches!(item, SelectItem::UnnamedExpr(value) if !is_column(value)))
-        {
-            Some(item) => refuse(item, "this column needs a name: add AS and one"),
-            None => Continue(()),
+        for (place, item) in select.projection.iter_mut().enumerate() {
+            match item {
+                SelectItem::UnnamedExpr(value) if is_column(value) => {}
+                SelectItem::UnnamedExpr(value) if self.is_renamed => {
+                    *item = SelectItem::ExprWithAlias { expr: value.clone(), alias: Ident::new(format!("column {}", place + 1)) };
+                }
+                SelectItem::UnnamedExpr(_) => return refuse(item, "this column needs a name: add AS and one"),
+                _ => {}
+            }
         }
+        Continue(())
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
@@ -214,7 +222,10 @@ impl VisitorMut for Survey {
         (self.aggregates, self.has_window) =
             (self.aggregates || AGGREGATES.contains(&name.as_str()), self.has_window || name == "tumble");
         let Some(mut arguments) = arguments(function) else { return Continue(()) };
-        let Some(template) = shorthand(&name, arguments.len()) else { return Continue(()) };
+        // DataFusion's concat passes over NULL, unlike MySQL's and Flink's.
+        let joined = Vec::from_iter((1..=arguments.len()).map(|number| format!("CAST(${number} AS STRING)"))).join(" || ");
+        let own = Some(joined.as_str()).filter(|_| name == "concat" && (1..MOST_DEPTH).contains(&arguments.len()));
+        let Some(template) = shorthand(&name, arguments.len()).or(own) else { return Continue(()) };
         if let (true, Some(Expr::Value(pattern))) = (template.contains("/* pattern */"), arguments.get_mut(1))
             && let Value::SingleQuotedString(text) = &mut pattern.value
         {

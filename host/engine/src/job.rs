@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use document::read_text;
 use document::{Document, Key};
 pub(crate) use graph::Input;
 pub use places::{Place, Places};
@@ -47,6 +48,7 @@ pub struct Job {
     pub sources: Vec<Stage>,
     pub transforms: Vec<Stage>,
     pub sinks: Vec<Stage>,
+    pub(crate) repeats: bool,
     pub(crate) routes: Vec<Route>,
     pub(crate) checkpoint_interval: Duration,
     pub(crate) retry_timeout: Duration,
@@ -57,7 +59,12 @@ pub struct Job {
 impl JobFile {
     /// `variables` fill `${NAME}` before the environment does. Each `run_id` has checkpoints of its own.
     pub fn read(path: &Path, variables: &BTreeMap<String, String>, run_id: Option<&str>) -> Result<Self> {
-        let (mut document, mut value) = Document::read(path, variables)?;
+        Self::parse(path, &path.display().to_string(), &read_text(path)?, variables, run_id)
+    }
+
+    /// Takes TOML that stands for the file at `path`. `label` is its name in messages.
+    pub fn parse(path: &Path, label: &str, text: &str, variables: &BTreeMap<String, String>, run_id: Option<&str>) -> Result<Self> {
+        let (mut document, mut value) = Document::parse(path, label, text, variables)?;
         let root = Key::default();
         let is_list = ["source", "transform", "sink"].map(|role| value[role].is_array());
         schema::check(&mut document, &root, &mut value, &options_schema::<JobSettings>());
@@ -112,6 +119,7 @@ impl JobFile {
             sources,
             transforms,
             sinks,
+            repeats: self.settings.repeat,
             routes: self.settings.route,
             checkpoint_interval: self.settings.checkpoint.interval(),
             retry_timeout: self.settings.retry.timeout(),

@@ -16,7 +16,7 @@ use crate::sandbox::{Committer, Identity, Planner};
 pub fn starting_state(job: &Job, stored: Result<Option<State>>, fresh: bool) -> Result<State> {
     let stored = if fresh { stored.unwrap_or_default() } else { stored? };
     match stored {
-        Some(state) if !fresh && state.has_begun() => {
+        Some(state) if !fresh && state.has_begun() && !(job.repeats && state.complete && state.pending.is_empty()) => {
             job.check_fingerprint(&state.run, &state.fingerprint).map(|()| state)
         }
         other => {

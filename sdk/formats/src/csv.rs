@@ -2,10 +2,12 @@
 //! is in quotes is data. The usual CSV crates do not say whether a field had quotes.
 
 mod layout;
+mod manner;
 mod read;
 mod write;
 
 pub use layout::{Layout, Preferences};
+pub use manner::Manner;
 pub use read::Record;
 pub use write::{write_header, write_record, write_rows};
 

@@ -19,6 +19,7 @@ pub enum Format {
     DebeziumJson,
     CanalJson,
     MaxwellJson,
+    FlinkCdcJson,
     Avro,
     Csv,
     Raw,
@@ -36,7 +37,7 @@ impl Format {
 
     /// Whether each message names its table, and what happened to its row.
     pub fn is_of_changes(self) -> bool {
-        matches!(self, Self::DebeziumJson | Self::CanalJson | Self::MaxwellJson)
+        matches!(self, Self::DebeziumJson | Self::CanalJson | Self::MaxwellJson | Self::FlinkCdcJson)
     }
 }
 

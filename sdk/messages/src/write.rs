@@ -3,6 +3,7 @@
 mod avro;
 mod canal;
 mod debezium;
+mod flink_cdc;
 mod maxwell;
 mod plain;
 
@@ -32,6 +33,8 @@ pub struct WriteOptions {
     /// In "json": begin each object with a member of this name that names its table.
     #[schemars(extend("x-tunable" = true))]
     pub table_field: Option<String>,
+    /// In "json": false leaves out _op, and makes a deletion only a tombstone. The table needs a key.
+    pub operations: Option<bool>,
 }
 
 /// Where the messages go.
@@ -153,6 +156,8 @@ pub struct Encoder {
     format: Format,
     has_keys: bool,
     tombstones: bool,
+    /// A deletion has a message with the row.
+    shows_deleted: bool,
     /// An update is one message, and not two.
     joins_updates: bool,
     buffers: [Vec<u8>; 4],
@@ -176,11 +181,17 @@ impl Encoder {
             Format::DebeziumJson => styled(Box::new(debezium::Debezium::new(table, options, channel, context))),
             Format::CanalJson => styled(Box::new(canal::Canal::new(table, options)?)),
             Format::MaxwellJson => styled(Box::new(maxwell::Maxwell::new(table))),
+            Format::FlinkCdcJson => styled(Box::new(flink_cdc::FlinkCdc::new(table))),
             Format::Raw => Manner::Raw(plain::RawColumns::new(table)?),
         };
         let has_keys = channel.topic.is_some() && !table.info.key.is_empty();
         let (format, joins_updates) = (channel.format, has_keys || channel.format.is_of_changes());
+        let shows_deleted = options.operations != Some(false);
+        if !(shows_deleted || (format == Format::Json && has_keys && channel.tombstones)) {
+            return Err(weir_sdk::Error::config("operations = false needs the format \"json\", a key, and tombstones"));
+        }
         Ok(Self {
+            shows_deleted,
             table: table.clone(),
             manner,
             format,
@@ -282,7 +293,9 @@ impl Encoder {
             headers: Headers(headers),
             ..Message::default()
         };
-        emit(row, message);
+        if self.shows_deleted || change.operation != Operation::Delete {
+            emit(row, message);
+        }
         if self.tombstones && change.operation == Operation::Delete {
             emit(row, Message { value: None, ..message });
         }

@@ -1,5 +1,6 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
+use weir_formats::csv::Manner;
 use weir_sdk::name::check_template;
 use weir_sdk::sink::{Existing, SchemaChanges};
 use weir_sdk::{Error, Result, Size, Table, TableName};
@@ -33,6 +34,10 @@ pub struct Options {
     pub schema_changes: Option<SchemaChanges>,
     /// Divides the fields of CSV. The default is a comma.
     delimiter: Option<String>,
+    /// CSV: the one text that is NULL, such as "NULL". An empty field is then an empty text.
+    null_text: Option<String>,
+    /// CSV: false for text such as Hive's, in which a quote is a character like any other.
+    quotes: Option<bool>,
     /// Whether each CSV file begins with the columns' names. The default is true.
     pub header: Option<bool>,
 }
@@ -69,6 +74,10 @@ impl Options {
 
     pub fn delimiter(&self) -> Result<u8> {
         self.delimiter.as_deref().map_or(Ok(b','), delimiter_byte)
+    }
+
+    pub fn manner(&self) -> Manner {
+        Manner::new(self.null_text.clone(), self.quotes)
     }
 
     pub fn folder(&self, table: &Table) -> Result<String> {

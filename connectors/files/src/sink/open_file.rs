@@ -20,7 +20,7 @@ use crate::{Format, parquet_error};
 
 pub enum OpenFile {
     Parquet(Box<ArrowWriter<Upload>>, SchemaRef),
-    Csv(Encoder, u8),
+    Csv(Encoder, u8, csv::Manner),
     Json(Encoder),
 }
 
@@ -40,7 +40,7 @@ impl OpenFile {
                     csv::write_header(table, options.delimiter()?, &mut header);
                 }
                 encoder.write_all(&header)?;
-                Self::Csv(encoder, options.delimiter()?)
+                Self::Csv(encoder, options.delimiter()?, options.manner())
             }
             Format::Json => Self::Json(options.compression().encoder(upload)?),
             Format::Parquet | Format::Binary => {
@@ -56,8 +56,8 @@ impl OpenFile {
     pub fn write(&mut self, table: &Table, rows: &RecordBatch) -> Result<()> {
         let mut text = Vec::new();
         match self {
-            Self::Csv(encoder, delimiter) => {
-                csv::write_rows(table, rows, *delimiter, &mut text);
+            Self::Csv(encoder, delimiter, manner) => {
+                manner.write_rows(table, rows, *delimiter, &mut text);
                 encoder.write_all(&text)
             }
             Self::Json(encoder) => {
@@ -81,7 +81,7 @@ impl OpenFile {
     pub fn size(&self) -> u64 {
         match self {
             Self::Parquet(writer, _) => (writer.bytes_written() + writer.in_progress_size()) as u64,
-            Self::Csv(encoder, _) | Self::Json(encoder) => encoder.bytes_written(),
+            Self::Csv(encoder, ..) | Self::Json(encoder) => encoder.bytes_written(),
         }
     }
 
@@ -97,7 +97,7 @@ impl OpenFile {
     pub fn finish(self) -> Result<()> {
         match self {
             Self::Parquet(writer, _) => writer.into_inner().map_err(parquet_error)?.finish(),
-            Self::Csv(encoder, _) | Self::Json(encoder) => encoder.finish(),
+            Self::Csv(encoder, ..) | Self::Json(encoder) => encoder.finish(),
         }
     }
 }

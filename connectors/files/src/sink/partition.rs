@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use arrow_array::UInt32Array;
 use arrow_schema::{DataType, Field};
 use jiff::tz::TimeZone;
+use weir_formats::csv::Manner;
 use weir_lake::partition::{self, LONGEST_FOLDER_NAME, TOO_LONG, Transform, zone_named};
 use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::{Error, RecordBatch, Rejection, Result, Table, TableInfo};
@@ -17,6 +18,8 @@ struct Level {
     name: String,
     transform: Transform,
 }
+
+const NEEDS_QUOTES: &str = "without quotes, it can hold no delimiter or line break, and can't be the text for NULL";
 
 pub struct Partitioning {
     levels: Vec<Level>,
@@ -86,9 +89,10 @@ impl Partitioning {
         &self,
         table: &Table,
         rows: &RecordBatch,
+        unquoted: Option<(&Manner, u8)>,
         rejections: &mut Vec<Rejection>,
     ) -> Result<Vec<(String, RecordBatch)>> {
-        if self.is_flat() {
+        if self.is_flat() && unquoted.is_none() {
             return Ok(vec![(String::new(), rows.clone())]);
         }
         let (cells, mut folders) = (Cells::of(table, rows), BTreeMap::<String, Vec<u32>>::new());
@@ -96,18 +100,25 @@ impl Partitioning {
         let folder_of = |row: usize| {
             let part = |(level, name): (&Level, &String)| {
                 let part = format!("{name}={}/", self.value(cells[level.column].get(row), level.transform));
-                if part.len() - 1 > LONGEST_FOLDER_NAME { Err(level.column) } else { Ok(part) }
+                if part.len() - 1 > LONGEST_FOLDER_NAME { Err((level.column, TOO_LONG)) } else { Ok(part) }
             };
-            self.levels.iter().zip(&names).map(part).collect::<Result<String, usize>>()
+            let misleads = |column: &&usize| {
+                let cell = cells.get(**column).map(|cells| cells.get(row));
+                unquoted.zip(cell).is_some_and(|((manner, delimiter), cell)| !manner.can_write(cell, delimiter))
+            };
+            match unquoted.and_then(|_| self.stored_columns.iter().find(misleads)) {
+                Some(column) => Err((*column, NEEDS_QUOTES)),
+                None => self.levels.iter().zip(&names).map(part).collect::<Result<String, _>>(),
+            }
         };
         let operations = weir_sdk::Operations::of(table, rows);
         for row in 0..rows.num_rows() {
             // An update is rejected whole.
             match operations.partner(row).map(folder_of).transpose().and(folder_of(row)) {
                 Ok(folder) => folders.entry(folder).or_default().push(row as u32),
-                Err(column) => {
+                Err((column, cause)) => {
                     let column = Some(table.columns()[column].name().clone());
-                    rejections.push(Rejection { row, column, cause: TOO_LONG.into() });
+                    rejections.push(Rejection { row, column, cause: cause.into() });
                 }
             }
         }

@@ -86,7 +86,9 @@ impl sink::Writer for Writer {
                 .try_for_each(|row| self.write_piece(&layout, &Piece::at(&rows, row)))
                 .map(|()| rejections);
         }
-        for (partition, rows) in layout.partitioning.divide(&target.table, &rows, &mut rejections)? {
+        let (manner, delimiter) = (layout.options.manner(), layout.options.delimiter()?);
+        let unquoted = (layout.format == Format::Csv && manner.is_unquoted).then_some((&manner, delimiter));
+        for (partition, rows) in layout.partitioning.divide(&target.table, &rows, unquoted, &mut rejections)? {
             let key = (target.id, partition);
             let folder = self.folders.entry(key.clone()).or_insert_with(|| Folder {
                 layout: layout.clone(),

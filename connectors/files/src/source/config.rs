@@ -48,6 +48,10 @@ pub struct Options {
     pub encoding: Option<String>,
     /// CSV: divides the fields. By default a comma, semicolon, tab or bar is recognised.
     pub delimiter: Option<String>,
+    /// CSV: the one text that is NULL, such as "NULL". An empty field is then an empty text.
+    pub null_text: Option<String>,
+    /// CSV: false for text such as Hive's, in which a quote is a character like any other.
+    pub quotes: Option<bool>,
     /// CSV: whether a line names the columns. The default is true.
     pub header: Option<bool>,
     /// CSV: how many lines come before the header. By default a title is recognised.

@@ -76,7 +76,8 @@ impl TextFile {
         let syntax = if options.format_of(&file.path)? == Format::Json {
             Syntax::Json(place.and_then(|place| place.framing).map_or_else(|| Framing::detect(&mut input), Ok)?)
         } else {
-            let layout = Layout::read(&mut input, preferences(&file.path, options)?)?;
+            let manner = csv::Manner::new(options.null_text.clone(), options.quotes);
+ let layout = Layout::read(&mut input, preferences(&file.path, options, &manner)?)?;
             for (index, name) in header_names(&layout, options)?.iter().enumerate() {
                 if names.number(name, index) != index {
                     return Err(Error::config(format!(
@@ -85,7 +86,7 @@ impl TextFile {
                 }
             }
             titles = layout.titles;
-            Syntax::Csv(layout.delimiter, csv::Record::new(layout.skips_spaces))
+            Syntax::Csv(layout.delimiter, csv::Record::new(layout.skips_spaces, &manner))
         };
         if let Some(place) = place {
             (input, stored_bytes) = open_at(place.mark)?;
@@ -146,8 +147,9 @@ pub fn has_same_beginning(file: &Object, options: &Options, place: Place) -> Res
     Input::new(transcode::open(file, encoding, 0)?.reader, Mark::default()).agrees_with(place.mark)
 }
 
-fn preferences(path: &str, options: &Options) -> Result<Preferences> {
+fn preferences<'a>(path: &str, options: &Options, manner: &'a csv::Manner) -> Result<Preferences<'a>> {
     Ok(Preferences {
+ manner,
         delimiter: options.delimiter.as_deref().map(delimiter_byte).transpose()?,
         likely_delimiter: match stem_and_extension(path).1.as_str() {
             "tsv" => b'\t',

@@ -39,16 +39,16 @@ pub struct Document {
 }
 
 impl Document {
-    pub fn read(path: &Path, given: &BTreeMap<String, String>) -> Result<(Self, Value)> {
-        let text = read_text(path)?;
-        let mut document = Self { file: path.display().to_string(), lines: HashMap::new(), faults: Vec::new() };
+    /// `file` is its name in messages.
+    pub fn parse(path: &Path, file: &str, text: &str, given: &BTreeMap<String, String>) -> Result<(Self, Value)> {
+        let mut document = Self { file: file.into(), lines: HashMap::new(), faults: Vec::new() };
         let mut reader = Reader {
             line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect(),
             variables: Variables { given, base: path.parent().unwrap_or(Path::new("")) },
             document: &mut document,
         };
         // The parser's own rendering quotes the line, which may hold a password.
-        let table = DeTable::parse(&text).map_err(|error| {
+        let table = DeTable::parse(text).map_err(|error| {
             let line = reader.line_at(error.span().map_or(0, |span| span.start));
             let pasted = text
                 .lines()
@@ -59,8 +59,7 @@ impl Document {
                 |_| " (the line has a no-break space, a curly quote or a Markdown fence, as pasted text does)",
             );
             Error::config(format!(
-                "{}:{line}: this is not valid TOML: {}{hint}",
-                path.display(),
+                "{file}:{line}: this is not valid TOML: {}{hint}",
                 error.message().trim()
             ))
         })?;
@@ -90,7 +89,7 @@ impl Document {
 }
 
 /// Reads text as editors save it: UTF-8, or UTF-16 with its mark, and any line ends.
-pub(super) fn read_text(path: &Path) -> Result<String> {
+pub fn read_text(path: &Path) -> Result<String> {
     let refusal = |cause: &dyn std::fmt::Display| Error::config(format!("can't read {}: {cause}", path.display()));
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));

@@ -18,6 +18,8 @@ pub struct JobSettings {
     pub name: Option<String>,
     #[schemars(range(min = 1, max = 256))]
     pub parallelism: Option<usize>,
+    #[serde(default)]
+    pub repeat: bool,
     pub source: Vec<Members>,
     #[serde(default)]
     pub transform: Vec<Members>,

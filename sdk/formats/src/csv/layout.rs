@@ -4,7 +4,7 @@ use std::io::Read;
 
 use weir_sdk::{Error, Result};
 
-use super::Record;
+use super::{Manner, Record};
 use crate::input::{Input, NOT_TEXT};
 use weir_sdk::number::Number;
 
@@ -14,7 +14,8 @@ const MOST_TITLE_LINES: usize = 20;
 
 /// What the job says of a file.
 #[derive(Debug, Clone, Copy)]
-pub struct Preferences {
+pub struct Preferences<'a> {
+    pub manner: &'a Manner,
     pub delimiter: Option<u8>,
     /// Taken if no delimiter stands out.
     pub likely_delimiter: u8,
@@ -48,10 +49,10 @@ struct Sample {
 }
 
 impl Sample {
-    fn take(mut text: &[u8], delimiter: u8, is_all: bool, skips_spaces: bool) -> Self {
+    fn take(mut text: &[u8], delimiter: u8, is_all: bool, skips_spaces: bool, manner: &Manner) -> Self {
         let mut sample = Self { records: Vec::new(), gaps: Vec::new() };
         while sample.records.len() < SAMPLED_RECORDS {
-            let mut record = Record::new(skips_spaces);
+            let mut record = Record::new(skips_spaces, manner);
             let Some((length @ 1.., _)) = record.scan(text, delimiter, is_all) else { break };
             text = &text[length..];
             if record.is_blank() { sample.gaps.push(sample.records.len()) } else { sample.records.push(record) }
@@ -88,7 +89,7 @@ impl Sample {
 }
 
 fn fit<R: Read>(input: &Input<R>, delimiter: u8, preferences: Preferences) -> Fit {
-    let sample = |skips_spaces| Sample::take(input.unread(), delimiter, input.has_ended(), skips_spaces);
+    let sample = |skips_spaces| Sample::take(input.unread(), delimiter, input.has_ended(), skips_spaces, preferences.manner);
     let plain = sample(false);
     let skips_spaces = plain.records.iter().all(Record::is_spaced) && delimiter != b' ';
     let sample = if skips_spaces { sample(true) } else { plain };
@@ -131,7 +132,7 @@ impl Layout {
         let best = fits.max_by_key(|(fit, _)| (fit.matching_records, fit.width));
         let (fit, delimiter) = best.ok_or_else(|| Error::config("the delimiter must be one ASCII character"))?;
 
-        let mut record = Record::new(fit.skips_spaces);
+        let mut record = Record::new(fit.skips_spaces, preferences.manner);
         let mut layout = Self { delimiter, skips_spaces: fit.skips_spaces, names: Vec::new(), titles: 0 };
         if !preferences.header {
             layout.names = (1..=fit.width).map(|number| format!("column_{number}")).collect();

@@ -3,7 +3,7 @@ use std::ops::Range;
 
 use weir_sdk::{Error, Result};
 
-use super::NULL_MARKER;
+use super::{Manner, NULL_MARKER};
 use crate::input::{Input, count_lines};
 use weir_sdk::value::Raw;
 
@@ -19,11 +19,12 @@ pub struct Record {
     skips_spaces: bool,
     /// Text follows a closing quote.
     misquoted: bool,
+    manner: Manner,
 }
 
 impl Record {
-    pub fn new(skips_spaces: bool) -> Self {
-        Self { skips_spaces, ..Self::default() }
+    pub fn new(skips_spaces: bool, manner: &Manner) -> Self {
+        Self { skips_spaces: skips_spaces && manner.is_usual(), manner: manner.clone(), ..Self::default() }
     }
 
     /// Reads the next record, and returns it as it was written. None at the end of the text.
@@ -56,7 +57,7 @@ impl Record {
             if self.skips_spaces && !self.fields.is_empty() {
                 at += input[at..].iter().take_while(|byte| **byte == b' ').count();
             }
-            let (start, quoted) = (self.text.len(), input.get(at) == Some(&b'"'));
+            let (start, quoted) = (self.text.len(), input.get(at) == Some(&b'"') && !self.manner.is_unquoted);
             while quoted && input.get(at) == Some(&b'"') {
                 let length = memchr::memchr(b'"', &input[at + 1..])?;
                 let is_doubled = input.get(at + length + 2) == Some(&b'"');
@@ -97,7 +98,8 @@ impl Record {
     }
 
     pub fn is_blank(&self) -> bool {
-        self.filled_width() == 0
+        // Where an empty field is a value, so is a row of them.
+        self.filled_width() == 0 && (self.manner.is_usual() || self.text.len() == 1)
     }
 
     /// Whether each field after the first is empty, or begins with a space.
@@ -128,7 +130,8 @@ impl Record {
             return Err(format!("it has {} fields where the header has {width}", self.width()));
         }
         Ok(self.fields[..width].iter().map(move |(range, quoted)| match &text[range.clone()] {
-            "" | NULL_MARKER if !quoted => Raw::Null,
+            "" | NULL_MARKER if !quoted && self.manner.is_usual() => Raw::Null,
+            field if !quoted && self.manner.null_text.as_deref() == Some(field) => Raw::Null,
             field => Raw::Untyped(field),
         }))
     }

@@ -3,6 +3,15 @@ use weir_sdk::{Operations, RecordBatch, Table};
 
 use super::NULL_MARKER;
 
+pub(super) fn write_quoted(text: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    for piece in text.split_inclusive(|byte| *byte == b'"') {
+        out.extend_from_slice(piece);
+        out.extend(piece.ends_with(b"\"").then_some(b'"'));
+    }
+    out.push(b'"');
+}
+
 fn write_field(text: &[u8], delimiter: u8, out: &mut Vec<u8>) {
     // Any usual delimiter is quoted, so that no reader takes it for the file's.
     let is_special = |found: bool, byte: &u8| {
@@ -10,12 +19,7 @@ fn write_field(text: &[u8], delimiter: u8, out: &mut Vec<u8>) {
     };
     let could_vanish = text.first().is_none_or(u8::is_ascii_whitespace) || text == NULL_MARKER.as_bytes();
     if could_vanish || text.iter().fold(false, is_special) {
-        out.push(b'"');
-        for piece in text.split_inclusive(|byte| *byte == b'"') {
-            out.extend_from_slice(piece);
-            out.extend(piece.ends_with(b"\"").then_some(b'"'));
-        }
-        out.push(b'"');
+        write_quoted(text, out);
     } else {
         out.extend_from_slice(text);
     }

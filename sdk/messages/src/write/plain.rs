@@ -34,7 +34,7 @@ impl Json {
             columns: Labels::all(table),
             key: Labels::new(table, table.key_indices()),
             naming,
-            has_changes: table.info.changes,
+            has_changes: table.info.changes && options.operations != Some(false),
         })
     }
 

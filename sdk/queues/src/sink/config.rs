@@ -45,7 +45,7 @@ pub struct Options {
     pub delivery: Promise,
     /// The columns of each message's key, for rows that are no changes. The default is the table's key.
     pub key: Option<Vec<String>>,
-    /// Follow each deletion with a message that has no value. The default is true, except in Canal's and Maxwell's formats.
+    /// Follow each deletion with a message that has no value. The default is true, except in the formats of Canal, Maxwell and Flink CDC.
     #[schemars(extend("x-tunable" = true))]
     pub tombstones: Option<bool>,
     /// The default is "none".
@@ -113,7 +113,7 @@ impl Options {
 
     pub fn channel<'a>(&self, table: &Table, topic: &'a str) -> Channel<'a> {
         let format = self.format.unwrap_or_else(|| Format::usual_for(table));
-        let tombstones = self.tombstones.unwrap_or(!matches!(format, Format::CanalJson | Format::MaxwellJson));
+        let tombstones = self.tombstones.unwrap_or(!matches!(format, Format::CanalJson | Format::MaxwellJson | Format::FlinkCdcJson));
         let is_shared = self.topic.as_ref().is_some_and(|template| !template.contains("{table}"));
         Channel { format, topic: Some(topic), is_shared, tombstones }
     }

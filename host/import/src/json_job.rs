@@ -1,0 +1,128 @@
+//! The JSON jobs of ChunJun and DataX, which share a skeleton and differ in meaning.
+
+mod transformers;
+
+use serde_json::{Value, json};
+
+use crate::Dialect;
+use crate::draft::{Draft, bridge};
+use crate::keys::Keys;
+use crate::plugins::Plugin;
+use crate::report::Report;
+
+const MOST_LEVELS: usize = 64;
+const CHUNJUN_KEYS: &str = "bytes readerChannel writerChannel restore customSql increColumn polling transformSql updateKey uniqueKey \
+                            allReplace semantic hudiConfig permitsPerSecond queryTimeOut tableName dirty log";
+const DATAX_KEYS: &str = "byte querySql session core common paras nullFormat skipHeader fileFormat random splitFactor haveKerberos";
+const CHUNJUN_PLUGINS: [&str; 6] = ["kafka", "pulsar", "binlog", "mysqlcdc", "hudi", "s3"];
+
+fn has_key(value: &Value, names: &str) -> bool {
+    match value {
+        Value::Object(members) => members.iter().any(|(name, inner)| names.split_whitespace().any(|own| own == name) || has_key(inner, names)),
+        Value::Array(items) => items.iter().any(|item| has_key(item, names)),
+        _ => false,
+    }
+}
+
+/// By what only one of the two has.
+fn detect(root: &Value) -> Option<Dialect> {
+    let ends = ["reader", "writer"].map(|role| &root["job"]["content"][0][role]);
+    let is_named = |names: &[&str]| ends.iter().filter_map(|end| end["name"].as_str()).any(|own| names.iter().any(|name| own.starts_with(name)));
+    let has_typed_columns = |end: &&Value| end["parameter"]["connection"].is_array() && end["parameter"]["column"][0].is_object();
+    let count = &ends[0]["parameter"]["sliceRecordCount"];
+    let is_chunjun = has_key(root, CHUNJUN_KEYS) || is_named(&CHUNJUN_PLUGINS) || ends.iter().any(has_typed_columns) || count.is_array();
+    let has_unnamed_columns = ends[0]["parameter"]["column"][0].as_object().is_some_and(|column| !column.contains_key("name"));
+    let is_datax = has_key(root, DATAX_KEYS) || is_named(&["txtfile"]) || count.is_number() || (has_unnamed_columns && !is_chunjun);
+    (is_chunjun != is_datax).then_some(if is_datax { Dialect::DataX } else { Dialect::ChunJun })
+}
+
+fn parse(text: &str, report: &Report) -> Result<Value, String> {
+    let levels = text.bytes().scan(0_usize, |depth, byte| {
+        *depth = (*depth + usize::from(b"[{".contains(&byte))).saturating_sub(b"]}".contains(&byte).into());
+        Some(*depth)
+    });
+    if levels.max() > Some(MOST_LEVELS) {
+        return Err(format!("it is nested more than {MOST_LEVELS} levels deep"));
+    }
+    // A variable may stand outside a string, for a number or a list.
+    json5::from_str(text).or_else(|_| json5::from_str(&report.fill(text))).map_err(|error: json5::Error| {
+        let place = error.position().map(|place| format!(" at line {}", place.line + 1)).unwrap_or_default();
+        format!("it is not valid JSON{place}{}", if text.contains('$') { ". A variable outside quotes must be given with -p" } else { "" })
+    })
+}
+
+/// Returns how many channels the job has.
+fn settings(mut setting: Keys, is_datax: bool, draft: &mut Draft) -> i64 {
+    setting.tuning("restore log dirty metricPluginConf metricPluginConfig");
+    setting.only("dryRun", &["false"]);
+    let (mut speed, mut limit) = (setting.child("speed"), setting.child("errorLimit"));
+    speed.tuning("rebalance");
+    let [both, readers, writers] = ["channel", "readerChannel", "writerChannel"].map(|name| speed.positive(name));
+    draft.set("parallelism", both.max(readers).max(writers).map(|channels| channels.min(256)));
+    let (bytes, rows) = if is_datax { (speed.positive("byte"), speed.positive("record")) } else { (speed.positive("bytes"), None) };
+    draft.set("throttle", json!({ "rows_per_second": rows, "bytes_per_second": bytes }));
+    let count = limit.parsed::<i64>("record", "a whole number");
+    let share = limit.parsed::<f64>("percentage", "a number").filter(|share| share.is_finite());
+    let share = match (is_datax, count) {
+        (true, Some(_)) => None,
+        (true, None) => share.or(Some(1.0)),
+        (false, _) => share.map(|percent| percent / 100.0),
+    };
+    draft.set("errors", json!({ "max_rows": count.filter(|count| *count > 0), "max_ratio": share.filter(|share| *share > 0.0) }));
+    readers.or(both).unwrap_or(1)
+}
+
+/// Also returns the name by which a query knows its table.
+fn plugin<'a>(content: &mut Keys<'a>, role: &str, dialect: Dialect, channels: i64) -> (Plugin<'a>, Option<String>) {
+    let mut end = content.child(role);
+    end.tuning("type");
+    let name = end.need("name").to_lowercase();
+    let system = ["reader", "source", "writer", "sink"].iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(&name);
+    let (mut keys, table) = (end.child("parameter"), end.child("table").text("tableName"));
+    if let Some(semantic) = end.take("semantic") {
+        keys.take("semantic");
+        keys.absorb(Keys::new(end.report, String::new(), json!({ "semantic": semantic })));
+    }
+    (Plugin { dialect, system: system.into(), keys, declared: None, key: Vec::new(), channels }, table)
+}
+
+fn translate_as(root: Value, dialect: Dialect, report: &Report) -> Draft {
+    let (mut root, mut draft, is_datax) = (Keys::new(report, String::new(), root), Draft::default(), dialect == Dialect::DataX);
+    report.takes_bare_variables.set(is_datax);
+    let mut job = root.child("job");
+    let mut core = root.child("core");
+    core.tuning("container transport");
+    let channels = settings(job.child("setting"), is_datax, &mut draft);
+    let mut contents = job.list("content");
+    if contents.len() > 1 {
+        report.note("the old tool runs only the first item of job.content, and so does this job");
+    }
+    contents.truncate(1);
+    let mut content = Keys::new(report, String::new(), contents.pop().unwrap_or_default());
+    let ((reader, table), (writer, _)) = (plugin(&mut content, "reader", dialect, channels), plugin(&mut content, "writer", dialect, channels));
+    let source = reader.source(&mut draft);
+    let sink = writer.sink(&source);
+    let (query, keeps_columns) = if is_datax {
+        (transformers::calls(content.children("transformer"), &source), true)
+    } else {
+        let own = transformers::select(content.child("transformer"), table, &source);
+        (own.clone(), own.is_none())
+    };
+    draft.transforms.extend(bridge(&source, query.or(source.selection()), keeps_columns, &sink, report));
+    draft.repeat_unless(source.is_endless);
+    draft.sources.push(source.stage);
+    draft.sinks.push(sink.stage);
+    draft
+}
+
+pub fn translate(text: &str, dialect: Option<Dialect>, report: &Report) -> Result<Draft, String> {
+    let root = parse(text, report)?;
+    if !root["job"]["content"][0].is_object() {
+        return Err("it is no job of ChunJun or DataX: it has no job.content".into());
+    }
+    let dialect = dialect.or(detect(&root)).unwrap_or_else(|| {
+        report.note("nothing shows whose job this is, so it is read as DataX's. --dialect chunjun overrides that");
+        Dialect::DataX
+    });
+    Ok(translate_as(root, dialect, report))
+}

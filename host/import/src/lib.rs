@@ -1,0 +1,72 @@
+//! Turns SQL scripts, and the jobs of ChunJun, DataX and Flink CDC, into Weir's job files.
+
+mod draft;
+mod json_job;
+mod keys;
+mod parameters;
+mod pipeline;
+mod plugins;
+mod render;
+mod report;
+mod script;
+mod sql_text;
+#[cfg(test)]
+mod tests;
+mod types;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::str::FromStr;
+
+pub use parameters::parameters;
+use report::Report;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    ChunJun,
+    DataX,
+    FlinkCdc,
+    Sql,
+}
+
+impl FromStr for Dialect {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        match name.to_lowercase().as_str() {
+            "chunjun" | "flinkx" => Ok(Self::ChunJun),
+            "datax" => Ok(Self::DataX),
+            "flink-cdc" => Ok(Self::FlinkCdc),
+            "sql" => Ok(Self::Sql),
+            _ => Err("the dialects are chunjun, datax, flink-cdc and sql"),
+        }
+    }
+}
+
+pub struct Imported {
+    pub toml: String,
+    /// What only tuned the old tool, and what Weir does otherwise.
+    pub notes: Vec<String>,
+}
+
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// Whether the file's name is that of another tool's job, or of a script.
+pub fn is_foreign(path: &Path) -> bool {
+    ["json", "yaml", "yml", "sql"].contains(&extension(path).as_str())
+}
+
+/// A variable that is not given stays in the job, for the host to fill. The error has a line for each problem.
+pub fn import(path: &Path, text: &str, dialect: Option<Dialect>, variables: &BTreeMap<String, String>) -> Result<Imported, Vec<String>> {
+    let report = Report::new(variables.clone());
+    let draft = match (dialect, extension(path).as_str()) {
+        (Some(Dialect::Sql), _) | (None, "sql") => script::translate(text, &report),
+        (Some(Dialect::FlinkCdc), _) | (None, "yaml" | "yml") => pipeline::translate(text, &report),
+        (Some(_), _) | (None, "json") => json_job::translate(text, dialect, &report),
+        _ => Err("its name ends in none of .json, .yaml and .sql: give its --dialect".into()),
+    };
+    let draft = draft.map_err(|problem| vec![problem])?;
+    Ok(Imported { notes: report.conclude()?, toml: render::toml(&draft.finish()) })
+}

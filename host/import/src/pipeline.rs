@@ -1,0 +1,166 @@
+//! The YAML pipelines of Flink CDC 3.
+
+mod patterns;
+
+use patterns::{are_apart, patterns};
+use serde_json::{Value, json};
+
+use crate::draft::Draft;
+use crate::keys::Keys;
+use crate::plugins::lakes::TABLE_TYPES;
+use crate::plugins::queues::kafka_stage;
+use crate::plugins::{jdbc, log_start};
+use crate::report::Report;
+use crate::sql_text::{spelled_with, tokens};
+
+const SOURCE_TUNING: &str = "name server-id scan.incremental.* scan.snapshot.* connect.* connection.pool.size heartbeat.interval \
+                             scan.parse.online.schema.changes.enabled scan.newly-added-table.enabled include-comments.enabled \
+                             scan.binlog.newly-added-table.enabled";
+const HIDDEN: [(&str, &str); 2] = [("__table_name__", "_table"), ("__schema_name__", "_database")];
+
+fn source(mut keys: Keys) -> Value {
+    keys.tuning(SOURCE_TUNING);
+    if keys.word("type").is_none_or(|kind| kind != "mysql") {
+        keys.problem("type", "Weir follows only MySQL's log");
+        keys.abandon();
+        return Value::Null;
+    }
+    let address = format!("{}:{}", keys.need("hostname"), keys.text("port").as_deref().unwrap_or("3306"));
+    let mut stage = jdbc::mysql_stage(&mut keys, &address);
+    jdbc::driver_settings(keys.group("jdbc.properties."), &mut stage, true);
+    (stage["tables"], stage["exclude"]) = (patterns(&keys.need("tables")).into(), keys.text("tables.exclude").as_deref().map(patterns).into());
+    let names = ["timestamp-millis", "specific-offset.file", "specific-offset.pos"].map(|name| format!("scan.startup.{name}"));
+    let given = keys.text("scan.startup.specific-offset.gtid-set").or(log_start(&mut keys, names.each_ref().map(String::as_str)));
+    let modes = [("initial", "cdc"), ("snapshot", "snapshot"), ("earliest-offset", "earliest"), ("latest-offset", "latest"), ("specific-offset", ""), ("timestamp", "")];
+    (stage["mode"], stage["start"]) = match keys.choice("scan.startup.mode", &modes).unwrap_or("cdc") {
+        mode @ ("cdc" | "snapshot") => (mode.into(), Value::Null),
+        "" => ("binlog".into(), given.unwrap_or_else(|| keys.need("scan.startup.specific-offset.file")).into()),
+        start => ("binlog".into(), start.into()),
+    };
+    keys.only("schema-change.enabled", &["true"]);
+    keys.only("use.legacy.json.format", &["false"]);
+    if keys.text("server-time-zone").is_some_and(|zone| zone != "UTC") {
+        keys.report.note(jdbc::ZONE_NOTE);
+    }
+    match keys.flag("treat-tinyint1-as-boolean.enabled") {
+        None => keys.report.note("a TINYINT(1) stays a number, where Flink CDC makes it a boolean"),
+        Some(true) => keys.problem("treat-tinyint1-as-boolean.enabled", "Weir keeps a TINYINT(1) as a number"),
+        Some(false) => {}
+    }
+    stage
+}
+
+fn sink(mut keys: Keys) -> Value {
+    keys.tuning("name");
+    match keys.need("type").trim() {
+        "kafka" => {
+            let mut stage = kafka_stage(&mut keys.group("properties."));
+            keys.tuning("partition.strategy");
+            keys.only("key.format", &["json"]);
+            keys.only("value.format", &["debezium-json"]);
+            keys.only("debezium-json.include-schema.enabled", &["false"]);
+            keys.only("sink.add-tableId-to-header-enabled", &["false"]);
+            let deliveries = [("at-least-once", None), ("none", None), ("exactly-once", Some("exactly-once"))];
+            stage["delivery"] = keys.choice("sink.delivery-guarantee", &deliveries).flatten().into();
+            (stage["topic"], stage["format"]) = (keys.text("topic").into(), "flink-cdc-json".into());
+            stage
+        }
+        "hudi" => {
+            keys.tuning("index.type");
+            let table_type = keys.choice("hoodie.table.type", &TABLE_TYPES).unwrap_or("merge-on-read");
+            json!({ "connector": "hudi", "url": keys.need("path"), "table_type": table_type, "existing": "append" })
+        }
+        "iceberg" => {
+            keys.only("catalog.properties.type", &["hadoop"]);
+            json!({ "connector": "iceberg", "url": keys.need("catalog.properties.warehouse"), "existing": "append" })
+        }
+        "values" => json!({ "connector": if keys.flag("print.enabled") == Some(false) { "discard" } else { "print" } }),
+        other => {
+            keys.problem("type", format!("Weir has no sink for {other}"));
+            keys.abandon();
+            json!({})
+        }
+    }
+}
+
+fn expression(rule: &mut Keys, name: &str) -> Option<String> {
+    let sql = rule.text(name)?.replace("\\*", "*");
+    let tokens = tokens(&sql).map_err(|cause| rule.problem(name, cause)).ok()?;
+    let is_bound = |place: Option<usize>| place.and_then(|place| tokens.get(place)).is_none_or(|token| token.is(","));
+    Some(spelled_with(&tokens, |place| {
+        let (theirs, own) = HIDDEN.iter().find(|(theirs, _)| tokens[place].is(theirs))?;
+        let is_column = name == "projection" && is_bound(place.checked_sub(1)) && is_bound(Some(place + 1));
+        Some(if is_column { format!("{own} AS {theirs}") } else { (*own).to_owned() })
+    }))
+}
+
+/// A table gets the first rule that matches it.
+fn transforms(rules: Vec<Keys>, sink: &mut Value, draft: &mut Draft) {
+    let (mut earlier, mut overrides) = (Vec::new(), Vec::new());
+    for mut rule in rules {
+        rule.text("description");
+        let (tables, key) = (patterns(&rule.need("source-table")), Some(rule.names("primary-keys")).filter(|key| !key.is_empty()));
+        let (projection, filter) = (expression(&mut rule, "projection"), expression(&mut rule, "filter"));
+        if projection.is_some() || filter.is_some() || key.is_some() {
+            let select = format!("SELECT {} FROM input", projection.as_deref().unwrap_or("*"));
+            let (query, exclude) = (filter.iter().fold(select, |select, filter| format!("{select} WHERE {filter}")), (!earlier.is_empty()).then_some(&earlier));
+            draft.transforms.push(json!({ "connector": "sql", "tables": tables, "exclude": exclude, "query": query, "key": key }));
+        }
+        let options = rule.names("table-options").into_iter().filter_map(|pair| pair.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.trim().into())));
+        let mut options = rule.item("table-options", 0, Value::Object(options.collect()));
+        options.tuning("comment");
+        let (order, partitions) = (options.text("ordering.fields"), Some(rule.names("partition-keys")).filter(|all| !all.is_empty()));
+        if (order.is_some() || partitions.is_some()) && !sink["existing"].is_null() {
+            (!draft.routes.is_empty()).then(|| rule.problem("source-table", "Weir can't tell which of the routed tables its options are for"));
+            overrides.push(json!({ "tables": tables, "order_by": order, "partition_by": partitions }));
+        }
+        earlier.extend(tables);
+    }
+    sink["override"] = (!overrides.is_empty()).then_some(overrides).into();
+}
+
+fn routes(rules: Vec<Keys>, takes_all: bool) -> Vec<Value> {
+    let (mut routes, mut earlier) = (Vec::new(), Vec::<String>::new());
+    for mut rule in rules {
+        rule.text("description");
+        let (from, to) = (patterns(&rule.need("source-table")), rule.need("sink-table"));
+        let to = rule.text("replace-symbol").map_or(to.clone(), |symbol| to.replace(&symbol, "{table}"));
+        if takes_all && !from.iter().all(|own| earlier.iter().all(|other| are_apart(own, other))) {
+            rule.problem("source-table", "a table may match an earlier route too, and Weir takes only the first: if that is right, set route-mode: FIRST_MATCH");
+        } else if to.matches('.').count() > 1 || to.contains('$') {
+            rule.problem("sink-table", "it must be TABLE or DATABASE.TABLE, with no reference to a group");
+        }
+        // Flink CDC merges tables by their keys, without a check.
+        routes.extend(from.iter().map(|from| json!({ "from": from, "to": to, "keys_unique": true })));
+        earlier.extend(from);
+    }
+    routes
+}
+
+pub fn translate(text: &str, report: &Report) -> Result<Draft, String> {
+    // The parser's own message may quote a password.
+    let root: Value = serde_yaml_ng::from_str(text).map_err(|error| {
+        format!("it is not valid YAML{}", error.location().map(|place| format!(" at line {}", place.line())).unwrap_or_default())
+    })?;
+    if !root["source"].is_object() || !root["sink"].is_object() {
+        return Err("it is no pipeline of Flink CDC: it needs a source and a sink".into());
+    }
+    let (mut root, mut draft) = (Keys::new(report, String::new(), root), Draft::default());
+    let (source, mut sink, mut pipeline) = (source(root.child("source")), sink(root.child("sink")), root.child("pipeline"));
+    pipeline.tuning("name schema-operator.* operator.uid.prefix schema.operator.uid sink.partitioning.strategy execution.runtime-mode");
+    pipeline.only("local-time-zone", &["UTC"]);
+    draft.set("parallelism", pipeline.positive("parallelism").map(|count| count.min(256)));
+    let behaviours = [("lenient", "additive"), ("evolve", "evolve"), ("try_evolve", "evolve"), ("exception", "fail")];
+    let behaviour = pipeline.choice("schema.change.behavior", &behaviours).unwrap_or("additive");
+    match sink["connector"].as_str() {
+        Some("kafka") => sink["schema_changes"] = (behaviour != "fail").then_some("additive").into(),
+        Some("hudi" | "iceberg") => sink["schema_changes"] = behaviour.into(),
+        _ => {}
+    }
+    draft.routes = routes(root.children("route"), pipeline.choice("route-mode", &[("all_match", true), ("first_match", false)]).unwrap_or(true));
+    transforms(root.children("transform"), &mut sink, &mut draft);
+    draft.repeat_unless(source["mode"] != "snapshot");
+    draft.sources.push(source);
+    draft.sinks.push(sink);
+    Ok(draft)
+}

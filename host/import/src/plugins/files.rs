@@ -1,0 +1,151 @@
+//! The readers and writers of files on disk, HDFS and S3.
+
+use serde_json::{Map, Value, json};
+
+use super::{Plugin, stored};
+use crate::Dialect;
+use crate::draft::{Column, Sink, Source, declared};
+use crate::keys::Keys;
+
+const TUNING: &str = "nextCheckRows rowGroupSize enableDictionary scan.parallelism sink.parallelism fetchSize useV2 safetySwitch semantic";
+
+/// The stage's `client`, from Hadoop's settings.
+pub fn hadoop_client(mut settings: Keys) -> Value {
+    settings.tuning("fs.hdfs.impl* fs.file.impl* fs.defaultFS job-identifier");
+    settings.alias(&[("HADOOP_USER_NAME", "hadoop.user.name")]);
+    let (user, config) = (settings.text("hadoop.user.name"), settings.take_prefixed("dfs."));
+    let config = config.into_iter().map(|(name, value)| (format!("dfs.{name}"), settings.as_text(&name, value).into()));
+    json!({ "user": user, "config": Map::from_iter(config) })
+}
+
+pub fn on_hdfs(keys: &mut Keys, path: String) -> String {
+    let server = keys.text("defaultFS").filter(|_| !path.contains("://"));
+    server.map_or(path.clone(), |server| format!("{}/{}", server.trim_end_matches('/'), path.trim_start_matches('/')))
+}
+
+fn locate(plugin: &mut Plugin, path_key: &str) -> Value {
+    let (keys, is_s3) = (&mut plugin.keys, plugin.system == "s3");
+    keys.tuning(TUNING);
+    let mut paths = keys.texts(if is_s3 { path_key } else { "path" });
+    // A script gives its objects as JSON in a string.
+    if let [only] = &paths[..] && let Ok(listed) = serde_json::from_str(only) {
+        paths = listed;
+    }
+    if paths.len() != 1 {
+        keys.problem(if is_s3 { path_key } else { "path" }, "it must name one file, folder or glob");
+    }
+    let path = paths.concat();
+    let (url, client) = match plugin.system.as_str() {
+        "hdfs" => {
+            keys.only("haveKerberos", &["false"]);
+            let settings = if plugin.dialect == Dialect::Sql { keys.group("properties.") } else { keys.child("hadoopConfig") };
+            (on_hdfs(keys, path), hadoop_client(settings))
+        }
+        "s3" => {
+            keys.alias(&[("assessKey", "accessKey")]);
+            keys.tuning("disableBucketNameInEndpoint");
+            let scheme = keys.word("Protocol").unwrap_or("http".into());
+            let endpoint = keys.text("endpoint").map(|host| if host.contains("://") { host } else { format!("{scheme}://{host}") });
+            let region = keys.text("region").unwrap_or(if plugin.dialect == Dialect::Sql { "us-west-2" } else { "cn-north-1" }.into());
+            let client = json!({
+                "endpoint": endpoint, "region": region,
+                "access_key_id": keys.need("accessKey"), "secret_access_key": keys.need("secretKey"),
+            });
+            (format!("s3://{}/{}", keys.need("bucket"), path.trim_start_matches('/')), client)
+        }
+        _ => (path, Value::Null),
+    };
+    json!({ "connector": "files", "url": url, "client": client })
+}
+
+/// Sets the format. Returns whether it is text.
+fn format(plugin: &mut Plugin, stage: &mut Value, is_source: bool) -> bool {
+    let (is_datax, system, keys) = (plugin.is_datax(), plugin.system.as_str(), &mut plugin.keys);
+    keys.alias(&[("fileFormat", "fileType")]);
+    let kind = keys.choice("fileType", &[("text", "text"), ("csv", "csv"), ("parquet", "parquet")]).unwrap_or("text");
+    let (delimiter, null_text) = (keys.text("fieldDelimiter"), keys.raw("nullFormat").map(|text| keys.as_text("nullFormat", text)));
+    stage["format"] = if kind == "parquet" { "parquet" } else { "csv" }.into();
+    if kind == "parquet" {
+        keys.tuning("encoding");
+        return false;
+    }
+    let usual = if system == "hdfs" && !is_datax { "\u{1}" } else { "," };
+    stage["delimiter"] = delimiter.as_deref().map_or(usual, |own| if ["\\001", "\\u0001"].contains(&own) { "\u{1}" } else { own }).into();
+    let has_quotes = match system {
+        "s3" => keys.flag("useTextQualifier") != Some(false),
+        _ => kind == "csv" || (is_datax && is_source),
+    };
+    stage["quotes"] = (!has_quotes).then_some(false).into();
+    let usual = match (is_datax, is_source) {
+        (true, false) if system == "txtfile" => "null",
+        (false, _) if system == "s3" => "",
+        _ => "\\N",
+    };
+    stage["null_text"] = null_text.as_deref().unwrap_or(usual).into();
+    true
+}
+
+pub fn source(plugin: &mut Plugin) -> Source {
+    let mut stage = locate(plugin, "objects");
+    let (is_text, is_datax) = (format(plugin, &mut stage, true), plugin.is_datax());
+    let by_position = is_text || is_datax;
+    let mut columns = plugin.columns_with(true, |keys, column, place| {
+        let index = keys.parsed::<u16>("index", "a field's number, from 0").map_or(place, usize::from);
+        if keys.text("format").is_some_and(|pattern| !["yyyy-MM-dd", "yyyy-MM-dd HH:mm:ss"].contains(&pattern.as_str())) {
+            keys.problem("format", "Weir reads dates as yyyy-MM-dd HH:mm:ss: parse this one with to_timestamp in a script");
+        }
+        if column.value.is_none() && by_position {
+            column.value = Some(format!("column_{}", index + 1));
+        }
+    });
+    let keys = &mut plugin.keys;
+    keys.only("compress", &["gzip", "none", "snappy"]);
+    if let Some(folder) = keys.text("fileName") {
+        stage["url"] = format!("{}/{folder}", stage["url"].as_str().unwrap_or_default()).into();
+    }
+    if !is_text {
+        if is_datax && !columns.is_empty() {
+            keys.problem("column", "Weir takes Parquet's columns by name, and not by index");
+        }
+        stage["columns"] = declared(&Vec::from_iter(stored(&columns).map(|column| Column::named(column.name.clone()))));
+        columns.iter_mut().for_each(|column| column.kind = None);
+        return Source { stage, columns, ..Source::default() };
+    }
+    keys.alias(&[("isFirstLineHeader", "skipHeader")]);
+    (stage["header"], stage["skip_lines"]) = (false.into(), (keys.flag("skipHeader") == Some(true)).then_some(1).into());
+    stage["encoding"] = keys.word("encoding").filter(|name| name != "utf-8").into();
+    for (place, column) in columns.iter_mut().enumerate() {
+        let field = column.value.get_or_insert_with(|| format!("column_{}", place + 1));
+        if field.starts_with("column_") {
+            stage["types"][field.as_str()] = column.kind.as_deref().unwrap_or("text").into();
+        }
+    }
+    Source { stage, has_more: !columns.is_empty(), columns, ..Source::default() }
+}
+
+pub fn sink(plugin: &mut Plugin) -> Sink {
+    let mut stage = locate(plugin, "object");
+    let (is_text, is_datax, is_s3) = (format(plugin, &mut stage, false), plugin.is_datax(), plugin.system == "s3");
+    let (mut columns, keys) = (plugin.sink_columns(!is_text), &mut plugin.keys);
+    keys.only("encoding", &["utf-8"]);
+    keys.tuning("writeSingleObject");
+    keys.report.note("Weir names its files itself");
+    let name = keys.text("fileName").filter(|_| !is_datax);
+    stage["url"] = name.iter().fold(stage["url"].as_str().unwrap_or_default().to_owned(), |url, folder| format!("{url}/{folder}")).into();
+    stage["folder"] = "".into();
+    stage["existing"] = match is_datax {
+        // Its truncate deletes only the files whose names begin with fileName, and Weir's would delete all.
+        true => keys.choice("writeMode", &[("append", Some("append")), ("nonConflict", None)]).flatten(),
+        false => keys.choice("writeMode", &[("append", "append"), ("overwrite", "overwrite")]).or(Some(if is_s3 { "overwrite" } else { "append" })),
+    }
+    .into();
+    let codecs = [("none", "none"), ("gzip", "gzip"), ("snappy", "snappy")];
+    stage["compression"] = keys.choice("compress", &codecs[..if is_text { 2 } else { 3 }]).into();
+    stage["max_file_size"] = keys.positive("maxFileSize").into();
+    if is_text {
+        let header = keys.texts("header");
+        stage["header"] = (!header.is_empty() || keys.flag("isFirstLineHeader") == Some(true)).into();
+        columns = if header.is_empty() { columns } else { header.into_iter().map(Column::named).collect() };
+    }
+    Sink { stage, columns, ..Sink::default() }
+}

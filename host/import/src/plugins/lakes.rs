@@ -1,0 +1,56 @@
+//! ChunJun's reader and writers of Hudi.
+
+use serde_json::{Value, json};
+
+use super::files::{hadoop_client, on_hdfs};
+use super::{Plugin, stored};
+use crate::draft::{Sink, Source};
+use crate::keys::Keys;
+
+pub const TABLE_TYPES: [(&str, &str); 2] = [("merge_on_read", "merge-on-read"), ("copy_on_write", "copy-on-write")];
+
+/// Both of ChunJun's forms, and a script's, then have their settings at the top.
+fn flatten(keys: &mut Keys) {
+    let settings = keys.child("hudiConfig");
+    keys.absorb(settings);
+    keys.alias(&[
+        ("hoodie.datasource.write.recordkey.field", "key"),
+        ("write.recordkey.field", "key"),
+        ("hoodie.datasource.write.partitionpath.field", "partition"),
+        ("write.precombine.field", "precombine.field"),
+    ]);
+    keys.tuning("hoodie.table.name batchInterval write.tasks read.tasks compaction.*");
+}
+
+pub fn hudi_source(plugin: &mut Plugin) -> Source {
+    flatten(&mut plugin.keys);
+    plugin.keys.tuning("table.type key partition precombine.field");
+    let (stage, columns) = (json!({ "connector": "hudi", "url": plugin.keys.need("path") }), plugin.columns(false));
+    let has_more = stored(&columns).next().is_some();
+    Source { stage, columns, has_more, ..Source::default() }
+}
+
+pub fn hudi_sink(plugin: &mut Plugin) -> Sink {
+    flatten(&mut plugin.keys);
+    let (columns, keys) = (plugin.sink_columns(true), &mut plugin.keys);
+    if keys.peek("hiveJdbcUrl").is_some() {
+        keys.problem("hiveJdbcUrl", "Weir does not know how this older writer lays out and keys its tables");
+        keys.abandon();
+        return Sink::default();
+    }
+    let path = keys.need("path");
+    let path = on_hdfs(keys, path);
+    // A table lies at URL/DATABASE/TABLE.
+    let [table, database, url] = path.trim_end_matches('/').rsplitn(3, '/').collect::<Vec<_>>()[..] else {
+        keys.problem("path", "it must lie at least two folders deep");
+        return Sink::default();
+    };
+    let key = [keys.names("key"), plugin.key.clone(), vec!["uuid".into()]].into_iter().find(|key| !key.is_empty());
+    let usual_order = columns.iter().any(|column| column.name == "ts").then(|| "ts".to_owned());
+    let stage = json!({
+        "connector": "hudi", "url": if url.is_empty() { "/" } else { url }, "client": hadoop_client(keys.child("hadoopConfig")),
+        "table_type": keys.choice("table.type", &TABLE_TYPES), "key": key, "order_by": keys.text("precombine.field").or(usual_order),
+        "partition_by": Some(keys.names("partition")).filter(|all| !all.is_empty()).map_or(Value::Null, Value::from), "existing": "append",
+    });
+    Sink { stage, columns, table: Some(format!("`{database}`.`{table}`")), ..Sink::default() }
+}

@@ -1,0 +1,186 @@
+//! The readers and writers of Kafka and Pulsar.
+
+use serde_json::{Map, Value, json};
+
+use super::{Plugin, stored};
+use crate::Dialect;
+use crate::draft::{Column, Sink, Source, declared};
+use crate::keys::Keys;
+use crate::types::instant;
+
+const CLIENT_TUNING: &str = "zookeeper.connect auto.commit.* enable.auto.commit acks retries retry.* batch.size linger.ms buffer.memory \
+                             max.* fetch.* request.timeout.ms delivery.timeout.ms session.timeout.ms heartbeat.interval.ms client.id \
+                             enable.idempotence transaction.timeout.ms flink.* compression.type";
+const METADATA: [(&str, &str); 4] = [("_topic", "topic"), ("_partition", "partition"), ("_offset", "offset"), ("_time", "time")];
+
+fn jaas_value(config: &str, name: &str) -> Option<String> {
+    let rest = config.split_once(name)?.1.trim_start().strip_prefix('=')?.trim_start();
+    let quote = rest.chars().next().filter(|first| ['"', '\''].contains(first))?;
+    Some(rest[1..].split_once(quote)?.0.to_owned()).filter(|value| !value.contains('\\'))
+}
+
+/// From the properties of Java's client. None is passed on, since some of librdkafka's load code.
+pub fn kafka_stage(properties: &mut Keys) -> Value {
+    properties.tuning(CLIENT_TUNING);
+    let servers = properties.need("bootstrap.servers").replace("PLAINTEXT://", "").replace(' ', "");
+    let protocols = [("plaintext", None), ("sasl_plaintext", None), ("ssl", Some(true)), ("sasl_ssl", Some(true))];
+    let mechanisms = ["plain", "scram-sha-256", "scram-sha-512"].map(|name| (name, name));
+    let mut client = json!({
+        "tls": properties.choice("security.protocol", &protocols).flatten(),
+        "mechanism": properties.choice("sasl.mechanism", &mechanisms),
+    });
+    if let Some(config) = properties.text("sasl.jaas.config") {
+        match jaas_value(&config, "username").zip(jaas_value(&config, "password")) {
+            Some((user, password)) => (client["user"], client["password"]) = (user.into(), password.into()),
+            None => properties.problem("sasl.jaas.config", "Weir takes only a username and a password from it"),
+        }
+    }
+    json!({ "connector": "kafka", "url": format!("kafka://{servers}"), "client": client })
+}
+
+fn properties<'a>(plugin: &mut Plugin<'a>, name: &str) -> Keys<'a> {
+    if plugin.dialect == Dialect::Sql { plugin.keys.group("properties.") } else { plugin.keys.child(name) }
+}
+
+/// From a text such as partition:0,offset:42;partition:1,offset:300.
+fn offsets(text: &str, topic: &str) -> Option<Map<String, Value>> {
+    let one = |pair: &str| {
+        let (partition, offset) = pair.trim().strip_prefix("partition:")?.split_once(",offset:")?;
+        Some((format!("{topic}:{partition}"), offset.parse::<u64>().ok()?.into()))
+    };
+    text.split_terminator(';').map(one).collect()
+}
+
+fn start(keys: &mut Keys, properties: &mut Keys, topics: &[String]) -> Value {
+    keys.alias(&[("scan.startup.mode", "mode"), ("scan.startup.timestamp-millis", "timestamp"), ("scan.startup.specific-offsets", "offset")]);
+    let (time, listed) = (keys.positive("timestamp"), keys.text("offset"));
+    let modes = [("group-offsets", "group"), ("earliest-offset", "earliest"), ("latest-offset", "latest"), ("timestamp", "time"), ("specific-offsets", "offsets")];
+    let mode = keys.choice("mode", &modes).unwrap_or("group");
+    if properties.word("auto.offset.reset").as_deref() != Some("earliest") && ["group", "offsets"].contains(&mode) {
+        keys.report.note("a partition for which there is no offset is read from its earliest message");
+    }
+    let start = match (mode, topics) {
+        ("time", _) => time.and_then(instant).map(Value::from),
+        ("offsets", [topic]) => listed.and_then(|text| offsets(&text, topic)).map(Value::from),
+        ("offsets", _) => None,
+        (named, _) => Some(named.into()),
+    };
+    start.unwrap_or_else(|| {
+        keys.problem("mode", "it needs its time, or the offsets of one topic");
+        Value::Null
+    })
+}
+
+/// Sets how messages are read, for a JSON job.
+fn decode(plugin: &mut Plugin, mut stage: Value) -> Source {
+    plugin.keys.alias(&[("metaColumns", "column")]);
+    let (mut columns, keys) = (plugin.columns(true), &mut plugin.keys);
+    keys.tuning("blankIgnore");
+    keys.only("encoding", &["utf-8"]);
+    keys.only("nullReplaceNotExistsField", &["true"]);
+    let is_json = keys.choice("codec", &[("text", false), ("json", true)]).unwrap_or(false);
+    let adds_message = keys.flag("addMessage") != Some(false);
+    if is_json && columns.is_empty() && adds_message {
+        keys.problem("addMessage", "with no `column`, ChunJun adds each message's text as a field: list the columns, or set it to false");
+    } else if is_json {
+        stage["columns"] = declared(stored(&columns));
+    } else if columns.len() > 1 {
+        keys.problem("codec", "the codec \"text\" gives one column, and the job lists several");
+    } else {
+        stage["format"] = "raw".into();
+        columns = vec![Column { name: "message".into(), kind: Some("text".into()), value: Some("CAST(value AS STRING)".into()) }];
+    }
+    Source { stage, columns, is_endless: true, ..Source::default() }
+}
+
+fn script_format(keys: &mut Keys, formats: &[&'static str]) -> &'static str {
+    keys.alias(&[("value.format", "format")]);
+    for prefix in ["json", "debezium-json", "canal-json", "value.json", "key.json"] {
+        keys.only(&format!("{prefix}.timestamp-format.standard"), &["sql"]);
+        keys.only(&format!("{prefix}.fail-on-missing-field"), &["false"]);
+        keys.only(&format!("{prefix}.ignore-parse-errors"), &["false"]);
+    }
+    keys.only("key.format", &["json"]);
+    keys.only("value.fields-include", &["all"]);
+    keys.choice("format", &Vec::from_iter(formats.iter().map(|name| (*name, *name)))).unwrap_or("json")
+}
+
+pub fn kafka_source(plugin: &mut Plugin) -> Source {
+    let (mut properties, keys) = (properties(plugin, "consumerSettings"), &mut plugin.keys);
+    keys.alias(&[("topics", "topic")]);
+    keys.tuning("scan.parallelism scan.topic-partition-discovery.interval");
+    let (mut stage, topics, is_upsert) = (kafka_stage(&mut properties), keys.names("topic"), plugin.system == "upsert-kafka");
+    topics.is_empty().then(|| keys.problem("topic", "it is missing"));
+    stage["start"] = if is_upsert { Value::Null } else { start(keys, &mut properties, &topics) };
+    stage["table"] = (topics.len() > 1).then_some("messages").into();
+    (stage["topics"], stage["group"]) = (topics.into(), keys.text("groupId").or(properties.text("group.id")).into());
+    if plugin.dialect != Dialect::Sql {
+        return decode(plugin, stage);
+    }
+    keys.tuning("debezium-json.schema-include");
+    let format = script_format(keys, &["json", "csv", "debezium-json", "canal-json", "maxwell-json"]);
+    let (columns, has_changes) = (plugin.columns(true), is_upsert || format.ends_with("-json"));
+    let is_used = |name: &str| columns.iter().any(|column| column.value.as_ref().is_some_and(|value| value.contains(name)));
+    let metadata = Vec::from_iter(METADATA.iter().filter(|(column, _)| is_used(column)).map(|(_, name)| *name));
+    (stage["format"], stage["columns"]) = ((format != "json").then_some(format).into(), declared(stored(&columns)));
+    stage["metadata"] = (!metadata.is_empty()).then_some(metadata).into();
+    stage["key"] = (has_changes && !plugin.key.is_empty()).then(|| plugin.key.clone()).into();
+    Source { stage, columns, has_changes, is_endless: true, ..Source::default() }
+}
+
+fn fields(keys: &mut Keys) -> Vec<Column> {
+    keys.texts("tableFields").into_iter().map(Column::named).collect()
+}
+
+pub fn kafka_sink(plugin: &mut Plugin, source: &Source) -> Sink {
+    let (mut stage, is_script) = (kafka_stage(&mut properties(plugin, "producerSettings")), plugin.dialect == Dialect::Sql);
+    let (mut columns, keys) = (plugin.sink_columns(false), &mut plugin.keys);
+    keys.alias(&[("sink.semantic", "semantic"), ("partitionAssignColumns", "key.fields")]);
+    keys.tuning("sink.parallelism sink.partitioner partitionStrategy dataCompelOrder");
+    let deliveries = [("at-least-once", None), ("none", None), ("exactly-once", Some("exactly-once"))];
+    (stage["topic"], stage["delivery"]) = (keys.need("topic").into(), keys.choice("semantic", &deliveries).flatten().into());
+    stage["format"] = if is_script { script_format(keys, &["json"]) } else { "json" }.into();
+    // ChunJun passes over a list that is too short.
+    let mut fields = fields(keys);
+    if !fields.is_empty() && fields.len() >= source.columns.len() {
+        fields.truncate(if source.columns.is_empty() { usize::MAX } else { source.columns.len() });
+        columns = fields;
+    }
+    if plugin.system == "upsert-kafka" {
+        plugin.key.is_empty().then(|| keys.problem("connector", "it needs a PRIMARY KEY"));
+        stage["operations"] = false.into();
+        return Sink { stage, columns, key: std::mem::take(&mut plugin.key), table: None };
+    } else if source.has_changes {
+        keys.problem("format", "plain JSON can't hold updates and deletes: use upsert-kafka-x in a script");
+    }
+    stage["key"] = keys.names("key.fields").into();
+    Sink { stage, columns, ..Sink::default() }
+}
+
+/// Also returns the topics' short names.
+fn pulsar_stage(keys: &mut Keys) -> (Value, Vec<String>) {
+    keys.tuning("timeout batch* consumerSettings producerSettings");
+    let (url, topics) = (keys.need("pulsarServiceUrl"), keys.names("topic"));
+    let split = |topic| str::rsplit_once(str::trim_start_matches(topic, "persistent://"), '/').unwrap_or(("public/default", topic));
+    let (mut namespaces, names): (Vec<_>, Vec<_>) = topics.iter().map(|topic| split(topic.as_str())).unzip();
+    namespaces.dedup();
+    if namespaces.len() != 1 {
+        keys.problem("topic", "it must name topics of one namespace");
+    }
+    let url = format!("{}/{}", url.trim_end_matches('/'), namespaces.concat());
+    (json!({ "connector": "pulsar", "url": url, "client": { "token": keys.text("token") } }), names.into_iter().map(String::from).collect())
+}
+
+pub fn pulsar_source(plugin: &mut Plugin) -> Source {
+    let (mut stage, topics) = pulsar_stage(&mut plugin.keys);
+    stage["start"] = plugin.keys.choice("initialPosition", &[("latest", "latest"), ("earliest", "earliest")]).unwrap_or("latest").into();
+    (stage["table"], stage["topics"]) = ((topics.len() > 1).then_some("messages").into(), topics.into());
+    decode(plugin, stage)
+}
+
+pub fn pulsar_sink(plugin: &mut Plugin) -> Sink {
+    let (mut stage, topics) = pulsar_stage(&mut plugin.keys);
+    (topics.len() > 1).then(|| plugin.keys.problem("topic", "it must name one topic"));
+    (stage["topic"], stage["format"], stage["key"]) = (topics.concat().into(), "json".into(), json!([]));
+    Sink { stage, columns: fields(&mut plugin.keys), ..Sink::default() }
+}

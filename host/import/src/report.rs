@@ -1,0 +1,64 @@
+//! What the parts of one translation share: the variables, and all that there is to say.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+
+#[derive(Default)]
+pub struct Report {
+    variables: BTreeMap<String, String>,
+    /// DataX also takes `$name`.
+    pub takes_bare_variables: Cell<bool>,
+    problems: RefCell<Vec<String>>,
+    notes: RefCell<Vec<String>>,
+    ignored: RefCell<Vec<String>>,
+}
+
+fn add_once(list: &RefCell<Vec<String>>, line: String) {
+    if !list.borrow().contains(&line) {
+        list.borrow_mut().push(line);
+    }
+}
+
+impl Report {
+    pub fn new(variables: BTreeMap<String, String>) -> Self {
+        Self { variables, ..Self::default() }
+    }
+
+    pub fn problem(&self, line: impl Into<String>) {
+        add_once(&self.problems, line.into());
+    }
+
+    pub fn note(&self, line: impl Into<String>) {
+        add_once(&self.notes, line.into());
+    }
+
+    pub fn ignore(&self, key: String) {
+        add_once(&self.ignored, key);
+    }
+
+    /// Fills the variables that are given, so that the host will not read their values as templates.
+    pub fn fill(&self, text: &str) -> String {
+        let (mut filled, mut rest) = (String::new(), text);
+        while let Some((before, after)) = rest.split_once('$') {
+            let bare = || after.split_at(after.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(after.len()));
+            let reference = match after.strip_prefix('{') {
+                Some(braced) => braced.split_once('}'),
+                None => self.takes_bare_variables.get().then(bare),
+            };
+            let value;
+            (value, rest) = match reference.and_then(|(name, rest)| Some((self.variables.get(name)?, rest))) {
+                Some((value, rest)) => (value.replace("${", "$${"), rest),
+                None => ("$".to_owned(), after),
+            };
+            filled.extend([before, &value]);
+        }
+        filled + rest
+    }
+
+    /// The notes, or else the problems.
+    pub fn conclude(self) -> Result<Vec<String>, Vec<String>> {
+        let (problems, mut notes, ignored) = (self.problems.take(), self.notes.take(), self.ignored.take());
+        notes.extend((!ignored.is_empty()).then(|| format!("left out, since it only tunes the old tool: {}", ignored.join(", "))));
+        if problems.is_empty() { Ok(notes) } else { Err(problems) }
+    }
+}

@@ -1,0 +1,103 @@
+//! One CREATE TABLE.
+
+use serde_json::{Map, Value};
+
+use super::cursor::Cursor;
+use crate::draft::Column;
+use crate::sql_text::{divide, spelled};
+use crate::types::weir_type;
+
+#[derive(Clone, Default)]
+pub struct Table {
+    pub name: String,
+    pub columns: Vec<Column>,
+    pub key: Vec<String>,
+    /// From its WATERMARK.
+    pub lateness: Option<String>,
+    pub options: Map<String, Value>,
+    /// Why it can't be read, which matters only if it is.
+    pub unreadable: Vec<String>,
+}
+
+fn metadata(name: &str, kind: &str) -> Option<String> {
+    Some(match name {
+        "topic" | "partition" | "offset" => format!("_{name}"),
+        "timestamp" if kind == "timestamp" => "_time".into(),
+        "timestamp" => "CAST(_time AS DATETIME)".into(),
+        _ => return None,
+    })
+}
+
+fn lateness(mut cursor: Cursor) -> Result<String, String> {
+    let (column, _, same) = (cursor.name()?, cursor.expect("as")?, cursor.name()?);
+    let unknown = cursor.fault("a watermark is its column, less an INTERVAL of seconds, minutes, hours or days");
+    let (count, unit) = match cursor.skip("- interval") {
+        true => (cursor.string()?, cursor.name()?.to_lowercase()),
+        false => ("0".into(), "second".into()),
+    };
+    let units = [("second", 1e3), ("minute", 6e4), ("hour", 3.6e6), ("day", 8.64e7)];
+    let factor = units.iter().find(|(name, _)| unit.trim_end_matches('s') == *name).map(|(_, factor)| factor);
+    let milliseconds = count.parse::<f64>().ok().zip(factor).map(|(count, factor)| count * factor);
+    milliseconds.filter(|_| column == same && cursor.rest().is_empty()).map(|length| format!("{length:.0}ms")).ok_or(unknown)
+}
+
+impl Table {
+    pub fn parse(name: String, mut cursor: Cursor) -> Result<Self, String> {
+        let mut table = Self { name, ..Self::default() };
+        for element in divide(cursor.parenthesised().unwrap_or_default(), ",") {
+            table.element(Cursor::new(element))?;
+        }
+        if cursor.skip("comment") {
+            cursor.string()?;
+        }
+        cursor.expect("with")?;
+        for option in divide(cursor.parenthesised().ok_or_else(|| cursor.fault("options in parentheses should come here"))?, ",") {
+            let mut option = Cursor::new(option);
+            let (key, value) = option.assignment()?;
+            if table.options.insert(key.clone(), value.into()).is_some() {
+                return Err(option.fault(&format!("'{key}' is set twice")));
+            }
+        }
+        cursor.expect_end().map(|()| table)
+    }
+
+    fn element(&mut self, mut cursor: Cursor) -> Result<(), String> {
+        if cursor.skip("constraint") {
+            cursor.name()?;
+        }
+        if cursor.skip("primary key") {
+            let names = divide(cursor.parenthesised().unwrap_or_default(), ",");
+            self.key = names.into_iter().map(|name| Cursor::new(name).name()).collect::<Result<_, _>>()?;
+            cursor.skip("not enforced");
+            return cursor.expect_end();
+        } else if cursor.skip("watermark for") {
+            return lateness(cursor).map(|lateness| self.lateness = Some(lateness));
+        }
+        let mut column = Column::named(cursor.name()?);
+        if cursor.skip("as") {
+            column.value = Some(spelled(cursor.until(&["comment"])));
+        } else {
+            let written = spelled(cursor.until(&["not", "null", "primary", "metadata", "comment"]));
+            // Weir's own names for types are taken too.
+            let own = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float32", "float64", "duration"];
+            let own = own.into_iter().find(|own| own.eq_ignore_ascii_case(&written)).map(String::from);
+            column.kind = Some(weir_type(&written, "decimal(10,0)").or(own).ok_or_else(|| cursor.fault(&format!("Weir knows no type \"{written}\"")))?);
+        }
+        while !cursor.rest().is_empty() {
+            if cursor.skip("primary key") {
+                self.key = vec![column.name.clone()];
+            } else if cursor.skip("comment") {
+                cursor.string()?;
+            } else if cursor.skip("metadata") {
+                let name = if cursor.skip("from") { cursor.string()? } else { column.name.clone() };
+                let value = metadata(&name, column.kind.as_deref().unwrap_or_default());
+                self.unreadable.extend(value.is_none().then(|| cursor.fault(&format!("Weir has no metadata '{name}'"))));
+                column.value = value.or(Some("NULL".into()));
+            } else if !["not null", "null", "not enforced", "virtual"].iter().any(|words| cursor.skip(words)) {
+                return cursor.expect_end();
+            }
+        }
+        self.columns.push(column);
+        Ok(())
+    }
+}
