@@ -48,15 +48,22 @@ impl JobFileArguments {
         // clap's own refusal would repeat the argument, which may be a password.
         let listed = self.parameters.iter().map(|list| weir_import::parameters(list)).collect::<Option<Vec<_>>>();
         let listed = listed.ok_or_else(|| Error::config("-p takes \"a=1,b=2\", or \"-Da=1 -Db=2\""))?.concat();
-        let pairs = self.set.iter().map(|pair| pair.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())));
-        listed.into_iter().map(Some).chain(pairs).collect::<Option<_>>().ok_or_else(|| Error::config("--set takes KEY=VALUE"))
+        let pairs =
+            self.set.iter().map(|pair| pair.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())));
+        listed
+            .into_iter()
+            .map(Some)
+            .chain(pairs)
+            .collect::<Option<_>>()
+            .ok_or_else(|| Error::config("--set takes KEY=VALUE"))
     }
 
     /// As TOML. Its notes go to stderr.
     fn imported(&self) -> Result<String> {
         let imported = weir_import::import(&self.job, &read_text(&self.job)?, self.dialect, &self.variables()?);
         let in_file = |problem| format!("{}: {problem}", self.job.display());
-        let imported = imported.map_err(|problems| Error::config(Vec::from_iter(problems.into_iter().map(in_file)).join("\n")))?;
+        let imported =
+            imported.map_err(|problems| Error::config(Vec::from_iter(problems.into_iter().map(in_file)).join("\n")))?;
         imported.notes.iter().for_each(|note| say(format_args!("note: {note}")));
         Ok(imported.toml)
     }
@@ -72,7 +79,13 @@ impl JobArguments {
         if dialect.is_none() && !weir_import::is_foreign(job) {
             return JobFile::read(job, &self.variables()?, run_id);
         }
-        JobFile::parse(job, &format!("{} (as `host import` prints it)", job.display()), &self.file.imported()?, &self.variables()?, run_id)
+        JobFile::parse(
+            job,
+            &format!("{} (as `host import` prints it)", job.display()),
+            &self.file.imported()?,
+            &self.variables()?,
+            run_id,
+        )
     }
 
     fn load(&self) -> Result<Job> {

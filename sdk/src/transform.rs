@@ -1,7 +1,7 @@
 //! A transform maps each table to one table.
 //!
 //! ```
-//! use std::collections::{BTreeMap, HashMap};
+//! use std::collections::HashMap;
 //! use std::sync::Arc;
 //!
 //! use weir_sdk::arrow_array::Int64Array;
@@ -51,7 +51,7 @@
 //! # Ok(()) }
 //! ```
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use weir_contract::batch;
 use weir_contract::documents::{AppliedInfo, TransformInfo};

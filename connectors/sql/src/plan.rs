@@ -199,7 +199,10 @@ impl Planning<'_> {
             (self.aggregation.as_ref().is_some_and(|aggregation| aggregation.width == 0), self.aggregation.is_some());
         let (wanted, count) = (self.options.columns.as_ref().map(|columns| &columns.0), schema.fields().len());
         if let Some(wanted) = wanted.filter(|wanted| wanted.len() != count) {
-            return Err(Error::config(format!("the query gives {count} columns, and `columns` names {}", wanted.len())));
+            return Err(Error::config(format!(
+                "the query gives {count} columns, and `columns` names {}",
+                wanted.len()
+            )));
         }
         let (steps, mut values) = (self.steps(), Vec::new());
         let mut origins = steps.origins.clone();
@@ -245,7 +248,12 @@ impl Planning<'_> {
         } else {
             (0..aggregation.width).map(column).collect::<Result<_>>()?
         };
-        if self.options.key.as_ref().is_some_and(|own| own.len() != key.len() || !key.iter().all(|name| own.contains(name))) {
+        if self
+            .options
+            .key
+            .as_ref()
+            .is_some_and(|own| own.len() != key.len() || !key.iter().all(|name| own.contains(name)))
+        {
             return Err(Error::config("the key of an aggregate is what it groups by: leave `key` out"));
         }
         let field = |(field, origin): (&Arc<Field>, &Option<usize>)| match origin

@@ -173,7 +173,10 @@ impl VisitorMut for Survey {
             match item {
                 SelectItem::UnnamedExpr(value) if is_column(value) => {}
                 SelectItem::UnnamedExpr(value) if self.is_renamed => {
-                    *item = SelectItem::ExprWithAlias { expr: value.clone(), alias: Ident::new(format!("column {}", place + 1)) };
+                    *item = SelectItem::ExprWithAlias {
+                        expr: value.clone(),
+                        alias: Ident::new(format!("column {}", place + 1)),
+                    };
                 }
                 SelectItem::UnnamedExpr(_) => return refuse(item, "this column needs a name: add AS and one"),
                 _ => {}
@@ -223,7 +226,8 @@ impl VisitorMut for Survey {
             (self.aggregates || AGGREGATES.contains(&name.as_str()), self.has_window || name == "tumble");
         let Some(mut arguments) = arguments(function) else { return Continue(()) };
         // DataFusion's concat passes over NULL, unlike MySQL's and Flink's.
-        let joined = Vec::from_iter((1..=arguments.len()).map(|number| format!("CAST(${number} AS STRING)"))).join(" || ");
+        let joined =
+            Vec::from_iter((1..=arguments.len()).map(|number| format!("CAST(${number} AS STRING)"))).join(" || ");
         let own = Some(joined.as_str()).filter(|_| name == "concat" && (1..MOST_DEPTH).contains(&arguments.len()));
         let Some(template) = shorthand(&name, arguments.len()).or(own) else { return Continue(()) };
         if let (true, Some(Expr::Value(pattern))) = (template.contains("/* pattern */"), arguments.get_mut(1))

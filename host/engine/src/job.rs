@@ -63,7 +63,13 @@ impl JobFile {
     }
 
     /// Takes TOML that stands for the file at `path`. `label` is its name in messages.
-    pub fn parse(path: &Path, label: &str, text: &str, variables: &BTreeMap<String, String>, run_id: Option<&str>) -> Result<Self> {
+    pub fn parse(
+        path: &Path,
+        label: &str,
+        text: &str,
+        variables: &BTreeMap<String, String>,
+        run_id: Option<&str>,
+    ) -> Result<Self> {
         let (mut document, mut value) = Document::parse(path, label, text, variables)?;
         let root = Key::default();
         let is_list = ["source", "transform", "sink"].map(|role| value[role].is_array());

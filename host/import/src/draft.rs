@@ -75,7 +75,13 @@ pub struct Draft {
 }
 
 /// The transform that a sink needs, if any. `query` reads `input`, and `keeps_columns` if its result has the source's.
-pub fn bridge(source: &Source, query: Option<String>, keeps_columns: bool, sink: &Sink, report: &Report) -> Option<Value> {
+pub fn bridge(
+    source: &Source,
+    query: Option<String>,
+    keeps_columns: bool,
+    sink: &Sink,
+    report: &Report,
+) -> Option<Value> {
     let (given, taken) = (source.columns.len(), sink.columns.len());
     if keeps_columns && given > 0 && taken > 0 && given != taken {
         report.problem(format!("columns are paired by position, but {given} are read and {taken} are written"));
@@ -107,8 +113,10 @@ impl Draft {
     }
 
     pub fn finish(self) -> Map<String, Value> {
-        let one_or_many = |mut stages: Vec<Value>| if stages.len() < 2 { stages.pop().into() } else { Value::from(stages) };
-        let (routes, stages) = ((!self.routes.is_empty()).then_some(self.routes), [self.sources, self.transforms, self.sinks]);
+        let one_or_many =
+            |mut stages: Vec<Value>| if stages.len() < 2 { stages.pop().into() } else { Value::from(stages) };
+        let (routes, stages) =
+            ((!self.routes.is_empty()).then_some(self.routes), [self.sources, self.transforms, self.sinks]);
         let [sources, transforms, sinks] = stages.map(one_or_many);
         let stages = [("source", sources), ("transform", transforms), ("route", routes.into()), ("sink", sinks)];
         stages.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(self.settings).collect()

@@ -13,12 +13,15 @@ use crate::report::Report;
 const MOST_LEVELS: usize = 64;
 const CHUNJUN_KEYS: &str = "bytes readerChannel writerChannel restore customSql increColumn polling transformSql updateKey uniqueKey \
                             allReplace semantic hudiConfig permitsPerSecond queryTimeOut tableName dirty log";
-const DATAX_KEYS: &str = "byte querySql session core common paras nullFormat skipHeader fileFormat random splitFactor haveKerberos";
+const DATAX_KEYS: &str =
+    "byte querySql session core common paras nullFormat skipHeader fileFormat random splitFactor haveKerberos";
 const CHUNJUN_PLUGINS: [&str; 6] = ["kafka", "pulsar", "binlog", "mysqlcdc", "hudi", "s3"];
 
 fn has_key(value: &Value, names: &str) -> bool {
     match value {
-        Value::Object(members) => members.iter().any(|(name, inner)| names.split_whitespace().any(|own| own == name) || has_key(inner, names)),
+        Value::Object(members) => {
+            members.iter().any(|(name, inner)| names.split_whitespace().any(|own| own == name) || has_key(inner, names))
+        }
         Value::Array(items) => items.iter().any(|item| has_key(item, names)),
         _ => false,
     }
@@ -27,12 +30,22 @@ fn has_key(value: &Value, names: &str) -> bool {
 /// By what only one of the two has.
 fn detect(root: &Value) -> Option<Dialect> {
     let ends = ["reader", "writer"].map(|role| &root["job"]["content"][0][role]);
-    let is_named = |names: &[&str]| ends.iter().filter_map(|end| end["name"].as_str()).any(|own| names.iter().any(|name| own.starts_with(name)));
-    let has_typed_columns = |end: &&Value| end["parameter"]["connection"].is_array() && end["parameter"]["column"][0].is_object();
+    let is_named = |names: &[&str]| {
+        ends.iter().filter_map(|end| end["name"].as_str()).any(|own| names.iter().any(|name| own.starts_with(name)))
+    };
+    let has_typed_columns =
+        |end: &&Value| end["parameter"]["connection"].is_array() && end["parameter"]["column"][0].is_object();
     let count = &ends[0]["parameter"]["sliceRecordCount"];
-    let is_chunjun = has_key(root, CHUNJUN_KEYS) || is_named(&CHUNJUN_PLUGINS) || ends.iter().any(has_typed_columns) || count.is_array();
-    let has_unnamed_columns = ends[0]["parameter"]["column"][0].as_object().is_some_and(|column| !column.contains_key("name"));
-    let is_datax = has_key(root, DATAX_KEYS) || is_named(&["txtfile"]) || count.is_number() || (has_unnamed_columns && !is_chunjun);
+    let is_chunjun = has_key(root, CHUNJUN_KEYS)
+        || is_named(&CHUNJUN_PLUGINS)
+        || ends.iter().any(has_typed_columns)
+        || count.is_array();
+    let has_unnamed_columns =
+        ends[0]["parameter"]["column"][0].as_object().is_some_and(|column| !column.contains_key("name"));
+    let is_datax = has_key(root, DATAX_KEYS)
+        || is_named(&["txtfile"])
+        || count.is_number()
+        || (has_unnamed_columns && !is_chunjun);
     (is_chunjun != is_datax).then_some(if is_datax { Dialect::DataX } else { Dialect::ChunJun })
 }
 
@@ -47,7 +60,10 @@ fn parse(text: &str, report: &Report) -> Result<Value, String> {
     // A variable may stand outside a string, for a number or a list.
     json5::from_str(text).or_else(|_| json5::from_str(&report.fill(text))).map_err(|error: json5::Error| {
         let place = error.position().map(|place| format!(" at line {}", place.line + 1)).unwrap_or_default();
-        format!("it is not valid JSON{place}{}", if text.contains('$') { ". A variable outside quotes must be given with -p" } else { "" })
+        format!(
+            "it is not valid JSON{place}{}",
+            if text.contains('$') { ". A variable outside quotes must be given with -p" } else { "" }
+        )
     })
 }
 
@@ -59,7 +75,8 @@ fn settings(mut setting: Keys, is_datax: bool, draft: &mut Draft) -> i64 {
     speed.tuning("rebalance");
     let [both, readers, writers] = ["channel", "readerChannel", "writerChannel"].map(|name| speed.positive(name));
     draft.set("parallelism", both.max(readers).max(writers).map(|channels| channels.min(256)));
-    let (bytes, rows) = if is_datax { (speed.positive("byte"), speed.positive("record")) } else { (speed.positive("bytes"), None) };
+    let (bytes, rows) =
+        if is_datax { (speed.positive("byte"), speed.positive("record")) } else { (speed.positive("bytes"), None) };
     draft.set("throttle", json!({ "rows_per_second": rows, "bytes_per_second": bytes }));
     let count = limit.parsed::<i64>("record", "a whole number");
     let share = limit.parsed::<f64>("percentage", "a number").filter(|share| share.is_finite());
@@ -68,7 +85,10 @@ fn settings(mut setting: Keys, is_datax: bool, draft: &mut Draft) -> i64 {
         (true, None) => share.or(Some(1.0)),
         (false, _) => share.map(|percent| percent / 100.0),
     };
-    draft.set("errors", json!({ "max_rows": count.filter(|count| *count > 0), "max_ratio": share.filter(|share| *share > 0.0) }));
+    draft.set(
+        "errors",
+        json!({ "max_rows": count.filter(|count| *count > 0), "max_ratio": share.filter(|share| *share > 0.0) }),
+    );
     readers.or(both).unwrap_or(1)
 }
 
@@ -77,7 +97,8 @@ fn plugin<'a>(content: &mut Keys<'a>, role: &str, dialect: Dialect, channels: i6
     let mut end = content.child(role);
     end.tuning("type");
     let name = end.need("name").to_lowercase();
-    let system = ["reader", "source", "writer", "sink"].iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(&name);
+    let system =
+        ["reader", "source", "writer", "sink"].iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(&name);
     let (mut keys, table) = (end.child("parameter"), end.child("table").text("tableName"));
     if let Some(semantic) = end.take("semantic") {
         keys.take("semantic");
@@ -87,7 +108,8 @@ fn plugin<'a>(content: &mut Keys<'a>, role: &str, dialect: Dialect, channels: i6
 }
 
 fn translate_as(root: Value, dialect: Dialect, report: &Report) -> Draft {
-    let (mut root, mut draft, is_datax) = (Keys::new(report, String::new(), root), Draft::default(), dialect == Dialect::DataX);
+    let (mut root, mut draft, is_datax) =
+        (Keys::new(report, String::new(), root), Draft::default(), dialect == Dialect::DataX);
     report.takes_bare_variables.set(is_datax);
     let mut job = root.child("job");
     let mut core = root.child("core");
@@ -99,7 +121,8 @@ fn translate_as(root: Value, dialect: Dialect, report: &Report) -> Draft {
     }
     contents.truncate(1);
     let mut content = Keys::new(report, String::new(), contents.pop().unwrap_or_default());
-    let ((reader, table), (writer, _)) = (plugin(&mut content, "reader", dialect, channels), plugin(&mut content, "writer", dialect, channels));
+    let ((reader, table), (writer, _)) =
+        (plugin(&mut content, "reader", dialect, channels), plugin(&mut content, "writer", dialect, channels));
     let source = reader.source(&mut draft);
     let sink = writer.sink(&source);
     let (query, keeps_columns) = if is_datax {

@@ -47,7 +47,8 @@ impl<'a> Keys<'a> {
                 Map::new()
             }
         };
-        let member = |(written, value): (String, Value)| Member { loose: loose(&written), written, value, is_taken: false };
+        let member =
+            |(written, value): (String, Value)| Member { loose: loose(&written), written, value, is_taken: false };
         Self { report, path, members: members.into_iter().map(member).collect() }
     }
 
@@ -66,7 +67,8 @@ impl<'a> Keys<'a> {
     }
 
     fn place(&self, name: &str) -> String {
-        let written = self.members.iter().find(|member| member.loose == loose(name)).map(|member| member.written.as_str());
+        let written =
+            self.members.iter().find(|member| member.loose == loose(name)).map(|member| member.written.as_str());
         format!("{}{}", self.path, written.unwrap_or(name))
     }
 
@@ -131,7 +133,13 @@ impl<'a> Keys<'a> {
     /// From a list, or from a text with commas or semicolons.
     pub fn names(&mut self, name: &str) -> Vec<String> {
         let texts = self.texts(name);
-        texts.iter().flat_map(|text| text.split([',', ';'])).map(str::trim).filter(|one| !one.is_empty()).map(String::from).collect()
+        texts
+            .iter()
+            .flat_map(|text| text.split([',', ';']))
+            .map(str::trim)
+            .filter(|one| !one.is_empty())
+            .map(String::from)
+            .collect()
     }
 
     pub fn parsed<T: std::str::FromStr>(&mut self, name: &str, kind: &str) -> Option<T> {
@@ -195,7 +203,9 @@ impl<'a> Keys<'a> {
     pub fn tuning(&mut self, names: &str) {
         let names = Vec::from_iter(names.split_whitespace().map(loose));
         for member in self.members.iter_mut().filter(|member| !member.is_taken) {
-            let takes = |name: &String| name.strip_suffix('*').map_or(*name == member.loose, |prefix| member.loose.starts_with(prefix));
+            let takes = |name: &String| {
+                name.strip_suffix('*').map_or(*name == member.loose, |prefix| member.loose.starts_with(prefix))
+            };
             member.is_taken = names.iter().any(takes);
             if member.is_taken && !is_blank(&member.value) {
                 self.report.ignore(format!("{}{}", self.path, member.written));

@@ -59,7 +59,12 @@ pub fn is_foreign(path: &Path) -> bool {
 }
 
 /// A variable that is not given stays in the job, for the host to fill. The error has a line for each problem.
-pub fn import(path: &Path, text: &str, dialect: Option<Dialect>, variables: &BTreeMap<String, String>) -> Result<Imported, Vec<String>> {
+pub fn import(
+    path: &Path,
+    text: &str,
+    dialect: Option<Dialect>,
+    variables: &BTreeMap<String, String>,
+) -> Result<Imported, Vec<String>> {
     let report = Report::new(variables.clone());
     let draft = match (dialect, extension(path).as_str()) {
         (Some(Dialect::Sql), _) | (None, "sql") => script::translate(text, &report),

@@ -28,10 +28,21 @@ fn source(mut keys: Keys) -> Value {
     let address = format!("{}:{}", keys.need("hostname"), keys.text("port").as_deref().unwrap_or("3306"));
     let mut stage = jdbc::mysql_stage(&mut keys, &address);
     jdbc::driver_settings(keys.group("jdbc.properties."), &mut stage, true);
-    (stage["tables"], stage["exclude"]) = (patterns(&keys.need("tables")).into(), keys.text("tables.exclude").as_deref().map(patterns).into());
-    let names = ["timestamp-millis", "specific-offset.file", "specific-offset.pos"].map(|name| format!("scan.startup.{name}"));
-    let given = keys.text("scan.startup.specific-offset.gtid-set").or(log_start(&mut keys, names.each_ref().map(String::as_str)));
-    let modes = [("initial", "cdc"), ("snapshot", "snapshot"), ("earliest-offset", "earliest"), ("latest-offset", "latest"), ("specific-offset", ""), ("timestamp", "")];
+    (stage["tables"], stage["exclude"]) =
+        (patterns(&keys.need("tables")).into(), keys.text("tables.exclude").as_deref().map(patterns).into());
+    let names =
+        ["timestamp-millis", "specific-offset.file", "specific-offset.pos"].map(|name| format!("scan.startup.{name}"));
+    let given = keys
+        .text("scan.startup.specific-offset.gtid-set")
+        .or(log_start(&mut keys, names.each_ref().map(String::as_str)));
+    let modes = [
+        ("initial", "cdc"),
+        ("snapshot", "snapshot"),
+        ("earliest-offset", "earliest"),
+        ("latest-offset", "latest"),
+        ("specific-offset", ""),
+        ("timestamp", ""),
+    ];
     (stage["mode"], stage["start"]) = match keys.choice("scan.startup.mode", &modes).unwrap_or("cdc") {
         mode @ ("cdc" | "snapshot") => (mode.into(), Value::Null),
         "" => ("binlog".into(), given.unwrap_or_else(|| keys.need("scan.startup.specific-offset.file")).into()),
@@ -99,19 +110,31 @@ fn transforms(rules: Vec<Keys>, sink: &mut Value, draft: &mut Draft) {
     let (mut earlier, mut overrides) = (Vec::new(), Vec::new());
     for mut rule in rules {
         rule.text("description");
-        let (tables, key) = (patterns(&rule.need("source-table")), Some(rule.names("primary-keys")).filter(|key| !key.is_empty()));
+        let (tables, key) =
+            (patterns(&rule.need("source-table")), Some(rule.names("primary-keys")).filter(|key| !key.is_empty()));
         let (projection, filter) = (expression(&mut rule, "projection"), expression(&mut rule, "filter"));
         if projection.is_some() || filter.is_some() || key.is_some() {
             let select = format!("SELECT {} FROM input", projection.as_deref().unwrap_or("*"));
-            let (query, exclude) = (filter.iter().fold(select, |select, filter| format!("{select} WHERE {filter}")), (!earlier.is_empty()).then_some(&earlier));
-            draft.transforms.push(json!({ "connector": "sql", "tables": tables, "exclude": exclude, "query": query, "key": key }));
+            let (query, exclude) = (
+                filter.iter().fold(select, |select, filter| format!("{select} WHERE {filter}")),
+                (!earlier.is_empty()).then_some(&earlier),
+            );
+            draft
+                .transforms
+                .push(json!({ "connector": "sql", "tables": tables, "exclude": exclude, "query": query, "key": key }));
         }
-        let options = rule.names("table-options").into_iter().filter_map(|pair| pair.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.trim().into())));
+        let options = rule
+            .names("table-options")
+            .into_iter()
+            .filter_map(|pair| pair.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.trim().into())));
         let mut options = rule.item("table-options", 0, Value::Object(options.collect()));
         options.tuning("comment");
-        let (order, partitions) = (options.text("ordering.fields"), Some(rule.names("partition-keys")).filter(|all| !all.is_empty()));
+        let (order, partitions) =
+            (options.text("ordering.fields"), Some(rule.names("partition-keys")).filter(|all| !all.is_empty()));
         if (order.is_some() || partitions.is_some()) && !sink["existing"].is_null() {
-            (!draft.routes.is_empty()).then(|| rule.problem("source-table", "Weir can't tell which of the routed tables its options are for"));
+            (!draft.routes.is_empty()).then(|| {
+                rule.problem("source-table", "Weir can't tell which of the routed tables its options are for")
+            });
             overrides.push(json!({ "tables": tables, "order_by": order, "partition_by": partitions }));
         }
         earlier.extend(tables);
@@ -140,13 +163,17 @@ fn routes(rules: Vec<Keys>, takes_all: bool) -> Vec<Value> {
 pub fn translate(text: &str, report: &Report) -> Result<Draft, String> {
     // The parser's own message may quote a password.
     let root: Value = serde_yaml_ng::from_str(text).map_err(|error| {
-        format!("it is not valid YAML{}", error.location().map(|place| format!(" at line {}", place.line())).unwrap_or_default())
+        format!(
+            "it is not valid YAML{}",
+            error.location().map(|place| format!(" at line {}", place.line())).unwrap_or_default()
+        )
     })?;
     if !root["source"].is_object() || !root["sink"].is_object() {
         return Err("it is no pipeline of Flink CDC: it needs a source and a sink".into());
     }
     let (mut root, mut draft) = (Keys::new(report, String::new(), root), Draft::default());
-    let (source, mut sink, mut pipeline) = (source(root.child("source")), sink(root.child("sink")), root.child("pipeline"));
+    let (source, mut sink, mut pipeline) =
+        (source(root.child("source")), sink(root.child("sink")), root.child("pipeline"));
     pipeline.tuning("name schema-operator.* operator.uid.prefix schema.operator.uid sink.partitioning.strategy execution.runtime-mode");
     pipeline.only("local-time-zone", &["UTC"]);
     draft.set("parallelism", pipeline.positive("parallelism").map(|count| count.min(256)));
@@ -157,7 +184,10 @@ pub fn translate(text: &str, report: &Report) -> Result<Draft, String> {
         Some("hudi" | "iceberg") => sink["schema_changes"] = behaviour.into(),
         _ => {}
     }
-    draft.routes = routes(root.children("route"), pipeline.choice("route-mode", &[("all_match", true), ("first_match", false)]).unwrap_or(true));
+    draft.routes = routes(
+        root.children("route"),
+        pipeline.choice("route-mode", &[("all_match", true), ("first_match", false)]).unwrap_or(true),
+    );
     transforms(root.children("transform"), &mut sink, &mut draft);
     draft.repeat_unless(source["mode"] != "snapshot");
     draft.sources.push(source);

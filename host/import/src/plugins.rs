@@ -87,7 +87,8 @@ impl Plugin<'_> {
                 // DataX has one type for all dates and times.
                 let is_time = self.is_datax() && name == "date" && item.get("name").is_none();
                 column.kind = weir_type(if is_time { "datetime" } else { &name }, "decimal(38,18)");
-                (column.kind.is_none() && (is_typed || value.is_some())).then(|| keys.problem("type", format!("Weir knows no type {name}")));
+                (column.kind.is_none() && (is_typed || value.is_some()))
+                    .then(|| keys.problem("type", format!("Weir knows no type {name}")));
             }
             column.value = value.map(|value| constant(&value, column.kind.as_deref()));
             more(&mut keys, &mut column, index);
@@ -102,8 +103,6 @@ impl Plugin<'_> {
         columns.iter_mut().filter(|_| !is_typed).for_each(|column| column.kind = None);
         columns
     }
-
-    
 
     /// A writer's columns are only names and types.
     fn sink_columns(&mut self, is_typed: bool) -> Vec<Column> {

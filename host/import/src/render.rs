@@ -18,11 +18,15 @@ fn inline(value: &Value, may_break: bool) -> String {
     let (items, [open, close]): (Vec<_>, _) = match value {
         Value::String(text) => return text.as_str().to_toml_value(),
         Value::Array(items) => (items.iter().map(|item| inline(item, false)).collect(), ["[", "]"]),
-        Value::Object(members) => (pairs(members).map(|(name, value)| format!("{name} = {}", inline(value, false))).collect(), ["{ ", " }"]),
+        Value::Object(members) => {
+            (pairs(members).map(|(name, value)| format!("{name} = {}", inline(value, false))).collect(), ["{ ", " }"])
+        }
         other => return other.to_string(),
     };
     match items.join(", ") {
-        line if may_break && value.is_array() && line.len() > LONGEST_LINE => format!("[\n  {},\n]", items.join(",\n  ")),
+        line if may_break && value.is_array() && line.len() > LONGEST_LINE => {
+            format!("[\n  {},\n]", items.join(",\n  "))
+        }
         line => format!("{open}{line}{close}"),
     }
 }

@@ -58,7 +58,10 @@ impl Report {
     /// The notes, or else the problems.
     pub fn conclude(self) -> Result<Vec<String>, Vec<String>> {
         let (problems, mut notes, ignored) = (self.problems.take(), self.notes.take(), self.ignored.take());
-        notes.extend((!ignored.is_empty()).then(|| format!("left out, since it only tunes the old tool: {}", ignored.join(", "))));
+        notes.extend(
+            (!ignored.is_empty())
+                .then(|| format!("left out, since it only tunes the old tool: {}", ignored.join(", "))),
+        );
         if problems.is_empty() { Ok(notes) } else { Err(problems) }
     }
 }

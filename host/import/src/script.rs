@@ -16,7 +16,8 @@ use crate::sql_text::{Token, divide, spelled, table_places, tokens, with_tables}
 
 const LONGEST_QUERY: usize = 1 << 20;
 /// Flink's names for two of the job's keys.
-const SETTINGS: [(&str, &str); 2] = [("parallelism.default", "parallelism"), ("execution.checkpointing.interval", "checkpoint.interval")];
+const SETTINGS: [(&str, &str); 2] =
+    [("parallelism.default", "parallelism"), ("execution.checkpointing.interval", "checkpoint.interval")];
 
 /// A query over `input`.
 #[derive(Clone)]
@@ -51,24 +52,56 @@ impl Script<'_> {
             return Err(format!("line {}: a query reads one table, and can't join", join.line));
         }
         let named = Vec::from_iter(table_places(tokens).iter().filter_map(|place| tokens[*place].name()));
-        let known = Vec::from_iter(named.iter().filter(|name| self.tables.contains_key(*name) || self.views.contains_key(*name)));
-        let [name] = known[..] else { return Err(cursor.fault("a query must read one table or view that an earlier statement created")) };
-        let inner = self.views.get(name).cloned().unwrap_or_else(|| Query { table: name.clone(), sql: self.source(name).selection(), has_window: false });
+        let known = Vec::from_iter(
+            named.iter().filter(|name| self.tables.contains_key(*name) || self.views.contains_key(*name)),
+        );
+        let [name] = known[..] else {
+            return Err(cursor.fault("a query must read one table or view that an earlier statement created"));
+        };
+        let inner = self.views.get(name).cloned().unwrap_or_else(|| Query {
+            table: name.clone(),
+            sql: self.source(name).selection(),
+            has_window: false,
+        });
         let is_all = matches!(tokens, [select, star, _, _, alias @ ..] if select.is("select") && star.is("*") && alias.len() < 2);
         let from = inner.sql.as_ref().map_or("input".to_owned(), |sql| format!("({sql})"));
-        let sql = if is_all { inner.sql } else { Some(self.report.fill(&with_tables(tokens, |own| (own == name).then(|| from.clone())))) };
+        let sql = if is_all {
+            inner.sql
+        } else {
+            Some(self.report.fill(&with_tables(tokens, |own| (own == name).then(|| from.clone()))))
+        };
         if sql.as_ref().is_some_and(|sql| sql.len() > LONGEST_QUERY) {
             return Err(cursor.fault("the query is longer than 1 MiB"));
         }
-        Ok(Query { table: inner.table, sql, has_window: inner.has_window || tokens.iter().any(|token| token.is("tumble")) })
+        Ok(Query {
+            table: inner.table,
+            sql,
+            has_window: inner.has_window || tokens.iter().any(|token| token.is("tumble")),
+        })
     }
 
     fn insert(&mut self, mut cursor: Cursor) -> Result<(), String> {
         let name = cursor.name()?;
-        let mut target = self.tables.get(&name).cloned().ok_or_else(|| cursor.fault(&format!("no table {name} has been created")))?;
-        if !cursor.rest().get(1).is_some_and(|token| token.is("select")) && let Some(list) = cursor.parenthesised() {
-            let find = |item: &[Token]| target.columns.iter().find(|column| item.len() == 1 && item[0].name().as_ref() == Some(&column.name)).cloned();
-            target.columns = divide(list, ",").into_iter().map(find).collect::<Option<Vec<Column>>>().ok_or_else(|| cursor.fault(&format!("it lists a column that {name} does not have")))?;
+        let mut target = self
+            .tables
+            .get(&name)
+            .cloned()
+            .ok_or_else(|| cursor.fault(&format!("no table {name} has been created")))?;
+        if !cursor.rest().get(1).is_some_and(|token| token.is("select"))
+            && let Some(list) = cursor.parenthesised()
+        {
+            let find = |item: &[Token]| {
+                target
+                    .columns
+                    .iter()
+                    .find(|column| item.len() == 1 && item[0].name().as_ref() == Some(&column.name))
+                    .cloned()
+            };
+            target.columns = divide(list, ",")
+                .into_iter()
+                .map(find)
+                .collect::<Option<Vec<Column>>>()
+                .ok_or_else(|| cursor.fault(&format!("it lists a column that {name} does not have")))?;
         }
         let (query, report) = (self.query(&cursor)?, self.report);
         let lateness = self.tables[&query.table].lateness.clone();
@@ -103,7 +136,9 @@ impl Script<'_> {
     fn statement(&mut self, tokens: &[Token]) -> Result<(), String> {
         let mut cursor = Cursor::new(tokens);
         // All INSERTs run as one job, with or without these.
-        if cursor.skip("execute statement set begin") | cursor.skip("begin statement set") | cursor.skip("end") && cursor.rest().is_empty() {
+        if cursor.skip("execute statement set begin") | cursor.skip("begin statement set") | cursor.skip("end")
+            && cursor.rest().is_empty()
+        {
             return Ok(());
         } else if cursor.skip("insert into") {
             return self.insert(cursor);
@@ -112,9 +147,10 @@ impl Script<'_> {
         }
         let creates = cursor.skip("create temporary") || cursor.skip("create");
         let is_view = creates && cursor.skip("view");
-        if !is_view && !(creates && cursor.skip("table")) {
+        if !(is_view || (creates && cursor.skip("table"))) {
             let start = spelled(&tokens[..tokens.iter().take(2).take_while(|token| token.name().is_some()).count()]);
-            return Err(cursor.fault(&format!("Weir runs CREATE TABLE, CREATE VIEW, INSERT INTO and SET, and not this: {start}")));
+            return Err(cursor
+                .fault(&format!("Weir runs CREATE TABLE, CREATE VIEW, INSERT INTO and SET, and not this: {start}")));
         }
         cursor.skip("if not exists");
         let name = cursor.name()?;
@@ -137,7 +173,13 @@ fn named(mut head: Value, stage: Value) -> Value {
 }
 
 pub fn translate(text: &str, report: &Report) -> Result<Draft, String> {
-    let mut script = Script { report, tables: BTreeMap::new(), views: BTreeMap::new(), sources: Vec::new(), draft: Draft::default() };
+    let mut script = Script {
+        report,
+        tables: BTreeMap::new(),
+        views: BTreeMap::new(),
+        sources: Vec::new(),
+        draft: Draft::default(),
+    };
     divide(&tokens(text)?, ";").into_iter().try_for_each(|statement| script.statement(statement))?;
     let Script { mut draft, sources, .. } = script;
     if draft.sinks.is_empty() {

@@ -70,7 +70,8 @@ pub fn tokens(mut text: &str) -> Result<Vec<Token<'_>>, String> {
             _ if is_word(first) => (Some(text.find(|next| !is_word(next)).unwrap_or(text.len())), true),
             _ => (Some(first.len_utf8()), !first.is_whitespace()),
         };
-        let (own, rest) = text.split_at(length.ok_or_else(|| format!("line {line}: a quote, comment or variable is never closed"))?);
+        let (own, rest) =
+            text.split_at(length.ok_or_else(|| format!("line {line}: a quote, comment or variable is never closed"))?);
         all.extend(counts.then_some(Token { text: own, line, is_spaced }));
         (text, line, is_spaced) = (rest, line + own.matches('\n').count(), !counts);
     }
@@ -97,7 +98,9 @@ pub fn divide<'a, 'text>(tokens: &'a [Token<'text>], mark: &str) -> Vec<&'a [Tok
         match token.text {
             "(" => closers.push(")"),
             "[" => closers.push("]"),
-            "<" if ["array", "map", "row", "multiset"].iter().any(|kind| place > 0 && tokens[place - 1].is(kind)) => closers.push(">"),
+            "<" if ["array", "map", "row", "multiset"].iter().any(|kind| place > 0 && tokens[place - 1].is(kind)) => {
+                closers.push(">")
+            }
             text if closers.last() == Some(&text) => _ = closers.pop(),
             text if text == mark && closers.is_empty() => {
                 parts.push(&tokens[start..place]);
@@ -119,7 +122,9 @@ pub fn table_places(tokens: &[Token]) -> Vec<usize> {
             _ if token.is("(") => selects.push(false),
             _ if token.is(")") => _ = selects.pop(),
             Some(is_select) if token.is("select") => *is_select = true,
-            Some(true) if names_table && tokens.get(place + 1).and_then(Token::name).is_some() => places.push(place + 1),
+            Some(true) if names_table && tokens.get(place + 1).and_then(Token::name).is_some() => {
+                places.push(place + 1)
+            }
             _ => {}
         }
     }
@@ -132,7 +137,9 @@ pub fn with_tables(tokens: &[Token], instead: impl Fn(&str) -> Option<String>) -
     spelled_with(tokens, |place| {
         let name = tokens[place].name().filter(|_| places.contains(&place))?;
         let is_used = |pair: &[Token]| pair[0].name().as_ref() == Some(&name) && pair[1].is(".");
-        let is_alias = |next: &Token| next.is("as") || next.name().is_some_and(|word| identifier(&word) == word || word != next.text);
+        let is_alias = |next: &Token| {
+            next.is("as") || next.name().is_some_and(|word| identifier(&word) == word || word != next.text)
+        };
         let needs_alias = tokens.windows(2).any(is_used) && !tokens.get(place + 1).is_some_and(is_alias);
         instead(&name).map(|sql| if needs_alias { format!("{sql} AS {}", tokens[place].text) } else { sql })
     })

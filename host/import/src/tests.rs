@@ -21,7 +21,8 @@ const SAMPLES: [(&str, &str); 3] = [
 
 #[test]
 fn a_damaged_job_is_refused_or_gives_toml() {
-    let (mut random, pieces) = (fastrand::Rng::with_seed(1), ["", "'", "\"", "`", "(", ")", ",", ";", "${", "$", "é", "\n", "[]", "-1", "."]);
+    let (mut random, pieces) =
+        (fastrand::Rng::with_seed(1), ["", "'", "\"", "`", "(", ")", ",", ";", "${", "$", "é", "\n", "[]", "-1", "."]);
     for (name, sample) in SAMPLES {
         assert!(import(Path::new(name), sample, None, &BTreeMap::new()).is_ok(), "{name}");
         for _ in 0..3000 {

@@ -5,9 +5,14 @@ use crate::sql_text::literal;
 /// Weir's name for the type. A decimal that states no digits is `bare_decimal`.
 pub fn weir_type(name: &str, bare_decimal: &str) -> Option<String> {
     let name = name.to_lowercase();
-    let (head, arguments) = name.split_once(['(', '<']).map_or((name.as_str(), None), |(head, rest)| (head, rest.split(')').next()));
+    let (head, arguments) =
+        name.split_once(['(', '<']).map_or((name.as_str(), None), |(head, rest)| (head, rest.split(')').next()));
     let kind = match head.trim() {
-        "decimal" | "numeric" | "dec" => return Some(arguments.map_or(bare_decimal.into(), |digits| format!("decimal({})", digits.replace(' ', "")))),
+        "decimal" | "numeric" | "dec" => {
+            return Some(
+                arguments.map_or(bare_decimal.into(), |digits| format!("decimal({})", digits.replace(' ', ""))),
+            );
+        }
         "timestamp_ltz" | "timestamptz" => "timestamp",
         _ if name.ends_with("local time zone") => "timestamp",
         "timestamp" | "datetime" | "timestamp without time zone" => "datetime",

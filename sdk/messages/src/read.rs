@@ -110,7 +110,11 @@ impl Decoder {
             Format::DebeziumJson => Box::new(debezium::Debezium::default()),
             Format::CanalJson => Box::new(canal::Canal::new(&definer)?),
             Format::MaxwellJson => Box::new(maxwell::Maxwell),
-            Format::FlinkCdcJson => return Err(weir_sdk::Error::config("flink-cdc-json is only written: read it as debezium-json, with `key`")),
+            Format::FlinkCdcJson => {
+                return Err(weir_sdk::Error::config(
+                    "flink-cdc-json is only written: read it as debezium-json, with `key`",
+                ));
+            }
         };
         Ok(Self { definer, parser, batches: Vec::new(), indices: HashMap::new(), touched: Vec::new(), has_ledgers })
     }

@@ -77,7 +77,7 @@ impl TextFile {
             Syntax::Json(place.and_then(|place| place.framing).map_or_else(|| Framing::detect(&mut input), Ok)?)
         } else {
             let manner = csv::Manner::new(options.null_text.clone(), options.quotes);
- let layout = Layout::read(&mut input, preferences(&file.path, options, &manner)?)?;
+            let layout = Layout::read(&mut input, preferences(&file.path, options, &manner)?)?;
             for (index, name) in header_names(&layout, options)?.iter().enumerate() {
                 if names.number(name, index) != index {
                     return Err(Error::config(format!(
@@ -149,7 +149,7 @@ pub fn has_same_beginning(file: &Object, options: &Options, place: Place) -> Res
 
 fn preferences<'a>(path: &str, options: &Options, manner: &'a csv::Manner) -> Result<Preferences<'a>> {
     Ok(Preferences {
- manner,
+        manner,
         delimiter: options.delimiter.as_deref().map(delimiter_byte).transpose()?,
         likely_delimiter: match stem_and_extension(path).1.as_str() {
             "tsv" => b'\t',

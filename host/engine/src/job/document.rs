@@ -58,10 +58,7 @@ impl Document {
                 "",
                 |_| " (the line has a no-break space, a curly quote or a Markdown fence, as pasted text does)",
             );
-            Error::config(format!(
-                "{file}:{line}: this is not valid TOML: {}{hint}",
-                error.message().trim()
-            ))
+            Error::config(format!("{file}:{line}: this is not valid TOML: {}{hint}", error.message().trim()))
         })?;
         let value = reader.table(&Key::default(), table.get_ref());
         document.check()?;

@@ -29,22 +29,41 @@ fn effect(name: &str, value: &str, is_text: bool, arguments: &[String]) -> Optio
     let (text, number) = (format!("CAST({value} AS STRING)"), |text: &str| text.parse::<u32>().ok().map(u64::from));
     let arguments = Vec::from_iter(arguments.iter().map(String::as_str));
     Some(match (name, &arguments[..]) {
-        ("dx_substr", [start, length]) => Effect::Value(format!("substr({text}, {}, {})", number(start)? + 1, number(length)?)),
+        ("dx_substr", [start, length]) => {
+            Effect::Value(format!("substr({text}, {}, {})", number(start)? + 1, number(length)?))
+        }
         ("dx_replace", [start, length, new]) => {
             let (start, length) = (number(start)?, number(length)?);
-            Effect::Value(format!("substr({text}, 1, {start}) || {} || substr({text}, {})", literal(new), start + length + 1))
+            Effect::Value(format!(
+                "substr({text}, 1, {start}) || {} || substr({text}, {})",
+                literal(new),
+                start + length + 1
+            ))
         }
-        ("dx_pad", [side @ ("l" | "r"), length, filler]) => Effect::Value(format!("{side}pad(coalesce({text}, ''), {}, {})", number(length)?, literal(filler))),
-        ("dx_digest", [hash @ ("md5" | "sha1"), case @ ("toLowerCase" | "toUpperCase")]) => {
-            Effect::Value(format!("{}({hash}(coalesce({text}, '')))", if *case == "toLowerCase" { "lower" } else { "upper" }))
+        ("dx_pad", [side @ ("l" | "r"), length, filler]) => {
+            Effect::Value(format!("{side}pad(coalesce({text}, ''), {}, {})", number(length)?, literal(filler)))
         }
-        ("dx_filter", [operator @ ("like" | "not like"), pattern]) => {
-            Effect::Drops(format!("{}regexp({text}, {})", if *operator == "like" { "" } else { "NOT " }, literal(&format!("^(?:{pattern})$"))))
+        ("dx_digest", [hash @ ("md5" | "sha1"), case @ ("toLowerCase" | "toUpperCase")]) => Effect::Value(format!(
+            "{}({hash}(coalesce({text}, '')))",
+            if *case == "toLowerCase" { "lower" } else { "upper" }
+        )),
+        ("dx_filter", [operator @ ("like" | "not like"), pattern]) => Effect::Drops(format!(
+            "{}regexp({text}, {})",
+            if *operator == "like" { "" } else { "NOT " },
+            literal(&format!("^(?:{pattern})$"))
+        )),
+        ("dx_filter", ["=" | "==", other]) if other.eq_ignore_ascii_case("null") => {
+            Effect::Drops(format!("{value} IS NULL"))
         }
-        ("dx_filter", ["=" | "==", other]) if other.eq_ignore_ascii_case("null") => Effect::Drops(format!("{value} IS NULL")),
-        ("dx_filter", [operator @ ("=" | "==" | "!=" | "<" | ">" | "<=" | ">="), other]) if !other.eq_ignore_ascii_case("null") => {
+        ("dx_filter", [operator @ ("=" | "==" | "!=" | "<" | ">" | "<=" | ">="), other])
+            if !other.eq_ignore_ascii_case("null") =>
+        {
             let other = if is_text || other.parse::<i64>().is_err() { literal(other) } else { (*other).to_owned() };
-            Effect::Drops(if *operator == "!=" { format!("{value} IS DISTINCT FROM {other}") } else { format!("{value} {operator} {other}") })
+            Effect::Drops(if *operator == "!=" {
+                format!("{value} IS DISTINCT FROM {other}")
+            } else {
+                format!("{value} {operator} {other}")
+            })
         }
         _ => return None,
     })
@@ -55,19 +74,31 @@ pub fn calls(calls: Vec<Keys>, source: &Source) -> Option<String> {
     let (mut columns, mut conditions, is_empty) = (source.columns.clone(), String::new(), calls.is_empty());
     for mut call in calls {
         let (name, mut parameter) = (call.need("name"), call.child("parameter"));
-        let (index, arguments) = (parameter.parsed::<usize>("columnIndex", "a column's number, from 0"), parameter.texts("paras"));
+        let (index, arguments) =
+            (parameter.parsed::<usize>("columnIndex", "a column's number, from 0"), parameter.texts("paras"));
         parameter.abandon();
         let Some(column) = index.and_then(|index| columns.get_mut(index)) else {
-            call.problem("name", format!("Weir runs {name} only with the columnIndex of a column that the reader lists"));
+            call.problem(
+                "name",
+                format!("Weir runs {name} only with the columnIndex of a column that the reader lists"),
+            );
             continue;
         };
         let value = column.value.as_ref().map_or(identifier(&column.name), |value| format!("({value})"));
         match effect(&name, &value, column.kind.as_deref() == Some("text"), &arguments) {
             // Each call may repeat its column's SQL.
-            Some(Effect::Value(value)) if value.len() < 1 << 16 => (column.value, column.kind) = (Some(value), Some("text".into())),
-            Some(Effect::Drops(condition)) => conditions += &format!(" {} ({condition}) IS NOT TRUE", if conditions.is_empty() { "WHERE" } else { "AND" }),
+            Some(Effect::Value(value)) if value.len() < 1 << 16 => {
+                (column.value, column.kind) = (Some(value), Some("text".into()))
+            }
+            Some(Effect::Drops(condition)) => {
+                conditions +=
+                    &format!(" {} ({condition}) IS NOT TRUE", if conditions.is_empty() { "WHERE" } else { "AND" })
+            }
             _ => call.problem("name", format!("Weir has no equal of {name} with these `paras`")),
         }
     }
-    Source { columns, has_more: true, ..Source::default() }.selection().filter(|_| !is_empty).map(|select| select + &conditions)
+    Source { columns, has_more: true, ..Source::default() }
+        .selection()
+        .filter(|_| !is_empty)
+        .map(|select| select + &conditions)
 }

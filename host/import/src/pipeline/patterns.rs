@@ -33,7 +33,8 @@ pub fn are_apart(one: &str, other: &str) -> bool {
         // A quantifier may take back the last character.
         Some(regex) => {
             let plain = regex.replace("\\.", "\u{1}");
-            let mut start = String::from_iter(plain.chars().take_while(|own| (is_literal(*own) && *own != '.') || *own == '\u{1}'));
+            let mut start =
+                String::from_iter(plain.chars().take_while(|own| (is_literal(*own) && *own != '.') || *own == '\u{1}'));
             start.pop();
             start.replace('\u{1}', ".")
         }
@@ -55,6 +56,11 @@ mod tests {
     #[test]
     fn patterns_are_apart_only_if_that_is_certain() {
         assert!(are_apart("a.t", "a.t2") && are_apart("a.order_*", r"/a\.item_[0-9]/"));
-        assert!(!are_apart("a.t", "a.t") && !are_apart("a.*", "a.t") && !are_apart(r"/a\.tx?/", "a.t") && !are_apart(r"/b\.t|a\.t/", "a.t"));
+        assert!(
+            !are_apart("a.t", "a.t")
+                && !are_apart("a.*", "a.t")
+                && !are_apart(r"/a\.tx?/", "a.t")
+                && !are_apart(r"/b\.t|a\.t/", "a.t")
+        );
     }
 }

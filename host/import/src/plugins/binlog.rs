@@ -23,7 +23,8 @@ fn address(keys: &mut Keys) -> String {
 
 fn finish(plugin: &mut Plugin, mut stage: Value) -> Source {
     let columns = plugin.columns(false);
-    stage["columns"] = Some(Vec::from_iter(stored(&columns).map(|column| column.name.clone()))).filter(|all| !all.is_empty()).into();
+    stage["columns"] =
+        Some(Vec::from_iter(stored(&columns).map(|column| column.name.clone()))).filter(|all| !all.is_empty()).into();
     Source { stage, columns, has_changes: true, is_endless: true, ..Source::default() }
 }
 
@@ -39,7 +40,8 @@ pub fn source(plugin: &mut Plugin) -> Source {
     let (mut stage, address) = (jdbc::stage(keys, "mysql", true), address(keys));
     let database = stage["url"].as_str().and_then(|url| url.splitn(4, '/').nth(3)).unwrap_or_default();
     (stage["url"], stage["mode"]) = (format!("mysql://{address}/{database}").into(), "binlog".into());
-    (stage["tables"], stage["start"]) = (json!([keys.need("table")]), log_start(keys, ["timestamp", "journal-name", "position"]).into());
+    (stage["tables"], stage["start"]) =
+        (json!([keys.need("table")]), log_start(keys, ["timestamp", "journal-name", "position"]).into());
     let kinds = keys.word("cat");
     if kinds.is_some_and(|kinds| !["insert", "update", "delete"].iter().all(|kind| kinds.contains(kind))) {
         keys.problem("cat", "Weir follows every kind of change: filter by _op in the query");

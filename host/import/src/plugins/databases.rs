@@ -15,17 +15,23 @@ fn connect(plugin: &mut Plugin, is_source: bool) -> (Value, Vec<String>) {
     let (is_datax, keys) = (plugin.is_datax(), &mut plugin.keys);
     let mut connections = keys.children("connection");
     if connections.len() > 1 {
-        keys.problem("connection", "Weir takes one connection from a job of this kind: write a job with several stages");
+        keys.problem(
+            "connection",
+            "Weir takes one connection from a job of this kind: write a job with several stages",
+        );
         connections[1..].iter_mut().for_each(|other| other.abandon());
     }
     connections.into_iter().take(1).for_each(|first| keys.absorb(first));
     keys.tuning(TUNING);
-    let (stage, schema, mut tables) = (jdbc::stage(keys, &plugin.system, is_source), keys.text("schema"), keys.texts("table"));
+    let (stage, schema, mut tables) =
+        (jdbc::stage(keys, &plugin.system, is_source), keys.text("schema"), keys.texts("table"));
     if tables.len() > 1 && !is_datax {
         keys.report.note("ChunJun uses only the first of a connection's tables, and so does this job");
         tables.truncate(1);
     }
-    let full = |table: String| schema.iter().filter(|_| !table.contains('.')).map(|schema| format!("{schema}.")).collect::<String>() + &table;
+    let full = |table: String| {
+        schema.iter().filter(|_| !table.contains('.')).map(|schema| format!("{schema}.")).collect::<String>() + &table
+    };
     (stage, tables.into_iter().map(|table| full(table.replace('"', "`"))).collect())
 }
 
@@ -42,9 +48,12 @@ fn increment(plugin: &mut Plugin, stage: &mut Value, columns: &[Column]) -> Opti
     let keys = &mut plugin.keys;
     let interval = keys.positive("pollingInterval");
     let polls = keys.flag("polling").unwrap_or(plugin.dialect == Dialect::Sql && interval.is_some());
-    let (start, includes_start) = (keys.parsed::<i128>("startLocation", "one whole number"), keys.flag("useMaxFunc") == Some(true));
+    let (start, includes_start) =
+        (keys.parsed::<i128>("startLocation", "one whole number"), keys.flag("useMaxFunc") == Some(true));
     let named = keys.text("increColumn")?;
-    let column = named.parse().map_or_else(|_| columns.iter().find(|column| column.name == named), |index: usize| columns.get(index));
+    let column = named
+        .parse()
+        .map_or_else(|_| columns.iter().find(|column| column.name == named), |index: usize| columns.get(index));
     let name = column.map_or(named, |column| column.name.clone());
     if polls {
         (stage["mode"], stage["cursor"]) = ("incremental".into(), name.as_str().into());
@@ -52,7 +61,10 @@ fn increment(plugin: &mut Plugin, stage: &mut Value, columns: &[Column]) -> Opti
     }
     let is_number = column.and_then(|column| column.kind.as_ref()).is_some_and(|kind| kind.starts_with("int"));
     if start.is_some() && !(is_number && is_plain_name(&name)) {
-        keys.problem("startLocation", "Weir takes it only for a column that is declared as an integer: put the condition in `where`");
+        keys.problem(
+            "startLocation",
+            "Weir takes it only for a column that is declared as an integer: put the condition in `where`",
+        );
     }
     start.map(|start| format!("{name} {} {start}", if includes_start { ">=" } else { ">" }))
 }
@@ -71,22 +83,33 @@ pub fn source(plugin: &mut Plugin) -> Source {
         (Some(own), Some(start)) => Some(format!("({own}) AND {start}")),
         (own, start) => own.or(start),
     };
-    let names: Option<Vec<_>> = stored(&columns).map(|column| if is_datax { bare_name(&column.name) } else { Some(column.name.clone()) }).collect();
-    let filtered = |select: String| condition.iter().fold(select, |select, condition| format!("{select} WHERE {condition}"));
-    let joined = |selects: Vec<String>| if selects.len() == 1 { selects.concat() } else { format!("({})", selects.join(") UNION ALL (")) };
+    let names: Option<Vec<_>> = stored(&columns)
+        .map(|column| if is_datax { bare_name(&column.name) } else { Some(column.name.clone()) })
+        .collect();
+    let filtered =
+        |select: String| condition.iter().fold(select, |select, condition| format!("{select} WHERE {condition}"));
+    let joined = |selects: Vec<String>| {
+        if selects.len() == 1 { selects.concat() } else { format!("({})", selects.join(") UNION ALL (")) }
+    };
     match (&tables[..], names) {
         _ if !queries.is_empty() => {
-            stage["query"] = joined(queries.iter().map(|query| query.trim().trim_end_matches(';').to_owned()).collect()).into();
+            stage["query"] =
+                joined(queries.iter().map(|query| query.trim().trim_end_matches(';').to_owned()).collect()).into();
             if is_datax {
                 columns.clear();
             } else {
-                (stage["where"], stage["columns"]) = (condition.into(), stored(&columns).map(|column| column.name.clone()).collect());
+                (stage["where"], stage["columns"]) =
+                    (condition.into(), stored(&columns).map(|column| column.name.clone()).collect());
             }
         }
         ([], _) => keys.problem("table", "it is missing"),
         ([table], Some(names)) => {
             (stage["tables"], stage["where"]) = (json!([table]), condition.into());
-            columns.iter_mut().filter(|column| column.value.is_none()).zip(&names).for_each(|(column, name)| column.name.clone_from(name));
+            columns
+                .iter_mut()
+                .filter(|column| column.value.is_none())
+                .zip(&names)
+                .for_each(|(column, name)| column.name.clone_from(name));
             stage["columns"] = (!names.is_empty()).then_some(names).into();
         }
         _ => {
@@ -97,8 +120,11 @@ pub fn source(plugin: &mut Plugin) -> Source {
                 column.name = name.unwrap_or(made_up);
             }
             let items = if items.is_empty() { "*".to_owned() } else { items.join(", ") };
-            let quoted = |table: &String| if plugin.system == "mysql" { table.clone() } else { table.replace('`', "\"") };
-            stage["query"] = joined(tables.iter().map(|table| filtered(format!("SELECT {items} FROM {}", quoted(table)))).collect()).into();
+            let quoted =
+                |table: &String| if plugin.system == "mysql" { table.clone() } else { table.replace('`', "\"") };
+            stage["query"] =
+                joined(tables.iter().map(|table| filtered(format!("SELECT {items} FROM {}", quoted(table)))).collect())
+                    .into();
         }
     }
     Source { is_endless: !stage["poll_interval"].is_null(), stage, columns, ..Source::default() }
@@ -108,7 +134,10 @@ pub fn sink(plugin: &mut Plugin, source: &Source) -> Sink {
     let (mut stage, tables) = connect(plugin, false);
     let (mut columns, is_datax) = (plugin.sink_columns(false), plugin.is_datax());
     let keys = &mut plugin.keys;
-    columns.iter_mut().filter(|_| is_datax).for_each(|column| column.name = bare_name(&column.name).unwrap_or(column.name.clone()));
+    columns
+        .iter_mut()
+        .filter(|_| is_datax)
+        .for_each(|column| column.name = bare_name(&column.name).unwrap_or(column.name.clone()));
     if columns.is_empty() {
         keys.report.note("the writer lists no columns, so they are paired by name and not by position. One that the target lacks stops the job");
     }
@@ -129,10 +158,12 @@ pub fn sink(plugin: &mut Plugin, source: &Source) -> Sink {
     }
     keys.only("emptyAsNull", &["false"]);
     let table = tables.concat();
-    (stage["table"], stage["write"]) = (table.as_str().into(), if source.has_changes && write == "insert" { "upsert" } else { write }.into());
+    (stage["table"], stage["write"]) =
+        (table.as_str().into(), if source.has_changes && write == "insert" { "upsert" } else { write }.into());
     (stage["existing"], stage["schema_changes"]) = ("append".into(), "fail".into());
     for (own, theirs) in [("before_sql", "preSql"), ("after_sql", "postSql")] {
-        let statements = keys.texts(theirs).into_iter().map(|sql| if is_datax { sql.replace("@table", &table) } else { sql });
+        let statements =
+            keys.texts(theirs).into_iter().map(|sql| if is_datax { sql.replace("@table", &table) } else { sql });
         stage[own] = Some(Vec::from_iter(statements)).filter(|all| !all.is_empty()).into();
     }
     Sink { stage, columns, key: std::mem::take(&mut plugin.key), table: None }

@@ -28,7 +28,9 @@ fn locate(plugin: &mut Plugin, path_key: &str) -> Value {
     keys.tuning(TUNING);
     let mut paths = keys.texts(if is_s3 { path_key } else { "path" });
     // A script gives its objects as JSON in a string.
-    if let [only] = &paths[..] && let Ok(listed) = serde_json::from_str(only) {
+    if let [only] = &paths[..]
+        && let Ok(listed) = serde_json::from_str(only)
+    {
         paths = listed;
     }
     if paths.len() != 1 {
@@ -38,15 +40,20 @@ fn locate(plugin: &mut Plugin, path_key: &str) -> Value {
     let (url, client) = match plugin.system.as_str() {
         "hdfs" => {
             keys.only("haveKerberos", &["false"]);
-            let settings = if plugin.dialect == Dialect::Sql { keys.group("properties.") } else { keys.child("hadoopConfig") };
+            let settings =
+                if plugin.dialect == Dialect::Sql { keys.group("properties.") } else { keys.child("hadoopConfig") };
             (on_hdfs(keys, path), hadoop_client(settings))
         }
         "s3" => {
             keys.alias(&[("assessKey", "accessKey")]);
             keys.tuning("disableBucketNameInEndpoint");
             let scheme = keys.word("Protocol").unwrap_or("http".into());
-            let endpoint = keys.text("endpoint").map(|host| if host.contains("://") { host } else { format!("{scheme}://{host}") });
-            let region = keys.text("region").unwrap_or(if plugin.dialect == Dialect::Sql { "us-west-2" } else { "cn-north-1" }.into());
+            let endpoint = keys
+                .text("endpoint")
+                .map(|host| if host.contains("://") { host } else { format!("{scheme}://{host}") });
+            let region = keys
+                .text("region")
+                .unwrap_or(if plugin.dialect == Dialect::Sql { "us-west-2" } else { "cn-north-1" }.into());
             let client = json!({
                 "endpoint": endpoint, "region": region,
                 "access_key_id": keys.need("accessKey"), "secret_access_key": keys.need("secretKey"),
@@ -63,14 +70,18 @@ fn format(plugin: &mut Plugin, stage: &mut Value, is_source: bool) -> bool {
     let (is_datax, system, keys) = (plugin.is_datax(), plugin.system.as_str(), &mut plugin.keys);
     keys.alias(&[("fileFormat", "fileType")]);
     let kind = keys.choice("fileType", &[("text", "text"), ("csv", "csv"), ("parquet", "parquet")]).unwrap_or("text");
-    let (delimiter, null_text) = (keys.text("fieldDelimiter"), keys.raw("nullFormat").map(|text| keys.as_text("nullFormat", text)));
+    let (delimiter, null_text) =
+        (keys.text("fieldDelimiter"), keys.raw("nullFormat").map(|text| keys.as_text("nullFormat", text)));
     stage["format"] = if kind == "parquet" { "parquet" } else { "csv" }.into();
     if kind == "parquet" {
         keys.tuning("encoding");
         return false;
     }
     let usual = if system == "hdfs" && !is_datax { "\u{1}" } else { "," };
-    stage["delimiter"] = delimiter.as_deref().map_or(usual, |own| if ["\\001", "\\u0001"].contains(&own) { "\u{1}" } else { own }).into();
+    stage["delimiter"] = delimiter
+        .as_deref()
+        .map_or(usual, |own| if ["\\001", "\\u0001"].contains(&own) { "\u{1}" } else { own })
+        .into();
     let has_quotes = match system {
         "s3" => keys.flag("useTextQualifier") != Some(false),
         _ => kind == "csv" || (is_datax && is_source),
@@ -91,8 +102,12 @@ pub fn source(plugin: &mut Plugin) -> Source {
     let by_position = is_text || is_datax;
     let mut columns = plugin.columns_with(true, |keys, column, place| {
         let index = keys.parsed::<u16>("index", "a field's number, from 0").map_or(place, usize::from);
-        if keys.text("format").is_some_and(|pattern| !["yyyy-MM-dd", "yyyy-MM-dd HH:mm:ss"].contains(&pattern.as_str())) {
-            keys.problem("format", "Weir reads dates as yyyy-MM-dd HH:mm:ss: parse this one with to_timestamp in a script");
+        if keys.text("format").is_some_and(|pattern| !["yyyy-MM-dd", "yyyy-MM-dd HH:mm:ss"].contains(&pattern.as_str()))
+        {
+            keys.problem(
+                "format",
+                "Weir reads dates as yyyy-MM-dd HH:mm:ss: parse this one with to_timestamp in a script",
+            );
         }
         if column.value.is_none() && by_position {
             column.value = Some(format!("column_{}", index + 1));
@@ -112,7 +127,8 @@ pub fn source(plugin: &mut Plugin) -> Source {
         return Source { stage, columns, ..Source::default() };
     }
     keys.alias(&[("isFirstLineHeader", "skipHeader")]);
-    (stage["header"], stage["skip_lines"]) = (false.into(), (keys.flag("skipHeader") == Some(true)).then_some(1).into());
+    (stage["header"], stage["skip_lines"]) =
+        (false.into(), (keys.flag("skipHeader") == Some(true)).then_some(1).into());
     stage["encoding"] = keys.word("encoding").filter(|name| name != "utf-8").into();
     for (place, column) in columns.iter_mut().enumerate() {
         let field = column.value.get_or_insert_with(|| format!("column_{}", place + 1));
@@ -131,12 +147,19 @@ pub fn sink(plugin: &mut Plugin) -> Sink {
     keys.tuning("writeSingleObject");
     keys.report.note("Weir names its files itself");
     let name = keys.text("fileName").filter(|_| !is_datax);
-    stage["url"] = name.iter().fold(stage["url"].as_str().unwrap_or_default().to_owned(), |url, folder| format!("{url}/{folder}")).into();
+    stage["url"] = name
+        .iter()
+        .fold(stage["url"].as_str().unwrap_or_default().to_owned(), |url, folder| format!("{url}/{folder}"))
+        .into();
     stage["folder"] = "".into();
     stage["existing"] = match is_datax {
         // Its truncate deletes only the files whose names begin with fileName, and Weir's would delete all.
         true => keys.choice("writeMode", &[("append", Some("append")), ("nonConflict", None)]).flatten(),
-        false => keys.choice("writeMode", &[("append", "append"), ("overwrite", "overwrite")]).or(Some(if is_s3 { "overwrite" } else { "append" })),
+        false => keys.choice("writeMode", &[("append", "append"), ("overwrite", "overwrite")]).or(Some(if is_s3 {
+            "overwrite"
+        } else {
+            "append"
+        })),
     }
     .into();
     let codecs = [("none", "none"), ("gzip", "gzip"), ("snappy", "snappy")];

@@ -22,13 +22,20 @@ pub fn driver_settings(mut settings: Keys, stage: &mut Value, is_source: bool) {
         stage["zero_dates"] = zero_dates.into();
     }
     let asks_for_tls = ["useSSL", "requireSSL", "ssl"].map(|name| settings.flag(name)).contains(&Some(true));
-    let modes = [("disabled", "disabled"), ("disable", "disabled"), ("preferred", "preferred"), ("prefer", "preferred"), ("required", "required")];
+    let modes = [
+        ("disabled", "disabled"),
+        ("disable", "disabled"),
+        ("preferred", "preferred"),
+        ("prefer", "preferred"),
+        ("required", "required"),
+    ];
     let tls = settings.choice("sslMode", &modes).or(asks_for_tls.then_some("required"));
     let place = if stage["connector"] == "mysql" { &mut stage["client"]["tls"] } else { &mut stage["tls"] };
     *place = tls.map_or(place.take(), Value::from);
 }
 
-pub const ZONE_NOTE: &str = "Weir's sessions run in UTC: a TIMESTAMP keeps its instant, and is shown and compared in UTC";
+pub const ZONE_NOTE: &str =
+    "Weir's sessions run in UTC: a TIMESTAMP keeps its instant, and is shown and compared in UTC";
 
 pub fn mysql_stage(keys: &mut Keys, address: &str) -> Value {
     let client = json!({ "user": keys.text("username"), "password": keys.text("password") });
@@ -47,12 +54,23 @@ pub fn stage(keys: &mut Keys, system: &str, is_source: bool) -> Value {
     let mut stage = if system == "mysql" {
         mysql_stage(keys, address)
     } else {
-        let escape = |user: String| if user.contains("${") { user } else { utf8_percent_encode(&user, NON_ALPHANUMERIC).to_string().replace("%5F", "_") };
+        let escape = |user: String| {
+            if user.contains("${") {
+                user
+            } else {
+                utf8_percent_encode(&user, NON_ALPHANUMERIC).to_string().replace("%5F", "_")
+            }
+        };
         let url = format!("postgres://{}@{address}", escape(keys.need("username")));
         json!({ "connector": "postgres", "url": url, "secrets": { "password": keys.text("password") } })
     };
-    let pairs = query.split('&').filter_map(|pair| pair.split_once('=')).map(|(name, value)| (name.to_owned(), value.into()));
-    driver_settings(Keys::new(keys.report, "the JDBC URL's ".into(), Map::from_iter(pairs).into()), &mut stage, is_source);
+    let pairs =
+        query.split('&').filter_map(|pair| pair.split_once('=')).map(|(name, value)| (name.to_owned(), value.into()));
+    driver_settings(
+        Keys::new(keys.report, "the JDBC URL's ".into(), Map::from_iter(pairs).into()),
+        &mut stage,
+        is_source,
+    );
     driver_settings(keys.child("properties"), &mut stage, is_source);
     stage
 }

@@ -11,7 +11,8 @@ use crate::types::instant;
 const CLIENT_TUNING: &str = "zookeeper.connect auto.commit.* enable.auto.commit acks retries retry.* batch.size linger.ms buffer.memory \
                              max.* fetch.* request.timeout.ms delivery.timeout.ms session.timeout.ms heartbeat.interval.ms client.id \
                              enable.idempotence transaction.timeout.ms flink.* compression.type";
-const METADATA: [(&str, &str); 4] = [("_topic", "topic"), ("_partition", "partition"), ("_offset", "offset"), ("_time", "time")];
+const METADATA: [(&str, &str); 4] =
+    [("_topic", "topic"), ("_partition", "partition"), ("_offset", "offset"), ("_time", "time")];
 
 fn jaas_value(config: &str, name: &str) -> Option<String> {
     let rest = config.split_once(name)?.1.trim_start().strip_prefix('=')?.trim_start();
@@ -52,9 +53,19 @@ fn offsets(text: &str, topic: &str) -> Option<Map<String, Value>> {
 }
 
 fn start(keys: &mut Keys, properties: &mut Keys, topics: &[String]) -> Value {
-    keys.alias(&[("scan.startup.mode", "mode"), ("scan.startup.timestamp-millis", "timestamp"), ("scan.startup.specific-offsets", "offset")]);
+    keys.alias(&[
+        ("scan.startup.mode", "mode"),
+        ("scan.startup.timestamp-millis", "timestamp"),
+        ("scan.startup.specific-offsets", "offset"),
+    ]);
     let (time, listed) = (keys.positive("timestamp"), keys.text("offset"));
-    let modes = [("group-offsets", "group"), ("earliest-offset", "earliest"), ("latest-offset", "latest"), ("timestamp", "time"), ("specific-offsets", "offsets")];
+    let modes = [
+        ("group-offsets", "group"),
+        ("earliest-offset", "earliest"),
+        ("latest-offset", "latest"),
+        ("timestamp", "time"),
+        ("specific-offsets", "offsets"),
+    ];
     let mode = keys.choice("mode", &modes).unwrap_or("group");
     if properties.word("auto.offset.reset").as_deref() != Some("earliest") && ["group", "offsets"].contains(&mode) {
         keys.report.note("a partition for which there is no offset is read from its earliest message");
@@ -81,14 +92,21 @@ fn decode(plugin: &mut Plugin, mut stage: Value) -> Source {
     let is_json = keys.choice("codec", &[("text", false), ("json", true)]).unwrap_or(false);
     let adds_message = keys.flag("addMessage") != Some(false);
     if is_json && columns.is_empty() && adds_message {
-        keys.problem("addMessage", "with no `column`, ChunJun adds each message's text as a field: list the columns, or set it to false");
+        keys.problem(
+            "addMessage",
+            "with no `column`, ChunJun adds each message's text as a field: list the columns, or set it to false",
+        );
     } else if is_json {
         stage["columns"] = declared(stored(&columns));
     } else if columns.len() > 1 {
         keys.problem("codec", "the codec \"text\" gives one column, and the job lists several");
     } else {
         stage["format"] = "raw".into();
-        columns = vec![Column { name: "message".into(), kind: Some("text".into()), value: Some("CAST(value AS STRING)".into()) }];
+        columns = vec![Column {
+            name: "message".into(),
+            kind: Some("text".into()),
+            value: Some("CAST(value AS STRING)".into()),
+        }];
     }
     Source { stage, columns, is_endless: true, ..Source::default() }
 }
@@ -109,7 +127,8 @@ pub fn kafka_source(plugin: &mut Plugin) -> Source {
     let (mut properties, keys) = (properties(plugin, "consumerSettings"), &mut plugin.keys);
     keys.alias(&[("topics", "topic")]);
     keys.tuning("scan.parallelism scan.topic-partition-discovery.interval");
-    let (mut stage, topics, is_upsert) = (kafka_stage(&mut properties), keys.names("topic"), plugin.system == "upsert-kafka");
+    let (mut stage, topics, is_upsert) =
+        (kafka_stage(&mut properties), keys.names("topic"), plugin.system == "upsert-kafka");
     topics.is_empty().then(|| keys.problem("topic", "it is missing"));
     stage["start"] = if is_upsert { Value::Null } else { start(keys, &mut properties, &topics) };
     stage["table"] = (topics.len() > 1).then_some("messages").into();
@@ -120,7 +139,8 @@ pub fn kafka_source(plugin: &mut Plugin) -> Source {
     keys.tuning("debezium-json.schema-include");
     let format = script_format(keys, &["json", "csv", "debezium-json", "canal-json", "maxwell-json"]);
     let (columns, has_changes) = (plugin.columns(true), is_upsert || format.ends_with("-json"));
-    let is_used = |name: &str| columns.iter().any(|column| column.value.as_ref().is_some_and(|value| value.contains(name)));
+    let is_used =
+        |name: &str| columns.iter().any(|column| column.value.as_ref().is_some_and(|value| value.contains(name)));
     let metadata = Vec::from_iter(METADATA.iter().filter(|(column, _)| is_used(column)).map(|(_, name)| *name));
     (stage["format"], stage["columns"]) = ((format != "json").then_some(format).into(), declared(stored(&columns)));
     stage["metadata"] = (!metadata.is_empty()).then_some(metadata).into();
@@ -133,12 +153,14 @@ fn fields(keys: &mut Keys) -> Vec<Column> {
 }
 
 pub fn kafka_sink(plugin: &mut Plugin, source: &Source) -> Sink {
-    let (mut stage, is_script) = (kafka_stage(&mut properties(plugin, "producerSettings")), plugin.dialect == Dialect::Sql);
+    let (mut stage, is_script) =
+        (kafka_stage(&mut properties(plugin, "producerSettings")), plugin.dialect == Dialect::Sql);
     let (mut columns, keys) = (plugin.sink_columns(false), &mut plugin.keys);
     keys.alias(&[("sink.semantic", "semantic"), ("partitionAssignColumns", "key.fields")]);
     keys.tuning("sink.parallelism sink.partitioner partitionStrategy dataCompelOrder");
     let deliveries = [("at-least-once", None), ("none", None), ("exactly-once", Some("exactly-once"))];
-    (stage["topic"], stage["delivery"]) = (keys.need("topic").into(), keys.choice("semantic", &deliveries).flatten().into());
+    (stage["topic"], stage["delivery"]) =
+        (keys.need("topic").into(), keys.choice("semantic", &deliveries).flatten().into());
     stage["format"] = if is_script { script_format(keys, &["json"]) } else { "json" }.into();
     // ChunJun passes over a list that is too short.
     let mut fields = fields(keys);
@@ -161,19 +183,28 @@ pub fn kafka_sink(plugin: &mut Plugin, source: &Source) -> Sink {
 fn pulsar_stage(keys: &mut Keys) -> (Value, Vec<String>) {
     keys.tuning("timeout batch* consumerSettings producerSettings");
     let (url, topics) = (keys.need("pulsarServiceUrl"), keys.names("topic"));
-    let split = |topic| str::rsplit_once(str::trim_start_matches(topic, "persistent://"), '/').unwrap_or(("public/default", topic));
+    let split = |topic| {
+        str::rsplit_once(str::trim_start_matches(topic, "persistent://"), '/').unwrap_or(("public/default", topic))
+    };
     let (mut namespaces, names): (Vec<_>, Vec<_>) = topics.iter().map(|topic| split(topic.as_str())).unzip();
     namespaces.dedup();
     if namespaces.len() != 1 {
         keys.problem("topic", "it must name topics of one namespace");
     }
     let url = format!("{}/{}", url.trim_end_matches('/'), namespaces.concat());
-    (json!({ "connector": "pulsar", "url": url, "client": { "token": keys.text("token") } }), names.into_iter().map(String::from).collect())
+    (
+        json!({ "connector": "pulsar", "url": url, "client": { "token": keys.text("token") } }),
+        names.into_iter().map(String::from).collect(),
+    )
 }
 
 pub fn pulsar_source(plugin: &mut Plugin) -> Source {
     let (mut stage, topics) = pulsar_stage(&mut plugin.keys);
-    stage["start"] = plugin.keys.choice("initialPosition", &[("latest", "latest"), ("earliest", "earliest")]).unwrap_or("latest").into();
+    stage["start"] = plugin
+        .keys
+        .choice("initialPosition", &[("latest", "latest"), ("earliest", "earliest")])
+        .unwrap_or("latest")
+        .into();
     (stage["table"], stage["topics"]) = ((topics.len() > 1).then_some("messages").into(), topics.into());
     decode(plugin, stage)
 }

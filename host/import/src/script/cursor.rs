@@ -33,7 +33,10 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn expect_end(&self) -> Result<(), String> {
-        self.rest.is_empty().then_some(()).ok_or_else(|| self.fault("Weir does not know what follows here: a comma or a semicolon may be missing"))
+        self.rest
+            .is_empty()
+            .then_some(())
+            .ok_or_else(|| self.fault("Weir does not know what follows here: a comma or a semicolon may be missing"))
     }
 
     fn next(&mut self, what: &str, read: fn(&Token<'a>) -> Option<String>) -> Result<String, String> {

@@ -49,14 +49,22 @@ fn plugin<'a>(table: &Table, report: &'a Report) -> Option<Plugin<'a>> {
     if !system.ends_with("kafka") {
         keys.alias(&DATABASE_OPTIONS);
     }
-    Some(Plugin { dialect: Dialect::Sql, system, keys, declared: Some(table.columns.clone()), key: table.key.clone(), channels: 1 })
+    Some(Plugin {
+        dialect: Dialect::Sql,
+        system,
+        keys,
+        declared: Some(table.columns.clone()),
+        key: table.key.clone(),
+        channels: 1,
+    })
 }
 
 /// Its options are the stage's keys. The host judges them, and fills their variables.
 fn own_stage(table: &Table, report: &Report) -> Value {
     let mut stage = json!({});
     for (key, value) in &table.options {
-        let listed = value.as_str().filter(|text| text.starts_with(['[', '{'])).and_then(|text| json5::from_str(text).ok());
+        let listed =
+            value.as_str().filter(|text| text.starts_with(['[', '{'])).and_then(|text| json5::from_str(text).ok());
         if place(&mut stage, key, listed.unwrap_or(value.clone())).is_none() {
             report.problem(format!("{}: '{key}' does not fit an earlier option", table.name));
         }
@@ -78,7 +86,7 @@ pub fn source(table: &Table, report: &Report, draft: &mut Draft) -> Source {
     let stored = Vec::from_iter(columns.iter().filter(|column| column.value.is_none() && !is_added(column)).cloned());
     let is_last = columns.iter().rev().skip(1).all(|column| !is_added(column));
     let has_all_added = stage["metadata"].is_null() && (stage["raw_column"].is_null() || columns.iter().any(is_added));
-    let mut has_more = !columns.is_empty() && !(is_last && has_all_added);
+    let mut has_more = !(columns.is_empty() || (is_last && has_all_added));
     match connector.as_str() {
         _ if columns.is_empty() => {}
         "kafka" | "pulsar" | "files" | "s3" | "hdfs" | "generate" => stage["columns"] = declared(&stored),
@@ -112,7 +120,10 @@ pub fn sink(table: &Table, source: &Source, report: &Report) -> Sink {
 pub fn is_windowed_by_clock(sql: &str, source: &Source) -> bool {
     let tokens = tokens(sql).unwrap_or_default();
     let is_clock = |name: &str| {
-        let is_computed = |column: &Column| column.name.eq_ignore_ascii_case(name) && column.value.as_ref().is_some_and(|value| value.to_lowercase().contains("proctime"));
+        let is_computed = |column: &Column| {
+            column.name.eq_ignore_ascii_case(name)
+                && column.value.as_ref().is_some_and(|value| value.to_lowercase().contains("proctime"))
+        };
         name.eq_ignore_ascii_case("proctime") || source.columns.iter().any(is_computed)
     };
     let time = tokens.iter().skip_while(|token| !token.is("tumble")).take_while(|token| !token.is(","));

@@ -38,7 +38,10 @@ fn lateness(mut cursor: Cursor) -> Result<String, String> {
     let units = [("second", 1e3), ("minute", 6e4), ("hour", 3.6e6), ("day", 8.64e7)];
     let factor = units.iter().find(|(name, _)| unit.trim_end_matches('s') == *name).map(|(_, factor)| factor);
     let milliseconds = count.parse::<f64>().ok().zip(factor).map(|(count, factor)| count * factor);
-    milliseconds.filter(|_| column == same && cursor.rest().is_empty()).map(|length| format!("{length:.0}ms")).ok_or(unknown)
+    milliseconds
+        .filter(|_| column == same && cursor.rest().is_empty())
+        .map(|length| format!("{length:.0}ms"))
+        .ok_or(unknown)
 }
 
 impl Table {
@@ -51,7 +54,9 @@ impl Table {
             cursor.string()?;
         }
         cursor.expect("with")?;
-        for option in divide(cursor.parenthesised().ok_or_else(|| cursor.fault("options in parentheses should come here"))?, ",") {
+        for option in
+            divide(cursor.parenthesised().ok_or_else(|| cursor.fault("options in parentheses should come here"))?, ",")
+        {
             let mut option = Cursor::new(option);
             let (key, value) = option.assignment()?;
             if table.options.insert(key.clone(), value.into()).is_some() {
@@ -79,9 +84,16 @@ impl Table {
         } else {
             let written = spelled(cursor.until(&["not", "null", "primary", "metadata", "comment"]));
             // Weir's own names for types are taken too.
-            let own = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float32", "float64", "duration"];
+            let own = [
+                "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float32", "float64",
+                "duration",
+            ];
             let own = own.into_iter().find(|own| own.eq_ignore_ascii_case(&written)).map(String::from);
-            column.kind = Some(weir_type(&written, "decimal(10,0)").or(own).ok_or_else(|| cursor.fault(&format!("Weir knows no type \"{written}\"")))?);
+            column.kind = Some(
+                weir_type(&written, "decimal(10,0)")
+                    .or(own)
+                    .ok_or_else(|| cursor.fault(&format!("Weir knows no type \"{written}\"")))?,
+            );
         }
         while !cursor.rest().is_empty() {
             if cursor.skip("primary key") {
@@ -91,7 +103,8 @@ impl Table {
             } else if cursor.skip("metadata") {
                 let name = if cursor.skip("from") { cursor.string()? } else { column.name.clone() };
                 let value = metadata(&name, column.kind.as_deref().unwrap_or_default());
-                self.unreadable.extend(value.is_none().then(|| cursor.fault(&format!("Weir has no metadata '{name}'"))));
+                self.unreadable
+                    .extend(value.is_none().then(|| cursor.fault(&format!("Weir has no metadata '{name}'"))));
                 column.value = value.or(Some("NULL".into()));
             } else if !["not null", "null", "not enforced", "virtual"].iter().any(|words| cursor.skip(words)) {
                 return cursor.expect_end();

@@ -89,7 +89,8 @@ impl Sample {
 }
 
 fn fit<R: Read>(input: &Input<R>, delimiter: u8, preferences: Preferences) -> Fit {
-    let sample = |skips_spaces| Sample::take(input.unread(), delimiter, input.has_ended(), skips_spaces, preferences.manner);
+    let sample =
+        |skips_spaces| Sample::take(input.unread(), delimiter, input.has_ended(), skips_spaces, preferences.manner);
     let plain = sample(false);
     let skips_spaces = plain.records.iter().all(Record::is_spaced) && delimiter != b' ';
     let sample = if skips_spaces { sample(true) } else { plain };
@@ -177,7 +178,13 @@ mod tests {
             ("", ',', ""),
         ];
         for (text, delimiter, names) in cases {
-            let preferences = Preferences { delimiter: None, likely_delimiter: b',', header: true, skip_lines: None };
+            let preferences = Preferences {
+                manner: &Manner::default(),
+                delimiter: None,
+                likely_delimiter: b',',
+                header: true,
+                skip_lines: None,
+            };
             let layout = Layout::read(&mut Input::new(text.as_bytes(), Mark::default()), preferences).unwrap();
             assert_eq!((char::from(layout.delimiter), layout.names.join(" ").as_str()), (delimiter, names), "{text:?}");
         }

@@ -40,7 +40,8 @@ impl Manner {
         for row in 0..rows.num_rows() {
             let operation = table.info.changes.then(|| Cell::Text(operations.get(row).name()));
             for cell in columns.iter().map(|column| column.get(row)).chain(operation) {
-                let needs_quotes = |text: &str| text == null_text || text.contains('"') || self.misleads(text, delimiter);
+                let needs_quotes =
+                    |text: &str| text == null_text || text.contains('"') || self.misleads(text, delimiter);
                 match (!matches!(cell, Cell::Null)).then(|| cell.to_text()) {
                     Some(text) if !self.is_unquoted && needs_quotes(&text) => write_quoted(text.as_bytes(), out),
                     text => out.extend_from_slice(text.as_deref().unwrap_or(null_text).as_bytes()),
