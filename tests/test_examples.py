@@ -11,7 +11,7 @@ from tests.support.weir import ROOT, SHOUT
 
 @pytest.fixture
 def examples(weir):
-    for job in (ROOT / "examples").glob("*.toml"):
+    for job in [*ROOT.glob("examples/*.toml"), *ROOT.glob("examples/*.sql")]:
         shutil.copy(job, weir.folder)
     return weir.folder
 

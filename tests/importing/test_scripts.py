@@ -88,7 +88,7 @@ def test_a_watermark_gives_a_window_its_lateness(weir, save, kafka, src):
         ("CREATE TABLE q (a MONEY) WITH ('a' = 'b')", 'line 3: Weir knows no type "MONEY"'),
         ("CREATE TABLE q WITH ('a' = 'b'\n'password' = 'hunter2')", "line 4: Weir does not know what follows"),
         ("CREATE TABLE q WITH ('password' = 'hunter2", "line 3: a quote"),
-        ("CREATE TABLE q WITH ('connector' = 'print', 'fromat' = ''); INSERT INTO q SELECT * FROM g", '"format"'),
+        ("CREATE TABLE q WITH ('connector' = 'print', 'fromat' = ''); INSERT INTO q SELECT * FROM g", "`format`"),
     ],
 )
 def test_check_refuses_what_cannot_run(weir, save, statements, message):

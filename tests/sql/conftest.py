@@ -8,9 +8,9 @@ from tests.support.jobs import PRINT
 def select(weir):
     """Runs a query on one batch of rows of the table shop.t, and returns the job's result."""
 
-    def run(query, columns, rows, *later, code=0, errors=None, changes=False, key=(), **options):
+    def run(query, columns, rows, *later, code=0, errors=None, changes=False, source_key=(), **options):
         steps = [step if isinstance(step, dict) else {"rows": step} for step in (rows, *later)]
-        source = script(steps, columns=columns, changes=changes, key=key)
+        source = script(steps, columns=columns, changes=changes, key=source_key)
         job = weir.job(
             source=source, transform={"connector": "sql", "query": query, **options}, sink=PRINT, errors=errors
         )

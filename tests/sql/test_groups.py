@@ -20,7 +20,7 @@ BY_MINUTE = (
 
 
 def grouped(select, query, *batches, columns=COLUMNS, **options):
-    return select(query, columns, *batches, changes=True, key=["id"], **options)
+    return select(query, columns, *batches, changes=True, source_key=["id"], **options)
 
 
 def events(*seconds):

@@ -80,7 +80,7 @@ def test_an_update_may_enter_or_leave_the_filter(select):
     moves = [(5, 6), (5, 0), (0, 5), (0, 1)]
     rows = [row for key, (old, new) in enumerate(moves) for row in update({"id": key, "n": old}, {"id": key, "n": new})]
     result = select(
-        "SELECT * FROM input WHERE n > 2", PAIR, [*rows, change("delete", id=9, n=0)], changes=True, key=["id"]
+        "SELECT * FROM input WHERE n > 2", PAIR, [*rows, change("delete", id=9, n=0)], changes=True, source_key=["id"]
     )
     assert shown(result) == [(0, 5, "update-before"), (0, 6, "update-after"), (1, 5, "delete"), (2, 5, "insert")]
 
@@ -124,7 +124,7 @@ def test_a_row_whose_expression_fails_is_rejected_alone(select, expression, bad,
 
 def test_an_update_is_rejected_whole(select):
     rows = [*update({"id": 1, "n": 1}, {"id": 1, "n": 0}), change("insert", id=2, n=2)]
-    result = select("SELECT id, 4 / n AS v FROM input", PAIR, rows, changes=True, key=["id"], errors={"max_rows": 5})
+    result = select("SELECT id, 4 / n AS v FROM input", PAIR, rows, changes=True, source_key=["id"], errors={"max_rows": 5})
     assert shown(result) == [(2, 2, "insert")] and len(rejects(result)) == 2
 
 

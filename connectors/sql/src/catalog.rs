@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef, TimeUnit};
+use chrono::{DateTime, Utc};
+use datafusion_common::alias::AliasGenerator;
 use datafusion_common::config::ConfigOptions;
 use datafusion_common::{DataFusionError, Result, TableReference, plan_err};
 use datafusion_expr::logical_plan::builder::LogicalTableSource;
@@ -16,7 +18,7 @@ use datafusion_functions_aggregate::planner::AggregateFunctionPlanner;
 use datafusion_functions_aggregate::{average, count, min_max, sum};
 use datafusion_optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion_optimizer::simplify_expressions::SimplifyExpressions;
-use datafusion_optimizer::{Analyzer, Optimizer, OptimizerContext};
+use datafusion_optimizer::{Analyzer, Optimizer, OptimizerConfig};
 use datafusion_sql::planner::SqlToRel;
 use datafusion_sql::sqlparser::ast::{self, Statement, TimezoneInfo};
 
@@ -39,6 +41,7 @@ struct Catalog {
 /// With its types made to fit, and no optimisation that would move a step.
 pub fn plan(statement: Statement, input: SchemaRef) -> Result<LogicalPlan> {
     let mut options = ConfigOptions::new();
+    options.optimizer.max_passes = 1;
     let parser = &mut options.sql_parser;
     (parser.enable_ident_normalization, parser.map_string_types_to_utf8view) = (false, false);
     // So that amount * 1.1 stays exact.
@@ -57,11 +60,25 @@ pub fn plan(statement: Statement, input: SchemaRef) -> Result<LogicalPlan> {
         |_, _| {},
     )?;
     // Some functions, such as coalesce, can only run once they are simplified.
-    Optimizer::with_rules(vec![Arc::new(SimplifyExpressions::new())]).optimize(
-        typed,
-        &OptimizerContext::new().with_max_passes(1),
-        |_, _| {},
-    )
+    let timeless = Timeless(Arc::new(catalog.options), Arc::default());
+    Optimizer::with_rules(vec![Arc::new(SimplifyExpressions::new())]).optimize(typed, &timeless, |_, _| {})
+}
+
+/// DataFusion's own configuration reads a clock that a component does not have.
+struct Timeless(Arc<ConfigOptions>, Arc<AliasGenerator>);
+
+impl OptimizerConfig for Timeless {
+    fn query_execution_start_time(&self) -> Option<DateTime<Utc>> {
+        None
+    }
+
+    fn alias_generator(&self) -> &Arc<AliasGenerator> {
+        &self.1
+    }
+
+    fn options(&self) -> Arc<ConfigOptions> {
+        self.0.clone()
+    }
 }
 
 /// With its place in the query, where DataFusion knows that.
@@ -82,7 +99,7 @@ impl ContextProvider for Catalog {
         match name.to_string().eq_ignore_ascii_case(INPUT) {
             true => Ok(Arc::new(LogicalTableSource::new(self.input.clone()))),
             false => {
-                plan_err!("it reads {name}, and its table is called {INPUT}. The stage's `tables` choose what that is")
+                plan_err!("it reads {name}, and its table is called {INPUT}: the stage's `tables` choose what that is")
             }
         }
     }

@@ -77,6 +77,10 @@ pub fn calls(calls: Vec<Keys>, source: &Source) -> Option<String> {
         let (index, arguments) =
             (parameter.parsed::<usize>("columnIndex", "a column's number, from 0"), parameter.texts("paras"));
         parameter.abandon();
+        if name == "dx_groovy" {
+            call.problem("name", "Weir can't run dx_groovy's code");
+            continue;
+        }
         let Some(column) = index.and_then(|index| columns.get_mut(index)) else {
             call.problem(
                 "name",

@@ -181,7 +181,7 @@ pub fn kafka_sink(plugin: &mut Plugin, source: &Source) -> Sink {
 
 /// Also returns the topics' short names.
 fn pulsar_stage(keys: &mut Keys) -> (Value, Vec<String>) {
-    keys.tuning("timeout batch* consumerSettings producerSettings");
+    keys.tuning("timeout blankIgnore batch* consumerSettings producerSettings");
     let (url, topics) = (keys.need("pulsarServiceUrl"), keys.names("topic"));
     let split = |topic| {
         str::rsplit_once(str::trim_start_matches(topic, "persistent://"), '/').unwrap_or(("public/default", topic))
