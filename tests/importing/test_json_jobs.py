@@ -124,6 +124,7 @@ def test_values_stay_text_and_variables_that_are_not_given_stay_variables(import
     own = json.dumps(job(("mysqlreader", {**SERVER, "password": "${p}", "username": "${u}"}), PRINT))
     source = imported("job.json", f"// why\n{own}", "--set", 'p=a"\\${b}\n')["source"]
     assert source["client"] == {"user": "${u}", "password": 'a"\\$${b}\n'}
+    assert imported("job.json", own, "--set", "p=\\\t")["source"]["client"]["password"] == "\\\t"
     counted = json.dumps(job(MADE_UP, PRINT, {"speed": {"channel": 0}})).replace("0", "${n}")
     assert imported("job.json", counted, "-p", "n=3")["parallelism"] == 3
 
@@ -140,6 +141,7 @@ def test_values_stay_text_and_variables_that_are_not_given_stay_variables(import
         ('{"job": {"password": "hunter2"\n oops', "not valid JSON at line 2"),
         ("[" * 100_000, "more than 64 levels"),
         ("[]", "no job.content"),
+        (job(("streamreader", {"column": MADE_UP[1]["column"]}), PRINT), "sliceRecordCount: it is missing"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )

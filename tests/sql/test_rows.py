@@ -124,7 +124,9 @@ def test_a_row_whose_expression_fails_is_rejected_alone(select, expression, bad,
 
 def test_an_update_is_rejected_whole(select):
     rows = [*update({"id": 1, "n": 1}, {"id": 1, "n": 0}), change("insert", id=2, n=2)]
-    result = select("SELECT id, 4 / n AS v FROM input", PAIR, rows, changes=True, source_key=["id"], errors={"max_rows": 5})
+    result = select(
+        "SELECT id, 4 / n AS v FROM input", PAIR, rows, changes=True, source_key=["id"], errors={"max_rows": 5}
+    )
     assert shown(result) == [(2, 2, "insert")] and len(rejects(result)) == 2
 
 

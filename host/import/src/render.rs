@@ -1,7 +1,7 @@
 //! A job as short TOML.
 
 use serde_json::{Map, Value};
-use toml_writer::{ToTomlKey, ToTomlValue};
+use toml_writer::{ToTomlKey, ToTomlValue, TomlStringBuilder};
 
 const LONGEST_LINE: usize = 110;
 
@@ -16,6 +16,8 @@ fn pairs(members: &Map<String, Value>) -> impl Iterator<Item = (String, &Value)>
 
 fn inline(value: &Value, may_break: bool) -> String {
     let (items, [open, close]): (Vec<_>, _) = match value {
+        // The terminal is spared control characters, so they must be escaped already.
+        Value::String(text) if text.contains('\t') => return TomlStringBuilder::new(text).as_basic().to_toml_value(),
         Value::String(text) => return text.as_str().to_toml_value(),
         Value::Array(items) => (items.iter().map(|item| inline(item, false)).collect(), ["[", "]"]),
         Value::Object(members) => {

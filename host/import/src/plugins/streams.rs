@@ -15,7 +15,10 @@ pub fn source(plugin: &mut Plugin, draft: &mut Draft) -> Source {
     keys.alias(&[("number-of-rows", "sliceRecordCount"), ("rows-per-second", "permitsPerSecond")]);
     let count = |text: &String| text.parse::<i64>().map_err(|_| "it must hold whole numbers");
     let counts = keys.texts("sliceRecordCount").iter().map(count).collect::<Result<Vec<_>, _>>();
-    let counts = counts.map_err(|cause| keys.problem("sliceRecordCount", cause)).unwrap_or_default();
+    let counts = counts.map_err(|cause| keys.problem("sliceRecordCount", cause)).unwrap_or(vec![1]);
+    if counts.is_empty() && plugin.dialect == Dialect::DataX {
+        keys.problem("sliceRecordCount", "it is missing");
+    }
     let rows = match plugin.dialect {
         _ if counts.is_empty() || counts.iter().any(|count| *count < 1) => ENDLESS,
         Dialect::DataX => counts[0].saturating_mul(plugin.channels),
