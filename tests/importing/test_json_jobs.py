@@ -62,6 +62,13 @@ def test_datax_reads_and_writes_text(weir, save):
     assert [record["cause"][:14] for record in rejects(result)] == ["without quotes"]
 
 
+def test_datax_reads_no_text_as_null_by_default(weir, save):
+    save("in.txt", "\\N,\n,1\n")
+    reader = {"path": "in.txt", "column": [{"index": 0, "type": "string"}, {"index": 1, "type": "long"}]}
+    rows = weir.run(save("job.json", job(("txtfilereader", reader), PRINT))).rows
+    assert [tuple(row.values()) for row in rows] == [("\\N", None), ("", 1)]
+
+
 def test_text_without_quotes_is_read_as_it_stands(weir, save):
     save("in.txt", '"a\x01 b\n\x01\n\\N\x01"\n')
     source = {"connector": "files", "url": "in.txt", "header": False, "delimiter": "\x01", "quotes": False}

@@ -89,6 +89,9 @@ fn format(plugin: &mut Plugin, stage: &mut Value, is_source: bool) -> bool {
     stage["quotes"] = (!has_quotes).then_some(false).into();
     let usual = match (is_datax, is_source) {
         (true, false) if system == "txtfile" => "null",
+        (true, false) => "",
+        // DataX reads no text as NULL unless it is told to, and no field without quotes holds a line break.
+        (true, true) => "\n",
         (false, _) if system == "s3" => "",
         _ => "\\N",
     };
