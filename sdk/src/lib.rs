@@ -49,7 +49,6 @@
 
 #[doc(hidden)]
 pub mod bindings;
-pub mod builder;
 pub mod columns;
 #[cfg(target_arch = "wasm32")]
 mod compare;
@@ -57,9 +56,8 @@ mod connector;
 pub mod console;
 mod host;
 pub mod http;
-pub mod json;
+mod keys;
 pub mod mysql;
-pub mod number;
 pub mod queue;
 pub mod record;
 pub mod simple;
@@ -68,11 +66,10 @@ pub mod source;
 pub mod storage;
 mod stored;
 pub mod system;
+mod table_reader;
 pub mod tcp;
 pub mod testing;
-pub mod time;
 pub mod transform;
-pub mod value;
 
 pub use arrow_array::{self, RecordBatch};
 pub use arrow_schema;
@@ -83,7 +80,7 @@ pub use weir_contract::documents::{ChangeKind, Context, Finding, MAIN_ENDPOINT, 
 pub use weir_contract::name::{self, Pattern, TableName};
 pub use weir_contract::table::{self, ColumnMetadata, Operation, Table, TableInfo};
 pub use weir_contract::units::{Size, Span};
-pub use weir_contract::{Error, ErrorClass, Result, batch::Operations, calendar, cell, grid, text};
+pub use weir_contract::{Error, ErrorClass, Result, batch::Operations, builder, calendar, cell, grid, json, number, text, time, value};
 
 fn at_most_u32(number: impl TryInto<u32>) -> u32 {
     number.try_into().unwrap_or(u32::MAX)

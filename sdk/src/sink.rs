@@ -54,13 +54,14 @@ mod policy;
 
 use std::marker::PhantomData;
 
-pub(crate) use exports::Openers;
+pub(crate) use exports::{Openers, scan};
 pub use policy::{Existing, SchemaChanges};
 use serde::de::DeserializeOwned;
 pub use weir_contract::documents::{BatchInfo, Delivery, Distribution, TablePlan};
 
+use crate::source::ScanInfo;
 use crate::stored::{load, store};
-use crate::{ChangeKind, Context, Finding, Options, RecordBatch, Rejection, Result, Stored, Table};
+use crate::{ChangeKind, Context, Error, Finding, Options, RecordBatch, Rejection, Result, Stored, Table};
 
 /// A table as a sink sees it.
 pub struct Target<O> {
@@ -180,6 +181,11 @@ pub trait Committer: Sized + 'static {
     /// Carries out a planned change, after its epoch's commit. It may be repeated.
     fn apply(&mut self, _kind: ChangeKind, _target: &Target<Self::Options>) -> Result<()> {
         Ok(())
+    }
+
+    /// How the connector's own source reads back what this table has become, for `host verify`. Writes nothing.
+    fn scan(&mut self, _target: &Target<Self::Options>) -> Result<ScanInfo> {
+        Err(Error::config("it can't read back what it has written"))
     }
 
     /// Everything is committed and the job ends. It may be repeated.

@@ -108,10 +108,13 @@ mod exports;
 
 use std::time::Duration;
 
-pub(crate) use exports::Openers;
-pub use weir_contract::documents::{PlanInfo, PollInfo, RowsInfo, SplitInfo, Unreadable};
+pub(crate) use exports::{Openers, get};
+pub use weir_contract::documents::{PlanInfo, PollInfo, RowsInfo, ScanInfo, SplitInfo, Unreadable};
+pub use weir_contract::share::{Share, Sharing};
 
-use crate::{ChangeKind, Context, Finding, Options, RecordBatch, Result, Stored, Table, TableName};
+pub use crate::keys::Keys;
+
+use crate::{ChangeKind, Context, Error, Finding, Options, RecordBatch, Result, Stored, Table, TableName};
 
 /// Finds a source's tables, and cuts the work into splits. A stage has one.
 pub trait Planner: Sized + 'static {
@@ -133,6 +136,16 @@ pub trait Planner: Sized + 'static {
     /// Whether a table that `discover` does not get as known is read from its beginning. `host resync` needs that.
     fn copies_again(&self) -> bool {
         false
+    }
+
+    /// How its work can be divided among workers.
+    fn sharing(&self) -> Sharing {
+        Sharing::Whole
+    }
+
+    /// The options with which it copies its tables once, as they are now. Lookups and `host verify` need that.
+    fn scan(context: &Context) -> ScanInfo {
+        ScanInfo { options: context.options.clone(), ..ScanInfo::default() }
     }
 
     /// Returns the tables to read. `known` are their definitions in the checkpoint.
@@ -209,6 +222,11 @@ pub trait Reader: Sized + 'static {
     /// These states are committed, of endless splits whose [`SplitInfo`] asks to be told.
     fn ack(&mut self, _states: Vec<(u64, Self::Split)>) -> Result<()> {
         Ok(())
+    }
+
+    /// At least the rows that have one of these keys. It is called only if [`Planner::scan`] says that it `gets`.
+    fn get(&mut self, _table: &Table, _keys: &Keys) -> Result<RecordBatch> {
+        Err(Error::internal("it can't get rows by their keys"))
     }
 }
 

@@ -54,9 +54,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use weir_contract::batch;
+pub use weir_contract::documents::Wanted;
 use weir_contract::documents::{AppliedInfo, TransformInfo};
 
-use crate::bindings::exports::weir::connector::transform;
+use crate::bindings::exports::weir::connector::{joiner, transform};
 use crate::bindings::weir::connector::types;
 use crate::connector::{Exported, Slot, open_role, read_options, rows_from_host, with_role};
 use crate::stored::{load, store};
@@ -89,6 +90,16 @@ pub trait Transform: Sized + 'static {
     /// Maps one batch. `table` is the input that `define` last got for this id; the output must fit what it returned.
     fn apply(&mut self, id: u32, table: &Table, rows: RecordBatch) -> Result<Applied>;
 
+    /// Follows `open` in a job with lookups: the definition of each, by its name.
+    fn offer(&mut self, _lookups: &BTreeMap<String, Table>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Goes on with a batch for which it gave [`Applied::wants`]. `keys` says which of those each found row has.
+    fn supply(&mut self, _found: RecordBatch, _keys: Vec<u32>) -> Result<Applied> {
+        Err(Error::internal("it wanted rows of a lookup, and can't take them"))
+    }
+
     /// Forgets the rows of a table that is emptied or copied again.
     fn clear(&mut self, _id: u32) -> Result<()> {
         Ok(())
@@ -109,6 +120,8 @@ pub struct Applied {
     pub rejections: Vec<Rejection>,
     /// Things done to the data by a declared rule, which the summary adds up.
     pub counters: BTreeMap<String, u64>,
+    /// Set in place of all else: rows of a lookup, which the host then passes to [`Transform::supply`].
+    pub wants: Option<Wanted>,
 }
 
 impl From<RecordBatch> for Applied {
@@ -128,12 +141,27 @@ pub(crate) fn open<T: Transform>(context: &Context, state: Option<Vec<u8>>) -> R
     Ok(Box::new(Opened {
         transform: T::open(read_options(&context.options)?, context, state)?,
         tables: HashMap::new(),
+lookups: BTreeMap::new(), asked: None,
     }))
 }
 
 struct Opened<T> {
     transform: T,
     tables: HashMap<u32, Table>,
+    lookups: BTreeMap<String, Table>,
+    /// The lookup whose rows it waits for.
+    asked: Option<String>,
+}
+
+impl<T> Opened<T> {
+    fn output(&mut self, applied: Applied) -> Result<transform::Output> {
+        self.asked = applied.wants.as_ref().map(|wanted| wanted.lookup.clone());
+        Ok(transform::Output {
+            batch: applied.rows.as_ref().map(batch::encode).transpose()?,
+            rejections: applied.rejections.into_iter().map(Into::into).collect(),
+            info: serde_json::to_string(&AppliedInfo { counters: applied.counters, wants: applied.wants })?,
+        })
+    }
 }
 
 pub(crate) trait AnyTransform {
@@ -141,6 +169,8 @@ pub(crate) trait AnyTransform {
     fn define(&mut self, id: u32, table: &[u8]) -> Result<Vec<u8>>;
     fn check(&mut self, has_all_tables: bool) -> Result<String>;
     fn apply(&mut self, id: u32, rows: Vec<u8>) -> Result<transform::Output>;
+    fn offer(&mut self, lookups: Vec<(String, Vec<u8>)>) -> Result<()>;
+    fn supply(&mut self, found: Vec<u8>, keys: Vec<u32>) -> Result<transform::Output>;
     fn clear(&mut self, id: u32) -> Result<()>;
     fn tick(&mut self, last: bool) -> Result<Vec<(u32, Vec<u8>)>>;
     fn save(&self) -> Result<Vec<u8>>;
@@ -165,11 +195,19 @@ impl<T: Transform> AnyTransform for Opened<T> {
     fn apply(&mut self, id: u32, rows: Vec<u8>) -> Result<transform::Output> {
         let table = self.tables.get(&id).ok_or_else(|| Error::internal("rows came before their table"))?;
         let applied = self.transform.apply(id, table, rows_from_host(table, rows)?)?;
-        Ok(transform::Output {
-            batch: applied.rows.as_ref().map(batch::encode).transpose()?,
-            rejections: applied.rejections.into_iter().map(Into::into).collect(),
-            info: serde_json::to_string(&AppliedInfo { counters: applied.counters })?,
-        })
+        self.output(applied)
+    }
+
+    fn offer(&mut self, lookups: Vec<(String, Vec<u8>)>) -> Result<()> {
+        self.lookups = lookups.into_iter().map(|(name, table)| Ok((name, Table::decode(&table)?))).collect::<Result<_>>()?;
+        self.transform.offer(&self.lookups)
+    }
+
+    fn supply(&mut self, found: Vec<u8>, keys: Vec<u32>) -> Result<transform::Output> {
+        let table = self.asked.as_ref().and_then(|name| self.lookups.get(name));
+        let table = table.ok_or_else(|| Error::internal("rows came that it did not want"))?;
+        let applied = self.transform.supply(rows_from_host(table, found)?, keys)?;
+        self.output(applied)
     }
 
     fn clear(&mut self, id: u32) -> Result<()> {
@@ -213,5 +251,15 @@ impl<T: Exported> transform::Guest for T {
 
     fn save() -> Result<Vec<u8>, types::Error> {
         with_role(&TRANSFORM, |transform| transform.save())
+    }
+}
+
+impl<T: Exported> joiner::Guest for T {
+    fn offer(lookups: Vec<(String, Vec<u8>)>) -> Result<(), types::Error> {
+        with_role(&TRANSFORM, |transform| transform.offer(lookups))
+    }
+
+    fn supply(found: Vec<u8>, keys: Vec<u32>) -> Result<transform::Output, types::Error> {
+        with_role(&TRANSFORM, |transform| transform.supply(found, keys))
     }
 }

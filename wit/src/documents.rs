@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::name::TableName;
+use crate::share::{Share, Sharing};
 
 /// The name of the endpoint that a stage's `url` grants.
 pub const MAIN_ENDPOINT: &str = "main";
@@ -75,6 +76,8 @@ pub struct Context {
     pub run: String,
     /// Higher in each later process or attempt of the same owner.
     pub fence: u64,
+    /// Set if the job is divided among workers. Each share has its own `owner`, and all have one `run`.
+    pub share: Option<Share>,
 }
 
 impl Context {
@@ -149,6 +152,8 @@ pub struct SourceInfo {
     pub endless: bool,
     /// A table that `discover` does not get as known is read from its beginning, which `host resync` needs.
     pub copies_again: bool,
+    /// How its work can be divided among workers.
+    pub sharing: Sharing,
 }
 
 /// What the host must know of a split, whose state it can't read.
@@ -174,6 +179,8 @@ pub struct SplitInfo {
 pub struct PlanInfo {
     /// Newly found work, in any unit that [`PollInfo::work`] shares. It drives the progress bar.
     pub work: u64,
+    /// Each table's part of that work, if the source has several.
+    pub tables: Vec<(TableName, u64)>,
     /// Where the source stands, for `host status`.
     pub position: Option<String>,
 }
@@ -343,6 +350,8 @@ pub struct TablePlan {
     pub shows_at_once: bool,
     /// Other tables may land in the same destination, since each row names its table.
     pub mingles: bool,
+    /// Writers and committers of other shares may add rows to the table at the same time.
+    pub takes_many_workers: bool,
     /// The writer gets each batch's marks.
     pub takes_marks: bool,
     /// Each column's type in the target, for `host check`. The host does not store these.
@@ -403,4 +412,42 @@ pub struct TopicSettings {
 pub struct AppliedInfo {
     /// Things done to the data by a declared rule, which the summary adds up.
     pub counters: BTreeMap<String, u64>,
+    /// Set in place of any output: the rows that the transform needs before it can go on.
+    pub wants: Option<Wanted>,
+}
+
+/// Rows of a lookup, by their values in some columns.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wanted {
+    /// The lookup's name in the job.
+    pub lookup: String,
+    /// Among the lookup's.
+    pub columns: Vec<String>,
+    /// Each has a value for each column, as [`Cell::to_canonical`](crate::cell::Cell::to_canonical) gives it.
+    pub keys: Vec<Vec<String>>,
+}
+
+/// How the connector's own source reads tables as they are now.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ScanInfo {
+    /// The source's options for one copy, which must end. It has the stage's endpoints.
+    pub options: Value,
+    /// A reader with those options answers `get`.
+    pub gets: bool,
+    /// The rest is for a target. Its name there, if that source finds other tables too.
+    pub table: Option<TableName>,
+    /// The name there of each of the table's columns, if any differs.
+    pub columns: Vec<String>,
+    /// The columns by which the sink tells rows apart, if they are not the table's key.
+    pub key: Option<Vec<String>>,
+    /// There is nothing to read.
+    pub is_empty: bool,
+    /// The sink replaces and deletes rows by their key, even where the job only copies.
+    pub upserts: bool,
+    /// It keeps each version of a row, and the copy gives them in order.
+    pub is_ordered: bool,
+    /// The column that has the name of each row's operation.
+    pub operation_column: Option<String>,
 }

@@ -6,12 +6,18 @@
 pub mod batch;
 pub mod calendar;
 pub mod cell;
+pub mod value;
+pub mod json;
+pub mod time;
+pub mod number;
+pub mod builder;
 pub mod documents;
 mod error;
 pub mod grid;
 pub mod message;
 pub mod mysql;
 pub mod name;
+pub mod share;
 pub mod table;
 pub mod text;
 pub mod units;

@@ -1,6 +1,6 @@
 //! How the `queue` capability packs messages. They follow each other with nothing between them.
 //!
-//! Each has its ledger, offset and time (64 bits), index and partition (32), and then four parts: key, value,
+//! Each has its ledger, offset and time (64 bits), index, partition, leader epoch and flags (32), and then four parts: key, value,
 //! headers and fault. A part is a 32-bit length and the bytes, and the headers are such parts, two for each.
 //! Numbers are little-endian, and all bits set stands for none.
 
@@ -33,6 +33,10 @@ pub struct Message<'a> {
     pub position: Position,
     /// Milliseconds since 1970.
     pub time: Option<i64>,
+    /// The broker gave it its time, and not its sender. It is the lowest of the flags.
+    pub is_broker_time: bool,
+    /// Of the Kafka partition's leader that stored it.
+    pub leader_epoch: Option<u32>,
     /// Where to send it, modulo the number of partitions. With none, its key decides.
     pub partition: Option<u32>,
     /// None if it has no key, which differs from an empty one.
@@ -94,8 +98,8 @@ impl<'a> Message<'a> {
     pub fn pack(&self, out: &mut Vec<u8>) {
         let Position { ledger, offset, index } = self.position;
         let last = u64::from(index) | u64::from(self.partition.unwrap_or(u32::MAX)) << 32;
-        out.extend_from_slice(
-            [ledger, offset, self.time.unwrap_or(-1) as u64, last].map(u64::to_le_bytes).as_flattened(),
+        let origin = u64::from(self.leader_epoch.unwrap_or(u32::MAX)) | u64::from(self.is_broker_time) << 32;
+ out.extend_from_slice([ledger, offset, self.time.unwrap_or(-1) as u64, last, origin].map(u64::to_le_bytes).as_flattened(),
         );
         for part in [self.key, self.value, Some(self.headers.0), self.fault] {
             pack_part(part, out);
@@ -111,10 +115,12 @@ impl<'a> Message<'a> {
     #[inline]
     fn try_unpack(bytes: &mut &'a [u8]) -> Option<Self> {
         let mut number = || take(bytes).map(u64::from_le_bytes);
-        let (ledger, offset, time, last) = (number()?, number()?, number()? as i64, number()?);
+        let (ledger, offset, time, last, origin) = (number()?, number()?, number()? as i64, number()?, number()?);
         Some(Self {
             position: Position { ledger, offset, index: last as u32 },
             time: Some(time).filter(|time| *time >= 0),
+            is_broker_time: origin >> 32 & 1 == 1,
+            leader_epoch: Some(origin as u32).filter(|epoch| *epoch != u32::MAX),
             partition: Some((last >> 32) as u32).filter(|partition| *partition != u32::MAX),
             key: take_part(bytes)?,
             value: take_part(bytes)?,

@@ -69,6 +69,33 @@ impl Cell<'_> {
         self.write_text(&mut out);
         String::from_utf8_lossy(&out).into_owned()
     }
+
+    /// Appends a text that equal values share, whatever their width, scale or digits of a second. A boolean is 1 or 0.
+    #[inline]
+    pub fn write_canonical(&self, out: &mut Vec<u8>) {
+        let short = |clock| Clock { digits: 0, ..clock };
+        match *self {
+            Self::Bool(value) => out.push(b'0' + u8::from(value)),
+            Self::Float(value) => Self::Double(value.into()).write_canonical(out),
+            Self::Double(value) if value.fract() == 0.0 && value.abs() < 9e18 => Self::Int(value as i64).write_text(out),
+            Self::Decimal(_, 1..) => {
+                self.write_text(out);
+                while out.pop_if(|last| *last == b'0').is_some() {}
+                out.pop_if(|last| *last == b'.');
+            }
+            Self::DateTime(date, clock) => Self::DateTime(date, short(clock)).write_text(out),
+            Self::Timestamp(date, clock) => Self::Timestamp(date, short(clock)).write_text(out),
+            Self::Time(clock) => Self::Time(short(clock)).write_text(out),
+            _ => self.write_text(out),
+        }
+    }
+
+    /// As [`Cell::write_canonical`] writes it. None for NULL.
+    pub fn to_canonical(&self) -> Option<String> {
+        let mut out = Vec::new();
+        self.write_canonical(&mut out);
+        String::from_utf8(out).ok().filter(|_| !matches!(self, Self::Null))
+    }
 }
 
 /// Appends the text as a JSON string, with its quotes and escapes.
@@ -194,6 +221,15 @@ mod tests {
         assert_eq!(text(1990, 2), "19.90");
         assert_eq!(text(0, 0), "0");
         assert_eq!(text(i128::MIN, 1), "-17014118346046923173168730371588410572.8");
+    }
+
+    #[test]
+    fn equal_numbers_have_one_canonical_text() {
+        let decimal = |digits: i128, scale| Cell::Decimal(i256::from_i128(digits), scale);
+        for hundred in [decimal(10000, 2), decimal(100, 0), Cell::UInt(100), Cell::Float(100.0)] {
+            assert_eq!(hundred.to_canonical().as_deref(), Some("100"));
+        }
+        assert_eq!([decimal(0, 3), decimal(-150, 2), Cell::Null].map(|cell| cell.to_canonical()), [Some("0".into()), Some("-1.5".into()), None]);
     }
 
     #[test]

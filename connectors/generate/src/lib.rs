@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use values::Maker;
 use weir_sdk::builder::BatchBuilder;
 use weir_sdk::columns::{Columns, typed_field};
-use weir_sdk::source::{Budget, Next, Output, Plan, Planner, Progress, Reader};
+use weir_sdk::source::{Budget, Next, Output, Plan, Planner, Progress, Reader, Sharing};
 use weir_sdk::{Connector, Context, Error, Result, Stored, Table, TableInfo, TableName};
 
 weir_sdk::export!(Connector::new("generate", "Makes up rows").source::<Ranges, Generator>());
@@ -95,6 +95,10 @@ impl Planner for Ranges {
 
     fn open(options: Options, _: &Context, planned: u64) -> Result<Self> {
         Ok(Self { table: options.table()?, rows: options.rows(), planned })
+    }
+
+    fn sharing(&self) -> Sharing {
+        Sharing::Splits
     }
 
     fn discover(&mut self, _: Vec<Table>) -> Result<Vec<Table>> {

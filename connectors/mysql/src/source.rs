@@ -6,6 +6,7 @@ mod decode;
 mod definition;
 mod discovery;
 mod follow;
+mod keys;
 mod omissions;
 mod order;
 mod pages;
@@ -45,6 +46,9 @@ pub struct Split {
     view: Option<u64>,
     /// Its table was altered while it was read, or its view is gone, so the copy must start again.
     is_void: bool,
+    /// It asks for a few keys, so the server chooses the index.
+    #[serde(skip)]
+    is_lookup: bool,
 }
 
 impl Split {

@@ -4,6 +4,7 @@ mod config;
 mod cursor;
 mod decode;
 mod discovery;
+mod keys;
 mod planner;
 mod reader;
 mod scan;

@@ -22,6 +22,8 @@ pub enum Function {
     },
     Min,
     Max,
+    First,
+    Last,
 }
 
 impl Function {
@@ -35,6 +37,8 @@ impl Function {
             ("count", true) => Self::CountDistinct,
             ("min", _) => Self::Min,
             ("max", _) => Self::Max,
+("first_value", _) => Self::First,
+("last_value", _) => Self::Last,
             (_, true) => return Err("of the aggregates, only count takes DISTINCT"),
             _ if !takes.is_numeric() => return Err("sum and avg take numbers"),
             ("sum", _) => Self::Sum { is_float: takes.is_floating() },
@@ -138,6 +142,11 @@ impl Accumulator {
         let mut grown = 0;
         match function {
             Function::Count => {}
+            Function::First if self.count > 1 => {}
+            Function::First | Function::Last => {
+                grown = value.bytes() - self.values.pop_first().map_or(0, |(earlier, _)| earlier.bytes());
+                self.values.insert(value.clone(), 1);
+            }
             Function::Sum { .. } | Function::Mean { .. } => self.sum.get_or_insert_default().add(value, sign),
             _ => {
                 let count = self.values.get(value).map_or(sign, |count| count + sign);
@@ -166,7 +175,7 @@ impl Accumulator {
         match (function, self.sum.as_ref().filter(|_| self.count > 0)) {
             (Function::Count, _) => Datum::Whole(self.count.into()),
             (Function::CountDistinct, _) => Datum::Whole((self.values.len() as i64).into()),
-            (Function::Min, _) => first(self.values.keys().next()),
+            (Function::Min | Function::First | Function::Last, _) => first(self.values.keys().next()),
             (Function::Max, _) => first(self.values.keys().next_back()),
             (_, None) => Datum::Null,
             (Function::Sum { is_float: false }, Some(sum)) => whole(&sum.digits),

@@ -1,4 +1,4 @@
-//! What DataFusion's planner may ask: the one table, the functions and the types.
+//! What DataFusion's planner may ask: the tables, the functions and the types.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
@@ -15,7 +15,7 @@ use datafusion_functions::core::planner::CoreFunctionPlanner;
 use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
 use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
 use datafusion_functions_aggregate::planner::AggregateFunctionPlanner;
-use datafusion_functions_aggregate::{average, count, min_max, sum};
+use datafusion_functions_aggregate::{average, count, first_last, min_max, sum};
 use datafusion_optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion_optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion_optimizer::{Analyzer, Optimizer, OptimizerConfig};
@@ -34,12 +34,13 @@ static FUNCTIONS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
 
 struct Catalog {
     input: SchemaRef,
+    lookups: HashMap<String, SchemaRef>,
     options: ConfigOptions,
     planners: Vec<Arc<dyn ExprPlanner>>,
 }
 
 /// With its types made to fit, and no optimisation that would move a step.
-pub fn plan(statement: Statement, input: SchemaRef) -> Result<LogicalPlan> {
+pub fn plan(statement: Statement, input: SchemaRef, lookups: HashMap<String, SchemaRef>) -> Result<LogicalPlan> {
     let mut options = ConfigOptions::new();
     options.optimizer.max_passes = 1;
     let parser = &mut options.sql_parser;
@@ -52,7 +53,7 @@ pub fn plan(statement: Statement, input: SchemaRef) -> Result<LogicalPlan> {
         Arc::new(UnicodeFunctionPlanner),
         Arc::new(AggregateFunctionPlanner),
     ];
-    let catalog = Catalog { input, options, planners };
+    let catalog = Catalog { input, lookups, options, planners };
     let written = SqlToRel::new(&catalog).sql_statement_to_plan(statement)?;
     let typed = Analyzer::with_rules(vec![Arc::new(TypeCoercion::new())]).execute_and_check(
         written,
@@ -96,11 +97,12 @@ pub fn refusal(error: DataFusionError) -> weir_sdk::Error {
 
 impl ContextProvider for Catalog {
     fn get_table_source(&self, name: TableReference) -> Result<Arc<dyn TableSource>> {
-        match name.to_string().eq_ignore_ascii_case(INPUT) {
-            true => Ok(Arc::new(LogicalTableSource::new(self.input.clone()))),
-            false => {
-                plan_err!("it reads {name}, and its table is called {INPUT}: the stage's `tables` choose what that is")
-            }
+        let is_input = name.to_string().eq_ignore_ascii_case(INPUT);
+        match is_input.then_some(&self.input).or(self.lookups.get(&name.to_string())) {
+            Some(schema) => Ok(Arc::new(LogicalTableSource::new(schema.clone()))),
+            None => plan_err!(
+                "it reads {name}, which is no [[lookup]], and its table is called {INPUT}: the stage's `tables` choose what that is"
+            ),
         }
     }
 
@@ -121,7 +123,7 @@ impl ContextProvider for Catalog {
     }
 
     fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
-        let all = [count::count_udaf, sum::sum_udaf, average::avg_udaf, min_max::min_udaf, min_max::max_udaf];
+        let all = [count::count_udaf, sum::sum_udaf, average::avg_udaf, min_max::min_udaf, min_max::max_udaf, first_last::first_value_udaf, first_last::last_value_udaf];
         AGGREGATES.iter().position(|own| *own == name).map(|index| all[index]())
     }
 

@@ -10,7 +10,7 @@ use datafusion_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 use serde_json::value::RawValue;
 use sha1::{Digest, Sha1};
 
-pub const AGGREGATES: [&str; 5] = ["count", "sum", "avg", "min", "max"];
+pub const AGGREGATES: [&str; 7] = ["count", "sum", "avg", "min", "max", "first_value", "last_value"];
 pub const NOW: &str = "now";
 pub const WINDOW_START: &str = "date_bin";
 

@@ -162,7 +162,7 @@ impl Groups {
             None => touched.into_iter().filter_map(|key| self.turn(aggregation, key, false)).collect(),
         };
         let counters = BTreeMap::from_iter((!late.is_empty()).then(|| (LATE_ROWS.to_owned(), late.len() as u64)));
-        Ok(Applied { rows: changes(program, aggregation, turns)?, rejections: passed.failures, counters })
+        Ok(Applied { rows: changes(program, aggregation, turns)?, rejections: passed.failures, counters, wants: None })
     }
 
     fn turn(&mut self, aggregation: &Aggregation, key: Key, closes: bool) -> Option<Turn> {

@@ -5,6 +5,7 @@ mod catalog;
 mod datum;
 mod functions;
 mod groups;
+mod join;
 mod plan;
 mod rowwise;
 mod steps;
@@ -16,6 +17,7 @@ use groups::Groups;
 use plan::Program;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use steps::Passed;
 use syntax::Syntax;
 use weir_sdk::columns::Columns;
 use weir_sdk::transform::{Applied, Transform};
@@ -68,7 +70,20 @@ struct State(BTreeMap<u32, Groups>);
 
 impl Stored for State {}
 
+type Lookups = BTreeMap<String, Table>;
+
+/// A batch on its way through the joins.
+struct Underway {
+    id: u32,
+    table: Table,
+    input: RecordBatch,
+    joins_done: usize,
+}
+
 struct Sql {
+    lookups: Lookups,
+    /// With its rows so far, and the number of each one's key among those that were asked for.
+    waiting: Option<(Underway, Passed, Vec<Option<usize>>)>,
     options: Options,
     syntax: Syntax,
     programs: HashMap<u32, Program>,
@@ -77,6 +92,25 @@ struct Sql {
 }
 
 impl Sql {
+    fn program(programs: &HashMap<u32, Program>, id: u32) -> Result<&Program> {
+        programs.get(&id).ok_or_else(|| Error::internal("rows came before their table"))
+    }
+
+    fn go_on(&mut self, batch: Underway, passed: Passed) -> Result<Applied> {
+        let program = Self::program(&self.programs, batch.id)?;
+        if let Some(join) = program.joins.get(batch.joins_done) {
+            let passed = passed.through(&join.before)?;
+            let (wanted, numbers) = join.wants(&passed);
+            self.waiting = Some((batch, passed, numbers));
+            return Ok(Applied { wants: Some(wanted), ..Applied::default() });
+        }
+        let (Underway { id, table, input, .. }, passed) = (&batch, passed.through(&program.before)?);
+        let Some(aggregation) = &program.aggregation else { return rowwise::finish(program, table, input, passed) };
+        let groups = self.state.0.entry(*id).or_default();
+        let applied = groups.apply(program, aggregation, weir_sdk::Operations::of(table, input), passed);
+        self.check_size().and(applied.map_err(|error| error.within(table.name())))
+    }
+
     fn check_size(&mut self) -> Result<()> {
         let most = self.options.max_state.map_or(DEFAULT_MAX_STATE, |size| size.0);
         if self.state.0.values_mut().map(Groups::bytes).sum::<u64>() > most {
@@ -97,7 +131,7 @@ impl Transform for Sql {
     fn open(options: Options, _: &Context, state: State) -> Result<Self> {
         options.table.as_deref().map(weir_sdk::name::check_template).transpose()?;
         let syntax = Syntax::parse(&options.query, options.columns.is_some())?;
-        Ok(Self { options, syntax, programs: HashMap::new(), state, findings: Vec::new() })
+        Ok(Self { lookups: Lookups::new(), waiting: None, options, syntax, programs: HashMap::new(), state, findings: Vec::new() })
     }
 
     fn state(&self) -> Option<&State> {
@@ -105,7 +139,7 @@ impl Transform for Sql {
     }
 
     fn define(&mut self, id: u32, table: &Table) -> Result<Table> {
-        let program = Program::new(&self.syntax, &self.options, table).map_err(|error| error.within(table.name()))?;
+        let program = Program::new(&self.syntax, &self.options, table, &self.lookups).map_err(|error| error.within(table.name()))?;
         let is_new = |warning: &Finding| !self.findings.contains(warning);
         self.findings.extend(Vec::from_iter(program.warnings.iter().filter(|warning| is_new(warning)).cloned()));
         Ok(self.programs.entry(id).insert_entry(program).get().output.clone())
@@ -116,12 +150,19 @@ impl Transform for Sql {
     }
 
     fn apply(&mut self, id: u32, table: &Table, rows: RecordBatch) -> Result<Applied> {
-        let program = self.programs.get(&id).ok_or_else(|| Error::internal("rows came before their table"))?;
-        let passed = program.before.run(program.scan(table, &rows)?)?;
-        let Some(aggregation) = &program.aggregation else { return rowwise::finish(program, table, &rows, passed) };
-        let groups = self.state.0.entry(id).or_default();
-        let applied = groups.apply(program, aggregation, weir_sdk::Operations::of(table, &rows), passed);
-        self.check_size().and(applied.map_err(|error| error.within(table.name())))
+        let scanned = Passed::all(Self::program(&self.programs, id)?.scan(table, &rows)?);
+        self.go_on(Underway { id, table: table.clone(), input: rows, joins_done: 0 }, scanned)
+    }
+
+    fn offer(&mut self, lookups: &Lookups) -> Result<()> {
+        self.lookups = lookups.clone();
+        Ok(())
+    }
+
+    fn supply(&mut self, found: RecordBatch, keys: Vec<u32>) -> Result<Applied> {
+        let (batch, passed, numbers) = self.waiting.take().ok_or_else(|| Error::internal("no rows wait for a lookup"))?;
+        let joined = Self::program(&self.programs, batch.id)?.joins[batch.joins_done].join(passed, &numbers, &found, &keys)?;
+        self.go_on(Underway { joins_done: batch.joins_done + 1, ..batch }, joined)
     }
 
     fn clear(&mut self, id: u32) -> Result<()> {

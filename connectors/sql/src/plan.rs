@@ -1,26 +1,26 @@
 //! Turns DataFusion's plan for one table into steps, and defines the result.
 
+mod output;
+
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion_common::{DFSchema, ScalarValue};
-use datafusion_expr::{Cast, Distinct, Expr, ExprSchemable, LogicalPlan};
+use datafusion_expr::{Cast, Distinct, Expr, ExprSchemable, JoinType, LogicalPlan};
 use weir_sdk::columns::typed_field;
-use weir_sdk::name::find_column;
 use weir_sdk::{ColumnMetadata, Error, Finding, Operation, Operations, Result, Table, TableInfo};
 
 use crate::accumulator::Function;
 use crate::catalog::{self, refusal};
 use crate::functions::{NOW, WINDOW_START};
+use crate::join::{Condition, Join};
 use crate::steps::{Steps, carried};
 use crate::syntax::{Syntax, replaced_columns};
-use crate::{Late, Lateness, Options, datum, syntax};
+use crate::{Late, Lateness, Lookups, Options, datum, syntax};
 
 /// The key of a result that has one row.
 const ONLY_GROUP: &str = "_all";
-const NEEDS_EXACT: &str =
-    "the log may repeat changes that the copy already held: set consistency = \"exact\" on the source";
 
 pub struct Window {
     /// Which of the group's columns is its start.
@@ -47,6 +47,8 @@ pub struct Aggregation {
 pub struct Program {
     scanned: SchemaRef,
     hidden: Vec<&'static str>,
+    /// These come first, each with its own steps.
+    pub joins: Vec<Join>,
     pub before: Steps,
     pub aggregation: Option<Aggregation>,
     pub output: Table,
@@ -64,6 +66,23 @@ fn as_carried(value: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(if carried(&own) == own { value } else { Expr::Cast(Cast::new(Box::new(value), carried(&own))) })
 }
 
+/// DataFusion acts on some metadata, and must not count on NOT NULL where a later definition may allow it.
+fn plain_columns(table: &Table) -> impl Iterator<Item = Field> {
+    table.columns().iter().map(|field| {
+        let plain = Field::new(field.name(), field.data_type().clone(), true);
+        if field.may_hold_zero_dates() { plain.with_zero_dates() } else { plain }
+    })
+}
+
+/// The name of the table that the plan only scans.
+fn scanned_name(plan: &LogicalPlan) -> Option<String> {
+    match plan {
+        LogicalPlan::TableScan(scan) => Some(scan.table_name.to_string()),
+        LogicalPlan::SubqueryAlias(alias) => scanned_name(&alias.input),
+        _ => None,
+    }
+}
+
 fn columns_of(schema: &DFSchema) -> Vec<Expr> {
     schema.columns().into_iter().map(Expr::Column).collect()
 }
@@ -72,6 +91,10 @@ struct Planning<'a> {
     syntax: &'a Syntax,
     options: &'a Options,
     table: &'a Table,
+    lookups: &'a Lookups,
+    /// What the steps' origins count in: the scanned columns, then each joined lookup's.
+    origins: Vec<FieldRef>,
+    joins: Vec<Join>,
     before: Steps,
     aggregation: Option<Aggregation>,
     /// Every name that a column has had.
@@ -85,9 +108,10 @@ impl Planning<'_> {
 
     fn add(&mut self, plan: &LogicalPlan) -> Result<()> {
         let input = match plan.inputs()[..] {
-            [] if matches!(plan, LogicalPlan::TableScan(_)) => return Ok(()),
+            [] if scanned_name(plan).is_some_and(|name| name.eq_ignore_ascii_case(syntax::INPUT)) => return Ok(()),
+            [rows, _] if let LogicalPlan::Join(join) = plan => return self.add(rows).and_then(|()| self.join(join)),
             [input] => self.add(input).map(|()| input.schema())?,
-            _ => return Err(unsupported("it must read `input` once")),
+            _ => return Err(unsupported("it must read `input` once, and before any lookup")),
         };
         self.names.extend(input.fields().iter().map(|field| field.name().clone()));
         match plan {
@@ -103,6 +127,32 @@ impl Planning<'_> {
             LogicalPlan::Distinct(Distinct::All(_)) => self.aggregate(&columns_of(input), &[], input, plan.schema()),
             other => Err(unsupported(&format!("Weir can't run its step {}", other.display()))),
         }
+    }
+
+    fn join(&mut self, join: &datafusion_expr::Join) -> Result<()> {
+        let (rows, keeps_unmatched) = (join.left.schema(), join.join_type == JoinType::Left);
+        let found = scanned_name(&join.right).and_then(|name| self.lookups.get_key_value(&name));
+        let (name, lookup) = found.ok_or_else(|| unsupported("it can join only a [[lookup]]"))?;
+        let condition = join.filter.as_ref().map(|condition| Condition::of(condition, rows, join.right.schema()));
+        let Condition { equal, rest } = condition.transpose()?.unwrap_or_default();
+        let (columns, keys): (Vec<_>, Vec<_>) = equal.into_iter().unzip();
+        let is_unique = !lookup.info.key.is_empty() && lookup.info.key.iter().all(|name| columns.contains(name));
+        if self.aggregation.is_some() {
+            return Err(unsupported("it must join before it aggregates"));
+        } else if columns.is_empty() || (keeps_unmatched && !rest.is_empty()) {
+            return Err(unsupported(&format!("ON must say which values the columns of {name} equal, and in a LEFT JOIN nothing else")));
+        } else if self.table.info.changes && !is_unique {
+            return Err(unsupported(&format!("a change must meet one row of {name}: join on its key, or give it a `key`")));
+        }
+        let own = rows.fields().iter().map(|field| field.name().clone()).zip(columns_of(rows));
+        let keys = keys.into_iter().map(|key| Ok((format!("the key for {name}"), as_carried(key, rows)?)));
+        let values = own.map(Ok).chain(keys).collect::<Result<Vec<_>>>()?;
+        self.before.project(values.into_iter().map(|(name, value)| (name, value, true)), rows)?;
+        let after = self.before.joined(rows.fields().len(), &Schema::new(Vec::from_iter(plain_columns(lookup))));
+        self.origins.extend(lookup.columns().iter().map(|field| Arc::new(Field::clone(field).with_nullable(true))));
+        let (schema, before) = (after.schema.clone(), std::mem::replace(&mut self.before, after));
+        self.joins.push(Join { before, lookup: name.clone(), columns, keeps_unmatched, is_unique, schema });
+        rest.iter().try_for_each(|condition| self.before.filter(condition, &join.schema))
     }
 
     fn window(&self, groups: &[Expr]) -> Result<Option<(Window, Expr)>> {
@@ -183,7 +233,7 @@ impl Planning<'_> {
                 .get(place)
                 .copied()
                 .flatten()
-                .and_then(|index| self.table.columns().get(index));
+                .map(|index| &self.origins[index]);
             let plain = Field::new(field.name(), field.data_type().clone(), true);
             if origin.is_some_and(|origin| origin.may_hold_zero_dates()) { plain.with_zero_dates() } else { plain }
         };
@@ -225,108 +275,21 @@ impl Planning<'_> {
         steps.origins.splice(..origins.len(), origins);
         Ok(())
     }
-
-    fn grouped_table(&self, aggregation: &Aggregation, info: TableInfo) -> Result<Table> {
-        let (input, after) = (&self.table.info, &aggregation.after);
-        if input.repeats {
-            return Err(Error::config(
-                "its rows may come again without their old values, so an aggregate would count them twice",
-            ));
-        } else if input.overlaps {
-            return Err(Error::config(format!("an aggregate must see each change once, but {NEEDS_EXACT}")));
-        } else if after.is_volatile || (input.changes && self.before.is_volatile) {
-            return Err(unsupported("a change can't be taken back from what depends on the clock or on chance"));
-        }
-        let column = |group: usize| {
-            let place = after.origins.iter().position(|origin| *origin == Some(group));
-            place.map(|place| after.schema.field(place).name().clone()).ok_or_else(|| {
-                unsupported("all that it groups by is the result's key, and must be selected as it is. For a window, that is TUMBLE_START")
-            })
-        };
-        let key = if aggregation.width == 0 {
-            vec![ONLY_GROUP.to_owned()]
-        } else {
-            (0..aggregation.width).map(column).collect::<Result<_>>()?
-        };
-        if self
-            .options
-            .key
-            .as_ref()
-            .is_some_and(|own| own.len() != key.len() || !key.iter().all(|name| own.contains(name)))
-        {
-            return Err(Error::config("the key of an aggregate is what it groups by: leave `key` out"));
-        }
-        let field = |(field, origin): (&Arc<Field>, &Option<usize>)| match origin
-            .is_some_and(|origin| aggregation.schema.field(origin).may_hold_zero_dates())
-        {
-            true => Field::clone(field).with_zero_dates(),
-            false => Field::clone(field),
-        };
-        let info = TableInfo { key, changes: true, repeats: true, native: serde_json::Map::new(), ..info };
-        Table::new(info, after.schema.fields().iter().zip(&after.origins).map(field))
-    }
-
-    fn rowwise_table(&self, mut info: TableInfo, warnings: &mut Vec<Finding>) -> Result<Table> {
-        let (steps, input) = (&self.before, self.table);
-        let names = steps.schema.fields().iter().map(|field| field.name().as_str());
-        let carrier = |index: usize| {
-            Some(steps.schema.field(steps.origins.iter().position(|origin| *origin == Some(index))?).name().clone())
-        };
-        let own = |name: &String| {
-            find_column(names.clone(), name).map_or(name.clone(), |place| steps.schema.field(place).name().clone())
-        };
-        let carried: Option<Vec<_>> = input.key_indices().into_iter().map(carrier).collect();
-        info.key =
-            self.options.key.as_ref().map_or(carried.clone().unwrap_or_default(), |key| key.iter().map(own).collect());
-        info.repeats |= !info.changes && !info.key.is_empty() && carried.as_ref() != Some(&info.key);
-        let mut warn = |text: String| warnings.push(Finding::warning(format!("{}: {text}", input.name())));
-        if info.key.is_empty() && !input.info.key.is_empty() {
-            if info.overlaps {
-                return Err(Error::config(format!("the query loses the key, and {NEEDS_EXACT}, or select the key")));
-            }
-            warn(format!("the query loses the key ({}): select it unchanged, or set `key`", input.info.key.join(", ")));
-        }
-        if info.changes
-            && steps.is_volatile
-            && (steps.filters || info.key.is_empty() || carried.as_ref() != Some(&info.key))
-        {
-            warn(
-                "the query depends on the clock or on chance, so a change may miss the row that it was made for".into(),
-            );
-        }
-        if input.info.repeats && steps.filters {
-            warn(
-                "a row whose new version leaves the filter stays in the target, since its source gives no old values"
-                    .into(),
-            );
-        }
-        let field = |(field, origin): (&Arc<Field>, &Option<usize>)| match origin
-            .and_then(|origin| input.columns().get(origin))
-        {
-            Some(copied) => Field::clone(copied).renamed(field.name()),
-            None => Field::clone(field),
-        };
-        Table::new(info, steps.schema.fields().iter().zip(&steps.origins).map(field))
-    }
 }
 
 impl Program {
-    pub fn new(syntax: &Syntax, options: &Options, table: &Table) -> Result<Self> {
-        let (mut statement, hidden) = syntax.for_table(table);
+    pub fn new(syntax: &Syntax, options: &Options, table: &Table, lookups: &Lookups) -> Result<Self> {
+        let (mut statement, hidden) = syntax.for_table(table, lookups);
         let replaced = replaced_columns(&mut statement);
-        // DataFusion acts on some metadata, and must not count on NOT NULL where a later definition may allow it.
-        let plain = |field: &Arc<Field>| {
-            let plain = Field::new(field.name(), field.data_type().clone(), true);
-            if field.may_hold_zero_dates() { plain.with_zero_dates() } else { plain }
-        };
-        let fields =
-            table.columns().iter().map(plain).chain(hidden.iter().map(|name| Field::new(*name, DataType::Utf8, false)));
-        let scanned = Arc::new(Schema::new(Vec::from_iter(fields)));
-        let plan = catalog::plan(statement, scanned.clone()).map_err(refusal)?;
+        let added = || hidden.iter().map(|name| Field::new(*name, DataType::Utf8, true));
+        let scanned = Arc::new(Schema::new(Vec::from_iter(plain_columns(table).chain(added()))));
+        let offered = lookups.iter().map(|(name, table)| (name.clone(), Arc::new(Schema::new(Vec::from_iter(plain_columns(table))))));
+        let plan = catalog::plan(statement, scanned.clone(), offered.collect()).map_err(refusal)?;
         let mut planning = Planning {
             syntax,
             options,
             table,
+lookups, origins: table.columns().iter().cloned().chain(added().map(Arc::new)).collect(), joins: Vec::new(),
             before: Steps::new(scanned.clone()),
             aggregation: None,
             names: Vec::new(),
@@ -343,11 +306,11 @@ impl Program {
         let name = options.table.as_ref().map_or(table.name().clone(), |template| table.name().rename(template));
         let (info, mut warnings) = (TableInfo { name, ..table.info.clone() }, Vec::new());
         let output = match &planning.aggregation {
-            Some(aggregation) => planning.grouped_table(aggregation, info),
+            Some(aggregation) => planning.grouped_table(aggregation, info, &mut warnings),
             None => planning.rowwise_table(info, &mut warnings),
         }?;
-        let Planning { before, aggregation, .. } = planning;
-        Ok(Self { scanned, hidden, before, aggregation, output, has_own_key: options.key.is_some(), warnings })
+        let Planning { joins, before, aggregation, .. } = planning;
+        Ok(Self { scanned, hidden, joins, before, aggregation, output, has_own_key: options.key.is_some(), warnings })
     }
 
     /// The rows with the hidden columns that the query names.

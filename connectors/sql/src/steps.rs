@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{concat_batches, filter_record_batch, prep_null_mask_filter};
-use arrow::datatypes::{DataType, Date32Type, Field, Schema, SchemaRef, TimeUnit, TimestampMicrosecondType};
+use arrow::datatypes::{DataType, Date32Type, Field, FieldRef, Schema, SchemaRef, TimeUnit, TimestampMicrosecondType};
 use arrow::error::ArrowError;
 use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::{DFSchema, DataFusionError};
@@ -48,6 +48,18 @@ pub struct Passed {
     /// Each of its rows' number in the input.
     pub rows: Vec<usize>,
     pub failures: Vec<Rejection>,
+}
+
+impl Passed {
+    pub fn all(batch: RecordBatch) -> Self {
+        Self { rows: (0..batch.num_rows()).collect(), batch, failures: Vec::new() }
+    }
+
+    pub fn through(mut self, steps: &Steps) -> Result<Self> {
+        let Self { batch, rows, failures } = steps.run(self.batch)?;
+        self.failures.extend(failures.into_iter().map(|failure| Rejection { row: self.rows[failure.row], ..failure }));
+        Ok(Self { batch, rows: rows.into_iter().map(|row| self.rows[row]).collect(), failures: self.failures })
+    }
 }
 
 /// The type in which Weir carries such values.
@@ -107,6 +119,19 @@ impl Steps {
     pub fn new(schema: SchemaRef) -> Self {
         let origins = (0..schema.fields().len()).map(Some).collect();
         Self { steps: Vec::new(), first: schema.clone(), schema, origins, filters: false, is_volatile: false }
+    }
+
+    /// The steps after a join, whose rows are `width` of these columns and then the lookup's.
+    pub fn joined(&self, width: usize, lookup: &Schema) -> Self {
+        let with_lookup = |own: &[FieldRef]| Arc::new(Schema::new([own, lookup.fields()].concat()));
+        let added = (self.first.fields().len()..).take(lookup.fields().len()).map(Some);
+        Self {
+            steps: Vec::new(),
+            first: with_lookup(self.first.fields()),
+            schema: with_lookup(&self.schema.fields()[..width]),
+            origins: self.origins[..width].iter().copied().chain(added).collect(),
+            ..*self
+        }
     }
 
     pub fn filter(&mut self, condition: &Expr, schema: &DFSchema) -> Result<()> {

@@ -2,6 +2,8 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
+use datafusion_sql::sqlparser::ast::JoinConstraint::On;
+use datafusion_sql::sqlparser::ast::JoinOperator::{Inner, Join, Left, LeftOuter};
 use datafusion_sql::sqlparser::ast::{
     Distinct, ExceptSelectItem, ExcludeSelectItem, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
     GroupByExpr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, Spanned, Statement, TableFactor, Value,
@@ -12,6 +14,7 @@ use datafusion_sql::sqlparser::parser::Parser;
 use datafusion_sql::sqlparser::tokenizer::{Span, Token, Tokenizer};
 use weir_sdk::{Error, Result, Table};
 
+use crate::Lookups;
 use crate::functions::{AGGREGATES, java_pattern, shorthand};
 
 pub const INPUT: &str = "input";
@@ -75,9 +78,9 @@ impl Syntax {
     }
 
     /// The query with this table's own spelling of its columns, and the hidden ones that it names.
-    pub fn for_table(&self, table: &Table) -> (Statement, Vec<&'static str>) {
+    pub fn for_table(&self, table: &Table, lookups: &Lookups) -> (Statement, Vec<&'static str>) {
         let (mut statement, mut naming) =
-            (self.statement.clone(), Naming { table, aliases: Vec::new(), hidden: Vec::new(), is_second_pass: false });
+            (self.statement.clone(), Naming { table, aliases: lookups.values().flat_map(Table::column_names).map(str::to_owned).collect(), hidden: Vec::new(), is_second_pass: false });
         for is_second_pass in [false, true] {
             naming.is_second_pass = is_second_pass;
             let _ = VisitMut::visit(&mut statement, &mut naming);
@@ -154,9 +157,11 @@ impl VisitorMut for Survey {
         let is_column = |value: &Expr| matches!(value, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
         match &select.from[..] {
             [] => refuse(select, "it needs FROM input"),
-            [from] if from.joins.is_empty() => Continue(()),
-            [from] => refuse(&from.joins[0], "a query reads one table, and can't join"),
-            [_, second, ..] => refuse(second, "a query reads one table, and can't join"),
+            [from] => from.joins.iter().try_for_each(|join| match (&join.join_operator, &join.relation) {
+                (Join(On(_)) | Inner(On(_)) | Left(On(_)) | LeftOuter(On(_)), TableFactor::Table { .. }) => Continue(()),
+                _ => refuse(join, "a join is JOIN or LEFT JOIN, the name of a [[lookup]], and ON"),
+            }),
+            [_, second, ..] => refuse(second, "a query reads one table, and joins a [[lookup]] with JOIN and ON"),
         }?;
         let has_modifiers =
             matches!(&select.group_by, GroupByExpr::All(more) | GroupByExpr::Expressions(_, more) if !more.is_empty());
@@ -301,10 +306,16 @@ impl VisitorMut for Naming<'_> {
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
         let reads_input = matches!(&select.from[0].relation, TableFactor::Table { name, .. } if name.to_string().trim_matches(['`', '"']).eq_ignore_ascii_case(INPUT));
+        let own_name = match &select.from[0].relation {
+            TableFactor::Table { alias: Some(alias), .. } => alias.name.value.clone(),
+            _ => INPUT.to_owned(),
+        };
         for item in &mut select.projection {
             match item {
-                SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => {
-                    self.spell_wildcard(options, reads_input)
+                SelectItem::Wildcard(options) => self.spell_wildcard(options, reads_input),
+                SelectItem::QualifiedWildcard(name, options) => {
+                    let is_own = name.to_string().trim_end_matches(".*").trim_matches(['`', '"']) == own_name;
+                    self.spell_wildcard(options, reads_input && is_own)
                 }
                 SelectItem::ExprWithAlias { alias, .. } if !HIDDEN.contains(&alias.value.as_str()) => {
                     self.aliases.push(alias.value.clone())

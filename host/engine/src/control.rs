@@ -1,9 +1,14 @@
 //! What the outside may see of a running job, and ask of it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
+
+use crate::job::{Job, Rates};
+use crate::telemetry::{Figures, Telemetry};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Progress {
@@ -21,18 +26,25 @@ pub(crate) trait Controlled: Send + Sync {
     fn progress(&self) -> Option<Progress> {
         None
     }
+
+    /// Adds what changes with no row passing, such as the lag.
+    fn observe(&self, _figures: &mut Figures) {}
 }
 
 #[derive(Default)]
 struct Inner {
     stopped: bool,
-    current: Option<Arc<dyn Controlled>>,
+    /// By the share that it serves.
+    current: BTreeMap<Option<u32>, Arc<dyn Controlled>>,
 }
 
 #[derive(Default)]
 pub struct Control {
     inner: Mutex<Inner>,
     changed: Condvar,
+    paused: AtomicBool,
+    rates: Mutex<Option<Rates>>,
+    pub telemetry: Arc<Telemetry>,
 }
 
 impl Control {
@@ -40,7 +52,7 @@ impl Control {
     pub fn stop(&self) {
         let mut inner = self.inner.lock();
         inner.stopped = true;
-        inner.current.as_ref().inspect(|current| current.stop());
+        inner.current.values().for_each(|current| current.stop());
         self.changed.notify_all();
     }
 
@@ -48,21 +60,56 @@ impl Control {
         self.inner.lock().stopped
     }
 
-    /// None while no rows flow.
-    pub fn progress(&self) -> Option<Progress> {
-        self.inner.lock().current.as_ref()?.progress()
+    /// While it is paused, sources are not read. Checkpoints go on.
+    pub fn pause(&self, is_paused: bool) {
+        self.paused.store(is_paused, Ordering::Relaxed);
     }
 
-    pub(crate) fn attach(&self, current: Arc<dyn Controlled>) {
+    pub fn is_paused(&self) -> bool {
+        self.paused.load(Ordering::Relaxed)
+    }
+
+    /// These take the place of the job's `[throttle]`, until None brings that back.
+    pub fn set_rates(&self, rates: Option<Rates>) {
+        *self.rates.lock() = rates;
+    }
+
+    pub fn changed_rates(&self) -> Option<Rates> {
+        *self.rates.lock()
+    }
+
+    /// None while no rows flow.
+    pub fn progress(&self) -> Option<Progress> {
+        self.inner.lock().current.values().filter_map(|current| current.progress()).reduce(|sum, one| Progress {
+            rows_read: sum.rows_read + one.rows_read,
+            work_done: sum.work_done + one.work_done,
+            work_total: sum.work_total + one.work_total,
+        })
+    }
+
+    pub fn figures(&self) -> Figures {
+        let mut figures = self.telemetry.figures();
+        self.inner.lock().current.values().for_each(|current| current.observe(&mut figures));
+        figures
+    }
+
+    pub(crate) fn attach(&self, job: &Job, current: Arc<dyn Controlled>) {
         let mut inner = self.inner.lock();
         if inner.stopped {
             current.stop();
         }
-        inner.current = Some(current);
+        inner.current.insert(job.share.as_ref().map(|share| share.index), current);
+    }
+
+    /// Its figures no longer count, as those of another part take their place.
+    pub(crate) fn detach_all(&self) {
+        self.inner.lock().current.clear();
+        let mut figures = self.telemetry.lock();
+        (figures.committed, figures.checkpoint_ends) = Default::default();
     }
 
     /// A stop ends the sleep.
-    pub(crate) fn sleep(&self, duration: Duration) {
+    pub fn sleep(&self, duration: Duration) {
         self.changed.wait_while_for(&mut self.inner.lock(), |inner| !inner.stopped, duration);
     }
 }

@@ -2,6 +2,7 @@
 
 mod changes;
 mod design;
+mod lookup;
 mod rows;
 mod transforms;
 
@@ -9,17 +10,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use changes::{Change, Planned, plan_changes};
-pub use design::{Branch, Designer, Outlet};
+pub use design::{Branch, Designer, Outlet, carried_key};
 pub use rows::{Origin, Rows, decode_table};
 pub use transforms::{Conveyor, Destination, Transforms};
 use weir_capabilities::bindings::types;
 use weir_contract::documents::{Delivery, Distribution, SplitInfo};
 use weir_contract::name::TableName;
-use weir_contract::table::Table;
+use weir_contract::table::{Operation, Table};
 use weir_contract::{Error, Result};
 
 use crate::checkpoint::{Blob, TableState, TargetState};
-use crate::job::Job;
+use crate::job::{Job, Stage};
+use crate::telemetry::Label;
 
 /// One version of a table in one sink.
 pub struct Lane {
@@ -32,14 +34,39 @@ pub struct Lane {
     pub shows_at_once: bool,
 }
 
+impl Lane {
+    pub fn new(state: &TargetState, sink: &Stage) -> Result<Self> {
+        let plan = state.plan.clone().unwrap_or_default();
+        Ok(Self {
+            state: state.clone(),
+            target: state.for_sink(sink)?,
+            delivery: plan.delivery,
+            distribution: plan.distribution,
+            takes_zero_dates: plan.zero_dates,
+            takes_marks: plan.takes_marks,
+            shows_at_once: plan.shows_at_once,
+        })
+    }
+}
+
 /// One version of a source's table.
 pub struct Flow {
     pub id: u32,
+    pub label: Label,
     pub table: Arc<Table>,
     pub definition: Blob,
     pub root: Branch,
     /// By sink.
     pub lanes: Vec<Option<Arc<Lane>>>,
+}
+
+impl Flow {
+    /// Rows that were scanned, as a reader of the job would give them.
+    pub fn admit(&self, rows: &Rows, operation: Operation) -> Result<Rows> {
+        let mut rows = rows.recast(self.id, &self.table, operation)?;
+        rows.origin.label = self.label.clone();
+        Ok(rows)
+    }
 }
 
 /// Every table's flow. It changes only between epochs.
@@ -63,19 +90,7 @@ impl Catalog {
             self.flows.remove(&id);
             return Ok(());
         }
-        let lane = |sink: &crate::job::Stage| {
-            let Some(state) = state.targets.get(&sink.name) else { return Ok(None) };
-            let plan = state.plan.clone().unwrap_or_default();
-            Ok(Some(Arc::new(Lane {
-                state: state.clone(),
-                target: state.for_sink(sink)?,
-                delivery: plan.delivery,
-                distribution: plan.distribution,
-                takes_zero_dates: plan.zero_dates,
-                takes_marks: plan.takes_marks,
-                shows_at_once: plan.shows_at_once,
-            })))
-        };
+        let lane = |sink: &Stage| state.targets.get(&sink.name).map(|state| Lane::new(state, sink).map(Arc::new)).transpose();
         let table = Arc::new(decode_table(state.definition.as_ref())?);
         let root = Designer::new(job, transforms).design(source, id, &table)?;
         for outlet in root.outlets() {
@@ -91,7 +106,7 @@ impl Catalog {
             }
         }
         let lanes = job.sinks.iter().map(lane).collect::<Result<_>>()?;
-        self.insert(source, Flow { id, table, definition: state.definition.clone(), root, lanes });
+        self.insert(source, Flow { id, label: state.label(), table, definition: state.definition.clone(), root, lanes });
         Ok(())
     }
 

@@ -50,6 +50,8 @@ pub(crate) fn onlooker<'job>(job: &'job Job, state: &State, previewing: bool) ->
         until_caught_up: previewing,
         cancel: CancellationToken::new(),
         owner_check: None,
+telemetry: Arc::default(),
+scan_options: None,
     }
 }
 
@@ -82,7 +84,7 @@ pub fn check(job: &Job, fresh: bool) -> Result<Report<'_>> {
         (!names.is_empty())
             .then(|| stage.finding(Finding::note(format!("the connector itself sees these secrets: {names}"))))
     };
-    let secrets = job.sources.iter().chain(&job.transforms).chain(&job.sinks).filter_map(told).collect();
+    let secrets = job.stages().filter_map(told).collect();
     let findings = [setup.findings, planned.findings, secrets].concat();
     Ok(Report { tables, findings, resumes: Some(state).filter(State::has_begun) })
 }

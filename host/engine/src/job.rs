@@ -18,15 +18,18 @@ pub use document::read_text;
 use document::{Document, Key};
 pub(crate) use graph::Input;
 pub use places::{Place, Places};
-pub(crate) use schedule::{Rates, ThrottleSettings};
+pub use schedule::Rates;
+pub(crate) use schedule::ThrottleSettings;
 use settings::JobSettings;
 pub(crate) use settings::{ErrorSettings, Keep, Limits, Route, Unmatched};
 use stage::Declared;
 pub use stage::{Role, Stage};
 use weir_contract::name::check_template;
+use weir_contract::share::{Share, Sharing};
 use weir_contract::units::options_schema;
 use weir_contract::{Error, Result};
 
+use crate::checkpoint::Division;
 use crate::sandbox::Sandbox;
 
 const MOST_DEFAULT_PARALLELISM: usize = 8;
@@ -41,6 +44,7 @@ pub struct JobFile {
     stages: Vec<Declared>,
 }
 
+#[derive(Clone)]
 pub struct Job {
     pub name: String,
     pub parallelism: usize,
@@ -48,6 +52,10 @@ pub struct Job {
     pub sources: Vec<Stage>,
     pub transforms: Vec<Stage>,
     pub sinks: Vec<Stage>,
+    pub lookups: Vec<Stage>,
+    /// Set if this is one share of a job that workers have divided.
+    pub(crate) share: Option<Share>,
+    pub(crate) sharing: Sharing,
     pub(crate) repeats: bool,
     pub(crate) routes: Vec<Route>,
     pub(crate) checkpoint_interval: Duration,
@@ -72,7 +80,7 @@ impl JobFile {
     ) -> Result<Self> {
         let (mut document, mut value) = Document::parse(path, label, text, variables)?;
         let root = Key::default();
-        let is_list = ["source", "transform", "sink"].map(|role| value[role].is_array());
+        let is_list = ["source", "transform", "sink", "lookup"].map(|role| value[role].is_array());
         schema::check(&mut document, &root, &mut value, &options_schema::<JobSettings>());
         document.check()?;
         let mut settings: JobSettings = serde_json::from_value(value).map_err(Error::config)?;
@@ -82,11 +90,12 @@ impl JobFile {
             (Role::Source, &mut settings.source),
             (Role::Transform, &mut settings.transform),
             (Role::Sink, &mut settings.sink),
+            (Role::Lookup, &mut settings.lookup),
         ];
         let mut stages = Vec::new();
         for ((role, tables), is_list) in roles.into_iter().zip(is_list) {
             let (key, count) = (root.child(role.as_str()), tables.len());
-            if count == 0 && role != Role::Transform {
+            if count == 0 && matches!(role, Role::Source | Role::Sink) {
                 document.fault(&key, format!("the job needs a [{role}]"));
             }
             for (index, members) in tables.drain(..).enumerate() {
@@ -114,8 +123,8 @@ impl JobFile {
         let bound = self.stages.into_iter().map(|stage| stage.bind(&mut self.document, sandbox, &self.base));
         let stages: Vec<Stage> = bound.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
         self.document.check()?;
-        let (sources, rest): (Vec<_>, Vec<_>) = stages.into_iter().partition(|stage| stage.role == Role::Source);
-        let (transforms, sinks): (Vec<_>, Vec<_>) = rest.into_iter().partition(|stage| stage.role == Role::Transform);
+        let [sources, transforms, sinks, lookups] = [Role::Source, Role::Transform, Role::Sink, Role::Lookup]
+            .map(|role| Vec::from_iter(stages.iter().filter(|stage| stage.role == role).cloned()));
         sources.iter().try_for_each(|source| sinks.iter().try_for_each(|sink| source.check_apart(sink)))?;
         let cores = || std::thread::available_parallelism().map_or(1, usize::from).min(MOST_DEFAULT_PARALLELISM);
         Ok(Job {
@@ -125,6 +134,9 @@ impl JobFile {
             sources,
             transforms,
             sinks,
+            lookups,
+            share: None,
+            sharing: Sharing::Whole,
             repeats: self.settings.repeat,
             routes: self.settings.route,
             checkpoint_interval: self.settings.checkpoint.interval(),
@@ -132,5 +144,40 @@ impl JobFile {
             throttle: self.settings.throttle,
             errors: self.settings.errors,
         })
+    }
+}
+
+impl Job {
+    pub fn stages(&self) -> impl Iterator<Item = &Stage> {
+        self.sources.iter().chain(&self.lookups).chain(&self.transforms).chain(&self.sinks)
+    }
+
+    /// The stages whose rows a stage gets.
+    pub fn inputs(&self, stage: &Stage) -> &[Stage] {
+        match stage.input {
+            _ if matches!(stage.role, Role::Source | Role::Lookup) => &[],
+            Input::AllSources => &self.sources,
+            Input::Source(index) => &self.sources[index..=index],
+            Input::Transform(index) => &self.transforms[index..=index],
+        }
+    }
+
+    pub fn checkpoint_interval(&self) -> Duration {
+        self.checkpoint_interval
+    }
+
+    /// The limits of `[throttle]` now. None while its schedule pauses the job.
+    pub fn rates(&self) -> Option<Rates> {
+        self.throttle.rates_at(jiff::Timestamp::now)
+    }
+
+    pub(crate) fn of_share(&self, run: &str, division: &Division, index: u32) -> Self {
+        let (places, share) = (self.places.of_share(run, index), Some(Share { index, ..division.share.clone() }));
+        Self { places, share, sharing: division.sharing, repeats: false, ..self.clone() }
+    }
+
+    /// Whether its splits were planned before the job was divided.
+    pub(crate) fn only_reads_splits(&self) -> bool {
+        self.sharing == Sharing::Splits
     }
 }

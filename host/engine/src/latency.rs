@@ -118,32 +118,58 @@ impl Timing {
     }
 }
 
-/// Each stage's, and then their sum's. Copied rows are kept apart, as they would drown the changes.
-pub(crate) struct Histograms([[Histogram<u64>; STAGES.len() + 1]; 2]);
+/// Durations, counted as Prometheus takes them.
+#[derive(Clone, Copy, Default)]
+pub struct Buckets {
+    /// Of those up to each bound and above the one before, and last of those above all.
+    pub counts: [u64; Self::BOUNDS.len() + 1],
+    pub sum: f64,
+}
+
+impl Buckets {
+    pub const BOUNDS: [u64; 16] = [
+        100, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 1_000_000, 2_500_000, 10_000_000,
+        30_000_000, 120_000_000, 600_000_000,
+    ];
+
+    pub(crate) fn add(&mut self, span: u64, count: u64) {
+        self.counts[Self::BOUNDS.partition_point(|bound| *bound < span)] += count;
+        self.sum += span as f64 * count as f64;
+    }
+}
+
+/// Each stage's, and then their sum's.
+pub struct Histograms {
+    /// Copied rows are kept apart, as they would drown the changes.
+    exact: [[Histogram<u64>; STAGES.len() + 1]; 2],
+    pub buckets: [Buckets; STAGES.len() + 1],
+}
 
 impl Default for Histograms {
     fn default() -> Self {
-        Self([(); 2].map(|()| std::array::from_fn(|_| Histogram::new(2).expect("two digits are allowed"))))
+        let exact = [(); 2].map(|()| std::array::from_fn(|_| Histogram::new(2).expect("two digits are allowed")));
+Self { exact, buckets: Default::default() }
     }
 }
 
 impl Histograms {
     /// With no `visible_at`, the rows could be seen once they were written.
-    pub fn record(&mut self, samples: impl IntoIterator<Item = Sample>, visible_at: Option<i64>) {
+    pub(crate) fn record(&mut self, samples: impl IntoIterator<Item = Sample>, visible_at: Option<i64>) {
         for mut sample in samples.into_iter().filter(|sample| sample.rows > 0) {
             sample.spans[VISIBLE] = visible_at.map_or(0, |visible_at| between(sample.written_at, visible_at));
             let total = sample.spans.iter().fold(0, |sum: u64, span| sum.saturating_add(*span));
-            let histograms = &mut self.0[usize::from(sample.is_change)];
-            for (histogram, span) in histograms.iter_mut().zip(sample.spans.into_iter().chain([total])) {
+            let histograms = self.exact[usize::from(sample.is_change)].iter_mut().zip(&mut self.buckets);
+            for ((histogram, buckets), span) in histograms.zip(sample.spans.into_iter().chain([total])) {
                 // It can only fail to grow, which loses one measurement.
                 let _ = histogram.record_n(span, sample.rows);
+buckets.add(span, sample.rows);
             }
         }
     }
 
     pub fn report(&self) -> Latency {
-        let of_changes = !self.0[1][0].is_empty();
-        let [stages @ .., total] = &self.0[usize::from(of_changes)];
+        let of_changes = !self.exact[1][0].is_empty();
+        let [stages @ .., total] = &self.exact[usize::from(of_changes)];
         Latency {
             rows: total.len(),
             of_changes,

@@ -4,22 +4,29 @@
 pub mod checkpoint;
 pub mod conformance;
 mod control;
-
 mod flow;
 pub mod inspect;
 pub mod job;
 pub mod latency;
+pub mod mend;
 mod pipeline;
-mod rejects;
+pub mod rejects;
+mod requests;
 pub mod resync;
 mod run;
 pub mod sandbox;
+mod scan;
 mod setup;
 pub mod summary;
+pub mod telemetry;
 mod throttle;
+pub mod verify;
+pub mod workers;
 
 pub use control::{Control, Progress};
-pub use run::{RunOptions, run};
+pub use run::RunOptions;
+use weir_capabilities::failpoint;
+pub use workers::run;
 
 fn sha256(bytes: &[u8]) -> String {
     ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
@@ -32,5 +39,3 @@ fn random_id() -> String {
 fn now_text() -> String {
     humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string()
 }
-
-use weir_capabilities::failpoint;

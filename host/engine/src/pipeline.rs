@@ -2,7 +2,7 @@
 //! coordinator, which cuts the flow of rows into epochs and commits them.
 
 mod board;
-mod commit;
+pub mod commit;
 mod coordinator;
 mod dispatch;
 mod journal;
@@ -17,17 +17,18 @@ use std::thread::Scope;
 
 use board::Board;
 use coordinator::Coordinator;
-use parking_lot::{Mutex, RwLock};
+pub use journal::JournalWriter;
+use parking_lot::RwLock;
 use queue::Queues;
-pub(crate) use reader::decode_rows;
+pub use reader::{LARGEST_POLL, decode_rows};
 use weir_capabilities::bindings::planner::Planned;
+use weir_contract::share::Sharing;
 use weir_contract::{Error, Result};
 
 use crate::Control;
 use crate::checkpoint::{Checkpoints, State};
 use crate::flow::{Catalog, Transforms};
 use crate::job::Job;
-use crate::latency::Histograms;
 use crate::rejects::Allowance;
 use crate::sandbox::Identity;
 use crate::setup::{Setup, absent_tables, opening_changes};
@@ -35,7 +36,7 @@ use crate::summary::Ledger;
 use crate::throttle::Throttle;
 
 /// WebAssembly takes up to 1 MiB of it, and the capabilities run on top.
-const STACK_BYTES: usize = 8 << 20;
+pub const STACK_BYTES: usize = 8 << 20;
 
 pub struct Opening<'job> {
     pub setup: Setup<'job>,
@@ -52,36 +53,41 @@ struct Pipeline<'job> {
     transforms: Transforms<'job>,
     /// By sink.
     queues: Vec<Queues>,
-    allowance: Allowance<'job>,
+    allowance: Allowance,
     job_throttle: Throttle<'job>,
     source_throttles: Vec<Throttle<'job>>,
-    latency: Arc<Mutex<Histograms>>,
+    control: &'job Control,
 }
 
-/// Returns when the job has ended, or has stored a last checkpoint after a stop.
-pub fn run(
-    opening: Opening,
+/// Returns when the job has ended or is divided, or has stored a last checkpoint after a stop.
+pub fn run<'job>(
+    opening: Opening<'job>,
     mut state: State,
     checkpoints: &Checkpoints,
     ledger: &mut Ledger,
-    control: &Control,
+    control: &'job Control,
 ) -> Result<()> {
-    let Setup { identity, sources, transforms, mut committers, .. } = opening.setup;
+    let Setup { identity, mut sources, transforms, mut committers, .. } = opening.setup;
     let job = identity.job;
     commit::recover(&identity, &mut committers, checkpoints, &mut state)?;
-    let (changes, absent) = (opening_changes(&sources, &state)?, absent_tables(&sources, &state));
-    let rejected = state.lasting_tallies().map(|tally| tally.rejected).sum();
+    let dividing = state.division.as_ref().filter(|division| !division.is_stored).map(|division| division.sharing);
+    let changes = match dividing {
+        // Whoever reads a whole table also defines it.
+        Some(Sharing::Whole | Sharing::Tables) => Vec::new(),
+        _ => opening_changes(job, &sources, &state)?,
+    };
+    let (absent, shares) = (absent_tables(&sources, &state), job.share.as_ref().map_or(1, |share| share.count));
     let pipeline = Pipeline {
         job,
-        board: Arc::new(Board::new(job, &state, &absent, changes)),
+        board: Arc::new(Board::new(job, &state, &absent, changes, sources.is_empty())),
+        allowance: Allowance::resume(&identity, &state)?,
         identity,
         catalog: RwLock::default(),
         transforms,
         queues: job.sinks.iter().map(|_| Queues::new(job.parallelism)).collect(),
-        allowance: Allowance::new(job, rejected),
-        job_throttle: Throttle::new(&job.throttle),
-        source_throttles: job.sources.iter().map(|source| Throttle::new(&source.settings.throttle)).collect(),
-        latency: ledger.latency.clone(),
+        job_throttle: Throttle::shared(&job.throttle, shares, Some(control)),
+        source_throttles: job.sources.iter().map(|source| Throttle::shared(&source.settings.throttle, shares, None)).collect(),
+        control,
     };
     let pipeline = &pipeline;
     std::thread::scope(|scope| {
@@ -91,15 +97,18 @@ pub fn run(
                 pipeline.spawn(scope, "writer", move || writer::write(pipeline, sink, slot))?;
             }
             let mut coordinator = Coordinator::open(pipeline, committers, checkpoints, state, absent, ledger)?;
-            control.attach(pipeline.board.clone());
+            if dividing.is_some() {
+                return coordinator.divide(&mut sources);
+            }
+            control.attach(job, pipeline.board.clone());
             let mut first_plans = opening.first_plans.into_iter();
             for (index, source) in sources.into_iter().enumerate() {
                 let first_plan = first_plans.next();
                 pipeline.spawn(scope, "planner", move || planner::plan(pipeline, index, source.planner, first_plan))?;
-                for slot in 0..job.parallelism {
-                    pipeline.spawn(scope, "reader", move || reader::read(pipeline, index, slot, false))?;
-                    pipeline.spawn(scope, "follower", move || reader::read(pipeline, index, slot, true))?;
-                }
+            }
+            for (index, slot) in (0..job.sources.len()).flat_map(|index| (0..job.parallelism).map(move |slot| (index, slot))) {
+                pipeline.spawn(scope, "reader", move || reader::read(pipeline, index, slot, false))?;
+                pipeline.spawn(scope, "follower", move || reader::read(pipeline, index, slot, true))?;
             }
             coordinator.run()
         });

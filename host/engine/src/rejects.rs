@@ -1,209 +1,179 @@
-//! Rows that a stage refused: how many are allowed, and how they are kept.
+//! Rows that a stage refused: how many are allowed, and which of them a later change has superseded.
 
-use std::collections::BTreeMap;
+mod files;
+
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use serde::Serialize;
+pub use files::{Fate, Kept, Record};
+pub(crate) use files::{Rejected, folder, sweep};
+use parking_lot::Mutex;
 use serde_json::value::RawValue;
-use weir_capabilities::Waiter;
 use weir_capabilities::bindings::types::Rejection;
 use weir_contract::batch::Operations;
-use weir_contract::cell::Cells;
+use weir_contract::cell::{Cell, Cells};
 use weir_contract::documents::Unreadable;
 use weir_contract::name::TableName;
+use weir_contract::table::Table;
 use weir_contract::text::write_json_object;
 use weir_contract::{Error, Result};
 
-use crate::checkpoint::{Checkpoints, State};
+use crate::checkpoint::State;
 use crate::flow::Rows;
-use crate::job::{ErrorSettings, Job, Keep, Stage};
+use crate::job::{Keep, Stage};
+use crate::sandbox::Identity;
+use crate::telemetry::{Label, Telemetry};
 
-const VERSION: u32 = 1;
 const LONGEST_SHOWN_POSITION: usize = 200;
 
-/// One line of a file of rejected rows.
-#[derive(Serialize)]
-struct Record<'a> {
-    version: u32,
-    time: String,
-    stage: &'a str,
-    table: &'a TableName,
-    position: String,
-    key: Option<Box<RawValue>>,
-    column: Option<&'a str>,
-    cause: String,
-    operation: Option<&'static str>,
-    row: Option<Box<RawValue>>,
-}
-
-/// The rejected rows of one epoch, by table id.
-#[derive(Default)]
-pub struct Rejected {
-    tables: BTreeMap<u32, (u64, Vec<u8>)>,
-}
-
-impl Rejected {
-    pub fn bytes(&self) -> usize {
-        self.tables.values().map(|(_, lines)| lines.len()).sum()
-    }
-
-    pub fn append(&mut self, other: Self) {
-        for (id, (count, lines)) in other.tables {
-            let own = self.tables.entry(id).or_default();
-            own.0 += count;
-            own.1.extend(lines);
-        }
-    }
-
-    pub fn counts(&self) -> impl Iterator<Item = (u32, u64)> {
-        self.tables.iter().map(|(id, (count, _))| (*id, *count))
-    }
-
-    /// Comes before the decision, which makes the files count.
-    pub fn store(&self, job: &Job, waiter: &mut Waiter, run: &str, epoch: u64) -> Result<()> {
-        let place = &job.places.rejects;
-        for (id, (_, lines)) in &self.tables {
-            let mut file = place.store.create(&place.path(&format!("{}/{epoch:012}-{id}.jsonl", folder(run))))?;
-            file.write(waiter, lines)?;
-            file.finish(waiter)?;
-        }
-        Ok(())
-    }
-}
-
-pub fn folder(run: &str) -> String {
-    format!("rejected/{run}")
-}
-
-/// Removes the files of epochs that were never decided, and of copies that start again.
-pub fn sweep(job: &Job, checkpoints: &Checkpoints, waiter: &mut Waiter, state: &State) -> Result<()> {
-    let is_void = |name: &str| -> Option<bool> {
-        let (epoch, id) = name.strip_suffix(".jsonl")?.split_once('-')?;
-        Some(epoch.parse::<u64>().ok()? > state.epoch || state.tables.get(id.parse::<usize>().ok()?)?.restarts)
-    };
-    checkpoints
-        .sweep(waiter, &job.places.rejects, &folder(&state.run), |name| is_void(name).unwrap_or(name.ends_with(".tmp")))
-}
+/// The ids of the records that have each key, as JSON.
+type Open = HashMap<String, Vec<String>>;
 
 /// Counts a run's rejected rows against `[errors]`.
-pub struct Allowance<'job> {
-    settings: &'job ErrorSettings,
+pub(crate) struct Allowance {
+    max_rows: Option<u64>,
+    max_ratio: Option<f64>,
+    keeps_rows: bool,
+    telemetry: Arc<Telemetry>,
     count: AtomicU64,
+    /// By stage and table: the rejected rows that no later change of their key has followed.
+    open: Mutex<HashMap<(String, u32), Arc<Mutex<Open>>>>,
 }
 
-impl<'job> Allowance<'job> {
-    pub fn new(job: &'job Job, so_far: u64) -> Self {
-        Self { settings: &job.errors, count: so_far.into() }
+fn object(table: &Table, cells: &[Cells], columns: &[usize], row: usize) -> Result<Box<RawValue>> {
+    let mut text = Vec::new();
+    write_json_object(columns.iter().map(|&index| (table.schema.field(index).name(), cells[index].get(row))), &mut text);
+    // A JSON column may hold what no parser takes.
+    serde_json::from_slice(&text).or_else(|_| Ok(serde_json::value::to_raw_value(&String::from_utf8_lossy(&text))?))
+}
+
+impl Allowance {
+    /// Takes any number, and follows no key.
+    pub fn unlimited(identity: &Identity) -> Self {
+        let (keeps_rows, telemetry) = (identity.job.errors.store == Keep::Row, identity.telemetry.clone());
+        Self { max_rows: Some(u64::MAX), max_ratio: None, keeps_rows, telemetry, count: 0.into(), open: Mutex::default() }
+    }
+
+    pub fn resume(identity: &Identity, state: &State) -> Result<Self> {
+        let (errors, so_far) = (&identity.job.errors, state.lasting_tallies().map(|tally| tally.rejected).sum::<u64>());
+        let allowance = Self { max_rows: errors.max_rows, max_ratio: errors.max_ratio, count: so_far.into(), ..Self::unlimited(identity) };
+        if so_far > 0 {
+            Kept::open(&identity.job.places.rejects, state)?.each(|id| (id as usize) < state.tables.len(), |id, records| {
+                for (Record { id: own, stage, key, .. }, _) in records.into_iter().filter(|(_, fate)| *fate == Fate::Open) {
+                    let Some(key) = key else { continue };
+                    allowance.open.lock().entry((stage, id)).or_default().lock().entry(key.get().into()).or_default().push(own);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(allowance)
     }
 
     pub fn unreadable(&self, kept: &mut Rejected, stage: &Stage, id: u32, input: &Unreadable) -> Result<()> {
-        let row =
-            (self.settings.store == Keep::Row).then(|| serde_json::value::to_raw_value(&input.raw)).transpose()?;
-        let record = Record {
-            row,
-            ..record(stage, &input.table, input.position.clone(), input.column.as_deref(), &input.cause)
-        };
-        self.add(kept, stage, id, &record)
+        let row = self.keeps_rows.then(|| serde_json::value::to_raw_value(&input.raw)).transpose()?;
+        let record = Record { row, ..record(stage, &input.table, input.position.clone(), input.column.clone(), &input.cause) };
+        self.add(kept, stage, (id, &Arc::new((stage.name.clone(), input.table.to_string()))), &record)
     }
 
     /// Keeps the rejected rows, and returns which of the rows remain. An update is rejected whole.
-    pub fn reject(
-        &self,
-        kept: &mut Rejected,
-        stage: &Stage,
-        rows: &Rows,
-        rejections: &[Rejection],
-    ) -> Result<Vec<bool>> {
-        let (table, mut remaining) = (&rows.table, vec![true; rows.len()]);
-        let (cells, operations) = (Cells::of(table, &rows.batch), Operations::of(table, &rows.batch));
-        let object = |columns: &[usize], row: usize| -> Result<Box<RawValue>> {
-            let mut text = Vec::new();
-            write_json_object(
-                columns.iter().map(|&index| (table.schema.field(index).name(), cells[index].get(row))),
-                &mut text,
-            );
-            // A JSON column may hold what no parser takes.
-            serde_json::from_slice(&text)
-                .or_else(|_| Ok(serde_json::value::to_raw_value(&String::from_utf8_lossy(&text))?))
-        };
-        let (key_columns, all_columns) = (table.key_indices(), Vec::from_iter(0..cells.len()));
-        for rejection in rejections {
-            if rejection.row as usize >= rows.len() {
-                return Err(stage.fault(Error::internal("it rejected a row that the batch does not have")));
-            }
-            let halves = [Some(rejection.row as usize), operations.partner(rejection.row as usize)];
-            let mut halves: Vec<_> = halves.into_iter().flatten().filter(|row| remaining[*row]).collect();
-            halves.sort_unstable();
-            for row in halves {
-                remaining[row] = false;
-                let key = (!key_columns.is_empty()).then(|| object(&key_columns, row)).transpose()?;
-                let position = rows.origin.position(row).or_else(|| Some(format!("key {}", key.as_ref()?)));
-                let position = position.unwrap_or_else(|| "a row without a key".to_owned());
-                let record = Record {
-                    key,
-                    operation: table.info.changes.then(|| operations.get(row).name()),
-                    row: (self.settings.store == Keep::Row).then(|| object(&all_columns, row)).transpose()?,
-                    ..record(stage, table.name(), position, rejection.column.as_deref(), &rejection.cause)
-                };
-                self.add(kept, stage, rows.id, &record)?;
-            }
-        }
-        Ok(remaining)
+    pub fn reject(&self, kept: &mut Rejected, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>> {
+        Ok(self.keep(kept, stage, rows, rejections)?.iter().map(Option::is_none).collect())
     }
 
-    fn add(&self, kept: &mut Rejected, stage: &Stage, id: u32, record: &Record) -> Result<()> {
+    /// As `reject`, for each batch that the stage has had, in its turn. A row that passes supersedes its key's rejected ones.
+    pub fn judge(&self, kept: &mut Rejected, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>> {
+        if rejections.is_empty() && self.count.load(Ordering::Relaxed) == 0 {
+            return Ok(vec![true; rows.len()]);
+        }
+        let (ids, table, key) = (self.keep(kept, stage, rows, rejections)?, &rows.table, rows.table.key_indices());
+        if !key.is_empty() && (table.info.changes || table.info.repeats) {
+            let open = self.open.lock().entry((stage.name.clone(), rows.id)).or_default().clone();
+            let (mut open, cells) = (open.lock(), Cells::of(table, &rows.batch));
+            for (row, id) in ids.iter().enumerate() {
+                let text = || object(table, &cells, &key, row).map(|text| text.get().to_owned());
+                match id {
+                    Some(id) => open.entry(text()?).or_default().push(id.clone()),
+                    None if open.is_empty() => {}
+                    None => kept.superseded.extend(open.remove(&text()?).unwrap_or_default()),
+                }
+            }
+        }
+        Ok(ids.iter().map(Option::is_none).collect())
+    }
+
+    /// Returns the id of each rejected row's record.
+    fn keep(&self, kept: &mut Rejected, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<Option<String>>> {
+        let (table, mut ids) = (&rows.table, vec![None; rows.len()]);
+        if rejections.iter().any(|rejection| rejection.row as usize >= rows.len()) {
+            return Err(stage.fault(Error::internal("it rejected a row that the batch does not have")));
+        } else if rejections.is_empty() {
+            return Ok(ids);
+        }
+        let (cells, operations) = (Cells::of(table, &rows.batch), Operations::of(table, &rows.batch));
+        let (key_columns, all_columns) = (table.key_indices(), Vec::from_iter(0..cells.len()));
+        let halves = |one: &Rejection| [Some(one.row as usize), operations.partner(one.row as usize)].into_iter().flatten();
+        // A replay needs them in their order.
+        let mut refused = Vec::from_iter(rejections.iter().flat_map(|one| halves(one).map(move |row| (row, one))));
+        refused.sort_by_key(|(row, _)| *row);
+        refused.dedup_by_key(|(row, _)| *row);
+        for (row, rejection) in refused {
+            let key = (!key_columns.is_empty()).then(|| object(table, &cells, &key_columns, row)).transpose()?;
+            let position = rows.origin.position(row).or_else(|| Some(format!("key {}", key.as_ref()?)));
+            let position = position.unwrap_or_else(|| "a row without a key".to_owned());
+            let is_json_null = |cells: &Cells| self.keeps_rows && matches!(cells.get(row), Cell::Json(text) if text.trim() == "null");
+            let record = Record {
+                key,
+                operation: table.info.changes.then(|| operations.get(row).name().to_owned()),
+                row: self.keeps_rows.then(|| object(table, &cells, &all_columns, row)).transpose()?,
+                json_nulls: table.column_names().zip(&cells).filter(|(_, cells)| is_json_null(cells)).map(|(name, _)| name.to_owned()).collect(),
+                ..record(stage, table.name(), position, rejection.column.clone(), &rejection.cause)
+            };
+            self.add(kept, stage, (rows.id, &rows.origin.label), &record)?;
+            ids[row] = Some(record.id);
+        }
+        Ok(ids)
+    }
+
+    fn add(&self, kept: &mut Rejected, stage: &Stage, (id, label): (u32, &Label), record: &Record) -> Result<()> {
         let count = self.count.fetch_add(1, Ordering::Relaxed) + 1;
-        let advice = match (self.settings.max_rows, self.settings.max_ratio) {
+        self.telemetry.reject(label, record);
+        let advice = match (self.max_rows, self.max_ratio) {
             (None, None) => "Mend it, or set [errors] max_rows to keep such rows aside".to_owned(),
             (Some(most), _) if count > most => format!("That is more rejected rows than errors.max_rows = {most}"),
-            _ => {
-                let (count, lines) = kept.tables.entry(id).or_default();
-                *count += 1;
-                serde_json::to_writer(&mut *lines, record)?;
-                lines.push(b'\n');
-                return Ok(());
-            }
+            _ => return kept.add(id, record),
         };
         let position = &record.position[..record.position.floor_char_boundary(LONGEST_SHOWN_POSITION)];
-        let column = record.column.map(|column| format!(", column {column}")).unwrap_or_default();
+        let column = record.column.as_ref().map(|column| format!(", column {column}")).unwrap_or_default();
         Err(stage.fault(Error::data(format!("{}, {position}{column}: {}. {advice}", record.table, record.cause))))
     }
 
     /// `rows` is how many the job has read, or may yet read.
     pub fn check_ratio(&self, rejected: u64, rows: u64, latest: &Rejected) -> Result<()> {
-        let Some(ratio) = self.settings.max_ratio.filter(|ratio| rejected as f64 / rows.max(1) as f64 > *ratio) else {
+        let Some(ratio) = self.max_ratio.filter(|ratio| rejected as f64 / rows.max(1) as f64 > *ratio) else {
             return Ok(());
         };
-        let first = latest.tables.values().next().and_then(|(_, lines)| lines.split(|byte| *byte == b'\n').next());
-        let example = first.and_then(|line| serde_json::from_slice::<serde_json::Value>(line).ok()).map(|record| {
-            let text = |name: &str| record[name].as_str().unwrap_or("none").to_owned();
-            format!(". One is at {}, column {}: {}", text("position"), text("column"), text("cause"))
+        let example = latest.first().map(|Record { position, column, cause, .. }| {
+            format!(". One is at {position}, column {}: {cause}", column.as_deref().unwrap_or("none"))
         });
-        Err(Error::data(format!(
-            "{rejected} rejected rows are more than errors.max_ratio = {ratio} allows{}",
-            example.unwrap_or_default()
-        )))
+        let example = example.unwrap_or_default();
+        Err(Error::data(format!("{rejected} rejected rows are more than errors.max_ratio = {ratio} allows{example}")))
     }
 }
 
-fn record<'a>(
-    stage: &'a Stage,
-    table: &'a TableName,
-    position: String,
-    column: Option<&'a str>,
-    cause: &str,
-) -> Record<'a> {
-    let (time, cause) = (crate::now_text(), stage.grants.redact(cause));
+fn record(stage: &Stage, table: &TableName, position: String, column: Option<String>, cause: &str) -> Record {
     Record {
-        version: VERSION,
-        time,
-        stage: &stage.name,
-        table,
+        version: files::VERSION,
+        id: crate::random_id(),
+        time: crate::now_text(),
+        stage: stage.name.clone(),
+        table: table.clone(),
         position,
         key: None,
         column,
-        cause,
+        cause: stage.grants.redact(cause),
         operation: None,
         row: None,
+        json_nulls: Vec::new(),
     }
 }

@@ -1,123 +1,68 @@
-//! Requests to copy tables again. They lie beside the checkpoints until the job's owner takes them.
+//! Requests to copy tables again.
 
-use std::time::{Duration, Instant};
-
-use serde::{Deserialize, Serialize};
-use weir_capabilities::Waiter;
-use weir_contract::name::{Pattern, TableName};
-use weir_contract::{Error, ErrorClass, Result};
+use weir_contract::name::{Pattern, TableName, any_matches};
+use weir_contract::{Error, Result};
 
 use crate::Control;
-use crate::checkpoint::{self, State};
+use crate::checkpoint::State;
 use crate::inspect::onlooker;
-use crate::job::{Job, Place};
-use crate::setup::{Setup, absent_tables, open_sources, starting_state};
-
-const FOLDER: &str = "resync";
-const VERSION: u32 = 1;
-/// Beyond two intervals, which is how long a running job may need to look.
-const PATIENCE: Duration = Duration::from_secs(3);
-
-#[derive(Serialize, Deserialize)]
-struct Request {
-    version: u32,
-    run: String,
-    tables: Vec<u32>,
-}
+use crate::job::Job;
+use crate::requests::{Task, Ticket};
+use crate::setup::{Setup, absent_tables, open_sources};
+use crate::workers::{Line, lines};
 
 pub struct Asked {
     pub tables: Vec<TableName>,
-    file: String,
+    tickets: Vec<(Job, Ticket)>,
 }
 
-/// Leaves a request, once the sources and sinks have agreed that they can carry it out.
-pub fn ask(job: &Job, patterns: &[Pattern]) -> Result<Asked> {
-    let (place, waiter) = (&job.places.checkpoints, &mut Waiter::default());
-    let mut state = starting_state(job, checkpoint::newest(place, waiter)?.state, false)?;
-    if state.tables.is_empty() {
-        return Err(Error::config("the job has not begun a table yet, so there is nothing to copy again: run it"));
+/// The ids of the named tables, once the sources and sinks have agreed that they can copy them again.
+fn agreed_tables(Line { job, state }: &Line, patterns: &[Pattern]) -> Result<Vec<u32>> {
+    if job.only_reads_splits() {
+        return Err(Error::config("workers have not finished the first copy: run them to their end first"));
     }
-    let identity = onlooker(job, &state, false);
-    let is_named = |name: &TableName| patterns.iter().any(|pattern| pattern.matches(name));
+    let (identity, mut state) = (onlooker(job, state, false), state.clone());
     // Before the sources open, since they may refuse to go on with such a table as it is.
-    state.tables.iter_mut().for_each(|table| table.resyncs |= !table.dropped && is_named(&table.name));
+    state.tables.iter_mut().for_each(|table| table.resyncs |= !table.dropped && any_matches(patterns, &table.name));
     let sources = open_sources(&identity, &state)?;
     let absent = absent_tables(&sources, &state);
     let known = state.tables.iter().zip(0..).filter(|(table, id)| !table.dropped && !absent.contains(id));
-    let ids: Vec<u32> = known.filter(|(table, _)| is_named(&table.name)).map(|(_, id)| id).collect();
-    if let Some(idle) =
-        patterns.iter().find(|pattern| !ids.iter().any(|id| pattern.matches(&state.tables[*id as usize].name)))
-    {
-        return Err(Error::config(format!("\"{idle}\" matches none of the tables that `host status` lists")));
-    }
+    let ids = Vec::from_iter(known.filter(|(table, _)| any_matches(patterns, &table.name)).map(|(_, id)| id));
     let is_asked = |name: &str| state.tables.iter().any(|table| table.resyncs && table.source == name);
-    if let Some(source) =
-        sources.iter().find(|source| !source.info.copies_again && is_asked(&source.planner.stage.name))
-    {
+    if let Some(source) = sources.iter().find(|source| !source.info.copies_again && is_asked(&source.planner.stage.name)) {
         return Err(source.planner.stage.fault(Error::config("it can't copy a table again: start over with --fresh")));
     }
-    Setup::open(identity, &state, Ok(sources))?.rehearse(&state)?;
-    let tables = ids.iter().map(|id| state.tables[*id as usize].name.clone()).collect();
-    let file = place.path(&format!("{FOLDER}/{}", crate::random_id()));
-    place.store.create_new(
-        waiter,
-        &file,
-        &serde_json::to_vec(&Request { version: VERSION, run: state.run, tables: ids })?,
-    )?;
-    Ok(Asked { tables, file })
+    Setup::open(identity, &state, Ok(sources))?.rehearse(&state).map(|_| ids)
+}
+
+/// Leaves a request with each share that has one of the tables.
+pub fn ask(job: &Job, patterns: &[Pattern]) -> Result<Asked> {
+    let lines = lines(job)?;
+    if lines.iter().all(|line| line.state.tables.is_empty() || (job.repeats && line.state.complete)) {
+        return Err(Error::config("the job has not begun a table yet, so there is nothing to copy again: run it"));
+    }
+    let ids = lines.iter().map(|line| agreed_tables(line, patterns)).collect::<Result<Vec<_>>>()?;
+    let named = lines.iter().zip(&ids).flat_map(|(line, ids)| ids.iter().map(|id| &line.state.tables[*id as usize].name));
+    let tables = Vec::from_iter(named.cloned());
+    if let Some(idle) = patterns.iter().find(|pattern| !tables.iter().any(|name| pattern.matches(name))) {
+        return Err(Error::config(format!("\"{idle}\" matches none of the tables that `host status` lists")));
+    }
+    let ask = |(Line { job, state }, ids)| Ticket::ask(&job.places.checkpoints, &state.run, &Task::Resync(ids)).map(|ticket| (job, ticket));
+    let tickets = lines.into_iter().zip(ids).filter(|(_, ids)| !ids.is_empty()).map(ask).collect::<Result<_>>()?;
+    Ok(Asked { tables, tickets })
 }
 
 impl Asked {
     /// Whether a running job takes the request.
-    pub fn is_taken(&self, job: &Job, control: &Control) -> Result<bool> {
-        let (place, waiter, began) = (&job.places.checkpoints, &mut Waiter::default(), Instant::now());
-        for turn in 0.. {
-            let state = checkpoint::newest(place, waiter)?.state?.unwrap_or_default();
-            let is_late = began.elapsed() > job.checkpoint_interval * 2 + PATIENCE;
-            if place.store.stat(waiter, &self.file)?.is_none() {
-                return Ok(true);
-            } else if is_late || control.is_stopped() || ((state.complete || state.stopped) && turn > 0) {
-                break;
-            } else if turn == 1 {
-                tracing::info!("the job may be running: waiting for its next checkpoint");
-            }
-            control.sleep(Duration::from_millis(200));
-        }
-        Ok(false)
+    pub fn is_taken(&self, control: &Control) -> Result<bool> {
+        self.tickets.iter().try_fold(true, |so_far, (job, ticket)| Ok(so_far && ticket.is_noticed(job, &["ask", "taken"], control)?))
     }
 }
 
-fn list(place: &Place, waiter: &mut Waiter) -> Result<Vec<weir_capabilities::storage::Object>> {
-    let files = place.store.list(waiter, &place.path(FOLDER))?;
-    Ok(files.into_iter().filter(|file| !file.path.ends_with(".tmp")).collect())
-}
-
-pub(crate) fn is_asked(place: &Place, waiter: &mut Waiter) -> Result<bool> {
-    Ok(!list(place, waiter)?.is_empty())
-}
-
-/// Marks the tables in the state. Returns the files to delete once that is stored.
-pub(crate) fn take(place: &Place, waiter: &mut Waiter, state: &mut State) -> Result<Vec<String>> {
-    let mut taken = Vec::new();
-    for file in list(place, waiter)? {
-        let bytes = match place.store.read(waiter, &file, 0, file.size) {
-            // Another process has taken it.
-            Err(error) if error.class == ErrorClass::Data => continue,
-            other => other?,
-        };
-        let request = serde_json::from_slice::<Request>(&bytes).ok().filter(|request| request.version == VERSION);
-        let request = request.ok_or_else(|| {
-            Error::data(format!(
-                "the request {} is damaged or from a newer Weir: delete it",
-                place.store.locate(&file.path)
-            ))
-        })?;
-        for id in request.tables.iter().filter(|_| request.run == state.run) {
-            if let Some(table) = state.tables.get_mut(*id as usize).filter(|table| !table.dropped) {
-                (table.resyncs, state.complete) = (true, false);
-            }
+pub(crate) fn mark(state: &mut State, ids: &[u32]) {
+    for id in ids {
+        if let Some(table) = state.tables.get_mut(*id as usize).filter(|table| !table.dropped) {
+            (table.resyncs, state.complete) = (true, false);
         }
-        taken.push(file.path);
     }
-    Ok(taken)
 }

@@ -11,10 +11,13 @@ use weir_contract::{Error, ErrorClass, Result};
 
 use crate::checkpoint::{self, Checkpoints, State};
 use crate::job::Job;
+use crate::requests::{self, Task, Ticket};
 use crate::sandbox::Identity;
 use crate::setup::{OpenSource, Setup, absent_tables, open_sources, starting_state};
 use crate::summary::{Ledger, Summary};
-use crate::{Control, failpoint, pipeline, rejects, resync};
+use crate::telemetry::Phase;
+use crate::workers::{self, Worker};
+use crate::{Control, failpoint, mend, pipeline, rejects, resync};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
@@ -23,17 +26,32 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 pub struct RunOptions {
     pub fresh: bool,
     pub until_caught_up: bool,
+    pub worker: Worker,
 }
 
-pub fn run(job: &Job, options: RunOptions, control: &Control) -> (Summary, Result<()>) {
-    let started = Instant::now();
-    let mut process = Process { job, options, control, id: crate::random_id(), ledger: Ledger::default() };
+/// What a process is to do with one line of checkpoints.
+pub enum Part {
+    Whole,
+    /// All that comes before this many shares.
+    Divide(u32),
+    /// With the state that it begins with.
+    Share(Box<State>),
+    /// What comes after the shares, where nothing is left to read.
+    Finish,
+    /// Just the repairs and replays that wait.
+    Mend,
+}
+
+pub fn run_line(job: &Job, options: RunOptions, part: Part, control: &Control) -> (Summary, Result<()>) {
+    let (id, ledger) = (crate::random_id(), Ledger::default());
+    let mut process = Process { job, options, part, control, id, ledger, has_mended: false };
     let (mut retries, mut backoff, mut stuck_since) = (0, FIRST_BACKOFF, None);
     let result = loop {
-        let before = process.ledger.summary(Duration::ZERO).total;
+        let before = process.ledger.summary().total;
         let began = Instant::now();
         let result = process.attempt();
         let begins_again = std::mem::take(&mut process.ledger.begins_again) && !process.ledger.latest.complete;
+        let begins_again = std::mem::take(&mut process.has_mended) || begins_again;
         let error = match result {
             Ok(()) if begins_again && !control.is_stopped() => continue,
             Err(error) if error.class == ErrorClass::Transient && control.is_stopped() => break Ok(()),
@@ -42,7 +60,7 @@ pub fn run(job: &Job, options: RunOptions, control: &Control) -> (Summary, Resul
             other => break other,
         };
         let ran_idle = process.ledger.endless && began.elapsed() > job.checkpoint_interval + LONGEST_BACKOFF * 3;
-        if ran_idle || process.ledger.summary(Duration::ZERO).total.rows_read > before.rows_read {
+        if ran_idle || process.ledger.summary().total.rows_read > before.rows_read {
             (backoff, stuck_since) = (FIRST_BACKOFF, None);
         }
         if stuck_since.get_or_insert_with(Instant::now).elapsed() + backoff > job.retry_timeout {
@@ -52,17 +70,18 @@ pub fn run(job: &Job, options: RunOptions, control: &Control) -> (Summary, Resul
             )));
         }
         tracing::warn!("{error}; going back to the last checkpoint in {}", humantime::format_duration(backoff));
+        let mut figures = control.telemetry.lock();
+        (figures.phase, figures.fault, figures.retries) = (Phase::Retrying, Some(error.message), figures.retries + 1);
+        drop(figures);
         control.sleep(backoff);
         (retries, backoff) = (retries + 1, (backoff * 2).min(LONGEST_BACKOFF));
     };
-    let summary = process.ledger.summary(started.elapsed());
+    let summary = process.ledger.summary();
     let folder = job.places.rejects.locate(&rejects::folder(&process.ledger.latest.run));
     let summary = Summary {
-        job: job.name.clone(),
         complete: summary.complete && result.is_ok(),
         retries,
         rejects: (summary.total.rows_rejected > 0).then_some(folder),
-        error: result.as_ref().err().map(ToString::to_string),
         ..summary
     };
     (summary, result)
@@ -71,9 +90,12 @@ pub fn run(job: &Job, options: RunOptions, control: &Control) -> (Summary, Resul
 struct Process<'job> {
     job: &'job Job,
     options: RunOptions,
+    part: Part,
     control: &'job Control,
     id: String,
     ledger: Ledger,
+    /// The last attempt did only that.
+    has_mended: bool,
 }
 
 /// A checkpoint, and the means to store those after it.
@@ -81,22 +103,36 @@ struct Base<'job> {
     state: State,
     checkpoints: Checkpoints,
     identity: Identity<'job>,
-    /// The files of requests that `state` has taken in.
-    requests: Vec<String>,
+    /// The requests that `state` has taken in.
+    resyncs: Vec<Ticket>,
+    mends: Vec<(Ticket, Task)>,
 }
 
 impl<'job> Process<'job> {
     fn load(&self, cancel: &CancellationToken) -> Result<Base<'job>> {
         let (job, is_retry) = (self.job, self.ledger.has_begun());
         let newest = checkpoint::newest(&job.places.checkpoints, &mut Waiter::new(cancel.clone()))?;
-        let mut state = match newest.state {
-            Ok(Some(state)) if is_retry && state.holder == self.id => state,
-            Ok(_) if is_retry => {
+        let mut state = match (newest.state, &self.part) {
+            (Ok(Some(state)), _) if is_retry && state.holder == self.id => state,
+            (Ok(_), _) if is_retry => {
                 return Err(Error::fenced("another process has taken or removed this job's checkpoint"));
             }
-            stored => starting_state(job, stored, self.options.fresh && !is_retry)?,
+            (stored, Part::Share(seed)) => stored?.unwrap_or_else(|| State::clone(seed)),
+            (stored, Part::Mend) => stored?.ok_or_else(|| Error::data("the job's checkpoint has been removed"))?,
+            (stored, _) => starting_state(job, stored, self.options.fresh && !is_retry)?,
         };
-        let requests = resync::take(&job.places.checkpoints, &mut Waiter::new(cancel.clone()), &mut state)?;
+        let (mut resyncs, mut mends) = (Vec::new(), Vec::new());
+        for (ticket, run, task) in requests::tasks(&job.places.checkpoints, &mut Waiter::new(cancel.clone()))? {
+            match task {
+                Task::Resync(ids) => {
+                    (run == state.run).then(|| resync::mark(&mut state, &ids));
+                    resyncs.push(ticket);
+                }
+                task if run == state.run => mends.push((ticket, task)),
+                _ => ticket.answer(&job.places.checkpoints, &run, Err("the job has been started over".into()))?,
+            }
+        }
+        self.control.telemetry.lock().run.clone_from(&state.run);
         state.widest_parallelism = state.widest_parallelism.max(job.parallelism as u32);
         let checkpoints = Checkpoints::after(&job.places.checkpoints, newest.number);
         let identity = Identity {
@@ -109,37 +145,64 @@ impl<'job> Process<'job> {
             until_caught_up: self.options.until_caught_up,
             cancel: cancel.clone(),
             owner_check: Some(checkpoints.owner_check()),
+telemetry: self.control.telemetry.clone(),
+scan_options: None,
         };
-        Ok(Base { state, checkpoints, identity, requests })
+        Ok(Base { state, checkpoints, identity, resyncs, mends })
     }
 
     /// False if another process stored a checkpoint first.
     fn claim(&mut self, base: &mut Base) -> Result<bool> {
-        let mut claimed = State { holder: self.id.clone(), complete: false, stopped: false, ..base.state.clone() };
+        let mut claimed = State { holder: self.id.clone(), ..base.state.clone() };
+        claimed.complete &= !base.mends.is_empty();
+        claimed.stopped &= matches!(self.part, Part::Mend);
         // A stop must not leave it open whether the claim was stored.
         match base.checkpoints.store(&mut Waiter::default(), &mut claimed) {
             Err(error) if error.class == ErrorClass::Fenced => return Ok(false),
             other => other?,
         }
         self.ledger.begin(&base.state);
-        self.ledger.latest.complete = false;
+        self.ledger.latest.complete = claimed.complete;
         base.state = claimed;
-        let store = &self.job.places.checkpoints.store;
-        base.requests.iter().try_for_each(|file| store.delete(&mut Waiter::default(), file))?;
+        let place = &self.job.places.checkpoints;
+        base.resyncs.iter().try_for_each(|ticket| ticket.remove(place, &["ask", "taken"]))?;
+        base.mends.iter().try_for_each(|(ticket, _)| ticket.take(place))?;
         failpoint::pass("claimed");
         Ok(true)
     }
 
+    /// Carries out one task.
+    fn mend(&mut self, mut base: Base<'job>) -> Result<()> {
+        self.has_mended = true;
+        if self.claim(&mut base)? {
+            let (setup, (ticket, task)) = (Setup::open(base.identity.clone(), &base.state, Ok(Vec::new()))?, &base.mends[0]);
+            mend::carry_out(setup, &mut base.state, &base.checkpoints, ticket, task)?;
+            self.ledger.latest = base.state;
+        }
+        Ok(())
+    }
+
+    fn open_sources(&self, base: &Base<'job>) -> Result<Vec<OpenSource<'job>>> {
+        let is_planned = self.job.only_reads_splits() || matches!(self.part, Part::Finish);
+        if is_planned { Ok(Vec::new()) } else { open_sources(&base.identity, &base.state) }
+    }
+
     fn attempt(&mut self) -> Result<()> {
         let cancel = CancellationToken::new();
-        self.control.attach(Arc::new(cancel.clone()));
+        self.control.attach(self.job, Arc::new(cancel.clone()));
         let mut base = self.load(&cancel)?;
-        let mut sources = open_sources(&base.identity, &base.state);
+        if !base.mends.is_empty() {
+            return self.mend(base);
+        } else if matches!(self.part, Part::Mend) {
+            return Ok(());
+        }
+        let mut sources = self.open_sources(&base);
         let mut first_plans = Vec::new();
         if let Ok(sources) = &mut sources {
             self.ledger.endless = !self.options.until_caught_up && sources.iter().any(|source| source.info.endless);
             if base.state.complete && !self.ledger.endless && !find_work(sources, &base.state, &mut first_plans)? {
                 self.ledger.begin(&base.state);
+                self.control.telemetry.note_checkpoint(&base.state, Duration::ZERO);
                 return Ok(());
             }
         }
@@ -160,7 +223,16 @@ impl<'job> Process<'job> {
                 base = self.load(&cancel)?;
             }
             first_plans.clear();
-            setup = Setup::open(base.identity.clone(), &base.state, open_sources(&base.identity, &base.state))?;
+            setup = Setup::open(base.identity.clone(), &base.state, self.open_sources(&base))?;
+        }
+        base.state.is_endless = setup.sources.iter().any(|source| source.info.endless);
+        if let Part::Divide(count) = self.part {
+            match &base.state.division {
+                None if !base.state.has_begun() => base.state.division = Some(workers::sharing(&mut setup, &base.state, count)?),
+                Some(division) if !division.is_stored => {}
+                // Another process came first.
+                _ => return Ok(()),
+            }
         }
         let opening = pipeline::Opening { setup, first_plans };
         let ran = pipeline::run(opening, base.state, &base.checkpoints, &mut self.ledger, self.control);
@@ -179,6 +251,9 @@ impl<'job> Process<'job> {
 
 /// Asks the sources of a finished job whether there is more, and keeps their answers.
 fn find_work(sources: &mut [OpenSource], state: &State, plans: &mut Vec<Planned>) -> Result<bool> {
+    if sources.is_empty() {
+        return Ok(false);
+    }
     let absent = absent_tables(sources, state);
     let known = state.tables.iter().zip(0..).filter(|(table, id)| !table.dropped && !absent.contains(id));
     let listed: usize = sources.iter().map(|source| source.tables.len()).sum();

@@ -14,7 +14,7 @@ use std::time::Duration;
 use cache::Cache;
 use instance::{Instance, State};
 use parking_lot::Mutex;
-pub(crate) use roles::{Committer, Identity, Planner, Reader, Transformer, Writer};
+pub(crate) use roles::{Committer, Identity, Planner, Reader, Transformer, Writer, scan_source};
 use serde_json::Value;
 use wasmtime::component::{InstancePre, Linker};
 use wasmtime::{Config, Engine};
@@ -46,10 +46,15 @@ pub struct Connector {
 }
 
 impl Connector {
+    /// Whether a transform can use lookups.
+    pub fn joins(&self) -> bool {
+        weir_capabilities::bindings::joiner::GuestIndices::new(&self.pre).is_ok()
+    }
+
     /// None if it does not play the role.
     pub fn options_schema(&self, role: Role) -> Option<&Value> {
         match role {
-            Role::Source => self.description.source.as_ref(),
+            Role::Source | Role::Lookup => self.description.source.as_ref(),
             Role::Transform => self.description.transform.as_ref(),
             Role::Sink => self.description.sink.as_ref(),
         }

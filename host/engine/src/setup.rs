@@ -46,6 +46,7 @@ pub fn open_sources<'job>(identity: &Identity<'job>, state: &State) -> Result<Ve
 
 pub struct Setup<'job> {
     pub identity: Identity<'job>,
+    /// Empty where nothing is left to plan.
     pub sources: Vec<OpenSource<'job>>,
     pub transforms: Transforms<'job>,
     pub committers: Vec<Committer<'job>>,
@@ -81,24 +82,25 @@ impl<'job> Setup<'job> {
     /// Plans the opening changes on a copy of the state, which it returns.
     pub fn rehearse(&mut self, state: &State) -> Result<(State, Planned)> {
         let (mut state, job) = (state.clone(), self.identity.job);
-        let changes = opening_changes(&self.sources, &state)?;
+        let changes = opening_changes(job, &self.sources, &state)?;
         let planned = plan_changes(job, &self.transforms, &mut self.committers, &mut state.tables, &changes, true)?;
         Ok((state, planned))
     }
 }
 
 /// What must happen before rows flow: interrupted copies start again, and tables get today's definitions.
-pub fn opening_changes(sources: &[OpenSource], state: &State) -> Result<Vec<Change>> {
+pub fn opening_changes(job: &Job, sources: &[OpenSource], state: &State) -> Result<Vec<Change>> {
     let (mut resets, mut definitions) = (Vec::new(), Vec::new());
-    for (source, open) in sources.iter().enumerate() {
-        for known in state.tables.iter().filter(|known| known.restarts && known.source == open.planner.stage.name) {
+    for (source, stage) in job.sources.iter().enumerate() {
+        for known in state.tables.iter().filter(|known| known.restarts && known.source == stage.name) {
             resets.push(Change {
                 source,
                 kind: ChangeKind::Reset,
                 table: Arc::new(decode_table(known.definition.as_ref())?),
             });
         }
-        for known in state.tables.iter().filter(|known| known.resyncs && known.source == open.planner.stage.name) {
+        let Some(open) = sources.get(source) else { continue };
+        for known in state.tables.iter().filter(|known| known.resyncs && known.source == stage.name) {
             let listed = open.tables.iter().find(|table| *table.name() == known.name);
             resets.extend(listed.map(|table| Change { source, kind: ChangeKind::Reset, table: table.clone() }));
         }
@@ -116,6 +118,6 @@ pub fn absent_tables(sources: &[OpenSource], state: &State) -> HashSet<u32> {
     let listed =
         sources.iter().flat_map(|open| open.tables.iter().map(|table| (&open.planner.stage.name, table.name())));
     let listed: HashSet<_> = listed.collect();
-    let known = state.tables.iter().zip(0..).filter(|(table, _)| !table.dropped);
+    let known = state.tables.iter().zip(0..).filter(|(table, _)| !table.dropped && !sources.is_empty());
     known.filter(|(table, _)| !listed.contains(&(&table.source, &table.name))).map(|(_, id)| id).collect()
 }

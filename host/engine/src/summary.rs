@@ -1,14 +1,12 @@
 //! What a run did.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
 
-use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::checkpoint::{State, Tally};
-use crate::latency::{Histograms, Latency};
+use crate::latency::Latency;
+use crate::telemetry::Label;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 pub struct Totals {
@@ -19,13 +17,22 @@ pub struct Totals {
     pub rows_rejected: u64,
 }
 
+impl std::ops::Add for Totals {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            rows_read: self.rows_read + other.rows_read,
+            rows_written: self.rows_written + other.rows_written,
+            rows_rejected: self.rows_rejected + other.rows_rejected,
+        }
+    }
+}
+
 impl Totals {
     pub fn of<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Self {
-        tallies.into_iter().fold(Self::default(), |sum, tally| Self {
-            rows_read: sum.rows_read + tally.read,
-            rows_written: sum.rows_written + tally.written.values().sum::<u64>(),
-            rows_rejected: sum.rows_rejected + tally.rejected,
-        })
+        let one = |tally: &Tally| Self { rows_read: tally.read, rows_written: tally.written.values().sum(), rows_rejected: tally.rejected };
+        tallies.into_iter().fold(Self::default(), |sum, tally| sum + one(tally))
     }
 }
 
@@ -45,7 +52,8 @@ pub struct Summary {
     pub total: Totals,
     /// The rows that this process has committed to each sink.
     pub sinks: BTreeMap<String, u64>,
-    pub tables: usize,
+    #[serde(serialize_with = "as_count")]
+    pub tables: BTreeSet<Label>,
     pub counters: BTreeMap<String, u64>,
     pub latency: Latency,
     pub seconds: f64,
@@ -55,13 +63,43 @@ pub struct Summary {
     pub error: Option<String>,
 }
 
+fn as_count<S: Serializer>(tables: &BTreeSet<Label>, serializer: S) -> Result<S::Ok, S::Error> {
+    tables.len().serialize(serializer)
+}
+
+impl Summary {
+    /// With that of another share.
+    pub(crate) fn beside(mut self, other: Self) -> Self {
+        for (sums, counts) in [(&mut self.sinks, other.sinks), (&mut self.counters, other.counters)] {
+            counts.into_iter().for_each(|(name, count)| *sums.entry(name).or_default() += count);
+        }
+        self.tables.extend(other.tables);
+        Self {
+            complete: self.complete && other.complete,
+            nothing_new: self.nothing_new && other.nothing_new,
+            endless: self.endless || other.endless,
+            own: self.own + other.own,
+            total: self.total + other.total,
+            retries: self.retries + other.retries,
+            rejects: self.rejects.or(other.rejects),
+            ..self
+        }
+    }
+
+    /// With what the process did before. This total has that in it, unless it has no rows.
+    pub(crate) fn after(self, earlier: Self) -> Self {
+        let (complete, nothing_new) = (self.complete, self.nothing_new && earlier.own == Totals::default());
+        let total = if self.total == Totals::default() { earlier.total } else { self.total };
+        Self { complete, nothing_new, total, ..self.beside(earlier) }
+    }
+}
+
 /// What outlives an attempt.
 #[derive(Default)]
 pub(crate) struct Ledger {
     /// The checkpoint at which this process came in.
     start: Option<State>,
     pub latest: State,
-    pub latency: Arc<Mutex<Histograms>>,
     pub endless: bool,
     /// The attempt stopped only to make way for the next.
     pub begins_again: bool,
@@ -85,7 +123,7 @@ impl Ledger {
         }
     }
 
-    pub fn summary(&self, elapsed: Duration) -> Summary {
+    pub fn summary(&self) -> Summary {
         let (latest, start) = (&self.latest, self.start.as_ref().unwrap_or(&self.latest));
         let [before, total] = [start, latest].map(|state| Totals::of(state.tallies()));
         let written = |state: &State| {
@@ -116,10 +154,8 @@ impl Ledger {
             own,
             total,
             sinks: since(written(latest), &written(start)),
-            tables: latest.tables.iter().filter(|table| !table.dropped).count(),
+            tables: latest.tables.iter().filter(|table| !table.dropped).map(|table| table.label()).collect(),
             counters: since(latest.counters.clone(), &start.counters),
-            latency: self.latency.lock().report(),
-            seconds: elapsed.as_millis() as f64 / 1000.0,
             ..Summary::default()
         }
     }

@@ -9,6 +9,7 @@ use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 
+use crate::Control;
 use crate::job::{Rates, ThrottleSettings};
 
 /// The limiter counts microseconds of the rate, since its own units round byte rates badly.
@@ -59,19 +60,32 @@ impl Meter {
 
 pub struct Throttle<'job> {
     settings: &'job ThrottleSettings,
+    /// It may set other rates.
+    control: Option<&'job Control>,
+    /// Each share of the job has an equal part of the rates.
+    shares: u64,
     meters: [Meter; 2],
 }
 
 impl<'job> Throttle<'job> {
     pub fn new(settings: &'job ThrottleSettings) -> Self {
+        Self::shared(settings, 1, None)
+    }
+
+    pub fn shared(settings: &'job ThrottleSettings, shares: u32, control: Option<&'job Control>) -> Self {
         let rows = Meter::new(|rates| rates.rows_per_second, |amount| &mut amount.rows);
         let bytes = Meter::new(|rates| rates.bytes_per_second.map(|size| size.0), |amount| &mut amount.bytes);
-        Self { settings, meters: [rows, bytes] }
+        Self { settings, control, shares: shares.into(), meters: [rows, bytes] }
+    }
+
+    /// None during a pause.
+    fn rates(&self) -> Option<Rates> {
+        self.control.and_then(Control::changed_rates).or_else(|| self.settings.rates_at(jiff::Timestamp::now))
     }
 }
 
 struct Balance<'a> {
-    settings: &'a ThrottleSettings,
+    throttle: &'a Throttle<'a>,
     meter: &'a Meter,
     /// As of the last draw. None if there is no limit.
     rate: Option<u64>,
@@ -83,21 +97,20 @@ pub struct Account<'a>(Vec<Balance<'a>>);
 
 impl<'a> Account<'a> {
     pub fn new(throttles: impl IntoIterator<Item = &'a Throttle<'a>>) -> Self {
-        let balances = |Throttle { settings, meters }: &'a Throttle| {
-            meters.iter().map(|meter| Balance { settings, meter, rate: None, credit: 0 })
-        };
-        Self(throttles.into_iter().filter(|throttle| throttle.settings.is_set()).flat_map(balances).collect())
+        let balances =
+            |throttle: &'a Throttle| throttle.meters.iter().map(move |meter| Balance { throttle, meter, rate: None, credit: 0 });
+        Self(throttles.into_iter().flat_map(balances).collect())
     }
 
     /// Waits until a slice of `most` is paid for. Returns it with the microseconds waited, or None if `go_on` said no.
     pub fn draw(&mut self, mut most: Amount, readers: usize, go_on: impl Fn() -> bool) -> Option<(Amount, u64)> {
-        if self.0.is_empty() {
+        if self.0.iter().all(|balance| balance.rate.is_none() && balance.throttle.rates() == Some(Rates::default())) {
             return Some((most, 0));
         }
         let began = Instant::now();
         for balance in &mut self.0 {
             let rate = loop {
-                match balance.settings.rates_at(jiff::Timestamp::now) {
+                match balance.throttle.rates() {
                     Some(rates) => break (balance.meter.rate)(&rates),
                     None => go_on().then(|| std::thread::sleep(PAUSE))?,
                 }
@@ -107,11 +120,11 @@ impl<'a> Account<'a> {
                 balance.credit = 0;
             }
             let limit = (balance.meter.measure)(&mut most);
-            *limit = rate.map_or(*limit, |rate| (rate / SLICES_PER_SECOND / readers.max(1) as u64).clamp(1, *limit));
+            *limit = rate.map_or(*limit, |rate| (rate / SLICES_PER_SECOND / balance.throttle.shares / readers.max(1) as u64).clamp(1, *limit));
         }
-        for Balance { meter, rate, credit, .. } in &mut self.0 {
+        for Balance { throttle, meter, rate, credit } in &mut self.0 {
             let due = (*(meter.measure)(&mut most) as i64).saturating_sub(*credit).max(0);
-            rate.is_none_or(|rate| meter.pay(due as u64, rate, &go_on)).then_some(())?;
+            rate.is_none_or(|rate| meter.pay((due as u64).saturating_mul(throttle.shares), rate, &go_on)).then_some(())?;
             *credit += due;
         }
         Some((most, began.elapsed().as_micros() as u64))

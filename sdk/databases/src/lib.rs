@@ -1,6 +1,7 @@
 //! What Weir's connectors for SQL databases share.
 
 pub mod landing;
+pub mod scan;
 pub mod steps;
 pub mod window;
 

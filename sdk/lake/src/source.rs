@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use weir_sdk::name::any_matches;
-use weir_sdk::source::{self, Budget, Next, Output, Plan, Progress};
+use weir_sdk::source::{self, Budget, Next, Output, Plan, Progress, Sharing};
 use weir_sdk::{
     ColumnMetadata, Context, Error, ErrorClass, Pattern, RecordBatch, Result, Stored, Table, TableInfo, TableName,
 };
@@ -82,6 +82,10 @@ impl<L: Lake> source::Planner for Planner<L> {
         Ok(Self { options, context: Rc::new(context.clone()), state, tables: Vec::new() })
     }
 
+    fn sharing(&self) -> Sharing {
+        Sharing::Splits
+    }
+
     fn discover(&mut self, known: Vec<Table>) -> Result<Vec<Table>> {
         if self.state.is_planned {
             return Ok(known);
@@ -103,6 +107,7 @@ impl<L: Lake> source::Planner for Planner<L> {
     fn plan(&mut self, _: Vec<Self::Split>, _: usize) -> Result<Plan<Self::Split>> {
         let mut plan = Plan::new(Next::Done);
         for table in self.tables.drain(..) {
+plan.info.tables.push((table.place().name.clone(), table.files().iter().map(|file| file.size).sum()));
             for file in table.files() {
                 plan.add(&table.place().name, Split { file: file.clone(), read: 0 });
                 plan.info.work += file.size;

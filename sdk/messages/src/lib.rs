@@ -20,6 +20,7 @@ pub enum Format {
     CanalJson,
     MaxwellJson,
     FlinkCdcJson,
+    ChunjunJson,
     Avro,
     Csv,
     Raw,
@@ -37,7 +38,7 @@ impl Format {
 
     /// Whether each message names its table, and what happened to its row.
     pub fn is_of_changes(self) -> bool {
-        matches!(self, Self::DebeziumJson | Self::CanalJson | Self::MaxwellJson | Self::FlinkCdcJson)
+        matches!(self, Self::DebeziumJson | Self::CanalJson | Self::MaxwellJson | Self::FlinkCdcJson | Self::ChunjunJson)
     }
 }
 

@@ -110,9 +110,9 @@ impl Decoder {
             Format::DebeziumJson => Box::new(debezium::Debezium::default()),
             Format::CanalJson => Box::new(canal::Canal::new(&definer)?),
             Format::MaxwellJson => Box::new(maxwell::Maxwell),
-            Format::FlinkCdcJson => {
+            Format::FlinkCdcJson | Format::ChunjunJson => {
                 return Err(weir_sdk::Error::config(
-                    "flink-cdc-json is only written: read it as debezium-json, with `key`",
+                    "this format is only written: read flink-cdc-json as debezium-json with `key`, and chunjun-json as json",
                 ));
             }
         };

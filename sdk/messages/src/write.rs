@@ -2,6 +2,7 @@
 
 mod avro;
 mod canal;
+mod chunjun;
 mod debezium;
 mod flink_cdc;
 mod maxwell;
@@ -35,6 +36,9 @@ pub struct WriteOptions {
     pub table_field: Option<String>,
     /// In "json": false leaves out _op, and makes a deletion only a tombstone. The table needs a key.
     pub operations: Option<bool>,
+    /// In "chunjun-json": "prefixed" (the default) has before_ID and after_ID, "split" two messages for an update,
+    /// and "nested" the objects `before` and `after`.
+    pub images: Option<chunjun::Images>,
 }
 
 /// Where the messages go.
@@ -182,10 +186,12 @@ impl Encoder {
             Format::CanalJson => styled(Box::new(canal::Canal::new(table, options)?)),
             Format::MaxwellJson => styled(Box::new(maxwell::Maxwell::new(table))),
             Format::FlinkCdcJson => styled(Box::new(flink_cdc::FlinkCdc::new(table))),
+            Format::ChunjunJson => styled(Box::new(chunjun::ChunJun::new(table, options.images.unwrap_or_default()))),
             Format::Raw => Manner::Raw(plain::RawColumns::new(table)?),
         };
         let has_keys = channel.topic.is_some() && !table.info.key.is_empty();
-        let (format, joins_updates) = (channel.format, has_keys || channel.format.is_of_changes());
+        let (format, is_split) = (channel.format, options.images == Some(chunjun::Images::Split));
+ let joins_updates = (has_keys || format.is_of_changes()) && !(is_split && format == Format::ChunjunJson);
         let shows_deleted = options.operations != Some(false);
         if !(shows_deleted || (format == Format::Json && has_keys && channel.tombstones)) {
             return Err(weir_sdk::Error::config("operations = false needs the format \"json\", a key, and tombstones"));

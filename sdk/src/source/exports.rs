@@ -6,12 +6,12 @@ use serde_json::to_string;
 use weir_contract::batch;
 use weir_contract::documents::SourceInfo;
 
-use super::{Budget, Next, Planner, Progress, Reader};
+use super::{Budget, Keys, Next, Planner, Progress, Reader};
 use crate::bindings::exports::weir::connector::{planner, reader};
 use crate::bindings::weir::connector::types;
 use crate::connector::{Exported, Slot, open_role, read_options, with_role};
 use crate::stored::{load, store};
-use crate::{Context, Result, Table};
+use crate::{Context, RecordBatch, Result, Table};
 
 thread_local! {
     static PLANNER: Slot<dyn AnyPlanner> = Slot::default();
@@ -23,6 +23,7 @@ type OpenPlanner = fn(&Context, Option<Vec<u8>>) -> Result<Box<dyn AnyPlanner>>;
 pub(crate) struct Openers {
     planner: OpenPlanner,
     reader: fn(&Context) -> Result<Box<dyn AnyReader>>,
+    pub(crate) scan: fn(&Context) -> Result<String>,
 }
 
 impl Openers {
@@ -33,8 +34,16 @@ impl Openers {
                 Ok(Box::new(P::open(read_options(&context.options)?, context, state)?))
             },
             reader: |context| Ok(Box::new(R::open(read_options(&context.options)?, context)?)),
+            scan: |context| Ok(to_string(&P::scan(context))?),
         }
     }
+}
+
+pub(crate) fn get(table: &[u8], columns: &[String], keys: &[Vec<String>]) -> Result<Vec<u8>, types::Error> {
+    with_role(&READER, |reader| {
+        let table = Table::decode(table)?;
+        batch::encode(&reader.get(&table, &Keys::parse(&table, columns, keys)?)?)
+    })
 }
 
 trait AnyPlanner {
@@ -46,7 +55,7 @@ trait AnyPlanner {
 
 impl<P: Planner> AnyPlanner for P {
     fn info(&self) -> Result<String> {
-        Ok(to_string(&SourceInfo { endless: self.is_endless(), copies_again: self.copies_again() })?)
+        Ok(to_string(&SourceInfo { endless: self.is_endless(), copies_again: self.copies_again(), sharing: self.sharing() })?)
     }
 
     fn discover(&mut self, known: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
@@ -102,9 +111,12 @@ trait AnyReader {
     fn assign(&mut self, split: u64, state: &[u8], tables: Vec<Vec<u8>>) -> Result<()>;
     fn poll(&mut self, budget: Budget) -> Result<Option<reader::Output>>;
     fn ack(&mut self, states: Vec<(u64, Vec<u8>)>) -> Result<()>;
+    fn get(&mut self, table: &Table, keys: &Keys) -> Result<RecordBatch>;
 }
 
 impl<R: Reader> AnyReader for R {
+fn get(&mut self, table: &Table, keys: &Keys) -> Result<RecordBatch> { R::get(self, table, keys) }
+
     fn assign(&mut self, split: u64, state: &[u8], tables: Vec<Vec<u8>>) -> Result<()> {
         R::assign(self, split, load(state)?, tables.iter().map(|table| Table::decode(table)).collect::<Result<_>>()?)
     }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 use weir_sdk::sink::{self, Committable, Delivery, Distribution, Existing, SchemaChanges, TablePlan, Target};
+use weir_sdk::source::ScanInfo;
 use weir_sdk::storage::Storage;
 use weir_sdk::{ChangeKind, Context, Error, Finding, MAIN_ENDPOINT, RecordBatch, Result, Table, system};
 
@@ -84,7 +85,7 @@ impl sink::Committer for Committer {
                 all.iter().filter(|(id, _)| *id == target.id).map(|(_, staged)| split(&staged.destination).0).collect();
             let decision = target.planned::<Decision>()?.unwrap_or_default();
             let is_replaced = |path: &String| match decision.existing {
-                _ if split(path).1.starts_with(&run_prefix(&self.context)) => {
+                _ if split(path).1.starts_with(&run_prefix(&self.context, &target.options)) => {
                     decision.replaces_own && self.is_own(target, path) && !published.contains(path)
                 }
                 Some(Existing::Overwrite) => true,
@@ -102,6 +103,10 @@ impl sink::Committer for Committer {
             hive::sync(&self.context, target, written.collect(), || self.data_files(target))?;
         }
         Ok(())
+    }
+
+    fn scan(&mut self, target: &Target<Options>) -> Result<ScanInfo> {
+        super::scan::scan(target, self.data_files(target)?.is_empty())
     }
 
     /// Segments that are left belong to files that were replaced while they were copied.
@@ -182,6 +187,7 @@ impl Committer {
                 _ if info.changes || info.repeats => Distribution::Table,
                 _ => Distribution::Any,
             },
+            takes_many_workers: format != Format::Binary,
             hold: info.restarts || existing.is_some_and(|existing| existing != Existing::Append),
             zero_dates: format != Format::Parquet,
             state: serde_json::to_value(Decision { existing, ..Decision::default() })?,
@@ -192,7 +198,7 @@ impl Committer {
     /// Whether this run has published the file for this table.
     fn is_own(&self, target: &Target<Options>, path: &str) -> bool {
         let name = split(path).1;
-        name.starts_with(&run_prefix(&self.context)) && name.contains(&table_suffix(target.id))
+        name.starts_with(&run_prefix(&self.context, &target.options)) && name.contains(&table_suffix(target.id))
     }
 
     /// The files that readers take for the table's: those in its folder, and in partition folders under it.
@@ -205,7 +211,7 @@ impl Committer {
             if is_binary {
                 !is_unfinished(inside) && !inside.starts_with(".weir/")
             } else {
-                is_in_partitions && !is_hidden(inside)
+                is_in_partitions && !is_hidden(inside) && split(inside).1.starts_with(&target.options.file_prefix)
             }
         };
         Ok(self.storage.list(&folder)?.into_iter().map(|file| file.path).filter(is_data).collect())
@@ -227,7 +233,7 @@ impl Committer {
         }
         let name = format!(
             "{}{:010}-empty{}{}",
-            run_prefix(&self.context),
+            run_prefix(&self.context, &target.options),
             0,
             table_suffix(target.id),
             options.extension(format)

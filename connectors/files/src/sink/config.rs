@@ -18,6 +18,9 @@ pub struct Options {
     compression: Option<Compression>,
     /// Each table's folder under `url`. The default is "{database}/{table}", and for "binary" `url` itself.
     folder: Option<String>,
+    /// Begins each file's name. Files whose names begin otherwise are not the table's, and `existing` leaves them alone.
+    #[serde(default)]
+    pub file_prefix: String,
     /// Columns, or year(col), month(col), day(col) or hour(col). Each makes a level of name=value folders.
     #[serde(default)]
     pub partition_by: Vec<String>,
@@ -35,9 +38,9 @@ pub struct Options {
     /// Divides the fields of CSV. The default is a comma.
     delimiter: Option<String>,
     /// CSV: the one text that is NULL, such as "NULL". An empty field is then an empty text.
-    null_text: Option<String>,
+    pub null_text: Option<String>,
     /// CSV: false for text such as Hive's, in which a quote is a character like any other.
-    quotes: Option<bool>,
+    pub quotes: Option<bool>,
     /// Whether each CSV file begins with the columns' names. The default is true.
     pub header: Option<bool>,
 }
@@ -87,6 +90,9 @@ impl Options {
             "{database}/{table}"
         });
         check_template(template)?;
+        if escape(&self.file_prefix) != self.file_prefix || self.file_prefix.starts_with('_') {
+            return Err(Error::config("`file_prefix` must be the beginning of a plain file's name, and not . or _"));
+        }
         let filled = TableName::new(escape(&table.name().database), escape(&table.name().table)).fill(template);
         Ok(filled.split('/').filter(|part| !["", "."].contains(part)).collect::<Vec<_>>().join("/"))
     }

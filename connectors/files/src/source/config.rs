@@ -27,6 +27,11 @@ pub enum Watch {
 pub struct Options {
     /// The default goes by each file's extension. "binary" takes any files as they are.
     pub format: Option<Format>,
+    /// Read only this folder under `url`, and the name=value folders in it.
+    pub folder: Option<String>,
+    /// Read only the files whose names begin so.
+    #[serde(default)]
+    pub file_prefix: String,
     /// The table's name, such as "shop.orders". The default is the name of the file or folder.
     pub table: Option<String>,
     /// Read only these columns: names, or names with types such as { id = "int64" }.

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
-use weir_sdk::source::{self, Next, Plan, SplitInfo};
+use weir_sdk::source::{self, Next, Plan, ScanInfo, Sharing, SplitInfo};
 use weir_sdk::storage::{Object, Storage};
 use weir_sdk::{Context, Error, MAIN_ENDPOINT, Result, Stored, Table, TableName};
 
@@ -55,6 +55,16 @@ impl source::Planner for Planner {
 
     fn is_endless(&self) -> bool {
         self.options.watch().is_some()
+    }
+
+    fn sharing(&self) -> Sharing {
+        if self.is_endless() || !self.options.key.is_empty() { Sharing::Whole } else { Sharing::Splits }
+    }
+
+    fn scan(context: &Context) -> ScanInfo {
+        let mut options = context.options.clone();
+        options["watch"] = false.into();
+        ScanInfo { options, ..ScanInfo::default() }
     }
 
     fn discover(&mut self, known: Vec<Table>) -> Result<Vec<Table>> {
@@ -127,10 +137,17 @@ impl Planner {
 
     /// Lists the files that wait, and widens the table to their columns. Returns how many files there are.
     fn look(&mut self) -> Result<usize> {
-        let (mut files, is_binary) = (Storage::main().list("")?, self.options.format == Some(Format::Binary));
+        let folder = self.options.folder.as_deref().map(|folder| folder.trim_matches('/'));
+let (mut files, is_binary) = (Storage::main().list(folder.unwrap_or_default())?, self.options.format == Some(Format::Binary));
         let selection = self.context.endpoints.get(MAIN_ENDPOINT).map_or("", |endpoint| &endpoint.path);
         let is_one_file = matches!(&files[..], [only] if only.path == selection);
-        let is_wanted = |path: &str| is_binary || path::is_hidden(selection) || !path::is_hidden(path);
+        let is_wanted = |path: &str| {
+            let inside = path[folder.map_or(0, str::len)..].trim_start_matches('/');
+            let (folders, name) = path::split(inside);
+            (is_binary || path::is_hidden(selection) || !path::is_hidden(inside))
+                && (folder.is_none() || folders.split_terminator('/').all(|part| part.contains('=')))
+                && name.starts_with(&self.options.file_prefix)
+        };
         files.retain(|file| {
             is_one_file
                 || (is_wanted(&file.path) && !path::is_unfinished(&file.path) && !file.path.starts_with(".weir/"))

@@ -5,6 +5,7 @@ mod plan;
 
 use weir_databases::landing::Undo;
 use weir_sdk::sink::{self, Committable, TablePlan, Target};
+use weir_sdk::source::ScanInfo;
 use weir_sdk::{ChangeKind, Context, Error, Finding, Result, Table, TableName};
 
 use super::config::Options;
@@ -95,6 +96,10 @@ impl sink::Committer for Committer {
             _ => Ok(()),
         };
         applied.map_err(|error| error.within(&landing.table))
+    }
+
+    fn scan(&mut self, target: &Target<Options>) -> Result<ScanInfo> {
+        Ok(weir_databases::scan::of_target(Landing::of(target)?.table, &self.context, &[]))
     }
 
     fn finish(&mut self) -> Result<()> {

@@ -13,6 +13,9 @@ pub struct Options {
     /// "upsert" (the default with a key) updates a row that is there. "insert" rejects the new row.
     /// "replace" first deletes each row that shares a unique value with it.
     pub write: Option<Write>,
+    /// In an upsert, NULL leaves the stored value as it is.
+    #[serde(default)]
+    pub keep_on_null: bool,
     /// What a fresh run does if the table holds rows: "append" upserts by key, "overwrite" empties it first.
     /// Unset, the job stops.
     #[schemars(extend("x-tunable" = true))]

@@ -67,7 +67,7 @@ fn fitters(table: &Table, shape: &Shape, is_wanted: impl Fn(usize, &Column) -> b
 }
 
 impl Statement {
-    pub fn write(table: &Table, shape: &Shape, write: Write, server: &Server) -> Result<Self> {
+    pub fn write(table: &Table, shape: &Shape, write: Write, keeps_on_null: bool, server: &Server) -> Result<Self> {
         let fitters = fitters(table, shape, |_, column| !column.generated)?;
         let verb = if write == Write::Replace { "REPLACE" } else { "INSERT" };
         let frame = [vec!["(".to_owned()], vec![",".to_owned(); fitters.len().saturating_sub(1)], vec![")".to_owned()]]
@@ -84,7 +84,7 @@ impl Statement {
         };
         statement.head = format!("{verb} INTO {} ({}) VALUES ", quote_table(&shape.name), statement.column_list());
         if write == Write::Upsert {
-            statement.tail = statement.on_duplicate(table, shape, server);
+            statement.tail = statement.on_duplicate(table, shape, keeps_on_null, server);
         }
         Ok(statement)
     }
@@ -146,7 +146,7 @@ impl Statement {
     }
 
     /// The server updates whichever row collides, also one with another key. A guard makes that an error.
-    fn on_duplicate(&self, table: &Table, shape: &Shape, server: &Server) -> String {
+    fn on_duplicate(&self, table: &Table, shape: &Shape, keeps_on_null: bool, server: &Server) -> String {
         let alias = quote(if shape.name.table.eq_ignore_ascii_case("new") { "newer" } else { "new" });
         let new = |name: &str| {
             match (server.has_row_alias, server.is_mariadb) {
@@ -171,6 +171,7 @@ impl Statement {
         }
         let assign = |(position, (_, fitter)): (usize, &(usize, Fitter))| {
             let (name, value) = (quote(&fitter.column.name), new(&fitter.column.name));
+            let value = if keeps_on_null { format!("COALESCE({value}, {})", old(&fitter.column.name)) } else { value };
             if position == 0 && is_guarded && !same_key.is_empty() {
                 format!("{name} = IF({}, {value}, (SELECT {value} UNION ALL SELECT {value}))", same_key.join(" AND "))
             } else {

@@ -2,6 +2,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_databases::matches;
 use weir_databases::window::Lookback;
+use weir_sdk::source::Share;
 use weir_sdk::{Context, Pattern, Span, TableName};
 
 use super::definition::Definer;
@@ -115,15 +116,21 @@ pub struct Options {
     /// The URL's.
     #[serde(skip)]
     pub database: Option<String>,
+    #[serde(skip)]
+    pub share: Option<Share>,
 }
 
 impl Options {
     pub fn within(self, context: &Context) -> Self {
-        Self { database: url_database(context), ..self }
+        Self { database: url_database(context), share: context.share.clone(), ..self }
     }
 
     pub fn definer(&self) -> Definer<'_> {
         Definer { options: self, database: self.database.as_deref(), paced: false }
+    }
+
+    pub fn is_in_share(&self, name: &TableName) -> bool {
+        self.share.as_ref().is_none_or(|share| share.takes(name))
     }
 
     pub fn is_exact(&self) -> bool {

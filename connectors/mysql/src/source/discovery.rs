@@ -135,7 +135,7 @@ impl<'a> Discovery<'a> {
         if taken.is_empty() && !is_pardoned {
             Err(Error::config("`exclude` leaves no table to read"))
         } else {
-            Ok(taken)
+            Ok(taken.into_iter().filter(|(name, _)| options.is_in_share(name)).collect())
         }
     }
 

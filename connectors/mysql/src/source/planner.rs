@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use weir_databases::window::Window;
-use weir_sdk::source::{self, Next, Plan, SplitInfo};
+use weir_sdk::source::{self, Next, Plan, ScanInfo, Sharing, SplitInfo};
 use weir_sdk::{ChangeKind, Context, Error, Finding, MAIN_ENDPOINT, Result, Stored, Table, TableName, system};
 
 use super::config::{Mode, Options};
@@ -109,6 +109,20 @@ impl source::Planner for Planner {
 
     fn copies_again(&self) -> bool {
         self.options.mode != Mode::Binlog
+    }
+
+    fn sharing(&self) -> Sharing {
+        match self.options.mode {
+            Mode::Snapshot if self.options.is_exact() => Sharing::Whole,
+            Mode::Snapshot => Sharing::Splits,
+            // The tables of an exact copy share one moment.
+            _ if self.options.is_exact() || self.options.query.is_some() => Sharing::Whole,
+            Mode::Incremental | Mode::Cdc | Mode::Binlog => Sharing::Tables,
+        }
+    }
+
+    fn scan(context: &Context) -> ScanInfo {
+        weir_databases::scan::of_source(context)
     }
 
     fn discover(&mut self, known: Vec<Table>) -> Result<Vec<Table>> {
@@ -282,6 +296,7 @@ impl Planner {
         }
         if self.state.tables.is_empty() {
             plan.info.work = uncut.iter().map(|(_, rows)| rows).sum();
+plan.info.tables = uncut.iter().map(|(index, rows)| (self.scans[*index].table.name().clone(), *rows)).collect();
         }
         uncut.sort_by_key(|(_, rows)| std::cmp::Reverse(*rows));
         Ok(uncut.into())

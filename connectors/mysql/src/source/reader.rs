@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use weir_sdk::source::{self, Budget, Output, PollInfo, Progress};
-use weir_sdk::{Context, Result, Table};
+use weir_sdk::source::{self, Budget, Keys, Output, PollInfo, Progress};
+use weir_sdk::{Context, RecordBatch, Result, Table, system};
 
 use super::config::Options;
 use super::discovery::has_changed;
@@ -12,7 +12,7 @@ use super::pages::Reading;
 use super::pressure::Pressure;
 use super::scan::Scan;
 use super::view::View;
-use super::{Split, open_session};
+use super::{Split, keys, open_session};
 use crate::session::Session;
 
 enum Work {
@@ -31,6 +31,7 @@ pub struct Reader {
     work: Work,
     /// The last table that was copied, and the width of its rows.
     row_bytes: Option<(weir_sdk::TableName, usize)>,
+    has_warned: bool,
 }
 
 impl source::Reader for Reader {
@@ -39,7 +40,7 @@ impl source::Reader for Reader {
 
     fn open(options: Options, context: &Context) -> Result<Self> {
         let (options, context) = (Rc::new(options.within(context)), context.clone());
-        Ok(Self { session: None, pressure: None, options, context, work: Work::Ready(None), row_bytes: None })
+        Ok(Self { session: None, pressure: None, options, context, work: Work::Ready(None), row_bytes: None, has_warned: false })
     }
 
     fn assign(&mut self, id: u64, mut split: Split, mut tables: Vec<Table>) -> Result<()> {
@@ -85,6 +86,15 @@ impl source::Reader for Reader {
         }
         Ok(output)
     }
+
+    fn get(&mut self, table: &Table, keys: &Keys) -> Result<RecordBatch> {
+        if !std::mem::replace(&mut self.has_warned, true) && !keys::are_indexed(table, keys) {
+            let columns = Vec::from_iter(keys.table.column_names()).join(" or ");
+            system::warn(format_args!("{}: no index begins with {columns}, so each lookup reads it all", table.name()));
+        }
+        let (name, condition) = (table.name().clone(), Some(keys::condition(keys)));
+        weir_databases::scan::read_whole(self, Split { table: name, condition, is_lookup: true, ..Split::default() }, table)
+    }
 }
 
 impl Reader {
@@ -99,7 +109,8 @@ impl Reader {
         }
         let name = split.table.clone();
         let row_bytes = self.row_bytes.take().filter(|(last, _)| *last == name).map(|(_, bytes)| bytes);
-        let scan = Scan::new(&self.options, table, split.window.is_some(), self.context.paced)?;
+        let mut scan = Scan::new(&self.options, table, split.window.is_some(), self.context.paced && !split.is_lookup)?;
+scan.order.take_if(|_| split.is_lookup);
         let reading = Reading::open(&session, id, split, scan, row_bytes).map_err(|error| error.within(name))?;
         Ok(Work::Pages(Box::new(reading), session))
     }

@@ -3,6 +3,7 @@
 use weir_databases::OWN_PREFIX;
 use weir_databases::landing::{Undo, Write, check_existing};
 use weir_sdk::sink::{self, Committable, Delivery, Existing, SchemaChanges, TablePlan, Target};
+use weir_sdk::source::ScanInfo;
 use weir_sdk::{ChangeKind, Context, Error, Finding, Result, Table, TableName};
 
 use super::apply::{apply, check_cascade, create_schema};
@@ -20,6 +21,7 @@ pub struct Committer {
     session: Session,
     fence: Fence,
     options: Options,
+    context: Context,
     identity: String,
     default_schema: String,
     /// Until `before_sql` has run, the target may not be as the copy will find it.
@@ -36,6 +38,7 @@ impl sink::Committer for Committer {
             session,
             fence,
             identity,
+            context: context.clone(),
             default_schema,
             awaits_before_sql: !options.before_sql.is_empty(),
             options,
@@ -80,6 +83,10 @@ impl sink::Committer for Committer {
     fn apply(&mut self, kind: ChangeKind, target: &Target<Options>) -> Result<()> {
         let landing = Landing::of(target)?;
         apply(&mut self.session, &self.fence, kind, target, &landing).map_err(|error| error.within(&landing.table))
+    }
+
+    fn scan(&mut self, target: &Target<Options>) -> Result<ScanInfo> {
+        Ok(weir_databases::scan::of_target(Landing::of(target)?.table, &self.context, &["tls"]))
     }
 
     fn finish(&mut self) -> Result<()> {
@@ -151,6 +158,7 @@ impl Committer {
             delivery,
             distribution,
             shows_at_once: true,
+takes_many_workers: distribution == weir_sdk::sink::Distribution::Any,
             column_types,
             ..TablePlan::default()
         };

@@ -15,6 +15,9 @@ pub struct Options {
     /// For a row whose key is there: "upsert" updates it, which is the default, and "insert" rejects the new row.
     /// "replace" deletes every row with which the new one shares a unique value.
     pub write: Option<Write>,
+    /// In an upsert, NULL leaves the stored value as it is.
+    #[serde(default)]
+    pub keep_on_null: bool,
     /// A fresh run stops at a table that holds rows, unless this is "append" or "overwrite".
     #[schemars(extend("x-tunable" = true))]
     pub existing: Option<Existing>,

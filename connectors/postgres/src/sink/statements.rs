@@ -53,19 +53,19 @@ impl Statements {
         Self { columns: columns.iter().map(|(index, column)| (*index, column.kind)).collect(), names, copy, sql }
     }
 
-    pub fn write(table: &Table, name: &TableName, shape: &Shape, write: Write) -> Result<Self> {
+    pub fn write(table: &Table, name: &TableName, shape: &Shape, write: Write, keeps_on_null: bool) -> Result<Self> {
         let (alone, name, mut columns) = (shape.alone(name), quote_table(name), pairs(table, shape)?);
         let key = Vec::from_iter(table.key_indices().into_iter().map(|index| &columns[index].1.name));
         columns.retain(|(_, column)| !column.is_generated);
         let names = Vec::from_iter(columns.iter().map(|(_, column)| &column.name));
         let (list, rows) = (quote_all(&names), incoming(&columns, |column| &column.bare_type));
-        let insert = format!("INSERT INTO {name} ({list}) OVERRIDING SYSTEM VALUE SELECT * FROM {rows}");
+        let insert = format!("INSERT INTO {name} AS stored ({list}) OVERRIDING SYSTEM VALUE SELECT * FROM {rows}");
         let sql = match write {
             Write::Upsert if has_key(table, shape) => {
                 let set = names
                     .iter()
                     .filter(|name| !key.contains(name))
-                    .map(|name| format!("{0} = excluded.{0}", quote(name)));
+                    .map(|name| match keeps_on_null { true => format!("{0} = coalesce(excluded.{0}, stored.{0})", quote(name)), false => format!("{0} = excluded.{0}", quote(name)), });
                 let action = set
                     .reduce(|all, next| format!("{all}, {next}"))
                     .map_or("NOTHING".into(), |set| format!("UPDATE SET {set}"));

@@ -66,10 +66,10 @@ impl sink::Writer for Writer {
         let writer = shape(&mut link.session, place).and_then(|shape| {
             Ok(TableWriter {
                 name: landing.table.to_string(),
-                write: Statements::write(table, place, &shape, landing.write)?,
+                write: Statements::write(table, place, &shape, landing.write, target.options.keep_on_null)?,
                 delete: Statements::delete(table, place, &shape)?,
                 is_transactional,
-                keeps_order: shape.unique_indexes().count() > usize::from(!table.info.key.is_empty()),
+                keeps_order: target.options.keep_on_null || shape.unique_indexes().count() > usize::from(!table.info.key.is_empty()),
                 batches_until_copy: 0,
             })
         });

@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 
 use serde::{Deserialize, Serialize};
 use weir_databases::window::Window;
-use weir_sdk::source::{self, Next, Plan};
+use weir_sdk::source::{self, Next, Plan, ScanInfo, Sharing};
 use weir_sdk::{Context, Error, Finding, Result, Stored, Table};
 
 use super::config::{Mode, Options};
@@ -63,12 +63,21 @@ impl source::Planner for Planner {
         true
     }
 
+    fn sharing(&self) -> Sharing {
+        if self.options.mode == Mode::Snapshot { Sharing::Splits } else { Sharing::Tables }
+    }
+
+    fn scan(context: &Context) -> ScanInfo {
+        weir_databases::scan::of_source(context)
+    }
+
     fn discover(&mut self, known: Vec<Table>) -> Result<Vec<Table>> {
         self.state.0.retain(|name, _| known.iter().any(|table| quote_table(table.name()) == *name));
         let schema = &self.session.default_schema()?;
         let mut discovery =
             Discovery { session: &mut self.session, options: &self.options, schema, known, findings: Vec::new() };
         (self.scans, self.findings) = (discovery.scans()?, discovery.findings);
+        self.scans.retain(|(scan, _)| self.context.share.as_ref().is_none_or(|share| share.takes(scan.table.name())));
         let tables = self.scans.iter().map(|(scan, _)| scan.table.clone()).collect();
         self.scans.sort_by_key(|(_, rows)| std::cmp::Reverse(*rows));
         Ok(tables)
@@ -139,6 +148,7 @@ impl Planner {
             Entry::Occupied(begun) => begun.into_mut(),
             Entry::Vacant(place) => {
                 plan.info.work += estimated_rows;
+plan.info.tables.push((scan.table.name().clone(), *estimated_rows));
                 place.insert(begin(&mut self.session, scan)?)
             }
         };

@@ -3,14 +3,14 @@
 use twox_hash::XxHash64;
 use weir_databases::window::Sieve;
 use weir_sdk::builder::BatchBuilder;
-use weir_sdk::source::{self, Budget, Output, PollInfo, Progress, Unreadable};
-use weir_sdk::{Context, Error, Result, Table};
+use weir_sdk::source::{self, Budget, Keys, Output, PollInfo, Progress, Unreadable};
+use weir_sdk::{Context, Error, RecordBatch, Result, Table};
 
 use super::config::Options;
 use super::cursor::Cursor;
 use super::decode::Decoder;
 use super::scan::Scan;
-use super::{Split, open_session};
+use super::{Split, keys, open_session};
 use crate::catalog::Kind;
 use crate::session::{Described, Pause, Session, quote};
 use crate::wire::Fields;
@@ -94,6 +94,11 @@ impl source::Reader for Reader {
     fn poll(&mut self, budget: Budget) -> Result<Option<Output<Split>>> {
         let Some((id, pages)) = &mut self.current else { return Ok(None) };
         pages.read(&mut self.session, *id, budget).map(Some).map_err(|error| error.within(pages.scan.table.name()))
+    }
+
+    fn get(&mut self, table: &Table, keys: &Keys) -> Result<RecordBatch> {
+        let split = Split { table: table.name().clone(), condition: Some(keys::condition(keys)), ..Split::default() };
+        weir_databases::scan::read_whole(self, split, table)
     }
 }
 

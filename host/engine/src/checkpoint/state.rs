@@ -8,10 +8,12 @@ use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use weir_capabilities::bindings::types;
 use weir_contract::Result;
-use weir_contract::documents::{ChangeKind, SplitInfo, TablePlan, TargetInfo};
+use weir_contract::documents::{ChangeKind, PlanInfo, SplitInfo, TablePlan, TargetInfo};
 use weir_contract::name::TableName;
+use weir_contract::share::{Share, Sharing};
 
 use crate::job::Stage;
+use crate::telemetry::Label;
 
 /// Bytes that only a connector understands.
 #[derive(Debug, Clone, PartialEq)]
@@ -57,6 +59,12 @@ pub struct State {
     pub complete: bool,
     /// Its process stored it as its last, when it was asked to stop.
     pub stopped: bool,
+    /// A source waits for more rows.
+    pub is_endless: bool,
+    /// Set if the job was begun by several workers.
+    pub division: Option<Division>,
+    /// The epoch that last replayed rejected rows. Those of earlier epochs no longer count.
+    pub replayed_at: u64,
     /// These four are by the stage's name.
     pub sources: BTreeMap<String, SourceState>,
     pub transforms: BTreeMap<String, Blob>,
@@ -71,13 +79,31 @@ pub struct State {
     pub counters: BTreeMap<String, u64>,
 }
 
+/// How a job is divided among workers.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Division {
+    pub sharing: Sharing,
+    /// What all shares have in common.
+    pub share: Share,
+    /// All that comes before the shares is done.
+    pub is_stored: bool,
+    /// The shares are complete, and this state has taken in what they did.
+    pub is_merged: bool,
+}
+
+impl Division {
+    pub fn is_in_force(&self) -> bool {
+        self.is_stored && !self.is_merged && self.sharing != Sharing::Whole
+    }
+}
+
 /// In place of a table's id.
 pub const NO_TABLE: u32 = u32::MAX;
 
 impl State {
     /// Whether there is anything to go on from. A queue has positions before it has tables.
     pub fn has_begun(&self) -> bool {
-        !self.tables.is_empty() || self.sources.values().any(|source| source.position.is_some())
+        !self.tables.is_empty() || self.division.as_ref().is_some_and(|division| division.is_stored) || self.sources.values().any(|source| source.position.is_some())
     }
 
     pub fn tallies(&self) -> impl Iterator<Item = &Tally> {
@@ -105,9 +131,29 @@ pub struct SourceState {
     pub next_split: u64,
     pub work_done: u64,
     pub work_total: u64,
+    /// The work that is done, and all of it, of each table that has an estimate.
+    pub table_work: BTreeMap<String, (u64, u64)>,
     pub position: Option<String>,
     /// How many seconds the position was behind the present.
     pub lag: Option<u64>,
+}
+
+impl SourceState {
+    pub(crate) fn expect(&mut self, plan: &PlanInfo) {
+        self.work_total = self.work_total.saturating_add(plan.work);
+        for (name, work) in &plan.tables {
+            let (_, total) = self.table_work.entry(name.to_string()).or_default();
+            *total = total.saturating_add(*work);
+        }
+    }
+
+    pub(crate) fn add_work(&mut self, split: u64, work: u64) {
+        self.work_done = self.work_done.saturating_add(work);
+        let table = self.splits.get(&split).and_then(|split| split.info.table.as_ref()).filter(|_| work > 0);
+        if let Some((done, _)) = table.and_then(|name| self.table_work.get_mut(&name.to_string())) {
+            *done = done.saturating_add(work);
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -127,9 +173,17 @@ pub struct TableState {
     pub resyncs: bool,
     pub copied: bool,
     pub dropped: bool,
+    /// The last epoch that ended with the table being emptied, dropped or copied again.
+    pub emptied_at: u64,
     /// By the sink's name.
     pub targets: BTreeMap<String, TargetState>,
     pub tally: Tally,
+}
+
+impl TableState {
+    pub(crate) fn label(&self) -> Label {
+        Arc::new((self.source.clone(), self.name.to_string()))
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -29,6 +29,8 @@ pub struct Planned {
     pub changed: BTreeSet<u32>,
     /// Tables whose copy starts again.
     pub reset: BTreeSet<u32>,
+    /// Those too, and tables that are emptied or dropped.
+    pub emptied: BTreeSet<u32>,
     pub findings: Vec<Finding>,
     /// By sink and table id.
     pub column_types: HashMap<(usize, u32), Vec<String>>,
@@ -43,8 +45,8 @@ pub fn plan_changes<'job>(
     changes: &[Change],
     is_opening: bool,
 ) -> Result<Planned> {
-    // Tables that readers define come one by one, so no pattern can be judged by them.
-    let is_first = is_opening && tables.is_empty();
+    // Tables that readers define come one by one, so no pattern can be judged by them, nor by one share's.
+    let is_first = is_opening && tables.is_empty() && job.share.is_none();
     let mut designer = Designer::new(job, transforms);
     let mut ids: HashMap<_, _> =
         tables.iter().zip(0..).map(|(table, id)| ((table.source.clone(), table.name.clone()), id)).collect();
@@ -61,6 +63,7 @@ pub fn plan_changes<'job>(
                 resyncs: false,
                 copied: false,
                 dropped: true,
+emptied_at: 0,
                 targets,
                 tally,
             });
@@ -193,6 +196,7 @@ impl Planning<'_, '_, '_> {
         }
         if change.kind != ChangeKind::Copied {
             transforms.clear(id)?;
+self.planned.emptied.insert(id);
         }
         for (sink, stage) in self.job.sinks.iter().enumerate() {
             if let Some(target) = state.targets.remove(&stage.name) {

@@ -12,12 +12,13 @@ use crate::job::schema::nearest;
 use crate::job::{Input, Job, Route, Stage, Unmatched};
 
 /// All that reads one shape of a table.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Branch {
     pub steps: Vec<Step>,
     pub ends: Vec<Outlet>,
 }
 
+#[derive(Clone)]
 pub struct Step {
     pub transform: usize,
     pub input: Arc<Table>,
@@ -25,6 +26,7 @@ pub struct Step {
     pub next: Branch,
 }
 
+#[derive(Clone)]
 pub struct Outlet {
     pub sink: usize,
     /// After its route.
@@ -36,7 +38,34 @@ pub struct Outlet {
     pub may_merge: bool,
 }
 
+impl Outlet {
+    /// For rows that have passed the route already.
+    pub fn arrived(&self) -> Self {
+        Self { origin_name: None, ..self.clone() }
+    }
+}
+
+/// The source's key, if the table's own key has those columns as they were.
+pub fn carried_key(source: &Table, table: &Table) -> Option<Vec<String>> {
+    let field = |table: &Table, name: &str| table.schema.field_with_name(name).ok().map(|field| field.clone().with_nullable(true));
+    let is_carried = |name: &String| table.info.key.contains(name) && field(source, name) == field(table, name);
+    Some(source.info.key.clone()).filter(|key| !key.is_empty() && key.iter().all(is_carried))
+}
+
 impl Branch {
+    /// Just the ways through such steps to such outlets.
+    pub fn pruned(&self, passes: &dyn Fn(&Step) -> bool, ends: &dyn Fn(&Outlet) -> bool) -> Self {
+        let prune = |step: &Step| Step { next: step.next.pruned(passes, ends), ..step.clone() };
+        Self {
+            steps: self.steps.iter().filter(|step| passes(step)).map(prune).filter(|step| !step.next.is_empty()).collect(),
+            ends: self.ends.iter().filter(|outlet| ends(outlet)).cloned().collect(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty() && self.ends.is_empty()
+    }
+
     pub fn outlets(&self) -> Vec<&Outlet> {
         self.ends.iter().chain(self.steps.iter().flat_map(|step| step.next.outlets())).collect()
     }

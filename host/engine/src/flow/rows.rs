@@ -7,7 +7,7 @@ use std::sync::{Arc, Once};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, TimestampMicrosecondType};
-use arrow_array::{BooleanArray, RecordBatch, StringArray};
+use arrow_array::{BooleanArray, RecordBatch, StringArray, UInt8Array};
 use arrow_select::filter::filter_record_batch;
 use twox_hash::XxHash64;
 use weir_capabilities::bindings::types::Rejection;
@@ -19,10 +19,12 @@ use weir_contract::{Error, ErrorClass, Result, batch};
 
 use crate::checkpoint::Blob;
 use crate::latency::Timing;
+use crate::telemetry::Label;
 
 /// Where a batch comes from.
 #[derive(Clone)]
 pub struct Origin {
+    pub label: Label,
     pub timing: Timing,
     pub marks: Arc<[Mark]>,
     pub group: Option<String>,
@@ -34,7 +36,7 @@ pub struct Origin {
 
 impl Origin {
     pub fn unknown() -> Self {
-        Self { timing: Timing::from_now(), marks: Arc::default(), group: None, place: None, first: None }
+        Self { label: Label::default(), timing: Timing::from_now(), marks: Arc::default(), group: None, place: None, first: None }
     }
 
     /// For rows that a transform made of these. If their number differs, the first mark stands for all.
@@ -138,6 +140,23 @@ impl Rows {
         let mut columns = self.batch.columns().to_vec();
         columns.insert(self.table.columns().len(), Arc::new(StringArray::new_repeated(name, self.len())));
         self.with_batch(table, &RecordBatch::try_new(table.schema.clone(), columns)?, self.origin.clone())
+    }
+
+    /// The rows as those of a table with the same columns. In a table of changes, they get this operation.
+    pub fn recast(&self, id: u32, table: &Arc<Table>, operation: Operation) -> Result<Self> {
+        if !table.info.changes && table.schema.fields() == self.table.schema.fields() {
+            return Ok(Self { id, table: table.clone(), ..self.clone() });
+        }
+        let column = |field: &arrow_schema::FieldRef| {
+            let found = self.batch.column_by_name(field.name()).filter(|column| column.data_type() == field.data_type());
+            found.cloned().ok_or_else(|| {
+                let (table, column) = (table.name(), field.name());
+                Error::data(format!("{table} has changed its column {column} since the job read it: run the job first"))
+            })
+        };
+        let mut columns = table.columns().iter().map(column).collect::<Result<Vec<_>>>()?;
+        columns.extend(table.info.changes.then(|| Arc::new(UInt8Array::from_value(operation as u8, self.len())) as _));
+        Self::decode(id, table, batch::encode(&RecordBatch::try_new(table.schema.clone(), columns)?)?, self.origin.clone())
     }
 
     /// Divides the rows so that equal keys always get the same part.

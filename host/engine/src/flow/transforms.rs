@@ -12,10 +12,14 @@ use weir_contract::table::Table;
 use weir_contract::{Error, Result};
 
 use super::design::Step;
+use super::lookup::Lookup;
 use super::{Branch, Catalog, Flow, Origin, Outlet, Rows};
 use crate::checkpoint::{Blob, State};
 use crate::job::Stage;
 use crate::sandbox::{Identity, Transformer};
+
+/// How often a transform may ask for lookups' rows in one batch.
+const MOST_LOOKUPS: usize = 1000;
 
 struct Running<'job> {
     transformer: Transformer<'job>,
@@ -23,17 +27,35 @@ struct Running<'job> {
     defined: HashMap<u32, Arc<Table>>,
 }
 
-impl Running<'_> {
+impl<'job> Running<'job> {
+    fn open(stage: &'job Stage, identity: &Identity, lookups: &[Lookup], state: Option<&[u8]>) -> Result<(Self, bool)> {
+        let (mut transformer, info) = Transformer::open(stage, identity, state)?;
+        if !lookups.is_empty() && stage.connector.joins() {
+            let offer = |lookup: &Lookup| Ok((lookup.stage.name.clone(), lookup.table.encode()?));
+            transformer.offer(&lookups.iter().map(offer).collect::<Result<Vec<_>>>()?)?;
+        }
+        Ok((Self { transformer, defined: HashMap::new() }, info.stateful))
+    }
+
     fn define(&mut self, id: u32, table: &Arc<Table>) -> Result<Table> {
         self.defined.insert(id, table.clone());
         self.transformer.define(id, table)
     }
 
-    fn apply(&mut self, step: &Step, rows: &Rows) -> Result<transform::Output> {
+    fn apply(&mut self, step: &Step, rows: &Rows, lookups: &[Lookup]) -> Result<(transform::Output, AppliedInfo)> {
         if !self.defined.get(&rows.id).is_some_and(|known| Arc::ptr_eq(known, &step.input)) {
             self.define(rows.id, &step.input)?;
         }
-        self.transformer.apply(rows.id, &rows.bytes.0)
+        let (stage, mut output) = (self.transformer.stage, self.transformer.apply(rows.id, &rows.bytes.0)?);
+        for _ in 0..MOST_LOOKUPS {
+            let info: AppliedInfo = self.transformer.document(&output.info)?;
+            let Some(wanted) = &info.wants else { return Ok((output, info)) };
+            let lookup = lookups.iter().find(|lookup| lookup.stage.name == wanted.lookup);
+            let lookup = lookup.ok_or_else(|| stage.fault(Error::internal("it wants a lookup that the job lacks")))?;
+            let (found, keys) = lookup.find(wanted)?;
+            output = self.transformer.supply(&found, &keys)?;
+        }
+        Err(stage.fault(Error::internal(format!("it asked lookups more than {MOST_LOOKUPS} times for one batch"))))
     }
 }
 
@@ -41,16 +63,22 @@ impl Running<'_> {
 pub struct Transforms<'job> {
     identity: Identity<'job>,
     first: Vec<(Mutex<Running<'job>>, bool)>,
+    lookups: Vec<Lookup<'job>>,
 }
 
 impl<'job> Transforms<'job> {
     pub fn open(identity: &Identity<'job>, state: &State) -> Result<Self> {
+        let job = identity.job;
+        let lookups = job.lookups.iter().map(|stage| Lookup::open(stage, identity)).collect::<Result<Vec<_>>>()?;
         let open = |stage: &'job Stage| {
-            let (transformer, info) =
-                Transformer::open(stage, identity, state.transforms.get(&stage.name).map(Blob::as_ref))?;
-            Ok((Mutex::new(Running { transformer, defined: HashMap::new() }), info.stateful))
+            let opened = Running::open(stage, identity, &lookups, state.transforms.get(&stage.name).map(Blob::as_ref));
+            opened.map(|(running, is_stateful)| (Mutex::new(running), is_stateful))
         };
-        Ok(Self { identity: identity.clone(), first: identity.job.transforms.iter().map(open).collect::<Result<_>>()? })
+        Ok(Self { identity: identity.clone(), first: job.transforms.iter().map(open).collect::<Result<_>>()?, lookups })
+    }
+
+    pub fn is_stateful(&self, index: usize) -> bool {
+        self.first[index].1
     }
 
     pub fn define(&self, index: usize, id: u32, table: &Arc<Table>) -> Result<Table> {
@@ -98,6 +126,11 @@ pub trait Destination {
     /// Returns which of the rows remain.
     fn reject(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>>;
 
+    /// Follows each batch that a transform has had, whether it rejected any row or not.
+    fn judge(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<()> {
+        if rejections.is_empty() { Ok(()) } else { self.reject(stage, rows, rejections).map(drop) }
+    }
+
     fn count(&mut self, _name: String, _count: u64) {}
 }
 
@@ -128,16 +161,13 @@ impl<'a, 'job> Conveyor<'a, 'job> {
             let (shared, stateful) = &self.transforms.first[step.transform];
             // Held until the output is queued, so that results keep the order in which they were made.
             let mut shared = stateful.then(|| shared.lock());
-            let output = match &mut shared {
-                Some(running) => running.apply(step, rows)?,
-                None => self.own_instance(step.transform)?.apply(step, rows)?,
+            let lookups = &self.transforms.lookups;
+            let (output, info) = match &mut shared {
+                Some(running) => running.apply(step, rows, lookups)?,
+                None => self.own_instance(step.transform)?.apply(step, rows, lookups)?,
             };
-            let info = serde_json::from_str::<AppliedInfo>(&output.info)
-                .map_err(|error| job.transforms[step.transform].fault(error.into()))?;
             info.counters.into_iter().for_each(|(name, count)| to.count(name, count));
-            if !output.rejections.is_empty() {
-                to.reject(&job.transforms[step.transform], rows, &output.rejections)?;
-            }
+            to.judge(&job.transforms[step.transform], rows, &output.rejections)?;
             if let Some(bytes) = output.batch {
                 self.carry_output(flow, step, bytes, Some(rows), to)?;
             }
@@ -146,13 +176,10 @@ impl<'a, 'job> Conveyor<'a, 'job> {
     }
 
     fn own_instance(&mut self, index: usize) -> Result<&mut Running<'job>> {
-        let identity = &self.transforms.identity;
+        let Transforms { identity, lookups, .. } = self.transforms;
         Ok(match self.own.entry(index) {
             Entry::Occupied(running) => running.into_mut(),
-            Entry::Vacant(place) => {
-                let (transformer, _) = Transformer::open(&identity.job.transforms[index], identity, None)?;
-                place.insert(Running { transformer, defined: HashMap::new() })
-            }
+            Entry::Vacant(place) => place.insert(Running::open(&identity.job.transforms[index], identity, lookups, None)?.0),
         })
     }
 
@@ -165,11 +192,13 @@ impl<'a, 'job> Conveyor<'a, 'job> {
         to: &mut impl Destination,
     ) -> Result<()> {
         let stage = &self.transforms.identity.job.transforms[step.transform];
+        let origin = Origin { label: flow.label.clone(), ..Origin::unknown() };
         let mut rows =
-            Rows::decode(flow.id, &step.output, bytes, Origin::unknown()).map_err(|error| stage.fault(error))?;
+            Rows::decode(flow.id, &step.output, bytes, origin).map_err(|error| stage.fault(error))?;
         if let Some(input) = input {
             rows.origin = input.origin.transformed(rows.len() == input.len());
         }
+        self.transforms.identity.telemetry.count(&stage.name, &flow.label, rows.len() as u64, rows.bytes.0.len());
         if rows.len() == 0 { Ok(()) } else { self.carry(flow, &step.next, &rows, to) }
     }
 

@@ -10,7 +10,7 @@ pub enum Input {
     Transform(usize),
 }
 
-/// Sets each stage's input. `stages` are the sources, then the transforms, then the sinks.
+/// Sets each stage's input. `stages` are the sources, then the transforms, then the sinks, then the lookups.
 pub(super) fn connect(document: &mut Document, stages: &mut [Declared]) {
     let branched = stages.iter().any(|stage| stage.settings.input.is_some());
     let mut readable: Vec<(String, Input)> = Vec::new();
@@ -46,12 +46,12 @@ pub(super) fn connect(document: &mut Document, stages: &mut [Declared]) {
                 transforms += 1;
                 readable.push((stage.name.clone(), previous));
             }
-            Role::Sink => {}
+            Role::Sink | Role::Lookup => {}
         }
     }
     for (stage, (_, output)) in stages.iter().zip(&readable) {
         let reads = |input: Input| input == *output || (input == Input::AllSources && stage.role == Role::Source);
-        if !stages.iter().any(|reader| reader.role != Role::Source && reads(reader.input)) {
+        if !stages.iter().any(|reader| matches!(reader.role, Role::Transform | Role::Sink) && reads(reader.input)) {
             document.fault(&stage.key, format!("no stage reads \"{}\": name it as an `input`", stage.name));
         }
     }

@@ -33,6 +33,7 @@ impl Place {
     }
 }
 
+#[derive(Clone)]
 pub struct Places {
     pub checkpoints: Place,
     pub rejects: Place,
@@ -51,6 +52,11 @@ fn path_part(name: &str) -> Result<String> {
 }
 
 impl Places {
+    pub(crate) fn of_share(&self, run: &str, index: u32) -> Self {
+        let inside = |place: &Place| Place { folder: place.path(&format!("shares/{run}/{index}")), ..place.clone() };
+        Self { checkpoints: inside(&self.checkpoints), rejects: inside(&self.rejects) }
+    }
+
     pub(super) fn open(
         document: &mut Document,
         settings: &JobSettings,

@@ -14,7 +14,7 @@ pub struct Rates {
     pub bytes_per_second: Option<Size>,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 pub struct ThrottleSettings {
     #[serde(flatten)]
     rates: Rates,
@@ -24,7 +24,7 @@ pub struct ThrottleSettings {
     time_zone: Option<Zone>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 struct Period {
     #[schemars(with = "String", extend("format" = "time-of-day"))]
     from: TimeOfDay,
@@ -50,7 +50,7 @@ enum Day {
     Sun,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(try_from = "String")]
 pub struct TimeOfDay(Time);
 
@@ -64,7 +64,7 @@ impl TryFrom<String> for TimeOfDay {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Zone(TimeZone);
 

@@ -27,6 +27,8 @@ pub struct JobSettings {
     pub route: Vec<Route>,
     pub sink: Vec<Members>,
     #[serde(default)]
+    pub lookup: Vec<Members>,
+    #[serde(default)]
     pub checkpoint: CheckpointSettings,
     #[serde(default)]
     pub throttle: ThrottleSettings,
@@ -36,7 +38,7 @@ pub struct JobSettings {
     pub retry: RetrySettings,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Route {
     pub from: Pattern,
     pub to: String,
@@ -66,7 +68,7 @@ pub enum Keep {
     Key,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 pub struct ErrorSettings {
     pub max_rows: Option<u64>,
     #[schemars(range(min = 0, max = 1))]
@@ -90,7 +92,7 @@ impl RetrySettings {
 }
 
 /// Every key that the host may read in a stage. A role has only some of them.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct StageSettings {
     pub connector: String,
     pub sha256: Option<String>,
@@ -108,6 +110,8 @@ pub struct StageSettings {
     pub limits: Limits,
     #[serde(default)]
     pub throttle: ThrottleSettings,
+    #[serde(default)]
+    pub cache: CacheSettings,
     pub tables: Option<Vec<Pattern>>,
     #[serde(default)]
     pub exclude: Vec<Pattern>,
@@ -123,10 +127,27 @@ impl StageSettings {
     }
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct EndpointSettings {
     pub url: String,
     pub client: Option<Members>,
+}
+
+/// How long, and how much of, a lookup's rows are remembered.
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+pub struct CacheSettings {
+    ttl: Option<Span>,
+    size: Option<Size>,
+}
+
+impl CacheSettings {
+    pub fn ttl(&self) -> Duration {
+        self.ttl.map_or(Duration::from_secs(60), |span| span.0)
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size.map_or(64 << 20, |size| size.0)
+    }
 }
 
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema)]

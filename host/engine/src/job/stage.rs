@@ -1,4 +1,4 @@
-//! One source, transform or sink of a job.
+//! One source, transform, sink or lookup of a job.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -26,9 +26,12 @@ pub enum Role {
     Source,
     Transform,
     Sink,
+    /// A source whose rows transforms ask for.
+    Lookup,
 }
 
 impl Role {
+    /// Those for which a connector has options.
     pub const ALL: [Self; 3] = [Self::Source, Self::Transform, Self::Sink];
 
     pub fn as_str(self) -> &'static str {
@@ -36,15 +39,17 @@ impl Role {
             Self::Source => "source",
             Self::Transform => "transform",
             Self::Sink => "sink",
+ Self::Lookup => "lookup",
         }
     }
 
     /// The schema of the keys that the host reads in this role.
-    fn host_schema(self) -> Value {
+    pub fn host_schema(self) -> Value {
         let foreign: &[&str] = match self {
-            Self::Source => &["input", "tables", "exclude", "unmatched", "override"],
-            Self::Transform => &["throttle", "override"],
-            Self::Sink => &["throttle"],
+            Self::Source => &["input", "tables", "exclude", "unmatched", "override", "cache"],
+            Self::Lookup => &["input", "tables", "exclude", "unmatched", "override"],
+            Self::Transform => &["throttle", "override", "cache"],
+            Self::Sink => &["throttle", "cache"],
         };
         let mut schema = options_schema::<StageSettings>();
         if let Some(properties) = schema["properties"].as_object_mut() {
@@ -88,6 +93,7 @@ pub(super) struct Declared {
     options: Members,
 }
 
+#[derive(Clone)]
 pub struct Stage {
     pub role: Role,
     pub name: String,
@@ -124,6 +130,8 @@ impl Declared {
         });
         if role == Role::Source && place.is_some() && settings.name.is_none() {
             document.fault(&key, "each of several sources needs a `name`");
+        } else if role == Role::Lookup && settings.name.is_none() {
+            document.fault(&key, "a lookup needs a `name`, by which a query joins it");
         }
         let mut grants = BTreeMap::new();
         if let Some(url) = &settings.url {
@@ -222,6 +230,11 @@ fn keep_config_fault<T>(document: &mut Document, key: &Key, result: Result<T>) -
 }
 
 impl Stage {
+    /// Of each instance, in bytes.
+    pub fn memory_limit(&self) -> u64 {
+        self.settings.limits.memory()
+    }
+
     /// The options, with the first override that matches the table.
     pub(crate) fn options_for(&self, table: &TableName) -> Value {
         let mut options = self.options.clone();

@@ -13,11 +13,14 @@ use crate::checkpoint::{Blob, SourceState, State};
 use crate::control::Controlled;
 use crate::flow::Change;
 use crate::job::Job;
+use crate::latency::between;
 use crate::rejects::Rejected;
+use crate::telemetry::Figures;
 
 /// A source as far as its rows have been queued.
 #[derive(Default)]
 pub struct Source {
+    name: String,
     pub state: SourceState,
     /// Splits that end, and that no reader has yet.
     pub waiting: VecDeque<u64>,
@@ -30,6 +33,8 @@ pub struct Source {
     pub has_planned: bool,
     /// All that existed at the start has been planned.
     pub caught_up: bool,
+    /// When the planner last began to look for more.
+    pub looked_at: i64,
     /// The planner will not be called again.
     pub done: bool,
     /// Nor does it want to hear of finished splits in a later run.
@@ -39,6 +44,12 @@ pub struct Source {
 }
 
 impl Source {
+    /// How many seconds it is behind the present.
+    pub fn lag(&self) -> Option<u64> {
+        let lag = self.read_to.values().min().map(|time| between(*time, weir_capabilities::now()) / 1_000_000);
+        lag.or(if self.done { self.state.lag.and(Some(0)) } else { self.state.lag })
+    }
+
     /// The splits whose readers have yet to hear of a commit.
     pub fn untold(&self) -> impl Iterator<Item = (u64, &Blob)> {
         let untold = self.committed.iter().filter(|(id, (_, is_told))| !is_told && self.endless.contains(id));
@@ -99,6 +110,16 @@ impl Notices {
         self.sources.iter().all(|source| source.caught_up && source.unfinished == 0)
     }
 
+    /// All that the sources had at this time has been queued.
+    pub fn read_to(&self) -> Option<i64> {
+        let one = |source: &Source| match (&source.endless[..], source.done) {
+            ([], true) => Some(i64::MAX),
+            ([], false) => Some(source.looked_at),
+            _ => source.read_to.values().min().copied(),
+        };
+        self.sources.iter().map(one).min().flatten().filter(|_| self.is_caught_up())
+    }
+
     pub fn is_done(&self) -> bool {
         self.is_caught_up() && self.sources.iter().all(|source| source.done && source.endless.is_empty())
     }
@@ -120,7 +141,7 @@ pub struct Board {
 
 impl Board {
     /// Splits of `absent` tables stay in the checkpoint, unread.
-    pub fn new(job: &Job, state: &State, absent: &HashSet<u32>, changes: Vec<Change>) -> Self {
+    pub fn new(job: &Job, state: &State, absent: &HashSet<u32>, changes: Vec<Change>, is_planned: bool) -> Self {
         let absent: HashSet<_> =
             absent.iter().map(|id| &state.tables[*id as usize]).map(|table| (&table.source, &table.name)).collect();
         let resume = |stage: &crate::job::Stage| {
@@ -128,7 +149,7 @@ impl Board {
             for table in state.tables.iter().filter(|table| table.resyncs && table.source == stage.name) {
                 stored.splits.retain(|_, split| split.info.table.as_ref() != Some(&table.name));
             }
-            let mut source = Source::default();
+            let mut source = Source { name: stage.name.clone(), caught_up: is_planned, done: is_planned, ..Source::default() };
             for (id, split) in &stored.splits {
                 if !split.info.table.as_ref().is_some_and(|table| absent.contains(&(&stage.name, table))) {
                     source.offer(*id, split.info.endless);
@@ -196,5 +217,18 @@ impl Controlled for Board {
 
     fn progress(&self) -> Option<Progress> {
         Some(self.lock().progress())
+    }
+
+    fn observe(&self, figures: &mut Figures) {
+        for source in &self.lock().sources {
+            let (stage, state) = (figures.stages.entry(source.name.clone()).or_default(), &source.state);
+            stage.lag = stage.lag.max(source.lag());
+            let mut own = Vec::from_iter(figures.tables.iter_mut().filter(|(label, _)| label.0 == source.name));
+            let whole = (own.len() == 1).then_some((state.work_done, state.work_total));
+            for (label, table) in &mut own {
+                let (done, total) = whole.or_else(|| state.table_work.get(&label.1).copied()).unwrap_or_default();
+                (table.work_done, table.work_total) = (table.work_done + done, table.work_total.saturating_add(total));
+            }
+        }
     }
 }

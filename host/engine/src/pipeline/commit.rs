@@ -21,7 +21,7 @@ pub fn recover(
         let held = held.filter(|staged| !state.tables[staged.table as usize].restarts);
         let keep: Vec<_> =
             held.chain(pending.iter().flat_map(|pending| &pending.staged)).map(Staged::for_sink).collect();
-        let markers = committer.recover(!state.has_begun(), &keep)?;
+        let markers = committer.recover(!state.has_begun() && identity.job.share.is_none(), &keep)?;
         for journal in pending.iter().flat_map(|pending| &pending.journals) {
             if !markers.iter().any(|(slot, epoch)| *slot == journal.slot && *epoch >= state.epoch) {
                 journal::replay(identity, sink, journal, state.epoch)?;
@@ -33,7 +33,7 @@ pub fn recover(
     publish(identity, committers, checkpoints, state)?;
     let waiter = &mut identity.waiter();
     checkpoints.sweep(waiter, &identity.job.places.checkpoints, journal::FOLDER, |_| true)?;
-    rejects::sweep(identity.job, checkpoints, waiter, state)
+    rejects::sweep(&identity.job.places.rejects, checkpoints, waiter, state)
 }
 
 /// The writers' transactions are committed already.

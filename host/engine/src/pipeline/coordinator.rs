@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use weir_contract::documents::{ChangeKind, Severity};
+use weir_contract::share::Sharing;
 use weir_contract::{Error, Result};
 
 use super::board::{Intake, Notices};
@@ -13,14 +14,18 @@ use super::{Pipeline, commit};
 use crate::checkpoint::{Checkpoints, Pending, Split, State};
 use crate::control::Controlled;
 use crate::flow::{Change, Conveyor, Planned, plan_changes};
-use crate::latency::{Sample, between};
+use crate::latency::Sample;
 use crate::rejects::Rejected;
+use crate::requests::Probes;
 use crate::sandbox::Committer;
+use crate::setup::OpenSource;
 use crate::summary::{Ledger, Totals};
-use crate::{Progress, failpoint, resync};
+use crate::{Progress, failpoint, workers};
 
 /// How long a stop waits for a reader that can't resume where it is.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
+/// How often it looks whether the sources have come as far as another command waits for.
+const PROBE_EVERY: Duration = Duration::from_millis(50);
 /// An endless job's first rejected rows are judged as part of this many.
 const FEWEST_JUDGED_ROWS: u64 = 10_000;
 
@@ -42,6 +47,7 @@ struct Cut {
     intake: Intake,
     progress: Progress,
     caught_up: bool,
+    read_to: Option<i64>,
     done: bool,
     stopping: bool,
 }
@@ -69,26 +75,47 @@ impl<'a, 'job> Coordinator<'a, 'job> {
     }
 
     pub fn run(&mut self) -> Result<()> {
-        let mut began = Instant::now();
+        let (mut began, mut probes) = (Instant::now(), Probes::default());
         loop {
-            let is_copying = self.uncopied().next().is_some();
-            let is_due = |notices: &Notices| {
-                let is_asked =
-                    notices.wants_epoch || notices.stop_asked.is_some() || !notices.intake.changes.is_empty();
-                is_asked || notices.is_done() || (is_copying && notices.is_caught_up())
-            };
-            drop(self.pipeline.board.wait_until(Some(began + self.pipeline.job.checkpoint_interval), is_due)?);
+            self.await_epoch(began + self.pipeline.job.checkpoint_interval, probes.earliest())?;
             began = Instant::now();
-            match self.end_epoch()? {
+            let read_to = match self.end_epoch()? {
                 Some(cut) if cut.done => return self.finish(),
-                Some(cut) if !cut.stopping => {}
+                Some(cut) if !cut.stopping => cut.read_to,
                 Some(_) => return self.await_acknowledgements(),
                 None => return Ok(()),
-            }
-            // The next attempt takes the request.
-            if resync::is_asked(&self.pipeline.job.places.checkpoints, &mut self.pipeline.identity.waiter())? {
+            };
+            // The next attempt carries out the task.
+            if probes.look(&self.pipeline.job.places.checkpoints, &mut self.pipeline.identity.waiter(), read_to)? {
                 self.ledger.begins_again = true;
                 self.pipeline.board.stop();
+            }
+        }
+    }
+
+    /// In place of `run`: does what must come before the shares, and lets them begin.
+    pub fn divide(&mut self, sources: &mut [OpenSource]) -> Result<()> {
+        if self.state.division.as_ref().is_some_and(|division| division.sharing == Sharing::Parts) {
+            self.pipeline.board.lock().sources.iter_mut().for_each(|source| source.caught_up = true);
+            self.end_epoch()?;
+        }
+        workers::divide(sources, &mut self.state)?;
+        failpoint::pass("dividing");
+        self.checkpoints.store(&mut self.pipeline.identity.waiter(), &mut self.state)
+    }
+
+    /// `probed_at` is a time up to which another command waits for the sources to be committed.
+    fn await_epoch(&self, deadline: Instant, probed_at: Option<i64>) -> Result<()> {
+        let is_copying = self.uncopied().next().is_some();
+        let is_due = |notices: &Notices| {
+            let is_asked = notices.wants_epoch || notices.stop_asked.is_some() || !notices.intake.changes.is_empty();
+            let is_probed = probed_at.is_some() && notices.read_to() >= probed_at;
+            is_asked || is_probed || notices.is_done() || (is_copying && notices.is_caught_up())
+        };
+        loop {
+            let until = probed_at.map_or(deadline, |_| deadline.min(Instant::now() + PROBE_EVERY));
+            if is_due(&*self.pipeline.board.wait_until(Some(until), is_due)?) || until == deadline {
+                return Ok(());
             }
         }
     }
@@ -98,8 +125,9 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         self.pipeline.board.wait_until(Some(Instant::now() + STOP_PATIENCE / 2), are_told).map(drop)
     }
 
+    /// A share of the splits can't tell when a copy ends.
     fn uncopied(&self) -> impl Iterator<Item = u32> {
-        let tables = self.state.tables.iter().zip(0..);
+        let tables = self.state.tables.iter().zip(0..).filter(|_| !self.pipeline.job.only_reads_splits());
         tables.filter(|(table, id)| !table.copied && !table.dropped && !self.absent.contains(id)).map(|(_, id)| id)
     }
 
@@ -121,10 +149,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         for (source, id, state) in intake.progress_with_changes.drain(..) {
             notices.sources[source].state.splits.entry(id).and_modify(|split| split.state = state);
         }
-        for source in notices.sources.iter_mut() {
-            let lag = source.read_to.values().min().map(|time| between(*time, weir_capabilities::now()) / 1_000_000);
-            source.state.lag = lag.or(if source.done { source.state.lag.and(Some(0)) } else { source.state.lag });
-        }
+        notices.sources.iter_mut().for_each(|source| source.state.lag = source.lag());
         let sources = self.pipeline.job.sources.iter().zip(&notices.sources);
         for (stage, _) in sources.clone().filter(|(_, source)| source.has_planned) {
             next.tables.iter_mut().filter(|table| table.source == stage.name).for_each(|table| table.resyncs = false);
@@ -133,12 +158,12 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         next.sources = sources.map(|(stage, source)| (stage.name.clone(), source.state.clone())).collect();
         (notices.barriers, notices.wants_epoch, notices.is_full) = (notices.barriers + 1, false, false);
         let (caught_up, done, stopping) = (notices.is_caught_up(), notices.is_done(), notices.stop_asked.is_some());
-        Ok(Some(Cut { intake, progress: notices.progress(), caught_up, done, stopping }))
+        Ok(Some(Cut { intake, progress: notices.progress(), caught_up, read_to: notices.read_to(), done, stopping }))
     }
 
     fn end_epoch(&mut self) -> Result<Option<Cut>> {
         let (pipeline, board, job) = (self.pipeline, &self.pipeline.board, self.pipeline.job);
-        let (epoch, mut next) = (self.checkpoints.next_number(), self.state.clone());
+        let (began, epoch, mut next) = (Instant::now(), self.checkpoints.next_number(), self.state.clone());
         let Some(mut cut) = self.cut(&mut next)? else { return Ok(None) };
         let mut dispatch = Dispatch::new(pipeline);
         self.conveyor.tick(&pipeline.catalog.read(), cut.done, &mut dispatch)?;
@@ -158,6 +183,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         self.gather(&mut next, &cut.intake, prepared, &mut rejected)?;
         self.judge(&next, &cut, &rejected)?;
         let planned = self.plan(&mut next, &changes)?;
+        planned.emptied.iter().for_each(|id| next.tables[*id as usize].emptied_at = epoch);
         self.choose_commits(&mut next, &planned);
 
         let waiter = &mut pipeline.identity.waiter();
@@ -165,9 +191,9 @@ impl<'a, 'job> Coordinator<'a, 'job> {
             self.checkpoints.ensure_owner(waiter)?;
         } else {
             failpoint::pass("prepared");
-            if rejected.bytes() > 0 {
+            if !rejected.is_empty() {
                 self.checkpoints.ensure_owner(waiter)?;
-                rejected.store(job, waiter, &next.run, epoch)?;
+                rejected.store(&job.places.rejects, waiter, &next.run, epoch)?;
                 failpoint::pass("rejects-stored");
             }
             next.epoch = epoch;
@@ -181,6 +207,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
             self.state = next;
         }
         self.note_visible();
+pipeline.identity.telemetry.note_checkpoint(&self.state, began.elapsed());
         for id in planned.changed {
             self.absent.remove(&id);
             pipeline.catalog.write().update(job, &pipeline.transforms, id, &self.state.tables[id as usize])?;
@@ -291,7 +318,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
     fn note_visible(&mut self) {
         let is_held = |id: u32| self.state.tables[id as usize].targets.values().any(|target| target.is_held());
         let shown = self.unseen.extract_if(.., |(id, _)| !is_held(*id)).map(|(_, sample)| sample);
-        self.pipeline.latency.lock().record(shown, Some(weir_capabilities::now()));
+        self.pipeline.identity.telemetry.latency.lock().record(shown, Some(weir_capabilities::now()));
     }
 
     fn announce_commit(&self, notices: &mut Notices, stopping: bool) {
@@ -312,7 +339,9 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         if self.uncopied().next().is_some() {
             self.end_epoch()?;
         }
-        self.committers.iter_mut().try_for_each(Committer::finish)?;
+        if self.pipeline.job.share.is_none() {
+self.committers.iter_mut().try_for_each(Committer::finish)?;
+}
         failpoint::pass("finished");
         self.state.complete = true;
         self.checkpoints.store(&mut self.pipeline.identity.waiter(), &mut self.state)?;

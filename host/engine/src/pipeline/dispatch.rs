@@ -55,4 +55,8 @@ impl Destination for Dispatch<'_, '_> {
     fn reject(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>> {
         self.pipeline.allowance.reject(&mut self.rejected, stage, rows, rejections)
     }
+
+    fn judge(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<()> {
+        self.pipeline.allowance.judge(&mut self.rejected, stage, rows, rejections).map(drop)
+    }
 }

@@ -11,7 +11,7 @@ use crate::checkpoint::Split;
 use crate::sandbox::Planner;
 
 pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_plan: Option<Planned>) -> Result<()> {
-    let board = &pipeline.board;
+    let (board, mut looked_at) = (&pipeline.board, weir_capabilities::now());
     loop {
         let (finished, running) = {
             let source = &board.lock().sources[index];
@@ -41,7 +41,8 @@ pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_p
             }
             (source.state.planner, source.has_planned) = (Some(planned.state.into()), true);
             source.state.finished.drain(..told);
-            source.state.work_total = source.state.work_total.saturating_add(info.work);
+            source.state.expect(&info);
+source.looked_at = looked_at;
             // Where a source begins, such as at its present end, must be stored before it moves on.
             notices.wants_epoch |= source.state.position.is_none() && info.position.is_some();
             source.state.position = info.position.or(source.state.position.take());
@@ -69,6 +70,7 @@ pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_p
                     await_splits()?;
                 }
                 drop(board.wait_until(Instant::now().checked_add(Duration::from_millis(pause)), |_| false)?);
+looked_at = weir_capabilities::now();
             }
             Next::CaughtUp(_) | Next::Watch(_) | Next::Done => {
                 board.post(|notices| {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use twox_hash::XxHash64;
 use weir_capabilities::bindings::reader::{self, Budget, Output, Progress};
@@ -18,14 +19,18 @@ use crate::latency::{Stalls, Timing, Waits, between};
 use crate::sandbox::Reader;
 use crate::throttle::{Account, Amount};
 
-const LARGEST_POLL: Amount = Amount { rows: 16_384, bytes: 2 << 20 };
+pub const LARGEST_POLL: Amount = Amount { rows: 16_384, bytes: 2 << 20 };
 const POLL_WAIT_MS: u32 = 200;
+/// How often a paused reader looks whether it may go on.
+const PAUSE: Duration = Duration::from_millis(50);
 /// More rejected rows than this in memory bring the next checkpoint forward.
 pub(super) const MOST_REJECTED_BYTES: usize = 8 << 20;
 
 struct Held {
     /// Its table, if that starts again after an interruption.
     restarting: Option<u32>,
+    /// Names its table in the log.
+    span: tracing::Span,
 }
 
 struct Reading<'a, 'job> {
@@ -63,7 +68,9 @@ pub fn read(pipeline: &Pipeline, source: usize, slot: usize, endless: bool) -> R
         if endless {
             reading.acknowledge(&mut reader)?;
         }
-        reading.poll(&mut reader)?;
+        if !reading.is_paused()? {
+            reading.poll(&mut reader)?;
+        }
         splits = reading.take_splits()?;
     }
 }
@@ -77,8 +84,9 @@ pub fn decode_rows(
     timing: Timing,
 ) -> Result<(Arc<Flow>, Rows)> {
     let info: RowsInfo = reader.document(&rows.info)?;
-    let origin = Origin { timing, marks: info.marks.into(), group: info.group, place: info.origin, first: info.first };
     let decoded = catalog.find(source, &info.table).and_then(|flow| {
+        let RowsInfo { group, origin: place, first, .. } = info;
+        let origin = Origin { label: flow.label.clone(), timing, marks: info.marks.into(), group, place, first };
         let rows = Rows::decode(flow.id, &flow.table, rows.batch, origin)?;
         let starts = rows.origin.marks.iter().map(|mark| mark.row as usize).chain([rows.len()]);
         let is_in_order = rows.origin.marks.first().is_none_or(|mark| mark.row == 0) && starts.is_sorted();
@@ -120,11 +128,12 @@ impl Reading<'_, '_> {
         let split = self.pipeline.board.lock().sources[self.source].state.splits[&id].clone();
         let catalog = self.pipeline.catalog.read();
         let tables = catalog.definitions_for(self.source, &split.info).map_err(|error| reader.stage.fault(error))?;
+        let span = tracing::info_span!("read", table = split.info.table.as_ref().map(ToString::to_string));
         let flow = split.info.table.and_then(|name| catalog.find(self.source, &name).ok());
         drop(catalog);
         reader.assign(id, split.state.as_ref(), &tables)?;
         let restarting = flow.filter(|flow| flow.table.info.is_reset_by_host()).map(|flow| flow.id);
-        self.held.insert(id, Held { restarting });
+        self.held.insert(id, Held { restarting, span });
         Ok(())
     }
 
@@ -164,8 +173,19 @@ impl Reading<'_, '_> {
         }
     }
 
+    /// Waits a little if it is. A reader in mid-split goes on while a checkpoint waits for it.
+    fn is_paused(&mut self) -> Result<bool> {
+        let (board, is_needed) = (&self.pipeline.board, |notices: &Notices| self.is_between && notices.gate_closed);
+        if !self.pipeline.control.is_paused() || is_needed(&*board.wait_until(Some(Instant::now() + PAUSE), is_needed)?) {
+            return Ok(false);
+        }
+        self.stalls.add(now(), Waits { throttled: PAUSE.as_micros() as u64, blocked: 0 });
+        Ok(true)
+    }
+
     fn poll(&mut self, reader: &mut Reader) -> Result<()> {
-        let pipeline = self.pipeline;
+        let (pipeline, telemetry) = (self.pipeline, &self.pipeline.identity.telemetry);
+        let _span = self.held.values().next().filter(|_| self.held.len() == 1).map(|held| held.span.clone().entered());
         let busy = |source: &super::board::Source| {
             source.unfinished - source.waiting.len() + source.endless.len().min(pipeline.job.parallelism)
         };
@@ -174,11 +194,12 @@ impl Reading<'_, '_> {
             self.account.draw(LARGEST_POLL, readers, || !pipeline.identity.cancel.is_cancelled()).ok_or_else(ended)?;
         self.stalls.add(now(), Waits { throttled, blocked: 0 });
         let budget = Budget { rows: slice.rows as u32, bytes: slice.bytes as u32, wait_ms: POLL_WAIT_MS };
+        let polled_at = now();
         let Some(mut output) = reader.poll(budget)? else {
-            pipeline.board.lock().sources[self.source]
-                .read_to
-                .entry((self.endless, self.slot))
-                .and_modify(|time| *time = now());
+            let read_to = &mut pipeline.board.lock().sources[self.source].read_to;
+            if self.endless || read_to.contains_key(&(false, self.slot)) {
+                read_to.insert((self.endless, self.slot), polled_at);
+            }
             return Ok(());
         };
         let decoded_at = now();
@@ -200,12 +221,15 @@ impl Reading<'_, '_> {
         let (mut dispatch, mut counts, mut bytes) = (Dispatch::new(pipeline), BTreeMap::<u32, u64>::new(), 0);
         dispatch.blocked = if is_held_up { between(decoded_at, now()) } else { 0 };
         let received_at = info.received_at.unwrap_or(decoded_at);
+        let worked_since = if self.endless { received_at.max(polled_at) } else { polled_at };
+        reader.meter.add_busy(between(worked_since, decoded_at).saturating_sub(info.paused));
         let later_waits = self.stalls.between(received_at, decoded_at);
         let timing = Timing { clock_skew: info.clock_skew, received_at, later_waits, decoded_at, ..Timing::default() };
         for input in &info.unreadable {
             let id = pipeline.catalog.read().find(self.source, &input.table).map_or(NO_TABLE, |flow| flow.id);
             pipeline.allowance.unreadable(&mut dispatch.rejected, reader.stage, id, input)?;
             *counts.entry(id).or_default() += 1;
+telemetry.count(&reader.stage.name, &Arc::new((reader.stage.name.clone(), input.table.to_string())), 1, 0);
         }
         for rows in std::mem::take(&mut output.rows) {
             let (flow, mut rows) = decode_rows(reader, &pipeline.catalog.read(), self.source, rows, timing)?;
@@ -215,9 +239,13 @@ impl Reading<'_, '_> {
             };
             *counts.entry(flow.id).or_default() += rows.len() as u64;
             bytes += rows.bytes.0.len() as u64;
+telemetry.count(&reader.stage.name, &flow.label, rows.len() as u64, rows.bytes.0.len());
             self.conveyor.carry(&flow, &flow.root, &rows, &mut dispatch)?;
         }
         self.stalls.add(now(), Waits { throttled: info.paused, blocked: dispatch.blocked });
+        telemetry.note(&reader.stage.name, |stage| {
+            (stage.throttled, stage.blocked) = (stage.throttled.saturating_add(throttled), stage.blocked + dispatch.blocked)
+        });
         let rows: u64 = counts.values().sum();
         self.account.spend(Amount { rows: rows.max(info.scanned_rows), bytes: info.scanned_bytes.unwrap_or(bytes) });
 
@@ -232,7 +260,8 @@ impl Reading<'_, '_> {
         intake.rejected.append(dispatch.rejected);
         notices.wants_epoch |= notices.intake.rejected.bytes() > MOST_REJECTED_BYTES;
         let state = &mut notices.sources[self.source].state;
-        (state.work_done, state.position) = (state.work_done + info.work, info.position.or(state.position.take()));
+        state.add_work(output.split, info.work);
+state.position = info.position.or(state.position.take());
         let read_to = info.read_to.map(|time| ((self.endless, self.slot), time.saturating_sub(info.clock_skew)));
         notices.sources[self.source].read_to.extend(read_to);
         let has_ended = matches!(output.progress, Progress::Finished(_));

@@ -91,7 +91,8 @@ pub fn write(pipeline: &Pipeline, sink: usize, slot: usize) -> Result<()> {
 
 impl Writing<'_, '_> {
     fn write(&mut self, writer: &mut Writer, lane: &Arc<Lane>, rows: &Rows) -> Result<()> {
-        let (pipeline, taken_at) = (self.pipeline, now());
+        let (pipeline, taken_at, telemetry) = (self.pipeline, now(), &self.pipeline.identity.telemetry);
+        let _span = tracing::info_span!("write", table = rows.origin.label.1).entered();
         if !self.defined.insert(rows.id, lane.clone()).is_some_and(|known| Arc::ptr_eq(&known, lane)) {
             writer.define(&lane.target)?;
         }
@@ -105,10 +106,10 @@ impl Writing<'_, '_> {
                 }
             });
         }
+        let remaining = pipeline.allowance.judge(&mut self.epoch.rejected, writer.stage, rows, &rejections)?;
         let accepted = if rejections.is_empty() {
             Some(rows.clone())
         } else {
-            let remaining = pipeline.allowance.reject(&mut self.epoch.rejected, writer.stage, rows, &rejections)?;
             if self.epoch.rejected.bytes() > MOST_REJECTED_BYTES {
                 pipeline.board.post(|notices| notices.wants_epoch = true);
             }
@@ -116,13 +117,14 @@ impl Writing<'_, '_> {
         };
         let count = accepted.as_ref().map_or(0, Rows::len) as u64;
         *self.epoch.written.entry(rows.id).or_default() += count;
+telemetry.count(&writer.stage.name, &rows.origin.label, count, accepted.as_ref().map_or(0, |rows| rows.bytes.0.len()));
         let samples =
             accepted.iter().flat_map(|rows| rows.origin.timing.samples(&rows.origin.marks, rows.len(), taken_at));
         match lane.delivery {
             Delivery::Staged | Delivery::Transactional => {
                 self.epoch.unseen.extend(samples.map(|sample| (rows.id, sample)))
             }
-            _ if lane.shows_at_once => pipeline.latency.lock().record(samples, None),
+            _ if lane.shows_at_once => telemetry.latency.lock().record(samples, None),
             _ => self.unflushed.extend(samples),
         }
         if lane.delivery == Delivery::Transactional {
@@ -136,7 +138,7 @@ impl Writing<'_, '_> {
     }
 
     fn note_flush(&mut self) {
-        self.pipeline.latency.lock().record(self.unflushed.drain(..), Some(now()));
+        self.pipeline.identity.telemetry.latency.lock().record(self.unflushed.drain(..), Some(now()));
     }
 
     fn end_epoch(&mut self, writer: Option<&mut Writer>, epoch: u64) -> Result<()> {

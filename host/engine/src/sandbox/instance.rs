@@ -102,6 +102,10 @@ impl Instance {
             .map_err(|error| Error::config(format!("it does not fit Weir's contract: {error:#}")))
     }
 
+    pub(super) fn memory(&self) -> u64 {
+        self.limits.memory() - self.store.data().memory.left
+    }
+
     pub(super) fn take_checkpoint_request(&mut self) -> bool {
         std::mem::take(&mut self.store.data_mut().capabilities.wants_checkpoint)
     }

@@ -1,18 +1,23 @@
 //! An instance in each of the contract's roles.
 
+use std::sync::Arc;
+use std::time::Instant;
+
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use wasmtime::Store;
 use weir_capabilities::bindings::types::{self, Committable, Rejection, Target};
-use weir_capabilities::bindings::{committer, planner, reader, transform, writer};
+use weir_capabilities::bindings::{committer, joiner, planner, reader, table_reader, transform, writer};
 use weir_capabilities::{OwnerCheck, Waiter};
-use weir_contract::documents::{ChangeKind, Context, Finding, SourceInfo, TablePlan, TransformInfo};
+use weir_contract::documents::{ChangeKind, Context, Finding, ScanInfo, SourceInfo, TablePlan, TransformInfo};
 use weir_contract::table::Table;
 use weir_contract::{Error, Result};
 
 use super::instance::{Instance, State};
 use crate::flow::Rows;
 use crate::job::{Job, Role, Stage};
+use crate::telemetry::{Meter, Telemetry};
 
 /// What all instances of one attempt have in common.
 #[derive(Clone)]
@@ -26,6 +31,9 @@ pub struct Identity<'job> {
     pub until_caught_up: bool,
     pub cancel: CancellationToken,
     pub owner_check: Option<OwnerCheck>,
+    pub telemetry: Arc<Telemetry>,
+    /// Set if it reads tables as they are now: the options that take the place of the stage's.
+    pub scan_options: Option<Value>,
 }
 
 impl Identity<'_> {
@@ -33,23 +41,29 @@ impl Identity<'_> {
         Waiter::new(self.cancel.clone())
     }
 
+    /// A scan changes nothing, and is not divided.
+    pub fn scanning(&self, options: Value) -> Self {
+        Self { scan_options: Some(options), until_caught_up: true, fence: 0, owner_check: None, ..self.clone() }
+    }
+
     fn context(&self, stage: &Stage, slot: usize) -> Result<String> {
         let is_throttled = self.job.throttle.is_set() || stage.settings.throttle.is_set();
         Ok(serde_json::to_string(&Context {
             job: self.job.name.clone(),
             stage: stage.name.clone(),
-            options: stage.options.clone().into(),
+            options: self.scan_options.clone().unwrap_or_else(|| stage.options.clone().into()),
             endpoints: stage.grants.endpoints.iter().map(|(name, endpoint)| (name.clone(), endpoint.info())).collect(),
             secrets: stage.settings.secrets.clone(),
             parallelism: if self.previewing { 1 } else { self.job.parallelism as u32 },
             slot: slot as u32,
             widest_parallelism: self.widest_parallelism,
             checkpoint_interval: self.job.checkpoint_interval.as_millis() as u64,
-            paced: stage.role == Role::Source && (self.previewing || is_throttled),
+            paced: (stage.role == Role::Source || self.scan_options.is_some()) && (self.previewing || is_throttled),
             until_caught_up: self.until_caught_up,
             owner: self.owner.clone(),
             run: self.run.clone(),
             fence: self.fence,
+share: self.job.share.clone().filter(|_| self.scan_options.is_none()),
         })?)
     }
 }
@@ -57,6 +71,7 @@ impl Identity<'_> {
 /// An instance with the exports of one role. Its errors name the stage.
 pub struct Playing<'job, Exports> {
     pub stage: &'job Stage,
+    pub meter: Arc<Meter>,
     instance: Instance,
     exports: Exports,
 }
@@ -75,21 +90,48 @@ macro_rules! start {
             .and_then(|mut instance| {
                 let exports =
                     instance.exports(|store, instance| $interface::GuestIndices::new(pre)?.load(store, instance))?;
-                Ok(Playing { stage: $stage, instance, exports })
+                Ok(Playing { stage: $stage, meter: $identity.telemetry.meter(&$stage.name), instance, exports })
             })
             .map_err(|error| $stage.fault(error))
     }};
 }
 
+/// Looks up an interface that a role may have beside its own.
+macro_rules! optional {
+    ($interface:ident, $playing:ident, $lack:literal) => {{
+        let stage = $playing.stage;
+        let load = |store: &mut _, instance: &_| $interface::GuestIndices::new(&stage.connector.pre)?.load(store, instance);
+        $playing.instance.exports(load).map_err(|_| stage.fault(Error::config($lack)))
+    }};
+}
+
 type Reply<T> = wasmtime::Result<Result<T, types::Error>>;
 
+/// A source that can't say is scanned with the options that it has.
+pub fn scan_source(stage: &Stage, identity: &Identity) -> Result<ScanInfo> {
+    if table_reader::GuestIndices::new(&stage.connector.pre).is_err() {
+        return Ok(ScanInfo { options: stage.options.clone().into(), ..ScanInfo::default() });
+    }
+    let (mut reader, context) = (start!(table_reader, stage, identity)?, identity.context(stage, 0)?);
+    let info = reader.call(|exports, store| exports.call_scan_source(store, &context))?;
+    reader.document(&info)
+}
+
 impl<E> Playing<'_, E> {
+    fn call_untimed<T>(&mut self, patient: bool, call: impl FnOnce(&E, &mut Store<State>) -> Reply<T>) -> Result<T> {
+        let result = self.instance.call(patient, |store| call(&self.exports, store));
+        self.meter.set_memory(self.instance.memory());
+        result.map_err(|error| self.stage.fault(error))
+    }
+
     fn call<T>(&mut self, call: impl FnOnce(&E, &mut Store<State>) -> Reply<T>) -> Result<T> {
-        self.instance.call(false, |store| call(&self.exports, store)).map_err(|error| self.stage.fault(error))
+        let began = Instant::now();
+        self.call_untimed(false, call).inspect(|_| self.meter.add_busy(began.elapsed().as_micros() as u64))
     }
 
     fn call_patiently<T>(&mut self, call: impl FnOnce(&E, &mut Store<State>) -> Reply<T>) -> Result<T> {
-        self.instance.call(true, |store| call(&self.exports, store)).map_err(|error| self.stage.fault(error))
+        let began = Instant::now();
+        self.call_untimed(true, call).inspect(|_| self.meter.add_busy(began.elapsed().as_micros() as u64))
     }
 
     /// Reads a document that the connector returned.
@@ -135,8 +177,14 @@ impl<'job> Reader<'job> {
         self.call(|exports, store| exports.call_assign(store, split, &state.to_vec(), tables))
     }
 
+    /// Only the caller can tell its work from its wait for input.
     pub fn poll(&mut self, budget: reader::Budget) -> Result<Option<reader::Output>> {
-        self.call(|exports, store| exports.call_poll(store, budget))
+        self.call_untimed(false, |exports, store| exports.call_poll(store, budget))
+    }
+
+    pub fn get(&mut self, table: &Vec<u8>, columns: &[String], keys: &[Vec<String>]) -> Result<Vec<u8>> {
+        let exports = optional!(table_reader, self, "it can't find rows by their keys")?;
+        self.call(|_, store| exports.call_get(store, table, columns, keys))
     }
 
     pub fn ack(&mut self, states: &[(u64, Vec<u8>)]) -> Result<()> {
@@ -165,6 +213,16 @@ impl<'job> Transformer<'job> {
 
     pub fn apply(&mut self, id: u32, batch: &Vec<u8>) -> Result<transform::Output> {
         self.call(|exports, store| exports.call_apply(store, id, batch))
+    }
+
+    pub fn offer(&mut self, lookups: &[(String, Vec<u8>)]) -> Result<()> {
+        let exports = optional!(joiner, self, "it can't use lookups")?;
+        self.call(|_, store| exports.call_offer(store, lookups))
+    }
+
+    pub fn supply(&mut self, found: &Vec<u8>, keys: &[u32]) -> Result<transform::Output> {
+        let exports = optional!(joiner, self, "it can't use lookups")?;
+        self.call(|_, store| exports.call_supply(store, found, keys))
     }
 
     pub fn clear(&mut self, id: u32) -> Result<()> {
@@ -239,6 +297,12 @@ impl<'job> Committer<'job> {
 
     pub fn apply(&mut self, kind: ChangeKind, target: &Target) -> Result<()> {
         self.call_patiently(|exports, store| exports.call_apply(store, kind.into(), target))
+    }
+
+    pub fn scan(&mut self, target: &Target) -> Result<ScanInfo> {
+        let exports = optional!(table_reader, self, "it can't read back what it has written")?;
+        let info = self.call(|_, store| exports.call_scan_target(store, target))?;
+        self.document(&info)
     }
 
     pub fn finish(&mut self) -> Result<()> {

@@ -4,7 +4,9 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
+use serde_json::json;
 use weir_sdk::sink::{self, Committable, TablePlan, Target};
+use weir_sdk::source::ScanInfo;
 use weir_sdk::storage::Storage;
 use weir_sdk::{ChangeKind, Context, Finding, Result, Table, system};
 
@@ -80,6 +82,17 @@ impl<L: Lake> sink::Committer for Committer<L> {
             self.commit_table(epoch, &targets, &work).map_err(|error| error.within(targets[0].table.name()))?;
         }
         Ok(())
+    }
+
+    fn scan(&mut self, target: &Target<Self::Options>) -> Result<ScanInfo> {
+        let (table, place) = (&target.table, Place::of(target.table.name(), &self.context));
+        let lake = L::open(&place, &target.options)?.ok_or_else(missing)?;
+        let quoted = |part: &str| format!("`{}`", part.replace('`', "``"));
+        let mut options = json!({ "tables": [format!("{}.{}", quoted(&place.name.database), quoted(&place.name.table))] });
+        options["warehouse"] = self.context.options["warehouse"].clone();
+        let columns = lake.layout().stored_names(table, &Vec::from_iter(table.column_names().map(str::to_owned)))?;
+        let key = Some(target.options.as_ref().key(table)?);
+        Ok(ScanInfo { options, table: Some(place.name), columns, key, upserts: true, ..ScanInfo::default() })
     }
 
     fn apply(&mut self, kind: ChangeKind, target: &Target<Self::Options>) -> Result<()> {

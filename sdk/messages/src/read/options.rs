@@ -16,6 +16,8 @@ pub enum Metadata {
     Partition,
     Offset,
     Time,
+    TimeType,
+    LeaderEpoch,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -36,7 +38,7 @@ pub struct ReadOptions {
     /// The table's name, which may use {topic}, {database} and {table}. The default is the topic,
     /// or what a format of changes says.
     pub table: Option<String>,
-    /// Adds the columns _key, _headers, _topic, _partition, _offset or _time.
+    /// Adds the columns _key, _headers, _topic, _partition, _offset, _time, _time_type or _leader_epoch.
     #[serde(default)]
     pub metadata: Vec<Metadata>,
     /// A column of this name keeps each message's bytes. Without a key, it also gets those that can't be parsed.

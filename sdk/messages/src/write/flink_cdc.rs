@@ -14,10 +14,12 @@ pub struct FlinkCdc {
     source: String,
 }
 
-/// An instant has a space where ISO 8601 has its T.
+/// An instant has a space where ISO 8601 has its T, and no fraction ends in zeros.
 fn write_cell(cell: Cell, out: &mut Vec<u8>) -> Option<()> {
     match cell {
-        Cell::Timestamp(date, clock) => write!(out, "\"{}Z\"", Cell::DateTime(date, clock).to_text()).ok(),
+        Cell::Timestamp(date, clock) => write!(out, "\"{}Z\"", Cell::DateTime(date, clock).to_canonical()?).ok(),
+        Cell::DateTime(..) | Cell::Time(_) => write!(out, "\"{}\"", cell.to_canonical()?).ok(),
+        Cell::Decimal(..) => write!(out, "{}", cell.to_canonical()?).ok(),
         Cell::Json(text) => written(Cell::Text(text), out),
         _ => written(cell, out),
     }

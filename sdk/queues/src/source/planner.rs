@@ -52,8 +52,10 @@ impl Planner {
         let (mut splits, earliest) = (Vec::new(), Beginning::At(Place::Earliest));
         let beginning = if self.state.has_begun { &earliest } else { &self.beginning };
         for topic in self.topics()? {
+            let share = self.context.share.as_ref().zip(self.decoder.fixed_table(&topic.name)?);
+            let is_own = |number: &u32| share.as_ref().is_none_or(|(share, table)| share.takes_part(table.name(), *number));
             let known = self.state.partitions.entry(topic.name.clone()).or_default();
-            for number in std::mem::replace(known, topic.partitions.max(*known))..topic.partitions {
+            for number in (std::mem::replace(known, topic.partitions.max(*known))..topic.partitions).filter(is_own) {
                 let split = Split { topic: topic.name.clone(), number, ..Split::default() };
                 splits.push(Split { next: beginning.locate(&self.client, &split.partition())?, ..split });
             }
@@ -96,9 +98,14 @@ impl source::Planner for Planner {
         true
     }
 
+    fn sharing(&self) -> source::Sharing {
+        if self.decoder.is_fixed() { source::Sharing::Parts } else { source::Sharing::Whole }
+    }
+
     fn discover(&mut self, mut known: Vec<Table>) -> Result<Vec<Table>> {
+        let is_own = |table: &Table| self.context.share.as_ref().is_none_or(|share| share.takes(table.name()));
         for topic in self.topics()? {
-            if let Some(table) = self.decoder.fixed_table(&topic.name)? {
+            if let Some(table) = self.decoder.fixed_table(&topic.name)?.filter(is_own) {
                 known.retain(|other| other.name() != table.name());
                 known.push(table);
             }

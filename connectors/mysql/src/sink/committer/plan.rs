@@ -143,6 +143,7 @@ impl Committer {
                 is_dropped: false,
                 alteration: None,
             })?,
+            takes_many_workers: plan.distribution == weir_sdk::sink::Distribution::Any,
             ..plan
         })
     }

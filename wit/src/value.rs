@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::ColumnMetadata;
+use crate::table::ColumnMetadata;
 use crate::builder::ColumnBuilder;
 use crate::calendar::MICROS_PER_DAY;
 use crate::table::type_name;
@@ -56,12 +56,12 @@ pub struct Style {
 /// Reads values for one column.
 ///
 /// ```
-/// use weir_sdk::builder::ColumnBuilder;
-/// use weir_sdk::cell::Cells;
-/// use weir_sdk::columns::typed_field;
-/// use weir_sdk::value::{Raw, ValueParser};
+/// use weir_contract::builder::ColumnBuilder;
+/// use weir_contract::cell::Cells;
+/// use arrow_schema::{DataType, Field};
+/// use weir_contract::value::{Raw, ValueParser};
 ///
-/// let field = typed_field("price", "decimal(6,2)")?;
+/// let field = Field::new("price", DataType::Decimal128(6, 2), true);
 /// let (parser, mut column) = (ValueParser::new(&field), ColumnBuilder::new(field.data_type(), 2)?);
 /// assert!(parser.push(&Raw::Untyped("19.9"), &mut column).is_ok());
 ///
@@ -71,7 +71,7 @@ pub struct Style {
 ///
 /// let prices = column.finish()?;
 /// assert_eq!(Cells::new(&field, &prices).get(0).to_text(), "19.90");
-/// # weir_sdk::Result::<()>::Ok(())
+/// # weir_contract::Result::<()>::Ok(())
 /// ```
 pub struct ValueParser {
     style: Style,

@@ -5,7 +5,10 @@ use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, MutableBuffer, NullBu
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, SchemaRef};
 
-use crate::{Error, RecordBatch, Result, Table};
+use arrow_array::RecordBatch;
+
+use crate::table::Table;
+use crate::{Error, Result};
 
 /// One column of any type that is not nested.
 pub struct ColumnBuilder {
@@ -112,12 +115,12 @@ impl ColumnBuilder {
 /// Push one value to each of `columns`, then call `end_row` or `cancel_row`.
 ///
 /// ```
-/// use weir_sdk::builder::BatchBuilder;
-/// use weir_sdk::cell::Cells;
-/// use weir_sdk::columns::typed_field;
-/// use weir_sdk::{Table, TableInfo};
+/// use weir_contract::builder::BatchBuilder;
+/// use weir_contract::cell::Cells;
+/// use arrow_schema::{DataType, Field};
+/// use weir_contract::table::{Table, TableInfo};
 ///
-/// let table = Table::new(TableInfo::default(), [typed_field("name", "text")?, typed_field("age", "uint8")?])?;
+/// let table = Table::new(TableInfo::default(), [Field::new("name", DataType::Utf8, true), Field::new("age", DataType::UInt8, true)])?;
 /// let mut batch = BatchBuilder::new(&table, 3)?;
 /// for (name, age) in [("Ada", 36), ("Methuselah", 969), ("Grace", 85)] {
 ///     batch.columns[0].push_bytes(name.as_bytes());
@@ -126,7 +129,7 @@ impl ColumnBuilder {
 /// let rows = batch.finish()?;
 /// assert_eq!(rows.num_rows(), 2);
 /// assert_eq!(Cells::of(&table, &rows)[0].get(1).to_text(), "Grace");
-/// # weir_sdk::Result::<()>::Ok(())
+/// # weir_contract::Result::<()>::Ok(())
 /// ```
 pub struct BatchBuilder {
     schema: SchemaRef,
@@ -176,7 +179,7 @@ mod tests {
     use arrow_schema::Field;
 
     use super::*;
-    use crate::TableInfo;
+    use crate::table::TableInfo;
     use crate::cell::Cells;
 
     #[test]

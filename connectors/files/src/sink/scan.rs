@@ -1,0 +1,50 @@
+//! The options with which the source reads a table's files back.
+
+use serde_json::{Map, Value, json};
+use weir_sdk::sink::Target;
+use weir_sdk::source::ScanInfo;
+use weir_sdk::table::{OPERATION_COLUMN, type_name};
+use weir_sdk::{Error, Result};
+
+use super::config::Options;
+use super::partition::Partitioning;
+use crate::Format;
+
+pub fn scan(target: &Target<Options>, is_empty: bool) -> Result<ScanInfo> {
+    let (table, options, info) = (&target.table, &target.options, &target.table.info);
+    let (format, partitioning) = (options.format(table)?, Partitioning::new(table, options)?);
+    let is_ordered = !info.key.is_empty() && (info.changes || info.repeats);
+    if format == Format::Binary {
+        return Err(Error::config("files that are copied as they are have no rows to compare"));
+    } else if is_ordered && !partitioning.is_flat() {
+        return Err(Error::config("files of changes keep no order between partitions, so their last rows are unknown"));
+    }
+    let is_stored = |name: &str| partitioning.stored.column_names().any(|own| own == name);
+    // Parquet has types of its own.
+    let untyped = table.columns().iter().filter(|field| format != Format::Parquet || !is_stored(field.name()));
+    let kind = |field: &arrow_schema::Field| match field.data_type() {
+        other if other.is_nested() || other.is_null() => "json".to_owned(),
+        _ => type_name(field),
+    };
+    let types = Map::from_iter(untyped.map(|field| (field.name().clone(), kind(field).into())));
+    let mut source = json!({ "format": format, "folder": options.folder(table)?, "file_prefix": options.file_prefix, "types": types });
+    if is_ordered {
+        source["key"] = json!(info.key);
+    }
+    if format == Format::Csv {
+        let own = [
+            ("delimiter", json!(char::from(options.delimiter()?))),
+            ("null_text", json!(options.null_text)),
+            ("quotes", json!(options.quotes)),
+            ("header", json!(options.header)),
+            ("skip_lines", json!(0)),
+            ("decimal_comma", json!(false)),
+        ];
+        own.into_iter().for_each(|(name, value)| source[name] = value);
+        if options.header == Some(false) {
+            source["columns"] = Value::from_iter(partitioning.stored.schema.fields().iter().map(|field| json!({ "name": field.name() })));
+        }
+    }
+    let operation_column = info.changes.then(|| OPERATION_COLUMN.to_owned());
+    Ok(ScanInfo { options: source, is_empty, is_ordered, upserts: is_ordered && info.changes, operation_column, ..ScanInfo::default() })
+}

@@ -1,0 +1,109 @@
+//! The definition of a query's result.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Field;
+use weir_sdk::name::find_column;
+use weir_sdk::{ColumnMetadata, Error, Finding, Result, Table, TableInfo};
+
+use super::{Aggregation, ONLY_GROUP, Planning, unsupported};
+use crate::accumulator::Function;
+
+const NEEDS_EXACT: &str =
+    "the log may repeat changes that the copy already held: set consistency = \"exact\" on the source";
+
+impl Planning<'_> {
+    pub(super) fn grouped_table(&self, aggregation: &Aggregation, info: TableInfo, warnings: &mut Vec<Finding>) -> Result<Table> {
+        let (input, after) = (&self.table.info, &aggregation.after);
+        if input.repeats {
+            return Err(Error::config(
+                "its rows may come again without their old values, so an aggregate would count them twice",
+            ));
+        } else if input.overlaps {
+            return Err(Error::config(format!("an aggregate must see each change once, but {NEEDS_EXACT}")));
+        } else if after.is_volatile || (input.changes && self.before.is_volatile) {
+            return Err(unsupported("a change can't be taken back from what depends on the clock or on chance"));
+        } else if input.changes && !self.joins.is_empty() {
+            return Err(unsupported("a change can't be taken back from an aggregate over a lookup, which may have changed"));
+        } else if input.changes && aggregation.functions.iter().any(|one| matches!(one, Function::First | Function::Last)) {
+            return Err(unsupported("a change can't be taken back from first_value or last_value"));
+        }
+        let column = |group: usize| {
+            let place = after.origins.iter().position(|origin| *origin == Some(group));
+            place.map(|place| after.schema.field(place).name().clone()).ok_or_else(|| {
+                unsupported("all that it groups by is the result's key, and must be selected as it is")
+            })
+        };
+        let is_same = |key: &[String]| {
+            self.options.key.as_ref().is_none_or(|own| own.len() == key.len() && key.iter().all(|name| own.contains(name)))
+        };
+        let key = match (0..aggregation.width).map(column).collect::<Result<Vec<_>>>() {
+            Ok(key) if key.is_empty() && is_same(&[ONLY_GROUP.to_owned()]) => vec![ONLY_GROUP.to_owned()],
+            Ok(key) if is_same(&key) => key,
+            Ok(_) => return Err(Error::config("the key of an aggregate is what it groups by: leave `key` out")),
+            // A window is given out once, and so can do without.
+            Err(_) if aggregation.window.is_some() => self.options.key.clone().unwrap_or_default(),
+            Err(error) => return Err(error),
+        };
+        if key.is_empty() {
+            let advice = "select TUMBLE_START and all else that it groups by as they are, or set `key`";
+            warnings.push(Finding::warning(format!("{}: its windows have no key: {advice}", input.name)));
+        }
+        let field = |(field, origin): (&Arc<Field>, &Option<usize>)| match origin
+            .is_some_and(|origin| aggregation.schema.field(origin).may_hold_zero_dates())
+        {
+            true => Field::clone(field).with_zero_dates(),
+            false => Field::clone(field),
+        };
+        let info = TableInfo { repeats: !key.is_empty(), key, changes: true, native: serde_json::Map::new(), ..info };
+        Table::new(info, after.schema.fields().iter().zip(&after.origins).map(field))
+    }
+
+    pub(super) fn rowwise_table(&self, mut info: TableInfo, warnings: &mut Vec<Finding>) -> Result<Table> {
+        let (steps, input) = (&self.before, self.table);
+        let names = steps.schema.fields().iter().map(|field| field.name().as_str());
+        let carrier = |index: usize| {
+            Some(steps.schema.field(steps.origins.iter().position(|origin| *origin == Some(index))?).name().clone())
+        };
+        let own = |name: &String| {
+            find_column(names.clone(), name).map_or(name.clone(), |place| steps.schema.field(place).name().clone())
+        };
+        let carried: Option<Vec<_>> = input.key_indices().into_iter().map(carrier).collect();
+        let carried = carried.filter(|_| self.joins.iter().all(|join| join.is_unique));
+        let joins_changes = info.changes && !self.joins.is_empty();
+        info.key =
+            self.options.key.as_ref().map_or(carried.clone().unwrap_or_default(), |key| key.iter().map(own).collect());
+        info.repeats |= !info.changes && !info.key.is_empty() && carried.as_ref() != Some(&info.key);
+        let mut warn = |text: String| warnings.push(Finding::warning(format!("{}: {text}", input.name())));
+        if info.key.is_empty() && !input.info.key.is_empty() {
+            if info.overlaps {
+                return Err(Error::config(format!("the query loses the key, and {NEEDS_EXACT}, or select the key")));
+            }
+            warn(format!("the query loses the key ({}): select it unchanged, or set `key`", input.info.key.join(", ")));
+        }
+        if info.changes
+            && steps.is_volatile
+            && (steps.filters || info.key.is_empty() || carried.as_ref() != Some(&info.key))
+        {
+            warn(
+                "the query depends on the clock or on chance, so a change may miss the row that it was made for".into(),
+            );
+        }
+        if joins_changes && (info.key.is_empty() || carried.as_ref() != Some(&info.key)) {
+            warn("without the input's key, a change may miss its row once the lookup has changed".into());
+        }
+        if input.info.repeats && (steps.filters || self.joins.iter().any(|join| !join.keeps_unmatched)) {
+            warn(
+                "a row whose new version leaves the filter stays in the target, since its source gives no old values"
+                    .into(),
+            );
+        }
+        let field = |(field, origin): (&Arc<Field>, &Option<usize>)| {
+            let own = origin.map_or(Field::clone(field), |origin| Field::clone(&self.origins[origin]).renamed(field.name()));
+            // A deletion may have nothing but its key.
+            if joins_changes && !info.key.contains(field.name()) { own.with_nullable(true) } else { own }
+        };
+        let fields = Vec::from_iter(steps.schema.fields().iter().zip(&steps.origins).map(field));
+        Table::new(info, fields)
+    }
+}

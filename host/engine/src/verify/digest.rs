@@ -1,0 +1,133 @@
+//! Makes rows comparable, whichever types two systems hold them in.
+
+use arrow_schema::{DataType, Field, FieldRef};
+use serde_json::Value;
+use twox_hash::XxHash64;
+use weir_contract::cell::{Cell, Cells};
+use weir_contract::name::find_column;
+use weir_contract::table::ColumnMetadata;
+use weir_contract::{Error, Result};
+
+use crate::flow::Rows;
+
+/// Each value's length and text. NULL has the highest length, and no text.
+pub type Key = Vec<u8>;
+
+pub fn key_values(mut key: &[u8]) -> Vec<Option<String>> {
+    let mut values = Vec::new();
+    while let Some((length, rest)) = key.split_first_chunk() {
+        key = rest;
+        values.push(key.split_off(..u32::from_le_bytes(*length) as usize).map(|text| String::from_utf8_lossy(text).into_owned()));
+    }
+    values
+}
+
+#[derive(Clone, Copy)]
+enum Manner {
+    Plain,
+    /// Servers order its members, and space them, as they like.
+    Json,
+    /// A time or a number, which the target holds as text.
+    Fraction,
+}
+
+fn settle_numbers(value: &mut Value) {
+    match value {
+        Value::Number(number) => {
+            let whole = number.as_f64().filter(|float| number.is_f64() && float.fract() == 0.0 && float.abs() < 9e18);
+            whole.into_iter().for_each(|whole| *value = (whole as i64).into());
+        }
+        Value::Array(items) => items.iter_mut().for_each(settle_numbers),
+        Value::Object(members) => members.values_mut().for_each(settle_numbers),
+        _ => {}
+    }
+}
+
+#[inline]
+fn write(cell: Cell, manner: Manner, out: &mut Vec<u8>) {
+    match (cell, manner) {
+        (Cell::DateTime(date, clock) | Cell::Timestamp(date, clock), _) if (clock.seconds, clock.nanos) == (0, 0) => Cell::Date(date).write_text(out),
+        (Cell::Timestamp(date, clock), _) => Cell::DateTime(date, clock).write_canonical(out),
+        (Cell::Text(text), Manner::Fraction) if text.contains('.') => out.extend(text.trim_end_matches('0').trim_end_matches('.').bytes()),
+        (_, Manner::Json) => match serde_json::from_str::<Value>(&cell.to_text()) {
+            Ok(mut value) => {
+                value.sort_all_objects();
+                settle_numbers(&mut value);
+                out.extend(value.to_string().bytes());
+            }
+            Err(_) => cell.write_text(out),
+        },
+        _ => cell.write_canonical(out),
+    }
+}
+
+/// One batch, by the columns that are compared.
+pub struct Digest<'a> {
+    /// None where the rows lack the column.
+    columns: Vec<Option<(Cells<'a>, Manner)>>,
+    key: &'a [usize],
+    text: Vec<u8>,
+}
+
+impl<'a> Digest<'a> {
+    /// `names` are the rows' own for `columns`.
+    pub fn new<'n>(rows: &'a Rows, columns: &[FieldRef], names: impl Iterator<Item = &'n str>, key: &'a [usize], needs_all: bool) -> Result<Self> {
+        let manner = |field: &Field| match field.data_type() {
+            other if field.is_json() || other.is_nested() => Manner::Json,
+            DataType::Utf8 => Manner::Plain,
+            _ => Manner::Fraction,
+        };
+        let column = |(field, name): (&FieldRef, &str)| {
+            let exact = rows.table.column_names().position(|own| own == name);
+            match exact.or_else(|| find_column(rows.table.column_names(), name).filter(|_| needs_all)) {
+                Some(index) => Ok(Some((Cells::new(&rows.table.columns()[index], rows.batch.column(index)), manner(field)))),
+                None if needs_all => Err(Error::data(format!("{} has no column {name}", rows.table.name()))),
+                None => Ok(None),
+            }
+        };
+        Ok(Self { columns: columns.iter().zip(names).map(column).collect::<Result<_>>()?, key, text: Vec::new() })
+    }
+
+    /// Zero for NULL.
+    #[inline]
+    pub fn value(&mut self, column: usize, row: usize) -> u64 {
+        let Some((cells, manner)) = &self.columns[column] else { return 0 };
+        match (cells.get(row), manner) {
+            (Cell::Null, _) => 0,
+            (Cell::Bytes(bytes), _) => XxHash64::oneshot(column as u64, bytes),
+            (Cell::Text(text), Manner::Plain) => XxHash64::oneshot(column as u64, text.as_bytes()),
+            (cell, manner) => {
+                self.text.clear();
+                write(cell, *manner, &mut self.text);
+                XxHash64::oneshot(column as u64, &self.text)
+            }
+        }
+    }
+
+    pub fn row(&mut self, row: usize) -> u64 {
+        (0..self.columns.len()).fold(0, |sum: u64, column| sum.wrapping_add(self.value(column, row)))
+    }
+
+    pub fn values(&mut self, row: usize) -> Vec<u64> {
+        (0..self.columns.len()).map(|column| self.value(column, row)).collect()
+    }
+
+    pub fn write_key(&self, row: usize, out: &mut Vec<u8>) {
+        for column in self.key {
+            let start = out.len();
+            out.extend_from_slice(&[0xff; 4]);
+            let value = self.columns[*column].as_ref().map(|(cells, manner)| (cells.get(row), *manner));
+            if let Some((cell, manner)) = value.filter(|(cell, _)| !matches!(cell, Cell::Null)) {
+                write(cell, manner, out);
+                let length = (out.len() - start - 4) as u32;
+                out[start..start + 4].copy_from_slice(&length.to_le_bytes());
+            }
+        }
+    }
+
+    pub fn key(&self, row: usize) -> Key {
+        let mut key = Key::new();
+        self.write_key(row, &mut key);
+        key
+    }
+}
