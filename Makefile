@@ -4,7 +4,7 @@ JOB ?= examples/first.toml
 SERVERS ?= mysql-8.0 mysql-9 mariadb
 HOST := target/release/host
 
-.PHONY: run build test test-connectors test-jvm test-versions bench lint
+.PHONY: run build dist test test-connectors test-jvm test-versions bench lint
 
 # The default job starts over each time, so that there is always something to see.
 run: build
@@ -16,12 +16,15 @@ build:
 	@mkdir -p $(dir $(HOST))
 	@$(WITH) sh -c 'cp "$$CARGO_TARGET_DIR/release/host" $(HOST).new' && mv $(HOST).new $(HOST)
 
+dist: build
+	scripts/dist target/dist
+
 test-connectors: build
 	scripts/install cargo-component python
 	$(WITH) scripts/build-test-connectors
 
 test: test-connectors
-	scripts/install mysql postgres minio faketime debezium kafka pulsar duckdb-iceberg
+	scripts/install mysql postgres minio faketime debezium kafka pulsar duckdb-iceberg prometheus kubernetes chromium
 	$(WITH) cargo test --workspace --exclude weir --locked
 	$(WITH) pytest $(ARGS)
 

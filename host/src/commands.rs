@@ -1,12 +1,19 @@
 //! One module for each command, and the arguments that they share.
 
 pub mod check;
+pub mod completions;
 pub mod connector;
 pub mod import;
+pub mod k8s;
 pub mod preview;
+pub mod rejects;
 pub mod resync;
 pub mod run;
+mod scheduled;
+pub mod schema;
+mod signals;
 pub mod status;
+pub mod verify;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -41,6 +48,10 @@ pub struct JobArguments {
     /// Keep a separate checkpoint for this ID
     #[arg(long, value_name = "ID")]
     run_id: Option<String>,
+    /// The scheduled run's name, which ends in its date or in minutes since 1970, as a CronJob's Jobs do.
+    /// It gives ${RUN_DATE}, ${PREVIOUS_DATE} and ${RUN_TIME}
+    #[arg(long, value_name = "NAME")]
+    scheduled: Option<String>,
 }
 
 impl JobFileArguments {
@@ -58,9 +69,13 @@ impl JobFileArguments {
             .ok_or_else(|| Error::config("--set takes KEY=VALUE"))
     }
 
+    fn is_foreign(&self) -> bool {
+        self.dialect.is_some() || weir_import::is_foreign(&self.job)
+    }
+
     /// As TOML. Its notes go to stderr.
-    fn imported(&self) -> Result<String> {
-        let imported = weir_import::import(&self.job, &read_text(&self.job)?, self.dialect, &self.variables()?);
+    fn imported(&self, variables: &BTreeMap<String, String>) -> Result<String> {
+        let imported = weir_import::import(&self.job, &read_text(&self.job)?, self.dialect, variables);
         let in_file = |problem| format!("{}: {problem}", self.job.display());
         let imported =
             imported.map_err(|problems| Error::config(Vec::from_iter(problems.into_iter().map(in_file)).join("\n")))?;
@@ -71,21 +86,22 @@ impl JobFileArguments {
 
 impl JobArguments {
     fn variables(&self) -> Result<BTreeMap<String, String>> {
-        self.file.variables()
+        let mut variables = self.scheduled.as_deref().map(scheduled::variables).unwrap_or_default();
+        variables.extend(self.run_id.clone().map(|id| ("RUN_ID".into(), id)));
+        variables.extend(self.file.variables()?);
+        Ok(variables)
     }
 
     fn read(&self) -> Result<JobFile> {
-        let (JobFileArguments { job, dialect, .. }, run_id) = (&self.file, self.run_id.as_deref());
-        if dialect.is_none() && !weir_import::is_foreign(job) {
-            return JobFile::read(job, &self.variables()?, run_id);
-        }
-        JobFile::parse(
-            job,
-            &format!("{} (as `host import` prints it)", job.display()),
-            &self.file.imported()?,
-            &self.variables()?,
-            run_id,
-        )
+        let (path, variables, run_id) = (&self.file.job, self.variables()?, self.run_id.as_deref());
+        let job = if self.file.is_foreign() {
+            let label = format!("{} (as `host import` prints it)", path.display());
+            JobFile::parse(path, &label, &self.file.imported(&variables)?, &variables, run_id)?
+        } else {
+            JobFile::read(path, &variables, run_id)?
+        };
+        crate::log::name_job(&job.name, run_id);
+        Ok(job)
     }
 
     fn load(&self) -> Result<Job> {

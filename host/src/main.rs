@@ -2,12 +2,14 @@
 
 mod bundled;
 mod commands;
+mod log;
 mod terminal;
+mod watch;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use commands::{check, connector, import, preview, resync, run, status};
+use clap::{CommandFactory, Parser, Subcommand};
+use commands::{check, completions, connector, import, k8s, preview, rejects, resync, run, schema, status, verify};
 use weir_contract::ErrorClass;
 
 #[global_allocator]
@@ -18,7 +20,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(
     name = "host",
     version,
-    after_help = "Exit status: 0 done, 1 failed, 2 invalid job or usage, 4 stopped before its end."
+    after_help = "Exit status: 0 done, 1 failed, 2 invalid job or usage, 3 verify found differences, 4 stopped before its end."
 )]
 struct Arguments {
     #[command(subcommand)]
@@ -26,6 +28,9 @@ struct Arguments {
     /// Log more detail
     #[arg(short, long, global = true)]
     verbose: bool,
+    /// How to write what goes to stderr
+    #[arg(long, global = true, value_enum, default_value_t)]
+    log_format: log::Format,
 }
 
 #[derive(Subcommand)]
@@ -38,6 +43,11 @@ enum Command {
     Preview(preview::Arguments),
     /// Show a job's position, lag and totals from its checkpoint
     Status(status::Arguments),
+    /// Compare each target with its source, and list the keys that differ
+    Verify(verify::Arguments),
+    /// List the rejected rows, or send them again
+    #[command(subcommand)]
+    Rejects(rejects::Command),
     /// Copy some tables again, replacing their rows, while the others keep their position
     Resync(resync::Arguments),
     /// Print the TOML job for an SQL script, or for a job of ChunJun, DataX or Flink CDC
@@ -45,6 +55,12 @@ enum Command {
     /// List, show, make and test connectors
     #[command(subcommand)]
     Connector(connector::Command),
+    /// Print the Kubernetes manifests that run a job
+    K8s(k8s::Arguments),
+    /// Print the JSON Schema of job files, for editors
+    Schema,
+    /// Print a shell's completions for this command
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Clone, Copy)]
@@ -52,23 +68,29 @@ enum Exit {
     Done = 0,
     Failed = 1,
     Invalid = 2,
+    Differs = 3,
     Stopped = 4,
 }
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    terminal::start_log(arguments.verbose);
+    log::start(arguments.log_format, arguments.verbose);
     let result = match arguments.command {
         Command::Run(arguments) => run::execute(arguments),
         Command::Check(arguments) => check::execute(arguments),
         Command::Preview(arguments) => preview::execute(arguments),
         Command::Status(arguments) => status::execute(arguments),
         Command::Resync(arguments) => resync::execute(arguments),
+        Command::Verify(arguments) => verify::execute(arguments),
+        Command::Rejects(command) => rejects::execute(command),
+        Command::K8s(arguments) => k8s::execute(arguments),
+        Command::Schema => schema::execute(),
+        Command::Completions { shell } => completions::execute(shell, Arguments::command()),
         Command::Import(arguments) => import::execute(arguments),
         Command::Connector(command) => connector::execute(command),
     };
     let exit = result.unwrap_or_else(|error| {
-        error.message.lines().for_each(|line| terminal::say(format_args!("error: {line}")));
+        log::fatal(&error.message);
         if error.class == ErrorClass::Config { Exit::Invalid } else { Exit::Failed }
     });
     ExitCode::from(exit as u8)

@@ -5,17 +5,15 @@ use std::io::{self, Write};
 use std::sync::LazyLock;
 
 use indicatif::{HumanCount, ProgressBar};
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 use weir_contract::{Error, Result};
 
 /// Hidden until a job runs on a terminal.
 pub static PROGRESS: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
 
-struct Log;
+/// Keeps the progress bar below what is written.
+pub struct Stderr;
 
-impl Write for Log {
+impl Write for Stderr {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         // A closed stderr must not end the job.
         let _ = PROGRESS.suspend(|| io::stderr().write_all(line));
@@ -27,15 +25,6 @@ impl Write for Log {
     }
 }
 
-pub fn start_log(verbose: bool) {
-    // Libraries' own lines may hold addresses with credentials.
-    let own = Targets::new()
-        .with_target("weir", if verbose { Level::DEBUG } else { Level::INFO })
-        .with_target("host", Level::INFO);
-    let lines = tracing_subscriber::fmt::layer().with_writer(|| Log).with_target(false);
-    tracing_subscriber::registry().with(lines).with(own).init();
-}
-
 /// Names from a database or a file must not steer the terminal.
 fn harmless(text: impl Display) -> String {
     let escape = |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() };
@@ -44,17 +33,30 @@ fn harmless(text: impl Display) -> String {
 
 /// Writes a line to stderr.
 pub fn say(line: impl Display) {
-    let _ = Log.write_all((harmless(line) + "\n").as_bytes());
+    if crate::log::is_json() {
+        return tracing::info!("{line}");
+    }
+    let _ = Stderr.write_all((harmless(line) + "\n").as_bytes());
 }
 
-/// Writes a line to stdout. A reader that has had enough is no fault.
+/// Writes a line to stdout.
 pub fn show(line: impl Display) -> Result<()> {
-    match writeln!(io::stdout(), "{}", harmless(line)) {
+    show_document(&harmless(line))
+}
+
+/// Writes to stdout what a program is to read. A reader that has had enough is no fault.
+pub fn show_document(text: &str) -> Result<()> {
+    match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error::internal(format!("can't write: {error}")))
         }
         _ => Ok(()),
     }
+}
+
+/// Writes a line of JSON to stdout.
+pub fn show_json(value: &impl serde::Serialize) -> Result<()> {
+    show_document(&serde_json::to_string(value)?)
 }
 
 /// Such as "1 row" or "1,000 rows".

@@ -141,7 +141,8 @@ pub(crate) fn open<T: Transform>(context: &Context, state: Option<Vec<u8>>) -> R
     Ok(Box::new(Opened {
         transform: T::open(read_options(&context.options)?, context, state)?,
         tables: HashMap::new(),
-lookups: BTreeMap::new(), asked: None,
+        lookups: BTreeMap::new(),
+        asked: None,
     }))
 }
 
@@ -199,7 +200,8 @@ impl<T: Transform> AnyTransform for Opened<T> {
     }
 
     fn offer(&mut self, lookups: Vec<(String, Vec<u8>)>) -> Result<()> {
-        self.lookups = lookups.into_iter().map(|(name, table)| Ok((name, Table::decode(&table)?))).collect::<Result<_>>()?;
+        self.lookups =
+            lookups.into_iter().map(|(name, table)| Ok((name, Table::decode(&table)?))).collect::<Result<_>>()?;
         self.transform.offer(&self.lookups)
     }
 

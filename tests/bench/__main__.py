@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from tests.bench import copying, following, landing, loading, pacing, queueing
+from tests.bench import copying, following, landing, loading, pacing, queueing, verifying
 from tests.bench.measure import Bench
 from tests.support.services import MySQL
 from tests.support.weir import Weir
@@ -21,6 +21,7 @@ BENCHMARKS = {
     "transaction": following.large_transaction,
     "queue": queueing.queue,
     "lake": landing.lake,
+    "verify": verifying.verify,
 }
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.importing.conftest import job, table
+from tests.importing.conftest import jdbc, job, table
 from tests.support.failures import crash
 from tests.support.mysql_jobs import Databases, rejects
 
@@ -62,6 +62,72 @@ def test_datax_reads_and_writes_text(weir, save):
     assert [record["cause"][:14] for record in rejects(result)] == ["without quotes"]
 
 
+def test_datax_truncates_only_its_own_files_and_spells_dates(weir, save):
+    save("in.txt", "2025.01.31\n")
+    (weir.folder / "out").mkdir()
+    save("out/mine_old.csv", "old\n"), save("out/other.csv", "kept\n")
+    reader = {"path": "in.txt", "column": [{"index": 0, "type": "date", "format": "yyyy.MM.dd"}]}
+    writer = {"path": "out", "fileName": "mine", "writeMode": "truncate", "dateFormat": "dd/MM/yy"}
+    weir.run(save("job.json", job(("txtfilereader", reader), ("txtfilewriter", writer))))
+    assert [file.read_text() for file in sorted(weir.folder.glob("out/*.csv"))] == ["31/01/25\n", "kept\n"]
+
+
+@pytest.mark.parametrize(("path", "rows"), [("in", [(1, 7), (2, 8)]), ("in/pt=8", [(2, 8)])])
+def test_a_partition_column_comes_from_the_path(weir, save, path, rows):
+    for number in (1, 2):
+        (weir.folder / f"in/pt={number + 6}").mkdir(parents=True)
+        save(f"in/pt={number + 6}/part-0", f"{number}\n")
+    reader = {"path": path, "column": [{"name": "id", "type": "int"}, {"name": "pt", "type": "int", "isPart": True}]}
+    result = weir.run(save("job.json", job(("hdfsreader", reader), PRINT)), "--dialect", "chunjun")
+    assert sorted((row["id"], row["pt"]) for row in result.rows) == rows
+
+
+@pytest.mark.parametrize(("replaces", "kept"), [(False, "old"), (True, None)])
+def test_chunjuns_upsert_keeps_a_value_unless_it_replaces_all(weir, save, db, mysql, src, dst, replaces, kept):
+    db.target("INSERT INTO u VALUES (1, 'old', 'old', 0), (2, 'old', 'old', 0)")
+    writer = table(mysql, dst, "u", column=["n", "a"], writeMode="update", allReplace=replaces)
+    weir.run(
+        save("job.json", job(("mysqlreader", table(mysql, src, "t", column=["id", "a"])), ("mysqlwriter", writer)))
+    )
+    assert db.target("SELECT a FROM u") == [("a1",), (kept,), ('a"3',)]
+
+
+@pytest.mark.parametrize(
+    ("options", "events"),
+    [
+        (
+            {},
+            [{"type": "UPDATE", "before_a": "a1", "after_a": "new", "after_id": 1}, {"type": "DELETE", "before_id": 3}],
+        ),
+        (
+            {"cat": "insert,update", "split": True},
+            [{"type": "UPDATE_BEFORE", "a": "a1"}, {"type": "UPDATE_AFTER", "a": "new"}],
+        ),
+        ({"cat": "DELETE", "pavingData": False}, [{"before": {"id": "3", "a": 'a"3', "b": "b3"}, "after": {}}]),
+    ],
+)
+def test_the_events_of_binlogreader_reach_kafka(weir, save, db, mysql, kafka, src, options, events):
+    file, offset = mysql.log_status()[:2]
+    db.source("UPDATE t SET a = 'new' WHERE id = 1; DELETE FROM t WHERE id = 3")
+    reader = {"username": "root", "host": "127.0.0.1", "port": mysql.port, "jdbcUrl": jdbc(mysql, src), "table": []}
+    reader |= {"start": {"journalName": file, "position": offset}, **options}
+    writer = {"topic": src, "producerSettings": {"bootstrap.servers": kafka.server}}
+    kafka.create_topic(src)
+    weir.run(save("job.json", job(("binlogreader", reader), ("kafkawriter", writer))), "--until-caught-up")
+    sent = [json.loads(record.value) for record in kafka.read(src)]
+    sent = [one.get("message", one) for one in sent]
+    assert [{name: one[name] for name in event} for one, event in zip(sent, events, strict=True)] == events
+    assert {(one["schema"], one["table"]) for one in sent} == {(src, "t")}
+
+
+def test_json_without_columns_keeps_each_message(weir, save, kafka, src):
+    kafka.create_topic(src)
+    kafka.produce(src, [b'{"id": 1}'])
+    reader = {"topic": src, "codec": "json", "consumerSettings": {"bootstrap.servers": kafka.server}}
+    result = weir.run(save("job.json", job(("kafkareader", reader), PRINT)), "--until-caught-up")
+    assert result.rows == [{"id": 1, "message": '{"id": 1}'}]
+
+
 def test_datax_reads_no_text_as_null_by_default(weir, save):
     save("in.txt", "\\N,\n,1\n")
     reader = {"path": "in.txt", "column": [{"index": 0, "type": "string"}, {"index": 1, "type": "long"}]}
@@ -85,6 +151,11 @@ def test_text_without_quotes_is_read_as_it_stands(weir, save):
         ("dx_filter", ["like", "W.*"], []),
         ("dx_filter", ["like", "ei"], ["Weir"] * 4),
         ("dx_filter", ["!=", "Weir"], ["Weir"] * 4),
+        ("dx_filter", ["NOT LIKE", "W"], []),
+        ("dx_filter", ["!=", "null"], []),
+        ("dx_substr", ["4", "1"], [""] * 4),
+        ("dx_substr", ["5", "1"], []),
+        ("dx_replace", ["5", "1", "*"], []),
     ],
 )
 def test_dataxs_transformers(weir, save, name, arguments, values):
@@ -144,7 +215,7 @@ def test_values_stay_text_and_variables_that_are_not_given_stay_variables(import
         (job(MADE_UP, ("mysqlwriter", {**SERVER, "column": ["a", "b"]})), "1 are read and 2 are written"),
         (job(MADE_UP, ("mysqlwriter", {**SERVER, "writeMode": "merge"})), 'no equal of "merge"'),
         (job(MADE_UP, PRINT, transformer=[{"name": "dx_groovy", "parameter": {"code": "x"}}]), "dx_groovy"),
-        (job(("streamreader", {}), ("mysqlwriter", {**SERVER, "mode": "update", "uniqueKey": ["a"]})), "allReplace"),
+        (job(("mysqlreader", SERVER), ("txtfilewriter", {"path": "out", "dateFormat": "yyyy"})), "which of the"),
         ('{"job": {"password": "hunter2"\n oops', "not valid JSON at line 2"),
         ("[" * 100_000, "more than 64 levels"),
         ("[]", "no job.content"),

@@ -37,6 +37,23 @@ def test_the_forms_of_a_script(weir, save, statements, rows):
     assert sorted((row["a"], row["b"]) for row in result.rows) == rows
 
 
+def test_a_script_looks_rows_up_and_reads_metadata(weir, save, mysql, kafka, src):
+    mysql.sql(f"CREATE TABLE {src}.side (id INT PRIMARY KEY, name TEXT); INSERT INTO {src}.side VALUES (1, 'one')")
+    kafka.create_topic(src)
+    kafka.produce(src, [b'{"id": 1}', b'{"id": 2}'])
+    text = f"""CREATE TABLE events (id INT, `leader-epoch` INT METADATA, kind STRING METADATA FROM 'timestamp-type',
+        PROCTIME AS PROCTIME()) WITH ('connector' = 'kafka-x', 'topic' = '{src}', 'format' = 'json',
+        'properties.bootstrap.servers' = '{kafka.server}');
+        CREATE TABLE side (id INT, name STRING) WITH ('connector' = 'mysql-x', 'username' = 'root',
+        'url' = '{jdbc(mysql, src)}', 'table-name' = 'side', 'lookup.cache-type' = 'lru', 'lookup.fetch-size' = '9');
+        CREATE TABLE screen (id INT, name STRING, epoch INT, kind STRING) WITH ('connector' = 'stream-x');
+        CREATE VIEW v AS SELECT e.id, name, `leader-epoch`, kind
+        FROM events e LEFT JOIN side FOR SYSTEM_TIME AS OF e.PROCTIME AS s ON e.id = s.id;
+        INSERT INTO screen SELECT * FROM v"""
+    rows = weir.run(save("job.sql", text), "--until-caught-up").rows
+    assert [tuple(row.values()) for row in rows] == [(1, "one", 0, "CreateTime"), (2, None, 0, "CreateTime")]
+
+
 def test_chunjuns_connectors_mirror_a_table_through_kafka(weir, save, mysql, kafka, src, dst):
     mysql.sql(f"CREATE TABLE {src}.t (id INT PRIMARY KEY, name TEXT, other INT)")
     topic = f"""CREATE TABLE topic (k INT, v STRING, PRIMARY KEY (k) NOT ENFORCED) WITH (
@@ -81,7 +98,7 @@ def test_a_watermark_gives_a_window_its_lateness(weir, save, kafka, src):
         ("DROP TABLE g", "line 3: Weir runs CREATE TABLE"),
         ("INSERT INTO q SELECT * FROM g", "line 3: no table q"),
         ("INSERT INTO p SELECT * FROM h", "line 3: a query must read one table"),
-        ("INSERT INTO p SELECT * FROM g\nJOIN g ON true", "line 4: a query reads one table"),
+        ("INSERT INTO p SELECT * FROM g\nJOIN g ON true", "can't join the table that it reads"),
         ("INSERT INTO p SELECT id FROM g", "gives 1 columns, and `columns` names 2"),
         ("INSERT INTO p SELECT id, nmae FROM g", "No field named nmae"),
         ("INSERT INTO p SELECT * FROM g LIMIT 1", "LIMIT"),

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.cdc.conftest import Followed
 from tests.conftest import NUMBERS, serve
 from tests.support.browser import Browser
 from tests.support.kubelet import Kubelet
@@ -54,3 +55,8 @@ def kubelet(namespace, tmp_path):
     kubelet.start()
     yield kubelet
     kubelet.stop()
+
+
+@pytest.fixture
+def db(weir, mysql, src, dst):
+    return Followed(weir, mysql, src, dst)

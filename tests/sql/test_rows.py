@@ -149,7 +149,7 @@ def test_a_schema_change_plans_the_query_again(select):
         ("SELECT id FROM input ORDER BY id", "column 31: ORDER BY"),
         ("SELECT id FROM input LIMIT 1", "LIMIT"),
         ("SELECT id FROM input FETCH FIRST 1 ROWS ONLY", "a clause that Weir can't run"),
-        ("SELECT a.id FROM input a JOIN input b ON a.id = b.id", "can't join"),
+        ("SELECT a.id FROM input a JOIN input b ON a.id = b.id", "lookup"),
         ("SELECT id FROM input UNION ALL SELECT id FROM input", "no UNION"),
         ("SELECT id FROM input WHERE id IN (SELECT 1)", "only in FROM"),
         ("SELECT sum(id) OVER () AS s FROM input", "OVER"),

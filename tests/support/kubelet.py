@@ -1,7 +1,7 @@
 """A stand-in for the scheduler and the kubelet, which runs the pods of one namespace as plain processes.
 
-Nothing is isolated, and no limit or security context is enforced. Pods share the machine's ports, so a server in one
-must listen on its pod's address. A process is not number 1, so SIGTERM ends it even if it has no handler.
+Nothing is isolated, and no limit or security context is enforced. Pods share the machine's ports, so 0.0.0.0 in an
+argument becomes the pod's address. A process is not number 1, so SIGTERM ends it even if it has no handler.
 """
 
 import base64
@@ -286,6 +286,13 @@ class Pod:
                 variables[variable["name"]] = value
         return variables
 
+    def _place_file(self, file: Path, mount_path: str) -> Path:
+        """Files that are mounted alone lie to each other as they would in the container."""
+        place = self.folder / "root" / mount_path.lstrip("/")
+        place.parent.mkdir(parents=True, exist_ok=True)
+        place.write_bytes(file.read_bytes())
+        return place
+
     def _prepare(self) -> None:
         container, image = self._container, self._kubelet.images[self._container["image"]]
         volumes = {volume["name"]: volume for volume in self.manifest["spec"].get("volumes", [])}
@@ -293,12 +300,16 @@ class Pod:
             path = self._volume(volumes[mount["name"]]) / mount.get("subPath", "")
             if not path.exists():
                 path.mkdir(parents=True)
+            if path.is_file():
+                path = self._place_file(path, mount["mountPath"])
             self._mounts[mount["mountPath"].rstrip("/")] = path
         # The image's own variables reach the process, but no `$(NAME)`.
         variables = self._variables()
         self.env = {name: self.rewrite(value) for name, value in {**image.env, **variables}.items()}
         words = [
-            self.rewrite(expand(word, variables)) for key in ("command", "args") for word in container.get(key, [])
+            self.rewrite(expand(word, variables)).replace("0.0.0.0", self.ip)
+            for key in ("command", "args")
+            for word in container.get(key, [])
         ]
         if "command" in container:
             self.command = [str(image.programs.get(words[0], words[0])), *words[1:]]

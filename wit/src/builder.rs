@@ -179,8 +179,8 @@ mod tests {
     use arrow_schema::Field;
 
     use super::*;
-    use crate::table::TableInfo;
     use crate::cell::Cells;
+    use crate::table::TableInfo;
 
     #[test]
     fn a_cancelled_row_leaves_nothing() {

@@ -4,23 +4,23 @@
 #![warn(missing_docs)]
 
 pub mod batch;
+pub mod builder;
 pub mod calendar;
 pub mod cell;
-pub mod value;
-pub mod json;
-pub mod time;
-pub mod number;
-pub mod builder;
 pub mod documents;
 mod error;
 pub mod grid;
+pub mod json;
 pub mod message;
 pub mod mysql;
 pub mod name;
+pub mod number;
 pub mod share;
 pub mod table;
 pub mod text;
+pub mod time;
 pub mod units;
+pub mod value;
 
 pub use error::{Error, ErrorClass, Result};
 

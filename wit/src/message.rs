@@ -99,7 +99,8 @@ impl<'a> Message<'a> {
         let Position { ledger, offset, index } = self.position;
         let last = u64::from(index) | u64::from(self.partition.unwrap_or(u32::MAX)) << 32;
         let origin = u64::from(self.leader_epoch.unwrap_or(u32::MAX)) | u64::from(self.is_broker_time) << 32;
- out.extend_from_slice([ledger, offset, self.time.unwrap_or(-1) as u64, last, origin].map(u64::to_le_bytes).as_flattened(),
+        out.extend_from_slice(
+            [ledger, offset, self.time.unwrap_or(-1) as u64, last, origin].map(u64::to_le_bytes).as_flattened(),
         );
         for part in [self.key, self.value, Some(self.headers.0), self.fault] {
             pack_part(part, out);

@@ -77,7 +77,9 @@ impl Cell<'_> {
         match *self {
             Self::Bool(value) => out.push(b'0' + u8::from(value)),
             Self::Float(value) => Self::Double(value.into()).write_canonical(out),
-            Self::Double(value) if value.fract() == 0.0 && value.abs() < 9e18 => Self::Int(value as i64).write_text(out),
+            Self::Double(value) if value.fract() == 0.0 && value.abs() < 9e18 => {
+                Self::Int(value as i64).write_text(out)
+            }
             Self::Decimal(_, 1..) => {
                 self.write_text(out);
                 while out.pop_if(|last| *last == b'0').is_some() {}
@@ -229,7 +231,10 @@ mod tests {
         for hundred in [decimal(10000, 2), decimal(100, 0), Cell::UInt(100), Cell::Float(100.0)] {
             assert_eq!(hundred.to_canonical().as_deref(), Some("100"));
         }
-        assert_eq!([decimal(0, 3), decimal(-150, 2), Cell::Null].map(|cell| cell.to_canonical()), [Some("0".into()), Some("-1.5".into()), None]);
+        assert_eq!(
+            [decimal(0, 3), decimal(-150, 2), Cell::Null].map(|cell| cell.to_canonical()),
+            [Some("0".into()), Some("-1.5".into()), None]
+        );
     }
 
     #[test]

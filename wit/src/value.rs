@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use crate::table::ColumnMetadata;
 use crate::builder::ColumnBuilder;
 use crate::calendar::MICROS_PER_DAY;
+use crate::table::ColumnMetadata;
 use crate::table::type_name;
 use arrow_schema::{DataType, Field, TimeUnit};
 use base64::Engine;

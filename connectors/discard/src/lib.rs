@@ -34,7 +34,7 @@ impl Committer for Discard {
             delivery: Delivery::AtLeastOnce,
             distribution: Distribution::Any,
             zero_dates: true,
-takes_many_workers: true,
+            takes_many_workers: true,
             ..TablePlan::default()
         })
     }

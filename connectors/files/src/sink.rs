@@ -30,7 +30,12 @@ impl Stored for Staged {}
 
 /// Begins the name of each file that this run publishes.
 fn run_prefix(context: &Context, options: &config::Options) -> String {
-    format!("{}part-{}-{:04x}-", options.file_prefix, context.run, XxHash64::oneshot(0, context.stage.as_bytes()) as u16)
+    format!(
+        "{}part-{}-{:04x}-",
+        options.file_prefix,
+        context.run,
+        XxHash64::oneshot(0, context.stage.as_bytes()) as u16
+    )
 }
 
 /// Comes before a file's extension, and tells apart the tables that a route merges.

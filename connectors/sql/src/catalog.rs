@@ -123,7 +123,15 @@ impl ContextProvider for Catalog {
     }
 
     fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
-        let all = [count::count_udaf, sum::sum_udaf, average::avg_udaf, min_max::min_udaf, min_max::max_udaf, first_last::first_value_udaf, first_last::last_value_udaf];
+        let all = [
+            count::count_udaf,
+            sum::sum_udaf,
+            average::avg_udaf,
+            min_max::min_udaf,
+            min_max::max_udaf,
+            first_last::first_value_udaf,
+            first_last::last_value_udaf,
+        ];
         AGGREGATES.iter().position(|own| *own == name).map(|index| all[index]())
     }
 

@@ -175,6 +175,12 @@ pub fn own_functions() -> Vec<ScalarUDF> {
             json if json == "null" || json.starts_with(['{', '[']) => None,
             json => Some(serde_json::from_str(json).unwrap_or_else(|_| json.to_owned())),
         }),
+        function("reject_if", vec![DataType::Boolean, DataType::Utf8, DataType::Utf8], DataType::Utf8, |arguments| {
+            match arguments[0].as_boolean().iter().position(|fails| fails == Some(true)) {
+                Some(row) => Err(exec_datafusion_err!("{}", arguments[1].as_string::<i32>().value(row))),
+                None => Ok(arguments[2].clone()),
+            }
+        }),
         function("sha1_bytes", vec![DataType::Binary], DataType::Binary, |arguments| {
             Ok(Arc::new(BinaryArray::from_iter(
                 arguments[0].as_binary::<i32>().iter().map(|bytes| bytes.map(Sha1::digest)),

@@ -56,7 +56,10 @@ impl Condition {
                 Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => vec![(left, right), (right, left)],
                 _ => Vec::new(),
             };
-            match sides.into_iter().find_map(|(own, value)| Some((column_of(own)?, value)).filter(|_| is_of_rows(value))) {
+            match sides
+                .into_iter()
+                .find_map(|(own, value)| Some((column_of(own)?, value)).filter(|_| is_of_rows(value)))
+            {
                 Some((column, value)) if are_alike(column.data_type(), &value.get_type(rows).map_err(refusal)?) => {
                     parts.equal.push((column.name().clone(), Expr::clone(value)))
                 }
@@ -82,7 +85,8 @@ impl Join {
     /// Also returns the number of each row's key. A key with a NULL has none.
     pub fn wants(&self, passed: &Passed) -> (Wanted, Vec<Option<usize>>) {
         let columns = self.before.schema.fields().iter().zip(passed.batch.columns()).skip(self.width());
-        let (cells, mut numbers) = (Vec::from_iter(columns.map(|(field, column)| Cells::new(field, column))), HashMap::new());
+        let (cells, mut numbers) =
+            (Vec::from_iter(columns.map(|(field, column)| Cells::new(field, column))), HashMap::new());
         let mut wanted = Wanted { lookup: self.lookup.clone(), columns: self.columns.clone(), keys: Vec::new() };
         let number = |row: usize| {
             let key = cells.iter().map(|cells| cells.get(row).to_canonical()).collect::<Option<Vec<_>>>()?;
@@ -95,7 +99,13 @@ impl Join {
         (wanted, numbers)
     }
 
-    pub fn join(&self, mut passed: Passed, numbers: &[Option<usize>], found: &RecordBatch, keys: &[u32]) -> Result<Passed> {
+    pub fn join(
+        &self,
+        mut passed: Passed,
+        numbers: &[Option<usize>],
+        found: &RecordBatch,
+        keys: &[u32],
+    ) -> Result<Passed> {
         let mut matches = HashMap::<usize, Vec<u32>>::new();
         keys.iter().zip(0..).for_each(|(key, row)| matches.entry(*key as usize).or_default().push(row));
         let (mut left, mut right) = (Vec::new(), Vec::new());
@@ -113,7 +123,8 @@ impl Join {
         let rows = left.iter().map(|place| passed.rows[*place as usize]).collect();
         let (left, right) = (UInt32Array::from(left), UInt32Array::from(right));
         let own = passed.batch.columns()[..self.width()].iter().map(|column| take(column, &left, None));
-        let columns = own.chain(found.columns().iter().map(|column| take(column, &right, None))).collect::<Result<_, _>>()?;
+        let columns =
+            own.chain(found.columns().iter().map(|column| take(column, &right, None))).collect::<Result<_, _>>()?;
         Ok(Passed { batch: RecordBatch::try_new(self.schema.clone(), columns)?, rows, failures: passed.failures })
     }
 }

@@ -131,7 +131,15 @@ impl Transform for Sql {
     fn open(options: Options, _: &Context, state: State) -> Result<Self> {
         options.table.as_deref().map(weir_sdk::name::check_template).transpose()?;
         let syntax = Syntax::parse(&options.query, options.columns.is_some())?;
-        Ok(Self { lookups: Lookups::new(), waiting: None, options, syntax, programs: HashMap::new(), state, findings: Vec::new() })
+        Ok(Self {
+            lookups: Lookups::new(),
+            waiting: None,
+            options,
+            syntax,
+            programs: HashMap::new(),
+            state,
+            findings: Vec::new(),
+        })
     }
 
     fn state(&self) -> Option<&State> {
@@ -139,7 +147,8 @@ impl Transform for Sql {
     }
 
     fn define(&mut self, id: u32, table: &Table) -> Result<Table> {
-        let program = Program::new(&self.syntax, &self.options, table, &self.lookups).map_err(|error| error.within(table.name()))?;
+        let program = Program::new(&self.syntax, &self.options, table, &self.lookups)
+            .map_err(|error| error.within(table.name()))?;
         let is_new = |warning: &Finding| !self.findings.contains(warning);
         self.findings.extend(Vec::from_iter(program.warnings.iter().filter(|warning| is_new(warning)).cloned()));
         Ok(self.programs.entry(id).insert_entry(program).get().output.clone())
@@ -160,8 +169,10 @@ impl Transform for Sql {
     }
 
     fn supply(&mut self, found: RecordBatch, keys: Vec<u32>) -> Result<Applied> {
-        let (batch, passed, numbers) = self.waiting.take().ok_or_else(|| Error::internal("no rows wait for a lookup"))?;
-        let joined = Self::program(&self.programs, batch.id)?.joins[batch.joins_done].join(passed, &numbers, &found, &keys)?;
+        let (batch, passed, numbers) =
+            self.waiting.take().ok_or_else(|| Error::internal("no rows wait for a lookup"))?;
+        let joined =
+            Self::program(&self.programs, batch.id)?.joins[batch.joins_done].join(passed, &numbers, &found, &keys)?;
         self.go_on(Underway { joins_done: batch.joins_done + 1, ..batch }, joined)
     }
 

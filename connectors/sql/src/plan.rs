@@ -140,9 +140,13 @@ impl Planning<'_> {
         if self.aggregation.is_some() {
             return Err(unsupported("it must join before it aggregates"));
         } else if columns.is_empty() || (keeps_unmatched && !rest.is_empty()) {
-            return Err(unsupported(&format!("ON must say which values the columns of {name} equal, and in a LEFT JOIN nothing else")));
+            return Err(unsupported(&format!(
+                "ON must say which values the columns of {name} equal, and in a LEFT JOIN nothing else"
+            )));
         } else if self.table.info.changes && !is_unique {
-            return Err(unsupported(&format!("a change must meet one row of {name}: join on its key, or give it a `key`")));
+            return Err(unsupported(&format!(
+                "a change must meet one row of {name}: join on its key, or give it a `key`"
+            )));
         }
         let own = rows.fields().iter().map(|field| field.name().clone()).zip(columns_of(rows));
         let keys = keys.into_iter().map(|key| Ok((format!("the key for {name}"), as_carried(key, rows)?)));
@@ -229,11 +233,8 @@ impl Planning<'_> {
             )));
         }
         let field = |(place, field): (usize, &Arc<Field>)| {
-            let origin = self.before.origins[..groups.len()]
-                .get(place)
-                .copied()
-                .flatten()
-                .map(|index| &self.origins[index]);
+            let origin =
+                self.before.origins[..groups.len()].get(place).copied().flatten().map(|index| &self.origins[index]);
             let plain = Field::new(field.name(), field.data_type().clone(), true);
             if origin.is_some_and(|origin| origin.may_hold_zero_dates()) { plain.with_zero_dates() } else { plain }
         };
@@ -283,13 +284,17 @@ impl Program {
         let replaced = replaced_columns(&mut statement);
         let added = || hidden.iter().map(|name| Field::new(*name, DataType::Utf8, true));
         let scanned = Arc::new(Schema::new(Vec::from_iter(plain_columns(table).chain(added()))));
-        let offered = lookups.iter().map(|(name, table)| (name.clone(), Arc::new(Schema::new(Vec::from_iter(plain_columns(table))))));
+        let offered = lookups
+            .iter()
+            .map(|(name, table)| (name.clone(), Arc::new(Schema::new(Vec::from_iter(plain_columns(table))))));
         let plan = catalog::plan(statement, scanned.clone(), offered.collect()).map_err(refusal)?;
         let mut planning = Planning {
             syntax,
             options,
             table,
-lookups, origins: table.columns().iter().cloned().chain(added().map(Arc::new)).collect(), joins: Vec::new(),
+            lookups,
+            origins: table.columns().iter().cloned().chain(added().map(Arc::new)).collect(),
+            joins: Vec::new(),
             before: Steps::new(scanned.clone()),
             aggregation: None,
             names: Vec::new(),

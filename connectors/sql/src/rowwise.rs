@@ -18,9 +18,18 @@ pub fn with_partners(rejections: &[Rejection], operations: Operations) -> HashSe
 }
 
 /// A row that misses the join or the filter now may have passed it before the lookup changed. So its key is deleted.
-fn add_lost_deletions(program: &Program, table: &Table, input: &RecordBatch, rejected: &HashSet<usize>, columns: &mut [ArrayRef], rows: &mut Vec<usize>) -> Result<()> {
+fn add_lost_deletions(
+    program: &Program,
+    table: &Table,
+    input: &RecordBatch,
+    rejected: &HashSet<usize>,
+    columns: &mut [ArrayRef],
+    rows: &mut Vec<usize>,
+) -> Result<()> {
     let (key, operations) = (program.output.key_indices(), Operations::of(table, input));
-    let origin = |index: usize| program.before.origins[index].filter(|origin| key.contains(&index) && *origin < table.columns().len());
+    let origin = |index: usize| {
+        program.before.origins[index].filter(|origin| key.contains(&index) && *origin < table.columns().len())
+    };
     if key.is_empty() || key.iter().any(|index| origin(*index).is_none()) {
         return Ok(());
     }
@@ -30,9 +39,13 @@ fn add_lost_deletions(program: &Program, table: &Table, input: &RecordBatch, rej
         other => other == Operation::Delete,
     };
     let pick = |row: usize| Some((row, place(row).map(|place| (0, place)).or(is_lost(row).then_some((1, row)))?));
-    let (all, picks): (Vec<_>, Vec<_>) = (0..input.num_rows()).filter(|row| !rejected.contains(row)).filter_map(pick).unzip();
+    let (all, picks): (Vec<_>, Vec<_>) =
+        (0..input.num_rows()).filter(|row| !rejected.contains(row)).filter_map(pick).unzip();
     for (index, column) in columns.iter_mut().enumerate() {
-        let bare = origin(index).map_or_else(|| new_null_array(column.data_type(), input.num_rows()), |origin| input.column(origin).clone());
+        let bare = origin(index).map_or_else(
+            || new_null_array(column.data_type(), input.num_rows()),
+            |origin| input.column(origin).clone(),
+        );
         *column = interleave(&[column, &bare], &picks)?;
     }
     *rows = all;

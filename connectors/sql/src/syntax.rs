@@ -79,8 +79,15 @@ impl Syntax {
 
     /// The query with this table's own spelling of its columns, and the hidden ones that it names.
     pub fn for_table(&self, table: &Table, lookups: &Lookups) -> (Statement, Vec<&'static str>) {
-        let (mut statement, mut naming) =
-            (self.statement.clone(), Naming { table, aliases: lookups.values().flat_map(Table::column_names).map(str::to_owned).collect(), hidden: Vec::new(), is_second_pass: false });
+        let (mut statement, mut naming) = (
+            self.statement.clone(),
+            Naming {
+                table,
+                aliases: lookups.values().flat_map(Table::column_names).map(str::to_owned).collect(),
+                hidden: Vec::new(),
+                is_second_pass: false,
+            },
+        );
         for is_second_pass in [false, true] {
             naming.is_second_pass = is_second_pass;
             let _ = VisitMut::visit(&mut statement, &mut naming);
@@ -158,7 +165,9 @@ impl VisitorMut for Survey {
         match &select.from[..] {
             [] => refuse(select, "it needs FROM input"),
             [from] => from.joins.iter().try_for_each(|join| match (&join.join_operator, &join.relation) {
-                (Join(On(_)) | Inner(On(_)) | Left(On(_)) | LeftOuter(On(_)), TableFactor::Table { .. }) => Continue(()),
+                (Join(On(_)) | Inner(On(_)) | Left(On(_)) | LeftOuter(On(_)), TableFactor::Table { .. }) => {
+                    Continue(())
+                }
                 _ => refuse(join, "a join is JOIN or LEFT JOIN, the name of a [[lookup]], and ON"),
             }),
             [_, second, ..] => refuse(second, "a query reads one table, and joins a [[lookup]] with JOIN and ON"),

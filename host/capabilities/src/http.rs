@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -90,9 +91,37 @@ impl Site {
             .tls_backend_preconfigured(rustls::ClientConfig::clone(&tls))
             .redirect(redirects)
             .user_agent(concat!("weir/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(std::time::Duration::from_secs(10))
+            .connect_timeout(Duration::from_secs(10))
             .build();
         Ok(Self { client: client.map_err(Error::internal)?, granted, credentials, runtime: OnceLock::new() })
+    }
+
+    /// For the host's own use. The URL may hold a login.
+    pub fn at(url: &str) -> Result<Self> {
+        let url = Some(parse(url)?).filter(|url| ["http", "https"].contains(&url.scheme()));
+        Self::new(
+            &url.ok_or_else(|| Error::config("the URL must begin with http:// or https://"))?,
+            HttpClient::default(),
+            Path::new(""),
+        )
+    }
+
+    pub fn put(&self, path: &str, content_type: &str, body: Vec<u8>, timeout: Duration) -> Result<()> {
+        let request = Request {
+            method: "PUT".into(),
+            path: path.into(),
+            headers: vec![("Content-Type".into(), content_type.into())],
+            body,
+        };
+        let answer = self.runtime()?.block_on(async { tokio::time::timeout(timeout, self.send(request)).await });
+        match answer.map_err(|_| Error::transient(format!("{} did not answer in time", self.granted)))??.status {
+            200..300 => Ok(()),
+            status => Err(Error::transient(format!("{} answered with the status {status}", self.granted))),
+        }
+    }
+
+    fn runtime(&self) -> Result<&Runtime> {
+        self.runtime.get_or_init(crate::background_runtime).as_ref().map_err(Error::internal)
     }
 
     pub(crate) fn info(&self) -> EndpointInfo {
@@ -147,8 +176,7 @@ impl Host for Capabilities {
         let Endpoint::Http(site) = self.grants.endpoint(&endpoint)? else {
             return Err(Error::config(format!("the URL of `{endpoint}` must begin with http:// or https://")).into());
         };
-        let runtime = site.runtime.get_or_init(crate::background_runtime).as_ref().map_err(Error::internal)?;
-        Ok(self.waiter.wait(runtime, site.send(request))??)
+        Ok(self.waiter.wait(site.runtime()?, site.send(request))??)
     }
 }
 

@@ -20,6 +20,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 pub use endpoint::{Access, Address, Endpoint, client_schema};
+pub use http::Site;
 pub use waiter::Waiter;
 use wasmtime::component::{HasSelf, Linker, Resource, ResourceTable};
 use weir_contract::{Error, Result};

@@ -6,7 +6,9 @@ mod state;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use state::{Blob, Division, Journal, NO_TABLE, Pending, SourceState, Split, Staged, State, TableState, Tally, TargetState};
+pub use state::{
+    Blob, Division, Journal, NO_TABLE, Pending, SourceState, Split, Staged, State, TableState, Tally, TargetState,
+};
 use weir_capabilities::storage::Object;
 use weir_capabilities::{OwnerCheck, Waiter};
 use weir_contract::{Error, ErrorClass, Result};

@@ -90,7 +90,8 @@ impl Catalog {
             self.flows.remove(&id);
             return Ok(());
         }
-        let lane = |sink: &Stage| state.targets.get(&sink.name).map(|state| Lane::new(state, sink).map(Arc::new)).transpose();
+        let lane =
+            |sink: &Stage| state.targets.get(&sink.name).map(|state| Lane::new(state, sink).map(Arc::new)).transpose();
         let table = Arc::new(decode_table(state.definition.as_ref())?);
         let root = Designer::new(job, transforms).design(source, id, &table)?;
         for outlet in root.outlets() {
@@ -106,7 +107,10 @@ impl Catalog {
             }
         }
         let lanes = job.sinks.iter().map(lane).collect::<Result<_>>()?;
-        self.insert(source, Flow { id, label: state.label(), table, definition: state.definition.clone(), root, lanes });
+        self.insert(
+            source,
+            Flow { id, label: state.label(), table, definition: state.definition.clone(), root, lanes },
+        );
         Ok(())
     }
 

@@ -50,8 +50,8 @@ pub(crate) fn onlooker<'job>(job: &'job Job, state: &State, previewing: bool) ->
         until_caught_up: previewing,
         cancel: CancellationToken::new(),
         owner_check: None,
-telemetry: Arc::default(),
-scan_options: None,
+        telemetry: Arc::default(),
+        scan_options: None,
     }
 }
 

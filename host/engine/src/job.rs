@@ -24,6 +24,7 @@ use settings::JobSettings;
 pub(crate) use settings::{ErrorSettings, Keep, Limits, Route, Unmatched};
 use stage::Declared;
 pub use stage::{Role, Stage};
+pub use variables::{Reference, fill_with};
 use weir_contract::name::check_template;
 use weir_contract::share::{Share, Sharing};
 use weir_contract::units::options_schema;
@@ -33,6 +34,11 @@ use crate::checkpoint::Division;
 use crate::sandbox::Sandbox;
 
 const MOST_DEFAULT_PARALLELISM: usize = 8;
+
+/// The JSON Schema of a job file, in which a stage is any table.
+pub fn settings_schema() -> serde_json::Value {
+    options_schema::<JobSettings>()
+}
 
 /// A job file whose connectors are not loaded yet.
 pub struct JobFile {
@@ -81,7 +87,7 @@ impl JobFile {
         let (mut document, mut value) = Document::parse(path, label, text, variables)?;
         let root = Key::default();
         let is_list = ["source", "transform", "sink", "lookup"].map(|role| value[role].is_array());
-        schema::check(&mut document, &root, &mut value, &options_schema::<JobSettings>());
+        schema::check(&mut document, &root, &mut value, &settings_schema());
         document.check()?;
         let mut settings: JobSettings = serde_json::from_value(value).map_err(Error::config)?;
 

@@ -128,8 +128,22 @@ pub struct Buckets {
 
 impl Buckets {
     pub const BOUNDS: [u64; 16] = [
-        100, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 1_000_000, 2_500_000, 10_000_000,
-        30_000_000, 120_000_000, 600_000_000,
+        100,
+        500,
+        1_000,
+        2_500,
+        5_000,
+        10_000,
+        25_000,
+        50_000,
+        100_000,
+        250_000,
+        1_000_000,
+        2_500_000,
+        10_000_000,
+        30_000_000,
+        120_000_000,
+        600_000_000,
     ];
 
     pub(crate) fn add(&mut self, span: u64, count: u64) {
@@ -148,7 +162,7 @@ pub struct Histograms {
 impl Default for Histograms {
     fn default() -> Self {
         let exact = [(); 2].map(|()| std::array::from_fn(|_| Histogram::new(2).expect("two digits are allowed")));
-Self { exact, buckets: Default::default() }
+        Self { exact, buckets: Default::default() }
     }
 }
 
@@ -162,7 +176,7 @@ impl Histograms {
             for ((histogram, buckets), span) in histograms.zip(sample.spans.into_iter().chain([total])) {
                 // It can only fail to grow, which loses one measurement.
                 let _ = histogram.record_n(span, sample.rows);
-buckets.add(span, sample.rows);
+                buckets.add(span, sample.rows);
             }
         }
     }

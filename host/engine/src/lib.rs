@@ -28,7 +28,8 @@ pub use run::RunOptions;
 use weir_capabilities::failpoint;
 pub use workers::run;
 
-fn sha256(bytes: &[u8]) -> String {
+/// In hexadecimal.
+pub fn sha256(bytes: &[u8]) -> String {
     ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

@@ -14,9 +14,9 @@ use weir_capabilities::bindings::types::Rejection;
 use weir_contract::documents::Delivery;
 use weir_contract::{Error, ErrorClass, Result};
 
+use crate::Control;
 use crate::checkpoint::{Blob, Checkpoints, Staged, State};
 use crate::flow::{Destination, Flow, Lane, Outlet, Rows};
-use crate::Control;
 use crate::job::{Job, Stage};
 use crate::pipeline::{JournalWriter, commit};
 use crate::rejects::{self, Allowance, Rejected};
@@ -70,7 +70,11 @@ impl Mender<'_, '_> {
         let stage = &self.identity.job.sinks[sink];
         let open = match self.writers.entry(sink) {
             Entry::Occupied(open) => open.into_mut(),
-            Entry::Vacant(place) => place.insert(OpenWriter { writer: Writer::open(stage, self.identity, 0)?, journal: None, lanes: BTreeMap::new() }),
+            Entry::Vacant(place) => place.insert(OpenWriter {
+                writer: Writer::open(stage, self.identity, 0)?,
+                journal: None,
+                lanes: BTreeMap::new(),
+            }),
         };
         if !open.lanes.contains_key(&lane.state.id) {
             open.writer.define(&lane.target)?;
@@ -95,9 +99,11 @@ impl Mender<'_, '_> {
         for OpenWriter { writer, journal, lanes } in self.writers.values_mut() {
             let (name, staged) = (writer.stage.name.clone(), writer.prepare(next.epoch)?);
             let pending = next.pending.entry(name.clone()).or_default();
-            pending.staged = staged.into_iter().map(|staged| Staged { table: staged.target, data: staged.data.into() }).collect();
+            pending.staged =
+                staged.into_iter().map(|staged| Staged { table: staged.target, data: staged.data.into() }).collect();
             let has_work = |id: &u32| pending.staged.iter().any(|staged| staged.table == *id);
-            pending.targets = lanes.iter().filter(|(id, _)| has_work(id)).map(|(_, (lane, _))| lane.state.clone()).collect();
+            pending.targets =
+                lanes.iter().filter(|(id, _)| has_work(id)).map(|(_, (lane, _))| lane.state.clone()).collect();
             pending.journals.extend(journal.take().map(JournalWriter::finish).transpose()?);
             lanes.iter().for_each(|(id, (_, rows))| *next.tally(*id).written.entry(name.clone()).or_default() += rows);
         }
@@ -123,19 +129,34 @@ impl Destination for Mender<'_, '_> {
 pub fn replay(job: &Job, control: &Control) -> Result<Mended> {
     let mut sum = Mended::default();
     for Line { job, state } in lines(job)?.iter().filter(|line| line.state.tallies().any(|tally| tally.rejected > 0)) {
-        let Mended { replayed, superseded, rejected, kept, .. } = requests::submit(job, &state.run, &Task::Replay, control)?;
-        (sum.replayed, sum.superseded, sum.rejected) = (sum.replayed + replayed, sum.superseded + superseded, sum.rejected + rejected);
+        let Mended { replayed, superseded, rejected, kept, .. } =
+            requests::submit(job, &state.run, &Task::Replay, control)?;
+        (sum.replayed, sum.superseded, sum.rejected) =
+            (sum.replayed + replayed, sum.superseded + superseded, sum.rejected + rejected);
         kept.into_iter().for_each(|(reason, count)| *sum.kept.entry(reason).or_default() += count);
     }
     Ok(sum)
 }
 
 /// A task that can't be done is answered with the cause, and costs the job nothing. The attempt must end either way.
-pub(crate) fn carry_out(setup: Setup, state: &mut State, checkpoints: &Checkpoints, ticket: &Ticket, task: &Task) -> Result<()> {
+pub(crate) fn carry_out(
+    setup: Setup,
+    state: &mut State,
+    checkpoints: &Checkpoints,
+    ticket: &Ticket,
+    task: &Task,
+) -> Result<()> {
     let Setup { identity, transforms, mut committers, .. } = setup;
     commit::recover(&identity, &mut committers, checkpoints, state)?;
     let (places, allowance, began) = (&identity.job.places, Allowance::unlimited(&identity), weir_capabilities::now());
-    let mut mender = Mender { identity: &identity, allowance, began, writers: BTreeMap::new(), rejected: Rejected::default(), outcome: Mended::default() };
+    let mut mender = Mender {
+        identity: &identity,
+        allowance,
+        began,
+        writers: BTreeMap::new(),
+        rejected: Rejected::default(),
+        outcome: Mended::default(),
+    };
     let mut next = State { epoch: checkpoints.next_number(), ..state.clone() };
     let written = match task {
         Task::Repair(repairs) => repair::repair(&mut mender, &transforms, &mut committers, state, repairs),

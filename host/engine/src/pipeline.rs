@@ -86,7 +86,11 @@ pub fn run<'job>(
         transforms,
         queues: job.sinks.iter().map(|_| Queues::new(job.parallelism)).collect(),
         job_throttle: Throttle::shared(&job.throttle, shares, Some(control)),
-        source_throttles: job.sources.iter().map(|source| Throttle::shared(&source.settings.throttle, shares, None)).collect(),
+        source_throttles: job
+            .sources
+            .iter()
+            .map(|source| Throttle::shared(&source.settings.throttle, shares, None))
+            .collect(),
         control,
     };
     let pipeline = &pipeline;
@@ -106,7 +110,9 @@ pub fn run<'job>(
                 let first_plan = first_plans.next();
                 pipeline.spawn(scope, "planner", move || planner::plan(pipeline, index, source.planner, first_plan))?;
             }
-            for (index, slot) in (0..job.sources.len()).flat_map(|index| (0..job.parallelism).map(move |slot| (index, slot))) {
+            for (index, slot) in
+                (0..job.sources.len()).flat_map(|index| (0..job.parallelism).map(move |slot| (index, slot)))
+            {
                 pipeline.spawn(scope, "reader", move || reader::read(pipeline, index, slot, false))?;
                 pipeline.spawn(scope, "follower", move || reader::read(pipeline, index, slot, true))?;
             }

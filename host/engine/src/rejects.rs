@@ -43,7 +43,10 @@ pub(crate) struct Allowance {
 
 fn object(table: &Table, cells: &[Cells], columns: &[usize], row: usize) -> Result<Box<RawValue>> {
     let mut text = Vec::new();
-    write_json_object(columns.iter().map(|&index| (table.schema.field(index).name(), cells[index].get(row))), &mut text);
+    write_json_object(
+        columns.iter().map(|&index| (table.schema.field(index).name(), cells[index].get(row))),
+        &mut text,
+    );
     // A JSON column may hold what no parser takes.
     serde_json::from_slice(&text).or_else(|_| Ok(serde_json::value::to_raw_value(&String::from_utf8_lossy(&text))?))
 }
@@ -52,37 +55,75 @@ impl Allowance {
     /// Takes any number, and follows no key.
     pub fn unlimited(identity: &Identity) -> Self {
         let (keeps_rows, telemetry) = (identity.job.errors.store == Keep::Row, identity.telemetry.clone());
-        Self { max_rows: Some(u64::MAX), max_ratio: None, keeps_rows, telemetry, count: 0.into(), open: Mutex::default() }
+        Self {
+            max_rows: Some(u64::MAX),
+            max_ratio: None,
+            keeps_rows,
+            telemetry,
+            count: 0.into(),
+            open: Mutex::default(),
+        }
     }
 
     pub fn resume(identity: &Identity, state: &State) -> Result<Self> {
         let (errors, so_far) = (&identity.job.errors, state.lasting_tallies().map(|tally| tally.rejected).sum::<u64>());
-        let allowance = Self { max_rows: errors.max_rows, max_ratio: errors.max_ratio, count: so_far.into(), ..Self::unlimited(identity) };
+        let allowance = Self {
+            max_rows: errors.max_rows,
+            max_ratio: errors.max_ratio,
+            count: so_far.into(),
+            ..Self::unlimited(identity)
+        };
         if so_far > 0 {
-            Kept::open(&identity.job.places.rejects, state)?.each(|id| (id as usize) < state.tables.len(), |id, records| {
-                for (Record { id: own, stage, key, .. }, _) in records.into_iter().filter(|(_, fate)| *fate == Fate::Open) {
-                    let Some(key) = key else { continue };
-                    allowance.open.lock().entry((stage, id)).or_default().lock().entry(key.get().into()).or_default().push(own);
-                }
-                Ok(())
-            })?;
+            Kept::open(&identity.job.places.rejects, state)?.each(
+                |id| (id as usize) < state.tables.len(),
+                |id, records| {
+                    for (Record { id: own, stage, key, .. }, _) in
+                        records.into_iter().filter(|(_, fate)| *fate == Fate::Open)
+                    {
+                        let Some(key) = key else { continue };
+                        allowance
+                            .open
+                            .lock()
+                            .entry((stage, id))
+                            .or_default()
+                            .lock()
+                            .entry(key.get().into())
+                            .or_default()
+                            .push(own);
+                    }
+                    Ok(())
+                },
+            )?;
         }
         Ok(allowance)
     }
 
     pub fn unreadable(&self, kept: &mut Rejected, stage: &Stage, id: u32, input: &Unreadable) -> Result<()> {
         let row = self.keeps_rows.then(|| serde_json::value::to_raw_value(&input.raw)).transpose()?;
-        let record = Record { row, ..record(stage, &input.table, input.position.clone(), input.column.clone(), &input.cause) };
+        let record =
+            Record { row, ..record(stage, &input.table, input.position.clone(), input.column.clone(), &input.cause) };
         self.add(kept, stage, (id, &Arc::new((stage.name.clone(), input.table.to_string()))), &record)
     }
 
     /// Keeps the rejected rows, and returns which of the rows remain. An update is rejected whole.
-    pub fn reject(&self, kept: &mut Rejected, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>> {
+    pub fn reject(
+        &self,
+        kept: &mut Rejected,
+        stage: &Stage,
+        rows: &Rows,
+        rejections: &[Rejection],
+    ) -> Result<Vec<bool>> {
         Ok(self.keep(kept, stage, rows, rejections)?.iter().map(Option::is_none).collect())
     }
 
     /// As `reject`, for each batch that the stage has had, in its turn. A row that passes supersedes its key's rejected ones.
-    pub fn judge(&self, kept: &mut Rejected, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>> {
+    pub fn judge(
+        &self,
+        kept: &mut Rejected,
+        stage: &Stage,
+        rows: &Rows,
+        rejections: &[Rejection],
+    ) -> Result<Vec<bool>> {
         if rejections.is_empty() && self.count.load(Ordering::Relaxed) == 0 {
             return Ok(vec![true; rows.len()]);
         }
@@ -103,7 +144,13 @@ impl Allowance {
     }
 
     /// Returns the id of each rejected row's record.
-    fn keep(&self, kept: &mut Rejected, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<Option<String>>> {
+    fn keep(
+        &self,
+        kept: &mut Rejected,
+        stage: &Stage,
+        rows: &Rows,
+        rejections: &[Rejection],
+    ) -> Result<Vec<Option<String>>> {
         let (table, mut ids) = (&rows.table, vec![None; rows.len()]);
         if rejections.iter().any(|rejection| rejection.row as usize >= rows.len()) {
             return Err(stage.fault(Error::internal("it rejected a row that the batch does not have")));
@@ -112,7 +159,8 @@ impl Allowance {
         }
         let (cells, operations) = (Cells::of(table, &rows.batch), Operations::of(table, &rows.batch));
         let (key_columns, all_columns) = (table.key_indices(), Vec::from_iter(0..cells.len()));
-        let halves = |one: &Rejection| [Some(one.row as usize), operations.partner(one.row as usize)].into_iter().flatten();
+        let halves =
+            |one: &Rejection| [Some(one.row as usize), operations.partner(one.row as usize)].into_iter().flatten();
         // A replay needs them in their order.
         let mut refused = Vec::from_iter(rejections.iter().flat_map(|one| halves(one).map(move |row| (row, one))));
         refused.sort_by_key(|(row, _)| *row);
@@ -121,12 +169,18 @@ impl Allowance {
             let key = (!key_columns.is_empty()).then(|| object(table, &cells, &key_columns, row)).transpose()?;
             let position = rows.origin.position(row).or_else(|| Some(format!("key {}", key.as_ref()?)));
             let position = position.unwrap_or_else(|| "a row without a key".to_owned());
-            let is_json_null = |cells: &Cells| self.keeps_rows && matches!(cells.get(row), Cell::Json(text) if text.trim() == "null");
+            let is_json_null =
+                |cells: &Cells| self.keeps_rows && matches!(cells.get(row), Cell::Json(text) if text.trim() == "null");
             let record = Record {
                 key,
                 operation: table.info.changes.then(|| operations.get(row).name().to_owned()),
                 row: self.keeps_rows.then(|| object(table, &cells, &all_columns, row)).transpose()?,
-                json_nulls: table.column_names().zip(&cells).filter(|(_, cells)| is_json_null(cells)).map(|(name, _)| name.to_owned()).collect(),
+                json_nulls: table
+                    .column_names()
+                    .zip(&cells)
+                    .filter(|(_, cells)| is_json_null(cells))
+                    .map(|(name, _)| name.to_owned())
+                    .collect(),
                 ..record(stage, table.name(), position, rejection.column.clone(), &rejection.cause)
             };
             self.add(kept, stage, (rows.id, &rows.origin.label), &record)?;
@@ -175,5 +229,32 @@ fn record(stage: &Stage, table: &TableName, position: String, column: Option<Str
         operation: None,
         row: None,
         json_nulls: Vec::new(),
+    }
+}
+
+/// A message without the keys of the rows that it names, for a log that others collect.
+pub fn without_keys(mut message: &str) -> String {
+    let mut kept = String::new();
+    while let Some(start) = message.find("key {\"") {
+        let (before, position) = message.split_at(start);
+        let mut key =
+            serde_json::Deserializer::from_str(&position["key ".len()..]).into_iter::<serde::de::IgnoredAny>();
+        let length = match key.next() {
+            Some(Ok(_)) => "key ".len() + key.byte_offset(),
+            _ => position.floor_char_boundary(LONGEST_SHOWN_POSITION),
+        };
+        kept.extend([before, "a row whose key is not logged"]);
+        message = &position[length..];
+    }
+    kept + message
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn keys_are_left_out_even_where_they_were_cut() {
+        let hidden = "t, a row whose key is not logged, column c: too long";
+        assert_eq!(super::without_keys(r#"t, key {"mail":"a}\"@b"}, column c: too long"#), hidden);
+        assert_eq!(super::without_keys(&format!("t, key {{\"k\":\"{}, column c: too long", "x".repeat(190))), hidden);
     }
 }

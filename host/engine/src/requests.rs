@@ -10,10 +10,10 @@ use weir_capabilities::Waiter;
 use weir_capabilities::storage::Object;
 use weir_contract::{Error, ErrorClass, Result};
 
-use crate::run::{Part, run_line};
-use crate::{Control, RunOptions, checkpoint};
 use crate::job::{Job, Place};
 use crate::mend::{Mended, Repair};
+use crate::run::{Part, run_line};
+use crate::{Control, RunOptions, checkpoint};
 
 const FOLDER: &str = "requests";
 const VERSION: u32 = 1;
@@ -56,7 +56,9 @@ fn read<T: DeserializeOwned>(place: &Place, waiter: &mut Waiter, file: &Object) 
     };
     let envelope = serde_json::from_slice::<Envelope<T>>(&bytes).ok().filter(|envelope| envelope.version == VERSION);
     let path = place.store.locate(&file.path);
-    envelope.map(Some).ok_or_else(|| Error::data(format!("the request {path} is damaged or from a newer Weir: delete it")))
+    envelope
+        .map(Some)
+        .ok_or_else(|| Error::data(format!("the request {path} is damaged or from a newer Weir: delete it")))
 }
 
 impl Ticket {
@@ -109,7 +111,8 @@ impl Ticket {
 
     /// Tells whoever asked that the job's owner has it.
     pub fn take(&self, place: &Place) -> Result<()> {
-        let rename = |file: Object| place.store.rename(&mut Waiter::default(), &file.path, &self.file("taken"));
+        let rename =
+            |file: Object| place.store.rename(&mut Waiter::default(), &file.path, &self.file("taken")).map(drop);
         self.has(place, "ask")?.map_or(Ok(()), rename)
     }
 
@@ -147,7 +150,9 @@ pub fn await_catching_up(job: &Job, patience: Duration, control: &Control) -> Re
     while is_running && ticket.has(place, "seen")?.is_some() {
         if began.elapsed() > patience || control.is_stopped() {
             ticket.remove(place, &["seen"])?;
-            return Err(Error::transient("the job did not catch up, so its lag can't be told from damage: raise --wait"));
+            return Err(Error::transient(
+                "the job did not catch up, so its lag can't be told from damage: raise --wait",
+            ));
         }
         control.sleep(LOOK_EVERY);
     }
@@ -157,7 +162,9 @@ pub fn await_catching_up(job: &Job, patience: Duration, control: &Control) -> Re
 /// The tasks that wait, with the run that each is for.
 pub fn tasks(place: &Place, waiter: &mut Waiter) -> Result<Vec<(Ticket, String, Task)>> {
     let mut tasks = Vec::new();
-    for (ticket, _, file) in list(place, waiter)?.into_iter().filter(|(_, extension, _)| ["ask", "taken"].contains(&extension.as_str())) {
+    for (ticket, _, file) in
+        list(place, waiter)?.into_iter().filter(|(_, extension, _)| ["ask", "taken"].contains(&extension.as_str()))
+    {
         tasks.extend(read(place, waiter, &file)?.map(|envelope| (ticket, envelope.run, envelope.content)));
     }
     Ok(tasks)

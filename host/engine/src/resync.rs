@@ -29,7 +29,9 @@ fn agreed_tables(Line { job, state }: &Line, patterns: &[Pattern]) -> Result<Vec
     let known = state.tables.iter().zip(0..).filter(|(table, id)| !table.dropped && !absent.contains(id));
     let ids = Vec::from_iter(known.filter(|(table, _)| any_matches(patterns, &table.name)).map(|(_, id)| id));
     let is_asked = |name: &str| state.tables.iter().any(|table| table.resyncs && table.source == name);
-    if let Some(source) = sources.iter().find(|source| !source.info.copies_again && is_asked(&source.planner.stage.name)) {
+    if let Some(source) =
+        sources.iter().find(|source| !source.info.copies_again && is_asked(&source.planner.stage.name))
+    {
         return Err(source.planner.stage.fault(Error::config("it can't copy a table again: start over with --fresh")));
     }
     Setup::open(identity, &state, Ok(sources))?.rehearse(&state).map(|_| ids)
@@ -42,12 +44,15 @@ pub fn ask(job: &Job, patterns: &[Pattern]) -> Result<Asked> {
         return Err(Error::config("the job has not begun a table yet, so there is nothing to copy again: run it"));
     }
     let ids = lines.iter().map(|line| agreed_tables(line, patterns)).collect::<Result<Vec<_>>>()?;
-    let named = lines.iter().zip(&ids).flat_map(|(line, ids)| ids.iter().map(|id| &line.state.tables[*id as usize].name));
+    let named =
+        lines.iter().zip(&ids).flat_map(|(line, ids)| ids.iter().map(|id| &line.state.tables[*id as usize].name));
     let tables = Vec::from_iter(named.cloned());
     if let Some(idle) = patterns.iter().find(|pattern| !tables.iter().any(|name| pattern.matches(name))) {
         return Err(Error::config(format!("\"{idle}\" matches none of the tables that `host status` lists")));
     }
-    let ask = |(Line { job, state }, ids)| Ticket::ask(&job.places.checkpoints, &state.run, &Task::Resync(ids)).map(|ticket| (job, ticket));
+    let ask = |(Line { job, state }, ids)| {
+        Ticket::ask(&job.places.checkpoints, &state.run, &Task::Resync(ids)).map(|ticket| (job, ticket))
+    };
     let tickets = lines.into_iter().zip(ids).filter(|(_, ids)| !ids.is_empty()).map(ask).collect::<Result<_>>()?;
     Ok(Asked { tables, tickets })
 }
@@ -55,7 +60,9 @@ pub fn ask(job: &Job, patterns: &[Pattern]) -> Result<Asked> {
 impl Asked {
     /// Whether a running job takes the request.
     pub fn is_taken(&self, control: &Control) -> Result<bool> {
-        self.tickets.iter().try_fold(true, |so_far, (job, ticket)| Ok(so_far && ticket.is_noticed(job, &["ask", "taken"], control)?))
+        self.tickets
+            .iter()
+            .try_fold(true, |so_far, (job, ticket)| Ok(so_far && ticket.is_noticed(job, &["ask", "taken"], control)?))
     }
 }
 

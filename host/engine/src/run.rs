@@ -145,8 +145,8 @@ impl<'job> Process<'job> {
             until_caught_up: self.options.until_caught_up,
             cancel: cancel.clone(),
             owner_check: Some(checkpoints.owner_check()),
-telemetry: self.control.telemetry.clone(),
-scan_options: None,
+            telemetry: self.control.telemetry.clone(),
+            scan_options: None,
         };
         Ok(Base { state, checkpoints, identity, resyncs, mends })
     }
@@ -175,7 +175,8 @@ scan_options: None,
     fn mend(&mut self, mut base: Base<'job>) -> Result<()> {
         self.has_mended = true;
         if self.claim(&mut base)? {
-            let (setup, (ticket, task)) = (Setup::open(base.identity.clone(), &base.state, Ok(Vec::new()))?, &base.mends[0]);
+            let (setup, (ticket, task)) =
+                (Setup::open(base.identity.clone(), &base.state, Ok(Vec::new()))?, &base.mends[0]);
             mend::carry_out(setup, &mut base.state, &base.checkpoints, ticket, task)?;
             self.ledger.latest = base.state;
         }
@@ -228,7 +229,9 @@ scan_options: None,
         base.state.is_endless = setup.sources.iter().any(|source| source.info.endless);
         if let Part::Divide(count) = self.part {
             match &base.state.division {
-                None if !base.state.has_begun() => base.state.division = Some(workers::sharing(&mut setup, &base.state, count)?),
+                None if !base.state.has_begun() => {
+                    base.state.division = Some(workers::sharing(&mut setup, &base.state, count)?)
+                }
                 Some(division) if !division.is_stored => {}
                 // Another process came first.
                 _ => return Ok(()),

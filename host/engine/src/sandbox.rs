@@ -16,8 +16,8 @@ use instance::{Instance, State};
 use parking_lot::Mutex;
 pub(crate) use roles::{Committer, Identity, Planner, Reader, Transformer, Writer, scan_source};
 use serde_json::Value;
+use wasmtime::Engine;
 use wasmtime::component::{InstancePre, Linker};
-use wasmtime::{Config, Engine};
 use weir_capabilities::bindings::about;
 use weir_capabilities::storage::Store;
 use weir_capabilities::{Access, Address, Waiter};
@@ -71,8 +71,8 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn new(bundled: &'static [Bundled]) -> Result<Self> {
-        let engine =
-            Engine::new(Config::new().epoch_interruption(true).max_wasm_stack(1 << 20)).map_err(Error::internal)?;
+        let engine = Engine::new(cache::portable_config()?.epoch_interruption(true).max_wasm_stack(1 << 20))
+            .map_err(Error::internal)?;
         let ticking = engine.weak();
         std::thread::spawn(move || {
             while let Some(engine) = ticking.upgrade() {

@@ -27,8 +27,8 @@ pub struct Scanner<'job> {
     pub info: ScanInfo,
     identity: Identity<'job>,
     throttles: Vec<Throttle<'job>>,
-    /// For keys.
-    reader: Option<Reader<'job>>,
+    /// For keys. The lock only lets a scan's threads share the rest.
+    reader: Mutex<Option<Reader<'job>>>,
 }
 
 /// The splits of one scan.
@@ -60,7 +60,7 @@ impl<'job> Scanner<'job> {
         // The job's throttle is for the rows that it copies.
         let of_job = (stage.role != crate::job::Role::Lookup).then_some(&identity.job.throttle);
         let throttles = of_job.into_iter().chain([&stage.settings.throttle]).map(Throttle::new).collect();
-        Self { stage, identity: identity.scanning(info.options.clone()), info, throttles, reader: None }
+        Self { stage, identity: identity.scanning(info.options.clone()), info, throttles, reader: Mutex::new(None) }
     }
 
     fn open(&self) -> Result<(Planner<'job>, Vec<Arc<Table>>)> {
@@ -84,7 +84,7 @@ impl<'job> Scanner<'job> {
     }
 
     pub fn disconnect(&mut self) {
-        self.reader = None;
+        *self.reader.get_mut() = None;
     }
 
     /// Reads with one thread for each of `states`. Returns how many rows could not be read.
@@ -95,7 +95,14 @@ impl<'job> Scanner<'job> {
         visit: impl Fn(&mut S, Rows) -> Result<()> + Sync,
     ) -> Result<u64> {
         let (planner, tables) = self.open()?;
-        let work = Work { planner, waiting: VecDeque::new(), finished: Vec::new(), running: 0, next: Next::More, has_failed: false };
+        let work = Work {
+            planner,
+            waiting: VecDeque::new(),
+            finished: Vec::new(),
+            running: 0,
+            next: Next::More,
+            has_failed: false,
+        };
         let (work, changed, threads) = (Mutex::new(work), Condvar::new(), states.len());
         let scan = Scan { scanner: self, tables, work, changed, threads, unreadable: 0.into() };
         let read = |(slot, state): (usize, &mut S)| {
@@ -105,20 +112,35 @@ impl<'job> Scanner<'job> {
             })
         };
         std::thread::scope(|scope| {
-            let spawn = |seat| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || (&read)(seat));
-            let threads = states.iter_mut().enumerate().map(spawn).collect::<Result<Vec<_>, _>>().map_err(Error::internal)?;
-            threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| Error::internal("a thread of the host panicked"))?)
+            let spawn =
+                |seat| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || (&read)(seat));
+            let threads =
+                states.iter_mut().enumerate().map(spawn).collect::<Result<Vec<_>, _>>().map_err(Error::internal)?;
+            threads
+                .into_iter()
+                .try_for_each(|thread| thread.join().map_err(|_| Error::internal("a thread of the host panicked"))?)
         })?;
         Ok(scan.unreadable.into_inner())
     }
 
     /// At least the rows of `table` that have one of these keys.
-    pub fn get(&mut self, table: &Arc<Table>, columns: &[String], keys: &[Vec<String>], mut visit: impl FnMut(Rows) -> Result<()>) -> Result<()> {
-        let reader = match &mut self.reader {
+    pub fn get(
+        &mut self,
+        table: &Arc<Table>,
+        columns: &[String],
+        keys: &[Vec<String>],
+        mut visit: impl FnMut(Rows) -> Result<()>,
+    ) -> Result<()> {
+        let reader = match self.reader.get_mut() {
             Some(reader) => reader,
             none => none.insert(Reader::open(self.stage, &self.identity, 0)?),
         };
-        let is_instant = |name: &String| matches!(table.schema.field_with_name(name).map(|field| field.data_type()), Ok(DataType::Timestamp(_, Some(_))));
+        let is_instant = |name: &String| {
+            matches!(
+                table.schema.field_with_name(name).map(|field| field.data_type()),
+                Ok(DataType::Timestamp(_, Some(_)))
+            )
+        };
         // A comparison takes an instant for its time in UTC, and midnight for its day.
         let spell = |(text, column): (&String, &String)| match is_instant(column) && !text.ends_with('Z') {
             true if text.contains(' ') => format!("{text}Z"),
@@ -136,7 +158,11 @@ impl<'job> Scanner<'job> {
             };
             let count = rest.iter().take(slice.rows as usize).take_while(fits).count().max(1);
             let part = rest.split_off(..count).unwrap_or_default().iter();
-            let found = reader.get(&definition, columns, &Vec::from_iter(part.map(|key| key.iter().zip(columns).map(spell).collect())))?;
+            let found = reader.get(
+                &definition,
+                columns,
+                &Vec::from_iter(part.map(|key| key.iter().zip(columns).map(spell).collect())),
+            )?;
             account.spend(Amount { rows: count as u64, bytes: found.len() as u64 });
             visit(Rows::decode(0, table, found, Origin::unknown()).map_err(|error| self.stage.fault(error))?)?;
         }
@@ -171,7 +197,12 @@ impl Scan<'_, '_> {
         }
     }
 
-    fn read(&self, slot: usize, is_wanted: impl Fn(&TableName) -> bool, mut visit: impl FnMut(Rows) -> Result<()>) -> Result<()> {
+    fn read(
+        &self,
+        slot: usize,
+        is_wanted: impl Fn(&TableName) -> bool,
+        mut visit: impl FnMut(Rows) -> Result<()>,
+    ) -> Result<()> {
         let (Scanner { stage, identity, throttles, .. }, mut open) = (self.scanner, None);
         let mut account = Account::new(throttles);
         while let Some(split) = self.take_split()? {
@@ -182,7 +213,8 @@ impl Scan<'_, '_> {
                     Some(reader) => reader,
                     none => none.insert(Reader::open(stage, identity, slot)?),
                 };
-                let given = self.tables.iter().filter(|table| info.all_tables || info.table.as_ref() == Some(table.name()));
+                let given =
+                    self.tables.iter().filter(|table| info.all_tables || info.table.as_ref() == Some(table.name()));
                 reader.assign(0, &last, &given.map(|table| table.encode()).collect::<Result<Vec<_>>>()?)?;
                 last = self.read_split(reader, &mut account, &is_wanted, &mut visit)?;
             }
@@ -195,12 +227,23 @@ impl Scan<'_, '_> {
     }
 
     /// Returns the split's last state.
-    fn read_split(&self, reader: &mut Reader, account: &mut Account, is_wanted: impl Fn(&TableName) -> bool, mut visit: impl FnMut(Rows) -> Result<()>) -> Result<Vec<u8>> {
+    fn read_split(
+        &self,
+        reader: &mut Reader,
+        account: &mut Account,
+        is_wanted: impl Fn(&TableName) -> bool,
+        mut visit: impl FnMut(Rows) -> Result<()>,
+    ) -> Result<Vec<u8>> {
         let (stage, cancel) = (reader.stage, &self.scanner.identity.cancel);
         let changed = || stage.fault(Error::transient("a table changed its definition while it was read: try again"));
         loop {
-            let (slice, _) = account.draw(LARGEST_POLL, self.threads, || !cancel.is_cancelled()).ok_or_else(given_up)?;
-            let Some(output) = reader.poll(Budget { rows: slice.rows as u32, bytes: slice.bytes as u32, wait_ms: 200 })? else { continue };
+            let (slice, _) =
+                account.draw(LARGEST_POLL, self.threads, || !cancel.is_cancelled()).ok_or_else(given_up)?;
+            let Some(output) =
+                reader.poll(Budget { rows: slice.rows as u32, bytes: slice.bytes as u32, wait_ms: 200 })?
+            else {
+                continue;
+            };
             let (info, mut used) = (reader.document::<PollInfo>(&output.info)?, Amount { rows: 0, bytes: 0 });
             output.changes.is_empty().then_some(()).ok_or_else(changed)?;
             self.unreadable.fetch_add(info.unreadable.len() as u64, Ordering::Relaxed);
@@ -213,7 +256,10 @@ impl Scan<'_, '_> {
                     visit(rows)?;
                 }
             }
-            account.spend(Amount { rows: used.rows.max(info.scanned_rows), bytes: info.scanned_bytes.unwrap_or(used.bytes) });
+            account.spend(Amount {
+                rows: used.rows.max(info.scanned_rows),
+                bytes: info.scanned_bytes.unwrap_or(used.bytes),
+            });
             if let Progress::Finished(state) = output.progress {
                 return Ok(state);
             }

@@ -31,7 +31,11 @@ impl std::ops::Add for Totals {
 
 impl Totals {
     pub fn of<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Self {
-        let one = |tally: &Tally| Self { rows_read: tally.read, rows_written: tally.written.values().sum(), rows_rejected: tally.rejected };
+        let one = |tally: &Tally| Self {
+            rows_read: tally.read,
+            rows_written: tally.written.values().sum(),
+            rows_rejected: tally.rejected,
+        };
         tallies.into_iter().fold(Self::default(), |sum, tally| sum + one(tally))
     }
 }

@@ -152,7 +152,10 @@ impl Telemetry {
     pub(crate) fn figures(&self) -> Figures {
         let mut figures = self.lock().clone();
         for (stage, meters) in self.meters.lock().iter() {
-            let (own, live) = (figures.stages.entry(stage.clone()).or_default(), meters.iter().filter(|meter| Arc::strong_count(meter) > 1));
+            let (own, live) = (
+                figures.stages.entry(stage.clone()).or_default(),
+                meters.iter().filter(|meter| Arc::strong_count(meter) > 1),
+            );
             own.busy = meters.iter().map(|meter| meter.busy.load(Ordering::Relaxed)).collect();
             own.memory = live.map(|meter| meter.memory.load(Ordering::Relaxed)).max().unwrap_or(0);
         }

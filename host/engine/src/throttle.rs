@@ -97,8 +97,9 @@ pub struct Account<'a>(Vec<Balance<'a>>);
 
 impl<'a> Account<'a> {
     pub fn new(throttles: impl IntoIterator<Item = &'a Throttle<'a>>) -> Self {
-        let balances =
-            |throttle: &'a Throttle| throttle.meters.iter().map(move |meter| Balance { throttle, meter, rate: None, credit: 0 });
+        let balances = |throttle: &'a Throttle| {
+            throttle.meters.iter().map(move |meter| Balance { throttle, meter, rate: None, credit: 0 })
+        };
         Self(throttles.into_iter().flat_map(balances).collect())
     }
 
@@ -120,11 +121,14 @@ impl<'a> Account<'a> {
                 balance.credit = 0;
             }
             let limit = (balance.meter.measure)(&mut most);
-            *limit = rate.map_or(*limit, |rate| (rate / SLICES_PER_SECOND / balance.throttle.shares / readers.max(1) as u64).clamp(1, *limit));
+            *limit = rate.map_or(*limit, |rate| {
+                (rate / SLICES_PER_SECOND / balance.throttle.shares / readers.max(1) as u64).clamp(1, *limit)
+            });
         }
         for Balance { throttle, meter, rate, credit } in &mut self.0 {
             let due = (*(meter.measure)(&mut most) as i64).saturating_sub(*credit).max(0);
-            rate.is_none_or(|rate| meter.pay((due as u64).saturating_mul(throttle.shares), rate, &go_on)).then_some(())?;
+            rate.is_none_or(|rate| meter.pay((due as u64).saturating_mul(throttle.shares), rate, &go_on))
+                .then_some(())?;
             *credit += due;
         }
         Some((most, began.elapsed().as_micros() as u64))

@@ -103,12 +103,21 @@ impl Comparison {
 }
 
 fn spill_rows(spill: &Spill, pair: &Pair, index: usize, rows: &Rows, is_target: bool) -> Result<()> {
-    let (mut digest, removals) = if is_target { (pair.actual(rows)?, pair.removals(rows)?) } else { (pair.expected(rows)?, vec![false; rows.len()]) };
-    let (mut entries, mut key, replaces) = (Entries::new(), Key::new(), !pair.key.is_empty() && (!is_target || pair.info.is_ordered));
+    let (mut digest, removals) = if is_target {
+        (pair.actual(rows)?, pair.removals(rows)?)
+    } else {
+        (pair.expected(rows)?, vec![false; rows.len()])
+    };
+    let (mut entries, mut key, replaces) =
+        (Entries::new(), Key::new(), !pair.key.is_empty() && (!is_target || pair.info.is_ordered));
     for (row, removes) in removals.into_iter().enumerate() {
         let hash = digest.row(row);
         key.clear();
-        if pair.key.is_empty() { key.extend(hash.to_le_bytes()) } else { digest.write_key(row, &mut key) }
+        if pair.key.is_empty() {
+            key.extend(hash.to_le_bytes())
+        } else {
+            digest.write_key(row, &mut key)
+        }
         entries.add(index, Role { is_target, replaces, removes }, &key, hash);
     }
     spill.write(entries)
@@ -118,22 +127,36 @@ type Found = Vec<BTreeMap<Key, Difference>>;
 
 fn compare(sides: &Sides, job: &Job, report: &mut Report) -> Result<Found> {
     let (spill, pairs, mut kept) = (Spill::new()?, &sides.pairs, 0);
-    let lost = sides.read_expected(&Vec::from_iter(0..pairs.len()), &|index, rows| spill_rows(&spill, &pairs[index], index, rows, false))?;
-    report.notes.extend((lost > 0).then(|| format!("{lost} rows of the source can't be read or transformed, and so are not expected")));
+    let lost = sides.read_expected(&Vec::from_iter(0..pairs.len()), &|index, rows| {
+        spill_rows(&spill, &pairs[index], index, rows, false)
+    })?;
+    report.notes.extend(
+        (lost > 0).then(|| format!("{lost} rows of the source can't be read or transformed, and so are not expected")),
+    );
     for (index, pair) in pairs.iter().enumerate() {
         sides.read_actual(index, &|_, rows| spill_rows(&spill, pair, index, rows, true))?;
-        report.comparisons.push(Comparison { sink: job.sinks[pair.sink].name.clone(), destination: pair.destination.clone(), ..Comparison::default() });
+        report.comparisons.push(Comparison {
+            sink: job.sinks[pair.sink].name.clone(),
+            destination: pair.destination.clone(),
+            ..Comparison::default()
+        });
     }
     let mut found = Found::from_iter(pairs.iter().map(|_| BTreeMap::new()));
     spill.settle(|index, key, [source, target], kind| {
         let comparison = &mut report.comparisons[index];
-        (comparison.source_rows, comparison.target_rows) = (comparison.source_rows + source, comparison.target_rows + target);
+        (comparison.source_rows, comparison.target_rows) =
+            (comparison.source_rows + source, comparison.target_rows + target);
         let Some(kind) = kind else { return };
         *comparison.count(kind) += source.abs_diff(target).max(1);
         kept += 1;
-        found[index].extend((kept <= MOST_KEYS).then(|| (key.to_vec(), Difference::new(&pairs[index], key, kind, source.abs_diff(target)))));
+        found[index].extend(
+            (kept <= MOST_KEYS)
+                .then(|| (key.to_vec(), Difference::new(&pairs[index], key, kind, source.abs_diff(target)))),
+        );
     })?;
-    report.notes.extend((kept > MOST_KEYS).then(|| format!("only {MOST_KEYS} keys are looked at again, listed or repaired. `host resync` copies a table again")));
+    report.notes.extend((kept > MOST_KEYS).then(|| {
+        format!("only {MOST_KEYS} keys are looked at again, listed or repaired. `host resync` copies a table again")
+    }));
     Ok(found)
 }
 
@@ -143,7 +166,9 @@ pub fn verify(job: &Job, options: &Options, control: &Control) -> Result<Report>
     let known = lines.iter().flat_map(|line| &line.state.tables).filter(|table| !table.dropped);
     if known.clone().next().is_none() {
         return Err(Error::config("the job has not begun a table yet, so there is nothing to compare: run it"));
-    } else if let Some(idle) = options.tables.iter().find(|pattern| !known.clone().any(|table| pattern.matches(&table.name))) {
+    } else if let Some(idle) =
+        options.tables.iter().find(|pattern| !known.clone().any(|table| pattern.matches(&table.name)))
+    {
         return Err(Error::config(format!("\"{idle}\" matches none of the tables that `host status` lists")));
     }
     for line in &lines {
@@ -166,17 +191,25 @@ fn verify_line(Line { job, state }: &Line, options: &Options, control: &Control)
     let transforms = Transforms::open(&identity, &State::default())?;
     let mut committers = job.sinks.iter().map(|sink| Committer::open(sink, &identity)).collect::<Result<Vec<_>>>()?;
     let is_chosen = |table: &crate::checkpoint::TableState| {
-        (options.tables.is_empty() || any_matches(&options.tables, &table.name)) && job.share.as_ref().is_none_or(|share| share.owner(&table.name).unwrap_or(0) == share.index)
+        (options.tables.is_empty() || any_matches(&options.tables, &table.name))
+            && job.share.as_ref().is_none_or(|share| share.owner(&table.name).unwrap_or(0) == share.index)
     };
     let sides = Sides::open(&identity, &transforms, &mut committers, &state.tables, is_chosen)?;
     let mut report = Report { skipped: sides.skipped.clone(), ..Report::default() };
-    let (mut found, mut recheck) = (compare(&sides, job, &mut report)?, Recheck { sides: &sides, committers: &mut committers });
+    let (mut found, mut recheck) =
+        (compare(&sides, job, &mut report)?, Recheck { sides: &sides, committers: &mut committers });
 
-    let follows = |pair: &Pair| pair.members.iter().any(|member| member.flow.table.info.changes || member.flow.table.info.repeats);
+    let follows = |pair: &Pair| {
+        pair.members.iter().any(|member| member.flow.table.info.changes || member.flow.table.info.repeats)
+    };
     let followed = found.iter().enumerate().filter(|(index, keys)| !keys.is_empty() && follows(&sides.pairs[*index]));
-    let mut suspects = BTreeMap::from_iter(followed.map(|(index, keys)| (index, Suspects::new(BTreeSet::from_iter(keys.keys().cloned())))));
+    let mut suspects = BTreeMap::from_iter(
+        followed.map(|(index, keys)| (index, Suspects::new(BTreeSet::from_iter(keys.keys().cloned())))),
+    );
     if !recheck.settle(&mut suspects, |_| requests::await_catching_up(job, options.patience, control))? {
-        report.notes.push("the job is not running, so what changed since its last checkpoint counts as a difference".into());
+        report
+            .notes
+            .push("the job is not running, so what changed since its last checkpoint counts as a difference".into());
         suspects.clear();
     }
     for (index, (comparison, found)) in report.comparisons.iter_mut().zip(&mut found).enumerate() {
@@ -184,7 +217,9 @@ fn verify_line(Line { job, state }: &Line, options: &Options, control: &Control)
             recheck.explain(index, found)?;
             continue;
         };
-        std::mem::replace(found, suspects.found).into_values().for_each(|earlier| *comparison.count(earlier.kind) -= earlier.rows);
+        std::mem::replace(found, suspects.found)
+            .into_values()
+            .for_each(|earlier| *comparison.count(earlier.kind) -= earlier.rows);
         found.values().for_each(|confirmed| *comparison.count(confirmed.kind) += confirmed.rows);
         comparison.unsettled = suspects.open.len() as u64;
     }
@@ -198,18 +233,28 @@ fn verify_line(Line { job, state }: &Line, options: &Options, control: &Control)
     Ok(report)
 }
 
-fn repair(sides: &Sides, (job, state): (&Job, &State), found: &Found, report: &mut Report, control: &Control) -> Result<()> {
+fn repair(
+    sides: &Sides,
+    (job, state): (&Job, &State),
+    found: &Found,
+    report: &mut Report,
+    control: &Control,
+) -> Result<()> {
     let (mut repairs, mut indices) = (Vec::new(), Vec::new());
     for (index, pair) in sides.pairs.iter().enumerate().filter(|(index, _)| !found[*index].is_empty()) {
         let (sink, destination, first) = (&job.sinks[pair.sink], pair.destination.clone(), &pair.members[0]);
-        let is_shared = sink.options_for(&first.lane.state.name)["existing"].as_str().is_some_and(|existing| existing != "overwrite");
+        let is_shared = sink.options_for(&first.lane.state.name)["existing"]
+            .as_str()
+            .is_some_and(|existing| existing != "overwrite");
         let keys = found[index].iter().filter(|(_, difference)| !(is_shared && difference.kind == Kind::Extra));
         let keys = Vec::from_iter(keys.map(|(key, _)| key.clone().into()));
         if pair.key.is_empty() || !pair.info.upserts {
             report.notes.push(format!("{destination} does not replace rows by a key, so only `host resync` mends it"));
             continue;
         } else if keys.len() < found[index].len() {
-            report.notes.push(format!("{destination} keeps its extra rows: its `existing` says that they may be another's"));
+            report
+                .notes
+                .push(format!("{destination} keeps its extra rows: its `existing` says that they may be another's"));
         }
         if !keys.is_empty() {
             repairs.push(Repair { table: first.flow.id, sink: sink.name.clone(), keys });
@@ -219,7 +264,10 @@ fn repair(sides: &Sides, (job, state): (&Job, &State), found: &Found, report: &m
     if !repairs.is_empty() {
         let mended = requests::submit(job, &state.run, &Task::Repair(repairs), control)?;
         indices.into_iter().zip(mended.repaired).for_each(|(index, count)| report.comparisons[index].repaired = count);
-        report.notes.extend((mended.rejected > 0).then(|| format!("{} rows were rejected: `host rejects list` shows why", mended.rejected)));
+        report.notes.extend(
+            (mended.rejected > 0)
+                .then(|| format!("{} rows were rejected: `host rejects list` shows why", mended.rejected)),
+        );
     }
     Ok(())
 }

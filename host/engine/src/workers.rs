@@ -42,7 +42,9 @@ impl FromStr for Worker {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let numbers = text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
-        let worker = numbers.map(|(index, count)| Self { index, count }).filter(|one| one.index < one.count && one.count <= MOST_WORKERS);
+        let worker = numbers
+            .map(|(index, count)| Self { index, count })
+            .filter(|one| one.index < one.count && one.count <= MOST_WORKERS);
         worker.ok_or("it is I/N, where I counts from 0 and N is at most 1000: the first of three is 0/3")
     }
 }
@@ -66,7 +68,9 @@ fn newest(places: &Places) -> Result<Option<State>> {
 /// The job's own state, or that of each of its shares while they have its tables, with their places.
 pub fn states(places: &Places) -> Result<Vec<(Places, State)>> {
     let Some(lead) = newest(places)? else { return Ok(Vec::new()) };
-    let Some(division) = lead.division.as_ref().filter(|division| division.is_in_force()) else { return Ok(vec![(places.clone(), lead)]) };
+    let Some(division) = lead.division.as_ref().filter(|division| division.is_in_force()) else {
+        return Ok(vec![(places.clone(), lead)]);
+    };
     let share = |index| {
         let own = places.of_share(&lead.run, index);
         Ok((own.clone(), newest(&own)?.unwrap_or_else(|| division::seed(&lead, division, index))))
@@ -74,12 +78,48 @@ pub fn states(places: &Places) -> Result<Vec<(Places, State)>> {
     (0..division.share.count).map(share).collect()
 }
 
+/// One state that stands for all the job's shares. It is only for showing.
+pub fn overview(places: &Places) -> Result<Option<State>> {
+    let Some(lead) = newest(places)? else { return Ok(None) };
+    let Some(division) = lead.division.as_ref().filter(|division| division.is_in_force()) else {
+        return Ok(Some(lead));
+    };
+    let mut whole =
+        State { stored_at: crate::now_text(), complete: division.sharing != Sharing::Splits, ..State::default() };
+    for ((_, state), index) in states(places)?.into_iter().zip(0..) {
+        whole.complete &= state.complete;
+        whole.stored_at =
+            whole.stored_at.min(if state.stored_at.is_empty() { lead.stored_at.clone() } else { state.stored_at });
+        whole
+            .sources
+            .extend(state.sources.into_iter().map(|(name, source)| (format!("{name}, share {index}"), source)));
+        division::add(&mut whole.strays, state.strays);
+        for table in state
+            .tables
+            .into_iter()
+            .filter(|table| division.share.owner(&table.name).is_none_or(|owner| owner == index))
+        {
+            match whole.tables.iter_mut().find(|known| (&known.source, &known.name) == (&table.source, &table.name)) {
+                Some(known) => {
+                    known.copied &= table.copied;
+                    division::add(&mut known.tally, table.tally);
+                }
+                None => whole.tables.push(table),
+            }
+        }
+    }
+    Ok(Some(whole))
+}
+
 /// As [`states`], each with the job as it runs there.
 pub fn lines(job: &Job) -> Result<Vec<Line>> {
     let Some(lead) = newest(&job.places)?.filter(State::has_begun) else { return Ok(Vec::new()) };
     job.check_fingerprint(&lead.run, &lead.fingerprint)?;
     let division = lead.division.as_ref().filter(|division| division.is_in_force());
-    let line = |((_, state), index)| Line { job: division.map_or_else(|| job.clone(), |division| job.of_share(&lead.run, division, index)), state };
+    let line = |((_, state), index)| Line {
+        job: division.map_or_else(|| job.clone(), |division| job.of_share(&lead.run, division, index)),
+        state,
+    };
     Ok(states(&job.places)?.into_iter().zip(0..).map(line).collect())
 }
 
@@ -118,7 +158,13 @@ impl Working<'_> {
         let mut answered = Instant::now();
         for turn in 0_u64.. {
             match look() {
-                Err(error) if error.class == ErrorClass::Transient && turn > 0 && answered.elapsed() < self.job.retry_timeout => tracing::warn!("{error}"),
+                Err(error)
+                    if error.class == ErrorClass::Transient
+                        && turn > 0
+                        && answered.elapsed() < self.job.retry_timeout =>
+                {
+                    tracing::warn!("{error}")
+                }
                 Ok(None) => answered = Instant::now(),
                 other => return other,
             }
@@ -144,15 +190,23 @@ impl Working<'_> {
             newest => Some(newest?.state).filter(|_| !self.options.fresh).transpose()?.flatten(),
         };
         let stored = stored.filter(|state| !(job.repeats && state.complete));
-        let is_undecided = stored.as_ref().is_none_or(|state| state.division.as_ref().map_or(!state.has_begun(), |division| !division.is_stored));
+        let is_undecided = stored
+            .as_ref()
+            .is_none_or(|state| state.division.as_ref().map_or(!state.has_begun(), |division| !division.is_stored));
         if index == 0 && is_undecided && (count > 1 || stored.as_ref().is_some_and(|state| state.division.is_some())) {
             self.lead(Part::Divide(count))?;
             self.control.detach_all();
-        } else if count == 1 && !stored.is_some_and(|state| state.division.is_some_and(|division| division.is_in_force())) {
+        } else if count == 1
+            && !stored.is_some_and(|state| state.division.is_some_and(|division| division.is_in_force()))
+        {
             return self.lead(Part::Whole);
         }
-        let is_decided = |state: &State| state.division.as_ref().map_or(state.has_begun(), |division| division.is_stored);
-        let Some(lead) = self.wait("worker 0 to divide the job", || Ok(newest(&job.places)?.filter(is_decided)))? else { return Ok(()) };
+        let is_decided =
+            |state: &State| state.division.as_ref().map_or(state.has_begun(), |division| division.is_stored);
+        let Some(lead) = self.wait("worker 0 to divide the job", || Ok(newest(&job.places)?.filter(is_decided)))?
+        else {
+            return Ok(());
+        };
         job.check_fingerprint(&lead.run, &lead.fingerprint)?;
         let Some(division) = lead.division.as_ref().filter(|division| division.is_in_force()) else {
             return if index == 0 { self.lead(Part::Whole) } else { self.idle(&lead) };
@@ -198,9 +252,18 @@ impl Working<'_> {
             ended
         };
         let ended = std::thread::scope(|scope| {
-            let spawn = |number| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || (&run_share)(number));
-            let threads = (index..division.share.count).step_by(count as usize).map(spawn).collect::<Result<Vec<_>, _>>().map_err(Error::internal)?;
-            threads.into_iter().map(|thread| thread.join().map_err(|_| Error::internal("a thread of the host panicked"))).collect::<Result<Vec<_>>>()
+            let spawn = |number| {
+                std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || (&run_share)(number))
+            };
+            let threads = (index..division.share.count)
+                .step_by(count as usize)
+                .map(spawn)
+                .collect::<Result<Vec<_>, _>>()
+                .map_err(Error::internal)?;
+            threads
+                .into_iter()
+                .map(|thread| thread.join().map_err(|_| Error::internal("a thread of the host panicked")))
+                .collect::<Result<Vec<_>>>()
         })?;
         let (summaries, results): (Vec<_>, Vec<_>) = ended.into_iter().unzip();
         self.summary = summaries.into_iter().reduce(Summary::beside).unwrap_or_default();

@@ -41,6 +41,8 @@ pub struct Source {
     pub has_more: bool,
     pub has_changes: bool,
     pub is_endless: bool,
+    /// Its changes are to be written as ChunJun's events, with these `images`.
+    pub events: Option<&'static str>,
 }
 
 impl Source {
@@ -63,12 +65,15 @@ pub struct Sink {
     pub key: Vec<String>,
     /// The name that the rows' table must have, where the stage has no option for it.
     pub table: Option<String>,
+    /// The pattern in which dates and times are to be written.
+    pub date_pattern: Option<String>,
 }
 
 #[derive(Default)]
 pub struct Draft {
     pub settings: Map<String, Value>,
     pub sources: Vec<Value>,
+    pub lookups: Vec<Value>,
     pub transforms: Vec<Value>,
     pub routes: Vec<Value>,
     pub sinks: Vec<Value>,
@@ -118,7 +123,14 @@ impl Draft {
         let (routes, stages) =
             ((!self.routes.is_empty()).then_some(self.routes), [self.sources, self.transforms, self.sinks]);
         let [sources, transforms, sinks] = stages.map(one_or_many);
-        let stages = [("source", sources), ("transform", transforms), ("route", routes.into()), ("sink", sinks)];
+        let lookups = (!self.lookups.is_empty()).then_some(self.lookups).into();
+        let stages = [
+            ("source", sources),
+            ("lookup", lookups),
+            ("transform", transforms),
+            ("route", routes.into()),
+            ("sink", sinks),
+        ];
         stages.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(self.settings).collect()
     }
 }

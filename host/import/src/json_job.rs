@@ -94,7 +94,8 @@ fn settings(mut setting: Keys, is_datax: bool, draft: &mut Draft) -> i64 {
 
 /// Also returns the name by which a query knows its table.
 fn plugin<'a>(content: &mut Keys<'a>, role: &str, dialect: Dialect, channels: i64) -> (Plugin<'a>, Option<String>) {
-    let mut end = content.child(role);
+    let (is_queried, mut end) =
+        (content.peek("transformer").is_some_and(|own| own["transformSql"].is_string()), content.child(role));
     end.tuning("type");
     let name = end.need("name").to_lowercase();
     let system =
@@ -104,7 +105,7 @@ fn plugin<'a>(content: &mut Keys<'a>, role: &str, dialect: Dialect, channels: i6
         keys.take("semantic");
         keys.absorb(Keys::new(end.report, String::new(), json!({ "semantic": semantic })));
     }
-    (Plugin { dialect, system: system.into(), keys, declared: None, key: Vec::new(), channels }, table)
+    (Plugin { dialect, system: system.into(), keys, declared: None, key: Vec::new(), channels, is_queried }, table)
 }
 
 fn translate_as(root: Value, dialect: Dialect, report: &Report) -> Draft {
@@ -126,7 +127,7 @@ fn translate_as(root: Value, dialect: Dialect, report: &Report) -> Draft {
     let source = reader.source(&mut draft);
     let sink = writer.sink(&source);
     let (query, keeps_columns) = if is_datax {
-        (transformers::calls(content.children("transformer"), &source), true)
+        (transformers::calls(content.children("transformer"), &source, sink.date_pattern.as_deref(), report), true)
     } else {
         let own = transformers::select(content.child("transformer"), table, &source);
         (own.clone(), own.is_none())

@@ -9,7 +9,7 @@ use crate::draft::Draft;
 use crate::keys::Keys;
 use crate::plugins::lakes::TABLE_TYPES;
 use crate::plugins::queues::kafka_stage;
-use crate::plugins::{jdbc, log_start};
+use crate::plugins::{jdbc, log_stage, log_start};
 use crate::report::Report;
 use crate::sql_text::{spelled_with, tokens};
 
@@ -25,8 +25,7 @@ fn source(mut keys: Keys) -> Value {
         keys.abandon();
         return Value::Null;
     }
-    let address = format!("{}:{}", keys.need("hostname"), keys.text("port").as_deref().unwrap_or("3306"));
-    let mut stage = jdbc::mysql_stage(&mut keys, &address);
+    let mut stage = log_stage(&mut keys, "hostname");
     jdbc::driver_settings(keys.group("jdbc.properties."), &mut stage, true);
     (stage["tables"], stage["exclude"]) =
         (patterns(&keys.need("tables")).into(), keys.text("tables.exclude").as_deref().map(patterns).into());
@@ -71,8 +70,7 @@ fn sink(mut keys: Keys) -> Value {
             keys.only("value.format", &["debezium-json"]);
             keys.only("debezium-json.include-schema.enabled", &["false"]);
             keys.only("sink.add-tableId-to-header-enabled", &["false"]);
-            let deliveries = [("at-least-once", None), ("none", None), ("exactly-once", Some("exactly-once"))];
-            stage["delivery"] = keys.choice("sink.delivery-guarantee", &deliveries).flatten().into();
+            stage["delivery"] = keys.choice("sink.delivery-guarantee", &queues::DELIVERIES).flatten().into();
             (stage["topic"], stage["format"]) = (keys.text("topic").into(), "flink-cdc-json".into());
             stage
         }

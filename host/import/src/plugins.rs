@@ -15,7 +15,7 @@ use crate::draft::{Column, Draft, Sink, Source};
 use crate::keys::Keys;
 use crate::types::{constant, weir_type};
 
-pub use binlog::log_start;
+pub use binlog::{log_stage, log_start};
 
 pub struct Plugin<'a> {
     pub dialect: Dialect,
@@ -26,6 +26,8 @@ pub struct Plugin<'a> {
     pub declared: Option<Vec<Column>>,
     pub key: Vec<String>,
     pub channels: i64,
+    /// A query stands between the reader and the writer.
+    pub is_queried: bool,
 }
 
 impl Plugin<'_> {
@@ -43,7 +45,7 @@ impl Plugin<'_> {
         self.keys.tuning("checkFormat");
         match self.system.as_str() {
             "mysql" | "postgresql" => databases::source(&mut self),
-            "binlog" => binlog::source(&mut self),
+            "binlog" => binlog::source(&mut self, draft),
             "mysqlcdc" => binlog::copying_source(&mut self),
             "kafka" | "upsert-kafka" => queues::kafka_source(&mut self),
             "pulsar" => queues::pulsar_source(&mut self),
@@ -56,19 +58,22 @@ impl Plugin<'_> {
 
     pub fn sink(mut self, source: &Source) -> Sink {
         self.keys.tuning("batchSize batchByteSize flushIntervalMills checkFormat");
+        if source.events.is_some() && !["kafka", "stream"].contains(&self.system.as_str()) {
+            self.keys.report.problem("Weir writes the events of binlogreader to Kafka or the console. For another writer, list the reader's columns and add a transformSql");
+        }
         match self.system.as_str() {
             "mysql" | "postgresql" => databases::sink(&mut self, source),
             "kafka" | "upsert-kafka" => queues::kafka_sink(&mut self, source),
             "pulsar" => queues::pulsar_sink(&mut self),
             "txtfile" | "hdfs" | "s3" => files::sink(&mut self),
             "hudi" => lakes::hudi_sink(&mut self),
-            "stream" => streams::sink(&mut self),
+            "stream" => streams::sink(&mut self, source),
             _ => self.lacks("sink"),
         }
     }
 
     /// Empty for `["*"]`. Unless `is_typed`, a type may be unknown: a database has many more than Weir. `more` reads a column's further keys.
-    fn columns_with(&mut self, is_typed: bool, more: impl Fn(&mut Keys, &mut Column, usize)) -> Vec<Column> {
+    fn columns_with(&mut self, is_typed: bool, mut more: impl FnMut(&mut Keys, &mut Column, usize)) -> Vec<Column> {
         if let Some(declared) = self.declared.take() {
             return declared;
         }

@@ -12,7 +12,7 @@ use table::Table;
 
 use crate::draft::{Column, Draft, Source, bridge};
 use crate::report::Report;
-use crate::sql_text::{Token, divide, spelled, table_places, tokens, with_tables};
+use crate::sql_text::{Token, divide, spelled, table_places, tokens, with_tables, without_system_time};
 
 const LONGEST_QUERY: usize = 1 << 20;
 /// Flink's names for two of the job's keys.
@@ -46,18 +46,40 @@ impl Script<'_> {
         &self.sources[place].1
     }
 
-    fn query(&mut self, cursor: &Cursor) -> Result<Query, String> {
-        let tokens = cursor.rest();
-        if let Some(join) = tokens.iter().find(|token| token.is("join")) {
-            return Err(format!("line {}: a query reads one table, and can't join", join.line));
+    fn lookup(&mut self, token: &Token, is_temporal: bool) -> Result<(), String> {
+        let table = token.name().and_then(|name| self.tables.get(&name));
+        let table = table.ok_or_else(|| {
+            format!("line {}: a query joins a table that an earlier statement created, and no view", token.line)
+        })?;
+        if !is_temporal {
+            self.report.note(format!(
+                "each row is joined with {} as that is when the row passes, as with FOR SYSTEM_TIME AS OF",
+                table.name
+            ));
         }
-        let named = Vec::from_iter(table_places(tokens).iter().filter_map(|place| tokens[*place].name()));
+        if !self.draft.lookups.iter().any(|known| known["name"] == table.name) {
+            self.draft.lookups.push(named(json!({ "name": table.name }), stages::lookup(table, self.report)));
+        }
+        Ok(())
+    }
+
+    fn query(&mut self, cursor: &Cursor) -> Result<Query, String> {
+        let tokens = &without_system_time(cursor.rest())[..];
+        let (joined, read): (Vec<_>, Vec<_>) =
+            table_places(tokens).into_iter().partition(|place| tokens[place - 1].is("join"));
+        for name in joined.iter().map(|place| &tokens[*place]) {
+            self.lookup(name, tokens.len() < cursor.rest().len())?;
+        }
+        let named = Vec::from_iter(read.iter().filter_map(|place| tokens[*place].name()));
         let known = Vec::from_iter(
             named.iter().filter(|name| self.tables.contains_key(*name) || self.views.contains_key(*name)),
         );
         let [name] = known[..] else {
             return Err(cursor.fault("a query must read one table or view that an earlier statement created"));
         };
+        if joined.iter().any(|place| tokens[*place].name().as_ref() == Some(name)) {
+            return Err(cursor.fault("a query can't join the table that it reads"));
+        }
         let inner = self.views.get(name).cloned().unwrap_or_else(|| Query {
             table: name.clone(),
             sql: self.source(name).selection(),

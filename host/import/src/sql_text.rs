@@ -144,3 +144,21 @@ pub fn with_tables(tokens: &[Token], instead: impl Fn(&str) -> Option<String>) -
         instead(&name).map(|sql| if needs_alias { format!("{sql} AS {}", tokens[place].text) } else { sql })
     })
 }
+
+/// Leaves out each FOR SYSTEM_TIME AS OF with its column or PROCTIME().
+pub fn without_system_time<'text>(mut tokens: &[Token<'text>]) -> Vec<Token<'text>> {
+    let mut kept = Vec::new();
+    while let Some((first, others)) = tokens.split_first() {
+        let is_clause = tokens.len() > 4
+            && ["for", "system_time", "as", "of"].iter().zip(tokens).all(|(word, token)| token.is(word));
+        tokens = match tokens.get(5..).filter(|_| is_clause) {
+            Some([next, _, rest @ ..]) if next.is(".") || next.is("(") => rest,
+            Some(rest) => rest,
+            None => {
+                kept.push(*first);
+                others
+            }
+        };
+    }
+    kept
+}

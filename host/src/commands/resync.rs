@@ -1,11 +1,9 @@
 //! `host resync`
 
-use std::sync::Arc;
-
 use weir_contract::Result;
-use weir_engine::{Control, RunOptions, resync};
+use weir_engine::{RunOptions, resync};
 
-use super::{JobArguments, run};
+use super::{JobArguments, run, signals};
 use crate::Exit;
 use crate::terminal::say;
 
@@ -19,17 +17,17 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: Arguments) -> Result<Exit> {
-    let (job, control) = (arguments.job.load()?, Arc::new(Control::default()));
-    run::signals::listen(control.clone())?;
+    let (job, control) = (arguments.job.load()?, signals::listen()?);
     let asked = resync::ask(&job, &Vec::from_iter(arguments.table.into_iter().map(Into::into)))?;
     asked.tables.iter().for_each(|table| say(format_args!("{table} is to be copied again.")));
-    if asked.is_taken(&job, &control)? {
+    if asked.is_taken(&control)? {
         say("The running job has begun that. `host status` shows when it is copied.");
         return Ok(Exit::Done);
     } else if control.is_stopped() {
         say("The job's next run does that.");
         return Ok(Exit::Stopped);
     }
-    let (summary, result) = run::watch(&job, RunOptions { fresh: false, until_caught_up: true }, &control);
+    let (summary, result) =
+        run::with_progress(&job, RunOptions { until_caught_up: true, ..RunOptions::default() }, &control);
     run::conclude(&summary, result)
 }

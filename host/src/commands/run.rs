@@ -1,22 +1,22 @@
 //! `host run`
 
 mod progress;
-pub(super) mod signals;
 
 use std::fs::File;
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use weir_contract::{Error, Result};
 use weir_engine::job::Job;
 use weir_engine::latency::{Figures, Latency, STAGES};
 use weir_engine::summary::Summary;
+use weir_engine::workers::Worker;
 use weir_engine::{Control, RunOptions};
 
-use super::JobArguments;
-use crate::Exit;
+use super::{JobArguments, signals};
 use crate::terminal::{columns, count, say};
+use crate::watch::{self, Watchers};
+use crate::{Exit, log};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,20 +31,28 @@ pub struct Arguments {
     /// Write the final report to this file, as JSON
     #[arg(long, value_name = "FILE")]
     summary: Option<PathBuf>,
+    /// Be worker I of N, which share the job through its checkpoints. I counts from 0
+    #[arg(long, value_name = "I/N", default_value_t)]
+    worker: Worker,
+    #[command(flatten)]
+    watch: watch::Arguments,
 }
 
 pub fn execute(arguments: Arguments) -> Result<Exit> {
-    let control = Arc::new(Control::default());
-    signals::listen(control.clone())?;
+    let control = signals::listen()?;
+    log::follow(control.clone(), arguments.worker);
     // Created first, so that a wrong path shows before rows move and no earlier report is left standing.
     let unwritable = |path: &PathBuf, error| Error::config(format!("can't write {}: {error}", path.display()));
     let report =
         arguments.summary.iter().map(|path| Ok((File::create(path).map_err(|error| unwritable(path, error))?, path)));
     let report = report.collect::<Result<Vec<_>>>()?;
 
+    let watchers = Watchers::start(&arguments.watch, &control, arguments.worker, arguments.job.run_id.as_deref())?;
     let (summary, result) = match arguments.job.load() {
         Ok(job) => {
-            watch(&job, RunOptions { fresh: arguments.fresh, until_caught_up: arguments.until_caught_up }, &control)
+            let Arguments { fresh, until_caught_up, worker, .. } = arguments;
+            watchers.as_ref().inspect(|watchers| watchers.begin(&job));
+            with_progress(&job, RunOptions { fresh, until_caught_up, worker }, &control)
         }
         Err(error) => (Summary { error: Some(error.to_string()), ..Summary::default() }, Err(error)),
     };
@@ -52,11 +60,12 @@ pub fn execute(arguments: Arguments) -> Result<Exit> {
     let reported = report
         .into_iter()
         .try_for_each(|(mut file, path)| file.write_all(json.as_bytes()).map_err(|error| unwritable(path, error)));
-    conclude(&summary, result).and_then(|exit| reported.map(|()| exit))
+    let exit = conclude(&summary, result).and_then(|exit| reported.map(|()| exit));
+    watchers.into_iter().for_each(|watchers| watchers.end(&summary));
+    exit
 }
 
-/// Runs the job under a progress bar.
-pub(super) fn watch(job: &Job, options: RunOptions, control: &Control) -> (Summary, Result<()>) {
+pub(super) fn with_progress(job: &Job, options: RunOptions, control: &Control) -> (Summary, Result<()>) {
     let prints_rows = job.sinks.iter().any(|sink| sink.connector.description.prints) && std::io::stdout().is_terminal();
     progress::show_during(control, !prints_rows, || weir_engine::run(job, options, control))
 }
@@ -94,7 +103,7 @@ fn tell(summary: &Summary) {
     say(format_args!(
         "{job} {state}: {} read from {}, {} written, {} rejected, in {:.2} s ({} a second).",
         count(own.rows_read, "row"),
-        count(summary.tables as u64, "table"),
+        count(summary.tables.len() as u64, "table"),
         indicatif::HumanCount(own.rows_written),
         indicatif::HumanCount(own.rows_rejected),
         summary.seconds,

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use indicatif::{HumanCount, HumanDuration};
 use serde_json::json;
-use weir_capabilities::Waiter;
 use weir_contract::Result;
-use weir_engine::checkpoint::{self, SourceState, State, TableState};
+use weir_engine::checkpoint::{SourceState, State, TableState};
 use weir_engine::summary::Totals;
+use weir_engine::workers;
 
 use super::JobArguments;
 use crate::Exit;
@@ -24,7 +24,7 @@ pub struct Arguments {
 
 pub fn execute(arguments: Arguments) -> Result<Exit> {
     let job = arguments.job.read()?;
-    let state = checkpoint::newest(&job.places.checkpoints, &mut Waiter::default())?.state?;
+    let state = workers::overview(&job.places)?;
     match state {
         _ if arguments.json => show(format_args!("{:#}", as_json(&job.name, &state.unwrap_or_default())))?,
         Some(state) => show_text(&job.name, &state)?,

@@ -107,7 +107,7 @@ impl<L: Lake> source::Planner for Planner<L> {
     fn plan(&mut self, _: Vec<Self::Split>, _: usize) -> Result<Plan<Self::Split>> {
         let mut plan = Plan::new(Next::Done);
         for table in self.tables.drain(..) {
-plan.info.tables.push((table.place().name.clone(), table.files().iter().map(|file| file.size).sum()));
+            plan.info.tables.push((table.place().name.clone(), table.files().iter().map(|file| file.size).sum()));
             for file in table.files() {
                 plan.add(&table.place().name, Split { file: file.clone(), read: 0 });
                 plan.info.work += file.size;

@@ -38,7 +38,10 @@ impl Format {
 
     /// Whether each message names its table, and what happened to its row.
     pub fn is_of_changes(self) -> bool {
-        matches!(self, Self::DebeziumJson | Self::CanalJson | Self::MaxwellJson | Self::FlinkCdcJson | Self::ChunjunJson)
+        matches!(
+            self,
+            Self::DebeziumJson | Self::CanalJson | Self::MaxwellJson | Self::FlinkCdcJson | Self::ChunjunJson
+        )
     }
 }
 

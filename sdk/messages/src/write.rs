@@ -191,7 +191,7 @@ impl Encoder {
         };
         let has_keys = channel.topic.is_some() && !table.info.key.is_empty();
         let (format, is_split) = (channel.format, options.images == Some(chunjun::Images::Split));
- let joins_updates = (has_keys || format.is_of_changes()) && !(is_split && format == Format::ChunjunJson);
+        let joins_updates = (has_keys || format.is_of_changes()) && !(is_split && format == Format::ChunjunJson);
         let shows_deleted = options.operations != Some(false);
         if !(shows_deleted || (format == Format::Json && has_keys && channel.tombstones)) {
             return Err(weir_sdk::Error::config("operations = false needs the format \"json\", a key, and tombstones"));

@@ -110,10 +110,12 @@ impl<T: Exported> writer::Guest for T {
     }
 }
 
-pub(crate) fn scan(target: &types::Target) -> Result<String, types::Error> { with_role(&COMMITTER, |committer| committer.scan(target)) }
+pub(crate) fn scan(target: &types::Target) -> Result<String, types::Error> {
+    with_role(&COMMITTER, |committer| committer.scan(target))
+}
 
 trait AnyCommitter {
-fn scan(&mut self, target: &types::Target) -> Result<String>;
+    fn scan(&mut self, target: &types::Target) -> Result<String>;
     fn check(&mut self) -> Result<String>;
     fn plan(&mut self, kind: ChangeKind, target: &types::Target, previous: Option<Vec<u8>>) -> Result<String>;
     fn recover(&mut self, first: bool, keep: Vec<Committable>) -> Result<Vec<(u32, u64)>>;
@@ -123,7 +125,9 @@ fn scan(&mut self, target: &types::Target) -> Result<String>;
 }
 
 impl<C: Committer> AnyCommitter for C {
-fn scan(&mut self, target: &types::Target) -> Result<String> { Ok(serde_json::to_string(&C::scan(self, &read_target(target)?)?)?) }
+    fn scan(&mut self, target: &types::Target) -> Result<String> {
+        Ok(serde_json::to_string(&C::scan(self, &read_target(target)?)?)?)
+    }
 
     fn check(&mut self) -> Result<String> {
         Ok(serde_json::to_string(&C::check(self)?)?)

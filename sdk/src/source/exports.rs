@@ -55,7 +55,11 @@ trait AnyPlanner {
 
 impl<P: Planner> AnyPlanner for P {
     fn info(&self) -> Result<String> {
-        Ok(to_string(&SourceInfo { endless: self.is_endless(), copies_again: self.copies_again(), sharing: self.sharing() })?)
+        Ok(to_string(&SourceInfo {
+            endless: self.is_endless(),
+            copies_again: self.copies_again(),
+            sharing: self.sharing(),
+        })?)
     }
 
     fn discover(&mut self, known: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
@@ -115,7 +119,9 @@ trait AnyReader {
 }
 
 impl<R: Reader> AnyReader for R {
-fn get(&mut self, table: &Table, keys: &Keys) -> Result<RecordBatch> { R::get(self, table, keys) }
+    fn get(&mut self, table: &Table, keys: &Keys) -> Result<RecordBatch> {
+        R::get(self, table, keys)
+    }
 
     fn assign(&mut self, split: u64, state: &[u8], tables: Vec<Vec<u8>>) -> Result<()> {
         R::assign(self, split, load(state)?, tables.iter().map(|table| Table::decode(table)).collect::<Result<_>>()?)

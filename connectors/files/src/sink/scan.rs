@@ -42,9 +42,18 @@ pub fn scan(target: &Target<Options>, is_empty: bool) -> Result<ScanInfo> {
         ];
         own.into_iter().for_each(|(name, value)| source[name] = value);
         if options.header == Some(false) {
-            source["columns"] = Value::from_iter(partitioning.stored.schema.fields().iter().map(|field| json!({ "name": field.name() })));
+            source["columns"] = Value::from_iter(
+                partitioning.stored.schema.fields().iter().map(|field| json!({ "name": field.name() })),
+            );
         }
     }
     let operation_column = info.changes.then(|| OPERATION_COLUMN.to_owned());
-    Ok(ScanInfo { options: source, is_empty, is_ordered, upserts: is_ordered && info.changes, operation_column, ..ScanInfo::default() })
+    Ok(ScanInfo {
+        options: source,
+        is_empty,
+        is_ordered,
+        upserts: is_ordered && info.changes,
+        operation_column,
+        ..ScanInfo::default()
+    })
 }

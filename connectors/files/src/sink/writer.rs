@@ -119,8 +119,11 @@ impl sink::Writer for Writer {
         let first_slot = self.context.share.as_ref().map_or(0, |share| (share.index + 1) * 1000);
         // Names sort in the order in which a writer got the rows.
         for (number, (layout, partition, file)) in self.closed.drain(..).enumerate() {
-            let (prefix, slot, extension) =
-                (run_prefix(&self.context, &layout.options), self.context.slot + first_slot, layout.options.extension(layout.format));
+            let (prefix, slot, extension) = (
+                run_prefix(&self.context, &layout.options),
+                self.context.slot + first_slot,
+                layout.options.extension(layout.format),
+            );
             let name =
                 format!("{partition}{prefix}{epoch:010}-{slot:03}-{number:05}{}{extension}", table_suffix(layout.id));
             let destination = join(&layout.folder, &name);

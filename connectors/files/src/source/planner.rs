@@ -138,7 +138,8 @@ impl Planner {
     /// Lists the files that wait, and widens the table to their columns. Returns how many files there are.
     fn look(&mut self) -> Result<usize> {
         let folder = self.options.folder.as_deref().map(|folder| folder.trim_matches('/'));
-let (mut files, is_binary) = (Storage::main().list(folder.unwrap_or_default())?, self.options.format == Some(Format::Binary));
+        let (mut files, is_binary) =
+            (Storage::main().list(folder.unwrap_or_default())?, self.options.format == Some(Format::Binary));
         let selection = self.context.endpoints.get(MAIN_ENDPOINT).map_or("", |endpoint| &endpoint.path);
         let is_one_file = matches!(&files[..], [only] if only.path == selection);
         let is_wanted = |path: &str| {

@@ -75,9 +75,15 @@ impl sink::Writer for Writer {
         let Link { session, server, .. } = self.connect(is_transactional)?;
         let shape = Shape::read(session, &name)?.ok_or_else(|| missing_table(&name))?;
         let keeps_on_null = target.options.keep_on_null;
-let replaces = landing.write == Write::Upsert && !keeps_on_null && !target.shared && may_replace(table, &shape);
-        let write = Statement::write(table, &shape, if replaces { Write::Replace } else { landing.write }, keeps_on_null, server)
-            .map_err(|error| error.within(&name))?;
+        let replaces = landing.write == Write::Upsert && !keeps_on_null && !target.shared && may_replace(table, &shape);
+        let write = Statement::write(
+            table,
+            &shape,
+            if replaces { Write::Replace } else { landing.write },
+            keeps_on_null,
+            server,
+        )
+        .map_err(|error| error.within(&name))?;
         let delete = table.info.changes.then(|| Statement::delete(table, &shape, server)).transpose()?;
         let keeps_order = keeps_on_null || (!replaces && shape.indexes.iter().filter(|index| index.unique).count() > 1);
         self.tables.insert(

@@ -69,7 +69,9 @@ impl Definer<'_> {
     /// Whether a base table of this name belongs to the job.
     pub fn takes(&self, name: &TableName) -> bool {
         let takes = |patterns: &[Pattern]| patterns.iter().any(|pattern| self.pattern_takes(pattern, name, false));
-        self.options.tables.as_deref().map_or_else(|| takes(&self.patterns()), takes) && !self.is_excluded(name) && self.options.is_in_share(name)
+        self.options.tables.as_deref().map_or_else(|| takes(&self.patterns()), takes)
+            && !self.is_excluded(name)
+            && self.options.is_in_share(name)
     }
 
     pub fn zero_dates(&self, name: &TableName) -> ZeroDates {

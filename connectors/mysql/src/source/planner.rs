@@ -296,7 +296,8 @@ impl Planner {
         }
         if self.state.tables.is_empty() {
             plan.info.work = uncut.iter().map(|(_, rows)| rows).sum();
-plan.info.tables = uncut.iter().map(|(index, rows)| (self.scans[*index].table.name().clone(), *rows)).collect();
+            plan.info.tables =
+                uncut.iter().map(|(index, rows)| (self.scans[*index].table.name().clone(), *rows)).collect();
         }
         uncut.sort_by_key(|(_, rows)| std::cmp::Reverse(*rows));
         Ok(uncut.into())

@@ -40,7 +40,15 @@ impl source::Reader for Reader {
 
     fn open(options: Options, context: &Context) -> Result<Self> {
         let (options, context) = (Rc::new(options.within(context)), context.clone());
-        Ok(Self { session: None, pressure: None, options, context, work: Work::Ready(None), row_bytes: None, has_warned: false })
+        Ok(Self {
+            session: None,
+            pressure: None,
+            options,
+            context,
+            work: Work::Ready(None),
+            row_bytes: None,
+            has_warned: false,
+        })
     }
 
     fn assign(&mut self, id: u64, mut split: Split, mut tables: Vec<Table>) -> Result<()> {
@@ -93,7 +101,11 @@ impl source::Reader for Reader {
             system::warn(format_args!("{}: no index begins with {columns}, so each lookup reads it all", table.name()));
         }
         let (name, condition) = (table.name().clone(), Some(keys::condition(keys)));
-        weir_databases::scan::read_whole(self, Split { table: name, condition, is_lookup: true, ..Split::default() }, table)
+        weir_databases::scan::read_whole(
+            self,
+            Split { table: name, condition, is_lookup: true, ..Split::default() },
+            table,
+        )
     }
 }
 
@@ -110,7 +122,7 @@ impl Reader {
         let name = split.table.clone();
         let row_bytes = self.row_bytes.take().filter(|(last, _)| *last == name).map(|(_, bytes)| bytes);
         let mut scan = Scan::new(&self.options, table, split.window.is_some(), self.context.paced && !split.is_lookup)?;
-scan.order.take_if(|_| split.is_lookup);
+        scan.order.take_if(|_| split.is_lookup);
         let reading = Reading::open(&session, id, split, scan, row_bytes).map_err(|error| error.within(name))?;
         Ok(Work::Pages(Box::new(reading), session))
     }

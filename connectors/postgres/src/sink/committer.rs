@@ -158,7 +158,7 @@ impl Committer {
             delivery,
             distribution,
             shows_at_once: true,
-takes_many_workers: distribution == weir_sdk::sink::Distribution::Any,
+            takes_many_workers: distribution == weir_sdk::sink::Distribution::Any,
             column_types,
             ..TablePlan::default()
         };

@@ -62,10 +62,10 @@ impl Statements {
         let insert = format!("INSERT INTO {name} AS stored ({list}) OVERRIDING SYSTEM VALUE SELECT * FROM {rows}");
         let sql = match write {
             Write::Upsert if has_key(table, shape) => {
-                let set = names
-                    .iter()
-                    .filter(|name| !key.contains(name))
-                    .map(|name| match keeps_on_null { true => format!("{0} = coalesce(excluded.{0}, stored.{0})", quote(name)), false => format!("{0} = excluded.{0}", quote(name)), });
+                let set = names.iter().filter(|name| !key.contains(name)).map(|name| match keeps_on_null {
+                    true => format!("{0} = coalesce(excluded.{0}, stored.{0})", quote(name)),
+                    false => format!("{0} = excluded.{0}", quote(name)),
+                });
                 let action = set
                     .reduce(|all, next| format!("{all}, {next}"))
                     .map_or("NOTHING".into(), |set| format!("UPDATE SET {set}"));

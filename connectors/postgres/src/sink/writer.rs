@@ -69,7 +69,8 @@ impl sink::Writer for Writer {
                 write: Statements::write(table, place, &shape, landing.write, target.options.keep_on_null)?,
                 delete: Statements::delete(table, place, &shape)?,
                 is_transactional,
-                keeps_order: target.options.keep_on_null || shape.unique_indexes().count() > usize::from(!table.info.key.is_empty()),
+                keeps_order: target.options.keep_on_null
+                    || shape.unique_indexes().count() > usize::from(!table.info.key.is_empty()),
                 batches_until_copy: 0,
             })
         });

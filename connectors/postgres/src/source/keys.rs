@@ -15,7 +15,8 @@ fn is_uuid(text: &str) -> bool {
 
 pub fn condition(keys: &Keys) -> String {
     let origins = Vec::from_iter(keys.table.columns().iter().map(|field| ColumnOrigin::of(field)));
-    let holds_uuids = |place: usize| origins[place].as_ref().is_some_and(|own| own.type_name.as_deref() == Some("uuid"));
+    let holds_uuids =
+        |place: usize| origins[place].as_ref().is_some_and(|own| own.type_name.as_deref() == Some("uuid"));
     // A text that is no value of such a type would fail the query.
     let column = |(place, field): (usize, &FieldRef)| match origins[place].as_ref().map(|origin| origin.kind) {
         Some(Kind::Other | Kind::Json | Kind::Interval(_)) if !holds_uuids(place) => {
@@ -26,7 +27,9 @@ pub fn condition(keys: &Keys) -> String {
     let value = |place: usize, cell: Cell| match cell {
         Cell::Text(text) if text.contains('\0') || (holds_uuids(place) && !is_uuid(text)) => None,
         Cell::Date(date) | Cell::DateTime(date, _) | Cell::Timestamp(date, _) if date.year < 1 => None,
-        Cell::Bytes(bytes) => Some(literal(&bytes.iter().fold("\\x".into(), |hex: String, b| hex + &format!("{b:02x}")))),
+        Cell::Bytes(bytes) => {
+            Some(literal(&bytes.iter().fold("\\x".into(), |hex: String, b| hex + &format!("{b:02x}"))))
+        }
         other => Some(literal(&other.to_text())),
     };
     any_key(&Vec::from_iter(keys.table.columns().iter().enumerate().map(column)), &keys.spelled(value))

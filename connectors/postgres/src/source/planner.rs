@@ -148,7 +148,7 @@ impl Planner {
             Entry::Occupied(begun) => begun.into_mut(),
             Entry::Vacant(place) => {
                 plan.info.work += estimated_rows;
-plan.info.tables.push((scan.table.name().clone(), *estimated_rows));
+                plan.info.tables.push((scan.table.name().clone(), *estimated_rows));
                 place.insert(begin(&mut self.session, scan)?)
             }
         };

@@ -13,7 +13,12 @@ const NEEDS_EXACT: &str =
     "the log may repeat changes that the copy already held: set consistency = \"exact\" on the source";
 
 impl Planning<'_> {
-    pub(super) fn grouped_table(&self, aggregation: &Aggregation, info: TableInfo, warnings: &mut Vec<Finding>) -> Result<Table> {
+    pub(super) fn grouped_table(
+        &self,
+        aggregation: &Aggregation,
+        info: TableInfo,
+        warnings: &mut Vec<Finding>,
+    ) -> Result<Table> {
         let (input, after) = (&self.table.info, &aggregation.after);
         if input.repeats {
             return Err(Error::config(
@@ -24,18 +29,25 @@ impl Planning<'_> {
         } else if after.is_volatile || (input.changes && self.before.is_volatile) {
             return Err(unsupported("a change can't be taken back from what depends on the clock or on chance"));
         } else if input.changes && !self.joins.is_empty() {
-            return Err(unsupported("a change can't be taken back from an aggregate over a lookup, which may have changed"));
-        } else if input.changes && aggregation.functions.iter().any(|one| matches!(one, Function::First | Function::Last)) {
+            return Err(unsupported(
+                "a change can't be taken back from an aggregate over a lookup, which may have changed",
+            ));
+        } else if input.changes
+            && aggregation.functions.iter().any(|one| matches!(one, Function::First | Function::Last))
+        {
             return Err(unsupported("a change can't be taken back from first_value or last_value"));
         }
         let column = |group: usize| {
             let place = after.origins.iter().position(|origin| *origin == Some(group));
-            place.map(|place| after.schema.field(place).name().clone()).ok_or_else(|| {
-                unsupported("all that it groups by is the result's key, and must be selected as it is")
-            })
+            place
+                .map(|place| after.schema.field(place).name().clone())
+                .ok_or_else(|| unsupported("all that it groups by is the result's key, and must be selected as it is"))
         };
         let is_same = |key: &[String]| {
-            self.options.key.as_ref().is_none_or(|own| own.len() == key.len() && key.iter().all(|name| own.contains(name)))
+            self.options
+                .key
+                .as_ref()
+                .is_none_or(|own| own.len() == key.len() && key.iter().all(|name| own.contains(name)))
         };
         let key = match (0..aggregation.width).map(column).collect::<Result<Vec<_>>>() {
             Ok(key) if key.is_empty() && is_same(&[ONLY_GROUP.to_owned()]) => vec![ONLY_GROUP.to_owned()],
@@ -99,7 +111,8 @@ impl Planning<'_> {
             );
         }
         let field = |(field, origin): (&Arc<Field>, &Option<usize>)| {
-            let own = origin.map_or(Field::clone(field), |origin| Field::clone(&self.origins[origin]).renamed(field.name()));
+            let own =
+                origin.map_or(Field::clone(field), |origin| Field::clone(&self.origins[origin]).renamed(field.name()));
             // A deletion may have nothing but its key.
             if joins_changes && !info.key.contains(field.name()) { own.with_nullable(true) } else { own }
         };

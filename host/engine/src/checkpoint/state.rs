@@ -103,7 +103,9 @@ pub const NO_TABLE: u32 = u32::MAX;
 impl State {
     /// Whether there is anything to go on from. A queue has positions before it has tables.
     pub fn has_begun(&self) -> bool {
-        !self.tables.is_empty() || self.division.as_ref().is_some_and(|division| division.is_stored) || self.sources.values().any(|source| source.position.is_some())
+        !self.tables.is_empty()
+            || self.division.as_ref().is_some_and(|division| division.is_stored)
+            || self.sources.values().any(|source| source.position.is_some())
     }
 
     pub fn tallies(&self) -> impl Iterator<Item = &Tally> {

@@ -63,7 +63,7 @@ pub fn plan_changes<'job>(
                 resyncs: false,
                 copied: false,
                 dropped: true,
-emptied_at: 0,
+                emptied_at: 0,
                 targets,
                 tally,
             });
@@ -196,7 +196,7 @@ impl Planning<'_, '_, '_> {
         }
         if change.kind != ChangeKind::Copied {
             transforms.clear(id)?;
-self.planned.emptied.insert(id);
+            self.planned.emptied.insert(id);
         }
         for (sink, stage) in self.job.sinks.iter().enumerate() {
             if let Some(target) = state.targets.remove(&stage.name) {

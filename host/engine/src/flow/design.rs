@@ -47,7 +47,9 @@ impl Outlet {
 
 /// The source's key, if the table's own key has those columns as they were.
 pub fn carried_key(source: &Table, table: &Table) -> Option<Vec<String>> {
-    let field = |table: &Table, name: &str| table.schema.field_with_name(name).ok().map(|field| field.clone().with_nullable(true));
+    let field = |table: &Table, name: &str| {
+        table.schema.field_with_name(name).ok().map(|field| field.clone().with_nullable(true))
+    };
     let is_carried = |name: &String| table.info.key.contains(name) && field(source, name) == field(table, name);
     Some(source.info.key.clone()).filter(|key| !key.is_empty() && key.iter().all(is_carried))
 }
@@ -57,7 +59,13 @@ impl Branch {
     pub fn pruned(&self, passes: &dyn Fn(&Step) -> bool, ends: &dyn Fn(&Outlet) -> bool) -> Self {
         let prune = |step: &Step| Step { next: step.next.pruned(passes, ends), ..step.clone() };
         Self {
-            steps: self.steps.iter().filter(|step| passes(step)).map(prune).filter(|step| !step.next.is_empty()).collect(),
+            steps: self
+                .steps
+                .iter()
+                .filter(|step| passes(step))
+                .map(prune)
+                .filter(|step| !step.next.is_empty())
+                .collect(),
             ends: self.ends.iter().filter(|outlet| ends(outlet)).cloned().collect(),
         }
     }

@@ -52,7 +52,8 @@ pub struct Lookup<'job> {
 impl Fetch {
     fn add(&mut self, rows: Rows, columns: &[String], takes_any: bool) -> Result<()> {
         let all = Cells::of(&rows.table, &rows.batch);
-        let cells = columns.iter().map(|name| Ok(&all[rows.table.schema.index_of(name)?])).collect::<Result<Vec<_>>>()?;
+        let cells =
+            columns.iter().map(|name| Ok(&all[rows.table.schema.index_of(name)?])).collect::<Result<Vec<_>>>()?;
         for row in 0..rows.len() {
             let key = cells.iter().map(|cells| cells.get(row).to_canonical()).collect::<Option<Key>>();
             // A server may find more than was asked for, as under a collation.
@@ -92,13 +93,23 @@ impl<'job> Lookup<'job> {
 
     fn fetch_all(&self, scanner: &Scanner, columns: &[String]) -> Result<Fetch> {
         let (most, mut fetch) = (self.stage.settings.cache.size(), [Fetch::default()]);
-        let unreadable = scanner.read(|_| true, &mut fetch, |fetch, rows| {
-            fetch.add(rows.recast(0, &self.table, Operation::Read).map_err(|error| self.stage.fault(error))?, columns, true)?;
-            let refusal = || Error::config(format!("it is read whole, and needs more than the {most} bytes of cache.size"));
-            if fetch.bytes > most { Err(self.stage.fault(refusal())) } else { Ok(()) }
-        })?;
+        let unreadable = scanner.read(
+            |_| true,
+            &mut fetch,
+            |fetch, rows| {
+                fetch.add(
+                    rows.recast(0, &self.table, Operation::Read).map_err(|error| self.stage.fault(error))?,
+                    columns,
+                    true,
+                )?;
+                let refusal =
+                    || Error::config(format!("it is read whole, and needs more than the {most} bytes of cache.size"));
+                if fetch.bytes > most { Err(self.stage.fault(refusal())) } else { Ok(()) }
+            },
+        )?;
         let [fetch] = fetch;
-        let refusal = Error::data(format!("{unreadable} of its rows can't be read: a job with it as the source names them"));
+        let refusal =
+            Error::data(format!("{unreadable} of its rows can't be read: a job with it as the source names them"));
         if unreadable > 0 { Err(self.stage.fault(refusal)) } else { Ok(fetch) }
     }
 
@@ -134,7 +145,9 @@ impl<'job> Lookup<'job> {
             cache.fetches.push_back((if scanner.info.gets { began } else { Instant::now() }, fetch));
         }
         let (mut batches, mut places, mut picks, mut numbers) = (Vec::new(), HashMap::new(), Vec::new(), Vec::new());
-        for ((key, fetch), number) in keys.iter().zip(0..).filter_map(|(key, number)| Some((cache.by_key.get_key_value(key)?, number))) {
+        for ((key, fetch), number) in
+            keys.iter().zip(0..).filter_map(|(key, number)| Some((cache.by_key.get_key_value(key)?, number)))
+        {
             for (index, row) in &fetch.rows[key] {
                 let place = *places.entry((Arc::as_ptr(fetch), *index)).or_insert_with(|| {
                     batches.push(&fetch.batches[*index]);
@@ -144,7 +157,11 @@ impl<'job> Lookup<'job> {
                 numbers.push(number);
             }
         }
-        let found = if picks.is_empty() { RecordBatch::new_empty(self.table.schema.clone()) } else { interleave_record_batch(&batches, &picks)? };
+        let found = if picks.is_empty() {
+            RecordBatch::new_empty(self.table.schema.clone())
+        } else {
+            interleave_record_batch(&batches, &picks)?
+        };
         Ok((batch::encode(&found)?, numbers))
     }
 }

@@ -36,7 +36,14 @@ pub struct Origin {
 
 impl Origin {
     pub fn unknown() -> Self {
-        Self { label: Label::default(), timing: Timing::from_now(), marks: Arc::default(), group: None, place: None, first: None }
+        Self {
+            label: Label::default(),
+            timing: Timing::from_now(),
+            marks: Arc::default(),
+            group: None,
+            place: None,
+            first: None,
+        }
     }
 
     /// For rows that a transform made of these. If their number differs, the first mark stands for all.
@@ -148,7 +155,8 @@ impl Rows {
             return Ok(Self { id, table: table.clone(), ..self.clone() });
         }
         let column = |field: &arrow_schema::FieldRef| {
-            let found = self.batch.column_by_name(field.name()).filter(|column| column.data_type() == field.data_type());
+            let found =
+                self.batch.column_by_name(field.name()).filter(|column| column.data_type() == field.data_type());
             found.cloned().ok_or_else(|| {
                 let (table, column) = (table.name(), field.name());
                 Error::data(format!("{table} has changed its column {column} since the job read it: run the job first"))
@@ -156,7 +164,12 @@ impl Rows {
         };
         let mut columns = table.columns().iter().map(column).collect::<Result<Vec<_>>>()?;
         columns.extend(table.info.changes.then(|| Arc::new(UInt8Array::from_value(operation as u8, self.len())) as _));
-        Self::decode(id, table, batch::encode(&RecordBatch::try_new(table.schema.clone(), columns)?)?, self.origin.clone())
+        Self::decode(
+            id,
+            table,
+            batch::encode(&RecordBatch::try_new(table.schema.clone(), columns)?)?,
+            self.origin.clone(),
+        )
     }
 
     /// Divides the rows so that equal keys always get the same part.

@@ -179,7 +179,9 @@ impl<'a, 'job> Conveyor<'a, 'job> {
         let Transforms { identity, lookups, .. } = self.transforms;
         Ok(match self.own.entry(index) {
             Entry::Occupied(running) => running.into_mut(),
-            Entry::Vacant(place) => place.insert(Running::open(&identity.job.transforms[index], identity, lookups, None)?.0),
+            Entry::Vacant(place) => {
+                place.insert(Running::open(&identity.job.transforms[index], identity, lookups, None)?.0)
+            }
         })
     }
 
@@ -193,8 +195,7 @@ impl<'a, 'job> Conveyor<'a, 'job> {
     ) -> Result<()> {
         let stage = &self.transforms.identity.job.transforms[step.transform];
         let origin = Origin { label: flow.label.clone(), ..Origin::unknown() };
-        let mut rows =
-            Rows::decode(flow.id, &step.output, bytes, origin).map_err(|error| stage.fault(error))?;
+        let mut rows = Rows::decode(flow.id, &step.output, bytes, origin).map_err(|error| stage.fault(error))?;
         if let Some(input) = input {
             rows.origin = input.origin.transformed(rows.len() == input.len());
         }

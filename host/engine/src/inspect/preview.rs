@@ -121,7 +121,14 @@ impl Preview<'_, '_> {
         self.samples.all.extend(root.outlets().into_iter().map(sample));
         self.catalog.insert(
             source,
-            Flow { id, label: Arc::default(), table: table.clone(), definition: table.encode()?.into(), root, lanes: vec![None; sinks.len()] },
+            Flow {
+                id,
+                label: Arc::default(),
+                table: table.clone(),
+                definition: table.encode()?.into(),
+                root,
+                lanes: vec![None; sinks.len()],
+            },
         );
         Ok(())
     }

@@ -15,25 +15,37 @@ pub type Members = Map<String, Value>;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct JobSettings {
+    /// It names the checkpoint. The default is the file's stem.
     pub name: Option<String>,
+    /// Readers of each source, and writers of each sink. The default is the cores, at most 8.
     #[schemars(range(min = 1, max = 256))]
     pub parallelism: Option<usize>,
+    /// A run that finds the job complete starts it over.
     #[serde(default)]
     pub repeat: bool,
+    /// Where rows come from.
     pub source: Vec<Members>,
+    /// What changes rows on the way, in this order.
     #[serde(default)]
     pub transform: Vec<Members>,
+    /// Renames tables, or merges them. The first match wins.
     #[serde(default)]
     pub route: Vec<Route>,
+    /// Where rows go.
     pub sink: Vec<Members>,
+    /// Tables that a query joins by key.
     #[serde(default)]
     pub lookup: Vec<Members>,
+    /// Where, and how often, the position is stored.
     #[serde(default)]
     pub checkpoint: CheckpointSettings,
+    /// How fast the whole job may read.
     #[serde(default)]
     pub throttle: ThrottleSettings,
+    /// How many rejected rows are kept aside. By default the first fails the job.
     #[serde(default)]
     pub errors: ErrorSettings,
+    /// How long a passing fault is waited out.
     #[serde(default)]
     pub retry: RetrySettings,
 }
@@ -94,11 +106,16 @@ impl RetrySettings {
 /// Every key that the host may read in a stage. A role has only some of them.
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct StageSettings {
+    /// A bundled connector's name, or the path or s3:// URL of a .wasm file.
     pub connector: String,
+    /// Pins the connector.
     pub sha256: Option<String>,
     pub name: Option<String>,
+    /// The stage whose rows it reads, if not the one before it.
     pub input: Option<String>,
+    /// The server, file or folder that the connector may reach.
     pub url: Option<String>,
+    /// Credentials, TLS and client settings, which the connector never sees.
     pub client: Option<Members>,
     /// For an `s3://` connector, where `client` serves another system.
     pub connector_client: Option<Members>,

@@ -39,7 +39,7 @@ impl Role {
             Self::Source => "source",
             Self::Transform => "transform",
             Self::Sink => "sink",
- Self::Lookup => "lookup",
+            Self::Lookup => "lookup",
         }
     }
 

@@ -19,21 +19,42 @@ const DELETIONS_PER_BATCH: usize = 4096;
 /// The table as one of changes, whose deletions need only their key.
 fn as_changes(pair: &Pair, lane: &Lane, mender: &Mender) -> Result<(Arc<Lane>, Arc<Table>)> {
     let (table, key) = (decode_table(lane.state.definition.as_ref())?, pair.key_names());
-    let relaxed = table.columns().iter().map(|field| field.as_ref().clone().with_nullable(field.is_nullable() || !key.contains(field.name())));
+    let relaxed = table
+        .columns()
+        .iter()
+        .map(|field| field.as_ref().clone().with_nullable(field.is_nullable() || !key.contains(field.name())));
     let table = Table::new(TableInfo { changes: true, key: key.clone(), ..table.info.clone() }, relaxed)?;
     let state = TargetState { definition: table.encode()?.into(), ..lane.state.clone() };
     Ok((Arc::new(Lane::new(&state, &mender.identity.job.sinks[pair.sink])?), Arc::new(table)))
 }
 
-pub fn repair<'job>(mender: &mut Mender<'_, 'job>, transforms: &Transforms<'job>, committers: &mut [Committer], state: &State, repairs: &[Repair]) -> Result<()> {
+pub fn repair<'job>(
+    mender: &mut Mender<'_, 'job>,
+    transforms: &Transforms<'job>,
+    committers: &mut [Committer],
+    state: &State,
+    repairs: &[Repair],
+) -> Result<()> {
     let identity = mender.identity;
-    let is_named = |table: &_| repairs.iter().any(|repair| state.tables.get(repair.table as usize).is_some_and(|own| std::ptr::eq(own, table)));
+    let is_named = |table: &_| {
+        repairs.iter().any(|repair| state.tables.get(repair.table as usize).is_some_and(|own| std::ptr::eq(own, table)))
+    };
     let sides = Sides::open(identity, transforms, committers, &state.tables, is_named)?;
     for Repair { table, sink, keys } in repairs {
-        let is_it = |pair: &Pair| identity.job.sinks[pair.sink].name == *sink && pair.members.iter().any(|member| member.flow.id == *table);
-        let index = sides.pairs.iter().position(is_it).ok_or_else(|| Error::data("a table has changed since it was compared"))?;
+        let is_it = |pair: &Pair| {
+            identity.job.sinks[pair.sink].name == *sink && pair.members.iter().any(|member| member.flow.id == *table)
+        };
+        let index = sides
+            .pairs
+            .iter()
+            .position(is_it)
+            .ok_or_else(|| Error::data("a table has changed since it was compared"))?;
         let (pair, keys) = (&sides.pairs[index], BTreeSet::from_iter(keys.iter().map(|key| key.0.to_vec())));
-        let lanes = pair.members.iter().map(|member| Ok((member.flow.id, as_changes(pair, &member.lane, mender)?))).collect::<Result<HashMap<_, _>>>()?;
+        let lanes = pair
+            .members
+            .iter()
+            .map(|member| Ok((member.flow.id, as_changes(pair, &member.lane, mender)?)))
+            .collect::<Result<HashMap<_, _>>>()?;
 
         // Deletions come first, since the target may take two keys for equal.
         let present = Mutex::new(BTreeSet::<Key>::new());
@@ -54,10 +75,16 @@ pub fn repair<'job>(mender: &mut Mender<'_, 'job>, transforms: &Transforms<'job>
         let (present, (lane, changes), names, mut taken) = (present.into_inner(), &lanes[table], pair.key_names(), 0);
         let deletion = |key: &&Key| {
             let values = key_values(key);
-            typed::row(changes, Operation::Delete, |field| Some(typed::key_text(field, values[names.iter().position(|name| name == field.name())?].as_ref()?)))
+            typed::row(changes, Operation::Delete, |field| {
+                Some(typed::key_text(field, values[names.iter().position(|name| name == field.name())?].as_ref()?))
+            })
         };
         for gone in Vec::from_iter(keys.difference(&present)).chunks(DELETIONS_PER_BATCH) {
-            let rows = gone.iter().map(deletion).collect::<Result<Vec<_>, _>>().map_err(|cause| Error::data(format!("an extra row can't be deleted: {cause}")))?;
+            let rows = gone
+                .iter()
+                .map(deletion)
+                .collect::<Result<Vec<_>, _>>()
+                .map_err(|cause| Error::data(format!("an extra row can't be deleted: {cause}")))?;
             taken += mender.write(pair.sink, lane, &typed::joined(*table, changes, &rows, Origin::unknown())?)?;
         }
         for rows in spool.into_inner() {

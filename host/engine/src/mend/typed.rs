@@ -18,20 +18,29 @@ use crate::rejects::Record;
 fn column(field: &FieldRef, text: Option<&str>) -> Result<ArrayRef, String> {
     let (name, plain) = (field.name(), field.as_ref().clone().with_native("", &()));
     let Some(text) = text else {
-        return field.is_nullable().then(|| new_null_array(field.data_type(), 1)).ok_or(format!("column {name} needs a value"));
+        return field
+            .is_nullable()
+            .then(|| new_null_array(field.data_type(), 1))
+            .ok_or(format!("column {name} needs a value"));
     };
     let mut column = ColumnBuilder::new(field.data_type(), 1).map_err(|_| format!("column {name} is nested"))?;
-    ValueParser::new(&plain).push(&Raw::Untyped(text), &mut column).map_err(|cause| format!("column {name}: {cause}"))?;
+    ValueParser::new(&plain)
+        .push(&Raw::Untyped(text), &mut column)
+        .map_err(|cause| format!("column {name}: {cause}"))?;
     column.finish().map_err(|error| error.message)
 }
 
 /// `text_of` gives a column's value, or None for NULL.
-pub fn row(table: &Table, operation: Operation, text_of: impl Fn(&FieldRef) -> Option<String>) -> Result<RecordBatch, String> {
-    let mut columns = table.columns().iter().map(|field| column(field, text_of(field).as_deref())).collect::<Result<Vec<_>, _>>()?;
+pub fn row(
+    table: &Table,
+    operation: Operation,
+    text_of: impl Fn(&FieldRef) -> Option<String>,
+) -> Result<RecordBatch, String> {
+    let mut columns =
+        table.columns().iter().map(|field| column(field, text_of(field).as_deref())).collect::<Result<Vec<_>, _>>()?;
     columns.extend(table.info.changes.then(|| Arc::new(UInt8Array::from(vec![operation as u8])) as ArrayRef));
     RecordBatch::try_new(table.schema.clone(), columns).map_err(|error| error.to_string())
 }
-
 
 pub fn members(object: &str) -> Option<HashMap<String, Box<RawValue>>> {
     serde_json::from_str(object).ok()
@@ -53,7 +62,9 @@ pub fn stored_row(table: &Table, record: &Record) -> Result<RecordBatch, String>
         return Err("the table has other columns now".into());
     }
     row(table, operation(record), |field| match &values[field.name()] {
-        value if field.is_json() && (value.get() != "null" || record.json_nulls.contains(field.name())) => Some(value.get().to_owned()),
+        value if field.is_json() && (value.get() != "null" || record.json_nulls.contains(field.name())) => {
+            Some(value.get().to_owned())
+        }
         value => text(value),
     })
 }

@@ -149,7 +149,8 @@ impl Board {
             for table in state.tables.iter().filter(|table| table.resyncs && table.source == stage.name) {
                 stored.splits.retain(|_, split| split.info.table.as_ref() != Some(&table.name));
             }
-            let mut source = Source { name: stage.name.clone(), caught_up: is_planned, done: is_planned, ..Source::default() };
+            let mut source =
+                Source { name: stage.name.clone(), caught_up: is_planned, done: is_planned, ..Source::default() };
             for (id, split) in &stored.splits {
                 if !split.info.table.as_ref().is_some_and(|table| absent.contains(&(&stage.name, table))) {
                     source.offer(*id, split.info.endless);

@@ -207,7 +207,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
             self.state = next;
         }
         self.note_visible();
-pipeline.identity.telemetry.note_checkpoint(&self.state, began.elapsed());
+        pipeline.identity.telemetry.note_checkpoint(&self.state, began.elapsed());
         for id in planned.changed {
             self.absent.remove(&id);
             pipeline.catalog.write().update(job, &pipeline.transforms, id, &self.state.tables[id as usize])?;
@@ -340,8 +340,8 @@ pipeline.identity.telemetry.note_checkpoint(&self.state, began.elapsed());
             self.end_epoch()?;
         }
         if self.pipeline.job.share.is_none() {
-self.committers.iter_mut().try_for_each(Committer::finish)?;
-}
+            self.committers.iter_mut().try_for_each(Committer::finish)?;
+        }
         failpoint::pass("finished");
         self.state.complete = true;
         self.checkpoints.store(&mut self.pipeline.identity.waiter(), &mut self.state)?;

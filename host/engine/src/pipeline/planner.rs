@@ -42,7 +42,7 @@ pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_p
             (source.state.planner, source.has_planned) = (Some(planned.state.into()), true);
             source.state.finished.drain(..told);
             source.state.expect(&info);
-source.looked_at = looked_at;
+            source.looked_at = looked_at;
             // Where a source begins, such as at its present end, must be stored before it moves on.
             notices.wants_epoch |= source.state.position.is_none() && info.position.is_some();
             source.state.position = info.position.or(source.state.position.take());
@@ -70,7 +70,7 @@ source.looked_at = looked_at;
                     await_splits()?;
                 }
                 drop(board.wait_until(Instant::now().checked_add(Duration::from_millis(pause)), |_| false)?);
-looked_at = weir_capabilities::now();
+                looked_at = weir_capabilities::now();
             }
             Next::CaughtUp(_) | Next::Watch(_) | Next::Done => {
                 board.post(|notices| {

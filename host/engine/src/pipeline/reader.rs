@@ -128,7 +128,11 @@ impl Reading<'_, '_> {
         let split = self.pipeline.board.lock().sources[self.source].state.splits[&id].clone();
         let catalog = self.pipeline.catalog.read();
         let tables = catalog.definitions_for(self.source, &split.info).map_err(|error| reader.stage.fault(error))?;
-        let span = tracing::info_span!("read", table = split.info.table.as_ref().map(ToString::to_string));
+        let span = tracing::info_span!(
+            "read",
+            stage = reader.stage.name,
+            table = split.info.table.as_ref().map(ToString::to_string)
+        );
         let flow = split.info.table.and_then(|name| catalog.find(self.source, &name).ok());
         drop(catalog);
         reader.assign(id, split.state.as_ref(), &tables)?;
@@ -176,7 +180,8 @@ impl Reading<'_, '_> {
     /// Waits a little if it is. A reader in mid-split goes on while a checkpoint waits for it.
     fn is_paused(&mut self) -> Result<bool> {
         let (board, is_needed) = (&self.pipeline.board, |notices: &Notices| self.is_between && notices.gate_closed);
-        if !self.pipeline.control.is_paused() || is_needed(&*board.wait_until(Some(Instant::now() + PAUSE), is_needed)?) {
+        if !self.pipeline.control.is_paused() || is_needed(&*board.wait_until(Some(Instant::now() + PAUSE), is_needed)?)
+        {
             return Ok(false);
         }
         self.stalls.add(now(), Waits { throttled: PAUSE.as_micros() as u64, blocked: 0 });
@@ -229,7 +234,7 @@ impl Reading<'_, '_> {
             let id = pipeline.catalog.read().find(self.source, &input.table).map_or(NO_TABLE, |flow| flow.id);
             pipeline.allowance.unreadable(&mut dispatch.rejected, reader.stage, id, input)?;
             *counts.entry(id).or_default() += 1;
-telemetry.count(&reader.stage.name, &Arc::new((reader.stage.name.clone(), input.table.to_string())), 1, 0);
+            telemetry.count(&reader.stage.name, &Arc::new((reader.stage.name.clone(), input.table.to_string())), 1, 0);
         }
         for rows in std::mem::take(&mut output.rows) {
             let (flow, mut rows) = decode_rows(reader, &pipeline.catalog.read(), self.source, rows, timing)?;
@@ -239,12 +244,13 @@ telemetry.count(&reader.stage.name, &Arc::new((reader.stage.name.clone(), input.
             };
             *counts.entry(flow.id).or_default() += rows.len() as u64;
             bytes += rows.bytes.0.len() as u64;
-telemetry.count(&reader.stage.name, &flow.label, rows.len() as u64, rows.bytes.0.len());
+            telemetry.count(&reader.stage.name, &flow.label, rows.len() as u64, rows.bytes.0.len());
             self.conveyor.carry(&flow, &flow.root, &rows, &mut dispatch)?;
         }
         self.stalls.add(now(), Waits { throttled: info.paused, blocked: dispatch.blocked });
         telemetry.note(&reader.stage.name, |stage| {
-            (stage.throttled, stage.blocked) = (stage.throttled.saturating_add(throttled), stage.blocked + dispatch.blocked)
+            (stage.throttled, stage.blocked) =
+                (stage.throttled.saturating_add(throttled), stage.blocked + dispatch.blocked)
         });
         let rows: u64 = counts.values().sum();
         self.account.spend(Amount { rows: rows.max(info.scanned_rows), bytes: info.scanned_bytes.unwrap_or(bytes) });
@@ -261,7 +267,7 @@ telemetry.count(&reader.stage.name, &flow.label, rows.len() as u64, rows.bytes.0
         notices.wants_epoch |= notices.intake.rejected.bytes() > MOST_REJECTED_BYTES;
         let state = &mut notices.sources[self.source].state;
         state.add_work(output.split, info.work);
-state.position = info.position.or(state.position.take());
+        state.position = info.position.or(state.position.take());
         let read_to = info.read_to.map(|time| ((self.endless, self.slot), time.saturating_sub(info.clock_skew)));
         notices.sources[self.source].read_to.extend(read_to);
         let has_ended = matches!(output.progress, Progress::Finished(_));

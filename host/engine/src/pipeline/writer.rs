@@ -92,7 +92,7 @@ pub fn write(pipeline: &Pipeline, sink: usize, slot: usize) -> Result<()> {
 impl Writing<'_, '_> {
     fn write(&mut self, writer: &mut Writer, lane: &Arc<Lane>, rows: &Rows) -> Result<()> {
         let (pipeline, taken_at, telemetry) = (self.pipeline, now(), &self.pipeline.identity.telemetry);
-        let _span = tracing::info_span!("write", table = rows.origin.label.1).entered();
+        let _span = tracing::info_span!("write", stage = writer.stage.name, table = rows.origin.label.1).entered();
         if !self.defined.insert(rows.id, lane.clone()).is_some_and(|known| Arc::ptr_eq(&known, lane)) {
             writer.define(&lane.target)?;
         }
@@ -117,7 +117,12 @@ impl Writing<'_, '_> {
         };
         let count = accepted.as_ref().map_or(0, Rows::len) as u64;
         *self.epoch.written.entry(rows.id).or_default() += count;
-telemetry.count(&writer.stage.name, &rows.origin.label, count, accepted.as_ref().map_or(0, |rows| rows.bytes.0.len()));
+        telemetry.count(
+            &writer.stage.name,
+            &rows.origin.label,
+            count,
+            accepted.as_ref().map_or(0, |rows| rows.bytes.0.len()),
+        );
         let samples =
             accepted.iter().flat_map(|rows| rows.origin.timing.samples(&rows.origin.marks, rows.len(), taken_at));
         match lane.delivery {

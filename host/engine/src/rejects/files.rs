@@ -89,8 +89,10 @@ impl Rejected {
     /// Comes before the decision, which makes the files count.
     pub fn store(&self, place: &Place, waiter: &mut Waiter, run: &str, epoch: u64) -> Result<()> {
         let marks = serde_json::to_vec(&Superseded { version: VERSION, ids: self.superseded.clone() })?;
-        let marks = (!self.superseded.is_empty()).then(|| (format!("{}/{epoch:012}-0.json", marks_folder(run)), &marks));
-        let files = self.tables.iter().map(|(id, (_, lines))| (format!("{}/{epoch:012}-{id}.jsonl", folder(run)), lines));
+        let marks =
+            (!self.superseded.is_empty()).then(|| (format!("{}/{epoch:012}-0.json", marks_folder(run)), &marks));
+        let files =
+            self.tables.iter().map(|(id, (_, lines))| (format!("{}/{epoch:012}-{id}.jsonl", folder(run)), lines));
         for (name, content) in files.chain(marks) {
             let mut file = place.store.create(&place.path(&name))?;
             file.write(waiter, content)?;
@@ -109,7 +111,8 @@ fn marks_folder(run: &str) -> String {
 }
 
 fn epoch_and_id(path: &str) -> Option<(u64, u32)> {
-    let (epoch, id) = path.rsplit('/').next()?.split_once(".json").filter(|(_, rest)| rest.len() < 2)?.0.split_once('-')?;
+    let (epoch, id) =
+        path.rsplit('/').next()?.split_once(".json").filter(|(_, rest)| rest.len() < 2)?.0.split_once('-')?;
     epoch.parse().ok().zip(id.parse().ok())
 }
 
@@ -121,7 +124,10 @@ fn is_void(state: &State, epoch: u64, id: Option<u32>) -> bool {
 
 pub fn sweep(place: &Place, checkpoints: &Checkpoints, waiter: &mut Waiter, state: &State) -> Result<()> {
     for (folder, has_ids) in [(folder(&state.run), true), (marks_folder(&state.run), false)] {
-        let is_spent = |name: &str| epoch_and_id(name).map_or(name.ends_with(".tmp"), |(epoch, id)| is_void(state, epoch, has_ids.then_some(id)));
+        let is_spent = |name: &str| {
+            epoch_and_id(name)
+                .map_or(name.ends_with(".tmp"), |(epoch, id)| is_void(state, epoch, has_ids.then_some(id)))
+        };
         checkpoints.sweep(waiter, place, &folder, is_spent)?;
     }
     Ok(())
@@ -175,14 +181,21 @@ impl<'a> Kept<'a> {
         let lines = bytes.split(|byte| *byte == b'\n').zip(1..).filter(|(line, _)| !line.trim_ascii().is_empty());
         let parse = |(line, number): (&[u8], usize)| {
             serde_json::from_slice(line).ok().filter(|one| version(one) == VERSION).ok_or_else(|| {
-                Error::data(format!("{}, line {number}: it is damaged, or from a newer Weir", self.place.store.locate(&file.path)))
+                Error::data(format!(
+                    "{}, line {number}: it is damaged, or from a newer Weir",
+                    self.place.store.locate(&file.path)
+                ))
             })
         };
         lines.map(parse).collect()
     }
 
     /// Gives each file's records in the order of their epochs, with the table's id.
-    pub fn each(&self, is_wanted: impl Fn(u32) -> bool, mut visit: impl FnMut(u32, Vec<(Record, Fate)>) -> Result<()>) -> Result<()> {
+    pub fn each(
+        &self,
+        is_wanted: impl Fn(u32) -> bool,
+        mut visit: impl FnMut(u32, Vec<(Record, Fate)>) -> Result<()>,
+    ) -> Result<()> {
         for (file, id, is_outdated) in self.files.iter().filter(|(_, id, _)| is_wanted(*id)) {
             let judge = |record: Record| match (is_outdated, self.superseded.contains(&record.id)) {
                 (true, _) => (record, Fate::Outdated),

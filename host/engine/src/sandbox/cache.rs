@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use wasmtime::Engine;
 use wasmtime::component::Component;
+use wasmtime::{Config, Engine};
 use weir_contract::{Error, Result};
 
 const KEPT_FILES: usize = 64;
@@ -15,6 +15,39 @@ const KEPT_FILES: usize = 64;
 pub(super) struct Cache {
     /// None if there is no safe place: then each start compiles.
     folder: Option<PathBuf>,
+}
+
+/// All x86 processors with AVX2 get the same code, so that what one compiled into an image serves the others.
+#[allow(unsafe_code)]
+pub(super) fn portable_config() -> Result<Config> {
+    #[allow(unused_mut)]
+    let mut config = Config::new();
+    #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+    {
+        macro_rules! features {
+            ($($name:tt),*) => { [$(($name, std::arch::is_x86_feature_detected!($name))),*] };
+        }
+        let features = features!(
+            "sse3",
+            "ssse3",
+            "sse4.1",
+            "sse4.2",
+            "popcnt",
+            "cmpxchg16b",
+            "avx",
+            "avx2",
+            "fma",
+            "bmi1",
+            "bmi2",
+            "lzcnt"
+        );
+        config.target("x86_64-unknown-linux-gnu").map_err(Error::internal)?;
+        for (name, _) in features.into_iter().filter(|(_, is_present)| *is_present) {
+            // SAFETY: this processor has the feature.
+            unsafe { config.cranelift_flag_enable(&format!("has_{}", name.replace('.', ""))) };
+        }
+    }
+    Ok(config)
 }
 
 #[allow(unsafe_code)]

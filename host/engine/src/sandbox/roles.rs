@@ -63,7 +63,7 @@ impl Identity<'_> {
             owner: self.owner.clone(),
             run: self.run.clone(),
             fence: self.fence,
-share: self.job.share.clone().filter(|_| self.scan_options.is_none()),
+            share: self.job.share.clone().filter(|_| self.scan_options.is_none()),
         })?)
     }
 }
@@ -100,7 +100,8 @@ macro_rules! start {
 macro_rules! optional {
     ($interface:ident, $playing:ident, $lack:literal) => {{
         let stage = $playing.stage;
-        let load = |store: &mut _, instance: &_| $interface::GuestIndices::new(&stage.connector.pre)?.load(store, instance);
+        let load =
+            |store: &mut _, instance: &_| $interface::GuestIndices::new(&stage.connector.pre)?.load(store, instance);
         $playing.instance.exports(load).map_err(|_| stage.fault(Error::config($lack)))
     }};
 }

@@ -17,7 +17,10 @@ pub fn key_values(mut key: &[u8]) -> Vec<Option<String>> {
     let mut values = Vec::new();
     while let Some((length, rest)) = key.split_first_chunk() {
         key = rest;
-        values.push(key.split_off(..u32::from_le_bytes(*length) as usize).map(|text| String::from_utf8_lossy(text).into_owned()));
+        values.push(
+            key.split_off(..u32::from_le_bytes(*length) as usize)
+                .map(|text| String::from_utf8_lossy(text).into_owned()),
+        );
     }
     values
 }
@@ -46,9 +49,13 @@ fn settle_numbers(value: &mut Value) {
 #[inline]
 fn write(cell: Cell, manner: Manner, out: &mut Vec<u8>) {
     match (cell, manner) {
-        (Cell::DateTime(date, clock) | Cell::Timestamp(date, clock), _) if (clock.seconds, clock.nanos) == (0, 0) => Cell::Date(date).write_text(out),
+        (Cell::DateTime(date, clock) | Cell::Timestamp(date, clock), _) if (clock.seconds, clock.nanos) == (0, 0) => {
+            Cell::Date(date).write_text(out)
+        }
         (Cell::Timestamp(date, clock), _) => Cell::DateTime(date, clock).write_canonical(out),
-        (Cell::Text(text), Manner::Fraction) if text.contains('.') => out.extend(text.trim_end_matches('0').trim_end_matches('.').bytes()),
+        (Cell::Text(text), Manner::Fraction) if text.contains('.') => {
+            out.extend(text.trim_end_matches('0').trim_end_matches('.').bytes())
+        }
         (_, Manner::Json) => match serde_json::from_str::<Value>(&cell.to_text()) {
             Ok(mut value) => {
                 value.sort_all_objects();
@@ -71,7 +78,13 @@ pub struct Digest<'a> {
 
 impl<'a> Digest<'a> {
     /// `names` are the rows' own for `columns`.
-    pub fn new<'n>(rows: &'a Rows, columns: &[FieldRef], names: impl Iterator<Item = &'n str>, key: &'a [usize], needs_all: bool) -> Result<Self> {
+    pub fn new<'n>(
+        rows: &'a Rows,
+        columns: &[FieldRef],
+        names: impl Iterator<Item = &'n str>,
+        key: &'a [usize],
+        needs_all: bool,
+    ) -> Result<Self> {
         let manner = |field: &Field| match field.data_type() {
             other if field.is_json() || other.is_nested() => Manner::Json,
             DataType::Utf8 => Manner::Plain,
@@ -80,7 +93,9 @@ impl<'a> Digest<'a> {
         let column = |(field, name): (&FieldRef, &str)| {
             let exact = rows.table.column_names().position(|own| own == name);
             match exact.or_else(|| find_column(rows.table.column_names(), name).filter(|_| needs_all)) {
-                Some(index) => Ok(Some((Cells::new(&rows.table.columns()[index], rows.batch.column(index)), manner(field)))),
+                Some(index) => {
+                    Ok(Some((Cells::new(&rows.table.columns()[index], rows.batch.column(index)), manner(field))))
+                }
                 None if needs_all => Err(Error::data(format!("{} has no column {name}", rows.table.name()))),
                 None => Ok(None),
             }

@@ -78,7 +78,10 @@ impl Pair {
     pub fn removals(&self, rows: &Rows) -> Result<Vec<bool>> {
         let Some(name) = &self.info.operation_column else { return Ok(vec![false; rows.len()]) };
         let index = rows.table.schema.index_of(name).map_err(|_| Error::data(format!("it has no column {name}")))?;
-        let (cells, names) = (Cells::new(rows.table.schema.field(index), rows.batch.column(index)), [Operation::Delete, Operation::UpdateBefore].map(Operation::name));
+        let (cells, names) = (
+            Cells::new(rows.table.schema.field(index), rows.batch.column(index)),
+            [Operation::Delete, Operation::UpdateBefore].map(Operation::name),
+        );
         Ok((0..rows.len()).map(|row| matches!(cells.get(row), Cell::Text(text) if names.contains(&text))).collect())
     }
 
@@ -106,20 +109,34 @@ impl Pair {
 
 impl<'a, 'job> Sides<'a, 'job> {
     /// Has each place in which one of the chosen tables lands. A table's index is its id.
-    pub fn open(identity: &'a Identity<'job>, transforms: &'a Transforms<'job>, committers: &mut [Committer], tables: &[TableState], is_chosen: impl Fn(&TableState) -> bool) -> Result<Self> {
+    pub fn open(
+        identity: &'a Identity<'job>,
+        transforms: &'a Transforms<'job>,
+        committers: &mut [Committer],
+        tables: &[TableState],
+        is_chosen: impl Fn(&TableState) -> bool,
+    ) -> Result<Self> {
         let (job, mut catalog, mut places) = (identity.job, Catalog::default(), BTreeMap::<_, Vec<_>>::new());
         for (table, id) in tables.iter().zip(0..).filter(|(table, _)| !table.dropped) {
-            for (sink, target) in job.sinks.iter().enumerate().filter_map(|(sink, stage)| Some((sink, table.targets.get(&stage.name)?))) {
+            for (sink, target) in
+                job.sinks.iter().enumerate().filter_map(|(sink, stage)| Some((sink, table.targets.get(&stage.name)?)))
+            {
                 let destination = target.plan.as_ref().and_then(|plan| plan.destination.clone());
-                places.entry((sink, destination.unwrap_or_else(|| target.name.to_string()))).or_default().push((table, id));
+                places
+                    .entry((sink, destination.unwrap_or_else(|| target.name.to_string())))
+                    .or_default()
+                    .push((table, id));
             }
         }
         let mut sides = Self { identity, transforms, pairs: Vec::new(), skipped: Vec::new() };
-        for ((sink, destination), sharers) in places.into_iter().filter(|(_, sharers)| sharers.iter().any(|(table, _)| is_chosen(table))) {
+        for ((sink, destination), sharers) in
+            places.into_iter().filter(|(_, sharers)| sharers.iter().any(|(table, _)| is_chosen(table)))
+        {
             let mut member = |(table, id): &(&TableState, u32)| {
                 catalog.update(job, transforms, *id, table)?;
                 let flow = catalog.get(*id).ok_or_else(|| Error::internal("a table has no flow"))?;
-                let branch = flow.root.pruned(&|step| !transforms.is_stateful(step.transform), &|outlet| outlet.sink == sink);
+                let branch =
+                    flow.root.pruned(&|step| !transforms.is_stateful(step.transform), &|outlet| outlet.sink == sink);
                 match flow.lanes[sink].clone() {
                     _ if !table.copied => Err(Error::config(format!("the copy of {} has not ended", table.name))),
                     Some(lane) if !branch.is_empty() => Ok(Member { flow, lane, branch }),
@@ -128,19 +145,30 @@ impl<'a, 'job> Sides<'a, 'job> {
             };
             let members = sharers.iter().map(&mut member).collect::<Result<Vec<_>>>();
             match members.and_then(|members| Pair::open(sink, destination.clone(), members, &mut committers[sink])) {
-                Err(error) if error.class == ErrorClass::Config => sides.skipped.push(format!("{destination}: {error}")),
+                Err(error) if error.class == ErrorClass::Config => {
+                    sides.skipped.push(format!("{destination}: {error}"))
+                }
                 other => sides.pairs.push(other?),
             }
         }
         Ok(sides)
     }
 
-    fn visiting<'v>(&self, pairs: &'v HashMap<(u32, usize), usize>, visit: Visit<'v>) -> (Conveyor<'a, 'job>, Visiting<'v>) {
+    fn visiting<'v>(
+        &self,
+        pairs: &'v HashMap<(u32, usize), usize>,
+        visit: Visit<'v>,
+    ) -> (Conveyor<'a, 'job>, Visiting<'v>) {
         (Conveyor::new(self.transforms), Visiting { pairs, visit, rejected: 0 })
     }
 
     fn members(&self, pairs: &[usize]) -> HashMap<(u32, usize), usize> {
-        pairs.iter().flat_map(|index| self.pairs[*index].members.iter().map(|member| ((member.flow.id, self.pairs[*index].sink), *index))).collect()
+        pairs
+            .iter()
+            .flat_map(|index| {
+                self.pairs[*index].members.iter().map(|member| ((member.flow.id, self.pairs[*index].sink), *index))
+            })
+            .collect()
     }
 
     /// Reads each source's table once. Returns how many rows could not be read or transformed.
@@ -148,15 +176,20 @@ impl<'a, 'job> Sides<'a, 'job> {
         let (members, job, mut lost) = (self.members(pairs), self.identity.job, 0);
         let flows = pairs.iter().flat_map(|index| &self.pairs[*index].members).map(|member| &member.flow);
         for stage in &job.sources {
-            let way = |flow: &Arc<Flow>| flow.root.pruned(&|_| true, &|outlet| members.contains_key(&(flow.id, outlet.sink)));
+            let way =
+                |flow: &Arc<Flow>| flow.root.pruned(&|_| true, &|outlet| members.contains_key(&(flow.id, outlet.sink)));
             let own = flows.clone().filter(|flow| flow.label.0 == stage.name);
             let own: HashMap<_, _> = own.map(|flow| (flow.table.name(), (flow, way(flow)))).collect();
             if !own.is_empty() {
                 let mut states = Vec::from_iter((0..job.parallelism).map(|_| self.visiting(&members, visit)));
-                lost += Scanner::of_source(stage, self.identity)?.read(|name| own.contains_key(name), &mut states, |(conveyor, to), rows| {
-                    let (flow, branch) = &own[rows.table.name()];
-                    conveyor.carry(flow, branch, &flow.admit(&rows, Operation::Read)?, to)
-                })?;
+                lost += Scanner::of_source(stage, self.identity)?.read(
+                    |name| own.contains_key(name),
+                    &mut states,
+                    |(conveyor, to), rows| {
+                        let (flow, branch) = &own[rows.table.name()];
+                        conveyor.carry(flow, branch, &flow.admit(&rows, Operation::Read)?, to)
+                    },
+                )?;
                 lost += states.iter().map(|(_, to)| to.rejected).sum::<u64>();
             }
         }
@@ -167,7 +200,11 @@ impl<'a, 'job> Sides<'a, 'job> {
         let (Pair { sink, info, destination, .. }, job) = (&self.pairs[index], self.identity.job);
         let is_wanted = |name: &_| info.table.as_ref().is_none_or(|own| own == name);
         let scanner = Scanner::new(&job.sinks[*sink], self.identity, info.clone());
-        match if info.is_empty { 0 } else { scanner.read(is_wanted, &mut vec![(); job.parallelism], |(), rows| visit(index, &rows))? } {
+        match if info.is_empty {
+            0
+        } else {
+            scanner.read(is_wanted, &mut vec![(); job.parallelism], |(), rows| visit(index, &rows))?
+        } {
             0 => Ok(()),
             count => Err(Error::data(format!("{count} rows of {destination} can't be read"))),
         }
@@ -178,9 +215,12 @@ impl<'a, 'job> Sides<'a, 'job> {
         let (pair, members, mut ways) = (&self.pairs[index], self.members(&[index]), Vec::new());
         for member in &pair.members {
             let stage = self.identity.job.sources.iter().find(|stage| stage.name == member.flow.label.0);
-            let scanner = Scanner::of_source(stage.ok_or_else(|| Error::internal("a table has no source"))?, self.identity)?;
+            let scanner =
+                Scanner::of_source(stage.ok_or_else(|| Error::internal("a table has no source"))?, self.identity)?;
             let carried = carried_key(&member.flow.table, &member.branch.outlets()[0].table);
-            let places = carried.and_then(|names| names.iter().map(|name| pair.key_names().iter().position(|own| own == name)).collect::<Option<Vec<_>>>());
+            let places = carried.and_then(|names| {
+                names.iter().map(|name| pair.key_names().iter().position(|own| own == name)).collect::<Option<Vec<_>>>()
+            });
             match places.filter(|_| scanner.info.gets).and_then(|places| picked(keys, &places)) {
                 Some(keys) => ways.push((member, scanner, keys)),
                 None if may_scan => return self.read_expected(&[index], visit).map(|_| true),
@@ -190,13 +230,21 @@ impl<'a, 'job> Sides<'a, 'job> {
         let (mut conveyor, mut to) = self.visiting(&members, visit);
         for (Member { flow, branch, .. }, mut scanner, keys) in ways {
             let table = scanner.table(Some(flow.table.name()))?;
-            scanner.get(&table, &flow.table.info.key, &keys, |rows| conveyor.carry(flow, branch, &flow.admit(&rows, Operation::Read)?, &mut to))?;
+            scanner.get(&table, &flow.table.info.key, &keys, |rows| {
+                conveyor.carry(flow, branch, &flow.admit(&rows, Operation::Read)?, &mut to)
+            })?;
         }
         Ok(true)
     }
 
     /// At least the target's rows that have these keys.
-    pub fn find_actual(&self, index: usize, keys: &BTreeSet<Key>, committer: &mut Committer, visit: Visit) -> Result<()> {
+    pub fn find_actual(
+        &self,
+        index: usize,
+        keys: &BTreeSet<Key>,
+        committer: &mut Committer,
+        visit: Visit,
+    ) -> Result<()> {
         let pair = &self.pairs[index];
         // It may have got its first rows meanwhile.
         let info = committer.scan(&pair.members[0].lane.target)?;
@@ -204,11 +252,17 @@ impl<'a, 'job> Sides<'a, 'job> {
         let is_wanted = |name: &_| info.table.as_ref().is_none_or(|own| own == name);
         match picked(keys, &Vec::from_iter(0..pair.key.len())).filter(|_| info.gets) {
             _ if info.is_empty => Ok(()),
-            None => scanner.read(is_wanted, &mut vec![(); self.identity.job.parallelism], |(), rows| visit(index, &rows)).map(drop),
+            None => scanner
+                .read(is_wanted, &mut vec![(); self.identity.job.parallelism], |(), rows| visit(index, &rows))
+                .map(drop),
             Some(keys) => {
                 let table = scanner.table(info.table.as_ref())?;
-                let stored = |column: &usize| weir_contract::name::find_column(table.column_names(), &pair.stored_names[*column]);
-                let names = Vec::from_iter(pair.key.iter().filter_map(stored).map(|index| table.columns()[index].name().clone()));
+                let stored = |column: &usize| {
+                    weir_contract::name::find_column(table.column_names(), &pair.stored_names[*column])
+                };
+                let names = Vec::from_iter(
+                    pair.key.iter().filter_map(stored).map(|index| table.columns()[index].name().clone()),
+                );
                 scanner.get(&table, &names, &keys, |rows| visit(index, &rows))
             }
         }

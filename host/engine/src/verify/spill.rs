@@ -30,7 +30,10 @@ pub struct Spill(Vec<Mutex<File>>);
 pub struct Entries(Vec<Vec<u8>>);
 
 fn fault(error: io::Error) -> Error {
-    Error::data(format!("can't use a temporary file in {}: {error}. TMPDIR chooses another folder", std::env::temp_dir().display()))
+    Error::data(format!(
+        "can't use a temporary file in {}: {error}. TMPDIR chooses another folder",
+        std::env::temp_dir().display()
+    ))
 }
 
 impl Entries {
@@ -58,7 +61,12 @@ impl Spill {
     }
 
     pub fn write(&self, entries: Entries) -> Result<()> {
-        self.0.iter().zip(entries.0).filter(|(_, bytes)| !bytes.is_empty()).try_for_each(|(file, bytes)| file.lock().write_all(&bytes)).map_err(fault)
+        self.0
+            .iter()
+            .zip(entries.0)
+            .filter(|(_, bytes)| !bytes.is_empty())
+            .try_for_each(|(file, bytes)| file.lock().write_all(&bytes))
+            .map_err(fault)
     }
 
     /// `tell` gets each key's comparison, its rows in the source and the target, and what is wrong with it.
@@ -118,7 +126,9 @@ mod tests {
     #[test]
     fn a_file_too_large_for_memory_is_matched_in_passes() {
         let (spill, role) = (Spill::new().unwrap(), |is_target| Role { is_target, replaces: false, removes: false });
-        let keys = (0_u64..).map(|number| number.to_le_bytes().repeat(512)).filter(|key| (XxHash64::oneshot(0, key) as usize).is_multiple_of(FILES));
+        let keys = (0_u64..)
+            .map(|number| number.to_le_bytes().repeat(512))
+            .filter(|key| (XxHash64::oneshot(0, key) as usize).is_multiple_of(FILES));
         let mut entries = Entries::new();
         for (number, key) in keys.take(3000).enumerate() {
             entries.add(0, role(false), &key, 1);

@@ -16,7 +16,8 @@ use crate::setup::{OpenSource, Setup};
 
 fn takes_many_workers(table: &TableState) -> Result<bool> {
     let info = decode_table(table.definition.as_ref())?.info;
-    let plans_allow = table.targets.values().all(|target| target.plan.as_ref().is_some_and(|plan| plan.takes_many_workers));
+    let plans_allow =
+        table.targets.values().all(|target| target.plan.as_ref().is_some_and(|plan| plan.takes_many_workers));
     Ok(plans_allow && !(info.changes || info.repeats || info.restarts))
 }
 
@@ -26,20 +27,29 @@ pub fn sharing(setup: &mut Setup, state: &State, count: u32) -> Result<Division>
     let mut renames = false;
     for (table, id) in tables.iter().zip(0..) {
         let source = job.sources.iter().position(|source| source.name == table.source).unwrap_or(0);
-        let root = Designer::new(job, &setup.transforms).design(source, id, &decode_table(table.definition.as_ref())?.into())?;
+        let root = Designer::new(job, &setup.transforms).design(
+            source,
+            id,
+            &decode_table(table.definition.as_ref())?.into(),
+        )?;
         renames |= root.all_steps().iter().any(|step| step.input.name() != step.output.name());
     }
     let kinds = Vec::from_iter(setup.sources.iter().map(|source| source.info.sharing));
     let obstacle = match () {
         () if kinds.contains(&Sharing::Whole) => Some("a source can't be divided with these options"),
         () if kinds.iter().any(|kind| *kind != kinds[0]) => Some("its sources are divided in different ways"),
-        () if (0..job.transforms.len()).any(|index| setup.transforms.is_stateful(index)) => Some("a transform has state"),
+        () if (0..job.transforms.len()).any(|index| setup.transforms.is_stateful(index)) => {
+            Some("a transform has state")
+        }
         () if renames && !job.routes.is_empty() => Some("both a transform and a route rename its tables"),
         () => None,
     };
     obstacle.inspect(|obstacle| tracing::warn!("worker 0 does the whole job, since {obstacle}"));
     let routes = job.routes.iter().map(|route| (route.from.to_string(), route.to.clone())).collect();
-    let (share, sharing) = (Share { count, routes, ..Share::default() }, if obstacle.is_some() || count == 1 { Sharing::Whole } else { kinds[0] });
+    let (share, sharing) = (
+        Share { count, routes, ..Share::default() },
+        if obstacle.is_some() || count == 1 { Sharing::Whole } else { kinds[0] },
+    );
     let mut division = Division { sharing, share, is_stored: false, is_merged: false };
     choose_owners(&mut division, &tables).map(|()| division)
 }
@@ -47,9 +57,13 @@ pub fn sharing(setup: &mut Setup, state: &State, count: u32) -> Result<Division>
 fn choose_owners(Division { sharing, share, .. }: &mut Division, tables: &[TableState]) -> Result<()> {
     let (mut are_divided, mut turns) = (BTreeMap::new(), (0..share.count).cycle());
     for table in tables {
-        *are_divided.entry(share.routed(&table.name)).or_insert(true) &= *sharing != Sharing::Tables && takes_many_workers(table)?;
+        *are_divided.entry(share.routed(&table.name)).or_insert(true) &=
+            *sharing != Sharing::Tables && takes_many_workers(table)?;
     }
-    share.owners = are_divided.into_iter().map(|(name, is_divided)| (name, if is_divided { None } else { turns.next() })).collect();
+    share.owners = are_divided
+        .into_iter()
+        .map(|(name, is_divided)| (name, if is_divided { None } else { turns.next() }))
+        .collect();
     Ok(())
 }
 
@@ -66,7 +80,10 @@ pub fn divide(sources: &mut [OpenSource], state: &mut State) -> Result<()> {
         loop {
             let planned = planner.plan(Vec::new(), source.splits.len())?;
             for split in planned.splits {
-                source.splits.insert(source.next_split, Split { info: planner.document::<SplitInfo>(&split.info)?, state: split.state.into() });
+                source.splits.insert(
+                    source.next_split,
+                    Split { info: planner.document::<SplitInfo>(&split.info)?, state: split.state.into() },
+                );
                 source.next_split += 1;
             }
             source.planner = Some(planned.state.into());
@@ -89,10 +106,12 @@ pub fn seed(lead: &State, division: &Division, index: u32) -> State {
         table.dropped |= is_foreign && division.sharing == Sharing::Parts;
     }
     let part = |whole: &SourceState| {
-        let (mut own, mut counts) = (SourceState { next_split: whole.next_split, ..SourceState::default() }, HashMap::<_, (u64, u64)>::new());
+        let (mut own, mut counts) =
+            (SourceState { next_split: whole.next_split, ..SourceState::default() }, HashMap::<_, (u64, u64)>::new());
         for (id, split) in &whole.splits {
             let name = split.info.table.as_ref();
-            let is_own = name.and_then(|name| share.owner(name)).unwrap_or((id % u64::from(share.count)) as u32) == index;
+            let is_own =
+                name.and_then(|name| share.owner(name)).unwrap_or((id % u64::from(share.count)) as u32) == index;
             let count = counts.entry(name.map(ToString::to_string).unwrap_or_default()).or_default();
             *count = (count.0 + u64::from(is_own), count.1 + 1);
             own.splits.extend(is_own.then(|| (*id, split.clone())));
@@ -102,7 +121,8 @@ pub fn seed(lead: &State, division: &Division, index: u32) -> State {
             own.table_work.insert(name, (0, total));
         }
         let of_splits = whole.work_total * own.splits.len() as u64 / whole.splits.len().max(1) as u64;
-        own.work_total = Some(own.table_work.values().map(|(_, total)| total).sum()).filter(|sum| *sum > 0).unwrap_or(of_splits);
+        own.work_total =
+            Some(own.table_work.values().map(|(_, total)| total).sum()).filter(|sum| *sum > 0).unwrap_or(of_splits);
         own
     };
     let sources = lead.sources.iter().map(|(name, whole)| (name.clone(), part(whole))).collect();
@@ -113,13 +133,17 @@ pub fn seed(lead: &State, division: &Division, index: u32) -> State {
 pub fn merge(job: &Job, mut lead: State, shares: Vec<(Places, State)>, checkpoints: &Checkpoints) -> Result<()> {
     let Some(division) = lead.division.as_mut() else { return Ok(()) };
     division.is_merged = true;
-    let (owners, mut rejected) = (Vec::from_iter(lead.tables.iter().map(|table| division.share.owner(&table.name))), Rejected::default());
+    let (owners, mut rejected) =
+        (Vec::from_iter(lead.tables.iter().map(|table| division.share.owner(&table.name))), Rejected::default());
     lead.sources.values_mut().for_each(|source| source.splits.clear());
     for ((places, state), index) in shares.into_iter().zip(0..) {
-        Kept::open(&places.rejects, &state)?.each(|_| true, |id, records| {
-            let mut counting = records.iter().filter(|(_, fate)| !fate.is_needless(true));
-            counting.try_for_each(|(record, _)| rejected.add(id, record))
-        })?;
+        Kept::open(&places.rejects, &state)?.each(
+            |_| true,
+            |id, records| {
+                let mut counting = records.iter().filter(|(_, fate)| !fate.is_needless(true));
+                counting.try_for_each(|(record, _)| rejected.add(id, record))
+            },
+        )?;
         for ((own, table), owner) in lead.tables.iter_mut().zip(state.tables).zip(&owners) {
             match owner {
                 Some(owner) if *owner == index => *own = table,
@@ -142,7 +166,7 @@ pub fn merge(job: &Job, mut lead: State, shares: Vec<(Places, State)>, checkpoin
     checkpoints.store(waiter, &mut lead)
 }
 
-fn add(sum: &mut Tally, part: Tally) {
+pub fn add(sum: &mut Tally, part: Tally) {
     (sum.read, sum.rejected) = (sum.read + part.read, sum.rejected + part.rejected);
     part.written.into_iter().for_each(|(sink, rows)| *sum.written.entry(sink).or_default() += rows);
 }

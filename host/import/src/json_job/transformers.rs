@@ -1,7 +1,8 @@
 //! Each dialect's `transformer`, as a query.
 
-use crate::draft::Source;
+use crate::draft::{Column, Source};
 use crate::keys::Keys;
+use crate::report::Report;
 use crate::sql_text::{identifier, literal, table_places, tokens, with_tables};
 
 /// What a query's FROM takes for the source's columns.
@@ -27,15 +28,27 @@ enum Effect {
 
 fn effect(name: &str, value: &str, is_text: bool, arguments: &[String]) -> Option<Effect> {
     let (text, number) = (format!("CAST({value} AS STRING)"), |text: &str| text.parse::<u32>().ok().map(u64::from));
+    let long_enough = |start| {
+        if start == 0 {
+            text.clone()
+        } else {
+            format!("reject_if(char_length({text}) < {start}, '{name} starts past the end of the text', {text})")
+        }
+    };
+    let operator = arguments.first().map(|operator| operator.to_lowercase());
     let arguments = Vec::from_iter(arguments.iter().map(String::as_str));
     Some(match (name, &arguments[..]) {
-        ("dx_substr", [start, length]) => {
-            Effect::Value(format!("substr({text}, {}, {})", number(start)? + 1, number(length)?))
-        }
+        ("dx_substr", [start, length]) => Effect::Value(format!(
+            "substr({}, {}, {})",
+            long_enough(number(start)?),
+            number(start)? + 1,
+            number(length)?
+        )),
         ("dx_replace", [start, length, new]) => {
             let (start, length) = (number(start)?, number(length)?);
             Effect::Value(format!(
-                "substr({text}, 1, {start}) || {} || substr({text}, {})",
+                "substr({}, 1, {start}) || {} || substr({text}, {})",
+                long_enough(start),
                 literal(new),
                 start + length + 1
             ))
@@ -47,13 +60,17 @@ fn effect(name: &str, value: &str, is_text: bool, arguments: &[String]) -> Optio
             "{}({hash}(coalesce({text}, '')))",
             if *case == "toLowerCase" { "lower" } else { "upper" }
         )),
-        ("dx_filter", [operator @ ("like" | "not like"), pattern]) => Effect::Drops(format!(
-            "{}regexp({text}, {})",
-            if *operator == "like" { "" } else { "NOT " },
-            literal(&format!("^(?:{pattern})$"))
-        )),
-        ("dx_filter", ["=" | "==", other]) if other.eq_ignore_ascii_case("null") => {
-            Effect::Drops(format!("{value} IS NULL"))
+        ("dx_filter", [_, pattern]) if matches!(operator.as_deref(), Some("like" | "not like")) => {
+            let matches = format!("regexp({text}, {})", literal(&format!("^(?:{pattern})$")));
+            Effect::Drops(if operator.as_deref() == Some("like") { matches } else { format!("{matches} IS NOT TRUE") })
+        }
+        ("dx_filter", [operator @ ("=" | "==" | "!="), other]) if other.eq_ignore_ascii_case("null") => {
+            let is_null = if is_text {
+                format!("coalesce({value} = {}, TRUE)", literal(other))
+            } else {
+                format!("{value} IS NULL")
+            };
+            Effect::Drops(if *operator == "!=" { format!("NOT {is_null}") } else { is_null })
         }
         ("dx_filter", [operator @ ("=" | "==" | "!=" | "<" | ">" | "<=" | ">="), other])
             if !other.eq_ignore_ascii_case("null") =>
@@ -69,9 +86,21 @@ fn effect(name: &str, value: &str, is_text: bool, arguments: &[String]) -> Optio
     })
 }
 
-/// DataX's list of calls.
-pub fn calls(calls: Vec<Keys>, source: &Source) -> Option<String> {
-    let (mut columns, mut conditions, is_empty) = (source.columns.clone(), String::new(), calls.is_empty());
+fn write_dates_as(pattern: &str, columns: &mut [Column], report: &Report) {
+    if columns.is_empty() || columns.iter().any(|column| column.kind.is_none()) {
+        report.problem("the writer's dateFormat: Weir can't tell which of the reader's columns are dates. Format them in the reader's `column`, and leave it out");
+    }
+    for column in columns.iter_mut().filter(|column| column.kind.as_ref().is_some_and(|kind| kind.starts_with("date")))
+    {
+        let value = column.value.take().unwrap_or_else(|| identifier(&column.name));
+        column.value = Some(format!("date_format({value}, {})", literal(pattern)));
+    }
+}
+
+/// DataX's list of calls, and then its writer's pattern for dates.
+pub fn calls(calls: Vec<Keys>, source: &Source, date_pattern: Option<&str>, report: &Report) -> Option<String> {
+    let (mut columns, mut conditions, is_empty) =
+        (source.columns.clone(), String::new(), calls.is_empty() && date_pattern.is_none());
     for mut call in calls {
         let (name, mut parameter) = (call.need("name"), call.child("parameter"));
         let (index, arguments) =
@@ -101,6 +130,7 @@ pub fn calls(calls: Vec<Keys>, source: &Source) -> Option<String> {
             _ => call.problem("name", format!("Weir has no equal of {name} with these `paras`")),
         }
     }
+    date_pattern.inspect(|pattern| write_dates_as(pattern, &mut columns, report));
     Source { columns, has_more: true, ..Source::default() }
         .selection()
         .filter(|_| !is_empty)

@@ -9,7 +9,8 @@ use crate::sql_text::{is_plain_name, tokens};
 
 const TUNING: &str = "splitPk splitStrategy splitFactor fetchSize queryTimeOut connectTimeOut requestAccumulatorInterval orderByColumn \
                       isOrderBy isAutoCommit fullColumn semantic scan.parallelism scan.default-fetch-size scan.restore.* \
-                      scan.increment.column-type sink.buffer-flush.* sink.parallelism sink.max-retries sink.connection-timeout";
+                      scan.increment.column-type sink.buffer-flush.* sink.parallelism sink.max-retries sink.connection-timeout \
+                      lookup.* vertx.* druid.*";
 
 fn connect(plugin: &mut Plugin, is_source: bool) -> (Value, Vec<String>) {
     let (is_datax, keys) = (plugin.is_datax(), &mut plugin.keys);
@@ -148,10 +149,9 @@ pub fn sink(plugin: &mut Plugin, source: &Source) -> Sink {
     let has_key = !plugin.key.is_empty();
     let write = keys.choice("writeMode", &[("insert", "insert"), ("replace", "replace"), ("update", "upsert")]);
     let write = write.unwrap_or(if has_key { "upsert" } else { "insert" });
-    let keeps_stored = keys.flag("allReplace") != Some(true) && !is_datax && write == "upsert";
-    if keeps_stored {
-        keys.problem("allReplace", "without it, ChunJun keeps a stored value when NULL arrives, and Weir writes the NULL. Set it to true if that is right");
-    }
+    // Without it, ChunJun keeps a stored value when NULL arrives.
+    stage["keep_on_null"] =
+        (keys.flag("allReplace") != Some(true) && !is_datax && write == "upsert").then_some(true).into();
     // The target's own unique keys decide, as they do in MySQL.
     if plugin.system == "mysql" {
         keys.tuning("uniqueKey");
@@ -166,5 +166,5 @@ pub fn sink(plugin: &mut Plugin, source: &Source) -> Sink {
             keys.texts(theirs).into_iter().map(|sql| if is_datax { sql.replace("@table", &table) } else { sql });
         stage[own] = Some(Vec::from_iter(statements)).filter(|all| !all.is_empty()).into();
     }
-    Sink { stage, columns, key: std::mem::take(&mut plugin.key), table: None }
+    Sink { stage, columns, key: std::mem::take(&mut plugin.key), ..Sink::default() }
 }

@@ -6,6 +6,8 @@ use super::{Plugin, stored};
 use crate::Dialect;
 use crate::draft::{Column, Sink, Source, declared};
 use crate::keys::Keys;
+use crate::sql_text::{identifier, literal};
+use crate::types::constant;
 
 const TUNING: &str = "nextCheckRows rowGroupSize enableDictionary scan.parallelism sink.parallelism fetchSize useV2 safetySwitch semantic";
 
@@ -89,6 +91,8 @@ fn format(plugin: &mut Plugin, stage: &mut Value, is_source: bool) -> bool {
     stage["quotes"] = (!has_quotes).then_some(false).into();
     let usual = match (is_datax, is_source) {
         (true, false) if system == "txtfile" => "null",
+        (false, false) if system == "s3" && plugin.dialect == Dialect::ChunJun => "null",
+        (false, true) if system == "s3" && plugin.dialect == Dialect::ChunJun => "\n",
         (true, false) => "",
         // DataX reads no text as NULL unless it is told to, and no field without quotes holds a line break.
         (true, true) => "\n",
@@ -99,28 +103,43 @@ fn format(plugin: &mut Plugin, stage: &mut Value, is_source: bool) -> bool {
     true
 }
 
+fn parsed_time(field: &str, pattern: &str) -> String {
+    match pattern.contains(['H', 'h']) {
+        true => format!("to_timestamp({field}, {})", literal(pattern)),
+        false => format!("CAST(to_date({field}, {}) AS DATETIME)", literal(pattern)),
+    }
+}
+
 pub fn source(plugin: &mut Plugin) -> Source {
     let mut stage = locate(plugin, "objects");
     let (is_text, is_datax) = (format(plugin, &mut stage, true), plugin.is_datax());
-    let by_position = is_text || is_datax;
+    if let Some(folder) = plugin.keys.text("fileName") {
+        stage["url"] = format!("{}/{folder}", stage["url"].as_str().unwrap_or_default()).into();
+    }
+    let (url, mut types) = (stage["url"].as_str().unwrap_or_default().to_owned(), Map::new());
     let mut columns = plugin.columns_with(true, |keys, column, place| {
-        let index = keys.parsed::<u16>("index", "a field's number, from 0").map_or(place, usize::from);
-        if keys.text("format").is_some_and(|pattern| !["yyyy-MM-dd", "yyyy-MM-dd HH:mm:ss"].contains(&pattern.as_str()))
-        {
-            keys.problem(
-                "format",
-                "Weir reads dates as yyyy-MM-dd HH:mm:ss: parse this one with to_timestamp in a script",
-            );
-        }
-        if column.value.is_none() && by_position {
-            column.value = Some(format!("column_{}", index + 1));
+        let field = format!(
+            "column_{}",
+            keys.parsed::<u16>("index", "a field's number, from 0").map_or(place, usize::from) + 1
+        );
+        let (pattern, is_folder) = (keys.text("format"), keys.flag("isPart") == Some(true));
+        let in_path = url
+            .split('/')
+            .find_map(|folder| folder.strip_prefix(&column.name)?.strip_prefix('='))
+            .filter(|value| is_folder && !value.contains('*'));
+        if let Some(value) = in_path {
+            column.value = Some(constant(value, column.kind.as_deref()));
+        } else if pattern.is_some() && !(is_text && is_datax) {
+            keys.problem("format", "Weir takes a date's pattern only for DataX's text files");
+        } else if column.value.is_none() && (is_text || is_datax) {
+            let field = if is_folder { column.name.clone() } else { field };
+            types.insert(field.clone(), column.kind.as_deref().filter(|_| pattern.is_none()).unwrap_or("text").into());
+            column.value =
+                Some(pattern.map_or(identifier(&field), |pattern| parsed_time(&identifier(&field), &pattern)));
         }
     });
     let keys = &mut plugin.keys;
     keys.only("compress", &["gzip", "none", "snappy"]);
-    if let Some(folder) = keys.text("fileName") {
-        stage["url"] = format!("{}/{folder}", stage["url"].as_str().unwrap_or_default()).into();
-    }
     if !is_text {
         if is_datax && !columns.is_empty() {
             keys.problem("column", "Weir takes Parquet's columns by name, and not by index");
@@ -133,12 +152,14 @@ pub fn source(plugin: &mut Plugin) -> Source {
     (stage["header"], stage["skip_lines"]) =
         (false.into(), (keys.flag("skipHeader") == Some(true)).then_some(1).into());
     stage["encoding"] = keys.word("encoding").filter(|name| name != "utf-8").into();
-    for (place, column) in columns.iter_mut().enumerate() {
-        let field = column.value.get_or_insert_with(|| format!("column_{}", place + 1));
-        if field.starts_with("column_") {
-            stage["types"][field.as_str()] = column.kind.as_deref().unwrap_or("text").into();
-        }
+    // Only a script's columns are left.
+    for (place, column) in columns.iter_mut().enumerate().filter(|(_, column)| column.value.is_none()) {
+        types.insert(
+            column.value.insert(format!("column_{}", place + 1)).clone(),
+            column.kind.as_deref().unwrap_or("text").into(),
+        );
     }
+    stage["types"] = types.into();
     Source { stage, has_more: !columns.is_empty(), columns, ..Source::default() }
 }
 
@@ -149,15 +170,17 @@ pub fn sink(plugin: &mut Plugin) -> Sink {
     keys.only("encoding", &["utf-8"]);
     keys.tuning("writeSingleObject");
     keys.report.note("Weir names its files itself");
-    let name = keys.text("fileName").filter(|_| !is_datax);
+    let mut name = keys.text("fileName");
+    stage["file_prefix"] = name.take_if(|_| is_datax).into();
     stage["url"] = name
         .iter()
         .fold(stage["url"].as_str().unwrap_or_default().to_owned(), |url, folder| format!("{url}/{folder}"))
         .into();
     stage["folder"] = "".into();
     stage["existing"] = match is_datax {
-        // Its truncate deletes only the files whose names begin with fileName, and Weir's would delete all.
-        true => keys.choice("writeMode", &[("append", Some("append")), ("nonConflict", None)]).flatten(),
+        true => keys
+            .choice("writeMode", &[("append", Some("append")), ("truncate", Some("overwrite")), ("nonConflict", None)])
+            .flatten(),
         false => keys.choice("writeMode", &[("append", "append"), ("overwrite", "overwrite")]).or(Some(if is_s3 {
             "overwrite"
         } else {
@@ -173,5 +196,7 @@ pub fn sink(plugin: &mut Plugin) -> Sink {
         stage["header"] = (!header.is_empty() || keys.flag("isFirstLineHeader") == Some(true)).into();
         columns = if header.is_empty() { columns } else { header.into_iter().map(Column::named).collect() };
     }
-    Sink { stage, columns, ..Sink::default() }
+    keys.alias(&[("format", "dateFormat")]);
+    let date_pattern = if is_datax && is_text { keys.text("dateFormat") } else { None };
+    Sink { stage, columns, date_pattern, ..Sink::default() }
 }

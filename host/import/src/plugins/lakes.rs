@@ -33,11 +33,9 @@ pub fn hudi_source(plugin: &mut Plugin) -> Source {
 pub fn hudi_sink(plugin: &mut Plugin) -> Sink {
     flatten(&mut plugin.keys);
     let (columns, keys) = (plugin.sink_columns(true), &mut plugin.keys);
-    if keys.peek("hiveJdbcUrl").is_some() {
-        keys.problem("hiveJdbcUrl", "Weir does not know how this older writer lays out and keys its tables");
-        keys.abandon();
-        return Sink::default();
-    }
+    // FlinkX's own writer has a key of its own, and orders by nothing.
+    let is_older = keys.peek("hiveJdbcUrl").is_some() || keys.peek("hiveMetastore").is_some();
+    keys.tuning("hiveJdbcUrl hiveUser hivePass");
     let path = keys.need("path");
     let path = on_hdfs(keys, path);
     // A table lies at URL/DATABASE/TABLE.
@@ -45,12 +43,19 @@ pub fn hudi_sink(plugin: &mut Plugin) -> Sink {
         keys.problem("path", "it must lie at least two folders deep");
         return Sink::default();
     };
-    let key = [keys.names("key"), plugin.key.clone(), vec!["uuid".into()]].into_iter().find(|key| !key.is_empty());
-    let usual_order = columns.iter().any(|column| column.name == "ts").then(|| "ts".to_owned());
+    let key = [keys.names("key"), plugin.key.clone(), vec![if is_older { "id" } else { "uuid" }.into()]]
+        .into_iter()
+        .find(|key| !key.is_empty());
+    let usual_order = columns.iter().any(|column| column.name == "ts" && !is_older).then(|| "ts".to_owned());
+    let (mut metastore, name) = (keys.text("hiveMetastore"), keys.text("tableName"));
+    if metastore.take_if(|_| name != Some(format!("{database}.{table}"))).is_some() {
+        keys.report.note("the table is not registered in Hive, since Weir names it there after the last two folders of `path`, and tableName is another");
+    }
     let stage = json!({
         "connector": "hudi", "url": if url.is_empty() { "/" } else { url }, "client": hadoop_client(keys.child("hadoopConfig")),
         "table_type": keys.choice("table.type", &TABLE_TYPES), "key": key, "order_by": keys.text("precombine.field").or(usual_order),
         "partition_by": Some(keys.names("partition")).filter(|all| !all.is_empty()).map_or(Value::Null, Value::from), "existing": "append",
+        "endpoints": { "metastore": { "url": metastore } },
     });
     Sink { stage, columns, table: Some(format!("`{database}`.`{table}`")), ..Sink::default() }
 }

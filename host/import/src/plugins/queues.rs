@@ -6,13 +6,15 @@ use super::{Plugin, stored};
 use crate::Dialect;
 use crate::draft::{Column, Sink, Source, declared};
 use crate::keys::Keys;
+use crate::sql_text::{identifier, literal};
 use crate::types::instant;
 
 const CLIENT_TUNING: &str = "zookeeper.connect auto.commit.* enable.auto.commit acks retries retry.* batch.size linger.ms buffer.memory \
                              max.* fetch.* request.timeout.ms delivery.timeout.ms session.timeout.ms heartbeat.interval.ms client.id \
                              enable.idempotence transaction.timeout.ms flink.* compression.type";
-const METADATA: [(&str, &str); 4] =
-    [("_topic", "topic"), ("_partition", "partition"), ("_offset", "offset"), ("_time", "time")];
+const METADATA: [&str; 6] = ["topic", "partition", "offset", "time", "time-type", "leader-epoch"];
+pub const DELIVERIES: [(&str, Option<&str>); 3] =
+    [("at-least-once", None), ("none", None), ("exactly-once", Some("exactly-once"))];
 
 fn jaas_value(config: &str, name: &str) -> Option<String> {
     let rest = config.split_once(name)?.1.trim_start().strip_prefix('=')?.trim_start();
@@ -85,21 +87,27 @@ fn start(keys: &mut Keys, properties: &mut Keys, topics: &[String]) -> Value {
 /// Sets how messages are read, for a JSON job.
 fn decode(plugin: &mut Plugin, mut stage: Value) -> Source {
     plugin.keys.alias(&[("metaColumns", "column")]);
-    let (mut columns, keys) = (plugin.columns(true), &mut plugin.keys);
+    let mut patterns = Vec::new();
+    let mut columns = plugin.columns_with(true, |keys, _, place| {
+        keys.tuning("index");
+        patterns.extend(keys.text("format").map(|pattern| (place, pattern)));
+    });
+    let keys = &mut plugin.keys;
     keys.tuning("blankIgnore");
     keys.only("encoding", &["utf-8"]);
     keys.only("nullReplaceNotExistsField", &["true"]);
-    let is_json = keys.choice("codec", &[("text", false), ("json", true)]).unwrap_or(false);
-    let adds_message = keys.flag("addMessage") != Some(false);
-    if is_json && columns.is_empty() && adds_message {
-        keys.problem(
-            "addMessage",
-            "with no `column`, ChunJun adds each message's text as a field: list the columns, or set it to false",
-        );
-    } else if is_json {
+    let codec = keys.choice("codec", &[("text", "text"), ("json", "json"), ("flat", "flat")]).unwrap_or("text");
+    let (adds_message, delimiter) = (keys.flag("addMessage") != Some(false), keys.text("fieldDelimiter"));
+    if codec == "json" && columns.is_empty() && adds_message {
+        (stage["raw_column"], stage["types"]) = ("message".into(), json!({ "message": "text" }));
+    } else if codec == "json" {
         stage["columns"] = declared(stored(&columns));
-    } else if columns.len() > 1 {
+    } else if columns.len() > 1 && plugin.system != "pulsar" {
         keys.problem("codec", "the codec \"text\" gives one column, and the job lists several");
+    } else if columns.len() > 1 || codec == "flat" {
+        keys.report.note("each message is read as a line of CSV, whose fields are the listed columns");
+        (stage["format"], stage["delimiter"], stage["columns"]) =
+            ("csv".into(), delimiter.into(), declared(stored(&columns)));
     } else {
         stage["format"] = "raw".into();
         columns = vec![Column {
@@ -107,6 +115,15 @@ fn decode(plugin: &mut Plugin, mut stage: Value) -> Source {
             kind: Some("text".into()),
             value: Some("CAST(value AS STRING)".into()),
         }];
+    }
+    // ChunJun gives such a column as text in that pattern.
+    for (place, pattern) in patterns {
+        if let Some(column) = columns.get_mut(place).filter(|column| column.value.is_none()) {
+            (column.value, column.kind) = (
+                Some(format!("date_format({}, {})", identifier(&column.name), literal(&pattern))),
+                Some("text".into()),
+            );
+        }
     }
     Source { stage, columns, is_endless: true, ..Source::default() }
 }
@@ -139,9 +156,12 @@ pub fn kafka_source(plugin: &mut Plugin) -> Source {
     keys.tuning("debezium-json.schema-include");
     let format = script_format(keys, &["json", "csv", "debezium-json", "canal-json", "maxwell-json"]);
     let (columns, has_changes) = (plugin.columns(true), is_upsert || format.ends_with("-json"));
-    let is_used =
-        |name: &str| columns.iter().any(|column| column.value.as_ref().is_some_and(|value| value.contains(name)));
-    let metadata = Vec::from_iter(METADATA.iter().filter(|(column, _)| is_used(column)).map(|(_, name)| *name));
+    let is_used = |name: &str| {
+        columns
+            .iter()
+            .any(|column| column.value.as_ref().is_some_and(|value| value.split(['(', ' ']).any(|word| word == name)))
+    };
+    let metadata = Vec::from_iter(METADATA.into_iter().filter(|name| is_used(&format!("_{}", name.replace('-', "_")))));
     (stage["format"], stage["columns"]) = ((format != "json").then_some(format).into(), declared(stored(&columns)));
     stage["metadata"] = (!metadata.is_empty()).then_some(metadata).into();
     stage["key"] = (has_changes && !plugin.key.is_empty()).then(|| plugin.key.clone()).into();
@@ -158,10 +178,13 @@ pub fn kafka_sink(plugin: &mut Plugin, source: &Source) -> Sink {
     let (mut columns, keys) = (plugin.sink_columns(false), &mut plugin.keys);
     keys.alias(&[("sink.semantic", "semantic"), ("partitionAssignColumns", "key.fields")]);
     keys.tuning("sink.parallelism sink.partitioner partitionStrategy dataCompelOrder");
-    let deliveries = [("at-least-once", None), ("none", None), ("exactly-once", Some("exactly-once"))];
     (stage["topic"], stage["delivery"]) =
-        (keys.need("topic").into(), keys.choice("semantic", &deliveries).flatten().into());
+        (keys.need("topic").into(), keys.choice("semantic", &DELIVERIES).flatten().into());
     stage["format"] = if is_script { script_format(keys, &["json"]) } else { "json" }.into();
+    if let Some(images) = source.events {
+        (stage["format"], stage["images"]) = ("chunjun-json".into(), images.into());
+        return Sink { stage, ..Sink::default() };
+    }
     // ChunJun passes over a list that is too short.
     let mut fields = fields(keys);
     if !fields.is_empty() && fields.len() >= source.columns.len() {
@@ -171,7 +194,7 @@ pub fn kafka_sink(plugin: &mut Plugin, source: &Source) -> Sink {
     if plugin.system == "upsert-kafka" {
         plugin.key.is_empty().then(|| keys.problem("connector", "it needs a PRIMARY KEY"));
         stage["operations"] = false.into();
-        return Sink { stage, columns, key: std::mem::take(&mut plugin.key), table: None };
+        return Sink { stage, columns, key: std::mem::take(&mut plugin.key), ..Sink::default() };
     } else if source.has_changes {
         keys.problem("format", "plain JSON can't hold updates and deletes: use upsert-kafka-x in a script");
     }

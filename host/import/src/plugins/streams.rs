@@ -31,10 +31,13 @@ pub fn source(plugin: &mut Plugin, draft: &mut Draft) -> Source {
     Source { stage, columns, ..Source::default() }
 }
 
-pub fn sink(plugin: &mut Plugin) -> Sink {
+pub fn sink(plugin: &mut Plugin, source: &Source) -> Sink {
     // Only a script's sink names what it prints.
     let columns = Some(plugin.sink_columns(false)).filter(|_| plugin.dialect == Dialect::Sql).unwrap_or_default();
     plugin.keys.tuning("encoding fieldDelimiter recordNumBeforeSleep sleepTime sink.parallelism");
-    let connector = if plugin.keys.flag("print") == Some(false) { "discard" } else { "print" };
-    Sink { stage: json!({ "connector": connector }), columns, ..Sink::default() }
+    let stage = match plugin.keys.flag("print") {
+        Some(false) => json!({ "connector": "discard" }),
+        _ => json!({ "connector": "print", "format": source.events.map(|_| "chunjun-json"), "images": source.events }),
+    };
+    Sink { stage, columns, ..Sink::default() }
 }

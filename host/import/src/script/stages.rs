@@ -56,6 +56,7 @@ fn plugin<'a>(table: &Table, report: &'a Report) -> Option<Plugin<'a>> {
         declared: Some(table.columns.clone()),
         key: table.key.clone(),
         channels: 1,
+        is_queried: true,
     })
 }
 
@@ -95,7 +96,32 @@ pub fn source(table: &Table, report: &Report, draft: &mut Draft) -> Source {
     }
     let follows = ["cdc", "binlog"].iter().any(|mode| stage["mode"] == *mode);
     // Weir's own connectors keep their rule that a complete job copies only what is new.
-    Source { has_changes: follows, is_endless: true, stage, columns, has_more }
+    Source { has_changes: follows, is_endless: true, stage, columns, has_more, events: None }
+}
+
+/// A table that a query joins.
+pub fn lookup(table: &Table, report: &Report) -> Value {
+    let mut table = table.clone();
+    let (own, others) = std::mem::take(&mut table.options).into_iter().partition(|(key, _)| key.starts_with("lookup."));
+    table.options = others;
+    let mut keys = Keys::new(report, format!("{}: ", table.name), Value::Object(own));
+    let (period, ttl) = (keys.positive("lookup.cache-period"), keys.positive("lookup.cache.ttl"));
+    let ttl = keys
+        .choice("lookup.cache-type", &[("none", Some(0)), ("lru", ttl), ("all", period.or(Some(3_600_000)))])
+        .unwrap_or(ttl);
+    keys.tuning("lookup.*");
+    let Source { mut stage, columns, has_changes, .. } = source(&table, report, &mut Draft::default());
+    if has_changes || ["kafka", "pulsar"].iter().any(|queue| stage["connector"] == *queue) {
+        report.problem(format!("{}: Weir joins a table that it can look up, and no stream", table.name));
+    } else if columns.iter().any(|column| column.value.is_some()) {
+        report.problem(format!(
+            "{}: a joined table can't have computed columns, or fields that are read by position",
+            table.name
+        ));
+    } else if let Some(ttl) = ttl {
+        stage["cache"] = json!({ "ttl": format!("{ttl}ms") });
+    }
+    stage
 }
 
 pub fn sink(table: &Table, source: &Source, report: &Report) -> Sink {
@@ -113,7 +139,7 @@ pub fn sink(table: &Table, source: &Source, report: &Report) -> Sink {
     }
     // A lake's sink has no option for a table's name.
     let name = is_lake.then(|| stage["table"].take().as_str().map(String::from)).flatten();
-    Sink { stage, columns, key: table.key.clone(), table: name }
+    Sink { stage, columns, key: table.key.clone(), table: name, date_pattern: None }
 }
 
 /// Whether the query's TUMBLE is over the time of processing.

@@ -22,6 +22,8 @@ pub struct Table {
 fn metadata(name: &str, kind: &str) -> Option<String> {
     Some(match name {
         "topic" | "partition" | "offset" => format!("_{name}"),
+        "leader-epoch" => "_leader_epoch".into(),
+        "timestamp-type" => "_time_type".into(),
         "timestamp" if kind == "timestamp" => "_time".into(),
         "timestamp" => "CAST(_time AS DATETIME)".into(),
         _ => return None,

@@ -17,7 +17,7 @@ const WINDOW: usize = 50;
 const STEPS: u64 = 1000;
 
 pub fn show_during<T>(control: &Control, may_draw: bool, work: impl FnOnce() -> T) -> T {
-    let draws = may_draw && std::io::stderr().is_terminal();
+    let draws = may_draw && !crate::log::is_json() && std::io::stderr().is_terminal();
     let (running, ended) = channel::<()>();
     std::thread::scope(|scope| {
         scope.spawn(move || {

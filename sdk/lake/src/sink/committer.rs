@@ -88,7 +88,8 @@ impl<L: Lake> sink::Committer for Committer<L> {
         let (table, place) = (&target.table, Place::of(target.table.name(), &self.context));
         let lake = L::open(&place, &target.options)?.ok_or_else(missing)?;
         let quoted = |part: &str| format!("`{}`", part.replace('`', "``"));
-        let mut options = json!({ "tables": [format!("{}.{}", quoted(&place.name.database), quoted(&place.name.table))] });
+        let mut options =
+            json!({ "tables": [format!("{}.{}", quoted(&place.name.database), quoted(&place.name.table))] });
         options["warehouse"] = self.context.options["warehouse"].clone();
         let columns = lake.layout().stored_names(table, &Vec::from_iter(table.column_names().map(str::to_owned)))?;
         let key = Some(target.options.as_ref().key(table)?);

@@ -102,7 +102,7 @@ impl Planner {
             } else {
                 Distribution::Table
             },
-takes_many_workers: !L::KEEPS_KEYS_IN_PLACE && reads_are_unique(&target.table, options)?,
+            takes_many_workers: !L::KEEPS_KEYS_IN_PLACE && reads_are_unique(&target.table, options)?,
             state: serde_json::to_value(decision)?,
             ..plan
         })

@@ -25,8 +25,8 @@ impl Part {
             Self::Metadata(Metadata::Partition) => "_partition",
             Self::Metadata(Metadata::Offset) => "_offset",
             Self::Metadata(Metadata::Time) => "_time",
-Self::Metadata(Metadata::TimeType) => "_time_type",
-Self::Metadata(Metadata::LeaderEpoch) => "_leader_epoch",
+            Self::Metadata(Metadata::TimeType) => "_time_type",
+            Self::Metadata(Metadata::LeaderEpoch) => "_leader_epoch",
             Self::Value => "value",
         }
     }
@@ -88,9 +88,15 @@ Self::Metadata(Metadata::LeaderEpoch) => "_leader_epoch",
                     .ok_or("a header's name is not text")?;
                 column.push_bytes(headers.to_string().as_bytes());
             }
-Self::Metadata(Metadata::TimeType) => column.push_bytes(match message.time {
- None => b"NoTimestampType", Some(_) if message.is_broker_time => b"LogAppendTime", Some(_) => b"CreateTime", }),
-Self::Metadata(Metadata::LeaderEpoch) => match message.leader_epoch { Some(epoch) => column.push(epoch.cast_signed()), None => column.push_null(), },
+            Self::Metadata(Metadata::TimeType) => column.push_bytes(match message.time {
+                None => b"NoTimestampType",
+                Some(_) if message.is_broker_time => b"LogAppendTime",
+                Some(_) => b"CreateTime",
+            }),
+            Self::Metadata(Metadata::LeaderEpoch) => match message.leader_epoch {
+                Some(epoch) => column.push(epoch.cast_signed()),
+                None => column.push_null(),
+            },
             Self::Metadata(Metadata::Topic) => column.push_bytes(partition.topic.as_bytes()),
             Self::Metadata(Metadata::Partition) => column.push(partition.number as i32),
             Self::Metadata(Metadata::Offset) if is_text => {

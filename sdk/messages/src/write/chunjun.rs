@@ -52,7 +52,8 @@ impl ChunJun {
     pub fn new(table: &Table, images: Images) -> Self {
         let prefixes = if images == Images::Prefixed { ["before_", "after_"] } else { [""; 2] };
         let labels = |prefix| Labels::spelled(table, 0..table.columns().len(), |name| format!("{prefix}{name}"));
-        let [schema, name, key] = [&table.name().database, &table.name().table, &table.info.key.join(",")].map(|text| json_text(text));
+        let [schema, name, key] =
+            [&table.name().database, &table.name().table, &table.info.key.join(",")].map(|text| json_text(text));
         Self {
             images,
             labels: prefixes.map(labels),
@@ -78,7 +79,8 @@ impl Style for ChunJun {
             Operation::Delete => "DELETE",
         };
         // Milliseconds stand above 22 bits that count. Both halves of an update have one id.
-        self.last_id = if kind == "UPDATE_AFTER" { self.last_id } else { (self.last_id + 1).max((change.now / 1000) << 22) };
+        self.last_id =
+            if kind == "UPDATE_AFTER" { self.last_id } else { (self.last_id + 1).max((change.now / 1000) << 22) };
         let place = change.mark.map(|(mark, _)| format!("{}/{:018}", mark.file, mark.offset)).unwrap_or_default();
         let (names, id, place, time) = (&self.names, self.last_id, json_text(&place), change.committed_at() / 1000);
         out.extend_from_slice(if is_nested { b"{\"message\":" } else { b"" });

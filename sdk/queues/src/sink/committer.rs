@@ -140,7 +140,7 @@ impl Committer {
             delivery: if is_exact { Delivery::Transactional } else { Delivery::AtLeastOnce },
             distribution: if is_ordered { Distribution::Table } else { Distribution::Group },
             zero_dates: Encoder::takes_zero_dates(channel.format),
-takes_many_workers: !is_ordered,
+            takes_many_workers: !is_ordered,
             takes_marks: channel.format.is_of_changes(),
             mingles: channel.is_shared || channel.format.is_of_changes(),
             state: serde_json::to_value(decision)?,

@@ -53,7 +53,8 @@ impl Planner {
         let beginning = if self.state.has_begun { &earliest } else { &self.beginning };
         for topic in self.topics()? {
             let share = self.context.share.as_ref().zip(self.decoder.fixed_table(&topic.name)?);
-            let is_own = |number: &u32| share.as_ref().is_none_or(|(share, table)| share.takes_part(table.name(), *number));
+            let is_own =
+                |number: &u32| share.as_ref().is_none_or(|(share, table)| share.takes_part(table.name(), *number));
             let known = self.state.partitions.entry(topic.name.clone()).or_default();
             for number in (std::mem::replace(known, topic.partitions.max(*known))..topic.partitions).filter(is_own) {
                 let split = Split { topic: topic.name.clone(), number, ..Split::default() };

@@ -63,8 +63,8 @@ impl Fetched {
             let message = Message {
                 position: Position::at(self.offset()),
                 time: Some(native::rd_kafka_message_timestamp(fields, &mut clock)),
- is_broker_time: clock == native::rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME,
- leader_epoch: native::rd_kafka_message_leader_epoch(fields).try_into().ok(),
+                is_broker_time: clock == native::rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME,
+                leader_epoch: native::rd_kafka_message_leader_epoch(fields).try_into().ok(),
                 key: bytes(fields.key, fields.key_len),
                 value: bytes(fields.payload, fields.len),
                 headers: Headers(scratch),

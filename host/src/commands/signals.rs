@@ -8,7 +8,10 @@ use weir_engine::Control;
 
 use crate::Exit;
 
-pub fn listen(control: Arc<Control>) -> Result<()> {
+/// Returns the control that the signals stop.
+pub fn listen() -> Result<Arc<Control>> {
+    let control = Arc::new(Control::default());
+    let stopped = control.clone();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().map_err(Error::internal)?;
     let handlers = runtime.block_on(async {
         Ok::<_, std::io::Error>((signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?))
@@ -22,9 +25,9 @@ pub fn listen(control: Arc<Control>) -> Result<()> {
         };
         await_signal();
         tracing::info!("stopping after a last checkpoint; a second signal stops at once");
-        control.stop();
+        stopped.stop();
         await_signal();
         std::process::exit(Exit::Stopped as i32);
     });
-    Ok(())
+    Ok(control)
 }

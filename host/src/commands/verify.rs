@@ -1,0 +1,111 @@
+//! `host verify`
+
+use indicatif::HumanCount;
+use weir_contract::Result;
+use weir_engine::verify::{self, Comparison, Difference, Kind, Options};
+
+use super::{JobArguments, signals};
+use crate::Exit;
+use crate::terminal::{count, say, show, show_json};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    job: JobArguments,
+    /// Only these tables of the source, such as "shop.*". May be repeated
+    #[arg(long, value_name = "GLOB")]
+    table: Vec<String>,
+    /// Write the source's rows of the keys that differ, in turn with the job
+    #[arg(long)]
+    repair: bool,
+    /// How long a running job may take to catch up before its suspects are looked at again
+    #[arg(long, value_name = "DURATION", default_value = "10m")]
+    wait: humantime::Duration,
+    /// How many keys of each table to list
+    #[arg(long, value_name = "N", default_value_t = 100, conflicts_with = "json")]
+    limit: usize,
+    /// Print JSON, with all the keys
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn execute(arguments: Arguments) -> Result<Exit> {
+    let (job, control) = (arguments.job.load()?, signals::listen()?);
+    let tables = arguments.table.into_iter().map(Into::into).collect();
+    let report =
+        match verify::verify(&job, &Options { tables, repairs: arguments.repair, patience: *arguments.wait }, &control)
+        {
+            _ if control.is_stopped() => {
+                say("The comparison was stopped, so it has no result.");
+                return Ok(Exit::Stopped);
+            }
+            report => report?,
+        };
+    if arguments.json {
+        show_json(&report)?;
+    } else {
+        report.comparisons.iter().try_for_each(|comparison| show_comparison(comparison, arguments.limit))?;
+        report.skipped.iter().try_for_each(|skipped| show(format_args!("not compared: {skipped}")))?;
+        report.notes.iter().try_for_each(|note| show(format_args!("note: {note}")))?;
+    }
+    Ok(if report.comparisons.iter().any(|comparison| comparison.damage() > 0) { Exit::Differs } else { Exit::Done })
+}
+
+fn describe(Difference { kind, key, rows, columns }: &Difference) -> Result<String> {
+    let kind = match kind {
+        Kind::Missing => "missing",
+        Kind::Extra => "extra",
+        Kind::Differing => "differing",
+    };
+    let which = match (key.is_empty(), *rows) {
+        (true, _) => count(*rows, "equal row"),
+        (false, 1) => serde_json::to_string(key)?,
+        (false, _) => format!("{}, {rows} times", serde_json::to_string(key)?),
+    };
+    Ok(format!("  {kind:<9} {which}{}{}", if columns.is_empty() { "" } else { " in " }, columns.join(", ")))
+}
+
+fn show_comparison(comparison: &Comparison, limit: usize) -> Result<()> {
+    let Comparison {
+        sink,
+        destination,
+        source_rows,
+        target_rows,
+        missing,
+        extra,
+        differing,
+        unsettled,
+        repaired,
+        differences,
+    } = comparison;
+    let counts = [
+        (missing, "missing"),
+        (extra, "extra"),
+        (differing, "differing"),
+        (repaired, "repaired"),
+        (unsettled, "changing too often to judge"),
+    ];
+    let mut found = Vec::from_iter(
+        counts
+            .iter()
+            .filter(|(number, _)| **number > 0)
+            .map(|(number, what)| format!("{} {what}", HumanCount(**number))),
+    );
+    if missing + extra + differing == 0 {
+        found.insert(0, "no difference".into());
+    }
+    show(format_args!(
+        "{destination} ({sink}): {} among {}; the target has {}",
+        found.join(", "),
+        count(*source_rows, "row"),
+        HumanCount(*target_rows)
+    ))?;
+    differences.iter().take(limit).try_for_each(|difference| show(describe(difference)?))?;
+    if differences.len() > limit {
+        show(format_args!(
+            "  and {} more, which --limit or --json lists",
+            HumanCount((differences.len() - limit) as u64)
+        ))?;
+    }
+    Ok(())
+}
