@@ -4,7 +4,7 @@ JOB ?= examples/first.toml
 SERVERS ?= mysql-8.0 mysql-9 mariadb
 HOST := target/release/host
 
-.PHONY: run build dist test test-connectors test-jvm test-versions bench lint
+.PHONY: run build dist test test-connectors test-jvm test-versions bench chaos fuzz soak lint
 
 # The default job starts over each time, so that there is always something to see.
 run: build
@@ -39,6 +39,10 @@ test-versions: build
 bench: build
 	scripts/install python mysql postgres minio debezium kafka kcat duckdb-iceberg
 	$(WITH) python -m tests.bench $(ARGS)
+
+chaos fuzz soak: test-connectors
+	scripts/install mysql postgres minio kafka pulsar
+	$(WITH) python -m tests.trust.$@ $(ARGS)
 
 lint:
 	scripts/install rust protoc python

@@ -24,7 +24,8 @@ def verify(bench: Bench) -> None:
     server = Postgres(weir.folder / "postgres")
     try:
         server.start()
-        database, copy = server.create_database("verify"), {"connector": "mysql", "url": f"{bench.mysql.url}/verify"}
+        database = server.create_database("verify")
+        copy: Stage = {"connector": "mysql", "url": f"{bench.mysql.url}/verify"}
         sinks: dict[str, Stage] = {"MySQL": copy, "PostgreSQL": database.stage(table="public.orders")}
         for name, connector in (("Parquet", "files"), ("Hudi", "hudi"), ("Iceberg", "iceberg")):
             sinks[name] = {"connector": connector, "url": weir.folder / f"verified-{connector}"}

@@ -149,3 +149,25 @@ def test_minimal_metadata_guesses_no_earlier_definition(db, statement):
     db.source(f"INSERT INTO t VALUES (1, 2); {statement}")
     result = db.catch_up({"mode": "binlog", "start": f"{file}:{offset}"}, PRINT, code=1)
     assert f"{db.src}.t" in result.stderr
+
+
+@pytest.mark.parametrize("setting", ["--binlog-do-db=other", "--binlog-ignore-db=shop"])
+def test_a_database_that_is_not_logged_is_refused(weir, new_server, setting):
+    server = new_server(setting)
+    server.sql("CREATE DATABASE shop; CREATE TABLE shop.t (id INT PRIMARY KEY)")
+    job = weir.job(
+        source={"connector": "mysql", "url": f"{server.url}/shop", "mode": "cdc"}, sink={"connector": "print"}
+    )
+    assert "keeps shop out of its log" in weir.run(job, code=2).stderr
+
+
+@pytest.mark.needs("gtid_sets")
+def test_a_replica_that_does_not_log_what_it_gets_is_refused(weir, new_server, gtid_mysql):
+    server = new_server("--log-replica-updates=OFF", "--server-id=7", gtids=True)
+    server.sql("CREATE DATABASE shop; CREATE TABLE shop.t (id INT PRIMARY KEY)")
+    job = weir.job(
+        source={"connector": "mysql", "url": f"{server.url}/shop", "mode": "cdc"}, sink={"connector": "print"}
+    )
+    weir.host("check", job)
+    server.replicate(gtid_mysql)
+    assert "its log lacks what it replicates" in weir.run(job, code=2).stderr

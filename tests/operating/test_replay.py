@@ -63,8 +63,9 @@ def test_a_running_job_replays_and_goes_on(weir, db):
     job = db.cdc(**ERRORS)
     weir.run(job, "--until-caught-up")
     process = weir.start("run", job)
-    db.source("INSERT INTO t VALUES (1, 'long one'), (2, 'long two'); UPDATE t SET v = 'ok' WHERE id = 2")
+    db.source("INSERT INTO t VALUES (1, 'long one'), (2, 'long two')")
     while_running(process, lambda: len(listed(weir, job)) >= 2, "they are rejected")
+    db.source("UPDATE t SET v = 'ok' WHERE id = 2")
     db.target(WIDEN)
     replay(weir, job)
     db.source("INSERT INTO t VALUES (3, 'after')")
@@ -72,17 +73,17 @@ def test_a_running_job_replays_and_goes_on(weir, db):
     db.assert_copied()
 
 
+@pytest.mark.parametrize("earlier", [[], [("x",)]], ids=["empty", "staged"])
 @pytest.mark.parametrize("point", ["mend-prepared", "mend-decided"])
-def test_a_killed_replay_doubles_no_row_without_a_key(weir, db, point):
+def test_a_killed_replay_doubles_no_row_without_a_key(weir, db, point, earlier):
     db.source("CREATE TABLE t (v TEXT); INSERT INTO t VALUES ('a'), ('twin long'), ('twin long')")
-    db.target("CREATE TABLE t (v VARCHAR(3))")
-    job = db.job(**ERRORS)
+    db.target("CREATE TABLE t (v VARCHAR(3))" + "; INSERT INTO t VALUES ('x')" * len(earlier))
+    job = db.job(sink={"existing": "append"}, **ERRORS)
     weir.run(job)
     db.target(WIDEN)
     replay(weir, job, -signal.SIGKILL, {"WEIR_FAILPOINT": point})
     replay(weir, job)
-    weir.run(job)
-    db.assert_copied()
+    assert db.target("SELECT * FROM t ORDER BY v") == [("a",), ("twin long",), ("twin long",), *earlier]
 
 
 def test_input_that_could_not_be_read_stays_listed(weir):

@@ -102,6 +102,23 @@ def test_a_table_without_a_key_is_compared_with_its_twins(weir, db):
     assert report["comparisons"][0]["missing"] == 2 and "host resync" in report["notes"][0]
 
 
+def test_repair_doubles_no_row_where_the_target_has_no_key(weir, db):
+    db.source("CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 1)")
+    db.target("CREATE TABLE t (id INT, n INT)")
+    job = db.job(sink={"write": "insert"})
+    weir.run(job)
+    db.source("UPDATE t SET n = 2")
+    assert "host resync" in verify(weir, job, "--repair", code=3)["notes"][0]
+    assert db.target("SELECT * FROM t") == [(1, 1)]
+
+
+def test_a_table_that_left_the_job_and_an_empty_one_are_no_damage(weir, db):
+    db.source("CREATE TABLE empty_one (id INT PRIMARY KEY); CREATE TABLE t LIKE empty_one; INSERT INTO t VALUES (1)")
+    weir.run(db.job(sink=files("out", format="json")))
+    report = verify(weir, db.job({"exclude": ["*.t"]}, files("out", format="json")))
+    assert len(report["comparisons"]) == 1 and "no longer among" in report["skipped"][0]
+
+
 def test_what_cannot_be_compared_is_named(weir, db):
     db.source("CREATE TABLE t (id INT PRIMARY KEY)")
     weir.run(db.job(sink=DISCARD))

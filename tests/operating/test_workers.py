@@ -105,6 +105,20 @@ def test_a_topics_partitions_are_divided(weir, kafka, src):
     assert ids(stored(weir.folder / "out")) == list(range(1200))
 
 
+def test_a_fresh_start_shuts_the_workers_out(weir, db):
+    db.source("CREATE TABLE a (id INT PRIMARY KEY); CREATE TABLE b LIKE a; INSERT INTO a VALUES (1)")
+    job = db.cdc({"server_id": 4711}, {"existing": "overwrite"}, checkpoint=OFTEN)
+    run(weir, job, 2, "--until-caught-up")
+    workers = start(weir, job, 2)
+    db.source("INSERT INTO a VALUES (2); INSERT INTO b VALUES (3)")
+    while_running(workers[1], lambda: rows_read(weir, job) == 3, "both follow the log")
+    assert not any("going back" in worker.stderr for worker in workers)
+    weir.run(job, "--fresh", "--until-caught-up")
+    for worker in workers:
+        worker.finish(1, 30)
+    db.assert_copied()
+
+
 def test_an_aggregate_stays_with_one_worker(weir, db):
     transform = {"connector": "sql", "query": "SELECT id % 2 AS odd, count(*) AS n FROM input GROUP BY id % 2"}
     job = db.job(generate(1000), {"table": "t"}, transform=transform)

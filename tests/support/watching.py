@@ -14,6 +14,13 @@ from tests.support.weir import Weir
 TOKEN = "open-sesame"
 
 
+def is_ready(address: str) -> bool:
+    with suppress(OSError, http.client.HTTPException), closing(http.client.HTTPConnection(address)) as connection:
+        connection.request("GET", "/readyz")
+        return connection.getresponse().status == 200
+    return False
+
+
 class Watched:
     def __init__(self, weir: Weir, job: Path, *flags: object, port: int | None = None, token: str = TOKEN) -> None:
         port = port or free_port()
@@ -31,9 +38,7 @@ class Watched:
             return response.status, response.read().decode()
 
     def is_ready(self) -> bool:
-        with suppress(OSError):
-            return self.request("GET", "/readyz")[0] == 200
-        return False
+        return is_ready(self.address)
 
     def status(self) -> dict[str, Any]:
         return dict(json.loads(self.request("GET", "/api/status")[1]))

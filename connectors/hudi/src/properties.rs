@@ -160,6 +160,11 @@ impl Properties {
         self.get(GENERATOR).or(self.get("hoodie.table.keygenerator.type"))
     }
 
+    /// Unless the timeline is in UTC, the next writer's clock may be up to twelve hours behind, and its instants must come later.
+    pub fn instant_time(&self, micros: i64) -> i64 {
+        if self.get("hoodie.table.timeline.timezone") == Some("UTC") { micros } else { micros - 12 * 3_600_000_000 }
+    }
+
     fn order(&self) -> Option<&str> {
         self.get(ORDER).or(self.get("hoodie.table.ordering.fields"))
     }

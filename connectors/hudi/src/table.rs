@@ -252,7 +252,7 @@ impl Lake for Hudi {
     }
 
     fn style(&self, time: i64) -> Result<HudiStyle> {
-        HudiStyle::new(&self.place, &self.properties, &self.layout, self.options()?, time)
+        HudiStyle::new(&self.place, &self.properties, &self.layout, self.options()?, self.properties.instant_time(time))
     }
 
     fn begin(&mut self, step: &Step, layout: &Layout) -> Result<(HudiStyle, String)> {

@@ -170,7 +170,8 @@ impl Timeline {
         let first = self
             .writes()
             .map(|(time, _)| time.clone())
-            .find(|time| !is_stray(time))
+            // Those after a savepoint may have been archived.
+            .find(|time| !is_stray(time) && !self.instants.contains_key(&format!("{time} ")))
             .filter(|_| self.last_commit().is_some());
         Committed {
             first: first.unwrap_or_default(),

@@ -111,8 +111,16 @@ impl Catalog {
             { "type": "assert-last-assigned-field-id", "last-assigned-field-id": old.0["last-column-id"] },
             { "type": "assert-default-spec-id", "default-spec-id": old.0["default-spec-id"] },
         ]);
-        Ok(call("POST", &self.path(name), Some(json!({ "requirements": requirements, "updates": updates })), CONFLICT)?
-            .is_some())
+        let response =
+            send("POST", &self.path(name), Some(json!({ "requirements": requirements, "updates": updates })))?;
+        // That is how older catalogs tell of a commit to another branch.
+        let is_stale = response.status == 400
+            && String::from_utf8_lossy(&response.body).contains("older than last sequence number");
+        if response.status == CONFLICT || is_stale {
+            Ok(false)
+        } else {
+            response.success().map(|_| true).map_err(within)
+        }
     }
 
     /// Its files stay.

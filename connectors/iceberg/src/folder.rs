@@ -24,6 +24,13 @@ pub fn parse_path(path: &str) -> Option<(&str, u64)> {
 /// Oldest first.
 pub fn versions(place: &Place) -> Result<Vec<(u64, Object)>> {
     let files = Storage::main().list(&place.path("metadata"))?.into_iter();
+    if files
+        .as_slice()
+        .iter()
+        .any(|file| file.path.ends_with(".gz.metadata.json") || file.path.ends_with(".metadata.json.gz"))
+    {
+        return Err(Error::config("its metadata is compressed, which Weir reads only through a catalog"));
+    }
     let mut versions: Vec<_> = files.filter_map(|file| Some((parse_path(&file.path)?.1, file))).collect();
     versions.sort_by_key(|(version, _)| *version);
     Ok(versions)

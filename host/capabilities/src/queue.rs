@@ -146,7 +146,9 @@ impl Host for Capabilities {
             (serde_json::from_str(&settings).map_err(Error::from)?, &mut self.waiter);
         let wire: Box<dyn Wire> = match (&cluster.login, &settings.transactions) {
             (_, Some(_)) if cluster.access == Access::Read => return Err(read_only().into()),
-            (Login::Kafka(config), _) => Box::new(kafka::Kafka::open(config, cluster.url.public(), settings, waiter)?),
+            (Login::Kafka(config), _) => {
+                Box::new(kafka::Kafka::open(config, cluster.url.public(), cluster.access, settings, waiter)?)
+            }
             (Login::Pulsar(_), Some(_)) => return Err(no_transactions().into()),
             (Login::Pulsar(login), None) => Box::new(pulsar::Pulsar::open(login.clone(), settings, waiter)?),
         };

@@ -68,6 +68,15 @@ impl Mender<'_, '_> {
     /// Returns how many rows the sink took.
     fn write(&mut self, sink: usize, lane: &Arc<Lane>, rows: &Rows) -> Result<u64> {
         let stage = &self.identity.job.sinks[sink];
+        // A copy that restarts takes its rows back after a failure, which this can't do.
+        let is_unguarded = lane.delivery == Delivery::Idempotent && rows.table.info.restarts;
+        let lane = &if is_unguarded {
+            let mut state = lane.state.clone();
+            state.plan.iter_mut().for_each(|plan| plan.delivery = Delivery::Transactional);
+            Arc::new(Lane::new(&state, stage)?)
+        } else {
+            lane.clone()
+        };
         let open = match self.writers.entry(sink) {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(place) => place.insert(OpenWriter {
@@ -81,7 +90,7 @@ impl Mender<'_, '_> {
         }
         let (_, written) = open.lanes.entry(lane.state.id).or_insert_with(|| (lane.clone(), 0));
         let rejections = open.writer.write(false, rows, self.began)?;
-        let taken = rows.filter(self.allowance.reject(&mut self.rejected, stage, rows, &rejections)?)?;
+        let taken = rows.filter(self.allowance.judge(&mut self.rejected, stage, rows, &rejections)?)?;
         let count = taken.as_ref().map_or(0, Rows::len) as u64;
         (*written, self.outcome.rejected) = (*written + count, self.outcome.rejected + rows.len() as u64 - count);
         if lane.delivery == Delivery::Transactional {
@@ -92,6 +101,11 @@ impl Mender<'_, '_> {
             taken.map_or(Ok(()), |rows| journal.append(lane, &Rows { id: lane.state.id, ..rows }))?;
         }
         Ok(count)
+    }
+
+    fn count_rejected(&mut self, remaining: Vec<bool>) -> Vec<bool> {
+        self.outcome.rejected += remaining.iter().filter(|remains| !**remains).count() as u64;
+        remaining
     }
 
     /// Ends the writers' epoch, and puts it into the state.
@@ -120,15 +134,23 @@ impl Destination for Mender<'_, '_> {
 
     fn reject(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>> {
         let remaining = self.allowance.reject(&mut self.rejected, stage, rows, rejections)?;
-        self.outcome.rejected += remaining.iter().filter(|remains| !**remains).count() as u64;
-        Ok(remaining)
+        Ok(self.count_rejected(remaining))
+    }
+
+    fn judge(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<()> {
+        let remaining = self.allowance.judge(&mut self.rejected, stage, rows, rejections)?;
+        self.count_rejected(remaining);
+        Ok(())
     }
 }
 
 /// Has the job, or each of its shares, send its rejected rows again.
 pub fn replay(job: &Job, control: &Control) -> Result<Mended> {
     let mut sum = Mended::default();
-    for Line { job, state } in lines(job)?.iter().filter(|line| line.state.tallies().any(|tally| tally.rejected > 0)) {
+    // An earlier replay may be decided, and not yet committed.
+    let has_work =
+        |line: &&Line| line.state.tallies().any(|tally| tally.rejected > 0) || !line.state.pending.is_empty();
+    for Line { job, state } in lines(job)?.iter().filter(has_work) {
         let Mended { replayed, superseded, rejected, kept, .. } =
             requests::submit(job, &state.run, &Task::Replay, control)?;
         (sum.replayed, sum.superseded, sum.rejected) =

@@ -52,7 +52,7 @@ fn object(table: &Table, cells: &[Cells], columns: &[usize], row: usize) -> Resu
 }
 
 impl Allowance {
-    /// Takes any number, and follows no key.
+    /// Takes any number, and knows of no earlier rejected row.
     pub fn unlimited(identity: &Identity) -> Self {
         let (keeps_rows, telemetry) = (identity.job.errors.store == Keep::Row, identity.telemetry.clone());
         Self {

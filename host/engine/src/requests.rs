@@ -19,6 +19,7 @@ const FOLDER: &str = "requests";
 const VERSION: u32 = 1;
 /// Beyond two intervals, which is how long a running job may need to look.
 const PATIENCE: Duration = Duration::from_secs(3);
+const LONGEST_TASK: Duration = Duration::from_secs(1800);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, Deserialize)]
@@ -129,13 +130,14 @@ pub fn submit(job: &Job, run: &str, task: &Task, control: &Control) -> Result<Me
         let (_, mended) = run_line(job, RunOptions::default(), Part::Mend, control);
         mended.or_else(|error| ticket.remove(place, &["ask", "taken"]).and(Err(error)))?;
     }
+    let began = Instant::now();
     loop {
         if let Some(file) = ticket.has(place, "done")? {
             let outcome = read::<Result<Mended, String>>(place, &mut Waiter::default(), &file)?;
             ticket.remove(place, &["done"])?;
             return outcome.ok_or_else(|| Error::data("the job's answer was removed"))?.content.map_err(Error::data);
-        } else if control.is_stopped() {
-            return Err(Error::transient("stopped while waiting: the job carries out the request when it can"));
+        } else if control.is_stopped() || began.elapsed() > LONGEST_TASK {
+            return Err(Error::transient("no answer has come yet: the job carries out the request when it can"));
         }
         control.sleep(LOOK_EVERY);
     }

@@ -50,8 +50,7 @@ pub fn run_line(job: &Job, options: RunOptions, part: Part, control: &Control) -
         let before = process.ledger.summary().total;
         let began = Instant::now();
         let result = process.attempt();
-        let begins_again = std::mem::take(&mut process.ledger.begins_again) && !process.ledger.latest.complete;
-        let begins_again = std::mem::take(&mut process.has_mended) || begins_again;
+        let begins_again = std::mem::take(&mut process.has_mended) | std::mem::take(&mut process.ledger.begins_again);
         let error = match result {
             Ok(()) if begins_again && !control.is_stopped() => continue,
             Err(error) if error.class == ErrorClass::Transient && control.is_stopped() => break Ok(()),
@@ -121,6 +120,9 @@ impl<'job> Process<'job> {
             (stored, Part::Mend) => stored?.ok_or_else(|| Error::data("the job's checkpoint has been removed"))?,
             (stored, _) => starting_state(job, stored, self.options.fresh && !is_retry)?,
         };
+        if matches!(self.part, Part::Whole) && state.division.as_ref().is_some_and(|division| division.is_in_force()) {
+            return Err(Error::fenced("workers have divided this job meanwhile, so this process stops"));
+        }
         let (mut resyncs, mut mends) = (Vec::new(), Vec::new());
         for (ticket, run, task) in requests::tasks(&job.places.checkpoints, &mut Waiter::new(cancel.clone()))? {
             match task {
@@ -201,7 +203,8 @@ impl<'job> Process<'job> {
         let mut first_plans = Vec::new();
         if let Ok(sources) = &mut sources {
             self.ledger.endless = !self.options.until_caught_up && sources.iter().any(|source| source.info.endless);
-            if base.state.complete && !self.ledger.endless && !find_work(sources, &base.state, &mut first_plans)? {
+            let is_done = base.state.complete && base.state.pending.is_empty() && !self.ledger.endless;
+            if is_done && !find_work(sources, &base.state, &mut first_plans)? {
                 self.ledger.begin(&base.state);
                 self.control.telemetry.note_checkpoint(&base.state, Duration::ZERO);
                 return Ok(());
@@ -226,7 +229,8 @@ impl<'job> Process<'job> {
             first_plans.clear();
             setup = Setup::open(base.identity.clone(), &base.state, self.open_sources(&base))?;
         }
-        base.state.is_endless = setup.sources.iter().any(|source| source.info.endless);
+        base.state.is_endless = setup.sources.iter().any(|source| source.info.endless)
+            || (base.state.is_endless && matches!(self.part, Part::Finish));
         if let Part::Divide(count) = self.part {
             match &base.state.division {
                 None if !base.state.has_begun() => {

@@ -200,7 +200,8 @@ fn verify_line(Line { job, state }: &Line, options: &Options, control: &Control)
         (compare(&sides, job, &mut report)?, Recheck { sides: &sides, committers: &mut committers });
 
     let follows = |pair: &Pair| {
-        pair.members.iter().any(|member| member.flow.table.info.changes || member.flow.table.info.repeats)
+        state.is_endless
+            || pair.members.iter().any(|member| member.flow.table.info.changes || member.flow.table.info.repeats)
     };
     let followed = found.iter().enumerate().filter(|(index, keys)| !keys.is_empty() && follows(&sides.pairs[*index]));
     let mut suspects = BTreeMap::from_iter(

@@ -131,8 +131,7 @@ struct Working<'a> {
 }
 
 pub fn run(job: &Job, options: RunOptions, control: &Control) -> (Summary, Result<()>) {
-    // Workers can't tell the end of an earlier run from that of theirs.
-    let (job, started) = (&Job { repeats: job.repeats && options.worker.count == 1, ..job.clone() }, Instant::now());
+    let started = Instant::now();
     let mut working = Working { job, options, control, summary: Summary::default() };
     let result = working.work();
     let summary = Summary {
@@ -180,15 +179,21 @@ impl Working<'_> {
 
     fn work(&mut self) -> Result<()> {
         let (job, Worker { index, count }) = (self.job, self.options.worker);
-        if self.options.fresh && count > 1 {
-            return Err(Error::config("workers can't agree on a fresh start: give them all a new --run-id"));
+        if (self.options.fresh || job.repeats) && count > 1 {
+            return Err(Error::config(
+                "workers can't agree on a fresh start: in place of --fresh or `repeat`, give them all a new --run-id",
+            ));
         }
         let cancel = CancellationToken::new();
         self.control.attach(job, Arc::new(cancel.clone()));
         let stored = match checkpoint::newest(&job.places.checkpoints, &mut Waiter::new(cancel)) {
             Err(error) if error.class == ErrorClass::Transient && self.control.is_stopped() => return Ok(()),
-            newest => Some(newest?.state).filter(|_| !self.options.fresh).transpose()?.flatten(),
+            newest => newest?.state,
         };
+        if let (Ok(Some(earlier)), true) = (&stored, self.options.fresh) {
+            division::shut_out_shares(job, earlier)?;
+        }
+        let stored = if self.options.fresh { None } else { stored? };
         let stored = stored.filter(|state| !(job.repeats && state.complete));
         let is_undecided = stored
             .as_ref()
@@ -214,6 +219,9 @@ impl Working<'_> {
         if index >= division.share.count {
             return self.idle(&lead);
         }
+        if division.sharing == Sharing::Splits {
+            division::check_sources(job, &lead)?;
+        }
         self.run_shares(&lead, division)?;
         if index > 0 || !self.summary.complete || lead.complete {
             return Ok(());
@@ -224,7 +232,9 @@ impl Working<'_> {
         if division.sharing == Sharing::Splits {
             self.control.detach_all();
             let newest = checkpoint::newest(&job.places.checkpoints, &mut Waiter::default())?;
-            division::merge(job, lead.clone(), shares, &Checkpoints::after(&job.places.checkpoints, newest.number))?;
+            let now = newest.state?.filter(|now| now.run == lead.run && now.division == lead.division);
+            let now = now.ok_or_else(|| Error::fenced("another worker 0 has ended the copy, so this one stops"))?;
+            division::merge(job, now, shares, &Checkpoints::after(&job.places.checkpoints, newest.number))?;
             crate::failpoint::pass("merged");
         }
         self.lead(if division.sharing == Sharing::Splits { Part::Whole } else { Part::Finish })

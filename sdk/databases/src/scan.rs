@@ -21,13 +21,13 @@ pub fn of_source(context: &Context) -> ScanInfo {
 }
 
 /// `kept` are the sink's options that its source has too.
-pub fn of_target(name: TableName, context: &Context, kept: &[&str]) -> ScanInfo {
+pub fn of_target(name: TableName, upserts: bool, context: &Context, kept: &[&str]) -> ScanInfo {
     let quoted = |part: &str| format!("`{}`", part.replace('`', "``"));
     let mut options = json!({ "tables": [format!("{}.{}", quoted(&name.database), quoted(&name.table))] });
     for (key, value) in kept.iter().filter_map(|key| Some((key, context.options.get(key)?))) {
         options[key] = value.clone();
     }
-    ScanInfo { options, table: Some(name), gets: true, upserts: true, ..ScanInfo::default() }
+    ScanInfo { options, table: Some(name), gets: true, upserts, ..ScanInfo::default() }
 }
 
 /// A condition that holds for these keys, whose names and values are SQL already.

@@ -160,6 +160,11 @@ fn decode(frame: Frame, columns: &[Column]) -> Result<Vec<Block>> {
     let lacking = lacking(&frame, columns)?;
     let batches = match frame.kind {
         _ if frame.header.contains_key(&MERGED_INSTANTS) => return Err(unknown()),
+        _ if frame.header.get(&SCHEMA).is_some_and(|schema| schema.contains("\"_hoodie_operation\"")) => {
+            return Err(Error::data(
+                "it holds a changelog, whose deleted rows Weir can't tell apart: compact the table",
+            ));
+        }
         AVRO => avro_rows(&frame, columns)?,
         PARQUET => {
             let pieces = scan(ParquetFile::of_bytes(frame.content)?, Request::of(columns))?;

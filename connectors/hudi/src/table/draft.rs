@@ -38,7 +38,21 @@ impl Hudi {
     pub(super) fn begin_instant(&mut self, step: &Step, layout: &Layout) -> Result<HudiStyle> {
         let completed = self.timeline.instants.iter().filter(|(_, instant)| instant.completed.is_some());
         let earliest = completed.filter_map(|(time, _)| time_of(time)).max().map_or(0, |last| last + 1000);
-        let style = HudiStyle::new(&self.place, &self.properties, layout, self.options()?, step.time.max(earliest))?;
+        let style = HudiStyle::new(
+            &self.place,
+            &self.properties,
+            layout,
+            self.options()?,
+            self.properties.instant_time(step.time).max(earliest),
+        )?;
+        let is_keyed = !layout.key.is_empty() && *layout == self.layout && !matches!(step.purpose, Purpose::Overwrite);
+        if let Some(foreign) = self
+            .files
+            .iter()
+            .find(|file| is_keyed && file.detail.base_instant.is_some() && !file.path.contains("_0-0-0_"))
+        {
+            self.check_spelling(&style, &foreign.path)?;
+        }
         let action = match step.purpose {
             Purpose::Upsert if self.properties.is_merged_on_read() => "deltacommit",
             Purpose::Upsert => "commit",
@@ -75,7 +89,7 @@ impl Hudi {
         Ok(())
     }
 
-    /// A log names rows by the text of their key, which other writers spell in other ways for some types.
+    /// Hudi knows rows by the text of their key, which other writers spell in other ways for some types.
     fn check_spelling(&self, style: &HudiStyle, path: &str) -> Result<()> {
         let columns = [self.layout.columns.clone(), Self::carried()].concat();
         let Some(piece) = scan_path(path, Request::of(&columns))?.next().transpose()? else { return Ok(()) };

@@ -38,7 +38,11 @@ impl Iceberg {
     }
 
     pub(super) fn plan_expiry(&self) -> Result<(Option<Value>, Vec<String>)> {
-        let setting = |key: &str| self.metadata.property(&format!("history.expire.{key}"))?.parse::<i64>().ok();
+        let setting = |key: &str| {
+            self.metadata.0["refs"]["main"][key]
+                .as_i64()
+                .or_else(|| self.metadata.property(&format!("history.expire.{key}"))?.parse().ok())
+        };
         let kept = self
             .options()?
             .keep_commits

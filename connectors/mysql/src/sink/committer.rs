@@ -99,7 +99,11 @@ impl sink::Committer for Committer {
     }
 
     fn scan(&mut self, target: &Target<Options>) -> Result<ScanInfo> {
-        Ok(weir_databases::scan::of_target(Landing::of(target)?.table, &self.context, &[]))
+        let Landing { table, write, .. } = Landing::of(target)?;
+        let has_key = Shape::read(&self.session, &table)?
+            .is_some_and(|shape| super::landing::key_index(&target.table, &shape).is_some());
+        let upserts = write != weir_databases::landing::Write::Insert && has_key && !target.table.info.key.is_empty();
+        Ok(weir_databases::scan::of_target(table, upserts, &self.context, &[]))
     }
 
     fn finish(&mut self) -> Result<()> {

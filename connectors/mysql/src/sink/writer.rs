@@ -71,7 +71,10 @@ impl sink::Writer for Writer {
     fn define(&mut self, target: &Target<Options>) -> Result<()> {
         let (table, landing) = (&target.table, Landing::of(target)?);
         let is_transactional = target.plan.as_ref().is_some_and(|plan| plan.delivery == Delivery::Transactional);
-        let name = if let Undo::Staging(staging) = landing.undo { staging } else { landing.table };
+        let name = match landing.undo {
+            Undo::Staging(staging) if !landing.was_copied => staging,
+            _ => landing.table,
+        };
         let Link { session, server, .. } = self.connect(is_transactional)?;
         let shape = Shape::read(session, &name)?.ok_or_else(|| missing_table(&name))?;
         let keeps_on_null = target.options.keep_on_null;

@@ -86,7 +86,11 @@ impl sink::Committer for Committer {
     }
 
     fn scan(&mut self, target: &Target<Options>) -> Result<ScanInfo> {
-        Ok(weir_databases::scan::of_target(Landing::of(target)?.table, &self.context, &["tls"]))
+        let Landing { table, write, .. } = Landing::of(target)?;
+        let has_key =
+            Shape::read(&mut self.session, &table)?.is_some_and(|shape| super::landing::has_key(&target.table, &shape));
+        let upserts = write != Write::Insert && has_key && !target.table.info.key.is_empty();
+        Ok(weir_databases::scan::of_target(table, upserts, &self.context, &["tls"]))
     }
 
     fn finish(&mut self) -> Result<()> {

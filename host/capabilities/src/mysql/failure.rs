@@ -1,6 +1,6 @@
 //! Which of the driver's errors are worth another try.
 
-use mysql_async::{DriverError, Error as DriverFailure};
+use mysql_async::{DriverError, Error as DriverFailure, IoError};
 use weir_contract::{Error, ErrorClass};
 
 use super::MysqlUrl;
@@ -19,6 +19,8 @@ fn class_of(code: u16) -> ErrorClass {
         1040 | 1053 | 1152 | 1158..=1161 | 1203 | 1226 | 1317 | 1927 | 3169 | 4031 => ErrorClass::Transient,
         // Lock waits, deadlocks, a table altered meanwhile.
         1205 | 1213 | 1412 | 1615 | 3572 => ErrorClass::Transient,
+        // Out of threads, statements or transactions; offline; rolled back by its group.
+        1135 | 1461 | 1637 | 3032 | 3101 | 3168 => ErrorClass::Transient,
         // Read-only, as during a failover.
         1290 | 1792 | 1836 => ErrorClass::Transient,
         // Out of disk or memory.
@@ -62,6 +64,9 @@ pub(super) fn login_failure(error: DriverFailure, url: &MysqlUrl) -> Failure {
         )),
         DriverFailure::Driver(DriverError::NoClientSslFlagFromServer) => {
             Error::config(format!("{url} offers no TLS, which client.tls demands"))
+        }
+        DriverFailure::Io(IoError::Io(io)) if io.kind() == std::io::ErrorKind::UnexpectedEof => {
+            Error::transient(format!("{url} closed the connection during the login"))
         }
         _ if ["certificate", "TLS", "handshake"].iter().any(|word| error.to_string().contains(word)) => {
             Error::config(format!("TLS with {url} failed: {cause}: check client.tls and client.ca_file"))

@@ -23,8 +23,8 @@ use weir_contract::message::{Message, Position};
 use weir_contract::{Error, Result};
 
 use super::{Wire, too_large};
-use crate::Waiter;
 use crate::bindings::weir::connector::queue::{Partition, Place, Run, Topic};
+use crate::{Access, Waiter};
 
 /// The broker's default, for a user who may not read a topic's settings.
 const USUAL_LIMIT: usize = 1_048_588;
@@ -67,10 +67,17 @@ fn check_commit_interval(config: &ClientConfig, interval: u64) -> Result<()> {
 }
 
 impl Kafka {
-    pub fn open(config: &ClientConfig, url: String, settings: QueueSettings, waiter: &mut Waiter) -> Result<Self> {
+    pub fn open(
+        config: &ClientConfig,
+        url: String,
+        access: Access,
+        settings: QueueSettings,
+        waiter: &mut Waiter,
+    ) -> Result<Self> {
         settings.commit_interval.map_or(Ok(()), |interval| check_commit_interval(config, interval))?;
         let mut defaults = vec![
-            ("enable.idempotence", "true"),
+            // It needs the right to write, and without that the client is dead.
+            ("enable.idempotence", if access == Access::Write { "true" } else { "false" }),
             ("partitioner", "murmur2_random"),
             ("delivery.report.only.error", "true"),
             ("queue.buffering.max.kbytes", "131072"),
@@ -136,9 +143,19 @@ impl Kafka {
         Ok(Destination { partitions, limit: limit.unwrap_or(USUAL_LIMIT).min(100 << 20), unflushed: 0 })
     }
 
+    /// After a fatal error, the messages only say that they were purged.
+    fn check_deliveries(&self) -> Result<()> {
+        match self.producer.client().fatal_error() {
+            Some((code, _)) if self.settings.transactions.is_none() => {
+                Err(self.faults.explain(&KafkaError::Global(code)))
+            }
+            _ => self.faults.check_deliveries(),
+        }
+    }
+
     /// For each turn of a wait for acknowledgements, of which the last came at `heard_at`.
     fn check_wait(&self, waiter: &mut Waiter, heard_at: Instant) -> Result<()> {
-        waiter.check().and(self.faults.check_deliveries())?;
+        waiter.check().and(self.check_deliveries())?;
         if self.in_transaction && heard_at.elapsed() > LONGEST_STALL {
             let (url, seconds) = (&self.faults.url, LONGEST_STALL.as_secs());
             return Err(Error::transient(format!("{url} has acknowledged no message for {seconds} seconds")));
@@ -163,7 +180,7 @@ impl Kafka {
             record = match self.producer.send(record) {
                 Ok(()) => return Ok(()),
                 Err((KafkaError::MessageProduction(Code::QueueFull), record)) => record,
-                Err((error, _)) => return self.faults.check_deliveries().and(Err(self.faults.explain(&error))),
+                Err((error, _)) => return self.check_deliveries().and(Err(self.faults.explain(&error))),
             };
             self.check_wait(waiter, *full_since.get_or_insert_with(Instant::now))?;
             fetch::await_deliveries(self.producer.client(), Duration::from_millis(5));
@@ -241,7 +258,7 @@ impl Wire for Kafka {
     }
 
     fn send(&mut self, waiter: &mut Waiter, topic: &str, mut messages: &[u8]) -> Result<Vec<(u32, String)>> {
-        self.faults.check_deliveries()?;
+        self.check_deliveries()?;
         let mut destination = self.destinations.remove(topic).map_or_else(|| self.describe(waiter, topic), Ok)?;
         if self.settings.transactions.is_some() && !std::mem::replace(&mut self.in_transaction, true) {
             self.producer.begin_transaction().map_err(|error| self.faults.explain(&error))?;
@@ -287,7 +304,7 @@ impl Wire for Kafka {
             self.check_wait(waiter, heard_at)?;
         }
         self.destinations.values_mut().for_each(|destination| destination.unflushed = 0);
-        self.faults.check_deliveries()
+        self.check_deliveries()
     }
 
     fn mark(&mut self, waiter: &mut Waiter, topic: &str, marker: &str) -> Result<()> {

@@ -90,6 +90,11 @@ impl Bucket {
             None => innermost.map(ToString::to_string).unwrap_or_default(),
         };
         let (class, advice) = match (cause.as_str(), status.get(..3).unwrap_or_default()) {
+            _ if matches!(error, StoreError::InvalidPath { .. }) => {
+                (ErrorClass::Data, ": rename that key, or narrow `url`")
+            }
+            ("ExpiredToken", _) => (ErrorClass::Config, ": renew client.session_token"),
+            ("KeyTooLongError", _) => (ErrorClass::Config, ": S3 takes names of up to 1,024 bytes"),
             ("NoSuchBucket", _) => (ErrorClass::Config, ": create the bucket, or correct its name"),
             ("RequestTimeout" | "NoSuchUpload" | "ConditionalRequestConflict", _) | (_, "408" | "429") => {
                 (ErrorClass::Transient, "")
@@ -157,6 +162,10 @@ impl Bucket {
     pub(super) async fn create_new(&self, path: &str, content: &[u8]) -> Result<bool> {
         match self.store.put_opts(&self.key(path)?, content.to_vec().into(), PutMode::Create.into()).await {
             Ok(_) => Ok(true),
+            // The client takes it for a name that is taken, though no write may have won.
+            Err(error) if error.to_string().contains("ConditionalRequestConflict") => {
+                Err(self.fault("write", path, &error))
+            }
             // The client repeats a request whose reply was lost, so the file may be this very write.
             Err(StoreError::AlreadyExists { .. }) => match self.stat(path).await? {
                 Some(found) if found.size == content.len() as u64 => {
@@ -177,6 +186,10 @@ impl Bucket {
             let copied = self.store.copy(&self.key(origin)?, &self.key(destination)?).await;
             if self.unless_missing("write", destination, copied)?.is_none() {
                 return Ok(false);
+            }
+            // S3 may report a failed copy with the status 200, and the client notices only some of those.
+            if self.stat(destination).await?.is_none_or(|copy| copy.size != object.size) {
+                return Err(Error::transient(format!("the copy to {} did not arrive", self.locate(destination))));
             }
         } else {
             let mut upload = self.create(destination)?;

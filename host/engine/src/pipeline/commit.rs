@@ -8,6 +8,14 @@ use crate::checkpoint::{Checkpoints, Pending, Staged, State};
 use crate::sandbox::{Committer, Identity};
 use crate::{failpoint, rejects};
 
+/// Keeps what the state has decided. Returns each slot's last epoch.
+pub fn shut_out(committer: &mut Committer, state: &State, is_fresh: bool) -> Result<Vec<(u32, u64)>> {
+    let (pending, held) = (state.pending.get(&committer.stage.name), state.held.get(&committer.stage.name));
+    let held = held.into_iter().flatten().filter(|staged| !state.tables[staged.table as usize].restarts);
+    let keep = held.chain(pending.iter().flat_map(|pending| &pending.staged)).map(Staged::for_sink);
+    committer.recover(is_fresh, &Vec::from_iter(keep))
+}
+
 /// Shuts out earlier processes, finishes what they decided, and removes what they did not.
 pub fn recover(
     identity: &Identity,
@@ -17,11 +25,7 @@ pub fn recover(
 ) -> Result<()> {
     for committer in committers.iter_mut() {
         let (sink, pending) = (committer.stage, state.pending.get(&committer.stage.name));
-        let held = state.held.get(&sink.name).into_iter().flatten();
-        let held = held.filter(|staged| !state.tables[staged.table as usize].restarts);
-        let keep: Vec<_> =
-            held.chain(pending.iter().flat_map(|pending| &pending.staged)).map(Staged::for_sink).collect();
-        let markers = committer.recover(!state.has_begun() && identity.job.share.is_none(), &keep)?;
+        let markers = shut_out(committer, state, !state.has_begun() && identity.job.share.is_none())?;
         for journal in pending.iter().flat_map(|pending| &pending.journals) {
             if !markers.iter().any(|(slot, epoch)| *slot == journal.slot && *epoch >= state.epoch) {
                 journal::replay(identity, sink, journal, state.epoch)?;

@@ -128,11 +128,21 @@ impl<'a, 'job> Sides<'a, 'job> {
                     .push((table, id));
             }
         }
+        let mut listed = HashMap::new();
+        for stage in &job.sources {
+            listed.insert(&stage.name, Scanner::of_source(stage, identity).and_then(|scanner| scanner.tables()));
+        }
+        let check_listed = |table: &TableState| match listed.get(&table.source) {
+            Some(Ok(tables)) if tables.iter().any(|now| *now.name() == table.name) => Ok(()),
+            Some(Err(error)) => Err(error.clone()),
+            _ => Err(Error::config(format!("{} is no longer among the source's tables", table.name))),
+        };
         let mut sides = Self { identity, transforms, pairs: Vec::new(), skipped: Vec::new() };
         for ((sink, destination), sharers) in
             places.into_iter().filter(|(_, sharers)| sharers.iter().any(|(table, _)| is_chosen(table)))
         {
             let mut member = |(table, id): &(&TableState, u32)| {
+                check_listed(table)?;
                 catalog.update(job, transforms, *id, table)?;
                 let flow = catalog.get(*id).ok_or_else(|| Error::internal("a table has no flow"))?;
                 let branch =

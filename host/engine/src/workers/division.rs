@@ -4,15 +4,18 @@ use std::collections::{BTreeMap, HashMap};
 
 use weir_capabilities::Waiter;
 use weir_capabilities::bindings::planner::Next;
-use weir_contract::Result;
 use weir_contract::documents::{PlanInfo, SplitInfo};
 use weir_contract::share::{Share, Sharing};
+use weir_contract::{Error, ErrorClass, Result};
 
-use crate::checkpoint::{Checkpoints, Division, SourceState, Split, State, TableState, Tally};
+use crate::checkpoint::{self, Checkpoints, Division, SourceState, Split, State, TableState, Tally};
 use crate::flow::{Designer, decode_table};
+use crate::inspect::onlooker;
 use crate::job::{Job, Places};
+use crate::pipeline::commit;
 use crate::rejects::{Kept, Rejected};
-use crate::setup::{OpenSource, Setup};
+use crate::sandbox::{Committer, Identity};
+use crate::setup::{OpenSource, Setup, open_sources};
 
 fn takes_many_workers(table: &TableState) -> Result<bool> {
     let info = decode_table(table.definition.as_ref())?.info;
@@ -129,6 +132,53 @@ pub fn seed(lead: &State, division: &Division, index: u32) -> State {
     State { owner, run: lead.run.clone(), fingerprint: lead.fingerprint.clone(), tables, sources, ..State::default() }
 }
 
+/// The shares only read splits, and so ask no planner whether those still fit.
+pub fn check_sources(job: &Job, lead: &State) -> Result<()> {
+    for OpenSource { planner, tables, .. } in open_sources(&onlooker(job, lead, false), lead)? {
+        for known in lead.tables.iter().filter(|known| known.source == planner.stage.name) {
+            let then = decode_table(known.definition.as_ref())?;
+            if tables.iter().any(|now| {
+                *now.name() == known.name && (now.columns() != then.columns() || now.info.key != then.info.key)
+            }) {
+                let name = &known.name;
+                return Err(Error::config(format!(
+                    "{name} was altered after workers divided its copy: start over with a new --run-id"
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Comes before a fresh start, which claims only the job's own checkpoint.
+pub fn shut_out_shares(job: &Job, lead: &State) -> Result<()> {
+    let Some(division) = lead.division.as_ref().filter(|division| division.is_in_force()) else { return Ok(()) };
+    for index in 0..division.share.count {
+        let (job, waiter) = (job.of_share(&lead.run, division, index), &mut Waiter::default());
+        let (state, checkpoints) = loop {
+            let newest = checkpoint::newest(&job.places.checkpoints, waiter)?;
+            let state = newest.state.ok().flatten().unwrap_or_else(|| seed(lead, division, index));
+            let (mut state, checkpoints) = (
+                State { holder: crate::random_id(), ..state },
+                Checkpoints::after(&job.places.checkpoints, newest.number),
+            );
+            match checkpoints.store(waiter, &mut state) {
+                Err(error) if error.class == ErrorClass::Fenced => {}
+                stored => break stored.map(|()| (state, checkpoints))?,
+            }
+        };
+        let identity = Identity {
+            fence: checkpoints.next_number() - 1,
+            owner_check: Some(checkpoints.owner_check()),
+            ..onlooker(&job, &state, false)
+        };
+        job.sinks
+            .iter()
+            .try_for_each(|sink| commit::shut_out(&mut Committer::open(sink, &identity)?, &state, false).map(drop))?;
+    }
+    Ok(())
+}
+
 /// Takes over what the complete shares have done, so that the job's own line can end the copy.
 pub fn merge(job: &Job, mut lead: State, shares: Vec<(Places, State)>, checkpoints: &Checkpoints) -> Result<()> {
     let Some(division) = lead.division.as_mut() else { return Ok(()) };
@@ -146,7 +196,7 @@ pub fn merge(job: &Job, mut lead: State, shares: Vec<(Places, State)>, checkpoin
         )?;
         for ((own, table), owner) in lead.tables.iter_mut().zip(state.tables).zip(&owners) {
             match owner {
-                Some(owner) if *owner == index => *own = table,
+                Some(owner) if *owner == index => *own = TableState { emptied_at: own.emptied_at, ..table },
                 Some(_) => {}
                 None => add(&mut own.tally, table.tally),
             }

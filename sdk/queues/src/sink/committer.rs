@@ -84,6 +84,8 @@ impl Committer {
 
     /// To every partition, since each holds rows that came before it.
     fn send_truncate(&mut self, topic: &str, id: &str, mut encoder: Encoder) -> Result<()> {
+        // A client keeps the number of partitions that it first saw.
+        self.client = self.options.connect(&self.context, None)?;
         self.list()?;
         let partitions = *self.topics.get(topic).ok_or_else(|| Error::transient("the topic is not listed"))?;
         let (value, mut headers, mut packed) = (encoder.truncate(), Vec::new(), Vec::new());

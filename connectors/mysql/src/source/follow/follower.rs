@@ -99,9 +99,11 @@ impl Follower {
         let tables = tables.into_iter().filter(|table| definer.takes(table.name()));
         let captured = tables
             .map(|table| Ok((table.name().clone(), Captured::new(table.clone(), definer.zero_dates(table.name()))?)));
+        // The server keeps one connection for each id.
+        let share = context.share.as_ref().map_or(0, |share| share.index);
         Ok(Self {
             captured: captured.collect::<Result<_>>()?,
-            log: LogConnection::open(&mut stream, options.server_id)?,
+            log: LogConnection::open(&mut stream, options.server_id.map(|id| id.wrapping_add(share)))?,
             collations: Collations::read(&session)?,
             converter: Converter { session, charsets: HashMap::new() },
             mapped: HashMap::new(),

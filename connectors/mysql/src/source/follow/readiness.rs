@@ -1,5 +1,7 @@
 //! What a server needs before its log can be followed.
 
+use std::collections::BTreeSet;
+
 use weir_sdk::mysql::Failure;
 use weir_sdk::{Finding, Result, Table};
 
@@ -9,8 +11,34 @@ use crate::session::{DENIED, Session};
 
 const SHORT_RETENTION_SECONDS: u64 = 24 * 3600;
 
+/// MariaDB logs by default only what is written to the server itself.
+fn unlogged_replication(session: &Session) -> Option<Finding> {
+    let cause = "its log lacks what it replicates: start it with log_slave_updates, or follow its primary";
+    match session.show("SHOW REPLICA STATUS") {
+        Ok(channels) => {
+            (!channels.is_empty()).then(|| Finding::problem(format!("the server is a replica, and {cause}")))
+        }
+        Err(_) => Some(Finding::note(format!("if the server is a replica, {cause}"))),
+    }
+}
+
+fn unlogged_databases(session: &Session, tables: &[Table]) -> Vec<Finding> {
+    let status = log_status(session).unwrap_or_default().concat();
+    let [_, _, only, ignored, ..] = &status[..] else { return Vec::new() };
+    let has = |list: &str, database: &str| list.split(',').any(|name| name == database);
+    let databases = BTreeSet::from_iter(tables.iter().map(|table| table.name().database.as_str()));
+    let unlogged =
+        databases.into_iter().filter(|name| if only.is_empty() { has(ignored, name) } else { !has(only, name) });
+    unlogged
+        .map(|name| {
+            Finding::problem(format!("the server's binlog-do-db or binlog-ignore-db keeps {name} out of its log"))
+        })
+        .collect()
+}
+
 pub fn findings(session: &Session, tables: &[Table]) -> Result<Vec<Finding>> {
-    let names = "'log_bin', 'binlog_format', 'binlog_row_image', 'binlog_expire_logs_seconds', 'log_bin_compress'";
+    let names = "'log_bin', 'binlog_format', 'binlog_row_image', 'binlog_expire_logs_seconds', 'log_bin_compress', \
+                 'log_slave_updates', 'log_replica_updates'";
     let settings = session.show(&format!("SHOW GLOBAL VARIABLES WHERE Variable_name IN ({names})"))?;
     let setting = |name: &str| settings.iter().find(|row| row[0] == name).map(|row| row[1].as_str());
     let is_mariadb = setting("log_bin_compress").is_some();
@@ -27,6 +55,10 @@ pub fn findings(session: &Session, tables: &[Table]) -> Result<Vec<Finding>> {
             Finding::problem(format!("{name} is {value}: run {set} {name} = '{needed}', and have writers reconnect"))
         }));
     }
+    if [setting("log_slave_updates"), setting("log_replica_updates")].contains(&Some("OFF")) {
+        findings.extend(unlogged_replication(session));
+    }
+    findings.extend(unlogged_databases(session, tables));
     let account = session.account()?;
     // Each trial needs the same privilege as the step that it stands for, and changes nothing.
     let is_denied = |trial: Result<_, Failure>| trial.is_err_and(|failure| DENIED.contains(&failure.code));

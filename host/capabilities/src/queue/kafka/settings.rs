@@ -61,11 +61,19 @@ pub struct KafkaClient {
     properties: BTreeMap<String, Value>,
 }
 
+const ALIASES: [(&str, &str); 3] = [
+    ("delivery.timeout.ms", "message.timeout.ms"),
+    ("compression.type", "compression.codec"),
+    ("sasl.mechanisms", "sasl.mechanism"),
+];
+
 /// TOML reads a name with dots as tables inside each other, unless it is quoted.
 fn add_property(name: String, value: Value, config: &mut ClientConfig) -> Result<()> {
     if RESERVED.contains(&name.trim_start_matches("topic.")) {
         return Err(Error::config(format!("client.{name} can't be set: Weir's guarantees rest on its own value")));
     }
+    // Under two names, a setting and Weir's default would be applied in any order.
+    let name = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, own)| (*own).into());
     match value {
         Value::Object(members) => {
             return members

@@ -83,7 +83,8 @@ impl Session {
 
     pub(super) async fn send(&mut self, topic: &str, mut messages: &[u8]) -> Result<Vec<(u32, String)>> {
         let (partitions, any) = (self.partitions(topic).await?.max(1), crate::random() as u32);
-        let limit = self.links.link(None, false).await?.largest_message.saturating_sub(MARGIN);
+        // A proxy tells the limit only on a link to a broker.
+        let limit = self.producer(topic, 0).await?.link.largest_message.saturating_sub(MARGIN);
         let (mut batches, mut refusals) = (BTreeMap::<u32, Batch>::new(), Vec::new());
         for index in 0.. {
             if messages.is_empty() {

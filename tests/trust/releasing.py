@@ -1,0 +1,101 @@
+"""`python -m tests.trust.releasing` keeps what this version stores, for later ones to resume.
+
+Each job is killed with an epoch decided and not yet committed. What is kept under `released` is never changed.
+"""
+
+import json
+import lzma
+import subprocess
+import tempfile
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+from tests.support.failures import crash
+from tests.support.postgres import PASSWORD, PROGRAMS
+from tests.support.weir import SCRIPTED, Weir
+from tests.trust.pairs import Pair, Row
+from tests.trust.servers import Servers
+
+RELEASED = Path(__file__).with_name("released")
+# A checkpoint knows its job's URLs.
+HOST = "127.1.255.1"
+# In this order on new servers, since a checkpoint has places in MySQL's log and in Pulsar's ledgers.
+CASES = [
+    "mysql-cdc:mysql",
+    "pulsar:files",
+    "mysql:hudi",
+    "postgres:iceberg",
+    "kafka:postgres",
+    "files:kafka",
+    "hudi:pulsar",
+    "iceberg:mysql",
+]
+
+
+def pair_of(case: str, servers: Servers, weir: Weir) -> Pair:
+    source, sink = case.split(":")
+    return Pair(servers, weir, f"case{CASES.index(case)}", source, sink, True, 200)
+
+
+def dump(pair: Pair) -> str:
+    """The SQL that makes the sink's tables."""
+    if pair.sink == "postgres":
+        place = f"host=127.0.0.1 port={pair.servers.postgres.port} user=weir dbname={pair.name} password={PASSWORD}"
+        command = [str(PROGRAMS / "pg_dump"), "--inserts", "--exclude-table=t", place]
+    else:
+        login = ["--no-defaults", "-uroot", "-h127.0.0.1", f"-P{pair.servers.mysql.port}", "--set-gtid-purged=OFF"]
+        options = ["--compact", "--single-transaction", f"--ignore-table={pair.name}.t", pair.name]
+        command = [str(pair.servers.mysql.programs / "mysqldump"), *login, *options]
+    lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
+    return "\n".join(line for line in lines if not line.startswith(("--", "\\")))
+
+
+def record(pair: Pair, archive: zipfile.ZipFile) -> None:
+    pair.prepare()
+    crash(pair.weir, pair.job(100), "decided:4")
+    for key in pair.servers.minio.keys(pair.name):
+        archive.writestr(f"bucket/{key}", pair.servers.minio.read(pair.name, key))
+    if pair.sink in ("mysql", "postgres"):
+        archive.writestr("target.sql", dump(pair))
+    elif pair.sink == "kafka":
+        records = pair.servers.kafka.read(f"{pair.name}-out")
+        archive.writestr("sent.json", json.dumps([[*json.loads(one.value or b"").values()] for one in records]))
+    elif pair.sink == "pulsar":
+        archive.writestr("sent.json", json.dumps(pair.landed()))
+
+
+def restore(pair: Pair, archive: zipfile.ZipFile) -> list[Row]:
+    """Returns the rows that had been sent to a queue."""
+    pair.prepare(writes_files=False)
+    for name in archive.namelist():
+        if name.startswith("bucket/"):
+            pair.servers.minio.s3.put_object(Bucket=pair.name, Key=name[len("bucket/") :], Body=archive.read(name))
+    if pair.sink == "mysql":
+        pair.servers.mysql.sql(f"USE {pair.name}; {archive.read('target.sql').decode()}")
+    elif pair.sink == "postgres":
+        pair.postgres().sql(archive.read("target.sql").decode())
+    return (
+        [(key, value) for key, value in json.loads(archive.read("sent.json"))]
+        if "sent.json" in archive.namelist()
+        else []
+    )
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as temporary, Servers(Path(temporary), HOST) as servers:
+        with closing(Weir(Path(temporary, "version"))) as weir:
+            folder = RELEASED / weir.host("--version").stdout.split()[1]
+        folder.mkdir()
+        (folder / "scripted.wasm.xz").write_bytes(lzma.compress(Path(SCRIPTED).read_bytes()))
+        for case in CASES:
+            name = case.replace(":", "-to-")
+            with (
+                closing(Weir(Path(temporary, name))) as weir,
+                zipfile.ZipFile(folder / f"{name}.zip", "w", zipfile.ZIP_DEFLATED) as archive,
+            ):
+                record(pair_of(case, servers, weir), archive)
+
+
+if __name__ == "__main__":
+    main()
