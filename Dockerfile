@@ -6,7 +6,8 @@ COPY . .
 RUN make build && strip -o /host target/release/host
 
 FROM debian:trixie-slim
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates && rm -rf /var/lib/apt/lists/* \
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates tzdata tzdata-legacy \
+    && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 65532 weir && install -d -o weir /var/cache/weir /data && ln -s host /usr/local/bin/weir
 COPY --from=build /host /usr/local/bin/host
 USER 65532

@@ -69,8 +69,8 @@ function drawChart({ id, title, empty, series, format, axis }, history) {
 
   const peak = Math.max(...values);
   const { ticks, label } = axis(peak);
-  const end = history.at(-1).time;
-  const start = Math.min(history[0].time, end - SHORTEST_SPAN_MS);
+  const end = history.at(-1).time_ms;
+  const start = Math.min(history[0].time_ms, end - SHORTEST_SPAN_MS);
   const [left, right, bottom] = [MARGIN.left, width - MARGIN.right, height - MARGIN.bottom];
   const x = (time) => left + ((time - start) / (end - start)) * (right - left);
   const y = (value) => bottom - (Math.max(0, value) / ticks.at(-1)) * (bottom - MARGIN.top);
@@ -87,11 +87,11 @@ function drawChart({ id, title, empty, series, format, axis }, history) {
     ]);
   const lines = Object.entries(series).flatMap(([name, field]) =>
     knownRuns(history, field).map((run) => {
-      const points = run.map((sample) => `${x(sample.time).toFixed(1)},${y(sample[field]).toFixed(1)}`).join(" ");
+      const points = run.map((sample) => `${x(sample.time_ms).toFixed(1)},${y(sample[field]).toFixed(1)}`).join(" ");
       return svg(
         "g",
         { class: name },
-        svg("polygon", { points: `${x(run[0].time)},${bottom} ${points} ${x(run.at(-1).time)},${bottom}` }),
+        svg("polygon", { points: `${x(run[0].time_ms)},${bottom} ${points} ${x(run.at(-1).time_ms)},${bottom}` }),
         svg("polyline", { points }),
       );
     }),

@@ -23,12 +23,12 @@ function enteredThrottle() {
   };
 }
 
-function describeThrottle({ rows_per_second, bytes_per_second, is_changed }) {
+function describeThrottle({ rows_per_second, bytes_per_second, changed }) {
   const limits = [];
   if (rows_per_second != null) limits.push(counted(rows_per_second, "row"));
   if (bytes_per_second != null) limits.push(bytes(bytes_per_second));
   const limit = limits.length ? `At most ${limits.join(" and ")} a second` : "No limit";
-  return `${limit}, ${is_changed ? "set during this run" : "as in the job file"}.`;
+  return `${limit}, ${changed ? "set during this run" : "as in the job file"}.`;
 }
 
 export function startControls({ onJobChange, onTokenChange }) {
@@ -87,7 +87,7 @@ export function showControls({ state, throttle }, isOnline) {
   // A job that was paused may be starting or retrying, and its state does not tell.
   byId("resume").disabled = !isLive || state === "running";
   byId("throttle-apply").disabled = !isLive;
-  byId("throttle-reset").disabled = !isLive || !throttle.is_changed;
+  byId("throttle-reset").disabled = !isLive || !throttle.changed;
   setText(byId("throttle-now"), describeThrottle(throttle));
   if (isEdited) return;
   rowsField.value = throttle.rows_per_second ?? "";

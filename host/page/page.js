@@ -27,7 +27,7 @@ function showHeader() {
   const texts = {
     job: status.job,
     state: isOnline ? status.state : `last seen ${status.state}`,
-    worker: status.worker ? `Worker ${status.worker}` : "",
+    worker: status.workers > 1 ? `Worker ${status.worker}/${status.workers}` : "",
     version: `Weir ${status.version}`,
     "rows-read": total("rows_read"),
     "rows-written": total("rows_written"),

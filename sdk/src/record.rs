@@ -112,7 +112,7 @@ pub fn columns_of<T: JsonSchema>() -> Result<Vec<Field>> {
 }
 
 /// Fails if the table lacks a column for a field that the struct can't do without.
-pub fn check_readable<T: JsonSchema>(table: &Table) -> Result<()> {
+pub(crate) fn check_readable<T: JsonSchema>(table: &Table) -> Result<()> {
     let schema = options_schema::<T>();
     let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
     let missing = required.filter(|name| !table.column_names().any(|column| column == *name));

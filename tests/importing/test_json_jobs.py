@@ -215,7 +215,10 @@ def test_values_stay_text_and_variables_that_are_not_given_stay_variables(import
         (job(MADE_UP, ("mysqlwriter", {**SERVER, "column": ["a", "b"]})), "1 are read and 2 are written"),
         (job(MADE_UP, ("mysqlwriter", {**SERVER, "writeMode": "merge"})), 'no equal of "merge"'),
         (job(MADE_UP, PRINT, transformer=[{"name": "dx_groovy", "parameter": {"code": "x"}}]), "dx_groovy"),
-        (job(("mysqlreader", SERVER), ("txtfilewriter", {"path": "out", "dateFormat": "yyyy"})), "which of the"),
+        (
+            job(("mysqlreader", SERVER), ("txtfilewriter", {"path": "out", "fileName": "f", "dateFormat": "yyyy"})),
+            "which of the",
+        ),
         ('{"job": {"password": "hunter2"\n oops', "not valid JSON at line 2"),
         ("[" * 100_000, "more than 64 levels"),
         ("[]", "no job.content"),

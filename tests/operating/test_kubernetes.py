@@ -107,6 +107,12 @@ def test_the_example_is_accepted_and_names_its_secrets(weir, namespace):
     assert "generic shop-to-lake --from-literal=MYSQL_PASSWORD=... --from-literal=S3_ENDPOINT" in result.stderr
 
 
+def test_neither_a_comment_nor_an_unused_value_reaches_the_manifests(weir):
+    job = weir.job(source=generate(), sink=DISCARD, checkpoint=STATE)
+    job.write_text(job.read_text() + '# url = "mysql://u:hunter2@db"\n')
+    assert "hunter2" not in weir.host("k8s", job, "--set", "UNUSED=hunter2").stdout
+
+
 def test_an_invalid_job_is_not_tried_again(weir, bucket, s3, deploy, kubelet):
     deploy(weir.job(source=generate(rowz=1), sink=DISCARD, checkpoint={"url": f"s3://{bucket}/state", "client": s3}))
     assert kubelet.finish("job") == "PodFailurePolicy"
@@ -124,6 +130,7 @@ def test_an_invalid_job_is_not_tried_again(weir, bucket, s3, deploy, kubelet):
         ({"transform": {"connector": "mask", "secrets": {"key": "hunter2"}}}, [], "secrets.key has a secret"),
         ({"transform": {"connector": "mine.wasm"}}, [], "is not in the image"),
         ({"source": {"connector": "s3://b/mine.wasm", "sha256": "00"}}, [], "give a --kind"),
+        ({"source": {"connector": "mysql", "mode": "${MODE}"}}, ["--schedule", "@daily"], "give --runs"),
         ({"name": "订单"}, [], "give a --name"),
         ({}, ["--kind", "stateful-set"], "comes to an end"),
         ({}, ["--schedule", "daily"], "five fields"),

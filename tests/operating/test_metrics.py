@@ -25,9 +25,9 @@ def test_prometheus_counts_what_the_summary_does_and_fills_the_dashboard(weir, d
     transform = {"connector": "sql", "query": "SELECT id, 100 / n AS share FROM input WHERE id > 10"}
     keys = {"errors": {"max_rows": 99}, "throttle": {"rows_per_second": 1500}, "checkpoint": {"interval": "200ms"}}
     job = Watched(weir, db.cdc(transform=transform, **keys), port=port)
-    wait_until(lambda: total(server, 'weir_committed_rows_total{kind="read"}') == 3000, "the copy is counted")
+    wait_until(lambda: total(server, 'weir_rows_committed_total{kind="read"}') == 3000, "the copy is counted")
     db.source('UPDATE `a"\\` SET n = 7 WHERE id BETWEEN 11 AND 20')
-    wait_until(lambda: total(server, 'weir_committed_rows_total{kind="read"}') > 3000, "the update is counted")
+    wait_until(lambda: total(server, 'weir_rows_committed_total{kind="read"}') > 3000, "the update is counted")
     promtool("check", "metrics", stdin=job.request("GET", "/metrics")[1])
 
     panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
@@ -38,7 +38,7 @@ def test_prometheus_counts_what_the_summary_does_and_fills_the_dashboard(weir, d
 
     kinds = ("read", "written", "rejected")
     counted = [total(server, f"weir_rows_{kind}_total") for kind in kinds]
-    committed = [total(server, f'weir_committed_rows_total{{kind="{kind}"}}') for kind in kinds]
+    committed = [total(server, f'weir_rows_committed_total{{kind="{kind}"}}') for kind in kinds]
     [rejected] = server.query("weir_rows_rejected_total")
     summary = job.process.stop(code=0).summary
     assert counted == committed == [summary[f"rows_{kind}"] for kind in kinds]

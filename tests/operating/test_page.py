@@ -79,7 +79,7 @@ def test_changes_and_rows_need_the_token(weir, slow):
     for body in ({"rows_per_second": 0}, {"rows_per_second": -1}, {"rows": 1}, {"bytes_per_second": "lots"}, "x"):
         assert job.request("PUT", "/api/throttle", body, TOKEN)[0] == 400
     assert job.request("PUT", "/api/throttle", {"bytes_per_second": "1KiB"}, TOKEN)[0] == 200
-    assert job.status()["throttle"] == {"rows_per_second": None, "bytes_per_second": 1024, "is_changed": True}
+    assert job.status()["throttle"] == {"rows_per_second": None, "bytes_per_second": 1024, "changed": True}
     job.request("DELETE", "/api/throttle", token=TOKEN)
     assert job.status()["throttle"]["rows_per_second"] == 200
     job.request("POST", "/api/pause", token=TOKEN)

@@ -79,6 +79,20 @@ def test_other_joins_are_refused(weir, in_file, query, message):
     assert message in join(weir, in_file, query, [{"id": 1, "who": 1}], code=2).stderr
 
 
+def test_a_filter_by_operation_is_refused_after_a_join(weir, in_file):
+    query = JOIN.format("LEFT JOIN") + " WHERE _op <> 'delete'"
+    result = join(weir, in_file, query, [change("delete", id=1, who=1)], code=2, changes=True, key=["id"])
+    assert "earlier transform" in result.stderr
+
+
+def test_postgres_finds_keys_of_types_that_travel_as_text(weir, pg):
+    pg.sql("CREATE TABLE people (ip inet, n numeric, id int); INSERT INTO people VALUES ('10.0.0.1', 1.50, 7)")
+    rows = [{"k": key} for key in ("10.0.0.1", "1.50", "n/a", "")]
+    for column, key in (("ip", "10.0.0.1"), ("n", "1.50")):
+        query = f"SELECT k, p.id FROM input JOIN people p ON p.{column} = k"
+        assert shown(join(weir, pg.stage(tables=["public.people"]), query, rows, {"k": "text"})) == [(key, 7)]
+
+
 def test_keys_are_asked_for_in_batches_and_remembered(weir, mysql, src, in_mysql):
     def reads():
         query = "SELECT COUNT_FETCH FROM performance_schema.table_io_waits_summary_by_table"

@@ -16,7 +16,7 @@ pub const MAX_BYTES: usize = 256 << 20;
 
 /// The most rows of a batch, and the most items of all its lists.
 /// NULLs need no bytes, so [`MAX_BYTES`] does not bound them.
-pub const MAX_VALUES: usize = 1 << 24;
+pub(crate) const MAX_VALUES: usize = 1 << 24;
 
 const PREFIX_BYTES: usize = 8;
 

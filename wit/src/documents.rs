@@ -64,8 +64,8 @@ pub struct Context {
     pub slot: u32,
     /// The highest parallelism of any process of this owner, this one too.
     pub widest_parallelism: u32,
-    /// In milliseconds.
-    pub checkpoint_interval: u64,
+    /// The job's `checkpoint.interval`.
+    pub checkpoint_interval_ms: u64,
     /// The source is throttled or previewed: it must not read rows to plan, nor ahead of a budget.
     pub paced: bool,
     /// The run ends once its sources have caught up.
@@ -268,10 +268,10 @@ pub struct PollInfo {
     pub read_to: Option<i64>,
     /// When the input of these rows arrived, in microseconds since 1970 by the host's clock.
     pub received_at: Option<i64>,
-    /// How far the source's clock is ahead of the host's, in microseconds.
-    pub clock_skew: i64,
-    /// How long the poll held back to spare the source, in microseconds.
-    pub paused: u64,
+    /// How far the source's clock is ahead of the host's.
+    pub clock_skew_micros: i64,
+    /// How long the poll held back to spare the source.
+    pub paused_micros: u64,
 }
 
 /// What a transform answers when it is opened.
@@ -388,8 +388,8 @@ pub struct QueueSettings {
     pub group: Option<String>,
     /// Messages are sent in transactions of this name. Connecting shuts out every earlier client that has it.
     pub transactions: Option<String>,
-    /// How long the stage keeps a transaction open, in milliseconds. A client whose timeout forbids that is refused.
-    pub commit_interval: Option<u64>,
+    /// How long the stage keeps a transaction open. A client whose timeout forbids that is refused.
+    pub commit_interval_ms: Option<u64>,
     /// "none", "gzip", "snappy", "lz4" or "zstd".
     pub compression: Option<String>,
 }

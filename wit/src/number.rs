@@ -48,7 +48,7 @@ impl<'a> Number<'a> {
 
     /// Whether it was written with a minus, as `-0` is too.
     #[inline]
-    pub fn is_negative(&self) -> bool {
+    pub(crate) fn is_negative(&self) -> bool {
         self.sign == Some(b'-')
     }
 

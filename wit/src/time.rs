@@ -110,7 +110,7 @@ impl Moment {
     }
 
     /// The date as it is written, though no calendar may have it.
-    pub fn any_date(&self) -> Option<Date> {
+    pub(crate) fn any_date(&self) -> Option<Date> {
         let [month, day] = self.pair;
         (self.year_first && month <= 12 && day <= 31).then_some(Date { year: self.year, month, day })
     }

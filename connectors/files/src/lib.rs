@@ -9,7 +9,7 @@ mod source;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_lake::{parquet_error, path};
-use weir_sdk::{Connector, Error, Result};
+use weir_sdk::Connector;
 
 weir_sdk::export!(
     Connector::new("files", "Reads and writes CSV, JSON, Parquet and any other files, on disk, S3 and HDFS")
@@ -24,12 +24,4 @@ enum Format {
     Json,
     Parquet,
     Binary,
-}
-
-fn delimiter_byte(delimiter: &str) -> Result<u8> {
-    match delimiter.as_bytes() {
-        b"\\t" | b"tab" => Ok(b'\t'),
-        [byte] if !matches!(byte, b'"' | b'\r' | b'\n') => Ok(*byte),
-        _ => Err(Error::config("`delimiter` must be one ASCII character, and no quote or line break")),
-    }
 }

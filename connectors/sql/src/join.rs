@@ -37,7 +37,13 @@ pub struct Condition {
 /// Whether equal values of the two have one canonical text.
 fn are_alike(own: &DataType, other: &DataType) -> bool {
     let is_exact = |kind: &DataType| kind.is_numeric() && !kind.is_floating();
+    let scale = |kind: &DataType| match kind {
+        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => *scale,
+        _ => 0,
+    };
     match (own, other) {
+        // Only a written CAST narrows, and the lookup is asked for its own values.
+        _ if scale(other) < scale(own) => false,
         (DataType::Timestamp(_, own), DataType::Timestamp(_, other)) => own.is_some() == other.is_some(),
         _ => crate::steps::carried(own) == crate::steps::carried(other) || (is_exact(own) && is_exact(other)),
     }

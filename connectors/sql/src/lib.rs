@@ -54,7 +54,7 @@ struct Options {
     late_rows: Late,
     /// The job stops when its groups need more than this. The default is "128MiB".
     #[schemars(extend("x-tunable" = true))]
-    max_state: Option<Size>,
+    max_state_size: Option<Size>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -112,11 +112,11 @@ impl Sql {
     }
 
     fn check_size(&mut self) -> Result<()> {
-        let most = self.options.max_state.map_or(DEFAULT_MAX_STATE, |size| size.0);
+        let most = self.options.max_state_size.map_or(DEFAULT_MAX_STATE, |size| size.0);
         if self.state.0.values_mut().map(Groups::bytes).sum::<u64>() > most {
             let count: usize = self.state.0.values().map(Groups::len).sum();
             return Err(Error::config(format!(
-                "its {count} groups need more than the {most} bytes of max_state: raise that with limits.memory, \
+                "its {count} groups need more than the {most} bytes of max_state_size: raise that with limits.memory, \
                  or group by less, or use a window"
             )));
         }

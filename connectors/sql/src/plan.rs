@@ -304,6 +304,11 @@ impl Program {
             return Err(syntax::refusal(name.span, format!("REPLACE names {name}, which is no column")));
         } else if planning.aggregation.is_some() && table.info.changes && hidden.contains(&"_op") {
             return Err(unsupported("an aggregate takes back what updates and deletes remove, so it can't use _op"));
+        } else if table.info.changes && hidden.contains(&"_op") && !planning.joins.is_empty() && planning.before.filters
+        {
+            return Err(unsupported(
+                "after a join, a change that is left out deletes its row: filter by _op in an earlier transform",
+            ));
         } else if planning.aggregation.is_none() && (syntax.has_window || options.lateness.is_some()) {
             return Err(unsupported("a window, and `lateness`, need one TUMBLE in GROUP BY"));
         }

@@ -30,7 +30,9 @@ fn add_lost_deletions(
     let origin = |index: usize| {
         program.before.origins[index].filter(|origin| key.contains(&index) && *origin < table.columns().len())
     };
-    if key.is_empty() || key.iter().any(|index| origin(*index).is_none()) {
+    // Another row of the input may have the same key in the result, unless that holds the input's.
+    let holds_own = table.key_indices().iter().all(|own| key.iter().any(|index| origin(*index) == Some(*own)));
+    if key.is_empty() || !holds_own || key.iter().any(|index| origin(*index).is_none()) {
         return Ok(());
     }
     let place = |row: usize| rows.binary_search(&row).ok();

@@ -56,7 +56,7 @@ impl Stalls {
 /// A batch's way so far.
 #[derive(Clone, Copy, Default)]
 pub struct Timing {
-    pub(crate) clock_skew: i64,
+    pub(crate) clock_skew_micros: i64,
     /// Before it was received.
     pub(crate) waits: Waits,
     pub(crate) received_at: i64,
@@ -103,7 +103,7 @@ impl Timing {
         let ends = marks.iter().skip(1).map(|next| next.row as usize).chain([rows]);
         let mut ages: Vec<(u64, u64)> = Vec::new();
         for (mark, end) in marks.iter().zip(ends) {
-            let age = between(mark.time.saturating_sub(self.clock_skew), self.received_at);
+            let age = between(mark.time.saturating_sub(self.clock_skew_micros), self.received_at);
             let count = end.saturating_sub(mark.row as usize) as u64;
             match ages.last_mut() {
                 // The histograms keep two digits.
@@ -242,8 +242,12 @@ mod tests {
         let mut stalls = Stalls::default();
         stalls.add(900, Waits { throttled: 500, blocked: 0 });
         stalls.add(1050, Waits { throttled: 30, blocked: 20 });
-        let timing =
-            Timing { clock_skew: 7000, waits: stalls.between(1000, 1100), received_at: 1100, ..Timing::default() };
+        let timing = Timing {
+            clock_skew_micros: 7000,
+            waits: stalls.between(1000, 1100),
+            received_at: 1100,
+            ..Timing::default()
+        };
         let marks = [(0, 8000), (3, 8090)].map(|(row, time)| Mark { row, time, ..Mark::default() });
         let spans = |sample: &Sample| (sample.rows, sample.spans[0], sample.spans[5], sample.spans[6]);
         assert_eq!(Vec::from_iter(timing.samples(&marks, 4, 0).iter().map(spans)), [(3, 50, 30, 20), (1, 0, 10, 0)]);

@@ -51,6 +51,7 @@ impl Script<'_> {
         let table = table.ok_or_else(|| {
             format!("line {}: a query joins a table that an earlier statement created, and no view", token.line)
         })?;
+        self.report.note("a join compares text by its bytes, whatever the collation of the table that it looks up");
         if !is_temporal {
             self.report.note(format!(
                 "each row is joined with {} as that is when the row passes, as with FOR SYSTEM_TIME AS OF",

@@ -10,7 +10,7 @@ const SAMPLES: [(&str, &str); 3] = [
             reader: {name: 'mysqlreader', parameter: {column: ['a', '`b`', 'c + 1'], where: 'a > $n',
                 connection: [{jdbcUrl: ['jdbc:mysql://h/d?useSSL=true'], table: ['t', 'u']}]}},
             transformer: [{name: 'dx_pad', parameter: {columnIndex: 1, paras: ['l', '3', 'x']}}],
-            writer: {name: 'txtfilewriter', parameter: {path: 'out', writeMode: 'append'}}}]}}"#,
+            writer: {name: 'txtfilewriter', parameter: {path: 'out', fileName: 'f', writeMode: 'append'}}}]}}"#,
     ),
     (
         "a.yaml",

@@ -24,6 +24,14 @@ enum Kind {
     StatefulSet,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Runs {
+    /// Each scheduled run has a checkpoint of its own, and so starts over
+    Separate,
+    /// Each goes on from the one before
+    Continuing,
+}
+
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
@@ -37,9 +45,9 @@ pub struct Arguments {
     /// The zone of the schedule and of ${RUN_DATE}
     #[arg(long, value_name = "ZONE", default_value = "Etc/UTC")]
     time_zone: String,
-    /// Scheduled runs go on from one checkpoint, as those of an incremental or endless source always do
-    #[arg(long, requires = "schedule")]
-    one_checkpoint: bool,
+    /// The default is continuing for an incremental or endless source, and else separate
+    #[arg(long, value_enum, requires = "schedule")]
+    runs: Option<Runs>,
     /// The default is stateful-set for an endless source, and else job
     #[arg(long, value_enum)]
     kind: Option<Kind>,
@@ -101,21 +109,29 @@ fn check_schedule(arguments: &Arguments) -> Result<()> {
 pub fn execute(arguments: Arguments) -> Result<Exit> {
     check_schedule(&arguments)?;
     let (file, variables) = (&arguments.file, arguments.file.variables()?);
-    let mut text = if file.is_foreign() { file.imported(&variables)? } else { read_text(&file.job)? };
-    let needs = Needs::of(&text, &arguments, &variables).map_err(|problems| {
+    let text = if file.is_foreign() { file.imported(&variables)? } else { read_text(&file.job)? };
+    // The parser's own rendering quotes the line, which may hold a password.
+    let table = text.parse::<toml::Table>().map_err(|error| {
+        Error::config(format!("{} is not valid TOML: {}", file.job.display(), error.message().trim()))
+    })?;
+    let needs = Needs::of(serde_json::to_value(&table)?, &arguments, &variables).map_err(|problems| {
         Error::config(
             Vec::from_iter(problems.iter().map(|problem| format!("{}: {problem}", file.job.display()))).join("\n"),
         )
     })?;
     let job =
         needs.name.clone().unwrap_or_else(|| file.job.file_stem().unwrap_or_default().to_string_lossy().into_owned());
-    if needs.name.is_none() {
-        text = format!("name = {}\n{text}", serde_json::to_string(&job)?);
-    }
+    // Without its comments, which may hold a password too.
+    let text = toml::Table::from_iter([("name".into(), job.as_str().into())].into_iter().chain(table)).to_string();
     if text.len() > LARGEST_CONFIG_MAP {
         return Err(Error::config("the job is larger than the 1 MiB that a ConfigMap takes"));
     }
     let kind = match (arguments.kind, needs.span) {
+        (_, Span::Unknown) if arguments.schedule.is_some() && arguments.runs.is_none() => {
+            return Err(Error::config(
+                "give --runs, since only the source's connector knows whether a run should start over",
+            ));
+        }
         _ if arguments.schedule.is_some() => Kind::Job,
         (Some(Kind::StatefulSet), Span::Once | Span::Growing) => {
             return Err(Error::config("the job comes to an end, so a StatefulSet would start it again and again"));
@@ -127,14 +143,7 @@ pub fn execute(arguments: Arguments) -> Result<Exit> {
         }
         (None, _) => Kind::Job,
     };
-    let plan = Plan {
-        name: object_name(&arguments, &job)?,
-        arguments: &arguments,
-        variables: &variables,
-        needs: &needs,
-        kind,
-        text,
-    };
+    let plan = Plan { name: object_name(&arguments, &job)?, arguments: &arguments, needs: &needs, kind, text };
     let documents = plan
         .manifests()
         .iter()

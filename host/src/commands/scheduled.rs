@@ -19,12 +19,14 @@ fn moment(name: &str, zone: &TimeZone) -> Option<DateTime> {
 
 /// None for a name that shows no time, so that only a job which needs one fails.
 pub fn variables(name: &str) -> BTreeMap<String, String> {
-    let texts = moment(name, &TimeZone::system()).and_then(|at| {
+    // A zone that is named and unknown must not pass for UTC.
+    let zone = TimeZone::try_system().ok().or_else(|| std::env::var_os("TZ").is_none().then_some(TimeZone::UTC));
+    let texts = zone.and_then(|zone| moment(name, &zone)).and_then(|at| {
         Some([at.date().to_string(), at.date().yesterday().ok()?.to_string(), at.strftime("%F %T").to_string()])
     });
     if texts.is_none() {
         tracing::warn!(
-            "the run has no date, since its name ends neither in one such as 2025-01-31 nor in a CronJob's minutes"
+            "the run has no date, since TZ is unknown, or its name ends neither in one such as 2025-01-31 nor in a CronJob's minutes"
         );
     }
     VARIABLES.map(String::from).into_iter().zip(texts.into_iter().flatten()).collect()

@@ -59,10 +59,10 @@ fn of_tables(out: &mut Exposition, job: &Job, now: &Sample) {
     let (rows, bytes): (fn(&Counts) -> u64, fn(&Counts) -> u64) = (|counts| counts.rows, |counts| counts.bytes);
     let counters = [
         (Role::Source, rows, "rows_read_total", "Rows that a source read, with those read again after a retry."),
-        (Role::Source, bytes, "read_bytes_total", "The size of the rows that a source read."),
+        (Role::Source, bytes, "bytes_read_total", "The size of the rows that a source read."),
         (Role::Transform, rows, "rows_transformed_total", "Rows that a transform gave out."),
         (Role::Sink, rows, "rows_written_total", "Rows that a sink took, committed or not."),
-        (Role::Sink, bytes, "written_bytes_total", "The size of the rows that a sink took."),
+        (Role::Sink, bytes, "bytes_written_total", "The size of the rows that a sink took."),
     ];
     let stages = || job.stages().filter_map(|stage| Some((stage, now.stage(stage)?)));
     for (role, measure, name, help) in counters {
@@ -128,7 +128,7 @@ pub fn text(observed: &Observed) -> String {
 
     out.family(
         "counter",
-        "committed_rows_total",
+        "rows_committed_total",
         "Rows that the last checkpoint counts, with those of earlier processes.",
     );
     if let Some(sum) = now.figures.committed.values().copied().reduce(|sum: Totals, one| sum + one) {

@@ -26,8 +26,7 @@ pub struct Sample {
 
 #[derive(Clone, Serialize)]
 pub struct Point {
-    /// In milliseconds since 1970.
-    time: i64,
+    time_ms: i64,
     rows_read_per_second: f64,
     rows_written_per_second: f64,
     lag_seconds: Option<f64>,
@@ -101,7 +100,7 @@ impl Observed {
         if let Some((job, last)) = self.job.get().zip(window.back()) {
             let speed = |stages: &[Stage]| now.rate(last, |sample| stages.iter().map(|stage| sample.rows(stage)).sum());
             history.push_back(Point {
-                time: weir_capabilities::now() / 1000,
+                time_ms: weir_capabilities::now() / 1000,
                 rows_read_per_second: speed(&job.sources),
                 rows_written_per_second: speed(&job.sinks),
                 lag_seconds: now.figures.stages.values().filter_map(|stage| stage.lag).max().map(seconds),

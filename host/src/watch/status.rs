@@ -108,7 +108,7 @@ pub fn reject(Record { time, stage, table, column, cause, .. }: &Record) -> Valu
 pub fn throttle(observed: &Observed) -> Value {
     let changed = observed.control.changed_rates();
     let rates = changed.or_else(|| observed.job.get()?.rates()).unwrap_or_default();
-    json!({ "rows_per_second": rates.rows_per_second, "bytes_per_second": rates.bytes_per_second.map(|size| size.0), "is_changed": changed.is_some() })
+    json!({ "rows_per_second": rates.rows_per_second, "bytes_per_second": rates.bytes_per_second.map(|size| size.0), "changed": changed.is_some() })
 }
 
 pub fn status(observed: &Observed) -> Value {
@@ -118,7 +118,8 @@ pub fn status(observed: &Observed) -> Value {
     json!({
         "job": period.map_or("", |period| &period.job.name),
         "run": observed.run_id.as_ref().unwrap_or(&now.figures.run),
-        "worker": (observed.worker.count > 1).then(|| observed.worker.to_string()),
+        "worker": observed.worker.index,
+        "workers": observed.worker.count,
         "version": env!("CARGO_PKG_VERSION"),
         "state": observed.state(&now),
         "seconds": end.map_or(observed.started.elapsed().as_secs_f64(), |end| end.seconds),

@@ -57,11 +57,7 @@ pub enum Decimals {
 
 /// What divides the fields in the format `csv`.
 fn delimiter_byte(delimiter: Option<&str>) -> Result<u8> {
-    match delimiter.unwrap_or(",").as_bytes() {
-        b"\\t" | b"tab" => Ok(b'\t'),
-        [byte] if !matches!(byte, b'"' | b'\r' | b'\n') => Ok(*byte),
-        _ => Err(Error::config("`delimiter` must be one ASCII character, and no quote or line break")),
-    }
+    weir_formats::csv::delimiter_byte(delimiter.unwrap_or(","))
 }
 
 /// The header of a truncate that is sent to every partition: its id, a slash, and the number of partitions.

@@ -205,9 +205,11 @@ impl Committer {
     fn data_files(&self, target: &Target<Options>) -> Result<Vec<String>> {
         let (folder, is_binary) =
             (target.options.folder(&target.table)?, target.options.format(&target.table)? == Format::Binary);
+        let has_partitions = target.options.file_prefix.is_empty() || !target.options.partition_by.is_empty();
         let is_data = |path: &String| {
             let inside = path[folder.len()..].trim_start_matches('/');
-            let is_in_partitions = split(inside).0.split('/').all(|part| part.is_empty() || part.contains('='));
+            let is_in_partitions =
+                split(inside).0.split('/').all(|part| part.is_empty() || (has_partitions && part.contains('=')));
             if is_binary {
                 !is_unfinished(inside) && !inside.starts_with(".weir/")
             } else {

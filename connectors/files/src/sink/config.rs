@@ -7,7 +7,8 @@ use weir_sdk::{Error, Result, Size, Table, TableName};
 
 use crate::compression::Compression;
 use crate::path::escape;
-use crate::{Format, binary, delimiter_byte};
+use crate::{Format, binary};
+use weir_formats::csv::delimiter_byte;
 
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct Options {

@@ -14,7 +14,8 @@ use weir_sdk::{Error, Result};
 
 use super::config::{Options, stem_and_extension};
 use super::{Place, transcode};
-use crate::{Format, delimiter_byte};
+use crate::Format;
+use weir_formats::csv::delimiter_byte;
 
 enum Syntax {
     Csv(u8, csv::Record),

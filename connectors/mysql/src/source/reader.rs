@@ -131,8 +131,10 @@ impl Reader {
 fn pause(reading: &mut Reading, pressure: &mut Option<Pressure>) -> Result<Option<Output<Split>>> {
     let Some(pressure) = pressure else { return Ok(None) };
     let Some(progress) = reading.pause()? else { return Ok(None) };
-    let output =
-        |paused| Output { info: PollInfo { paused, ..PollInfo::default() }, ..Output::new(reading.id, progress) };
+    let output = |paused_micros| Output {
+        info: PollInfo { paused_micros, ..PollInfo::default() },
+        ..Output::new(reading.id, progress)
+    };
     Ok(pressure.hold_back()?.map(output))
 }
 

@@ -13,6 +13,13 @@ fn is_uuid(text: &str) -> bool {
     parts.clone().map(str::len).eq([8, 4, 4, 4, 12]) && parts.all(|part| part.bytes().all(|b| b.is_ascii_hexdigit()))
 }
 
+/// As the server writes a `numeric`.
+fn is_number(text: &str) -> bool {
+    let is_digits = |part: &str| (1..16_000).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_digit());
+    ["NaN", "Infinity", "-Infinity"].contains(&text)
+        || text.strip_prefix('-').unwrap_or(text).splitn(2, '.').all(is_digits)
+}
+
 pub fn condition(keys: &Keys) -> String {
     let origins = Vec::from_iter(keys.table.columns().iter().map(|field| ColumnOrigin::of(field)));
     let holds_uuids =
@@ -20,12 +27,18 @@ pub fn condition(keys: &Keys) -> String {
     // A text that is no value of such a type would fail the query.
     let column = |(place, field): (usize, &FieldRef)| match origins[place].as_ref().map(|origin| origin.kind) {
         Some(Kind::Other | Kind::Json | Kind::Interval(_)) if !holds_uuids(place) => {
-            format!("{}::text", quote(field.name()))
+            // A cast to text spells some types otherwise than rows do.
+            format!("concat({})", quote(field.name()))
         }
         _ => quote(field.name()),
     };
     let value = |place: usize, cell: Cell| match cell {
         Cell::Text(text) if text.contains('\0') || (holds_uuids(place) && !is_uuid(text)) => None,
+        Cell::Text(text)
+            if origins[place].as_ref().is_some_and(|own| matches!(own.kind, Kind::Numeric(_))) && !is_number(text) =>
+        {
+            None
+        }
         Cell::Date(date) | Cell::DateTime(date, _) | Cell::Timestamp(date, _) if date.year < 1 => None,
         Cell::Bytes(bytes) => {
             Some(literal(&bytes.iter().fold("\\x".into(), |hex: String, b| hex + &format!("{b:02x}"))))

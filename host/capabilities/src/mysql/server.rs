@@ -61,8 +61,6 @@ enum Tls {
     Disabled,
     Preferred,
     Required,
-
-    VerifyIdentity,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -71,8 +69,10 @@ pub struct MysqlClient {
     user: Option<String>,
     /// In place of the URL's password.
     password: Option<String>,
-    /// As the `mysql` client's `--ssl-mode`. The default is `preferred`, or `verify-identity` with `ca_file`.
+    /// The default is `preferred`, which means `required` if the certificate is checked.
     tls: Option<Tls>,
+    /// Whether the server's certificate is checked. The default is true with `ca_file`.
+    verify: Option<bool>,
     /// The certificate authority to trust, as PEM.
     ca_file: Option<String>,
     /// The client's certificate, as PEM.
@@ -93,7 +93,11 @@ pub struct Server {
 
 impl Server {
     pub(crate) fn new(url: &MysqlUrl, client: MysqlClient, base: &Path) -> Result<Self> {
-        let tls = client.tls.unwrap_or(if client.ca_file.is_some() { Tls::VerifyIdentity } else { Tls::Preferred });
+        let verifies = client.verify.unwrap_or(client.ca_file.is_some());
+        let tls = match client.tls.unwrap_or(Tls::Preferred) {
+            Tls::Preferred if verifies => Tls::Required,
+            asked => asked,
+        };
         let read = |file: &String| {
             std::fs::read(base.join(file)).map_err(|error| Error::config(format!("can't read {file}: {error}")))
         };
@@ -107,8 +111,8 @@ impl Server {
             .with_root_certs(roots)
             .with_disable_built_in_roots(client.ca_file.is_some())
             .with_client_identity(identity)
-            .with_danger_accept_invalid_certs(tls != Tls::VerifyIdentity)
-            .with_danger_skip_domain_validation(tls != Tls::VerifyIdentity);
+            .with_danger_accept_invalid_certs(!verifies)
+            .with_danger_skip_domain_validation(!verifies);
         let user = client.user.unwrap_or_else(|| url.user.clone());
         if user.is_empty() {
             return Err(Error::config("the URL names no user: write mysql://USER:PASSWORD@HOST"));

@@ -74,7 +74,7 @@ impl Kafka {
         settings: QueueSettings,
         waiter: &mut Waiter,
     ) -> Result<Self> {
-        settings.commit_interval.map_or(Ok(()), |interval| check_commit_interval(config, interval))?;
+        settings.commit_interval_ms.map_or(Ok(()), |interval| check_commit_interval(config, interval))?;
         let mut defaults = vec![
             // It needs the right to write, and without that the client is dead.
             ("enable.idempotence", if access == Access::Write { "true" } else { "false" }),

@@ -214,7 +214,7 @@ impl Reading<'_, '_> {
                 .fault(Error::internal("it gave a split that it does not hold, or a change in mid-split")));
         }
         let info: PollInfo = reader.document(&output.info)?;
-        throttled = throttled.saturating_add(info.paused);
+        throttled = throttled.saturating_add(info.paused_micros);
         let mut is_held_up = !output.changes.is_empty();
         if is_held_up {
             self.await_changes(reader, &output, &info)?;
@@ -227,9 +227,15 @@ impl Reading<'_, '_> {
         dispatch.blocked = if is_held_up { between(decoded_at, now()) } else { 0 };
         let received_at = info.received_at.unwrap_or(decoded_at);
         let worked_since = if self.endless { received_at.max(polled_at) } else { polled_at };
-        reader.meter.add_busy(between(worked_since, decoded_at).saturating_sub(info.paused));
+        reader.meter.add_busy(between(worked_since, decoded_at).saturating_sub(info.paused_micros));
         let later_waits = self.stalls.between(received_at, decoded_at);
-        let timing = Timing { clock_skew: info.clock_skew, received_at, later_waits, decoded_at, ..Timing::default() };
+        let timing = Timing {
+            clock_skew_micros: info.clock_skew_micros,
+            received_at,
+            later_waits,
+            decoded_at,
+            ..Timing::default()
+        };
         for input in &info.unreadable {
             let id = pipeline.catalog.read().find(self.source, &input.table).map_or(NO_TABLE, |flow| flow.id);
             pipeline.allowance.unreadable(&mut dispatch.rejected, reader.stage, id, input)?;
@@ -239,7 +245,7 @@ impl Reading<'_, '_> {
         for rows in std::mem::take(&mut output.rows) {
             let (flow, mut rows) = decode_rows(reader, &pipeline.catalog.read(), self.source, rows, timing)?;
             rows.origin.timing.waits = match rows.origin.marks.first() {
-                Some(mark) => self.stalls.between(mark.time.saturating_sub(info.clock_skew), received_at),
+                Some(mark) => self.stalls.between(mark.time.saturating_sub(info.clock_skew_micros), received_at),
                 None => Waits { throttled, blocked: 0 },
             };
             *counts.entry(flow.id).or_default() += rows.len() as u64;
@@ -247,7 +253,7 @@ impl Reading<'_, '_> {
             telemetry.count(&reader.stage.name, &flow.label, rows.len() as u64, rows.bytes.0.len());
             self.conveyor.carry(&flow, &flow.root, &rows, &mut dispatch)?;
         }
-        self.stalls.add(now(), Waits { throttled: info.paused, blocked: dispatch.blocked });
+        self.stalls.add(now(), Waits { throttled: info.paused_micros, blocked: dispatch.blocked });
         telemetry.note(&reader.stage.name, |stage| {
             (stage.throttled, stage.blocked) =
                 (stage.throttled.saturating_add(throttled), stage.blocked + dispatch.blocked)
@@ -268,7 +274,7 @@ impl Reading<'_, '_> {
         let state = &mut notices.sources[self.source].state;
         state.add_work(output.split, info.work);
         state.position = info.position.or(state.position.take());
-        let read_to = info.read_to.map(|time| ((self.endless, self.slot), time.saturating_sub(info.clock_skew)));
+        let read_to = info.read_to.map(|time| ((self.endless, self.slot), time.saturating_sub(info.clock_skew_micros)));
         notices.sources[self.source].read_to.extend(read_to);
         let has_ended = matches!(output.progress, Progress::Finished(_));
         self.record(&mut notices, output.split, output.progress);

@@ -57,7 +57,7 @@ impl Identity<'_> {
             parallelism: if self.previewing { 1 } else { self.job.parallelism as u32 },
             slot: slot as u32,
             widest_parallelism: self.widest_parallelism,
-            checkpoint_interval: self.job.checkpoint_interval.as_millis() as u64,
+            checkpoint_interval_ms: self.job.checkpoint_interval.as_millis() as u64,
             paced: (stage.role == Role::Source || self.scan_options.is_some()) && (self.previewing || is_throttled),
             until_caught_up: self.until_caught_up,
             owner: self.owner.clone(),

@@ -75,6 +75,7 @@ pub fn source(plugin: &mut Plugin, draft: &mut Draft) -> Source {
     if kinds.len() < KINDS.len() && (plugin.is_queried || kinds.is_empty()) {
         keys.problem("cat", "Weir follows every kind of change: filter by _op in the query");
     } else if kinds.len() < KINDS.len() {
+        keys.report.note("for `cat`, an update of a key counts as a delete and an insert");
         draft.transforms.push(json!({ "connector": "sql", "query": format!("SELECT * FROM input WHERE _op IN ('{}')", kinds.join("', '")) }));
     }
     if plugin.is_queried {

@@ -170,7 +170,7 @@ pub fn sink(plugin: &mut Plugin) -> Sink {
     keys.only("encoding", &["utf-8"]);
     keys.tuning("writeSingleObject");
     keys.report.note("Weir names its files itself");
-    let mut name = keys.text("fileName");
+    let mut name = if is_datax { Some(keys.need("fileName")) } else { keys.text("fileName") };
     stage["file_prefix"] = name.take_if(|_| is_datax).into();
     stage["url"] = name
         .iter()

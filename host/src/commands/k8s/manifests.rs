@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::needs::{CLAIM_FOLDER, Needs, Span};
-use super::{Arguments, Kind};
+use super::{Arguments, Kind, Runs};
 use crate::watch::{GATEWAY_VARIABLE, TOKEN_VARIABLE};
 use crate::{Exit, log};
 
@@ -18,9 +18,11 @@ const USER: u32 = 65532;
 const GRACE_SECONDS: u32 = 120;
 const RESTARTS_PER_WORKER: u32 = 6;
 
+const S3_VARIABLES: [&str; 5] =
+    ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION", "AWS_ENDPOINT_URL"];
+
 pub struct Plan<'a> {
     pub arguments: &'a Arguments,
-    pub variables: &'a BTreeMap<String, String>,
     pub needs: &'a Needs,
     pub name: String,
     pub kind: Kind,
@@ -65,7 +67,7 @@ impl Plan<'_> {
     }
 
     fn command(&self) -> Vec<String> {
-        let Arguments { workers, schedule, one_checkpoint, run_id, .. } = self.arguments;
+        let Arguments { workers, schedule, runs, run_id, .. } = self.arguments;
         let mut words = vec![
             "run".into(),
             format!("{JOB_FOLDER}/job.toml"),
@@ -75,14 +77,14 @@ impl Plan<'_> {
         ];
         words.extend(run_id.iter().map(|id| format!("--run-id={}", literal(id))));
         if schedule.is_some() {
-            let goes_on = *one_checkpoint || matches!(self.needs.span, Span::Growing | Span::Endless);
+            let goes_on = runs.map_or(self.needs.span > Span::Once, |runs| runs == Runs::Continuing);
             words.extend(
                 ["--scheduled=$(JOB_NAME)", if goes_on { "--set=RUN_ID=$(JOB_NAME)" } else { "--run-id=$(JOB_NAME)" }]
                     .map(String::from),
             );
         }
         words.extend((self.kind == Kind::Job && self.needs.span >= Span::Unknown).then(|| "--until-caught-up".into()));
-        words.extend(self.variables.iter().map(|(name, value)| literal(&format!("--set={name}={value}"))));
+        words.extend(self.needs.given.iter().map(|(name, value)| literal(&format!("--set={name}={value}"))));
         words
     }
 
@@ -103,7 +105,9 @@ impl Plan<'_> {
                 .map(|_| from_field("JOB_NAME", "metadata.labels['batch.kubernetes.io/job-name']")),
         );
         all.push(json!({ "name": "TZ", "value": self.arguments.time_zone }));
-        let mut secrets = BTreeMap::from([TOKEN_VARIABLE, GATEWAY_VARIABLE].map(|name| (name.to_owned(), true)));
+        let mut secrets = BTreeMap::from_iter(
+            [TOKEN_VARIABLE, GATEWAY_VARIABLE].iter().chain(&S3_VARIABLES).map(|name| (name.to_string(), true)),
+        );
         secrets.extend(self.needs.secrets.clone());
         let from_secret = |(name, optional)| json!({ "name": name, "valueFrom": { "secretKeyRef": { "name": self.secret(), "key": name, "optional": optional } } });
         all.into_iter().chain(secrets.into_iter().map(from_secret)).collect()

@@ -28,7 +28,9 @@ pub enum Span {
 pub struct Needs {
     pub name: Option<String>,
     pub span: Span,
-    /// Variables, each with whether it has a default.
+    /// Those of `--set` that the job uses.
+    pub given: BTreeMap<String, String>,
+    /// The other variables, each with whether it has a default.
     pub secrets: BTreeMap<String, bool>,
     /// Paths as the job has them, by their key in the Secret.
     pub files: BTreeMap<String, String>,
@@ -45,6 +47,7 @@ fn is_secret(key: &str) -> bool {
     let (name, parts) = (key.rsplit('.').next().unwrap_or(key).to_lowercase(), Vec::from_iter(key.split('.')));
     let is_credential = ["password", "secret", "token", "jaas"].iter().any(|word| name.contains(word))
         || key.contains("jaas")
+        || key.ends_with("key.pem")
         || parts.contains(&"headers");
     parts.get(1) == Some(&"secrets") || (is_credential && parts.iter().any(|part| part.ends_with("client")))
 }
@@ -90,7 +93,9 @@ impl Survey<'_> {
         let Arguments { schedule, run_id, .. } = self.arguments;
         match reference {
             Reference::File(path) => self.need_file(key, path),
-            Reference::Name(name, _) if self.given.contains_key(name) => return self.given[name].clone(),
+            Reference::Name(name, _) if self.given.contains_key(name) => {
+                return self.needs.given.entry(name.into()).or_insert(self.given[name].clone()).clone();
+            }
             Reference::Name(name, _) if schedule.is_some() && scheduled::VARIABLES.contains(&name) => {}
             Reference::Name("RUN_ID", _) if schedule.is_some() || run_id.is_some() => {}
             Reference::Name(name, default) => {
@@ -150,10 +155,7 @@ impl Survey<'_> {
 
 impl Needs {
     /// The error has a line for each problem.
-    pub fn of(text: &str, arguments: &Arguments, given: &BTreeMap<String, String>) -> Result<Self, Vec<String>> {
-        // The parser's own rendering quotes the line, which may hold a password.
-        let mut job: Value = toml::from_str(text)
-            .map_err(|error| vec![format!("this is not valid TOML: {}", error.message().trim())])?;
+    pub fn of(mut job: Value, arguments: &Arguments, given: &BTreeMap<String, String>) -> Result<Self, Vec<String>> {
         let mut survey = Survey { arguments, given, needs: Self::default(), problems: Vec::new() };
         survey.visit("", &mut job);
         if job["checkpoint"]["url"].is_null() {

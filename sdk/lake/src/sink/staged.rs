@@ -68,7 +68,7 @@ pub fn write_changes(path: &str, table: &Table, rows: &RecordBatch) -> Result<()
     // The rows stay aligned, so that they can be used where they are read.
     head.resize((MAGIC.len() + 4 + head.len()).next_multiple_of(64) - MAGIC.len() - 4, 0);
     let length = (head.len() as u32).to_le_bytes();
-    Storage::main().put(path, &[MAGIC, &length, &head, &weir_contract::batch::encode(rows)?].concat())
+    Storage::main().put(path, &[MAGIC, &length, &head, &weir_sdk::batch::encode(rows)?].concat())
 }
 
 pub fn read_changes(path: &str) -> Result<(Table, RecordBatch)> {
@@ -78,7 +78,7 @@ pub fn read_changes(path: &str) -> Result<(Table, RecordBatch)> {
     let (length, rest) = bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or_else(damaged)?;
     let (head, rows) = rest.split_at_checked(u32::from_le_bytes(*length) as usize).ok_or_else(damaged)?;
     let table = Table::decode(head).map_err(|_| damaged())?;
-    let rows = weir_contract::batch::decode(&table, bytes.slice(bytes.len() - rows.len())).map_err(|_| damaged())?;
+    let rows = weir_sdk::batch::decode(&table, bytes.slice(bytes.len() - rows.len())).map_err(|_| damaged())?;
     Ok((table, rows))
 }
 

@@ -85,8 +85,8 @@ impl Options {
             self.compression.map(serde_json::to_value).transpose()?.and_then(|name| name.as_str().map(str::to_owned));
         let is_exact = self.delivery == Promise::ExactlyOnce;
         let transactions = slot.filter(|_| is_exact).map(|slot| transactions(context, slot));
-        let commit_interval = is_exact.then_some(context.checkpoint_interval);
-        Client::open(&QueueSettings { group: None, transactions, commit_interval, compression })
+        let commit_interval_ms = is_exact.then_some(context.checkpoint_interval_ms);
+        Client::open(&QueueSettings { group: None, transactions, commit_interval_ms, compression })
     }
 
     /// As in Debezium, a character that a topic's name can't have becomes `_`.

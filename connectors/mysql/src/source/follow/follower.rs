@@ -174,7 +174,7 @@ impl Follower {
             position: Some(self.stream.position.to_string()),
             read_to: self.read_to,
             received_at: Some(self.log.heard_at),
-            clock_skew: self.clock.skew,
+            clock_skew_micros: self.clock.skew,
             ..harvest.info
         };
         Ok(Some(Output { changes: harvest.changes, info, ..output }))
