@@ -28,7 +28,7 @@ use crate::telemetry::{Label, Telemetry};
 const LONGEST_SHOWN_POSITION: usize = 200;
 
 /// The ids of the records that have each key, as JSON.
-type Open = HashMap<String, Vec<String>>;
+type Open = Arc<Mutex<HashMap<String, Vec<String>>>>;
 
 /// Counts a run's rejected rows against `[errors]`.
 pub(crate) struct Allowance {
@@ -38,7 +38,7 @@ pub(crate) struct Allowance {
     telemetry: Arc<Telemetry>,
     count: AtomicU64,
     /// By stage and table: the rejected rows that no later change of their key has followed.
-    open: Mutex<HashMap<(String, u32), Arc<Mutex<Open>>>>,
+    open: Mutex<HashMap<(String, u32), Open>>,
 }
 
 fn object(table: &Table, cells: &[Cells], columns: &[usize], row: usize) -> Result<Box<RawValue>> {

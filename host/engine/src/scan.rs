@@ -113,7 +113,7 @@ impl<'job> Scanner<'job> {
         };
         std::thread::scope(|scope| {
             let spawn =
-                |seat| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || (&read)(seat));
+                |seat| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || read(seat));
             let threads =
                 states.iter_mut().enumerate().map(spawn).collect::<Result<Vec<_>, _>>().map_err(Error::internal)?;
             threads

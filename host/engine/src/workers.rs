@@ -263,7 +263,7 @@ impl Working<'_> {
         };
         let ended = std::thread::scope(|scope| {
             let spawn = |number| {
-                std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || (&run_share)(number))
+                std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || run_share(number))
             };
             let threads = (index..division.share.count)
                 .step_by(count as usize)

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::draft::Draft;
 use crate::keys::Keys;
 use crate::plugins::lakes::TABLE_TYPES;
-use crate::plugins::queues::kafka_stage;
+use crate::plugins::queues::{DELIVERIES, kafka_stage};
 use crate::plugins::{jdbc, log_stage, log_start};
 use crate::report::Report;
 use crate::sql_text::{spelled_with, tokens};
@@ -70,7 +70,7 @@ fn sink(mut keys: Keys) -> Value {
             keys.only("value.format", &["debezium-json"]);
             keys.only("debezium-json.include-schema.enabled", &["false"]);
             keys.only("sink.add-tableId-to-header-enabled", &["false"]);
-            stage["delivery"] = keys.choice("sink.delivery-guarantee", &queues::DELIVERIES).flatten().into();
+            stage["delivery"] = keys.choice("sink.delivery-guarantee", &DELIVERIES).flatten().into();
             (stage["topic"], stage["format"]) = (keys.text("topic").into(), "flink-cdc-json".into());
             stage
         }

@@ -43,7 +43,7 @@ fn as_the_host_reads(schema: &mut Value) {
 }
 
 fn stage(role: Role, sandbox: &Sandbox) -> Result<Value> {
-    let (mut stage, mut names, mut cases) = (role.host_schema(), Vec::new(), Vec::new());
+    let (mut stage, mut names, mut cases) = (role.host_schema(), Vec::<&str>::new(), Vec::new());
     as_the_host_reads(&mut stage);
     let host_keys = stage["properties"].as_object().into_iter().flat_map(Map::keys);
     let host_keys = Map::from_iter(host_keys.map(|key| (key.clone(), true.into())));

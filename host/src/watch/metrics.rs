@@ -11,6 +11,8 @@ use super::observed::{Observed, STATES, Sample, seconds};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
+type Measure = fn(&Counts) -> u64;
+
 struct Exposition {
     text: String,
     /// The labels of every series.
@@ -56,7 +58,7 @@ fn table_name(job: &Job, table: &Label) -> String {
 }
 
 fn of_tables(out: &mut Exposition, job: &Job, now: &Sample) {
-    let (rows, bytes): (fn(&Counts) -> u64, fn(&Counts) -> u64) = (|counts| counts.rows, |counts| counts.bytes);
+    let (rows, bytes): (Measure, Measure) = (|counts| counts.rows, |counts| counts.bytes);
     let counters = [
         (Role::Source, rows, "rows_read_total", "Rows that a source read, with those read again after a retry."),
         (Role::Source, bytes, "bytes_read_total", "The size of the rows that a source read."),

@@ -9,7 +9,7 @@ pub mod write;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_sdk::{ColumnMetadata, Error, Result, Table};
+use weir_sdk::{ColumnMetadata, Result, Table};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]

@@ -39,7 +39,7 @@ fn literal(text: &str) -> String {
 fn in_pod(path: &str) -> PathBuf {
     let mut resolved = PathBuf::new();
     for part in Path::new(JOB_FOLDER).join(path).components() {
-        if part == Component::ParentDir { drop(resolved.pop()) } else { resolved.push(part) }
+        if part == Component::ParentDir { _ = resolved.pop() } else { resolved.push(part) }
     }
     resolved
 }

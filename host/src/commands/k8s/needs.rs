@@ -147,7 +147,8 @@ impl Survey<'_> {
 
     fn check_connector(&mut self, role: &str, stage: &Value) {
         let connector = stage["connector"].as_str().unwrap_or_default();
-        if !is_bundled(connector) && !(connector.contains("://") && stage["sha256"].is_string()) {
+        let is_pinned = connector.contains("://") && stage["sha256"].is_string();
+        if !is_bundled(connector) && !is_pinned {
             self.problems.push(format!("{role}.connector: \"{connector}\" is not in the image. Give its s3:// URL, and the `sha256` that `host connector show` prints"));
         }
     }
