@@ -4,7 +4,19 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from tests.bench import copying, following, landing, loading, pacing, queueing, verifying
+from tests.bench import (
+    copying,
+    flink,
+    following,
+    landing,
+    loading,
+    pacing,
+    queueing,
+    replicating,
+    shapes,
+    stages,
+    verifying,
+)
 from tests.bench.measure import Bench
 from tests.support.services import MySQL
 from tests.support.weir import Weir
@@ -14,12 +26,17 @@ BENCHMARKS = {
     "throttle": pacing.throttle,
     "parquet": copying.parquet,
     "sql": copying.sql,
+    "csv": copying.csv,
     "mysql": copying.mysql,
+    "replica": replicating.replica,
+    "shapes": shapes.shapes,
     "scale": copying.scale,
     "postgres": loading.postgres,
     "follow": following.follow,
+    "flink": flink.flink,
     "transaction": following.large_transaction,
     "queue": queueing.queue,
+    "stages": stages.stages,
     "lake": landing.lake,
     "verify": verifying.verify,
 }

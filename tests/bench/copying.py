@@ -3,6 +3,7 @@
 import shutil
 import statistics
 import subprocess
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -63,9 +64,34 @@ def parquet(bench: Bench) -> None:
         report(
             f"MySQL → Parquet, beside {name}",
             f"{own:.2f} s, {theirs:.2f} s: {theirs / own:.2f} ×",
-            "1 ×",
-            own <= theirs,
+            "1.3 ×",
+            1.3 * own <= theirs,
         )
+
+
+def csv(bench: Bench) -> None:
+    """Both find the types by themselves, and use every core."""
+    file, out = bench.weir.folder / "orders.csv", bench.weir.folder / "from-csv"
+    to_parquet(bench, MILLION)
+    duckdb.execute(f"COPY (FROM '{bench.weir.folder}/lake/**/*.parquet') TO '{file}'")
+    job = bench.weir.job(source={"connector": "files", "url": file}, sink={"connector": "files", "url": out})
+    [expected] = bench.mysql.sql(f"SELECT {SUMS} FROM {bench.table(MILLION)}")
+    sums = SUMS.replace("sum(amount)", "sum(amount::DECIMAL(12, 2))")
+
+    def checked(convert: Callable[[], float]) -> float:
+        out.mkdir()
+        seconds = convert()
+        assert duckdb.execute(f"SELECT {sums} FROM '{out}/**/*.parquet'").fetchone() == expected
+        shutil.rmtree(out)
+        return seconds
+
+    peer = partial(timed, lambda: duckdb.execute(f"COPY (FROM '{file}') TO '{out}/peer.parquet'"))
+    own, theirs = bench.medians(
+        {"weir": partial(checked, lambda: bench.run(job).seconds), "peer": partial(checked, peer)}
+    ).values()
+    report(
+        "CSV → Parquet, beside DuckDB", f"{own:.2f} s, {theirs:.2f} s: {theirs / own:.2f} ×", "0.5 ×", own <= 2 * theirs
+    )
 
 
 def empty_target(bench: Bench) -> None:
@@ -108,9 +134,7 @@ def mysql(bench: Bench) -> None:
     theirs = seconds.pop("peer")
     for setting, own in seconds.items():
         figure = f"{own:.1f} s, {theirs:.1f} s: {theirs / own:.2f} ×"
-        report(
-            f"MySQL → MySQL, local_infile {setting}, beside mysqldump and mysql", figure, "1.5 ×", theirs >= 1.5 * own
-        )
+        report(f"MySQL → MySQL, local_infile {setting}, beside mysqldump and mysql", figure, "2 ×", theirs >= 2 * own)
 
 
 def scale(bench: Bench) -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 from subprocess import Popen
 from typing import Any, Protocol
 
-from tests.bench.measure import MILLION, Bench, peak_memory, report
+from tests.bench.measure import MILLION, Bench, note, peak_memory, report
 from tests.support.debezium import NO_SNAPSHOT, Debezium
 from tests.support.services import wait_until
 from tests.support.weir import Process
@@ -213,12 +213,12 @@ def await_quiet_server(bench: Bench) -> None:
     wait_until(lambda: core_share(server, 0.5) < 0.1, "the server is quiet")
 
 
-def update(bench: Bench, transactions: int) -> Iterator[Callable[[], None]]:
+def update(bench: Bench, transactions: int, rows: int = ROWS) -> Iterator[Callable[[], None]]:
     """Runs each transaction's UPDATE, and yields the function that commits it."""
     with bench.mysql.connect(autocommit=False) as connection, connection.cursor() as cursor:
         for number in range(transactions):
-            first = number * TRANSACTION_ROWS % ROWS + 1
-            statement = f"UPDATE {bench.table(ROWS)} SET age = age + 1 WHERE id BETWEEN %s AND %s"
+            first = number * TRANSACTION_ROWS % rows + 1
+            statement = f"UPDATE {bench.table(rows)} SET age = age + 1 WHERE id BETWEEN %s AND %s"
             assert cursor.execute(statement, (first, first + TRANSACTION_ROWS - 1)) == TRANSACTION_ROWS
             yield connection.commit
 
@@ -275,12 +275,12 @@ def report_rates(what: str, own: float, theirs: float, goal: float) -> None:
 
 def compare_rates(weir: Follower, peer: Follower) -> None:
     """For new followers that begin with a copy."""
-    report_rates("Rows of the first copy, beside Debezium", snapshot_rate(weir), snapshot_rate(peer), 12)
+    report_rates("Rows of the first copy, beside Debezium", snapshot_rate(weir), snapshot_rate(peer), 20)
     write_backlog(weir.bench, ROWS // TRANSACTION_ROWS)
-    report_rates("Changes from a backlog, beside Debezium", backlog_rate(weir), backlog_rate(peer), 8)
+    report_rates("Changes from a backlog, beside Debezium", backlog_rate(weir), backlog_rate(peer), 12)
     own, theirs = weir.peak_mebibytes, peer.peak_mebibytes
     figure = f"{own:.0f} MiB, {theirs:.0f} MiB: 1/{theirs / own:.1f}"
-    report("Peak memory of those runs, beside Debezium", figure, "at most 1/6", 6 * own <= theirs)
+    report("Peak memory of those runs, beside Debezium", figure, "at most 1/8", 8 * own <= theirs)
 
 
 def compare_latencies(
@@ -293,7 +293,7 @@ def compare_latencies(
         figure += f"; {latency_milliseconds(default):.0f} ms by default"
     report(f"{what}, beside Debezium tuned", figure, f"at most 1/{goal}", goal * own <= at_best)
     for name, stage in (weir.summary.get("latency") or {}).get("stages", {}).items():
-        print(f"| Weir's mean in stage `{name}` | {stage['mean_ms']:.2f} ms | | |", flush=True)
+        note(f"Weir's mean in stage `{name}`", f"{stage['mean_ms']:.2f} ms")
 
 
 def large_transaction(bench: Bench) -> None:
@@ -324,7 +324,7 @@ def follow(bench: Bench) -> None:
             f"COMMIT to the last of {TRANSACTION_ROWS:,} changes",
             weir("latency", "binlog"),
             peer("tuned", {**NO_SNAPSHOT, **TUNED}),
-            goal=3,
+            goal=5,
             default=peer("default", NO_SNAPSHOT),
         )
         share = idle_core_share(weir("idle", "binlog"))

@@ -81,3 +81,8 @@ def timed(work: Callable[[], object]) -> float:
 
 def report(what: str, figure: str, goal: str, is_met: bool) -> None:
     print(f"| {what} | {figure} | {goal} | {'met' if is_met else 'MISSED'} |", flush=True)
+
+
+def note(what: str, figure: str) -> None:
+    """A figure without a goal."""
+    print(f"| {what} | {figure} | | |", flush=True)

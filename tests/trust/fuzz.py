@@ -35,7 +35,7 @@ HOST_BYTES = 2 << 30
 CRASHES = re.compile(r"panicked|crashed|wasm backtrace|limits\.memory|limits\.call_timeout|memory allocation")
 PIECES = [b"\0", b"\xff", b"\xff\xff\xff\xff", b"\xff\xff\xff\x7f", b"\x80", b"\xfe", b"\1"]
 WORDS = [b'"', b"'", b"\\", b"[", b"{", b"(", b"null", b"-1", b"1e999", b"9" * 40, b"\\ud800", b"${", b"[" * 300]
-VALUES = [None, -1, 0, 7, 2**32 - 1, 2**63, 2**64 - 1, "", "é", True, [], {}, 1e300]
+VALUES: list[object] = [None, -1, 0, 7, 2**32 - 1, 2**63, 2**64 - 1, "", "é", True, [], {}, 1e300]
 DISCARD = {"connector": "discard"}
 TYPES = (
     "id INT PRIMARY KEY, d DECIMAL(20,5), t TIME(3), at DATETIME(6), ts TIMESTAMP(2) NULL, day DATE, e ENUM('a','b'), "
@@ -177,7 +177,7 @@ def checkpoints(weir: Weir, _: Servers, rng: random.Random) -> Cases:
     transform = {"connector": "sql", "query": "SELECT id % 3 AS k, max(id) AS n FROM input GROUP BY id % 3"}
     (weir.folder / "in.csv").write_text("id\n" + "".join(f"{number}\n" for number in range(100)))
     stages = {"source": {"connector": "files", "url": "in.csv"}, "sink": {"connector": "files", "url": "out"}}
-    crash(weir, weir.job(transform=transform, **stages), "decided:2")
+    crash(weir, weir.job("job.toml", transform=transform, **stages), "decided:2")
     job, [file], kept = weir.folder / "job.toml", state_files(weir, "checkpoints"), weir.folder / "kept"
     state = json.loads(file.read_text().split("\n")[1])
     shutil.copytree(weir.folder / "out", kept)

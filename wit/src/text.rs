@@ -10,18 +10,41 @@ use base64::prelude::BASE64_STANDARD;
 use crate::calendar::Date;
 use crate::cell::{Cell, Cells, Clock};
 
+/// As `extend_from_slice`, but quicker for a few bytes: a copy whose length is not a constant is a call to the host.
+#[inline]
+pub fn append(bytes: &[u8], out: &mut Vec<u8>) {
+    #[inline(always)]
+    fn overlapping<const N: usize>(bytes: &[u8], out: &mut Vec<u8>) {
+        if let (Some(first), Some(last)) = (bytes.first_chunk::<N>(), bytes.last_chunk::<N>()) {
+            let end = out.len() + bytes.len();
+            out.extend_from_slice(first);
+            out.truncate(end - N);
+            out.extend_from_slice(last);
+        }
+    }
+    match bytes.len() {
+        1 => out.push(bytes[0]),
+        2..4 => overlapping::<2>(bytes, out),
+        4..8 => overlapping::<4>(bytes, out),
+        8..16 => overlapping::<8>(bytes, out),
+        16..32 => overlapping::<16>(bytes, out),
+        32..64 => overlapping::<32>(bytes, out),
+        _ => out.extend_from_slice(bytes),
+    }
+}
+
 impl Cell<'_> {
     /// Appends the value as UTF-8: nothing for NULL, base64 for bytes, JSON for nested values.
     pub fn write_text(&self, out: &mut Vec<u8>) {
         match *self {
             Self::Null => {}
             Self::Bool(value) => out.extend_from_slice(if value { b"true" } else { b"false" }),
-            Self::Int(value) => out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
-            Self::UInt(value) => out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
-            Self::Float(value) => out.extend_from_slice(ryu::Buffer::new().format(value).as_bytes()),
-            Self::Double(value) => out.extend_from_slice(ryu::Buffer::new().format(value).as_bytes()),
+            Self::Int(value) => append(itoa::Buffer::new().format(value).as_bytes(), out),
+            Self::UInt(value) => append(itoa::Buffer::new().format(value).as_bytes(), out),
+            Self::Float(value) => append(ryu::Buffer::new().format(value).as_bytes(), out),
+            Self::Double(value) => append(ryu::Buffer::new().format(value).as_bytes(), out),
             Self::Decimal(digits, scale) => write_decimal(digits, scale.into(), out),
-            Self::Text(text) | Self::Json(text) => out.extend_from_slice(text.as_bytes()),
+            Self::Text(text) | Self::Json(text) => append(text.as_bytes(), out),
             Self::Bytes(bytes) => out.extend_from_slice(BASE64_STANDARD.encode(bytes).as_bytes()),
             Self::Date(date) => write_date(date, out),
             Self::Timestamp(date, clock) if date.is_real() => {
@@ -107,7 +130,7 @@ pub fn write_json_string(text: &str, out: &mut Vec<u8>) {
         out.extend_from_slice(serde_json::Value::from(text).to_string().as_bytes());
     } else {
         out.push(b'"');
-        out.extend_from_slice(text.as_bytes());
+        append(text.as_bytes(), out);
         out.push(b'"');
     }
 }
@@ -167,11 +190,11 @@ fn write_decimal(value: i256, scale: usize, out: &mut Vec<u8>) {
         out.push(b'-');
     }
     let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
-    out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
+    append(if whole.is_empty() { b"0" } else { whole }, out);
     if scale > 0 {
         out.push(b'.');
         out.resize(out.len() + scale - fraction.len(), b'0');
-        out.extend_from_slice(fraction);
+        append(fraction, out);
     }
 }
 
@@ -183,7 +206,7 @@ fn write_padded(value: u64, width: usize, out: &mut Vec<u8>) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(value);
     out.resize(out.len() + width.saturating_sub(digits.len()), b'0');
-    out.extend_from_slice(digits.as_bytes());
+    append(digits.as_bytes(), out);
 }
 
 fn write_date(date: Date, out: &mut Vec<u8>) {
@@ -215,6 +238,16 @@ fn write_clock(clock: Clock, out: &mut Vec<u8>) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn bytes_of_any_length_are_appended_whole() {
+        let all = Vec::from_iter(0..100);
+        for length in 0..all.len() {
+            let mut out = vec![0];
+            append(&all[1..=length], &mut out);
+            assert_eq!(out, all[..=length]);
+        }
+    }
 
     #[test]
     fn decimals_keep_sign_and_scale() {

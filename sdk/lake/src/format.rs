@@ -1,81 +1,20 @@
 //! What a table format must provide.
 
-use std::hash::{DefaultHasher, Hasher};
 use std::rc::Rc;
 
 use arrow_array::ArrayRef;
 use parquet::file::metadata::ParquetMetaData;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use twox_hash::XxHash64;
 use weir_sdk::cell::Cell;
-use weir_sdk::storage::Storage;
-use weir_sdk::{Context, Error, MAIN_ENDPOINT, Options, RecordBatch, Rejection, Result, TableName, system};
+use weir_sdk::{Context, Error, Options, RecordBatch, Rejection, Result};
 
 use crate::filing::{Blueprint, NewFile};
 use crate::layout::{Column, Layout};
-use crate::path::{escape, is_temporary, join};
+use crate::place::Place;
 use crate::scan::{Request, Scan};
 use crate::sink::{Evolution, SinkOptions};
 use crate::source::SourceOptions;
-
-/// Where a table is.
-#[derive(Clone)]
-pub struct Place {
-    pub name: TableName,
-    /// Under the stage's `url`. A catalog may know better.
-    pub folder: String,
-    pub context: Rc<Context>,
-}
-
-impl Place {
-    pub fn of(name: &TableName, context: &Rc<Context>) -> Self {
-        let name = TableName::new(if name.database.is_empty() { "default" } else { &name.database }, &name.table);
-        Self { folder: join(&escape(&name.database), &escape(&name.table)), name, context: context.clone() }
-    }
-
-    /// The table in a folder that a source has found.
-    pub fn in_folder(folder: &str, context: &Rc<Context>) -> Self {
-        let mut place = Self { name: TableName::default(), folder: folder.to_owned(), context: context.clone() };
-        let url = place.url();
-        let path = url.split_once("://").map_or(url.as_str(), |(_, path)| path);
-        let mut parts = path.rsplit('/').map(|part| percent_encoding::percent_decode_str(part).decode_utf8_lossy());
-        let table = parts.next().unwrap_or_default();
-        place.name = TableName::new(parts.next().unwrap_or_default(), table);
-        place
-    }
-
-    /// The stage's `url`, in full.
-    pub fn root(&self) -> &str {
-        self.context.endpoints.get(MAIN_ENDPOINT).map_or("", |endpoint| &endpoint.location)
-    }
-
-    pub fn url(&self) -> String {
-        format!("{}/{}", self.root(), self.folder).trim_end_matches('/').to_owned()
-    }
-
-    pub fn path(&self, inside: &str) -> String {
-        join(&self.folder, inside)
-    }
-
-    /// Names this sink of this job.
-    pub fn writer(&self) -> String {
-        crate::path::stage_name(&self.context)
-    }
-
-    /// The folder's files, without those that are being written.
-    pub fn files(&self) -> Result<Vec<String>> {
-        let paths = Storage::main().list(&self.folder)?.into_iter().map(|file| file.path);
-        Ok(paths.filter(|path| !is_temporary(path)).collect())
-    }
-
-    pub fn empty(&self) -> Result<()> {
-        let files = Storage::main().list(&self.folder)?;
-        // They were listed before this check, so none of them is a successor's.
-        system::ensure_owner()?;
-        files.iter().try_for_each(|file| Storage::main().delete(&file.path))
-    }
-}
 
 /// How far a run has come in a table. It is committed with the rows, so that no step is done twice.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -253,25 +192,4 @@ pub trait Lake: Sized + 'static {
 
     /// All that follows a commit and may be repeated, such as cleaning.
     fn settle(&mut self) -> Result<()>;
-}
-
-/// The same in every release, since names of files come from it.
-pub fn digest(text: &str) -> u128 {
-    u128::from(XxHash64::oneshot(1, text.as_bytes())) << 64 | u128::from(XxHash64::oneshot(2, text.as_bytes()))
-}
-
-pub fn uuid(bits: u128) -> String {
-    // Version 4. A first letter keeps it from looking like the number of a Hudi bucket.
-    let hex = format!("{:032x}", bits | 0xc << 124);
-    format!("{}-{}-4{}-a{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])
-}
-
-/// 128 bits that no input can be made to share with another, as long as `secret` is unknown.
-pub(crate) fn fingerprint(secret: u64, bytes: &[u8]) -> u128 {
-    let mut hasher = DefaultHasher::new();
-    hasher.write_u64(secret);
-    hasher.write(bytes);
-    let first = hasher.finish();
-    hasher.write_u8(1);
-    u128::from(first) << 64 | u128::from(hasher.finish())
 }

@@ -10,7 +10,7 @@ use parquet::file::statistics::Statistics;
 use weir_sdk::cell::Cell;
 use weir_sdk::number::from_big_endian;
 
-use crate::format::fingerprint;
+use crate::hash::fingerprint;
 use crate::layout::Kind;
 
 pub type KeyMap<V> = HashMap<u128, V, BuildHasherDefault<Mixer>>;

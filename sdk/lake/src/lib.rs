@@ -4,17 +4,21 @@ pub mod avro_file;
 pub mod convert;
 pub mod filing;
 mod format;
+mod hash;
 pub mod hive;
 pub mod keys;
 pub mod layout;
 pub mod parquet_file;
 pub mod partition;
 pub mod path;
+mod place;
 pub mod scan;
 pub mod sink;
 pub mod source;
 
-pub use format::{Commit, DataFile, Edit, Lake, Marker, Place, Purpose, Step, Style, digest, uuid};
+pub use format::{Commit, DataFile, Edit, Lake, Marker, Purpose, Step, Style};
+pub use hash::{digest, uuid};
+pub use place::Place;
 use weir_sdk::Error;
 
 /// A storage error keeps its class on its way through the Parquet library.

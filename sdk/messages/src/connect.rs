@@ -10,7 +10,7 @@ use weir_sdk::calendar::Date;
 use weir_sdk::cell::{Cell, Clock};
 use weir_sdk::number::{from_big_endian, to_big_endian};
 use weir_sdk::table::decimal_type;
-use weir_sdk::text::write_json_string;
+use weir_sdk::text::{append, write_json_string};
 use weir_sdk::value::Raw;
 
 use crate::Decimals;
@@ -46,6 +46,11 @@ pub enum Coding {
 }
 
 fn write_base64(bytes: &[u8], out: &mut Vec<u8>) {
+    // Every decimal comes this way, and most are short.
+    let mut short = [b'"'; 16];
+    if let Ok(length) = BASE64_STANDARD.encode_slice(bytes, &mut short[1..15]) {
+        return append(&short[..length + 2], out);
+    }
     let start = out.len() + 1;
     out.resize(start + bytes.len().div_ceil(3) * 4 + 1, b'"');
     let _ = BASE64_STANDARD.encode_slice(bytes, &mut out[start..]);

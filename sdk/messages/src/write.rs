@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::queue::{Headers, Message};
-use weir_sdk::text::write_json_string;
+use weir_sdk::text::{append, write_json_string};
 use weir_sdk::{Context, Mark, Operation, Operations, RecordBatch, Rejection, Result, Table, system};
 
 use crate::{Decimals, Format};
@@ -118,7 +118,7 @@ impl Labels {
     ) -> Written {
         let start = out.len();
         for (column, label) in self.0.iter().filter(|(column, _)| is_wanted(*column)) {
-            out.extend_from_slice(label);
+            append(label, out);
             write(*column, out).ok_or(*column)?;
         }
         match out.get_mut(start) {

@@ -52,6 +52,9 @@ impl Record {
         self.text.clear();
         self.fields.clear();
         self.misquoted = false;
+        if let Some(length) = self.scan_plain_line(input, delimiter) {
+            return Some((length, 1));
+        }
         let (mut at, mut lines) = (0, 1);
         loop {
             if self.skips_spaces && !self.fields.is_empty() {
@@ -84,6 +87,24 @@ impl Record {
                 _ => at += 1,
             }
         }
+    }
+
+    /// Most lines have no quotes, and are copied in one piece.
+    fn scan_plain_line(&mut self, input: &[u8], delimiter: u8) -> Option<usize> {
+        let end = memchr::memchr3(b'\n', b'\r', b'"', input).filter(|_| !self.skips_spaces)?;
+        let length = match input[end..] {
+            [b'\n', ..] => end + 1,
+            [b'\r', b'\n', ..] => end + 2,
+            _ => return None,
+        };
+        self.text.extend_from_slice(&input[..end]);
+        self.text.push(delimiter);
+        let mut start = 0;
+        for end in memchr::memchr_iter(delimiter, &self.text) {
+            self.fields.push((start..end, false));
+            start = end + 1;
+        }
+        Some(length)
     }
 
     pub(super) fn width(&self) -> usize {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use weir_formats::avro::legal_name;
 use weir_sdk::cell::{Cell, Cells};
-use weir_sdk::text::write_json_string;
+use weir_sdk::text::{append, write_json_string};
 use weir_sdk::{Context, Operation, Table};
 
 use super::{Change, Channel, Labels, Style, WriteOptions, Written, json_text};
@@ -184,7 +184,7 @@ impl Style for Debezium {
     fn value(&mut self, cells: &[Cells], change: &Change, out: &mut Vec<u8>) -> Written {
         out.extend_from_slice(self.frame[0].as_bytes());
         for (label, image) in [(b"{\"before\":".as_slice(), change.before), (b",\"after\":", change.after)] {
-            out.extend_from_slice(label);
+            append(label, out);
             match image {
                 Some(row) => self.open_image(&self.columns, cells, row, out).map(|()| out.push(b'}'))?,
                 None => out.extend_from_slice(b"null"),
