@@ -78,7 +78,7 @@ def test_an_endless_job_is_a_stateful_set_that_can_be_scaled(weir, db, bucket, s
 
 def test_each_scheduled_run_has_its_id_and_date(weir, minio, bucket, s3, deploy, kubelet, namespace):
     minio.s3.put_object(Bucket=bucket, Key="shout.wasm", Body=Path(SHOUT).read_bytes())
-    shout = {"connector": f"s3://{bucket}/shout.wasm", "connector_client": s3}
+    shout = {"connector": f"s3://{bucket}/shout.wasm", "connector_client": s3, "column": "v"}
     shout["sha256"] = hashlib.sha256(Path(SHOUT).read_bytes()).hexdigest()
     query = (
         "SELECT '${RUN_DATE}' AS today, '${PREVIOUS_DATE}' AS previous, '${file:words/word.txt} ${X}' AS v FROM input"

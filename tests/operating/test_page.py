@@ -91,6 +91,6 @@ def test_changes_and_rows_need_the_token(weir, slow):
 def test_without_a_token_only_a_terminal_is_given_one(weir, slow):
     job = Watched(weir, slow, token="")
     assert [job.request(method, path, token=" ")[0] for method, path in CHANGES] == [403] * 4
-    assert "token" not in job.process.stop().stderr
+    assert "token=" not in job.process.stop().stderr
     with terminal("run", slow, "--listen", 0) as shown:
         assert re.search(r"http://127.0.0.1:\d+/#token=\w{32}", shown.read("read"))

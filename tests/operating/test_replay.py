@@ -81,7 +81,7 @@ def test_a_killed_replay_doubles_no_row_without_a_key(weir, db, point, earlier):
     job = db.job(sink={"existing": "append"}, **ERRORS)
     weir.run(job)
     db.target(WIDEN)
-    replay(weir, job, -signal.SIGKILL, {"WEIR_FAILPOINT": point})
+    replay(weir, job, -signal.SIGKILL, {"WEIR_FAILPOINT": f"{point}:1"})
     replay(weir, job)
     assert db.target("SELECT * FROM t ORDER BY v") == [("a",), ("twin long",), ("twin long",), *earlier]
 

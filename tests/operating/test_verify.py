@@ -183,7 +183,7 @@ def test_a_killed_repair_leaves_a_job_that_goes_on(weir, db, sink, point):
     job = db.job(sink=sink, checkpoint={"interval": "100ms"})
     weir.run(job)
     db.source(DAMAGE)
-    weir.host("verify", job, "--repair", code=-signal.SIGKILL, env={"WEIR_FAILPOINT": point})
+    weir.host("verify", job, "--repair", code=-signal.SIGKILL, env={"WEIR_FAILPOINT": f"{point}:1"})
     weir.run(job)
     verify(weir, job, "--repair")
     [table] = verify(weir, job)["comparisons"]

@@ -59,7 +59,7 @@ def test_steps_that_are_done_once_are_done_once(weir, db):
 def test_files_are_overwritten_only_when_all_workers_have_ended(weir, point):
     put(weir.folder, {f"in/{n}.csv": f"id\n{n}\n" for n in range(9)} | {"out/old.csv": "id\n-1\n"})
     job = weir.job(source=files("in"), sink=files("out", format="csv", folder="", existing="overwrite"))
-    lead = weir.start("run", job, "--worker", "0/2", env={"WEIR_FAILPOINT": point})
+    lead = weir.start("run", job, "--worker", "0/2", env={"WEIR_FAILPOINT": f"{point}:1"})
     other = weir.start("run", job, "--worker", "1/2")
     lead.finish(-signal.SIGKILL)
     assert ids(stored(weir.folder / "out")) == [-1]

@@ -80,13 +80,18 @@ class Ordeal:
 
     def freeze_until_succeeded(self) -> bool:
         self.end()
-        frozen, states = self._start(f"{self._step()}:stop"), os.WSTOPPED | os.WNOHANG | os.WNOWAIT | os.WEXITED
+        step = self._step()
+        frozen, states = self._start(f"{step}:stop"), os.WSTOPPED | os.WNOHANG | os.WNOWAIT | os.WEXITED
         if not soon(lambda: os.waitid(os.P_PID, frozen.popen.pid, states), 2):
             self.end()
             return False
-        self.process = None
-        self.running()
-        frozen.stop(signal.SIGCONT, code=1)
+        self.process, port = None, self._port
+        successor = self.running()
+        frozen.popen.send_signal(signal.SIGCONT)
+        # One that froze before its claim was complete is the later to claim, and takes over.
+        if step == "created:1":
+            frozen, self.process, self._port = successor, frozen, port
+        frozen.finish(1)
         return True
 
     def restart_a_server(self) -> bool:
