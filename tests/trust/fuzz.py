@@ -177,7 +177,10 @@ def checkpoints(weir: Weir, _: Servers, rng: random.Random) -> Cases:
     transform = {"connector": "sql", "query": "SELECT id % 3 AS k, max(id) AS n FROM input GROUP BY id % 3"}
     (weir.folder / "in.csv").write_text("id\n" + "".join(f"{number}\n" for number in range(100)))
     stages = {"source": {"connector": "files", "url": "in.csv"}, "sink": {"connector": "files", "url": "out"}}
-    crash(weir, weir.job("job.toml", transform=transform, **stages), "decided:2")
+    pace = {"throttle": {"rows_per_second": 100}, "checkpoint": {"interval": "100ms"}}
+    crash(weir, weir.job("job.toml", transform=transform, **stages, **pace), "decided:4")
+    (weir.folder / "out").mkdir(exist_ok=True)
+    weir.job("job.toml", transform=transform, **stages)
     job, [file], kept = weir.folder / "job.toml", state_files(weir, "checkpoints"), weir.folder / "kept"
     state = json.loads(file.read_text().split("\n")[1])
     shutil.copytree(weir.folder / "out", kept)

@@ -3,8 +3,11 @@
 Each job is killed with an epoch decided and not yet committed. What is kept under `released` is never changed.
 """
 
+import base64
+import hashlib
 import json
 import lzma
+import re
 import subprocess
 import tempfile
 import zipfile
@@ -20,7 +23,7 @@ from tests.trust.servers import Servers
 RELEASED = Path(__file__).with_name("released")
 # A checkpoint knows its job's URLs.
 HOST = "127.1.255.1"
-# In this order on new servers, since a checkpoint has places in MySQL's log and in Pulsar's ledgers.
+# In this order on new servers, since a checkpoint has places in MySQL's log.
 CASES = [
     "mysql-cdc:mysql",
     "pulsar:files",
@@ -65,12 +68,31 @@ def record(pair: Pair, archive: zipfile.ZipFile) -> None:
         archive.writestr("sent.json", json.dumps(pair.landed()))
 
 
+def in_todays_ledgers(pair: Pair, checkpoint: bytes) -> bytes:
+    """Each new server numbers its ledgers differently, so those numbers alone are replaced."""
+    messages = pair.servers.pulsar.read(f"{pair.name}-in")
+    ledgers = [messages[0].id[0], messages[-1].id[0]]
+
+    def moved(found: re.Match[bytes]) -> bytes:
+        version, state = json.loads(base64.b64decode(found[0]))
+        if "next" in state:
+            state["next"]["ledger"] = ledgers[state["number"]]
+        return base64.b64encode(json.dumps([version, state]).encode())
+
+    header, body = checkpoint.split(b"\n", 1)
+    body = re.sub(rb'WzEs[^"]+', moved, body)
+    return b"%s %s\n%s" % (header.rpartition(b" ")[0], hashlib.sha256(body).hexdigest().encode(), body)
+
+
 def restore(pair: Pair, archive: zipfile.ZipFile) -> list[Row]:
     """Returns the rows that had been sent to a queue."""
     pair.prepare(writes_files=False)
     for name in archive.namelist():
         if name.startswith("bucket/"):
-            pair.servers.minio.s3.put_object(Bucket=pair.name, Key=name[len("bucket/") :], Body=archive.read(name))
+            stored = archive.read(name)
+            if pair.source == "pulsar" and "/checkpoints/" in name:
+                stored = in_todays_ledgers(pair, stored)
+            pair.servers.minio.s3.put_object(Bucket=pair.name, Key=name[len("bucket/") :], Body=stored)
     if pair.sink == "mysql":
         pair.servers.mysql.sql(f"USE {pair.name}; {archive.read('target.sql').decode()}")
     elif pair.sink == "postgres":

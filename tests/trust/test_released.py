@@ -33,7 +33,7 @@ def test_a_component_loads_in_each_role(weir, version):
     component.write_bytes(lzma.decompress((RELEASED / version / "scripted.wasm.xz").read_bytes()))
     source, old = {**script([step("insert", (1, "a"))]), "connector": component}, {"connector": component}
     result = weir.run(weir.job(source=source, transform=old, sink=[PRINT, old]))
-    assert [row["v"] for row in result.rows] == ["a"] and result.summary["rows_written"] == 2
+    assert result.rows == [{"value": 1}] and result.summary["rows_written"] == 2
 
 
 @pytest.mark.parametrize("file", sorted((RELEASED / "jobs").iterdir()), ids=lambda file: file.name)
