@@ -80,6 +80,12 @@ class Arrival:
         return self.later_changes / (self.last - self.first)
 
 
+def is_followed(bench: Bench, earlier_connection: int) -> bool:
+    """The server keeps an earlier follower's connection until it next writes to it."""
+    query = "SELECT 1 FROM performance_schema.processlist WHERE command LIKE 'Binlog Dump%%' AND id > %s"
+    return bool(bench.mysql.sql(query, [earlier_connection]))
+
+
 class Follower(ABC):
     """A program that follows the benchmark's table. Each run resumes where the one before stopped."""
 
@@ -121,9 +127,7 @@ class Follower(ABC):
     def await_following(self) -> None:
         def has_log_open() -> bool:
             self.check_alive()
-            # The server keeps an earlier follower's connection until it next writes to it.
-            query = "SELECT 1 FROM performance_schema.processlist WHERE command LIKE 'Binlog Dump%%' AND id > %s"
-            return bool(self.bench.mysql.sql(query, [self._earlier_connection]))
+            return is_followed(self.bench, self._earlier_connection)
 
         wait_until(has_log_open, f"{type(self).__name__} follows the log")
 

@@ -5,7 +5,7 @@ import shutil
 import time
 from pathlib import Path
 
-from tests.bench.following import TRANSACTION_ROWS, await_quiet_server, update
+from tests.bench.following import TRANSACTION_ROWS, await_quiet_server, is_followed, update
 from tests.bench.measure import MILLION, Bench, note
 from tests.bench.queueing import BROKER, BROKER_JVM, count_with_kcat, stage
 from tests.support.kafka import Kafka
@@ -20,8 +20,9 @@ TRANSACTIONS = 20
 
 def follow_updates(bench: Bench, job: Path, rows: int) -> tuple[dict[str, float], int]:
     """Returns the mean milliseconds in each stage, and how many lines the job printed."""
+    [(earlier_connection,)] = bench.mysql.sql("SELECT CONNECTION_ID()")
     watched = Watched(bench.weir, job, "--fresh")
-    wait_until(lambda: watched.status()["position"], "the job follows the log")
+    wait_until(lambda: is_followed(bench, earlier_connection), "the job follows the log")
     time.sleep(0.5)
     for commit in update(bench, TRANSACTIONS, rows):
         time.sleep(0.1)
