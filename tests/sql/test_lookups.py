@@ -81,7 +81,9 @@ def test_other_joins_are_refused(weir, in_file, query, message):
 
 def test_a_filter_by_operation_is_refused_after_a_join(weir, in_file):
     query = JOIN.format("LEFT JOIN") + " WHERE _op <> 'delete'"
-    result = join(weir, {**in_file, "key": ["id"]}, query, [change("delete", id=1, who=1)], code=2, changes=True, key=["id"])
+    result = join(
+        weir, {**in_file, "key": ["id"]}, query, [change("delete", id=1, who=1)], code=2, changes=True, key=["id"]
+    )
     assert "earlier transform" in result.stderr
 
 
