@@ -92,6 +92,7 @@ def test_a_record_says_where_and_why(weir):
     row = weir.run(weir.job("plain.toml", source=generate(10), sink=PRINT)).rows[-1]
     (record,) = kept(weir.run(every_tenth(weir, 10, max_rows=1)))
     assert datetime.fromisoformat(record.pop("time")).tzinfo
+    assert len(bytes.fromhex(record.pop("id"))) == 8
     assert record == {
         "version": 1,
         "stage": "picky",
