@@ -37,7 +37,7 @@ test-versions: build
 	for server in $(SERVERS); do $(WITH) pytest tests/cdc --server $$server $(ARGS) || exit; done
 
 bench: build
-	scripts/install python mysql postgres minio debezium flink-cdc kafka kcat duckdb-iceberg
+	scripts/install python mysql mysql-8.0 postgres minio debezium flink-cdc kafka kcat duckdb-iceberg
 	$(WITH) python -m tests.bench $(ARGS)
 
 chaos fuzz soak: test-connectors

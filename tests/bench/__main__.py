@@ -17,7 +17,7 @@ from tests.bench import (
     stages,
     verifying,
 )
-from tests.bench.measure import Bench
+from tests.bench.measure import SERVER_SETTINGS, Bench
 from tests.support.services import MySQL
 from tests.support.weir import Weir
 
@@ -50,8 +50,7 @@ def main() -> None:
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {unknown.pop()}")
     with tempfile.TemporaryDirectory() as folder:
-        # Large enough for the tables, so that the disk's speed is not what is measured.
-        mysql, weir = MySQL(Path(folder, "mysql"), ["--innodb-buffer-pool-size=4G"]), Weir(Path(folder, "jobs"))
+        mysql, weir = MySQL(Path(folder, "mysql"), SERVER_SETTINGS), Weir(Path(folder, "jobs"))
         try:
             mysql.start()
             bench = Bench(mysql, weir, arguments.rounds)

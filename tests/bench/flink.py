@@ -1,5 +1,6 @@
 """The first copy and a backlog, beside Flink CDC."""
 
+import shutil
 import subprocess
 from contextlib import closing
 from pathlib import Path
@@ -14,9 +15,9 @@ from tests.bench.following import (
     snapshot_rate,
     write_backlog,
 )
-from tests.bench.measure import Bench, note
+from tests.bench.measure import SERVER_SETTINGS, Bench, note
 from tests.support.debezium import JAVA
-from tests.support.services import TOOLS
+from tests.support.services import TOOLS, MySQL
 from tests.support.weir import ROOT
 
 JARS = TOOLS / "flink-cdc/lib/*"
@@ -46,6 +47,17 @@ class FlinkFollower(Follower):
 
 
 def flink(bench: Bench) -> None:
+    """On a MySQL 8.0 of its own: this Flink CDC sends SHOW MASTER STATUS, which 8.4 no longer has."""
+    server = MySQL(bench.weir.folder / "mysql-8.0", SERVER_SETTINGS, "mysql-8.0")
+    try:
+        server.start()
+        compare(Bench(server, bench.weir, bench.rounds))
+    finally:
+        server.stop()
+        shutil.rmtree(server.folder)
+
+
+def compare(bench: Bench) -> None:
     with closing(Pipe()) as pipe:
         sink = {"connector": "print", "format": "debezium-json"}
         both = WeirFollower(bench, pipe, "beside-flink", "cdc", sink, pipe.writer), FlinkFollower(bench, pipe)

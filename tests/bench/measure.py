@@ -12,6 +12,8 @@ from tests.support.services import MySQL
 from tests.support.weir import Process, Weir
 
 MILLION = 1_000_000
+# Large enough for the tables, so that the disk's speed is not what is measured.
+SERVER_SETTINGS = ["--innodb-buffer-pool-size=4G"]
 
 
 @dataclass

@@ -36,7 +36,7 @@ def large_values(mysql: MySQL, count: int) -> None:
     mysql.sql("CREATE TABLE shape.t (id INT PRIMARY KEY, c0 LONGTEXT)")
     for number in range(count):
         # Its period is longer than any that Snappy finds.
-        piece = f"(SELECT GROUP_CONCAT(MD5(i + {number})) FROM {numbers(5000)})"
+        piece = f"(SELECT GROUP_CONCAT(MD5(i + {number}) SEPARATOR '') FROM {numbers(5000)})"
         mysql.sql(
             "SET cte_max_recursion_depth = 5000, group_concat_max_len = 160000; "
             f"INSERT INTO shape.t VALUES ({number}, REPEAT({piece}, 100))"
