@@ -62,6 +62,16 @@ def test_pyarrows_types_are_copied_exactly(weir, columns):
     assert copy(weir) == pa.table(columns).to_pylist()
 
 
+def test_only_a_column_of_very_large_values_goes_without_statistics(weir):
+    table = pa.table({"id": [1], "small": ["x"], "large": ["y" * 9_000_000]})
+    save(weir, table)
+    weir.run(weir.job(source=files("t.parquet"), sink=files("out")))
+    [file] = (weir.folder / "out").rglob("*.parquet")
+    group = pq.read_metadata(file).row_group(0)
+    assert [group.column(index).is_stats_set for index in range(3)] == [True, True, False]
+    assert pq.read_table(file).to_pylist() == table.to_pylist()
+
+
 def test_nanoseconds_are_kept(weir):
     save(weir, pa.table({"at": pa.array([1_700_000_000_123_456_789], pa.timestamp("ns"))}))
     assert show(weir).rows[0]["at"].endswith("22:13:20.123456789")

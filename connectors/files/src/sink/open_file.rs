@@ -6,7 +6,7 @@ use arrow_array::StringArray;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression as Codec;
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use weir_formats::{csv, json};
 
 use weir_lake::filing;
@@ -17,6 +17,9 @@ use weir_sdk::{ColumnMetadata, Operations, RecordBatch, Result, Table};
 use super::config::Options;
 use crate::compression::{Compression, Encoder};
 use crate::{Format, parquet_error};
+
+/// The statistics of a column hold up to four whole values in memory, so one of larger values gets none.
+const LARGE_VALUE_BYTES: usize = 4 << 20;
 
 pub enum OpenFile {
     Parquet(Box<ArrowWriter<Upload>>, SchemaRef),
@@ -110,8 +113,12 @@ fn properties(table: &Table, options: &Options, sample: &RecordBatch) -> WriterP
         Compression::Zstd => Codec::ZSTD(Default::default()),
         Compression::Snappy => Codec::SNAPPY,
     };
-    filing::properties(columns)
-        .set_compression(codec)
-        .set_key_value_metadata(Some(vec![filing::calendar_note()]))
-        .build()
+    let mut properties = filing::properties(columns.clone());
+    for (field, values) in columns {
+        if values.to_data().get_slice_memory_size().unwrap_or(0) / values.len().max(1) > LARGE_VALUE_BYTES {
+            properties =
+                properties.set_column_statistics_enabled(field.name().as_str().into(), EnabledStatistics::None);
+        }
+    }
+    properties.set_compression(codec).set_key_value_metadata(Some(vec![filing::calendar_note()])).build()
 }

@@ -12,6 +12,8 @@ use crate::flow::{Lane, Rows};
 
 /// For each writer, with the batch that it is writing. An empty queue takes any one batch.
 const QUEUE_BYTES: usize = 4 << 20;
+/// A writer's memory grows to several times its largest batch and never shrinks, so only half of them get larger ones.
+const LARGE_BATCH_BYTES: usize = 8 << 20;
 
 // Nearly all items are rows, so a box would only add an allocation.
 #[allow(clippy::large_enum_variant)]
@@ -47,7 +49,8 @@ impl Queues {
         let (size, mut guard, mut waiting_since) = (rows.bytes.0.len(), self.slots.lock(), None::<Instant>);
         loop {
             let slots = guard.as_mut().ok_or_else(ended)?;
-            let index = slot.or_else(|| (0..slots.len()).min_by_key(|index| slots[*index].bytes)).unwrap_or(0);
+            let choices = if size > LARGE_BATCH_BYTES { slots.len().div_ceil(2) } else { slots.len() };
+            let index = slot.or_else(|| (0..choices).min_by_key(|index| slots[*index].bytes)).unwrap_or(0);
             let slot = &mut slots[index];
             if slot.items.is_empty() || slot.bytes + size <= QUEUE_BYTES {
                 slot.bytes += size;
