@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import os
 from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
@@ -58,9 +59,14 @@ def rejects(result: Result) -> list[dict[str, Any]]:
     return [json.loads(line) for path in paths for line in path.read_bytes().splitlines()]
 
 
+def all_files(folder: Path) -> list[Path]:
+    """Unlike `rglob`, it does not fail when a running job removes a folder meanwhile."""
+    return sorted(Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+
+
 def data_files(folder: Path) -> list[Path]:
     """What a reader of a lake takes for data."""
-    found = sorted(path for path in folder.rglob("*") if path.is_file())
+    found = all_files(folder)
     return [path for path in found if not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)]
 
 

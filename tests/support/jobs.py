@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from tests.support.files import all_files
 from tests.support.services import CACHE
 from tests.support.weir import HOST
 
@@ -26,7 +27,8 @@ def json_sink(url: str, **options: object) -> dict[str, object]:
 
 
 def json_lines(folder: Path) -> list[dict[str, Any]]:
-    return [json.loads(line) for file in sorted(folder.rglob("*.jsonl")) for line in file.read_text().splitlines()]
+    files = [file for file in all_files(folder) if file.suffix == ".jsonl"]
+    return [json.loads(line) for file in files for line in file.read_text().splitlines()]
 
 
 def contents(folder: Path) -> dict[Path, bytes | None]:
