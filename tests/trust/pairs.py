@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tests.support.files import data_files, parse
+from tests.support.kafka import Record
 from tests.support.lakes import read_hudi, read_iceberg
 from tests.support.mysql_jobs import numbers
 from tests.support.postgres import PASSWORD, Database
@@ -122,7 +123,9 @@ class Pair:
             case "postgres":
                 self.postgres().sql(f"{table}; INSERT INTO t SELECT i, 'v' || i FROM generate_series(1, {self.size}) i")
             case "kafka":
-                servers.kafka.produce(f"{self.name}-in", messages)
+                # A stored checkpoint needs each row where it was, and the client would choose at random.
+                records = [Record(one, partition=2 * index // self.size) for index, one in enumerate(messages)]
+                servers.kafka.produce(f"{self.name}-in", records)
             case "pulsar":
                 for part in (0, 1):
                     servers.pulsar.produce(f"{self.name}-in", [Message(one) for one in messages[part::2]], part, 20)
