@@ -26,7 +26,7 @@ test-connectors: build
 test: test-connectors
 	scripts/install mysql postgres minio faketime debezium kafka pulsar duckdb-iceberg prometheus kubernetes chromium
 	$(WITH) cargo test --workspace --exclude weir --locked
-	$(WITH) pytest $(ARGS)
+	$(WITH) $(if $(ARGS),pytest $(ARGS),scripts/test-in-halves)
 
 test-jvm: build
 	scripts/install python mysql minio duckdb-iceberg spark hudi-0.15 hudi-1.0 metastore catalog hdfs
