@@ -4,7 +4,6 @@ import base64
 import http.client
 import io
 import json
-import os
 import shutil
 import signal
 import threading
@@ -17,7 +16,7 @@ from urllib.parse import quote
 import fastavro
 
 from tests.support.kafka import JAVA, QUICK_JVM, other_ports
-from tests.support.services import TOOLS, Service
+from tests.support.services import TOOLS, Service, made_once
 
 API = "/apis/ccompat/v6"
 MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
@@ -42,12 +41,8 @@ class Registry(Service):
         self._guard: ThreadingHTTPServer | None = None
         self.url = f"http://127.0.0.1:{self.port}{API}"
         self.guarded_url = f"http://127.0.0.1:{self._guard_port}"
-        unpacked = TOOLS / "kafka/registry"
-        if not unpacked.exists():
-            [archive] = (TOOLS / "kafka/lib").glob("apicurio-registry-app-*.tar.gz")
-            unfinished = unpacked.with_name(f"registry-{os.getpid()}")
-            shutil.unpack_archive(archive, unfinished)
-            unfinished.rename(unpacked)
+        [archive] = (TOOLS / "kafka/lib").glob("apicurio-registry-app-*.tar.gz")
+        unpacked = made_once(TOOLS / "kafka/registry", lambda place: shutil.unpack_archive(archive, place))
         [self._jar] = unpacked.glob("*-runner.jar")
 
     def command(self) -> list[str]:

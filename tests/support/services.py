@@ -1,5 +1,6 @@
 """Real servers on loopback, from the tools that `scripts/install` put in the cache."""
 
+import fcntl
 import getpass
 import os
 import shutil
@@ -31,6 +32,17 @@ def wait_until(condition: Callable[[], object], what: str, seconds: float = 120)
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting until {what}")
         time.sleep(0.02)
+
+
+def made_once(folder: Path, make: Callable[[Path], None]) -> Path:
+    """A folder in the cache, which several test processes may miss at the same moment."""
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            unfinished = folder.with_name(f"{folder.name}-{os.getpid()}")
+            make(unfinished)
+            unfinished.rename(folder)
+    return folder
 
 
 class Service:
@@ -81,12 +93,7 @@ class MySQL(Service):
         if not self.home.exists():
             raise RuntimeError(f"the server is missing: run scripts/install {tool}")
         # Initialising takes many seconds, and copying the result does not.
-        template = self.home / "empty-data"
-        if not template.exists():
-            unfinished = template.with_name(f"empty-data-{os.getpid()}")
-            self.initialise(unfinished)
-            unfinished.rename(template)
-        shutil.copytree(template, folder / "data")
+        shutil.copytree(made_once(self.home / "empty-data", self.initialise), folder / "data")
 
     def program(self) -> list[str]:
         return [str(self.programs / "mysqld"), "--no-defaults", f"--user={getpass.getuser()}", "--mysqlx=0"]
