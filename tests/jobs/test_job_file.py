@@ -279,3 +279,26 @@ def test_a_mistake_beside_a_password_does_not_show_it(weir, line):
 def test_a_malformed_set_is_not_repeated(weir):
     message = weir.run(weir.job(source=generate(), sink=DISCARD), "--set", "hunter2", code=2).stderr
     assert message == "error: --set takes KEY=VALUE\n"
+
+
+S3_CLIENT = 'endpoint = "http://127.0.0.1:1"\naccess_key_id = "a"\nsecret_access_key = "b"\n'
+
+
+@pytest.mark.parametrize(
+    ("table", "url", "client"),
+    [
+        ("sink.endpoints.other", "mysql://weir@127.0.0.1:1/db", ""),
+        ("sink.endpoints.other", "kafka://127.0.0.1:1", ""),
+        ("sink.endpoints.other", "tcp://127.0.0.1:1", ""),
+        ("sink.endpoints.other", "https://127.0.0.1:1", ""),
+        ("checkpoint", "s3://bucket/jobs", S3_CLIENT),
+    ],
+)
+def test_a_missing_certificate_is_named_by_its_key_and_line(weir, table, url, client):
+    text = f'{JOB}[{table}]\nurl = "{url}"\n[{table}.client]\nca_file = "absent.pem"\n{client}'
+    assert f"job.toml:12: {table}.client.ca_file: can't read absent.pem" in refusal(weir, text)
+
+
+def test_a_wrong_url_is_named_by_its_own_endpoint(weir):
+    text = JOB + '[sink.endpoints.other]\nurl = "tcp://127.0.0.1"\n'
+    assert "job.toml:10: sink.endpoints.other.url: the URL must be tcp://HOST:PORT" in refusal(weir, text)

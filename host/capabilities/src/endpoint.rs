@@ -131,6 +131,11 @@ pub(crate) fn read_client<T: DeserializeOwned + Default>(client: &Value) -> Resu
     Ok(client?.unwrap_or_default())
 }
 
+/// For the file that a setting of `client` names.
+pub(crate) fn unreadable(setting: &str, file: &str, cause: impl std::fmt::Display) -> Error {
+    Error::config(format!("client.{setting}: can't read {file}: {cause}"))
+}
+
 #[derive(Clone)]
 pub enum Endpoint {
     Mysql(Arc<Server>),

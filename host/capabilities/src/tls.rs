@@ -14,6 +14,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use weir_contract::{Error, Result};
 
+use crate::endpoint::unreadable;
+
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
@@ -31,17 +33,15 @@ pub struct Certificates {
 impl Certificates {
     /// Unless `is_used`, the system's authorities are not loaded, which takes time.
     pub(crate) fn config(&self, base: &Path, is_used: bool) -> Result<Arc<ClientConfig>> {
-        let unreadable =
-            |file: &String, error: &dyn std::fmt::Display| Error::config(format!("can't read {file}: {error}"));
-        let chain = |file: &String| match CertificateDer::pem_file_iter(base.join(file))
+        let chain = |setting: &str, file: &String| match CertificateDer::pem_file_iter(base.join(file))
             .and_then(Iterator::collect::<Result<Vec<_>, _>>)
         {
-            Ok(chain) if chain.is_empty() => Err(unreadable(file, &"it holds no certificate in PEM")),
-            other => other.map_err(|error| unreadable(file, &error)),
+            Ok(chain) if chain.is_empty() => Err(unreadable(setting, file, "it holds no certificate in PEM")),
+            other => other.map_err(|error| unreadable(setting, file, error)),
         };
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(match &self.ca_file {
-            Some(file) => chain(file)?,
+            Some(file) => chain("ca_file", file)?,
             None if is_used => rustls_native_certs::load_native_certs().certs,
             None => Vec::new(),
         });
@@ -51,8 +51,10 @@ impl Certificates {
         Ok(Arc::new(match (&self.cert_file, &self.key_file) {
             (Some(certificate), Some(key_file)) => {
                 let key = PrivateKeyDer::from_pem_file(base.join(key_file))
-                    .map_err(|_| unreadable(key_file, &"it holds no key in PEM"))?;
-                builder.with_client_auth_cert(chain(certificate)?, key).map_err(|error| unreadable(key_file, &error))?
+                    .map_err(|_| unreadable("key_file", key_file, "it holds no key in PEM"))?;
+                builder
+                    .with_client_auth_cert(chain("cert_file", certificate)?, key)
+                    .map_err(|error| unreadable("key_file", key_file, error))?
             }
             (None, None) => builder.with_no_client_auth(),
             _ => return Err(Error::config("client.cert_file and client.key_file go together")),

@@ -18,6 +18,7 @@ use weir_contract::{Error, Result};
 use super::Connection;
 use super::failure::login_failure;
 use crate::bindings::weir::connector::mysql::Failure;
+use crate::endpoint::unreadable;
 use crate::login::{Login, decode};
 
 const DEFAULT_PORT: u16 = 3306;
@@ -98,15 +99,17 @@ impl Server {
             Tls::Preferred if verifies => Tls::Required,
             asked => asked,
         };
-        let read = |file: &String| {
-            std::fs::read(base.join(file)).map_err(|error| Error::config(format!("can't read {file}: {error}")))
+        let read = |setting: &str, file: &String| {
+            std::fs::read(base.join(file)).map_err(|error| unreadable(setting, file, error))
         };
         let identity = match (&client.cert_file, &client.key_file) {
-            (Some(certificate), Some(key)) => Some(ClientIdentity::new(read(certificate)?.into(), read(key)?.into())),
+            (Some(certificate), Some(key)) => {
+                Some(ClientIdentity::new(read("cert_file", certificate)?.into(), read("key_file", key)?.into()))
+            }
             (None, None) => None,
             _ => return Err(Error::config("client.cert_file and client.key_file go together")),
         };
-        let roots = client.ca_file.iter().map(|file| Ok(read(file)?.into())).collect::<Result<_>>()?;
+        let roots = client.ca_file.iter().map(|file| Ok(read("ca_file", file)?.into())).collect::<Result<_>>()?;
         let secure = SslOpts::default()
             .with_root_certs(roots)
             .with_disable_built_in_roots(client.ca_file.is_some())

@@ -77,7 +77,7 @@ impl Places {
                 grant.client = client_of_bucket(&grant.address, stages).unwrap_or_default();
             }
             let store = Store::open(&grant.address, &grant.client, Access::Write, base);
-            Some(Place { store: Arc::new(document.keep(&key.child("url"), store)?), folder: folder.clone() })
+            Some(Place { store: Arc::new(grant.keep(document, store)?), folder: folder.clone() })
         };
         let (checkpoint, errors) = (&settings.checkpoint, &settings.errors);
         let checkpoints =

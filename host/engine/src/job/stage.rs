@@ -67,6 +67,7 @@ impl Display for Role {
 
 /// A URL with its checked `client`.
 pub(super) struct Grant {
+    key: Key,
     pub address: Address,
     pub client: Value,
 }
@@ -78,7 +79,19 @@ impl Grant {
             schema::check_members(document, &key.child("client"), &mut client, &client_schema(&address), &[]);
             client.into()
         });
-        Some(Self { address, client })
+        Some(Self { key: key.clone(), address, client })
+    }
+
+    /// Notes an error of opening as a fault of the `client` setting that it starts with, or else of the `url`.
+    pub fn keep<T>(&self, document: &mut Document, opened: Result<T>) -> Option<T> {
+        match opened {
+            Err(Error { message, .. }) if message.starts_with("client.") => {
+                let setting = message.split([':', ' ']).next().unwrap_or_default();
+                document.fault(&self.key.child(setting), format!("{}.{message}", self.key.as_str()));
+                None
+            }
+            other => document.keep(&self.key.child("url"), other),
+        }
     }
 }
 
@@ -156,7 +169,7 @@ impl Declared {
         let client = self.settings.connector_client.take().or(self.settings.client.take()).map(Value::from);
         let client = client.or(on_s3.map(|grant| grant.client.clone())).unwrap_or_default();
         let loaded = sandbox.load(&self.settings.connector, self.settings.sha256.as_deref(), &client, base);
-        let Some(connector) = keep_config_fault(document, &self.key.child("connector"), loaded)? else {
+        let Some(connector) = document.keep(&self.key.child("connector"), only_config_faults(loaded)?) else {
             return Ok(None);
         };
         let Some(options_schema) = connector.options_schema(self.role) else {
@@ -182,8 +195,7 @@ impl Declared {
                 self.settings.secrets.entry(secret).or_insert(password);
             }
             let opened = address.and_then(|address| Endpoint::open(&address, &grant.client, access, base));
-            endpoints
-                .extend(keep_config_fault(document, &self.key.child("url"), opened)?.map(|endpoint| (name, endpoint)));
+            endpoints.extend(grant.keep(document, only_config_faults(opened)?).map(|endpoint| (name, endpoint)));
         }
         let secrets = self.settings.secrets.values().cloned().collect();
         let grants = Arc::new(Grants {
@@ -221,11 +233,11 @@ fn options_schema_of_tables() -> Value {
     options_schema::<Vec<Pattern>>()
 }
 
-/// A fault of the job joins the document's; any other ends the reading.
-fn keep_config_fault<T>(document: &mut Document, key: &Key, result: Result<T>) -> Result<Option<T>> {
+/// The inner error is a fault of the job, for the document; any other ends the reading.
+fn only_config_faults<T>(result: Result<T>) -> Result<Result<T>> {
     match result {
         Err(error) if error.class != ErrorClass::Config => Err(error),
-        other => Ok(document.keep(key, other)),
+        other => Ok(other),
     }
 }
 

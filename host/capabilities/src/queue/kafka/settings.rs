@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use weir_contract::{Error, Result};
 
+use crate::endpoint::unreadable;
 use crate::queue::QueueUrl;
 use crate::tls::Certificates;
 
@@ -117,12 +118,13 @@ impl KafkaClient {
             let password = self.password.ok_or_else(|| Error::config("client.user needs client.password"))?;
             config.set("sasl.mechanism", mechanism).set("sasl.username", user).set("sasl.password", password);
         }
-        for (name, file) in
-            [("ssl.ca.location", ca_file), ("ssl.certificate.location", cert_file), ("ssl.key.location", key_file)]
-        {
+        for (setting, name, file) in [
+            ("ca_file", "ssl.ca.location", ca_file),
+            ("cert_file", "ssl.certificate.location", cert_file),
+            ("key_file", "ssl.key.location", key_file),
+        ] {
             let Some(file) = file else { continue };
-            std::fs::metadata(base.join(&file))
-                .map_err(|error| Error::config(format!("can't read {file}: {error}")))?;
+            std::fs::metadata(base.join(&file)).map_err(|error| unreadable(setting, &file, error))?;
             config.set(name, base.join(file).to_string_lossy());
         }
         self.properties.into_iter().try_for_each(|(name, value)| add_property(name, value, &mut config))?;

@@ -10,6 +10,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_contract::{Error, Result};
 
+use crate::endpoint::unreadable;
+
 /// Settings that are left out come from the usual `AWS_*` environment variables.
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct S3Client {
@@ -71,9 +73,8 @@ impl S3Client {
             .with_no_system_certificates(plain)
             .with_timeout(Duration::from_secs(120));
         if let Some(file) = &self.ca_file {
-            let unreadable = |error: &dyn std::fmt::Display| Error::config(format!("can't read {file}: {error}"));
-            let pem = std::fs::read(base.join(file)).map_err(|error| unreadable(&error))?;
-            let roots = Certificate::from_pem_bundle(&pem).map_err(|error| unreadable(&error))?;
+            let pem = std::fs::read(base.join(file)).map_err(|error| unreadable("ca_file", file, error))?;
+            let roots = Certificate::from_pem_bundle(&pem).map_err(|error| unreadable("ca_file", file, error))?;
             options = roots.into_iter().fold(options, ClientOptions::with_root_certificate);
         }
         let store = builder
