@@ -211,6 +211,8 @@ def test_values_stay_text_and_variables_that_are_not_given_stay_variables(import
     ("content", "message"),
     [
         (job(("oraclereader", SERVER), PRINT), "Weir has no source for oracle"),
+        (job(("reader", SERVER), PRINT), "does not say which system its source is"),
+        (job(MADE_UP, ("", {})), "does not say which system its sink is"),
         (job(("mysqlreader", {**SERVER, "sesion": "hunter2"}), PRINT), "reader.parameter.sesion: Weir has no equal"),
         (job(MADE_UP, ("mysqlwriter", {**SERVER, "column": ["a", "b"]})), "1 are read and 2 are written"),
         (job(MADE_UP, ("mysqlwriter", {**SERVER, "writeMode": "merge"})), 'no equal of "merge"'),

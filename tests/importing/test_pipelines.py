@@ -55,6 +55,11 @@ def test_shards_merge_into_one_table_of_the_lake(weir, save, mysql, src):
     assert sorted(iceberg_table(weir.folder / "lake/all/t").scan().to_arrow()["id"].to_pylist()) == [1, 2]
 
 
+def test_a_sink_without_a_type_is_refused(weir, save):
+    job = save("job.yaml", SOURCE.format(port=1, tables="a.t") + "sink:\n  name: lake\n")
+    assert "does not say which system its sink is" in weir.host("import", job, code=2).stderr
+
+
 @pytest.mark.parametrize(
     ("more", "message"),
     [

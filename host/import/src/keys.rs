@@ -219,6 +219,14 @@ impl<'a> Keys<'a> {
     }
 }
 
+/// Why there is no source or sink for `system`.
+pub fn lack_of(role: &str, system: &str) -> String {
+    match system.trim() {
+        "" => format!("the job does not say which system its {role} is"),
+        system => format!("Weir has no {role} for {system}"),
+    }
+}
+
 pub fn advice(text: &str) -> &'static str {
     if text.contains('$') { " (give its variable with -p)" } else { "" }
 }

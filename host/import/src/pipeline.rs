@@ -6,7 +6,7 @@ use patterns::{are_apart, patterns};
 use serde_json::{Value, json};
 
 use crate::draft::Draft;
-use crate::keys::Keys;
+use crate::keys::{Keys, lack_of};
 use crate::plugins::lakes::TABLE_TYPES;
 use crate::plugins::queues::{DELIVERIES, kafka_stage};
 use crate::plugins::{jdbc, log_stage, log_start};
@@ -85,7 +85,7 @@ fn sink(mut keys: Keys) -> Value {
         }
         "values" => json!({ "connector": if keys.flag("print.enabled") == Some(false) { "discard" } else { "print" } }),
         other => {
-            keys.problem("type", format!("Weir has no sink for {other}"));
+            keys.problem("type", lack_of("sink", other));
             keys.abandon();
             json!({})
         }

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::Dialect;
 use crate::draft::{Column, Draft, Sink, Source};
-use crate::keys::Keys;
+use crate::keys::{Keys, lack_of};
 use crate::types::{constant, weir_type};
 
 pub use binlog::{log_stage, log_start};
@@ -36,7 +36,7 @@ impl Plugin<'_> {
     }
 
     fn lacks<T: Default>(&mut self, role: &str) -> T {
-        self.keys.report.problem(format!("Weir has no {role} for {}", self.system));
+        self.keys.report.problem(lack_of(role, &self.system));
         self.keys.abandon();
         T::default()
     }
