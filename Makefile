@@ -2,54 +2,74 @@
 WITH := scripts/with-tools
 JOB ?= examples/first.toml
 SERVERS ?= mysql-8.0 mysql-9 mariadb
-HOST := target/release/host
-
-.PHONY: run build dist test test-connectors test-jvm test-versions bench chaos fuzz soak lint
+PROCESSES ?= 3
+HOST := target/debug/host
+RELEASE := target/release/host
 
 # The default job starts over each time, so that there is always something to see.
-run: build
-	$(HOST) run "$(JOB)" $(if $(filter file,$(origin JOB)),--fresh) $(ARGS)
+RUN = run "$(JOB)" $(if $(filter file,$(origin JOB)),--fresh) $(ARGS)
+# A background process ignores SIGINT, and so would the jobs that the tests interrupt.
+PYTEST := $(WITH) env --default-signal=INT,QUIT pytest
+# Each process has servers of its own, and takes tests from another once it has run out.
+IN_PARALLEL := --numprocesses $(PROCESSES) --dist worksteal
+
+.PHONY: run build dist test test-all test-unit test-jvm test-versions bench chaos fuzz soak lint python everything
+# Two builds at once would only wait for each other.
+.NOTPARALLEL:
+
+run:
+	scripts/build --for $(RUN)
+	$(HOST) $(RUN)
 
 build:
 	scripts/install rust protoc
 	$(WITH) cargo build --release --locked
-	@mkdir -p $(dir $(HOST))
-	@$(WITH) sh -c 'cp "$$CARGO_TARGET_DIR/release/host" $(HOST).new' && mv $(HOST).new $(HOST)
+	@mkdir -p $(dir $(RELEASE))
+	@$(WITH) sh -c 'cp "$$CARGO_TARGET_DIR/release/host" $(RELEASE).new' && mv $(RELEASE).new $(RELEASE)
 
 dist: build
 	scripts/dist target/dist
 
-test-connectors: build
-	scripts/install cargo-component python
-	$(WITH) scripts/build-test-connectors
+python:
+	scripts/install python
 
-test: test-connectors
-	scripts/install mysql postgres minio faketime debezium kafka pulsar duckdb-iceberg prometheus kubernetes chromium
-	$(WITH) cargo test --workspace --exclude weir --locked
-	$(WITH) $(if $(ARGS),pytest $(ARGS),scripts/test-in-halves)
+everything: python
+	scripts/build all
 
-test-jvm: build
-	scripts/install python mysql minio duckdb-iceberg spark hudi-0.15 hudi-1.0 metastore catalog hdfs
-	$(WITH) pytest tests/jvm $(ARGS)
+# With ARGS, each test builds what it needs when it comes to that, and pytest lets the build's progress through.
+ifdef ARGS
+test test-all: python
+	$(PYTEST) --capture=sys $(if $(filter test-all,$@),--all) $(ARGS)
+else
+test test-all: everything test-unit
+	WEIR_HOST=$(HOST) $(PYTEST) $(IN_PARALLEL) $(if $(filter test-all,$@),--all)
 
-test-versions: build
-	scripts/install python faketime $(SERVERS)
-	for server in $(SERVERS); do $(WITH) pytest tests/cdc --server $$server $(ARGS) || exit; done
+test-all: build
+endif
 
-bench: build
-	scripts/install python mysql mysql-8.0 postgres minio debezium flink-cdc kafka kcat duckdb-iceberg
-	$(WITH) python -m tests.bench $(ARGS)
+test-unit:
+	scripts/install rust protoc
+	$(WITH) cargo test --locked $(if $(CRATE),--package weir-bundle --package $(CRATE),--workspace) $(ARGS)
 
-chaos fuzz soak: test-connectors
-	scripts/install mysql postgres minio kafka pulsar
-	$(WITH) python -m tests.trust.$@ $(ARGS)
+test-jvm: python
+	$(PYTEST) --capture=sys tests/jvm $(ARGS)
 
-lint:
-	scripts/install rust protoc python
+test-versions: python
+	for server in $(SERVERS); do $(PYTEST) --capture=sys --all tests/cdc --server $$server $(ARGS) || exit; done
+
+# These report speed or memory, so they run the release. Nothing is to be installed while they measure.
+bench soak: build python
+	scripts/install mysql $(if $(filter bench,$@),mysql-8.0 postgres minio debezium flink-cdc kafka kcat duckdb-iceberg)
+	WEIR_HOST=$(RELEASE) $(WITH) python -m $(if $(filter bench,$@),tests.bench,tests.trust.soak) $(ARGS)
+
+chaos fuzz: everything
+	WEIR_HOST=$(HOST) $(WITH) python -m tests.trust.$@ $(ARGS)
+
+lint: python
+	scripts/install rust protoc
 	$(WITH) cargo fmt --all --check
 	$(WITH) cargo clippy --workspace --all-targets --locked -- -D warnings
-	cd examples/connectors && ../../$(WITH) sh -c 'cargo fmt --check && cargo clippy --all-targets --locked -- -D warnings'
-	cd connectors/sql && ../../$(WITH) sh -c 'cargo fmt --check && cargo clippy --all-targets --locked -- -D warnings'
+	$(WITH) cargo clippy --package weir-bundle --package weir --bin host --no-default-features --locked -- -D warnings
 	$(WITH) ruff check .
 	$(WITH) ruff format --check .
 	$(WITH) scripts/check-types

@@ -28,15 +28,20 @@ FEATURES = {
 
 def pytest_addoption(parser):
     parser.addoption("--server", choices=SERVERS, default="mysql", help="the database to test against (mysql is 8.4)")
+    parser.addoption("--all", action="store_true", help="run the slow tests too, as `make test-all` does")
 
 
 def pytest_collection_modifyitems(config, items):
-    def can_run(item):
-        needs = [feature for mark in item.iter_markers("needs") for feature in mark.args]
-        return all(config.getoption("server") in FEATURES[feature] for feature in needs)
+    named_files = {(config.invocation_params.dir / word.split("::")[0]).resolve() for word in config.args}
 
-    config.hook.pytest_deselected(items=[item for item in items if not can_run(item)])
-    items[:] = filter(can_run, items)
+    def is_wanted(item):
+        needs = [feature for mark in item.iter_markers("needs") for feature in mark.args]
+        if not all(config.getoption("server") in FEATURES[feature] for feature in needs):
+            return False
+        return config.getoption("all") or item.path in named_files or not item.get_closest_marker("slow")
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 def serve(service):
@@ -50,11 +55,16 @@ def serve(service):
 
 @pytest.fixture(scope="session")
 def mysql(pytestconfig, tmp_path_factory):
-    yield from serve(mysql_server(pytestconfig.getoption("server"), tmp_path_factory.mktemp("mysql")))
+    yield from serve(mysql_server(pytestconfig.getoption("server"), tmp_path_factory.mktemp("mysql")).without_fsync())
 
 
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory):
+    yield from serve(Postgres(tmp_path_factory.mktemp("postgres")).without_fsync())
+
+
+@pytest.fixture(scope="session")
+def durable_postgres(tmp_path_factory):
     yield from serve(Postgres(tmp_path_factory.mktemp("postgres")))
 
 
@@ -107,6 +117,8 @@ def bucket(minio):
 
 
 @pytest.fixture
-def pg(postgres):
+def pg(request):
     """A new, empty database."""
-    return postgres.create_database(f"db{next(NUMBERS)}")
+    is_killed = request.node.get_closest_marker("kills_postgres")
+    server = request.getfixturevalue("durable_postgres" if is_killed else "postgres")
+    return server.create_database(f"db{next(NUMBERS)}")

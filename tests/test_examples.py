@@ -6,7 +6,8 @@ import pytest
 
 from tests.support.failures import crash
 from tests.support.lakes import iceberg_table
-from tests.support.weir import ROOT, SHOUT
+from tests.support.tools import ROOT
+from tests.support.weir import SHOUT
 
 
 @pytest.fixture

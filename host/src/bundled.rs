@@ -1,24 +1,5 @@
-//! The connectors that `build.rs` built.
+//! The connectors of this build, which the build script lists.
 
-use weir_engine::sandbox::Bundled;
+use weir_engine::sandbox::{Bundled, Code};
 
-macro_rules! bundled {
-    ($name:literal $(, $alias:literal)*) => {
-        Bundled { names: &[$name $(, $alias)*], wasm: include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".wasm")) }
-    };
-}
-
-pub static CONNECTORS: &[Bundled] = &[
-    bundled!("mysql"),
-    bundled!("postgres", "postgresql"),
-    bundled!("kafka"),
-    bundled!("pulsar"),
-    bundled!("files", "s3", "hdfs"),
-    bundled!("hudi"),
-    bundled!("iceberg"),
-    bundled!("sql"),
-    bundled!("mask"),
-    bundled!("generate"),
-    bundled!("print"),
-    bundled!("discard"),
-];
+pub static CONNECTORS: &[Bundled] = include!(concat!(env!("OUT_DIR"), "/connectors.rs"));

@@ -5,6 +5,7 @@ pub mod completions;
 pub mod connector;
 pub mod import;
 pub mod k8s;
+pub mod needs;
 pub mod preview;
 pub mod rejects;
 pub mod resync;

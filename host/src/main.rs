@@ -9,7 +9,7 @@ mod watch;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use commands::{check, completions, connector, import, k8s, preview, rejects, resync, run, schema, status, verify};
+use commands::{check, completions, connector, import, k8s, needs, preview, rejects, resync, run, schema, status, verify};
 use weir_contract::ErrorClass;
 
 #[global_allocator]
@@ -31,6 +31,9 @@ struct Arguments {
     /// How to write what goes to stderr
     #[arg(long, global = true, value_enum, default_value_t)]
     log_format: log::Format,
+    /// Print what the command needs of a build, and do not run it
+    #[arg(long, hide = true)]
+    needs: bool,
 }
 
 #[derive(Subcommand)]
@@ -76,6 +79,7 @@ fn main() -> ExitCode {
     let arguments = Arguments::parse();
     log::start(arguments.log_format, arguments.verbose);
     let result = match arguments.command {
+        command if arguments.needs => needs::execute(&command),
         Command::Run(arguments) => run::execute(arguments),
         Command::Check(arguments) => check::execute(arguments),
         Command::Preview(arguments) => preview::execute(arguments),

@@ -67,6 +67,6 @@ pub fn count(number: u64, noun: &str) -> String {
 /// Rows of cells in aligned columns, indented.
 pub fn columns(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = comfy_table::Table::new();
-    table.load_preset(comfy_table::presets::NOTHING).add_rows(rows);
+    table.load_style(comfy_table::presets::NOTHING).add_rows(rows);
     table.lines().map(|line| format!(" {}", line.trim_end())).collect::<Vec<_>>().join("\n")
 }

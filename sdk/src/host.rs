@@ -1,7 +1,9 @@
 //! The host's functions that have stand-ins in native unit tests.
 
 #[cfg(target_arch = "wasm32")]
-pub(crate) use crate::bindings::weir::connector::{console, http, system};
+pub(crate) use crate::bindings::weir::connector::{console, http, queue, storage, system, tcp};
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use crate::testing::{queue::client as queue, storage, tcp};
 
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) mod system {

@@ -1,6 +1,6 @@
 //! Clients of a Kafka or Pulsar endpoint. The host logs in; the connector packs and unpacks [`Message`]s.
 //!
-//! It needs the real host, and so does not work in native tests.
+//! In native tests, [`FakeQueue`](crate::testing::FakeQueue) stands in for the host.
 //!
 //! ```
 //! use weir_sdk::queue::{Client, Message, QueueSettings};
@@ -17,13 +17,16 @@
 //! }
 //! ```
 
+// The fakes fail with the SDK's own error, which needs no conversion.
+#![cfg_attr(not(target_arch = "wasm32"), allow(clippy::needless_question_mark))]
+
 use std::time::Duration;
 
 pub use weir_contract::documents::{QueueSettings, TopicSettings};
 pub use weir_contract::message::{Headers, Message, Position};
 
 use crate::at_most_u32;
-use crate::bindings::weir::connector::queue;
+use crate::host::queue;
 pub use crate::bindings::weir::connector::queue::{Partition, Place, Topic};
 use crate::{MAIN_ENDPOINT, Result};
 

@@ -95,6 +95,7 @@ impl<O> Target<O> {
 }
 
 /// Work that a writer has staged for a table, and that the committer publishes.
+#[derive(Clone)]
 pub struct Committable {
     /// The [`Target::id`] of the table that the work is for.
     pub target: u32,

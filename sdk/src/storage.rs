@@ -1,6 +1,6 @@
 //! Files on disk, S3 or HDFS, under the fixed prefix of an endpoint's URL.
 //!
-//! It needs the real host, and so does not work in native tests.
+//! In native tests, [`FakeStorage`](crate::testing::FakeStorage) stands in for the host.
 //!
 //! ```
 //! use weir_sdk::Result;
@@ -15,11 +15,14 @@
 //! }
 //! ```
 
+// The fakes fail with the SDK's own error, which needs no conversion.
+#![cfg_attr(not(target_arch = "wasm32"), allow(clippy::needless_question_mark, clippy::useless_conversion))]
+
 use std::io::{self, Read, Write};
 
 use serde::{Deserialize, Serialize};
 
-use crate::bindings::weir::connector::storage;
+use crate::host::storage;
 use crate::{Error, MAIN_ENDPOINT, Result};
 
 /// The most that the host returns from one read.

@@ -1,6 +1,6 @@
 //! A connection to an endpoint's host and port, for a protocol that the connector speaks itself.
 //!
-//! It needs the real host, and so does not work in native tests.
+//! In native tests, [`answer_tcp`](crate::testing::answer_tcp) stands in for the host.
 //!
 //! ```
 //! use std::io::{BufRead, BufReader, Write};
@@ -16,11 +16,14 @@
 //! }
 //! ```
 
+// The fakes fail with the SDK's own error, which needs no conversion.
+#![cfg_attr(not(target_arch = "wasm32"), allow(clippy::needless_question_mark, clippy::useless_conversion))]
+
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
 use crate::at_most_u32;
-use crate::bindings::weir::connector::tcp;
+use crate::host::tcp;
 use crate::{Error, Result};
 
 /// Each `read` and `write` is a call to the host: wrap it in a buffer. Dropping it closes it.

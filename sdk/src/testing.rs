@@ -1,11 +1,40 @@
 //! Runs a connector's logic in ordinary unit tests.
 //!
-//! There, [`system`](crate::system) uses the machine's own clock and standard error, and [`console`](crate::console)
-//! and [`http`](crate::http) use the stand-ins below. The other capabilities need the real host:
-//! `host connector test` drives those.
+//! There, [`system`](crate::system) uses the machine's own clock and standard error, and the other capabilities are
+//! fakes in memory. Each belongs to the thread that sets it up, so tests can run side by side.
+//!
+//! | capability | its fake |
+//! |---|---|
+//! | [`console`](crate::console) | [`printed`] |
+//! | [`http`](crate::http) | [`answer_http`] |
+//! | [`storage`](crate::storage) | [`FakeStorage`] |
+//! | [`queue`](crate::queue) | [`FakeQueue`] |
+//! | [`tcp`](crate::tcp) | [`answer_tcp`] |
+//!
+//! [`read_all`] drives a simple source, and [`read_source`] and [`write_sink`] drive the full traits.
+//! [`mysql`](crate::mysql) needs the real host, as do real crashes: `host connector test` covers those.
+
+#[cfg(not(target_arch = "wasm32"))]
+mod endpoints;
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) mod queue;
+#[cfg(not(target_arch = "wasm32"))]
+mod roles;
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) mod storage;
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) mod tcp;
 
 use std::cell::RefCell;
 
+#[cfg(not(target_arch = "wasm32"))]
+pub use self::{
+    endpoints::context,
+    queue::{FakeQueue, StoredMessage},
+    roles::{read_source, write_sink},
+    storage::FakeStorage,
+    tcp::{Connection, answer_tcp},
+};
 use crate::builder::BatchBuilder;
 use crate::record::{Record, RowWriter};
 use crate::simple::{self, Source};

@@ -5,6 +5,7 @@ import subprocess
 from contextlib import closing
 from pathlib import Path
 
+from tests.support.tools import java, tool
 from tests.bench.following import (
     ROWS,
     TRANSACTION_ROWS,
@@ -16,11 +17,9 @@ from tests.bench.following import (
     write_backlog,
 )
 from tests.bench.measure import SERVER_SETTINGS, Bench, note
-from tests.support.debezium import JAVA
-from tests.support.services import TOOLS, MySQL
-from tests.support.weir import ROOT
+from tests.support.services import MySQL
+from tests.support.tools import ROOT
 
-JARS = TOOLS / "flink-cdc/lib/*"
 
 
 class FlinkFollower(Follower):
@@ -30,14 +29,16 @@ class FlinkFollower(Follower):
         super().__init__(bench, pipe)
         self._folder, self._stdout, self._place = bench.weir.folder / "flink", pipe.writer, list[str]()
         source = ROOT / "tests/java/flink-cdc/PrintChanges.java"
-        command: list[str | Path] = [JAVA / "javac", "-proc:none", "-cp", JARS, "-d", self._folder, source]
+        self._jars = tool("flink-cdc") / "lib/*"
+        javac = tool("java") / "bin/javac"
+        command: list[str | Path] = [javac, "-proc:none", "-cp", self._jars, "-d", self._folder, source]
         subprocess.run(command, check=True, capture_output=True)
 
     def start(self) -> subprocess.Popen[bytes]:
-        java = [str(JAVA / "java"), "--add-opens=java.base/java.util=ALL-UNNAMED", f"-Djava.io.tmpdir={self._folder}"]
-        program = ["-cp", f"{self._folder}:{JARS}", "PrintChanges", str(self.bench.mysql.port), self.bench.table(ROWS)]
+        jvm = [java(), "--add-opens=java.base/java.util=ALL-UNNAMED", f"-Djava.io.tmpdir={self._folder}"]
+        program = ["-cp", f"{self._folder}:{self._jars}", "PrintChanges", str(self.bench.mysql.port), self.bench.table(ROWS)]
         with (self._folder / "log").open("wb") as log:
-            return subprocess.Popen([*java, *program, *self._place], stdout=self._stdout, stderr=log, env={})
+            return subprocess.Popen([*jvm, *program, *self._place], stdout=self._stdout, stderr=log, env={})
 
     def stop(self) -> None:
         self._place = [str(part) for part in self.bench.mysql.log_status()[:2]]

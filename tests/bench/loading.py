@@ -6,7 +6,7 @@ from functools import partial
 
 from tests.bench.copying import SUMS
 from tests.bench.measure import MILLION, Bench, report, timed
-from tests.support.postgres import PASSWORD, PROGRAMS, Postgres
+from tests.support.postgres import PASSWORD, Postgres, program
 
 TABLE = "id bigint PRIMARY KEY, name text, age integer, note text, amount numeric(12,2), update_time timestamp"
 
@@ -31,7 +31,7 @@ def postgres(bench: Bench) -> None:
 
         def psql(direction: str) -> None:
             place = f"host=127.0.0.1 port={server.port} user=weir dbname=bench sslmode=require"
-            command = [str(PROGRAMS / "psql"), place, "-qXc", f"\\copy orders {direction} '{file}' CSV HEADER"]
+            command = [program("psql"), place, "-qXc", f"\\copy orders {direction} '{file}' CSV HEADER"]
             subprocess.run(command, env={"PGPASSWORD": PASSWORD}, check=True)
 
         sources = {

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from confluent_kafka import Consumer, TopicPartition
 
+from tests.support.tools import tool
 from tests.bench.following import (
     ROWS,
     TRANSACTION_ROWS,
@@ -25,7 +26,6 @@ from tests.bench.following import (
 from tests.bench.measure import Bench, timed
 from tests.support.debezium import NO_SNAPSHOT
 from tests.support.kafka import PATIENCE, Kafka
-from tests.support.services import TOOLS
 
 # As Kafka's start scripts set them.
 BROKER_JVM = ("-Xms1G", "-Xmx1G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35")
@@ -109,7 +109,7 @@ def followers(
 
 def count_with_kcat(kafka: Kafka, topic: str) -> int:
     """It reads committed messages, and prints one byte for each."""
-    home = TOOLS / "kcat/usr"
+    home = tool("kcat") / "usr"
     command = [str(home / "bin/kcat"), "-C", "-b", kafka.server, "-t", topic, "-o", "beginning", "-e", "-q", "-f", "."]
     libraries = {"LD_LIBRARY_PATH": ":".join(map(str, home.glob("lib/*-linux-gnu")))}
     settings = [f"-X{setting}" for setting in KCAT_SETTINGS]

@@ -85,8 +85,8 @@ class Followed(Databases):
 
 @pytest.fixture(scope="package")
 def gtid_mysql(pytestconfig, tmp_path_factory):
-    tool, folder = pytestconfig.getoption("server"), tmp_path_factory.mktemp("gtid")
-    yield from serve(mysql_server(tool, folder, ["--binlog-row-metadata=FULL"], gtids=True))
+    version, folder = pytestconfig.getoption("server"), tmp_path_factory.mktemp("gtid")
+    yield from serve(mysql_server(version, folder, ["--binlog-row-metadata=FULL"], gtids=True).without_fsync())
 
 
 @pytest.fixture

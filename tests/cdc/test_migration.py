@@ -14,7 +14,7 @@ import pytest
 from tests.cdc.conftest import Followed
 from tests.support.failures import while_running
 from tests.support.mysql_jobs import numbers
-from tests.support.weir import ROOT
+from tests.support.tools import ROOT
 
 SHOP = (
     "CREATE TABLE customers (id INT AUTO_INCREMENT PRIMARY KEY, spent INT NOT NULL DEFAULT 0, KEY (spent)); "

@@ -7,11 +7,12 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
+from tests.support.tools import tool
 from tests.cdc.conftest import Followed
 from tests.support.failures import OFTEN, checkpoint, rows_in, while_running
 from tests.support.files import PRINT
 from tests.support.mysql_jobs import numbers
-from tests.support.services import TOOLS, wait_until
+from tests.support.services import wait_until
 
 TABLE = "CREATE TABLE t (id INT PRIMARY KEY)"
 FILLED = f"{TABLE}; INSERT INTO t SELECT i FROM {numbers(500)}"
@@ -53,7 +54,7 @@ def test_time_under_the_throttle_is_shown_apart(db):
 
 @pytest.mark.parametrize("hours", [-1, 1])
 def test_clocks_that_differ_are_allowed_for(db, hours):
-    library = TOOLS / "faketime/lib/faketime/libfaketimeMT.so.1"
+    library = tool("faketime") / "lib/faketime/libfaketimeMT.so.1"
     env = {"LD_PRELOAD": str(library), "FAKETIME": f"{hours:+}h", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
     db.source(TABLE)
     db.changes()

@@ -41,7 +41,7 @@ def compare(db, tables):
 
 
 def test_the_edges_of_every_type(either_db):
-    unknown = ["VARCHAR(9) CHARSET gb18030", "POINT SRID 4326"] if either_db.mysql.tool == "mariadb" else []
+    unknown = ["VARCHAR(9) CHARSET gb18030", "POINT SRID 4326"] if either_db.mysql.version == "mariadb" else []
     edges = [pair for pair in EDGES.items() if pair[0] not in unknown]
     compare(either_db, {f"t{number}": pair for number, pair in enumerate(edges)}).assert_copied()
 
@@ -132,7 +132,7 @@ def in_parquet(db):
 def test_known_values_come_from_the_copy_and_from_the_log(either_db, format):
     db = either_db
     # MariaDB's JSON is a name for text.
-    typed = [case for case in TYPED if case[0] != "JSON" or db.mysql.tool != "mariadb"]
+    typed = [case for case in TYPED if case[0] != "JSON" or db.mysql.version != "mariadb"]
     columns = ", ".join(f"c{number} {case[0]}" for number, case in enumerate(typed))
     literals = ", ".join(case[1] for case in typed)
     results = inserted_twice(db, columns, literals, PRINT if format == "print" else files("out"))

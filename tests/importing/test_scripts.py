@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.importing.conftest import jdbc
-from tests.support.weir import ROOT
+from tests.support.tools import ROOT
 
 TABLES = (
     "CREATE TABLE g (id BIGINT, twice AS id * 2) WITH ('connector' = 'generate', 'rows' = '3');\n"

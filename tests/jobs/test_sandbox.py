@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.build import built
 from tests.support.jobs import DISCARD, PRINT, generate, json_lines, json_sink
 from tests.support.weir import SCRIPTED, SHOUT
 
-WASM = Path(SCRIPTED).read_bytes
 
 
 def job_with(weir, role, misdeed, **keys):
@@ -133,14 +133,14 @@ def test_a_secret_is_hidden_whole(weir, secrets):
 
 
 def test_sha256_pins_a_connector(weir):
-    digest = hashlib.sha256(WASM()).hexdigest()
+    digest = hashlib.sha256(built(SCRIPTED).read_bytes()).hexdigest()
     assert f"has the sha256 {digest}" in weir.run(job_with(weir, "sink", "print", sha256="0" * 64), code=2).stderr
     assert weir.run(job_with(weir, "sink", "print", sha256=digest.upper())).stdout == "printed\n"
 
 
 @pytest.mark.parametrize(
     "content",
-    [lambda: b"", lambda: b"<html>", lambda: b"\0asm\1\0\0\0", lambda: b"\0asm\x0d\0\1\0", lambda: WASM()[:5000]],
+    [lambda: b"", lambda: b"<html>", lambda: b"\0asm\1\0\0\0", lambda: b"\0asm\x0d\0\1\0", lambda: built(SCRIPTED).read_bytes()[:5000]],
     ids=["empty", "text", "empty-module", "empty-component", "cut-short"],
 )
 def test_a_file_that_is_no_connector_is_refused(weir, content):
@@ -157,7 +157,7 @@ def test_a_connector_is_found_beside_the_job_or_on_s3(weir, minio, bucket):
 
     for name, keys in (("shout.wasm", {}), (f"s3://{bucket}/shout.wasm", {"client": minio.client})):
         assert "there is no file" in run(name, code=2, **keys).stderr
-    shutil.copy(SHOUT, weir.folder)
+    shutil.copy(built(SHOUT), weir.folder)
     minio.s3.upload_file(SHOUT, bucket, "shout.wasm")
     for name, keys in (("shout.wasm", {}), (f"s3://{bucket}/shout.wasm", {"client": minio.client})):
         assert run(name, **keys).rows[0]["name"].isupper()

@@ -6,6 +6,7 @@ from tests.support.browser import Browser
 from tests.support.kubelet import Kubelet
 from tests.support.kubernetes import Kubernetes
 from tests.support.prometheus import Prometheus, Pushgateway
+from tests.support.services import MySQL
 
 
 @pytest.fixture
@@ -21,6 +22,11 @@ def prometheus(tmp_path_factory):
     yield start
     for server in servers:
         server.stop()
+
+
+@pytest.fixture
+def durable_mysql(tmp_path):
+    yield from serve(MySQL(tmp_path / "mysql"))
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import tomllib
 import jsonschema
 import pytest
 
-from tests.support.weir import ROOT
+from tests.support.tools import ROOT
 
 JOB = '[source]\nconnector = "generate"\nrows = 2\n\n[sink]\nconnector = "print"\n'
 

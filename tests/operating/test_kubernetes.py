@@ -7,11 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.build import built, build
 from tests.support.failures import Copy
 from tests.support.jobs import DISCARD, generate
 from tests.support.kubelet import Image
-from tests.support.services import CACHE
-from tests.support.weir import HOST, ROOT, SHOUT
+from tests.support.tools import CACHE
+from tests.support.build import HOST
+from tests.support.tools import ROOT
+from tests.support.weir import SHOUT
 
 IMAGE = "weir:test"
 STATE = {"url": "s3://bucket/state"}
@@ -24,6 +27,8 @@ def s3(minio):
 
 @pytest.fixture
 def deploy(weir, namespace, kubelet, minio):
+    # The pods run their jobs past the harness, which would build what each needs.
+    build("all")
     kubelet.images[IMAGE] = Image(HOST, {"WEIR_CACHE": str(CACHE)})
     secret = [f"--from-literal=S3_SECRET={minio.SECRET_KEY}", "--from-literal=word.txt=from a file"]
     namespace.kubectl("create", "secret", "generic", "job", *secret)
@@ -77,9 +82,9 @@ def test_an_endless_job_is_a_stateful_set_that_can_be_scaled(weir, db, bucket, s
 
 
 def test_each_scheduled_run_has_its_id_and_date(weir, minio, bucket, s3, deploy, kubelet, namespace):
-    minio.s3.put_object(Bucket=bucket, Key="shout.wasm", Body=Path(SHOUT).read_bytes())
+    minio.s3.put_object(Bucket=bucket, Key="shout.wasm", Body=built(SHOUT).read_bytes())
     shout = {"connector": f"s3://{bucket}/shout.wasm", "connector_client": s3, "column": "v"}
-    shout["sha256"] = hashlib.sha256(Path(SHOUT).read_bytes()).hexdigest()
+    shout["sha256"] = hashlib.sha256(built(SHOUT).read_bytes()).hexdigest()
     query = (
         "SELECT '${RUN_DATE}' AS today, '${PREVIOUS_DATE}' AS previous, '${file:words/word.txt} ${X}' AS v FROM input"
     )

@@ -3,13 +3,14 @@
 import json
 import socket
 
+from tests.cdc.conftest import Followed
 from tests.support.failures import OFTEN, while_running
 from tests.support.jobs import DISCARD, generate
 from tests.support.mysql_jobs import numbers
 from tests.support.prometheus import promtool
 from tests.support.services import free_port, wait_until
 from tests.support.watching import Watched
-from tests.support.weir import ROOT
+from tests.support.tools import ROOT
 
 MONITORING = ROOT / "examples/monitoring"
 
@@ -66,7 +67,10 @@ def test_a_short_job_pushes_its_last_figures(weir, pushgateway, prometheus):
     assert "can't push" in result.stderr and "hunter2" not in result.stderr
 
 
-def test_a_job_that_retries_is_alive_but_not_ready(weir, db, mysql):
+def test_a_job_that_retries_is_alive_but_not_ready(weir, durable_mysql, src, dst):
+    mysql = durable_mysql
+    mysql.sql(f"CREATE DATABASE {src}")
+    db = Followed(weir, mysql, src, dst)
     db.source("CREATE TABLE t (id INT PRIMARY KEY)")
     job = Watched(weir, db.cdc(checkpoint=OFTEN))
     mysql.stop()

@@ -75,6 +75,7 @@ def test_every_type_through_kills(db, pg):
         assert_mirrored(db, pg, table)
 
 
+@pytest.mark.kills_postgres
 @pytest.mark.parametrize("consistency", ["lock-free", "exact"])
 def test_a_random_workload_with_ddl_through_kills(db, pg, consistency):
     rng = random.Random(5)

@@ -142,6 +142,7 @@ def test_a_frozen_process_wakes_after_its_successor(weir, copy):
     frozen.stop(signal.SIGCONT, code=1)
 
 
+@pytest.mark.kills_postgres
 def test_the_server_crashes(weir, pg, copy):
     process = weir.start("run", copy(1500))
     writers = "SELECT 1 FROM pg_stat_activity WHERE application_name LIKE 'weir %' OFFSET 1"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.build import built
 from tests.support.jobs import DISCARD, generate, json_lines, json_sink
 from tests.support.weir import HOSTILE, SCRIPTED
 
@@ -173,6 +174,6 @@ def test_no_damaged_message_makes_the_host_panic(weir, misdeed):
     ids=["version", "capability"],
 )
 def test_a_connector_for_another_contract_is_refused(weir, old, new, message):
-    (weir.folder / "other.wasm").write_bytes(Path(SCRIPTED).read_bytes().replace(old, new))
+    (weir.folder / "other.wasm").write_bytes(built(SCRIPTED).read_bytes().replace(old, new))
     result = weir.host("connector", "show", weir.folder / "other.wasm", code=2, env={"WEIR_CACHE": str(weir.folder)})
     assert message in result.stderr

@@ -13,12 +13,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.support.build import built
 from tests.conftest import serve
 from tests.support.failures import OFTEN, crash
 from tests.support.jobs import PRINT, generate
 from tests.support.kafka import listens
-from tests.support.services import CACHE, Service
-from tests.support.weir import HOST, REDACT, ROOT, TICKETS
+from tests.support.tools import CACHE
+from tests.support.services import Service
+from tests.support.build import HOST
+from tests.support.tools import ROOT
+from tests.support.weir import REDACT, TICKETS
 
 GUIDE = (ROOT / "docs/writing-connectors.md").read_text()
 EXAMPLES = ROOT / "examples/connectors"
@@ -129,7 +133,7 @@ def test_two_connectors_link_versions_that_cannot_share_a_program(weir):
 def test_the_transform_in_python(weir):
     [commands] = blocks("Other languages")
     shell(commands.replace("redact.wasm", str(weir.folder / "redact.wasm")), ROOT)
-    assert (weir.folder / "redact.wasm").stat().st_size == pytest.approx(Path(REDACT).stat().st_size, rel=0.1)
+    assert (weir.folder / "redact.wasm").stat().st_size == pytest.approx(built(REDACT).stat().st_size, rel=0.1)
     before = {
         "none": [None] * 3,
         "nested": [{"a": ["x"], "b": 1}, None, {"a": [], "b": None}],

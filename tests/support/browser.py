@@ -11,10 +11,8 @@ from selenium.webdriver.chrome.webdriver import WebDriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.options import BaseOptions
 
-from tests.support.services import TOOLS
+from tests.support.tools import tool
 
-HOME = TOOLS / "chromium"
-PROGRAMS = HOME / "usr/lib/chromium"
 FLAGS = [
     "--headless",
     "--disable-background-networking",
@@ -45,18 +43,18 @@ class Browser:
         self._requests: list[str] = []
 
     def __enter__(self) -> Self:
-        if not HOME.exists():
-            raise RuntimeError("the browser is missing: run scripts/install chromium")
+        home = tool("chromium")
+        programs = home / "usr/lib/chromium"
         options = Options()
-        options.binary_location = str(PROGRAMS / "chromium")
+        options.binary_location = str(programs / "chromium")
         options.arguments.extend([*FLAGS, "--window-size={},{}".format(*self._size)])
         options.set_capability("goog:loggingPrefs", {"browser": "SEVERE", "performance": "ALL"})
         # The override in Options is deprecated for a setting that this driver does not take.
         BaseOptions.ignore_local_proxy_environment_variables(options)
-        libraries = [*HOME.glob("usr/lib/*-linux-gnu"), *HOME.glob("usr/lib/*-linux-gnu/pulseaudio")]
+        libraries = [*home.glob("usr/lib/*-linux-gnu"), *home.glob("usr/lib/*-linux-gnu/pulseaudio")]
         env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "LD_LIBRARY_PATH": ":".join(map(str, libraries))}
         # With both programs named, Selenium downloads nothing.
-        service = Service(str(PROGRAMS / "chromedriver"), env=env, log_output=str(self.folder / "log"))
+        service = Service(str(programs / "chromedriver"), env=env, log_output=str(self.folder / "log"))
         self.driver = WebDriver(options, service)
         return self
 

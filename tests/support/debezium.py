@@ -1,4 +1,4 @@
-"""Debezium's embedded engine, as a peer to compare output and speed with. It needs `scripts/install debezium`."""
+"""Debezium's embedded engine, as a peer to compare output and speed with."""
 
 import signal
 import subprocess
@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from tests.support.services import TOOLS, MySQL, wait_until
-from tests.support.weir import ROOT
+from tests.support.tools import tool
+from tests.support.tools import java
+from tests.support.services import MySQL, wait_until
+from tests.support.tools import ROOT
 
-JAVA = TOOLS / "java/bin"
-JARS = TOOLS / "debezium/lib/*"
 # Properties of a run that only follows the log.
 NO_SNAPSHOT = {"snapshot.mode": "no_data"}
 
@@ -59,8 +59,9 @@ class Debezium:
             files.append(write_properties(folder / "producer.properties", producer))
         # Java's source-file mode would count the compiler in the peer's memory.
         source = ROOT / "tests/java/debezium/SendChanges.java"
-        subprocess.run([JAVA / "javac", "-proc:none", "-cp", JARS, "-d", folder, source], check=True)
-        self._command = [str(JAVA / "java"), *jvm, "-cp", f"{folder}:{JARS}", "SendChanges", *files]
+        jars = tool("debezium") / "lib/*"
+        subprocess.run([tool("java") / "bin/javac", "-proc:none", "-cp", jars, "-d", folder, source], check=True)
+        self._command = [java(), *jvm, "-cp", f"{folder}:{jars}", "SendChanges", *files]
 
     def __enter__(self) -> Self:
         return self

@@ -10,9 +10,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from tests.support.build import build_for
 from tests.support.files import all_files
-from tests.support.services import CACHE
-from tests.support.weir import HOST
+from tests.support.tools import CACHE
+from tests.support.build import HOST
 
 PRINT = {"connector": "print"}
 DISCARD = {"connector": "discard"}
@@ -56,7 +57,9 @@ def terminal(*arguments: object) -> Iterator[Terminal]:
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(ours, (40, 160))
     env = {"WEIR_CACHE": str(CACHE), "TERM": "xterm"}
-    process = subprocess.Popen([HOST, *map(str, arguments)], stdout=theirs, stderr=theirs, env=env)
+    words = [str(argument) for argument in arguments]
+    build_for(words, env)
+    process = subprocess.Popen([HOST, *words], stdout=theirs, stderr=theirs, env=env)
     os.close(theirs)
     try:
         yield Terminal(ours, process)

@@ -19,10 +19,11 @@ from confluent_kafka import ConsumerGroupTopicPartitions, IsolationLevel, KafkaE
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
+from tests.support.tools import tool
+from tests.support.tools import java
 from tests.support.certificates import Authority
-from tests.support.services import TOOLS, Service, free_port, wait_until
+from tests.support.services import Service, free_port, wait_until
 
-JAVA = str(TOOLS / "java/bin/java")
 JAVA_SOURCES = Path(__file__).parents[1] / "java"
 # These trade peak speed for a short start and little memory.
 QUICK_JVM = (
@@ -150,7 +151,7 @@ class Kafka(Service):
         # Native codecs unpack themselves into the temporary folder, and a killed process leaves them there.
         options = [f"-Djava.io.tmpdir={self.folder}", "-Djava.net.preferIPv4Stack=true"]
         logging = ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Dorg.slf4j.simpleLogger.showDateTime=true"]
-        return [JAVA, *jvm, *options, *logging, "-cp", str(TOOLS / "kafka/lib/*"), *arguments]
+        return [java(), *jvm, *options, *logging, "-cp", str(tool("kafka") / "lib/*"), *arguments]
 
     def _run(self, *arguments: str, given: bytes = b"") -> list[bytes]:
         done = subprocess.run(self._java(QUICK_JVM, *arguments), input=given, capture_output=True, timeout=300)

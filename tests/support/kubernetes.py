@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tests.support.tools import tool
 from tests.support.certificates import Authority
 from tests.support.kafka import other_ports
-from tests.support.services import TOOLS, Service, free_port, wait_until
+from tests.support.services import Service, free_port, wait_until
 
-PROGRAMS = TOOLS / "kubernetes/bin"
 CONTROLLERS = ["cronjob", "garbagecollector", "job", "serviceaccount", "statefulset"]
 
 
@@ -30,6 +30,10 @@ class KubectlError(Exception):
     pass
 
 
+def program(name: str) -> str:
+    return str(tool("kubernetes") / "bin" / name)
+
+
 class Component(Service):
     def __init__(self, folder: Path, flags: dict[str, object], answers: Callable[[], bool]) -> None:
         """The folder has the program's name."""
@@ -37,7 +41,7 @@ class Component(Service):
         self._flags, self._answers = flags, answers
 
     def command(self) -> list[str]:
-        return [str(PROGRAMS / self.folder.name), *(f"--{name}={value}" for name, value in self._flags.items())]
+        return [program(self.folder.name), *(f"--{name}={value}" for name, value in self._flags.items())]
 
     def answers(self) -> bool:
         return self._answers()
@@ -47,8 +51,6 @@ class Kubernetes:
     """etcd, the API server and CONTROLLERS. Its one user may do everything."""
 
     def __init__(self, folder: Path) -> None:
-        if not PROGRAMS.exists():
-            raise RuntimeError("the servers are missing: run scripts/install kubernetes")
         self.folder = folder
         self.port = free_port()
         self.kubeconfig = folder / "kubeconfig"
@@ -163,7 +165,7 @@ class Namespace:
     def kubectl(self, *arguments: object, stdin: str = "") -> str:
         """Returns its output. A failure raises KubectlError, and so does a warning from the server."""
         options = [f"--kubeconfig={self.cluster.kubeconfig}", f"--namespace={self.name}", "--warnings-as-errors"]
-        command = [str(PROGRAMS / "kubectl"), *options, *map(str, arguments)]
+        command = [program("kubectl"), *options, *map(str, arguments)]
         env = {"PATH": os.environ["PATH"], "HOME": str(self.cluster.folder)}
         result = subprocess.run(command, input=stdin, capture_output=True, text=True, env=env, timeout=300)
         if result.returncode != 0:

@@ -16,14 +16,15 @@ import pyarrow.ipc
 import pyiceberg.io
 import pyiceberg.table
 
-from tests.support.kafka import JAVA, JAVA_SOURCES, QUICK_JVM
-from tests.support.services import TOOLS, MinIO
+from tests.support.tools import tool
+from tests.support.tools import java
+from tests.support.kafka import JAVA_SOURCES, QUICK_JVM
+from tests.support.services import MinIO
 
 IcebergReader = Literal["pyiceberg", "duckdb"]
 
 REGION = "us-east-1"
 # The Iceberg extension is packaged only for an older DuckDB than the tests' own, so that one runs in a process apart.
-DUCKDB = TOOLS / "duckdb-iceberg"
 DUCKDB_PROGRAM = """
 import sys, duckdb, pyarrow.ipc
 connection = duckdb.connect(config={"autoinstall_known_extensions": False})
@@ -37,13 +38,11 @@ def java_server(
     source: str, folder: Path, arguments: Sequence[object], settings: Mapping[str, object], jvm: Sequence[str] = ()
 ) -> list[str]:
     """The command that runs TOOL/PROGRAM.java with that tool's jars. The settings follow as NAME=VALUE."""
-    tool = Path(source).parent
-    if not (TOOLS / tool).exists():
-        raise RuntimeError(f"the server is missing: run scripts/install {tool}")
+    jars = tool(Path(source).parent.name) / "lib/*"
     options = [f"-Djava.io.tmpdir={folder}", "-Djava.net.preferIPv4Stack=true", *jvm]
-    options += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", str(TOOLS / tool / "lib/*")]
+    options += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", str(jars)]
     pairs = (f"{name}={value}" for name, value in settings.items())
-    return [JAVA, *QUICK_JVM, *options, str(JAVA_SOURCES / source), *map(str, arguments), *pairs]
+    return [java(), *QUICK_JVM, *options, str(JAVA_SOURCES / source), *map(str, arguments), *pairs]
 
 
 def _url(location: Path | str, minio: MinIO | None) -> str:
@@ -145,9 +144,8 @@ def read_iceberg(
 
 def duckdb_iceberg(query: str, minio: MinIO | None = None) -> pyarrow.Table:
     """Runs a query in a DuckDB that has `iceberg_scan`. DuckDB checks the extensions' signatures as it loads them."""
-    if not DUCKDB.exists():
-        raise RuntimeError(f"DuckDB's extension is missing: run scripts/install {DUCKDB.name}")
-    files = [next(DUCKDB.glob(f"duckdb_extension_{name}/*/*/{name}.*")) for name in ("httpfs", "avro", "iceberg")]
+    home = tool("duckdb-iceberg")
+    files = [next(home.glob(f"duckdb_extension_{name}/*/*/{name}.*")) for name in ("httpfs", "avro", "iceberg")]
     statements = [*(f"LOAD {_quoted(file)}" for file in files), "SET TimeZone = 'UTC'"]
     if minio is not None:
         statements.append(
@@ -158,7 +156,7 @@ def duckdb_iceberg(query: str, minio: MinIO | None = None) -> pyarrow.Table:
         [sys.executable, "-c", DUCKDB_PROGRAM],
         input=";".join([*statements, query]).encode(),
         capture_output=True,
-        env={"PATH": os.environ["PATH"], "HOME": str(DUCKDB), "PYTHONPATH": str(DUCKDB)},
+        env={"PATH": os.environ["PATH"], "HOME": str(home), "PYTHONPATH": str(home)},
         timeout=600,
     )
     if done.returncode != 0:

@@ -6,14 +6,14 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import psycopg
 
+from tests.support.tools import tool
 from tests.support.certificates import Authority
-from tests.support.services import TOOLS, Service
+from tests.support.services import Service
 
-PROGRAMS = TOOLS / "postgres/bin"
 PASSWORD = "hunter2:@/é"
 # The server refuses to run as root, so there it gets a user namespace in which it is someone else.
 AS_USER = ["unshare", "--user", "--map-user=65534", "--map-group=65534"] if os.geteuid() == 0 else []
@@ -23,6 +23,10 @@ host all in_clear 127.0.0.1/32 password
 hostssl all by_certificate 127.0.0.1/32 cert
 host all all 127.0.0.1/32 scram-sha-256
 """
+
+
+def program(name: str) -> str:
+    return str(tool("postgres") / "bin" / name)
 
 
 class Postgres(Service):
@@ -37,12 +41,18 @@ class Postgres(Service):
         self.settings = ["ssl=on", *(f"ssl_{name}_file={file}" for name, file in files.items()), *settings]
         (folder / "password").write_text(PASSWORD)
         options = ["-U", "weir", "--pwfile", str(folder / "password"), "-E", "UTF8", "--no-locale", "--no-sync"]
-        subprocess.run([*AS_USER, PROGRAMS / "initdb", folder / "data", *options], check=True, capture_output=True)
+        subprocess.run([*AS_USER, program("initdb"), folder / "data", *options], check=True, capture_output=True)
         (folder / "data/pg_hba.conf").write_text(RULES)
+
+    def without_fsync(self) -> Self:
+        """For a server that no test kills."""
+        self.is_durable = False
+        self.settings.append("fsync=off")
+        return self
 
     def command(self) -> list[str]:
         settings = [f"port={self.port}", "listen_addresses=127.0.0.1", "unix_socket_directories=", *self.settings]
-        return [*AS_USER, str(PROGRAMS / "postgres"), "-D", str(self.folder / "data"), *(f"--{s}" for s in settings)]
+        return [*AS_USER, program("postgres"), "-D", str(self.folder / "data"), *(f"--{s}" for s in settings)]
 
     def answers(self) -> bool:
         try:

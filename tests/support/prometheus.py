@@ -10,15 +10,19 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-from tests.support.services import TOOLS, Service, wait_until
+from tests.support.tools import tool
+from tests.support.services import Service, wait_until
 
-PROGRAMS = TOOLS / "prometheus/usr/bin"
 INTERVAL = "250ms"
+
+
+def program(name: str) -> str:
+    return str(tool("prometheus") / "usr/bin" / name)
 
 
 def promtool(*arguments: object, stdin: str = "") -> str:
     """What it printed. It must succeed."""
-    command = [str(PROGRAMS / "promtool"), *map(str, arguments)]
+    command = [program("promtool"), *map(str, arguments)]
     result = subprocess.run(command, input=stdin, capture_output=True, text=True, env={})
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout + result.stderr
@@ -56,7 +60,7 @@ class Server(Service):
 
 class Pushgateway(Server):
     def command(self) -> list[str]:
-        return [str(PROGRAMS / "prometheus-pushgateway"), f"--web.listen-address={self.address}", "--persistence.file="]
+        return [program("prometheus-pushgateway"), f"--web.listen-address={self.address}", "--persistence.file="]
 
     def metrics(self) -> str:
         """What a scrape gets, with the gateway's own metrics."""
@@ -90,7 +94,7 @@ class Prometheus(Server):
 
     def command(self) -> list[str]:
         files = [f"--config.file={self.folder / 'prometheus.yml'}", f"--storage.tsdb.path={self.folder / 'data'}"]
-        return [str(PROGRAMS / "prometheus"), *files, f"--web.listen-address={self.address}"]
+        return [program("prometheus"), *files, f"--web.listen-address={self.address}"]
 
     def start(self) -> None:
         """Returns once it scrapes, which it starts to do some seconds after it answers."""

@@ -15,9 +15,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tests.support.tools import tool
+from tests.support.tools import java
 from tests.support.certificates import Authority
-from tests.support.kafka import JAVA, JAVA_SOURCES, QUICK_JVM, from_base64, other_ports, write_properties
-from tests.support.services import TOOLS, Service, wait_until
+from tests.support.kafka import JAVA_SOURCES, QUICK_JVM, from_base64, other_ports, write_properties
+from tests.support.services import Service, wait_until
 
 NAMESPACE = "public/default"
 OPENED_PACKAGES = ("java.io", "java.lang", "java.nio", "java.util.zip", "jdk.internal.misc", "sun.net", "sun.nio.ch")
@@ -130,7 +132,7 @@ class Pulsar(Service):
         # Native libraries unpack themselves into the temporary folder, and a killed process leaves them there.
         options = [f"-Djava.io.tmpdir={self.folder}", "-Djava.net.preferIPv4Stack=true"]
         logging = f"-Dlog4j2.configurationFile={self.folder / 'log4j2.properties'}"
-        return [JAVA, *jvm, *opened, *options, logging, "-cp", str(TOOLS / "pulsar/lib/*"), *arguments]
+        return [java(), *jvm, *opened, *options, logging, "-cp", str(tool("pulsar") / "lib/*"), *arguments]
 
     def command(self) -> list[str]:
         return self._java(

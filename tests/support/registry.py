@@ -15,8 +15,10 @@ from urllib.parse import quote
 
 import fastavro
 
-from tests.support.kafka import JAVA, QUICK_JVM, other_ports
-from tests.support.services import TOOLS, Service, made_once
+from tests.support.tools import tool
+from tests.support.tools import java
+from tests.support.kafka import QUICK_JVM, other_ports
+from tests.support.services import Service, made_once
 
 API = "/apis/ccompat/v6"
 MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
@@ -41,8 +43,8 @@ class Registry(Service):
         self._guard: ThreadingHTTPServer | None = None
         self.url = f"http://127.0.0.1:{self.port}{API}"
         self.guarded_url = f"http://127.0.0.1:{self._guard_port}"
-        [archive] = (TOOLS / "kafka/lib").glob("apicurio-registry-app-*.tar.gz")
-        unpacked = made_once(TOOLS / "kafka/registry", lambda place: shutil.unpack_archive(archive, place))
+        [archive] = (tool("kafka") / "lib").glob("apicurio-registry-app-*.tar.gz")
+        unpacked = made_once(tool("kafka") / "registry", lambda place: shutil.unpack_archive(archive, place))
         [self._jar] = unpacked.glob("*-runner.jar")
 
     def command(self) -> list[str]:
@@ -55,7 +57,7 @@ class Registry(Service):
             "quarkus.datasource.jdbc.initial-size": 1,
             "quarkus.datasource.jdbc.min-size": 1,
         }
-        return [JAVA, *QUICK_JVM, *(f"-D{name}={value}" for name, value in settings.items()), "-jar", str(self._jar)]
+        return [java(), *QUICK_JVM, *(f"-D{name}={value}" for name, value in settings.items()), "-jar", str(self._jar)]
 
     def answers(self) -> bool:
         try:

@@ -10,14 +10,13 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import boto3
 import botocore.config
 import pymysql
 
-CACHE = Path(os.environ.get("WEIR_CACHE") or Path.home() / ".cache/weir")
-TOOLS = CACHE / "tools"
+from tests.support.tools import tool
 
 
 def free_port() -> int:
@@ -53,6 +52,7 @@ class Service:
         self.folder = folder
         self.port = free_port()
         self.process: subprocess.Popen[bytes] | None = None
+        self.is_durable = True
 
     def command(self) -> list[str]:
         raise NotImplementedError
@@ -65,6 +65,7 @@ class Service:
 
     def start(self) -> None:
         log = self.folder / "log"
+        assert self.is_durable or not log.exists(), "a test that restarts a server needs one that syncs its files"
         with log.open("ab") as out:
             process = subprocess.Popen(self.command(), stdout=out, stderr=out, env=self.environment())
         self.process = process
@@ -80,20 +81,26 @@ class Service:
 
 
 class MySQL(Service):
-    """Its user root has no password. `tool` names the version, as `scripts/install` does."""
+    """Its user root has no password. `version` names it, as `scripts/install` does."""
 
     RECURSION_LIMIT = "cte_max_recursion_depth"
 
-    def __init__(self, folder: Path, settings: Sequence[str] = (), tool: str = "mysql") -> None:
+    def __init__(self, folder: Path, settings: Sequence[str] = (), version: str = "mysql") -> None:
         super().__init__(folder)
-        self.tool, self.home = tool, TOOLS / tool
+        self.version = version
+        self.home = tool(version)
         self.programs = self.home / "bin"
         self.settings = list(settings)
         self.url = f"mysql://root@127.0.0.1:{self.port}"
-        if not self.home.exists():
-            raise RuntimeError(f"the server is missing: run scripts/install {tool}")
         # Initialising takes many seconds, and copying the result does not.
         shutil.copytree(made_once(self.home / "empty-data", self.initialise), folder / "data")
+
+    def without_fsync(self) -> Self:
+        """For a server that no test kills."""
+        self.is_durable = False
+        self.settings += ["--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0", "--innodb-doublewrite=0"]
+        self.settings += ["--innodb-flush-method=nosync"]
+        return self
 
     def program(self) -> list[str]:
         return [str(self.programs / "mysqld"), "--no-defaults", f"--user={getpass.getuser()}", "--mysqlx=0"]
@@ -137,7 +144,8 @@ class MySQL(Service):
 
     def log_status(self) -> tuple[Any, ...]:
         """The binary log's file, its offset and, fifth, MySQL's GTIDs."""
-        return self.sql("SHOW MASTER STATUS" if self.tool in ("mysql-8.0", "mariadb") else "SHOW BINARY LOG STATUS")[0]
+        is_old = self.version in ("mysql-8.0", "mariadb")
+        return self.sql("SHOW MASTER STATUS" if is_old else "SHOW BINARY LOG STATUS")[0]
 
     def replicate(self, primary: "MySQL") -> None:
         """Both servers need GTIDs, and ids of their own."""
@@ -203,12 +211,12 @@ class MariaDB(MySQL):
         self.sql(f"STOP SLAVE; CHANGE MASTER TO MASTER_DELAY = {seconds}; START SLAVE")
 
 
-def mysql_server(tool: str, folder: Path, settings: Sequence[str] = (), gtids: bool = False) -> MySQL:
+def mysql_server(version: str, folder: Path, settings: Sequence[str] = (), gtids: bool = False) -> MySQL:
     """MariaDB's own kind of GTIDs is always on. MySQL's default differs between versions."""
-    if tool == "mariadb":
-        return MariaDB(folder, settings, tool)
+    if version == "mariadb":
+        return MariaDB(folder, settings, version)
     mode = "ON" if gtids else "OFF"
-    return MySQL(folder, [f"--gtid-mode={mode}", f"--enforce-gtid-consistency={mode}", *settings], tool)
+    return MySQL(folder, [f"--gtid-mode={mode}", f"--enforce-gtid-consistency={mode}", *settings], version)
 
 
 class MinIO(Service):
@@ -234,7 +242,8 @@ class MinIO(Service):
         )
 
     def command(self) -> list[str]:
-        return [str(TOOLS / "minio/bin/minio"), "server", str(self.folder / "data"), f"--address=127.0.0.1:{self.port}"]
+        program = tool("minio") / "bin/minio"
+        return [str(program), "server", str(self.folder / "data"), f"--address=127.0.0.1:{self.port}"]
 
     def environment(self) -> dict[str, str]:
         keys = {"MINIO_ROOT_USER": self.ACCESS_KEY, "MINIO_ROOT_PASSWORD": self.SECRET_KEY}

@@ -13,11 +13,13 @@ from typing import Any
 import pyarrow
 import pyarrow.parquet
 
+from tests.support.tools import tool
+from tests.support.tools import java
 from tests.support.catalog import RestCatalog
 from tests.support.kafka import JAVA_SOURCES, QUICK_JVM, write_properties
 from tests.support.lakes import hadoop_storage, without_hudi_columns
 from tests.support.metastore import Metastore
-from tests.support.services import TOOLS, MinIO
+from tests.support.services import MinIO
 
 # Spark's own launcher opens these.
 OPENED = (
@@ -55,9 +57,6 @@ class Spark:
         settings: Mapping[str, object] | None = None,
         jvm: Sequence[str] = SMALL_JVM,
     ) -> None:
-        for tool in ("spark", hudi):
-            if not (TOOLS / tool).exists():
-                raise RuntimeError(f"Spark is incomplete: run scripts/install {tool}")
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.warehouse = folder, folder / "iceberg"
         self.process: subprocess.Popen[bytes] | None = None
@@ -101,11 +100,11 @@ class Spark:
         if catalog is not None:
             properties |= _iceberg_catalog("rest", {"type": "rest", "uri": catalog.uri, **catalog.storage})
         self._command = [
-            str(TOOLS / "java-17/bin/java"),
+            java("java-17"),
             *jvm,
             *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in OPENED),
             *(f"-D{name}={value}" for name, value in {**properties, **(settings or {})}.items()),
-            *("-cp", f"{TOOLS}/spark/lib/*:{TOOLS / hudi}/lib/*"),
+            *("-cp", f"{tool('spark')}/lib/*:{tool(hudi)}/lib/*"),
             str(JAVA_SOURCES / "spark/Session.java"),
         ]
 

@@ -9,13 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tests.support.services import CACHE
+from tests.support.build import COMPONENTS, HOST, build_for
+from tests.support.tools import CACHE
 
-ROOT = Path(__file__).resolve().parents[2]
-HOST = ROOT / "target/release/host"
 SCRIPTED, FLAWED, HOSTILE, SHOUT, TICKETS, REDACT = (
-    str(ROOT / f"target/test-connectors/{name}.wasm")
-    for name in ("scripted", "flawed", "hostile", "shout", "tickets", "redact")
+    str(COMPONENTS / f"{name}.wasm") for name in ("scripted", "flawed", "hostile", "shout", "tickets", "redact")
 )
 
 
@@ -48,6 +46,7 @@ class Process:
             arguments = [*arguments, "--summary", str(self._summary)]
         # Nothing is inherited, so that no cloud credential or proxy of the machine plays a part.
         env = {"WEIR_CACHE": str(CACHE), "PATH": os.environ["PATH"], **env}
+        build_for(arguments, env, options.get("cwd"))
         with self._out.open("wb") as out, self._err.open("wb") as err:
             self.popen = subprocess.Popen([HOST, *arguments], stdout=out, stderr=err, env=env, **options)
 

@@ -26,7 +26,8 @@ import fastavro
 
 from tests.support.failures import crash, script, state_files, step
 from tests.support.services import MySQL
-from tests.support.weir import ROOT, Weir
+from tests.support.tools import ROOT
+from tests.support.weir import Weir
 from tests.trust.chaos import HOST
 from tests.trust.servers import Servers
 

@@ -14,8 +14,9 @@ import zipfile
 from contextlib import closing
 from pathlib import Path
 
+from tests.support.build import built
 from tests.support.failures import crash
-from tests.support.postgres import PASSWORD, PROGRAMS
+from tests.support.postgres import PASSWORD, program
 from tests.support.weir import SCRIPTED, Weir
 from tests.trust.pairs import Pair, Row
 from tests.trust.servers import Servers
@@ -45,7 +46,7 @@ def dump(pair: Pair) -> str:
     """The SQL that makes the sink's tables."""
     if pair.sink == "postgres":
         place = f"host=127.0.0.1 port={pair.servers.postgres.port} user=weir dbname={pair.name} password={PASSWORD}"
-        command = [str(PROGRAMS / "pg_dump"), "--inserts", "--exclude-table=t", place]
+        command = [program("pg_dump"), "--inserts", "--exclude-table=t", place]
     else:
         login = ["--no-defaults", "-uroot", "-h127.0.0.1", f"-P{pair.servers.mysql.port}", "--set-gtid-purged=OFF"]
         options = ["--compact", "--single-transaction", f"--ignore-table={pair.name}.t", pair.name]
@@ -109,7 +110,7 @@ def main() -> None:
         with closing(Weir(Path(temporary, "version"))) as weir:
             folder = RELEASED / weir.host("--version").stdout.split()[1]
         folder.mkdir()
-        (folder / "scripted.wasm.xz").write_bytes(lzma.compress(Path(SCRIPTED).read_bytes()))
+        (folder / "scripted.wasm.xz").write_bytes(lzma.compress(built(SCRIPTED).read_bytes()))
         for case in CASES:
             name = case.replace(":", "-to-")
             with (

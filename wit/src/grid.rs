@@ -20,7 +20,7 @@ fn shown(text: &str) -> String {
 pub fn grid(table: &Table, batches: &[RecordBatch]) -> String {
     let mut grid = comfy_table::Table::new();
     let header = table.column_names().chain(table.info.changes.then_some(OPERATION_COLUMN));
-    grid.load_preset(UTF8_FULL_CONDENSED).set_header(header.map(shown));
+    grid.load_style(UTF8_FULL_CONDENSED).set_header(header.map(shown));
     for rows in batches {
         let (columns, operations) = (Cells::of(table, rows), Operations::of(table, rows));
         for row in 0..rows.num_rows() {

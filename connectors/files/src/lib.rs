@@ -5,6 +5,8 @@ mod compression;
 
 mod sink;
 mod source;
+#[cfg(test)]
+mod tests;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -102,3 +102,74 @@ pub fn log_in(context: &Context, security: Security, name: &str) -> Result<Wire,
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+    use std::rc::Rc;
+
+    use weir_sdk::{Error, ErrorClass, MAIN_ENDPOINT, testing};
+
+    use super::{Security, Tls, log_in};
+
+    const ACCEPTED: &[u8] = b"R\0\0\0\x08\0\0\0\0";
+    const READY: &[u8] = b"Z\0\0\0\x05I";
+    const WANTS_PASSWORD: &[u8] = b"R\0\0\0\x08\0\0\0\x03";
+    const WANTS_SCRAM: &[u8] = b"R\0\0\0\x17\0\0\0\x0aSCRAM-SHA-256\0\0";
+
+    /// Logs in at a server that gives one answer to each message. Also returns what the server got in the clear.
+    fn attempt(tls: Tls, answers: &[&[u8]]) -> (Result<(), Error>, String) {
+        let mut answers = Vec::from_iter(answers.iter().map(|answer| answer.to_vec())).into_iter();
+        let overheard = Rc::new(RefCell::new(String::new()));
+        let record = Rc::clone(&overheard);
+        testing::answer_tcp(MAIN_ENDPOINT, move |connection| {
+            let message = std::mem::take(&mut connection.received);
+            if !connection.is_secure() {
+                record.borrow_mut().push_str(&String::from_utf8_lossy(&message));
+            }
+            if !message.is_empty() {
+                match answers.next() {
+                    Some(answer) => connection.send(answer),
+                    None => connection.close(),
+                }
+            }
+        });
+        let mut context = testing::context(serde_json::json!({}));
+        context.endpoints.get_mut(MAIN_ENDPOINT).unwrap().user = "reader".into();
+        context.secrets.insert("password".into(), "sesame".into());
+        let result = log_in(&context, Security { tls }, "test");
+        (result.map(drop).map_err(Error::from), overheard.take())
+    }
+
+    #[test]
+    fn the_password_travels_under_tls_where_the_server_has_it() {
+        let welcome = [ACCEPTED, READY].concat();
+        for (answer, is_overheard) in [(b"S", false), (b"N", true)] {
+            let (result, overheard) = attempt(Tls::Preferred, &[answer, WANTS_PASSWORD, &welcome]);
+            assert_eq!(result, Ok(()));
+            assert_eq!(overheard.contains("sesame"), is_overheard);
+        }
+    }
+
+    #[test]
+    fn a_server_without_the_required_tls_learns_nothing() {
+        let (result, overheard) = attempt(Tls::Required, &[b"N", WANTS_PASSWORD]);
+        assert!(result.unwrap_err().message.contains("has no TLS"));
+        assert!(!overheard.contains("reader"));
+    }
+
+    #[test]
+    fn a_server_that_skips_its_half_of_scram_is_refused() {
+        for welcome in [READY, &[ACCEPTED, READY].concat()] {
+            let (result, _) = attempt(Tls::Disabled, &[WANTS_SCRAM, welcome]);
+            assert_eq!(result.unwrap_err().class, ErrorClass::Config);
+        }
+    }
+
+    #[test]
+    fn another_protocol_is_named_and_a_closed_connection_is_tried_again() {
+        let (result, _) = attempt(Tls::Disabled, &[b"HTTP/1.1 400 Bad Request\r\n"]);
+        assert!(result.unwrap_err().message.contains("check the host and port"));
+        assert_eq!(attempt(Tls::Disabled, &[]).0.unwrap_err().class, ErrorClass::Transient);
+    }
+}

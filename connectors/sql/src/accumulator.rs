@@ -189,3 +189,66 @@ impl Accumulator {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{Accumulator, Function};
+    use crate::datum::Datum;
+
+    fn whole(number: i64) -> Datum {
+        Datum::Whole(number.into())
+    }
+
+    /// It is stored and loaded after each step, as by a checkpoint.
+    fn after(function: Function, added: &[Datum], taken_back: &[Datum]) -> Datum {
+        let mut accumulator = Accumulator::default();
+        let steps = added.iter().map(|value| (value, 1)).chain(taken_back.iter().map(|value| (value, -1)));
+        for (value, sign) in steps {
+            accumulator.add(function, value, sign, true).unwrap();
+            accumulator = serde_json::from_str(&serde_json::to_string(&accumulator).unwrap()).unwrap();
+        }
+        accumulator.value(function)
+    }
+
+    #[test]
+    fn a_value_that_is_taken_back_leaves_no_trace() {
+        let added = [whole(3), whole(3), Datum::Null, whole(-9), whole(5), whole(i64::MAX)];
+        let taken_back = [whole(i64::MAX), whole(-9), Datum::Null];
+        let expected = [
+            (Function::Count, 3),
+            (Function::CountDistinct, 2),
+            (Function::Sum { is_float: false }, 11),
+            (Function::Min, 3),
+            (Function::Max, 5),
+        ];
+        for (function, value) in expected {
+            assert_eq!(after(function, &added, &taken_back), whole(value), "{function:?}");
+        }
+    }
+
+    #[test]
+    fn a_small_float_survives_any_other() {
+        let others = [1e300, f64::NAN, f64::INFINITY, 5e-324].map(Datum::of_float);
+        let added = [&others[..], &[Datum::of_float(0.1)]].concat();
+        let sum = Function::Sum { is_float: true };
+        assert_eq!(after(sum, &added, &[]), Datum::of_float(f64::NAN));
+        assert_eq!(after(sum, &added, &others), Datum::of_float(0.1));
+        assert_eq!(after(sum, &added, &added), Datum::Null);
+    }
+
+    #[test]
+    fn a_mean_rounds_halves_away_from_zero() {
+        let mean = Function::Mean { further_digits: Some(0) };
+        for (values, expected) in [(&[1, 2][..], 2), (&[-1, -2], -2), (&[1, 1, 2], 1), (&[-1, -1, -2], -1)] {
+            assert_eq!(after(mean, &Vec::from_iter(values.iter().copied().map(whole)), &[]), whole(expected));
+        }
+    }
+
+    #[test]
+    fn taking_back_what_was_never_added_fails() {
+        let mut accumulator = Accumulator::default();
+        assert_eq!(accumulator.add(Function::Count, &whole(1), -1, true), None);
+        accumulator.add(Function::Min, &whole(1), 1, true).unwrap();
+        assert_eq!(accumulator.add(Function::Min, &whole(2), -1, true), None);
+    }
+}

@@ -1,5 +1,7 @@
 //! What a connector may reach. Each capability owns a wire, with its credentials and TLS, and knows
 //! nothing of tables or jobs.
+// What the optional capabilities share is unused in a build without them.
+#![cfg_attr(not(all(feature = "hdfs", feature = "kafka", feature = "pulsar")), allow(dead_code))]
 
 pub mod bindings;
 mod endpoint;
@@ -8,6 +10,7 @@ mod http;
 mod log;
 mod login;
 pub mod mysql;
+pub mod optional;
 pub mod queue;
 pub mod storage;
 mod system;

@@ -1,22 +1,22 @@
 //! The `queue` capability. Kafka and Pulsar share one interface, so that connectors can share their logic.
 
+#[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "pulsar")]
 mod pulsar;
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 use wasmtime::component::Resource;
 use weir_contract::documents::{EndpointInfo, QueueSettings, TopicSettings};
 use weir_contract::message::Position;
-use weir_contract::units::options_schema;
 use weir_contract::{Error, Result};
 
 use crate::bindings::types;
 use crate::bindings::weir::connector::queue::{self as wit, Host, HostClient, Partition, Place, Run, Topic};
-use crate::endpoint::read_client;
+use crate::optional::lacking;
 use crate::tls::host_and_port;
 use crate::{Access, Capabilities, Endpoint, Waiter};
 
@@ -24,8 +24,27 @@ const LARGEST_RECEIPT: usize = 64 << 20;
 
 weir_contract::mirror_position!(wit::Position);
 
+/// Kafka or Pulsar.
+struct System {
+    client_schema: fn() -> Value,
+    login: fn(&QueueUrl, client: &Value, base: &Path) -> Result<Box<dyn Login>>,
+}
+
+impl System {
+    fn of(scheme: &str) -> Result<&'static Self> {
+        match scheme {
+            #[cfg(feature = "kafka")]
+            "kafka" => Ok(&kafka::SYSTEM),
+            #[cfg(feature = "pulsar")]
+            "pulsar" | "pulsar+ssl" => Ok(&pulsar::SYSTEM),
+            _ => Err(lacking(if scheme == "kafka" { "Kafka" } else { "Pulsar" })),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct QueueUrl {
+    system: &'static System,
     scheme: String,
     servers: Vec<(String, u16)>,
     /// Pulsar's tenant and namespace.
@@ -49,7 +68,7 @@ impl QueueUrl {
         let servers =
             servers.ok_or_else(|| Error::config(format!("the URL is {form}. Logins and settings go in `client`")))?;
         let path = if path.is_empty() && scheme != "kafka" { "public/default" } else { path };
-        Ok(Self { scheme: scheme.to_owned(), servers, path: path.to_owned() })
+        Ok(Self { system: System::of(scheme)?, scheme: scheme.to_owned(), servers, path: path.to_owned() })
     }
 
     fn servers(&self) -> String {
@@ -61,31 +80,24 @@ impl QueueUrl {
     }
 
     pub(crate) fn client_schema(&self) -> Value {
-        if self.scheme == "kafka" {
-            options_schema::<kafka::KafkaClient>()
-        } else {
-            options_schema::<pulsar::PulsarClient>()
-        }
+        (self.system.client_schema)()
     }
 }
 
-enum Login {
-    Kafka(rdkafka::ClientConfig),
-    Pulsar(Arc<pulsar::Login>),
+/// A stage's checked `client`, from which each instance makes its own connections.
+trait Login: Send + Sync {
+    fn connect(&self, cluster: &Cluster, settings: QueueSettings, waiter: &mut Waiter) -> Result<Box<dyn Wire>>;
 }
 
 pub struct Cluster {
     url: QueueUrl,
-    login: Login,
+    login: Box<dyn Login>,
     access: Access,
 }
 
 impl Cluster {
     pub(crate) fn new(url: &QueueUrl, client: &Value, access: Access, base: &Path) -> Result<Self> {
-        let login = match url.scheme.as_str() {
-            "kafka" => Login::Kafka(read_client::<kafka::KafkaClient>(client)?.config(url, base)?),
-            _ => Login::Pulsar(Arc::new(read_client::<pulsar::PulsarClient>(client)?.login(url, base)?)),
-        };
+        let login = (url.system.login)(url, client, base)?;
         Ok(Self { url: url.clone(), login, access })
     }
 
@@ -142,16 +154,11 @@ impl Host for Capabilities {
         let Endpoint::Queue(cluster) = self.grants.endpoint(&endpoint)? else {
             return Err(Error::config("the URL must begin with kafka:// or pulsar://").into());
         };
-        let (settings, waiter): (QueueSettings, _) =
-            (serde_json::from_str(&settings).map_err(Error::from)?, &mut self.waiter);
-        let wire: Box<dyn Wire> = match (&cluster.login, &settings.transactions) {
-            (_, Some(_)) if cluster.access == Access::Read => return Err(read_only().into()),
-            (Login::Kafka(config), _) => {
-                Box::new(kafka::Kafka::open(config, cluster.url.public(), cluster.access, settings, waiter)?)
-            }
-            (Login::Pulsar(_), Some(_)) => return Err(no_transactions().into()),
-            (Login::Pulsar(login), None) => Box::new(pulsar::Pulsar::open(login.clone(), settings, waiter)?),
-        };
+        let settings: QueueSettings = serde_json::from_str(&settings).map_err(Error::from)?;
+        if settings.transactions.is_some() && cluster.access == Access::Read {
+            return Err(read_only().into());
+        }
+        let wire = cluster.login.connect(cluster, settings, &mut self.waiter)?;
         let access = cluster.access;
         Ok(self.hold(Client { wire, access })?)
     }

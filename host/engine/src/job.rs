@@ -40,6 +40,12 @@ pub fn settings_schema() -> serde_json::Value {
     options_schema::<JobSettings>()
 }
 
+/// The values of a job file with its variables filled, before any key is checked or any place opened.
+pub fn values(path: &Path, text: &str, variables: &BTreeMap<String, String>) -> Result<serde_json::Value> {
+    let (_, value) = Document::parse(path, &path.display().to_string(), text, variables)?;
+    Ok(value)
+}
+
 /// A job file whose connectors are not loaded yet.
 pub struct JobFile {
     pub name: String,

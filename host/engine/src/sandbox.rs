@@ -6,10 +6,12 @@ mod interfaces;
 mod roles;
 mod wasi;
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
 use cache::Cache;
 use instance::{Instance, State};
@@ -19,6 +21,7 @@ use serde_json::Value;
 use wasmtime::Engine;
 use wasmtime::component::{InstancePre, Linker};
 use weir_capabilities::bindings::about;
+use weir_capabilities::optional::lacking;
 use weir_capabilities::storage::Store;
 use weir_capabilities::{Access, Address, Waiter};
 use weir_contract::documents::Description;
@@ -30,11 +33,30 @@ const LARGEST_COMPONENT: u64 = 512 << 20;
 /// How often running code is asked whether it is late.
 const TICK: Duration = Duration::from_millis(100);
 
-/// A connector inside the binary.
+/// A connector that comes with Weir.
 pub struct Bundled {
     /// Its name, then its other names.
     pub names: &'static [&'static str],
-    pub wasm: &'static [u8],
+    pub code: Code,
+}
+
+pub enum Code {
+    /// In the binary of a release.
+    Embedded(&'static [u8]),
+    /// The path at which an everyday build puts it, once it is asked to.
+    File(&'static str),
+}
+
+impl Bundled {
+    fn wasm(&self) -> Result<Cow<'static, [u8]>> {
+        match self.code {
+            Code::Embedded(wasm) => Ok(wasm.into()),
+            Code::File(path) => fs::read(path).map(Cow::from).map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound => lacking(&format!("the connector {}", self.names[0])),
+                _ => Error::config(format!("can't read {path}: {error}")),
+            }),
+        }
+    }
 }
 
 pub struct Connector {
@@ -87,16 +109,12 @@ impl Sandbox {
 
     /// `name` is a bundled connector's, or the path or S3 URL of a `.wasm` file.
     pub fn load(&self, name: &str, sha256: Option<&str>, client: &Value, base: &Path) -> Result<Arc<Connector>> {
-        let fetched;
         let wasm = match self.bundled.iter().find(|bundled| bundled.names.contains(&name)) {
-            Some(bundled) => bundled.wasm,
-            None if name.ends_with(".wasm") || name.contains('/') => {
-                fetched = fetch(name, client, base)?;
-                &fetched
-            }
+            Some(bundled) => bundled.wasm()?,
+            None if name.ends_with(".wasm") || name.contains('/') => fetch(name, client, base)?.into(),
             None => return Err(self.unknown(name)),
         };
-        let digest = crate::sha256(wasm);
+        let digest = crate::sha256(&wasm);
         if sha256.is_some_and(|pinned| !pinned.trim().eq_ignore_ascii_case(&digest)) {
             return Err(Error::config(format!("{name} has the sha256 {digest}, not the one that the job pins")));
         }
@@ -104,7 +122,7 @@ impl Sandbox {
         if let Some(connector) = loaded.get(&digest) {
             return Ok(connector.clone());
         }
-        let connector = Arc::new(self.prepare(name, wasm, &digest)?);
+        let connector = Arc::new(self.prepare(name, &wasm, &digest)?);
         loaded.insert(digest, connector.clone());
         Ok(connector)
     }
@@ -126,9 +144,9 @@ impl Sandbox {
             as_component(wasm).map_err(|cause| refusal(&cause))
         })?;
         let capabilities = interfaces::capabilities(name, &component, self.linker.engine())?;
-        let lacking =
+        let too_new =
             |cause| Error::config(format!("{name} needs what this host lacks, and may be for a newer one: {cause:#}"));
-        let pre = self.linker.instantiate_pre(&component).map_err(lacking)?;
+        let pre = self.linker.instantiate_pre(&component).map_err(too_new)?;
         let exports = about::GuestIndices::new(&pre).map_err(|cause| refusal(&cause))?;
         let describe = || {
             let mut instance = Instance::new(&pre, Arc::default(), None, Waiter::default(), Limits::for_describing())?;

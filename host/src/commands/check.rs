@@ -12,7 +12,7 @@ use crate::terminal::{columns, count, show};
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    job: JobArguments,
+    pub(super) job: JobArguments,
     /// Check a fresh start, ignoring the checkpoint
     #[arg(long)]
     fresh: bool,

@@ -11,7 +11,7 @@ use crate::terminal::show;
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    job: JobArguments,
+    pub(super) job: JobArguments,
     /// How many rows of each table to show
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
     rows: u16,

@@ -21,7 +21,7 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct ListArguments {
     #[command(flatten)]
-    job: JobArguments,
+    pub(super) job: JobArguments,
     /// Only those of these tables, such as "shop.*". May be repeated
     #[arg(long, value_name = "GLOB")]
     table: Vec<String>,

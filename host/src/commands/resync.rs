@@ -10,7 +10,7 @@ use crate::terminal::say;
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    job: JobArguments,
+    pub(super) job: JobArguments,
     /// A table of the source, or a glob such as "shop.*". May be repeated
     #[arg(long, value_name = "GLOB", required = true)]
     table: Vec<String>,

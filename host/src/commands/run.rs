@@ -21,7 +21,7 @@ use crate::{Exit, log};
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    job: JobArguments,
+    pub(super) job: JobArguments,
     /// Start over, ignoring the checkpoint
     #[arg(long)]
     fresh: bool,

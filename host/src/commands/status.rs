@@ -16,7 +16,7 @@ use crate::terminal::{columns, count, show};
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    job: JobArguments,
+    pub(super) job: JobArguments,
     /// Print JSON
     #[arg(long)]
     json: bool,

@@ -11,7 +11,7 @@ use crate::terminal::{count, say, show, show_json};
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    job: JobArguments,
+    pub(super) job: JobArguments,
     /// Only these tables of the source, such as "shop.*". May be repeated
     #[arg(long, value_name = "GLOB")]
     table: Vec<String>,

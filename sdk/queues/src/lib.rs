@@ -2,6 +2,8 @@
 
 mod sink;
 mod source;
+#[cfg(test)]
+mod tests;
 
 use weir_sdk::{Connector, Context, MAIN_ENDPOINT};
 

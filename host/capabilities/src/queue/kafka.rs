@@ -16,15 +16,21 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
 use rdkafka::{ClientConfig, Offset};
 use reading::{Reading, listed};
-pub use settings::KafkaClient;
-use settings::{refusal, with_defaults};
+use settings::{KafkaClient, refusal, with_defaults};
 use weir_contract::documents::{QueueSettings, TopicSettings};
 use weir_contract::message::{Message, Position};
+use weir_contract::units::options_schema;
 use weir_contract::{Error, Result};
 
-use super::{Wire, too_large};
+use super::{Cluster, Login, System, Wire, too_large};
 use crate::bindings::weir::connector::queue::{Partition, Place, Run, Topic};
+use crate::endpoint::read_client;
 use crate::{Access, Waiter};
+
+pub(super) static SYSTEM: System = System {
+    client_schema: options_schema::<KafkaClient>,
+    login: |url, client, base| Ok(Box::new(read_client::<KafkaClient>(client)?.config(url, base)?)),
+};
 
 /// The broker's default, for a user who may not read a topic's settings.
 const USUAL_LIMIT: usize = 1_048_588;
@@ -66,8 +72,14 @@ fn check_commit_interval(config: &ClientConfig, interval: u64) -> Result<()> {
     }
 }
 
+impl Login for ClientConfig {
+    fn connect(&self, cluster: &Cluster, settings: QueueSettings, waiter: &mut Waiter) -> Result<Box<dyn Wire>> {
+        Ok(Box::new(Kafka::open(self, cluster.url.public(), cluster.access, settings, waiter)?))
+    }
+}
+
 impl Kafka {
-    pub fn open(
+    fn open(
         config: &ClientConfig,
         url: String,
         access: Access,

@@ -18,12 +18,19 @@ use serde::Deserialize;
 use tokio::runtime::Runtime;
 use weir_contract::documents::{QueueSettings, TopicSettings};
 use weir_contract::message::Position;
+use weir_contract::units::options_schema;
 use weir_contract::{Error, Result};
 
-use super::{QueueUrl, Wire};
+use super::{Cluster, QueueUrl, System, Wire, no_transactions};
 use crate::Waiter;
 use crate::bindings::weir::connector::queue::{Partition, Place, Run, Topic};
+use crate::endpoint::read_client;
 use crate::tls::Certificates;
+
+pub(super) static SYSTEM: System = System {
+    client_schema: options_schema::<PulsarClient>,
+    login: |url, client, base| Ok(Box::new(Arc::new(read_client::<PulsarClient>(client)?.login(url, base)?))),
+};
 
 const PARTITION: &str = "-partition-";
 
@@ -49,6 +56,15 @@ impl PulsarClient {
         }
         let tls = is_secure.then(|| self.certificates.config(base, true)).transpose()?;
         Ok(Login { url: url.clone(), token: self.token.map(|token| token.trim().to_owned()), tls, has_certificate })
+    }
+}
+
+impl super::Login for Arc<Login> {
+    fn connect(&self, _: &Cluster, settings: QueueSettings, waiter: &mut Waiter) -> Result<Box<dyn Wire>> {
+        if settings.transactions.is_some() {
+            return Err(no_transactions());
+        }
+        Ok(Box::new(Pulsar::open(self.clone(), settings, waiter)?))
     }
 }
 

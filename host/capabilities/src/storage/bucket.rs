@@ -1,6 +1,7 @@
 //! A prefix in an S3 bucket or in HDFS, on object_store.
 
 mod client;
+#[cfg_attr(not(feature = "hdfs"), path = "bucket/no_hdfs.rs")]
 mod hdfs;
 mod upload;
 

@@ -1,5 +1,6 @@
 //! `host connector test`
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use weir_contract::Result;
@@ -14,7 +15,7 @@ use crate::{Exit, bundled};
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    job: JobArguments,
+    pub(in crate::commands) job: JobArguments,
     /// Test only the stage of this name, such as source, transform or sink
     #[arg(long, value_name = "NAME")]
     stage: Option<String>,
@@ -23,18 +24,22 @@ pub struct Arguments {
     write: bool,
     /// A job whose source reads the table ${TABLE} from the sink's target, so that its rows can be judged
     #[arg(long, value_name = "JOB")]
-    read_back: Option<PathBuf>,
+    pub(in crate::commands) read_back: Option<PathBuf>,
+}
+
+impl Arguments {
+    pub(in crate::commands) fn read_back_variables(&self, table: &str) -> Result<BTreeMap<String, String>> {
+        let mut variables = self.job.variables()?;
+        variables.insert("TABLE".into(), table.into());
+        Ok(variables)
+    }
 }
 
 pub fn execute(arguments: Arguments) -> Result<Exit> {
     let sandbox = Sandbox::new(bundled::CONNECTORS)?;
     let job = arguments.job.read()?.bind(&sandbox)?;
     let read_back = arguments.read_back.as_ref().map(|file| {
-        |table: &str| {
-            let mut variables = arguments.job.variables()?;
-            variables.insert("TABLE".into(), table.into());
-            JobFile::read(file, &variables, None)?.bind(&sandbox)
-        }
+        |table: &str| JobFile::read(file, &arguments.read_back_variables(table)?, None)?.bind(&sandbox)
     });
     let read_back = read_back.as_ref().map(|read_back| read_back as ReadBack);
     let (suite, [mut kept, mut untested, mut broken]) =

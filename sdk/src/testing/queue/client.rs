@@ -1,0 +1,196 @@
+//! The `queue` capability on a [`FakeQueue`], as a connector sees it.
+
+use std::cell::{RefCell, RefMut};
+use std::collections::BTreeMap;
+
+use super::{Cluster, FakeQueue};
+pub(crate) use crate::bindings::weir::connector::queue::{Position, Run};
+use crate::queue::{self, Message, Partition, Place, QueueSettings, Topic};
+use crate::testing::endpoints::{self, Fake};
+use crate::{Error, Result};
+
+pub(crate) struct Client {
+    cluster: FakeQueue,
+    settings: QueueSettings,
+    /// Among the clients that have had its transactions' name.
+    generation: u64,
+    /// The next offset, by topic and partition.
+    followed: RefCell<BTreeMap<(String, u32), u64>>,
+    /// Topics, each with a packed message that is not flushed or committed yet.
+    unsent: RefCell<Vec<(String, Vec<u8>)>>,
+    /// Those of the open transaction, by topic.
+    markers: RefCell<BTreeMap<String, String>>,
+}
+
+pub(crate) fn connect(endpoint: &str, settings: &str) -> Result<Client> {
+    let Some(Fake::Queue(cluster)) = endpoints::granted(endpoint) else {
+        return Err(endpoints::not_granted(endpoint, "FakeQueue::grant"));
+    };
+    let settings: QueueSettings = serde_json::from_str(settings)?;
+    let mut generation = 0;
+    if let Some(name) = &settings.transactions {
+        let mut cluster = cluster.0.borrow_mut();
+        check_writable(&cluster)?;
+        let transactions = cluster.transactions.entry(name.clone()).or_default();
+        transactions.generation += 1;
+        generation = transactions.generation;
+    }
+    Ok(Client {
+        cluster,
+        settings,
+        generation,
+        followed: RefCell::default(),
+        unsent: RefCell::default(),
+        markers: RefCell::default(),
+    })
+}
+
+fn check_writable(cluster: &Cluster) -> Result<()> {
+    if cluster.is_read_only { Err(Error::config("only a sink may write to a queue")) } else { Ok(()) }
+}
+
+fn position(offset: u64) -> Position {
+    queue::Position::at(offset).into()
+}
+
+impl Client {
+    fn cluster(&self) -> RefMut<'_, Cluster> {
+        self.cluster.0.borrow_mut()
+    }
+
+    fn for_writing(&self) -> Result<RefMut<'_, Cluster>> {
+        let cluster = self.cluster();
+        check_writable(&cluster)?;
+        match &self.settings.transactions {
+            Some(name) if cluster.transactions[name].generation != self.generation => {
+                Err(Error::fenced("a newer client has taken over the transactions"))
+            }
+            _ => Ok(cluster),
+        }
+    }
+
+    fn transactions(&self) -> Result<&String> {
+        self.settings.transactions.as_ref().ok_or_else(|| Error::config("the client's settings name no transactions"))
+    }
+
+    fn deliver(&self, cluster: &mut Cluster) -> Result<()> {
+        for (topic, packed) in self.unsent.take() {
+            cluster.append(&topic, &Message::unpack(&mut &packed[..])?)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn topics(&self) -> Result<Vec<Topic>> {
+        let cluster = self.cluster();
+        let topics = cluster.topics.iter();
+        Ok(topics.map(|(name, topic)| Topic { name: name.clone(), partitions: topic.partitions.len() as u32 }).collect())
+    }
+
+    pub(crate) fn create_topic(&self, name: &str, settings: &str) -> Result<()> {
+        self.for_writing()?.create_topic(name, &serde_json::from_str(settings)?)
+    }
+
+    pub(crate) fn locate(&self, partition: &Partition, place: Place) -> Result<Option<Position>> {
+        let group = self.settings.group.as_deref();
+        let acknowledged = group.and_then(|group| self.cluster.acknowledged(group, &partition.topic, partition.number));
+        let mut cluster = self.cluster();
+        let log = cluster.log(partition)?;
+        let offset = match place {
+            Place::Earliest => Some(log.first_kept),
+            Place::End => Some(log.end()),
+            Place::Time(time) => {
+                log.starting_at(log.first_kept)?.iter().find(|stored| stored.time >= time).map(|stored| stored.offset)
+            }
+            Place::Group => acknowledged,
+        };
+        Ok(offset.map(position))
+    }
+
+    pub(crate) fn follow(&self, partition: &Partition, start: Position) -> Result<()> {
+        self.cluster().log(partition)?.starting_at(start.offset)?;
+        self.followed.borrow_mut().insert((partition.topic.clone(), partition.number), start.offset);
+        Ok(())
+    }
+
+    pub(crate) fn leave(&self, partition: &Partition) -> Result<()> {
+        self.followed.borrow_mut().remove(&(partition.topic.clone(), partition.number));
+        Ok(())
+    }
+
+    pub(crate) fn receive(&self, max_messages: u32, max_bytes: u32, _wait_ms: u32) -> Result<Vec<Run>> {
+        let mut cluster = self.cluster();
+        let mut runs = Vec::new();
+        let mut count = 0;
+        let mut bytes = 0;
+        for ((topic, number), next) in self.followed.borrow_mut().iter_mut() {
+            let partition = Partition { topic: topic.clone(), number: *number };
+            let mut messages = Vec::new();
+            for stored in cluster.log(&partition)?.starting_at(*next)? {
+                if count > 0 && (count >= max_messages || bytes + messages.len() >= max_bytes as usize) {
+                    break;
+                }
+                stored.as_received().pack(&mut messages);
+                count += 1;
+                *next += 1;
+            }
+            if !messages.is_empty() {
+                bytes += messages.len();
+                runs.push(Run { partition, messages, next: position(*next) });
+            }
+        }
+        Ok(runs)
+    }
+
+    pub(crate) fn acknowledge(&self, positions: &[(Partition, Position)]) -> Result<()> {
+        let Some(group) = &self.settings.group else { return Ok(()) };
+        for (partition, next) in positions {
+            self.cluster().acknowledged.insert((group.clone(), partition.topic.clone(), partition.number), next.offset);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn send(&self, topic: &str, mut messages: &[u8]) -> Result<Vec<(u32, String)>> {
+        let limit = self.for_writing()?.topic(topic)?.largest_message;
+        let mut refusals = Vec::new();
+        let mut number = 0;
+        while !messages.is_empty() {
+            let message = Message::unpack(&mut messages)?;
+            let parts = [message.key, message.value, Some(message.headers.0)];
+            let size: usize = parts.into_iter().flatten().map(<[u8]>::len).sum();
+            if size > limit {
+                refusals.push((number, format!("its message has {size} bytes, and the topic takes at most {limit}")));
+            } else {
+                let mut packed = Vec::new();
+                message.pack(&mut packed);
+                self.unsent.borrow_mut().push((topic.to_owned(), packed));
+            }
+            number += 1;
+        }
+        Ok(refusals)
+    }
+
+    pub(crate) fn flush(&self) -> Result<()> {
+        let mut cluster = self.for_writing()?;
+        if self.settings.transactions.is_some() { Ok(()) } else { self.deliver(&mut cluster) }
+    }
+
+    pub(crate) fn mark(&self, topic: &str, marker: &str) -> Result<()> {
+        self.transactions()?;
+        self.for_writing()?.topic(topic)?;
+        self.markers.borrow_mut().insert(topic.to_owned(), marker.to_owned());
+        Ok(())
+    }
+
+    pub(crate) fn commit(&self) -> Result<()> {
+        let name = self.transactions()?;
+        let mut cluster = self.for_writing()?;
+        self.deliver(&mut cluster)?;
+        cluster.transactions.entry(name.clone()).or_default().markers.extend(self.markers.take());
+        Ok(())
+    }
+
+    pub(crate) fn marker(&self, topic: &str) -> Result<Option<String>> {
+        let name = self.transactions()?;
+        Ok(self.for_writing()?.transactions[name].markers.get(topic).cloned())
+    }
+}
