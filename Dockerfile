@@ -1,4 +1,4 @@
-# docker build -t weir:0.1.0 .
+# docker build -t weir:0.2.0 .
 FROM rust:1.96.0-trixie AS build
 RUN apt-get update && apt-get install -y --no-install-recommends clang llvm protobuf-compiler
 WORKDIR /src

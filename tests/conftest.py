@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from tests.support import tools
 from tests.support.kafka import Kafka
 from tests.support.postgres import Postgres
 from tests.support.pulsar import Pulsar
@@ -24,11 +25,17 @@ FEATURES = {
     "mariadb_syntax": ["mariadb"],
     "vectors": ["mysql-9"],
 }
+# A test that uses one of these is slow without saying so.
+SLOW_FIXTURES = {"browser", "guarded_pulsar", "kubernetes", "prometheus", "pulsar", "pushgateway"}
 
 
 def pytest_addoption(parser):
     parser.addoption("--server", choices=SERVERS, default="mysql", help="the database to test against (mysql is 8.4)")
     parser.addoption("--all", action="store_true", help="run the slow tests too, as `make test-all` does")
+
+
+def is_slow(item):
+    return bool(item.get_closest_marker("slow") or SLOW_FIXTURES.intersection(item.fixturenames))
 
 
 def pytest_collection_modifyitems(config, items):
@@ -38,10 +45,15 @@ def pytest_collection_modifyitems(config, items):
         needs = [feature for mark in item.iter_markers("needs") for feature in mark.args]
         if not all(config.getoption("server") in FEATURES[feature] for feature in needs):
             return False
-        return config.getoption("all") or item.path in named_files or not item.get_closest_marker("slow")
+        return config.getoption("all") or item.path in named_files or not is_slow(item)
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
+
+
+def pytest_runtest_setup(item):
+    is_everyday = not is_slow(item) and item.config.getoption("server") == "mysql" and item.path.parent.name != "jvm"
+    tools.everyday_test = item.nodeid if is_everyday else None
 
 
 def serve(service):

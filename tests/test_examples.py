@@ -6,7 +6,8 @@ import pytest
 
 from tests.support.failures import crash
 from tests.support.lakes import iceberg_table
-from tests.support.tools import ROOT
+from tests.support.outsider import component, shell
+from tests.support.tools import ROOT, tool
 from tests.support.weir import SHOUT
 
 
@@ -45,12 +46,26 @@ def test_a_database_is_copied_to_mysql(weir, examples, mysql, src, shop):
         assert mysql.sql(select.format(f"{src}_copy")) == mysql.sql(select.format(src))
 
 
-def test_a_connector_from_cargo_component_loads(weir):
+def assert_shouts(weir, connector):
     def names(transform):
         job = weir.job(source={"connector": "generate", "rows": 5}, transform=transform, sink={"connector": "print"})
         return [row["name"] for row in weir.run(job, "--fresh").rows]
 
-    assert names({"connector": SHOUT, "column": "name"}) == [name.upper() for name in names(None)]
+    assert names({"connector": connector, "column": "name"}) == [name.upper() for name in names(None)]
+
+
+def test_a_connector_from_cargo_loads(weir):
+    assert_shouts(weir, SHOUT)
+
+
+@pytest.mark.slow
+def test_a_connector_from_cargo_component_loads(weir):
+    tool("cargo-component")
+    shell("host connector new shout --role transform", weir.folder)
+    shutil.copy(ROOT / "examples/connectors/shout/src/lib.rs", weir.folder / "shout/src")
+    shell("cargo component build", weir.folder / "shout")
+    assert component("shout").read_bytes()[:8] == b"\0asm\x0d\0\1\0"
+    assert_shouts(weir, component("shout"))
 
 
 PACES = {

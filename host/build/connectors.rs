@@ -61,7 +61,9 @@ pub fn build(root: &Path, target: &Path, connectors: &[Connector]) -> Result<(),
             cargo.env_remove(variable);
         }
         if !cargo.status()?.success() {
-            return Err(format!("the connectors did not build. `make build` installs the {TARGET} target and clang").into());
+            return Err(
+                format!("the connectors did not build. `make build` installs the {TARGET} target and clang").into()
+            );
         }
     }
     for connector in connectors {

@@ -9,7 +9,9 @@ mod watch;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use commands::{check, completions, connector, import, k8s, needs, preview, rejects, resync, run, schema, status, verify};
+use commands::{
+    check, completions, connector, import, k8s, needs, preview, rejects, resync, run, schema, status, verify,
+};
 use weir_contract::ErrorClass;
 
 #[global_allocator]

@@ -26,8 +26,8 @@ pub use weir_contract::documents::{QueueSettings, TopicSettings};
 pub use weir_contract::message::{Headers, Message, Position};
 
 use crate::at_most_u32;
-use crate::host::queue;
 pub use crate::bindings::weir::connector::queue::{Partition, Place, Topic};
+use crate::host::queue;
 use crate::{MAIN_ENDPOINT, Result};
 
 weir_contract::mirror_position!(queue::Position);

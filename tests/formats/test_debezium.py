@@ -202,6 +202,7 @@ def json_value(text):
     return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) <= 20 else float(digits))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("server", SERVERS)
 def test_messages_differ_only_as_the_docs_say(captured, kafka, server):
     listed = IN_EVERY_MESSAGE | (IN_SCHEMAS if server == WRAPPED else WITHOUT_GTIDS)
@@ -212,6 +213,7 @@ def test_messages_differ_only_as_the_docs_say(captured, kafka, server):
     assert found.keys() == listed.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("server", SERVERS)
 def test_keys_are_the_same_bytes(captured, kafka, server):
     """Otherwise a row would move to another partition, and compaction would keep both."""
@@ -220,6 +222,7 @@ def test_keys_are_the_same_bytes(captured, kafka, server):
     assert [record.key for record in ours] == [record.key for record in theirs]
 
 
+@pytest.mark.slow
 def test_only_debezium_sends_statements_and_tombstones_without_a_key(captured, kafka):
     assert [record.value for record in kafka.read("plain.shop.keyless")].count(None) == 1
     assert None not in [record.value for record in kafka.read("weir-plain.shop.keyless")]
@@ -247,6 +250,7 @@ SPOILED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("server", SERVERS)
 def test_what_debezium_wrote_is_read_into_mysql(captured, kafka, weir, dst, server):
     mysql = captured[server]

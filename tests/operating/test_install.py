@@ -15,7 +15,9 @@ from tests.support.tools import ROOT
 JOB = '[source]\nconnector = "generate"\nrows = 2\n\n[sink]\nconnector = "print"\n'
 
 
+@pytest.mark.slow
 def test_the_archive_runs_a_job_from_an_empty_folder(tmp_path):
+    subprocess.run(["make", "build"], cwd=ROOT, check=True)
     made = subprocess.run([ROOT / "scripts/dist", tmp_path], check=True, capture_output=True, text=True)
     with tarfile.open(made.stdout.strip()) as archive:
         archive.extractall(tmp_path / "unpacked", filter="data")

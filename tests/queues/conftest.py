@@ -10,8 +10,9 @@ from tests.support.jobs import PRINT
 from tests.support.kafka import Record
 from tests.support.pulsar import Message
 
+PULSAR = pytest.param("pulsar", marks=pytest.mark.slow)
 on_kafka = pytest.mark.parametrize("queue", ["kafka"], indirect=True)
-on_pulsar = pytest.mark.parametrize("queue", ["pulsar"], indirect=True)
+on_pulsar = pytest.mark.parametrize("queue", [PULSAR], indirect=True)
 
 
 def numbered(*ids):
@@ -126,6 +127,6 @@ class PulsarQueue(Queue):
         return self.broker.backlogs(self.topic).get(group) == 0
 
 
-@pytest.fixture(params=["kafka", "pulsar"])
+@pytest.fixture(params=["kafka", PULSAR])
 def queue(request, weir):
     return {"kafka": KafkaQueue, "pulsar": PulsarQueue}[request.param](weir, request.getfixturevalue(request.param))

@@ -18,7 +18,8 @@ from tests.conftest import serve
 from tests.support.failures import OFTEN, crash
 from tests.support.jobs import PRINT, generate
 from tests.support.kafka import listens
-from tests.support.tools import CACHE
+from tests.support.outsider import component, shell
+from tests.support.tools import tool
 from tests.support.services import Service
 from tests.support.build import HOST
 from tests.support.tools import ROOT
@@ -26,28 +27,11 @@ from tests.support.weir import REDACT, TICKETS
 
 GUIDE = (ROOT / "docs/writing-connectors.md").read_text()
 EXAMPLES = ROOT / "examples/connectors"
-# One build folder serves all projects, so that Arrow is built once.
-BUILT = CACHE / "target/outside"
-
-
-def shell(commands, folder, code=0, **env):
-    """With `host` and Rust, and no C compiler for WebAssembly."""
-    inherited = {name: value for name, value in os.environ.items() if "wasm32" not in name}
-    env = {**inherited, "PATH": f"{HOST.parent}:{os.environ['PATH']}", "CARGO_TARGET_DIR": str(BUILT), **env}
-    done = subprocess.run(
-        ["bash", "-eo", "pipefail", "-c", commands], cwd=folder, env=env, capture_output=True, text=True
-    )
-    assert done.returncode == code, done.stdout + done.stderr
-    return done
 
 
 def blocks(heading, language="sh"):
     section = GUIDE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
     return re.findall(rf"```{language}\n(.*?)```", section, re.DOTALL)
-
-
-def component(name):
-    return BUILT / f"wasm32-unknown-unknown/debug/{name}.wasm"
 
 
 class HelpDesk(Service):
@@ -63,7 +47,9 @@ def help_desk(tmp_path_factory):
     yield from serve(HelpDesk(tmp_path_factory.mktemp("api")))
 
 
+@pytest.mark.slow
 def test_the_guide_makes_and_runs_all_three_roles(tmp_path):
+    tool("cargo-component")
     source, transform, sink = (
         shell("".join(blocks(f"A {role}")), tmp_path) for role in ("source", "transform", "sink")
     )

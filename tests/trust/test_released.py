@@ -1,5 +1,6 @@
 """What was written for a release, or stored by one, keeps working."""
 
+import fcntl
 import lzma
 import zipfile
 
@@ -14,10 +15,25 @@ from tests.trust.servers import Servers
 VERSIONS = ["0.1.0"]
 
 
+@pytest.fixture
+def released_address(tmp_path_factory):
+    """The checkpoints all name one address, so test processes take turns at it."""
+    with (tmp_path_factory.getbasetemp().parent / "released.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield HOST
+
+
 @pytest.mark.parametrize("version", VERSIONS)
-def test_each_kind_of_checkpoint_resumes(tmp_path, version):
-    with Servers(tmp_path, HOST) as servers:
-        for case in CASES:
+@pytest.mark.parametrize(
+    "cases",
+    [
+        pytest.param([case for case in CASES if "pulsar" not in case], id="everyday"),
+        pytest.param([case for case in CASES if "pulsar" in case], id="pulsar", marks=pytest.mark.slow),
+    ],
+)
+def test_each_kind_of_checkpoint_resumes(tmp_path, released_address, version, cases):
+    with Servers(tmp_path, released_address) as servers:
+        for case in cases:
             name = case.replace(":", "-to-")
             pair = pair_of(case, servers, Weir(tmp_path / name))
             with zipfile.ZipFile(RELEASED / version / f"{name}.zip") as archive:

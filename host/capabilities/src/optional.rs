@@ -42,7 +42,8 @@ mod tests {
         for (url, feature, is_built) in cases {
             assert_eq!(needed_by(url), Some(feature));
             let base = Path::new("");
-            let opened = Address::parse(url, base).and_then(|at| Endpoint::open(&at, &Value::Null, Access::Write, base));
+            let opened =
+                Address::parse(url, base).and_then(|at| Endpoint::open(&at, &Value::Null, Access::Write, base));
             match opened {
                 Ok(_) => assert!(is_built, "{url}"),
                 Err(error) => assert!(!is_built && error.message.contains("`make build`"), "{url}: {error}"),

@@ -177,7 +177,8 @@ fn fetch(name: &str, client: &Value, base: &Path) -> Result<Vec<u8>> {
 fn as_component(wasm: &[u8]) -> Result<Vec<u8>, String> {
     match wasm {
         [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => {
-            let wrapped = wit_component::ComponentEncoder::default().module(wasm).and_then(|encoder| encoder.encode());
+            let wrapped =
+                wit_component::ComponentEncoder::default().module(wasm).and_then(|mut encoder| encoder.encode());
             wrapped.map_err(|error| format!("{error:#}"))
         }
         [0, b'a', b's', b'm', ..] => Ok(wasm.to_vec()),

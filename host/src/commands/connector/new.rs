@@ -8,7 +8,7 @@ use weir_contract::{Error, Result};
 use crate::Exit;
 use crate::terminal::show;
 
-/// The SDK's files by their paths, which `build.rs` gathers. It is not published, so each project gets a copy.
+/// The SDK's files by their paths, which the build script gathers. It is not published, so each project gets a copy.
 static SDK: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sdk.rs"));
 /// A crate can't have the name of one that it depends on, or of one of Rust's own.
 const TAKEN: [&str; 11] =

@@ -38,9 +38,10 @@ impl Arguments {
 pub fn execute(arguments: Arguments) -> Result<Exit> {
     let sandbox = Sandbox::new(bundled::CONNECTORS)?;
     let job = arguments.job.read()?.bind(&sandbox)?;
-    let read_back = arguments.read_back.as_ref().map(|file| {
-        |table: &str| JobFile::read(file, &arguments.read_back_variables(table)?, None)?.bind(&sandbox)
-    });
+    let read_back = arguments
+        .read_back
+        .as_ref()
+        .map(|file| |table: &str| JobFile::read(file, &arguments.read_back_variables(table)?, None)?.bind(&sandbox));
     let read_back = read_back.as_ref().map(|read_back| read_back as ReadBack);
     let (suite, [mut kept, mut untested, mut broken]) =
         (Suite { stage: arguments.stage.as_deref(), may_write: arguments.write, read_back }, [0; 3]);

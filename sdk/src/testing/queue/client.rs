@@ -83,7 +83,9 @@ impl Client {
     pub(crate) fn topics(&self) -> Result<Vec<Topic>> {
         let cluster = self.cluster();
         let topics = cluster.topics.iter();
-        Ok(topics.map(|(name, topic)| Topic { name: name.clone(), partitions: topic.partitions.len() as u32 }).collect())
+        Ok(topics
+            .map(|(name, topic)| Topic { name: name.clone(), partitions: topic.partitions.len() as u32 })
+            .collect())
     }
 
     pub(crate) fn create_topic(&self, name: &str, settings: &str) -> Result<()> {
