@@ -5,7 +5,6 @@ import subprocess
 from contextlib import closing
 from pathlib import Path
 
-from tests.support.tools import java, tool
 from tests.bench.following import (
     ROWS,
     TRANSACTION_ROWS,
@@ -18,8 +17,7 @@ from tests.bench.following import (
 )
 from tests.bench.measure import SERVER_SETTINGS, Bench, note
 from tests.support.services import MySQL
-from tests.support.tools import ROOT
-
+from tests.support.tools import ROOT, java, tool
 
 
 class FlinkFollower(Follower):
@@ -36,7 +34,13 @@ class FlinkFollower(Follower):
 
     def start(self) -> subprocess.Popen[bytes]:
         jvm = [java(), "--add-opens=java.base/java.util=ALL-UNNAMED", f"-Djava.io.tmpdir={self._folder}"]
-        program = ["-cp", f"{self._folder}:{self._jars}", "PrintChanges", str(self.bench.mysql.port), self.bench.table(ROWS)]
+        program = [
+            "-cp",
+            f"{self._folder}:{self._jars}",
+            "PrintChanges",
+            str(self.bench.mysql.port),
+            self.bench.table(ROWS),
+        ]
         with (self._folder / "log").open("wb") as log:
             return subprocess.Popen([*jvm, *program, *self._place], stdout=self._stdout, stderr=log, env={})
 

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from confluent_kafka import Consumer, TopicPartition
 
-from tests.support.tools import tool
 from tests.bench.following import (
     ROWS,
     TRANSACTION_ROWS,
@@ -26,6 +25,7 @@ from tests.bench.following import (
 from tests.bench.measure import Bench, timed
 from tests.support.debezium import NO_SNAPSHOT
 from tests.support.kafka import PATIENCE, Kafka
+from tests.support.tools import tool
 
 # As Kafka's start scripts set them.
 BROKER_JVM = ("-Xms1G", "-Xmx1G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35")

@@ -7,12 +7,12 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
-from tests.support.tools import tool
 from tests.cdc.conftest import Followed
 from tests.support.failures import OFTEN, checkpoint, rows_in, while_running
 from tests.support.files import PRINT
 from tests.support.mysql_jobs import numbers
 from tests.support.services import wait_until
+from tests.support.tools import tool
 
 TABLE = "CREATE TABLE t (id INT PRIMARY KEY)"
 FILLED = f"{TABLE}; INSERT INTO t SELECT i FROM {numbers(500)}"

@@ -1,13 +1,11 @@
 import hashlib
 import shutil
-from pathlib import Path
 
 import pytest
 
 from tests.support.build import built
 from tests.support.jobs import DISCARD, PRINT, generate, json_lines, json_sink
 from tests.support.weir import SCRIPTED, SHOUT
-
 
 
 def job_with(weir, role, misdeed, **keys):
@@ -140,7 +138,13 @@ def test_sha256_pins_a_connector(weir):
 
 @pytest.mark.parametrize(
     "content",
-    [lambda: b"", lambda: b"<html>", lambda: b"\0asm\1\0\0\0", lambda: b"\0asm\x0d\0\1\0", lambda: built(SCRIPTED).read_bytes()[:5000]],
+    [
+        lambda: b"",
+        lambda: b"<html>",
+        lambda: b"\0asm\1\0\0\0",
+        lambda: b"\0asm\x0d\0\1\0",
+        lambda: built(SCRIPTED).read_bytes()[:5000],
+    ],
     ids=["empty", "text", "empty-module", "empty-component", "cut-short"],
 )
 def test_a_file_that_is_no_connector_is_refused(weir, content):

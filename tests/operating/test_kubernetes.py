@@ -3,17 +3,14 @@
 import hashlib
 import json
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 
-from tests.support.build import built, build
+from tests.support.build import HOST, build, built
 from tests.support.failures import Copy
 from tests.support.jobs import DISCARD, generate
 from tests.support.kubelet import Image
-from tests.support.tools import CACHE
-from tests.support.build import HOST
-from tests.support.tools import ROOT
+from tests.support.tools import CACHE, ROOT
 from tests.support.weir import SHOUT
 
 IMAGE = "weir:test"

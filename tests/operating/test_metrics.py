@@ -9,8 +9,8 @@ from tests.support.jobs import DISCARD, generate
 from tests.support.mysql_jobs import numbers
 from tests.support.prometheus import promtool
 from tests.support.services import free_port, wait_until
-from tests.support.watching import Watched
 from tests.support.tools import ROOT
+from tests.support.watching import Watched
 
 MONITORING = ROOT / "examples/monitoring"
 

@@ -57,7 +57,11 @@ def statement(rng, turn):
 
 @pytest.mark.parametrize(
     ("queue", "delivery"),
-    [("kafka", "at-least-once"), ("kafka", "exactly-once"), pytest.param("pulsar", "at-least-once", marks=pytest.mark.slow)],
+    [
+        ("kafka", "at-least-once"),
+        ("kafka", "exactly-once"),
+        pytest.param("pulsar", "at-least-once", marks=pytest.mark.slow),
+    ],
     indirect=["queue"],
 )
 def test_the_target_ends_equal_to_the_source(weir, queue, mysql, src, dst, delivery):

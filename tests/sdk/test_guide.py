@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,16 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.support.build import built
 from tests.conftest import serve
+from tests.support.build import built
 from tests.support.failures import OFTEN, crash
 from tests.support.jobs import PRINT, generate
 from tests.support.kafka import listens
 from tests.support.outsider import component, shell
-from tests.support.tools import tool
 from tests.support.services import Service
-from tests.support.build import HOST
-from tests.support.tools import ROOT
+from tests.support.tools import ROOT, tool
 from tests.support.weir import REDACT, TICKETS
 
 GUIDE = (ROOT / "docs/writing-connectors.md").read_text()

@@ -6,10 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from tests.support.tools import tool
-from tests.support.tools import java
 from tests.support.services import MySQL, wait_until
-from tests.support.tools import ROOT
+from tests.support.tools import ROOT, java, tool
 
 # Properties of a run that only follows the log.
 NO_SNAPSHOT = {"snapshot.mode": "no_data"}

@@ -10,10 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tests.support.build import build_for
+from tests.support.build import HOST, build_for
 from tests.support.files import all_files
 from tests.support.tools import CACHE
-from tests.support.build import HOST
 
 PRINT = {"connector": "print"}
 DISCARD = {"connector": "discard"}

@@ -19,10 +19,9 @@ from confluent_kafka import ConsumerGroupTopicPartitions, IsolationLevel, KafkaE
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
-from tests.support.tools import tool
-from tests.support.tools import java
 from tests.support.certificates import Authority
 from tests.support.services import Service, free_port, wait_until
+from tests.support.tools import java, tool
 
 JAVA_SOURCES = Path(__file__).parents[1] / "java"
 # These trade peak speed for a short start and little memory.

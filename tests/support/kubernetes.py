@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tests.support.tools import tool
 from tests.support.certificates import Authority
 from tests.support.kafka import other_ports
 from tests.support.services import Service, free_port, wait_until
+from tests.support.tools import tool
 
 CONTROLLERS = ["cronjob", "garbagecollector", "job", "serviceaccount", "statefulset"]
 

@@ -16,10 +16,9 @@ import pyarrow.ipc
 import pyiceberg.io
 import pyiceberg.table
 
-from tests.support.tools import tool
-from tests.support.tools import java
 from tests.support.kafka import JAVA_SOURCES, QUICK_JVM
 from tests.support.services import MinIO
+from tests.support.tools import java, tool
 
 IcebergReader = Literal["pyiceberg", "duckdb"]
 

@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import psycopg
 
-from tests.support.tools import tool
 from tests.support.certificates import Authority
 from tests.support.services import Service
+from tests.support.tools import tool
 
 PASSWORD = "hunter2:@/é"
 # The server refuses to run as root, so there it gets a user namespace in which it is someone else.

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-from tests.support.tools import tool
 from tests.support.services import Service, wait_until
+from tests.support.tools import tool
 
 INTERVAL = "250ms"
 

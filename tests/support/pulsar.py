@@ -15,11 +15,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tests.support.tools import tool
-from tests.support.tools import java
 from tests.support.certificates import Authority
 from tests.support.kafka import JAVA_SOURCES, QUICK_JVM, from_base64, other_ports, write_properties
 from tests.support.services import Service, wait_until
+from tests.support.tools import java, tool
 
 NAMESPACE = "public/default"
 OPENED_PACKAGES = ("java.io", "java.lang", "java.nio", "java.util.zip", "jdk.internal.misc", "sun.net", "sun.nio.ch")

@@ -15,10 +15,9 @@ from urllib.parse import quote
 
 import fastavro
 
-from tests.support.tools import tool
-from tests.support.tools import java
 from tests.support.kafka import QUICK_JVM, other_ports
 from tests.support.services import Service, made_once
+from tests.support.tools import java, tool
 
 API = "/apis/ccompat/v6"
 MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"

@@ -13,13 +13,12 @@ from typing import Any
 import pyarrow
 import pyarrow.parquet
 
-from tests.support.tools import tool
-from tests.support.tools import java
 from tests.support.catalog import RestCatalog
 from tests.support.kafka import JAVA_SOURCES, QUICK_JVM, write_properties
 from tests.support.lakes import hadoop_storage, without_hudi_columns
 from tests.support.metastore import Metastore
 from tests.support.services import MinIO
+from tests.support.tools import java, tool
 
 # Spark's own launcher opens these.
 OPENED = (
