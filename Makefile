@@ -62,8 +62,9 @@ bench soak: build python
 	scripts/install mysql $(if $(filter bench,$@),mysql-8.0 postgres minio debezium flink-cdc kafka kcat duckdb-iceberg)
 	WEIR_HOST=$(RELEASE) $(WITH) python -m $(if $(filter bench,$@),tests.bench,tests.trust.soak) $(ARGS)
 
-chaos fuzz: everything
-	WEIR_HOST=$(HOST) $(WITH) python -m tests.trust.$@ $(ARGS)
+# The release gets through more faults and inputs in the same time.
+chaos fuzz: build everything
+	WEIR_HOST=$(RELEASE) $(WITH) python -m tests.trust.$@ $(ARGS)
 
 lint: python
 	scripts/install rust protoc

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import tools
 from tests.support.kafka import Kafka
+from tests.support.levels import is_slow, thin_matrices
 from tests.support.postgres import Postgres
 from tests.support.pulsar import Pulsar
 from tests.support.registry import Registry
@@ -25,8 +26,6 @@ FEATURES = {
     "mariadb_syntax": ["mariadb"],
     "vectors": ["mysql-9"],
 }
-# A test that uses one of these is slow without saying so.
-SLOW_FIXTURES = {"browser", "guarded_pulsar", "kubernetes", "prometheus", "pulsar", "pushgateway"}
 
 
 def pytest_addoption(parser):
@@ -34,11 +33,8 @@ def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="run the slow tests too, as `make test-all` does")
 
 
-def is_slow(item):
-    return bool(item.get_closest_marker("slow") or SLOW_FIXTURES.intersection(item.fixturenames))
-
-
 def pytest_collection_modifyitems(config, items):
+    thin_matrices(items)
     named_files = {(config.invocation_params.dir / word.split("::")[0]).resolve() for word in config.args}
 
     def is_wanted(item):

@@ -74,6 +74,7 @@ def test_the_copy_and_the_log_do_not_overlap(either_db):
     assert replayed(rows) == Counter(db.source("SELECT * FROM t"))
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("how", ["early-kill", "kill", "stop"])
 @pytest.mark.parametrize("sink", ["mysql", "files"])
 @pytest.mark.parametrize("mode", ["cdc", "snapshot"])

@@ -46,6 +46,7 @@ def test_the_edges_of_every_type(either_db):
     compare(either_db, {f"t{number}": pair for number, pair in enumerate(edges)}).assert_copied()
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("seed", [1, 2])
 def test_random_types_and_values(either_db, seed):
     rng = random.Random(seed)
@@ -128,6 +129,7 @@ def in_parquet(db):
     return [list(row.values()) for row in sorted(rows, key=lambda row: row["id"])]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("format", ["print", "parquet"])
 def test_known_values_come_from_the_copy_and_from_the_log(either_db, format):
     db = either_db

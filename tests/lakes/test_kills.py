@@ -95,6 +95,7 @@ class History:
 
 
 # Hudi's two kinds differ only in how they change a keyed row.
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("kind", "work"),
     [("copy-on-write", "keyed"), ("copy-on-write", "keyless"), ("merge-on-read", "keyed"), ("merge-on-read", "rewrite")]
@@ -116,6 +117,7 @@ def test_a_kill_after_each_file_of_a_commit(db, s3_lake, work):
     history.finish()
 
 
+@pytest.mark.slow
 def test_random_work_and_kills_also_during_recovery(db, s3_lake):
     history, rng = History(db, s3_lake, ["keyed", "keyless"]), random.Random(9)
     steps = ["writing", "prepared", "decided", "recovered", "committed", "applied", "settled"]
@@ -130,6 +132,7 @@ def test_random_work_and_kills_also_during_recovery(db, s3_lake):
     history.finish()
 
 
+@pytest.mark.slow
 def test_a_frozen_process_wakes_after_its_successor(weir, db, s3_lake):
     history = History(db, s3_lake, ["keyed"])
     for step in itertools.count(1):
@@ -149,6 +152,7 @@ def test_a_frozen_process_wakes_after_its_successor(weir, db, s3_lake):
     history.finish()
 
 
+@pytest.mark.matrix
 @only("merge-on-read", "iceberg")
 @pytest.mark.parametrize("point", ["decided:1", "file-changed:2"])
 def test_a_frozen_process_repeats_no_truncate(weir, db, s3_lake, point):
@@ -176,6 +180,7 @@ def test_the_table_is_created_once_whenever_the_kill_comes(weir, lake):
     assert step > 3
 
 
+@pytest.mark.matrix
 @only("merge-on-read", "iceberg")
 @pytest.mark.parametrize("key", [True, False], ids=["keyed", "keyless"])
 def test_an_overwrite_shows_the_old_rows_until_its_copy_ends(weir, db, s3_lake, key):

@@ -68,6 +68,7 @@ def test_the_guide_makes_and_runs_all_three_roles(tmp_path):
     assert f"panicked at src/lib.rs:{line}:9: with true" in shell(commands, tmp_path / "squares", code=1).stderr
 
 
+@pytest.mark.slow
 def test_the_guides_api_source(tmp_path, help_desk):
     [code], [job] = blocks("A paged API", "rust"), blocks("A paged API", "toml")
     assert code in (EXAMPLES / "tickets/src/lib.rs").read_text()
@@ -94,6 +95,7 @@ def test_the_api_source_resumes_and_hides_its_token(weir, help_desk):
     assert sorted(pq.read_table(weir.folder / "out/tickets")["id"].to_pylist()) == list(range(3, 751, 3))
 
 
+@pytest.mark.slow
 def test_two_connectors_link_versions_that_cannot_share_a_program(weir):
     versions = {"older": "0.1.17", "newer": "0.1.24"}
     for name, version in versions.items():

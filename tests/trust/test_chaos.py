@@ -7,6 +7,8 @@ from tests.support.files import data_files
 from tests.trust.chaos import run_pair
 from tests.trust.pairs import Pair
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", ["mysql-cdc:iceberg", "kafka:mysql", "postgres:files", "files:kafka", "iceberg:hudi"])
 def test_a_pair_keeps_its_guarantee(servers, tmp_path, name):

@@ -4,6 +4,8 @@ import pytest
 
 from tests.trust.fuzz import TARGETS, fuzz
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_damaged_input_crashes_no_parser(servers, tmp_path, name):
