@@ -12,6 +12,9 @@ RUN = run "$(JOB)" $(if $(filter file,$(origin JOB)),--fresh) $(ARGS)
 PYTEST := $(WITH) env --default-signal=INT,QUIT pytest
 # Each process has servers of its own, and takes tests from another once it has run out.
 IN_PARALLEL := --numprocesses $(PROCESSES) --dist worksteal
+# The bundle gives a crate's dependencies the features that they have in the whole product.
+ONE_CRATE = --package weir-bundle --package $(CRATE) \
+	$(if $(filter weir-capabilities weir-engine weir-import,$(CRATE)),--package weir)
 
 .PHONY: run build dist test test-all test-unit test-jvm test-versions bench chaos fuzz soak lint python everything
 # Two builds at once would only wait for each other.
@@ -42,14 +45,17 @@ test test-all: python
 	$(PYTEST) --capture=sys $(if $(filter test-all,$@),--all) $(ARGS)
 else
 test test-all: everything test-unit
-	WEIR_HOST=$(HOST) $(PYTEST) $(IN_PARALLEL) $(if $(filter test-all,$@),--all)
+	WEIR_HOST=$(WEIR_HOST) $(PYTEST) $(IN_PARALLEL) $(if $(filter test-all,$@),--all)
 
+test: WEIR_HOST ?= $(HOST)
+# The whole set judges the binary that users get.
+test-all: WEIR_HOST ?= $(RELEASE)
 test-all: build
 endif
 
 test-unit:
 	scripts/install rust protoc
-	$(WITH) cargo test --locked $(if $(CRATE),--package weir-bundle --package $(CRATE),--workspace) $(ARGS)
+	$(WITH) cargo test --locked $(if $(CRATE),$(ONE_CRATE),--workspace) $(ARGS)
 
 test-jvm: python
 	$(PYTEST) --capture=sys tests/jvm $(ARGS)

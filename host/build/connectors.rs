@@ -21,13 +21,13 @@ pub struct Connector {
 }
 
 impl Connector {
-    pub fn release_profile(&self) -> &str {
+    fn release_profile(&self) -> &str {
         self.profile.as_deref().unwrap_or("component")
     }
 
-    /// Where Cargo puts it. `profile` is the name of the profile's folder.
-    pub fn file(&self, target: &Path, profile: &str) -> PathBuf {
-        target.join(TARGET).join(profile).join(format!("weir_{}.wasm", self.name.replace('-', "_")))
+    /// Where Cargo puts it for a release.
+    pub fn file(&self, target: &Path) -> PathBuf {
+        target.join(TARGET).join(self.release_profile()).join(format!("weir_{}.wasm", self.name.replace('-', "_")))
     }
 }
 
@@ -67,7 +67,7 @@ pub fn build(root: &Path, target: &Path, connectors: &[Connector]) -> Result<(),
         }
     }
     for connector in connectors {
-        check_imports(&connector.name, &fs::read(connector.file(target, connector.release_profile()))?)?;
+        check_imports(&connector.name, &fs::read(connector.file(target))?)?;
     }
     Ok(())
 }

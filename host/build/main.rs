@@ -1,6 +1,6 @@
 //! Tells the binary where its connectors are, and gathers the SDK's files for it.
 //!
-//! A release carries its connectors. Any other build reads them from the target folder when it runs, so that an edit
+//! A release carries its connectors. Any other build reads them from a folder beside it when it runs, so that an edit
 //! to a connector does not link the host again.
 
 mod connectors;
@@ -28,9 +28,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     for connector in &connectors {
         let names = Vec::from_iter([&connector.name].into_iter().chain(&connector.aliases));
         let code = if is_release {
-            format!("Embedded(include_bytes!({:?}))", connector.file(&release_target, connector.release_profile()))
+            format!("Embedded(include_bytes!({:?}))", connector.file(&release_target))
         } else {
-            format!("File({:?})", connector.file(target, "debug"))
+            "Beside".to_owned()
         };
         entries += &format!("Bundled {{ names: &{names:?}, code: Code::{code} }},\n");
     }

@@ -51,6 +51,8 @@ thread_local! {
 /// the reads, as in a checkpoint. It fails if a row does not fit its columns.
 pub fn read_all<S: Source>(source: &mut S, position: &mut S::Position) -> Result<Vec<S::Row>> {
     crate::system::start();
+    #[cfg(not(target_arch = "wasm32"))]
+    let _read_only = endpoints::ReadOnly::begin();
     let (table, mut all) = (simple::table_of(source)?, Vec::new());
     let (writer, mut batch) = (RowWriter::new(&table), BatchBuilder::new(&table, 0)?);
     while let Some(rows) = simple::read_page(source, position, 2)? {

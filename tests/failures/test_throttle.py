@@ -48,7 +48,7 @@ class Sampler:
         )
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def tables(mysql):
     mysql.sql("CREATE DATABASE paced")
     mysql.fill_orders("paced.dense", ROWS)

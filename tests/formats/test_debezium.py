@@ -27,7 +27,8 @@ LAST = "the end"
 ABSENT = object()
 
 
-@pytest.fixture(scope="module")
+# A process may come back to this module, and its broker would still have the topics.
+@pytest.fixture(scope="session")
 def captured(kafka, tmp_path_factory):
     """By name, the servers whose database `shop` is in Debezium's topics NAME.shop.* and Weir's weir-NAME.shop.*."""
     folder = tmp_path_factory.mktemp("debezium")

@@ -30,10 +30,10 @@ def build_for(arguments: Sequence[str], env: Mapping[str, str], cwd: Path | None
     build()
     # A command that is at fault prints nothing, and says so itself when it runs.
     asked = subprocess.run([HOST, "--needs", *arguments], env=env, cwd=cwd, capture_output=True, text=True)
-    build(*(Path(part).stem if Path(part).parent == COMPONENTS else part for part in asked.stdout.splitlines()))
+    build(*asked.stdout.splitlines())
 
 
 def built(component: str) -> Path:
     """For a test that reads a test connector's file itself."""
-    build(Path(component).stem)
+    build(component)
     return Path(component)

@@ -43,19 +43,21 @@ pub struct Bundled {
 pub enum Code {
     /// In the binary of a release.
     Embedded(&'static [u8]),
-    /// The path at which an everyday build puts it, once it is asked to.
-    File(&'static str),
+    /// In `connectors/NAME.wasm` beside the binary, once an everyday build is asked for it.
+    Beside,
 }
 
 impl Bundled {
     fn wasm(&self) -> Result<Cow<'static, [u8]>> {
-        match self.code {
-            Code::Embedded(wasm) => Ok(wasm.into()),
-            Code::File(path) => fs::read(path).map(Cow::from).map_err(|error| match error.kind() {
-                io::ErrorKind::NotFound => lacking(&format!("the connector {}", self.names[0])),
-                _ => Error::config(format!("can't read {path}: {error}")),
-            }),
+        if let Code::Embedded(wasm) = self.code {
+            return Ok(wasm.into());
         }
+        let name = self.names[0];
+        let path = std::env::current_exe().map(|binary| binary.with_file_name(format!("connectors/{name}.wasm")));
+        path.and_then(fs::read).map(Cow::from).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => lacking(&format!("the connector {name}")),
+            _ => Error::config(format!("can't read the connector {name} beside this binary: {error}")),
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! `host --needs`, by which `scripts/build` learns what to build before a command runs.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use serde_json::Value;
 use weir_capabilities::optional;
@@ -48,13 +49,22 @@ pub fn execute(command: &Command) -> Result<Exit> {
 
 fn of_job(job: &JobArguments) -> Result<BTreeSet<String>> {
     let path = &job.file.job;
-    // A pipe can be read only once, and the command itself needs it.
-    if path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir()) {
-        return Ok(BTreeSet::from([ALL.to_owned()]));
+    let all = BTreeSet::from([ALL.to_owned()]);
+    if is_pipe(path) {
+        return Ok(all);
     }
     let variables = job.variables()?;
     let text = if job.file.is_foreign() { job.file.imported(&variables)? } else { read_text(path)? };
+    let mut references = text.split("${file:").skip(1).filter_map(|rest| rest.split_once('}'));
+    if references.any(|(file, _)| is_pipe(&path.with_file_name(file))) {
+        return Ok(all);
+    }
     Ok(of_values(&values(path, &text, &variables)?))
+}
+
+/// A pipe can be read only once, and the command itself needs it.
+fn is_pipe(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
 /// Looks at any depth, since stages, their endpoints, the checkpoint and the rejected rows all have a `url`.

@@ -28,6 +28,35 @@ pub(super) fn granted(endpoint: &str) -> Option<Fake> {
     GRANTED.with_borrow(|granted| granted.get(endpoint).cloned())
 }
 
+impl Fake {
+    /// Returns what it was before.
+    fn replace_read_only(&self, is_read_only: bool) -> bool {
+        match self {
+            Self::Storage(storage) => storage.replace_read_only(is_read_only),
+            Self::Queue(cluster) => cluster.replace_read_only(is_read_only),
+            Self::Tcp(_) => false,
+        }
+    }
+}
+
+/// Keeps the granted fakes read-only while it lives, as they are for a source. It holds what each was before.
+pub(super) struct ReadOnly(Vec<(bool, Fake)>);
+
+impl ReadOnly {
+    pub(super) fn begin() -> Self {
+        let restrict = |fake: &Fake| (fake.replace_read_only(true), fake.clone());
+        Self(GRANTED.with_borrow(|granted| granted.values().map(restrict).collect()))
+    }
+}
+
+impl Drop for ReadOnly {
+    fn drop(&mut self) {
+        for (was_read_only, fake) in &self.0 {
+            fake.replace_read_only(*was_read_only);
+        }
+    }
+}
+
 pub(super) fn not_granted(endpoint: &str, function: &str) -> Error {
     Error::config(format!("the test has not called `{function}` for the endpoint \"{endpoint}\""))
 }

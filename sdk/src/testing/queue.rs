@@ -15,8 +15,9 @@ const LARGEST_MESSAGE: usize = 1_048_588;
 
 /// A Kafka cluster in memory, behind this thread's main endpoint.
 ///
-/// What a client sends is seen only after its `flush`, or with transactions its `commit`. Messages of one key go to one
-/// partition, though not to the one that Kafka's clients would choose. `receive` never waits.
+/// What a client sends is seen only once it flushes or is dropped, or with transactions once it commits. As in Kafka, a
+/// commit takes an offset in each partition that it wrote, and the first `receive` after a `follow` finds nothing.
+/// `receive` never waits. Messages of one key go to one partition, though not to the one that Kafka's clients choose.
 ///
 /// ```
 /// use weir_sdk::queue::{Client, Message, QueueSettings};
@@ -71,8 +72,8 @@ struct Topic {
 
 #[derive(Clone, Default)]
 struct Log {
-    /// The index is the offset, so those that count as deleted stay.
-    messages: Vec<StoredMessage>,
+    /// The index is the offset, so those that count as deleted stay. None is the end of a transaction.
+    entries: Vec<Option<StoredMessage>>,
     first_kept: u64,
 }
 
@@ -102,14 +103,14 @@ impl FakeQueue {
 
     /// Appends a message as another program would. It fails if there is no such topic.
     pub fn produce(&self, topic: &str, message: Message) -> Result<()> {
-        self.0.borrow_mut().append(topic, &message)
+        self.0.borrow_mut().append(topic, &message).map(drop)
     }
 
     /// Those that a reader of committed messages finds, one partition after another.
     pub fn messages(&self, topic: &str) -> Vec<StoredMessage> {
         let cluster = self.0.borrow();
         let logs = cluster.topics.get(topic).into_iter().flat_map(|topic| &topic.partitions);
-        logs.flat_map(|log| &log.messages[log.first_kept as usize..]).cloned().collect()
+        logs.flat_map(|log| &log.entries[log.first_kept as usize..]).flatten().cloned().collect()
     }
 
     /// Deletes a partition's messages before an offset, as retention does.
@@ -127,7 +128,11 @@ impl FakeQueue {
 
     /// Refuses to create topics and to send, as the host does in any stage but a sink.
     pub fn set_read_only(&self, is_read_only: bool) {
-        self.0.borrow_mut().is_read_only = is_read_only;
+        self.replace_read_only(is_read_only);
+    }
+
+    pub(super) fn replace_read_only(&self, is_read_only: bool) -> bool {
+        std::mem::replace(&mut self.0.borrow_mut().is_read_only, is_read_only)
     }
 }
 
@@ -151,35 +156,36 @@ impl Cluster {
         Ok(())
     }
 
-    fn append(&mut self, topic: &str, message: &Message) -> Result<()> {
+    /// Returns the partition's number.
+    fn append(&mut self, topic: &str, message: &Message) -> Result<u32> {
         let logs = &self.topic(topic)?.partitions;
         let choice = match (message.partition, message.key) {
             (Some(number), _) => number as usize,
             (None, Some(key)) => key.iter().map(|byte| usize::from(*byte)).sum(),
             // Messages without a key take turns, so that no test comes to rely on their order.
-            (None, None) => logs.iter().map(|log| log.messages.len()).sum(),
+            (None, None) => logs.iter().map(|log| log.entries.len()).sum(),
         };
         let number = choice.checked_rem(logs.len()).unwrap_or_default() as u32;
         let log = self.log(&Partition { topic: topic.to_owned(), number })?;
-        log.messages.push(StoredMessage {
+        log.entries.push(Some(StoredMessage {
             partition: number,
             offset: log.end(),
             time: message.time.unwrap_or_else(|| crate::system::now() / 1000),
             key: message.key.map(<[u8]>::to_vec),
             value: message.value.map(<[u8]>::to_vec),
             headers: message.headers.0.to_vec(),
-        });
-        Ok(())
+        }));
+        Ok(number)
     }
 }
 
 impl Log {
     fn end(&self) -> u64 {
-        self.messages.len() as u64
+        self.entries.len() as u64
     }
 
-    fn starting_at(&self, offset: u64) -> Result<&[StoredMessage]> {
-        let rest = self.messages.get(offset as usize..).filter(|_| offset >= self.first_kept);
+    fn starting_at(&self, offset: u64) -> Result<&[Option<StoredMessage>]> {
+        let rest = self.entries.get(offset as usize..).filter(|_| offset >= self.first_kept);
         let bounds = || format!("the offset {offset} is outside {}..{}", self.first_kept, self.end());
         rest.ok_or_else(|| Error::position_lost(bounds()))
     }
@@ -222,16 +228,43 @@ mod tests {
         cluster.create_topic("t", 1);
         let settings = QueueSettings { transactions: Some("job".into()), ..QueueSettings::default() };
         let older = Client::open(&settings).unwrap();
-        for (value, marker) in [(b"kept", "1"), (b"lost", "2")] {
-            older.commit().ok();
+        let write = |value: &[u8], marker| {
             older.send("t", &packed(&[value])).unwrap();
             older.mark("t", marker).unwrap();
             older.flush().unwrap();
-        }
+        };
+        assert!(older.mark("t", "0").is_err() && older.commit().is_err());
+        write(b"kept", "1");
+        older.commit().unwrap();
+        write(b"lost", "2");
         let newer = Client::open(&settings).unwrap();
         assert_eq!(older.commit().unwrap_err().class, ErrorClass::Fenced);
         assert_eq!(newer.marker("t").unwrap().as_deref(), Some("1"));
         assert_eq!(Vec::from_iter(cluster.messages("t").into_iter().flat_map(|stored| stored.value)), [b"kept"]);
+    }
+
+    #[test]
+    fn a_commit_takes_an_offset_that_holds_no_message() {
+        FakeQueue::grant().create_topic("t", 1);
+        let settings = QueueSettings { transactions: Some("job".into()), ..QueueSettings::default() };
+        let client = Client::open(&settings).unwrap();
+        client.send("t", &packed(&[b"v"])).unwrap();
+        client.commit().unwrap();
+        client.follow(&Partition { topic: "t".into(), number: 0 }, Position::at(0)).unwrap();
+        let receive = || Vec::from_iter(client.receive(1, 99, Duration::ZERO).unwrap().iter().map(|run| run.next.offset));
+        assert_eq!([receive(), receive(), receive(), receive()], [vec![], vec![1], vec![2], vec![]]);
+    }
+
+    #[test]
+    fn a_dropped_client_delivers_only_what_is_outside_a_transaction() {
+        for (transactions, delivered) in [(None, 1), (Some("job".into()), 0)] {
+            let cluster = FakeQueue::grant();
+            cluster.create_topic("t", 1);
+            let client = Client::open(&QueueSettings { transactions, ..QueueSettings::default() }).unwrap();
+            client.send("t", &packed(&[b"v"])).unwrap();
+            drop(client);
+            assert_eq!(cluster.messages("t").len(), delivered);
+        }
     }
 
     #[test]
@@ -248,6 +281,7 @@ mod tests {
         assert_eq!(found, [Some(0), Some(1), None, Some(4), None]);
 
         client.follow(&partition, Position::at(0)).unwrap();
+        assert!(client.receive(2, 1 << 20, Duration::ZERO).unwrap().is_empty());
         assert_eq!(client.receive(2, 1 << 20, Duration::ZERO).unwrap()[0].next.offset, 2);
         assert_eq!(client.receive(9, 1, Duration::ZERO).unwrap()[0].next.offset, 3);
         client.acknowledge([(partition.clone(), Position::at(3))]).unwrap();
@@ -264,7 +298,7 @@ mod tests {
         let cluster = FakeQueue::grant();
         let client = Client::open(&QueueSettings::default()).unwrap();
         assert!(client.send("t", &packed(&[b"v"])).is_err());
-        let config = [("max.message.bytes".to_owned(), "4".to_owned())].into();
+        let config = [("max.message.bytes".to_owned(), "91".to_owned())].into();
         client.create_topic("t", &TopicSettings { config, ..TopicSettings::default() }).unwrap();
         let refused = client.send("t", &packed(&[b"fits", b"too long"])).unwrap();
         assert_eq!(Vec::from_iter(refused.iter().map(|(number, _)| *number)), [1]);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use weir_contract::documents::Severity;
 
+use super::endpoints::ReadOnly;
 use crate::connector::read_options;
 use crate::sink::{Committable, Committer, Delivery, TablePlan, Target, Writer};
 use crate::source::{Budget, Next, Planner, Progress, Reader, SplitInfo};
@@ -26,13 +27,14 @@ fn never_ends() -> Error {
 /// Reads a source until it has caught up, two rows at a time, and returns each batch with its table.
 ///
 /// Wherever the source says that it can go on, a new reader does so from the stored state, as after a crash.
-/// It fails on a problem that `check` finds, and on input that the source reports as unreadable.
+/// It fails on a problem that `check` finds, on input that the source reports as unreadable, and on a change to a fake.
 pub fn read_source<P, R>(context: &Context) -> Result<Vec<(Table, RecordBatch)>>
 where
     P: Planner,
     R: Reader<Split = P::Split>,
 {
     crate::system::start();
+    let _read_only = ReadOnly::begin();
     let mut planner = P::open(read_options(&context.options)?, context, P::State::default())?;
     let mut source = Source { context, tables: planner.discover(Vec::new())?, batches: Vec::new() };
     refuse_problems(planner.check()?)?;

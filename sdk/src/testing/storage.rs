@@ -15,10 +15,10 @@ use crate::{Error, Result};
 /// use weir_sdk::testing::FakeStorage;
 ///
 /// let files = FakeStorage::grant(weir_sdk::MAIN_ENDPOINT);
-/// files.put("in/a.txt", "hello");
-/// Storage::main().rename("in/a.txt", "done/a.txt")?;
-/// assert_eq!(files.paths(), ["done/a.txt"]);
-/// assert_eq!(files.get("done/a.txt").unwrap(), b"hello");
+/// files.put("staged/a.txt", "hello");
+/// Storage::main().rename("staged/a.txt", "orders/a.txt")?;
+/// assert_eq!(files.paths(), ["orders/a.txt"]);
+/// assert_eq!(files.get("orders/a.txt").unwrap(), b"hello");
 /// # weir_sdk::Result::<()>::Ok(())
 /// ```
 #[derive(Clone, Default)]
@@ -72,7 +72,11 @@ impl FakeStorage {
 
     /// Refuses the connector's changes, as the host does in any stage but a sink.
     pub fn set_read_only(&self, is_read_only: bool) {
-        self.0.borrow_mut().is_read_only = is_read_only;
+        self.replace_read_only(is_read_only);
+    }
+
+    pub(super) fn replace_read_only(&self, is_read_only: bool) -> bool {
+        std::mem::replace(&mut self.0.borrow_mut().is_read_only, is_read_only)
     }
 
     /// Lets so many more of the connector's changes succeed, and fails the rest as transient. None ends the outage.
@@ -240,6 +244,15 @@ mod tests {
         assert!(Storage::at("other").list("").unwrap_err().message.contains("FakeStorage::grant"));
         files.set_read_only(true);
         assert!(Storage::main().delete("a").unwrap_err().message.contains("reading only"));
+    }
+
+    #[test]
+    fn nothing_changes_while_a_source_is_read() {
+        FakeStorage::grant(MAIN_ENDPOINT);
+        let read_only = super::endpoints::ReadOnly::begin();
+        assert!(Storage::main().put("a", b"").is_err());
+        drop(read_only);
+        assert_eq!(Storage::main().put("a", b""), Ok(()));
     }
 
     #[test]

@@ -1,13 +1,16 @@
 //! The `queue` capability on a [`FakeQueue`], as a connector sees it.
 
-use std::cell::{RefCell, RefMut};
-use std::collections::BTreeMap;
+use std::cell::{Cell, RefCell, RefMut};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Cluster, FakeQueue};
 pub(crate) use crate::bindings::weir::connector::queue::{Position, Run};
 use crate::queue::{self, Message, Partition, Place, QueueSettings, Topic};
 use crate::testing::endpoints::{self, Fake};
 use crate::{Error, Result};
+
+/// What Kafka adds to a message that is alone in its batch, in bytes.
+const OVERHEAD: usize = 87;
 
 pub(crate) struct Client {
     cluster: FakeQueue,
@@ -16,6 +19,9 @@ pub(crate) struct Client {
     generation: u64,
     /// The next offset, by topic and partition.
     followed: RefCell<BTreeMap<(String, u32), u64>>,
+    /// Whether a partition was added since the last `receive`.
+    is_fetch_pending: Cell<bool>,
+    is_in_transaction: Cell<bool>,
     /// Topics, each with a packed message that is not flushed or committed yet.
     unsent: RefCell<Vec<(String, Vec<u8>)>>,
     /// Those of the open transaction, by topic.
@@ -40,6 +46,8 @@ pub(crate) fn connect(endpoint: &str, settings: &str) -> Result<Client> {
         settings,
         generation,
         followed: RefCell::default(),
+        is_fetch_pending: Cell::new(false),
+        is_in_transaction: Cell::new(false),
         unsent: RefCell::default(),
         markers: RefCell::default(),
     })
@@ -73,11 +81,18 @@ impl Client {
         self.settings.transactions.as_ref().ok_or_else(|| Error::config("the client's settings name no transactions"))
     }
 
-    fn deliver(&self, cluster: &mut Cluster) -> Result<()> {
+    fn check_in_transaction(&self) -> Result<()> {
+        if self.is_in_transaction.get() { Ok(()) } else { Err(Error::config("only `send` begins a transaction")) }
+    }
+
+    /// Returns the topics and numbers of the partitions that got a message.
+    fn deliver(&self, cluster: &mut Cluster) -> Result<BTreeSet<(String, u32)>> {
+        let mut written = BTreeSet::new();
         for (topic, packed) in self.unsent.take() {
-            cluster.append(&topic, &Message::unpack(&mut &packed[..])?)?;
+            let number = cluster.append(&topic, &Message::unpack(&mut &packed[..])?)?;
+            written.insert((topic, number));
         }
-        Ok(())
+        Ok(written)
     }
 
     pub(crate) fn topics(&self) -> Result<Vec<Topic>> {
@@ -101,7 +116,8 @@ impl Client {
             Place::Earliest => Some(log.first_kept),
             Place::End => Some(log.end()),
             Place::Time(time) => {
-                log.starting_at(log.first_kept)?.iter().find(|stored| stored.time >= time).map(|stored| stored.offset)
+                let mut messages = log.starting_at(log.first_kept)?.iter().flatten();
+                messages.find(|stored| stored.time >= time).map(|stored| stored.offset)
             }
             Place::Group => acknowledged,
         };
@@ -111,6 +127,7 @@ impl Client {
     pub(crate) fn follow(&self, partition: &Partition, start: Position) -> Result<()> {
         self.cluster().log(partition)?.starting_at(start.offset)?;
         self.followed.borrow_mut().insert((partition.topic.clone(), partition.number), start.offset);
+        self.is_fetch_pending.set(true);
         Ok(())
     }
 
@@ -120,6 +137,9 @@ impl Client {
     }
 
     pub(crate) fn receive(&self, max_messages: u32, max_bytes: u32, _wait_ms: u32) -> Result<Vec<Run>> {
+        if self.is_fetch_pending.take() {
+            return Ok(Vec::new());
+        }
         let mut cluster = self.cluster();
         let mut runs = Vec::new();
         let mut count = 0;
@@ -127,15 +147,18 @@ impl Client {
         for ((topic, number), next) in self.followed.borrow_mut().iter_mut() {
             let partition = Partition { topic: topic.clone(), number: *number };
             let mut messages = Vec::new();
-            for stored in cluster.log(&partition)?.starting_at(*next)? {
+            let start = *next;
+            for entry in cluster.log(&partition)?.starting_at(start)? {
                 if count > 0 && (count >= max_messages || bytes + messages.len() >= max_bytes as usize) {
                     break;
                 }
-                stored.as_received().pack(&mut messages);
-                count += 1;
+                if let Some(stored) = entry {
+                    stored.as_received().pack(&mut messages);
+                    count += 1;
+                }
                 *next += 1;
             }
-            if !messages.is_empty() {
+            if *next > start {
                 bytes += messages.len();
                 runs.push(Run { partition, messages, next: position(*next) });
             }
@@ -153,14 +176,17 @@ impl Client {
 
     pub(crate) fn send(&self, topic: &str, mut messages: &[u8]) -> Result<Vec<(u32, String)>> {
         let limit = self.for_writing()?.topic(topic)?.largest_message;
+        self.is_in_transaction.set(self.settings.transactions.is_some());
         let mut refusals = Vec::new();
         let mut number = 0;
         while !messages.is_empty() {
             let message = Message::unpack(&mut messages)?;
             let parts = [message.key, message.value, Some(message.headers.0)];
-            let size: usize = parts.into_iter().flatten().map(<[u8]>::len).sum();
+            let size = parts.into_iter().flatten().map(<[u8]>::len).sum::<usize>() + OVERHEAD;
             if size > limit {
                 refusals.push((number, format!("its message has {size} bytes, and the topic takes at most {limit}")));
+            } else if { message.headers }.any(|(name, _)| str::from_utf8(name).is_err()) {
+                refusals.push((number, "a header's name is not text".into()));
             } else {
                 let mut packed = Vec::new();
                 message.pack(&mut packed);
@@ -173,12 +199,16 @@ impl Client {
 
     pub(crate) fn flush(&self) -> Result<()> {
         let mut cluster = self.for_writing()?;
-        if self.settings.transactions.is_some() { Ok(()) } else { self.deliver(&mut cluster) }
+        if self.settings.transactions.is_none() {
+            self.deliver(&mut cluster)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn mark(&self, topic: &str, marker: &str) -> Result<()> {
         self.transactions()?;
         self.for_writing()?.topic(topic)?;
+        self.check_in_transaction()?;
         self.markers.borrow_mut().insert(topic.to_owned(), marker.to_owned());
         Ok(())
     }
@@ -186,7 +216,11 @@ impl Client {
     pub(crate) fn commit(&self) -> Result<()> {
         let name = self.transactions()?;
         let mut cluster = self.for_writing()?;
-        self.deliver(&mut cluster)?;
+        self.check_in_transaction()?;
+        self.is_in_transaction.set(false);
+        for (topic, number) in self.deliver(&mut cluster)? {
+            cluster.log(&Partition { topic, number })?.entries.push(None);
+        }
         cluster.transactions.entry(name.clone()).or_default().markers.extend(self.markers.take());
         Ok(())
     }
@@ -194,5 +228,12 @@ impl Client {
     pub(crate) fn marker(&self, topic: &str) -> Result<Option<String>> {
         let name = self.transactions()?;
         Ok(self.for_writing()?.transactions[name].markers.get(topic).cloned())
+    }
+}
+
+/// Outside a transaction, what was sent mostly arrives even if the sender dies before its flush.
+impl Drop for Client {
+    fn drop(&mut self) {
+        let _ = self.flush();
     }
 }
