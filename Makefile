@@ -26,7 +26,7 @@ run:
 
 build:
 	scripts/install rust protoc
-	$(WITH) cargo build --release --locked
+	OPENSSL_NO_VENDOR=0 $(WITH) cargo build --release --locked
 	@mkdir -p $(dir $(RELEASE))
 	@$(WITH) sh -c 'cp "$$CARGO_TARGET_DIR/release/host" $(RELEASE).new' && mv $(RELEASE).new $(RELEASE)
 

@@ -21,6 +21,8 @@ pub(crate) mod queue;
 #[cfg(not(target_arch = "wasm32"))]
 mod roles;
 #[cfg(not(target_arch = "wasm32"))]
+mod shared;
+#[cfg(not(target_arch = "wasm32"))]
 pub(crate) mod storage;
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) mod tcp;

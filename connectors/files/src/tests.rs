@@ -51,7 +51,7 @@ fn each_format_gives_back_what_was_written() {
         for compression in ["none", "gzip", "zstd"] {
             FakeStorage::grant(MAIN_ENDPOINT);
             write(json!({ "format": format, "compression": compression }), &orders).unwrap();
-            let read_back = read(json!({ "folder": "shop/orders", "types": { "amount": "decimal(9,2)" } }));
+            let read_back = read(json!({ "folder": "shop/orders", "types": { "amount": "decimal(18,2)" } }));
             assert_eq!(lines(&read_back.unwrap()), ROWS, "{format} with {compression}");
         }
     }

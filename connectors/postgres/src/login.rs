@@ -105,8 +105,7 @@ pub fn log_in(context: &Context, security: Security, name: &str) -> Result<Wire,
 
 #[cfg(test)]
 mod tests {
-    use std::cell::RefCell;
-    use std::rc::Rc;
+    use std::sync::mpsc;
 
     use weir_sdk::{Error, ErrorClass, MAIN_ENDPOINT, testing};
 
@@ -120,12 +119,11 @@ mod tests {
     /// Logs in at a server that gives one answer to each message. Also returns what the server got in the clear.
     fn attempt(tls: Tls, answers: &[&[u8]]) -> (Result<(), Error>, String) {
         let mut answers = Vec::from_iter(answers.iter().map(|answer| answer.to_vec())).into_iter();
-        let overheard = Rc::new(RefCell::new(String::new()));
-        let record = Rc::clone(&overheard);
+        let (record, overheard) = mpsc::channel();
         testing::answer_tcp(MAIN_ENDPOINT, move |connection| {
             let message = std::mem::take(&mut connection.received);
             if !connection.is_secure() {
-                record.borrow_mut().push_str(&String::from_utf8_lossy(&message));
+                record.send(String::from_utf8_lossy(&message).into_owned()).unwrap();
             }
             if !message.is_empty() {
                 match answers.next() {
@@ -138,7 +136,7 @@ mod tests {
         context.endpoints.get_mut(MAIN_ENDPOINT).unwrap().user = "reader".into();
         context.secrets.insert("password".into(), "sesame".into());
         let result = log_in(&context, Security { tls }, "test");
-        (result.map(drop).map_err(Error::from), overheard.take())
+        (result.map(drop).map_err(Error::from), overheard.try_iter().collect())
     }
 
     #[test]

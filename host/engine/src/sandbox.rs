@@ -1,18 +1,19 @@
 //! Loads connectors, and runs them with nothing but what their stage grants.
 
+mod bundled;
 mod cache;
 mod instance;
 mod interfaces;
 mod roles;
 mod wasi;
 
-use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, io};
 
+use bundled::Wasm;
+pub use bundled::{Bundled, Code};
 use cache::Cache;
 use instance::{Instance, State};
 use parking_lot::Mutex;
@@ -21,7 +22,6 @@ use serde_json::Value;
 use wasmtime::Engine;
 use wasmtime::component::{InstancePre, Linker};
 use weir_capabilities::bindings::about;
-use weir_capabilities::optional::lacking;
 use weir_capabilities::storage::Store;
 use weir_capabilities::{Access, Address, Waiter};
 use weir_contract::documents::Description;
@@ -32,34 +32,6 @@ use crate::job::{Limits, Role, schema::nearest};
 const LARGEST_COMPONENT: u64 = 512 << 20;
 /// How often running code is asked whether it is late.
 const TICK: Duration = Duration::from_millis(100);
-
-/// A connector that comes with Weir.
-pub struct Bundled {
-    /// Its name, then its other names.
-    pub names: &'static [&'static str],
-    pub code: Code,
-}
-
-pub enum Code {
-    /// In the binary of a release.
-    Embedded(&'static [u8]),
-    /// In `connectors/NAME.wasm` beside the binary, once an everyday build is asked for it.
-    Beside,
-}
-
-impl Bundled {
-    fn wasm(&self) -> Result<Cow<'static, [u8]>> {
-        if let Code::Embedded(wasm) = self.code {
-            return Ok(wasm.into());
-        }
-        let name = self.names[0];
-        let path = std::env::current_exe().map(|binary| binary.with_file_name(format!("connectors/{name}.wasm")));
-        path.and_then(fs::read).map(Cow::from).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => lacking(&format!("the connector {name}")),
-            _ => Error::config(format!("can't read the connector {name} beside this binary: {error}")),
-        })
-    }
-}
 
 pub struct Connector {
     pub description: Description,
@@ -113,10 +85,10 @@ impl Sandbox {
     pub fn load(&self, name: &str, sha256: Option<&str>, client: &Value, base: &Path) -> Result<Arc<Connector>> {
         let wasm = match self.bundled.iter().find(|bundled| bundled.names.contains(&name)) {
             Some(bundled) => bundled.wasm()?,
-            None if name.ends_with(".wasm") || name.contains('/') => fetch(name, client, base)?.into(),
+            None if name.ends_with(".wasm") || name.contains('/') => Wasm::Bytes(fetch(name, client, base)?.into()),
             None => return Err(self.unknown(name)),
         };
-        let digest = crate::sha256(&wasm);
+        let digest = wasm.sha256();
         if sha256.is_some_and(|pinned| !pinned.trim().eq_ignore_ascii_case(&digest)) {
             return Err(Error::config(format!("{name} has the sha256 {digest}, not the one that the job pins")));
         }
@@ -124,7 +96,7 @@ impl Sandbox {
         if let Some(connector) = loaded.get(&digest) {
             return Ok(connector.clone());
         }
-        let connector = Arc::new(self.prepare(name, &wasm, &digest)?);
+        let connector = Arc::new(self.prepare(name, wasm, &digest)?);
         loaded.insert(digest, connector.clone());
         Ok(connector)
     }
@@ -138,12 +110,12 @@ impl Sandbox {
         Error::config(format!("there is no connector \"{name}\": {advice}"))
     }
 
-    fn prepare(&self, name: &str, wasm: &[u8], digest: &str) -> Result<Connector> {
+    fn prepare(&self, name: &str, wasm: Wasm, digest: &str) -> Result<Connector> {
         let refusal =
             |cause: &dyn std::fmt::Display| Error::config(format!("{name} is not a Weir connector: {cause:#}"));
         let component = self.cache.component(self.linker.engine(), digest, || {
             tracing::info!("compiling the connector {name}, which happens once");
-            as_component(wasm).map_err(|cause| refusal(&cause))
+            as_component(&wasm.into_bytes()?).map_err(|cause| refusal(&cause))
         })?;
         let capabilities = interfaces::capabilities(name, &component, self.linker.engine())?;
         let too_new =

@@ -2,11 +2,10 @@
 
 pub(crate) mod client;
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 use super::endpoints::{self, Fake};
+use super::shared::Shared;
 use crate::queue::{Headers, Message, Partition, TopicSettings};
 use crate::{Error, MAIN_ENDPOINT, Result};
 
@@ -36,7 +35,7 @@ const LARGEST_MESSAGE: usize = 1_048_588;
 /// # weir_sdk::Result::<()>::Ok(())
 /// ```
 #[derive(Clone, Default)]
-pub struct FakeQueue(Rc<RefCell<Cluster>>);
+pub struct FakeQueue(Shared<Cluster>);
 
 /// A message that a [`FakeQueue`] holds.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -95,7 +94,7 @@ impl FakeQueue {
 
     /// Creates a topic, or adds partitions to one until it has so many.
     pub fn create_topic(&self, name: &str, partitions: u32) {
-        let mut cluster = self.0.borrow_mut();
+        let mut cluster = self.0.lock();
         let empty = Topic { partitions: Vec::new(), largest_message: LARGEST_MESSAGE };
         let logs = &mut cluster.topics.entry(name.to_owned()).or_insert(empty).partitions;
         logs.resize(logs.len().max(partitions as usize), Log::default());
@@ -103,19 +102,19 @@ impl FakeQueue {
 
     /// Appends a message as another program would. It fails if there is no such topic.
     pub fn produce(&self, topic: &str, message: Message) -> Result<()> {
-        self.0.borrow_mut().append(topic, &message).map(drop)
+        self.0.lock().append(topic, &message).map(drop)
     }
 
     /// Those that a reader of committed messages finds, one partition after another.
     pub fn messages(&self, topic: &str) -> Vec<StoredMessage> {
-        let cluster = self.0.borrow();
+        let cluster = self.0.lock();
         let logs = cluster.topics.get(topic).into_iter().flat_map(|topic| &topic.partitions);
         logs.flat_map(|log| &log.entries[log.first_kept as usize..]).flatten().cloned().collect()
     }
 
     /// Deletes a partition's messages before an offset, as retention does.
     pub fn delete_before(&self, topic: &str, partition: u32, offset: u64) -> Result<()> {
-        let mut cluster = self.0.borrow_mut();
+        let mut cluster = self.0.lock();
         let log = cluster.log(&Partition { topic: topic.to_owned(), number: partition })?;
         log.first_kept = offset.clamp(log.first_kept, log.end());
         Ok(())
@@ -123,7 +122,7 @@ impl FakeQueue {
 
     /// The offset at which a group has said that it goes on.
     pub fn acknowledged(&self, group: &str, topic: &str, partition: u32) -> Option<u64> {
-        self.0.borrow().acknowledged.get(&(group.to_owned(), topic.to_owned(), partition)).copied()
+        self.0.lock().acknowledged.get(&(group.to_owned(), topic.to_owned(), partition)).copied()
     }
 
     /// Refuses to create topics and to send, as the host does in any stage but a sink.
@@ -132,7 +131,7 @@ impl FakeQueue {
     }
 
     pub(super) fn replace_read_only(&self, is_read_only: bool) -> bool {
-        std::mem::replace(&mut self.0.borrow_mut().is_read_only, is_read_only)
+        std::mem::replace(&mut self.0.lock().is_read_only, is_read_only)
     }
 }
 
@@ -251,7 +250,8 @@ mod tests {
         client.send("t", &packed(&[b"v"])).unwrap();
         client.commit().unwrap();
         client.follow(&Partition { topic: "t".into(), number: 0 }, Position::at(0)).unwrap();
-        let receive = || Vec::from_iter(client.receive(1, 99, Duration::ZERO).unwrap().iter().map(|run| run.next.offset));
+        let receive =
+            || Vec::from_iter(client.receive(1, 99, Duration::ZERO).unwrap().iter().map(|run| run.next.offset));
         assert_eq!([receive(), receive(), receive(), receive()], [vec![], vec![1], vec![2], vec![]]);
     }
 

@@ -1,10 +1,9 @@
 //! The `storage` capability, in memory.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 use super::endpoints::{self, Fake};
+use super::shared::Shared;
 pub(crate) use crate::bindings::weir::connector::storage::Object;
 use crate::{Error, Result};
 
@@ -22,7 +21,7 @@ use crate::{Error, Result};
 /// # weir_sdk::Result::<()>::Ok(())
 /// ```
 #[derive(Clone, Default)]
-pub struct FakeStorage(Rc<RefCell<Files>>);
+pub struct FakeStorage(Shared<Files>);
 
 #[derive(Default)]
 struct Files {
@@ -54,7 +53,7 @@ impl FakeStorage {
 
     /// Stores a file as another program would, with a new version.
     pub fn put(&self, path: &str, content: impl Into<Vec<u8>>) {
-        let mut files = self.0.borrow_mut();
+        let mut files = self.0.lock();
         files.last_version += 1;
         let file = File { content: content.into(), version: files.last_version };
         files.by_path.insert(path.to_owned(), file);
@@ -62,12 +61,12 @@ impl FakeStorage {
 
     /// None if there is no such file, or its upload is not finished.
     pub fn get(&self, path: &str) -> Option<Vec<u8>> {
-        self.0.borrow().by_path.get(path).map(|file| file.content.clone())
+        self.0.lock().by_path.get(path).map(|file| file.content.clone())
     }
 
     /// Of all files, sorted.
     pub fn paths(&self) -> Vec<String> {
-        self.0.borrow().by_path.keys().cloned().collect()
+        self.0.lock().by_path.keys().cloned().collect()
     }
 
     /// Refuses the connector's changes, as the host does in any stage but a sink.
@@ -76,12 +75,12 @@ impl FakeStorage {
     }
 
     pub(super) fn replace_read_only(&self, is_read_only: bool) -> bool {
-        std::mem::replace(&mut self.0.borrow_mut().is_read_only, is_read_only)
+        std::mem::replace(&mut self.0.lock().is_read_only, is_read_only)
     }
 
     /// Lets so many more of the connector's changes succeed, and fails the rest as transient. None ends the outage.
     pub fn fail_after(&self, changes: Option<usize>) {
-        self.0.borrow_mut().changes_left = changes;
+        self.0.lock().changes_left = changes;
     }
 
     fn for_reading(endpoint: &str, path: &str) -> Result<Self> {
@@ -91,7 +90,7 @@ impl FakeStorage {
 
     fn for_writing(endpoint: &str, path: &str) -> Result<Self> {
         let storage = Self::for_reading(endpoint, path)?;
-        if storage.0.borrow().is_read_only {
+        if storage.0.lock().is_read_only {
             return Err(Error::config(format!("{endpoint} is granted for reading only")));
         }
         Ok(storage)
@@ -105,7 +104,7 @@ impl FakeStorage {
     }
 
     fn count_change(&self) -> Result<()> {
-        if let Some(left) = &mut self.0.borrow_mut().changes_left {
+        if let Some(left) = &mut self.0.lock().changes_left {
             *left = left.checked_sub(1).ok_or_else(|| Error::transient("the test has made the storage fail"))?;
         }
         Ok(())
@@ -126,18 +125,18 @@ pub(crate) fn list_files(endpoint: &str, folder: &str) -> Result<Vec<Object>> {
         prefix = format!("{folder}/");
     }
     let storage = FakeStorage::at(endpoint)?;
-    let files = storage.0.borrow();
+    let files = storage.0.lock();
     let inside = files.by_path.iter().filter(|(path, _)| path.starts_with(&prefix));
     Ok(inside.map(|(path, file)| file.object(path)).collect())
 }
 
 pub(crate) fn stat(endpoint: &str, path: &str) -> Result<Option<Object>> {
-    Ok(FakeStorage::for_reading(endpoint, path)?.0.borrow().by_path.get(path).map(|file| file.object(path)))
+    Ok(FakeStorage::for_reading(endpoint, path)?.0.lock().by_path.get(path).map(|file| file.object(path)))
 }
 
 pub(crate) fn read(endpoint: &str, object: &Object, offset: u64, length: u32) -> Result<Vec<u8>> {
     let storage = FakeStorage::for_reading(endpoint, &object.path)?;
-    let files = storage.0.borrow();
+    let files = storage.0.lock();
     let file = files.by_path.get(&object.path).filter(|file| file.version.to_string() == object.version);
     let file = file.ok_or_else(|| Error::data(format!("{} was changed or removed while it was read", object.path)))?;
     let rest = file.content.get(offset as usize..).unwrap_or_default();
@@ -146,13 +145,13 @@ pub(crate) fn read(endpoint: &str, object: &Object, offset: u64, length: u32) ->
 
 pub(crate) fn create(endpoint: &str, path: &str) -> Result<Upload> {
     let storage = FakeStorage::for_writing(endpoint, path)?;
-    Ok(Upload { storage, path: path.to_owned(), content: RefCell::new(Some(Vec::new())) })
+    Ok(Upload { storage, path: path.to_owned(), content: Shared::new(Some(Vec::new())) })
 }
 
 pub(crate) fn create_new(endpoint: &str, path: &str, content: &[u8]) -> Result<bool> {
     let storage = FakeStorage::for_writing(endpoint, path)?;
     storage.count_change()?;
-    let is_free = !storage.0.borrow().by_path.contains_key(path);
+    let is_free = !storage.0.lock().by_path.contains_key(path);
     if is_free {
         storage.put(path, content);
     }
@@ -163,7 +162,7 @@ pub(crate) fn rename(endpoint: &str, origin: &str, destination: &str) -> Result<
     check_path(destination)?;
     let storage = FakeStorage::for_writing(endpoint, origin)?;
     storage.count_change()?;
-    let Some(file) = storage.0.borrow_mut().by_path.remove(origin) else { return Ok(false) };
+    let Some(file) = storage.0.lock().by_path.remove(origin) else { return Ok(false) };
     storage.put(destination, file.content);
     Ok(true)
 }
@@ -171,7 +170,7 @@ pub(crate) fn rename(endpoint: &str, origin: &str, destination: &str) -> Result<
 pub(crate) fn delete(endpoint: &str, path: &str) -> Result<()> {
     let storage = FakeStorage::for_writing(endpoint, path)?;
     storage.count_change()?;
-    storage.0.borrow_mut().by_path.remove(path);
+    storage.0.lock().by_path.remove(path);
     Ok(())
 }
 
@@ -179,7 +178,7 @@ pub(crate) struct Upload {
     storage: FakeStorage,
     path: String,
     /// None once it is finished.
-    content: RefCell<Option<Vec<u8>>>,
+    content: Shared<Option<Vec<u8>>>,
 }
 
 fn used_up() -> Error {
@@ -188,7 +187,7 @@ fn used_up() -> Error {
 
 impl Upload {
     pub(crate) fn write(&self, data: &[u8]) -> Result<()> {
-        self.content.borrow_mut().as_mut().ok_or_else(used_up)?.extend_from_slice(data);
+        self.content.lock().as_mut().ok_or_else(used_up)?.extend_from_slice(data);
         Ok(())
     }
 

@@ -1,13 +1,13 @@
 //! The `tcp` capability, with a closure for a server.
 
-use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
 use super::endpoints::{self, Fake};
+use super::shared::Shared;
 use crate::{Error, Result};
 
-type Server = Box<dyn FnMut(&mut Connection)>;
+type Server = Box<dyn FnMut(&mut Connection) + Send>;
 pub(super) type Listener = Rc<dyn Fn() -> Server>;
 
 /// The server's end of a connection that [`answer_tcp`] has accepted.
@@ -58,34 +58,34 @@ impl Connection {
 /// assert_eq!(socket.lines().next().unwrap()?, "+PONG");
 /// # weir_sdk::Result::<()>::Ok(())
 /// ```
-pub fn answer_tcp(endpoint: &str, server: impl FnMut(&mut Connection) + Clone + 'static) {
+pub fn answer_tcp(endpoint: &str, server: impl FnMut(&mut Connection) + Clone + Send + 'static) {
     endpoints::grant(endpoint, Fake::Tcp(Rc::new(move || Box::new(server.clone()))));
 }
 
 pub(crate) struct Socket {
-    server: RefCell<Server>,
-    connection: RefCell<Connection>,
+    server: Shared<Server>,
+    connection: Shared<Connection>,
 }
 
 pub(crate) fn connect(endpoint: &str) -> Result<Socket> {
     let Some(Fake::Tcp(accept)) = endpoints::granted(endpoint) else {
         return Err(endpoints::not_granted(endpoint, "answer_tcp"));
     };
-    let socket = Socket { server: RefCell::new(accept()), connection: RefCell::default() };
+    let socket = Socket { server: Shared::new(accept()), connection: Shared::default() };
     socket.serve();
     Ok(socket)
 }
 
 impl Socket {
     fn serve(&self) {
-        let mut connection = self.connection.borrow_mut();
+        let mut connection = self.connection.lock();
         if !connection.is_closed {
-            self.server.borrow_mut()(&mut connection);
+            self.server.lock()(&mut connection);
         }
     }
 
     fn check_open(&self) -> Result<()> {
-        if self.connection.borrow().is_closed {
+        if self.connection.lock().is_closed {
             return Err(Error::transient("the server has closed the connection"));
         }
         Ok(())
@@ -93,16 +93,16 @@ impl Socket {
 
     pub(crate) fn start_tls(&self) -> Result<()> {
         self.check_open()?;
-        if !self.connection.borrow().unread.is_empty() {
+        if !self.connection.lock().unread.is_empty() {
             return Err(Error::config("TLS can't start, since the server has sent more in the clear"));
         }
-        self.connection.borrow_mut().is_secure = true;
+        self.connection.lock().is_secure = true;
         Ok(())
     }
 
     pub(crate) fn write(&self, data: &[u8]) -> Result<()> {
         self.check_open()?;
-        self.connection.borrow_mut().received.extend_from_slice(data);
+        self.connection.lock().received.extend_from_slice(data);
         self.serve();
         Ok(())
     }
@@ -111,10 +111,10 @@ impl Socket {
         if max_bytes == 0 {
             return Ok(Some(Vec::new()));
         }
-        if self.connection.borrow().unread.is_empty() {
+        if self.connection.lock().unread.is_empty() {
             self.serve();
         }
-        let mut connection = self.connection.borrow_mut();
+        let mut connection = self.connection.lock();
         match connection.unread.pop_front() {
             Some(byte) => Ok(Some(vec![byte])),
             None if connection.is_closed => Ok(Some(Vec::new())),

@@ -1,12 +1,13 @@
 //! The `queue` capability on a [`FakeQueue`], as a connector sees it.
 
-use std::cell::{Cell, RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::MutexGuard;
 
 use super::{Cluster, FakeQueue};
 pub(crate) use crate::bindings::weir::connector::queue::{Position, Run};
 use crate::queue::{self, Message, Partition, Place, QueueSettings, Topic};
 use crate::testing::endpoints::{self, Fake};
+use crate::testing::shared::Shared;
 use crate::{Error, Result};
 
 /// What Kafka adds to a message that is alone in its batch, in bytes.
@@ -18,14 +19,14 @@ pub(crate) struct Client {
     /// Among the clients that have had its transactions' name.
     generation: u64,
     /// The next offset, by topic and partition.
-    followed: RefCell<BTreeMap<(String, u32), u64>>,
+    followed: Shared<BTreeMap<(String, u32), u64>>,
     /// Whether a partition was added since the last `receive`.
-    is_fetch_pending: Cell<bool>,
-    is_in_transaction: Cell<bool>,
+    is_fetch_pending: Shared<bool>,
+    is_in_transaction: Shared<bool>,
     /// Topics, each with a packed message that is not flushed or committed yet.
-    unsent: RefCell<Vec<(String, Vec<u8>)>>,
+    unsent: Shared<Vec<(String, Vec<u8>)>>,
     /// Those of the open transaction, by topic.
-    markers: RefCell<BTreeMap<String, String>>,
+    markers: Shared<BTreeMap<String, String>>,
 }
 
 pub(crate) fn connect(endpoint: &str, settings: &str) -> Result<Client> {
@@ -35,7 +36,7 @@ pub(crate) fn connect(endpoint: &str, settings: &str) -> Result<Client> {
     let settings: QueueSettings = serde_json::from_str(settings)?;
     let mut generation = 0;
     if let Some(name) = &settings.transactions {
-        let mut cluster = cluster.0.borrow_mut();
+        let mut cluster = cluster.0.lock();
         check_writable(&cluster)?;
         let transactions = cluster.transactions.entry(name.clone()).or_default();
         transactions.generation += 1;
@@ -45,11 +46,11 @@ pub(crate) fn connect(endpoint: &str, settings: &str) -> Result<Client> {
         cluster,
         settings,
         generation,
-        followed: RefCell::default(),
-        is_fetch_pending: Cell::new(false),
-        is_in_transaction: Cell::new(false),
-        unsent: RefCell::default(),
-        markers: RefCell::default(),
+        followed: Shared::default(),
+        is_fetch_pending: Shared::default(),
+        is_in_transaction: Shared::default(),
+        unsent: Shared::default(),
+        markers: Shared::default(),
     })
 }
 
@@ -62,11 +63,11 @@ fn position(offset: u64) -> Position {
 }
 
 impl Client {
-    fn cluster(&self) -> RefMut<'_, Cluster> {
-        self.cluster.0.borrow_mut()
+    fn cluster(&self) -> MutexGuard<'_, Cluster> {
+        self.cluster.0.lock()
     }
 
-    fn for_writing(&self) -> Result<RefMut<'_, Cluster>> {
+    fn for_writing(&self) -> Result<MutexGuard<'_, Cluster>> {
         let cluster = self.cluster();
         check_writable(&cluster)?;
         match &self.settings.transactions {
@@ -82,7 +83,7 @@ impl Client {
     }
 
     fn check_in_transaction(&self) -> Result<()> {
-        if self.is_in_transaction.get() { Ok(()) } else { Err(Error::config("only `send` begins a transaction")) }
+        if *self.is_in_transaction.lock() { Ok(()) } else { Err(Error::config("only `send` begins a transaction")) }
     }
 
     /// Returns the topics and numbers of the partitions that got a message.
@@ -126,13 +127,13 @@ impl Client {
 
     pub(crate) fn follow(&self, partition: &Partition, start: Position) -> Result<()> {
         self.cluster().log(partition)?.starting_at(start.offset)?;
-        self.followed.borrow_mut().insert((partition.topic.clone(), partition.number), start.offset);
-        self.is_fetch_pending.set(true);
+        self.followed.lock().insert((partition.topic.clone(), partition.number), start.offset);
+        self.is_fetch_pending.replace(true);
         Ok(())
     }
 
     pub(crate) fn leave(&self, partition: &Partition) -> Result<()> {
-        self.followed.borrow_mut().remove(&(partition.topic.clone(), partition.number));
+        self.followed.lock().remove(&(partition.topic.clone(), partition.number));
         Ok(())
     }
 
@@ -144,7 +145,7 @@ impl Client {
         let mut runs = Vec::new();
         let mut count = 0;
         let mut bytes = 0;
-        for ((topic, number), next) in self.followed.borrow_mut().iter_mut() {
+        for ((topic, number), next) in self.followed.lock().iter_mut() {
             let partition = Partition { topic: topic.clone(), number: *number };
             let mut messages = Vec::new();
             let start = *next;
@@ -176,7 +177,7 @@ impl Client {
 
     pub(crate) fn send(&self, topic: &str, mut messages: &[u8]) -> Result<Vec<(u32, String)>> {
         let limit = self.for_writing()?.topic(topic)?.largest_message;
-        self.is_in_transaction.set(self.settings.transactions.is_some());
+        self.is_in_transaction.replace(self.settings.transactions.is_some());
         let mut refusals = Vec::new();
         let mut number = 0;
         while !messages.is_empty() {
@@ -190,7 +191,7 @@ impl Client {
             } else {
                 let mut packed = Vec::new();
                 message.pack(&mut packed);
-                self.unsent.borrow_mut().push((topic.to_owned(), packed));
+                self.unsent.lock().push((topic.to_owned(), packed));
             }
             number += 1;
         }
@@ -209,7 +210,7 @@ impl Client {
         self.transactions()?;
         self.for_writing()?.topic(topic)?;
         self.check_in_transaction()?;
-        self.markers.borrow_mut().insert(topic.to_owned(), marker.to_owned());
+        self.markers.lock().insert(topic.to_owned(), marker.to_owned());
         Ok(())
     }
 
@@ -217,7 +218,7 @@ impl Client {
         let name = self.transactions()?;
         let mut cluster = self.for_writing()?;
         self.check_in_transaction()?;
-        self.is_in_transaction.set(false);
+        self.is_in_transaction.replace(false);
         for (topic, number) in self.deliver(&mut cluster)? {
             cluster.log(&Partition { topic, number })?.entries.push(None);
         }
