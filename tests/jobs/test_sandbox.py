@@ -147,10 +147,10 @@ def test_sha256_pins_a_connector(weir):
     ],
     ids=["empty", "text", "empty-module", "empty-component", "cut-short"],
 )
-def test_a_file_that_is_no_connector_is_refused(weir, content):
+def test_a_file_that_is_no_connector_is_refused(weir, tmp_path_factory, content):
     (weir.folder / "mine.wasm").write_bytes(content())
     job = weir.job(source=generate(), sink={"connector": "mine.wasm"})
-    result = weir.run(job, code=2, env={"WEIR_CACHE": str(weir.folder / "cache")})
+    result = weir.run(job, code=2, env={"WEIR_CACHE": str(tmp_path_factory.getbasetemp() / "refusals")})
     assert "job.toml:2: sink.connector: mine.wasm is not a Weir connector" in result.stderr
 
 

@@ -102,6 +102,8 @@ impl Kafka {
             Some(id) => vec![("transactional.id", id.as_str()), TRANSACTION_TIMEOUT],
             None => vec![("message.timeout.ms", "60000")],
         });
+        // Left to the library, OpenSSL 3 would free its state at exit, under the threads of a client that is closing.
+        openssl_sys::init();
         let faults = Faults::new(url);
         let producer = with_defaults(config, &defaults).create_with_context(faults.clone()).map_err(refusal)?;
         let (config, destinations) = (config.clone(), HashMap::new());

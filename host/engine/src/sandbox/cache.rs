@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use wasmtime::component::Component;
-use wasmtime::{Config, Engine, OptLevel};
+use wasmtime::{Config, Engine};
 use weir_contract::{Error, Result};
 
 const KEPT_FILES: usize = 64;
@@ -20,11 +20,8 @@ pub(super) struct Cache {
 /// All x86 processors with AVX2 get the same code, so that what one compiled into an image serves the others.
 #[allow(unsafe_code)]
 pub(super) fn portable_config() -> Result<Config> {
+    #[allow(unused_mut)]
     let mut config = Config::new();
-    // An everyday build compiles its connectors after each edit, so it takes the quicker way.
-    if cfg!(debug_assertions) {
-        config.cranelift_opt_level(OptLevel::None);
-    }
     #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
     {
         macro_rules! features {
