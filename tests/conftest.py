@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import tools
 from tests.support.kafka import Kafka
-from tests.support.levels import is_slow, thin_matrices
+from tests.support.levels import is_slow, mark_unsampled_as_slow
 from tests.support.postgres import Postgres
 from tests.support.pulsar import Pulsar
 from tests.support.registry import Registry
@@ -34,7 +34,7 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    thin_matrices(items)
+    mark_unsampled_as_slow(items)
     named_files = {(config.invocation_params.dir / word.split("::")[0]).resolve() for word in config.args}
 
     def is_wanted(item):

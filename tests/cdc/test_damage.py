@@ -64,6 +64,7 @@ def test_a_log_without_checksums_is_read(db):
     db.assert_copied()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "gtids", [pytest.param(False, id="offsets"), pytest.param(True, id="gtids", marks=pytest.mark.needs("gtid_sets"))]
 )

@@ -74,7 +74,6 @@ def test_the_copy_and_the_log_do_not_overlap(either_db):
     assert replayed(rows) == Counter(db.source("SELECT * FROM t"))
 
 
-@pytest.mark.matrix
 @pytest.mark.parametrize("how", ["early-kill", "kill", "stop"])
 @pytest.mark.parametrize("sink", ["mysql", "files"])
 @pytest.mark.parametrize("mode", ["cdc", "snapshot"])
@@ -95,6 +94,7 @@ def test_an_interrupted_copy_starts_again(db, mode, sink, how):
         assert Counter(rows) == Counter(db.source(f"SELECT * FROM {name}"))
 
 
+@pytest.mark.slow
 def test_a_change_without_a_key_finds_its_own_row(db):
     tables = {f"t{number}": (kind, [*literals, "NULL"]) for number, (kind, literals) in enumerate(TWINS.items())}
     for name, (kind, literals) in tables.items():

@@ -30,6 +30,7 @@ SHOP = (
 NOT_COPIED = ["buyer", "count_spending", "large_orders", "place_order", "yearly_reset"]
 
 
+@pytest.mark.slow
 @pytest.mark.needs("client_programs")
 def test_the_guide(weir, new_server):
     old, new = (Followed(weir, new_server(gtids=True), "shop", "shop") for _ in range(2))

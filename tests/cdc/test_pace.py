@@ -65,6 +65,7 @@ def test_clocks_that_differ_are_allowed_for(db, hours):
     assert 0.5 < result.summary["latency"]["max_ms"] / 1000 < HOUR / 10
 
 
+@pytest.mark.slow
 def test_status_shows_the_lag(db):
     def lag():
         return json.loads(db.weir.host("status", job, "--json").stdout)["sources"][0]["lag_seconds"]
@@ -101,6 +102,7 @@ def test_the_copy_pauses_while_too_many_threads_run(db, source):
     assert len(process.finish().rows) == 500
 
 
+@pytest.mark.slow
 def test_the_copy_pauses_while_a_replica_lags(weir, new_server):
     primary, replica = new_server(gtids=True), new_server("--server-id=2", gtids=True)
     replica.replicate(primary)

@@ -81,6 +81,7 @@ def test_a_purged_log_stops_the_job(either_db):
     assert "purged" in db.catch_up(code=1).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.needs("gtid_sets")
 def test_a_job_moves_to_a_promoted_replica(weir, new_server):
     primary, replica = new_server(gtids=True), new_server("--server-id=2", "--log-bin=other-name", gtids=True)

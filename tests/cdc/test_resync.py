@@ -28,7 +28,6 @@ def held(db, sink, table, columns=("id", "n")):
     return sorted(db.target(f"SELECT {', '.join(columns)} FROM {table}"))
 
 
-@pytest.mark.matrix
 @SINKS
 @pytest.mark.parametrize("consistency", ["lock-free", "exact"])
 @pytest.mark.parametrize("mode", ["cdc", "snapshot"])
@@ -61,7 +60,6 @@ def test_a_running_job_takes_the_request(db):
     assert process.stop(code=0).summary["rows_read"] == 2 + 4
 
 
-@pytest.mark.matrix
 @SINKS
 @pytest.mark.parametrize("point", ["claimed:1", "applied:1", "writing:4"])
 @pytest.mark.parametrize("mode", ["cdc", "snapshot"])
@@ -100,7 +98,6 @@ def assert_merged(db):
     assert held(db, "mysql", "t", ["shard", "id", "n"]) == sorted(db.source(" UNION ALL ".join(shards)))
 
 
-@pytest.mark.matrix
 @pytest.mark.parametrize("point", [None, "decided:1", "applied:1"])
 @pytest.mark.parametrize(
     "statement", ["TRUNCATE t_2; INSERT INTO t_2 VALUES (2, 9)", "DROP TABLE t_2"], ids=["truncate", "drop"]

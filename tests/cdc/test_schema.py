@@ -18,7 +18,7 @@ ALTERS = [
 ]
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize("runs_between", [True, False])
 def test_a_table_is_followed_through_many_alters(either_db, runs_between):
     db = either_db
@@ -97,7 +97,6 @@ def test_additive_keeps_what_the_source_gives_up(db):
     assert db.target("SELECT * FROM t") == [(1, "é", 2), (2, "x" * 20, None)]
 
 
-@pytest.mark.matrix
 @pytest.mark.parametrize("then", ["DO 0", "INSERT INTO t VALUES (4, 5, 6)"])
 @pytest.mark.parametrize("step", ["prepared", "decided", "applied", "settled"])
 def test_an_alter_survives_a_kill(db, step, then):

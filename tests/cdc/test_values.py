@@ -40,13 +40,14 @@ def compare(db, tables):
     return db
 
 
+@pytest.mark.slow
 def test_the_edges_of_every_type(either_db):
     unknown = ["VARCHAR(9) CHARSET gb18030", "POINT SRID 4326"] if either_db.mysql.version == "mariadb" else []
     edges = [pair for pair in EDGES.items() if pair[0] not in unknown]
     compare(either_db, {f"t{number}": pair for number, pair in enumerate(edges)}).assert_copied()
 
 
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 def test_random_types_and_values(either_db, seed):
     rng = random.Random(seed)
@@ -60,6 +61,7 @@ def test_json_is_printed_as_the_server_prints_it(db):
     compare(db, {"t": ("JSON", DOCUMENTS)}).assert_copied()
 
 
+@pytest.mark.slow
 def test_every_character_set(db):
     charsets = [name for name, *_ in db.mysql.sql("SHOW CHARACTER SET") if name != "binary"]
     text = "_utf8mb4 'aé€ßжλשع水坝日本한글ก🐢[ '"
@@ -129,7 +131,6 @@ def in_parquet(db):
     return [list(row.values()) for row in sorted(rows, key=lambda row: row["id"])]
 
 
-@pytest.mark.matrix
 @pytest.mark.parametrize("format", ["print", "parquet"])
 def test_known_values_come_from_the_copy_and_from_the_log(either_db, format):
     db = either_db

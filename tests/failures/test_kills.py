@@ -24,7 +24,7 @@ POINTS = [
 TOTALS = {"rows_read": 4000, "rows_written": 4000, "rows_rejected": 0}
 
 
-@pytest.mark.matrix
+@pytest.mark.each_value
 @pytest.mark.parametrize(("copy", "point"), POINTS, indirect=["copy"])
 def test_a_kill_at_each_step_of_a_checkpoint(weir, copy, point):
     crash(weir, copy.job(3, SLOW), point)
@@ -88,7 +88,6 @@ def test_an_unfinished_copy_that_must_start_again_shows_no_row(weir, copy):
     copy.finish()
 
 
-@pytest.mark.matrix
 @pytest.mark.parametrize("point", ["writing:8", "prepared:4", "decided:4"])
 @pytest.mark.parametrize("copy", ["keyed", "insert", "s3"], indirect=True)
 def test_incremental_mode_is_killed_in_its_first_copy_and_in_a_later_look(weir, mysql, src, copy, point):

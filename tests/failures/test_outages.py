@@ -60,7 +60,6 @@ def test_a_full_disk_under_the_output(weir, mysql, src, copy, format):
     assert sorted(files) == sorted(weir.folder.glob(f"out/{src}/t/*.{format}"))
 
 
-@pytest.mark.matrix
 @pytest.mark.parametrize("point", ["prepared:4", "decided:4"])
 @pytest.mark.parametrize("copy", ["keyed", "staged", "insert"], indirect=True)
 def test_a_full_disk_under_the_checkpoints(weir, copy, point):
@@ -84,7 +83,6 @@ def test_rows_that_a_full_device_refused_are_printed_by_the_next_run(weir):
     assert len(weir.run(job).rows) == 100
 
 
-@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("kind", "point", "how"),
     [("insert", "decided:4", signal.SIGKILL), ("staged", "writing:8", signal.SIGTERM)],
@@ -141,7 +139,6 @@ def test_an_outage_ends_in_a_stop_or_after_the_retry_timeout(weir, mysql, shaky_
     assert shaky_mysql.sql(f"SELECT * FROM {dst}b.t") == [(1, "a")]
 
 
-@pytest.mark.matrix
 @pytest.mark.parametrize("side", ["source", "sink"])
 @pytest.mark.parametrize(
     ("copy", "point"),
@@ -163,7 +160,6 @@ def test_killed_connections_are_made_again(weir, mysql, dst, copy, point, side):
     copy.assert_exact()
 
 
-@pytest.mark.matrix
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT], ids=lambda how: how.name)
 @pytest.mark.parametrize("copy", ["keyed", "staged", "split", "s3"], indirect=True)
 def test_a_signal_takes_a_last_checkpoint(weir, copy, how):

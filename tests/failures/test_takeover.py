@@ -48,7 +48,6 @@ def test_processes_that_start_together_leave_each_row_once(weir, copy):
     copy.assert_exact()
 
 
-@pytest.mark.matrix
 @pytest.mark.parametrize(("copy", "point"), POINTS, indirect=["copy"])
 def test_a_frozen_process_wakes_after_its_successor_has_finished(weir, copy, point):
     frozen = freeze(weir, copy.job(3, SLOW), point)
@@ -58,7 +57,6 @@ def test_a_frozen_process_wakes_after_its_successor_has_finished(weir, copy, poi
     assert weir.run(copy.job()).summary["nothing_new"]
 
 
-@pytest.mark.matrix
 @pytest.mark.parametrize("point", ["claimed:1", "recovered:1", "writing:8", "decided:4"])
 @pytest.mark.parametrize("copy", ["insert", "s3"], indirect=True)
 def test_a_frozen_process_wakes_while_its_successor_has_work_in_hand(weir, copy, point):
@@ -69,7 +67,6 @@ def test_a_frozen_process_wakes_while_its_successor_has_work_in_hand(weir, copy,
     copy.assert_exact()
 
 
-@pytest.mark.matrix
 @pytest.mark.parametrize("point", ["writing:8", "prepared:4", "decided:4"])
 @pytest.mark.parametrize("copy", ["keyed", "insert", "s3"], indirect=True)
 def test_a_frozen_process_wakes_after_a_fresh_start(weir, mysql, src, copy, point):
@@ -96,7 +93,6 @@ def test_a_checkpoint_whose_number_was_pruned_long_ago_does_not_count(weir, copy
     assert checkpoint(weir) == newest
 
 
-@pytest.mark.matrix
 @pytest.mark.parametrize("flags", [[], ["--fresh"]], ids=["resumed", "fresh"])
 @pytest.mark.parametrize("point", ["writing:1", "writing:2"])
 def test_a_frozen_process_does_not_bring_back_a_deleted_key(weir, mysql, dst, point, flags):

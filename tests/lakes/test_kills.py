@@ -95,7 +95,7 @@ class History:
 
 
 # Hudi's two kinds differ only in how they change a keyed row.
-@pytest.mark.matrix
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "work"),
     [("copy-on-write", "keyed"), ("copy-on-write", "keyless"), ("merge-on-read", "keyed"), ("merge-on-read", "rewrite")]
@@ -152,7 +152,6 @@ def test_a_frozen_process_wakes_after_its_successor(weir, db, s3_lake):
     history.finish()
 
 
-@pytest.mark.matrix
 @only("merge-on-read", "iceberg")
 @pytest.mark.parametrize("point", ["decided:1", "file-changed:2"])
 def test_a_frozen_process_repeats_no_truncate(weir, db, s3_lake, point):
@@ -180,7 +179,7 @@ def test_the_table_is_created_once_whenever_the_kill_comes(weir, lake):
     assert step > 3
 
 
-@pytest.mark.matrix
+@pytest.mark.each_value
 @only("merge-on-read", "iceberg")
 @pytest.mark.parametrize("key", [True, False], ids=["keyed", "keyless"])
 def test_an_overwrite_shows_the_old_rows_until_its_copy_ends(weir, db, s3_lake, key):

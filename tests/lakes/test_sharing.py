@@ -55,7 +55,6 @@ def test_pyiceberg_commits_between_any_two_of_weirs_steps(weir, lake):
     assert step > 3
 
 
-@pytest.mark.matrix
 @only("iceberg")
 @pytest.mark.parametrize("place", ["lake", "s3_lake"])
 def test_two_jobs_create_and_write_one_table_at_once(request, weir, kind, place):

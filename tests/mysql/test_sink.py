@@ -160,6 +160,7 @@ def test_a_column_that_the_source_gains_between_runs(db, pair):
     assert db.target("SELECT id, w, v FROM t ORDER BY id") == db.source("SELECT * FROM t ORDER BY id")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("local_infile", [0, 1])
 def test_a_value_that_would_change_rejects_only_its_row(db, local_infile):
     for table, (kind, narrow, good, bad) in enumerate(MISFITS):

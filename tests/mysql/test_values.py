@@ -294,6 +294,7 @@ def random_column(rng):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 def test_random_tables_reach_mysql(db, seed, local_infile):
     rng = random.Random(seed + 100 * local_infile)

@@ -73,7 +73,6 @@ def test_a_running_job_replays_and_goes_on(weir, db):
     db.assert_copied()
 
 
-@pytest.mark.matrix
 @pytest.mark.parametrize("earlier", [[], [("x",)]], ids=["empty", "staged"])
 @pytest.mark.parametrize("point", ["mend-prepared", "mend-decided"])
 def test_a_killed_replay_doubles_no_row_without_a_key(weir, db, point, earlier):

@@ -177,7 +177,6 @@ def test_repair_takes_turns_with_a_job_under_load(weir, db, sink):
     db.assert_copied()
 
 
-@pytest.mark.matrix
 @pytest.mark.parametrize("point", ["mend-prepared", "mend-decided"])
 @each(["mysql", "iceberg"])
 def test_a_killed_repair_leaves_a_job_that_goes_on(weir, db, sink, point):

@@ -25,7 +25,6 @@ def rows_read(weir, job):
     return json.loads(weir.host("status", job, "--json").stdout)["total"]["rows_read"]
 
 
-@pytest.mark.matrix
 @pytest.mark.parametrize("kind", ["keyed", "keyless", "insert", "s3"])
 @pytest.mark.parametrize("later", [1, 2, 4])
 def test_the_number_of_workers_may_change_after_a_kill(weir, mysql, src, dst, request, kind, later):

@@ -75,6 +75,7 @@ def test_every_type_through_kills(db, pg):
         assert_mirrored(db, pg, table)
 
 
+@pytest.mark.slow
 @pytest.mark.kills_postgres
 @pytest.mark.parametrize("consistency", ["lock-free", "exact"])
 def test_a_random_workload_with_ddl_through_kills(db, pg, consistency):
@@ -134,6 +135,7 @@ def test_a_schema_change_is_made_once(db, pg, change, destroys):
     assert_mirrored(db, pg, "t")
 
 
+@pytest.mark.slow
 def test_a_new_column_whose_values_are_unknown_needs_a_new_copy(db, pg):
     db.source("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
     job = follow(db, pg)

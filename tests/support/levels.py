@@ -1,37 +1,48 @@
 """Which cases are everyday ones, and which only `make test-all` runs."""
 
+import zlib
 from collections import defaultdict
 
 import pytest
 
 # A test that uses one of these is slow without saying so.
 SLOW_FIXTURES = {"browser", "guarded_pulsar", "kubernetes", "prometheus", "pulsar", "pushgateway"}
+# These give a test one of the everyday servers.
+SERVER_FIXTURES = {"either_db", "gtid_mysql", "kafka", "minio", "mysql", "new_server", "pg", "queue", "spare_mysql"}
 
 
 def is_slow(case: pytest.Function) -> bool:
     return bool(case.get_closest_marker("slow") or SLOW_FIXTURES.intersection(case.fixturenames))
 
 
-def covering(cases: list[set[str]]) -> set[int]:
-    """The indexes of a few cases that together have every value that any case has."""
-    chosen: set[int] = set()
-    lacking = set().union(*cases)
+def covering(cases: list[pytest.Function]) -> list[pytest.Function]:
+    """A few cases that together have each value of each parameter."""
+    values = {case: {repr(parameter) for parameter in case.callspec.params.items()} for case in cases}
+    lacking = set().union(*values.values())
+    chosen = []
     while lacking:
-        gains = [len(values & lacking) for values in cases]
-        best = gains.index(max(gains))
-        chosen.add(best)
-        lacking -= cases[best]
+        best = max(cases, key=lambda case: len(values[case] & lacking))
+        chosen.append(best)
+        lacking -= values[best]
     return chosen
 
 
-def thin_matrices(cases: list[pytest.Function]) -> None:
-    """Marks a matrix's cases as slow, except for a few that have each value of each parameter."""
-    matrices = defaultdict(list)
+def everyday_sample(cases: list[pytest.Function]) -> list[pytest.Function]:
+    """Those of one test's cases that run every day."""
+    first = cases[0]
+    if first.get_closest_marker("each_value"):
+        return covering(cases)
+    if not SERVER_FIXTURES.intersection(first.fixturenames):
+        return cases
+    # The name chooses, so that tests with the same parameters do not all take the same one.
+    return [cases[zlib.crc32(first.originalname.encode()) % len(cases)]]
+
+
+def mark_unsampled_as_slow(cases: list[pytest.Function]) -> None:
+    tests = defaultdict(list)
     for case in cases:
-        if case.get_closest_marker("matrix") and hasattr(case, "callspec") and not is_slow(case):
-            matrices[case.path, case.originalname].append(case)
-    for matrix in matrices.values():
-        kept = covering([{repr(parameter) for parameter in case.callspec.params.items()} for case in matrix])
-        for index, case in enumerate(matrix):
-            if index not in kept:
-                case.add_marker(pytest.mark.slow)
+        if hasattr(case, "callspec") and not is_slow(case):
+            tests[case.path, case.originalname].append(case)
+    for of_test in tests.values():
+        for case in set(of_test).difference(everyday_sample(of_test)):
+            case.add_marker(pytest.mark.slow)
