@@ -25,6 +25,7 @@ def flipped(file, offset):
         flip()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("event", "offset", "cause"),
     [

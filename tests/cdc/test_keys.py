@@ -13,6 +13,7 @@ FAMILY = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [1, 2])
 def test_rows_under_a_collated_key_change_during_the_copy(db, batch):
     names = ["0a", "9z", "apple", "Berry", "cedar", "éclair", "Zinc"]

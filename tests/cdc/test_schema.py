@@ -45,6 +45,7 @@ def test_only_an_alter_that_rewrites_rows_copies_again(db):
     db.assert_mirrored()
 
 
+@pytest.mark.slow
 def test_tables_are_created_truncated_renamed_and_dropped(either_db):
     db = either_db
     db.source(TABLE)

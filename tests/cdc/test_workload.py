@@ -70,6 +70,7 @@ def test_the_target_ends_equal_to_the_source(weir, server, consistency):
     db.assert_mirrored()
 
 
+@pytest.mark.slow
 def test_shards_on_two_servers_merge_into_one_table(weir, mysql, gtid_mysql, src, dst):
     rng, servers = random.Random(11), {"east": mysql, "west": gtid_mysql}
     gtid_mysql.sql(f"CREATE DATABASE {src}")

@@ -83,6 +83,7 @@ def test_rows_that_a_full_device_refused_are_printed_by_the_next_run(weir):
     assert len(weir.run(job).rows) == 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "point", "how"),
     [("insert", "decided:4", signal.SIGKILL), ("staged", "writing:8", signal.SIGTERM)],
@@ -102,6 +103,7 @@ def test_mysql_restarts_during_a_copy(weir, shaky_mysql, src, dst, kind, point, 
     copy.assert_tidy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("point", ["prepared:4", "decided:4"])
 def test_minio_restarts_during_a_copy(weir, mysql, src, dst, tmp_path, point):
     with own(MinIO(tmp_path / "minio")) as minio:
@@ -118,6 +120,7 @@ def test_minio_restarts_during_a_copy(weir, mysql, src, dst, tmp_path, point):
         copy.assert_tidy()
 
 
+@pytest.mark.slow
 def test_an_outage_ends_in_a_stop_or_after_the_retry_timeout(weir, mysql, shaky_mysql, src, dst, copy):
     copy.sink = mysql_sink(shaky_mysql, dst, write="insert")
     impatient = freeze(weir, copy.job(3, 1000, retry={"timeout": "1s"}), "decided:4")

@@ -179,6 +179,7 @@ def test_a_unique_value_moves_from_a_deleted_row_to_a_new_one(weir, mysql, dst):
     assert mysql.sql(f"SELECT * FROM {dst}.t ORDER BY id") == new
 
 
+@pytest.mark.slow
 def test_a_row_that_commits_after_a_later_one_was_read_is_found(weir, mysql, src, copy):
     copy.source |= {"mode": "incremental", "cursor": "update_time"}
     copy.finish()

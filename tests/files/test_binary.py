@@ -113,6 +113,7 @@ def test_a_file_that_spans_checkpoints_appears_whole_after_a_kill(weir, step):
     assert digests(tree(weir.folder / "out")) == digests(contents)
 
 
+@pytest.mark.slow
 def test_a_file_that_spans_checkpoints_on_s3_appears_whole_after_a_kill(weir, minio, bucket):
     contents = {"large": large(mebibytes=40)}
     put(weir.folder / "in", contents)

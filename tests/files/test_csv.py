@@ -262,6 +262,7 @@ def test_an_unclosed_quote_is_named(weir):
     assert result.code in (1, 2) and "line 3" in result.stderr and "quote" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_large_record_is_read_and_one_beyond_the_limit_refused(weir):
     job = weir.job(source=files("t.csv"), sink=files("out", format="json"))
     put(weir.folder, {"t.csv": b"id,v\n1,x\n2," + b"x" * (90 << 20) + b"\n"})

@@ -31,6 +31,7 @@ def encoder(queue, registry):
     return register
 
 
+@pytest.mark.slow
 def test_fastavro_reads_every_mysql_type(queue, avro, registry):
     all_types.create(queue.mysql, queue.src)
     queue.write({"tables": ["all_types"]}, **avro)
@@ -200,6 +201,7 @@ def test_a_tombstone_s_key_is_a_record_a_datum_or_text(queue, avro, encoder):
     assert queue.rows() == [(4,)]
 
 
+@pytest.mark.slow
 def test_malformed_messages_are_rejected_alone(queue, avro, encoder):
     encode = encoder(record(id="long", v=["null", "string"], list={"type": "array", "items": "null"}))
     good = encode({"id": 300, "v": "Secret", "list": []})

@@ -42,6 +42,7 @@ def test_every_type_through_a_format_that_states_types(queue, format):
     assert mirror_all_types(queue, {"format": format}, lambda _: {"format": format}) == {}
 
 
+@pytest.mark.slow
 def test_every_type_through_avro(queue, avro):
     assert mirror_all_types(queue, avro, lambda _: {**avro, "key": ["id"]}) == {}
 
@@ -92,6 +93,7 @@ def test_avro_rejects_the_row_of_a_zero_date(queue, avro, registry):
     assert [registry.decode(record.value)["id"] for record in queue.records()] == [2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", OF_CHANGES)
 def test_many_tables_in_one_topic(queue, format):
     queue.source(

@@ -167,6 +167,7 @@ def test_a_connector_is_found_beside_the_job_or_on_s3(weir, minio, bucket):
         assert run(name, **keys).rows[0]["name"].isupper()
 
 
+@pytest.mark.slow
 def test_a_connector_is_compiled_once_into_a_private_cache(weir):
     def compiles():
         result = weir.host("connector", "show", "discard", env={"WEIR_CACHE": str(weir.folder)})

@@ -24,6 +24,7 @@ KEYS = {
 }
 
 
+@pytest.mark.slow
 def test_each_kind_of_key_finds_its_row(db, lake):
     def names(table):
         return ", ".join(column.split()[0] for column in KEYS[table][0].split(", "))
@@ -57,6 +58,7 @@ def test_a_changed_key_leaves_no_old_row(db, lake):
     assert lake.values(f"{db.src}.t") == [(1, "b"), (2, "a"), (5, "y"), (6, "x")]
 
 
+@pytest.mark.slow
 def test_the_last_change_to_a_key_wins_and_a_table_may_become_empty(lake):
     first = [put(1, "a"), put(1, "b"), put(2, "a"), delete(2, "a"), delete(3, None), put(3, "c"), delete(9, None)]
     lake.load(checkpoints(first))
@@ -69,6 +71,7 @@ def test_the_last_change_to_a_key_wins_and_a_table_may_become_empty(lake):
     assert lake.values() == [(1, "again")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", [["id"], []], ids=["keyed", "keyless"])
 def test_random_changes_through_many_compactions(lake, key):
     rng, held = random.Random(5), []

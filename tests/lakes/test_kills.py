@@ -152,6 +152,7 @@ def test_a_frozen_process_wakes_after_its_successor(weir, db, s3_lake):
     history.finish()
 
 
+@pytest.mark.slow
 @only("merge-on-read", "iceberg")
 @pytest.mark.parametrize("point", ["decided:1", "file-changed:2"])
 def test_a_frozen_process_repeats_no_truncate(weir, db, s3_lake, point):

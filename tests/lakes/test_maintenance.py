@@ -37,6 +37,7 @@ def test_an_idle_table_is_not_touched(weir, db, lake):
     assert lake.files(db.src) == before
 
 
+@pytest.mark.slow
 def test_a_thousand_small_commits_leave_a_small_table(lake):
     rng, held, sizes = random.Random(1), {}, []
     for commits in (300, 700):
@@ -90,6 +91,7 @@ def test_deletes_are_folded_into_their_file(lake):
     assert (summary.operation.value, totals) == ("replace", ["50", "1", "0", "0"])
 
 
+@pytest.mark.slow
 @only("iceberg")
 def test_snapshots_that_others_want_are_kept(lake):
     def tag(table):

@@ -134,6 +134,7 @@ def test_only_fail_stops_at_a_new_column_or_a_wider_type(db, lake):
         db.assert_in(lake, "t")
 
 
+@pytest.mark.slow
 @only("merge-on-read", "iceberg")
 @pytest.mark.parametrize("clause", ["ADD g INT AS (b + 1) STORED", "MODIFY a VARBINARY(40)"], ids=["generated", "type"])
 def test_values_that_weir_cannot_know_come_with_a_new_copy(weir, db, lake, clause):
@@ -172,6 +173,7 @@ def test_resync_replaces_only_the_named_table(weir, db, lake):
     assert lake.files(f"{db.src}.u") == before
 
 
+@pytest.mark.slow
 def test_merged_shards_change_without_harm_to_each_other(weir, db, lake):
     for shard in ("t_1", "t_2", "t_3"):
         db.source(f"CREATE TABLE {shard} (id INT PRIMARY KEY, n INT) SELECT i id, 0 n FROM {numbers(5)}")

@@ -36,6 +36,7 @@ def arrow(table, rows):
     return pa.Table.from_pylist([{"id": key, "v": value} for key, value in rows], table.schema().as_arrow())
 
 
+@pytest.mark.slow
 @only("iceberg")
 def test_pyiceberg_commits_between_any_two_of_weirs_steps(weir, lake):
     for step in itertools.count(1):
@@ -55,6 +56,7 @@ def test_pyiceberg_commits_between_any_two_of_weirs_steps(weir, lake):
     assert step > 3
 
 
+@pytest.mark.slow
 @only("iceberg")
 @pytest.mark.parametrize("place", ["lake", "s3_lake"])
 def test_two_jobs_create_and_write_one_table_at_once(request, weir, kind, place):

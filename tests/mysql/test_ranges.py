@@ -92,6 +92,7 @@ def shop(db):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "split_rows, throttle",
     [(1, None), (7, None), (None, {"rows_per_second": 600}), (25, {"rows_per_second": 600})],
@@ -105,6 +106,7 @@ def test_each_row_is_read_once_under_any_key(db, split_rows, throttle):
     assert sorted(tags) == sorted(f"{name} {i}" for name in KEYS for i in range(1, 61))
 
 
+@pytest.mark.slow
 def test_a_table_under_any_key_reaches_mysql(db):
     for name, (columns, values) in KEYS.items():
         db.source(f"CREATE TABLE `{name}` ({columns}); INSERT INTO `{name}` SELECT {values} FROM {numbers(60)}")
@@ -134,6 +136,7 @@ def test_a_composite_key_is_cut_within_its_first_column(db):
     assert 0 < largest <= 200
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("index", ["", ", KEY (s)"], ids=["plain", "indexed"])
 def test_split_by_keeps_nulls_and_duplicates(db, index):
     values = {
@@ -231,6 +234,7 @@ def test_a_wrong_option_is_named_before_anything_is_written(db, shop, source, na
     assert db.source("SELECT COUNT(*) FROM orders") == [(3,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("local_infile", [0, 1])
 def test_odd_names_of_tables_columns_and_indexes(db, local_infile):
     for name in map(quote, ODD_NAMES):

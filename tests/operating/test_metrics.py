@@ -67,6 +67,7 @@ def test_a_short_job_pushes_its_last_figures(weir, pushgateway, prometheus):
     assert "can't push" in result.stderr and "hunter2" not in result.stderr
 
 
+@pytest.mark.slow
 def test_a_job_that_retries_is_alive_but_not_ready(weir, durable_mysql, src, dst):
     mysql = durable_mysql
     mysql.sql(f"CREATE DATABASE {src}")

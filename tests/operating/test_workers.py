@@ -91,6 +91,7 @@ def test_each_followed_table_has_one_worker(weir, db, kind):
     assert weir.host("verify", job).stdout.count("no difference") == 4
 
 
+@pytest.mark.slow
 def test_a_topics_partitions_are_divided(weir, kafka, src):
     kafka.create_topic(src, 4)
     source = {"connector": "kafka", "url": f"kafka://{kafka.server}", "topics": [src], "columns": {"id": "int64"}}

@@ -123,7 +123,6 @@ def copy(request, weir, pg):
     assert pg.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'copy' ORDER BY 1") == [("_weir_state",), ("t",)]
 
 
-@pytest.mark.each_value
 def test_a_kill_at_every_step(weir, copy):
     points = ["applied:1", "writing:4", "prepared:2", "created:3", "decided:2", "recovered:1", "writing:2"]
     for turn, point in enumerate(points):
@@ -143,6 +142,7 @@ def test_a_frozen_process_wakes_after_its_successor(weir, copy):
     frozen.stop(signal.SIGCONT, code=1)
 
 
+@pytest.mark.slow
 @pytest.mark.kills_postgres
 def test_the_server_crashes(weir, pg, copy):
     process = weir.start("run", copy(1500))

@@ -78,6 +78,7 @@ def run_through_kills(weir, pg, sink):
     weir.run(job())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", [True, False], ids=["keyed", "keyless"])
 def test_every_common_type_reaches_parquet_through_kills(weir, pg, key):
     fill_all_types(pg, key)
@@ -87,6 +88,7 @@ def test_every_common_type_reaches_parquet_through_kills(weir, pg, key):
     assert rows == list(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", [True, False], ids=["keyed", "keyless"])
 def test_a_copy_to_postgres_keeps_types_and_values_through_kills(weir, pg, key):
     fill_all_types(pg, key)
@@ -132,6 +134,7 @@ def test_any_key_gives_each_row_once(weir, pg, columns, values, rate):
     assert pg.texts("copy.t") == pg.texts("t")
 
 
+@pytest.mark.slow
 def test_which_tables_are_read(weir, pg):
     pg.sql(
         'CREATE SCHEMA "a.b"; CREATE TABLE "a.b"."x""; DROP TABLE y" AS SELECT 1 AS "i d"; '
@@ -284,6 +287,7 @@ def test_a_table_is_altered_between_incremental_runs(weir, pg, key, change, code
     assert pg.texts("copy.t") == pg.texts("t")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["PRIMARY KEY", ""], ids=["keyed", "keyless"])
 def test_wide_rows_after_narrow_ones_fit_in_memory(weir, pg, key):
     pg.sql(f"CREATE TABLE t (id int {key}, v text)")

@@ -68,6 +68,7 @@ def test_a_kill_after_a_truncate_does_not_repeat_the_rows_before_it(weir, exact)
     assert [value["after"]["id"] for value in exact.values() if value["op"] != "t"] == [1, 2]
 
 
+@pytest.mark.slow
 def test_parallelism_changes_between_kills(weir, exact):
     for parallelism, point in (4, "decided:3"), (1, "prepared:2"), (4, "writer-committed:1"), (4, "prepared:2"):
         crash(weir, exact.job(parallelism, SLOW // 2), point)
@@ -75,6 +76,7 @@ def test_parallelism_changes_between_kills(weir, exact):
     exact.assert_each_once()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interruption", ["kill", "freeze"])
 def test_a_decided_transaction_that_times_out_is_sent_again(weir, exact, interruption):
     job = exact.job(2, SLOW, {"transaction.timeout.ms": 2000}, checkpoint={"interval": "200ms"})
@@ -90,6 +92,7 @@ def test_a_decided_transaction_that_times_out_is_sent_again(weir, exact, interru
     exact.assert_each_once(by_java=True)
 
 
+@pytest.mark.slow
 def test_a_job_outlives_a_restart_of_the_broker(weir, exact):
     process = freeze(weir, exact.job(2, SLOW), "decided:4")
     before = rows_in(checkpoint(weir))
@@ -102,6 +105,7 @@ def test_a_job_outlives_a_restart_of_the_broker(weir, exact):
     exact.assert_each_once()
 
 
+@pytest.mark.slow
 def test_checkpoints_without_rows(weir, exact):
     feed = f"{exact.topic}-feed"
     exact.create(topic=feed)

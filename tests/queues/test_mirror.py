@@ -55,6 +55,7 @@ def statement(rng, turn):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("queue", "delivery"),
     [

@@ -177,6 +177,7 @@ def test_a_killed_job_sends_again_in_order(queue):
     assert [value["id"] for value in queue.values()] == [*range(sent), *range(kept, 40)]
 
 
+@pytest.mark.slow
 def test_no_checkpoint_passes_what_a_dead_broker_has_not_acknowledged(queue):
     client = {"message.timeout.ms": 1000} if queue.name == "kafka" else None
     keys = {"throttle": {"rows_per_second": 1000}, "checkpoint": OFTEN, "parallelism": 1}

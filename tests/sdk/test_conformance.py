@@ -77,6 +77,7 @@ def test_databases(weir, request, dst, system, is_keyed):
         assert_source_conforms(weir, {**table, "mode": "incremental", "cursor": "id", "lookback": 10})
 
 
+@pytest.mark.slow
 def test_mysqls_log(weir, mysql, src):
     file, offset, *_ = mysql.log_status()
     mysql.sql(
@@ -89,6 +90,7 @@ def test_mysqls_log(weir, mysql, src):
     assert_source_conforms(weir, {**source, "mode": "cdc", "consistency": "exact"})
 
 
+@pytest.mark.slow
 def test_queues(weir, queue):
     delivery = "exactly-once" if queue.name == "kafka" else None
     sink = queue.sink(topic="{table}", format="debezium-json", delivery=delivery, **EVOLVE)

@@ -152,6 +152,7 @@ def test_oversized_arrow_data(weir):
     assert_contained(weir, "transform", "oversized", "more than 256 MiB at once", limits={"memory": "2GiB"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("misdeed", ["mutated-table", "mutated-batch"])
 def test_no_damaged_message_makes_the_host_panic(weir, misdeed):
     def run(seed):
@@ -164,6 +165,7 @@ def test_no_damaged_message_makes_the_host_panic(weir, misdeed):
     assert sum("hostile transform: " in result.stderr for result in results) > 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

@@ -114,6 +114,7 @@ def test_two_connectors_link_versions_that_cannot_share_a_program(weir):
     assert {(row["older"], row["newer"]) for row in rows} == {("Unicode 13", "Unicode 16")}
 
 
+@pytest.mark.slow
 def test_the_transform_in_python(weir):
     [commands] = blocks("Other languages")
     shell(commands.replace("redact.wasm", str(weir.folder / "redact.wasm")), ROOT)

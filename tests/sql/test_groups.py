@@ -157,6 +157,7 @@ def test_a_window_that_is_open_at_the_end_goes_on_in_the_next_run(weir):
     assert run("b", 3, 61) == [(0, 2, "update-before"), (0, 3, "update-after"), (1, 1, "insert")]
 
 
+@pytest.mark.slow
 def test_windows_by_the_clock_count_each_row_once_through_kills(weir, pg):
     window = "proctime(), INTERVAL '0.1' SECOND"
     query = f"SELECT TUMBLE_START({window}) AS start, count(*) AS c FROM input GROUP BY TUMBLE({window})"

@@ -123,6 +123,7 @@ def test_a_running_job_sees_a_change_once_the_cache_has_forgotten(weir, mysql, s
     while_running(process, lambda: '"new"' in process.stdout, "the change is seen")
 
 
+@pytest.mark.slow
 def test_a_joined_copy_equals_duckdbs_answer_through_kills(weir, mysql, src, dst):
     copy, ages = Copy("keyed", weir, mysql, src, dst), [{"age": n // 2, "label": f"l{n}"} for n in range(100)]
     put(weir.folder, {"ages.jsonl": "".join(json.dumps(row) + "\n" for row in ages)})

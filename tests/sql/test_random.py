@@ -69,6 +69,7 @@ def comparable(rows):
     return sorted((tuple(map(plain, row)) for row in rows), key=repr)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_the_targets_equal_duckdbs_answers(weir, mysql, src, dst, pg, seed):
     rng, db = random.Random(seed), Followed(weir, mysql, src, dst)

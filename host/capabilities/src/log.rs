@@ -47,14 +47,20 @@ impl Grants {
         if (level == Level::DEBUG && !tracing::enabled!(Level::DEBUG)) || !self.may_log() {
             return;
         }
-        // A line break would let it forge the host's own lines.
-        let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-        let (stage, message): (_, String) =
-            (&self.stage, self.tidy(message, MAX_MESSAGE_BYTES).chars().map(escape).collect());
+        let (stage, message) = (&self.stage, on_one_line(&self.tidy(message, MAX_MESSAGE_BYTES)));
         match level {
             Level::DEBUG => tracing::debug!(stage, "{message}"),
             Level::INFO => tracing::info!(stage, "{message}"),
             _ => tracing::warn!(stage, "{message}"),
         }
     }
+}
+
+/// A line break would let a connector forge the host's own lines.
+fn on_one_line(message: &str) -> String {
+    let mut line = String::with_capacity(message.len());
+    for character in message.chars() {
+        if character.is_control() { line.extend(character.escape_default()) } else { line.push(character) }
+    }
+    line
 }
