@@ -2,6 +2,8 @@
 
 import random
 
+import pytest
+
 from tests.lakes.conftest import assert_same, checkpoints, delete, only, put
 from tests.lakes.others import Folder
 from tests.support.failures import OFTEN, checkpoint, crash, while_running

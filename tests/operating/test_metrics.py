@@ -3,6 +3,8 @@
 import json
 import socket
 
+import pytest
+
 from tests.cdc.conftest import Followed
 from tests.support.failures import OFTEN, while_running
 from tests.support.jobs import DISCARD, generate
