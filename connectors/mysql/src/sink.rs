@@ -8,6 +8,7 @@ mod evolve;
 mod fence;
 mod fit;
 mod json_numbers;
+mod keyless;
 mod landing;
 mod load;
 mod refusal;
@@ -15,10 +16,13 @@ mod statements;
 mod writer;
 
 pub use committer::Committer;
-use weir_sdk::{Error, Result};
+use weir_sdk::{Error, Result, system};
 pub use writer::Writer;
 
 use crate::session::Session;
+
+/// Beyond this, a round trip costs more than preparing a statement does.
+const FAR_MICROS: i64 = 5_000;
 
 /// What differs between servers.
 struct Server {
@@ -28,6 +32,7 @@ struct Server {
     largest_packet: usize,
     allows_load: bool,
     is_read_only: bool,
+    is_far: bool,
 }
 
 /// A value that does not fit is an error, and one that the source holds, such as 0000-00-00, is not.
@@ -37,8 +42,10 @@ fn open_session(checks_foreign_keys: bool) -> Result<(Session, Server)> {
          autocommit = 1, unique_checks = 1, sql_notes = 1, explicit_defaults_for_timestamp = 1, foreign_key_checks = {}",
         u8::from(checks_foreign_keys)
     ))?;
+    let asked_at = system::now();
     let settings =
         session.show("SELECT @@version, @@max_allowed_packet, @@local_infile, @@read_only, @@binlog_format")?.concat();
+    let is_far = system::now() - asked_at > FAR_MICROS;
     let [version, packet, local_infile, read_only, binlog_format] = &settings[..] else {
         return Err(Error::internal("the server did not give its settings"));
     };
@@ -54,6 +61,7 @@ fn open_session(checks_foreign_keys: bool) -> Result<(Session, Server)> {
         largest_packet: packet.parse().map_err(Error::internal)?,
         allows_load: ["1", "ON"].contains(&local_infile.as_str()),
         is_read_only: !["0", "OFF"].contains(&read_only.as_str()),
+        is_far,
     };
     Ok((session, server))
 }

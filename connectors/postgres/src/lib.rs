@@ -3,6 +3,7 @@
 mod catalog;
 mod login;
 mod session;
+mod silence;
 mod sink;
 mod source;
 mod wire;

@@ -1,7 +1,5 @@
 //! Opens a connection: TLS, and then the password.
 
-use std::time::Duration;
-
 use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use postgres_protocol::message::frontend;
@@ -10,9 +8,7 @@ use serde::Deserialize;
 use weir_sdk::tcp::Socket;
 use weir_sdk::{Context, Error, MAIN_ENDPOINT, Result};
 
-use crate::wire::{Failure, Fields, Wire, garbled};
-
-const LONGEST_GREETING: Duration = Duration::from_secs(10);
+use crate::wire::{Failure, Fields, LONGEST_GREETING, Wire, garbled};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -75,7 +71,11 @@ pub fn log_in(context: &Context, security: Security, name: &str) -> Result<Wire,
             b'R' => (fields.int()?, fields.0.to_vec()),
             b'E' => return Err(Failure::read(body)),
             b'Z' if scram.is_none() => return Ok(wire),
-            b'K' | b'S' | b'N' | b'v' => continue,
+            b'K' => {
+                wire.process = fields.int()?;
+                continue;
+            }
+            b'S' | b'N' | b'v' => continue,
             _ => return Err(garbled().into()),
         };
         match (request, &mut scram) {

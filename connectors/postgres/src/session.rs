@@ -6,6 +6,7 @@ use postgres_protocol::message::frontend;
 use weir_sdk::{Context, Error, Result, TableName};
 
 use crate::login::{Security, log_in};
+use crate::silence::Watch;
 use crate::wire::{Failure, Fields, Wire, garbled};
 
 /// Text then has one form, a row is never hidden by a policy, and no limit meant for people's queries applies.
@@ -15,6 +16,8 @@ const SETTINGS: &str = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET In
     SET default_transaction_isolation = 'read committed'; \
     SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout'";
 const COPY_PIECE: usize = 64 << 10;
+/// The server stops reading once its answers fill the socket, so they must be read now and then.
+const MOST_UNANSWERED: usize = 256;
 const LONGEST_NAME: usize = 63;
 
 pub type Reply<T> = Result<T, Failure>;
@@ -41,6 +44,8 @@ pub struct Session {
     wire: Wire,
     /// The query's end has been asked for.
     is_synced: bool,
+    /// Statements that are on their way, and whose answers `settle` awaits.
+    unanswered: usize,
 }
 
 pub fn quote(name: &str) -> String {
@@ -69,9 +74,16 @@ pub fn check_name(name: &str) -> Result<()> {
 
 impl Session {
     pub fn open(context: &Context, security: Security, name: &str, more_settings: &str) -> Result<Self> {
-        let mut session = Self { wire: log_in(context, security, name)?, is_synced: true };
+        let mut wire = log_in(context, security, name)?;
+        wire.watch = Some(Watch::new(context, security, wire.process));
+        let mut session = Self::on(wire);
         session.run(&format!("{SETTINGS}; {more_settings}"))?;
         Ok(session)
+    }
+
+    /// With the server's own settings.
+    pub fn on(wire: Wire) -> Self {
+        Self { wire, is_synced: true, unanswered: 0 }
     }
 
     /// Sends what is queued, and gives `take` each answer for as long as it wants more.
@@ -123,10 +135,39 @@ impl Session {
             .map_err(|_| Error::data("a statement is too large for PostgreSQL").into())
     }
 
-    /// Runs one statement with parameters in binary.
-    pub fn execute(&mut self, sql: &str, parameters: &[Vec<u8>]) -> Reply<()> {
+    /// Runs one statement, and refuses text that holds several.
+    pub fn execute(&mut self, sql: &str) -> Reply<()> {
+        self.send(sql, &[])?;
+        self.settle()
+    }
+
+    /// Sends one statement with parameters in binary, without waiting for its answer.
+    pub fn send(&mut self, sql: &str, parameters: &[Vec<u8>]) -> Reply<()> {
+        if self.unanswered == MOST_UNANSWERED {
+            self.settle()?;
+        }
         self.bind(sql, parameters, true, &[])?;
         frontend::execute("", 0, &mut self.wire.out)?;
+        self.unanswered += 1;
+        if self.wire.out.len() > COPY_PIECE {
+            self.wire.flush()?;
+        }
+        Ok(())
+    }
+
+    /// As `send`, for a `COPY ... FROM STDIN`. The server ignores the data if it refuses the statement.
+    pub fn send_copy(&mut self, sql: &str, data: &[u8]) -> Reply<()> {
+        self.send(sql, &[])?;
+        for piece in data.chunks(COPY_PIECE) {
+            frontend::CopyData::new(piece)?.write(&mut self.wire.out);
+        }
+        frontend::copy_done(&mut self.wire.out);
+        Ok(())
+    }
+
+    /// Waits for all that was sent. After a statement that fails, the server skips the rest.
+    pub fn settle(&mut self) -> Reply<()> {
+        self.unanswered = 0;
         frontend::sync(&mut self.wire.out);
         self.exchange(|_, _| Ok(()))
     }
@@ -194,16 +235,6 @@ impl Session {
         let mut described = Vec::new();
         let take = |kind, body: &[u8]| if kind == b'T' { columns(body).map(|all| described = all) } else { Ok(()) };
         self.exchange(take).map(|()| described)
-    }
-
-    /// Runs a `COPY ... FROM STDIN`. The server ignores the data if it refuses the statement.
-    pub fn copy(&mut self, sql: &str, data: &[u8]) -> Reply<()> {
-        frontend::query(sql, &mut self.wire.out)?;
-        for piece in data.chunks(COPY_PIECE) {
-            frontend::CopyData::new(piece)?.write(&mut self.wire.out);
-        }
-        frontend::copy_done(&mut self.wire.out);
-        self.exchange(|_, _| Ok(()))
     }
 
     /// Names this database of this server, by whichever address it is reached.

@@ -7,6 +7,10 @@ use bytes::BytesMut;
 use weir_sdk::tcp::Socket;
 use weir_sdk::{Error, ErrorClass, Result};
 
+use crate::silence::{SILENCE, Watch};
+
+/// For an answer that needs no work of the server, as during a login.
+pub const LONGEST_GREETING: Duration = Duration::from_secs(10);
 const READ_BYTES: u32 = 256 << 10;
 /// As much as one batch may hold.
 const LARGEST_MESSAGE: usize = 256 << 20;
@@ -18,6 +22,10 @@ pub struct Wire {
     received: Vec<u8>,
     /// Where the unread part of `received` begins.
     start: usize,
+    /// The id that the server gave the session.
+    pub process: i32,
+    /// With one, the server may take as long as it is working.
+    pub watch: Option<Watch>,
 }
 
 pub fn garbled() -> Error {
@@ -26,7 +34,7 @@ pub fn garbled() -> Error {
 
 impl Wire {
     pub fn new(socket: Socket) -> Self {
-        Self { socket, out: BytesMut::new(), received: Vec::new(), start: 0 }
+        Self { socket, out: BytesMut::new(), received: Vec::new(), start: 0, process: 0, watch: None }
     }
 
     pub fn flush(&mut self) -> Result<()> {
@@ -39,9 +47,17 @@ impl Wire {
     fn await_bytes(&mut self, count: usize) -> Result<()> {
         while self.received.len() - self.start < count {
             self.received.drain(..std::mem::take(&mut self.start));
-            match self.socket.read_within(READ_BYTES, Duration::MAX)? {
-                Some(bytes) if bytes.is_empty() => return Err(Error::transient("the server closed the connection")),
-                bytes => self.received.extend_from_slice(&bytes.unwrap_or_default()),
+            let wait = if self.watch.is_some() { SILENCE } else { LONGEST_GREETING };
+            match (self.socket.read_within(READ_BYTES, wait)?, &mut self.watch) {
+                (Some(bytes), _) if bytes.is_empty() => {
+                    return Err(Error::transient("the server closed the connection"));
+                }
+                (Some(bytes), watch) => {
+                    self.received.extend_from_slice(&bytes);
+                    watch.iter_mut().for_each(Watch::note_answer);
+                }
+                (None, Some(watch)) => watch.note_silence()?,
+                (None, None) => return Err(Error::transient("the server does not answer")),
             }
         }
         Ok(())

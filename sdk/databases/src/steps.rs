@@ -1,33 +1,168 @@
 //! Cuts a batch of changes into runs that one statement can apply.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use weir_sdk::cell::Cells;
-use weir_sdk::{Operation, Operations, RecordBatch, Table};
+use weir_sdk::{Operation, Operations, RecordBatch, Rejection, Table};
 
-/// Runs of rows to delete (true) or to write. Unless `keeps_order`, only each key's last change counts.
-pub fn steps(table: &Table, batch: &RecordBatch, keeps_order: bool) -> Vec<(bool, Vec<usize>)> {
-    if !table.info.changes {
-        return vec![(false, (0..batch.num_rows()).collect())];
+/// Rows to delete (true) or to write, by their numbers in the batch.
+pub type Step = (bool, Vec<usize>);
+
+struct Changes<'a> {
+    cells: Vec<Cells<'a>>,
+    operations: Operations<'a>,
+    /// The key's columns, or all if there is none.
+    identifying: Vec<usize>,
+    has_key: bool,
+    count: usize,
+}
+
+impl<'a> Changes<'a> {
+    fn of(table: &'a Table, batch: &'a RecordBatch) -> Self {
+        let (cells, has_key) = (Cells::of(table, batch), !table.info.key.is_empty());
+        let identifying = if has_key { table.key_indices() } else { (0..cells.len()).collect() };
+        Self { cells, operations: Operations::of(table, batch), identifying, has_key, count: batch.num_rows() }
     }
-    let (cells, operations, key) = (Cells::of(table, batch), Operations::of(table, batch), table.key_indices());
-    let key_of = |row: usize| {
+
+    fn identity(&self, row: usize) -> Vec<u8> {
         let mut text = Vec::new();
-        for column in &key {
-            cells[*column].get(row).write_json(&mut text);
+        for column in &self.identifying {
+            self.cells[*column].get(row).write_json(&mut text);
             text.push(b',');
         }
         text
-    };
-    let is_deletion = |row: &usize| matches!(operations.get(*row), Operation::Delete | Operation::UpdateBefore);
-    let counts = |row: &usize| {
-        operations.get(*row) != Operation::UpdateBefore || key.is_empty() || key_of(*row) != key_of(row + 1)
-    };
-    let mut rows: Vec<_> = (0..batch.num_rows()).filter(counts).collect();
-    if !keeps_order && !key.is_empty() {
-        let mut seen = HashSet::new();
-        rows = rows.into_iter().rev().filter(|row| seen.insert(key_of(*row))).collect();
-        rows.sort_by_key(|row| (!is_deletion(row), *row));
     }
-    rows.chunk_by(|a, b| is_deletion(a) == is_deletion(b)).map(|run| (is_deletion(&run[0]), run.to_vec())).collect()
+
+    fn is_deletion(&self, row: usize) -> bool {
+        matches!(self.operations.get(row), Operation::Delete | Operation::UpdateBefore)
+    }
+
+    /// An update that keeps its key needs no deletion.
+    fn in_order(&self) -> Vec<usize> {
+        let is_replaced = |row: usize| {
+            self.has_key
+                && self.operations.get(row) == Operation::UpdateBefore
+                && self.identity(row) == self.identity(row + 1)
+        };
+        (0..self.count).filter(|row| !is_replaced(*row)).collect()
+    }
+
+    fn last_of_each_key(&self) -> Vec<usize> {
+        let mut seen = HashSet::new();
+        let mut rows = Vec::from_iter(self.in_order().into_iter().rev().filter(|row| seen.insert(self.identity(*row))));
+        rows.sort_by_key(|row| (!self.is_deletion(*row), *row));
+        rows
+    }
+
+    /// Equal rows are alike, so deletions can follow the insertions. One that came before all equal insertions stays
+    /// before them, since the target may lack the row that it was for.
+    fn insertions_first(&self) -> Vec<usize> {
+        let mut rows = self.in_order();
+        if rows.is_sorted_by_key(|row| self.is_deletion(*row)) {
+            return rows;
+        }
+        let insertions = rows.iter().rev().filter(|row| !self.is_deletion(**row));
+        let first_insertions: HashMap<_, _> = insertions.map(|row| (self.identity(*row), *row)).collect();
+        rows.sort_by_cached_key(|row| match self.is_deletion(*row) {
+            false => 1,
+            true if first_insertions.get(&self.identity(*row)).is_some_and(|first| first > row) => 0,
+            true => 2,
+        });
+        rows
+    }
+}
+
+/// Unless `keeps_order`, there are at most three steps, and only each key's last change counts.
+pub fn steps(table: &Table, batch: &RecordBatch, keeps_order: bool) -> Vec<Step> {
+    if !table.info.changes {
+        return vec![(false, (0..batch.num_rows()).collect())];
+    }
+    let changes = Changes::of(table, batch);
+    let rows = match (keeps_order, changes.has_key) {
+        (true, _) => changes.in_order(),
+        (false, true) => changes.last_of_each_key(),
+        (false, false) => changes.insertions_first(),
+    };
+    let runs = rows.chunk_by(|one, next| changes.is_deletion(*one) == changes.is_deletion(*next));
+    runs.map(|run| (changes.is_deletion(run[0]), run.to_vec())).collect()
+}
+
+/// For a server on which one statement can't change a row twice.
+pub fn without_repeated_keys(table: &Table, batch: &RecordBatch, steps: Vec<Step>) -> Vec<Step> {
+    if !table.info.changes || table.info.key.is_empty() {
+        return steps;
+    }
+    let (changes, mut cut) = (Changes::of(table, batch), Vec::<Step>::new());
+    for (is_deletion, rows) in steps {
+        let (mut seen, mut run) = (HashSet::new(), Vec::new());
+        for row in rows {
+            if !seen.insert(changes.identity(row)) {
+                cut.push((is_deletion, std::mem::take(&mut run)));
+                seen = HashSet::from([changes.identity(row)]);
+            }
+            run.push(row);
+        }
+        cut.push((is_deletion, run));
+    }
+    cut
+}
+
+/// Whether a rejected row stood for earlier changes of its key. The batch must then be written again in its order.
+pub fn hides_changes(table: &Table, batch: &RecordBatch, rejections: &[Rejection]) -> bool {
+    if rejections.is_empty() || !table.info.changes || table.info.key.is_empty() {
+        return false;
+    }
+    let changes = Changes::of(table, batch);
+    let rejected: HashMap<_, _> = rejections.iter().map(|one| (changes.identity(one.row), one.row)).collect();
+    changes.in_order().into_iter().any(|row| rejected.get(&changes.identity(row)).is_some_and(|last| row < *last))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use weir_sdk::TableInfo;
+    use weir_sdk::arrow_array::{Int64Array, UInt8Array};
+    use weir_sdk::columns::typed_field;
+
+    use super::*;
+
+    /// Each word is an operation and an id: `+1` inserts, `-1` deletes, and `<1 >1` updates.
+    fn changes(has_key: bool, words: &str) -> (Table, RecordBatch) {
+        let key = Vec::from_iter(has_key.then(|| "id".to_owned()));
+        let info = TableInfo { key, changes: true, ..TableInfo::default() };
+        let table = Table::new(info, [typed_field("id", "int64").unwrap().with_nullable(false)]).unwrap();
+        let operation = |word: &str| match &word[..1] {
+            "+" => Operation::Insert,
+            "-" => Operation::Delete,
+            "<" => Operation::UpdateBefore,
+            _ => Operation::UpdateAfter,
+        };
+        let ids = Int64Array::from_iter_values(words.split(' ').map(|word| word[1..].parse().unwrap()));
+        let operations = UInt8Array::from_iter_values(words.split(' ').map(|word| operation(word) as u8));
+        let batch = RecordBatch::try_new(table.schema.clone(), vec![Arc::new(ids), Arc::new(operations)]).unwrap();
+        (table, batch)
+    }
+
+    #[test]
+    fn only_the_last_change_of_a_key_is_written_unless_the_order_counts() {
+        let (table, batch) = changes(true, "+1 <1 >1 +2 -2 <3 >4");
+        assert_eq!(steps(&table, &batch, false), [(true, vec![4, 5]), (false, vec![2, 6])]);
+        let ordered = steps(&table, &batch, true);
+        assert_eq!(ordered, [(false, vec![0, 2, 3]), (true, vec![4, 5]), (false, vec![6])]);
+        assert_eq!(without_repeated_keys(&table, &batch, ordered)[..2], [(false, vec![0]), (false, vec![2, 3])]);
+    }
+
+    #[test]
+    fn a_deletion_without_a_key_never_takes_a_row_that_came_after_it() {
+        let (table, batch) = changes(false, "-1 +2 -2 +1 -3 +2");
+        assert_eq!(steps(&table, &batch, false), [(true, vec![0]), (false, vec![1, 3, 5]), (true, vec![2, 4])]);
+    }
+
+    #[test]
+    fn a_rejected_row_hides_only_earlier_changes_of_its_own_key() {
+        let (table, batch) = changes(true, "+1 <1 >1 <2 >2");
+        let hides = |row| hides_changes(&table, &batch, &[Rejection { row, column: None, cause: String::new() }]);
+        assert_eq!([2, 4].map(hides), [true, false]);
+    }
 }

@@ -4,7 +4,7 @@ use weir_sdk::{Context, Error, Result, TableName, system};
 
 use super::config::Options;
 use crate::OWN_PREFIX;
-use crate::session::{Session, UNKNOWN_DATABASE, UNKNOWN_TABLE, pack, quote_table, short_hash, url_database};
+use crate::session::{Session, UNKNOWN_DATABASE, UNKNOWN_TABLE, hex, pack, quote_table, short_hash, url_database};
 
 const VERSION: u32 = 1;
 /// The row that holds the fence. The others hold epochs.
@@ -12,6 +12,7 @@ const FENCE_SLOT: i32 = -1;
 /// The committer's, and two for each writer.
 const MOST_SESSIONS: u32 = 1 + 2 * 256;
 const NO_SUCH_SESSION: u16 = 1094;
+const OUT_OF_RANGE: u16 = 1690;
 
 pub struct Fence {
     pub table: TableName,
@@ -123,6 +124,21 @@ impl Fence {
                 "this job's row in {} was removed or set back, so the target may have lost rows",
                 self.table
             ))),
+        }
+    }
+
+    /// Checks the fence and commits, in one round trip. Without this process's number, the subtraction fails first.
+    pub fn commit(&self, session: &Session) -> Result<()> {
+        let sql = format!(
+            "SELECT CAST(COUNT(*) AS UNSIGNED) - 1 FROM {} WHERE sink = x'{}' AND slot = {FENCE_SLOT} AND number = {} \
+             LOCK IN SHARE MODE; COMMIT",
+            quote_table(&self.table),
+            hex(self.sink.as_bytes()),
+            self.number
+        );
+        match session.run(&sql) {
+            Err(failure) if failure.code == OUT_OF_RANGE => self.check(session).and(Err(failure.error)),
+            committed => Ok(committed.map(drop)?),
         }
     }
 

@@ -59,6 +59,16 @@ pub fn key_index<'a>(table: &Table, shape: &'a Shape) -> Option<&'a Index> {
         .find(|index| index.unique && index.parts.len() == key.len() && index.columns().all(|name| key.contains(&name)))
 }
 
+/// Whether two of the table's rows could collide in the target. They can't in an id that the target counts itself.
+pub fn has_unique_values(table: &Table, shape: &Shape) -> bool {
+    let given = match_columns(table, shape);
+    let is_counted = |name: &str| {
+        let is_given = given.iter().flatten().any(|column| column.name == name);
+        !is_given && shape.column(name).is_some_and(|column| column.auto_increment)
+    };
+    shape.indexes.iter().any(|index| index.unique && !index.columns().any(is_counted))
+}
+
 /// A replay, or a batch's last changes, may meet a stale row that still has a unique value. If the source
 /// has the same unique index, that row is certain to be written again, so it can be replaced.
 pub fn may_replace(table: &Table, shape: &Shape) -> bool {

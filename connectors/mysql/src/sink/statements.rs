@@ -18,6 +18,8 @@ const PACKET_MARGIN: usize = 1024;
 
 /// A statement for any number of rows: `head`, a tuple for each row, and `tail`.
 pub struct Statement {
+    /// Quoted.
+    pub table: String,
     head: String,
     /// What stands before, between and after a tuple's values.
     frame: Vec<String>,
@@ -29,8 +31,10 @@ pub struct Statement {
     pub fitters: Vec<(usize, Fitter)>,
     most_parameters: usize,
     largest_packet: usize,
+    is_far: bool,
 }
 
+#[derive(Clone)]
 pub struct Row {
     /// In its batch.
     pub number: usize,
@@ -73,14 +77,16 @@ impl Statement {
         let frame = [vec!["(".to_owned()], vec![",".to_owned(); fitters.len().saturating_sub(1)], vec![")".to_owned()]]
             .concat();
         let mut statement = Self {
+            table: quote_table(&shape.name),
             head: String::new(),
             tuple: if fitters.is_empty() { "()".into() } else { frame.join("?") },
             frame,
             separator: ",",
             tail: String::new(),
             fitters,
-            most_parameters: 8192,
+            most_parameters: if server.is_far { 32_768 } else { 8192 },
             largest_packet: server.largest_packet,
+            is_far: server.is_far,
         };
         statement.head = format!("{verb} INTO {} ({}) VALUES ", quote_table(&shape.name), statement.column_list());
         if write == Write::Upsert {
@@ -129,6 +135,7 @@ impl Statement {
         }
         frame.last_mut().into_iter().for_each(|text| text.push(')'));
         Ok(Self {
+            table: quote_table(&shape.name),
             head: format!("DELETE FROM {} WHERE ", quote_table(&shape.name)),
             tuple: frame.join("?"),
             frame,
@@ -136,8 +143,13 @@ impl Statement {
             tail: if key.is_empty() { " LIMIT 1" } else { "" }.to_owned(),
             fitters: all,
             // The server gives up on ranges for a longer condition, and reads the whole table.
-            most_parameters: if key.is_empty() { 0 } else { 512 },
+            most_parameters: match key.len() {
+                0 => 0,
+                1 if server.is_far => 2048,
+                _ => 512,
+            },
             largest_packet: server.largest_packet,
+            is_far: server.is_far,
         })
     }
 
@@ -186,8 +198,12 @@ impl Statement {
         )
     }
 
+    pub fn tuple_of<'a>(&'a self, row: &'a Row) -> &'a str {
+        row.tuple.as_deref().unwrap_or(&self.tuple)
+    }
+
     pub fn sql(&self, rows: &[Row]) -> String {
-        let tuples: Vec<_> = rows.iter().map(|row| row.tuple.as_deref().unwrap_or(&self.tuple)).collect();
+        let tuples: Vec<_> = rows.iter().map(|row| self.tuple_of(row)).collect();
         [self.head.as_str(), &tuples.join(self.separator), &self.tail].concat()
     }
 
@@ -229,16 +245,24 @@ impl Statement {
         packed
     }
 
-    /// How many of the first rows go into one statement: a power of two, so that few statements are prepared.
+    /// How many of the first rows go into one statement. A power of two needs few prepared statements. At a distance,
+    /// preparing one for the last rows is quicker than sending several.
     pub fn rows_per_statement(&self, rows: &[Row]) -> usize {
+        const LARGEST_REMAINDER: usize = 1024;
+        let count = self.rows_within(rows, self.most_parameters).max(1);
+        if self.is_far && count == rows.len() && count < LARGEST_REMAINDER { count } else { 1 << count.ilog2() }
+    }
+
+    /// How many of the first rows have room in a packet, with no more than this many parameters.
+    pub fn rows_within<'a>(&self, rows: impl IntoIterator<Item = &'a Row>, most_parameters: usize) -> usize {
         const MOST_BYTES: usize = 4 << 20;
         let (mut parameters, mut bytes) = (0, PACKET_MARGIN + self.head.len() + self.tail.len());
         let fits = |row: &&Row| {
             parameters += row.tuple.as_ref().map_or(self.fitters.len(), |tuple| tuple.matches('?').count());
             bytes += row.parameters.len() + 2 * self.tuple.len() + row.tuple.as_ref().map_or(0, String::len);
-            parameters <= self.most_parameters && bytes <= MOST_BYTES.min(self.largest_packet)
+            parameters <= most_parameters && bytes <= MOST_BYTES.min(self.largest_packet)
         };
-        1 << rows.iter().take_while(fits).count().max(1).ilog2()
+        rows.into_iter().take_while(fits).count()
     }
 }
 

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 
 use weir_databases::landing::{Undo, Write};
-use weir_databases::steps::steps;
+use weir_databases::steps::{Step, hides_changes, steps};
 use weir_sdk::sink::{self, Committable, Delivery, Target};
 use weir_sdk::{Context, RecordBatch, Rejection, Result, Table, TableName};
 
 use super::config::Options;
 use super::fence::Fence;
-use super::landing::{Landing, may_replace};
+use super::landing::{Landing, has_unique_values, may_replace};
 use super::statements::{Packed, Row, Statement, missing_table};
-use super::{Server, load, open_session, refusal};
+use super::{Server, keyless, load, open_session, refusal};
 use crate::catalog::Shape;
 use crate::session::Session;
 
@@ -29,7 +29,7 @@ struct TableWriter {
     write: Statement,
     delete: Option<Statement>,
     is_transactional: bool,
-    /// A unique value may pass from row to row, so no step can be left out.
+    /// A unique value may pass from row to row, or a row refer to another, so no step can be left out.
     keeps_order: bool,
     batches_until_load: u32,
 }
@@ -50,6 +50,11 @@ impl Writer {
             empty => {
                 let (session, server) = open_session(self.checks_foreign_keys)?;
                 self.fence.enroll(&session, 1 + 2 * self.slot + u32::from(is_transactional))?;
+                // A process that has been taken over must not even lock a row.
+                self.fence.check(&session)?;
+                if !is_transactional {
+                    session.run("SET autocommit = 0")?;
+                }
                 empty.insert(Link { session, server, in_transaction: false })
             }
         })
@@ -77,6 +82,10 @@ impl sink::Writer for Writer {
         };
         let Link { session, server, .. } = self.connect(is_transactional)?;
         let shape = Shape::read(session, &name)?.ok_or_else(|| missing_table(&name))?;
+        if !is_transactional {
+            // An open transaction would keep the committer from changing the table.
+            session.run("COMMIT")?;
+        }
         let keeps_on_null = target.options.keep_on_null;
         let replaces = landing.write == Write::Upsert && !keeps_on_null && !target.shared && may_replace(table, &shape);
         let write = Statement::write(
@@ -88,7 +97,11 @@ impl sink::Writer for Writer {
         )
         .map_err(|error| error.within(&name))?;
         let delete = table.info.changes.then(|| Statement::delete(table, &shape, server)).transpose()?;
-        let keeps_order = keeps_on_null || (!replaces && shape.indexes.iter().filter(|index| index.unique).count() > 1);
+        let may_collide = match table.info.key[..] {
+            [] => has_unique_values(table, &shape),
+            _ => !replaces && shape.indexes.iter().filter(|index| index.unique).count() > 1,
+        };
+        let keeps_order = keeps_on_null || may_collide || target.options.foreign_key_checks;
         self.tables.insert(
             target.id,
             TableWriter { name, write, delete, is_transactional, keeps_order, batches_until_load: 0 },
@@ -117,41 +130,85 @@ impl sink::Writer for Writer {
 }
 
 impl Link {
+    /// For the transaction that stays open until the checkpoint.
+    fn begin_batch(&mut self, fence: &Fence) -> Result<()> {
+        if !std::mem::replace(&mut self.in_transaction, true) {
+            self.session.run("BEGIN")?;
+            fence.check(&self.session)?;
+        }
+        Ok(self.session.run("SAVEPOINT batch").map(drop)?)
+    }
+
     fn commit(&mut self) -> Result<()> {
         self.in_transaction = false;
         Ok(self.session.run("COMMIT").map(drop)?)
     }
 }
 
+/// How a try at a batch ended.
+enum Outcome {
+    Written(Vec<Rejection>),
+    LoadFailed,
+    /// A statement did what it should not have, and only a savepoint before each can tell which row is at fault.
+    NeedsCare,
+}
+
 impl TableWriter {
+    /// Faults are rare, so the first try spends no round trip on savepoints within the batch.
     fn write(&mut self, link: &mut Link, fence: &Fence, table: &Table, rows: &RecordBatch) -> Result<Vec<Rejection>> {
-        if !std::mem::replace(&mut link.in_transaction, true) {
-            link.session.run("BEGIN")?;
-            fence.check(&link.session)?;
+        if self.is_transactional {
+            link.begin_batch(fence)?;
         }
-        let (session, mut rejections) = (&link.session, Vec::new());
-        for (is_deletion, numbers) in steps(table, rows, self.keeps_order) {
-            let statement = self.delete.as_mut().filter(|_| is_deletion).unwrap_or(&mut self.write);
-            let packed = statement.pack(table, rows, &numbers, &mut rejections);
-            self.batches_until_load = self.batches_until_load.saturating_sub(1);
-            if link.server.allows_load
-                && !is_deletion
-                && self.batches_until_load == 0
-                && load::suits(statement, &packed)
-            {
-                session.run("SAVEPOINT batch")?;
-                if load::load(session, &self.name, statement, &packed)? {
-                    continue;
+        self.batches_until_load = self.batches_until_load.saturating_sub(1);
+        let (mut keeps_order, mut is_careful) = (self.keeps_order, false);
+        let rejections = loop {
+            match self.attempt(link, table, rows, steps(table, rows, keeps_order), is_careful)? {
+                Outcome::Written(rejections) if !keeps_order && hides_changes(table, rows, &rejections) => {
+                    keeps_order = true
                 }
-                session.run("ROLLBACK TO SAVEPOINT batch")?;
-                self.batches_until_load = BATCHES_WITHOUT_LOAD;
+                Outcome::Written(rejections) => break rejections,
+                Outcome::LoadFailed => self.batches_until_load = BATCHES_WITHOUT_LOAD,
+                Outcome::NeedsCare => is_careful = true,
             }
-            rejections.extend(Sending { session, table, statement, packed: &packed }.all()?);
-        }
+            link.session.run(if self.is_transactional { "ROLLBACK TO SAVEPOINT batch" } else { "ROLLBACK" })?;
+        };
         if !self.is_transactional {
-            link.commit()?;
+            fence.commit(&link.session)?;
         }
         Ok(rejections)
+    }
+
+    fn attempt(
+        &mut self,
+        link: &Link,
+        table: &Table,
+        rows: &RecordBatch,
+        steps: Vec<Step>,
+        is_careful: bool,
+    ) -> Result<Outcome> {
+        let (session, mut rejections) = (&link.session, Vec::new());
+        let may_load = link.server.allows_load && self.batches_until_load == 0;
+        for (is_deletion, numbers) in steps {
+            let statement = self.delete.as_mut().filter(|_| is_deletion).unwrap_or(&mut self.write);
+            let mut packed = statement.pack(table, rows, &numbers, &mut rejections);
+            if may_load && !is_deletion && load::suits(statement, &packed) {
+                if !load::load(session, &self.name, statement, &packed)? {
+                    return Ok(Outcome::LoadFailed);
+                }
+                continue;
+            }
+            if is_deletion && table.info.key.is_empty() && !is_careful {
+                let Some(left) = keyless::delete_together(session, statement, &packed)? else {
+                    return Ok(Outcome::NeedsCare);
+                };
+                packed.rows = left;
+            }
+            let sending = Sending { session, table, statement, packed: &packed };
+            if !sending.send(&packed.rows, is_careful, &mut rejections)? {
+                return Ok(Outcome::NeedsCare);
+            }
+        }
+        Ok(Outcome::Written(rejections))
     }
 }
 
@@ -171,21 +228,6 @@ struct Complaint {
 }
 
 impl Sending<'_> {
-    /// Tries without a savepoint for each statement first, since warnings are rare.
-    fn all(&self) -> Result<Vec<Rejection>> {
-        let mut rejections = Vec::new();
-        if self.packed.rows.is_empty() {
-            return Ok(rejections);
-        }
-        self.session.run("SAVEPOINT batch")?;
-        if !self.send(&self.packed.rows, false, &mut rejections)? {
-            self.session.run("ROLLBACK TO SAVEPOINT batch")?;
-            rejections.clear();
-            self.send(&self.packed.rows, true, &mut rejections)?;
-        }
-        Ok(rejections)
-    }
-
     /// Halves a refused statement until one row is left. False if that needs to be `careful`.
     fn send(&self, mut rows: &[Row], careful: bool, rejections: &mut Vec<Rejection>) -> Result<bool> {
         while !rows.is_empty() {

@@ -63,7 +63,7 @@ struct Applying<'a> {
 impl Applying<'_> {
     /// Prepared, so that it can only be one statement.
     fn execute(&mut self, sql: &str) -> Result<()> {
-        Ok(self.session.execute(sql, &[])?)
+        Ok(self.session.execute(sql)?)
     }
 
     fn change(&mut self, kind: ChangeKind) -> Result<()> {

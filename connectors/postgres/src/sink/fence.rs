@@ -5,7 +5,7 @@ use weir_databases::OWN_PREFIX;
 use weir_sdk::{Context, Error, Result, TableName};
 
 use super::config::Options;
-use crate::session::{Session, check_name, literal, quote_table};
+use crate::session::{Reply, Session, check_name, literal, quote_table};
 
 const VERSION: u32 = 1;
 
@@ -111,6 +111,14 @@ impl Fence {
         )?;
         session.run("COMMIT")?;
         Ok(markers.into_iter().filter_map(|[slot, number]| slot.parse().ok().zip(number.parse().ok())).collect())
+    }
+
+    /// As `begin`, without waiting. Without this process's number the division fails, and `begin` then tells why.
+    pub fn send_begin(&self, session: &mut Session) -> Reply<()> {
+        session.send("BEGIN", &[])?;
+        let own = format!("sink = {} AND slot = -1 AND number = {}", literal(&self.sink), self.number);
+        let table = quote_table(&self.table);
+        session.send(&format!("SELECT 1 / count(*) FROM (SELECT FROM {table} WHERE {own} FOR SHARE) AS fence"), &[])
     }
 
     /// Begins a transaction, whose shared lock keeps a successor waiting until it ends.

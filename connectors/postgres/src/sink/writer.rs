@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use weir_databases::steps::steps;
+use weir_databases::steps::{self, hides_changes, steps, without_repeated_keys};
 use weir_sdk::sink::{self, Committable, Delivery, Target};
-use weir_sdk::{Context, Error, RecordBatch, Rejection, Result, Table};
+use weir_sdk::{Context, Error, Operations, RecordBatch, Rejection, Result, Table};
 
 use super::apply::shape;
 use super::config::Options;
@@ -20,6 +20,8 @@ use crate::wire::{Failure, row_cause};
 const BATCHES_WITHOUT_COPY: u32 = 16;
 /// One statement would change a row twice.
 const SAME_ROW_TWICE: &str = "21000";
+/// A deferred constraint would fail the commit, when no single row can be rejected any more.
+const CHECK_AT_ONCE: &str = "SET CONSTRAINTS ALL IMMEDIATE";
 
 struct Link {
     session: Session,
@@ -32,7 +34,7 @@ struct TableWriter {
     write: Statements,
     delete: Statements,
     is_transactional: bool,
-    /// A unique value may pass from row to row, so no step can be left out.
+    /// A unique value may pass from row to row, or a row refer to another, so no step can be left out.
     keeps_order: bool,
     batches_until_copy: u32,
 }
@@ -70,6 +72,7 @@ impl sink::Writer for Writer {
                 delete: Statements::delete(table, place, &shape)?,
                 is_transactional,
                 keeps_order: target.options.keep_on_null
+                    || shape.is_referenced
                     || shape.unique_indexes().count() > usize::from(!table.info.key.is_empty()),
                 batches_until_copy: 0,
             })
@@ -103,8 +106,7 @@ impl Link {
     fn begin(&mut self) -> Result<()> {
         if !std::mem::replace(&mut self.in_transaction, true) {
             self.fence.begin(&mut self.session)?;
-            // A deferred constraint would fail the commit, when no single row can be rejected any more.
-            self.session.run("SET CONSTRAINTS ALL IMMEDIATE")?;
+            self.session.run(CHECK_AT_ONCE)?;
         }
         Ok(())
     }
@@ -114,46 +116,116 @@ impl Link {
     }
 }
 
-/// Does all of the work or none. The answer is the server's refusal of some row.
+/// The server's refusal of some row, or else the error.
+fn refusal(reply: Reply<()>) -> Result<Option<Failure>> {
+    match reply {
+        Err(failure) if failure.state == SAME_ROW_TWICE || row_cause(&failure.state).is_some() => Ok(Some(failure)),
+        other => Ok(other.map(|()| None)?),
+    }
+}
+
+/// Does all that `work` sends or none of it, within the open transaction. The answer is the server's refusal of some row.
 fn attempt(session: &mut Session, work: impl FnOnce(&mut Session) -> Reply<()>) -> Result<Option<Failure>> {
-    session.run("SAVEPOINT part")?;
-    match work(session) {
-        Err(failure) if failure.state == SAME_ROW_TWICE || row_cause(&failure.state).is_some() => {
-            Ok(session.run("ROLLBACK TO part; RELEASE part").map(|()| Some(failure))?)
+    let send = || {
+        session.send("SAVEPOINT part", &[])?;
+        work(session)?;
+        session.send("RELEASE part", &[])?;
+        session.settle()
+    };
+    let refused = refusal(send())?;
+    if refused.is_some() {
+        session.run("ROLLBACK TO part; RELEASE part")?;
+    }
+    Ok(refused)
+}
+
+impl Link {
+    /// As `attempt`, in a transaction of its own, which costs one round trip.
+    fn attempt_alone(&mut self, work: impl FnOnce(&mut Session) -> Reply<()>) -> Result<Option<Failure>> {
+        let Self { session, fence, .. } = self;
+        let send = || {
+            fence.send_begin(session)?;
+            session.send(CHECK_AT_ONCE, &[])?;
+            work(session)?;
+            session.send("COMMIT", &[])?;
+            session.settle()
+        };
+        let refused = refusal(send())?;
+        if refused.is_some() {
+            session.run("ROLLBACK")?;
         }
-        done => Ok(done.and_then(|()| session.run("RELEASE part")).map(|()| None)?),
+        Ok(refused)
+    }
+}
+
+/// A run of rows that are all deleted, or all written.
+struct Step<'a> {
+    statements: &'a Statements,
+    encoded: Encoded,
+    /// The COPY that is worth a try.
+    copy: Option<&'a str>,
+}
+
+impl Step<'_> {
+    fn all(&self) -> Range<usize> {
+        0..self.encoded.numbers.len()
+    }
+
+    fn send(&self, session: &mut Session, rows: Range<usize>) -> Reply<()> {
+        if let Some(copy) = self.copy {
+            return session.send_copy(copy, &self.encoded.lines(rows));
+        }
+        let arrays = self.encoded.arrays(rows);
+        self.statements.sql.iter().try_for_each(|sql| session.send(sql, &arrays))
     }
 }
 
 impl TableWriter {
     fn write(&mut self, link: &mut Link, table: &Table, rows: &RecordBatch) -> Result<Vec<Rejection>> {
-        link.begin()?;
-        let (session, mut rejections, mut steps) =
-            (&mut link.session, Vec::new(), steps(table, rows, self.keeps_order));
-        if table.info.key.is_empty() && !self.keeps_order {
-            // Each deletion reads the whole table, and equal rows are alike, so all can follow the insertions.
-            let all = |kind: bool| {
-                (kind, steps.iter().filter(|step| step.0 == kind).flat_map(|step| step.1.clone()).collect())
-            };
-            steps = vec![all(false), all(true)];
-        }
         self.batches_until_copy = self.batches_until_copy.saturating_sub(1);
+        if !self.keeps_order {
+            let rejections = self.apply(link, table, rows, steps(table, rows, false))?;
+            if !hides_changes(table, rows, &rejections) {
+                return Ok(rejections);
+            }
+        }
+        self.apply(link, table, rows, without_repeated_keys(table, rows, steps(table, rows, true)))
+    }
+
+    /// Refusals are rare, so all steps are sent before any answer is read.
+    fn apply(
+        &mut self,
+        link: &mut Link,
+        table: &Table,
+        rows: &RecordBatch,
+        steps: Vec<steps::Step>,
+    ) -> Result<Vec<Rejection>> {
+        let (operations, mut rejections, mut all) = (Operations::of(table, rows), Vec::new(), Vec::new());
         for (is_deletion, numbers) in steps {
             let statements = if is_deletion { &self.delete } else { &self.write };
             let encoded = Encoded::new(table, rows, &numbers, &statements.columns, &mut rejections);
-            let all = 0..encoded.numbers.len();
-            if all.is_empty() {
-                continue;
+            let are_new = table.info.key.is_empty() || numbers.iter().all(|row| operations.partner(*row).is_none());
+            let copy = statements.copy.as_deref().filter(|_| self.batches_until_copy == 0 && are_new);
+            all.extend((!encoded.numbers.is_empty()).then_some(Step { statements, encoded, copy }));
+        }
+        if self.is_transactional {
+            link.begin()?;
+        }
+        loop {
+            let work = |session: &mut Session| all.iter().try_for_each(|step| step.send(session, step.all()));
+            let refused =
+                if self.is_transactional { attempt(&mut link.session, work)? } else { link.attempt_alone(work)? };
+            if refused.is_none() {
+                return Ok(rejections);
+            } else if all.iter().all(|step| step.copy.is_none()) {
+                break;
             }
-            let has_updates =
-                || numbers.iter().any(|row| weir_sdk::Operations::of(table, rows).partner(*row).is_some());
-            if let Some(copy) = statements.copy.as_ref().filter(|_| self.batches_until_copy == 0 && !has_updates()) {
-                if attempt(session, |session| session.copy(copy, &encoded.lines(all.clone())))?.is_none() {
-                    continue;
-                }
-                self.batches_until_copy = BATCHES_WITHOUT_COPY;
-            }
-            Sending { session, table, statements, encoded: &encoded, rejections: &mut rejections }.send(all)?;
+            self.batches_until_copy = BATCHES_WITHOUT_COPY;
+            all.iter_mut().for_each(|step| step.copy = None);
+        }
+        link.begin()?;
+        for step in &all {
+            Sending { session: &mut link.session, table, step, rejections: &mut rejections }.send(step.all())?;
         }
         if !self.is_transactional {
             link.commit()?;
@@ -165,34 +237,32 @@ impl TableWriter {
 struct Sending<'a> {
     session: &'a mut Session,
     table: &'a Table,
-    statements: &'a Statements,
-    encoded: &'a Encoded,
+    step: &'a Step<'a>,
     rejections: &'a mut Vec<Rejection>,
 }
 
 impl Sending<'_> {
     /// Halves a refused statement until one row is left.
     fn send(&mut self, rows: Range<usize>) -> Result<()> {
-        let (statements, arrays) = (self.statements, self.encoded.arrays(rows.clone()));
-        let work = |session: &mut Session| statements.sql.iter().try_for_each(|sql| session.execute(sql, &arrays));
+        let work = |session: &mut Session| self.step.send(session, rows.clone());
         let Some(failure) = attempt(self.session, work)? else { return Ok(()) };
-        drop(arrays);
         if rows.len() > 1 {
             let middle = rows.start + rows.len() / 2;
             return self.send(rows.start..middle).and_then(|()| self.send(middle..rows.end));
         }
         let cause = row_cause(&failure.state).ok_or_else(|| failure.error.clone())?;
         let column = self.column_of(failure, rows.clone())?.map(|index| self.table.schema.field(index).name().clone());
-        self.rejections.push(Rejection { row: self.encoded.numbers[rows.start], column, cause: cause.into() });
+        self.rejections.push(Rejection { row: self.step.encoded.numbers[rows.start], column, cause: cause.into() });
         Ok(())
     }
 
     /// The server names the column of a bad value only to COPY.
     fn column_of(&mut self, mut failure: Failure, row: Range<usize>) -> Result<Option<usize>> {
-        let Statements { columns, names, copy, .. } = self.statements;
+        let Statements { columns, names, copy, .. } = self.step.statements;
         if let Some(copy) = copy.as_ref().filter(|_| failure.state.starts_with("22")) {
             self.session.run("SAVEPOINT probe")?;
-            failure = self.session.copy(copy, &self.encoded.lines(row)).err().unwrap_or(failure);
+            self.session.send_copy(copy, &self.step.encoded.lines(row))?;
+            failure = self.session.settle().err().unwrap_or(failure);
             self.session.run("ROLLBACK TO probe; RELEASE probe")?;
         }
         let in_context = failure.context.split_once(", line 1, column ").map_or("", |(_, rest)| rest);

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use weir_databases::landing::{Undo, Write, check_existing};
-use weir_sdk::sink::{Delivery, Existing, SchemaChanges, TablePlan, Target};
+use weir_sdk::sink::{Delivery, Distribution, Existing, SchemaChanges, TablePlan, Target};
 use weir_sdk::{ChangeKind, Error, Finding, Result, Table, TableName};
 
 use super::{Committer, shape_hash};
@@ -116,6 +116,10 @@ impl Committer {
         }
         let destroys = holds_rows && !target.joins && target.options.existing == Some(Existing::Overwrite);
         (plan.delivery, plan.distribution) = choose(table, existing.as_ref(), write)?;
+        if target.options.foreign_key_checks && table.info.changes {
+            // A child must not overtake its parent.
+            plan.distribution = Distribution::Single;
+        }
         let replaces_itself = write != Write::Insert
             && existing.as_ref().map_or(!table.info.key.is_empty(), |shape| key_index(table, shape).is_some());
         let undo = match plan.delivery {
