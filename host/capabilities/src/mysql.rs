@@ -4,6 +4,7 @@ mod connection;
 mod failure;
 mod log;
 mod server;
+mod silence;
 
 use std::sync::Arc;
 

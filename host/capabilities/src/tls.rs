@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::WebPkiSupportedAlgorithms;
@@ -123,16 +124,18 @@ pub(crate) fn host_and_port(server: &str, default_port: Option<u16>) -> Option<(
     port.filter(|_| is_name).map(|port| (host.to_owned(), port))
 }
 
+/// With this, the kernel ends an idle connection within a minute of the other machine's vanishing.
+fn tune(stream: &TcpStream) -> std::io::Result<()> {
+    let (socket, pause) = (socket2::SockRef::from(stream), Duration::from_secs(15));
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(pause).with_interval(pause).with_retries(2))
+}
+
 pub(crate) async fn connect(host: &str, port: u16) -> Result<TcpStream> {
-    let connecting = tokio::time::timeout(
-        std::time::Duration::from_secs(10),
-        TcpStream::connect((host.trim_matches(['[', ']']), port)),
-    );
-    let stream = connecting
-        .await
-        .map_err(std::io::Error::from)
-        .flatten()
-        .and_then(|stream| stream.set_nodelay(true).map(|()| stream));
+    let connecting =
+        tokio::time::timeout(Duration::from_secs(10), TcpStream::connect((host.trim_matches(['[', ']']), port)));
+    let stream =
+        connecting.await.map_err(std::io::Error::from).flatten().and_then(|stream| tune(&stream).map(|()| stream));
     stream.map_err(|error| {
         Error::transient(format!(
             "can't connect to {host}:{port}: {error}: check the host and port, and that the server runs"

@@ -10,9 +10,10 @@ use weir_contract::calendar::{Date, MICROS_PER_SECOND};
 use weir_contract::mysql::{Value, Values};
 use weir_contract::{Error, Result};
 
-use super::Server;
 use super::failure::failure;
 use super::log::Log;
+use super::server::Route;
+use super::{Server, silence};
 use crate::Waiter;
 use crate::bindings::weir::connector::mysql::{Column, Failure, LogStart, Outcome, Page};
 
@@ -29,6 +30,7 @@ enum Unread {
 pub struct Connection {
     /// None once an exchange was cut short.
     conn: Option<Conn>,
+    route: Route,
     unread: Unread,
     log: Option<Log>,
     /// A runtime of its own reads the socket on the calling thread, and only when asked.
@@ -38,8 +40,8 @@ pub struct Connection {
 impl Connection {
     pub(super) fn open(server: &Server, waiter: &mut Waiter) -> Result<Self, Failure> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal)?;
-        let conn = waiter.wait(&runtime, server.connect())??;
-        Ok(Self { conn: Some(conn), unread: Unread::Nothing, log: None, runtime })
+        let (conn, route) = waiter.wait(&runtime, server.connect())??;
+        Ok(Self { conn: Some(conn), route, unread: Unread::Nothing, log: None, runtime })
     }
 
     fn exchange<T>(
@@ -49,7 +51,8 @@ impl Connection {
     ) -> Result<T, Failure> {
         let mut conn = self.conn.take().ok_or_else(|| Error::transient("the connection to MySQL was lost"))?;
         self.unread = Unread::Nothing;
-        let result = waiter.wait(&self.runtime, work(&mut conn))?;
+        let watched = silence::watch(&self.route, conn.id(), work(&mut conn));
+        let result = waiter.wait(&self.runtime, watched)??;
         self.conn = Some(conn).filter(|_| !result.as_ref().is_err_and(|error| error.is_fatal()));
         result.map_err(failure)
     }
@@ -97,7 +100,8 @@ impl Connection {
 
     pub(super) fn follow(&mut self, waiter: &mut Waiter, start: &LogStart) -> Result<(), Failure> {
         let conn = self.conn.take().ok_or_else(|| Error::transient("the connection to MySQL was lost"))?;
-        self.log = Some(waiter.wait(&self.runtime, Log::open(conn, start))??);
+        let watched = silence::watch(&self.route, conn.id(), Log::open(conn, start));
+        self.log = Some(waiter.wait(&self.runtime, watched)???);
         Ok(())
     }
 

@@ -92,6 +92,24 @@ pub struct Server {
     pub(super) shared: Mutex<HashMap<String, Weak<Mutex<Connection>>>>,
 }
 
+/// The way to the server that one connection took. After a failover, its name leads to another.
+pub(super) struct Route {
+    options: OptsBuilder,
+    tls: Tls,
+    pub(super) timeout: Duration,
+}
+
+impl Route {
+    pub(super) async fn connect(&self) -> mysql_async::Result<Conn> {
+        match Conn::new(self.options.clone()).await {
+            Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if self.tls == Tls::Preferred => {
+                Conn::new(self.options.clone().ssl_opts(None)).await
+            }
+            other => other,
+        }
+    }
+}
+
 impl Server {
     pub(crate) fn new(url: &MysqlUrl, client: MysqlClient, base: &Path) -> Result<Self> {
         let verifies = client.verify.unwrap_or(client.ca_file.is_some());
@@ -141,16 +159,13 @@ impl Server {
         EndpointInfo { url: self.url.to_string(), path: self.url.database.clone(), ..EndpointInfo::default() }
     }
 
-    pub(super) async fn connect(&self) -> Result<Conn, Failure> {
+    pub(super) async fn connect(&self) -> Result<(Conn, Route), Failure> {
         let connecting = async {
-            match Conn::new(self.options.clone()).await {
-                Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
-                    if self.tls == Tls::Preferred =>
-                {
-                    Conn::new(self.options.clone().ssl_opts(None)).await
-                }
-                other => other,
-            }
+            let found = tokio::net::lookup_host((self.url.host.trim_matches(['[', ']']), self.url.port)).await?;
+            let addresses = Vec::from_iter(found.map(|address| address.ip()));
+            let options = self.options.clone().resolved_ips(Some(addresses));
+            let route = Route { options, tls: self.tls, timeout: self.timeout };
+            Ok((route.connect().await?, route))
         };
         match tokio::time::timeout(self.timeout, connecting).await {
             Ok(connected) => connected.map_err(|error| login_failure(error, &self.url)),
