@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tests.bench import (
     copying,
+    distant,
     flink,
     following,
     landing,
@@ -29,6 +30,7 @@ BENCHMARKS = {
     "csv": copying.csv,
     "mysql": copying.mysql,
     "replica": replicating.replica,
+    "far": distant.far,
     "shapes": shapes.shapes,
     "scale": copying.scale,
     "postgres": loading.postgres,

@@ -79,8 +79,13 @@ class Kafka(Service):
     PASSWORD = "kafka-secret-Zq9"
 
     def __init__(
-        self, folder: Path, settings: Mapping[str, object] | None = None, jvm: Sequence[str] = QUICK_JVM
+        self,
+        folder: Path,
+        settings: Mapping[str, object] | None = None,
+        jvm: Sequence[str] = QUICK_JVM,
+        route: Callable[[int], str] | None = None,
     ) -> None:
+        """`route` gives the address by which plain clients are to reach a port."""
         super().__init__(folder)
         self._jvm = jvm
         self._admin: AdminClient | None = None
@@ -99,12 +104,13 @@ class Kafka(Service):
         logins = {"PLAIN": plain, "SCRAM-SHA-256": scram, "SCRAM-SHA-512": scram}
 
         listeners = ",".join(f"{name}://{address}" for name, address in self.servers.items())
+        self.server = route(self.port) if route else self.server
         defaults = {
             "process.roles": "broker,controller",
             "node.id": 1,
             "log.dirs": folder / "data",
             "listeners": f"{listeners},CONTROLLER://127.0.0.1:{controller}",
-            "advertised.listeners": listeners,
+            "advertised.listeners": listeners.replace(self.servers["PLAINTEXT"], self.server),
             "listener.security.protocol.map": ",".join(["CONTROLLER:PLAINTEXT", *map(":".join, protocols.items())]),
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.voters": f"1@127.0.0.1:{controller}",

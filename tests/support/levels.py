@@ -8,7 +8,18 @@ import pytest
 # A test that uses one of these is slow without saying so.
 SLOW_FIXTURES = {"browser", "guarded_pulsar", "kubernetes", "prometheus", "pulsar", "pushgateway"}
 # These give a test one of the everyday servers.
-SERVER_FIXTURES = {"dst", "either_db", "gtid_mysql", "kafka", "minio", "mysql", "new_server", "pg", "queue", "spare_mysql"}
+SERVER_FIXTURES = {
+    "dst",
+    "either_db",
+    "gtid_mysql",
+    "kafka",
+    "minio",
+    "mysql",
+    "new_server",
+    "pg",
+    "queue",
+    "spare_mysql",
+}
 
 
 def is_slow(case: pytest.Function) -> bool:

@@ -8,6 +8,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use crate::job::{Job, Rates};
+use crate::latency::between;
 use crate::telemetry::{Figures, Telemetry};
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -90,6 +91,10 @@ impl Control {
     pub fn figures(&self) -> Figures {
         let mut figures = self.telemetry.figures();
         self.inner.lock().current.values().for_each(|current| current.observe(&mut figures));
+        for (source, time) in figures.applied_to.values().flatten() {
+            let stage = figures.stages.entry(source.clone()).or_default();
+            stage.lag = stage.lag.max(Some(between(*time, weir_capabilities::now())));
+        }
         figures
     }
 
@@ -105,7 +110,7 @@ impl Control {
     pub(crate) fn detach_all(&self) {
         self.inner.lock().current.clear();
         let mut figures = self.telemetry.lock();
-        (figures.committed, figures.checkpoint_ends) = Default::default();
+        (figures.committed, figures.checkpoint_ends, figures.applied_to) = Default::default();
     }
 
     /// A stop ends the sleep.

@@ -47,6 +47,15 @@ impl Lane {
             shows_at_once: plan.shows_at_once,
         })
     }
+
+    /// Whether the sink may count on the order between this table's rows and the other's.
+    pub fn is_ordered_with(&self, other: &Self) -> bool {
+        let is_sequential = |lane: &Self| matches!(lane.distribution, Distribution::Single | Distribution::Group);
+        let share_keys = self.state.shared && self.state.origin.is_none() && self.state.name == other.state.name;
+        let [own, others] = [self, other].map(|lane| lane.state.plan.as_ref().filter(|plan| plan.mingles));
+        let mingle = own.zip(others).is_some_and(|(own, others)| own.destination == others.destination);
+        share_keys || mingle || (is_sequential(self) && is_sequential(other))
+    }
 }
 
 /// One version of a source's table.

@@ -82,6 +82,12 @@ impl Timing {
         Self { received_at: now, decoded_at: now, queued_at: now, ..Self::default() }
     }
 
+    /// By the host's clock. A queue's messages may have no time.
+    pub(crate) fn oldest_change(&self, marks: &[Mark]) -> Option<i64> {
+        let oldest = marks.iter().map(|mark| mark.time).filter(|time| *time > 0).min()?;
+        Some(oldest.saturating_sub(self.clock_skew_micros))
+    }
+
     /// For a batch whose writing began at `taken_at`, and has just ended.
     pub(crate) fn samples(&self, marks: &[Mark], rows: usize, taken_at: i64) -> Vec<Sample> {
         let (written_at, later) = (now(), self.later_waits);

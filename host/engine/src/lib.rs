@@ -7,6 +7,7 @@ mod control;
 mod flow;
 pub mod inspect;
 pub mod job;
+mod lag;
 pub mod latency;
 pub mod mend;
 mod pipeline;

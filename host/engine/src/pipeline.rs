@@ -9,6 +9,7 @@ mod journal;
 mod planner;
 mod queue;
 mod reader;
+mod reporter;
 mod writer;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -21,6 +22,7 @@ pub use journal::JournalWriter;
 use parking_lot::RwLock;
 use queue::Queues;
 pub use reader::{LARGEST_POLL, decode_rows};
+use weir_capabilities::Waiter;
 use weir_capabilities::bindings::planner::Planned;
 use weir_contract::share::Sharing;
 use weir_contract::{Error, Result};
@@ -29,6 +31,7 @@ use crate::Control;
 use crate::checkpoint::{Checkpoints, State};
 use crate::flow::{Catalog, Transforms};
 use crate::job::Job;
+use crate::lag::{AppliedTo, Report};
 use crate::rejects::Allowance;
 use crate::sandbox::Identity;
 use crate::setup::{Setup, absent_tables, opening_changes};
@@ -93,7 +96,8 @@ pub fn run<'job>(
             .collect(),
         control,
     };
-    let pipeline = &pipeline;
+    let (pipeline, is_endless) = (&pipeline, state.is_endless);
+    pipeline.board.resume_lag(&pipeline.applied_before(&state)?);
     std::thread::scope(|scope| {
         pipeline.guard(|| {
             for (sink, slot) in (0..job.sinks.len()).flat_map(|sink| (0..job.parallelism).map(move |slot| (sink, slot)))
@@ -116,14 +120,38 @@ pub fn run<'job>(
                 pipeline.spawn(scope, "reader", move || reader::read(pipeline, index, slot, false))?;
                 pipeline.spawn(scope, "follower", move || reader::read(pipeline, index, slot, true))?;
             }
+            if is_endless {
+                pipeline.spawn(scope, "reporter", move || reporter::report_lag(pipeline))?;
+            }
             coordinator.run()
         });
         pipeline.end(Ok(()));
     });
-    pipeline.board.outcome()
+    let applied_to = pipeline.board.applied_to();
+    control.telemetry.lock().applied_to.insert(pipeline.share(), applied_to);
+    pipeline.board.outcome()?;
+    if is_endless {
+        reporter::store(pipeline, &mut Waiter::default(), None);
+    }
+    Ok(())
 }
 
 impl Pipeline<'_> {
+    fn share(&self) -> Option<u32> {
+        self.job.share.as_ref().map(|share| share.index)
+    }
+
+    /// How far the previous attempt or process had come.
+    fn applied_before(&self, state: &State) -> Result<AppliedTo> {
+        let of_last_attempt = self.control.telemetry.lock().applied_to.get(&self.share()).cloned();
+        match of_last_attempt {
+            None if state.is_endless => {
+                Ok(Report::load(&self.job.places.checkpoints, &mut self.identity.waiter(), state)?.into_applied_to())
+            }
+            known => Ok(known.unwrap_or_default()),
+        }
+    }
+
     fn spawn<'scope>(
         &'scope self,
         scope: &'scope Scope<'scope, '_>,

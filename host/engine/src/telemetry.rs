@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::checkpoint::State;
+use crate::lag::AppliedTo;
 use crate::latency::{Buckets, Histograms};
 use crate::rejects::Record;
 use crate::summary::Totals;
@@ -86,6 +87,8 @@ pub struct Figures {
     /// By the owner of each line of checkpoints.
     pub committed: BTreeMap<String, Totals>,
     pub checkpoint_ends: BTreeMap<String, Instant>,
+    /// By share. It outlives an attempt, so that the lag grows while the job is tried again.
+    pub(crate) applied_to: BTreeMap<Option<u32>, AppliedTo>,
     pub checkpoint_durations: Buckets,
     pub rejects: VecDeque<Record>,
 }

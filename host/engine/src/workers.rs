@@ -80,13 +80,15 @@ pub fn states(places: &Places) -> Result<Vec<(Places, State)>> {
 
 /// One state that stands for all the job's shares. It is only for showing.
 pub fn overview(places: &Places) -> Result<Option<State>> {
-    let Some(lead) = newest(places)? else { return Ok(None) };
+    let Some(mut lead) = newest(places)? else { return Ok(None) };
     let Some(division) = lead.division.as_ref().filter(|division| division.is_in_force()) else {
+        crate::lag::refresh(&places.checkpoints, &mut lead)?;
         return Ok(Some(lead));
     };
     let mut whole =
         State { stored_at: crate::now_text(), complete: division.sharing != Sharing::Splits, ..State::default() };
-    for ((_, state), index) in states(places)?.into_iter().zip(0..) {
+    for ((own, mut state), index) in states(places)?.into_iter().zip(0..) {
+        crate::lag::refresh(&own.checkpoints, &mut state)?;
         whole.complete &= state.complete;
         whole.stored_at =
             whole.stored_at.min(if state.stored_at.is_empty() { lead.stored_at.clone() } else { state.stored_at });

@@ -106,7 +106,9 @@ fn of_stages(out: &mut Exposition, job: &Job, now: &Sample) {
         "Time that a source's readers waited for a full queue or a checkpoint.",
         |stage, own| (stage.role == Role::Source).then(|| seconds(own.blocked)),
     );
-    family("gauge", "lag_seconds", "How far a source is behind its log or queue.", |_, own| own.lag.map(seconds));
+    family("gauge", "lag_seconds", "The age of the oldest change that is not yet in the target.", |_, own| {
+        own.lag.map(seconds)
+    });
     family("gauge", "connector_memory_bytes", "The memory of a stage's largest instance.", |_, own| {
         Some(own.memory as f64)
     });

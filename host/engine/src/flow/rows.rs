@@ -8,6 +8,7 @@ use std::sync::{Arc, Once};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, TimestampMicrosecondType};
 use arrow_array::{BooleanArray, RecordBatch, StringArray, UInt8Array};
+use arrow_select::concat::concat_batches;
 use arrow_select::filter::filter_record_batch;
 use twox_hash::XxHash64;
 use weir_capabilities::bindings::types::Rejection;
@@ -18,6 +19,7 @@ use weir_contract::table::{ColumnMetadata, Operation, Table};
 use weir_contract::{Error, ErrorClass, Result, batch};
 
 use crate::checkpoint::Blob;
+use crate::lag::Stamp;
 use crate::latency::Timing;
 use crate::telemetry::Label;
 
@@ -61,6 +63,11 @@ impl Origin {
             kept += count;
         }
         Self { first: None, marks: marks.into(), ..self.clone() }
+    }
+
+    pub fn stamp(&self) -> Option<Stamp> {
+        let committed_at = self.timing.oldest_change(&self.marks)?;
+        Some(Stamp { table: self.label.clone(), committed_at })
     }
 
     pub fn position(&self, row: usize) -> Option<String> {
@@ -126,6 +133,19 @@ impl Rows {
 
     fn with_batch(&self, table: &Arc<Table>, batch: &RecordBatch, origin: Origin) -> Result<Self> {
         Self::decode(self.id, table, batch::encode(batch)?, origin)
+    }
+
+    /// Batches of one table as one. Either all have marks, or none has. None if there is no batch.
+    pub fn merge(parts: &[Self]) -> Result<Option<Self>> {
+        let [first, _, ..] = parts else { return Ok(parts.first().cloned()) };
+        let (mut marks, mut start) = (Vec::new(), 0);
+        for part in parts {
+            marks.extend(part.origin.marks.iter().map(|mark| Mark { row: start + mark.row, ..mark.clone() }));
+            start += part.len() as u32;
+        }
+        let origin = Origin { marks: marks.into(), place: None, first: None, ..first.origin.clone() };
+        let batch = concat_batches(first.batch.schema_ref(), parts.iter().map(|part| &part.batch))?;
+        first.with_batch(&first.table, &batch, origin).map(Some)
     }
 
     /// None if no row is left.

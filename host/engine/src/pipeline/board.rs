@@ -13,6 +13,7 @@ use crate::checkpoint::{Blob, SourceState, State};
 use crate::control::Controlled;
 use crate::flow::Change;
 use crate::job::Job;
+use crate::lag::{AppliedTo, Backlog};
 use crate::latency::between;
 use crate::rejects::Rejected;
 use crate::telemetry::Figures;
@@ -29,6 +30,8 @@ pub struct Source {
     pub endless: Vec<u64>,
     /// The time up to which each reader of a log or queue has read, by whether it is endless and its slot.
     pub read_to: BTreeMap<(bool, usize), i64>,
+    /// How far the log had been read when a reader last had it.
+    pub last_read_to: Option<i64>,
     /// The planner's state is of this attempt.
     pub has_planned: bool,
     /// All that existed at the start has been planned.
@@ -44,10 +47,15 @@ pub struct Source {
 }
 
 impl Source {
-    /// How many seconds it is behind the present.
-    pub fn lag(&self) -> Option<u64> {
-        let lag = self.read_to.values().min().map(|time| between(*time, weir_capabilities::now()) / 1_000_000);
-        lag.or(if self.done { self.state.lag.and(Some(0)) } else { self.state.lag })
+    /// All that its log or queue had at this time has been queued.
+    pub fn queued_to(&self) -> Option<i64> {
+        let has_ended = self.done && self.endless.is_empty() && self.unfinished == 0;
+        let between_readers = self.last_read_to.map(|time| if has_ended { weir_capabilities::now() } else { time });
+        self.read_to.values().min().copied().or(between_readers)
+    }
+
+    pub fn seconds_unread(&self) -> Option<u64> {
+        self.queued_to().map(|time| between(time, weir_capabilities::now()) / 1_000_000)
     }
 
     /// The splits whose readers have yet to hear of a commit.
@@ -137,6 +145,9 @@ impl Notices {
 pub struct Board {
     notices: Mutex<Notices>,
     changed: Condvar,
+    pub backlog: Backlog,
+    /// The share of the job that it serves.
+    share: Option<u32>,
 }
 
 impl Board {
@@ -164,7 +175,23 @@ impl Board {
             rows_read: state.lasting_tallies().map(|tally| tally.read).sum(),
             ..Notices::default()
         };
-        Self { notices: Mutex::new(notices), changed: Condvar::new() }
+        let share = job.share.as_ref().map(|share| share.index);
+        Self { notices: Mutex::new(notices), changed: Condvar::new(), backlog: Backlog::default(), share }
+    }
+
+    /// The lag grows from these times until the logs are read again.
+    pub fn resume_lag(&self, applied_to: &AppliedTo) {
+        for source in &mut self.lock().sources {
+            source.last_read_to = applied_to.get(&source.name).copied();
+        }
+    }
+
+    pub fn applied_to(&self) -> AppliedTo {
+        let one = |source: &Source| {
+            let earliest = [source.queued_to(), self.backlog.oldest(&source.name)].into_iter().flatten().min()?;
+            Some((source.name.clone(), earliest))
+        };
+        self.lock().sources.iter().filter_map(one).collect()
     }
 
     /// For what no other thread waits for.
@@ -221,9 +248,10 @@ impl Controlled for Board {
     }
 
     fn observe(&self, figures: &mut Figures) {
+        figures.applied_to.insert(self.share, self.applied_to());
         for source in &self.lock().sources {
-            let (stage, state) = (figures.stages.entry(source.name.clone()).or_default(), &source.state);
-            stage.lag = stage.lag.max(source.lag());
+            let state = &source.state;
+            figures.stages.entry(source.name.clone()).or_default();
             let mut own = Vec::from_iter(figures.tables.iter_mut().filter(|(label, _)| label.0 == source.name));
             let whole = (own.len() == 1).then_some((state.work_done, state.work_total));
             for (label, table) in &mut own {

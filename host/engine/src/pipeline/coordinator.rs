@@ -9,12 +9,11 @@ use weir_contract::{Error, Result};
 
 use super::board::{Intake, Notices};
 use super::dispatch::Dispatch;
-use super::writer::Prepared;
+use super::writer::{Prepared, Unseen, note_visible};
 use super::{Pipeline, commit};
 use crate::checkpoint::{Checkpoints, Pending, Split, State};
 use crate::control::Controlled;
 use crate::flow::{Change, Conveyor, Planned, plan_changes};
-use crate::latency::Sample;
 use crate::rejects::Rejected;
 use crate::requests::Probes;
 use crate::sandbox::Committer;
@@ -38,8 +37,8 @@ pub struct Coordinator<'a, 'job> {
     absent: HashSet<u32>,
     conveyor: Conveyor<'a, 'job>,
     ledger: &'a mut Ledger,
-    /// Rows that wait for a commit, with their table's id.
-    unseen: Vec<(u32, Sample)>,
+    /// Rows that wait for a commit.
+    unseen: Vec<Unseen>,
 }
 
 /// The sources at a barrier.
@@ -149,7 +148,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         for (source, id, state) in intake.progress_with_changes.drain(..) {
             notices.sources[source].state.splits.entry(id).and_modify(|split| split.state = state);
         }
-        notices.sources.iter_mut().for_each(|source| source.state.lag = source.lag());
+        notices.sources.iter_mut().for_each(|source| source.state.lag = source.seconds_unread());
         let sources = self.pipeline.job.sources.iter().zip(&notices.sources);
         for (stage, _) in sources.clone().filter(|(_, source)| source.has_planned) {
             next.tables.iter_mut().filter(|table| table.source == stage.name).for_each(|table| table.resyncs = false);
@@ -317,8 +316,8 @@ impl<'a, 'job> Coordinator<'a, 'job> {
 
     fn note_visible(&mut self) {
         let is_held = |id: u32| self.state.tables[id as usize].targets.values().any(|target| target.is_held());
-        let shown = self.unseen.extract_if(.., |(id, _)| !is_held(*id)).map(|(_, sample)| sample);
-        self.pipeline.identity.telemetry.latency.lock().record(shown, Some(weir_capabilities::now()));
+        let shown = self.unseen.extract_if(.., |unseen| !is_held(unseen.table));
+        note_visible(self.pipeline, shown, Some(weir_capabilities::now()));
     }
 
     fn announce_commit(&self, notices: &mut Notices, stopping: bool) {

@@ -27,15 +27,19 @@ impl<'a, 'job> Dispatch<'a, 'job> {
 impl Destination for Dispatch<'_, '_> {
     fn deliver(&mut self, flow: &Flow, outlet: &Outlet, mut rows: Rows) -> Result<()> {
         (rows.origin.timing.blocked, rows.origin.timing.queued_at) = (self.blocked, weir_capabilities::now());
-        let (queues, writers) = (&self.pipeline.queues[outlet.sink], self.pipeline.job.parallelism);
+        let (pipeline, writers) = (self.pipeline, self.pipeline.job.parallelism);
         let lane = flow.lanes[outlet.sink].clone().ok_or_else(|| Error::internal("a sink has not planned a table"))?;
+        let push = |slot: Option<usize>, rows: Rows| {
+            rows.origin.stamp().inspect(|stamp| pipeline.board.backlog.add(stamp));
+            pipeline.queues[outlet.sink].push(slot, lane.clone(), rows)
+        };
         let slot_of = |name: &str| XxHash64::oneshot(0, name.as_bytes()) as usize % writers;
         let slot = match lane.distribution {
             Distribution::Any => None,
             Distribution::Group => rows.origin.group.as_deref().map(slot_of),
             Distribution::Key if writers > 1 && !rows.table.info.key.is_empty() => {
                 for (slot, part) in rows.divide_by_key(writers)?.into_iter().enumerate() {
-                    self.blocked += part.map_or(Ok(0), |part| queues.push(Some(slot), lane.clone(), part))?;
+                    self.blocked += part.map_or(Ok(0), |part| push(Some(slot), part))?;
                 }
                 return Ok(());
             }
@@ -45,7 +49,7 @@ impl Destination for Dispatch<'_, '_> {
             }
             Distribution::Single => Some(0),
         };
-        queues.push(slot, lane, rows).map(|waited| self.blocked += waited)
+        push(slot, rows).map(|waited| self.blocked += waited)
     }
 
     fn count(&mut self, name: String, count: u64) {

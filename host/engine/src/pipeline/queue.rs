@@ -7,7 +7,7 @@ use std::time::Instant;
 use parking_lot::{Condvar, Mutex};
 use weir_contract::Result;
 
-use super::ended;
+use super::{LARGEST_POLL, ended};
 use crate::flow::{Lane, Rows};
 
 /// For each writer, with the batch that it is writing. An empty queue takes any one batch.
@@ -15,12 +15,40 @@ const QUEUE_BYTES: usize = 4 << 20;
 /// A writer's memory grows to several times its largest batch and never shrinks, so only half of them get larger ones.
 const LARGE_BATCH_BYTES: usize = 8 << 20;
 
-// Nearly all items are rows, so a box would only add an allocation.
-#[allow(clippy::large_enum_variant)]
+/// What a writer is to do next.
 pub enum Item {
-    Rows(Arc<Lane>, Rows),
+    /// Batches of one table, in their order, which it writes as one.
+    Rows(Arc<Lane>, Parts),
     /// Ends the epoch of this number, at this time.
     Barrier(u64, i64),
+}
+
+#[derive(Default)]
+pub struct Parts {
+    pub batches: Vec<Rows>,
+    rows: usize,
+    bytes: usize,
+}
+
+impl Parts {
+    fn of(rows: Rows) -> Self {
+        let mut parts = Self::default();
+        parts.push(rows);
+        parts
+    }
+
+    /// Together they are no larger than what one poll may give.
+    fn admits(&self, rows: &Rows) -> bool {
+        let is_alike = self.batches[0].origin.marks.is_empty() == rows.origin.marks.is_empty();
+        let (count, bytes) = (self.rows + rows.len(), self.bytes + rows.bytes.0.len());
+        is_alike && count as u64 <= LARGEST_POLL.rows && bytes as u64 <= LARGEST_POLL.bytes
+    }
+
+    fn push(&mut self, rows: Rows) {
+        self.rows += rows.len();
+        self.bytes += rows.bytes.0.len();
+        self.batches.push(rows);
+    }
 }
 
 #[derive(Default)]
@@ -29,6 +57,22 @@ struct Slot {
     bytes: usize,
     /// The part of `bytes` that the writer has taken.
     taken: usize,
+}
+
+impl Slot {
+    /// Joins the rows to those of their table that wait already, where that changes no order that counts. A write costs
+    /// round trips, so a writer that is behind would otherwise never catch up.
+    fn add(&mut self, lane: Arc<Lane>, rows: Rows) {
+        self.bytes += rows.bytes.0.len();
+        let stands_in_way = |item: &&mut Item| match item {
+            Item::Rows(other, _) => Arc::ptr_eq(other, &lane) || other.is_ordered_with(&lane),
+            Item::Barrier(..) => true,
+        };
+        match self.items.iter_mut().rev().find(stands_in_way) {
+            Some(Item::Rows(other, parts)) if Arc::ptr_eq(other, &lane) && parts.admits(&rows) => parts.push(rows),
+            _ => self.items.push_back(Item::Rows(lane, Parts::of(rows))),
+        }
+    }
 }
 
 pub struct Queues {
@@ -53,8 +97,7 @@ impl Queues {
             let index = slot.or_else(|| (0..choices).min_by_key(|index| slots[*index].bytes)).unwrap_or(0);
             let slot = &mut slots[index];
             if slot.items.is_empty() || slot.bytes + size <= QUEUE_BYTES {
-                slot.bytes += size;
-                slot.items.push_back(Item::Rows(lane, rows));
+                slot.add(lane, rows);
                 self.filled[index].notify_one();
                 return Ok(waiting_since.map_or(0, |since| since.elapsed().as_micros() as u64));
             }
@@ -77,8 +120,8 @@ impl Queues {
             let slot = &mut guard.as_mut().ok_or_else(ended)?[index];
             slot.bytes -= std::mem::take(&mut slot.taken);
             let item = slot.items.pop_front();
-            if let Some(Item::Rows(_, rows)) = &item {
-                slot.taken = rows.bytes.0.len();
+            if let Some(Item::Rows(_, parts)) = &item {
+                slot.taken = parts.bytes;
             }
             self.drained.notify_all();
             if item.is_some() || !wait {

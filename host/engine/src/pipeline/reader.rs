@@ -296,6 +296,7 @@ impl Reading<'_, '_> {
             Progress::Finished(state) => {
                 self.held.remove(&id);
                 source.state.splits.remove(&id);
+                source.last_read_to = source.queued_to();
                 source.read_to.retain(|reader, _| !self.held.is_empty() || *reader != (self.endless, self.slot));
                 source.state.finished.extend((!source.forgets_finished).then(|| state.into()));
                 source.endless.retain(|other| *other != id);

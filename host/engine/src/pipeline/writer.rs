@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use weir_capabilities::bindings::types::Rejection;
 use weir_capabilities::now;
 use weir_contract::Result;
 use weir_contract::documents::Delivery;
@@ -14,6 +15,8 @@ use super::reader::MOST_REJECTED_BYTES;
 use crate::checkpoint::{Journal, Staged};
 use crate::failpoint;
 use crate::flow::{Lane, Rows};
+use crate::job::Stage;
+use crate::lag::Stamp;
 use crate::latency::Sample;
 use crate::rejects::Rejected;
 use crate::sandbox::Writer;
@@ -26,8 +29,24 @@ pub struct Prepared {
     pub rejected: Rejected,
     pub staged: Vec<Staged>,
     pub journal: Option<Journal>,
-    /// Rows that the epoch's commit shows, with their table's id.
-    pub unseen: Vec<(u32, Sample)>,
+    /// Rows that the epoch's commit shows.
+    pub unseen: Vec<Unseen>,
+}
+
+/// A batch that is written, until it can be seen in the target.
+pub struct Unseen {
+    /// The id of its table.
+    pub table: u32,
+    samples: Vec<Sample>,
+    stamp: Option<Stamp>,
+}
+
+/// With no `visible_at`, the rows could be seen once they were written.
+pub fn note_visible(pipeline: &Pipeline, shown: impl IntoIterator<Item = Unseen>, visible_at: Option<i64>) {
+    for Unseen { samples, stamp, .. } in shown {
+        stamp.inspect(|stamp| pipeline.board.backlog.remove(stamp));
+        pipeline.identity.telemetry.latency.lock().record(samples, visible_at);
+    }
 }
 
 impl Prepared {
@@ -53,7 +72,7 @@ struct Writing<'a, 'job> {
     epoch_began: i64,
     barriers: u64,
     /// Rows that the next flush shows.
-    unflushed: Vec<Sample>,
+    unflushed: Vec<Unseen>,
 }
 
 pub fn write(pipeline: &Pipeline, sink: usize, slot: usize) -> Result<()> {
@@ -73,12 +92,12 @@ pub fn write(pipeline: &Pipeline, sink: usize, slot: usize) -> Result<()> {
         let item = pipeline.queues[sink].pop(slot, is_flushed)?;
         is_flushed = !matches!(item, Some(Item::Rows(..)));
         match item {
-            Some(Item::Rows(lane, rows)) => {
+            Some(Item::Rows(lane, parts)) => {
                 let writer = match &mut writer {
                     Some(writer) => writer,
                     None => writer.insert(Writer::open(&pipeline.job.sinks[sink], &pipeline.identity, slot)?),
                 };
-                writing.write(writer, &lane, &rows)?;
+                writing.write(writer, &lane, &parts.batches)?;
             }
             Some(Item::Barrier(epoch, time)) => {
                 (writing.epoch_began, writing.barriers) = (time, writing.barriers + 1);
@@ -90,14 +109,15 @@ pub fn write(pipeline: &Pipeline, sink: usize, slot: usize) -> Result<()> {
 }
 
 impl Writing<'_, '_> {
-    fn write(&mut self, writer: &mut Writer, lane: &Arc<Lane>, rows: &Rows) -> Result<()> {
-        let (pipeline, taken_at, telemetry) = (self.pipeline, now(), &self.pipeline.identity.telemetry);
+    fn write(&mut self, writer: &mut Writer, lane: &Arc<Lane>, parts: &[Rows]) -> Result<()> {
+        let (pipeline, taken_at) = (self.pipeline, now());
+        let Some(rows) = Rows::merge(parts)? else { return Ok(()) };
         let _span = tracing::info_span!("write", stage = writer.stage.name, table = rows.origin.label.1).entered();
         if !self.defined.insert(rows.id, lane.clone()).is_some_and(|known| Arc::ptr_eq(&known, lane)) {
             writer.define(&lane.target)?;
         }
-        failpoint::pass("writing");
-        let rejections = writer.write(lane.takes_marks, rows, self.epoch_began)?;
+        parts.iter().for_each(|_| failpoint::pass("writing"));
+        let rejections = writer.write(lane.takes_marks, &rows, self.epoch_began)?;
         if writer.take_checkpoint_request() {
             pipeline.board.post(|notices| {
                 // Otherwise the barrier is on its way.
@@ -106,44 +126,51 @@ impl Writing<'_, '_> {
                 }
             });
         }
-        let remaining = pipeline.allowance.judge(&mut self.epoch.rejected, writer.stage, rows, &rejections)?;
-        let accepted = if rejections.is_empty() {
-            Some(rows.clone())
-        } else {
-            if self.epoch.rejected.bytes() > MOST_REJECTED_BYTES {
-                pipeline.board.post(|notices| notices.wants_epoch = true);
-            }
-            rows.filter(remaining)?
-        };
-        let count = accepted.as_ref().map_or(0, Rows::len) as u64;
-        *self.epoch.written.entry(rows.id).or_default() += count;
-        telemetry.count(
-            &writer.stage.name,
-            &rows.origin.label,
-            count,
-            accepted.as_ref().map_or(0, |rows| rows.bytes.0.len()),
-        );
-        let samples =
-            accepted.iter().flat_map(|rows| rows.origin.timing.samples(&rows.origin.marks, rows.len(), taken_at));
-        match lane.delivery {
-            Delivery::Staged | Delivery::Transactional => {
-                self.epoch.unseen.extend(samples.map(|sample| (rows.id, sample)))
-            }
-            _ if lane.shows_at_once => telemetry.latency.lock().record(samples, None),
-            _ => self.unflushed.extend(samples),
+        let mut accepted = Vec::new();
+        for (part, own) in parts.iter().zip(divide(&rejections, parts.iter().map(Rows::len))) {
+            let taken = self.judge(writer.stage, part, &own)?;
+            self.note_written(writer.stage, lane, part, taken.as_ref(), taken_at);
+            accepted.extend(taken);
         }
         if lane.delivery == Delivery::Transactional {
             let journal = match &mut self.journal {
                 Some(journal) => journal,
                 None => self.journal.insert(JournalWriter::create(&pipeline.identity, self.slot)?),
             };
+            // A replay must write the same batch, since a sink may leave out changes that later ones in it supersede.
+            let accepted = if rejections.is_empty() { Some(rows) } else { Rows::merge(&accepted)? };
             accepted.map_or(Ok(()), |rows| journal.append(lane, &rows))?;
         }
         Ok(())
     }
 
+    /// Keeps the rejected rows, and returns the others.
+    fn judge(&mut self, sink: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Option<Rows>> {
+        let remaining = self.pipeline.allowance.judge(&mut self.epoch.rejected, sink, rows, rejections)?;
+        if rejections.is_empty() {
+            return Ok(Some(rows.clone()));
+        }
+        if self.epoch.rejected.bytes() > MOST_REJECTED_BYTES {
+            self.pipeline.board.post(|notices| notices.wants_epoch = true);
+        }
+        rows.filter(remaining)
+    }
+
+    fn note_written(&mut self, sink: &Stage, lane: &Lane, given: &Rows, taken: Option<&Rows>, taken_at: i64) {
+        let (count, bytes) = taken.map_or((0, 0), |rows| (rows.len() as u64, rows.bytes.0.len()));
+        *self.epoch.written.entry(given.id).or_default() += count;
+        self.pipeline.identity.telemetry.count(&sink.name, &given.origin.label, count, bytes);
+        let samples = taken.map(|rows| rows.origin.timing.samples(&rows.origin.marks, rows.len(), taken_at));
+        let unseen = Unseen { table: given.id, samples: samples.unwrap_or_default(), stamp: given.origin.stamp() };
+        match lane.delivery {
+            Delivery::Staged | Delivery::Transactional => self.epoch.unseen.push(unseen),
+            _ if lane.shows_at_once => note_visible(self.pipeline, [unseen], None),
+            _ => self.unflushed.push(unseen),
+        }
+    }
+
     fn note_flush(&mut self) {
-        self.pipeline.identity.telemetry.latency.lock().record(self.unflushed.drain(..), Some(now()));
+        note_visible(self.pipeline, self.unflushed.drain(..), Some(now()));
     }
 
     fn end_epoch(&mut self, writer: Option<&mut Writer>, epoch: u64) -> Result<()> {
@@ -167,5 +194,29 @@ impl Writing<'_, '_> {
             board.post(|notices| notices.transactions_committed += 1);
         }
         Ok(())
+    }
+}
+
+/// The rejections of a merged batch, by its parts. One beyond its end goes to the last part, whose check refuses it.
+fn divide(rejections: &[Rejection], lengths: impl Iterator<Item = usize>) -> Vec<Vec<Rejection>> {
+    let starts = Vec::from_iter(lengths.scan(0, |next, length| Some(std::mem::replace(next, *next + length as u32))));
+    let mut parts = vec![Vec::new(); starts.len()];
+    for rejection in rejections {
+        let part = starts.partition_point(|start| *start <= rejection.row) - 1;
+        parts[part].push(Rejection { row: rejection.row - starts[part], ..rejection.clone() });
+    }
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rejection_keeps_its_place_in_the_batch_that_was_read() {
+        let rejections = [4, 0, 2, 1, 9].map(|row| Rejection { row, column: None, cause: String::new() });
+        let parts = divide(&rejections, [2, 0, 3].into_iter());
+        let rows = Vec::from_iter(parts.iter().map(|part| Vec::from_iter(part.iter().map(|one| one.row))));
+        assert_eq!(rows, [vec![0, 1], vec![], vec![2, 0, 7]]);
     }
 }

@@ -8,9 +8,9 @@ use super::position::{FIRST_OFFSET, Identity, Position};
 use crate::binlog::event::{Content, Event};
 use crate::session::Session;
 
-const HEARTBEAT_SECONDS: i64 = 5;
+const HEARTBEAT_SECONDS: i64 = 1;
 /// After this many missed heartbeats the connection counts as lost.
-const MISSED_HEARTBEATS: i64 = 6;
+const MISSED_HEARTBEATS: i64 = 30;
 const LOG_UNREADABLE: u16 = 1236;
 
 pub struct LogConnection {
@@ -107,6 +107,11 @@ impl LogConnection {
         }
         self.unread = (events, 0);
         Ok(!self.unread.0.is_empty())
+    }
+
+    /// Whether the lack of events may mean a broken connection, and not just an idle server.
+    pub fn has_missed_heartbeats(&self) -> bool {
+        system::now() - self.heard_at > 2 * HEARTBEAT_SECONDS * 1_000_000
     }
 
     pub fn put_back(&mut self, events: Vec<u8>, read: usize) {

@@ -142,7 +142,9 @@ impl Follower {
             self.log.put_back(events, read);
             inserted.into_iter().for_each(|first| self.log.insert(first));
         }
-        if !has_events {
+        if !has_events && self.log.has_missed_heartbeats() {
+            self.read_to = Some(self.log.heard_at + self.clock.skew);
+        } else if !has_events {
             self.read_to = Some(system::now() + self.clock.skew);
             return Ok(None);
         }
