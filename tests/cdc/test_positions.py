@@ -81,6 +81,72 @@ def test_a_purged_log_stops_the_job(either_db):
     assert "purged" in db.catch_up(code=1).stderr
 
 
+def test_a_start_at_a_time_whose_log_is_purged_is_refused(db):
+    db.source(f"{TABLE}; INSERT INTO t VALUES (1)")
+    purge(db)
+    start = datetime.fromtimestamp(int(time.time()) - 60, UTC).isoformat()
+    assert "has been purged" in db.catch_up({"mode": "binlog", "start": start}, PRINT, code=2).stderr
+
+
+def follow_new_server(weir, server):
+    server.sql("CREATE DATABASE d")
+    db = Followed(weir, server, "d", "unused")
+    db.source(f"{TABLE}; INSERT INTO t VALUES (1)")
+    return db
+
+
+def write_past_the_position(db):
+    db.source("; ".join(f"INSERT INTO t VALUES ({n})" for n in range(10, 40)))
+
+
+@pytest.mark.parametrize("rotations", [0, 3])
+@pytest.mark.parametrize("gtids", [False, pytest.param(True, marks=pytest.mark.needs("gtid_sets"))])
+def test_a_log_that_was_reset_stops_the_job(weir, new_server, gtids, rotations):
+    db = follow_new_server(weir, new_server(gtids=gtids))
+    reset = "RESET MASTER" if db.mysql.version in ("mysql-8.0", "mariadb") else "RESET BINARY LOGS AND GTIDS"
+    db.source("; ".join([reset, *["FLUSH BINARY LOGS"] * rotations, "INSERT INTO t VALUES (2)"]))
+    assert ids(db.changes()) == [1, 2]
+    # MariaDB's log has no time finer than a second.
+    time.sleep(1 if db.mysql.version == "mariadb" else 0)
+    db.mysql.sql(reset)
+    write_past_the_position(db)
+    assert "it was reset" in db.catch_up(None, PRINT, code=1).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.needs("gtid_sets")
+def test_a_reset_to_a_later_file_stops_the_job(weir, new_server):
+    db = follow_new_server(weir, new_server(gtids=True))
+    assert ids(db.changes()) == [1]
+    db.mysql.sql("RESET MASTER TO 100" if db.mysql.version == "mysql-8.0" else "RESET BINARY LOGS AND GTIDS TO 100")
+    write_past_the_position(db)
+    assert "it was reset" in db.catch_up(None, PRINT, code=1).stderr
+
+
+@pytest.mark.needs("mariadb_syntax")
+@pytest.mark.parametrize("name", ["binlog", "other"])
+def test_another_server_with_the_same_id_is_refused(weir, new_server, name):
+    db = follow_new_server(weir, new_server())
+    assert ids(db.changes()) == [1]
+    other = follow_new_server(weir, new_server(f"--log-bin={name}"))
+    write_past_the_position(other)
+    assert "another server" in other.catch_up(None, PRINT, code=1).stderr
+
+
+@pytest.mark.needs("mariadb_syntax")
+def test_a_replica_is_found_by_any_connection_and_never_supposed_absent(weir, new_server):
+    db = follow_new_server(weir, new_server("--server-id=2"))
+    db.source("CREATE USER sync; GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO sync")
+    job = db.cdc({"client": {"user": "sync"}}, PRINT)
+    assert "GRANT SLAVE MONITOR ON *.* TO 'sync'@'%'" in weir.host("check", job, code=2).stderr
+    db.source("GRANT SLAVE MONITOR ON *.* TO sync")
+    weir.host("check", job)
+    db.source(
+        f"CHANGE MASTER 'named' TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {db.mysql.port}, MASTER_USER = 'root'"
+    )
+    assert "its log lacks what it replicates" in weir.host("check", job, code=2).stderr
+
+
 @pytest.mark.slow
 @pytest.mark.needs("gtid_sets")
 def test_a_job_moves_to_a_promoted_replica(weir, new_server):
@@ -103,6 +169,8 @@ def test_check_names_what_is_missing(db):
         f"{TABLE}; CREATE TABLE child (id INT PRIMARY KEY, CONSTRAINT owner FOREIGN KEY (id) REFERENCES t (id) "
         f"ON DELETE CASCADE); CREATE USER {db.src}; GRANT SELECT ON {db.src}.* TO {db.src}"
     )
+    if db.mysql.version == "mariadb":
+        db.source(f"GRANT SLAVE MONITOR ON *.* TO {db.src}")
     job = db.cdc({"client": {"user": db.src}})
     grants = [f"GRANT REPLICATION {kind} ON *.* TO '{db.src}'@'%'" for kind in ("CLIENT", "SLAVE")]
     while grants:

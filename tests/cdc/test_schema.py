@@ -156,3 +156,45 @@ def test_mariadbs_own_statements(db, statement):
     db.source(f"{statement}; INSERT INTO t (id, b) VALUES (2, 3)")
     db.catch_up()
     db.assert_mirrored()
+
+
+PARTITIONED = (
+    "CREATE TABLE o (id INT PRIMARY KEY, v INT) PARTITION BY RANGE (id) "
+    "(PARTITION p0 VALUES LESS THAN (10), PARTITION p1 VALUES LESS THAN (20)); "
+    "CREATE TABLE old (id INT PRIMARY KEY, v INT); INSERT INTO o VALUES (1, 1), (2, 1), (11, 1)"
+)
+ON_MARIADB = pytest.mark.needs("mariadb_syntax")
+MOVES = [
+    ("INSERT INTO old VALUES (3, 3)", "ALTER TABLE o EXCHANGE PARTITION p0 WITH TABLE old"),
+    (
+        "ALTER TABLE old PARTITION BY LIST (id) (PARTITION p VALUES IN (1, 2)); INSERT INTO old VALUES (1, 1), (2, 2)",
+        "ALTER TABLE old REORGANIZE PARTITION p INTO (PARTITION p VALUES IN (1))",
+    ),
+    pytest.param(
+        "INSERT INTO old VALUES (3, 3)", "ALTER TABLE o NOWAIT EXCHANGE PARTITION p0 WITH TABLE old", marks=ON_MARIADB
+    ),
+    pytest.param("DROP TABLE old", "ALTER TABLE o CONVERT PARTITION p0 TO TABLE old", marks=ON_MARIADB),
+    pytest.param(
+        "INSERT INTO old VALUES (23, 3)",
+        "ALTER TABLE o CONVERT TABLE old TO PARTITION p2 VALUES LESS THAN (30)",
+        marks=ON_MARIADB,
+    ),
+    pytest.param("INSERT INTO old VALUES (1, 1), (2, 1)", "ALTER IGNORE TABLE old ADD UNIQUE (v)", marks=ON_MARIADB),
+]
+
+
+@pytest.mark.parametrize(("before", "statement"), MOVES)
+def test_rows_that_an_alter_moves_are_copied_again(db, before, statement):
+    db.source(f"{PARTITIONED}; {before}")
+    db.catch_up()
+    db.source(statement)
+    db.catch_up()
+    db.assert_mirrored()
+
+
+@pytest.mark.parametrize(("before", "statement"), MOVES)
+def test_rows_that_an_alter_moves_stop_a_job_that_copies_nothing(db, before, statement):
+    db.source(f"{PARTITIONED}; {before}")
+    db.changes({"mode": "binlog"})
+    db.source(statement)
+    assert "has moved rows" in db.catch_up({"mode": "binlog"}, {"connector": "print"}, code=1).stderr

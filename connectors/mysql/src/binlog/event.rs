@@ -69,6 +69,8 @@ pub enum Content<'a> {
     /// With the transaction's id as `XA COMMIT` spells it. None if it commits in one phase.
     Prepare(Option<String>),
     Rotate(String, u64),
+    /// Begins a file, and has the time at which that was created.
+    Format,
     PreviousGtids(GtidSet),
     /// The server has sent all up to this event's `end`.
     Heartbeat,
@@ -101,6 +103,7 @@ impl<'a> Event<'a> {
                 let offset = body.little(8)?;
                 Content::Rotate(text(body.0), offset)
             }
+            15 => Content::Format,
             16 => Content::Commit,
             19 => Content::TableMap(self.body),
             23 | 30 => rows(body, RowsKind::Insert, self.kind >= 30)?,
@@ -133,9 +136,9 @@ impl<'a> Event<'a> {
                     "MariaDB compressed the event: set log_bin_compress = OFF, and start over with --fresh",
                 ));
             }
-            // Stops, variables of statements, format descriptions, group replication's own, wrappers of
+            // Stops, variables of statements, group replication's own, wrappers of
             // compressed transactions, and MariaDB's annotations and lists.
-            3 | 5 | 9 | 11 | 13 | 14 | 15 | 17 | 28 | 29 | 36 | 37 | 40 | 41 | 160 | 161 | 163 | 164 => Content::Other,
+            3 | 5 | 9 | 11 | 13 | 14 | 17 | 28 | 29 | 36 | 37 | 40 | 41 | 160 | 161 | 163 | 164 => Content::Other,
             _ if self.flags & IGNORABLE != 0 => Content::Other,
             kind => return Err(Error::data(format!("the event has the type {kind}, which Weir does not know"))),
         })

@@ -166,17 +166,8 @@ impl<'a> Alteration<'a> {
             "rename index",
             "rename key",
         ];
-        let more = [
-            "drop partition",
-            "truncate partition",
-            "exchange partition",
-            "convert to",
-            "drop",
-            "change",
-            "modify",
-            "alter",
-            "rename",
-        ];
+        let more =
+            ["drop partition", "truncate partition", "convert to", "drop", "change", "modify", "alter", "rename"];
         let verb = clause.eat_any(&verbs).or_else(|| clause.eat_any(&more)).ok_or_else(unknown_syntax)?;
         clause.eat("column");
         let if_there = clause.eat("if exists");
@@ -191,7 +182,7 @@ impl<'a> Alteration<'a> {
                 .try_for_each(|clause| self.add(clause))?,
             "drop primary key" => self.drop_index("PRIMARY"),
             "drop index" | "drop key" | "drop constraint" => self.drop_index(&clause.name()?),
-            "drop partition" | "truncate partition" | "exchange partition" => self.rewrites_rows = true,
+            "drop partition" | "truncate partition" => self.rewrites_rows = true,
             "convert to" => self.convert(clause)?,
             "drop" => self.drop_column(self.position(&clause.name()?)?),
             "change" | "modify" => {

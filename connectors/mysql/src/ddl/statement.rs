@@ -22,6 +22,8 @@ pub enum Statement<'a> {
     },
     /// With its clauses, and any new name among them.
     AlterTable(TableName, Cursor<'a>, Option<TableName>),
+    /// An ALTER TABLE that adds rows to these tables or removes some, which the log does not hold.
+    MoveRows(Vec<TableName>),
     /// From its kind to its table, and from its columns on.
     CreateIndex(TableName, Cursor<'a>, Cursor<'a>),
     DropIndex(TableName, String),
@@ -71,14 +73,7 @@ pub fn parse<'a>(mut cursor: Cursor<'a>, database: &str) -> Result<Statement<'a>
         "rollback to" => Statement::RollbackTo(cursor.name()?.to_lowercase()),
         verb @ ("xa commit" | "xa rollback") => Statement::EndXa(cursor.sql().to_lowercase(), verb == "xa commit"),
         "create" => create(cursor, database)?,
-        "alter" => {
-            while cursor.eat_any(&["online", "ignore"]).is_some() {}
-            if !cursor.eat("table") {
-                return Ok(Statement::Other);
-            }
-            cursor.eat("if exists");
-            Statement::AlterTable(cursor.table(database)?, cursor, new_name(cursor, database))
-        }
+        "alter" => alter(cursor, database)?,
         "rename table" | "rename tables" => {
             cursor.eat("if exists");
             let pair = |mut pair: Cursor| {
@@ -124,6 +119,39 @@ fn create<'a>(mut cursor: Cursor<'a>, database: &str) -> Result<Statement<'a>> {
     Ok(Statement::CreateIndex(cursor.table(database)?, head, cursor))
 }
 
+fn alter<'a>(mut cursor: Cursor<'a>, database: &str) -> Result<Statement<'a>> {
+    let mut ignores_errors = false;
+    while let Some(word) = cursor.eat_any(&["online", "ignore"]) {
+        ignores_errors |= word == "ignore";
+    }
+    if !cursor.eat("table") {
+        return Ok(Statement::Other);
+    }
+    cursor.eat("if exists");
+    let name = cursor.table(database)?;
+    if cursor.eat_any(&["nowait", "wait"]) == Some("wait") {
+        cursor.next();
+    }
+    let has = |words: &[&str]| (0..cursor.0.len()).any(|at| Cursor(&cursor.0[at..]).is_at(words));
+    // With IGNORE, MariaDB deletes the rows that such a clause would refuse.
+    let may_refuse = has(&["unique", "primary", "check", "modify", "change", "convert", "partition"]);
+    // Any server deletes the rows whose value is no longer listed.
+    let lists_anew = has(&["reorganize partition"]) && has(&["values in"]);
+    let (partner, new_name) = (partner_of_partition(cursor, database)?, new_name(cursor, database));
+    if partner.is_some() || lists_anew || (ignores_errors && may_refuse) {
+        return Ok(Statement::MoveRows([name].into_iter().chain(partner).chain(new_name).collect()));
+    }
+    Ok(Statement::AlterTable(name, cursor, new_name))
+}
+
+/// The table that a partition is exchanged with, becomes, or is made from.
+fn partner_of_partition(clauses: Cursor, database: &str) -> Result<Option<TableName>> {
+    let moves = |clause: &Cursor| clause.is_at(&["exchange partition", "convert partition", "convert table"]);
+    let Some(mut clause) = clauses.list().into_iter().find(moves) else { return Ok(None) };
+    while !clause.eat("table") && clause.next().is_some() {}
+    clause.table(database).map(Some)
+}
+
 fn drop<'a>(mut cursor: Cursor<'a>, database: &str) -> Result<Statement<'a>> {
     let kind = cursor.eat_any(&["table", "tables", "database", "schema", "index"]);
     cursor.eat("if exists");
@@ -160,7 +188,7 @@ impl Statement<'_> {
             | Self::Truncate(name) => vec![name],
             Self::AlterTable(name, _, new_name) => [name].into_iter().chain(new_name).collect(),
             Self::Rename(pairs) => pairs.iter_mut().flat_map(|(from, to)| [from, to]).collect(),
-            Self::DropTables(names) | Self::Write(names) => names.iter_mut().collect(),
+            Self::DropTables(names) | Self::MoveRows(names) | Self::Write(names) => names.iter_mut().collect(),
             Self::DropDatabase(name) => return Self::DropDatabase(name.to_lowercase()),
             _ => Vec::new(),
         };

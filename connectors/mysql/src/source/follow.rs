@@ -3,6 +3,7 @@
 mod clock;
 mod connection;
 mod follower;
+mod log_file;
 mod phases;
 mod position;
 mod readiness;
@@ -12,6 +13,7 @@ mod tracker;
 use std::collections::BTreeMap;
 
 pub use follower::Follower;
+use log_file::LogFile;
 pub use phases::{Phases, Step};
 use position::Position;
 pub use readiness::findings;
@@ -25,6 +27,8 @@ use weir_sdk::TableName;
 pub struct Stream {
     /// After the last whole transaction.
     position: Position,
+    /// A file of the log that the position is in. A checkpoint without one takes it at its next start.
+    log_file: Option<LogFile>,
     /// The next transaction's id, and how many of its rows each table has had already.
     partial: Option<(String, BTreeMap<String, u64>)>,
     /// Transactions before this place or second are only counted.

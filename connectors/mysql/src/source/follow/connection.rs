@@ -1,5 +1,7 @@
 //! The connection on which the server sends its log, and where in the log its events lie.
 
+use std::time::Duration;
+
 use weir_sdk::source::Budget;
 use weir_sdk::{Error, Result, system};
 
@@ -11,7 +13,7 @@ use crate::session::Session;
 const HEARTBEAT_SECONDS: i64 = 1;
 /// After this many missed heartbeats the connection counts as lost.
 const MISSED_HEARTBEATS: i64 = 30;
-const LOG_UNREADABLE: u16 = 1236;
+pub const LOG_UNREADABLE: u16 = 1236;
 
 pub struct LogConnection {
     session: Session,
@@ -32,15 +34,25 @@ pub struct LogConnection {
     pub heard_at: i64,
 }
 
+/// The server sends a heartbeat whenever it has had no event for this long.
+pub fn open_for_log(heartbeat: Duration) -> Result<Session> {
+    let period = heartbeat.as_nanos();
+    Session::open(&format!(
+        "SET @source_heartbeat_period = {period}, @master_heartbeat_period = {period}, \
+         @source_binlog_checksum = 'NONE', @mariadb_slave_capability = 4"
+    ))
+}
+
+/// The server ends an earlier connection with the same id.
+pub fn random_server_id() -> u32 {
+    (1 << 30) + (system::random() >> 34) as u32
+}
+
 impl LogConnection {
     pub fn open(stream: &mut Stream, server_id: Option<u32>) -> Result<Self> {
-        let period = HEARTBEAT_SECONDS * 1_000_000_000;
-        let session = Session::open(&format!(
-            "SET @source_heartbeat_period = {period}, @master_heartbeat_period = {period}, \
-             @source_binlog_checksum = 'NONE', @mariadb_slave_capability = 4"
-        ))?;
+        let session = open_for_log(Duration::from_secs(HEARTBEAT_SECONDS as u64))?;
+        stream.log_file = stream.check_log(&session)?;
         let (Identity { server, has_gtids, is_mariadb }, position) = (Identity::read(&session)?, &mut stream.position);
-        position.check_server(&session)?;
         position.gtids.take_if(|_| !has_gtids);
         // Only the beginning of a file tells the GTIDs so far, and a request takes only 32 bits of offset.
         let awaits_gtids = has_gtids && position.gtids.is_none();
@@ -54,10 +66,8 @@ impl LogConnection {
         position.server = server;
         let lowers_names =
             session.select_one("SELECT @@lower_case_table_names", &[])?.is_some_and(|setting| setting != "0");
-        // The server ends an earlier connection with the same id.
-        let server_id = server_id.unwrap_or_else(|| (1 << 30) + (system::random() >> 34) as u32);
         session.follow(
-            server_id,
+            server_id.unwrap_or_else(random_server_id),
             &position.file,
             position.offset,
             position.gtids.clone().map(String::from).as_deref(),

@@ -13,6 +13,8 @@ use super::Stream;
 use super::clock::Clock;
 use super::connection::LogConnection;
 
+use super::log_file::LogFile;
+use super::position::file_number;
 use super::rows::{Captured, Converter};
 use super::tracker::Tracker;
 use crate::binlog::charset::Charset;
@@ -197,6 +199,14 @@ impl Follower {
                 let held = self.transaction.as_mut().and_then(|open| open.held.take()).unwrap_or_default();
                 self.stream.prepared.insert(id, BASE64_STANDARD.encode(held));
                 self.end();
+            }
+            Content::Format if self.transaction.is_none() => {
+                let (name, known) = (&self.log.place().file, &mut self.stream.log_file);
+                // Older files may be purged before the job's next start.
+                if known.as_ref().is_none_or(|known| file_number(&known.name) < file_number(name)) {
+                    *known = Some(LogFile { name: name.clone(), created_at: event.time, first_commit: None });
+                }
+                self.advance();
             }
             Content::PreviousGtids(earlier) if self.log.awaits_gtids() => self.stream.position.gtids = Some(earlier),
             _ if self.transaction.is_none() => self.advance(),

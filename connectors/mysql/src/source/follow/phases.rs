@@ -55,7 +55,7 @@ impl Phases {
 
     /// For a position that no reader holds, as during a copy.
     pub fn check_server(&self, session: &Session) -> Result<()> {
-        self.stream.as_ref().map_or(Ok(()), |stream| stream.position.check_server(session))
+        self.stream.as_ref().map_or(Ok(()), |stream| stream.check_log(session).map(drop))
     }
 
     pub fn has_stale(&self) -> bool {
@@ -106,6 +106,7 @@ impl Phases {
         } else if running > 0 {
             return Ok(Step::Wait(Next::AfterSplits));
         }
+        self.check_server(session)?;
         let (position, tables, view) = self.describe_stale(session, definer, context)?;
         let (copies, past) = (definer.options.mode == Mode::Cdc, definer.options.start_in_the_past());
         let stream = match (self.stream.take(), past) {
@@ -114,6 +115,9 @@ impl Phases {
             (None, None) => Stream::at(position.clone()),
         };
         let stream = self.stream.insert(stream);
+        if stream.log_file.is_none() && stream.position.server == position.server {
+            stream.log_file = stream.check_log(session)?;
+        }
         let names: Vec<_> = tables.iter().map(|(name, _)| name.clone()).collect();
         stream.ahead.iter_mut().for_each(|ahead| ahead.tables.retain(|name| !names.contains(name)));
         if view.is_some() {

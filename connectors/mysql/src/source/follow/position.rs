@@ -8,6 +8,7 @@ use weir_sdk::time::Moment;
 use weir_sdk::{Error, Result};
 
 use super::Stream;
+use super::log_file::LogFile;
 use crate::binlog::gtid::{Gtid, GtidSet};
 use crate::session::{Row, SYNTAX_ERROR, Session};
 
@@ -40,6 +41,10 @@ impl Identity {
             is_mariadb: row[0].contains("MariaDB"),
         })
     }
+}
+
+pub fn file_number(name: &str) -> Option<u64> {
+    name.rsplit('.').next()?.parse().ok()
 }
 
 pub fn log_status(session: &Session) -> Result<Vec<Row>, weir_sdk::mysql::Failure> {
@@ -81,8 +86,14 @@ impl Position {
         }
     }
 
+    /// After a reset, the server knows nothing of the transactions before it.
+    pub fn may_be_purged(&self, session: &Session) -> Result<bool> {
+        let Some(read) = &self.gtids else { return Ok(true) };
+        Ok(GtidSet::try_from(session.show("SELECT @@GLOBAL.gtid_purged")?.concat().concat())?.covers(read))
+    }
+
     fn place(&self) -> (Option<u64>, u64) {
-        (self.file.rsplit('.').next().and_then(|number| number.parse().ok()), self.offset)
+        (file_number(&self.file), self.offset)
     }
 
     pub fn has_reached(&self, other: &Self) -> bool {
@@ -131,7 +142,15 @@ impl Stream {
             let micros = moment.instant();
             let seconds = micros.and_then(|micros| u32::try_from(micros / MICROS_PER_SECOND).ok());
             let refusal = || Error::config("a time in `start` needs its zone, such as 2025-01-31T12:00:00Z");
-            return Ok(Self { begin_time: Some(seconds.ok_or_else(refusal)?), ..earliest });
+            let seconds = seconds.ok_or_else(refusal)?;
+            let is_too_new = |file: LogFile| file.created_at >= seconds;
+            if file_number(&first[0]) > Some(1) && LogFile::read(&first[0])?.is_none_or(is_too_new) {
+                return Err(Error::config(format!(
+                    "the log from the time in `start` has been purged: choose a later one, or \"earliest\" to begin with {}",
+                    first[0]
+                )));
+            }
+            return Ok(Self { begin_time: Some(seconds), ..earliest });
         }
         match start
             .rsplit_once(':')

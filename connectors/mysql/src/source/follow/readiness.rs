@@ -7,38 +7,49 @@ use weir_sdk::{Finding, Result, Table};
 
 use super::position::log_status;
 use crate::catalog::{ForeignKey, foreign_keys};
-use crate::session::{DENIED, Session};
+use crate::session::{DENIED, SYNTAX_ERROR, Session};
 
 const SHORT_RETENTION_SECONDS: u64 = 24 * 3600;
 
 /// MariaDB logs by default only what is written to the server itself.
-fn unlogged_replication(session: &Session) -> Option<Finding> {
+fn unlogged_replication(session: &Session, is_mariadb: bool) -> Result<Option<Finding>> {
     let cause = "its log lacks what it replicates: start it with log_slave_updates, or follow its primary";
-    match session.show("SHOW REPLICA STATUS") {
-        Ok(channels) => {
-            (!channels.is_empty()).then(|| Finding::problem(format!("the server is a replica, and {cause}")))
+    let channels = match session.show(if is_mariadb { "SHOW ALL SLAVES STATUS" } else { "SHOW REPLICA STATUS" }) {
+        Err(failure) if failure.code == SYNTAX_ERROR => session.show("SHOW SLAVE STATUS"),
+        other => other,
+    };
+    Ok(match channels {
+        Err(failure) if DENIED.contains(&failure.code) => {
+            let (privilege, account) =
+                (if is_mariadb { "SLAVE MONITOR" } else { "REPLICATION CLIENT" }, session.account()?);
+            Some(Finding::problem(format!(
+                "the user can't see whether the server is a replica, whose log would lack what it replicates: \
+                 run GRANT {privilege} ON *.* TO {account}"
+            )))
         }
-        Err(_) => Some(Finding::note(format!("if the server is a replica, {cause}"))),
-    }
+        other => (!other?.is_empty()).then(|| Finding::problem(format!("the server is a replica, and {cause}"))),
+    })
 }
 
-fn unlogged_databases(session: &Session, tables: &[Table]) -> Vec<Finding> {
-    let status = log_status(session).unwrap_or_default().concat();
-    let [_, _, only, ignored, ..] = &status[..] else { return Vec::new() };
+fn unlogged_databases(session: &Session, tables: &[Table]) -> Result<Vec<Finding>> {
+    let status = match log_status(session) {
+        // The missing privilege is a problem of its own.
+        Err(failure) if DENIED.contains(&failure.code) => Vec::new(),
+        other => other?.concat(),
+    };
+    let [_, _, only, ignored, ..] = &status[..] else { return Ok(Vec::new()) };
     let has = |list: &str, database: &str| list.split(',').any(|name| name == database);
     let databases = BTreeSet::from_iter(tables.iter().map(|table| table.name().database.as_str()));
     let unlogged =
         databases.into_iter().filter(|name| if only.is_empty() { has(ignored, name) } else { !has(only, name) });
-    unlogged
-        .map(|name| {
-            Finding::problem(format!("the server's binlog-do-db or binlog-ignore-db keeps {name} out of its log"))
-        })
-        .collect()
+    let problem =
+        |name| Finding::problem(format!("the server's binlog-do-db or binlog-ignore-db keeps {name} out of its log"));
+    Ok(unlogged.map(problem).collect())
 }
 
 pub fn findings(session: &Session, tables: &[Table]) -> Result<Vec<Finding>> {
     let names = "'log_bin', 'binlog_format', 'binlog_row_image', 'binlog_expire_logs_seconds', 'log_bin_compress', \
-                 'log_slave_updates', 'log_replica_updates'";
+                 'log_slave_updates', 'log_replica_updates', 'wsrep_on'";
     let settings = session.show(&format!("SHOW GLOBAL VARIABLES WHERE Variable_name IN ({names})"))?;
     let setting = |name: &str| settings.iter().find(|row| row[0] == name).map(|row| row[1].as_str());
     let is_mariadb = setting("log_bin_compress").is_some();
@@ -56,9 +67,12 @@ pub fn findings(session: &Session, tables: &[Table]) -> Result<Vec<Finding>> {
         }));
     }
     if [setting("log_slave_updates"), setting("log_replica_updates")].contains(&Some("OFF")) {
-        findings.extend(unlogged_replication(session));
+        let in_cluster =
+            "the server is a Galera node, and its log lacks the other nodes' writes: start it with log_slave_updates";
+        findings.extend((setting("wsrep_on") == Some("ON")).then(|| Finding::problem(in_cluster)));
+        findings.extend(unlogged_replication(session, is_mariadb)?);
     }
-    findings.extend(unlogged_databases(session, tables));
+    findings.extend(unlogged_databases(session, tables)?);
     let account = session.account()?;
     // Each trial needs the same privilege as the step that it stands for, and changes nothing.
     let is_denied = |trial: Result<_, Failure>| trial.is_err_and(|failure| DENIED.contains(&failure.code));

@@ -104,6 +104,7 @@ impl Tracker<'_> {
             Statement::AlterTable(name, clauses, new_name) => {
                 self.alter(&name, |alteration| alteration.alter(clauses), new_name)?
             }
+            Statement::MoveRows(names) => names.iter().try_for_each(|name| self.copy_again(name))?,
             Statement::CreateIndex(name, head, parts) => {
                 self.alter(&name, |mut altered| altered.add_index(head, Some(parts)).map(|()| altered.finish()), None)?
             }
@@ -138,6 +139,16 @@ impl Tracker<'_> {
             _ => {}
         }
         Ok(())
+    }
+
+    fn copy_again(&mut self, name: &TableName) -> Result<()> {
+        if self.is_followed(name) && self.definer.options.mode != Mode::Cdc {
+            return Err(Error::data(format!(
+                "an ALTER TABLE has moved rows into or out of {name}, which the log does not hold: start over with --fresh, \
+                 in mode \"cdc\" or from a later `start`"
+            )));
+        }
+        self.put(name, None)
     }
 
     /// Its definition is the one that it has here in the log, no longer that of a later place.
