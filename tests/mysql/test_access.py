@@ -86,7 +86,11 @@ def test_a_missing_privilege_in_the_sink_is_named_before_rows_move(db, missing):
 @pytest.mark.parametrize("tls", [None, "preferred", "required"])
 def test_tls_is_used(db, tls):
     account(db, require="SSL")
-    assert db.printed(login(db, tls=tls)) == [{"id": 1, "v": 2}]
+    assert db.printed(login(db, tls=tls, verify=False if tls == "required" else None)) == [{"id": 1, "v": 2}]
+
+
+def test_required_tls_takes_no_unknown_certificate(db):
+    assert "client.verify = false" in db.refusal({"client": {"tls": "required"}})
 
 
 def test_a_first_login_without_tls(db):
@@ -146,7 +150,7 @@ def test_a_client_certificate(db):
 @pytest.mark.parametrize("password", ["p@ss:w/o?r#d", "100%41%zz", "a \"b' \\ ${C}", "密码é🐢", "long" * 30])
 def test_a_password_needs_no_escaping(db, password, tls):
     account(db, password)
-    job = db.job(login(db, password="${SECRET}", tls=tls), {"connector": "print"})
+    job = db.job(login(db, password="${SECRET}", tls=tls, verify=False), {"connector": "print"})
     assert db.weir.run(job, env={"SECRET": password}).rows == [{"id": 1, "v": 2}]
     assert_hidden(db, password)
 

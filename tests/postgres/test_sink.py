@@ -182,3 +182,12 @@ def test_what_the_sink_cannot_do_is_said_before_any_row(weir, pg):
     assert "set the source's `key`" in weir.run(job, code=2).stderr
     pg.sql("CREATE TABLE u (id int, v money)")
     assert "may round or cut" in load(weir, pg, [], columns, table="u").stderr
+
+
+def test_the_databases_own_settings_change_no_value(weir, pg):
+    pg.sql(
+        "CREATE TABLE t AS SELECT 1 AS id, ARRAY['a', NULL] AS items, 'loose <b/>'::xml AS markup; CREATE SCHEMA copy"
+    )
+    pg.sql(f"ALTER DATABASE {pg.name} SET array_nulls = off; ALTER DATABASE {pg.name} SET xmloption = document")
+    weir.run(weir.job(source=pg.stage(tables=["t"]), sink=pg.stage(table="copy.t")))
+    assert pg.sql("SELECT items[2] IS NULL, markup::text FROM copy.t") == [(True, "loose <b/>")]

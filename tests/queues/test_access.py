@@ -54,6 +54,14 @@ def test_kafka_over_tls(queue):
 
 
 @on_kafka
+def test_kafka_trusts_the_systems_authorities_and_no_others(queue):
+    job = queue.weir.job(source=generate(), sink=queue.sink(**at(queue, "SSL", tls=True)))
+    assert "certificate" in queue.weir.host("check", job, code=None).stderr
+    queue.weir.run(job, env={"SSL_CERT_FILE": str(queue.broker.ca_file)})
+    assert len(queue.read()) == 3
+
+
+@on_kafka
 def test_kafka_with_a_client_certificate(queue):
     identity = queue.broker.client_identity
     round_trip(queue, at(queue, "MUTUAL", ca_file=queue.broker.ca_file, **vars(identity)))

@@ -12,6 +12,7 @@ use crate::wire::{Failure, Fields, Wire, garbled};
 /// Text then has one form, a row is never hidden by a policy, and no limit meant for people's queries applies.
 const SETTINGS: &str = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = postgres; \
     SET extra_float_digits = 3; SET bytea_output = hex; SET standard_conforming_strings = on; SET row_security = off; \
+    SET array_nulls = on; SET xmloption = content; \
     SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0; SET client_min_messages = warning; \
     SET default_transaction_isolation = 'read committed'; \
     SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout'";

@@ -69,7 +69,9 @@ pub(super) fn login_failure(error: DriverFailure, url: &MysqlUrl) -> Failure {
             Error::transient(format!("{url} closed the connection during the login"))
         }
         _ if ["certificate", "TLS", "handshake"].iter().any(|word| error.to_string().contains(word)) => {
-            Error::config(format!("TLS with {url} failed: {cause}: check client.tls and client.ca_file"))
+            Error::config(format!(
+                "TLS with {url} failed: {cause}: check client.tls and client.ca_file, or set client.verify = false to take any certificate"
+            ))
         }
         _ => Error::transient(format!("can't connect to {url}: {cause}: check the host and port, and that MySQL runs")),
     };

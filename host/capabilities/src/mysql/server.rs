@@ -72,7 +72,7 @@ pub struct MysqlClient {
     password: Option<String>,
     /// The default is `preferred`, which means `required` if the certificate is checked.
     tls: Option<Tls>,
-    /// Whether the server's certificate is checked. The default is true with `ca_file`.
+    /// Whether the server's certificate is checked. The default is true with `ca_file`, or if `tls` is `required`.
     verify: Option<bool>,
     /// The certificate authority to trust, as PEM.
     ca_file: Option<String>,
@@ -112,7 +112,7 @@ impl Route {
 
 impl Server {
     pub(crate) fn new(url: &MysqlUrl, client: MysqlClient, base: &Path) -> Result<Self> {
-        let verifies = client.verify.unwrap_or(client.ca_file.is_some());
+        let verifies = client.verify.unwrap_or(client.ca_file.is_some() || client.tls == Some(Tls::Required));
         let tls = match client.tls.unwrap_or(Tls::Preferred) {
             Tls::Preferred if verifies => Tls::Required,
             asked => asked,
@@ -127,7 +127,16 @@ impl Server {
             (None, None) => None,
             _ => return Err(Error::config("client.cert_file and client.key_file go together")),
         };
-        let roots = client.ca_file.iter().map(|file| Ok(read("ca_file", file)?.into())).collect::<Result<_>>()?;
+        let roots = match &client.ca_file {
+            Some(file) => vec![read("ca_file", file)?.into()],
+            None if verifies => {
+                // The driver would fail at the first one that it can't parse.
+                let mut authorities = rustls_native_certs::load_native_certs().certs;
+                authorities.retain(|authority| rustls::RootCertStore::empty().add(authority.clone()).is_ok());
+                authorities.iter().map(|authority| authority.to_vec().into()).collect()
+            }
+            None => Vec::new(),
+        };
         let secure = SslOpts::default()
             .with_root_certs(roots)
             .with_disable_built_in_roots(client.ca_file.is_some())

@@ -32,6 +32,10 @@ pub fn driver_settings(mut settings: Keys, stage: &mut Value, is_source: bool) {
     let tls = settings.choice("sslMode", &modes).or(asks_for_tls.then_some("required"));
     let place = if stage["connector"] == "mysql" { &mut stage["client"]["tls"] } else { &mut stage["tls"] };
     *place = tls.map_or(place.take(), Value::from);
+    // MySQL's JDBC driver checks no certificate in these modes.
+    if tls == Some("required") && stage["connector"] == "mysql" {
+        stage["client"]["verify"] = settings.flag("verifyServerCertificate").unwrap_or(false).into();
+    }
 }
 
 pub const ZONE_NOTE: &str =

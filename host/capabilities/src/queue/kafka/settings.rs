@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use schemars::JsonSchema;
@@ -128,9 +129,26 @@ impl KafkaClient {
             config.set(name, base.join(file).to_string_lossy());
         }
         self.properties.into_iter().try_for_each(|(name, value)| add_property(name, value, &mut config))?;
+        let uses_tls = config.get("security.protocol").is_some_and(|protocol| protocol.to_lowercase().ends_with("ssl"));
+        let verifies = config.get("enable.ssl.certificate.verification") != Some("false");
+        if uses_tls && verifies && ["ssl.ca.location", "ssl.ca.pem"].iter().all(|name| config.get(name).is_none()) {
+            config.set("ssl.ca.pem", system_authorities()?);
+        }
         config.create_native_config().map_err(refusal)?;
         Ok(config)
     }
+}
+
+/// As PEM. The OpenSSL inside a release would look for them where it was built.
+fn system_authorities() -> Result<String> {
+    let certificates = rustls_native_certs::load_native_certs().certs;
+    if certificates.is_empty() {
+        return Err(Error::config("this system trusts no certificate authority: set client.ca_file"));
+    }
+    let pem = |certificate| {
+        format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(certificate))
+    };
+    Ok(certificates.iter().map(pem).collect())
 }
 
 /// The library's own message would quote the value.
