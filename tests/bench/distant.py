@@ -18,7 +18,7 @@ from tests.support.watching import Watched
 
 ROWS = 200_000
 RATE = 2_000
-SECONDS = 15
+SECONDS = 60
 BACKLOG_PASSES = 4
 SUMS = "SELECT count(*), sum(id * age) FROM {}"
 # Each statement commits by itself, and changes one row. 7919 is a prime, so the keys are spread and none repeats.

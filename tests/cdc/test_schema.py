@@ -187,6 +187,7 @@ MOVES = [
 def test_rows_that_an_alter_moves_are_copied_again(db, before, statement):
     db.source(f"{PARTITIONED}; {before}")
     db.catch_up()
+    db.target("ALTER TABLE o REMOVE PARTITIONING")
     db.source(statement)
     db.catch_up()
     db.assert_mirrored()
