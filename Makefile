@@ -61,6 +61,7 @@ test-jvm: python
 	$(PYTEST) --capture=sys tests/jvm $(ARGS)
 
 test-versions: python
+	$(PYTEST) --capture=sys tests/versions $(ARGS)
 	for server in $(SERVERS); do $(PYTEST) --capture=sys --all tests/cdc --server $$server $(ARGS) || exit; done
 
 # These report speed or memory, so they run the release. Nothing is to be installed while they measure.

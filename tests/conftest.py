@@ -23,6 +23,7 @@ FEATURES = {
     "functional_indexes": MYSQLS,
     "gtid_sets": MYSQLS,
     "gtid_tags": ["mysql", "mysql-9"],
+    "keyring_file": ["mysql-8.0"],
     "mariadb_syntax": ["mariadb"],
     "vectors": ["mysql-9"],
 }
@@ -48,7 +49,11 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_runtest_setup(item):
-    is_everyday = not is_slow(item) and item.config.getoption("server") == "mysql" and item.path.parent.name != "jvm"
+    is_everyday = (
+        not is_slow(item)
+        and item.config.getoption("server") == "mysql"
+        and item.path.parent.name not in ("jvm", "versions")
+    )
     tools.everyday_test = item.nodeid if is_everyday else None
 
 

@@ -76,6 +76,7 @@ pub use arrow_schema;
 pub use connector::{Connector, Exported, Options};
 pub use log;
 pub use stored::Stored;
+pub use weir_contract::cascade;
 pub use weir_contract::documents::{ChangeKind, Context, Finding, MAIN_ENDPOINT, Mark};
 pub use weir_contract::name::{self, Pattern, TableName};
 pub use weir_contract::table::{self, ColumnMetadata, Operation, Table, TableInfo};

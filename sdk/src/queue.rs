@@ -22,7 +22,7 @@
 
 use std::time::Duration;
 
-pub use weir_contract::documents::{QueueSettings, TopicSettings};
+pub use weir_contract::documents::{QueueSettings, TopicInfo, TopicSettings};
 pub use weir_contract::message::{Headers, Message, Position};
 
 use crate::at_most_u32;
@@ -54,6 +54,21 @@ impl Client {
     /// The topics of the Kafka cluster or the Pulsar namespace, each with its number of partitions.
     pub fn topics(&self) -> Result<Vec<Topic>> {
         Ok(self.0.topics()?)
+    }
+
+    /// One for each of these topics. Asking for their settings takes longer.
+    pub fn describe(&self, topics: &[String], with_settings: bool) -> Result<Vec<TopicInfo>> {
+        Ok(serde_json::from_str(&self.0.describe(topics, with_settings)?)?)
+    }
+
+    /// To be stored with a position: what tells the last entry that was received from any other. Only Pulsar needs it.
+    pub fn anchor(&self, partition: &Partition) -> Result<Option<String>> {
+        Ok(self.0.anchor(partition)?)
+    }
+
+    /// Fails if the partition has been made anew since the anchor was taken, or lacks what followed `next`.
+    pub fn check_anchor(&self, partition: &Partition, anchor: &str, next: Position) -> Result<()> {
+        Ok(self.0.check_anchor(partition, anchor, next.into())?)
     }
 
     /// A topic that is there already is no error.

@@ -57,7 +57,7 @@ use std::marker::PhantomData;
 pub(crate) use exports::{Openers, scan};
 pub use policy::{Existing, SchemaChanges};
 use serde::de::DeserializeOwned;
-pub use weir_contract::documents::{BatchInfo, Delivery, Distribution, TablePlan};
+pub use weir_contract::documents::{BatchInfo, Delivery, Distribution, PROGRESS_SLOT, TablePlan};
 
 use crate::source::ScanInfo;
 use crate::stored::{load, store};
@@ -79,6 +79,8 @@ pub struct Target<O> {
     pub joins: bool,
     /// The table's first copy has ended.
     pub copied: bool,
+    /// In the plan of a reset: the source has removed rows in bulk, as a truncate does.
+    pub purged: bool,
     /// The column that tells this table's rows from others in the same place, and its value.
     pub origin: Option<(String, String)>,
 }
@@ -86,10 +88,23 @@ pub struct Target<O> {
 impl<O> Target<O> {
     /// A table that has its destination to itself and is not planned yet, for unit tests.
     pub fn new(table: Table, options: O) -> Self {
-        Self { id: 0, table, options, plan: None, shared: false, joins: false, copied: false, origin: None }
+        Self {
+            id: 0,
+            table,
+            options,
+            plan: None,
+            shared: false,
+            joins: false,
+            copied: false,
+            purged: false,
+            origin: None,
+        }
     }
-    /// What the committer put in the plan's `state`.
+    /// What the committer put in the plan's `state`, in version 1.
     pub fn planned<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        if self.plan.iter().any(|plan| plan.state_version.is_some_and(|version| version > 1)) {
+            return Err(Error::config("the checkpoint holds a plan from a newer connector: use that one again"));
+        }
         Ok(self.plan.as_ref().map(|plan| T::deserialize(&plan.state)).transpose()?)
     }
 }
@@ -168,7 +183,7 @@ pub trait Committer: Sized + 'static {
     fn plan(&mut self, kind: ChangeKind, target: &Target<Self::Options>, previous: Option<Table>) -> Result<TablePlan>;
 
     /// Shuts out every earlier process and removes what they staged, except `keep`. `first` means that
-    /// no table of this run has been begun. Returns each writer slot's newest committed epoch.
+    /// no table of this run has been begun. Returns each writer slot's newest committed epoch, and maybe [`PROGRESS_SLOT`].
     fn recover(&mut self, _first: bool, _keep: Vec<Committable>) -> Result<Vec<(u32, u64)>> {
         Ok(Vec::new())
     }

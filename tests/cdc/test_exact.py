@@ -185,7 +185,10 @@ def test_check_names_the_privilege_to_lock(db, mode):
     db.assert_copied()
 
 
-def test_check_says_that_a_table_without_a_key_needs_it(db):
-    db.source(KEYLESS)
-    message = db.weir.host("check", db.cdc(), code=2).stderr
-    assert f"{db.src}.bare" in message and '"exact"' in message
+def test_a_table_without_a_key_needs_no_exact_copy_of_the_others(db):
+    db.source(KEYLESS + "; CREATE TABLE keyed (id INT PRIMARY KEY)")
+    db.weir.host("check", db.cdc())
+    with db.writers(lambda turn: f"INSERT INTO keyed VALUES ({turn}); INSERT INTO bare SELECT * FROM bare LIMIT 1"):
+        db.catch_up()
+    db.catch_up()
+    db.assert_mirrored()

@@ -73,9 +73,9 @@ def test_foreign_keys_in_the_target_neither_refuse_nor_remove_a_row(db, action):
 
 
 @pytest.mark.parametrize("action", ["ON DELETE CASCADE", "ON DELETE SET NULL", "ON UPDATE CASCADE"])
-def test_a_run_warns_of_a_foreign_key_that_cascades(db, action):
+def test_check_names_a_foreign_key_whose_cascades_are_applied(db, action):
     db.source(FAMILY.format(action))
-    assert "foreign key owner" in db.catch_up().stderr
+    assert "foreign key owner are applied" in db.weir.host("check", db.cdc()).stdout
 
 
 def test_a_frozen_process_does_not_bring_back_a_deleted_row(db):

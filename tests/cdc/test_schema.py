@@ -72,6 +72,8 @@ def test_a_schema_tools_swap_is_an_alter(db, shadow, old):
     db.source(
         f"CREATE TABLE {shadow} LIKE t; ALTER TABLE {shadow} ADD z INT; INSERT INTO {shadow} (id, a, b) SELECT * FROM t"
     )
+    trigger = f"CREATE TRIGGER pt_osc_t_del AFTER DELETE ON t FOR EACH ROW DELETE FROM {shadow} WHERE id = OLD.id"
+    db.source("CREATE TABLE _t_ghc (id INT)" if shadow == "_t_gho" else trigger)
     assert db.catch_up().summary["rows_read"] == 0
     db.source(f"RENAME TABLE t TO {old}, {shadow} TO t; INSERT INTO t VALUES (2, '', 0, 1); DROP TABLE {old}")
     assert db.catch_up().summary["rows_read"] == 1

@@ -67,7 +67,7 @@ def test_schemas_of_an_altered_table_stay_compatible(queue, avro, registry):
     assert [len(registry.versions(f"{queue.topic}-{part}")) for part in ("key", "value")] == [1, 2]
 
     queue.source("ALTER TABLE t MODIFY b INT; INSERT INTO t VALUES (3, 3)")
-    refused = queue.write(**avro, code=None)
+    refused = queue.write(**avro, schema_changes="additive", code=None)
     assert refused.code in (1, 2) and f"{queue.topic}-value" in refused.stderr
     assert len(queue.records()) == 4
 

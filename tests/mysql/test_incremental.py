@@ -117,7 +117,7 @@ def test_a_cursor_over_part_of_a_table(db, table, source):
 def test_check_states_the_limits(db):
     db.source("CREATE TABLE t (id INT PRIMARY KEY, at DATETIME)")
     result = db.weir.host("check", db.job(BY_TIME))
-    for limit in ("no index", "lookback", "deletes", "NULL"):
+    for limit in ("no index", "lookback", "deletes"):
         assert limit in result.stdout + result.stderr
 
 

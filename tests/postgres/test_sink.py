@@ -167,11 +167,11 @@ def test_no_removal_cascades_to_another_table(weir, pg, options):
     assert pg.texts("other") == ["(1)"]
 
 
-def test_a_table_that_inherits_keeps_its_rows(weir, pg):
+def test_an_overwrite_takes_the_rows_of_the_heirs_too(weir, pg):
     pg.sql("CREATE TABLE t AS SELECT 1 AS id; CREATE TABLE child () INHERITS (t); INSERT INTO child VALUES (2)")
-    source = script([step("insert", (2, None)), step("delete", (2, None))], key=[], columns={"id": "int64"})
+    source = script([step("insert", (2, None), (3, None)), step("delete", (2, None))], key=[], columns={"id": "int64"})
     weir.run(weir.job(source=source, sink=pg.stage(existing="overwrite")))
-    assert pg.texts("t") == pg.texts("child") == ["(2)"]
+    assert (pg.texts("t"), pg.texts("child")) == (["(3)"], [])
 
 
 def test_what_the_sink_cannot_do_is_said_before_any_row(weir, pg):

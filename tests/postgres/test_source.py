@@ -165,7 +165,7 @@ def test_a_table_is_not_copied_onto_itself(weir, pg):
     )
 
 
-def test_a_throttled_copy_reads_no_row_ahead_and_holds_no_snapshot(weir, pg):
+def test_a_throttled_copy_reads_no_row_ahead_and_holds_no_lock(weir, pg):
     pg.sql("CREATE TABLE t AS SELECT id FROM generate_series(1, 50000) id; ALTER TABLE t ADD PRIMARY KEY (id)")
     pg.sql("ANALYZE t; SELECT pg_stat_force_next_flush(); SELECT pg_stat_reset()")
     job = weir.job(
@@ -173,7 +173,10 @@ def test_a_throttled_copy_reads_no_row_ahead_and_holds_no_snapshot(weir, pg):
     )
     process = weir.start("run", job)
     while_running(process, lambda: rows_in(checkpoint(weir)) >= 5, "some rows are read")
-    assert pg.sql("SELECT 1 FROM pg_stat_activity WHERE application_name = 'weir' AND state LIKE 'idle in%'") == []
+    pg.sql("BEGIN; SET lock_timeout = '5s'; LOCK t; COMMIT")
+    assert (
+        len(pg.sql("SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND state LIKE 'idle in%'")) == 1
+    )
     rows = process.stop(code=4).summary["rows_read"]
     wait_until(lambda: not pg.sql("SELECT 1 FROM pg_stat_activity WHERE application_name = 'weir'"), "it has left")
     [(fetched,)] = pg.sql("SELECT idx_tup_read FROM pg_stat_user_indexes WHERE relname = 't'")

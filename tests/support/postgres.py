@@ -55,11 +55,7 @@ class Postgres(Service):
         return [*AS_USER, program("postgres"), "-D", str(self.folder / "data"), *(f"--{s}" for s in settings)]
 
     def answers(self) -> bool:
-        try:
-            Database(self, "postgres").connect().close()
-        except psycopg.OperationalError:
-            return False
-        return True
+        return Database(self, "postgres").answers()
 
     def stop(self, how: signal.Signals = signal.SIGQUIT) -> None:
         """As in a crash. SIGKILL would leave the server's other processes behind."""
@@ -70,14 +66,52 @@ class Postgres(Service):
         return Database(self, name)
 
 
+class Pooler(Service):
+    """pgbouncer in transaction mode, with so many connections to each database."""
+
+    def __init__(self, folder: Path, server: Postgres, connections: int) -> None:
+        super().__init__(folder)
+        self.authority = server.authority
+        settings = {
+            "listen_addr": "127.0.0.1",
+            "listen_port": self.port,
+            "unix_socket_dir": "",
+            "auth_type": "scram-sha-256",
+            "auth_file": folder / "users",
+            "pool_mode": "transaction",
+            "default_pool_size": connections,
+            "server_round_robin": 1,
+        }
+        lines = ["[databases]", f"* = host=127.0.0.1 port={server.port}", "[pgbouncer]"]
+        (folder / "ini").write_text("\n".join([*lines, *(f"{name} = {value}" for name, value in settings.items())]))
+        (folder / "users").write_text(f'"weir" "{PASSWORD}"\n')
+
+    def command(self) -> list[str]:
+        return [*AS_USER, str(tool("pgbouncer") / "usr/sbin/pgbouncer"), str(self.folder / "ini")]
+
+    def environment(self) -> dict[str, str]:
+        libraries = tool("pgbouncer").glob("usr/lib/*-linux-gnu")
+        return {**super().environment(), "LD_LIBRARY_PATH": ":".join(map(str, libraries))}
+
+    def answers(self) -> bool:
+        return Database(self, "postgres").answers()
+
+
 @dataclass
 class Database:
-    server: Postgres
+    server: Postgres | Pooler
     name: str
 
     def connect(self) -> "psycopg.Connection[Any]":
         login: dict[str, Any] = {"user": "weir", "password": PASSWORD, "dbname": self.name, "sslmode": "disable"}
         return psycopg.connect(host="127.0.0.1", port=self.server.port, autocommit=True, **login)
+
+    def answers(self) -> bool:
+        try:
+            self.connect().close()
+        except psycopg.OperationalError:
+            return False
+        return True
 
     def sql(self, statements: str) -> list[tuple[Any, ...]]:
         """Runs statements in a session of their own, and returns the rows of the last."""

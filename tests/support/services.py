@@ -144,7 +144,7 @@ class MySQL(Service):
 
     def log_status(self) -> tuple[Any, ...]:
         """The binary log's file, its offset and, fifth, MySQL's GTIDs."""
-        is_old = self.version in ("mysql-8.0", "mariadb")
+        is_old = self.version in ("mysql-5.7", "mysql-8.0", "mariadb")
         return self.sql("SHOW MASTER STATUS" if is_old else "SHOW BINARY LOG STATUS")[0]
 
     def replicate(self, primary: "MySQL") -> None:
@@ -209,6 +209,16 @@ class MariaDB(MySQL):
 
     def delay(self, seconds: int) -> None:
         self.sql(f"STOP SLAVE; CHANGE MASTER TO MASTER_DELAY = {seconds}; START SLAVE")
+
+
+class MySQL57(MySQL):
+    """It logs rows, as later versions do by default."""
+
+    def __init__(self, folder: Path, settings: Sequence[str] = ()) -> None:
+        super().__init__(folder, ["--log-bin=binlog", "--server-id=1", *settings], "mysql-5.7")
+
+    def program(self) -> list[str]:
+        return [str(self.programs / "mysqld"), "--no-defaults", f"--basedir={self.home}", f"--user={getpass.getuser()}"]
 
 
 def mysql_server(version: str, folder: Path, settings: Sequence[str] = (), gtids: bool = False) -> MySQL:

@@ -8,6 +8,9 @@ use arrow_schema::{DataType, Field, TimeUnit};
 use crate::calendar::{Date, SECONDS_PER_DAY};
 use crate::table::{ColumnMetadata, Table};
 
+/// What stands for an omitted value: as text, as bytes, or as a JSON string. It is Debezium's placeholder.
+pub const UNCHANGED: &str = "__debezium_unavailable_value";
+
 /// A time of day, or a span that may be negative or longer than a day.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Clock {
@@ -70,6 +73,16 @@ pub enum Cell<'a> {
 }
 
 impl Cell<'_> {
+    /// In a table that omits values: whether this is one.
+    pub fn is_omitted(&self) -> bool {
+        match *self {
+            Self::Text(text) => text == UNCHANGED,
+            Self::Json(text) => text.strip_prefix('"').and_then(|text| text.strip_suffix('"')) == Some(UNCHANGED),
+            Self::Bytes(bytes) => bytes == UNCHANGED.as_bytes(),
+            _ => false,
+        }
+    }
+
     /// A date and time, counted from 1970. None beyond the years that a date can have.
     pub fn of_ticks(ticks: i64, unit: TimeUnit, is_instant: bool) -> Option<Self> {
         let per_day = ticks_per_second(unit) * SECONDS_PER_DAY;

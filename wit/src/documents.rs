@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::cascade::Cascade;
 use crate::name::TableName;
 use crate::share::{Share, Sharing};
 
@@ -78,6 +79,10 @@ pub struct Context {
     pub fence: u64,
     /// Set if the job is divided among workers. Each share has its own `owner`, and all have one `run`.
     pub share: Option<Share>,
+    /// The planner's splits will be read by other processes.
+    pub plans_for_workers: bool,
+    /// Every stage of the job is this connector, so rows may hold values that no other would understand.
+    pub is_among_its_own: bool,
 }
 
 impl Context {
@@ -183,7 +188,13 @@ pub struct PlanInfo {
     pub tables: Vec<(TableName, u64)>,
     /// Where the source stands, for `host status`.
     pub position: Option<String>,
+    /// What the summary is to add up, beside the readers' counters.
+    pub counters: BTreeMap<String, u64>,
 }
+
+/// A committer that returns this slot from `recover` lets the host notice a target that was set back. It then gets
+/// commits without any target, keeps their number durably with its rows, and returns the last one in this slot, or 0.
+pub const PROGRESS_SLOT: u32 = u32::MAX;
 
 /// What goes with one batch from a reader.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -272,6 +283,9 @@ pub struct PollInfo {
     pub clock_skew_micros: i64,
     /// How long the poll held back to spare the source.
     pub paused_micros: u64,
+    /// What foreign keys did between its batches, in order. They may only follow a state from which the split can resume.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cascades: Vec<Cascade>,
 }
 
 /// What a transform answers when it is opened.
@@ -352,6 +366,14 @@ pub struct TablePlan {
     pub mingles: bool,
     /// Writers and committers of other shares may add rows to the table at the same time.
     pub takes_many_workers: bool,
+    /// Cascades can reach it: its rows can be read back, and a change replaces or removes one. If it is `Idempotent`, the
+    /// sink's writers also take any table as `Transactional` when its plan says so.
+    pub finds_rows: bool,
+    /// It leaves a stored value as it is where a row omits it. Otherwise the host rejects such rows.
+    pub keeps_omitted: bool,
+    /// The version of `state`, if that is not 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state_version: Option<u32>,
     /// The writer gets each batch's marks.
     pub takes_marks: bool,
     /// Each column's type in the target, for `host check`. The host does not store these.
@@ -376,6 +398,8 @@ pub struct TargetInfo {
     pub joins: bool,
     /// The table's first copy has ended.
     pub copied: bool,
+    /// In the plan of a reset: the source has removed rows in bulk, as a truncate does.
+    pub purged: bool,
     /// The column that tells this table's rows from others in the same place, and its value.
     pub origin: Option<(String, String)>,
 }
@@ -394,7 +418,17 @@ pub struct QueueSettings {
     pub compression: Option<String>,
 }
 
-/// For Kafka. What is left out is the broker's default.
+/// What Kafka says of a topic.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TopicInfo {
+    /// It changes when the topic is made anew. None if the broker has no ids, or no such topic.
+    pub id: Option<String>,
+    /// Of a compacted topic, if the user may see its settings: `delete.retention.ms`.
+    pub tombstone_life_ms: Option<u64>,
+}
+
+/// What is left out is the broker's default.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TopicSettings {
@@ -404,6 +438,8 @@ pub struct TopicSettings {
     pub replicas: Option<u32>,
     /// The topic's own settings under Kafka's names, such as `cleanup.policy`.
     pub config: BTreeMap<String, String>,
+    /// Pulsar creates this subscription with the topic, and so keeps its messages for a later reader.
+    pub subscription: Option<String>,
 }
 
 /// What a transform says of one batch, beside its rows.

@@ -6,6 +6,7 @@
 pub mod batch;
 pub mod builder;
 pub mod calendar;
+pub mod cascade;
 pub mod cell;
 pub mod documents;
 mod error;

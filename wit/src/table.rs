@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::cascade::{Collation, ForeignKey, Lineage};
 use crate::name::TableName;
 use crate::{Error, Result};
 
@@ -31,6 +32,8 @@ const ZERO_DATES: &str = "weir.zero_dates";
 const FORMER_NAME: &str = "weir.former_name";
 /// Field metadata of a new column: what earlier rows hold in it, if not NULL, as a JSON string, or `null` if unknown.
 const FILL: &str = "weir.fill";
+/// Field metadata: the [`Collation`] under which a reader is asked for rows by this column, as JSON.
+const COLLATION: &str = "weir.collation";
 const EXTENSION: &str = "ARROW:extension:name";
 const JSON_EXTENSION: &str = "arrow.json";
 
@@ -92,6 +95,21 @@ pub struct TableInfo {
     pub resets_itself: bool,
     /// The source's own description, under the name of its system.
     pub native: serde_json::Map<String, Value>,
+    /// A row may have [`UNCHANGED`](crate::cell::UNCHANGED) in place of a value that its key's previous row had.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub omits_values: bool,
+    /// The version of those descriptions and of its columns', if that is not 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub native_version: Option<u32>,
+    /// The keys that change its rows without a trace in the source's log, and whose cascades the source reports.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub foreign_keys: Vec<ForeignKey>,
+    /// For a source to set in the table of a reset: rows were removed in bulk, as a truncate removes them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_purged: bool,
+    /// For a transform to set in a table that it defines. The host passes it on to no other stage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<Lineage>,
 }
 
 impl TableInfo {
@@ -163,6 +181,22 @@ impl Table {
     /// The source's own description under this system's name. None if there is none, or it is no `T`.
     pub fn native<T: DeserializeOwned>(&self, system: &str) -> Option<T> {
         T::deserialize(self.info.native.get(system)?).ok()
+    }
+
+    /// Fails if the table's description under this system's name is no `T`, or a column's is no `C`, or if they are of a
+    /// later version. A connector whose guards rest on them calls it first.
+    pub fn check_native<T: DeserializeOwned, C: DeserializeOwned>(&self, system: &str) -> Result<()> {
+        let is_unreadable =
+            |field: &FieldRef| field.native::<Value>(system).is_some() && field.native::<C>(system).is_none();
+        let is_foreign =
+            self.info.native_version.is_some_and(|version| version > 1) || self.native::<T>(system).is_none();
+        if (self.info.native.contains_key(system) && is_foreign) || self.columns().iter().any(is_unreadable) {
+            return Err(Error::config(format!(
+                "{} is described by another version of the connector for {system}: use one version for source and sink",
+                self.name()
+            )));
+        }
+        Ok(())
     }
 
     /// Says what this definition does to `previous`, if it does more than add columns.
@@ -303,6 +337,10 @@ pub trait ColumnMetadata: Sized {
     fn native<T: DeserializeOwned>(&self, system: &str) -> Option<T>;
     /// Keeps the source's own description, such as its exact type, in place of that of any system.
     fn with_native(self, system: &str, description: &impl Serialize) -> Self;
+    /// Set if a reader that is asked for rows by this column must also give those whose text differs in such ways.
+    fn collation(&self) -> Option<Collation>;
+    /// Asks a reader to compare the column's text so.
+    fn with_collation(self, collation: &Collation) -> Self;
     /// The column without what only Weir reads, for storing in a file.
     fn without_weir_metadata(self) -> Self;
 }
@@ -366,6 +404,14 @@ impl ColumnMetadata for Field {
 
     fn with_native(self, system: &str, description: &impl Serialize) -> Self {
         with_entry(self, NATIVE, serde_json::json!({ system: description }).to_string())
+    }
+
+    fn collation(&self) -> Option<Collation> {
+        serde_json::from_str(self.metadata().get(COLLATION)?).ok()
+    }
+
+    fn with_collation(self, collation: &Collation) -> Self {
+        with_entry(self, COLLATION, serde_json::json!(collation).to_string())
     }
 
     fn without_weir_metadata(mut self) -> Self {

@@ -9,9 +9,10 @@ use hmac::{Hmac, KeyInit, Mac};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use sha2::Sha256;
+use weir_sdk::cascade::Lineage;
 use weir_sdk::cell::{Cell, Cells, Clock};
 use weir_sdk::transform::{Applied, Transform};
-use weir_sdk::{ColumnMetadata, Connector, Context, Error, Finding, RecordBatch, Result, Table, TableName};
+use weir_sdk::{ColumnMetadata, Connector, Context, Error, Finding, RecordBatch, Result, Table, TableInfo, TableName};
 
 weir_sdk::export!(Connector::new("mask", "Hashes, redacts, empties or drops columns").transform::<Mask>());
 
@@ -163,8 +164,20 @@ impl Transform for Mask {
 
     fn define(&mut self, id: u32, table: &Table) -> Result<Table> {
         let actions = table.columns().iter().map(|field| self.action(table, field)).collect::<Result<Vec<_>>>()?;
+        let names = |is_wanted: fn(Option<Action>) -> bool| {
+            table
+                .column_names()
+                .zip(&actions)
+                .filter(move |(_, action)| is_wanted(**action))
+                .map(|(name, _)| name.to_owned())
+        };
+        let lineage = Lineage {
+            copies: names(|action| action.is_none()).map(|name| (name.clone(), name)).collect(),
+            computed_from: names(|action| action.is_some()).collect(),
+            keeps_rows: true,
+        };
         let output = Table::new(
-            table.info.clone(),
+            TableInfo { lineage: Some(lineage), ..table.info.clone() },
             table.columns().iter().zip(&actions).filter_map(|(field, action)| masked(field, *action)),
         )?;
         self.tables.insert(id, (actions, output.clone()));

@@ -4,8 +4,21 @@ use serde::{Deserialize, Serialize};
 use weir_sdk::{Error, Result, Table, TableName};
 
 use crate::column::Column;
-use crate::ddl::CreateTable;
+use crate::ddl::{self, CreateTable, Cursor};
+use crate::foreign_key::ForeignKey;
 use crate::session::{DENIED, Session, UNKNOWN_DATABASE, UNKNOWN_TABLE, quote_table};
+
+/// Among a table's options.
+pub const ENCRYPTED: &str = "ENCRYPTION='Y'";
+
+/// Where a MariaDB table with system versioning has the time at which a row stopped being current.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum History {
+    Column(String),
+    /// In the second of two hidden columns after the others.
+    Hidden,
+}
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -47,6 +60,17 @@ pub struct Shape {
     pub next_id: Option<u64>,
     /// The tables behind a view or query.
     pub reads: Vec<TableName>,
+    /// The rest is for a table whose log is followed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub foreign_keys: Vec<ForeignKey>,
+    /// Its engine accepts them, and does nothing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ignores_foreign_keys: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
+    /// The clause by which the last statement changed its partitions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repartitioning: Option<String>,
 }
 
 impl Shape {
@@ -70,20 +94,27 @@ impl Shape {
             clauses.iter().find(|(own, _)| own == name).map(|(_, text)| text.clone())
         };
 
-        let mut columns = Vec::new();
+        let (mut columns, mut history) = (Vec::new(), created.is_versioned.then_some(History::Hidden));
         for row in &rows {
             let [name, column_type, collation, null, _, default, extra, ..] = &row[..] else {
                 return Err(unreadable());
             };
-            let definition = definition_in(&created.columns, name);
+            let mut definition = definition_in(&created.columns, name);
+            // In a copy, the ends of a row's period are plain columns.
+            let period = definition.take_if(|text| created.is_versioned && text.contains(" GENERATED ALWAYS AS ROW "));
+            if period.as_ref().is_some_and(|text| text.contains(" GENERATED ALWAYS AS ROW END")) {
+                history = Some(History::Column(name.clone()));
+            }
             columns.push(Column {
                 name: name.clone(),
                 column_type: column_type.clone(),
                 collation: Some(collation.clone()).filter(|collation| !collation.is_empty()),
                 nullable: null == "YES",
-                has_default: !default.is_empty() || definition.as_ref().is_none_or(|text| text.contains(" DEFAULT ")),
+                has_default: !default.is_empty()
+                    || definition.as_deref().is_none_or(|text| ddl::default_of(text).is_some()),
                 auto_increment: extra.contains("auto_increment"),
-                generated: extra.contains("VIRTUAL GENERATED") || extra.contains("STORED GENERATED"),
+                generated: period.is_none()
+                    && (extra.contains("VIRTUAL GENERATED") || extra.contains("STORED GENERATED")),
                 definition,
             });
         }
@@ -113,7 +144,15 @@ impl Shape {
             indexes[last].ordered &= prefix.is_empty() && !column.is_empty();
             indexes[last].parts.push((column.clone(), order == "D"));
         }
-        let CreateTable { checks, options, partitioning, next_id, .. } = created;
+        let foreign_key = |(own, text): &(String, String)| {
+            let rule = ddl::foreign_key(Cursor(&ddl::tokenize(text, 0)), &name.database).map_err(|_| unreadable())?;
+            Ok(ForeignKey {
+                rule: weir_sdk::cascade::ForeignKey { name: own.clone(), ..rule },
+                ..ForeignKey::default()
+            })
+        };
+        let foreign_keys = created.foreign_keys.iter().map(foreign_key).collect::<Result<_>>()?;
+        let CreateTable { checks, options, partitioning, next_id, is_innodb, .. } = created;
         let (name, column_count) = (name.clone(), columns.len());
         Ok(Some(Self {
             name,
@@ -125,6 +164,9 @@ impl Shape {
             options,
             partitioning,
             next_id,
+            foreign_keys,
+            ignores_foreign_keys: is_whole && !is_innodb,
+            history,
             ..Self::default()
         }))
     }
@@ -143,35 +185,22 @@ impl Shape {
     }
 }
 
-pub struct ForeignKey<'a> {
-    pub table: &'a TableName,
-    pub name: String,
-    /// It changes rows of its table without a trace in the log.
-    pub cascades: bool,
-}
-
-pub fn foreign_keys<'a>(session: &Session, tables: &'a [Table]) -> Result<Vec<ForeignKey<'a>>> {
-    let cascades = |rules: &str| rules.contains("CASCADE") || rules.contains("SET NULL");
+/// The name of each foreign key of these tables, after that of its table.
+pub fn foreign_keys<'a>(session: &Session, tables: &'a [Table]) -> Result<Vec<(&'a TableName, String)>> {
     let mut keys = Vec::new();
     if session.select_one("SELECT @@version", &[])?.is_some_and(|version| version.contains("MariaDB")) {
         // Its catalog hides them from a user who may only read.
         for table in tables.iter().map(Table::name) {
-            let shown = session.show(&format!("SHOW CREATE TABLE {}", quote_table(table))).unwrap_or_default().concat();
-            let own = shown.get(1).and_then(|sql| CreateTable::parse(sql)).unwrap_or_default().foreign_keys;
-            let key = |(name, rule): (String, String)| ForeignKey {
-                table,
-                name,
-                cascades: rule.rsplit(')').next().is_some_and(cascades),
-            };
-            keys.extend(own.into_iter().map(key));
+            let own = Shape::read(session, table)?.unwrap_or_default().foreign_keys;
+            keys.extend(own.into_iter().map(|key| (table, key.rule.name)));
         }
         return Ok(keys);
     }
-    let sql = "SELECT CONSTRAINT_SCHEMA, TABLE_NAME, CONSTRAINT_NAME, CONCAT(DELETE_RULE, ' ', UPDATE_RULE) \
-               FROM information_schema.REFERENTIAL_CONSTRAINTS ORDER BY 1, 2, 3";
+    let sql = "SELECT DISTINCT TABLE_SCHEMA, TABLE_NAME, CONSTRAINT_NAME FROM information_schema.KEY_COLUMN_USAGE \
+               WHERE REFERENCED_TABLE_NAME IS NOT NULL ORDER BY 1, 2, 3";
     for row in session.select(sql, &[])? {
         let table = tables.iter().map(Table::name).find(|name| name.database == row[0] && name.table == row[1]);
-        keys.extend(table.map(|table| ForeignKey { table, name: row[2].clone(), cascades: cascades(&row[3]) }));
+        keys.extend(table.map(|table| (table, row[2].clone())));
     }
     Ok(keys)
 }

@@ -46,10 +46,6 @@ impl Column {
         Some(labels).filter(|labels| is_wide && labels.iter().any(|label| label.contains('?')))
     }
 
-    pub fn has_value_by_default(&self) -> bool {
-        self.definition.as_ref().is_some_and(|text| text.contains(" DEFAULT ") && !text.contains(" DEFAULT NULL"))
-    }
-
     pub fn field(&self) -> Result<Field> {
         let kind = self.kind()?;
         let field = Field::new(&self.name, kind.data_type(), self.nullable).with_native(SYSTEM, self);

@@ -4,6 +4,7 @@ mod binlog;
 mod catalog;
 mod column;
 mod ddl;
+mod foreign_key;
 mod session;
 mod sink;
 mod source;

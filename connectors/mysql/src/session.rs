@@ -11,6 +11,8 @@ pub const SYNTAX_ERROR: u16 = 1064;
 pub const UNKNOWN_TABLE: u16 = 1146;
 /// An unknown column, index, table or database.
 pub const MISSING: [u16; 4] = [1054, 1176, UNKNOWN_TABLE, UNKNOWN_DATABASE];
+/// The table was rebuilt since the transaction that reads it began.
+pub const REBUILT: u16 = 1412;
 pub const DENIED: [u16; 4] = [1044, 1142, 1143, 1227];
 
 /// Whatever the server's defaults are. MariaDB skips the comments that name a MySQL version.
@@ -88,6 +90,16 @@ impl Session {
         Ok(self.select(sql, parameters)?.into_iter().flatten().next())
     }
 
+    /// The one value of a statement without parameters.
+    pub fn number(&self, sql: &str) -> Result<i64> {
+        self.show(sql)?.concat().concat().parse().map_err(|_| Error::internal(format!("{sql} gave no number")))
+    }
+
+    /// A variable of SHOW GLOBAL STATUS, if the server has it.
+    pub fn status(&self, name: &str) -> Result<Option<String>> {
+        Ok(self.show(&format!("SHOW GLOBAL STATUS WHERE Variable_name = '{name}'"))?.concat().into_iter().nth(1))
+    }
+
     pub fn text_rows(&self, columns: &[Column]) -> Result<Vec<Row>, Failure> {
         self.map_rows(columns.len(), |_, value| match value {
             Value::Null => Ok(String::new()),
@@ -124,6 +136,20 @@ impl Session {
         let global = grants.iter().filter_map(|grant| grant.strip_prefix("GRANT ")?.split_once(" ON *.* "));
         let granted: Vec<_> = global.flat_map(|(list, _)| list.split(", ")).collect();
         Ok(granted.contains(&"ALL PRIVILEGES") || names.iter().all(|name| granted.contains(name)))
+    }
+
+    /// Whether a grant gives it on all of the database. One whose name has wildcards does not count.
+    pub fn has_privilege_in(&self, name: &str, database: &str) -> Result<bool> {
+        let grants = self.show("SHOW GRANTS")?.concat();
+        let places = [" ON *.* ".to_owned(), format!(" ON {}.* ", quote(database))];
+        let list = |grant: &String| {
+            let grant = grant.replace("\\_", "_");
+            places.iter().find_map(|place| Some(grant.strip_prefix("GRANT ")?.split_once(place)?.0.to_owned()))
+        };
+        Ok(grants
+            .iter()
+            .filter_map(list)
+            .any(|list| list.split(", ").any(|own| own == name || own == "ALL PRIVILEGES")))
     }
 
     /// The same for two sessions only if they are on one server.

@@ -35,10 +35,13 @@ struct Server {
     is_far: bool,
 }
 
-/// A value that does not fit is an error, and one that the source holds, such as 0000-00-00, is not.
+/// A value that the source holds, such as 0000-00-00, is no error.
+const LENIENT_MODE: &str = "ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION";
+
+/// A value that does not fit is an error.
 fn open_session(checks_foreign_keys: bool) -> Result<(Session, Server)> {
     let session = Session::open(&format!(
-        "SET SESSION sql_mode = 'STRICT_ALL_TABLES,ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', \
+        "SET SESSION sql_mode = 'STRICT_ALL_TABLES,{LENIENT_MODE}', \
          autocommit = 1, unique_checks = 1, sql_notes = 1, explicit_defaults_for_timestamp = 1, foreign_key_checks = {}",
         u8::from(checks_foreign_keys)
     ))?;

@@ -22,6 +22,7 @@ use base64::prelude::BASE64_STANDARD;
 pub use planner::Planner;
 pub use reader::Reader;
 use serde::{Deserialize, Serialize};
+use weir_databases::snapshot::Snapshot;
 use weir_sdk::{ChangeKind, Context, Error, Result, Stored, Table, TableName};
 
 use crate::session::{Session, quote, url_database};
@@ -42,8 +43,19 @@ pub struct Split {
     stream: Option<follow::Stream>,
     /// In place of rows: changes to tables in base64, from the process with this fence.
     changes: Option<(u64, Vec<(ChangeKind, String)>)>,
-    /// The fence of the process whose consistent view it reads.
+    /// The fence of the process under whose snapshot alone it may be read.
     view: Option<u64>,
+    /// The one that it is to be read under.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    snapshot: Option<Snapshot>,
+    /// Its reader gives it back, since that snapshot is gone or too old.
+    is_returned: bool,
+    /// Where it has none: the fence of its planner, and the server that this saw.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    server: Option<(u64, String)>,
+    filter: scan::Filter,
+    /// It is its planner's first look through the table.
+    is_first_look: bool,
     /// Its table was altered while it was read, or its view is gone, so the copy must start again.
     is_void: bool,
     /// It asks for a few keys, so the server chooses the index.
@@ -55,6 +67,10 @@ impl Split {
     fn of_changes(fence: u64, changes: &[(ChangeKind, Table)]) -> Result<Self> {
         let encoded = changes.iter().map(|(kind, table)| Ok((*kind, BASE64_STANDARD.encode(table.encode()?))));
         Ok(Self { changes: Some((fence, encoded.collect::<Result<_>>()?)), ..Self::default() })
+    }
+
+    fn returned(&self) -> Self {
+        Self { is_returned: true, snapshot: None, ..self.clone() }
     }
 
     fn void(table: &TableName) -> Self {

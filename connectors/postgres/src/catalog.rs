@@ -161,6 +161,20 @@ pub fn describe(session: &mut Session, query: &str) -> Result<Vec<Column>> {
     Ok(described.into_iter().zip(names).map(column).collect())
 }
 
+/// The tables that inherit from this one, each with its parent, parents first.
+pub fn heirs(session: &mut Session, name: &TableName) -> Result<Vec<(TableName, TableName)>> {
+    let sql = "WITH RECURSIVE tree(id, parent, depth) AS (SELECT $1::text::regclass::oid, 0::oid, 0 \
+        UNION SELECT inhrelid, id, depth + 1 FROM pg_inherits JOIN tree ON inhparent = id) \
+        SELECT n.nspname, c.relname, pn.nspname, p.relname FROM tree \
+        JOIN pg_class c ON c.oid = id JOIN pg_namespace n ON n.oid = c.relnamespace \
+        JOIN pg_class p ON p.oid = parent JOIN pg_namespace pn ON pn.oid = p.relnamespace \
+        WHERE p.relkind <> 'p' ORDER BY depth, 1, 2";
+    let pair = |[schema, table, parent_schema, parent]: [String; 4]| {
+        (TableName::new(schema, table), TableName::new(parent_schema, parent))
+    };
+    Ok(session.select(sql, &[&quote_table(name)])?.into_iter().map(pair).collect())
+}
+
 pub struct Index {
     /// Empty if it has an expression or a condition.
     pub columns: Vec<String>,
@@ -186,6 +200,8 @@ pub struct Shape {
     pub is_referenced: bool,
     /// A table that changes when rows of this one are deleted.
     pub cascades_to: Option<String>,
+    /// Tables inherit from it. Its unique indexes say nothing of their rows.
+    pub has_heirs: bool,
 }
 
 impl Shape {
@@ -194,11 +210,12 @@ impl Shape {
             "SELECT c.oid, relkind, greatest(reltuples, 0)::bigint, \
              EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f'), \
              (SELECT min(conrelid::regclass::text) FROM pg_constraint WHERE confrelid = c.oid), \
-             (SELECT min(conrelid::regclass::text) FROM pg_constraint WHERE confrelid = c.oid AND confdeltype IN ('c', 'n', 'd')) \
+             (SELECT min(conrelid::regclass::text) FROM pg_constraint WHERE confrelid = c.oid AND confdeltype IN ('c', 'n', 'd')), \
+             relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) \
              FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = $1::text AND relname = $2::text",
             &[&name.database, &name.table],
         )?;
-        let Some([id, kind, rows, has_foreign_keys, child, cascades_to]) = found.into_iter().next() else {
+        let Some([id, kind, rows, has_foreign_keys, child, cascades_to, has_heirs]) = found.into_iter().next() else {
             return Ok(None);
         };
         let mut columns = describe(session, &format!("SELECT * FROM {}", quote_table(name)))?;
@@ -239,14 +256,10 @@ impl Shape {
             columns,
             indexes: indexes.into_iter().map(index).collect::<Result<_>>()?,
             has_foreign_keys: has_foreign_keys == "t",
+            has_heirs: has_heirs == "t",
             is_referenced: !child.is_empty(),
             cascades_to: Some(cascades_to).filter(|name| !name.is_empty()),
         }))
-    }
-
-    /// Its name in a query or a deletion, without the tables that inherit from it.
-    pub fn alone(&self, name: &TableName) -> String {
-        format!("{}{}", if self.kind == "r" { "ONLY " } else { "" }, quote_table(name))
     }
 
     /// By its exact name, or else as people vary it.

@@ -2,10 +2,13 @@
 
 mod catalog;
 mod login;
+mod loose;
 mod session;
+mod settings;
 mod silence;
 mod sink;
 mod source;
+mod special;
 mod wire;
 
 use weir_sdk::Connector;

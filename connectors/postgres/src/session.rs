@@ -1,25 +1,23 @@
 //! Statements on one connection.
 
+use std::time::Duration;
+
 use bytes::BufMut;
 use postgres_protocol::IsNull;
 use postgres_protocol::message::frontend;
 use weir_sdk::{Context, Error, Result, TableName};
 
 use crate::login::{Security, log_in};
+use crate::settings::{self, Purpose};
 use crate::silence::Watch;
-use crate::wire::{Failure, Fields, Wire, garbled};
+use crate::wire::{Failure, Fields, Wire, garbled, utf8};
 
-/// Text then has one form, a row is never hidden by a policy, and no limit meant for people's queries applies.
-const SETTINGS: &str = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = postgres; \
-    SET extra_float_digits = 3; SET bytea_output = hex; SET standard_conforming_strings = on; SET row_security = off; \
-    SET array_nulls = on; SET xmloption = content; \
-    SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0; SET client_min_messages = warning; \
-    SET default_transaction_isolation = 'read committed'; \
-    SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout'";
 const COPY_PIECE: usize = 64 << 10;
 /// The server stops reading once its answers fill the socket, so they must be read now and then.
 const MOST_UNANSWERED: usize = 256;
 const LONGEST_NAME: usize = 63;
+const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
+const NEEDS_OWN_TRANSACTION: [&str; 2] = ["25001", "2D000"];
 
 pub type Reply<T> = Result<T, Failure>;
 
@@ -47,6 +45,13 @@ pub struct Session {
     is_synced: bool,
     /// Statements that are on their way, and whose answers `settle` awaits.
     unanswered: usize,
+    /// Behind a pooler, others get the server's session between two transactions, so each must make its own settings.
+    local_settings: Option<String>,
+    /// The open transaction has made them.
+    has_settings: bool,
+    /// Statements that are on their way before a query, whose answers are not its own.
+    preamble: usize,
+    commits_with_query: bool,
 }
 
 pub fn quote(name: &str) -> String {
@@ -68,27 +73,93 @@ pub fn literal(text: &str) -> String {
 /// The server would cut a longer name, and say nothing.
 pub fn check_name(name: &str) -> Result<()> {
     if name.contains('\0') || !(1..=LONGEST_NAME).contains(&name.len()) {
-        return Err(Error::config(format!("PostgreSQL takes no name such as {name:?}: it needs 1 to 63 bytes")));
+        return Err(Error::config(format!(
+            "PostgreSQL takes no name such as {name:?}: it needs 1 to 63 bytes, and has {}. Rename a table with a [[route]] or the \
+             sink's `table`, and a column with AS in a `sql` transform",
+            name.len()
+        )));
     }
     Ok(())
 }
 
+pub fn check_column_name(name: &str) -> Result<()> {
+    if SYSTEM_COLUMNS.contains(&name) {
+        return Err(Error::config(format!(
+            "PostgreSQL keeps the column name {name} for itself: rename the column with AS in a `sql` transform"
+        )));
+    }
+    check_name(name)
+}
+
 impl Session {
-    pub fn open(context: &Context, security: Security, name: &str, more_settings: &str) -> Result<Self> {
+    pub fn open(context: &Context, security: Security, name: &str, purpose: Purpose) -> Result<Self> {
         let mut wire = log_in(context, security, name)?;
         wire.watch = Some(Watch::new(context, security, wire.process));
         let mut session = Self::on(wire);
-        session.run(&format!("{SETTINGS}; {more_settings}"))?;
+        // A pooler gives its clients ids of its own.
+        let (own, lasting) = (session.wire.process, settings::statement(purpose, false));
+        let sql = format!("SELECT CASE WHEN pg_backend_pid() = {own} THEN NOT EXISTS ({lasting}) END");
+        let is_direct = session.select_one(&sql, &[])?.as_deref() == Some("t");
+        session.local_settings = (!is_direct).then(|| settings::statement(purpose, true));
         Ok(session)
     }
 
     /// With the server's own settings.
     pub fn on(wire: Wire) -> Self {
-        Self { wire, is_synced: true, unanswered: 0 }
+        Self {
+            wire,
+            is_synced: true,
+            unanswered: 0,
+            local_settings: None,
+            has_settings: false,
+            preamble: 0,
+            commits_with_query: false,
+        }
+    }
+
+    pub fn is_pooled(&self) -> bool {
+        self.local_settings.is_some()
+    }
+
+    pub fn answers_within(&mut self, wait: Duration) -> Result<bool> {
+        self.wire.answers_within(wait)
+    }
+
+    /// The statement that must come first, if a transaction begins.
+    fn take_settings(&mut self) -> Option<String> {
+        self.local_settings.as_ref().filter(|_| !std::mem::replace(&mut self.has_settings, true)).cloned()
+    }
+
+    /// Queues statements that give no rows, before the next query. The `opening` ones come before any setting.
+    pub fn send_preamble(&mut self, opening: &[String], further: &[String]) -> Reply<()> {
+        for sql in opening.iter().chain(&self.take_settings()).chain(further) {
+            self.queue(sql)?;
+            self.preamble += 1;
+        }
+        Ok(())
+    }
+
+    fn queue(&mut self, sql: &str) -> Reply<()> {
+        self.bind_plainly(sql, &[""; 0], false, &[])?;
+        Ok(frontend::execute("", 0, &mut self.wire.out)?)
+    }
+
+    /// The transaction ends with the next query's last row, and so holds no lock after it.
+    pub fn commit_with_next_query(&mut self) {
+        self.commits_with_query = true;
+    }
+
+    fn end_query(&mut self) -> Reply<()> {
+        if std::mem::take(&mut self.commits_with_query) {
+            self.queue("COMMIT")?;
+        }
+        frontend::sync(&mut self.wire.out);
+        self.is_synced = true;
+        Ok(())
     }
 
     /// Sends what is queued, and gives `take` each answer for as long as it wants more.
-    fn exchange_some(&mut self, is_synced: bool, mut take: impl FnMut(u8, &[u8]) -> Result<bool>) -> Reply<Pause> {
+    fn exchange_some(&mut self, mut take: impl FnMut(u8, &[u8]) -> Result<bool>) -> Reply<Pause> {
         self.wire.flush()?;
         let mut failure = None;
         loop {
@@ -97,25 +168,50 @@ impl Session {
                 Err(lost) => return Err(failure.unwrap_or(lost.into())),
             };
             match kind {
-                b'Z' => return failure.map_or(Ok(Pause::Ended), Err),
+                b'Z' => {
+                    self.has_settings &= body != b"I";
+                    return failure.map_or(Ok(Pause::Ended), Err);
+                }
                 b's' => return Ok(Pause::Suspended),
-                b'E' => failure = Some(Failure::read(body)),
+                b'E' => {
+                    failure =
+                        Some(Failure { is_in_preamble: std::mem::take(&mut self.preamble) > 0, ..Failure::read(body) })
+                }
+                b'C' if self.preamble > 0 => {
+                    self.preamble -= 1;
+                    continue;
+                }
                 _ if !take(kind, body)? => return Ok(Pause::Unread),
                 _ => {}
             }
-            if !is_synced && matches!(kind, b'C' | b'E') {
-                frontend::sync(&mut self.wire.out);
+            if !self.is_synced && matches!(kind, b'C' | b'E') {
+                self.end_query()?;
                 self.wire.flush()?;
             }
         }
     }
 
     fn exchange(&mut self, mut take: impl FnMut(u8, &[u8]) -> Result<()>) -> Reply<()> {
-        self.exchange_some(true, |kind, body| take(kind, body).map(|()| true)).map(drop)
+        self.exchange_some(|kind, body| take(kind, body).map(|()| true)).map(drop)
     }
 
     /// Runs any number of statements, and discards their rows.
     pub fn run(&mut self, sql: &str) -> Reply<()> {
+        let settings = self.take_settings().map(|settings| settings + "; ").unwrap_or_default();
+        self.run_plainly(&(settings + sql))
+    }
+
+    /// As `run`, for the user's statements, of which some share no transaction.
+    pub fn run_users(&mut self, sql: &str) -> Reply<()> {
+        match self.run(sql) {
+            Err(failure) if self.is_pooled() && NEEDS_OWN_TRANSACTION.contains(&failure.state.as_str()) => {
+                self.run_plainly(sql)
+            }
+            other => other,
+        }
+    }
+
+    fn run_plainly(&mut self, sql: &str) -> Reply<()> {
         frontend::query(sql, &mut self.wire.out)?;
         let refuse_copy = |kind, _: &[u8]| match kind {
             b'G' => Err(Error::config("a statement can't COPY from STDIN")),
@@ -126,6 +222,17 @@ impl Session {
 
     /// Queues one statement. Its parameters are all text or all binary, and `formats` are those of its columns.
     fn bind(&mut self, sql: &str, parameters: &[impl AsRef<[u8]>], is_binary: bool, formats: &[i16]) -> Reply<()> {
+        self.send_preamble(&[], &[])?;
+        self.bind_plainly(sql, parameters, is_binary, formats)
+    }
+
+    fn bind_plainly(
+        &mut self,
+        sql: &str,
+        parameters: &[impl AsRef<[u8]>],
+        is_binary: bool,
+        formats: &[i16],
+    ) -> Reply<()> {
         let out = &mut self.wire.out;
         frontend::parse("", sql, [], out)?;
         let put = |parameter: &_, out: &mut bytes::BytesMut| {
@@ -182,12 +289,11 @@ impl Session {
     /// Asks the query for this many more rows, or for all.
     pub fn request(&mut self, most: Option<usize>) -> Reply<()> {
         frontend::execute("", most.unwrap_or(0) as i32, &mut self.wire.out)?;
-        self.is_synced = most.is_none();
-        if self.is_synced {
-            frontend::sync(&mut self.wire.out)
-        } else {
-            frontend::flush(&mut self.wire.out)
+        if most.is_none() {
+            return self.end_query();
         }
+        self.is_synced = false;
+        frontend::flush(&mut self.wire.out);
         Ok(())
     }
 
@@ -197,7 +303,7 @@ impl Session {
         mut check: impl FnMut(Vec<Described>) -> Result<()>,
         mut take: impl FnMut(Fields) -> Result<bool>,
     ) -> Reply<Pause> {
-        self.exchange_some(self.is_synced, |kind, body| match kind {
+        self.exchange_some(|kind, body| match kind {
             b'T' => check(columns(body)?).map(|()| true),
             b'D' => take(Fields(body.get(2..).ok_or_else(garbled)?)),
             _ => Ok(true),
@@ -216,7 +322,7 @@ impl Session {
         let take = |mut fields: Fields| {
             let row = rows.push_mut(Vec::new());
             while !fields.0.is_empty() {
-                row.push(String::from_utf8_lossy(fields.value()?.unwrap_or_default()).into_owned());
+                row.push(utf8(fields.value()?.unwrap_or_default())?);
             }
             Ok(true)
         };

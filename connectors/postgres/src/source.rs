@@ -8,15 +8,18 @@ mod keys;
 mod planner;
 mod reader;
 mod scan;
+mod view;
 
 pub use planner::Planner;
 pub use reader::Reader;
 pub use scan::Origin;
 use serde::{Deserialize, Serialize};
+use weir_databases::snapshot::Snapshot;
 use weir_databases::window::Window;
 use weir_sdk::{Context, Result, Stored, TableName};
 
 use crate::session::Session;
+use crate::settings::Purpose;
 
 /// A key's values, in the server's text form.
 type Key = Vec<String>;
@@ -32,10 +35,16 @@ pub struct Split {
     condition: Option<String>,
     /// It is a look for new rows.
     window: Option<Window>,
+    /// It is the first look of its process.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_first_look: bool,
+    /// A finished split that still names one is returned, to be read under the next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    snapshot: Option<Snapshot>,
 }
 
 impl Stored for Split {}
 
 fn open_session(options: &config::Options, context: &Context) -> Result<Session> {
-    Session::open(context, options.security, "weir", "SET default_transaction_read_only = on")
+    Session::open(context, options.security, "weir", Purpose::Reading)
 }

@@ -63,6 +63,12 @@ impl Wire {
         Ok(())
     }
 
+    pub fn answers_within(&mut self, wait: Duration) -> Result<bool> {
+        self.flush()?;
+        let bytes = self.socket.read_within(READ_BYTES, wait)?;
+        Ok(bytes.map(|bytes| self.received.extend_from_slice(&bytes)).is_some())
+    }
+
     /// The next message's type and body.
     pub fn receive(&mut self) -> Result<(u8, &[u8])> {
         self.await_bytes(5)?;
@@ -76,6 +82,10 @@ impl Wire {
         self.start += 1 + length;
         Ok((kind, &self.received[self.start + 4 - length..self.start]))
     }
+}
+
+pub fn utf8(bytes: &[u8]) -> Result<String> {
+    String::from_utf8(bytes.to_vec()).map_err(|_| Error::data("the server has sent a name or a key that is not UTF-8"))
 }
 
 /// The unread part of a message.
@@ -117,6 +127,8 @@ pub struct Failure {
     pub column: Option<String>,
     /// Where it happened. It may quote a value.
     pub context: String,
+    /// A statement has failed that was to prepare for the query.
+    pub is_in_preamble: bool,
     pub error: Error,
 }
 
@@ -160,13 +172,19 @@ impl Failure {
             _ => ErrorClass::Config,
         };
         let message: String = row_cause(&state).map_or(message, str::to_owned);
-        Self { error: Error::new(class, format!("{message} (SQLSTATE {state})")), state, column, context }
+        Self {
+            error: Error::new(class, format!("{message} (SQLSTATE {state})")),
+            state,
+            column,
+            context,
+            is_in_preamble: false,
+        }
     }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { state: String::new(), column: None, context: String::new(), error }
+        Self { state: String::new(), column: None, context: String::new(), is_in_preamble: false, error }
     }
 }
 

@@ -38,6 +38,8 @@ pub struct Steps {
     pub schema: SchemaRef,
     /// For each column now, the one of `first` that it is a plain copy of.
     pub origins: Vec<Option<usize>>,
+    /// The columns of `first` that it computes with, or filters by.
+    pub reads: Vec<usize>,
     pub filters: bool,
     /// It may give another result for the same row.
     pub is_volatile: bool,
@@ -118,7 +120,15 @@ fn has_zero_date(column: &ArrayRef) -> bool {
 impl Steps {
     pub fn new(schema: SchemaRef) -> Self {
         let origins = (0..schema.fields().len()).map(Some).collect();
-        Self { steps: Vec::new(), first: schema.clone(), schema, origins, filters: false, is_volatile: false }
+        Self {
+            steps: Vec::new(),
+            first: schema.clone(),
+            schema,
+            origins,
+            reads: Vec::new(),
+            filters: false,
+            is_volatile: false,
+        }
     }
 
     /// The steps after a join, whose rows are `width` of these columns and then the lookup's.
@@ -130,12 +140,19 @@ impl Steps {
             first: with_lookup(self.first.fields()),
             schema: with_lookup(&self.schema.fields()[..width]),
             origins: self.origins[..width].iter().copied().chain(added).collect(),
+            reads: self.reads.clone(),
             ..*self
         }
     }
 
+    fn note_reads(&mut self, value: &Expr, schema: &DFSchema) {
+        let places = value.column_refs().into_iter().filter_map(|column| schema.maybe_index_of_column(column));
+        self.reads.extend(places.filter_map(|index| self.origins[index]));
+    }
+
     pub fn filter(&mut self, condition: &Expr, schema: &DFSchema) -> Result<()> {
         (self.filters, self.is_volatile) = (true, self.is_volatile || condition.is_volatile());
+        self.note_reads(condition, schema);
         self.steps.push(Step::Filter(physical(condition, schema).map_err(refusal)?));
         Ok(())
     }
@@ -154,6 +171,9 @@ impl Steps {
             let dates = value.column_refs().into_iter().filter_map(place).filter(may_be_zero).collect();
             let data_type = value.get_type(schema).map_err(refusal)?;
             self.is_volatile |= value.is_volatile();
+            if origin.is_none() {
+                self.note_reads(&value, schema);
+            }
             columns.push(Computed { value: physical(&value, schema).map_err(refusal)?, dates, name: name.clone() });
             fields.push(Field::new(name, data_type, true));
             origins.push(origin);

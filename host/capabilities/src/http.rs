@@ -150,7 +150,7 @@ impl Site {
         let failed = |error: reqwest::Error| {
             let (is_redirect, error) = (error.is_redirect(), error.without_url());
             let message = format!("the request to {} failed: {}", self.granted, crate::innermost(&error));
-            if is_redirect || message.contains("certificate") {
+            if is_redirect || crate::tls::is_refusal(&error) {
                 Error::config(message)
             } else {
                 Error::transient(message)

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use wasmtime::component::Resource;
-use weir_contract::documents::{EndpointInfo, QueueSettings, TopicSettings};
+use weir_contract::documents::{EndpointInfo, QueueSettings, TopicInfo, TopicSettings};
 use weir_contract::message::Position;
 use weir_contract::{Error, Result};
 
@@ -124,6 +124,18 @@ trait Wire: Send {
     fn send(&mut self, waiter: &mut Waiter, topic: &str, messages: &[u8]) -> Result<Vec<(u32, String)>>;
     fn flush(&mut self, waiter: &mut Waiter) -> Result<()>;
 
+    fn describe(&mut self, _: &mut Waiter, topics: &[String], _with_settings: bool) -> Result<Vec<TopicInfo>> {
+        Ok(vec![TopicInfo::default(); topics.len()])
+    }
+
+    fn anchor(&mut self, _: &Partition) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    fn check_anchor(&mut self, _: &mut Waiter, _: &Partition, _anchor: &str, _next: Position) -> Result<()> {
+        Ok(())
+    }
+
     fn mark(&mut self, _: &mut Waiter, _topic: &str, _marker: &str) -> Result<()> {
         Err(no_transactions())
     }
@@ -185,6 +197,26 @@ impl Capabilities {
 impl HostClient for Capabilities {
     fn topics(&mut self, handle: Handle) -> Answer<Vec<Topic>> {
         self.on_wire(&handle, Access::Read, |wire, waiter| wire.topics(waiter))
+    }
+
+    fn describe(&mut self, handle: Handle, topics: Vec<String>, with_settings: bool) -> Answer<String> {
+        self.on_wire(&handle, Access::Read, |wire, waiter| {
+            Ok(serde_json::to_string(&wire.describe(waiter, &topics, with_settings)?)?)
+        })
+    }
+
+    fn anchor(&mut self, handle: Handle, partition: Partition) -> Answer<Option<String>> {
+        self.on_wire(&handle, Access::Read, |wire, _| wire.anchor(&partition))
+    }
+
+    fn check_anchor(
+        &mut self,
+        handle: Handle,
+        partition: Partition,
+        anchor: String,
+        next: wit::Position,
+    ) -> Answer<()> {
+        self.on_wire(&handle, Access::Read, |wire, waiter| wire.check_anchor(waiter, &partition, &anchor, next.into()))
     }
 
     fn create_topic(&mut self, handle: Handle, name: String, settings: String) -> Answer<()> {

@@ -116,7 +116,7 @@ impl Peer {
         let config = self.client.certificates.config(&self.base, verifies)?;
         let secured =
             tls::secure(if verifies { config } else { tls::unverified(&config) }, &self.url.host, stream).await;
-        secured.map_err(|error| match error.message.contains("invalid peer certificate") {
+        secured.map_err(|error| match verifies && error.class == weir_contract::ErrorClass::Config {
             true => Error::config(format!("{error}, or set client.verify = false to take any certificate")),
             false => error,
         })

@@ -143,6 +143,13 @@ pub(crate) async fn connect(host: &str, port: u16) -> Result<TcpStream> {
     })
 }
 
+/// Whether TLS itself has failed, as over a certificate, and not the connection under it.
+pub(crate) fn is_refusal(error: &(dyn std::error::Error + 'static)) -> bool {
+    // An I/O error's `source` skips the error that it wraps.
+    let wrapped = error.downcast_ref::<std::io::Error>().and_then(|error| Some(error.get_ref()? as _));
+    error.is::<rustls::Error>() || wrapped.or(error.source()).is_some_and(is_refusal)
+}
+
 pub(crate) async fn secure(
     config: Arc<ClientConfig>,
     host: &str,

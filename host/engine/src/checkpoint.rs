@@ -64,6 +64,7 @@ fn decode(bytes: &[u8]) -> Result<State, &'static str> {
 }
 
 pub fn newest(place: &Place, waiter: &mut Waiter) -> Result<Newest> {
+    let mut unread = None;
     loop {
         let files = list(place, waiter)?;
         let Some((number, file)) = files.iter().filter_map(|file| Some((number_of(file)?, file))).next_back() else {
@@ -71,7 +72,7 @@ pub fn newest(place: &Place, waiter: &mut Waiter) -> Result<Newest> {
         };
         let bytes = match place.store.read(waiter, file, 0, file.size) {
             // Its owner has stored a newer one, and removed this.
-            Err(error) if error.class == ErrorClass::Data => continue,
+            Err(error) if error.class == ErrorClass::Data && unread.replace(number) != Some(number) => continue,
             other => other?,
         };
         let refusal = |cause| Error::data(format!("the checkpoint {} {cause}", place.store.locate(&file.path)));

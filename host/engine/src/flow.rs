@@ -30,6 +30,7 @@ pub struct Lane {
     pub delivery: Delivery,
     pub distribution: Distribution,
     pub takes_zero_dates: bool,
+    pub keeps_omitted: bool,
     pub takes_marks: bool,
     pub shows_at_once: bool,
 }
@@ -43,9 +44,17 @@ impl Lane {
             delivery: plan.delivery,
             distribution: plan.distribution,
             takes_zero_dates: plan.zero_dates,
+            keeps_omitted: plan.keeps_omitted,
             takes_marks: plan.takes_marks,
             shows_at_once: plan.shows_at_once,
         })
+    }
+
+    /// The same, with rows that commit with the checkpoint.
+    pub fn as_transactional(&self, sink: &Stage) -> Result<Self> {
+        let mut state = self.state.clone();
+        state.plan.iter_mut().for_each(|plan| plan.delivery = Delivery::Transactional);
+        Self::new(&state, sink)
     }
 
     /// Whether the sink may count on the order between this table's rows and the other's.
@@ -70,6 +79,10 @@ pub struct Flow {
 }
 
 impl Flow {
+    pub fn lane(&self, sink: usize) -> Result<&Arc<Lane>> {
+        self.lanes[sink].as_ref().ok_or_else(|| Error::internal("a sink has not planned a table"))
+    }
+
     /// Rows that were scanned, as a reader of the job would give them.
     pub fn admit(&self, rows: &Rows, operation: Operation) -> Result<Rows> {
         let mut rows = rows.recast(self.id, &self.table, operation)?;
@@ -130,6 +143,14 @@ impl Catalog {
 
     pub fn get(&self, id: u32) -> Option<Arc<Flow>> {
         self.flows.get(&id).cloned()
+    }
+
+    /// The source's tables that have foreign keys, by their ids.
+    pub fn children(&self, source: &Stage) -> Vec<Arc<Flow>> {
+        let is_child = |flow: &&Arc<Flow>| !flow.table.info.foreign_keys.is_empty() && flow.label.0 == source.name;
+        let mut children = Vec::from_iter(self.flows.values().filter(is_child).cloned());
+        children.sort_by_key(|flow| flow.id);
+        children
     }
 
     /// The definitions that a reader gets with a split.

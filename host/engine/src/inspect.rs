@@ -48,6 +48,7 @@ pub(crate) fn onlooker<'job>(job: &'job Job, state: &State, previewing: bool) ->
         widest_parallelism: state.widest_parallelism,
         previewing,
         until_caught_up: previewing,
+        plans_for_workers: false,
         cancel: CancellationToken::new(),
         owner_check: None,
         telemetry: Arc::default(),

@@ -1,6 +1,7 @@
 //! The engine owns the guarantees: order, checkpoints, throttling, rejected rows and retries.
 //! It names no connector.
 
+mod cascade;
 pub mod checkpoint;
 pub mod conformance;
 mod control;

@@ -12,20 +12,20 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use weir_capabilities::bindings::types::Rejection;
 use weir_contract::documents::Delivery;
-use weir_contract::{Error, ErrorClass, Result};
+use weir_contract::{ErrorClass, Result};
 
 use crate::Control;
 use crate::checkpoint::{Blob, Checkpoints, Staged, State};
 use crate::flow::{Destination, Flow, Lane, Outlet, Rows};
 use crate::job::{Job, Stage};
-use crate::pipeline::{JournalWriter, commit};
+use crate::pipeline::{JournalWriter, commit, marks};
 use crate::rejects::{self, Allowance, Rejected};
 use crate::requests::{self, Task, Ticket};
 use crate::sandbox::{Identity, Writer};
 use crate::setup::Setup;
 use crate::workers::{Line, lines};
 
-/// Keys of the place in which a table lands, whose rows are to be made what the source has now.
+/// Keys of the place in which a table lands, whose rows are to be made what the source has now. The others are equal.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Repair {
     pub table: u32,
@@ -70,13 +70,7 @@ impl Mender<'_, '_> {
         let stage = &self.identity.job.sinks[sink];
         // A copy that restarts takes its rows back after a failure, which this can't do.
         let is_unguarded = lane.delivery == Delivery::Idempotent && rows.table.info.restarts;
-        let lane = &if is_unguarded {
-            let mut state = lane.state.clone();
-            state.plan.iter_mut().for_each(|plan| plan.delivery = Delivery::Transactional);
-            Arc::new(Lane::new(&state, stage)?)
-        } else {
-            lane.clone()
-        };
+        let lane = &if is_unguarded { Arc::new(lane.as_transactional(stage)?) } else { lane.clone() };
         let open = match self.writers.entry(sink) {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(place) => place.insert(OpenWriter {
@@ -128,8 +122,7 @@ impl Mender<'_, '_> {
 
 impl Destination for Mender<'_, '_> {
     fn deliver(&mut self, flow: &Flow, outlet: &Outlet, rows: Rows) -> Result<()> {
-        let lane = flow.lanes[outlet.sink].as_ref().ok_or_else(|| Error::internal("a sink has not planned a table"))?;
-        self.write(outlet.sink, lane, &rows).map(drop)
+        self.write(outlet.sink, flow.lane(outlet.sink)?, &rows).map(drop)
     }
 
     fn reject(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>> {
@@ -181,7 +174,11 @@ pub(crate) fn carry_out(
     };
     let mut next = State { epoch: checkpoints.next_number(), ..state.clone() };
     let written = match task {
-        Task::Repair(repairs) => repair::repair(&mut mender, &transforms, &mut committers, state, repairs),
+        Task::Repair(repairs) => {
+            repairs.iter().for_each(|repair| marks::clear(&mut next, &repair.sink, repair.table));
+            let differing = Vec::from_iter(repairs.iter().filter(|repair| !repair.keys.is_empty()));
+            repair::repair(&mut mender, &transforms, &mut committers, state, &differing)
+        }
         Task::Replay => replay::replay(&mut mender, &transforms, state, &mut next),
         Task::Resync(_) => Ok(()),
     };
@@ -195,6 +192,10 @@ pub(crate) fn carry_out(
     crate::failpoint::pass("mend-prepared");
     checkpoints.ensure_owner(waiter)?;
     mender.rejected.store(&places.rejects, waiter, &next.run, next.epoch)?;
+    for committer in &mut committers {
+        let written = marks::written(&committer.stage.name, state, &next);
+        marks::advance(committer, checkpoints, &mut next, written)?;
+    }
     checkpoints.store(waiter, &mut next)?;
     crate::failpoint::pass("mend-decided");
     for OpenWriter { writer, .. } in mender.writers.values_mut() {

@@ -6,6 +6,7 @@ pub mod commit;
 mod coordinator;
 mod dispatch;
 mod journal;
+pub mod marks;
 mod planner;
 mod queue;
 mod reader;
@@ -59,6 +60,8 @@ struct Pipeline<'job> {
     allowance: Allowance,
     job_throttle: Throttle<'job>,
     source_throttles: Vec<Throttle<'job>>,
+    /// By source.
+    copies_again: Vec<bool>,
     control: &'job Control,
 }
 
@@ -80,6 +83,7 @@ pub fn run<'job>(
         _ => opening_changes(job, &sources, &state)?,
     };
     let (absent, shares) = (absent_tables(&sources, &state), job.share.as_ref().map_or(1, |share| share.count));
+    marks::check(&state, &absent)?;
     let pipeline = Pipeline {
         job,
         board: Arc::new(Board::new(job, &state, &absent, changes, sources.is_empty())),
@@ -94,6 +98,7 @@ pub fn run<'job>(
             .iter()
             .map(|source| Throttle::shared(&source.settings.throttle, shares, None))
             .collect(),
+        copies_again: sources.iter().map(|source| source.info.copies_again).collect(),
         control,
     };
     let (pipeline, is_endless) = (&pipeline, state.is_endless);

@@ -70,6 +70,7 @@ pub(crate) fn mark(state: &mut State, ids: &[u32]) {
     for id in ids {
         if let Some(table) = state.tables.get_mut(*id as usize).filter(|table| !table.dropped) {
             (table.resyncs, state.complete) = (true, false);
+            state.marks.values_mut().for_each(|marks| _ = marks.remove(id));
         }
     }
 }

@@ -145,6 +145,7 @@ impl<'job> Process<'job> {
             widest_parallelism: state.widest_parallelism,
             previewing: false,
             until_caught_up: self.options.until_caught_up,
+            plans_for_workers: matches!(self.part, Part::Divide(_)),
             cancel: cancel.clone(),
             owner_check: Some(checkpoints.owner_check()),
             telemetry: self.control.telemetry.clone(),

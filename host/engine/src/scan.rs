@@ -63,6 +63,11 @@ impl<'job> Scanner<'job> {
         Self { stage, identity: identity.scanning(info.options.clone()), info, throttles, reader: Mutex::new(None) }
     }
 
+    /// For a target, which the throttle is not meant to protect.
+    pub fn unthrottled(self) -> Self {
+        Self { throttles: Vec::new(), ..self }
+    }
+
     fn open(&self) -> Result<(Planner<'job>, Vec<Arc<Table>>)> {
         let (mut planner, info) = Planner::open(self.stage, &self.identity, None)?;
         if info.endless {

@@ -39,6 +39,10 @@ pub fn open_sources<'job>(identity: &Identity<'job>, state: &State) -> Result<Ve
         let (mut planner, info) = Planner::open(stage, identity, stored.map(AsRef::as_ref))?;
         let known = state.tables.iter().filter(|table| table.source == stage.name && !table.dropped && !table.resyncs);
         let tables = planner.discover(&known.map(|table| table.definition.0.to_vec()).collect::<Vec<_>>())?;
+        let mut names = HashSet::new();
+        if let Some(twin) = tables.iter().find(|table| !names.insert(table.name())) {
+            return Err(stage.fault(Error::config(format!("it has two tables named {}", twin.name()))));
+        }
         Ok(OpenSource { planner, info, tables: tables.into_iter().map(Arc::new).collect() })
     };
     identity.job.sources.iter().map(open).collect()

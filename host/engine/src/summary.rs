@@ -159,7 +159,10 @@ impl Ledger {
             total,
             sinks: since(written(latest), &written(start)),
             tables: latest.tables.iter().filter(|table| !table.dropped).map(|table| table.label()).collect(),
-            counters: since(latest.counters.clone(), &start.counters),
+            counters: since(latest.counters.clone(), &start.counters)
+                .into_iter()
+                .filter(|(_, count)| *count > 0)
+                .collect(),
             ..Summary::default()
         }
     }

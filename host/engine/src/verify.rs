@@ -23,6 +23,7 @@ use crate::flow::{Rows, Transforms};
 use crate::inspect::onlooker;
 use crate::job::Job;
 use crate::mend::Repair;
+use crate::pipeline::marks;
 use crate::requests::{self, Task};
 use crate::sandbox::Committer;
 use crate::workers::{Line, lines};
@@ -261,6 +262,13 @@ fn repair(
             repairs.push(Repair { table: first.flow.id, sink: sink.name.clone(), keys });
             indices.push(index);
         }
+    }
+    // A table that was behind its checkpoint may be used again once it is equal.
+    for (index, pair) in sides.pairs.iter().enumerate() {
+        let is_mended = found[index].is_empty() || (!pair.key.is_empty() && pair.info.upserts);
+        let (sink, ids) = (&job.sinks[pair.sink].name, pair.members.iter().map(|member| member.flow.id));
+        let cleared = ids.filter(|id| is_mended && (!indices.is_empty() || marks::is_behind(state, sink, *id)));
+        repairs.extend(cleared.map(|table| Repair { table, sink: sink.clone(), keys: Vec::new() }));
     }
     if !repairs.is_empty() {
         let mended = requests::submit(job, &state.run, &Task::Repair(repairs), control)?;

@@ -20,10 +20,14 @@ pub fn of_source(context: &Context) -> ScanInfo {
     ScanInfo { options, gets: true, ..ScanInfo::default() }
 }
 
+/// What names just this table in a job.
+pub fn pattern(name: &TableName) -> String {
+    [&name.database, &name.table].map(|part| format!("`{}`", part.replace('`', "``"))).join(".")
+}
+
 /// `kept` are the sink's options that its source has too.
 pub fn of_target(name: TableName, upserts: bool, context: &Context, kept: &[&str]) -> ScanInfo {
-    let quoted = |part: &str| format!("`{}`", part.replace('`', "``"));
-    let mut options = json!({ "tables": [format!("{}.{}", quoted(&name.database), quoted(&name.table))] });
+    let mut options = json!({ "tables": [pattern(&name)] });
     for (key, value) in kept.iter().filter_map(|key| Some((key, context.options.get(key)?))) {
         options[key] = value.clone();
     }

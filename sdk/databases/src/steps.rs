@@ -87,9 +87,33 @@ pub fn steps(table: &Table, batch: &RecordBatch, keeps_order: bool) -> Vec<Step>
     runs.map(|run| (changes.is_deletion(run[0]), run.to_vec())).collect()
 }
 
+/// The columns whose values a row omits.
+pub type Omitted = Vec<usize>;
+
+/// Whether any row omits a value. The batch must then be written in its order.
+pub fn omits_values(table: &Table, batch: &RecordBatch) -> bool {
+    let has_omission = |cells: &Cells| (0..batch.num_rows()).any(|row| cells.get(row).is_omitted());
+    table.info.omits_values && Cells::of(table, batch).iter().any(has_omission)
+}
+
+/// Cuts the steps so that the rows of each omit the same columns.
+pub fn by_omissions(table: &Table, batch: &RecordBatch, steps: Vec<Step>) -> Vec<(Step, Omitted)> {
+    if !omits_values(table, batch) {
+        return steps.into_iter().map(|step| (step, Omitted::new())).collect();
+    }
+    let (cells, mut cut) = (Cells::of(table, batch), Vec::new());
+    for (is_deletion, rows) in steps {
+        let omitted =
+            |row: usize| Vec::from_iter((0..cells.len()).filter(|at| !is_deletion && cells[*at].get(row).is_omitted()));
+        let runs = rows.chunk_by(|one, next| omitted(*one) == omitted(*next));
+        cut.extend(runs.map(|run| ((is_deletion, run.to_vec()), omitted(run[0]))));
+    }
+    cut
+}
+
 /// For a server on which one statement can't change a row twice.
 pub fn without_repeated_keys(table: &Table, batch: &RecordBatch, steps: Vec<Step>) -> Vec<Step> {
-    if !table.info.changes || table.info.key.is_empty() {
+    if !(table.info.changes || table.info.repeats) || table.info.key.is_empty() {
         return steps;
     }
     let (changes, mut cut) = (Changes::of(table, batch), Vec::<Step>::new());

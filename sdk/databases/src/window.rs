@@ -1,7 +1,10 @@
 //! Finds the rows that are new by their cursor, each once.
 //!
 //! Rows may share a cursor value, and may commit after a higher one was read. So each look starts at
-//! a floor that lies `lookback` under the highest value, and skips the rows whose hash it has seen.
+//! a floor that lies `lookback` under the highest value, and skips the rows whose hash it has seen. Open transactions
+//! hold the floor down. Each look also reads the blanks: rows whose cursor is NULL or no date.
+
+mod survey;
 
 use std::collections::HashMap;
 
@@ -9,7 +12,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use weir_sdk::calendar::MICROS_PER_SECOND;
+use survey::History;
+pub use survey::{Gauge, Storage, Survey};
+use weir_sdk::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND};
 use weir_sdk::{Error, Finding, Result, Span, Table, TableName, system};
 
 /// A window with more hashes than this is not checkpointed inside, and is closed once it is old.
@@ -43,7 +48,7 @@ impl Scale {
     fn step(self) -> i128 {
         match self {
             Self::Integer | Self::Serial => 1,
-            Self::Date => weir_sdk::calendar::MICROS_PER_DAY.into(),
+            Self::Date => MICROS_PER_DAY.into(),
             Self::Time(digits) => 10_i128.pow(6 - u32::from(digits.min(6))),
         }
     }
@@ -67,11 +72,16 @@ impl Scale {
         (highest - lookback).div_euclid(self.step()) * self.step()
     }
 
+    /// How far under its highest value a first copy allows for a transaction whose age it can't learn.
+    pub fn first_depth(self) -> i128 {
+        if self.is_integer() { 1_000_000 } else { MICROS_PER_DAY.into() }
+    }
+
     /// Says what a cursor can't see.
     pub fn limits(self, table: &TableName, name: &str, lookback: i128) -> Finding {
         let amount = if self.is_integer() { lookback.to_string() } else { format!("{} s", lookback as f64 / 1e6) };
         Finding::note(format!(
-            "{table}: deletes are not seen, nor a row that commits with {name} more than {amount} (`lookback`) under the highest"
+            "{table}: deletes are not seen, nor a row that is written with {name} more than {amount} (`lookback`) under the highest"
         ))
     }
 }
@@ -114,27 +124,83 @@ pub struct Window {
     /// The highest value so far, and when it was first found.
     top: Option<(i128, i64)>,
     look: Option<Look>,
+    /// Unless it is set, a first copy has delivered blanks of which `seen` knows nothing.
+    #[serde(default)]
+    knows_blanks: bool,
+    #[serde(default)]
+    history: History,
 }
 
 /// A look that is under way.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 struct Look {
     began: i64,
     next_floor: Option<i128>,
     next_seen: Hashes,
     /// Its pages go by cursor. If that changes, it starts again.
     by_cursor: bool,
+    /// A transaction may yet commit a row under the top.
+    is_held: bool,
+    /// Set while the table may have been filled anew.
+    refill: Option<Refill>,
+}
+
+/// A table was filled anew if no row that was seen is left, and either others are in their place or the top has sunk.
+#[derive(Clone, Serialize, Deserialize)]
+struct Refill {
+    earlier_top: i128,
+    is_likely: bool,
+}
+
+/// How a table is looked through.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    pub scale: Scale,
+    pub by_cursor: bool,
+    /// A row may then come twice.
+    pub has_key: bool,
+    /// This process has not looked through the table before.
+    pub is_first: bool,
 }
 
 impl Window {
-    /// The window above a table's first copy, which takes the rows under the floor and those without a cursor.
-    pub fn above(floor: Option<i128>) -> Self {
-        Self { floor, ..Self::default() }
+    /// The window above a table's first copy, which takes the rows under the floor.
+    pub fn first(scale: Scale, gauge: &mut impl Gauge) -> Result<Self> {
+        let (survey, mut history) = (gauge.survey(None, &[])?, History::default());
+        let deep = survey.floor.map(|floor| scale.floor(floor, scale.first_depth()));
+        let floor = history.safe_floor(&survey).or(deep);
+        if scale.is_integer() {
+            history.check_integers(&survey, None)?;
+        }
+        history.guard(gauge, floor, system::now(), true)?;
+        Ok(Self { floor, knows_blanks: true, history, ..Self::default() })
     }
 
     /// The lowest and the highest value that a look reads.
     pub fn bounds(&self) -> (Option<i128>, Option<i128>) {
         (self.floor, self.top.map(|(top, _)| top))
+    }
+
+    /// Whether an earlier reader began the look, and so has read the blanks if they come first.
+    pub fn is_resumed(&self) -> bool {
+        self.look.is_some()
+    }
+
+    fn begin_look(&mut self, manner: Manner, gauge: &mut impl Gauge) -> Result<Look> {
+        let (began, survey) = (system::now(), gauge.survey(self.floor, self.history.open())?);
+        let is_rebuilt = manner.scale.is_integer() && self.history.check_integers(&survey, self.floor)?;
+        let refill = |(earlier_top, _)| Refill { earlier_top, is_likely: survey.top < Some(earlier_top) };
+        let refill = self.top.filter(|_| is_rebuilt).map(refill);
+        let known = self.top.filter(|(known, _)| survey.top.is_none_or(|top| top <= *known));
+        self.top = known.or(survey.top.map(|top| (top, system::now())));
+        // A floor does not sink for an open transaction, since the rows under it have no hashes.
+        let next_floor = self.history.safe_floor(&survey).max(self.floor);
+        if let Some(lower) = self.history.guard(gauge, next_floor, began, manner.is_first)? {
+            self.floor = manner.has_key.then_some(self.floor.min(Some(lower))).ok_or_else(survey::fallen)?;
+        }
+        let is_held = survey.has_uncommitted || !survey.open.is_empty();
+        Ok(Look { began, next_floor, next_seen: Hashes::default(), by_cursor: manner.by_cursor, is_held, refill })
     }
 }
 
@@ -144,35 +210,29 @@ pub struct Sieve {
     look: Look,
     /// A table without a key may hold a row twice.
     unmatched: HashMap<u64, u32>,
+    /// Blanks count as delivered, since they would be doubled.
+    adopts_blanks: bool,
+    /// The hashes of the blanks, which are all here unless the look is resumed.
+    blanks: Vec<u64>,
+    is_resumed: bool,
 }
 
 impl Sieve {
-    /// `survey` gives the highest value now, and the floor that follows from it.
-    pub fn open(
-        mut window: Window,
-        by_cursor: bool,
-        survey: impl FnOnce() -> Result<(Option<i128>, Option<i128>)>,
-    ) -> Result<Self> {
+    pub fn open(mut window: Window, manner: Manner, gauge: &mut impl Gauge) -> Result<Self> {
+        let is_resumed = window.is_resumed();
         let look = match window.look.take() {
-            Some(look) if look.by_cursor == by_cursor => look,
+            Some(look) if look.by_cursor == manner.by_cursor => look,
             Some(_) => {
                 return Err(Error::config(
                     "the index on the cursor changed during a look: restore it, or start over with --fresh",
                 ));
             }
-            None => {
-                let (began, (top, floor)) = (system::now(), survey()?);
-                window.top = window
-                    .top
-                    .filter(|(known, _)| top.is_none_or(|top| top <= *known))
-                    .or(top.map(|top| (top, system::now())));
-                // A floor never sinks, since the rows under it have no hashes.
-                Look { began, next_floor: floor.max(window.floor), next_seen: Hashes::default(), by_cursor }
-            }
+            None => window.begin_look(manner, gauge)?,
         };
         let mut unmatched = HashMap::new();
         std::mem::take(&mut window.seen.0).into_iter().for_each(|hash| *unmatched.entry(hash).or_default() += 1);
-        Ok(Self { window, look, unmatched })
+        let adopts_blanks = !window.knows_blanks && !manner.has_key;
+        Ok(Self { window, look, unmatched, adopts_blanks, blanks: Vec::new(), is_resumed })
     }
 
     /// Whether the row has not been delivered before.
@@ -180,15 +240,26 @@ impl Sieve {
         if cursor >= self.look.next_floor || cursor.is_none() {
             self.look.next_seen.0.push(hash);
         }
+        self.blanks.extend(cursor.is_none().then_some(hash));
         if self.look.next_seen.0.len() > MOST_HASHES {
-            return Err(Error::config(format!(
-                "over {MOST_HASHES} rows lie within `lookback` of the highest cursor: lower it, or choose a finer cursor"
-            )));
+            let advice = match cursor {
+                None => "have no cursor: give them one",
+                Some(_) if self.look.is_held => {
+                    "are newer than a transaction that is still open: run again when it has ended"
+                }
+                Some(_) => "lie within `lookback` of the highest cursor: lower it, or choose a finer cursor",
+            };
+            return Err(Error::config(format!("over {MOST_HASHES} rows {advice}")));
         }
-        Ok(match self.unmatched.remove(&hash) {
+        let is_new = match self.unmatched.remove(&hash) {
             Some(count @ 2..) => self.unmatched.insert(hash, count - 1).is_some(),
             seen => seen.is_none(),
-        })
+        };
+        self.look.refill.take_if(|_| !is_new);
+        if let Some(refill) = &mut self.look.refill {
+            refill.is_likely |= cursor.is_some_and(|value| value <= refill.earlier_top);
+        }
+        Ok(is_new && !(self.adopts_blanks && cursor.is_none()))
     }
 
     /// None while that would be large.
@@ -199,17 +270,22 @@ impl Sieve {
         })
     }
 
-    pub fn finish(self, scale: Scale, lookback: i128) -> Window {
-        let (Look { began, next_floor, next_seen, .. }, top) = (self.look, self.window.top);
+    pub fn finish(self, scale: Scale, lookback: i128) -> Result<Window> {
+        let Look { began, next_floor, next_seen, is_held, refill, .. } = self.look;
+        if refill.is_some_and(|refill| refill.is_likely) {
+            return Err(survey::fallen());
+        }
+        let mut window = Window { floor: next_floor, seen: next_seen, knows_blanks: true, ..self.window };
         // After a bulk change, every later look would read all its rows again. Once the highest time
         // has stood for longer than `lookback`, no row can commit at or under it any more.
-        if let (Scale::Time(_), Some((value, since)), Some(floor)) = (scale, top, next_floor)
-            && next_seen.0.len() > FEW_HASHES
+        if let (Scale::Time(_), Some((value, since)), Some(floor), false) = (scale, window.top, next_floor, is_held)
+            && window.seen.0.len() > FEW_HASHES + self.blanks.len()
             && value - floor <= lookback + i128::from(MICROS_PER_SECOND)
             && i128::from(began - since) > lookback + i128::from(MICROS_PER_SECOND)
+            && !self.is_resumed
         {
-            return Window { floor: Some(value + scale.step()), top, ..Window::default() };
+            (window.floor, window.seen) = (Some(value + scale.step()), Hashes(self.blanks));
         }
-        Window { floor: next_floor, seen: next_seen, top, look: None }
+        Ok(window)
     }
 }

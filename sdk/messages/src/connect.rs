@@ -216,8 +216,8 @@ impl Coding {
             ("int64", "MicroTimestamp") => datetime(6, TimeUnit::Microsecond),
             ("int64", "NanoTimestamp") => (field(DataType::Utf8), Self::DateTime(TimeUnit::Nanosecond)),
             ("int32", "Time") => time(TimeUnit::Millisecond),
-            ("int64", "MicroTime") => time(TimeUnit::Microsecond),
-            ("int64", "NanoTime") => (field(DataType::Utf8), Self::Time(TimeUnit::Nanosecond)),
+            ("int64" | "double" | "float64", "MicroTime" | "MicroDuration") => time(TimeUnit::Microsecond),
+            ("int64", "NanoTime" | "NanoDuration") => (field(DataType::Utf8), Self::Time(TimeUnit::Nanosecond)),
             ("string", "ZonedTimestamp") => {
                 (field(DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))), Self::Plain)
             }

@@ -8,6 +8,7 @@ mod definition;
 mod maxwell;
 mod metadata;
 mod options;
+mod origins;
 mod plain;
 mod record;
 mod survey;
@@ -18,6 +19,7 @@ use std::collections::HashMap;
 use batch::{Batch, Misfit};
 use definition::Definer;
 pub use options::ReadOptions;
+use origins::{Origin, Origins};
 use record::{Content, Parser, Record, Refusal};
 use serde::{Deserialize, Serialize};
 use survey::Survey;
@@ -25,7 +27,7 @@ use twox_hash::XxHash64;
 use weir_sdk::cell::Cell;
 use weir_sdk::queue::{Message, Partition, Position};
 use weir_sdk::source::{PollInfo, RowsInfo, Unreadable};
-use weir_sdk::{ChangeKind, Context, Operation, RecordBatch, Result, Table, TableName};
+use weir_sdk::{ChangeKind, Context, Operation, RecordBatch, Result, Table, TableName, system};
 
 use crate::{Format, TRUNCATE_HEADER};
 
@@ -36,6 +38,9 @@ pub struct Memory {
     /// A hash of the last message's key, if that was a deletion. The tombstone after it says nothing new.
     #[serde(skip_serializing_if = "Option::is_none")]
     deleted: Option<u64>,
+    /// The first tables of which it had Debezium's rows.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    origins: Vec<Origin>,
 }
 
 /// A message that empties a table. It is the first of those that are left.
@@ -85,6 +90,7 @@ pub struct Decoder {
     /// The batches that have rows.
     touched: Vec<usize>,
     has_ledgers: bool,
+    origins: Origins,
 }
 
 enum Outcome {
@@ -116,7 +122,15 @@ impl Decoder {
                 ));
             }
         };
-        Ok(Self { definer, parser, batches: Vec::new(), indices: HashMap::new(), touched: Vec::new(), has_ledgers })
+        Ok(Self {
+            definer,
+            parser,
+            batches: Vec::new(),
+            indices: HashMap::new(),
+            touched: Vec::new(),
+            has_ledgers,
+            origins: Origins::default(),
+        })
     }
 
     pub fn check(&self) -> Result<()> {
@@ -126,6 +140,19 @@ impl Decoder {
     /// Whether the job fixes every definition. Otherwise messages shape them, and one decoder must get them all.
     pub fn is_fixed(&self) -> bool {
         self.definer.is_fixed()
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.definer.has_changes()
+    }
+
+    /// For a partition that was read before.
+    pub fn recall(&mut self, memory: &Memory) -> Result<()> {
+        memory
+            .origins
+            .iter()
+            .filter(|_| self.definer.options.table.is_none())
+            .try_for_each(|origin| self.origins.add(origin))
     }
 
     /// A topic's table, if the job fixes it.
@@ -164,7 +191,7 @@ impl Decoder {
                 }
                 Outcome::Misfit(..) | Outcome::Truncates(_) if has_rows || has_surveyed => break,
                 Outcome::Misfit(..) => {
-                    (decoded.changes, has_surveyed) = (self.survey(backlog, &topic_table)?, true);
+                    (decoded.changes, has_surveyed) = (self.survey(backlog, &topic_table, &mut decoded.info)?, true);
                     continue;
                 }
                 Outcome::Truncates(table) => {
@@ -195,7 +222,12 @@ impl Decoder {
     }
 
     /// Looks at every message that waits, so that a type is chosen from many values and tables change at once.
-    fn survey(&mut self, backlog: &Backlog, topic_table: &TableName) -> Result<Vec<(ChangeKind, Table)>> {
+    fn survey(
+        &mut self,
+        backlog: &Backlog,
+        topic_table: &TableName,
+        info: &mut PollInfo,
+    ) -> Result<Vec<(ChangeKind, Table)>> {
         let (mut survey, mut messages) = (Survey::default(), backlog.messages);
         while let Some((message, rest)) = backlog.first_of(messages)? {
             match Self::parse(self.parser.as_mut(), &self.definer, &message)? {
@@ -217,6 +249,14 @@ impl Decoder {
         for batch in self.batches.iter().filter(|batch| batch.is_outdated) {
             survey.mention(batch.table.name().clone());
         }
+        for (table, column) in survey.encoded().filter(|(table, column)| self.definer.declared(table, column).is_none())
+        {
+            count(info, &format!("{table}.{column} may be an encoded decimal or date"));
+            system::warn(format_args!(
+                "{table}: {column} may be an encoded decimal or date, and no schema says. Unless the target has such a type \
+                 there, declare the column in `types`"
+            ));
+        }
         let tables = survey.tables(&self.definer, |name| self.table(name));
         tables.iter().try_for_each(|table| self.adopt(table.clone()))?;
         Ok(tables.into_iter().map(|table| (ChangeKind::Define, table)).collect())
@@ -229,7 +269,7 @@ impl Decoder {
         topic_table: &TableName,
         info: &mut PollInfo,
     ) -> Result<Outcome> {
-        let Self { definer, parser, batches, indices, touched, .. } = self;
+        let Self { definer, parser, batches, indices, touched, origins, .. } = self;
         let key_hash = || XxHash64::oneshot(0, message.key.unwrap_or_default());
         let mut add = |name: &TableName, records: &[Record]| {
             let index = match touched.last() {
@@ -246,6 +286,11 @@ impl Decoder {
             Ok(Content::Records(records)) => {
                 let Some(first) = records.first() else { return Ok(Outcome::Taken) };
                 let (name, deletes) = (definer.name_of(first, topic_table), first.operation == Operation::Delete);
+                if definer.options.format == Format::DebeziumJson {
+                    let origin = Origin::new(&name, &backlog.partition.topic, first.catalog.as_deref());
+                    definer.options.table.is_none().then(|| origins.add(&origin)).transpose()?;
+                    origin.remember(&mut backlog.memory.origins);
+                }
                 let added = add(&name, &records);
                 backlog.memory.deleted = deletes.then(key_hash);
                 (name, added)
@@ -255,14 +300,21 @@ impl Decoder {
                 return Ok(Outcome::Taken);
             }
             Ok(Content::Tombstone(key)) => {
-                let known =
-                    definer.table_of_tombstone(key.as_ref(), &backlog.partition.topic, topic_table, indices.keys());
-                let Some((record, name)) = key.zip(known) else {
-                    count(info, "tombstones_skipped");
-                    return Ok(Outcome::Taken);
-                };
-                let added = add(&name, &[record]);
-                (Cow::Owned(name), added)
+                let (topic, earlier) = ((backlog.partition.topic.as_str(), topic_table), &backlog.memory.origins);
+                let table = key
+                    .as_ref()
+                    .map_or(Ok(None), |key| definer.table_of_tombstone(key, topic, earlier, indices.keys()));
+                match table.map(|name| key.zip(name)) {
+                    Ok(Some((record, name))) => {
+                        let added = add(&name, &[record]);
+                        (Cow::Owned(name), added)
+                    }
+                    Ok(None) => {
+                        count(info, "tombstones_skipped");
+                        return Ok(Outcome::Taken);
+                    }
+                    Err(cause) => (Cow::Borrowed(topic_table), Err(Misfit::Refused(cause.into()))),
+                }
             }
             Ok(Content::Truncate(name)) => return Ok(Outcome::Truncates(definer.rename(&name, topic_table))),
             Ok(Content::Other) => {

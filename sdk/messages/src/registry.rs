@@ -6,6 +6,7 @@ use weir_sdk::http::{Request, escape};
 use weir_sdk::{Context, Error, Result};
 
 const ENDPOINT: &str = "registry";
+const MOST_REFERENCES: usize = 200;
 const CONTENT_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 
 #[derive(Deserialize)]
@@ -18,6 +19,14 @@ struct Stored {
     schema: String,
     #[serde(rename = "schemaType")]
     kind: Option<String>,
+    #[serde(default)]
+    references: Vec<Reference>,
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+struct Reference {
+    subject: String,
+    version: i64,
 }
 
 fn in_registry(error: Error) -> Error {
@@ -45,13 +54,33 @@ pub fn register(subject: &str, schema: &Value) -> Result<[u8; 5]> {
     Ok([0, a, b, c, d])
 }
 
-/// None if it has no Avro schema of this id.
-pub fn fetch(id: u32) -> Result<Option<Value>> {
+/// None if it has no Avro schema of this id. That comes last, after those that define the names in it.
+pub fn fetch(id: u32) -> Result<Option<Vec<Value>>> {
     let answer = Request::new("GET", ENDPOINT, &format!("schemas/ids/{id}")).send().map_err(in_registry)?;
     if answer.status == 404 {
         // A wrong URL would answer the same.
         return check().map(|()| None);
     }
-    let Stored { schema, kind } = answer.json().map_err(in_registry)?;
-    Ok(serde_json::from_str(&schema).ok().filter(|_| kind.is_none_or(|kind| kind == "AVRO")))
+    let mut schemas = Vec::new();
+    gather(answer.json().map_err(in_registry)?, &mut Vec::new(), &mut schemas)?;
+    Ok(schemas.into_iter().collect())
+}
+
+fn gather(stored: Stored, met: &mut Vec<Reference>, schemas: &mut Vec<Option<Value>>) -> Result<()> {
+    for reference in stored.references {
+        if met.contains(&reference) {
+            continue;
+        } else if met.len() == MOST_REFERENCES {
+            return Err(in_registry(Error::data(format!("a schema has over {MOST_REFERENCES} references"))));
+        }
+        let path = format!("subjects/{}/versions/{}?deleted=true", escape(&reference.subject), reference.version);
+        met.push(reference);
+        gather(
+            Request::new("GET", ENDPOINT, &path).send().and_then(|answer| answer.json()).map_err(in_registry)?,
+            met,
+            schemas,
+        )?;
+    }
+    schemas.push(serde_json::from_str(&stored.schema).ok().filter(|_| stored.kind.is_none_or(|kind| kind == "AVRO")));
+    Ok(())
 }

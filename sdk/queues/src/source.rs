@@ -4,6 +4,7 @@ mod config;
 mod planner;
 mod reader;
 mod start;
+mod tombstones;
 
 pub use planner::Planner;
 pub use reader::Reader;
@@ -30,6 +31,11 @@ pub struct Split {
     /// The time of the first message that was read and is no truncate, in milliseconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     began_at: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    anchor: Option<String>,
+    /// In a compacted topic: all that it held at this time has been read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    complete_at: Option<i64>,
 }
 
 impl Split {

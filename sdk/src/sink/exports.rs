@@ -33,9 +33,9 @@ impl Openers {
 }
 
 fn read_target<O: Options>(target: &types::Target) -> Result<Target<O>> {
-    let TargetInfo { options, plan, shared, joins, copied, origin } = serde_json::from_str(&target.info)?;
+    let TargetInfo { options, plan, shared, joins, copied, purged, origin } = serde_json::from_str(&target.info)?;
     let table = Table::decode(&target.table)?;
-    Ok(Target { id: target.id, table, options: read_options(&options)?, plan, shared, joins, copied, origin })
+    Ok(Target { id: target.id, table, options: read_options(&options)?, plan, shared, joins, copied, purged, origin })
 }
 
 fn read_committables(committables: Vec<types::Committable>) -> Vec<Committable> {

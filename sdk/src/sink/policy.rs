@@ -50,6 +50,22 @@ impl SchemaChanges {
         })
     }
 
+    /// For a reset: the warning if the table keeps its rows, as it would at a truncate. The new copy then replaces those that the
+    /// source still has.
+    pub fn withholds_purge<O>(policy: Option<Self>, target: &Target<O>) -> Result<Option<Finding>> {
+        let (name, what) = (target.table.name(), "the source has dropped or truncated a partition");
+        match target.purged && policy == Some(Self::Additive) {
+            false => Ok(None),
+            true if target.table.info.overlaps => {
+                Ok(Some(Finding::warning(format!("{name}: {what}, and its rows are kept"))))
+            }
+            true => Err(Error::config(format!(
+                "{what}, and an exact copy can't be made again beside the rows that \"additive\" keeps: \
+                 set schema_changes = \"evolve\" to give them up"
+            ))),
+        }
+    }
+
     /// Whether a truncate or drop is followed, with a warning if it is withheld. `spares_others` means that
     /// the sink can remove this table's rows alone from a place that it shares.
     pub fn follows_removal<O>(

@@ -150,6 +150,12 @@ fn plan_change(
         }
     }
     if kind == ChangeKind::Reset {
+        if target.purged && policy == Some(SchemaChanges::Additive) {
+            return Err(Error::config(
+                "the source has dropped or truncated a partition, and a new copy would replace the files that \
+                 \"additive\" keeps: set schema_changes = \"evolve\" to give them up",
+            ));
+        }
         (decision.replaces_own, plan.hold) = (true, true);
     }
     if let ChangeKind::Truncate | ChangeKind::Drop = kind {

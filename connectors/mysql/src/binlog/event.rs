@@ -31,12 +31,15 @@ pub enum RowsKind {
     Delete,
 }
 
+#[derive(Clone, Copy)]
 pub struct Rows<'a> {
     pub kind: RowsKind,
     pub table_id: u64,
     pub columns: usize,
     /// Every image has every column.
     pub is_full: bool,
+    /// Foreign keys acted on these changes, and the log lacks what they did.
+    pub hides_cascades: bool,
     pub images: Bytes<'a>,
 }
 
@@ -46,6 +49,8 @@ pub struct Query<'a> {
     pub sql_mode: u64,
     /// The id of the collation in which the client wrote it.
     pub collation: Option<u16>,
+    /// The databases of all tables that it used, also through triggers. MariaDB does not log them.
+    pub databases: Option<Vec<String>>,
 }
 
 #[derive(Default)]
@@ -145,9 +150,13 @@ impl<'a> Event<'a> {
     }
 }
 
+/// Flags of a rows event. MySQL sets the second from 9.6 on.
+const NO_FOREIGN_KEY_CHECKS: u64 = 1 << 1;
+const LOGS_CASCADES: u64 = 1 << 4;
+
 fn rows(mut body: Bytes, kind: RowsKind, has_extra: bool) -> Result<Content> {
     let table_id = body.little(6)?;
-    body.take(2)?;
+    let hides_cascades = body.little(2)? & (NO_FOREIGN_KEY_CHECKS | LOGS_CASCADES) == 0 && kind != RowsKind::Insert;
     if has_extra {
         let length = body.little(2)? as usize;
         body.take(length.checked_sub(2).ok_or_else(malformed)?)?;
@@ -157,7 +166,7 @@ fn rows(mut body: Bytes, kind: RowsKind, has_extra: bool) -> Result<Content> {
         let present = body.take(columns.div_ceil(8))?;
         is_full &= (0..columns).all(|column| super::has_bit(present, column));
     }
-    Ok(Content::Rows(Rows { kind, table_id, columns, is_full, images: body }))
+    Ok(Content::Rows(Rows { kind, table_id, columns, is_full, hides_cascades, images: body }))
 }
 
 fn query(mut body: Bytes, further_header: usize) -> Result<Query> {
@@ -167,15 +176,22 @@ fn query(mut body: Bytes, further_header: usize) -> Result<Query> {
     let mut settings = Bytes(body.take(settings_length)?);
     let database = text(body.take(database_length.into())?);
     body.byte()?;
-    let mut query = Query { database, text: body.0, sql_mode: 0, collation: None };
-    // They come in a fixed order, and those after the character set do not matter here.
+    let mut query = Query { database, text: body.0, sql_mode: 0, collation: None, databases: None };
+    // They come in a fixed order, and those after the databases do not matter here.
     while let Ok(code) = settings.byte() {
         match code {
-            0 | 3 => _ = settings.take(4)?,
+            0 | 3 | 10 => _ = settings.take(4)?,
             1 => query.sql_mode = settings.little(8)?,
-            6 => _ = settings.counted(1)?,
-            4 => {
-                query.collation = Some(settings.little(2)? as u16);
+            5 | 6 => _ = settings.counted(1)?,
+            4 => query.collation = Some(settings.little(6)? as u16),
+            7 | 8 => _ = settings.take(2)?,
+            9 => _ = settings.take(8)?,
+            11 => _ = (settings.counted(1)?, settings.counted(1)?),
+            12 => {
+                // More than 16 are not listed.
+                let count = usize::from(settings.byte()?);
+                query.databases =
+                    (count <= 16).then(|| settings.0.split(|byte| *byte == 0).take(count).map(text).collect());
                 break;
             }
             _ => break,

@@ -1,16 +1,18 @@
 //! Carries out CREATE TABLE and ALTER TABLE on a table's shape.
 
+mod constraints;
+
 use weir_sdk::Result;
 
 use super::definition::{self, Defined, Dialect, INDEX_WORDS, SIZES};
 use super::tokens::{Cursor, Token, tokenize, unknown_syntax};
-use crate::catalog::Shape;
+use crate::catalog::{ENCRYPTED, Shape};
 use crate::column::Column;
 use crate::session::quote;
 
 const STRICT: u64 = 3 << 21;
 /// They change neither columns nor rows.
-const HARMLESS: [&str; 46] = [
+const HARMLESS: [&str; 38] = [
     "algorithm",
     "lock",
     "force",
@@ -42,15 +44,7 @@ const HARMLESS: [&str; 46] = [
     "with validation",
     "without validation",
     "alter index",
-    "alter check",
-    "alter constraint",
-    "drop foreign key",
-    "drop check",
-    "partition by",
-    "remove partitioning",
-    "add partition",
     "coalesce partition",
-    "reorganize partition",
     "analyze partition",
     "check partition",
     "optimize partition",
@@ -59,13 +53,22 @@ const HARMLESS: [&str; 46] = [
     "upgrade partitioning",
 ];
 
+/// A target that has the table's partitions needs them too, or it would refuse rows.
+const PARTITIONING: [&str; 4] = ["partition by", "remove partitioning", "add partition", "reorganize partition"];
+
 pub struct Alteration<'a> {
     pub shape: Shape,
     /// For each column, its name before the statement. None if it is new.
     pub former_names: Vec<Option<String>>,
     /// Rows have changed in a way that the log does not hold, so the table must be copied again.
     pub rewrites_rows: bool,
+    /// It has done so by dropping or truncating a partition.
+    pub purges_rows: bool,
 
+    /// The names of the foreign keys that it has dropped.
+    dropped_keys: Vec<String>,
+    /// The columns of those that it has added, each with any name for its index.
+    unindexed: Vec<(Option<String>, Vec<String>)>,
     dialect: Dialect<'a>,
     collation: String,
 }
@@ -94,15 +97,26 @@ impl<'a> Alteration<'a> {
         let usual = shape.database_collation.as_deref().unwrap_or("utf8mb4_bin");
         let collation = dialect.collations.resolve(option("CHARSET="), option("COLLATE="), usual)?.name.clone();
         let former_names = shape.columns.iter().map(|column| Some(column.name.clone())).collect();
-        Ok(Self { shape, former_names, rewrites_rows: false, dialect, collation })
+        let (shape, (dropped_keys, unindexed)) = (Shape { repartitioning: None, ..shape }, Default::default());
+        Ok(Self {
+            shape,
+            former_names,
+            rewrites_rows: false,
+            purges_rows: false,
+            dropped_keys,
+            unindexed,
+            dialect,
+            collation,
+        })
     }
 
     /// `body` follows the table's name.
     pub fn create(mut self, mut body: Cursor) -> Result<Shape> {
         let clauses = body.brackets().ok_or_else(unknown_syntax)?.list();
-        self.set_collation(body)?;
+        self.set_options(body)?;
         let (indexes, columns): (Vec<_>, Vec<_>) = clauses.into_iter().partition(|clause| clause.is_at(&INDEX_WORDS));
         columns.into_iter().chain(indexes).try_for_each(|clause| self.add(clause))?;
+        self.index_foreign_keys()?;
         while !body.is_empty() {
             // Only a statement that was logged as text gets its rows, and maybe columns, from a query.
             if body.is_at(&["select", "with system versioning"])
@@ -115,7 +129,11 @@ impl<'a> Alteration<'a> {
     }
 
     pub fn alter(mut self, clauses: Cursor) -> Result<Self> {
-        let mut clauses = clauses.list();
+        let mut rest = clauses;
+        while !rest.is_at(&PARTITIONING) && !rest.item().is_empty() {}
+        self.shape.repartitioning = Some(rest.sql().trim_end_matches(';').to_owned()).filter(|sql| !sql.is_empty());
+        let keys_before = Vec::from_iter(self.shape.foreign_keys.iter().map(|key| key.rule.name.clone()));
+        let mut clauses = rest.since(clauses.0).list();
         // What follows these is their own list.
         clauses.truncate(
             clauses
@@ -130,6 +148,8 @@ impl<'a> Alteration<'a> {
             () => 1 + u8::from(is_index(*clause)),
         });
         clauses.into_iter().try_for_each(|clause| self.alter_one(clause))?;
+        self.rename_in_foreign_keys(&keys_before);
+        self.index_foreign_keys()?;
         Ok(self.finish())
     }
 
@@ -146,15 +166,19 @@ impl<'a> Alteration<'a> {
         {
             (column.nullable, column.definition) = (false, None);
         }
-        // They may name columns that have changed.
-        (self.shape.checks, self.shape.partitioning) = Default::default();
+        // It may name columns that have changed.
+        self.shape.partitioning = None;
         (self.shape.is_whole, self.shape.column_count) = (true, self.shape.columns.len());
         self
     }
 
     fn alter_one(&mut self, mut clause: Cursor) -> Result<()> {
         if clause.is_at(&HARMLESS) || clause.is_at(&["default", "character set", "charset", "collate"]) {
-            return self.set_collation(clause);
+            return self.set_options(clause);
+        } else if clause.eat_any(&["alter check", "alter constraint"]).is_some() {
+            let name = clause.name()?;
+            clause.is_at(&["not enforced"]).then(|| self.drop_check(&name));
+            return Ok(());
         }
         let verbs = [
             "add",
@@ -162,6 +186,8 @@ impl<'a> Alteration<'a> {
             "drop index",
             "drop key",
             "drop constraint",
+            "drop foreign key",
+            "drop check",
             "rename column",
             "rename index",
             "rename key",
@@ -181,8 +207,21 @@ impl<'a> Alteration<'a> {
                 .into_iter()
                 .try_for_each(|clause| self.add(clause))?,
             "drop primary key" => self.drop_index("PRIMARY"),
-            "drop index" | "drop key" | "drop constraint" => self.drop_index(&clause.name()?),
-            "drop partition" | "truncate partition" => self.rewrites_rows = true,
+            "drop index" | "drop key" => self.drop_index(&clause.name()?),
+            "drop foreign key" => self.require_foreign_key(&clause.name()?, if_there)?,
+            "drop check" => self.drop_check(&clause.name()?),
+            "drop constraint" => {
+                let name = clause.name()?;
+                self.drop_check(&name);
+                if !self.drop_foreign_key(&name) {
+                    self.drop_index(&name);
+                }
+            }
+            "drop partition" | "truncate partition" => (self.rewrites_rows, self.purges_rows) = (true, true),
+            "alter" => {
+                let index = self.position(&clause.name()?)?;
+                definition::alter_default(&mut self.shape.columns[index], clause);
+            }
             "convert to" => self.convert(clause)?,
             "drop" => self.drop_column(self.position(&clause.name()?)?),
             "change" | "modify" => {
@@ -207,7 +246,7 @@ impl<'a> Alteration<'a> {
                     index.name.clone_from(&name);
                 }
             }
-            // The table's name, or a column's default or visibility, which no row shows.
+            // The table's name.
             _ => {}
         }
         Ok(())
@@ -224,10 +263,29 @@ impl<'a> Alteration<'a> {
         self.shape.columns.iter().position(|column| same(&column.name, name)).ok_or_else(unknown_syntax)
     }
 
+    fn set_options(&mut self, options: Cursor) -> Result<()> {
+        let mut cursor = options;
+        while !cursor.is_empty() {
+            let Some(option) = cursor.eat_any(&["engine", "encryption"]) else {
+                cursor.item();
+                continue;
+            };
+            cursor.eat_symbol('=');
+            let value = cursor.name()?;
+            if option == "engine" {
+                self.shape.ignores_foreign_keys = !same(&value, "InnoDB");
+            } else {
+                self.shape.options.retain(|option| option != ENCRYPTED);
+                self.shape.options.extend(same(&value, "Y").then(|| ENCRYPTED.to_owned()));
+            }
+        }
+        self.set_collation(options)
+    }
+
     fn set_collation(&mut self, options: Cursor) -> Result<()> {
         let (charset, collation) = text_options(options)?;
         let resolved = self.dialect.collations.resolve(charset.as_deref(), collation.as_deref(), &self.collation)?;
-        if resolved.name != self.collation || self.shape.options.is_empty() {
+        if resolved.name != self.collation || !self.shape.options.iter().any(|option| option.starts_with("CHARSET=")) {
             self.shape.options.retain(|option| !option.starts_with("CHARSET=") && !option.starts_with("COLLATE="));
             self.shape.options.extend([format!("CHARSET={}", resolved.charset), format!("COLLATE={}", resolved.name)]);
             self.collation = resolved.name.clone();
@@ -292,7 +350,8 @@ impl<'a> Alteration<'a> {
 
     /// `parts` is for CREATE INDEX, where the table's name comes between.
     pub fn add_index(&mut self, mut head: Cursor, parts: Option<Cursor>) -> Result<()> {
-        let Some((kind, name)) = definition::index_head(&mut head)? else { return Ok(()) };
+        let (kind, name) = definition::index_head(&mut head)?;
+        let Some(kind) = kind else { return self.add_constraint(name, head) };
         let parts = parts.unwrap_or(head).brackets().ok_or_else(unknown_syntax)?;
         let spell = |name: &str| Ok(self.shape.columns[self.current_position(name)?].name.clone());
         let first = if parts.peek() == Some(&Token::Symbol('(')) {
@@ -316,6 +375,7 @@ impl<'a> Alteration<'a> {
     fn drop_column(&mut self, position: usize) {
         let Column { name, .. } = self.shape.columns.remove(position);
         self.former_names.remove(position);
+        self.drop_checks_on(&name);
         for index in self.shape.indexes.iter_mut().filter(|index| index.columns().any(|column| column == name)) {
             index.parts.retain(|(column, _)| *column != name);
             // Its sink shortens it in the same way.
@@ -325,6 +385,7 @@ impl<'a> Alteration<'a> {
     }
 
     fn rename_in_indexes(&mut self, old: &str, new: &str) {
+        self.rename_in_constraints(old, new);
         for index in &mut self.shape.indexes {
             index.parts.iter_mut().filter(|(column, _)| column == old).for_each(|(column, _)| *column = new.to_owned());
             let parts = index.definition.as_ref().and_then(|text| text.split_once(" ("));

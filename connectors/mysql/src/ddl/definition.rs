@@ -3,7 +3,8 @@
 use weir_sdk::Result;
 
 use super::collations::Collations;
-use super::tokens::{Cursor, Token, quote_text, unknown_syntax};
+use super::foreign_key::actions;
+use super::tokens::{Cursor, Token, quote_text, tokenize, unknown_syntax};
 use crate::catalog::Index;
 use crate::column::{Column, Kind};
 use crate::session::quote;
@@ -50,6 +51,8 @@ pub struct Dialect<'a> {
     pub collations: &'a Collations,
     pub sql_mode: u64,
     pub is_mariadb: bool,
+    /// The server keeps names of tables in lower case.
+    pub lowers_names: bool,
 }
 
 pub struct Defined {
@@ -89,6 +92,36 @@ fn value(cursor: &mut Cursor) -> String {
         cursor.item();
     }
     cursor.since(start).sql()
+}
+
+/// The value after DEFAULT in what follows a column's name, as SQL.
+pub fn default_of(definition: &str) -> Option<String> {
+    let tokens = tokenize(definition, 0);
+    let mut cursor = Cursor(&tokens);
+    while !cursor.is_empty() {
+        if cursor.eat("default") {
+            return Some(value(&mut cursor));
+        }
+        cursor.item();
+    }
+    None
+}
+
+/// `clause` follows the column's name in ALTER COLUMN.
+pub fn alter_default(column: &mut Column, mut clause: Cursor) {
+    let Some(verb) = clause.eat_any(&["set default", "drop default"]) else { return };
+    let default = (verb == "set default").then(|| format!("DEFAULT {}", value(&mut clause)));
+    column.has_default = default.is_some();
+    let Some(rest) = column.definition.as_ref().and_then(|text| text.strip_prefix(&column.column_type)) else { return };
+    let tokens = tokenize(rest, 0);
+    let mut cursor = Cursor(&tokens);
+    while !cursor.is_at(&["default", "on update", "comment", "check"]) && !cursor.item().is_empty() {}
+    let before = cursor.since(&tokens).sql();
+    if cursor.eat("default") {
+        value(&mut cursor);
+    }
+    let parts = [column.column_type.clone(), before, default.unwrap_or_default(), cursor.sql()];
+    column.definition = Some(Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(" "));
 }
 
 fn attributes(cursor: &mut Cursor) -> Result<Attributes> {
@@ -162,6 +195,8 @@ fn attributes(cursor: &mut Cursor) -> Result<Attributes> {
             }
             "primary key" | "key" => found.index = Some("PRIMARY"),
             "unique key" | "unique" => found.index = found.index.or(Some("UNIQUE")),
+            // Some servers take it for a foreign key, and others ignore it.
+            "references" if actions(*cursor) != (None, None) => return Err(unknown_syntax()),
             "references" => while !cursor.is_at(&["first", "after"]) && !cursor.item().is_empty() {},
             "constraint" if cursor.is_at(&["check"]) => {}
             "constraint" | "check" | "column_format" | "storage" => _ = cursor.item(),
@@ -277,14 +312,14 @@ pub const INDEX_WORDS: [&str; 9] =
     ["constraint", "primary", "unique", "index", "key", "fulltext", "spatial", "foreign", "check"];
 
 /// Reads what comes before an index's columns: its kind ("PRIMARY", "UNIQUE", "FULLTEXT", "SPATIAL" or "")
-/// and any name. None for a foreign key or a check.
-pub fn index_head(cursor: &mut Cursor) -> Result<Option<(&'static str, Option<String>)>> {
+/// and any name. A foreign key or a check has no kind, and is left unread.
+pub fn index_head(cursor: &mut Cursor) -> Result<(Option<&'static str>, Option<String>)> {
     let mut name = None;
     if cursor.eat("constraint") && !cursor.is_at(&INDEX_WORDS) {
         name = Some(cursor.name()?);
     }
     if cursor.is_at(&["foreign", "check"]) {
-        return Ok(None);
+        return Ok((None, name));
     }
     let kind = cursor.eat_any(&["PRIMARY", "UNIQUE", "FULLTEXT", "SPATIAL"]).unwrap_or("");
     cursor.eat_any(&["index", "key"]);
@@ -295,7 +330,7 @@ pub fn index_head(cursor: &mut Cursor) -> Result<Option<(&'static str, Option<St
     if cursor.eat("using") {
         cursor.next();
     }
-    Ok(Some((kind, name)))
+    Ok((Some(kind), name))
 }
 
 /// `spell` gives a column's name as the table has it.

@@ -44,6 +44,22 @@ fn literal(cursor: Cursor) -> Option<Literal> {
     }))
 }
 
+/// A date, with any time, whose parts may lack their leading zeros.
+fn padded(text: &str) -> Option<String> {
+    let (whole, fraction) =
+        text.split_once('.').map_or((text, String::new()), |(whole, rest)| (whole, format!(".{rest}")));
+    let parts: Vec<u16> =
+        whole.split(['-', '/', ' ', 'T', ':']).map(|part| part.parse().ok()).collect::<Option<_>>()?;
+    let is_plain = whole.find(['-', '/']) == Some(4) && !text.contains('+') && !fraction.contains(['-', 'Z']);
+    match parts[..] {
+        [year, month, day] if is_plain && fraction.is_empty() => Some(format!("{year:04}-{month:02}-{day:02}")),
+        [year, month, day, hour, minute, second] if is_plain => {
+            Some(format!("{year:04}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}{fraction}"))
+        }
+        _ => None,
+    }
+}
+
 /// None wherever the server might read the literal in another way than Weir's parser.
 fn spell(literal: Literal, kind: &Kind) -> Option<String> {
     use Literal::{Implicit, Number, Text};
@@ -53,7 +69,6 @@ fn spell(literal: Literal, kind: &Kind) -> Option<String> {
         text.is_ascii().then(|| Cell::Bytes(&bytes).to_text())
     };
     let fits = |text: &String, digits: u8| text.split_once('.').is_none_or(|(_, rest)| rest.len() <= digits.into());
-    let is_date = |text: &String| text.len() >= 10 && text.as_bytes()[4] == b'-' && !text[5..].contains(['+', 'Z']);
     match (kind, literal) {
         (Kind::Integer { .. } | Kind::Year | Kind::Bit | Kind::Float(_) | Kind::Double(_), Implicit)
         | (Kind::Decimal(..), Implicit) => Some("0".into()),
@@ -69,12 +84,17 @@ fn spell(literal: Literal, kind: &Kind) -> Option<String> {
         (Kind::Char, Text(text)) => Some(text.trim_end_matches(' ').to_owned()),
         (Kind::Enum(labels), Implicit) => labels.first().cloned(),
         (Kind::Enum(labels), Text(text)) => labels.contains(&text).then_some(text),
-        (Kind::Set(labels), Text(text)) => (text.is_empty() || labels.contains(&text)).then_some(text),
+        (Kind::Set(labels), Text(text)) => {
+            let members = Vec::from_iter(text.split_terminator(',').map(str::to_owned));
+            let ordered = Vec::from_iter(labels.iter().filter(|label| members.contains(label)).map(String::as_str));
+            members.iter().all(|member| labels.contains(member)).then(|| ordered.join(","))
+        }
+        (Kind::Json, Implicit) => Some("null".into()),
         (Kind::Bytes, Text(text)) => bytes(&text, 0),
         (Kind::FixedBytes(width), Text(text)) => bytes(&text, *width),
         (Kind::FixedBytes(width), Implicit) => bytes("", *width),
-        (Kind::Date, Text(text)) => Some(text).filter(is_date),
-        (Kind::DateTime(digits), Text(text)) => Some(text).filter(|text| is_date(text) && fits(text, *digits)),
+        (Kind::Date, Text(text)) => padded(&text).filter(|date| date.len() == 10),
+        (Kind::DateTime(digits), Text(text)) => padded(&text).filter(|text| fits(text, *digits)),
         (Kind::Time(_), Implicit) => Some("00:00:00".into()),
         (Kind::Time(digits), Text(text)) => {
             Some(text).filter(|text| text.matches(':').count() == 2 && fits(text, *digits))

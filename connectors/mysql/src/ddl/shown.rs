@@ -41,6 +41,9 @@ pub struct CreateTable {
     /// Those that mean the same on another server.
     pub options: Vec<String>,
     pub partitioning: Option<String>,
+    pub is_innodb: bool,
+    /// MariaDB keeps the earlier versions of its rows in it.
+    pub is_versioned: bool,
 }
 
 impl CreateTable {
@@ -64,12 +67,23 @@ impl CreateTable {
         // A line break inside a comment is written as \n.
         let (options, partitioning) = rest.strip_prefix(')')?.split_once('\n').unwrap_or((&rest[1..], ""));
         let is_kept = |option: &&str| {
-            ["CHARSET=", "COLLATE=", "COMMENT=", "ROW_FORMAT=", "KEY_BLOCK_SIZE="]
-                .iter()
-                .any(|key| option.starts_with(key))
+            [
+                "CHARSET=",
+                "COLLATE=",
+                "COMMENT=",
+                "ROW_FORMAT=",
+                "KEY_BLOCK_SIZE=",
+                crate::catalog::ENCRYPTED,
+                "`ENCRYPTED`=YES",
+                "`ENCRYPTED`='YES'",
+            ]
+            .iter()
+            .any(|key| option.starts_with(key))
         };
         let (options, _) = split(options, char::is_whitespace)?;
         table.next_id = options.iter().find_map(|option| option.strip_prefix("AUTO_INCREMENT=")?.parse().ok());
+        table.is_innodb = options.contains(&"ENGINE=InnoDB");
+        table.is_versioned = options.windows(3).any(|words| words == ["WITH", "SYSTEM", "VERSIONING"]);
         table.options = options.into_iter().filter(is_kept).map(str::to_owned).collect();
         table.partitioning = Some(partitioning.trim().to_owned()).filter(|text| text.contains("PARTITION BY"));
         Some(table)

@@ -24,6 +24,8 @@ pub enum Statement<'a> {
     AlterTable(TableName, Cursor<'a>, Option<TableName>),
     /// An ALTER TABLE that adds rows to these tables or removes some, which the log does not hold.
     MoveRows(Vec<TableName>),
+    /// An ALTER TABLE whose clauses are not all text, with any new name.
+    Unreadable(TableName, Option<TableName>),
     /// From its kind to its table, and from its columns on.
     CreateIndex(TableName, Cursor<'a>, Cursor<'a>),
     DropIndex(TableName, String),
@@ -31,9 +33,20 @@ pub enum Statement<'a> {
     DropTables(Vec<TableName>),
     DropDatabase(String),
     Truncate(TableName),
-    /// It changes rows, and was logged as text. These are all that could name a table in it.
-    Write(Vec<TableName>),
+    /// With its table, and all that could name a table in its body.
+    CreateTrigger(TableName, Vec<TableName>),
+    Write(Write),
     Other,
+}
+
+/// A statement that changes rows, and was logged as text.
+pub struct Write {
+    /// At least the tables that it writes itself.
+    pub targets: Vec<TableName>,
+    /// All that could name a table or a routine in it.
+    pub names: Vec<TableName>,
+    /// It has the form in which pt-table-checksum stores its results.
+    pub is_checksum: bool,
 }
 
 pub fn parse<'a>(mut cursor: Cursor<'a>, database: &str) -> Result<Statement<'a>> {
@@ -89,8 +102,31 @@ pub fn parse<'a>(mut cursor: Cursor<'a>, database: &str) -> Result<Statement<'a>
             Statement::Truncate(cursor.table(database)?)
         }
         "" => Statement::Other,
-        _ => Statement::Write(possible_tables(all, database).collect()),
+        _ => Statement::Write(write(all, database)?),
     })
+}
+
+fn write(all: Cursor, database: &str) -> Result<Write> {
+    let (mut cursor, names) = (all, possible_tables(all, database).collect());
+    while !cursor.is_at(&["insert", "replace", "update", "delete", "load", "select"]) && !cursor.item().is_empty() {}
+    let verb = cursor.eat_any(&["insert", "replace", "update", "delete", "load"]);
+    while cursor.eat_any(&["low_priority", "high_priority", "delayed", "quick", "ignore", "into", "from"]).is_some() {}
+    let targets = match verb {
+        Some("insert" | "replace") => vec![cursor.table(database)?],
+        Some("load") => {
+            while !cursor.eat("into table") && !cursor.item().is_empty() {}
+            vec![cursor.table(database)?]
+        }
+        // Of several tables, it may write any.
+        Some(_) => {
+            let start = cursor.0;
+            while !cursor.is_at(&["set", "where"]) && !cursor.item().is_empty() {}
+            possible_tables(cursor.since(start), database).collect()
+        }
+        None => Vec::new(),
+    };
+    let columns = cursor.brackets().map(|inside| inside.sql().replace(['`', ' '], ""));
+    Ok(Write { targets, names, is_checksum: columns.is_some_and(|columns| columns.starts_with("db,tbl,chunk,")) })
 }
 
 fn possible_tables(all: Cursor, database: &str) -> impl Iterator<Item = TableName> {
@@ -110,6 +146,13 @@ fn create<'a>(mut cursor: Cursor<'a>, database: &str) -> Result<Statement<'a>> {
     if cursor.eat("table") {
         let if_missing = cursor.eat("if not exists");
         return Ok(Statement::CreateTable { name: cursor.table(database)?, if_missing, body: cursor });
+    }
+    if cursor.eat("definer") {
+        while !cursor.is_at(&["trigger", "function", "procedure", "event", "view", "sql"]) && cursor.next().is_some() {}
+    }
+    if cursor.eat("trigger") {
+        while !cursor.eat("on") && cursor.next().is_some() {}
+        return Ok(Statement::CreateTrigger(cursor.table(database)?, possible_tables(cursor, database).collect()));
     }
     if !cursor.is_at(&["index", "unique index", "fulltext index", "spatial index"]) {
         return Ok(Statement::Other);
@@ -186,9 +229,13 @@ impl Statement<'_> {
             | Self::CreateIndex(name, ..)
             | Self::DropIndex(name, _)
             | Self::Truncate(name) => vec![name],
-            Self::AlterTable(name, _, new_name) => [name].into_iter().chain(new_name).collect(),
+            Self::AlterTable(name, _, new_name) | Self::Unreadable(name, new_name) => {
+                [name].into_iter().chain(new_name).collect()
+            }
             Self::Rename(pairs) => pairs.iter_mut().flat_map(|(from, to)| [from, to]).collect(),
-            Self::DropTables(names) | Self::MoveRows(names) | Self::Write(names) => names.iter_mut().collect(),
+            Self::DropTables(names) | Self::MoveRows(names) => names.iter_mut().collect(),
+            Self::CreateTrigger(name, names) => [name].into_iter().chain(names).collect(),
+            Self::Write(write) => write.targets.iter_mut().chain(&mut write.names).collect(),
             Self::DropDatabase(name) => return Self::DropDatabase(name.to_lowercase()),
             _ => Vec::new(),
         };

@@ -64,6 +64,26 @@ pub fn tokenize(mut sql: &str, sql_mode: u64) -> Vec<Spaced> {
     tokens
 }
 
+/// Whether the SQL has this name outside its strings.
+pub fn mentions(sql: &str, name: &str) -> bool {
+    let is_it = |(token, _): &Spaced| matches!(token, Token::Word(own) | Token::Name(own) if own.to_lowercase() == name.to_lowercase());
+    tokenize(sql, 0).iter().any(is_it)
+}
+
+/// Replaces each name that follows `keyword`. None if `respell` changes none.
+pub fn respell_words(sql: &str, keyword: &str, respell: impl Fn(&str) -> Option<String>) -> Option<String> {
+    let (mut tokens, mut is_changed, mut is_next) = (tokenize(sql, 0), false, false);
+    for (token, _) in tokens.iter_mut().filter(|(token, _)| *token != Token::Symbol('=')) {
+        if let (Token::Word(name) | Token::Name(name), true) = (&mut *token, is_next)
+            && let Some(other) = respell(name)
+        {
+            (*name, is_changed) = (other, true);
+        }
+        is_next = matches!(token, Token::Word(word) if word.eq_ignore_ascii_case(keyword));
+    }
+    is_changed.then(|| Cursor(&tokens).sql())
+}
+
 #[derive(Clone, Copy)]
 pub struct Cursor<'a>(pub &'a [Spaced]);
 

@@ -2,19 +2,25 @@
 
 mod apply;
 mod plan;
+mod upkeep;
 
 use weir_databases::landing::Undo;
+use weir_sdk::mysql::Failure;
 use weir_sdk::sink::{self, Committable, TablePlan, Target};
 use weir_sdk::source::ScanInfo;
 use weir_sdk::{ChangeKind, Context, Error, Finding, Result, Table, TableName};
 
 use super::config::Options;
-use super::create::{check_name, create_database};
+use super::create::{check_name, create_database, nearest_collation};
 use super::fence::Fence;
 use super::landing::Landing;
 use super::{Server, open_session};
 use crate::catalog::Shape;
+use crate::column::Column;
+use crate::ddl::respell_words;
 use crate::session::{Session, quote, quote_table, short_hash, url_database};
+
+const UNKNOWN_COLLATION: u16 = 1273;
 
 pub struct Committer {
     session: Session,
@@ -38,7 +44,7 @@ impl sink::Committer for Committer {
     }
 
     fn check(&mut self) -> Result<Vec<Finding>> {
-        if self.server.is_read_only && self.session.show("SELECT 0 /*!80000 + @@super_read_only */")?.concat() != ["0"]
+        if self.server.is_read_only && self.session.show("SELECT 0 /*!50708 + @@super_read_only */")?.concat() != ["0"]
         {
             return Err(Error::transient("the server is read-only: point `url` at the primary"));
         }
@@ -60,6 +66,7 @@ impl sink::Committer for Committer {
 
     fn plan(&mut self, kind: ChangeKind, target: &Target<Options>, previous: Option<Table>) -> Result<TablePlan> {
         let name = target.options.destination(target.table.name(), url_database(&self.context).as_deref())?;
+        target.table.check_native::<Shape, Column>(crate::SYSTEM)?;
         let planned = match (kind, previous, target.plan.clone()) {
             (ChangeKind::Define, None, _) | (_, _, None) => {
                 // A name that is too long is refused below, with a better message than the server's.
@@ -79,6 +86,10 @@ impl sink::Committer for Committer {
         }
         self.awaits_before_sql = false;
         Ok(markers)
+    }
+
+    fn commit(&mut self, number: u64, _: Vec<Target<Options>>, _: Vec<Committable>) -> Result<()> {
+        self.fence.mark_progress(&self.session, number)
     }
 
     fn apply(&mut self, kind: ChangeKind, target: &Target<Options>) -> Result<()> {
@@ -124,7 +135,18 @@ impl Committer {
 
     /// Prepared, so that it can only be one statement.
     fn ddl(&self, statement: &str) -> Result<()> {
-        Ok(self.session.execute(statement, &[]).map(drop)?)
+        self.try_ddl(statement).map_err(super::refusal::without_values)
+    }
+
+    /// A collation that the server lacks gives way to the nearest that every server has.
+    fn try_ddl(&self, statement: &str) -> Result<(), Failure> {
+        let failure = match self.session.execute(statement, &[]) {
+            Err(failure) if failure.code == UNKNOWN_COLLATION => failure,
+            other => return other.map(drop),
+        };
+        let known = self.session.show("SELECT COLLATION_NAME FROM information_schema.COLLATIONS")?.concat();
+        let respelled = respell_words(statement, "collate", |name| nearest_collation(name, &known)).ok_or(failure)?;
+        self.session.execute(&respelled, &[]).map(drop)
     }
 
     /// Asks first, since even IF NOT EXISTS needs the privilege.

@@ -1,12 +1,13 @@
 //! The statements that create a table: as it was, if it comes from MySQL.
 
 use arrow_schema::{DataType, Field};
+use weir_databases::foreign::Textual;
 use weir_sdk::{ColumnMetadata, Error, Result, Table, TableName};
 
 use crate::SYSTEM;
 use crate::catalog::{Index, Shape};
 use crate::column::Column;
-use crate::ddl::is_one_clause;
+use crate::ddl::{default_of, is_one_clause};
 use crate::session::{quote, quote_all, quote_table};
 
 const LONGEST_NAME: usize = 64;
@@ -33,6 +34,14 @@ fn faithful(field: &Field) -> Option<Column> {
 pub fn create_database(name: &str, collation: Option<&str>) -> String {
     let text = collation.map_or("CHARACTER SET utf8mb4".into(), |collation| format!("COLLATE {}", quote(collation)));
     format!("CREATE DATABASE IF NOT EXISTS {} {text}", quote(name))
+}
+
+/// None if the server knows this one.
+pub fn nearest_collation(name: &str, known: &[String]) -> Option<String> {
+    let (charset, _) = name.split_once('_').filter(|_| !known.iter().any(|own| own == name))?;
+    let older = name.replacen("utf8mb3", "utf8", 1);
+    let general = format!("{charset}_{}", if name.ends_with("_ai_ci") { "unicode_520_ci" } else { "bin" });
+    Some(if known.contains(&older) { older } else { general.replacen("utf8mb3", "utf8", 1) })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,9 +94,19 @@ impl<'a> Design<'a> {
         }
     }
 
+    /// As long as the source declares it, if the whole key then fits an index.
+    fn key_length(&self, field: &Field) -> usize {
+        let declared = |field: &Field| match Textual::of(field) {
+            Textual::Varchar(length) => length,
+            _ => usize::from(u16::MAX),
+        };
+        let strings =
+            self.table.columns().iter().filter(|field| self.is_key(field) && !field.data_type().is_primitive());
+        let lengths = Vec::from_iter(strings.map(|field| declared(field)));
+        if lengths.iter().sum::<usize>() <= KEY_CHARACTERS { declared(field) } else { KEY_CHARACTERS / lengths.len() }
+    }
+
     fn type_for_foreign(&self, field: &Field) -> String {
-        let is_string = |field: &&std::sync::Arc<Field>| self.is_key(field) && !field.data_type().is_primitive();
-        let key_length = (KEY_CHARACTERS / self.table.columns().iter().filter(is_string).count().max(1)).min(255);
         let digits = field.fraction_digits().unwrap_or(6).min(6);
         match *field.data_type() {
             DataType::Boolean => "tinyint(1)".into(),
@@ -109,11 +128,15 @@ impl<'a> Design<'a> {
             // TIMESTAMP ends in 2038, so an instant is stored as its time in UTC.
             DataType::Timestamp(..) => format!("datetime({digits})"),
             DataType::Time32(_) | DataType::Time64(_) | DataType::Duration(_) => format!("time({digits})"),
-            DataType::Binary | DataType::FixedSizeBinary(_) if self.is_key(field) => format!("varbinary({key_length})"),
+            DataType::Binary | DataType::FixedSizeBinary(_) if self.is_key(field) => {
+                format!("varbinary({})", self.key_length(field))
+            }
             DataType::Binary | DataType::FixedSizeBinary(_) => "longblob".into(),
+            _ if Textual::of(field) == Textual::Number => "decimal(65,30)".into(),
             // Keys that differ in case or in a trailing space must stay apart.
             _ if self.is_key(field) => format!(
-                "varchar({key_length}) COLLATE {}",
+                "varchar({}) COLLATE {}",
+                self.key_length(field),
                 if self.is_mariadb { "utf8mb4_nopad_bin" } else { "utf8mb4_0900_bin" }
             ),
             _ if field.is_json() || field.data_type().is_nested() => "json".into(),
@@ -135,8 +158,8 @@ impl<'a> Design<'a> {
     pub fn column(&self, field: &Field, clause: Clause) -> String {
         let is_added = clause == Clause::Add;
         let faithful = faithful(field).filter(|column| {
-            let is_computed =
-                column.generated || column.definition.as_ref().is_some_and(|text| text.contains(" DEFAULT ("));
+            let is_computed = column.generated
+                || column.definition.as_deref().and_then(default_of).is_some_and(|value| value.starts_with('('));
             let is_counted = column.auto_increment && (is_added || self.counter_index(&column.name).is_none());
             let keeps_key =
                 !self.is_key(field) || (!column.nullable && self.column_type(field).starts_with(&column.column_type));
@@ -210,14 +233,18 @@ impl<'a> Design<'a> {
         options.extend(counter.as_deref());
         // FIXED belongs to MyISAM.
         options.retain(|option| !["ROW_FORMAT=FIXED", "ROW_FORMAT=PAGE"].contains(option));
-        let keeps_partitions = self.is_whole && !self.is_shared && (key.is_empty() || self.own_key().is_some());
-        options.extend(self.origin.partitioning.as_deref().filter(|text| keeps_partitions && is_one_clause(text)));
+        options
+            .extend(self.origin.partitioning.as_deref().filter(|text| self.keeps_partitions() && is_one_clause(text)));
         format!(
             "CREATE TABLE IF NOT EXISTS {} (\n  {}\n) ENGINE=InnoDB {}",
             quote_table(name),
             clauses.join(",\n  "),
             options.join(" ")
         )
+    }
+
+    pub fn keeps_partitions(&self) -> bool {
+        self.is_whole && !self.is_shared && (self.table.info.key.is_empty() || self.own_key().is_some())
     }
 
     pub fn has_late_indexes(&self) -> bool {

@@ -1,5 +1,6 @@
 //! The table that shuts out earlier processes, and records which epoch each writer has committed.
 
+use weir_sdk::sink::PROGRESS_SLOT;
 use weir_sdk::{Context, Error, Result, TableName, system};
 
 use super::config::Options;
@@ -9,6 +10,8 @@ use crate::session::{Session, UNKNOWN_DATABASE, UNKNOWN_TABLE, hex, pack, quote_
 const VERSION: u32 = 1;
 /// The row that holds the fence. The others hold epochs.
 const FENCE_SLOT: i32 = -1;
+/// The row that holds the number of the last checkpoint which counts on rows here.
+const MARK_SLOT: i32 = -2;
 /// The committer's, and two for each writer.
 const MOST_SESSIONS: u32 = 1 + 2 * 256;
 const NO_SUCH_SESSION: u16 = 1094;
@@ -20,6 +23,8 @@ pub struct Fence {
     sink: String,
     run: String,
     number: u64,
+    /// What this process has last seen or put in the row of the mark.
+    progress: u64,
 }
 
 fn fenced() -> Error {
@@ -35,6 +40,7 @@ impl Fence {
             sink: format!("{}-{}", context.owner, short_hash(&context.stage)),
             run: context.run.clone(),
             number: context.fence,
+            progress: 0,
         }
     }
 
@@ -93,7 +99,25 @@ impl Fence {
         self.record(session, FENCE_SLOT, self.number)?;
         self.check(session)?;
         let markers = session.select(&rows, &[&self.sink])?.into_iter().filter(|row| row[2] == self.run);
-        Ok(markers.filter_map(|row| row[0].parse().ok().zip(row[1].parse().ok())).collect())
+        let mut markers = Vec::from_iter(markers.filter_map(|row| row[0].parse().ok().zip(row[1].parse().ok())));
+        markers.push((PROGRESS_SLOT, self.stored_progress(session)?));
+        Ok(markers)
+    }
+
+    fn stored_progress(&self, session: &Session) -> Result<u64> {
+        let table = quote_table(&self.table);
+        let sql = format!("SELECT number FROM {table} WHERE sink = ? AND run = ? AND slot = {MARK_SLOT}");
+        let number = session.select_one(&sql, &[&self.sink, &self.run])?;
+        number.map_or(Ok(0), |number| number.parse().map_err(Error::internal))
+    }
+
+    pub fn mark_progress(&mut self, session: &Session, number: u64) -> Result<()> {
+        self.check(session)?;
+        if self.stored_progress(session)? < self.progress {
+            return Err(weir_databases::set_back());
+        }
+        self.progress = number;
+        self.record(session, MARK_SLOT, number)
     }
 
     fn end_earlier_sessions(&self, session: &Session) -> Result<()> {

@@ -2,15 +2,18 @@
 //! reinterprets some values without a word, so those are refused here.
 
 use arrow_schema::Field;
-use weir_sdk::Result;
+use weir_databases::debezium::{Decoding, Meaning};
+use weir_databases::foreign::{Textual, uuid_bytes};
 use weir_sdk::calendar::Date;
 use weir_sdk::cell::{Cell, Clock};
 use weir_sdk::mysql::Value;
 use weir_sdk::number::Number;
 use weir_sdk::time::{Moment, parse_duration};
+use weir_sdk::{Result, Table};
 
 use super::json_numbers;
 use crate::column::{Column, Kind};
+use crate::session::hex;
 
 const WRONG_TYPE: &str = "the value is not of the column's type";
 const ROUNDED: &str = "the column would round the value, or is too small for it";
@@ -23,13 +26,30 @@ pub struct Fitter {
     kind: Kind,
     /// The value comes from a MySQL column of the same type.
     is_native: bool,
+    textual: Textual,
+    decoding: Option<Decoding>,
     text: Vec<u8>,
 }
 
 impl Fitter {
-    pub fn new(field: &Field, column: &Column) -> Result<Self> {
+    pub fn new(table: &Table, field: &Field, column: &Column) -> Result<Self> {
+        let meaning = match column.kind()? {
+            Kind::Decimal(_, scale) => Some(Meaning::Decimal(scale)),
+            Kind::Date => Some(Meaning::Date),
+            Kind::DateTime(digits) => Some(Meaning::DateTime(digits)),
+            Kind::Time(_) => Some(Meaning::Time),
+            _ => None,
+        };
+        let decoding = Decoding::of(table, field, meaning);
         let is_native = Column::of(field).is_some_and(|origin| origin.column_type == column.column_type);
-        Ok(Self { kind: column.kind()?, column: column.clone(), is_native, text: Vec::new() })
+        Ok(Self {
+            kind: column.kind()?,
+            column: column.clone(),
+            is_native,
+            textual: Textual::of(field),
+            decoding,
+            text: Vec::new(),
+        })
     }
 
     /// Whether `LOAD DATA` reads this column's values back from their text, exactly.
@@ -40,7 +60,12 @@ impl Fitter {
         )
     }
 
-    /// Appends its parameters. Returns the SQL for them, if that is more than one `?`.
+    /// Whether it is an ENUM's error value, which only a lenient session stores.
+    pub fn is_error_value(&self, cell: Cell) -> bool {
+        matches!((cell, &self.kind), (Cell::Text(""), Kind::Enum(labels)) if !labels.iter().any(String::is_empty))
+    }
+
+    /// Appends its parameter. Returns the SQL for them, if that is more than one `?`.
     #[inline]
     pub fn pack(&mut self, cell: Cell, out: &mut Vec<u8>) -> Fitted<Option<String>> {
         let value = match (cell, &self.kind) {
@@ -53,7 +78,7 @@ impl Fitter {
             (Cell::Float(number), Kind::Float(_)) if self.is_native => Value::Float(number),
             (Cell::Double(number), Kind::Double(_)) if self.is_native => Value::Double(number),
             (_, Kind::Json) => return self.pack_json(cell, out),
-            _ => self.convert(cell)?,
+            _ => self.convert(self.decoding.map_or(Ok(cell), |decoding| decoding.decode(cell))?)?,
         };
         value.pack(out);
         Ok(None)
@@ -61,18 +86,21 @@ impl Fitter {
 
     fn pack_json(&mut self, cell: Cell, out: &mut Vec<u8>) -> Fitted<Option<String>> {
         self.text.clear();
-        if let Cell::Text(_) = cell {
-            cell.write_text(&mut self.text)
-        } else {
-            cell.write_json(&mut self.text)
+        match (cell, self.textual) {
+            (Cell::Text(text), Textual::Array(element)) => {
+                self.text = element.array_to_json(text).ok_or("JSON can't hold the array's bounds")?.into();
+            }
+            (Cell::Text(_), _) => cell.write_text(&mut self.text),
+            _ => cell.write_json(&mut self.text),
         }
         let repairs = json_numbers::repairs(str::from_utf8(&self.text).map_err(|_| WRONG_TYPE)?, self.is_native)?;
         if repairs.len() > 30_000 {
             return Err("the JSON holds too many long numbers for MySQL to take them exactly");
         }
         Value::Bytes(&self.text).pack(out);
-        repairs.iter().for_each(|(path, _)| Value::Bytes(path.as_bytes()).pack(out));
-        let settings: String = repairs.iter().map(|(_, literal)| format!(", ?, {literal}")).collect();
+        // Paths are no parameters, of which a statement has only 65,535.
+        let setting = |(path, literal): &(String, String)| format!(", _utf8mb4 x'{}', {literal}", hex(path.as_bytes()));
+        let settings: String = repairs.iter().map(setting).collect();
         Ok((!repairs.is_empty()).then(|| format!("JSON_REPLACE(?{settings})")))
     }
 
@@ -81,6 +109,7 @@ impl Fitter {
         text.clear();
         match (cell, &*kind) {
             (Cell::Bytes(bytes), _) => text.extend_from_slice(bytes),
+            (Cell::Text(uuid), Kind::FixedBytes(16)) if let Some(bytes) = uuid_bytes(uuid) => text.extend(bytes),
             (Cell::Bool(value), Kind::Integer { .. } | Kind::Bit | Kind::Decimal(..)) => {
                 text.push(b'0' + u8::from(value))
             }
@@ -98,9 +127,6 @@ impl Fitter {
         let whole = || number()?.scaled(20, 0).and_then(|whole| whole.to_i128()).ok_or(ROUNDED);
         let as_text = |fits: bool, cause| if fits { Ok(Value::Bytes(text)) } else { Err(cause) };
         match *kind {
-            Kind::Enum(ref labels) if text.is_empty() && !labels.iter().any(String::is_empty) => {
-                Err("it is the ENUM's error value, which a strict session can't store")
-            }
             Kind::Decimal(..) | Kind::Time(_) | Kind::Enum(_) | Kind::Set(_) if *is_native => Ok(Value::Bytes(text)),
             Kind::Integer { .. } => whole().and_then(|whole| {
                 whole.try_into().map(Value::Int).or(whole.try_into().map(Value::UInt)).map_err(|_| ROUNDED)

@@ -27,6 +27,9 @@ pub struct Landing {
     pub is_dropped: bool,
     /// The clauses of the planned ALTER TABLE, and a hash of the table that they were made for.
     pub alteration: Option<(String, String)>,
+    /// The names of the checks that go before it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dropped_checks: Vec<String>,
 }
 
 impl Landing {
@@ -45,7 +48,7 @@ pub fn match_columns<'a>(table: &Table, shape: &'a Shape) -> Vec<Option<&'a Colu
     table.column_names().map(find).collect()
 }
 
-/// The unique index of the target that is on just the table's key.
+/// The unique index of the target that is on just the table's key. That of a partitioned mirror has the partitions' columns too.
 pub fn key_index<'a>(table: &Table, shape: &'a Shape) -> Option<&'a Index> {
     let columns = match_columns(table, shape);
     let key: Vec<_> = table
@@ -53,10 +56,11 @@ pub fn key_index<'a>(table: &Table, shape: &'a Shape) -> Option<&'a Index> {
         .into_iter()
         .map(|index| columns[index].map(|column| column.name.as_str()))
         .collect::<Option<_>>()?;
-    shape
-        .indexes
-        .iter()
-        .find(|index| index.unique && index.parts.len() == key.len() && index.columns().all(|name| key.contains(&name)))
+    let may_be_wider = shape.partitioning.is_some() && (table.info.changes || table.info.repeats) && !key.is_empty();
+    let is_given = |name: &str| columns.iter().flatten().any(|column| column.name == name && !column.generated);
+    let holds_key = |index: &&Index| index.unique && key.iter().all(|name| index.columns().any(|own| own == *name));
+    let fits = |index: &&Index| index.parts.len() == key.len() || (may_be_wider && index.columns().all(is_given));
+    shape.indexes.iter().filter(holds_key).filter(fits).min_by_key(|index| index.parts.len())
 }
 
 /// Whether two of the table's rows could collide in the target. They can't in an id that the target counts itself.
@@ -69,19 +73,31 @@ pub fn has_unique_values(table: &Table, shape: &Shape) -> bool {
     shape.indexes.iter().any(|index| index.unique && !index.columns().any(is_counted))
 }
 
-/// A replay, or a batch's last changes, may meet a stale row that still has a unique value. If the source
-/// has the same unique index, that row is certain to be written again, so it can be replaced.
+/// A replay, or a batch's last changes, may meet a stale row that still has a unique value. If the source compares such
+/// values in the same way, that row is certain to be written again, so it can be replaced. Columns of the target's own would be lost.
 pub fn may_replace(table: &Table, shape: &Shape) -> bool {
-    let origin: Shape = table.native(crate::SYSTEM).unwrap_or_default();
-    let others: Vec<_> =
-        shape.indexes.iter().filter(|index| index.unique && Some(*index) != key_index(table, shape)).collect();
-    let is_in_origin =
-        |index: &&Index| origin.indexes.iter().any(|own| own.unique && own.columns().eq(index.columns()));
-    table.info.changes && !others.is_empty() && others.iter().all(is_in_origin)
+    let (origin, given) = (table.native::<Shape>(crate::SYSTEM).unwrap_or_default(), match_columns(table, shape));
+    let unique = Vec::from_iter(shape.indexes.iter().filter(|index| index.unique));
+    let is_alike = |name: &str| {
+        let origin = table.schema.field_with_name(name).ok().and_then(Column::of);
+        origin.zip(shape.column(name)).is_some_and(|(origin, own)| origin.collation == own.collation && !own.generated)
+    };
+    let is_in_origin = |index: &&Index| {
+        let is_same =
+            |own: &Index| own.columns().eq(index.columns()) && (index.ordered || own.definition == index.definition);
+        origin.indexes.iter().any(|own| own.unique && is_same(own)) && index.columns().all(is_alike)
+    };
+    let has_own_columns = shape.columns.iter().any(|column| !column.generated && !given.contains(&Some(column)));
+    table.info.changes && unique.len() > 1 && unique.iter().all(is_in_origin) && !has_own_columns
 }
 
-/// `existing` is None if Weir creates the table.
-pub fn choose(table: &Table, existing: Option<&Shape>, write: Write) -> Result<(Delivery, Distribution)> {
+/// `existing` is None if Weir creates the table. `replaces` means that its writers will remove stale rows.
+pub fn choose(
+    table: &Table,
+    existing: Option<&Shape>,
+    write: Write,
+    replaces: bool,
+) -> Result<(Delivery, Distribution)> {
     let info = &table.info;
     let has_key = existing.map_or(!info.key.is_empty(), |shape| key_index(table, shape).is_some());
     let unique_indexes = |shape: &Shape| shape.indexes.iter().filter(|index| index.unique).count();
@@ -94,6 +110,10 @@ pub fn choose(table: &Table, existing: Option<&Shape>, write: Write) -> Result<(
             .iter()
             .any(|index| *table.schema.field(*index).data_type() == arrow_schema::DataType::Utf8);
         return Ok(match info.repeats || info.changes {
+            // A repeated row might meet a later one that has taken over its unique value.
+            true if unique > 1 && write == Write::Upsert && !replaces && !info.restarts => {
+                (Delivery::Transactional, Distribution::Table)
+            }
             // Keys with different bytes may be equal to the server, or meet in another index.
             _ if unique > 1 => (Delivery::Idempotent, Distribution::Table),
             true if has_text_key => (Delivery::Idempotent, Distribution::Table),

@@ -29,6 +29,8 @@ pub struct Statement {
     tail: String,
     /// With the index of the table's column that each takes.
     pub fitters: Vec<(usize, Fitter)>,
+    /// The positions of those that write an ENUM.
+    pub enums: Vec<usize>,
     most_parameters: usize,
     largest_packet: usize,
     is_far: bool,
@@ -39,8 +41,10 @@ pub struct Row {
     /// In its batch.
     pub number: usize,
     pub parameters: Range<usize>,
-    /// Set if a value needs more than one `?`.
+    /// Set if a value needs more than its `?`.
     pub tuple: Option<String>,
+    /// It holds an ENUM's error value.
+    pub needs_leniency: bool,
 }
 
 /// Rows that fit their columns.
@@ -64,7 +68,10 @@ fn fitters(table: &Table, shape: &Shape, is_wanted: impl Fn(usize, &Column) -> b
         let column =
             column.ok_or_else(|| Error::config(format!("the column {} was dropped in the target", field.name())))?;
         fitters.extend(
-            is_wanted(index, column).then(|| Fitter::new(field, column)).transpose()?.map(|fitter| (index, fitter)),
+            is_wanted(index, column)
+                .then(|| Fitter::new(table, field, column))
+                .transpose()?
+                .map(|fitter| (index, fitter)),
         );
     }
     Ok(fitters)
@@ -83,6 +90,7 @@ impl Statement {
             frame,
             separator: ",",
             tail: String::new(),
+            enums: (0..fitters.len()).filter(|at| matches!(fitters[*at].1.column.kind(), Ok(Kind::Enum(_)))).collect(),
             fitters,
             most_parameters: if server.is_far { 32_768 } else { 8192 },
             largest_packet: server.largest_packet,
@@ -142,6 +150,7 @@ impl Statement {
             separator: " OR ",
             tail: if key.is_empty() { " LIMIT 1" } else { "" }.to_owned(),
             fitters: all,
+            enums: Vec::new(),
             // The server gives up on ranges for a longer condition, and reads the whole table.
             most_parameters: match key.len() {
                 0 => 0,
@@ -151,6 +160,43 @@ impl Statement {
             largest_packet: server.largest_packet,
             is_far: server.is_far,
         })
+    }
+
+    /// For a target whose unique index is wider than the key: deletes the versions of rows that lie in another partition.
+    pub fn delete_moved(table: &Table, shape: &Shape, server: &Server) -> Result<Option<Self>> {
+        let key = table.key_indices();
+        let Some(index) = key_index(table, shape).filter(|index| index.parts.len() > key.len()) else {
+            return Ok(None);
+        };
+        let mut statement = Self::delete(table, shape, server)?;
+        let is_further =
+            |place, column: &Column| !key.contains(&place) && index.columns().any(|name| name == column.name);
+        let mut joint = " AND NOT (";
+        for (place, fitter) in fitters(table, shape, is_further)? {
+            let comparison = format!("{joint}{} <=> ", quote(&fitter.column.name));
+            statement.frame.last_mut().into_iter().for_each(|text| *text += &comparison);
+            statement.frame.push(String::new());
+            statement.fitters.push((place, fitter));
+            joint = " AND ";
+        }
+        statement.frame.last_mut().into_iter().for_each(|text| text.push(')'));
+        Ok(Some(Self { tuple: statement.frame.join("?"), ..statement }))
+    }
+
+    /// Sets all but the `omitted` columns of one row. The second statement finds that row.
+    pub fn update(table: &Table, shape: &Shape, omitted: &[usize], server: &Server) -> Result<[Self; 2]> {
+        let (by_key, mut frame) = (Self::delete(table, shape, server)?, Vec::new());
+        let mut assigned = fitters(table, shape, |index, column| !omitted.contains(&index) && !column.generated)?;
+        for (_, fitter) in &assigned {
+            frame.push(format!("{}{} = ", if frame.is_empty() { "" } else { ", " }, quote(&fitter.column.name)));
+        }
+        frame.push(format!(" WHERE {}", by_key.frame[0]));
+        frame.extend_from_slice(&by_key.frame[1..]);
+        assigned.extend(Self::delete(table, shape, server)?.fitters);
+        let head = format!("UPDATE {} SET ", by_key.table);
+        let update = Self { head, tuple: frame.join("?"), frame, fitters: assigned, most_parameters: 0, ..by_key };
+        let head = format!("SELECT 1 FROM {} WHERE ", update.table);
+        Ok([update, Self { head, most_parameters: 0, ..Self::delete(table, shape, server)? }])
     }
 
     pub fn column_list(&self) -> String {
@@ -240,7 +286,12 @@ impl Statement {
             let framed = |(position, after): (usize, &String)| [expression(position), after].concat();
             let tuple = (!expressions.is_empty())
                 .then(|| self.frame[0].clone() + &String::from_iter(self.frame[1..].iter().enumerate().map(framed)));
-            packed.rows.push(Row { number, parameters: start..packed.parameters.len(), tuple });
+            let needs_leniency = self
+                .enums
+                .iter()
+                .map(|at| &self.fitters[*at])
+                .any(|(index, fitter)| fitter.is_error_value(cells[*index].get(number)));
+            packed.rows.push(Row { number, parameters: start..packed.parameters.len(), tuple, needs_leniency });
         }
         packed
     }
@@ -258,7 +309,7 @@ impl Statement {
         const MOST_BYTES: usize = 4 << 20;
         let (mut parameters, mut bytes) = (0, PACKET_MARGIN + self.head.len() + self.tail.len());
         let fits = |row: &&Row| {
-            parameters += row.tuple.as_ref().map_or(self.fitters.len(), |tuple| tuple.matches('?').count());
+            parameters += self.fitters.len();
             bytes += row.parameters.len() + 2 * self.tuple.len() + row.tuple.as_ref().map_or(0, String::len);
             parameters <= most_parameters && bytes <= MOST_BYTES.min(self.largest_packet)
         };

@@ -3,20 +3,22 @@
 use std::collections::HashMap;
 
 use weir_databases::landing::{Undo, Write};
-use weir_databases::steps::{Step, hides_changes, steps};
+use weir_databases::steps::{Step, by_omissions, hides_changes, omits_values, steps, without_repeated_keys};
 use weir_sdk::sink::{self, Committable, Delivery, Target};
-use weir_sdk::{Context, RecordBatch, Rejection, Result, Table, TableName};
+use weir_sdk::{Context, RecordBatch, Rejection, Result, Table};
 
 use super::config::Options;
 use super::fence::Fence;
 use super::landing::{Landing, has_unique_values, may_replace};
 use super::statements::{Packed, Row, Statement, missing_table};
-use super::{Server, keyless, load, open_session, refusal};
+use super::{LENIENT_MODE, Server, keyless, load, open_session, refusal};
 use crate::catalog::Shape;
 use crate::session::Session;
 
 /// After a failed load, this many batches of the table go the other way.
 const BATCHES_WITHOUT_LOAD: u32 = 16;
+
+const DATA_TRUNCATED: &str = "1265";
 
 struct Link {
     session: Session,
@@ -25,9 +27,11 @@ struct Link {
 }
 
 struct TableWriter {
-    name: TableName,
+    shape: Shape,
     write: Statement,
     delete: Option<Statement>,
+    /// Comes before `write`, if an upsert would not find a row that has moved to another partition.
+    delete_moved: Option<Statement>,
     is_transactional: bool,
     /// A unique value may pass from row to row, or a row refer to another, so no step can be left out.
     keeps_order: bool,
@@ -97,6 +101,10 @@ impl sink::Writer for Writer {
         )
         .map_err(|error| error.within(&name))?;
         let delete = table.info.changes.then(|| Statement::delete(table, &shape, server)).transpose()?;
+        let delete_moved = Statement::delete_moved(table, &shape, server)?.filter(|_| landing.write != Write::Insert);
+        if delete_moved.is_some() && keeps_on_null {
+            return Err(weir_sdk::Error::config(format!("{name}: keep_on_null needs a unique index on just the key")));
+        }
         let may_collide = match table.info.key[..] {
             [] => has_unique_values(table, &shape),
             _ => !replaces && shape.indexes.iter().filter(|index| index.unique).count() > 1,
@@ -104,7 +112,7 @@ impl sink::Writer for Writer {
         let keeps_order = keeps_on_null || may_collide || target.options.foreign_key_checks;
         self.tables.insert(
             target.id,
-            TableWriter { name, write, delete, is_transactional, keeps_order, batches_until_load: 0 },
+            TableWriter { shape, write, delete, delete_moved, is_transactional, keeps_order, batches_until_load: 0 },
         );
         Ok(())
     }
@@ -114,7 +122,7 @@ impl sink::Writer for Writer {
         let writer = self.tables.get_mut(&target.id).ok_or_else(undefined)?;
         let link = self.links[usize::from(writer.is_transactional)].as_mut().ok_or_else(undefined)?;
         let written = writer.write(link, &self.fence, &target.table, &rows);
-        written.map_err(|error| error.within(&writer.name))
+        written.map_err(|error| error.within(&writer.shape.name))
     }
 
     fn prepare(&mut self, epoch: u64) -> Result<Vec<Committable>> {
@@ -160,7 +168,7 @@ impl TableWriter {
             link.begin_batch(fence)?;
         }
         self.batches_until_load = self.batches_until_load.saturating_sub(1);
-        let (mut keeps_order, mut is_careful) = (self.keeps_order, false);
+        let (mut keeps_order, mut is_careful) = (self.keeps_order || omits_values(table, rows), false);
         let rejections = loop {
             match self.attempt(link, table, rows, steps(table, rows, keeps_order), is_careful)? {
                 Outcome::Written(rejections) if !keeps_order && hides_changes(table, rows, &rejections) => {
@@ -188,11 +196,33 @@ impl TableWriter {
     ) -> Result<Outcome> {
         let (session, mut rejections) = (&link.session, Vec::new());
         let may_load = link.server.allows_load && self.batches_until_load == 0;
-        for (is_deletion, numbers) in steps {
+        let steps = if self.delete_moved.is_some() { without_repeated_keys(table, rows, steps) } else { steps };
+        for ((is_deletion, numbers), omitted) in by_omissions(table, rows, steps) {
+            if !omitted.is_empty() {
+                let [mut update, mut find] = Statement::update(table, &self.shape, &omitted, &link.server)?;
+                let numbers =
+                    stored_rows(session, &find.pack(table, rows, &numbers, &mut rejections), &find, &mut rejections)?;
+                let packed = &update.pack(table, rows, &numbers, &mut rejections);
+                if !(Sending { session, table, statement: &update, packed }).send(
+                    &packed.rows,
+                    is_careful,
+                    &mut rejections,
+                )? {
+                    return Ok(Outcome::NeedsCare);
+                }
+                continue;
+            }
             let statement = self.delete.as_mut().filter(|_| is_deletion).unwrap_or(&mut self.write);
             let mut packed = statement.pack(table, rows, &numbers, &mut rejections);
+            if let Some(statement) = self.delete_moved.as_mut().filter(|_| !is_deletion) {
+                let numbers = Vec::from_iter(packed.rows.iter().map(|row| row.number));
+                let packed = &statement.pack(table, rows, &numbers, &mut rejections);
+                if !(Sending { session, table, statement, packed }).send(&packed.rows, is_careful, &mut rejections)? {
+                    return Ok(Outcome::NeedsCare);
+                }
+            }
             if may_load && !is_deletion && load::suits(statement, &packed) {
-                if !load::load(session, &self.name, statement, &packed)? {
+                if !load::load(session, &self.shape.name, statement, &packed)? {
                     return Ok(Outcome::LoadFailed);
                 }
                 continue;
@@ -210,6 +240,28 @@ impl TableWriter {
         }
         Ok(Outcome::Written(rejections))
     }
+}
+
+/// The numbers of the rows whose key the target has. The others are rejected.
+fn stored_rows(
+    session: &Session,
+    keys: &Packed,
+    find: &Statement,
+    rejections: &mut Vec<Rejection>,
+) -> Result<Vec<usize>> {
+    let mut numbers = Vec::new();
+    for row in keys.rows.chunks(1) {
+        if session.text_rows(&session.query(&find.sql(row), keys.parameters_of(row))?)?.is_empty() {
+            rejections.push(Rejection {
+                row: row[0].number,
+                column: None,
+                cause: weir_databases::NOTHING_TO_KEEP.into(),
+            });
+        } else {
+            numbers.push(row[0].number);
+        }
+    }
+    Ok(numbers)
 }
 
 struct Sending<'a> {
@@ -270,6 +322,21 @@ impl Sending<'_> {
     }
 
     fn execute(&self, rows: &[Row]) -> Result<Option<Complaint>> {
+        if !rows.iter().any(|row| row.needs_leniency) {
+            return self.execute_expecting(rows, &[]);
+        }
+        self.session.run(&format!("SET SESSION sql_mode = '{LENIENT_MODE}'"))?;
+        let complaint = self.execute_expecting(rows, &self.statement.enums)?;
+        self.session.run(&format!("SET SESSION sql_mode = 'STRICT_ALL_TABLES,{LENIENT_MODE}'"))?;
+        Ok(complaint)
+    }
+
+    /// The server may warn that it has cut the values at these positions.
+    fn execute_expecting(&self, rows: &[Row], cut: &[usize]) -> Result<Option<Complaint>> {
+        let is_expected = |warning: &[String]| {
+            let names = cut.iter().map(|position| self.statement.fitters[*position].1.column.name.as_str());
+            warning[1] == DATA_TRUNCATED && refusal::column_in(&warning[2], names).is_some()
+        };
         let complaint = |code, message: &str, has_written| {
             Some(Complaint { cause: refusal::cause(code)?, message: message.into(), has_written })
         };
@@ -277,8 +344,10 @@ impl Sending<'_> {
             Ok(outcome) if outcome.warnings == 0 => Ok(None),
             Ok(outcome) => {
                 let warnings = self.session.show("SHOW WARNINGS")?;
-                let about_a_row =
-                    warnings.iter().find_map(|warning| complaint(warning[1].parse().ok()?, &warning[2], true));
+                let about_a_row = warnings
+                    .iter()
+                    .filter(|warning| !is_expected(warning))
+                    .find_map(|warning| complaint(warning[1].parse().ok()?, &warning[2], true));
                 // The list is cut at max_error_count.
                 let is_cut = warnings.len() < outcome.warnings.into();
                 Ok(about_a_row.or(is_cut.then(|| Complaint {

@@ -1,6 +1,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_databases::matches;
+use weir_databases::snapshot::shares_snapshots;
 use weir_databases::window::Lookback;
 use weir_sdk::source::Share;
 use weir_sdk::{Context, Pattern, Span, TableName};
@@ -33,6 +34,14 @@ pub enum Consistency {
     #[default]
     LockFree,
     Exact,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cascades {
+    #[default]
+    Apply,
+    Ignore,
 }
 
 /// The options that may differ from table to table.
@@ -89,6 +98,15 @@ pub struct Options {
     #[serde(default)]
     #[schemars(extend("x-tunable" = true))]
     pub consistency: Consistency,
+    /// A copy reads under one snapshot, which holds back the server's clean-up. After this long it takes a new one.
+    /// The default is "1h".
+    #[schemars(extend("x-tunable" = true))]
+    pub max_snapshot_age: Option<Span>,
+    /// The log lacks the rows that a foreign key deletes or changes. "apply" does the same in the target, and stops
+    /// the job where it can't. "ignore" leaves those rows as they are.
+    #[serde(default)]
+    #[schemars(extend("x-tunable" = true))]
+    pub cascades: Cascades,
     /// The copy pauses while the server's Threads_running is above this.
     #[schemars(range(min = 2), extend("x-tunable" = true))]
     pub max_threads_running: Option<u64>,
@@ -139,6 +157,15 @@ impl Options {
 
     pub fn follows_log(&self) -> bool {
         matches!(self.mode, Mode::Cdc | Mode::Binlog)
+    }
+
+    pub fn applies_cascades(&self) -> bool {
+        self.follows_log() && self.cascades == Cascades::Apply
+    }
+
+    /// Whether the planner opens snapshots for its copies.
+    pub fn takes_snapshots(&self, context: &Context) -> bool {
+        self.mode == Mode::Cdc && !context.is_onlooker() || self.mode == Mode::Snapshot && shares_snapshots(context)
     }
 
     pub fn start_in_the_past(&self) -> Option<&str> {

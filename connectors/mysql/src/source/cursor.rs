@@ -1,7 +1,11 @@
 //! The column by which new rows are found, and the SQL for its [`Window`].
 
+mod uncommitted;
+
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
-use weir_databases::window::{Lookback, Scale, Sieve, Window};
+use weir_databases::window::{Gauge, Lookback, Manner, Scale, Sieve, Storage, Survey, Window};
 use weir_sdk::calendar::{Date, MICROS_PER_SECOND};
 use weir_sdk::cell::{Cell, Clock};
 use weir_sdk::mysql::Value;
@@ -57,18 +61,12 @@ impl Cursor {
     pub fn findings(&self, table: &TableName, lookback: Option<Lookback>, has_key: bool) -> Result<Vec<Finding>> {
         let name = &self.column.name;
         let limits = self.scale()?.limits(table, name, self.lookback(lookback)?);
-        let warnings = [
-            (
-                has_key && self.order.is_none(),
-                format!("{table}: no index is on {name} alone, so each look reads the whole table, partly unthrottled"),
-            ),
-            (
-                self.column.nullable && !self.column.has_value_by_default(),
-                format!("{table}: rows whose {name} is NULL are copied by the first run only"),
-            ),
-        ];
-        let warnings = warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| Finding::warning(text));
-        Ok(warnings.chain([limits]).collect())
+        let unindexed = (has_key && self.order.is_none()).then(|| {
+            Finding::warning(format!(
+                "{table}: no index is on {name} alone, so each look reads the whole table, partly unthrottled"
+            ))
+        });
+        Ok(unindexed.into_iter().chain([limits]).collect())
     }
 
     pub fn literal(&self, value: i128) -> String {
@@ -79,62 +77,139 @@ impl Cursor {
         format!("'{}'", Cell::DateTime(date, Clock::of_micros(micros)).to_text())
     }
 
-    fn highest(&self, session: &Session, scan: &Scan, condition: &str) -> Result<Option<i128>> {
-        session.query(&format!("SELECT MAX({}) FROM {} {condition}", quote(&self.column.name), scan.relation), &[])?;
-        Ok(session.map_rows(1, |_, value| Ok(number(value)))?.into_iter().flatten().next().flatten())
+    /// The rows whose cursor is NULL or before all dates. None if there can be none.
+    fn blanks(&self) -> Result<Option<String>> {
+        let column = quote(&self.column.name);
+        // Unlike IS NULL, this never takes 0000-00-00 for NULL.
+        let null = self.column.nullable.then(|| format!("{column} <=> NULL"));
+        let zero = self.column.kind()?.has_date().then(|| format!("{column} < {}", self.literal(i64::MIN.into())));
+        Ok(null.into_iter().chain(zero).reduce(|null, zero| format!("{null} OR {zero}")))
     }
 
-    /// The highest value now, and the floor that follows from it.
-    pub fn survey(&self, session: &Session, scan: &Scan) -> Result<(Option<i128>, Option<i128>)> {
-        let (kind, top) = (self.column.kind()?, self.highest(session, scan, "")?);
-        // A date in the future must not lift the floor over the rows that are still to come.
-        let offset = "SELECT TIMESTAMPDIFF(SECOND, NOW(), CONVERT_TZ(NOW(), '+00:00', @@GLOBAL.time_zone))";
-        let is_zoneless = matches!(kind, Kind::Date | Kind::DateTime(_));
-        let seconds_ahead: Option<i64> = is_zoneless
-            .then(|| session.select_one(offset, &[]))
-            .transpose()?
-            .flatten()
-            .and_then(|seconds| seconds.parse().ok());
-        let now: i64 = session
-            .select_one("SELECT UNIX_TIMESTAMP()", &[])?
-            .and_then(|seconds| seconds.parse().ok())
-            .unwrap_or_default();
-        let present = i128::from((now + 1 + seconds_ahead.unwrap_or(0).max(0)) * MICROS_PER_SECOND);
-        let high = match top {
-            Some(top) if kind.has_date() && top > present => self.highest(
-                session,
-                scan,
-                &format!("WHERE {} <= {}", quote(&self.column.name), self.literal(present)),
-            )?,
-            other => other,
-        };
-        let (scale, lookback) = (self.scale()?, self.lookback(scan.options.lookback)?);
-        Ok((top, high.map(|high| scale.floor(high, lookback))))
+    /// The rows from the floor up, without the blanks.
+    fn above(&self, floor: Option<i128>) -> Result<String> {
+        let lowest = floor.or(self.column.kind()?.has_date().then_some(i64::MIN.into()));
+        let column = quote(&self.column.name);
+        Ok(lowest.map_or(format!("NOT {column} <=> NULL"), |lowest| format!("{column} >= {}", self.literal(lowest))))
     }
 
     /// The window above a table's first copy, which takes the rows that meet the returned condition.
-    pub fn first_window(&self, floor: Option<i128>) -> (Window, String) {
-        let column = quote(&self.column.name);
-        let below = floor.map(|floor| format!("{column} < {} OR ", self.literal(floor))).unwrap_or_default();
-        // Unlike IS NULL, this never takes 0000-00-00 for NULL.
-        (Window::above(floor), format!("{below}{column} <=> NULL"))
+    pub fn first_window(&self, session: &Session, scan: &Scan) -> Result<(Window, String)> {
+        let window = Window::first(self.scale()?, &mut Measuring { cursor: self, session, scan })?;
+        let (column, dated) = (quote(&self.column.name), self.above(None)?);
+        let under = window.bounds().0.map(|floor| format!("{dated} AND {column} < {}", self.literal(floor)));
+        Ok((window, under.unwrap_or_else(|| "FALSE".into())))
     }
 
     pub fn position(&self, window: &Window) -> Option<String> {
         Some(format!("{} = {}", self.column.name, self.literal(window.bounds().1?)))
     }
 
-    /// Also returns the conditions on the cursor.
-    pub fn begin_look(&self, session: &Session, scan: &Scan, window: Window) -> Result<(Sieve, Vec<String>)> {
-        let sieve = Sieve::open(window, self.order.is_some(), || self.survey(session, scan))?;
-        let (column, (floor, top)) = (quote(&self.column.name), sieve.window.bounds());
-        let bound = |operator: &str, value: i128| format!("{column} {operator} {}", self.literal(value));
-        let above = floor.map_or_else(|| format!("NOT {column} <=> NULL"), |floor| bound(">=", floor));
-        Ok((sieve, [above].into_iter().chain(top.map(|top| bound("<=", top))).collect()))
+    /// Also returns the condition for the rows in the window, and that for the blanks.
+    pub fn begin_look(
+        &self,
+        session: &Session,
+        scan: &Scan,
+        window: Window,
+        is_first: bool,
+    ) -> Result<(Sieve, String, Option<String>)> {
+        let (by_cursor, has_key) = (self.order.is_some(), !scan.table.info.key.is_empty());
+        let manner = Manner { scale: self.scale()?, by_cursor, has_key, is_first };
+        let sieve = Sieve::open(window, manner, &mut Measuring { cursor: self, session, scan })?;
+        let (floor, top) = sieve.window.bounds();
+        let under = top.map(|top| format!(" AND {} <= {}", quote(&self.column.name), self.literal(top)));
+        Ok((sieve, self.above(floor)? + &under.unwrap_or_default(), self.blanks()?))
     }
 
     pub fn end_look(&self, scan: &Scan, sieve: Sieve) -> Result<Window> {
-        Ok(sieve.finish(self.scale()?, self.lookback(scan.options.lookback)?))
+        sieve.finish(self.scale()?, self.lookback(scan.options.lookback)?)
+    }
+}
+
+struct Measuring<'a> {
+    cursor: &'a Cursor,
+    session: &'a Session,
+    scan: &'a Scan,
+}
+
+impl Measuring<'_> {
+    fn values<const N: usize>(&self, list: &str, condition: &str) -> Result<[Option<i128>; N]> {
+        self.session.query(&format!("SELECT {list} FROM {} WHERE {condition}", self.scan.relation), &[])?;
+        let row = self.session.map_rows(N, |_, value| Ok(number(value)))?.pop();
+        row.and_then(|row| row.try_into().ok()).ok_or_else(|| Error::internal("an aggregate gave no row"))
+    }
+
+    /// The latest value that the clock can have given, and by how much a local clock is set back around now.
+    fn clock(&self) -> Result<(i128, i128)> {
+        let offset = |hours: i32| {
+            let time = format!("NOW() + INTERVAL {hours} HOUR");
+            format!("TIMESTAMPDIFF(SECOND, {time}, CONVERT_TZ({time}, '+00:00', @@GLOBAL.time_zone))")
+        };
+        let row =
+            self.session.show(&format!("SELECT UNIX_TIMESTAMP(), {}, {}, {}", offset(-2), offset(0), offset(2)))?;
+        let seconds = row.concat().iter().map(|text| text.parse::<i128>().ok()).collect::<Option<Vec<_>>>();
+        let Some([now, before, present, after]) = seconds.as_deref() else {
+            return Err(Error::data("the server does not tell its time, or its time zone's offset"));
+        };
+        let is_local = matches!(self.cursor.column.kind()?, Kind::Date | Kind::DateTime(_));
+        let (ahead, set_back) = if is_local { (*present.max(&0), (before - after).max(0)) } else { (0, 0) };
+        let second = i128::from(MICROS_PER_SECOND);
+        Ok(((now + 1 + ahead) * second, set_back * second))
+    }
+
+    /// What a TRUNCATE changes, and the next AUTO_INCREMENT value. MySQL 8 keeps the time of creation, so the first row counts too.
+    fn storage(&self, lowest: Option<i128>) -> Result<(Option<Storage>, Option<i128>)> {
+        let sql = "SELECT CAST(CREATE_TIME AS CHAR), AUTO_INCREMENT FROM information_schema.TABLES \
+                   WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? AND TABLE_TYPE = 'BASE TABLE'";
+        let name = self.scan.table.name();
+        let Some(row) = self.session.select(sql, &[&name.database, &name.table])?.pop() else {
+            return Ok((None, None));
+        };
+        let values =
+            Vec::from_iter(self.scan.table.column_names().map(|name| format!("CAST({} AS BINARY)", quote(name))));
+        let is_first =
+            lowest.map_or("FALSE".into(), |lowest| format!("{} = {lowest}", quote(&self.cursor.column.name)));
+        let [first] = self.values(&format!("MIN(CRC32(CONCAT_WS(',', {})))", values.join(", ")), &is_first)?;
+        Ok((
+            Some(Storage::new(format!("{} {}", row[0], first.unwrap_or_default()), &self.scan.table)),
+            row[1].parse().ok().filter(|_| self.cursor.column.auto_increment),
+        ))
+    }
+}
+
+impl Gauge for Measuring<'_> {
+    fn survey(&mut self, known_floor: Option<i128>, _: &[String]) -> Result<Survey> {
+        let Self { cursor, session, scan } = *self;
+        let (scale, column) = (cursor.scale()?, quote(&cursor.column.name));
+        let [lowest, top] = self.values(&format!("MIN({column}), MAX({column})"), "TRUE")?;
+        let (mut high, mut depth, mut survey) = (top, cursor.lookback(scan.options.lookback)?, Survey::default());
+        let writers = uncommitted::writers(session)?;
+        if scale.is_integer() {
+            (survey.storage, survey.next_id) = self.storage(lowest)?;
+        } else {
+            let (present, set_back) = self.clock()?;
+            depth += set_back + writers.age;
+            // A date in the future must not lift the floor over the rows that are still to come.
+            if top > Some(present) {
+                [high] = self.values(&format!("MAX({column})"), &format!("{column} <= {}", cursor.literal(present)))?;
+            }
+        }
+        let floor = high.map(|high| scale.floor(high, depth));
+        let deepest = known_floor.or(floor.map(|floor| floor - scale.first_depth()));
+        let range = deepest.zip(high).filter(|(low, high)| !writers.are_absent && low <= high);
+        let late = range.map(|(low, high)| cursor.lowest_uncommitted(session, scan, low, high)).transpose()?.flatten();
+        let floor = floor.map(|floor| late.map_or(floor, |late| floor.min(scale.floor(late, 0))));
+        Ok(Survey { lowest, top, floor, has_uncommitted: late.is_some() || writers.age > 0, ..survey })
+    }
+
+    fn count_local(&mut self, range: Range<i128>) -> Result<Option<u64>> {
+        if !matches!(self.cursor.column.kind()?, Kind::DateTime(_)) {
+            return Ok(None);
+        }
+        let (column, [low, high]) =
+            (quote(&self.cursor.column.name), [range.start, range.end].map(|end| self.cursor.literal(end)));
+        let [count] = self.values("COUNT(*)", &format!("{column} >= {low} AND {column} < {high}"))?;
+        Ok(count.map(|count| count as u64))
     }
 }
 
@@ -143,7 +218,9 @@ pub fn number(value: Value) -> Option<i128> {
     match value {
         Value::Int(value) => Some(value.into()),
         Value::UInt(value) => Some(value.into()),
-        Value::DateTime(date, micros) if date.is_real() => Some(date.to_micros(micros).into()),
+        Value::DateTime(date, micros) if date.is_real() && date.year >= EARLIEST.year => {
+            Some(date.to_micros(micros).into())
+        }
         _ => None,
     }
 }

@@ -3,18 +3,21 @@
 use arrow_schema::{DataType, Field};
 use weir_databases::matches;
 use weir_databases::window::check_recognisable;
+use weir_sdk::cascade::{self, Effect};
 use weir_sdk::{ColumnMetadata, Error, Finding, Pattern, Result, Table, TableInfo, TableName};
 
 use super::config::{Mode, Options, TableOptions, ZeroDates};
 use super::cursor::Cursor;
+use super::follow::hidden_parent;
 use super::order::{Order, Part};
 use super::scan::{READING, Reading};
 use crate::catalog::Shape;
 use crate::column::Column;
 use crate::ddl::with_fill;
+use crate::foreign_key::{ForeignKey, Parent};
 use crate::{OWN_PREFIX, SYSTEM};
 
-const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
+pub const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
 /// The name under which a followed table's metadata holds all its columns, copied or not.
 const ALL_COLUMNS: &str = "mysql.columns";
 
@@ -121,7 +124,9 @@ impl Definer<'_> {
             None => shape.columns.iter().collect(),
         };
         let (reading, key) = (self.reading(shape, &options, findings)?, key(shape, &options, &columns, findings)?);
-        let resets_itself = known.map_or(self.options.is_exact(), |known| known.info.resets_itself);
+        // Without a key, a change that the copy holds already would be doubled.
+        let needs_moment = self.options.mode == Mode::Cdc && key.is_empty();
+        let resets_itself = known.map_or(self.options.is_exact() || needs_moment, |known| known.info.resets_itself);
         let restarts = match known {
             _ if resets_itself || changes => resets_itself,
             // Its splits were made for that, whatever the throttle is now.
@@ -135,8 +140,19 @@ impl Definer<'_> {
         let repeats = !key.is_empty() && (reading.cursor.is_some() || options.key.is_some());
         let native = native.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
         let overlaps = self.options.mode == Mode::Cdc && !resets_itself;
-        let info =
-            TableInfo { name: shape.name.clone(), key, repeats, changes, overlaps, restarts, resets_itself, native };
+        let (name, foreign_keys) = (shape.name.clone(), self.cascading_keys(shape, &columns)?);
+        let info = TableInfo {
+            name,
+            key,
+            repeats,
+            changes,
+            overlaps,
+            restarts,
+            resets_itself,
+            native,
+            foreign_keys,
+            ..TableInfo::default()
+        };
         let field = |column: &Column| {
             Ok(match (column.kind()?.has_date(), options.zero_dates.unwrap_or_default()) {
                 (true, ZeroDates::Keep) => column.field()?.with_zero_dates(),
@@ -150,6 +166,39 @@ impl Definer<'_> {
             .filter(|_| reading.cursor.is_some())
             .map_or(Ok(()), |known| check_recognisable(known, &table))
             .map(|()| table)
+    }
+
+    /// The same table with other foreign keys. Its columns no longer tell of an earlier ALTER, which sinks have had.
+    pub fn redefine(&self, known: &Table, shape: &Shape) -> Result<Table> {
+        let mut table = self.define(shape, false, Some(known), &mut Vec::new())?;
+        table.info.native.extend(known.info.native.get(READING).map(|reading| (READING.to_owned(), reading.clone())));
+        let is_same = shape_of(known)? == *shape && table.info.foreign_keys == known.info.foreign_keys;
+        Ok(if is_same { known.clone() } else { table })
+    }
+
+    /// Fails on a key whose cascades the log does not even show the cause of.
+    fn cascading_keys(&self, shape: &Shape, copied: &[&Column]) -> Result<Vec<cascade::ForeignKey>> {
+        let keys =
+            Vec::from_iter(shape.foreign_keys.iter().filter(|key| key.acts() && self.options.applies_cascades()));
+        for ForeignKey { rule, parent } in &keys {
+            match parent {
+                Parent::Hidden if rule.on_delete.is_some() => return Err(Error::config(hidden_parent(rule))),
+                Parent::Known(parent, _) if !self.takes(&rule.parent) => {
+                    let effects = parent.foreign_keys.iter().flat_map(|ForeignKey { rule: above, .. }| {
+                        [Effect::Delete, Effect::Update(&above.parent_columns)].map(|event| above.reaction(event))
+                    });
+                    if effects.flatten().any(|effect| rule.reaction(effect).is_some()) {
+                        return Err(Error::config(format!(
+                            "its foreign key {} acts on rows of {} that another key changes without a trace in the log: \
+                             add that table to the job, or set cascades = \"ignore\" to go on without those changes",
+                            rule.name, rule.parent
+                        )));
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(keys.iter().map(|key| key.reported(shape, |column| copied.contains(&column))).collect())
     }
 
     fn reading(&self, shape: &Shape, options: &TableOptions, findings: &mut Vec<Finding>) -> Result<Reading> {

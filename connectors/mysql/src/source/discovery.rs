@@ -5,18 +5,16 @@ use std::collections::{BTreeSet, HashMap};
 use weir_databases::matches;
 use weir_sdk::{Error, ErrorClass, Finding, Pattern, Result, Table, TableName};
 
-use super::config::Mode;
-use super::definition::Definer;
+use super::definition::{Definer, shape_of};
 use super::order::Part;
 use super::scan::{READING, Reading, Scan, derived_table};
-use crate::catalog::Shape;
+use crate::catalog::{Shape, foreign_keys};
 use crate::column::Column;
-use crate::session::{DENIED, MISSING, Session, quote_table};
+use crate::foreign_key::Parent;
+use crate::session::{DENIED, MISSING, REBUILT, Session, quote, quote_table};
 use crate::{SYSTEM, ddl};
 
 const MOST_ERRORS_SHOWN: usize = 20;
-/// Since the transaction that reads it began.
-const REBUILT: &str = "(MySQL error 1412)";
 
 pub struct Discovery<'a> {
     session: &'a Session,
@@ -26,6 +24,7 @@ pub struct Discovery<'a> {
     server: String,
     /// Each database, with its collation.
     databases: Vec<Vec<String>>,
+    parents: HashMap<TableName, Parent>,
     pub findings: Vec<Finding>,
 }
 
@@ -42,10 +41,12 @@ pub fn describe_now<'a>(
 }
 
 /// Whether a copy failed because its table is gone, or no longer has this definition. False if the server can't say.
-pub fn has_changed(session: &Session, definer: &Definer, table: &Table, error: &Error) -> bool {
+pub fn has_changed(session: &Session, definer: &Definer, table: &Table) -> bool {
     let describe = || describe_now(session, definer, [table.name()].into_iter());
+    let trial = || session.show(&format!("SELECT 1 FROM {} LIMIT 1", quote_table(table.name())));
     definer.options.follows_log()
-        && (error.message.contains(REBUILT) || describe().is_ok_and(|now| now[0].1.as_ref() != Some(table)))
+        && (trial().is_err_and(|failure| failure.code == REBUILT)
+            || describe().is_ok_and(|now| now[0].1.as_ref() != Some(table)))
 }
 
 impl<'a> Discovery<'a> {
@@ -53,7 +54,54 @@ impl<'a> Discovery<'a> {
         let databases =
             session.select("SELECT SCHEMA_NAME, DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA", &[])?;
         let known = known.into_iter().map(|table| (table.name().clone(), table)).collect();
-        Ok(Self { session, definer, known, server: session.server_identity()?, databases, findings: Vec::new() })
+        let (server, (parents, findings)) = (session.server_identity()?, Default::default());
+        Ok(Self { session, definer, known, server, databases, parents, findings })
+    }
+
+    fn find_parents(&mut self, shape: &mut Shape) -> Result<()> {
+        shape.find_parents(|name| match self.parents.get(name) {
+            _ if !self.definer.options.applies_cascades() => Ok(Parent::Missing),
+            Some(parent) => Ok(parent.clone()),
+            None => {
+                Parent::read(self.session, name).inspect(|parent| _ = self.parents.insert(name.clone(), parent.clone()))
+            }
+        })
+    }
+
+    /// Fits the foreign keys of stored definitions to today's options and grants. Definitions that `lack` them take the server's.
+    pub fn revise_foreign_keys(&mut self, tables: &mut [Table], lack: bool) -> Result<()> {
+        let listed = if lack { foreign_keys(self.session, tables)? } else { Vec::new() };
+        let lacking = BTreeSet::from_iter(listed.into_iter().map(|(name, _)| name.clone()));
+        let mut revise = |table: &mut Table| {
+            let mut shape = shape_of(table)?;
+            if shape.foreign_keys.is_empty() && lacking.contains(&shape.name) {
+                shape.foreign_keys = Shape::read(self.session, &shape.name)?.unwrap_or_default().foreign_keys;
+            }
+            if !shape.foreign_keys.is_empty() {
+                self.find_parents(&mut shape)?;
+                *table = self.definer.redefine(table, &shape)?;
+            }
+            Ok(())
+        };
+        let refusals = tables.iter_mut().filter_map(|table| Some(Error::within(revise(table).err()?, table.name())));
+        Error::all(refusals.take(MOST_ERRORS_SHOWN))
+    }
+
+    /// The databases of which a glob may match more tables than the account can see.
+    pub fn seen_in_part(&self, tables: &[Table]) -> Vec<String> {
+        let patterns = if self.definer.options.query.is_some() { Vec::new() } else { self.definer.patterns() };
+        let is_globbed = |name: &&TableName| {
+            let globs = patterns.iter().filter(|pattern| pattern.parts().table.contains(['*', '?', '[']));
+            globs.into_iter().any(|pattern| self.definer.pattern_takes(pattern, name, false))
+        };
+        let databases =
+            BTreeSet::from_iter(tables.iter().map(Table::name).filter(is_globbed).map(|name| &name.database));
+        // The privilege is tested before the table is looked for.
+        let is_limited = |database: &&String| {
+            let trial = self.session.show(&format!("SELECT 1 FROM {}.`_weir_no such table`", quote(database)));
+            trial.is_err_and(|failure| DENIED.contains(&failure.code))
+        };
+        databases.into_iter().filter(is_limited).cloned().collect()
     }
 
     /// `is_settled` tells the tables whose stored definition stands, since the log keeps it up to date.
@@ -211,6 +259,11 @@ impl<'a> Discovery<'a> {
         }
         let options = self.definer.options;
         shape.columns.iter_mut().for_each(|column| column.nullable |= is_view);
+        if options.follows_log() {
+            self.find_parents(&mut shape)?;
+        } else {
+            (shape.foreign_keys, shape.ignores_foreign_keys, shape.history) = Default::default();
+        }
         let known = self.known.get(&shape.name).filter(|_| !options.follows_log());
         // It grows with each insert, which is no change of the definition.
         shape.next_id = known
@@ -223,11 +276,6 @@ impl<'a> Discovery<'a> {
         };
         if known.is_some_and(|known| places(known) != places(&table)) {
             return Err(Error::config("its key has changed since the checkpoint: start over with --fresh"));
-        }
-        if options.mode == Mode::Cdc && table.info.key.is_empty() && !options.is_exact() {
-            return Err(Error::config(
-                "without a key, changes during its copy would be doubled: set consistency = \"exact\", give it a primary key, or `exclude` it",
-            ));
         }
         let trial = Scan::new(options, table.clone(), false, false)?.select(&[], None);
         // Only running it shows a placeholder in the user's SQL.

@@ -1,5 +1,6 @@
 //! Follows the binary log.
 
+mod cascades;
 mod clock;
 mod connection;
 mod follower;
@@ -8,17 +9,22 @@ mod phases;
 mod position;
 mod readiness;
 mod rows;
+mod side_effects;
+mod start;
 mod tracker;
 
 use std::collections::BTreeMap;
 
+pub use cascades::hidden_parent;
 pub use follower::Follower;
 use log_file::LogFile;
-pub use phases::{Phases, Step};
+pub use phases::{Owed, Phases, Step};
 use position::Position;
 pub use readiness::findings;
 use serde::{Deserialize, Serialize};
 use weir_sdk::TableName;
+
+use crate::column::Column;
 
 /// All that a reader needs to go on in the log, but for the definitions of the captured tables:
 /// the host stores those at the same checkpoint.
@@ -36,6 +42,9 @@ pub struct Stream {
     begin_time: Option<u32>,
     /// Tables that were described at a later position.
     ahead: Vec<Ahead>,
+    /// Tables with foreign keys, some of whose rows were copied as late as this position.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    overlaps: Vec<(Position, Vec<TableName>)>,
     /// The events of each prepared XA transaction, in base64.
     prepared: BTreeMap<String, String>,
     /// The copy has seen every XA transaction that commits before this.
@@ -44,6 +53,12 @@ pub struct Stream {
     shadows: Vec<tracker::Shadow>,
     /// Tables that the planner must describe again, and whether a sink has rows of each.
     stale: Vec<(TableName, bool)>,
+    /// Those of them that a cascade met while their copy was not in step.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    blurred: Vec<TableName>,
+    /// Those of them that have lost a partition's rows, with their columns at that point.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    purged: Vec<(TableName, Vec<Column>)>,
     /// The split ends here.
     until: Option<Position>,
     /// Of the process that handed the split out. A later one takes it back.

@@ -1,14 +1,18 @@
 //! Keys as a condition that the server can answer from an index.
 
+use arrow_schema::Field;
 use weir_databases::scan::any_key;
-use weir_sdk::Table;
 use weir_sdk::cell::Cell;
 use weir_sdk::source::Keys;
+use weir_sdk::{ColumnMetadata, Table};
 
 use crate::SYSTEM;
 use crate::catalog::Shape;
 use crate::column::Column;
 use crate::session::{hex, quote};
+
+/// Every server has it, and it ignores case, accents and spaces at the end.
+const BLIND_COLLATION: &str = "utf8mb4_unicode_ci";
 
 fn literal(cell: Cell, column: Option<&Column>) -> Option<String> {
     Some(match cell {
@@ -33,10 +37,20 @@ fn literal(cell: Cell, column: Option<&Column>) -> Option<String> {
     })
 }
 
+/// The column as it is to be compared.
+fn compared(field: &Field) -> (String, Option<Column>) {
+    let (name, column) = (quote(field.name()), Column::of(field));
+    let own = column.as_ref().and_then(|column| column.collation.as_ref());
+    if field.collation().is_none_or(|wanted| own.is_none_or(|own| *own == wanted.name)) {
+        return (name, column);
+    }
+    let blind = Column { collation: Some(BLIND_COLLATION.to_owned()), ..Column::default() };
+    (format!("CONVERT({name} USING utf8mb4) COLLATE {BLIND_COLLATION}"), Some(blind))
+}
+
 pub fn condition(keys: &Keys) -> String {
-    let columns = Vec::from_iter(keys.table.columns().iter().map(|field| Column::of(field)));
-    let literals = keys.spelled(|place, cell| literal(cell, columns[place].as_ref()));
-    any_key(&Vec::from_iter(keys.table.column_names().map(quote)), &literals)
+    let (names, columns): (Vec<_>, Vec<_>) = keys.table.columns().iter().map(|field| compared(field)).unzip();
+    any_key(&names, &keys.spelled(|place, cell| literal(cell, columns[place].as_ref())))
 }
 
 /// False only for a base table, whose indexes are known.

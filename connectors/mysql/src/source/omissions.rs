@@ -28,11 +28,11 @@ pub fn findings(session: &Session, tables: &[Table]) -> Result<Vec<Finding>> {
     let (copied, keys) = (BTreeSet::from_iter(tables.iter().map(Table::name)), foreign_keys(session, tables)?);
     let mut findings = Vec::new();
     for database in BTreeSet::from_iter(copied.iter().map(|name| name.database.as_str())) {
-        let own = keys.iter().filter(|key| key.table.database == database);
+        let own = keys.iter().filter(|(table, _)| table.database == database);
         findings.extend(note(
             database,
             "foreign keys",
-            own.map(|key| format!("{} on {}", key.name, key.table.table)).collect(),
+            own.map(|(table, key)| format!("{key} on {}", table.table)).collect(),
         ));
         for (kind, query) in KINDS {
             let rows = session.select(&format!("SELECT {query} = ? ORDER BY 2, 1"), &[database])?;

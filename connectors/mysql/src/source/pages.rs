@@ -12,8 +12,8 @@ use weir_sdk::{Error, Operation, RecordBatch, Result};
 use super::Split;
 use super::cursor;
 use super::decode::{Decoder, Refusal, as_json, unreadable};
-use super::scan::Scan;
-use crate::session::{MISSING, Session};
+use super::scan::{Filter, Scan};
+use crate::session::{MISSING, REBUILT, Session};
 
 /// The first page shows how wide the rows are.
 const FIRST_PAGE_ROWS: usize = 512;
@@ -26,6 +26,8 @@ pub struct Reading {
     sieve: Option<Sieve>,
     /// Conditions on the order that hold for the whole split.
     bounds: Vec<String>,
+    /// A condition on the rows that a look reads in one query, before its pages by cursor.
+    blanks: Option<String>,
     /// While a query has unread rows: how many more it may give.
     open_query: Option<usize>,
     pub row_bytes: Option<usize>,
@@ -43,15 +45,21 @@ impl Reading {
     ) -> Result<Self> {
         let mut bounds =
             Vec::from_iter(scan.order.as_ref().zip(split.last.as_ref()).map(|(order, last)| order.up_to(last)));
-        let (mut filters, mut sieve) = (Vec::from_iter(split.condition.clone()), None);
+        let (mut filters, mut sieve, mut blanks) = (Vec::from_iter(split.condition.clone()), None, None);
         if let Some((window, cursor)) = split.window.take().zip(scan.reading.cursor.as_ref()) {
-            let (opened, conditions) = cursor.begin_look(session, &scan, window)?;
-            if cursor.order.is_some() { &mut bounds } else { &mut filters }.extend(conditions);
+            let is_resumed = window.is_resumed();
+            let (opened, within, blank) = cursor.begin_look(session, &scan, window, split.is_first_look)?;
+            if cursor.order.is_some() {
+                bounds.push(within);
+                blanks = blank.filter(|_| !is_resumed);
+            } else {
+                filters.push(blank.map_or(within.clone(), |blank| format!("({within}) OR {blank}")));
+            }
             sieve = Some(opened);
         }
         scan.add_filters(filters);
         let decoder = Decoder::new(&scan.table, scan.options.zero_dates.unwrap_or_default())?;
-        Ok(Self { id, split, scan, decoder, sieve, bounds, open_query: None, row_bytes, rows_read: 0 })
+        Ok(Self { id, split, scan, decoder, sieve, bounds, blanks, open_query: None, row_bytes, rows_read: 0 })
     }
 
     pub fn read(&mut self, session: &Session, budget: Budget) -> Result<Output<Split>> {
@@ -73,7 +81,9 @@ impl Reading {
         self.rows_read += count as u64;
         (info.scanned_rows, info.scanned_bytes) = (count as u64, Some(page.values.len() as u64));
         info.work = if self.sieve.is_none() { count as u64 } else { 0 };
-        if let Some(order) = self.scan.order.as_ref().filter(|_| count > 0) {
+        let were_blanks = self.blanks.is_some();
+        self.blanks.take_if(|_| page.last);
+        if let Some(order) = self.scan.order.as_ref().filter(|_| count > 0 && !were_blanks) {
             let values = row_values(last_row, self.scan.width())?;
             self.split.after = Some(
                 order.parts.iter().zip(&self.scan.places).map(|(part, place)| part.literal(values[*place])).collect(),
@@ -83,12 +93,17 @@ impl Reading {
             && self.split.condition.is_none()
             && rows.num_rows() == count
             && self.sieve.is_none();
-        let mut output =
-            Output::new(self.id, self.progress(page.last && count < limit)?).with_rows(&self.split.table, rows);
+        let mut output = Output::new(self.id, self.progress(page.last && count < limit && !were_blanks)?)
+            .with_rows(&self.split.table, rows);
         if is_numbered && self.scan.table.info.key.is_empty() {
             (output.rows[0].1.origin, output.rows[0].1.first) = (Some("row".into()), Some(first));
         }
         Ok(Output { info, ..output })
+    }
+
+    /// Whether it has read a page, and no query is left half read.
+    pub fn has_read(&self) -> bool {
+        self.rows_read > 0 && !self.has_open_query()
     }
 
     pub fn has_open_query(&self) -> bool {
@@ -106,13 +121,15 @@ impl Reading {
 
     /// Returns the most rows that the query may give.
     fn start_query(&self, session: &Session, budget: Budget) -> Result<usize> {
-        let Some(order) = &self.scan.order else {
-            query(session, &self.scan.select(&self.bounds, None))?;
+        let Some(order) = self.scan.order.as_ref().filter(|_| self.blanks.is_none()) else {
+            query(session, &self.scan.select(self.blanks.as_ref().map_or(&self.bounds, std::slice::from_ref), None))?;
             return Ok(usize::MAX);
         };
         let fitting =
             self.row_bytes.map_or(FIRST_PAGE_ROWS.min(budget.bytes / 4096), |bytes| budget.bytes / bytes.max(1));
-        let limit = budget.rows.min(fitting).max(1);
+        // Each page would find and sort the same few rows again.
+        let limit =
+            if self.split.filter == Filter::Narrow { u32::MAX as usize } else { budget.rows.min(fitting).max(1) };
         let bounds: Vec<_> =
             self.split.after.iter().map(|after| order.after(after)).chain(self.bounds.iter().cloned()).collect();
         query(session, &self.scan.select(&bounds, Some(limit)))?;
@@ -128,7 +145,7 @@ impl Reading {
         Ok(match self.sieve.as_ref().map(Sieve::pause) {
             // No other process reads from such a state.
             _ if self.split.view.is_some() => Progress::At(self.split.clone()),
-            _ if self.scan.order.is_none() => Progress::Between,
+            _ if self.scan.order.is_none() || self.blanks.is_some() => Progress::Between,
             Some(None) => Progress::Between,
             paused => Progress::At(Split { window: paused.flatten(), ..self.split.clone() }),
         })
@@ -218,7 +235,11 @@ impl Reading {
 /// The query was valid when the table was described, so the next attempt describes it again.
 fn query(session: &Session, sql: &str) -> Result<()> {
     session.query(sql, &[]).map(drop).map_err(|failure| {
-        if MISSING.contains(&failure.code) { Error::transient(failure.error) } else { failure.error }
+        if MISSING.contains(&failure.code) || failure.code == REBUILT {
+            Error::transient(failure.error)
+        } else {
+            failure.error
+        }
     })
 }
 

@@ -27,8 +27,11 @@ fn lags(session: &Session) -> Result<Vec<Option<u64>>> {
     };
     let columns = match columns {
         Err(failure) if DENIED.contains(&failure.code) => {
-            let privilege =
-                if failure.error.message.contains("MONITOR") { "SLAVE MONITOR" } else { "REPLICATION CLIENT" };
+            let privilege = if session.show("SELECT @@version")?.concat().concat().contains("MariaDB") {
+                "SLAVE MONITOR"
+            } else {
+                "REPLICATION CLIENT"
+            };
             let account = session.account()?;
             return Err(Error::config(format!(
                 "max_replica_lag needs a privilege: run GRANT {privilege} ON *.* TO {account}"
@@ -76,10 +79,8 @@ impl Pressure {
     fn cause(&self) -> Result<Option<String>> {
         for (name, session) in &self.servers {
             if let Some(most) = self.max_threads.filter(|_| name == MAIN_ENDPOINT) {
-                let status = session.show("SHOW GLOBAL STATUS LIKE 'Threads_running'")?.concat();
-                if let Some(running) =
-                    status.last().and_then(|count| count.parse::<u64>().ok()).filter(|count| *count > most)
-                {
+                let running = session.status("Threads_running")?.and_then(|count| count.parse::<u64>().ok());
+                if let Some(running) = running.filter(|count| *count > most) {
                     return Ok(Some(format!("the server runs {running} threads, and max_threads_running is {most}")));
                 }
             }

@@ -5,11 +5,13 @@ use weir_sdk::{Error, Result};
 
 use super::Split;
 use super::order::{Order, Part};
-use super::scan::{Scan, where_clause};
+use super::scan::{Filter, Scan, where_clause};
 use crate::session::{Session, quote};
 
 /// Keys this much sparser than the rows are still cut by arithmetic.
 const MOST_KEYS_PER_ROW: i128 = 4;
+/// A throttled copy lets the server read this many rows at once, if that spares it most of the table.
+const MOST_NARROW_ROWS: u64 = 50_000;
 const MOST_COLUMN_RANGES: u64 = 1024;
 
 pub struct Cutter<'a> {
@@ -51,8 +53,38 @@ impl Cutter<'_> {
     }
 
     /// None if the table is empty.
+    pub fn last_key(&self, order: &Order) -> Result<Option<Vec<String>>> {
+        self.place(order, &[], true, 0)
+    }
+
+    /// Asks the server how it would find the rows of the user's condition.
+    pub fn judge_filter(&self) -> Result<Filter> {
+        let (Some(order), Some(_)) = (&self.scan.reading.order, &self.scan.options.filter) else {
+            return Ok(Filter::Broad);
+        };
+        let columns =
+            self.session.query_text(&format!("EXPLAIN FORMAT = TRADITIONAL {}", self.scan.select(&[], None)))?;
+        let [step] = &self.session.text_rows(&columns)?[..] else { return Ok(Filter::Broad) };
+        let value = |name: &str| columns.iter().position(|column| column.name == name).map_or("", |place| &step[place]);
+        let is_indexed = ["range", "ref", "ref_or_null", "const", "index_merge"].contains(&value("type"));
+        let is_few = value("rows").parse().is_ok_and(|rows: u64| rows <= MOST_NARROW_ROWS.min(self.estimated_rows / 4));
+        let is_all_key = value("key") == order.index && value("filtered").starts_with("100");
+        Ok(match is_indexed {
+            true if is_all_key && !self.names_other_columns(order) => Filter::OnKey,
+            true if is_few => Filter::Narrow,
+            _ => Filter::Broad,
+        })
+    }
+
+    fn names_other_columns(&self, order: &Order) -> bool {
+        let filter = self.scan.options.filter.as_deref().unwrap_or_default();
+        let others = self.scan.table.column_names().filter(|name| *name != order.parts[0].column);
+        others.into_iter().any(|name| crate::ddl::mentions(filter, name))
+    }
+
+    /// None if the table is empty.
     pub fn begin(&self, order: &Order) -> Result<Option<Rest>> {
-        let Some(last) = self.place(order, &[], true, 0)? else { return Ok(None) };
+        let Some(last) = self.last_key(order)? else { return Ok(None) };
         let mut stride = None;
         if let [part] = &order.parts[..]
             && part.is_rising_integer()

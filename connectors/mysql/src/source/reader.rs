@@ -10,8 +10,8 @@ use super::discovery::has_changed;
 use super::follow::Follower;
 use super::pages::Reading;
 use super::pressure::Pressure;
-use super::scan::Scan;
-use super::view::View;
+use super::scan::{Filter, Scan};
+use super::view::{View, several_servers};
 use super::{Split, keys, open_session};
 use crate::session::Session;
 
@@ -25,6 +25,8 @@ enum Work {
 pub struct Reader {
     /// For copies. The log has connections of its own.
     session: Option<Rc<Session>>,
+    /// The server that `session` has come to, once that matters.
+    server: Option<String>,
     pressure: Option<Pressure>,
     options: Rc<Options>,
     context: Context,
@@ -42,6 +44,7 @@ impl source::Reader for Reader {
         let (options, context) = (Rc::new(options.within(context)), context.clone());
         Ok(Self {
             session: None,
+            server: None,
             pressure: None,
             options,
             context,
@@ -61,7 +64,13 @@ impl source::Reader for Reader {
         } else if split.view.is_some_and(|own| own != fence) {
             ready(Vec::new(), Split::void(&split.table))
         } else if let Some(table) = tables.pop().filter(|_| split.stream.is_none()) {
-            self.begin_copy(id, split, table)?
+            let is_paced = self.context.paced && !split.is_lookup && split.filter == Filter::Broad;
+            let scan = Scan::new(&self.options, table, split.window.is_some(), is_paced)?;
+            if self.has_outlived(&split, &scan) {
+                ready(Vec::new(), split.returned())
+            } else {
+                self.begin_copy(id, split, scan)?
+            }
         } else {
             let changes = split.changes(fence)?;
             // What is left of them tells the planner that they were made.
@@ -72,14 +81,19 @@ impl source::Reader for Reader {
     }
 
     fn poll(&mut self, budget: Budget) -> Result<Option<Output<Split>>> {
+        let is_spent = |reading: &Reading| reading.has_read() && self.has_outlived(&reading.split, &reading.scan);
+        let has_outlived = matches!(&self.work, Work::Pages(reading, _) if is_spent(reading));
         let output = match &mut self.work {
+            Work::Pages(reading, _) if has_outlived => {
+                Some(Output::new(reading.id, Progress::Finished(reading.split.returned())))
+            }
             Work::Ready(output) => output.take().map(|output| *output),
             Work::Log(follower) => follower.poll(budget)?,
             Work::Pages(reading, session) => Some(match pause(reading, &mut self.pressure)? {
                 Some(paused) => paused,
                 None => match read_page(reading, session, budget) {
-                    Err(error) if has_changed(session, &self.options.definer(), &reading.scan.table, &error) => {
-                        reading.split.view.map(|_| View::release(session)).transpose()?;
+                    Err(_) if has_changed(session, &self.options.definer(), &reading.scan.table) => {
+                        reading.split.snapshot.as_ref().map(|_| View::release(session)).transpose()?;
                         Output::new(reading.id, Progress::Finished(Split::void(&reading.split.table)))
                     }
                     other => other.map_err(|error| error.within(&reading.split.table))?,
@@ -110,18 +124,38 @@ impl source::Reader for Reader {
 }
 
 impl Reader {
-    fn begin_copy(&mut self, id: u64, split: Split, table: Table) -> Result<Work> {
-        let session = match (split.view, &mut self.session) {
-            (Some(_), _) => Rc::new(View::attach(&self.context)?),
-            (None, Some(session)) => session.clone(),
-            (None, none) => none.insert(Rc::new(open_session(&self.context)?)).clone(),
+    /// Whether the split is to go back to the planner. One that can't resume is one query, and so a snapshot in itself.
+    fn has_outlived(&self, split: &Split, scan: &Scan) -> bool {
+        let is_live = split.snapshot.as_ref().is_some_and(|snapshot| snapshot.is_live(&self.context));
+        let can_resume = scan.order.is_some() && split.view.is_none() && !split.is_lookup;
+        can_resume && !is_live && self.options.takes_snapshots(&self.context)
+    }
+
+    fn own_session(&mut self, split: &Split) -> Result<Rc<Session>> {
+        let session = self.session.take().map_or_else(|| open_session(&self.context).map(Rc::new), Ok)?;
+        let planners = split.server.as_ref().filter(|(fence, _)| *fence == self.context.fence);
+        if self.server.is_none() && planners.is_some() {
+            self.server = Some(session.server_identity()?);
+        }
+        if planners.is_some_and(|(_, server)| Some(server) != self.server.as_ref()) {
+            return Err(several_servers());
+        }
+        Ok(self.session.insert(session).clone())
+    }
+
+    fn begin_copy(&mut self, id: u64, mut split: Split, mut scan: Scan) -> Result<Work> {
+        split
+            .snapshot
+            .take_if(|snapshot| split.view.is_none() && scan.order.is_none() && !snapshot.is_live(&self.context));
+        let session = match &split.snapshot {
+            Some(snapshot) => Rc::new(View::attach(snapshot, &self.context)?),
+            None => self.own_session(&split)?,
         };
         if self.pressure.is_none() {
             self.pressure = Pressure::open(&self.options, &self.context)?;
         }
         let name = split.table.clone();
         let row_bytes = self.row_bytes.take().filter(|(last, _)| *last == name).map(|(_, bytes)| bytes);
-        let mut scan = Scan::new(&self.options, table, split.window.is_some(), self.context.paced && !split.is_lookup)?;
         scan.order.take_if(|_| split.is_lookup);
         let reading = Reading::open(&session, id, split, scan, row_bytes).map_err(|error| error.within(name))?;
         Ok(Work::Pages(Box::new(reading), session))
@@ -140,7 +174,7 @@ fn pause(reading: &mut Reading, pressure: &mut Option<Pressure>) -> Result<Optio
 
 fn read_page(reading: &mut Reading, session: &Session, budget: Budget) -> Result<Output<Split>> {
     let output = reading.read(session, budget)?;
-    if reading.split.view.is_some() && !reading.has_open_query() {
+    if reading.split.snapshot.is_some() && !reading.has_open_query() {
         View::release(session)?;
     }
     Ok(output)

@@ -26,6 +26,19 @@ pub struct Reading {
     pub is_from_log: bool,
 }
 
+/// How a throttled copy applies the user's condition.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Filter {
+    /// As a column, so that the throttle sees the rows that it leaves out.
+    #[default]
+    Broad,
+    /// In one query, since an index finds its few rows.
+    Narrow,
+    /// In each page's query, since it only limits the key.
+    OnKey,
+}
+
 pub fn derived_table(query: &str) -> String {
     format!("(\n{}\n) AS `query`", query.trim().trim_end_matches(';'))
 }

@@ -1,12 +1,15 @@
 //! One moment of the database, which every reader sees. The planner opens the transactions, and shares them.
 
 mod lock;
+pub mod moment;
 
 use std::collections::BTreeMap;
 
 use lock::Lock;
-use weir_sdk::{Context, Finding, Result, Table, TableName};
+use weir_databases::snapshot::{self, Snapshot};
+use weir_sdk::{Context, Error, Finding, Result, Table, TableName, system};
 
+use super::config::Options;
 use super::open_session;
 use crate::SYSTEM;
 use crate::catalog::Shape;
@@ -15,10 +18,13 @@ use crate::session::Session;
 pub struct View {
     /// The planner's, and then each reader's.
     sessions: Vec<Session>,
+    pub snapshot: Snapshot,
+    /// Otherwise its sessions' snapshots may differ by a few transactions.
+    pub is_one_moment: bool,
 }
 
-fn name(fence: u64, slot: u32) -> String {
-    format!("view-{fence}-{slot}")
+fn name(snapshot: &Snapshot, slot: u32) -> String {
+    format!("view-{}-{slot}", snapshot.id)
 }
 
 /// The base tables that reading these reads, with their engines. A view whose text is hidden stands for its tables.
@@ -47,30 +53,68 @@ fn base_tables<'a>(session: &Session, tables: impl IntoIterator<Item = &'a Table
 }
 
 impl View {
-    /// `meanwhile` runs while no change to the tables can commit.
-    pub fn open<'a, T>(
-        context: &Context,
-        tables: impl IntoIterator<Item = &'a Table>,
-        meanwhile: impl FnOnce(&Session) -> Result<T>,
-    ) -> Result<(Self, T)> {
+    pub fn connect(options: &Options, context: &Context) -> Result<Self> {
         let sessions = (0..=context.parallelism).map(|_| open_session(context)).collect::<Result<Vec<_>>>()?;
-        let (names, _): (Vec<_>, Vec<_>) = base_tables(&sessions[0], tables)?.into_iter().unzip();
-        let lock = Lock::take(context, &names)?;
-        for session in &sessions {
-            session.run("START TRANSACTION WITH CONSISTENT SNAPSHOT; SAVEPOINT unlocked")?;
+        if !options.is_exact() {
+            let seconds = snapshot::longest_idle_time(snapshot::max_age(options.max_snapshot_age)?).as_secs();
+            sessions
+                .iter()
+                .try_for_each(|session| session.run(&format!("SET SESSION wait_timeout = {seconds}")).map(drop))?;
         }
+        let snapshot = Snapshot::new(format!("{:016x}", system::random()), context, None);
+        Ok(Self { sessions, snapshot, is_one_moment: false })
+    }
+
+    /// None if the server is never quiet for long enough.
+    pub fn begin_together<T>(&mut self, meanwhile: impl FnMut(&Session) -> Result<Option<T>>) -> Result<Option<T>> {
+        moment::begin_together(&self.sessions, meanwhile).inspect(|result| self.is_one_moment = result.is_some())
+    }
+
+    pub fn begin_apart(&self) -> Result<()> {
+        self.sessions.iter().try_for_each(|session| Ok(session.run(moment::BEGIN).map(drop)?))
+    }
+
+    /// `meanwhile` runs while no change to the tables can commit.
+    pub fn begin_locked<T>(
+        &mut self,
+        context: &Context,
+        tables: &[&Table],
+        meanwhile: impl FnOnce(&Session) -> Result<T>,
+    ) -> Result<T> {
+        let (names, _): (Vec<_>, Vec<_>) = base_tables(self.session(), tables.iter().copied())?.into_iter().unzip();
+        // A try at a moment without a lock may have left its transaction open.
+        self.session().run("COMMIT")?;
+        Error::all(Lock::findings(self.session(), &names)?.into_iter().map(|lack| Error::config(lack.message)))?;
+        let lock = Lock::take(context, &names)?;
+        self.begin_apart()?;
         let result = meanwhile(lock.session())?;
-        lock.release()?;
-        (0..).zip(&sessions[1..]).try_for_each(|(slot, session)| session.share(&name(context.fence, slot)))?;
-        Ok((Self { sessions }, result))
+        self.is_one_moment = true;
+        lock.release().map(|()| result)
+    }
+
+    /// Whether all its transactions are on this session's server. One address may lead to several.
+    pub fn is_on(&self, other: &Session) -> Result<bool> {
+        let server = other.server_identity()?;
+        self.sessions.iter().try_fold(true, |so_far, session| Ok(so_far && session.server_identity()? == server))
+    }
+
+    pub fn require_one_server(&self, other: &Session) -> Result<()> {
+        self.is_on(other)?.then_some(()).ok_or_else(several_servers)
+    }
+
+    /// From now on it ages.
+    pub fn share(&mut self, options: &Options, context: &Context) -> Result<()> {
+        let max_age = (!options.is_exact()).then(|| snapshot::max_age(options.max_snapshot_age)).transpose()?;
+        self.snapshot = Snapshot::new(self.snapshot.id.clone(), context, max_age);
+        Ok((0..).zip(&self.sessions[1..]).try_for_each(|(slot, session)| session.share(&name(&self.snapshot, slot)))?)
     }
 
     pub fn session(&self) -> &Session {
         &self.sessions[0]
     }
 
-    pub fn attach(context: &Context) -> Result<Session> {
-        Session::attach(&name(context.fence, context.slot))
+    pub fn attach(snapshot: &Snapshot, context: &Context) -> Result<Session> {
+        Session::attach(&name(snapshot, context.slot))
     }
 
     /// Gives up the locks on the tables that were read, so that an ALTER does not stall the server behind the copy.
@@ -79,11 +123,17 @@ impl View {
     }
 }
 
-pub fn findings(session: &Session, tables: &[Table]) -> Result<Vec<Finding>> {
-    let (names, engines): (Vec<_>, Vec<_>) = base_tables(session, tables)?.into_iter().unzip();
+pub fn several_servers() -> Error {
+    Error::transient("`url` leads to more than one server, whose rows may differ: point it at one of them")
+}
+
+/// For the tables that must be read as of one moment. `locks` means that it is taken under a lock in any case.
+pub fn findings(session: &Session, tables: &[&Table], locks: bool) -> Result<Vec<Finding>> {
+    let (names, engines): (Vec<_>, Vec<_>) = base_tables(session, tables.iter().copied())?.into_iter().unzip();
     let others = names.iter().zip(&engines).filter(|(_, engine)| !["InnoDB", ""].contains(&engine.as_str()));
     let problem = |(name, engine)| {
         Finding::problem(format!("{name} is a {engine} table, and only InnoDB can be read as of one moment"))
     };
-    Ok(Lock::findings(session, &names)?.into_iter().chain(others.map(problem)).collect())
+    let lacks = if locks { Lock::findings(session, &names)? } else { Vec::new() };
+    Ok(lacks.into_iter().chain(others.map(problem)).collect())
 }

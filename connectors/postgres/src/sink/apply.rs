@@ -1,7 +1,10 @@
 //! Carries out a planned change, in one transaction with its number.
 
+use twox_hash::XxHash64;
+use weir_databases::OWN_PREFIX;
 use weir_databases::landing::Undo;
 use weir_sdk::builder::ColumnBuilder;
+use weir_sdk::cascade::ForeignKey;
 use weir_sdk::cell::Cells;
 use weir_sdk::sink::Target;
 use weir_sdk::value::{Raw, ValueParser};
@@ -11,9 +14,10 @@ use super::config::Options;
 use super::encode::encode;
 use super::evolve::Alteration;
 use super::fence::{Fence, Slot};
-use super::landing::{Landing, match_column, match_columns};
+use super::landing::{Landing, match_column, match_columns, relation};
 use super::types::{column_type, is_wider};
 use crate::catalog::{Kind, Shape};
+use crate::loose;
 use crate::session::{Session, literal, quote, quote_all, quote_table};
 
 /// In a transaction. Its lock keeps two jobs from creating the same thing at once, which IF NOT EXISTS does not.
@@ -75,6 +79,9 @@ impl Applying<'_> {
             landing.destroys.then(|| self.remove_rows(kind)).transpose()?;
             self.alter(&landing.table)?;
         }
+        if landing.is_created && (landing.was_copied || self.target.copied) {
+            self.index_foreign_keys()?;
+        }
         let Undo::Staging(staging) = &landing.undo else { return Ok(()) };
         match (kind, Shape::read(self.session, staging)?.is_some()) {
             (ChangeKind::Copied, true) => self.move_staged(staging),
@@ -86,6 +93,33 @@ impl Applying<'_> {
                 self.execute(&format!("CREATE TABLE {staging} (LIKE {table} INCLUDING ALL)"))
             }
         }
+    }
+
+    /// Without an index, each cascade would read the whole table.
+    fn index_foreign_keys(&mut self) -> Result<()> {
+        let table = &self.target.table;
+        let is_needed = |key: &&ForeignKey| {
+            let is_there = key.columns.iter().all(|name| table.schema.index_of(name).is_ok());
+            key.on_delete.is_some()
+                && is_there
+                && !(table.info.key.starts_with(&key.columns) && key.collations.is_empty())
+        };
+        for key in table.info.foreign_keys.iter().filter(is_needed) {
+            let part =
+                |name: &String| if key.collation(name).is_some() { loose::expression(name) } else { quote(name) };
+            let place = format!(
+                "{} ({})",
+                quote_table(&self.landing.table),
+                Vec::from_iter(key.columns.iter().map(part)).join(", ")
+            );
+            let name = format!("{OWN_PREFIX}{:016x}", XxHash64::oneshot(0, place.as_bytes()));
+            let index = quote_table(&TableName::new(&self.landing.table.database, &name));
+            // Even IF NOT EXISTS would lock the table.
+            if self.session.select_one("SELECT 1 WHERE to_regclass($1) IS NULL", &[&index])?.is_some() {
+                self.execute(&format!("CREATE INDEX {name} ON {place}"))?;
+            }
+        }
+        Ok(())
     }
 
     /// False if it is there.
@@ -110,7 +144,7 @@ impl Applying<'_> {
     /// An overwrite takes all rows. Any other change leaves those of the other tables that a route sends here.
     fn remove_rows(&mut self, kind: ChangeKind) -> Result<()> {
         let shape = shape(self.session, &self.landing.table)?;
-        let table = shape.alone(&self.landing.table);
+        let table = relation(&self.target.table, &self.landing.table, &shape);
         let condition = match self.target.origin.as_ref().filter(|_| kind != ChangeKind::Define) {
             Some((column, value)) => format!("{} = {}", quote(column), literal(value)),
             None => match self.session.run(&format!("SAVEPOINT emptying; TRUNCATE {table}")) {
@@ -237,5 +271,5 @@ fn fill_text(table: &Table, name: &str, type_name: &str, fill: &str) -> Result<S
     ValueParser::new(field).push(&Raw::Untyped(fill), &mut column).map_err(|cause| refusal(&cause))?;
     let kind = if type_name == "bytea" { Kind::Bytes } else { Kind::Other };
     encode(Cells::new(field, &column.finish()?).get(0), kind, &mut text).map_err(refusal)?;
-    Ok(String::from_utf8_lossy(&text).into_owned())
+    crate::wire::utf8(&text)
 }

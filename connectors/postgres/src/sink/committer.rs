@@ -10,9 +10,10 @@ use weir_sdk::{ChangeKind, Context, Error, Finding, Result, Table, TableName};
 use super::apply::{apply, create_schema};
 use super::config::Options;
 use super::fence::Fence;
-use super::landing::{Landing, has_key};
-use crate::catalog::Shape;
+use super::landing::{Landing, has_key, stands_alone};
+use crate::catalog::{ColumnOrigin, Shape, heirs};
 use crate::session::{Session, quote, quote_table};
+use crate::source::Origin;
 
 pub struct Committer {
     session: Session,
@@ -56,6 +57,7 @@ impl sink::Committer for Committer {
 
     fn plan(&mut self, kind: ChangeKind, target: &Target<Options>, previous: Option<Table>) -> Result<TablePlan> {
         let name = target.options.destination(target.table.name(), &self.default_schema)?;
+        target.table.check_native::<Origin, ColumnOrigin>(crate::SYSTEM)?;
         let planned = match target.plan.clone().zip(target.planned::<Landing>()?) {
             Some((plan, landing)) if !landing.is_dropped => self.plan_change(kind, target, previous, plan, landing),
             dropped => self.plan_first(target, &name, dropped.map(|(_, landing)| landing.change)),
@@ -77,6 +79,10 @@ impl sink::Committer for Committer {
         Ok(markers)
     }
 
+    fn commit(&mut self, number: u64, _: Vec<Target<Options>>, _: Vec<Committable>) -> Result<()> {
+        self.fence.mark_progress(&mut self.session, number)
+    }
+
     fn apply(&mut self, kind: ChangeKind, target: &Target<Options>) -> Result<()> {
         let landing = Landing::of(target)?;
         apply(&mut self.session, &self.fence, kind, target, &landing).map_err(|error| error.within(&landing.table))
@@ -84,9 +90,13 @@ impl sink::Committer for Committer {
 
     fn scan(&mut self, target: &Target<Options>) -> Result<ScanInfo> {
         let Landing { table, write, .. } = Landing::of(target)?;
-        let has_key = Shape::read(&mut self.session, &table)?.is_some_and(|shape| has_key(&target.table, &shape));
-        let upserts = write != Write::Insert && has_key && !target.table.info.key.is_empty();
-        Ok(weir_databases::scan::of_target(table, upserts, &self.context, &["tls"]))
+        let shape = Shape::read(&mut self.session, &table)?.unwrap_or_default();
+        let upserts = write != Write::Insert && has_key(&target.table, &shape);
+        let apart =
+            if shape.has_heirs && stands_alone(&target.table) { heirs(&mut self.session, &table)? } else { Vec::new() };
+        let mut scan = weir_databases::scan::of_target(table, upserts, &self.context, &["tls"]);
+        scan.options["exclude"] = apart.iter().map(|(heir, _)| weir_databases::scan::pattern(heir)).collect();
+        Ok(scan)
     }
 
     fn finish(&mut self) -> Result<()> {
@@ -98,7 +108,7 @@ impl sink::Committer for Committer {
 
 fn run_users_sql(session: &mut Session, option: &str, statements: &[String]) -> Result<()> {
     let run = |(statement, number): (&String, u32)| {
-        session.run(statement).map_err(|failure| failure.error.within(format!("{option}, statement {number}")))
+        session.run_users(statement).map_err(|failure| failure.error.within(format!("{option}, statement {number}")))
     };
     statements.iter().zip(1..).try_for_each(run)
 }

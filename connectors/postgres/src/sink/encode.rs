@@ -2,15 +2,19 @@
 
 use std::ops::Range;
 
+use weir_databases::debezium::{Decoding, Meaning};
+use weir_databases::foreign::Textual;
 use weir_sdk::calendar::Date;
 use weir_sdk::cell::{Cell, Cells, Clock};
 use weir_sdk::number::Number;
 use weir_sdk::time::{Moment, parse_duration};
 use weir_sdk::{RecordBatch, Rejection, Table};
 
-use crate::catalog::Kind;
+use crate::catalog::{Column, ColumnOrigin, Kind};
+use crate::special;
 
 const TEXT_TYPE: u32 = 25;
+const UUID_TYPE: u32 = 2950;
 const ROUNDED: &str = "the column would round or cut the value";
 
 fn write_hex(bytes: &[u8], out: &mut Vec<u8>) {
@@ -111,6 +115,54 @@ pub fn encode(cell: Cell, kind: Kind, out: &mut Vec<u8>) -> Result<(), &'static 
     is_kept.then_some(()).ok_or(ROUNDED)
 }
 
+/// Where one of the table's columns goes.
+pub struct Place {
+    pub index: usize,
+    kind: Kind,
+    takes_uuid: bool,
+    textual: Textual,
+    may_be_special: bool,
+    decoding: Option<Decoding>,
+}
+
+impl Place {
+    pub fn new(table: &Table, index: usize, column: &Column) -> Self {
+        let field = &table.columns()[index];
+        let (textual, may_be_special) = (Textual::of(field), ColumnOrigin::of(field).is_some());
+        let meaning = match column.kind {
+            Kind::Numeric(Some((_, scale))) => scale.try_into().ok().map(Meaning::Decimal),
+            Kind::Date => Some(Meaning::Date),
+            Kind::DateTime(digits) => Some(Meaning::DateTime(digits)),
+            Kind::Time(_) | Kind::Interval(_) => Some(Meaning::Time),
+            _ => None,
+        };
+        let decoding = Decoding::of(table, field, meaning);
+        Self { index, kind: column.kind, takes_uuid: column.type_id == UUID_TYPE, textual, may_be_special, decoding }
+    }
+
+    #[inline]
+    fn encode(&self, cell: Cell, out: &mut Vec<u8>) -> Result<(), &'static str> {
+        match (cell, self.textual) {
+            (Cell::Bytes(bytes), _) if self.takes_uuid => {
+                let bytes = bytes.try_into().map_err(|_| "a uuid needs 16 bytes")?;
+                out.extend_from_slice(format!("{:032x}", u128::from_be_bytes(bytes)).as_bytes());
+            }
+            (Cell::Text(text), Textual::Array(element)) if self.kind == Kind::Json => {
+                out.extend_from_slice(
+                    element.array_to_json(text).ok_or("JSON can't hold the array's bounds")?.as_bytes(),
+                );
+            }
+            _ if self.may_be_special
+                && let Some(text) = special::text(cell) =>
+            {
+                out.extend_from_slice(text.as_bytes())
+            }
+            _ => return encode(self.decoding.map_or(Ok(cell), |decoding| decoding.decode(cell))?, self.kind, out),
+        }
+        Ok(())
+    }
+}
+
 /// Rows that fit their columns, as text.
 pub struct Encoded {
     width: usize,
@@ -122,22 +174,21 @@ pub struct Encoded {
 }
 
 impl Encoded {
-    /// `columns` are the indices of the table's, each with the kind that takes it.
     pub fn new(
         table: &Table,
         rows: &RecordBatch,
         numbers: &[usize],
-        columns: &[(usize, Kind)],
+        columns: &[Place],
         rejections: &mut Vec<Rejection>,
     ) -> Self {
         let (cells, width) = (Cells::of(table, rows), columns.len());
         let (mut text, mut values, mut kept) = (Vec::new(), Vec::with_capacity(numbers.len() * width), Vec::new());
         for &row in numbers {
-            let encoded = columns.iter().try_for_each(|&(index, kind)| {
-                let (cell, start) = (cells[index].get(row), text.len());
+            let encoded = columns.iter().try_for_each(|place| {
+                let (cell, start) = (cells[place.index].get(row), text.len());
                 let is_null = matches!(cell, Cell::Null);
                 if !is_null {
-                    encode(cell, kind, &mut text).map_err(|cause| (index, cause))?;
+                    place.encode(cell, &mut text).map_err(|cause| (place.index, cause))?;
                 }
                 values.push((!is_null).then_some(start..text.len()));
                 Ok(())

@@ -1,11 +1,15 @@
 //! The table that shuts out earlier processes, and records what has been committed.
 
+use std::collections::BTreeMap;
+
 use twox_hash::XxHash64;
 use weir_databases::OWN_PREFIX;
+use weir_sdk::sink::PROGRESS_SLOT;
 use weir_sdk::{Context, Error, Result, TableName};
 
 use super::config::Options;
 use crate::session::{Reply, Session, check_name, literal, quote_table};
+use crate::settings::Purpose;
 
 const VERSION: u32 = 1;
 
@@ -17,6 +21,8 @@ pub enum Slot {
     Writer(u32),
     /// It holds the number of the table's last change.
     Table(u32),
+    /// It holds the number of the last checkpoint that counts on rows here.
+    Progress,
 }
 
 impl Slot {
@@ -24,6 +30,7 @@ impl Slot {
         match self {
             Self::Fence => -1,
             Self::Writer(slot) => slot.into(),
+            Self::Progress => PROGRESS_SLOT.into(),
             Self::Table(id) => -2 - i64::from(id),
         }
     }
@@ -35,6 +42,8 @@ pub struct Fence {
     pub sink: String,
     run: String,
     number: u64,
+    /// What this process has last put in [`Slot::Progress`].
+    progress: u64,
 }
 
 impl Fence {
@@ -42,12 +51,10 @@ impl Fence {
     pub fn connect(options: &Options, context: &Context) -> Result<(Session, Self)> {
         let sink = format!("{}-{:016x}", context.owner, XxHash64::oneshot(0, context.stage.as_bytes()));
         let name = if context.is_onlooker() { "weir".into() } else { format!("weir {sink} {}", context.fence) };
-        // With `off`, a checkpoint could pass rows that a crash of the server then takes back.
-        let durable = "SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'";
-        let mut session = Session::open(context, options.security, &name, durable)?;
+        let mut session = Session::open(context, options.security, &name, Purpose::Writing)?;
         let schema = options.state_schema().map_or_else(|| session.default_schema(), Ok)?;
         let table = check_name(&schema).map(|()| TableName::new(schema, format!("{OWN_PREFIX}state")))?;
-        Ok((session, Self { table, sink, run: context.run.clone(), number: context.fence }))
+        Ok((session, Self { table, sink, run: context.run.clone(), number: context.fence, progress: 0 }))
     }
 
     pub fn create_statement(&self) -> String {
@@ -105,12 +112,26 @@ impl Fence {
         self.record(session, Slot::Fence, self.number)?;
         session.run("COMMIT")?;
         self.begin(session)?;
-        let markers = session.select(
+        let rows = session.select(
             &format!("SELECT slot, number FROM {table} WHERE sink = $1 AND run = $2"),
             &[&self.sink, &self.run],
         )?;
         session.run("COMMIT")?;
-        Ok(markers.into_iter().filter_map(|[slot, number]| slot.parse().ok().zip(number.parse().ok())).collect())
+        let mut markers = BTreeMap::from([(PROGRESS_SLOT, 0)]);
+        markers.extend(
+            rows.into_iter().filter_map(|[slot, number]| slot.parse::<u32>().ok().zip(number.parse::<u64>().ok())),
+        );
+        Ok(markers.into_iter().collect())
+    }
+
+    pub fn mark_progress(&mut self, session: &mut Session, number: u64) -> Result<()> {
+        self.begin(session)?;
+        if self.recorded(session, Slot::Progress)?.unwrap_or(0) < self.progress {
+            return Err(weir_databases::set_back());
+        }
+        self.record(session, Slot::Progress, number)?;
+        self.progress = number;
+        Ok(session.run("COMMIT")?)
     }
 
     /// As `begin`, without waiting. Without this process's number the division fails, and `begin` then tells why.

@@ -8,7 +8,9 @@ use weir_sdk::{Error, Result, Table, TableName};
 
 use super::config::Options;
 use super::evolve::Alteration;
-use crate::catalog::{Column, Shape};
+use crate::catalog::{Column, Index, Shape};
+use crate::session::quote_table;
+use crate::source::Origin;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Landing {
@@ -53,14 +55,33 @@ pub fn match_columns<'a>(table: &Table, shape: &'a Shape) -> Vec<Option<&'a Colu
     table.column_names().map(|name| match_column(table, shape, name)).collect()
 }
 
-/// Whether the target has a unique index on just the table's key.
-pub fn has_key(table: &Table, shape: &Shape) -> bool {
+/// The unique index of the target that is on just the table's key. That of a partitioned mirror has the partitions' columns too.
+pub fn key_index<'a>(table: &Table, shape: &'a Shape) -> Option<&'a Index> {
     let columns = match_columns(table, shape);
-    let key: Option<Vec<_>> = table.key_indices().into_iter().map(|index| Some(&columns[index]?.name)).collect();
-    key.filter(|key| !key.is_empty()).is_some_and(|key| {
-        let mut usable = shape.unique_indexes().filter(|index| index.is_immediate);
-        usable.any(|index| index.columns.len() == key.len() && index.columns.iter().all(|name| key.contains(&name)))
-    })
+    let key: Vec<_> =
+        table.key_indices().into_iter().map(|index| Some(&columns[index]?.name)).collect::<Option<_>>()?;
+    let may_be_wider = (shape.kind == "p" || shape.has_heirs) && (table.info.changes || table.info.repeats);
+    let holds_key =
+        |index: &&Index| index.is_immediate && !key.is_empty() && key.iter().all(|name| index.columns.contains(name));
+    let fitting =
+        shape.unique_indexes().filter(holds_key).filter(|index| may_be_wider || index.columns.len() == key.len());
+    fitting.min_by_key(|index| index.columns.len())
+}
+
+pub fn has_key(table: &Table, shape: &Shape) -> bool {
+    key_index(table, shape).is_some()
+}
+
+/// Whether the source's table is copied without some of its heirs, which have their own targets.
+pub fn stands_alone(table: &Table) -> bool {
+    table
+        .native(crate::SYSTEM)
+        .is_some_and(|origin: Origin| origin.reading.is_only || !origin.reading.skipped.is_empty())
+}
+
+/// The target's name in a query or a deletion.
+pub fn relation(table: &Table, name: &TableName, shape: &Shape) -> String {
+    format!("{}{}", if shape.has_heirs && stands_alone(table) { "ONLY " } else { "" }, quote_table(name))
 }
 
 /// `existing` is None if Weir creates the table.

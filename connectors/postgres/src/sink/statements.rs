@@ -3,19 +3,20 @@
 use weir_databases::landing::Write;
 use weir_sdk::{Error, Result, Table, TableName};
 
-use super::landing::{has_key, match_columns};
-use crate::catalog::{Column, Kind, Shape};
+use super::encode::Place;
+use super::landing::{key_index, match_columns, relation, stands_alone};
+use crate::catalog::{Column, Shape};
 use crate::session::{quote, quote_all, quote_table};
 
 #[derive(Default)]
 pub struct Statements {
-    /// The indices of the table's columns that they take, each with the kind of its place.
-    pub columns: Vec<(usize, Kind)>,
+    pub columns: Vec<Place>,
     /// The names of those places.
     pub names: Vec<String>,
     /// Does the same, faster, unless a row is there already.
     pub copy: Option<String>,
     pub sql: Vec<String>,
+    pub needs_rows: bool,
 }
 
 type Pair<'a> = (usize, &'a Column);
@@ -48,43 +49,87 @@ fn pairs<'a>(table: &Table, shape: &'a Shape) -> Result<Vec<Pair<'a>>> {
 }
 
 impl Statements {
-    fn of(columns: &[Pair], copy: Option<String>, sql: Vec<String>) -> Self {
+    fn of(table: &Table, columns: &[Pair], copy: Option<String>, sql: Vec<String>) -> Self {
         let names = columns.iter().map(|(_, column)| column.name.clone()).collect();
-        Self { columns: columns.iter().map(|(index, column)| (*index, column.kind)).collect(), names, copy, sql }
+        Self {
+            columns: columns.iter().map(|(index, column)| Place::new(table, *index, column)).collect(),
+            names,
+            copy,
+            sql,
+            needs_rows: false,
+        }
     }
 
     pub fn write(table: &Table, name: &TableName, shape: &Shape, write: Write, keeps_on_null: bool) -> Result<Self> {
-        let (alone, name, mut columns) = (shape.alone(name), quote_table(name), pairs(table, shape)?);
+        let (alone, name, mut columns) = (relation(table, name, shape), quote_table(name), pairs(table, shape)?);
         let key = Vec::from_iter(table.key_indices().into_iter().map(|index| &columns[index].1.name));
         columns.retain(|(_, column)| !column.is_generated);
         let names = Vec::from_iter(columns.iter().map(|(_, column)| &column.name));
         let (list, rows) = (quote_all(&names), incoming(&columns, |column| &column.bare_type));
         let insert = format!("INSERT INTO {name} AS stored ({list}) OVERRIDING SYSTEM VALUE SELECT * FROM {rows}");
+        let assignments = |new: &str| {
+            let set = names.iter().filter(|name| !key.contains(name)).map(|name| match keeps_on_null {
+                true => format!("{0} = coalesce({new}.{0}, stored.{0})", quote(name)),
+                false => format!("{0} = {new}.{0}", quote(name)),
+            });
+            set.reduce(|all, next| format!("{all}, {next}"))
+        };
+        let index = key_index(table, shape);
+        // A conflict would not show a row that lies in another partition, or in an heir.
+        let hides_rows =
+            index.is_some_and(|index| index.columns.len() > key.len() || (shape.has_heirs && !stands_alone(table)));
         let sql = match write {
-            Write::Upsert if has_key(table, shape) => {
-                let set = names.iter().filter(|name| !key.contains(name)).map(|name| match keeps_on_null {
-                    true => format!("{0} = coalesce(excluded.{0}, stored.{0})", quote(name)),
-                    false => format!("{0} = excluded.{0}", quote(name)),
-                });
-                let action = set
-                    .reduce(|all, next| format!("{all}, {next}"))
-                    .map_or("NOTHING".into(), |set| format!("UPDATE SET {set}"));
+            Write::Upsert if hides_rows => {
+                let same = Vec::from_iter(key.iter().map(|name| format!("stored.{0} = incoming.{0}", quote(name))))
+                    .join(" AND ");
+                let update = assignments("incoming")
+                    .map(|set| format!("UPDATE {alone} AS stored SET {set} FROM {rows} WHERE {same}"));
+                update
+                    .into_iter()
+                    .chain([format!("{insert} WHERE NOT EXISTS (SELECT FROM {alone} AS stored WHERE {same})")])
+                    .collect()
+            }
+            Write::Upsert if index.is_some() => {
+                let action = assignments("excluded").map_or("NOTHING".into(), |set| format!("UPDATE SET {set}"));
                 vec![format!("{insert} ON CONFLICT ({}) DO {action}", quote_all(key))]
             }
             Write::Replace => {
                 let is_given =
                     |columns: &&Vec<String>| !columns.is_empty() && columns.iter().all(|name| names.contains(&name));
                 let indexes = shape.unique_indexes().map(|index| &index.columns).filter(is_given);
-                indexes.map(|columns| deletion(&alone, &rows, columns)).chain([insert]).collect()
+                let by_key = hides_rows.then(|| deletion(&alone, &rows, key));
+                indexes.map(|columns| deletion(&alone, &rows, columns)).chain(by_key).chain([insert]).collect()
             }
             _ => vec![insert],
         };
-        Ok(Self::of(&columns, Some(format!("COPY {name} ({list}) FROM STDIN")), sql))
+        Ok(Self::of(
+            table,
+            &columns,
+            (write == Write::Insert || !hides_rows).then(|| format!("COPY {name} ({list}) FROM STDIN")),
+            sql,
+        ))
+    }
+
+    /// Sets all but the `omitted` columns. It divides by zero unless every row is there.
+    pub fn update(table: &Table, name: &TableName, shape: &Shape, omitted: &[usize]) -> Result<Self> {
+        let (name, mut columns, key) = (relation(table, name, shape), pairs(table, shape)?, table.key_indices());
+        columns.retain(|(index, column)| !omitted.contains(index) && !column.is_generated);
+        let equal = |is_key: bool, left: &str| {
+            let own = columns.iter().filter(|(index, _)| key.contains(index) == is_key);
+            Vec::from_iter(own.map(|(_, column)| format!("{left}{0} = incoming.{0}", quote(&column.name))))
+        };
+        let (rows, same) = (incoming(&columns, |column| &column.bare_type), equal(true, "stored.").join(" AND "));
+        let found = match equal(false, "").join(", ") {
+            set if set.is_empty() => format!("SELECT FROM {name} AS stored, {rows} WHERE {same}"),
+            set => format!("UPDATE {name} AS stored SET {set} FROM {rows} WHERE {same} RETURNING 1"),
+        };
+        let sql = format!("WITH found AS ({found}) SELECT 1 / (count(*) >= cardinality($1::text[]))::int FROM found");
+        Ok(Self { needs_rows: true, ..Self::of(table, &columns, None, vec![sql]) })
     }
 
     /// Without a key, each deletion takes one row that has all its values.
     pub fn delete(table: &Table, name: &TableName, shape: &Shape) -> Result<Self> {
-        let (name, mut columns, key) = (shape.alone(name), pairs(table, shape)?, table.key_indices());
+        let (name, mut columns, key) = (relation(table, name, shape), pairs(table, shape)?, table.key_indices());
         columns.retain(|(index, column)| if key.is_empty() { !column.is_generated } else { key.contains(index) });
         let names = columns.iter().map(|(_, column)| &column.name);
         let sql = if key.is_empty() {
@@ -103,6 +148,6 @@ impl Statements {
         } else {
             deletion(&name, &incoming(&columns, |column| &column.bare_type), names)
         };
-        Ok(Self::of(&columns, None, vec![sql]))
+        Ok(Self::of(table, &columns, None, vec![sql]))
     }
 }

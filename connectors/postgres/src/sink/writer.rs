@@ -1,11 +1,11 @@
 //! Writes each batch in one transaction, and finds the single rows that the server refuses.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
-use weir_databases::steps::{self, hides_changes, steps, without_repeated_keys};
+use weir_databases::steps::{self, by_omissions, hides_changes, omits_values, steps, without_repeated_keys};
 use weir_sdk::sink::{self, Committable, Delivery, Target};
-use weir_sdk::{Context, Error, Operations, RecordBatch, Rejection, Result, Table};
+use weir_sdk::{Context, Error, Operations, RecordBatch, Rejection, Result, Table, TableName};
 
 use super::apply::shape;
 use super::config::Options;
@@ -13,6 +13,7 @@ use super::encode::Encoded;
 use super::fence::{Fence, Slot};
 use super::landing::Landing;
 use super::statements::Statements;
+use crate::catalog::Shape;
 use crate::session::{Reply, Session};
 use crate::wire::{Failure, row_cause};
 
@@ -20,6 +21,7 @@ use crate::wire::{Failure, row_cause};
 const BATCHES_WITHOUT_COPY: u32 = 16;
 /// One statement would change a row twice.
 const SAME_ROW_TWICE: &str = "21000";
+const DIVISION_BY_ZERO: &str = "22012";
 /// A deferred constraint would fail the commit, when no single row can be rejected any more.
 const CHECK_AT_ONCE: &str = "SET CONSTRAINTS ALL IMMEDIATE";
 
@@ -33,6 +35,9 @@ struct TableWriter {
     name: String,
     write: Statements,
     delete: Statements,
+    /// Where its rows go.
+    place: TableName,
+    shape: Shape,
     is_transactional: bool,
     /// A unique value may pass from row to row, or a row refer to another, so no step can be left out.
     keeps_order: bool,
@@ -73,8 +78,11 @@ impl sink::Writer for Writer {
                 is_transactional,
                 keeps_order: target.options.keep_on_null
                     || shape.is_referenced
+                    || (table.info.repeats && (shape.has_heirs || shape.kind == "p"))
                     || shape.unique_indexes().count() > usize::from(!table.info.key.is_empty()),
                 batches_until_copy: 0,
+                place: place.clone(),
+                shape,
             })
         });
         self.tables.insert(target.id, writer.map_err(|error| error.within(&landing.table))?);
@@ -183,7 +191,7 @@ impl Step<'_> {
 impl TableWriter {
     fn write(&mut self, link: &mut Link, table: &Table, rows: &RecordBatch) -> Result<Vec<Rejection>> {
         self.batches_until_copy = self.batches_until_copy.saturating_sub(1);
-        if !self.keeps_order {
+        if !self.keeps_order && !omits_values(table, rows) {
             let rejections = self.apply(link, table, rows, steps(table, rows, false))?;
             if !hides_changes(table, rows, &rejections) {
                 return Ok(rejections);
@@ -201,8 +209,14 @@ impl TableWriter {
         steps: Vec<steps::Step>,
     ) -> Result<Vec<Rejection>> {
         let (operations, mut rejections, mut all) = (Operations::of(table, rows), Vec::new(), Vec::new());
-        for (is_deletion, numbers) in steps {
-            let statements = if is_deletion { &self.delete } else { &self.write };
+        let (steps, mut updates) = (by_omissions(table, rows, steps), HashMap::new());
+        for omitted in
+            BTreeSet::from_iter(steps.iter().map(|(_, omitted)| omitted).filter(|omitted| !omitted.is_empty()))
+        {
+            updates.insert(omitted.clone(), Statements::update(table, &self.place, &self.shape, omitted)?);
+        }
+        for ((is_deletion, numbers), omitted) in steps {
+            let statements = if is_deletion { &self.delete } else { updates.get(&omitted).unwrap_or(&self.write) };
             let encoded = Encoded::new(table, rows, &numbers, &statements.columns, &mut rejections);
             let are_new = table.info.key.is_empty() || numbers.iter().all(|row| operations.partner(*row).is_none());
             let copy = statements.copy.as_deref().filter(|_| self.batches_until_copy == 0 && are_new);
@@ -250,7 +264,9 @@ impl Sending<'_> {
             let middle = rows.start + rows.len() / 2;
             return self.send(rows.start..middle).and_then(|()| self.send(middle..rows.end));
         }
-        let cause = row_cause(&failure.state).ok_or_else(|| failure.error.clone())?;
+        let is_missing = self.step.statements.needs_rows && failure.state == DIVISION_BY_ZERO;
+        let cause = is_missing.then_some(weir_databases::NOTHING_TO_KEEP).or(row_cause(&failure.state));
+        let cause = cause.ok_or_else(|| failure.error.clone())?;
         let column = self.column_of(failure, rows.clone())?.map(|index| self.table.schema.field(index).name().clone());
         self.rejections.push(Rejection { row: self.step.encoded.numbers[rows.start], column, cause: cause.into() });
         Ok(())
@@ -268,6 +284,6 @@ impl Sending<'_> {
         let in_context = failure.context.split_once(", line 1, column ").map_or("", |(_, rest)| rest);
         let is_named =
             |name: &String| failure.column.as_ref() == Some(name) || in_context.starts_with(&format!("{name}: "));
-        Ok(names.iter().position(is_named).map(|place| columns[place].0))
+        Ok(names.iter().position(is_named).map(|place| columns[place].index))
     }
 }

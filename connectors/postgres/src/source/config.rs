@@ -26,7 +26,7 @@ pub struct TableOptions {
     pub key: Option<Vec<String>>,
     /// For mode "incremental": an integer, date or timestamp column that grows with each new or changed row.
     pub cursor: Option<String>,
-    /// How late a row may commit, measured in its cursor. The default is "10s", 1000 for a serial or identity column,
+    /// How far under the highest cursor a row may be written. The default is "10s", 1000 for a serial or identity column,
     /// and 0 for other integers.
     #[schemars(extend("x-tunable" = true))]
     pub lookback: Option<Lookback>,
@@ -59,6 +59,10 @@ pub struct Options {
     /// For mode "incremental": the job goes on running, and looks for new rows this often.
     #[schemars(extend("x-tunable" = true))]
     pub poll_interval: Option<Span>,
+    /// A copy reads under one snapshot, which holds back the server's vacuum. After this long it takes a new one.
+    /// The default is "1h".
+    #[schemars(extend("x-tunable" = true))]
+    pub max_snapshot_age: Option<Span>,
     /// The rows in each range of keys that one reader takes. The default is 100000.
     #[schemars(range(min = 1), extend("x-tunable" = true))]
     pub split_rows: Option<u64>,

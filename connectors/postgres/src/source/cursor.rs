@@ -1,5 +1,8 @@
 //! The column by which new rows are found.
 
+mod gauge;
+
+pub use gauge::Measuring;
 use serde::{Deserialize, Serialize};
 use weir_databases::window::{Scale, Window};
 use weir_sdk::calendar::Date;
@@ -7,7 +10,7 @@ use weir_sdk::cell::{Cell, Clock};
 use weir_sdk::{Error, Result};
 
 use crate::catalog::{Column, Kind};
-use crate::session::{Session, quote};
+use crate::session::quote;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Cursor {
@@ -48,47 +51,20 @@ impl Cursor {
         format!("'{}'", Cell::DateTime(date, Clock::of_micros(micros)).to_text())
     }
 
-    /// The highest value now, and the floor that follows from it.
-    pub fn survey(
-        &self,
-        session: &mut Session,
-        relation: &str,
-        lookback: i128,
-    ) -> Result<(Option<i128>, Option<i128>)> {
-        let column = quote(&self.name);
-        let mut highest = |condition: &str| {
-            let sql = format!("SELECT {} FROM {relation} WHERE {condition}", self.number(&format!("max({column})")));
-            session.select_one(&sql, &[]).map(|text| text?.parse::<i128>().ok())
-        };
-        if self.scale.is_integer() {
-            let top = highest("true")?;
-            return Ok((top, top.map(|top| self.scale.floor(top, lookback))));
-        }
-        // A time in the future must not lift the floor over the rows that are still to come. One without a zone may be
-        // in UTC or in the zone that sessions begin with.
-        let zone = "(SELECT reset_val FROM pg_settings WHERE name = 'TimeZone')";
-        let present = format!(
-            "CASE WHEN pg_typeof((SELECT {column} FROM {relation} LIMIT 0)) = 'timestamptz'::regtype THEN localtimestamp \
-             ELSE greatest(localtimestamp, now() AT TIME ZONE {zone}) END + interval '1 second'"
-        );
-        let (top, high) = (highest(&format!("{column} < 'infinity'"))?, highest(&format!("{column} <= {present}"))?);
-        Ok((top, high.map(|high| self.scale.floor(high, lookback))))
-    }
-
     /// The rows of a first copy, which no look takes.
     pub fn under(&self, floor: Option<i128>) -> String {
         let column = quote(&self.name);
-        let below = floor.map(|floor| format!(" OR {column} < {}", self.literal(floor))).unwrap_or_default();
-        format!("{} IS NULL{below}", self.number(&column))
+        let under = |floor| format!("{} IS NOT NULL AND {column} < {}", self.number(&column), self.literal(floor));
+        floor.map_or("false".into(), under)
     }
 
-    /// The rows of a look.
+    /// The rows of a look: those in the window, and those whose cursor says nothing.
     pub fn within(&self, window: &Window) -> String {
         let (column, (floor, top)) = (quote(&self.name), window.bounds());
-        let above = floor.map_or_else(
-            || format!("{} IS NOT NULL", self.number(&column)),
-            |floor| format!("{column} >= {}", self.literal(floor)),
-        );
-        top.map_or("false".into(), |top| format!("{above} AND {column} <= {}", self.literal(top)))
+        let above = floor.map(|floor| format!("{column} >= {} AND ", self.literal(floor))).unwrap_or_default();
+        let within = top.map_or("false".into(), |top| format!("{above}{column} <= {}", self.literal(top)));
+        let infinite =
+            if self.scale.is_integer() { "false".into() } else { format!("{column} IN ('infinity', '-infinity')") };
+        format!("({within} OR {column} IS NULL OR {infinite})")
     }
 }

@@ -1,5 +1,6 @@
 //! Turns the server's values into Arrow's.
 
+use arrow_buffer::i256;
 use arrow_schema::{DataType, Field};
 use weir_sdk::builder::ColumnBuilder;
 use weir_sdk::calendar::{MICROS_PER_DAY, is_zero_days, is_zero_micros};
@@ -7,6 +8,7 @@ use weir_sdk::number::Number;
 use weir_sdk::{Error, Result};
 
 use crate::catalog::{ColumnOrigin, Kind};
+use crate::special;
 
 /// From 1970 to 2000, where the server counts from.
 const EPOCH_DAYS: i32 = 10_957;
@@ -14,12 +16,13 @@ const EPOCH_DAYS: i32 = 10_957;
 pub struct Decoder {
     pub kind: Kind,
     is_nullable: bool,
+    keeps_specials: bool,
 }
 
 impl Decoder {
-    pub fn new(field: &Field) -> Result<Self> {
+    pub fn new(field: &Field, keeps_specials: bool) -> Result<Self> {
         let kind = ColumnOrigin::of(field).ok_or_else(|| Error::internal("a column lacks its origin"))?.kind;
-        Ok(Self { kind, is_nullable: field.is_nullable() })
+        Ok(Self { kind, is_nullable: field.is_nullable(), keeps_specials })
     }
 
     /// 1 for binary, and 0 for text.
@@ -40,12 +43,20 @@ impl Decoder {
             // A float is its bits.
             (Kind::Int32 | Kind::Float32, _) => column.push(int()?),
             (Kind::Int64 | Kind::Float64, _) => column.push(long()?),
-            (Kind::Date, _) => column.push(int()?.checked_add(EPOCH_DAYS).filter(|days| !is_zero_days(*days))?),
-            (Kind::DateTime(_) | Kind::Timestamp(_), _) => column.push(
-                long()?
+            (Kind::Date, _) => column.push(match int()? {
+                days @ (i32::MAX | i32::MIN) => self.keeps_specials.then_some(special::DAYS[usize::from(days < 0)])?,
+                days => days.checked_add(EPOCH_DAYS).filter(|days| !is_zero_days(*days))?,
+            }),
+            (Kind::DateTime(_) | Kind::Timestamp(_), _) => column.push(match long()? {
+                micros @ (i64::MAX | i64::MIN) => {
+                    self.keeps_specials.then_some(special::MICROS[usize::from(micros < 0)])?
+                }
+                micros => micros
                     .checked_add(i64::from(EPOCH_DAYS) * MICROS_PER_DAY)
-                    .filter(|micros| !is_zero_micros(*micros))?,
-            ),
+                    .filter(|micros| !is_zero_micros(*micros) && !special::MICROS.contains(micros))?,
+            }),
+            (_, DataType::Decimal128(..)) if bytes == b"NaN" => column.push(self.keeps_specials.then_some(i128::MAX)?),
+            (_, DataType::Decimal256(..)) if bytes == b"NaN" => column.push(self.keeps_specials.then_some(i256::MAX)?),
             (Kind::Time(_), _) => column.push(long().filter(|micros| *micros < MICROS_PER_DAY)?),
             (_, &DataType::Decimal128(precision, scale)) => {
                 column.push(Number::parse(bytes)?.scaled(precision, scale as u8)?.to_i128()?)

@@ -10,7 +10,7 @@ use super::config::{Mode, Options};
 use super::cursor::Cursor;
 use super::scan::{Origin, Reading, Scan, subquery};
 use crate::SYSTEM;
-use crate::catalog::{Column, ColumnOrigin, Index, Kind, Shape, describe};
+use crate::catalog::{Column, ColumnOrigin, Index, Kind, Shape, describe, heirs};
 use crate::session::{Session, quote, quote_table};
 
 pub struct Discovery<'a> {
@@ -61,8 +61,8 @@ impl Discovery<'_> {
             None => self.names()?,
         };
         let (server, mut scans, mut faults) = (self.session.identity()?, Vec::new(), Vec::new());
-        for name in names {
-            match self.scan(&server, &name) {
+        for name in &names {
+            match self.scan(&server, name, &names) {
                 Ok(scan) => scans.push(scan),
                 Err(error) if error.class == weir_sdk::ErrorClass::Config => faults.push(error.within(name)),
                 Err(error) => return Err(error),
@@ -71,8 +71,8 @@ impl Discovery<'_> {
         Error::all(faults).map(|()| scans)
     }
 
-    fn scan(&mut self, server: &str, name: &TableName) -> Result<(Scan, u64)> {
-        let shape = match &self.options.query {
+    fn scan(&mut self, server: &str, name: &TableName, all: &[TableName]) -> Result<(Scan, u64)> {
+        let mut shape = match &self.options.query {
             Some(query) => Shape {
                 columns: describe(self.session, &format!("SELECT * FROM {}", subquery(query)))?,
                 kind: "v".into(),
@@ -83,7 +83,11 @@ impl Discovery<'_> {
         if shape.columns.is_empty() {
             return Err(Error::config("it has no columns: name it in `exclude`"));
         }
-        let origin = Origin { server: server.into(), reads: self.tables_behind(name, &shape)?, ..Origin::default() };
+        let reading = if shape.has_heirs { self.divide_heirs(name, all)? } else { Reading::default() };
+        if shape.has_heirs && !reading.is_only {
+            shape.indexes.iter_mut().for_each(|index| index.is_unique = false);
+        }
+        let origin = Origin { server: server.into(), reads: self.tables_behind(name, &shape)?, reading };
         let scan = Scan::new(self.options, self.schema, self.define(origin, name, &shape)?)?;
         // It reads no row, and tests the privileges and the condition.
         let columns = Vec::from_iter(scan.table.column_names().map(quote));
@@ -97,6 +101,19 @@ impl Discovery<'_> {
             }
         }
         Ok((scan, shape.estimated_rows))
+    }
+
+    /// A table has the rows of its heirs, but for those that the job copies under their own names, or excludes.
+    fn divide_heirs(&mut self, name: &TableName, all: &[TableName]) -> Result<Reading> {
+        let (heirs, mut skipped) = (heirs(self.session, name)?, Vec::new());
+        for (heir, parent) in &heirs {
+            let is_excluded = self.options.exclude.iter().any(|pattern| matches(pattern, heir, Some(self.schema)));
+            if all.contains(heir) || is_excluded || skipped.contains(parent) {
+                skipped.push(heir.clone());
+            }
+        }
+        let is_only = heirs.iter().all(|(heir, _)| skipped.contains(heir));
+        Ok(Reading { is_only, skipped: if is_only { Vec::new() } else { skipped }, ..Reading::default() })
     }
 
     fn tables_behind(&mut self, name: &TableName, shape: &Shape) -> Result<Vec<TableName>> {
@@ -145,7 +162,7 @@ impl Discovery<'_> {
         let ordered =
             index.filter(|index| index.is_ordered).map(|index| (index.columns.clone(), index.comparison.clone()));
         let (order, comparison) = ordered.unwrap_or_default();
-        origin.reading = Reading { order, comparison, cursor, is_only: shape.kind == "r" };
+        origin.reading = Reading { order, comparison, cursor, ..origin.reading };
         let known = self.known.iter().find(|known| known.name() == name);
         if let Some(earlier) = known.and_then(|known| known.native::<Origin>(SYSTEM)) {
             // Stored ranges are in the order that the copy began with.
@@ -155,7 +172,14 @@ impl Discovery<'_> {
                     "its key, or the order of that, changed since the checkpoint: copy it again with `host resync`",
                 ));
             }
-            origin = Origin { reading: Reading { cursor: origin.reading.cursor, ..earlier.reading }, ..earlier };
+            if was.is_only && shape.has_heirs && !is.is_only {
+                return Err(Error::config(
+                    "it was copied without the tables that inherit from it: copy it again with `host resync`",
+                ));
+            }
+            let Reading { order, comparison, .. } = earlier.reading;
+            origin =
+                Origin { reading: Reading { order, comparison, ..origin.reading }, reads: origin.reads, ..earlier };
         }
         let has_cursor = origin.reading.cursor.is_some();
         let info = TableInfo {

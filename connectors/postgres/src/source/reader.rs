@@ -1,30 +1,32 @@
 //! Reads a split, a page at a time.
 
 use twox_hash::XxHash64;
-use weir_databases::window::Sieve;
+use weir_databases::window::{Manner, Sieve};
 use weir_sdk::builder::BatchBuilder;
 use weir_sdk::source::{self, Budget, Keys, Output, PollInfo, Progress, Unreadable};
 use weir_sdk::{Context, Error, RecordBatch, Result, Table};
 
 use super::config::Options;
-use super::cursor::Cursor;
+use super::cursor::{Cursor, Measuring};
 use super::decode::Decoder;
 use super::scan::Scan;
-use super::{Split, keys, open_session};
+use super::{Split, keys, open_session, view};
 use crate::catalog::Kind;
 use crate::session::{Described, Pause, Session, quote};
-use crate::wire::Fields;
+use crate::wire::{Fields, utf8};
 
 /// Until a table has shown how wide its rows are.
 const FIRST_ROWS: usize = 4;
 /// Wide rows may follow narrow ones, so pages grow no faster than this.
 const GROWTH: usize = 16;
+/// The server reads so many rows at once, unseen by a throttle, to spare reading all of a table.
+const MOST_SORTED: u64 = 100_000;
 
 pub struct Reader {
     session: Session,
     options: Options,
     schema: String,
-    is_paced: bool,
+    context: Context,
     current: Option<(u64, Pages)>,
 }
 
@@ -37,6 +39,8 @@ struct Pages {
     conditions: Vec<String>,
     /// The filter is a column, so that the throttle sees the rows that it leaves out.
     sifts: bool,
+    /// An index finds the filter's rows. The range is then one query, since each page would sort them again.
+    is_narrow: bool,
     sieve: Option<Sieve>,
     /// Where its last query stands.
     pause: Pause,
@@ -52,7 +56,7 @@ impl source::Reader for Reader {
 
     fn open(options: Options, context: &Context) -> Result<Self> {
         let mut session = open_session(&options, context)?;
-        Ok(Self { schema: session.default_schema()?, session, options, is_paced: context.paced, current: None })
+        Ok(Self { schema: session.default_schema()?, session, options, context: context.clone(), current: None })
     }
 
     fn assign(&mut self, id: u64, mut split: Split, mut tables: Vec<Table>) -> Result<()> {
@@ -63,14 +67,24 @@ impl source::Reader for Reader {
             Vec::from_iter(split.condition.iter().map(|condition| format!("({condition})")).chain(scan.filter()));
         let mut sieve = None;
         if let Some((window, cursor)) = split.window.take().zip(scan.reading.cursor.as_ref()) {
-            let survey = || cursor.survey(&mut self.session, &scan.relation, scan.lookback(cursor)?);
-            filters.push(cursor.within(&sieve.insert(Sieve::open(window, false, survey)?).window));
+            let has_key = !scan.table.info.key.is_empty();
+            let manner = Manner { scale: cursor.scale, by_cursor: false, has_key, is_first: split.is_first_look };
+            let opened =
+                Sieve::open(window, manner, &mut Measuring { cursor, session: &mut self.session, scan: &scan });
+            filters.push(cursor.within(&sieve.insert(opened.map_err(|error| error.within(&split.table))?).window));
             selected.push(cursor.number(&quote(&cursor.name)));
         }
-        let sifts = self.is_paced && split.last.is_some() && !filters.is_empty();
+        let is_filtered = self.context.paced && split.last.is_some() && !filters.is_empty();
+        let is_narrow = is_filtered && is_narrow(&mut self.session, &scan)?;
+        let sifts = is_filtered && !is_narrow;
         selected.extend(sifts.then(|| format!("({}) IS TRUE", std::mem::take(&mut filters).join(" AND "))));
         selected.extend(split.last.iter().flat_map(|_| scan.key_texts()));
-        let decoders = scan.table.columns().iter().map(|field| Decoder::new(field)).collect::<Result<_>>()?;
+        let decoders = scan
+            .table
+            .columns()
+            .iter()
+            .map(|field| Decoder::new(field, self.context.is_among_its_own))
+            .collect::<Result<_>>()?;
         let previous =
             self.current.take().and_then(|(_, pages)| pages.previous.filter(|_| pages.split.table == split.table));
         self.current = Some((
@@ -82,6 +96,7 @@ impl source::Reader for Reader {
                 selected,
                 conditions: filters,
                 sifts,
+                is_narrow,
                 sieve,
                 pause: Pause::Ended,
                 allowed: 0,
@@ -93,6 +108,10 @@ impl source::Reader for Reader {
 
     fn poll(&mut self, budget: Budget) -> Result<Option<Output<Split>>> {
         let Some((id, pages)) = &mut self.current else { return Ok(None) };
+        let has_outlived = pages.split.snapshot.as_ref().is_some_and(|snapshot| !snapshot.is_live(&self.context));
+        if has_outlived && pages.pause == Pause::Ended {
+            return Ok(Some(pages.leave_snapshot(*id)));
+        }
         pages.read(&mut self.session, *id, budget).map(Some).map_err(|error| error.within(pages.scan.table.name()))
     }
 
@@ -102,20 +121,47 @@ impl source::Reader for Reader {
     }
 }
 
+/// Whether the server finds the rows of `where` in an index, and need not sort many.
+fn is_narrow(session: &mut Session, scan: &Scan) -> Result<bool> {
+    let Some(filter) = scan.filter() else { return Ok(false) };
+    let query = format!("{} {}", scan.select(&[], &[filter]), scan.order_by(""));
+    let plan = session.select_one(&format!("EXPLAIN (FORMAT JSON) {query}"), &[])?.unwrap_or_default();
+    let unindexed = r#"exists(@."Relation Name") && !exists(@."Index Cond") && !exists(@."Recheck Cond")"#;
+    let path =
+        format!(r#"strict $.** ? (({unindexed}) || (@."Node Type" == "Sort" && @."Plan Rows" > {MOST_SORTED}))"#);
+    let sql = "SELECT 1 FROM jsonb_path_query($1::jsonb, $2::jsonpath)";
+    Ok(session.select_one(sql, &[&plan, &path])?.is_none())
+}
+
 impl Pages {
-    /// A range is a short query for each page, so that no snapshot holds back the server's vacuum.
+    /// A range goes back to the planner. Any other split is one query, and so a snapshot in itself.
+    fn leave_snapshot(&mut self, id: u64) -> Output<Split> {
+        if self.split.last.is_some() {
+            return Output::new(id, Progress::Finished(self.split.clone()));
+        }
+        self.split.snapshot = None;
+        let info = PollInfo { counters: [("further_snapshots".to_owned(), 1)].into(), ..PollInfo::default() };
+        Output { info, ..Output::new(id, Progress::At(self.split.clone())) }
+    }
+
+    /// A range is a short query for each page, so that no lock is held for long.
     fn ask(&mut self, session: &mut Session, most: usize) -> Result<()> {
-        let is_range = self.split.last.is_some();
+        let is_paged = self.split.last.is_some() && !self.is_narrow;
         if self.pause == Pause::Ended {
             let (range, parameters) = self.scan.range(self.split.after.as_ref(), self.split.last.as_ref());
-            let page = if is_range { format!(" {} LIMIT {most}", self.scan.order_by("")) } else { String::new() };
-            let sql = self.scan.select(&self.selected, &[range, self.conditions.clone()].concat()) + &page;
+            let order = self.split.last.as_ref().map(|_| self.scan.order_by("")).unwrap_or_default();
+            let limit = if is_paged { format!("LIMIT {most}") } else { String::new() };
+            let sql = format!(
+                "{} {order} {limit}",
+                self.scan.select(&self.selected, &[range, self.conditions.clone()].concat())
+            );
+            self.split.snapshot.iter().try_for_each(|snapshot| view::enter(session, snapshot, &self.scan))?;
             let formats =
                 self.decoders.iter().map(Decoder::format).chain(std::iter::repeat(0)).take(self.selected.len());
             session.begin_query(&sql, &parameters, &Vec::from_iter(formats))?;
             self.allowed = most;
         }
-        Ok(if self.pause == Pause::Unread { Ok(()) } else { session.request((!is_range).then_some(most)) }?)
+        Ok(if self.pause == Pause::Unread { Ok(()) } else { session.request((!is_paged).then_some(most)) }?)
     }
 
     fn read(&mut self, session: &mut Session, id: u64, budget: Budget) -> Result<Output<Split>> {
@@ -162,7 +208,13 @@ impl Pages {
             // The server has ended the page at `most` rows, unless it was asked for under a larger budget.
             Ok(bytes < 2 * budget.bytes && !(is_continued && info.scanned_rows as usize == most))
         };
-        self.pause = session.fetch(check, take)?;
+        self.pause = match session.fetch(check, take) {
+            Err(failure) if failure.is_in_preamble && self.split.snapshot.is_some() => {
+                session.run("ROLLBACK").map_err(|_| failure)?;
+                return Ok(self.leave_snapshot(id));
+            }
+            other => other?,
+        };
         let count = info.scanned_rows as usize;
         (info.scanned_bytes, info.work) =
             (Some(bytes as u64), if self.sieve.is_some() { 0 } else { info.scanned_rows });
@@ -170,14 +222,14 @@ impl Pages {
         self.allowed = self.allowed.saturating_sub(count);
         if is_range && count > 0 {
             let mut key = Fields(&last_key);
-            let text = |_| Ok(String::from_utf8_lossy(key.value()?.unwrap_or_default()).into_owned());
+            let text = |_| utf8(key.value()?.unwrap_or_default());
             self.split.after = Some(self.scan.reading.order.iter().map(text).collect::<Result<_>>()?);
         }
-        let progress = if is_range && (self.allowed == 0 || self.pause == Pause::Unread) {
+        let progress = if is_range && (self.pause != Pause::Ended || (self.allowed == 0 && !self.is_narrow)) {
             Progress::At(self.split.clone())
         } else if self.pause == Pause::Ended {
             let finish = |(sieve, cursor): (Sieve, &Cursor)| {
-                self.scan.lookback(cursor).map(|lookback| sieve.finish(cursor.scale, lookback))
+                self.scan.lookback(cursor).and_then(|lookback| sieve.finish(cursor.scale, lookback))
             };
             let window = self.sieve.take().zip(self.scan.reading.cursor.as_ref()).map(finish).transpose()?;
             Progress::Finished(Split { table: self.split.table.clone(), window, ..Split::default() })

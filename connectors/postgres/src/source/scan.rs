@@ -7,7 +7,7 @@ use super::Key;
 use super::config::{Options, TableOptions};
 use super::cursor::Cursor;
 use crate::SYSTEM;
-use crate::session::{quote, quote_all, quote_table};
+use crate::session::{literal, quote, quote_all, quote_table};
 
 /// What a table's definition keeps of its origin.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -18,8 +18,11 @@ pub struct Reading {
     /// How that index compares them.
     pub comparison: String,
     pub cursor: Option<Cursor>,
-    /// The rows of tables that inherit from it are theirs.
+    /// The rows of all tables that inherit from it are theirs.
     pub is_only: bool,
+    /// If only some are: those tables.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub skipped: Vec<TableName>,
 }
 
 /// Tells a sink which tables it must not write to.
@@ -38,6 +41,7 @@ pub struct Scan {
     pub options: TableOptions,
     /// What follows FROM.
     pub relation: String,
+    pub reads: Vec<TableName>,
 }
 
 /// A user's query as a relation. The line break ends any comment in it.
@@ -48,12 +52,12 @@ pub fn subquery(query: &str) -> String {
 impl Scan {
     pub fn new(options: &Options, schema: &str, table: Table) -> Result<Self> {
         let origin = table.native(SYSTEM).ok_or_else(|| Error::internal("a table lacks its origin"))?;
-        let Origin { reading, .. } = origin;
+        let Origin { reading, reads, .. } = origin;
         let relation = match &options.query {
             Some(query) => subquery(query),
             None => format!("{}{}", if reading.is_only { "ONLY " } else { "" }, quote_table(table.name())),
         };
-        Ok(Self { options: options.for_table(table.name(), schema), table, reading, relation })
+        Ok(Self { options: options.for_table(table.name(), schema), table, reading, relation, reads })
     }
 
     pub fn filter(&self) -> Option<String> {
@@ -88,6 +92,9 @@ impl Scan {
     }
 
     pub fn select(&self, columns: &[String], conditions: &[String]) -> String {
+        let skipped =
+            self.reading.skipped.iter().map(|name| format!("tableoid <> {}::regclass", literal(&quote_table(name))));
+        let conditions = Vec::from_iter(conditions.iter().cloned().chain(skipped));
         let conditions = if conditions.is_empty() { "true".to_owned() } else { conditions.join(" AND ") };
         format!("SELECT {} FROM {} WHERE {conditions}", columns.join(", "), self.relation)
     }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Field;
+use weir_sdk::cascade::Lineage;
 use weir_sdk::name::find_column;
+use weir_sdk::table::OPERATION_COLUMN;
 use weir_sdk::{ColumnMetadata, Error, Finding, Result, Table, TableInfo};
 
 use super::{Aggregation, ONLY_GROUP, Planning, unsupported};
@@ -71,6 +73,23 @@ impl Planning<'_> {
         Table::new(info, after.schema.fields().iter().zip(&after.origins).map(field))
     }
 
+    /// None if it goes by `_op`, which a change that is derived after it would not meet.
+    fn lineage(&self) -> Option<Lineage> {
+        let (steps, width) = (&self.before, self.table.columns().len());
+        let mut used = steps.reads.iter().chain(steps.origins.iter().flatten());
+        if used.any(|index| *index >= width && self.origins[*index].name() == OPERATION_COLUMN) {
+            return None;
+        }
+        let name = |index: usize| self.table.columns().get(index).map(|field| field.name().clone());
+        let copy = |(origin, field): (&Option<usize>, &Arc<Field>)| Some((name((*origin)?)?, field.name().clone()));
+        let reads = if self.joins.is_empty() { steps.reads.clone() } else { (0..width).collect() };
+        Some(Lineage {
+            copies: steps.origins.iter().zip(steps.schema.fields()).filter_map(copy).collect(),
+            computed_from: reads.into_iter().filter_map(name).collect(),
+            keeps_rows: !steps.filters && self.joins.iter().all(|join| join.keeps_unmatched),
+        })
+    }
+
     pub(super) fn rowwise_table(&self, mut info: TableInfo, warnings: &mut Vec<Finding>) -> Result<Table> {
         let (steps, input) = (&self.before, self.table);
         let names = steps.schema.fields().iter().map(|field| field.name().as_str());
@@ -117,6 +136,6 @@ impl Planning<'_> {
             if joins_changes && !info.key.contains(field.name()) { own.with_nullable(true) } else { own }
         };
         let fields = Vec::from_iter(steps.schema.fields().iter().zip(&steps.origins).map(field));
-        Table::new(info, fields)
+        Table::new(TableInfo { lineage: self.lineage(), ..info }, fields)
     }
 }

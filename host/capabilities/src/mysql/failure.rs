@@ -68,7 +68,7 @@ pub(super) fn login_failure(error: DriverFailure, url: &MysqlUrl) -> Failure {
         DriverFailure::Io(IoError::Io(io)) if io.kind() == std::io::ErrorKind::UnexpectedEof => {
             Error::transient(format!("{url} closed the connection during the login"))
         }
-        _ if ["certificate", "TLS", "handshake"].iter().any(|word| error.to_string().contains(word)) => {
+        _ if matches!(error, DriverFailure::Io(IoError::Tls(_))) || crate::tls::is_refusal(&error) => {
             Error::config(format!(
                 "TLS with {url} failed: {cause}: check client.tls and client.ca_file, or set client.verify = false to take any certificate"
             ))

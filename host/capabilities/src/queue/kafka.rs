@@ -2,6 +2,7 @@
 
 mod faults;
 mod fetch;
+mod identity;
 mod reading;
 mod settings;
 
@@ -17,7 +18,7 @@ use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
 use rdkafka::{ClientConfig, Offset};
 use reading::{Reading, listed};
 use settings::{KafkaClient, refusal, with_defaults};
-use weir_contract::documents::{QueueSettings, TopicSettings};
+use weir_contract::documents::{QueueSettings, TopicInfo, TopicSettings};
 use weir_contract::message::{Message, Position};
 use weir_contract::units::options_schema;
 use weir_contract::{Error, Result};
@@ -136,7 +137,7 @@ impl Kafka {
         answer?.map_err(|error| self.faults.explain(&error))
     }
 
-    fn describe(&self, waiter: &mut Waiter, topic: &str) -> Result<Destination> {
+    fn destination(&self, waiter: &mut Waiter, topic: &str) -> Result<Destination> {
         listed(topic, 0, Offset::End)?;
         let partitions = self.faults.persist(waiter, |wait| {
             let metadata = self.producer.client().fetch_metadata(Some(topic), wait)?;
@@ -216,6 +217,27 @@ impl Wire for Kafka {
             .collect())
     }
 
+    fn describe(&mut self, waiter: &mut Waiter, topics: &[String], with_settings: bool) -> Result<Vec<TopicInfo>> {
+        if topics.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut ids = self.faults.persist(waiter, |wait| identity::topic_ids(self.producer.client(), topics, wait))?;
+        let mut all =
+            Vec::from_iter(topics.iter().map(|topic| TopicInfo { id: ids.remove(topic), ..TopicInfo::default() }));
+        if with_settings {
+            let resources = Vec::from_iter(topics.iter().map(|topic| ResourceSpecifier::Topic(topic)));
+            let described =
+                self.administer(waiter, async |admin, options| admin.describe_configs(&resources, options).await)?;
+            for (info, settings) in all.iter_mut().zip(described) {
+                let setting = |name| settings.as_ref().ok()?.get(name)?.value.as_deref();
+                let is_compacted = setting("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
+                info.tombstone_life_ms =
+                    setting("delete.retention.ms").filter(|_| is_compacted).and_then(|text| text.parse().ok());
+            }
+        }
+        Ok(all)
+    }
+
     fn create_topic(&mut self, waiter: &mut Waiter, name: &str, settings: TopicSettings) -> Result<()> {
         let or_default = |number: Option<u32>| number.map_or(-1, |number| number.min(i32::MAX as u32) as i32);
         let topic = NewTopic::new(
@@ -273,7 +295,7 @@ impl Wire for Kafka {
 
     fn send(&mut self, waiter: &mut Waiter, topic: &str, mut messages: &[u8]) -> Result<Vec<(u32, String)>> {
         self.check_deliveries()?;
-        let mut destination = self.destinations.remove(topic).map_or_else(|| self.describe(waiter, topic), Ok)?;
+        let mut destination = self.destinations.remove(topic).map_or_else(|| self.destination(waiter, topic), Ok)?;
         if self.settings.transactions.is_some() && !std::mem::replace(&mut self.in_transaction, true) {
             self.producer.begin_transaction().map_err(|error| self.faults.explain(&error))?;
         }

@@ -1,6 +1,7 @@
 //! Pulsar, on the pulsar crate's protocol and codec. The crate's own client is not used: it can't send or
 //! tell a null value, frames Snappy unlike other clients, and reconnects from where a reader first began.
 
+mod anchor;
 mod entry;
 mod link;
 mod reading;
@@ -154,9 +155,16 @@ impl Wire for Pulsar {
         waiter.wait(&self.runtime, self.session.topics())?
     }
 
-    /// The broker creates it for its first producer, as the namespace's policy says.
-    fn create_topic(&mut self, waiter: &mut Waiter, name: &str, _: TopicSettings) -> Result<()> {
-        waiter.wait(&self.runtime, self.session.producer(name, 0))?.map(drop)
+    fn create_topic(&mut self, waiter: &mut Waiter, name: &str, settings: TopicSettings) -> Result<()> {
+        waiter.wait(&self.runtime, self.session.create_topic(name, settings.subscription))?
+    }
+
+    fn anchor(&mut self, partition: &Partition) -> Result<Option<String>> {
+        Ok(self.session.anchor(partition).map(serde_json::to_string).transpose()?)
+    }
+
+    fn check_anchor(&mut self, waiter: &mut Waiter, partition: &Partition, anchor: &str, next: Position) -> Result<()> {
+        waiter.wait(&self.runtime, self.session.check_anchor(partition, serde_json::from_str(anchor)?, next))?
     }
 
     fn locate(&mut self, waiter: &mut Waiter, partition: &Partition, place: Place) -> Result<Option<Position>> {

@@ -72,6 +72,8 @@ pub struct State {
     pub held: BTreeMap<String, Vec<Staged>>,
     /// What `epoch` decided, and may not have been carried out yet.
     pub pending: BTreeMap<String, Pending>,
+    /// For each sink that keeps a number with its rows: the number that it had after each table's last change.
+    pub marks: BTreeMap<String, BTreeMap<u32, u64>>,
     /// A table's index is its id.
     pub tables: Vec<TableState>,
     /// Of input that could not be read, and belongs to no known table.
@@ -212,9 +214,13 @@ pub struct TargetState {
 impl TargetState {
     /// Options come from the job as it is now, so that none is stored.
     pub(crate) fn for_sink(&self, sink: &Stage) -> Result<types::Target> {
+        self.for_plan(sink, false)
+    }
+
+    pub(crate) fn for_plan(&self, sink: &Stage, purged: bool) -> Result<types::Target> {
         let Self { shared, joins, copied, .. } = *self;
         let (options, plan, origin) = (sink.options_for(&self.name), self.plan.clone(), self.origin.clone());
-        let info = TargetInfo { options, plan, shared, joins, copied, origin };
+        let info = TargetInfo { options, plan, shared, joins, copied, purged, origin };
         Ok(types::Target { id: self.id, table: self.definition.0.to_vec(), info: serde_json::to_string(&info)? })
     }
 

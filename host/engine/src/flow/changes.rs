@@ -95,7 +95,11 @@ pub fn plan_changes<'job>(
     }
     refusals.dedup();
     Error::all(refusals)?;
-    check_destinations(job, tables).map(|()| planning.planned)
+    check_destinations(job, tables)?;
+    if changes.iter().any(|change| change.kind == ChangeKind::Define && !change.table.info.foreign_keys.is_empty()) {
+        crate::cascade::check(job, transforms, tables)?;
+    }
+    Ok(planning.planned)
 }
 
 struct Planning<'a, 'job, 'open> {
@@ -150,7 +154,7 @@ impl Planning<'_, '_, '_> {
             };
             let target = self.ask(
                 outlet.sink,
-                ChangeKind::Define,
+                (ChangeKind::Define, false),
                 target,
                 previous.as_ref().map(|previous| &*previous.definition.0),
             )?;
@@ -200,7 +204,12 @@ impl Planning<'_, '_, '_> {
         }
         for (sink, stage) in self.job.sinks.iter().enumerate() {
             if let Some(target) = state.targets.remove(&stage.name) {
-                let target = self.ask(sink, change.kind, TargetState { copied: state.copied, ..target }, None)?;
+                let target = self.ask(
+                    sink,
+                    (change.kind, change.table.info.is_purged),
+                    TargetState { copied: state.copied, ..target },
+                    None,
+                )?;
                 state.targets.insert(stage.name.clone(), target);
             }
         }
@@ -211,12 +220,12 @@ impl Planning<'_, '_, '_> {
     fn ask(
         &mut self,
         sink: usize,
-        kind: ChangeKind,
+        (kind, is_purged): (ChangeKind, bool),
         mut target: TargetState,
         previous: Option<&Vec<u8>>,
     ) -> Result<TargetState> {
         let stage = &self.job.sinks[sink];
-        let mut plan = self.committers[sink].plan(kind, &target.for_sink(stage)?, previous)?;
+        let mut plan = self.committers[sink].plan(kind, &target.for_plan(stage, is_purged)?, previous)?;
         let findings = plan.findings.drain(..).map(|finding| stage.finding(finding));
         let (problems, others): (Vec<_>, Vec<_>) = findings.partition(|finding| finding.severity == Severity::Problem);
         Error::all(problems.into_iter().map(|problem| Error::config(problem.message)))?;

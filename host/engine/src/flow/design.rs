@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field};
+use weir_contract::cascade::Lineage;
 use weir_contract::name::{Pattern, TableName};
 use weir_contract::table::{Table, TableInfo};
 use weir_contract::{Error, Result};
@@ -23,6 +24,7 @@ pub struct Step {
     pub transform: usize,
     pub input: Arc<Table>,
     pub output: Arc<Table>,
+    pub lineage: Option<Lineage>,
     pub next: Branch,
 }
 
@@ -124,10 +126,11 @@ impl<'a, 'job> Designer<'a, 'job> {
         for (index, stage) in job.transforms.iter().enumerate().filter(|(_, stage)| stage.input == input) {
             self.at_transforms[index].push(subject.name.clone());
             if takes(stage, subject.name)? {
-                let (output, mut next) =
-                    (Arc::new(self.transforms.define(index, subject.id, table)?), Branch::default());
+                let mut output = self.transforms.define(index, subject.id, table)?;
+                let lineage = output.info.lineage.take();
+                let (output, mut next) = (Arc::new(output), Branch::default());
                 self.attach_readers(&mut next, Input::Transform(index), subject, &output)?;
-                branch.steps.push(Step { transform: index, input: table.clone(), output, next });
+                branch.steps.push(Step { transform: index, input: table.clone(), output, lineage, next });
             } else if stage.settings.unmatched == Unmatched::Pass {
                 self.attach_readers(branch, Input::Transform(index), subject, table)?;
             }

@@ -209,6 +209,25 @@ impl Rows {
         (0..parts).map(|part| self.filter(chosen.iter().map(|chosen| *chosen == part).collect())).collect()
     }
 
+    /// The rows that omit a value.
+    pub fn omissions(&self) -> Vec<Rejection> {
+        let mut rejections = Vec::new();
+        let cells = if self.table.info.omits_values { Cells::of(&self.table, &self.batch) } else { Vec::new() };
+        for (field, cells) in
+            self.table.columns().iter().zip(cells).filter(|(field, _)| !field.data_type().is_primitive())
+        {
+            let cause = "the source has left out a value that did not change, and the stored one can't be kept here: \
+                         give the source's table REPLICA IDENTITY FULL";
+            let rows = (0..self.len()).filter(|row| cells.get(*row).is_omitted());
+            rejections.extend(rows.map(|row| Rejection {
+                row: row as u32,
+                column: Some(field.name().clone()),
+                cause: cause.into(),
+            }));
+        }
+        rejections
+    }
+
     /// The rows that hold a date which no calendar has.
     pub fn zero_dates(&self) -> Vec<Rejection> {
         let mut rejections = Vec::new();

@@ -149,15 +149,22 @@ impl<'a, 'job> Conveyor<'a, 'job> {
         let job = self.transforms.identity.job;
         for outlet in &branch.ends {
             let routed = rows.routed(&outlet.table, outlet.origin_name.as_deref())?;
-            let takes_all = flow.lanes[outlet.sink].as_ref().is_none_or(|lane| lane.takes_zero_dates);
-            let rejections = if takes_all { Vec::new() } else { routed.zero_dates() };
+            let lane = flow.lanes[outlet.sink].as_ref();
+            let mut rejections =
+                if lane.is_none_or(|lane| lane.takes_zero_dates) { Vec::new() } else { routed.zero_dates() };
+            rejections.extend(if lane.is_none_or(|lane| lane.keeps_omitted) { Vec::new() } else { routed.omissions() });
             let remaining = match rejections[..] {
                 [] => Some(routed),
                 _ => routed.filter(to.reject(&job.sinks[outlet.sink], &routed, &rejections)?)?,
             };
             remaining.map_or(Ok(()), |rows| to.deliver(flow, outlet, rows))?;
         }
+        let omissions = if branch.steps.is_empty() { Vec::new() } else { rows.omissions() };
         for step in &branch.steps {
+            let stage = &job.transforms[step.transform];
+            let whole =
+                (!omissions.is_empty()).then(|| rows.filter(to.reject(stage, rows, &omissions)?)).transpose()?;
+            let Some(rows) = whole.as_ref().map_or(Some(rows), Option::as_ref) else { continue };
             let (shared, stateful) = &self.transforms.first[step.transform];
             // Held until the output is queued, so that results keep the order in which they were made.
             let mut shared = stateful.then(|| shared.lock());
@@ -167,7 +174,7 @@ impl<'a, 'job> Conveyor<'a, 'job> {
                 None => self.own_instance(step.transform)?.apply(step, rows, lookups)?,
             };
             info.counters.into_iter().for_each(|(name, count)| to.count(name, count));
-            to.judge(&job.transforms[step.transform], rows, &output.rejections)?;
+            to.judge(stage, rows, &output.rejections)?;
             if let Some(bytes) = output.batch {
                 self.carry_output(flow, step, bytes, Some(rows), to)?;
             }

@@ -33,8 +33,11 @@ pub fn repair<'job>(
     transforms: &Transforms<'job>,
     committers: &mut [Committer],
     state: &State,
-    repairs: &[Repair],
+    repairs: &[&Repair],
 ) -> Result<()> {
+    if repairs.is_empty() {
+        return Ok(());
+    }
     let identity = mender.identity;
     let is_named = |table: &_| {
         repairs.iter().any(|repair| state.tables.get(repair.table as usize).is_some_and(|own| std::ptr::eq(own, table)))

@@ -88,6 +88,12 @@ pub struct Intake {
     pub progress_with_changes: Vec<(usize, u64, Blob)>,
 }
 
+impl Intake {
+    pub fn count(&mut self, counters: impl IntoIterator<Item = (String, u64)>) {
+        counters.into_iter().for_each(|(name, count)| *self.counters.entry(name).or_default() += count);
+    }
+}
+
 #[derive(Default)]
 pub struct Notices {
     pub sources: Vec<Source>,

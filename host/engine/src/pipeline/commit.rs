@@ -1,9 +1,11 @@
 //! Carries out a stored decision: at once, and again after a crash. Every step may be repeated.
 
+use std::collections::BTreeMap;
+
 use weir_contract::Result;
 use weir_contract::documents::ChangeKind;
 
-use super::journal;
+use super::{journal, marks};
 use crate::checkpoint::{Checkpoints, Pending, Staged, State};
 use crate::sandbox::{Committer, Identity};
 use crate::{failpoint, rejects};
@@ -24,9 +26,13 @@ pub fn recover(
     state: &mut State,
 ) -> Result<()> {
     for committer in committers.iter_mut() {
-        let (sink, pending) = (committer.stage, state.pending.get(&committer.stage.name));
-        let markers = shut_out(committer, state, !state.has_begun() && identity.job.share.is_none())?;
-        for journal in pending.iter().flat_map(|pending| &pending.journals) {
+        let (sink, markers) =
+            (committer.stage, shut_out(committer, state, !state.has_begun() && identity.job.share.is_none())?);
+        // Stored at once, since the target's number will pass the tables' again.
+        if marks::compare(state, &sink.name, &markers) {
+            checkpoints.store(&mut identity.waiter(), state)?;
+        }
+        for journal in state.pending.get(&sink.name).iter().flat_map(|pending| &pending.journals) {
             if !markers.iter().any(|(slot, epoch)| *slot == journal.slot && *epoch >= state.epoch) {
                 journal::replay(identity, sink, journal, state.epoch)?;
                 failpoint::pass("replayed");
@@ -63,6 +69,11 @@ pub fn publish(
         }
         failpoint::pass("committed");
     }
+    let changed = BTreeMap::from_iter(state.pending.iter().map(|(sink, pending)| {
+        let journaled = pending.journals.iter().flat_map(|journal| &journal.targets);
+        let targets = journaled.chain(pending.changes.iter().map(|(_, target)| target));
+        (sink.clone(), Vec::from_iter(targets.map(|target| target.id)))
+    }));
     // Without its committables, a sink could not tell that a journal is committed.
     let spent: Vec<_> = state.pending.values_mut().flat_map(|pending| std::mem::take(&mut pending.journals)).collect();
     // A repeated commit would miss the files that these remove.
@@ -82,6 +93,7 @@ pub fn publish(
             committer.apply(*kind, &target.for_sink(sink)?)?;
             failpoint::pass("applied");
         }
+        marks::advance(committer, checkpoints, state, changed.get(&sink.name).cloned().unwrap_or_default())?;
     }
     // From here on users may move the published files, which a repeated commit would miss.
     let (place, waiter) = (&identity.job.places.checkpoints, &mut identity.waiter());

@@ -10,7 +10,7 @@ use weir_contract::{Error, Result};
 use super::board::{Intake, Notices};
 use super::dispatch::Dispatch;
 use super::writer::{Prepared, Unseen, note_visible};
-use super::{Pipeline, commit};
+use super::{Pipeline, commit, marks};
 use crate::checkpoint::{Checkpoints, Pending, Split, State};
 use crate::control::Controlled;
 use crate::flow::{Change, Conveyor, Planned, plan_changes};
@@ -194,6 +194,10 @@ impl<'a, 'job> Coordinator<'a, 'job> {
                 self.checkpoints.ensure_owner(waiter)?;
                 rejected.store(&job.places.rejects, waiter, &next.run, epoch)?;
                 failpoint::pass("rejects-stored");
+            }
+            for committer in &mut self.committers {
+                let written = marks::written(&committer.stage.name, &self.state, &next);
+                marks::advance(committer, self.checkpoints, &mut next, written)?;
             }
             next.epoch = epoch;
             self.checkpoints.store(waiter, &mut next)?;

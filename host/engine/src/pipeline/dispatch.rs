@@ -1,12 +1,15 @@
 //! Gives rows to the writer that their sink asks for.
 
+use std::sync::Arc;
+
 use twox_hash::XxHash64;
 use weir_capabilities::bindings::types::Rejection;
 use weir_contract::documents::Distribution;
 use weir_contract::{Error, Result};
 
 use super::Pipeline;
-use crate::flow::{Destination, Flow, Outlet, Rows};
+use crate::cascade::Entry;
+use crate::flow::{Destination, Flow, Lane, Outlet, Rows};
 use crate::job::Stage;
 use crate::rejects::Rejected;
 
@@ -16,30 +19,32 @@ pub struct Dispatch<'a, 'job> {
     pub counters: Vec<(String, u64)>,
     /// Microseconds spent waiting for a checkpoint, or for room in a queue.
     pub blocked: u64,
+    /// If set, rows are only noted here.
+    pub held: Option<Vec<Entry>>,
 }
 
 impl<'a, 'job> Dispatch<'a, 'job> {
     pub fn new(pipeline: &'a Pipeline<'job>) -> Self {
-        Self { pipeline, rejected: Rejected::default(), counters: Vec::new(), blocked: 0 }
+        Self { pipeline, rejected: Rejected::default(), counters: Vec::new(), blocked: 0, held: None }
     }
-}
 
-impl Destination for Dispatch<'_, '_> {
-    fn deliver(&mut self, flow: &Flow, outlet: &Outlet, mut rows: Rows) -> Result<()> {
+    /// With no `slot`, any writer may take the rows.
+    pub fn push(&mut self, sink: usize, slot: Option<usize>, lane: &Arc<Lane>, mut rows: Rows) -> Result<()> {
         (rows.origin.timing.blocked, rows.origin.timing.queued_at) = (self.blocked, weir_capabilities::now());
-        let (pipeline, writers) = (self.pipeline, self.pipeline.job.parallelism);
-        let lane = flow.lanes[outlet.sink].clone().ok_or_else(|| Error::internal("a sink has not planned a table"))?;
-        let push = |slot: Option<usize>, rows: Rows| {
-            rows.origin.stamp().inspect(|stamp| pipeline.board.backlog.add(stamp));
-            pipeline.queues[outlet.sink].push(slot, lane.clone(), rows)
-        };
+        rows.origin.stamp().inspect(|stamp| self.pipeline.board.backlog.add(stamp));
+        self.blocked += self.pipeline.queues[sink].push(slot, lane.clone(), rows)?;
+        Ok(())
+    }
+
+    pub fn distribute(&mut self, sink: usize, lane: &Arc<Lane>, rows: Rows) -> Result<()> {
+        let writers = self.pipeline.job.parallelism;
         let slot_of = |name: &str| XxHash64::oneshot(0, name.as_bytes()) as usize % writers;
         let slot = match lane.distribution {
             Distribution::Any => None,
             Distribution::Group => rows.origin.group.as_deref().map(slot_of),
             Distribution::Key if writers > 1 && !rows.table.info.key.is_empty() => {
                 for (slot, part) in rows.divide_by_key(writers)?.into_iter().enumerate() {
-                    self.blocked += part.map_or(Ok(0), |part| push(Some(slot), part))?;
+                    part.map_or(Ok(()), |part| self.push(sink, Some(slot), lane, part))?;
                 }
                 return Ok(());
             }
@@ -49,7 +54,16 @@ impl Destination for Dispatch<'_, '_> {
             }
             Distribution::Single => Some(0),
         };
-        push(slot, rows).map(|waited| self.blocked += waited)
+        self.push(sink, slot, lane, rows)
+    }
+}
+
+impl Destination for Dispatch<'_, '_> {
+    fn deliver(&mut self, flow: &Flow, outlet: &Outlet, rows: Rows) -> Result<()> {
+        let Some(held) = &mut self.held else { return self.distribute(outlet.sink, flow.lane(outlet.sink)?, rows) };
+        let flow = self.pipeline.catalog.read().get(flow.id).ok_or_else(|| Error::internal("a table has no flow"))?;
+        held.push(Entry::Rows(outlet.sink, flow, rows));
+        Ok(())
     }
 
     fn count(&mut self, name: String, count: u64) {

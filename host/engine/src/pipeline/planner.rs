@@ -28,6 +28,7 @@ pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_p
         };
         let splits = planned.splits.into_iter().map(read).collect::<Result<Vec<_>>>()?;
         board.post(|notices| {
+            notices.intake.count(info.counters.clone());
             let source = &mut notices.sources[index];
             for split in splits {
                 if !(split.info.endless

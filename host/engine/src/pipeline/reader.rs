@@ -1,5 +1,7 @@
 //! A thread that polls splits and queues their rows.
 
+mod window;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,9 +12,11 @@ use weir_capabilities::now;
 use weir_contract::documents::{PollInfo, RowsInfo};
 use weir_contract::{Error, Result};
 
+use self::window::Window;
 use super::board::Notices;
 use super::dispatch::Dispatch;
 use super::{Pipeline, ended};
+use crate::cascade::{Cascader, Entry};
 use crate::checkpoint::NO_TABLE;
 use crate::flow::{Catalog, Change, Conveyor, Flow, Origin, Rows};
 use crate::latency::{Stalls, Timing, Waits, between};
@@ -33,6 +37,25 @@ struct Held {
     span: tracing::Span,
 }
 
+/// What a poll gave, before its rows are checked.
+struct Polled {
+    output: Output,
+    info: PollInfo,
+    began_at: i64,
+    ended_at: i64,
+    throttled: u64,
+    /// It had to wait before its rows could be queued.
+    is_held_up: bool,
+}
+
+/// The rows that polls gave.
+#[derive(Default)]
+struct Count {
+    /// By table id.
+    rows: BTreeMap<u32, u64>,
+    bytes: u64,
+}
+
 struct Reading<'a, 'job> {
     pipeline: &'a Pipeline<'job>,
     source: usize,
@@ -44,6 +67,10 @@ struct Reading<'a, 'job> {
     conveyor: Conveyor<'a, 'job>,
     account: Account<'a>,
     stalls: Stalls,
+    window: Option<Window>,
+    cascader: Cascader<'job>,
+    /// How many barriers came before the last rows that it knows of.
+    queued_in: u64,
 }
 
 pub fn read(pipeline: &Pipeline, source: usize, slot: usize, endless: bool) -> Result<()> {
@@ -59,6 +86,9 @@ pub fn read(pipeline: &Pipeline, source: usize, slot: usize, endless: bool) -> R
         conveyor,
         account,
         stalls: Stalls::default(),
+        window: None,
+        cascader: Cascader::new(&pipeline.identity),
+        queued_in: 0,
     };
     // An idle reader opens no connection.
     let mut splits = reading.take_splits()?;
@@ -126,6 +156,7 @@ impl Reading<'_, '_> {
 
     fn assign(&mut self, reader: &mut Reader, id: u64) -> Result<()> {
         let split = self.pipeline.board.lock().sources[self.source].state.splits[&id].clone();
+        self.queued_in = self.pipeline.board.lock().barriers;
         let catalog = self.pipeline.catalog.read();
         let tables = catalog.definitions_for(self.source, &split.info).map_err(|error| reader.stage.fault(error))?;
         let span = tracing::info_span!(
@@ -189,99 +220,151 @@ impl Reading<'_, '_> {
     }
 
     fn poll(&mut self, reader: &mut Reader) -> Result<()> {
-        let (pipeline, telemetry) = (self.pipeline, &self.pipeline.identity.telemetry);
+        let interval = self.pipeline.job.checkpoint_interval;
         let _span = self.held.values().next().filter(|_| self.held.len() == 1).map(|held| held.span.clone().entered());
+        let Some((mut polled, slice)) = self.receive(reader)? else {
+            let is_due = self.window.as_ref().is_some_and(|window| window.is_due(true, interval));
+            return if is_due { self.close_window(reader) } else { Ok(()) };
+        };
+        let (has_changes, has_cascades) = (!polled.output.changes.is_empty(), !polled.info.cascades.is_empty());
+        if !self.held.contains_key(&polled.output.split) || (self.is_between && (has_changes || has_cascades)) {
+            let fault = "it gave a split that it does not hold, or a change or cascade in mid-split";
+            return Err(reader.stage.fault(Error::internal(fault)));
+        }
+        if has_changes || self.window.as_ref().is_some_and(|window| !window.is_of(polled.output.split)) {
+            self.close_window(reader)?;
+        }
+        if has_changes {
+            self.await_changes(reader, &polled.output, &polled.info)?;
+        }
+        if has_cascades && self.window.is_none() {
+            self.window = Some(Window::open(&self.children()));
+        }
+        if let Some(window) = &mut self.window {
+            // Its rows are not counted before the window closes.
+            self.account.spend(slice);
+            window.add(Polled { is_held_up: true, ..polled });
+            return if window.is_due(false, interval) { self.close_window(reader) } else { Ok(()) };
+        }
+        polled.is_held_up = (!self.is_between && self.enter_gate(reader)?) || has_changes;
+        let (scanned_rows, scanned_bytes) = (polled.info.scanned_rows, polled.info.scanned_bytes);
+        let used = self.queue(reader, vec![polled], false)?;
+        self.account.spend(Amount { rows: used.rows.max(scanned_rows), bytes: scanned_bytes.unwrap_or(used.bytes) });
+        Ok(())
+    }
+
+    /// With the slice of the throttle that it was allowed. None if the source is idle.
+    fn receive(&mut self, reader: &mut Reader) -> Result<Option<(Polled, Amount)>> {
+        let pipeline = self.pipeline;
         let busy = |source: &super::board::Source| {
             source.unfinished - source.waiting.len() + source.endless.len().min(pipeline.job.parallelism)
         };
         let readers = pipeline.board.wait(|_| true)?.sources.iter().map(busy).sum();
-        let (slice, mut throttled) =
+        let (slice, throttled) =
             self.account.draw(LARGEST_POLL, readers, || !pipeline.identity.cancel.is_cancelled()).ok_or_else(ended)?;
         self.stalls.add(now(), Waits { throttled, blocked: 0 });
-        let budget = Budget { rows: slice.rows as u32, bytes: slice.bytes as u32, wait_ms: POLL_WAIT_MS };
-        let polled_at = now();
-        let Some(mut output) = reader.poll(budget)? else {
+        let wait_ms = if self.window.as_ref().is_none_or(Window::is_patient) { POLL_WAIT_MS } else { 0 };
+        let began_at = now();
+        let Some(output) = reader.poll(Budget { rows: slice.rows as u32, bytes: slice.bytes as u32, wait_ms })? else {
             let read_to = &mut pipeline.board.lock().sources[self.source].read_to;
-            if self.endless || read_to.contains_key(&(false, self.slot)) {
-                read_to.insert((self.endless, self.slot), polled_at);
+            if self.window.is_none() && (self.endless || read_to.contains_key(&(false, self.slot))) {
+                read_to.insert((self.endless, self.slot), began_at);
             }
-            return Ok(());
+            return Ok(None);
         };
-        let decoded_at = now();
-        if !self.held.contains_key(&output.split) || (self.is_between && !output.changes.is_empty()) {
-            return Err(reader
-                .stage
-                .fault(Error::internal("it gave a split that it does not hold, or a change in mid-split")));
-        }
-        let info: PollInfo = reader.document(&output.info)?;
-        throttled = throttled.saturating_add(info.paused_micros);
-        let mut is_held_up = !output.changes.is_empty();
-        if is_held_up {
-            self.await_changes(reader, &output, &info)?;
-        }
-        if !self.is_between {
-            is_held_up |= self.enter_gate(reader)?;
-        }
+        let (ended_at, info) = (now(), reader.document::<PollInfo>(&output.info)?);
+        let throttled = throttled.saturating_add(info.paused_micros);
+        Ok(Some((Polled { output, info, began_at, ended_at, throttled, is_held_up: false }, slice)))
+    }
 
-        let (mut dispatch, mut counts, mut bytes) = (Dispatch::new(pipeline), BTreeMap::<u32, u64>::new(), 0);
-        dispatch.blocked = if is_held_up { between(decoded_at, now()) } else { 0 };
+    /// Checks the poll's rows, and takes them through the transforms.
+    fn carry(
+        &mut self,
+        reader: &Reader,
+        polled: &mut Polled,
+        dispatch: &mut Dispatch,
+        count: &mut Count,
+    ) -> Result<()> {
+        let (pipeline, telemetry, stage) = (self.pipeline, &self.pipeline.identity.telemetry, &reader.stage.name);
+        let (info, decoded_at, throttled) = (&mut polled.info, polled.ended_at, polled.throttled);
         let received_at = info.received_at.unwrap_or(decoded_at);
-        let worked_since = if self.endless { received_at.max(polled_at) } else { polled_at };
+        let worked_since = if self.endless { received_at.max(polled.began_at) } else { polled.began_at };
         reader.meter.add_busy(between(worked_since, decoded_at).saturating_sub(info.paused_micros));
-        let later_waits = self.stalls.between(received_at, decoded_at);
-        let timing = Timing {
-            clock_skew_micros: info.clock_skew_micros,
-            received_at,
-            later_waits,
-            decoded_at,
-            ..Timing::default()
-        };
+        let (clock_skew_micros, later_waits) = (info.clock_skew_micros, self.stalls.between(received_at, decoded_at));
+        let timing = Timing { clock_skew_micros, received_at, later_waits, decoded_at, ..Timing::default() };
         for input in &info.unreadable {
             let id = pipeline.catalog.read().find(self.source, &input.table).map_or(NO_TABLE, |flow| flow.id);
             pipeline.allowance.unreadable(&mut dispatch.rejected, reader.stage, id, input)?;
-            *counts.entry(id).or_default() += 1;
-            telemetry.count(&reader.stage.name, &Arc::new((reader.stage.name.clone(), input.table.to_string())), 1, 0);
+            *count.rows.entry(id).or_default() += 1;
+            telemetry.count(stage, &Arc::new((stage.clone(), input.table.to_string())), 1, 0);
         }
-        for rows in std::mem::take(&mut output.rows) {
+        let mut cascades = std::mem::take(&mut info.cascades).into_iter().peekable();
+        let mut hold_cascades = |dispatch: &mut Dispatch, batches: u32| {
+            let due = std::iter::from_fn(|| cascades.next_if(|cascade| cascade.batches_before <= batches));
+            dispatch.held.get_or_insert_default().extend(due.map(|cascade| Entry::Cascade(cascade, timing)));
+        };
+        for (rows, number) in std::mem::take(&mut polled.output.rows).into_iter().zip(0..) {
+            if dispatch.held.is_some() {
+                hold_cascades(dispatch, number);
+            }
             let (flow, mut rows) = decode_rows(reader, &pipeline.catalog.read(), self.source, rows, timing)?;
             rows.origin.timing.waits = match rows.origin.marks.first() {
-                Some(mark) => self.stalls.between(mark.time.saturating_sub(info.clock_skew_micros), received_at),
+                Some(mark) => self.stalls.between(mark.time.saturating_sub(clock_skew_micros), received_at),
                 None => Waits { throttled, blocked: 0 },
             };
-            *counts.entry(flow.id).or_default() += rows.len() as u64;
-            bytes += rows.bytes.0.len() as u64;
-            telemetry.count(&reader.stage.name, &flow.label, rows.len() as u64, rows.bytes.0.len());
-            self.conveyor.carry(&flow, &flow.root, &rows, &mut dispatch)?;
+            *count.rows.entry(flow.id).or_default() += rows.len() as u64;
+            count.bytes += rows.bytes.0.len() as u64;
+            telemetry.count(stage, &flow.label, rows.len() as u64, rows.bytes.0.len());
+            self.conveyor.carry(&flow, &flow.root, &rows, dispatch)?;
         }
-        self.stalls.add(now(), Waits { throttled: info.paused_micros, blocked: dispatch.blocked });
-        telemetry.note(&reader.stage.name, |stage| {
-            (stage.throttled, stage.blocked) =
-                (stage.throttled.saturating_add(throttled), stage.blocked + dispatch.blocked)
-        });
-        let rows: u64 = counts.values().sum();
-        self.account.spend(Amount { rows: rows.max(info.scanned_rows), bytes: info.scanned_bytes.unwrap_or(bytes) });
+        if dispatch.held.is_some() {
+            hold_cascades(dispatch, u32::MAX);
+        }
+        Ok(())
+    }
 
-        let mut notices = pipeline.board.lock();
+    /// Inside the gate: queues the polls' rows, and records the last one's progress. Returns how much they held.
+    fn queue(&mut self, reader: &Reader, mut polls: Vec<Polled>, is_window: bool) -> Result<Amount> {
+        let (pipeline, mut dispatch, mut count) = (self.pipeline, Dispatch::new(self.pipeline), Count::default());
+        dispatch.blocked = polls.last().filter(|last| last.is_held_up).map_or(0, |last| between(last.ended_at, now()));
+        dispatch.held = is_window.then(Vec::new);
+        polls.iter_mut().try_for_each(|polled| self.carry(reader, polled, &mut dispatch, &mut count))?;
+        if let Some(entries) = dispatch.held.take() {
+            self.release(&entries, &mut dispatch)?;
+        }
+        let total = |part: fn(&Polled) -> u64| polls.iter().map(part).fold(0, u64::saturating_add);
+        self.stalls
+            .add(now(), Waits { throttled: total(|polled| polled.info.paused_micros), blocked: dispatch.blocked });
+        pipeline.identity.telemetry.note(&reader.stage.name, |stage| {
+            stage.throttled = stage.throttled.saturating_add(total(|polled| polled.throttled));
+            stage.blocked += dispatch.blocked;
+        });
+
+        let (mut notices, rows) = (pipeline.board.lock(), count.rows.values().sum());
         notices.rows_read += rows;
-        let intake = &mut notices.intake;
-        counts.into_iter().for_each(|(id, rows)| *intake.rows.entry(id).or_default() += rows);
-        info.counters
-            .into_iter()
-            .chain(dispatch.counters)
-            .for_each(|(name, count)| *intake.counters.entry(name).or_default() += count);
-        intake.rejected.append(dispatch.rejected);
-        notices.wants_epoch |= notices.intake.rejected.bytes() > MOST_REJECTED_BYTES;
-        let state = &mut notices.sources[self.source].state;
-        state.add_work(output.split, info.work);
-        state.position = info.position.or(state.position.take());
-        let read_to = info.read_to.map(|time| ((self.endless, self.slot), time.saturating_sub(info.clock_skew_micros)));
-        notices.sources[self.source].read_to.extend(read_to);
-        let has_ended = matches!(output.progress, Progress::Finished(_));
-        self.record(&mut notices, output.split, output.progress);
+        count.rows.into_iter().for_each(|(id, rows)| *notices.intake.rows.entry(id).or_default() += rows);
+        notices.intake.count(dispatch.counters);
+        notices.intake.rejected.append(dispatch.rejected);
+        notices.wants_epoch |= is_window || notices.intake.rejected.bytes() > MOST_REJECTED_BYTES;
+        let mut last = None;
+        for Polled { output, info, .. } in polls {
+            notices.intake.count(info.counters);
+            let source = &mut notices.sources[self.source];
+            source.state.add_work(output.split, info.work);
+            source.state.position = info.position.or(source.state.position.take());
+            let read_to = info.read_to.map(|time| time.saturating_sub(info.clock_skew_micros));
+            source.read_to.extend(read_to.map(|time| ((self.endless, self.slot), time)));
+            last = Some(output);
+        }
+        let has_ended = last.as_ref().is_some_and(|output| matches!(output.progress, Progress::Finished(_)));
+        last.into_iter().for_each(|output| self.record(&mut notices, output.split, output.progress));
+        if rows > 0 || is_window {
+            self.queued_in = notices.barriers;
+        }
         if has_ended || notices.gate_closed || notices.wants_epoch {
             pipeline.board.wake();
         }
-        Ok(())
+        Ok(Amount { rows, bytes: count.bytes })
     }
 
     /// Records the progress that matches the queued rows, and leaves the gate if there is one.

@@ -29,6 +29,7 @@ pub struct Identity<'job> {
     pub widest_parallelism: u32,
     pub previewing: bool,
     pub until_caught_up: bool,
+    pub plans_for_workers: bool,
     pub cancel: CancellationToken,
     pub owner_check: Option<OwnerCheck>,
     pub telemetry: Arc<Telemetry>,
@@ -64,6 +65,14 @@ impl Identity<'_> {
             run: self.run.clone(),
             fence: self.fence,
             share: self.job.share.clone().filter(|_| self.scan_options.is_none()),
+            plans_for_workers: self.plans_for_workers,
+            is_among_its_own: self.job.transforms.is_empty()
+                && self
+                    .job
+                    .sources
+                    .iter()
+                    .chain(&self.job.sinks)
+                    .all(|other| other.connector.sha256 == stage.connector.sha256),
         })?)
     }
 }

@@ -32,6 +32,26 @@ enum Manner {
     Json,
     /// A time or a number, which the target holds as text.
     Fraction,
+    /// The rows have a UUID in the other of its two forms: as 16 bytes, or as text.
+    Uuid,
+}
+
+fn holds_uuids(field: &Field) -> bool {
+    field.native::<Value>("postgres").is_some_and(|origin| origin["type_name"] == "uuid")
+}
+
+/// Gives `take` the cell in its other form.
+fn in_other_form<T>(cell: Cell, take: impl FnOnce(Cell) -> T) -> T {
+    match cell {
+        Cell::Text(text) if let Ok(number) = u128::from_str_radix(&text.replace('-', ""), 16) => {
+            take(Cell::Bytes(&number.to_be_bytes()))
+        }
+        Cell::Bytes(bytes) if let Ok(bytes) = bytes.try_into() => {
+            let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+            take(Cell::Text(&[&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")))
+        }
+        _ => take(cell),
+    }
 }
 
 fn settle_numbers(value: &mut Value) {
@@ -46,9 +66,18 @@ fn settle_numbers(value: &mut Value) {
     }
 }
 
+/// A text that equal JSON values share.
+pub fn canonical_json(text: &str) -> String {
+    let Ok(mut value) = serde_json::from_str::<Value>(text) else { return text.to_owned() };
+    value.sort_all_objects();
+    settle_numbers(&mut value);
+    value.to_string()
+}
+
 #[inline]
 fn write(cell: Cell, manner: Manner, out: &mut Vec<u8>) {
     match (cell, manner) {
+        (_, Manner::Uuid) => in_other_form(cell, |cell| cell.write_canonical(out)),
         (Cell::DateTime(date, clock) | Cell::Timestamp(date, clock), _) if (clock.seconds, clock.nanos) == (0, 0) => {
             Cell::Date(date).write_text(out)
         }
@@ -56,14 +85,7 @@ fn write(cell: Cell, manner: Manner, out: &mut Vec<u8>) {
         (Cell::Text(text), Manner::Fraction) if text.contains('.') => {
             out.extend(text.trim_end_matches('0').trim_end_matches('.').bytes())
         }
-        (_, Manner::Json) => match serde_json::from_str::<Value>(&cell.to_text()) {
-            Ok(mut value) => {
-                value.sort_all_objects();
-                settle_numbers(&mut value);
-                out.extend(value.to_string().bytes());
-            }
-            Err(_) => cell.write_text(out),
-        },
+        (_, Manner::Json) => out.extend(canonical_json(&cell.to_text()).bytes()),
         _ => cell.write_canonical(out),
     }
 }
@@ -94,7 +116,14 @@ impl<'a> Digest<'a> {
             let exact = rows.table.column_names().position(|own| own == name);
             match exact.or_else(|| find_column(rows.table.column_names(), name).filter(|_| needs_all)) {
                 Some(index) => {
-                    Ok(Some((Cells::new(&rows.table.columns()[index], rows.batch.column(index)), manner(field))))
+                    let own = &rows.table.columns()[index];
+                    let is_bytes =
+                        |field: &Field| matches!(field.data_type(), DataType::Binary | DataType::FixedSizeBinary(_));
+                    let is_uuid = (is_bytes(own) && holds_uuids(field)) || (is_bytes(field) && holds_uuids(own));
+                    Ok(Some((
+                        Cells::new(own, rows.batch.column(index)),
+                        if is_uuid { Manner::Uuid } else { manner(field) },
+                    )))
                 }
                 None if needs_all => Err(Error::data(format!("{} has no column {name}", rows.table.name()))),
                 None => Ok(None),
@@ -109,6 +138,10 @@ impl<'a> Digest<'a> {
         let Some((cells, manner)) = &self.columns[column] else { return 0 };
         match (cells.get(row), manner) {
             (Cell::Null, _) => 0,
+            (cell, Manner::Uuid) => in_other_form(cell, |cell| match cell {
+                Cell::Bytes(bytes) => XxHash64::oneshot(column as u64, bytes),
+                text => XxHash64::oneshot(column as u64, text.to_text().as_bytes()),
+            }),
             (Cell::Bytes(bytes), _) => XxHash64::oneshot(column as u64, bytes),
             (Cell::Text(text), Manner::Plain) => XxHash64::oneshot(column as u64, text.as_bytes()),
             (cell, manner) => {

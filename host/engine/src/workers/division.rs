@@ -1,6 +1,6 @@
 //! Makes a job's shares, and gathers them again.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use weir_capabilities::Waiter;
 use weir_capabilities::bindings::planner::Next;
@@ -37,6 +37,13 @@ pub fn sharing(setup: &mut Setup, state: &State, count: u32) -> Result<Division>
         )?;
         renames |= root.all_steps().iter().any(|step| step.input.name() != step.output.name());
     }
+    let infos =
+        tables.iter().map(|table| Ok(decode_table(table.definition.as_ref())?.info)).collect::<Result<Vec<_>>>()?;
+    let children =
+        HashSet::<_>::from_iter(infos.iter().filter(|info| !info.foreign_keys.is_empty()).map(|info| &info.name));
+    let has_chain = infos
+        .iter()
+        .any(|info| info.foreign_keys.iter().any(|key| key.parent != info.name && children.contains(&key.parent)));
     let kinds = Vec::from_iter(setup.sources.iter().map(|source| source.info.sharing));
     let obstacle = match () {
         () if kinds.contains(&Sharing::Whole) => Some("a source can't be divided with these options"),
@@ -44,6 +51,7 @@ pub fn sharing(setup: &mut Setup, state: &State, count: u32) -> Result<Division>
         () if (0..job.transforms.len()).any(|index| setup.transforms.is_stateful(index)) => {
             Some("a transform has state")
         }
+        () if has_chain => Some("its foreign keys cascade through several tables"),
         () if renames && !job.routes.is_empty() => Some("both a transform and a route rename its tables"),
         () => None,
     };
@@ -90,7 +98,9 @@ pub fn divide(sources: &mut [OpenSource], state: &mut State) -> Result<()> {
                 source.next_split += 1;
             }
             source.planner = Some(planned.state.into());
-            source.expect(&planner.document::<PlanInfo>(&planned.info)?);
+            let info: PlanInfo = planner.document(&planned.info)?;
+            source.expect(&info);
+            info.counters.into_iter().for_each(|(name, count)| *state.counters.entry(name).or_default() += count);
             if !matches!(planned.next, Next::More) {
                 break;
             }

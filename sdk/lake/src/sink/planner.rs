@@ -103,6 +103,7 @@ impl Planner {
                 Distribution::Table
             },
             takes_many_workers: !L::KEEPS_KEYS_IN_PLACE && reads_are_unique(&target.table, options)?,
+            finds_rows: !options.key(&target.table)?.is_empty(),
             state: serde_json::to_value(decision)?,
             ..plan
         })
@@ -207,7 +208,11 @@ impl<L: Lake> Planning<'_, L> {
 
     fn reset(&mut self) -> Result<()> {
         let table = &self.target.table;
-        if self.plan.hold {
+        if let Some(warning) = SchemaChanges::withholds_purge(self.target.options.as_ref().schema_changes, self.target)?
+        {
+            self.plan.findings.push(warning);
+            self.decision.is_fresh = false;
+        } else if self.plan.hold {
             // The host drops what it holds, and nothing else of the copy has landed.
         } else if self.target.origin.is_some() || (self.decision.is_exclusive && !self.target.shared) {
             (self.decision.replaces, self.decision.is_fresh, self.plan.hold) = (self.own_rows(), true, true);

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use serde_json::{Value, json};
 use weir_formats::avro::Type;
 use weir_formats::json;
 use weir_sdk::queue::Message;
@@ -28,6 +29,16 @@ pub struct Avro {
     text: Vec<u8>,
 }
 
+/// The others define names for it, as earlier fields of a record would.
+fn parse_last(schemas: Vec<Value>) -> Result<Type, String> {
+    let field = |(place, schema)| json!({ "name": format!("f{place}"), "type": schema });
+    let fields = Value::from_iter(schemas.into_iter().enumerate().map(field));
+    match Type::parse(&json!({ "type": "record", "name": "_weir_references", "fields": fields })) {
+        Ok(Type::Record(fields)) => fields.last().map(|(_, last)| last.clone()).ok_or_else(String::new),
+        other => other.map_err(|error| error.message),
+    }
+}
+
 impl Avro {
     pub fn new(definer: &Definer, context: &Context) -> Result<Self> {
         registry::require(context)?;
@@ -36,10 +47,10 @@ impl Avro {
 
     /// A datum that is no record becomes one with the field `alone`.
     fn load(&self, id: u32, alone: &str) -> Result<Schema> {
-        let Some(schema) = registry::fetch(id)? else {
+        let Some(schemas) = registry::fetch(id)? else {
             return Ok(Err(format!("the registry has no Avro schema {id}")));
         };
-        Ok(Type::parse(&schema).map_err(|error| error.message).map(|parsed| {
+        Ok(parse_last(schemas).map(|parsed| {
             let fields = match parsed.without_null() {
                 Type::Record(fields) => fields.clone(),
                 _ => Rc::from([(alone.to_owned(), parsed.clone())]),

@@ -5,12 +5,14 @@ use std::rc::Rc;
 
 use arrow_schema::{DataType, Field};
 use weir_formats::infer::Guess;
-use weir_sdk::builder::BatchBuilder;
+use weir_sdk::builder::{BatchBuilder, ColumnBuilder};
+use weir_sdk::cell::UNCHANGED;
 use weir_sdk::queue::{Message, Partition, Position};
 use weir_sdk::source::RowsInfo;
 use weir_sdk::value::{Raw, ValueParser};
 use weir_sdk::{ColumnMetadata, Mark, Operation, RecordBatch, Result, Table};
 
+use super::debezium::is_unavailable;
 use super::definition::Definer;
 use super::record::{Members, Record, Refusal, Stated};
 use super::survey::{MOST_COLUMNS, is_inferred, is_long_number, may_become_float, widened};
@@ -51,6 +53,15 @@ fn refused(column: &str, cause: impl Into<String>) -> Misfit {
     Misfit::Refused(Refusal { column: Some(column.to_owned()), cause: cause.into() })
 }
 
+fn push_omitted(field: &Field, column: &mut ColumnBuilder) -> Result<(), String> {
+    let quote = if field.is_json() { "\"" } else { "" };
+    let can_omit = matches!(field.data_type(), DataType::Utf8 | DataType::Binary) && field.is_nullable();
+    let push = || column.push_bytes(format!("{quote}{UNCHANGED}{quote}").as_bytes());
+    can_omit
+        .then(push)
+        .ok_or_else(|| "Debezium has left out the value: give the table REPLICA IDENTITY FULL".to_owned())
+}
+
 fn is_as_declared(field: &Field, declared: &Field) -> bool {
     field.data_type() == declared.data_type()
         && field.is_json() == declared.is_json()
@@ -75,6 +86,7 @@ impl Batch {
         let mut parts = table.columns()[own.len()..].iter().zip(&definer.parts);
         Ok(Self {
             is_outdated: own.iter().any(is_redeclared)
+                || table.info.omits_values != (definer.options.format == Format::DebeziumJson)
                 || parts.any(|(field, (part, _))| field.data_type() != part.data_type()),
             short_integers: (0..own.len()).filter(|index| may_become_float(&own[*index])).collect(),
             indices: own.iter().map(|field| field.name().clone()).zip(0..).collect(),
@@ -148,10 +160,17 @@ impl Batch {
         Ok(values)
     }
 
-    fn push(&mut self, values: &[Option<&Raw>], codings: &Codings, operation: Operation) -> Result<(), Misfit> {
+    fn push(
+        &mut self,
+        values: &[Option<&Raw>],
+        codings: &Codings,
+        operation: Operation,
+        omits: bool,
+    ) -> Result<(), Misfit> {
         for (index, (value, parser)) in values.iter().zip(&self.parsers).enumerate() {
             let (value, column) = (value.unwrap_or(&Raw::Null), &mut self.rows.columns[index]);
             let pushed = match (codings[index], value) {
+                _ if omits && is_unavailable(value) => push_omitted(self.table.schema.field(index), column),
                 (Some(Coding::Plain), _) | (_, Raw::Null) | (None, Raw::String(..)) => parser.push(value, column),
                 (Some(Coding::Text), _) => parser.push(&Raw::Untyped(value.text()), column),
                 (Some(coding), _) => coding
@@ -198,7 +217,9 @@ impl Batch {
             None => self.codings.clone(),
         };
         let values = self.arrange(&record.values, definer)?;
-        let Some(before) = &record.before else { return self.push(&values, &codings, record.operation).map(|()| 1) };
+        let Some(before) = &record.before else {
+            return self.push(&values, &codings, record.operation, record.omits).map(|()| 1);
+        };
         let before = self.arrange(before, definer)?;
         let key: Vec<_> = self.table.info.key.iter().filter_map(|name| self.indices.get(name)).collect();
         let operations = match key.iter().all(|index| before[**index].map(Raw::text) == values[**index].map(Raw::text))
@@ -206,8 +227,8 @@ impl Batch {
             true => [Operation::UpdateBefore, Operation::UpdateAfter],
             false => [Operation::Delete, Operation::Insert],
         };
-        self.push(&before, &codings, operations[0])?;
-        self.push(&values, &codings, operations[1]).map(|()| 2)
+        self.push(&before, &codings, operations[0], false)?;
+        self.push(&values, &codings, operations[1], record.omits).map(|()| 2)
     }
 
     /// A message is taken whole, or not at all.

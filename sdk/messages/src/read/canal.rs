@@ -24,8 +24,8 @@ use crate::mysql_column::length;
 #[serde(rename_all = "camelCase")]
 struct Flat<'a> {
     #[serde(borrow)]
-    data: Option<Vec<&'a RawValue>>,
-    old: Option<Vec<&'a RawValue>>,
+    data: Option<&'a RawValue>,
+    old: Option<&'a RawValue>,
     database: Option<Text<'a>>,
     table: Option<Text<'a>>,
     #[serde(default)]
@@ -44,6 +44,14 @@ struct Types {
 pub struct Canal {
     zone: Zone,
     types: Recent<Rc<Types>>,
+}
+
+/// Some writers leave out the brackets around one row.
+fn rows(listed: &RawValue) -> Result<Vec<&RawValue>, String> {
+    if listed.get().starts_with('{') {
+        return Ok(vec![listed]);
+    }
+    serde_json::from_str(listed.get()).map_err(|_| "it is JSON, but not in the format canal-json".into())
 }
 
 /// Without its scale a decimal has none, and without its digits ten.
@@ -74,6 +82,8 @@ fn kind_of(spelled: &str) -> Kind {
         // FLOAT(P) is a DOUBLE if it asks for more bits than a FLOAT has.
         "float" if length(&rest).is_some_and(|bits| bits > 24) => "double",
         "binary" => "varbinary",
+        // TiCDC gives no labels, so its numbers are all that can be had.
+        "enum" | "set" if !rest.contains('(') => return Kind::Text,
         other => other,
     };
     Kind::parse(&format!("{name}{rest}")).unwrap_or(Kind::Text)
@@ -128,8 +138,11 @@ impl Canal {
     fn row<'a>(&self, object: &'a RawValue, types: Option<&Types>) -> Result<Members<'a>, String> {
         let mut values = members(object)?;
         for (name, value) in &mut values {
-            if let (Some(kind), Raw::String(text, _)) = (types.and_then(|types| types.kinds.get(&**name)), &mut *value)
-            {
+            let kind = types.and_then(|types| types.kinds.get(&**name));
+            if let (Some(Kind::Enum(_) | Kind::Set(_)), Raw::Json(number)) = (kind, &*value) {
+                *value = Raw::String(Cow::Borrowed(number), number);
+            }
+            if let (Some(kind), Raw::String(text, _)) = (kind, &mut *value) {
                 let refusal = || {
                     format!(
                         "the value of {name} does not fit its mysqlType, or is a time that time_zone has twice or never"
@@ -160,20 +173,20 @@ impl Canal {
         };
         let (types, mut old) = (
             flat.mysql_type.map(known).transpose()?,
-            flat.old.filter(|_| flat.r#type.0 == "UPDATE").into_iter().flatten(),
+            flat.old.filter(|_| flat.r#type.0 == "UPDATE").map(rows).transpose()?.into_iter().flatten(),
         );
         let key = flat.pk_names.map(|names| Vec::from_iter(names.into_iter().map(|name| name.0)));
         let record = |object| {
             let (values, stated) =
                 (self.row(object, types.as_deref())?, types.as_ref().map(|types| types.stated.clone()));
-            let record = Record { table: table.clone(), operation, before: None, values, key: key.clone(), stated };
+            let record =
+                Record { table: table.clone(), operation, values, key: key.clone(), stated, ..Record::default() };
             Ok(match old.next() {
                 Some(old) => record.with_old(self.row(old, types.as_deref())?),
                 None => record,
             })
         };
-        flat.data
-            .ok_or("it lacks its `data`")?
+        rows(flat.data.ok_or("it lacks its `data`")?)?
             .into_iter()
             .map(record)
             .collect::<Result<_, String>>()

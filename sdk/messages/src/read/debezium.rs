@@ -2,11 +2,14 @@
 
 use std::rc::Rc;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use weir_formats::json;
+use weir_sdk::cell::UNCHANGED;
 use weir_sdk::queue::Message;
 use weir_sdk::value::Raw;
 use weir_sdk::{Operation, Result, TableName};
@@ -15,6 +18,12 @@ use super::record::{Content, Members, Parser, Recent, Record, Stated, Text, as_t
 use crate::connect::Coding;
 
 const FORMAT: &str = "debezium-json";
+/// The placeholder as text, as bytes, and as an array of numbers.
+const UNAVAILABLE: [&str; 3] = [
+    UNCHANGED,
+    "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==",
+    "95,95,100,101,98,101,122,105,117,109,95,117,110,97,118,97,105,108,97,98,108,101,95,118,97,108,117,101",
+];
 
 #[derive(Deserialize)]
 struct Wrapped<'a> {
@@ -101,6 +110,11 @@ impl Debezium {
             return Ok(self.tombstone(message));
         };
         let event: Event = envelope(text, FORMAT)?;
+        let catalog = event
+            .source
+            .as_ref()
+            .and_then(|source| source.schema.as_ref().and(source.db.as_ref()))
+            .map(|db| db.0.clone());
         let table =
             event.source.and_then(|source| Some((source.schema.or(source.db).unwrap_or_default().0, source.table?.0)));
         let (operation, before, image) = match (event.op.as_ref().map(|op| &*op.0), event.before) {
@@ -124,14 +138,52 @@ impl Debezium {
         };
         let (key, values) =
             (self.key(message).map(names), members(image.ok_or("it lacks the row that its `op` needs")?)?);
-        Ok(Content::Records(vec![Record {
+        let mut record = Record {
             table,
+            catalog,
             operation,
             before: before.map(members).transpose()?,
             values,
             key,
             stated,
-        }]))
+            omits: false,
+        };
+        if UNAVAILABLE.iter().any(|spelling| text.contains(spelling)) {
+            fill_unavailable(&mut record);
+        }
+        Ok(Content::Records(vec![record]))
+    }
+}
+
+/// Whether it looks like a decimal's bytes, or like the days, milliseconds or microseconds of a date from 1980 on.
+pub fn may_be_encoded(value: &Raw) -> bool {
+    match value {
+        Raw::String(text, _) => {
+            let is_word = text.bytes().skip(1).all(|byte| byte.is_ascii_lowercase());
+            !is_word && BASE64_STANDARD.decode(&**text).is_ok_and(|bytes| bytes.len() <= 16)
+        }
+        _ => value
+            .text()
+            .parse::<i64>()
+            .is_ok_and(|number| matches!(number, 3652..50_000 | 315_000_000_000..5_000_000_000_000_000)),
+    }
+}
+
+pub fn is_unavailable(value: &Raw) -> bool {
+    let text = value.text().trim_matches(['[', ']', '{', '}']);
+    let text = text.split('"').nth(1).unwrap_or(text);
+    UNAVAILABLE.contains(&text)
+}
+
+/// An unchanged large value is not in PostgreSQL's log, unless the old row has it.
+fn fill_unavailable(record: &mut Record) {
+    let old = record.before.as_mut().or((record.operation == Operation::Delete).then_some(&mut record.values));
+    old.into_iter().flatten().filter(|(_, value)| is_unavailable(value)).for_each(|(_, value)| *value = Raw::Null);
+    for (name, value) in record.values.iter_mut().filter(|(_, value)| is_unavailable(value)) {
+        match record.before.iter().flatten().find(|(own, old)| own == name && *old != Raw::Null) {
+            Some((_, old)) => *value = old.clone(),
+            None => record.omits = true,
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use weir_sdk::{Error, Result, Table, TableInfo, TableName};
 
 use super::metadata::Part;
 use super::options::{Metadata, ReadOptions};
+use super::origins::Origin;
 use super::record::Record;
 use crate::{Format, RAW_COLUMNS};
 
@@ -74,7 +75,7 @@ impl Definer {
         self.has_fixed_columns() && !self.options.format.is_of_changes()
     }
 
-    fn has_changes(&self) -> bool {
+    pub fn has_changes(&self) -> bool {
         self.options.format.is_of_changes() || self.options.key.as_ref().is_some_and(|key| !key.is_empty())
     }
 
@@ -128,22 +129,39 @@ impl Definer {
         }
     }
 
-    /// The table that a tombstone deletes from. Debezium's tell it only through their topic or an identifier.
+    /// The table that a tombstone deletes from. Debezium's tell it only through their topic, an identifier, or the rows that
+    /// their partition has had. The error is why that is not enough.
     pub fn table_of_tombstone<'a>(
         &self,
-        key: Option<&Record>,
-        topic: &str,
-        topic_table: &TableName,
-        known: impl Iterator<Item = &'a TableName>,
-    ) -> Option<TableName> {
-        let key = key?;
+        key: &Record,
+        (topic, topic_table): (&str, &TableName),
+        earlier: &[Origin],
+        known: impl Iterator<Item = &'a TableName> + Clone,
+    ) -> Result<Option<TableName>, String> {
         if self.options.format != Format::DebeziumJson {
-            return Some(self.name_of(key, topic_table).into_owned());
+            return Ok(Some(self.name_of(key, topic_table).into_owned()));
         }
         let mut parts = key.table.as_ref().map_or(topic, |(_, identifier)| identifier).rsplit('.');
-        let (table, database) = (parts.next()?, parts.next().unwrap_or_default());
+        let (table, database) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
         let name = self.rename(&TableName::new(database, table), topic_table);
-        { known }.any(|own| *own == name).then_some(name)
+        let candidates = match earlier {
+            _ if known.clone().any(|own| *own == name) => vec![&name],
+            _ if key.table.is_some() => Vec::new(),
+            [] => {
+                let prefix = |own: &TableName| topic.strip_suffix(&own.table);
+                known
+                    .filter(|own| {
+                        prefix(own)
+                            .is_some_and(|prefix| !prefix.ends_with(char::is_alphanumeric) && !prefix.ends_with('.'))
+                    })
+                    .collect()
+            }
+            _ => earlier.iter().map(|origin| &origin.table).collect(),
+        };
+        match candidates[..] {
+            [] | [_] => Ok(candidates.first().copied().cloned()),
+            _ => Err("it is a tombstone that does not name its table, and the topic has several".into()),
+        }
     }
 
     /// `columns` and `key` are what the messages have shown.
@@ -156,6 +174,13 @@ impl Definer {
             .map(|(nullable, field)| field.with_nullable(nullable))
             .collect();
         let (repeats, changes) = (!key.is_empty(), self.has_changes());
-        Table::new(TableInfo { name: name.clone(), key, repeats, changes, ..TableInfo::default() }, fields)
+        // A sink whose columns have types can then decode what came without a schema.
+        let spelling = ("debezium".to_owned(), serde_json::json!({ "decimals": self.options.decimals }));
+        let omits_values = self.options.format == Format::DebeziumJson;
+        let native = omits_values.then_some(spelling).into_iter().collect();
+        Table::new(
+            TableInfo { name: name.clone(), key, repeats, changes, native, omits_values, ..TableInfo::default() },
+            fields,
+        )
     }
 }

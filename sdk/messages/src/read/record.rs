@@ -23,17 +23,30 @@ pub type Stated = Vec<(Field, Coding)>;
 pub struct Record<'a> {
     /// Database and table, if the message names them.
     pub table: Option<(Cow<'a, str>, Cow<'a, str>)>,
+    /// Its real database, if `table` has a schema in that place.
+    pub catalog: Option<Cow<'a, str>>,
     pub operation: Operation,
     /// Of an update.
     pub before: Option<Members<'a>>,
     pub values: Members<'a>,
     pub key: Option<Vec<Cow<'a, str>>>,
     pub stated: Option<Rc<Stated>>,
+    /// Some of its values are Debezium's placeholder.
+    pub omits: bool,
 }
 
 impl Default for Record<'_> {
     fn default() -> Self {
-        Self { table: None, operation: Operation::Insert, before: None, values: Vec::new(), key: None, stated: None }
+        Self {
+            table: None,
+            catalog: None,
+            omits: false,
+            operation: Operation::Insert,
+            before: None,
+            values: Vec::new(),
+            key: None,
+            stated: None,
+        }
     }
 }
 

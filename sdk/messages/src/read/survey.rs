@@ -13,8 +13,10 @@ use weir_sdk::table::{OPERATION_COLUMN, decimal_type};
 use weir_sdk::value::{Raw, STYLE, Style};
 use weir_sdk::{ColumnMetadata, Table, TableName};
 
+use super::debezium::may_be_encoded;
 use super::definition::Definer;
 use super::record::{Record, Stated};
+use crate::Format;
 
 /// Beyond this, names are most likely data.
 pub const MOST_COLUMNS: usize = 1000;
@@ -42,6 +44,8 @@ struct Draft {
     key: Option<Vec<String>>,
     /// The columns that have had a long number.
     long: HashSet<String>,
+    /// For each column of Debezium's without a schema: whether all its values may be encoded decimals or dates.
+    encoded: BTreeMap<String, bool>,
     /// What the keys of tombstones suggest. They are often spelled unlike the values, so those come first.
     of_tombstones: Vec<(String, Guess)>,
 }
@@ -162,7 +166,14 @@ impl Draft {
                 }
                 // A field that has only been null has no type yet.
                 (None, declared, stated) if fields.len() < MOST_COLUMNS => {
-                    fields.extend(declared.or(stated).or_else(|| guess.stream_field(&column)))
+                    let is_coded = definer.options.format == Format::DebeziumJson;
+                    // Such text may be a decimal.
+                    let mark = |field: Field| match *field.data_type() == DataType::Utf8 && is_coded && !field.is_json()
+                    {
+                        true => field.with_native(STYLE, &Style { is_inferred: true, ..Style::default() }),
+                        false => field,
+                    };
+                    fields.extend(declared.or(stated).or_else(|| guess.stream_field(&column).map(mark)))
                 }
                 (None, ..) => {}
             }
@@ -177,6 +188,12 @@ impl Draft {
 }
 
 impl Survey {
+    pub fn encoded(&self) -> impl Iterator<Item = (&TableName, &str)> {
+        self.0.iter().flat_map(|(name, draft)| {
+            draft.encoded.iter().filter(|(_, may_be)| **may_be).map(move |(column, _)| (name, column.as_str()))
+        })
+    }
+
     pub fn mention(&mut self, name: TableName) {
         self.0.entry(name).or_default();
     }
@@ -205,6 +222,9 @@ impl Survey {
             for (name, value) in record.before.iter().flatten().chain(&record.values) {
                 if let Some((.., guess)) = draft.column(name).filter(|_| *value != Raw::Null) {
                     guess.observe(value);
+                    if definer.options.format == Format::DebeziumJson {
+                        *draft.encoded.entry(name.to_string()).or_insert(true) &= may_be_encoded(value);
+                    }
                 }
             }
             return;

@@ -73,11 +73,10 @@ impl Committer {
             };
             // 409 says that it is there already.
             Some(request.send()?).filter(|answer| answer.status != 409).map(|answer| answer.success()).transpose()?;
-        } else {
-            let advice = if is_pulsar(&self.context) { ". Create it, or set endpoints.admin.url" } else { "" };
-            let refusal = |error: Error| Error::new(error.class, format!("can't create the topic: {error}{advice}"));
-            self.client.create_topic(topic, &options.topic_settings()).map_err(refusal)?;
         }
+        let advice = if is_pulsar(&self.context) { ". Create it, or set endpoints.admin.url" } else { "" };
+        let refusal = |error: Error| Error::new(error.class, format!("can't create the topic: {error}{advice}"));
+        self.client.create_topic(topic, &options.topic_settings()).map_err(refusal)?;
         self.topics.insert(topic.to_owned(), 0);
         Ok(())
     }
@@ -112,17 +111,28 @@ impl Committer {
         let topic = options.topic(table.name(), &self.context)?;
         let (channel, mut findings, mut decision) = (options.channel(&table, &topic), Vec::new(), Decision::default());
         self.check_options(options)?;
+        let can_truncate = matches!(channel.format, Format::DebeziumJson | Format::CanalJson);
+        let may_remove = options.schema_changes != Some(SchemaChanges::Additive);
         match kind {
             ChangeKind::Define => Encoder::check(&options.writing, &channel, &table, &self.context)?,
             ChangeKind::Truncate | ChangeKind::Drop => {
                 let (is_sent, warning) = SchemaChanges::follows_removal(options.schema_changes, kind, target, false)?;
-                if is_sent && !matches!(channel.format, Format::DebeziumJson | Format::CanalJson) {
+                if is_sent && !can_truncate {
                     return Err(Error::config(
                         "it was truncated or dropped, which only debezium-json and canal-json can say: set schema_changes = \"additive\" to send nothing",
                     ));
                 }
                 decision.truncate = is_sent.then(|| format!("{:016x}", system::random()));
                 findings.extend(warning);
+            }
+            ChangeKind::Reset if may_remove && can_truncate && !target.shared => {
+                decision.truncate = Some(format!("{:016x}", system::random()));
+            }
+            ChangeKind::Reset if may_remove && table.info.changes => {
+                return Err(Error::config(
+                    "it must be copied again, and consumers would keep the rows that are gone, since no truncate can be sent in \
+                     this format or for a merged table: set schema_changes = \"additive\" to accept that",
+                ));
             }
             ChangeKind::Reset => findings.push(Finding::warning(format!(
                 "{} is copied again, and {topic} keeps the earlier messages too",

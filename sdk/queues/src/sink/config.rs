@@ -54,6 +54,10 @@ pub struct Options {
     /// For a new topic. The default is the broker's. Pulsar needs endpoints.admin for it.
     #[schemars(range(min = 1), extend("x-tunable" = true))]
     pub partitions: Option<u32>,
+    /// For a new topic on Pulsar, which deletes messages that no subscription waits for: the subscription that keeps them
+    /// for a later reader. The default is "weir-unread", and "" makes none.
+    #[schemars(extend("x-tunable" = true))]
+    pub subscription: Option<String>,
     /// For a new topic on Kafka.
     #[schemars(range(min = 1), extend("x-tunable" = true))]
     pub replicas: Option<u32>,
@@ -108,7 +112,9 @@ impl Options {
     pub fn topic_settings(&self) -> TopicSettings {
         let mut config = BTreeMap::new();
         self.topic_config.iter().for_each(|(name, value)| flatten(name, value, &mut config));
-        TopicSettings { partitions: self.partitions, replicas: self.replicas, config }
+        let subscription =
+            Some(self.subscription.as_deref().unwrap_or("weir-unread").to_owned()).filter(|name| !name.is_empty());
+        TopicSettings { partitions: self.partitions, replicas: self.replicas, config, subscription }
     }
 
     pub fn channel<'a>(&self, table: &Table, topic: &'a str) -> Channel<'a> {

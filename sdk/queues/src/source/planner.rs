@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use weir_messages::Format;
 use weir_messages::read::Decoder;
-use weir_sdk::queue::{Client, Place, Topic};
+use weir_sdk::queue::{Client, Partition, Place, Position, Topic};
 use weir_sdk::source::{self, Next, Plan, SplitInfo};
 use weir_sdk::{Context, Error, Finding, MAIN_ENDPOINT, Result, Stored, Table, system};
 
@@ -26,6 +26,11 @@ pub struct State {
     partitions: BTreeMap<String, u32>,
     /// They have caught up, or their topic has left the job.
     parked: Vec<Split>,
+    /// By topic.
+    ids: BTreeMap<String, String>,
+    /// Partitions that their topic has gained. A key's earlier changes lie in the older ones, so each waits until those are
+    /// committed up to these ends.
+    gained: Vec<(Split, Vec<Position>)>,
 }
 
 impl Stored for State {}
@@ -48,17 +53,60 @@ impl Planner {
         Ok(topics)
     }
 
+    /// A topic that is met for the first time has its id noted.
+    fn check_ids(&mut self, topics: &[Topic]) -> Result<()> {
+        let names = Vec::from_iter(topics.iter().map(|topic| topic.name.clone()));
+        for (info, name) in self.client.describe(&names, false)?.into_iter().zip(names) {
+            let Some(id) = info.id else { continue };
+            if *self.state.ids.entry(name.clone()).or_insert_with(|| id.clone()) != id {
+                return Err(Error::position_lost(format!(
+                    "{name} has another id, and may have been made anew, so the stored offsets are not its own: start over with --fresh"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The gained partitions that need wait no longer.
+    fn release(&mut self) -> Result<Vec<Split>> {
+        let mut released = Vec::new();
+        for (split, ends) in std::mem::take(&mut self.state.gained) {
+            let mut is_ready = self.options.takes(&split.topic);
+            for (end, number) in ends.iter().zip(0..) {
+                let is_it = |own: &Split| own.topic == split.topic && own.number == number && own.next >= *end;
+                is_ready = is_ready
+                    && (self.state.parked.iter().any(is_it) || self.is_committed(&split.topic, number, *end)?);
+            }
+            if is_ready { released.push(split) } else { self.state.gained.push((split, ends)) }
+        }
+        Ok(released)
+    }
+
+    /// Readers, and other workers, tell the group at each checkpoint.
+    fn is_committed(&self, topic: &str, number: u32, end: Position) -> Result<bool> {
+        let locate = |place| self.client.locate(&Partition { topic: topic.to_owned(), number }, place);
+        Ok(locate(Place::Group)? >= Some(end) || locate(Place::Earliest)? >= Some(end))
+    }
+
     fn new_splits(&mut self) -> Result<Vec<Split>> {
-        let (mut splits, earliest) = (Vec::new(), Beginning::At(Place::Earliest));
+        let (mut splits, earliest, topics) = (Vec::new(), Beginning::At(Place::Earliest), self.topics()?);
+        self.check_ids(&topics)?;
         let beginning = if self.state.has_begun { &earliest } else { &self.beginning };
-        for topic in self.topics()? {
+        let keeps_order = self.decoder.has_changes() && !self.context.is_onlooker();
+        for topic in topics {
             let share = self.context.share.as_ref().zip(self.decoder.fixed_table(&topic.name)?);
             let is_own =
                 |number: &u32| share.as_ref().is_none_or(|(share, table)| share.takes_part(table.name(), *number));
             let known = self.state.partitions.entry(topic.name.clone()).or_default();
-            for number in (std::mem::replace(known, topic.partitions.max(*known))..topic.partitions).filter(is_own) {
-                let split = Split { topic: topic.name.clone(), number, ..Split::default() };
-                splits.push(Split { next: beginning.locate(&self.client, &split.partition())?, ..split });
+            let older = std::mem::replace(known, topic.partitions.max(*known));
+            let split = |number| Split { topic: topic.name.clone(), number, ..Split::default() };
+            let end =
+                |number| self.client.locate(&split(number).partition(), Place::End).map(Option::unwrap_or_default);
+            let awaited = if keeps_order && older < topic.partitions { older } else { 0 };
+            let ends = (0..awaited).map(end).collect::<Result<Vec<_>>>()?;
+            for split in (older..topic.partitions).filter(is_own).map(split) {
+                let split = Split { next: beginning.locate(&self.client, &split.partition())?, ..split };
+                if ends.is_empty() { splits.push(split) } else { self.state.gained.push((split, ends.clone())) }
             }
         }
         let follows_truncates = self.options.truncates == Truncates::Follow
@@ -104,8 +152,10 @@ impl source::Planner for Planner {
     }
 
     fn discover(&mut self, mut known: Vec<Table>) -> Result<Vec<Table>> {
+        let topics = self.topics()?;
+        self.check_ids(&topics)?;
         let is_own = |table: &Table| self.context.share.as_ref().is_none_or(|share| share.takes(table.name()));
-        for topic in self.topics()? {
+        for topic in topics {
             if let Some(table) = self.decoder.fixed_table(&topic.name)?.filter(is_own) {
                 known.retain(|other| other.name() != table.name());
                 known.push(table);
@@ -134,15 +184,23 @@ impl source::Planner for Planner {
                 "there is no topic \"{pattern}\"{within}, or the user may not see it. A glob waits for its topics"
             )),
         };
+        let encoded = (self.options.reading.format == Format::DebeziumJson).then(|| {
+            Finding::note(
+                "messages without a schema spell decimals as base64 and dates as numbers. Such a column is decoded if `types` \
+                 or the target's table has its type, and the run names the others",
+            )
+        });
         let note = (!self.decoder.is_fixed())
             .then(|| Finding::note("its messages define its tables: `host preview` shows them"));
-        Ok(idle.map(finding).chain(note).collect())
+        Ok(idle.map(finding).chain(note).chain(encoded).collect())
     }
 
     fn plan(&mut self, finished: Vec<Split>, _: usize) -> Result<Plan<Split>> {
         self.state.parked.extend(finished);
         let (is_first, ends) = (!std::mem::replace(&mut self.has_planned, true), self.context.until_caught_up);
-        if ends && !is_first {
+        let mut splits = self.release()?;
+        if ends && !is_first && splits.is_empty() {
+            self.check_ids(&self.topics()?)?;
             let own = self
                 .state
                 .parked
@@ -151,12 +209,16 @@ impl source::Planner for Planner {
             if let Err(error) = self.client.acknowledge(own.map(|split| (split.partition(), split.next))) {
                 system::warn(format_args!("the group was not told how far the job has come: {error}"));
             }
-            return Ok(Plan::new(Next::Done));
+            if !self.state.gained.iter().any(|(split, _)| self.options.takes(&split.topic)) {
+                return Ok(Plan::new(Next::Done));
+            }
+            // The older partitions have grown since their readers looked, or are another worker's.
+            system::sleep(Duration::from_secs(1))?;
         }
         let interval =
             self.options.discovery_interval.map_or(DISCOVERY_INTERVAL, |span| span.0.max(Duration::from_millis(50)));
-        let (mut plan, mut splits) =
-            (Plan::new(if ends { Next::AfterCommit } else { Next::Watch(interval) }), self.new_splits()?);
+        let mut plan = Plan::new(if ends { Next::AfterCommit } else { Next::Watch(interval) });
+        splits.extend(self.new_splits()?);
         splits.extend(self.state.parked.extract_if(.., |split| self.options.takes(&split.topic)));
         let group = (!self.decoder.is_fixed()).then(String::new);
         let info = SplitInfo { endless: true, all_tables: true, acknowledges: true, group, table: None };

@@ -11,6 +11,7 @@ use weir_sdk::{ChangeKind, Context, Error, Result, Table, TableName, system};
 
 use super::Split;
 use super::config::{Options, Truncates};
+use super::tombstones::Watch;
 use crate::is_pulsar;
 
 /// The copies of a truncate, and the rows before them, may get their times from different clocks.
@@ -36,6 +37,7 @@ struct Held {
     /// It has reached this truncate, and is not followed until the topic's other partitions have too.
     awaits: Option<String>,
     is_followed: bool,
+    tombstones: Option<Watch>,
 }
 
 struct Waiting {
@@ -56,14 +58,14 @@ pub struct Reader {
     received_at: i64,
     /// The truncates that have been passed on.
     applied: BTreeSet<String>,
-    /// Topics that have more than one partition.
-    divided: BTreeSet<String>,
     /// By the truncate's id.
     pending: BTreeMap<String, Pending>,
     /// The truncates that some partition began just after.
     passed: BTreeSet<String>,
     /// The `began_at` of each partition, also of those that have finished.
     beginnings: BTreeMap<(String, u32), i64>,
+    /// By topic.
+    tombstone_lives: BTreeMap<String, Option<u64>>,
 }
 
 impl source::Reader for Reader {
@@ -74,7 +76,7 @@ impl source::Reader for Reader {
         let (options, has_ledgers) = (options.within(context), is_pulsar(context));
         let (client, decoder) =
             (options.connect(context)?, Decoder::new(options.reading.clone(), context, has_ledgers)?);
-        let (held, waiting, applied, divided, pending, passed, beginnings) = Default::default();
+        let (held, waiting, applied, pending, passed, beginnings) = Default::default();
         Ok(Self {
             client,
             options,
@@ -85,10 +87,10 @@ impl source::Reader for Reader {
             waiting,
             received_at: 0,
             applied,
-            divided,
             pending,
             passed,
             beginnings,
+            tombstone_lives: BTreeMap::new(),
         })
     }
 
@@ -104,19 +106,30 @@ impl source::Reader for Reader {
             () if self.until_caught_up => self.client.locate(&split.partition(), Place::End)?,
             () => None,
         };
+        let mut tombstones = None;
         if is_followed {
+            self.decoder.recall(&split.memory)?;
+            tombstones = self.tombstone_life(&split.topic)?.map(Watch::new);
             self.client.follow(&split.partition(), split.next)?;
+            split
+                .anchor
+                .iter()
+                .try_for_each(|anchor| self.client.check_anchor(&split.partition(), anchor, split.next))?;
         }
         self.applied.extend(split.truncated.clone());
         self.passed.extend(split.began_after.clone());
         self.beginnings.extend(split.began_at.map(|time| ((split.topic.clone(), split.number), time)));
-        self.divided.extend((split.number > 0).then(|| split.topic.clone()));
-        self.held.insert(id, Held { split, end, awaits: None, is_followed });
+        self.held.insert(id, Held { split, end, awaits: None, is_followed, tombstones });
         Ok(())
     }
 
     fn poll(&mut self, budget: Budget) -> Result<Option<Output<Split>>> {
-        for held in self.held.values_mut() {
+        for (id, held) in &mut self.held {
+            if let Some(watch) = &mut held.tombstones
+                && watch.advance(&self.client, &mut held.split)?
+            {
+                return Ok(Some(Output::new(*id, Progress::At(held.split.clone()))));
+            }
             if held.awaits.take_if(|round| self.applied.contains(round)).is_some() {
                 self.client.follow(&held.split.partition(), held.split.next)?;
                 held.is_followed = true;
@@ -137,8 +150,9 @@ impl source::Reader for Reader {
                         && held.split.number == run.partition.number
                         && held.split.topic == run.partition.topic
                 };
-                let id = self.held.iter().find(|(_, held)| is_it(held)).map(|(id, _)| *id);
-                self.waiting.extend(id.map(|id| Waiting { id, run, taken: 0 }));
+                let Some((id, held)) = self.held.iter().find(|(_, held)| is_it(held)) else { continue };
+                held.tombstones.iter().try_for_each(|watch| watch.check(&held.split, &run))?;
+                self.waiting.push_back(Waiting { id: *id, run, taken: 0 });
             }
             self.received_at = system::now();
         }
@@ -157,6 +171,17 @@ impl source::Reader for Reader {
 impl Reader {
     fn held(&mut self, id: u64) -> Result<&mut Held> {
         self.held.get_mut(&id).ok_or_else(|| Error::internal("messages have no split"))
+    }
+
+    /// None unless the topic is compacted, and its tombstones delete rows.
+    fn tombstone_life(&mut self, topic: &str) -> Result<Option<u64>> {
+        if self.decoder.has_changes() && !self.has_ledgers && !self.tombstone_lives.contains_key(topic) {
+            let names = self.client.topics()?.into_iter().map(|topic| topic.name);
+            let names = Vec::from_iter(names.filter(|name| self.options.takes(name)));
+            let lives = self.client.describe(&names, true)?.into_iter().map(|info| info.tombstone_life_ms);
+            self.tombstone_lives = names.into_iter().zip(lives).collect();
+        }
+        Ok(self.tombstone_lives.get(topic).copied().flatten())
     }
 
     fn leave(&mut self, id: u64) -> Result<()> {
@@ -200,6 +225,9 @@ impl Reader {
             }
         }
         split.next = if left.is_empty() { run.next } else { Message::unpack(&mut { left })?.position }.max(split.next);
+        if left.is_empty() && self.has_ledgers {
+            split.anchor = self.client.anchor(&run.partition)?.or(split.anchor);
+        }
         let taken = run.messages.len() - left.len();
         info.position = Some(format!("{} {}", place(&run.partition), spelled(split.next, self.has_ledgers)));
         (info.received_at, info.read_to) = (Some(self.received_at), time.map(|time| time.saturating_mul(1000)));
@@ -225,7 +253,9 @@ impl Reader {
             }
             Some((round, _)) if self.applied.contains(round) => return Ok(Some(false)),
             Some(round) => round,
-            None if !self.divided.contains(&topic) => return Ok(Some(true)),
+            None if self.client.topics()?.iter().all(|own| own.name != topic || own.partitions == 1) => {
+                return Ok(Some(true));
+            }
             None => {
                 return Err(Error::data(format!(
                     "{} is truncated here, and nothing tells which rows of the other partitions came before that. \

@@ -104,6 +104,18 @@ impl Client {
             .collect())
     }
 
+    pub(crate) fn describe(&self, topics: &[String], _: bool) -> Result<String> {
+        Ok(serde_json::to_string(&vec![queue::TopicInfo::default(); topics.len()])?)
+    }
+
+    pub(crate) fn anchor(&self, _: &Partition) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    pub(crate) fn check_anchor(&self, _: &Partition, _: &str, _: Position) -> Result<()> {
+        Ok(())
+    }
+
     pub(crate) fn create_topic(&self, name: &str, settings: &str) -> Result<()> {
         self.for_writing()?.create_topic(name, &serde_json::from_str(settings)?)
     }

@@ -38,7 +38,7 @@ impl Committer {
         Ok(())
     }
 
-    fn shape(&self, name: &TableName) -> Result<Shape> {
+    pub(super) fn shape(&self, name: &TableName) -> Result<Shape> {
         Shape::read(&self.session, name)?
             .ok_or_else(|| Error::config("the table was dropped in the target: start over with --fresh"))
     }
@@ -47,22 +47,22 @@ impl Committer {
         let (table, design) = (&target.table, Design::new(&target.table, target.shared, self.server.is_mariadb));
         if landing.creates && landing.alteration.is_none() && self.engine(&landing.table)?.is_none() {
             self.create_database(&landing.table.database, design.origin.database_collation.as_deref())?;
-            match self.session.execute(&design.create_table(&landing.table, true), &[]) {
+            match self.try_ddl(&design.create_table(&landing.table, true)) {
                 Err(failure) if failure.code == CHECK_NAME_TAKEN => {
                     self.ddl(&design.create_table(&landing.table, false))?
                 }
-                other => _ = other?,
+                other => other?,
             }
         }
         if landing.destroys {
             self.truncate(&landing.table)?;
         }
+        self.drop_checks(landing)?;
         // The statement is atomic, so a table that differs from the planned one has had it already.
         if let Some((clauses, planned_for)) = &landing.alteration
             && shape_hash(&self.shape(&landing.table)?)? == *planned_for
         {
-            let statement = format!("ALTER TABLE {} {clauses}", quote_table(&landing.table));
-            self.session.execute(&statement, &[]).map_err(refusal::without_values)?;
+            self.ddl(&format!("ALTER TABLE {} {clauses}", quote_table(&landing.table)))?;
         }
         let shape = self.shape(&landing.table)?;
         let missing = table.columns().iter().zip(match_columns(table, &shape)).filter(|(_, column)| column.is_none());
@@ -71,6 +71,7 @@ impl Committer {
         if !additions.is_empty() {
             self.ddl(&format!("ALTER TABLE {} {}", quote_table(&landing.table), additions.join(", ")))?;
         }
+        self.follow_storage(target, landing, &shape)?;
         if target.copied {
             self.add_indexes(target, landing)?;
         }

@@ -6,6 +6,7 @@ use weir_databases::landing::{Undo, Write, check_existing};
 use weir_sdk::sink::{Delivery, Distribution, Existing, SchemaChanges, TablePlan, Target};
 use weir_sdk::{ChangeKind, Error, Finding, Result, Table, TableName};
 
+use super::upkeep::dropped_checks;
 use super::{Committer, shape_hash};
 use crate::OWN_PREFIX;
 use crate::catalog::Shape;
@@ -13,7 +14,7 @@ use crate::session::{DENIED, quote, quote_table, short_hash};
 use crate::sink::config::Options;
 use crate::sink::create::{Design, check_name};
 use crate::sink::evolve::Evolution;
-use crate::sink::landing::{Landing, choose, key_index, match_columns};
+use crate::sink::landing::{Landing, choose, key_index, match_columns, may_replace};
 
 impl Committer {
     pub(super) fn plan_change(
@@ -23,8 +24,10 @@ impl Committer {
         previous: Option<Table>,
         mut plan: TablePlan,
     ) -> Result<TablePlan> {
-        let (table, mut landing) =
-            (&target.table, Landing { destroys: false, alteration: None, ..Landing::of(target)? });
+        let (table, mut landing) = (
+            &target.table,
+            Landing { destroys: false, alteration: None, dropped_checks: Vec::new(), ..Landing::of(target)? },
+        );
         match (kind, previous) {
             (ChangeKind::Define, Some(previous)) => {
                 // A dropped table has come back.
@@ -46,9 +49,18 @@ impl Committer {
                 landing.alteration = Some((evolution.clauses.join(", "), shape_hash(&shape)?))
                     .filter(|(clauses, _)| !clauses.is_empty());
                 plan.findings = evolution.findings;
+                landing.dropped_checks = if is_mirror { dropped_checks(&previous, table, &shape) } else { Vec::new() };
                 if table.info.changes && (is_mirror || table.info.key != previous.info.key) {
-                    (plan.delivery, plan.distribution) = choose(table, None, landing.write)?;
+                    let has_own_columns = !plan.findings.is_empty() || shape.columns.len() > previous.columns().len();
+                    let replaces = is_mirror && !has_own_columns && !target.options.keep_on_null;
+                    (plan.delivery, plan.distribution) = choose(table, None, landing.write, replaces)?;
                 }
+            }
+            (ChangeKind::Reset, _)
+                if let Some(warning) = SchemaChanges::withholds_purge(target.options.schema_changes, target)? =>
+            {
+                landing.is_exclusive = false;
+                plan.findings.push(warning);
             }
             (ChangeKind::Reset, _) => {
                 let may_empty = landing.is_exclusive || target.options.existing == Some(Existing::Overwrite);
@@ -64,11 +76,13 @@ impl Committer {
                 )?;
                 (landing.destroys, landing.is_dropped) =
                     (destroys, destroys && kind == ChangeKind::Drop && !target.shared);
+                landing.is_exclusive &= destroys;
                 plan.findings.extend(warning);
             }
             _ => {}
         }
-        Ok(TablePlan { state: serde_json::to_value(landing)?, ..plan })
+        let keeps_omitted = landing.write == Write::Upsert;
+        Ok(TablePlan { state: serde_json::to_value(landing)?, finds_rows: true, keeps_omitted, ..plan })
     }
 
     pub(super) fn plan_first(
@@ -102,6 +116,8 @@ impl Committer {
                 destination: Some(name.to_string()),
                 zero_dates: true,
                 shows_at_once: true,
+                finds_rows: true,
+                keeps_omitted: write == Write::Upsert,
                 ..TablePlan::default()
             },
             false,
@@ -115,7 +131,9 @@ impl Committer {
             }
         }
         let destroys = holds_rows && !target.joins && target.options.existing == Some(Existing::Overwrite);
-        (plan.delivery, plan.distribution) = choose(table, existing.as_ref(), write)?;
+        let may_replace = existing.as_ref().is_none_or(|shape| !target.shared && may_replace(table, shape));
+        (plan.delivery, plan.distribution) =
+            choose(table, existing.as_ref(), write, may_replace && !target.options.keep_on_null)?;
         if target.options.foreign_key_checks && table.info.changes {
             // A child must not overtake its parent.
             plan.distribution = Distribution::Single;
@@ -146,6 +164,7 @@ impl Committer {
                 was_copied: false,
                 is_dropped: false,
                 alteration: None,
+                dropped_checks: Vec::new(),
             })?,
             takes_many_workers: plan.distribution == weir_sdk::sink::Distribution::Any,
             ..plan

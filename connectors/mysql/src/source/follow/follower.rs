@@ -1,27 +1,30 @@
 //! Reads the log's events, and keeps track of the transaction that they belong to.
 
+mod statements;
+
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use weir_sdk::calendar::MICROS_PER_SECOND;
-use weir_sdk::source::{Budget, Output, PollInfo, Progress};
-use weir_sdk::{ChangeKind, Context, Error, ErrorClass, Mark, Result, Table, TableName, system};
+use weir_sdk::cascade::Cascade;
+use weir_sdk::source::{Budget, Output, PollInfo, Progress, RowsInfo};
+use weir_sdk::{ChangeKind, Context, Error, ErrorClass, Mark, RecordBatch, Result, Table, TableName, system};
 
 use super::Stream;
+use super::cascades::{Place, Watches};
 use super::clock::Clock;
 use super::connection::LogConnection;
 
 use super::log_file::LogFile;
 use super::position::file_number;
 use super::rows::{Captured, Converter};
-use super::tracker::Tracker;
-use crate::binlog::charset::Charset;
-use crate::binlog::event::{Content, Event, Query, Rows, Start};
+use super::side_effects::SideEffects;
+use crate::binlog::event::{Content, Event, Rows, Start};
 use crate::binlog::gtid::Gtid;
 use crate::binlog::{Bytes, malformed, table_map};
-use crate::ddl::{self, Collations, Cursor, Dialect, Statement};
+use crate::ddl::Collations;
 
 use crate::source::config::{Mode, Options};
 
@@ -53,6 +56,8 @@ struct Transaction {
 struct Harvest {
     info: PollInfo,
     changes: Vec<(ChangeKind, Table)>,
+    batches: Vec<(RecordBatch, RowsInfo)>,
+    /// The tables that have rows which are not yet among the batches.
     touched: Vec<TableName>,
     rows: u64,
     bytes: usize,
@@ -75,6 +80,11 @@ pub struct Follower {
     captured: HashMap<TableName, Captured>,
     /// The captured tables of the current transaction, by their id in the log, with their key in `rows`.
     mapped: HashMap<u64, (TableName, String)>,
+    watches: Watches,
+    /// The parents of foreign keys in the current transaction, by their id in the log.
+    mapped_parents: HashMap<u64, TableName>,
+    /// Read when it is needed, and forgotten at each statement that may change it.
+    side_effects: Option<SideEffects>,
     transaction: Option<Transaction>,
 }
 
@@ -103,8 +113,12 @@ impl Follower {
             .map(|table| Ok((table.name().clone(), Captured::new(table.clone(), definer.zero_dates(table.name()))?)));
         // The server keeps one connection for each id.
         let share = context.share.as_ref().map_or(0, |share| share.index);
+        let captured = captured.collect::<Result<_>>()?;
         Ok(Self {
-            captured: captured.collect::<Result<_>>()?,
+            watches: Watches::new(&captured)?,
+            captured,
+            mapped_parents: HashMap::new(),
+            side_effects: None,
             log: LogConnection::open(&mut stream, options.server_id.map(|id| id.wrapping_add(share)))?,
             collations: Collations::read(&session)?,
             converter: Converter { session, charsets: HashMap::new() },
@@ -170,10 +184,8 @@ impl Follower {
         let has_ended =
             self.has_ended() && harvest.changes.is_empty() && !(self.owes_counters && self.stream.stale.is_empty());
         let mut output = Output::new(self.id, if has_ended { Progress::Finished(split) } else { Progress::At(split) });
-        for name in &harvest.touched {
-            let batch = self.captured.get_mut(name).map(|captured| captured.take_batch(&mut harvest.info));
-            output.rows.extend(batch.transpose()?.flatten());
-        }
+        self.end_batches(&mut harvest)?;
+        output.rows = harvest.batches;
         let info = PollInfo {
             position: Some(self.stream.position.to_string()),
             read_to: self.read_to,
@@ -182,6 +194,14 @@ impl Follower {
             ..harvest.info
         };
         Ok(Some(Output { changes: harvest.changes, info, ..output }))
+    }
+
+    fn end_batches(&mut self, harvest: &mut Harvest) -> Result<()> {
+        for name in harvest.touched.drain(..) {
+            let batch = self.captured.get_mut(&name).map(|captured| captured.take_batch(&mut harvest.info));
+            harvest.batches.extend(batch.transpose()?.flatten().filter(|(rows, _)| rows.num_rows() > 0));
+        }
+        Ok(())
     }
 
     /// Returns any events that are to be read next, before those that follow this one.
@@ -274,14 +294,18 @@ impl Follower {
         }
         self.stream.partial.take_if(|(id, _)| *id == ended.id);
         self.mapped.clear();
+        self.mapped_parents.clear();
         self.advance();
     }
 
     fn advance(&mut self) {
-        let (Stream { position, ahead, .. }, place) = (&mut self.stream, self.log.place());
+        let (Stream { position, ahead, overlaps, .. }, place) = (&mut self.stream, self.log.place());
         position.file.clone_from(&place.file);
         position.offset = place.offset;
         ahead.retain(|ahead| !position.has_reached(&ahead.position));
+        overlaps.retain(|(until, _)| {
+            !position.has_reached(until) || until.may_include(position, None) && until.server == position.server
+        });
     }
 
     fn map_table(&mut self, event: Event, body: &[u8], harvest: &mut Harvest) -> Result<Option<Vec<u8>>> {
@@ -291,7 +315,17 @@ impl Follower {
         let lead = self.stream.lead_of(&name, open.gtid.as_ref());
         // Whether a copy has seen an XA transaction's rows depends on where it commits.
         let is_passed = (open.is_ignored || lead == Some(true)) && !open.is_xa;
-        if is_passed || !(self.captured.contains_key(&name) || self.options.definer().takes(&name)) {
+        let is_taken = !is_passed && (self.captured.contains_key(&name) || self.options.definer().takes(&name));
+        self.mapped_parents.remove(&id);
+        if self.watches.has_parent(&name) && (!open.is_ignored || open.is_xa) {
+            self.mapped_parents.insert(id, name.clone());
+            match &mut open.held {
+                Some(_) if is_taken => {}
+                Some(held) => event.hold(held),
+                None => self.watches.adopt_map(&name, map, &self.collations, self.log.is_mariadb)?,
+            }
+        }
+        if !is_taken {
             return Ok(None);
         }
         let adopted = match (&mut open.held, self.captured.get_mut(&name)) {
@@ -324,7 +358,9 @@ impl Follower {
 
     fn add_rows(&mut self, event: Event, rows: Rows, harvest: &mut Harvest) -> Result<Option<Vec<u8>>> {
         self.open_transaction()?;
-        let (Some(open), Some((name, key))) = (&mut self.transaction, self.mapped.get(&rows.table_id)) else {
+        let (mapped, parent) = (self.mapped.get(&rows.table_id), self.mapped_parents.get(&rows.table_id));
+        let parent = parent.filter(|_| rows.hides_cascades);
+        let Some(open) = self.transaction.as_mut().filter(|_| mapped.is_some() || parent.is_some()) else {
             return Ok(None);
         };
         if let Some(held) = &mut open.held {
@@ -337,117 +373,59 @@ impl Follower {
             open.savepoints.retain(|_| held.len() <= MOST_HELD_BYTES);
             return Ok(open.held.take_if(|held| held.len() > MOST_HELD_BYTES));
         }
-        let captured = self.captured.get_mut(name).ok_or_else(malformed)?;
-        let so_far = open.rows.entry(key.clone()).or_default();
-        let skipped = open.delivered.get(key).map_or(0, |delivered| delivered.saturating_sub(*so_far));
-        captured.mark(Mark {
+        let place =
+            Place { stream: &self.stream, gtid: open.gtid.as_ref(), rows: &open.rows, delivered: &open.delivered };
+        let read =
+            |name| self.watches.read(name, rows, &place, &mut self.converter).map_err(|error| error.within(name));
+        let consequences = parent.map(read).transpose()?.unwrap_or_default();
+        if !consequences.blurred.is_empty() {
+            return self.copy_blurred(consequences.blurred).map(|()| None);
+        }
+        let mark = Mark {
             row: 0,
             time: open.committed_at,
             file: self.log.place().file.clone(),
             offset: self.log.event_offset,
             id: open.gtid.is_some().then(|| open.id.clone()),
             server: event.server,
-        });
-        let count =
-            captured.add(rows, skipped, &mut self.converter, &mut harvest.info).map_err(|error| error.within(name))?;
-        (*so_far, harvest.rows, harvest.bytes) =
-            (*so_far + count, harvest.rows + count, harvest.bytes + event.frame.len());
-        harvest.touched.extend((!harvest.touched.contains(name)).then(|| name.clone()));
-        Ok(None)
-    }
-
-    fn handle_query(&mut self, event: Event, query: &Query, harvest: &mut Harvest) -> Result<Option<Vec<u8>>> {
-        let open = self.open_transaction()?;
-        if query.text == b"BEGIN" {
-            open.has_body = true;
-            return Ok(None);
+        };
+        let mut cascades = Vec::new();
+        for (label, count, cascade) in consequences.cascades {
+            *open.rows.entry(label).or_default() += count;
+            cascades.extend((!cascade.changes.is_empty()).then(|| Cascade { mark: mark.clone(), ..cascade }));
         }
-        let (mut text, collation) = (Vec::new(), query.collation.and_then(|id| self.collations.with_id(id)));
-        let charset =
-            collation.map(|collation| collation.charset.as_str()).filter(|charset| !Charset::is_utf8(charset));
-        let is_converted =
-            charset.map_or(Ok(false), |charset| self.converter.convert(charset, query.text, &mut text))?;
-        let tokens =
-            ddl::tokenize(&String::from_utf8_lossy(if is_converted { &text } else { query.text }), query.sql_mode);
-        let statement = ddl::parse(Cursor(&tokens), &query.database)?;
-        let open = self.open_transaction()?;
-        match statement {
-            Statement::Begin => open.has_body = true,
-            Statement::BeginXa => (open.has_body, open.is_xa, open.held) = (true, true, Some(Vec::new())),
-            Statement::Commit => return Ok(self.commit(event)),
-            Statement::Rollback if open.rows.is_empty() => self.end(),
-            Statement::Savepoint(name) => open.savepoints.push((name, open.held.get_or_insert_default().len())),
-            Statement::RollbackTo(name) if open.savepoints.iter().any(|(own, _)| *own == name) => {
-                while open.savepoints.pop_if(|(own, _)| *own != name).is_some() {}
-                open.held.get_or_insert_default().truncate(open.savepoints.last().map_or(0, |(_, length)| *length));
-            }
-            Statement::Rollback | Statement::RollbackTo(_) => {
-                return Err(Error::data("rows that were passed on are rolled back: start over with --fresh"));
-            }
-            Statement::EndXa(id, commits) => return self.end_xa(event, &id, commits),
-            // The rows so far go first, under the definitions that they were read with.
-            _ if harvest.rows > 0 => {
-                harvest.is_full = true;
-                return Ok(Some(event.frame.to_vec()));
-            }
-            other => {
-                let (is_ignored, has_body) = (open.is_ignored, open.has_body);
-                if !is_ignored {
-                    harvest.changes = self.track(other, query)?;
-                    harvest.is_full = !harvest.changes.is_empty();
-                }
-                if !has_body {
-                    self.end();
-                }
-            }
+        if let Some((name, key)) = mapped {
+            let captured = self.captured.get_mut(name).ok_or_else(malformed)?;
+            let so_far = open.rows.entry(key.clone()).or_default();
+            let skipped = open.delivered.get(key).map_or(0, |delivered| delivered.saturating_sub(*so_far));
+            captured.mark(mark);
+            let count = captured
+                .add(rows, skipped, &mut self.converter, &mut harvest.info)
+                .map_err(|error| error.within(name))?;
+            (*so_far, harvest.rows) = (*so_far + count, harvest.rows + count);
+            harvest.touched.extend((!harvest.touched.contains(name)).then(|| name.clone()));
+        }
+        harvest.bytes += event.frame.len();
+        for cascade in cascades {
+            self.end_batches(harvest)?;
+            harvest.rows += cascade.changes.len() as u64;
+            harvest.info.cascades.push(Cascade { batches_before: harvest.batches.len() as u32, ..cascade });
         }
         Ok(None)
     }
 
-    fn tracker(&mut self, sql_mode: u64) -> Tracker<'_> {
-        Tracker {
-            session: &self.converter.session,
-            definer: self.options.definer(),
-            dialect: Dialect { collations: &self.collations, sql_mode, is_mariadb: self.log.is_mariadb },
-            captured: &mut self.captured,
-            stream: &mut self.stream,
-            gtid: self.transaction.as_ref().and_then(|open| open.gtid.as_ref()),
-            changes: Vec::new(),
+    /// The split ends, and reads the transaction again once they are copied.
+    fn copy_blurred(&mut self, mut names: Vec<TableName>) -> Result<()> {
+        if self.options.mode != Mode::Cdc {
+            return Err(Error::data(format!(
+                "the parent of a foreign key of {} does not have the columns that the server shows: choose a later start",
+                names[0]
+            )));
         }
-    }
-
-    fn track(&mut self, statement: Statement, query: &Query) -> Result<Vec<(ChangeKind, Table)>> {
-        let statement = if self.log.lowers_names { statement.in_lower_case() } else { statement };
-        let mut tracker = self.tracker(query.sql_mode);
-        tracker.apply(statement, &query.database).map(|()| tracker.changes)
-    }
-
-    /// The prepared events stay in the state until they have all been read again.
-    fn end_xa(&mut self, event: Event, id: &str, commits: bool) -> Result<Option<Vec<u8>>> {
-        let open = self.transaction.as_mut().ok_or_else(malformed)?;
-        let is_copied = self
-            .stream
-            .settled
-            .as_ref()
-            .is_some_and(|settled| settled.includes(&self.stream.position, open.gtid.as_ref()));
-        match self.stream.prepared.get(id) {
-            Some(events) if commits && !std::mem::replace(&mut open.has_body, true) => {
-                return Ok(Some([&BASE64_STANDARD.decode(events).map_err(Error::internal)?, event.frame].concat()));
-            }
-            None if commits && !is_copied && !open.is_ignored => {
-                let advice = if self.options.mode == Mode::Cdc {
-                    "grant XA_RECOVER_ADMIN, and start over with --fresh"
-                } else {
-                    "choose an earlier start"
-                };
-                return Err(Error::data(format!(
-                    "an XA transaction commits that was prepared before the job's start: {advice}"
-                )));
-            }
-            _ => {}
-        }
-        self.stream.prepared.remove(id);
-        self.end();
-        Ok(None)
+        names.sort();
+        names.dedup();
+        self.stream.stale.extend(names.iter().map(|name| (name.clone(), true)));
+        self.stream.blurred = names;
+        Ok(())
     }
 }

@@ -78,7 +78,7 @@ impl Stream {
             Vec::from_iter(session.show("SHOW BINARY LOGS")?.into_iter().filter_map(|row| row.into_iter().next()));
         let Some(newest) = names.last() else { return Ok(None) };
         // After a failover, the GTIDs alone say where the job stands.
-        if Identity::read(session)?.server != position.server {
+        if !Identity::read(session)?.has_written(position) {
             return LogFile::read(newest);
         }
         let mut found = None;

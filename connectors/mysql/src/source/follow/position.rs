@@ -28,18 +28,25 @@ pub struct Position {
 /// What a server says of itself.
 pub struct Identity {
     pub server: String,
+    /// Stands for it in positions from MySQL 5.7 that have no UUID.
+    number: String,
     pub has_gtids: bool,
     pub is_mariadb: bool,
 }
 
 impl Identity {
     pub fn read(session: &Session) -> Result<Self> {
-        let row = session.show("SELECT @@version, @@server_id /*!80000 , @@server_uuid, @@gtid_mode */")?.concat();
+        let row = session.show("SELECT @@version, @@server_id /*!50700 , @@server_uuid, @@gtid_mode */")?.concat();
         Ok(Self {
             server: row[row.len().min(3) - 1].clone(),
+            number: if row[0].starts_with("5.") { row[1].clone() } else { String::new() },
             has_gtids: row.get(3).is_some_and(|mode| mode == "ON"),
             is_mariadb: row[0].contains("MariaDB"),
         })
+    }
+
+    pub fn has_written(&self, position: &Position) -> bool {
+        position.server == self.server || position.server == self.number
     }
 }
 
@@ -71,7 +78,7 @@ impl Position {
 
     /// Fails unless the position means the same on this server as on the one that it was taken from.
     pub fn check_server(&self, session: &Session) -> Result<()> {
-        if Identity::read(session)?.server == self.server {
+        if Identity::read(session)?.has_written(self) {
             return Ok(());
         }
         match (&self.gtids, Self::current(session)?.gtids) {
@@ -106,6 +113,12 @@ impl Position {
     /// Whether the transaction that begins at `start` lies before this position.
     pub fn includes(&self, start: &Self, gtid: Option<&Gtid>) -> bool {
         self.gtids.as_ref().zip(gtid).map_or_else(|| start.place() < self.place(), |(set, gtid)| set.has(gtid))
+    }
+
+    /// As `includes`, for a position that was read while transactions went on. The server lists a GTID a moment after its
+    /// rows can be seen.
+    pub fn may_include(&self, start: &Self, gtid: Option<&Gtid>) -> bool {
+        self.includes(start, gtid) || (self.server == start.server && start.place() < self.place())
     }
 }
 

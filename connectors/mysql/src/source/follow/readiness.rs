@@ -6,8 +6,7 @@ use weir_sdk::mysql::Failure;
 use weir_sdk::{Finding, Result, Table};
 
 use super::position::log_status;
-use crate::catalog::{ForeignKey, foreign_keys};
-use crate::session::{DENIED, SYNTAX_ERROR, Session};
+use crate::session::{DENIED, SYNTAX_ERROR, Session, UNKNOWN_TABLE};
 
 const SHORT_RETENTION_SECONDS: u64 = 24 * 3600;
 
@@ -47,13 +46,35 @@ fn unlogged_databases(session: &Session, tables: &[Table]) -> Result<Vec<Finding
     Ok(unlogged.map(problem).collect())
 }
 
+/// Amazon RDS purges the log by a setting of its own, and by default within minutes.
+fn hosted_retention(session: &Session) -> Result<Option<Finding>> {
+    let advice = "run CALL mysql.rds_set_configuration('binlog retention hours', 168)";
+    let sql = "SELECT value FROM mysql.rds_configuration WHERE name = 'binlog retention hours'";
+    Ok(match session.show(sql).map(|rows| rows.concat().concat().parse::<u64>().unwrap_or(0)) {
+        Ok(0) => Some(Finding::problem(format!(
+            "RDS purges the log as soon as it can, so the job would lose its place: {advice}"
+        ))),
+        Ok(hours) => (hours * 3600 < SHORT_RETENTION_SECONDS).then(|| {
+            Finding::warning(format!(
+                "RDS keeps the log for {hours} h, and a longer copy or pause loses the job's place: {advice}"
+            ))
+        }),
+        Err(failure) if DENIED.contains(&failure.code) || failure.code == UNKNOWN_TABLE => {
+            Some(Finding::warning(format!(
+                "the user can't read mysql.rds_configuration, and by default RDS purges the log within minutes: {advice}"
+            )))
+        }
+        Err(failure) => return Err(failure.into()),
+    })
+}
+
 pub fn findings(session: &Session, tables: &[Table]) -> Result<Vec<Finding>> {
     let names = "'log_bin', 'binlog_format', 'binlog_row_image', 'binlog_expire_logs_seconds', 'log_bin_compress', \
-                 'log_slave_updates', 'log_replica_updates', 'wsrep_on'";
+                 'log_slave_updates', 'log_replica_updates', 'wsrep_on', 'basedir'";
     let settings = session.show(&format!("SHOW GLOBAL VARIABLES WHERE Variable_name IN ({names})"))?;
     let setting = |name: &str| settings.iter().find(|row| row[0] == name).map(|row| row[1].as_str());
     let is_mariadb = setting("log_bin_compress").is_some();
-    let set = if is_mariadb { "SET GLOBAL" } else { "SET PERSIST" };
+    let set = if is_mariadb || setting("binlog_expire_logs_seconds").is_none() { "SET GLOBAL" } else { "SET PERSIST" };
     if setting("log_bin") != Some("ON") {
         return Ok(vec![Finding::problem(
             "the server keeps no binary log: start it with log_bin and binlog_format = ROW",
@@ -75,13 +96,16 @@ pub fn findings(session: &Session, tables: &[Table]) -> Result<Vec<Finding>> {
     findings.extend(unlogged_databases(session, tables)?);
     let account = session.account()?;
     // Each trial needs the same privilege as the step that it stands for, and changes nothing.
-    let is_denied = |trial: Result<_, Failure>| trial.is_err_and(|failure| DENIED.contains(&failure.code));
+    let is_granted = |trial: Result<_, Failure>| match trial {
+        Err(failure) if DENIED.contains(&failure.code) => Ok(false),
+        other => other.map(|_| true),
+    };
     let may_follow = if is_mariadb {
         session.has_global_privileges(&["REPLICATION SLAVE"])?
     } else {
-        !is_denied(session.show("SHOW BINLOG EVENTS LIMIT 0"))
+        is_granted(session.show("SHOW BINLOG EVENTS LIMIT 0"))?
     };
-    let trials = [("REPLICATION CLIENT", !is_denied(log_status(session))), ("REPLICATION SLAVE", may_follow)];
+    let trials = [("REPLICATION CLIENT", is_granted(log_status(session))?), ("REPLICATION SLAVE", may_follow)];
     for (privilege, _) in trials.iter().filter(|(_, is_granted)| !is_granted) {
         findings
             .push(Finding::problem(format!("the user lacks a privilege: run GRANT {privilege} ON *.* TO {account}")));
@@ -93,10 +117,8 @@ pub fn findings(session: &Session, tables: &[Table]) -> Result<Vec<Finding>> {
             "the server keeps its log for {seconds} s, and a longer copy or pause loses the job's place: run {set} binlog_expire_logs_seconds = 604800"
         )));
     }
-    for ForeignKey { table, name, .. } in foreign_keys(session, tables)?.into_iter().filter(|key| key.cascades) {
-        findings.push(Finding::warning(format!(
-            "{table}: what the foreign key {name} cascades to is not in the log, so the target misses it"
-        )));
+    if setting("basedir").is_some_and(|folder| folder.contains("/rdsdbbin")) {
+        findings.extend(hosted_retention(session)?);
     }
     Ok(findings)
 }

@@ -6,13 +6,13 @@ use serde_json::Map;
 use weir_sdk::builder::BatchBuilder;
 use weir_sdk::mysql::Value;
 use weir_sdk::source::{PollInfo, RowsInfo};
-use weir_sdk::{Error, Mark, Operation, RecordBatch, Result, Table};
+use weir_sdk::{Error, Mark, Operation, RecordBatch, Result, Table, TableInfo};
 
 use crate::binlog::charset::Charset;
 use crate::binlog::event::{Rows, RowsKind};
 use crate::binlog::table_map::{Layout, TableMap};
 use crate::binlog::{Bytes, address, has_bit, malformed, value};
-use crate::catalog::Shape;
+use crate::catalog::{History, Shape};
 use crate::column::Kind;
 use crate::ddl::Collations;
 use crate::session::Session;
@@ -41,7 +41,7 @@ impl Converter {
 }
 
 /// A column's stored bytes, or None for NULL, and whether they are differences to the image before.
-type Stored<'a> = (Option<&'a [u8]>, bool);
+pub type Stored<'a> = (Option<&'a [u8]>, bool);
 
 struct Reading {
     /// Among the columns in the log.
@@ -63,6 +63,7 @@ pub struct Captured {
     readings: Vec<Reading>,
     /// The key's columns in the log.
     key: Vec<usize>,
+    period_end: Option<usize>,
     batch: Option<BatchBuilder>,
     marks: Vec<Mark>,
     /// The last table map had the columns' names.
@@ -70,9 +71,48 @@ pub struct Captured {
     scratch: [Vec<u8>; 2],
 }
 
+pub fn split_image<'a>(
+    layouts: &[Layout],
+    images: &mut Bytes<'a>,
+    may_be_partial: bool,
+    out: &mut Vec<Stored<'a>>,
+) -> Result<()> {
+    let documents = || layouts.iter().filter(|layout| matches!(layout, Layout::Json(_))).count();
+    let partial = if may_be_partial && images.packed()? & 1 == 1 { images.take(documents().div_ceil(8))? } else { &[] };
+    let (nulls, mut document) = (images.take(layouts.len().div_ceil(8))?, 0);
+    out.clear();
+    for (index, layout) in layouts.iter().enumerate() {
+        let is_json = matches!(layout, Layout::Json(_));
+        out.push((
+            (!has_bit(nulls, index)).then(|| value::take(*layout, images)).transpose()?,
+            is_json && has_bit(partial, document),
+        ));
+        document += usize::from(is_json);
+    }
+    Ok(())
+}
+
 impl Captured {
     pub fn new(table: Table, zero_dates: ZeroDates) -> Result<Self> {
-        let (shape, decoder) = (shape_of(&table)?, Decoder::new(&table, zero_dates)?);
+        Self::of_shape(shape_of(&table)?, table, zero_dates)
+    }
+
+    /// Just these columns, as if they were the key.
+    pub fn of_columns(shape: Shape, names: &[String]) -> Result<Self> {
+        let columns = names.iter().filter_map(|name| shape.column(name));
+        let fields = columns.map(|column| Ok(column.field()?.with_nullable(true))).collect::<Result<Vec<_>>>()?;
+        let key = fields.iter().map(|field| field.name().clone()).collect();
+        let table =
+            Table::new(TableInfo { name: shape.name.clone(), key, changes: true, ..TableInfo::default() }, fields)?;
+        Self::of_shape(shape, table, ZeroDates::Keep)
+    }
+
+    fn of_shape(shape: Shape, table: Table, zero_dates: ZeroDates) -> Result<Self> {
+        let decoder = Decoder::new(&table, zero_dates)?;
+        let period_end = shape.history.as_ref().and_then(|history| match history {
+            History::Column(name) => shape.columns.iter().position(|column| column.name == *name),
+            History::Hidden => Some(shape.columns.len() + 1),
+        });
         let key = shape
             .columns
             .iter()
@@ -89,6 +129,7 @@ impl Captured {
             layouts,
             readings,
             key,
+            period_end,
             batch: None,
             marks: Vec::new(),
             is_named: false,
@@ -107,13 +148,16 @@ impl Captured {
                 "{what}. Its definition was changed outside the log, or before the job's start: start over with --fresh"
             ))
         };
-        // MariaDB keeps a long unique key as a hidden hash.
+        // MariaDB keeps a long unique key as a hidden hash, and Aliyun's RDS numbers the rows of a table without a key.
         let is_hidden = |index: usize| {
-            is_mariadb
-                && map.columns[index].layout == Layout::Integer(8)
-                && self.shape.indexes.iter().any(|index| !index.ordered)
+            let is_hash = is_mariadb && self.shape.indexes.iter().any(|index| !index.ordered);
+            let is_row_id = index == columns.len()
+                && self.shape.key().is_none()
+                && map.columns[index].name.as_ref().is_none_or(|name| name == "__#alibaba_rds_row_id#__");
+            map.columns[index].layout == Layout::Integer(8) && (is_hash || is_row_id)
         };
-        if map.columns.len() < columns.len() || !(columns.len()..map.columns.len()).all(is_hidden) {
+        let expected = columns.len() + if self.shape.history == Some(History::Hidden) { 2 } else { 0 };
+        if map.columns.len() < expected || !(expected..map.columns.len()).all(is_hidden) {
             return Err(mismatch(format!(
                 "the log has {} columns where {} are expected",
                 map.columns.len(),
@@ -159,21 +203,11 @@ impl Captured {
         Ok(())
     }
 
-    fn split_image<'a>(&self, images: &mut Bytes<'a>, may_be_partial: bool, out: &mut Vec<Stored<'a>>) -> Result<()> {
-        let documents = || self.layouts.iter().filter(|layout| matches!(layout, Layout::Json(_))).count();
-        let partial =
-            if may_be_partial && images.packed()? & 1 == 1 { images.take(documents().div_ceil(8))? } else { &[] };
-        let (nulls, mut document) = (images.take(self.layouts.len().div_ceil(8))?, 0);
-        out.clear();
-        for (index, layout) in self.layouts.iter().enumerate() {
-            let is_json = matches!(layout, Layout::Json(_));
-            out.push((
-                (!has_bit(nulls, index)).then(|| value::take(*layout, images)).transpose()?,
-                is_json && has_bit(partial, document),
-            ));
-            document += usize::from(is_json);
-        }
-        Ok(())
+    /// Whether the row is no earlier version that MariaDB keeps.
+    fn is_current(&self, image: &[Stored]) -> bool {
+        // The end of a current row's period is the last second that a TIMESTAMP has.
+        let end = self.period_end.and_then(|column| image.get(column)?.0);
+        end.is_none_or(|end| matches!(end, [0x7f | 0xff, 0xff, 0xff, 0xff, ..]))
     }
 
     /// Holds for the rows that are added next.
@@ -194,13 +228,15 @@ impl Captured {
         }
         let (mut first, mut second, mut count) = (Vec::new(), Vec::new(), 0);
         while !rows.images.0.is_empty() {
-            self.split_image(&mut rows.images, false, &mut first)?;
+            split_image(&self.layouts, &mut rows.images, false, &mut first)?;
             let changes: &[(Operation, &[Stored])] = match rows.kind {
                 RowsKind::Insert => &[(Operation::Insert, &first)],
                 RowsKind::Delete => &[(Operation::Delete, &first)],
                 RowsKind::Update | RowsKind::PartialUpdate => {
-                    self.split_image(&mut rows.images, rows.kind == RowsKind::PartialUpdate, &mut second)?;
-                    if self.key.iter().all(|column| first[*column] == second[*column]) {
+                    split_image(&self.layouts, &mut rows.images, rows.kind == RowsKind::PartialUpdate, &mut second)?;
+                    if !self.is_current(&second) {
+                        &[(Operation::Delete, &first)]
+                    } else if self.key.iter().all(|column| first[*column] == second[*column]) {
                         &[(Operation::UpdateBefore, &first), (Operation::UpdateAfter, &second)]
                     } else {
                         &[(Operation::Delete, &first), (Operation::Insert, &second)]
@@ -208,7 +244,7 @@ impl Captured {
                 }
             };
             count += 1;
-            if count > skipped {
+            if count > skipped && self.is_current(&first) {
                 self.push(changes, converter, info)?;
             }
         }

@@ -1,11 +1,14 @@
 //! Keeps the definitions of the captured tables in step with the statements in the log.
 
+mod parents;
+
 use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 use weir_sdk::{ChangeKind, Error, Result, Table, TableName};
 
 use super::Stream;
+use super::cascades::Standing;
 use super::rows::Captured;
 use crate::binlog::gtid::Gtid;
 use crate::binlog::table_map::TableMap;
@@ -27,12 +30,24 @@ pub struct Shadow {
     columns: Vec<Column>,
     former_names: Vec<Option<String>>,
     rewrites_rows: bool,
+    #[serde(default)]
+    purges_rows: bool,
+    /// A schema tool keeps its rows like those of the table that it is to replace.
+    #[serde(default)]
+    is_synced: bool,
 }
 
 impl Shadow {
     fn of(shape: Shape) -> Self {
         let former_names = shape.columns.iter().map(|column| Some(column.name.clone())).collect();
-        Self { columns: shape.columns.clone(), shape, former_names, rewrites_rows: false }
+        Self {
+            columns: shape.columns.clone(),
+            shape,
+            former_names,
+            rewrites_rows: false,
+            purges_rows: false,
+            is_synced: false,
+        }
     }
 
     fn shape(&self) -> Shape {
@@ -48,10 +63,19 @@ impl Shadow {
         let is_reborn = |(column, former): (&Column, &Option<String>)| {
             former.is_none() && self.former_names.contains(&Some(column.name.clone()))
         };
+        // A schema tool drops the rows that a new unique index refuses.
+        let unique = |shape: &Shape| shape.indexes.iter().filter(|index| index.unique).count();
         let rewrites_rows = self.rewrites_rows
+            || (is_shadow(&self.shape.name) && unique(&altered.shape) > unique(&self.shape))
             || altered.rewrites_rows
             || altered.shape.columns.iter().zip(&former_names).any(is_reborn);
-        Self { former_names, rewrites_rows, ..Self::of(altered.shape) }
+        Self {
+            former_names,
+            rewrites_rows,
+            purges_rows: altered.purges_rows,
+            is_synced: self.is_synced,
+            ..Self::of(altered.shape)
+        }
     }
 }
 
@@ -73,6 +97,25 @@ impl Stream {
             |ahead: &&super::Ahead| ahead.position.includes(&self.position, gtid) && ahead.tables.contains(name);
         self.ahead.iter().find(leads).map(|ahead| ahead.are_copied)
     }
+
+    pub(super) fn standing(&self, name: &TableName, gtid: Option<&Gtid>) -> Standing {
+        let mut overlaps = self.overlaps.iter().filter(|(until, _)| until.may_include(&self.position, gtid));
+        match self.lead_of(name, gtid) {
+            Some(true) => Standing::Ahead,
+            _ if overlaps.any(|(_, tables)| tables.contains(name)) => Standing::Overlapping,
+            _ => Standing::InStep,
+        }
+    }
+}
+
+fn is_shadow_of(shadow: &TableName, table: &TableName) -> bool {
+    is_shadow(shadow) && shadow.table.contains(&table.table)
+}
+
+fn unlogged_rows(what: &str) -> Error {
+    Error::data(format!(
+        "{what}, and the log does not hold those rows: start over with --fresh, in mode \"cdc\" or from a later `start`"
+    ))
 }
 
 impl Tracker<'_> {
@@ -83,7 +126,7 @@ impl Tracker<'_> {
     fn find(&self, name: &TableName) -> Option<Shadow> {
         let captured = self.captured.get(name).filter(|_| self.stream.lead_of(name, self.gtid).is_none());
         captured
-            .map(|captured| Shadow::of(captured.shape.clone()))
+            .map(|captured| Shadow::of(Shape { repartitioning: None, ..captured.shape.clone() }))
             .or_else(|| self.stream.shadows.iter().find(|shadow| shadow.shape.name == *name).cloned())
     }
 
@@ -100,11 +143,27 @@ impl Tracker<'_> {
                     }
                     self.put(&name, created)?;
                 }
+                if !if_missing || !exists {
+                    self.replace_parent(&name)?;
+                }
+            }
+            Statement::CreateTrigger(table, names) => {
+                let is_fed = |shadow: &&mut Shadow| {
+                    names.contains(&shadow.shape.name) && is_shadow_of(&shadow.shape.name, &table)
+                };
+                self.stream.shadows.iter_mut().filter(is_fed).for_each(|shadow| shadow.is_synced = true);
             }
             Statement::AlterTable(name, clauses, new_name) => {
+                self.alter_parent(&name, |alteration| alteration.alter(clauses))?;
                 self.alter(&name, |alteration| alteration.alter(clauses), new_name)?
             }
-            Statement::MoveRows(names) => names.iter().try_for_each(|name| self.copy_again(name))?,
+            Statement::Unreadable(name, new_name) => {
+                self.replace_parent(&name)?;
+                self.alter(&name, |_| Err(Error::data("the statement is not all text")), new_name)?
+            }
+            Statement::MoveRows(names) => {
+                names.iter().try_for_each(|name| self.copy_again(name).and_then(|()| self.replace_parent(name)))?
+            }
             Statement::CreateIndex(name, head, parts) => {
                 self.alter(&name, |mut altered| altered.add_index(head, Some(parts)).map(|()| altered.finish()), None)?
             }
@@ -128,14 +187,6 @@ impl Tracker<'_> {
                 self.changes
                     .extend(self.captured.get(&name).map(|captured| (ChangeKind::Truncate, captured.table.clone())));
             }
-            Statement::Write(names) => {
-                if let Some(name) = names.iter().find(|name| self.captured.contains_key(name) && self.is_followed(name))
-                {
-                    return Err(Error::data(format!(
-                        "a statement about {name} was logged as text, by a session whose binlog_format is not ROW: mend that, and start over with --fresh"
-                    )));
-                }
-            }
             _ => {}
         }
         Ok(())
@@ -143,10 +194,7 @@ impl Tracker<'_> {
 
     fn copy_again(&mut self, name: &TableName) -> Result<()> {
         if self.is_followed(name) && self.definer.options.mode != Mode::Cdc {
-            return Err(Error::data(format!(
-                "an ALTER TABLE has moved rows into or out of {name}, which the log does not hold: start over with --fresh, \
-                 in mode \"cdc\" or from a later `start`"
-            )));
+            return Err(unlogged_rows(&format!("an ALTER TABLE has moved rows into or out of {name}")));
         }
         self.put(name, None)
     }
@@ -190,7 +238,7 @@ impl Tracker<'_> {
             let name = shape.name.clone();
             let next_id = Shape::read(self.session, &name)?.and_then(|now| now.next_id);
             if next_id > shape.next_id {
-                self.put(&name, Some(Shadow::of(Shape { next_id, ..shape })))?;
+                self.put(&name, Some(Shadow::of(Shape { next_id, repartitioning: None, ..shape })))?;
             }
         }
         Ok(self.changes)
@@ -200,7 +248,13 @@ impl Tracker<'_> {
     fn create(&self, name: &TableName, body: Cursor, database: &str) -> Result<Option<Shape>> {
         let mut like = body.clone().brackets().filter(|inside| inside.is_at(&["like"])).unwrap_or(body);
         if like.eat("like") {
-            return Ok(self.find(&like.table(database)?).map(|model| Shape { name: name.clone(), ..model.shape() }));
+            let copy = |model: Shadow| Shape {
+                name: name.clone(),
+                foreign_keys: Vec::new(),
+                repartitioning: None,
+                ..model.shape()
+            };
+            return Ok(self.find(&like.table(database)?).map(copy));
         }
         let sql = "SELECT DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = ? UNION ALL SELECT @@collation_server";
         let (server, database_collation) =
@@ -245,6 +299,10 @@ impl Tracker<'_> {
         // Each name, with the name that its table had before. None if it has no table now.
         let mut origins = BTreeMap::<TableName, Option<TableName>>::new();
         for (from, to) in pairs {
+            // A schema tool points the keys to its new table a moment later.
+            if !is_shadow_of(&to, &from) {
+                self.rename_parent(&from, &to)?;
+            }
             let origin = origins.insert(from.clone(), None).unwrap_or(Some(from));
             origins.insert(to, origin);
         }
@@ -256,20 +314,32 @@ impl Tracker<'_> {
             match origin {
                 Some(origin) if origin == name => {}
                 Some(origin) => {
+                    let replaces = self.captured.contains_key(name) && self.is_followed(name);
                     // Only a schema tool's table is known to hold the rows of the one that it replaces.
-                    let is_swap =
-                        is_shadow(origin) && origin.table.contains(&name.table) && self.captured.contains_key(name);
-                    let renamed = |old: Shadow| Shadow {
-                        shape: Shape { name: name.clone(), ..old.shape },
-                        rewrites_rows: old.rewrites_rows || !is_swap,
-                        ..old
-                    };
+                    let is_swap = replaces
+                        && is_shadow_of(origin, name)
+                        && definition.as_ref().is_some_and(|old| self.is_synced(old));
+                    if replaces && !is_swap && self.definer.options.mode != Mode::Cdc {
+                        return Err(unlogged_rows(&format!("{origin} has taken the place of {name}")));
+                    }
+                    let renamed =
+                        |old: Shadow| Shadow { rewrites_rows: old.rewrites_rows || !is_swap, ..old.renamed(name) };
                     self.put(name, definition.map(renamed))?;
+                    if is_shadow(origin) {
+                        self.replace_parent(name)?;
+                    }
                 }
                 None => self.remove(name),
             }
         }
         Ok(())
+    }
+
+    /// pt-online-schema-change feeds its table by triggers, and gh-ost keeps a log of its own beside it.
+    fn is_synced(&self, shadow: &Shadow) -> bool {
+        let TableName { database, table } = &shadow.shape.name;
+        let log = table.strip_suffix("_gho").map(|stem| TableName::new(database, format!("{stem}_ghc")));
+        shadow.is_synced || self.stream.shadows.iter().any(|other| Some(&other.shape.name) == log.as_ref())
     }
 
     /// With no `definition`, the log does not tell what the table is now.
@@ -279,11 +349,17 @@ impl Tracker<'_> {
             self.stream.shadows.extend(definition.filter(|_| is_shadow(name)));
             self.stream.shadows.drain(..self.stream.shadows.len().saturating_sub(MOST_SHADOWS));
         } else if self.is_followed(name) {
+            if let Some(purged) = definition.as_ref().filter(|definition| definition.purges_rows) {
+                self.stream.purged.push((name.clone(), purged.columns.clone()));
+                return self.copy_again(name);
+            }
             match definition.filter(|definition| !definition.rewrites_rows || self.definer.options.mode != Mode::Cdc) {
                 Some(definition) => {
+                    let mut shape = definition.shape();
+                    self.find_parents(&mut shape)?;
                     let table = self
                         .definer
-                        .define_from_log(definition.shape(), &definition.former_names)
+                        .define_from_log(shape, &definition.former_names)
                         .map_err(|error| error.within(name))?;
                     self.changes.push((ChangeKind::Define, table.clone()));
                     self.captured.insert(name.clone(), Captured::new(table, self.definer.zero_dates(name))?);

@@ -8,16 +8,17 @@ use weir_sdk::{ChangeKind, Error, Finding, Result, Table, TableName};
 use super::Committer;
 use crate::SYSTEM;
 use crate::catalog::{Kind, Shape};
-use crate::session::check_name;
+use crate::session::{check_column_name, check_name};
 use crate::sink::apply::check_cascade;
 use crate::sink::config::Options;
 use crate::sink::evolve::{Alteration, evolve};
-use crate::sink::landing::{Landing, choose, has_key, match_columns};
+use crate::sink::landing::{Landing, choose, has_key, match_columns, relation};
 use crate::sink::types::column_type;
 use crate::source::Origin;
 
 fn with_state(plan: TablePlan, landing: Landing) -> Result<TablePlan> {
-    Ok(TablePlan { state: serde_json::to_value(landing)?, ..plan })
+    let keeps_omitted = landing.write == Write::Upsert;
+    Ok(TablePlan { state: serde_json::to_value(landing)?, finds_rows: true, keeps_omitted, ..plan })
 }
 
 impl Committer {
@@ -29,7 +30,8 @@ impl Committer {
         dropped_at: Option<u64>,
     ) -> Result<TablePlan> {
         let (table, options) = (&target.table, &target.options);
-        [name.database.as_str(), &name.table].into_iter().chain(table.column_names()).try_for_each(check_name)?;
+        let names = [&name.database, &name.table].map(|name| check_name(name)).into_iter();
+        Error::all(names.chain(table.column_names().map(check_column_name)).filter_map(Result::err))?;
         let is_read = table
             .native(SYSTEM)
             .is_some_and(|origin: Origin| origin.server == self.identity && origin.reads.contains(name));
@@ -60,9 +62,9 @@ impl Committer {
             column_types,
             ..TablePlan::default()
         };
-        let any_row = existing
-            .as_ref()
-            .map(|shape| self.session.select_one(&format!("SELECT 1 FROM {} LIMIT 1", shape.alone(name)), &[]));
+        let any_row = existing.as_ref().map(|shape| {
+            self.session.select_one(&format!("SELECT 1 FROM {} LIMIT 1", relation(table, name, shape)), &[])
+        });
         let holds_rows = any_row.transpose()?.flatten().is_some();
         if !self.awaits_before_sql {
             check_existing(options.existing, holds_rows && !target.joins)?;
@@ -122,7 +124,7 @@ impl Committer {
         let mut landing = Landing { change: landing.change + 1, destroys: false, alterations: Vec::new(), ..landing };
         match (kind, previous) {
             (ChangeKind::Define, Some(previous)) => {
-                table.column_names().try_for_each(check_name)?;
+                table.column_names().try_for_each(check_column_name)?;
                 landing.alterations = evolve(target, &previous, &mut plan.findings)?;
                 if landing.alterations.iter().any(|alteration| matches!(alteration, Alteration::Key(_))) {
                     if !landing.is_created {
@@ -134,6 +136,12 @@ impl Committer {
                     (plan.delivery, plan.distribution) = choose(table, None, landing.write)?;
                 }
             }
+            (ChangeKind::Reset, _)
+                if let Some(warning) = SchemaChanges::withholds_purge(options.schema_changes, target)? =>
+            {
+                landing.is_exclusive = false;
+                plan.findings.push(warning);
+            }
             (ChangeKind::Reset, _) => {
                 let may_empty = landing.is_exclusive || options.existing == Some(Existing::Overwrite);
                 landing.destroys = landing.undo.removes_rows(target, may_empty, landing.was_copied)?;
@@ -144,6 +152,7 @@ impl Committer {
                 (landing.destroys, warning) =
                     SchemaChanges::follows_removal(options.schema_changes, kind, target, target.origin.is_some())?;
                 landing.is_dropped = landing.destroys && kind == ChangeKind::Drop && !target.shared;
+                landing.is_exclusive &= landing.destroys;
                 plan.findings.extend(warning);
             }
             (ChangeKind::Define, None) => {}

@@ -21,6 +21,7 @@ const SILENCE: Duration = Duration::from_secs(10);
 
 pub struct Reading {
     pub consumer: BaseConsumer<Faults>,
+    config: ClientConfig,
     faults: Faults,
     /// The next offset of each partition that is followed.
     next: HashMap<(String, u32), u64>,
@@ -60,7 +61,13 @@ impl Reading {
             ("fetch.error.backoff.ms", "100"),
         ];
         let consumer = with_defaults(config, &defaults).create_with_context(faults.clone()).map_err(refusal)?;
-        Ok(Self { consumer, faults: faults.clone(), next: HashMap::new(), heard_at: Instant::now() })
+        Ok(Self {
+            consumer,
+            config: config.clone(),
+            faults: faults.clone(),
+            next: HashMap::new(),
+            heard_at: Instant::now(),
+        })
     }
 
     /// The first offset that is kept, and the one after the last that is committed.
@@ -101,12 +108,21 @@ impl Reading {
         }
     }
 
+    /// It lies beyond the end of `bounds` while a transaction is open.
+    fn uncommitted_end(&self, waiter: &mut Waiter, topic: &str, number: u32) -> Result<u64> {
+        let config = self.config.clone().set("isolation.level", "read_uncommitted").clone();
+        let consumer: BaseConsumer<Faults> = config.create_with_context(self.faults.clone()).map_err(refusal)?;
+        let bounds = self.faults.persist(waiter, |wait| consumer.fetch_watermarks(topic, number as i32, wait));
+        super::drop_later(consumer);
+        bounds.map(|(_, end)| end as u64)
+    }
+
     fn check_offset(&self, waiter: &mut Waiter, topic: &str, number: u32, offset: u64) -> Result<()> {
         let fault = match self.bounds(waiter, topic, number)? {
             (first, _) if offset < first => {
                 format!("the offsets {offset}..{} were deleted before they were read", first - 1)
             }
-            (_, end) if offset > end => {
+            (_, end) if offset > end && offset > self.uncommitted_end(waiter, topic, number)? => {
                 format!("it ends at offset {end}, before {offset}: the topic may have been made anew")
             }
             _ => return Ok(()),

@@ -9,6 +9,7 @@ use pulsar::proto::{CommandGetLastMessageIdResponse, MessageIdData};
 use weir_contract::message::Position;
 use weir_contract::{Error, Result};
 
+use super::anchor::{Anchor, made_anew};
 use super::link::{Link, command};
 use super::{Session, entry};
 use crate::bindings::weir::connector::queue::{Partition, Place, Run};
@@ -27,6 +28,7 @@ pub struct Followed {
     next: Position,
     /// The messages that the broker may still send. A batch may overdraw them.
     permits: i64,
+    anchor: Option<Anchor>,
 }
 
 #[derive(Clone, Copy)]
@@ -100,8 +102,23 @@ impl Session {
         Ok(self.bounds(partition, Cursor::Durable).await?.consumer_mark_delete_position)
     }
 
-    /// The first entry from a cursor on that was published at or after a time. It takes a connection of its own.
     async fn first(&mut self, partition: &Partition, cursor: Cursor, time: i64) -> Result<Option<Position>> {
+        Ok(self.first_entry(partition, cursor, time).await?.map(|entry| entry.position))
+    }
+
+    pub(super) fn anchor(&self, partition: &Partition) -> Option<&Anchor> {
+        let is_it =
+            |own: &&Followed| own.partition.topic == partition.topic && own.partition.number == partition.number;
+        self.followed.values().find(is_it)?.anchor.as_ref()
+    }
+
+    pub(super) async fn check_anchor(&mut self, partition: &Partition, anchor: Anchor, next: Position) -> Result<()> {
+        let found = self.first_entry(partition, Cursor::From(anchor.position), 0).await?;
+        found.map_or(Ok(()), |found| anchor.check(partition, &found, next))
+    }
+
+    /// The first entry from a cursor on that was published at or after a time. It takes a connection of its own.
+    async fn first_entry(&mut self, partition: &Partition, cursor: Cursor, time: i64) -> Result<Option<Anchor>> {
         let mut probe = Self::new(self.links.login.clone(), None);
         let Some(end) = probe.end(partition).await? else { return Ok(None) };
         let skipped = probe.bounds(partition, cursor).await?.consumer_mark_delete_position;
@@ -118,8 +135,10 @@ impl Session {
             else {
                 continue;
             };
-            if payload.metadata.publish_time.cast_signed() >= time {
-                break Some(Position { offset: next.offset - 1, ..next });
+            // The broker may begin with the entry before the one that was asked for.
+            let is_early = matches!(cursor, Cursor::From(start) if next <= start);
+            if payload.metadata.publish_time.cast_signed() >= time && !is_early {
+                break Some(Anchor::new(Position { offset: next.offset - 1, ..next }, &payload.metadata, None));
             } else if next >= end {
                 break None;
             }
@@ -154,6 +173,9 @@ impl Session {
 
     pub(super) async fn follow(&mut self, partition: Partition, start: Position) -> Result<()> {
         let entry = Position { index: 0, ..start };
+        if start.offset > 0 && self.end(&partition).await?.is_some_and(|end| end < entry) {
+            return Err(made_anew(&partition));
+        }
         // The broker moves a subscription on when messages expire. They may still be retained.
         let passed = self.acknowledged(&partition).await?.as_ref().and_then(after);
         if let Some(passed) = passed.filter(|passed| *passed > entry && start != Position::default())
@@ -171,7 +193,10 @@ impl Session {
         }
         let (link, consumer_id) = self.subscribe(&partition, Cursor::From(start)).await?;
         link.post(command!(Flow, flow: CommandFlow { consumer_id, message_permits: FIRST_PERMITS, }));
-        self.followed.insert(consumer_id, Followed { partition, link, next: start, permits: FIRST_PERMITS.into() });
+        self.followed.insert(
+            consumer_id,
+            Followed { partition, link, next: start, permits: FIRST_PERMITS.into(), anchor: None },
+        );
         Ok(())
     }
 
@@ -205,15 +230,14 @@ impl Session {
                         .link
                         .post(command!(Flow, flow: CommandFlow { consumer_id: message.consumer_id, message_permits, }));
                 }
-                if end > followed.next {
+                if followed.next.offset > 0 && end < (Position { index: 0, ..followed.next }) {
+                    return Err(made_anew(&followed.partition));
+                } else if end > followed.next {
+                    let position = Position { offset: end.offset - 1, ..end };
+                    followed.anchor = Some(Anchor::new(position, &payload.metadata, followed.anchor.as_ref()));
                     let run = run_for(&mut runs, &followed.partition.topic, followed.partition.number);
                     let before = run.messages.len();
-                    count += entry::unpack(
-                        Position { offset: end.offset - 1, ..end },
-                        followed.next,
-                        payload,
-                        &mut run.messages,
-                    );
+                    count += entry::unpack(position, followed.next, payload, &mut run.messages);
                     (run.next, followed.next, bytes) = (end.into(), end, bytes + run.messages.len() - before);
                 }
             }

@@ -37,11 +37,24 @@ struct Batch {
 }
 
 impl Session {
-    pub(super) async fn producer(&mut self, topic: &str, number: u32) -> Result<&mut Producer> {
+    /// The broker creates it for its first producer, as the namespace's policy says.
+    pub(super) async fn create_topic(&mut self, topic: &str, subscription: Option<String>) -> Result<()> {
+        for number in 0..self.partitions(topic).await?.max(1) {
+            self.producer(topic, number, subscription.clone()).await?;
+        }
+        Ok(())
+    }
+
+    async fn producer(
+        &mut self,
+        topic: &str,
+        number: u32,
+        initial_subscription_name: Option<String>,
+    ) -> Result<&mut Producer> {
         let name = self.full_name(&Partition { topic: topic.to_owned(), number }).await?;
         if !self.producers.contains_key(&name) {
             let (link, producer_id) = (self.links.owner_of(&name).await?, self.links.next_id());
-            let ask = |request_id| command!(Producer, producer: CommandProducer { topic: name.clone(), producer_id, request_id, user_provided_producer_name: Some(false), });
+            let ask = |request_id| command!(Producer, producer: CommandProducer { topic: name.clone(), producer_id, request_id, initial_subscription_name, user_provided_producer_name: Some(false), });
             let answer = self.links.ask(&link, ask).await?.producer_success.unwrap_or_default();
             self.producers
                 .insert(name.clone(), Producer { link, id: producer_id, name: answer.producer_name, sequence: 0 });
@@ -52,7 +65,7 @@ impl Session {
     async fn send_batch(&mut self, topic: &str, number: u32, batch: Batch) -> Result<()> {
         self.await_receipts(MOST_UNANSWERED).await?;
         let codec = self.codec;
-        let producer = self.producer(topic, number).await?;
+        let producer = self.producer(topic, number, None).await?;
         let (sequence_id, last) = (producer.sequence, producer.sequence + batch.count as u64 - 1);
         let (partition_key, partition_key_b64_encoded) = batch.key.unzip();
         let metadata = MessageMetadata {
@@ -84,7 +97,7 @@ impl Session {
     pub(super) async fn send(&mut self, topic: &str, mut messages: &[u8]) -> Result<Vec<(u32, String)>> {
         let (partitions, any) = (self.partitions(topic).await?.max(1), crate::random() as u32);
         // A proxy tells the limit only on a link to a broker.
-        let limit = self.producer(topic, 0).await?.link.largest_message.saturating_sub(MARGIN);
+        let limit = self.producer(topic, 0, None).await?.link.largest_message.saturating_sub(MARGIN);
         let (mut batches, mut refusals) = (BTreeMap::<u32, Batch>::new(), Vec::new());
         for index in 0.. {
             if messages.is_empty() {
