@@ -14,7 +14,8 @@ from tests.support.mysql_jobs import numbers
 
 SCHEMA = f"""
     CREATE TABLE a (id INT PRIMARY KEY, code VARCHAR(9) NOT NULL UNIQUE, v INT);
-    CREATE TABLE b (id INT PRIMARY KEY, a INT, v INT, FOREIGN KEY (a) REFERENCES a (id) ON DELETE CASCADE ON UPDATE CASCADE);
+    CREATE TABLE b (id INT PRIMARY KEY, a INT, v INT,
+        FOREIGN KEY (a) REFERENCES a (id) ON DELETE CASCADE ON UPDATE CASCADE);
     CREATE TABLE c (id INT PRIMARY KEY, b INT, code VARCHAR(9), v INT,
         FOREIGN KEY (b) REFERENCES b (id) ON DELETE SET NULL ON UPDATE SET NULL,
         FOREIGN KEY (code) REFERENCES a (code) ON DELETE CASCADE ON UPDATE CASCADE);
@@ -209,3 +210,51 @@ def test_a_parent_that_the_account_can_t_see_refuses_the_job(db):
     )
     url = f"{db.mysql.url.replace('root', db.src)}/{db.src}"
     assert "owner" in db.catch_up({"url": url}, code=2).stderr
+
+
+def test_a_start_in_the_past_knows_the_keys_before_the_log_names_their_tables(db):
+    db.source(FAMILY.format("ON DELETE CASCADE"))
+    db.copy()
+    file, offset = db.mysql.log_status()[:2]
+    db.source("DELETE FROM p WHERE id = 1; INSERT INTO c VALUES (5, 2, '')")
+    db.weir.run(
+        db.cdc({"mode": "binlog", "start": f"{file}:{offset}"}, {"existing": "append"}), "--until-caught-up", "--fresh"
+    )
+    db.assert_copied()
+
+
+def test_a_targets_own_cascade_takes_no_later_row(db, pg):
+    pg.sql(
+        "CREATE TABLE p (id int PRIMARY KEY); CREATE TABLE c (id int PRIMARY KEY, p int REFERENCES p ON DELETE CASCADE)"
+    )
+    tables, rows = FAMILY.format("ON DELETE CASCADE").split("INSERT", 1)
+    db.source(tables.strip(";\n "))
+    db.catch_up(sink=pg.stage())
+    db.source(f"INSERT {rows}")
+    db.catch_up(sink=pg.stage())
+    db.source("INSERT INTO c VALUES (7, 2, ''); DELETE FROM p WHERE id = 1; INSERT INTO p VALUES (1)")
+    db.source("INSERT INTO c VALUES (8, 1, '')")
+    db.catch_up(sink=pg.stage())
+    assert pg.sql("SELECT id FROM c ORDER BY id") == [(7,), (8,), (20,)]
+
+
+def test_the_rename_of_a_keys_column_can_t_be_withheld(db):
+    db.source(FAMILY.format("ON DELETE CASCADE"))
+    db.catch_up()
+    db.source("ALTER TABLE c RENAME COLUMN p TO q; DELETE FROM p WHERE id = 1")
+    assert "renamed to q" in db.catch_up(sink={"schema_changes": "additive"}, code=2).stderr
+    db.catch_up()
+    db.assert_mirrored()
+
+
+def test_a_child_is_found_whose_text_only_the_collation_takes_for_its_parents(db):
+    db.source(
+        "CREATE TABLE p (id VARCHAR(9) PRIMARY KEY); INSERT INTO p VALUES ('Łódź'), ('Köln'), ('Bern');"
+        "CREATE TABLE c (id INT PRIMARY KEY, p VARCHAR(9), FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE);"
+        "INSERT IGNORE INTO c VALUES (1, 'Lodz'), (2, 'Koln'), (3, 'BERN')"
+    )
+    db.catch_up()
+    for name in ("Łódź", "Köln"):
+        db.source(f"DELETE FROM p WHERE id = '{name}'")
+        db.catch_up()
+        db.assert_mirrored()

@@ -40,7 +40,8 @@ def mirror(db, request):
 @pytest.mark.parametrize("remedy", [["verify", "--repair"], ["resync", "--table=*.t"]])
 def test_a_restored_target_stops_the_job_until_it_is_mended(db, mirror, remedy):
     db.source(
-        "CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE idle LIKE t; INSERT INTO t VALUES (1); INSERT INTO idle VALUES (1)"
+        "CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE idle LIKE t; INSERT INTO t VALUES (1); "
+        "INSERT INTO idle VALUES (1)"
     )
     mirror.catch_up()
     mirror.back_up("t")
@@ -87,19 +88,23 @@ def test_a_killed_job_does_not_take_its_target_for_restored(db, mirror):
 
 def test_a_row_moves_between_the_partitions_of_a_target_with_a_wider_key(db, mirror):
     db.source(
-        "CREATE TABLE t (id INT PRIMARY KEY, day INT NOT NULL, v INT); INSERT INTO t VALUES (1, 5, 0), (2, 5, 0), (3, 5, 0)"
+        "CREATE TABLE t (id INT PRIMARY KEY, day INT NOT NULL, v INT); "
+        "INSERT INTO t VALUES (1, 5, 0), (2, 5, 0), (3, 5, 0)"
     )
-    table = "CREATE TABLE t (id INT, day INT, v INT, PRIMARY KEY (id, day)) PARTITION BY RANGE (day)"
+    table = "CREATE TABLE t (id INT, day INT, v INT, own INT, PRIMARY KEY (id, day)) PARTITION BY RANGE (day)"
     parts = "; CREATE TABLE t0 PARTITION OF t FOR VALUES FROM (0) TO (10); CREATE TABLE t1 PARTITION OF t DEFAULT"
     mirror.sql(
         table + (parts if mirror.pg else "(PARTITION p0 VALUES LESS THAN (10), PARTITION p1 VALUES LESS THAN MAXVALUE)")
     )
+    assert "unique key is wider" in mirror.catch_up(code=2, existing="append").stderr
     mirror.catch_up()
+    mirror.sql("UPDATE t SET own = 7")
     db.source(
-        "UPDATE t SET day = 15 WHERE id < 3; UPDATE t SET day = 16, v = 1 WHERE id = 1; DELETE FROM t WHERE id = 2; UPDATE t SET v = 2 WHERE id = 3"
+        "UPDATE t SET day = 15 WHERE id < 3; UPDATE t SET day = 16, v = 1 WHERE id = 1; "
+        "DELETE FROM t WHERE id = 2; UPDATE t SET v = 2 WHERE id = 3"
     )
     mirror.catch_up()
-    assert mirror.sql("SELECT * FROM t ORDER BY id") == [(1, 16, 1), (3, 5, 2)]
+    assert mirror.sql("SELECT * FROM t ORDER BY id") == [(1, 16, 1, 7), (3, 5, 2, 7)]
     db.weir.host("verify", mirror.job())
 
 
@@ -127,7 +132,8 @@ def test_a_targets_own_column_stays_beside_a_second_unique_index(db):
 
 def test_the_error_value_of_an_enum_is_copied_and_followed(db):
     db.source(
-        "CREATE TABLE t (id INT PRIMARY KEY, e ENUM('a', 'b'), v TEXT); INSERT INTO t VALUES (1, 'no', ''), (2, 'a', '')"
+        "CREATE TABLE t (id INT PRIMARY KEY, e ENUM('a', 'b'), v TEXT); "
+        "INSERT INTO t VALUES (1, 'no', ''), (2, 'a', '')"
     )
     db.catch_up()
     db.source("UPDATE t SET e = 'no' WHERE id = 2; UPDATE t SET v = 'x'; INSERT INTO t VALUES (3, 'b', '')")
@@ -139,7 +145,8 @@ def test_the_error_value_of_an_enum_is_copied_and_followed(db):
 def test_a_row_may_have_more_long_numbers_than_a_statement_has_placeholders(db):
     document = "[" + ",".join(["0.1234567890123456"] * 22_000) + "]"
     db.source(
-        f"CREATE TABLE t (id INT PRIMARY KEY, a JSON, b JSON, c JSON); SET @d = '{document}'; INSERT INTO t VALUES (1, @d, @d, @d)"
+        f"CREATE TABLE t (id INT PRIMARY KEY, a JSON, b JSON, c JSON); SET @d = '{document}'; "
+        "INSERT INTO t VALUES (1, @d, @d, @d)"
     )
     db.copy()
     db.assert_copied()

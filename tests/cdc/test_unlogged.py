@@ -105,7 +105,8 @@ def test_a_table_with_system_versioning_gives_its_current_rows(db):
     db.source("UPDATE t SET v = 5 WHERE id = 1")
     db.catch_up()
     db.source(
-        "UPDATE t SET v = 6 WHERE id = 1; DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (3, 3); DELETE HISTORY FROM t"
+        "UPDATE t SET v = 6 WHERE id = 1; DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (3, 3); "
+        "DELETE HISTORY FROM t"
     )
     db.catch_up()
     assert db.target("SELECT id, v FROM t ORDER BY id") == [(1, 6), (3, 3)]
@@ -127,7 +128,9 @@ def test_a_hidden_last_column_of_a_table_without_a_key_is_passed_over(db):
 @pytest.mark.needs("client_programs")
 def test_a_short_retention_on_rds_is_named(weir, new_server, mysql, tmp_path):
     # A server tells where it is installed, and RDS has a folder of that name.
-    (tmp_path / "rdsdbbin").symlink_to(mysql.home)
+    (tmp_path / "rdsdbbin").mkdir()
+    for part in ("lib", "share"):
+        (tmp_path / "rdsdbbin" / part).symlink_to(mysql.home / part)
     server = new_server(f"--basedir={tmp_path}/rdsdbbin")
     server.sql(
         f"CREATE DATABASE shop; USE shop; {PLAIN}; CREATE TABLE mysql.rds_configuration (name TEXT, value TEXT);"

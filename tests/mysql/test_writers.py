@@ -79,15 +79,17 @@ def test_a_later_row_without_a_cursor_comes_once(db):
 
 
 @pytest.mark.parametrize("refill", [3, 4000])
-def test_a_counter_that_starts_again_stops_the_job(db, refill):
+def test_a_counter_that_starts_again_gives_its_rows_or_stops_the_job(db, refill):
     fill = "INSERT INTO t SELECT NULL, {} FROM {}"
     db.source("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, v INT);" + fill.format(1, numbers(3000)))
     source = {"mode": "incremental", "cursor": "id"}
     db.copy(source)
-    # The server keeps a table's time of creation in seconds.
-    time.sleep(1)
     db.source("TRUNCATE t;" + fill.format(2, numbers(refill)))
-    assert "cursor has gone back" in db.copy(source, code=1).stderr
+    if refill < 3000:
+        assert "cursor has gone back" in db.copy(source, code=1).stderr
+    else:
+        db.copy(source)
+        db.assert_copied()
 
 
 def test_the_rows_of_an_hour_that_repeats_come(db):
@@ -101,7 +103,8 @@ def test_the_rows_of_an_hour_that_repeats_come(db):
 
 def test_a_throttle_does_not_keep_a_condition_from_its_index(db):
     db.source(
-        f"CREATE TABLE t (id INT PRIMARY KEY, k INT, v INT, KEY (k)); INSERT INTO t SELECT i, i % 300, i FROM {numbers(90_000)}; ANALYZE TABLE t"
+        "CREATE TABLE t (id INT PRIMARY KEY, k INT, v INT, KEY (k)); "
+        f"INSERT INTO t SELECT i, i % 300, i FROM {numbers(90_000)}; ANALYZE TABLE t"
     )
     counters = "performance_schema.table_io_waits_summary_by_table"
     fetched = f"SELECT COUNT_FETCH FROM {counters} WHERE OBJECT_SCHEMA = '{db.src}'"

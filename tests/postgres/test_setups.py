@@ -14,7 +14,8 @@ from tests.support.postgres import Database, Pooler
 
 FAMILY = """
     CREATE TABLE m (id int PRIMARY KEY, v text); CREATE SCHEMA chunks;
-    CREATE TABLE chunks.c () INHERITS (m); CREATE TABLE chunks.d () INHERITS (chunks.c); CREATE TABLE chunks.e () INHERITS (m);
+    CREATE TABLE chunks.c () INHERITS (m); CREATE TABLE chunks.d () INHERITS (chunks.c);
+    CREATE TABLE chunks.e () INHERITS (m);
     INSERT INTO m VALUES (1, 'm'); INSERT INTO chunks.c VALUES (1, 'c'), (2, 'c'); INSERT INTO chunks.d VALUES (3, 'd');
     INSERT INTO chunks.e VALUES (4, 'e')"""
 
@@ -43,9 +44,17 @@ def test_each_row_of_a_table_with_heirs_comes_once(weir, pg, tables, expected):
     weir.host("verify", job)
 
 
+def test_a_table_with_heirs_needs_a_key_for_its_changed_rows(weir, pg):
+    pg.sql(FAMILY + "; ALTER TABLE m ADD at timestamp")
+    source = pg.stage(tables=["m"], mode="incremental", cursor="at")
+    assert "set `key`" in weir.run(weir.job(source=source, sink=PRINT), code=2).stderr
+    assert len(weir.run(weir.job(source={**source, "key": ["id", "v"]}, sink=PRINT)).rows) == 5
+
+
 def test_changes_reach_the_heirs_of_a_target(weir, pg):
     pg.sql(
-        "CREATE TABLE t (id bigint PRIMARY KEY, v text); CREATE TABLE heir () INHERITS (t); INSERT INTO heir VALUES (1, 'a'), (2, 'b')"
+        "CREATE TABLE t (id bigint PRIMARY KEY, v text); CREATE TABLE heir () INHERITS (t); "
+        "INSERT INTO heir VALUES (1, 'a'), (2, 'b')"
     )
     source = script([step("delete", (1, "a")), step("insert", (2, "new"), (3, "c"))])
     weir.run(weir.job(source=source, sink=pg.stage(existing="append")))
@@ -55,7 +64,8 @@ def test_changes_reach_the_heirs_of_a_target(weir, pg):
 def test_infinite_dates_and_nan_are_copied_as_they_are(weir, pg):
     pg.sql(
         "CREATE TABLE t (d date, a timestamp, b timestamptz, n numeric(9, 2), w numeric(60, 2), id serial PRIMARY KEY);"
-        "INSERT INTO t VALUES ('infinity', 'infinity', '-infinity', 'NaN', 1), ('-infinity', '-infinity', 'infinity', 1, 'NaN')"
+        "INSERT INTO t VALUES ('infinity', 'infinity', '-infinity', 'NaN', 1), ('-infinity', '-infinity', "
+        "'infinity', 1, 'NaN')"
     )
     job = weir.job(source=pg.stage(tables=["t"]), sink=pg.stage(table="copy.t"))
     weir.run(job)
@@ -75,7 +85,8 @@ def test_check_names_a_column_that_postgres_can_t_have(db, pg, name):
 
 def test_a_numeric_without_digits_becomes_a_decimal(db, pg):
     pg.sql(
-        "CREATE TABLE t (id int PRIMARY KEY, n numeric); INSERT INTO t VALUES (1, 9.5), (2, 10.25), (3, 1e40), (4, 'NaN')"
+        "CREATE TABLE t (id int PRIMARY KEY, n numeric); "
+        "INSERT INTO t VALUES (1, 9.5), (2, 10.25), (3, 1e40), (4, 'NaN')"
     )
     result = db.copy(pg.stage(), errors={"max_rows": 2})
     assert db.target("SELECT MAX(n), COUNT(*) FROM t") == [(Decimal("10.25"), 2)]
@@ -86,7 +97,8 @@ def test_a_numeric_without_digits_becomes_a_decimal(db, pg):
 
 def test_an_array_fits_a_json_column(db, pg):
     pg.sql(
-        """CREATE TABLE t (id int PRIMARY KEY, a int[], b text[]); INSERT INTO t VALUES (1, '{1,NULL}', '{{"a,b"},{NULL}}'), (2, '{}', NULL)"""
+        """CREATE TABLE t (id int PRIMARY KEY, a int[], b text[]); """
+        """INSERT INTO t VALUES (1, '{1,NULL}', '{{"a,b"},{NULL}}'), (2, '{}', NULL)"""
     )
     pg.sql("CREATE SCHEMA copy; CREATE TABLE copy.t (id int PRIMARY KEY, a jsonb, b json)")
     db.target("CREATE TABLE t (id INT PRIMARY KEY, a JSON, b JSON)")
@@ -100,7 +112,8 @@ def test_an_array_fits_a_json_column(db, pg):
 @pytest.mark.parametrize("key", ["a", "a, b"])
 def test_a_long_text_key_loads_into_mysql(db, pg, key):
     pg.sql(
-        f"CREATE TABLE t (a varchar(500), b varchar(20), PRIMARY KEY ({key})); INSERT INTO t VALUES (repeat('名', 500), 'b')"
+        f"CREATE TABLE t (a varchar(500), b varchar(20), PRIMARY KEY ({key})); "
+        "INSERT INTO t VALUES (repeat('名', 500), 'b')"
     )
     db.copy(pg.stage())
     assert db.target("SELECT * FROM t") == [("名" * 500, "b")]
@@ -130,7 +143,8 @@ def pooled(pg, tmp_path, request):
 @pytest.mark.parametrize("pooled", [1, 20], indirect=True)
 def test_a_pooler_s_sessions_are_left_as_they_were(weir, pg, pooled):
     pg.sql(
-        f"ALTER DATABASE {pg.name} SET TimeZone = 'Asia/Shanghai'; ALTER DATABASE {pg.name} SET IntervalStyle = iso_8601;"
+        f"ALTER DATABASE {pg.name} SET TimeZone = 'Asia/Shanghai'; "
+        f"ALTER DATABASE {pg.name} SET IntervalStyle = iso_8601;"
         "CREATE TABLE t (id int PRIMARY KEY, at timestamptz[], span interval);"
         "INSERT INTO t SELECT i, ARRAY[now()], '1 day' FROM generate_series(1, 500) i"
     )
@@ -159,7 +173,8 @@ def test_a_pooler_s_sessions_are_left_as_they_were(weir, pg, pooled):
 def test_row_security_hides_no_row_behind_a_pooler(weir, pg, pooled):
     pg.sql(
         f"CREATE ROLE owner{pg.name}; CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2);"
-        f"ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (id = 1); GRANT SELECT ON t TO owner{pg.name};"
+        "ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (id = 1); "
+        f"GRANT SELECT ON t TO owner{pg.name};"
         f"ALTER DATABASE {pg.name} SET role = owner{pg.name}"
     )
     job = weir.job(source={"connector": "postgres", "url": pooled.url()}, sink=PRINT)

@@ -34,14 +34,13 @@ def test_a_default_copy_is_one_point_in_time(weir, pg):
     assert [pg.texts(f"copy.{table}") for table in "tu"] == before
 
 
+REWRITE = "ALTER TABLE {0} ADD x float DEFAULT random(); ALTER TABLE {0} DROP x;"
+TERMINATION = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE query = 'SELECT pg_export_snapshot()' AND datname = current_database()"""
+
+
 @pytest.mark.parametrize(
-    "cause",
-    [
-        None,
-        "ALTER TABLE t ADD x float DEFAULT random(); ALTER TABLE t DROP x; ALTER TABLE u ADD x float DEFAULT random(); ALTER TABLE u DROP x",
-        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE query = 'SELECT pg_export_snapshot()' AND datname = current_database()",
-    ],
-    ids=["age", "rewrite", "termination"],
+    "cause", [None, REWRITE.format("t") + REWRITE.format("u"), TERMINATION], ids=["age", "rewrite", "termination"]
 )
 def test_a_copy_that_loses_its_snapshot_goes_on_and_says_so(weir, pg, cause):
     process = start_copy(weir, pg, max_snapshot_age=None if cause else "1s")
@@ -85,11 +84,17 @@ def test_a_later_row_without_a_cursor_comes_once(weir, pg):
 
 
 @pytest.mark.parametrize("refill", [3, 4000])
-def test_a_sequence_that_starts_again_stops_the_job(weir, pg, refill):
-    pg.sql("CREATE TABLE t (id serial PRIMARY KEY, v int); INSERT INTO t (v) SELECT 1 FROM generate_series(1, 3000)")
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+@pytest.mark.parametrize("emptying", ["TRUNCATE t RESTART IDENTITY", "DELETE FROM t; ALTER SEQUENCE t_id_seq RESTART"])
+def test_a_sequence_that_starts_again_gives_its_rows_or_stops_the_job(weir, pg, refill, key, emptying):
+    pg.sql(f"CREATE TABLE t (id serial {key}, v int); INSERT INTO t (v) SELECT 1 FROM generate_series(1, 3000)")
     ids(weir, pg, cursor="id")
-    pg.sql(f"TRUNCATE t RESTART IDENTITY; INSERT INTO t (v) SELECT 2 FROM generate_series(1, {refill})")
-    assert "cursor has gone back" in ids(weir, pg, code=1, cursor="id")
+    pg.sql(f"{emptying}; INSERT INTO t (v) SELECT 2 FROM generate_series(1, {refill})")
+    if key:
+        assert set(ids(weir, pg, cursor="id")) == set(range(1, refill + 1))
+        assert ids(weir, pg, cursor="id") == []
+    else:
+        assert "cursor has gone back" in ids(weir, pg, code=1, cursor="id")
 
 
 def test_a_rewritten_table_is_not_taken_for_a_new_one(weir, pg):
@@ -109,7 +114,8 @@ def test_the_rows_of_an_hour_that_repeats_come(weir, pg):
 
 def test_a_throttle_does_not_keep_a_condition_from_its_index(weir, pg):
     pg.sql(
-        "CREATE TABLE t AS SELECT i AS id, i % 300 AS k FROM generate_series(1, 90000) i; ALTER TABLE t ADD PRIMARY KEY (id); CREATE INDEX ON t (k); ANALYZE"
+        "CREATE TABLE t AS SELECT i AS id, i % 300 AS k FROM generate_series(1, 90000) i; "
+        "ALTER TABLE t ADD PRIMARY KEY (id); CREATE INDEX ON t (k); ANALYZE"
     )
 
     def fetched():

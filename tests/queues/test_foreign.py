@@ -66,6 +66,33 @@ def test_a_value_that_debezium_leaves_out_stays(queue, target):
     assert result.summary["rows_rejected"] == 1
 
 
+def test_a_row_that_omits_a_value_and_is_then_deleted_survives_a_kill(queue, target):
+    sink, sql = target
+    queue.put([event("c", {"id": 1, "body": "long"})])
+    queue.catch_up({"sink": sink}, **DEBEZIUM)
+    queue.put([event("u", {"id": 1, "body": UNAVAILABLE}), event("d", None, {"id": 1})])
+    job = queue.reading({"sink": sink}, **DEBEZIUM)
+    for point in ("prepared:2", "prepared:1", "decided:2"):
+        assert queue.weir.run(job, "--until-caught-up", code=None, env={"WEIR_FAILPOINT": point}).code in (0, -9)
+    queue.catch_up({"sink": sink}, **DEBEZIUM)
+    assert sql("SELECT * FROM t") == []
+
+
+def test_a_gained_partition_does_not_wait_for_a_truncate_that_waits_for_it(db, queue):
+    db.source("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1), (2)")
+    sink = queue.sink(schema_changes="evolve")
+    source = queue.source(**DEBEZIUM)
+    target = {"connector": "mysql", "url": f"{db.mysql.url}/{db.dst}", "schema_changes": "evolve"}
+    mirror = db.weir.job("mirror.toml", source=source, sink=target)
+    db.catch_up(sink=sink)
+    db.weir.run(mirror, "--until-caught-up")
+    queue.broker.add_partitions(queue.topic, 2)
+    db.source("TRUNCATE t; INSERT INTO t VALUES (3), (4), (5)")
+    db.catch_up(sink=sink)
+    db.weir.start("run", mirror, "--until-caught-up").finish(seconds=60)
+    assert db.target("SELECT id FROM t ORDER BY id") == [(3,), (4,), (5,)]
+
+
 def test_a_sink_that_can_t_keep_such_a_value_rejects_the_row_unless_the_old_row_has_it(queue):
     old, new = {"id": 1, "body": "long"}, {"id": 1, "body": UNAVAILABLE}
     queue.put([event("c", old), event("u", new, old), event("u", new)])

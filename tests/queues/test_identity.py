@@ -1,6 +1,7 @@
 """Topics that are replaced, compacted or widened between two reads."""
 
 import json
+import shutil
 import time
 
 import pytest
@@ -38,15 +39,20 @@ def test_a_topic_that_is_made_anew_stops_the_job(queue, is_running):
 @pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 5])
 def test_a_pulsar_cluster_that_is_made_anew_stops_the_job(weir, tmp_path, count):
-    for turn, values in enumerate([[1, 2, 3], range(count)]):
-        for broker in serve(Pulsar(tmp_path / f"pulsar{turn}")):
-            queue = PulsarQueue(weir, broker)
-            queue.topic = "t"
-            queue.create()
-            for value in values:
-                queue.put(numbered(value))
-            result = weir.run(queue.reading(url="${URL}"), "--until-caught-up", "--set", f"URL={broker.url}", code=None)
-    assert result.code == 1 and "made anew" in result.stderr
+    for broker in serve(Pulsar(tmp_path / "pulsar")):
+        queue = PulsarQueue(weir, broker)
+        queue.create()
+        for id_ in range(3):
+            queue.put(numbered(id_))
+        queue.catch_up()
+        broker.stop()
+        for data in (path for path in broker.folder.iterdir() if path.is_dir() and path.name != "tls"):
+            shutil.rmtree(data)
+        broker.start()
+        queue.create()
+        for id_ in range(count):
+            queue.put(numbered(id_))
+        assert "made anew" in queue.catch_up(code=1).stderr
 
 
 @on_pulsar

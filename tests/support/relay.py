@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from contextlib import suppress
 
 REQUESTS = (b"GET ", b"PUT ", b"POST ", b"DELETE ", b"HEAD ")
@@ -17,6 +18,8 @@ class Relay:
         self.address = "{}:{}".format(*self._listener.getsockname())
         self.refusals: list[int] = []
         self.lost_replies = 0
+        # Seconds for which each request is held.
+        self.delay = 0.0
         self.flowing = threading.Event()
         self.flowing.set()
         self._sockets: set[socket.socket] = set()
@@ -38,6 +41,7 @@ class Relay:
             replies.start()
             try:
                 while (data := client.recv(1 << 16)) and self.flowing.wait() and self._admits(data, client, is_lost):
+                    time.sleep(self.delay)
                     server.sendall(data)
             finally:
                 self._sockets.discard(client)

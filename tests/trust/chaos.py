@@ -15,6 +15,7 @@ from pathlib import Path
 from tests.support.weir import Weir
 from tests.trust.faults import RATE, Ordeal
 from tests.trust.pairs import KEYED_SINKS, SINKS, SOURCES, Pair
+from tests.trust.replacing import replace_all
 from tests.trust.servers import Servers
 
 PAIRS = [f"{source}:{sink}" for source, sink in itertools.product(SOURCES, SINKS)]
@@ -22,7 +23,7 @@ PAIRS = [f"{source}:{sink}" for source, sink in itertools.product(SOURCES, SINKS
 HOST = f"127.1.{os.getpid() // 250 % 250}.{1 + os.getpid() % 250}"
 
 
-def run_pair(servers: Servers, folder: Path, name: str, seed: int, faults: int) -> Counter[str]:
+def run_pair(servers: Servers, folder: Path, name: str, seed: int, faults: int, replaces: bool = False) -> Counter[str]:
     """The seed decides the faults and the data. When each strikes is up to the machine."""
     (source, sink), rng = name.split(":"), random.Random(f"{seed} {name}")
     # A copy must outlast its faults, and one that is followed must end among them.
@@ -33,7 +34,7 @@ def run_pair(servers: Servers, folder: Path, name: str, seed: int, faults: int) 
         struck = Ordeal(pair, rng).strike(faults)
         pair.finish()
         pair.check()
-    return struck
+        return struck + replace_all(pair) if replaces else struck
 
 
 def main() -> None:
@@ -49,7 +50,7 @@ def main() -> None:
         for name in arguments.pairs or PAIRS:
             own = folder / name.replace(":", "-to-")
             try:
-                struck += run_pair(servers, own, name, arguments.seed, arguments.faults)
+                struck += run_pair(servers, own, name, arguments.seed, arguments.faults, replaces=True)
                 shutil.rmtree(own)
                 print(f"{name}: kept", flush=True)
             except Exception:

@@ -119,6 +119,13 @@ class Ordeal:
         relay.flowing.set()
         return True
 
+    def slow_the_link(self) -> bool:
+        """It stays so through the next faults."""
+        self.running()
+        if relay := self._relay():
+            relay.delay = 0.04 - relay.delay
+        return relay is not None
+
     def lose_a_reply(self) -> bool:
         self.running()
         if not (relay := self._relay()):
@@ -161,7 +168,7 @@ class Ordeal:
         weights = {self.kill: 3, self.kill_at_a_step: 6, self.freeze_until_succeeded: 4}
         if pair.services:
             weights |= {self.restart_a_server: 1, self.cut_connections: 2, self.stall_connections: 1}
-            weights[self.lose_a_reply] = 4
+            weights |= {self.lose_a_reply: 4, self.slow_the_link: 1}
         weights |= {self.refuse_s3_requests: 3} if pair.on_s3 else {self.fill_the_disk: 2}
         weights |= {} if pair.on_s3 else {self.damage_the_newest_checkpoint: 1}
         while struck.total() < count:
@@ -169,4 +176,6 @@ class Ordeal:
             struck[fault.__name__.replace("_", " ")] += fault()
         self.running()
         self.end()
+        for relay in pair.servers.relays.values():
+            relay.delay = 0
         return struck

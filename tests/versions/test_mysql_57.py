@@ -1,5 +1,7 @@
 """MySQL 5.7, which lacks the SQL that the other tests fill their tables with."""
 
+from collections import Counter
+
 import pytest
 
 from tests.conftest import serve
@@ -11,7 +13,10 @@ SCHEMA = """
     CREATE TABLE c (p INT, note TEXT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE);
     INSERT INTO p VALUES (1, '名', '{"a": 1}', '2025-01-02 03:04:05.678', 'b'), (2, 'b', NULL, NULL, NULL);
     INSERT INTO c VALUES (1, 'x'), (2, 'y'), (2, 'y')"""
-CHANGES = "DELETE FROM p WHERE id = 2; ALTER TABLE p ADD v INT DEFAULT 3; UPDATE p SET e = 'a'; INSERT INTO c VALUES (1, '😀')"
+CHANGES = (
+    "DELETE FROM p WHERE id = 2; ALTER TABLE p ADD v INT DEFAULT 3; UPDATE p SET e = 'a'; "
+    "INSERT INTO c VALUES (1, '😀')"
+)
 
 
 @pytest.fixture
@@ -28,7 +33,7 @@ def start(tmp_path):
 
 
 def rows(server, database):
-    return [server.sql(f"SELECT * FROM {database}.{table} ORDER BY 1, 2") for table in "pc"]
+    return [Counter(server.sql(f"SELECT * FROM {database}.{table}")) for table in "pc"]
 
 
 def job(weir, source, database, target, copy):
@@ -53,7 +58,8 @@ def test_a_failover_is_followed_by_gtids(weir, start, mysql, dst):
     primary, replica = start(*GTIDS), start(*GTIDS, "--server-id=2", "--log-slave-updates")
     replica.sql("FLUSH LOGS; FLUSH LOGS")
     replica.sql(
-        f"CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {primary.port}, MASTER_USER = 'root', MASTER_AUTO_POSITION = 1; START SLAVE"
+        f"CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {primary.port}, MASTER_USER = 'root', "
+        "MASTER_AUTO_POSITION = 1; START SLAVE"
     )
     primary.sql(f"CREATE DATABASE shop; USE shop; {SCHEMA}")
     weir.run(job(weir, primary, "shop", mysql, dst), "--until-caught-up")
@@ -66,6 +72,14 @@ def test_a_failover_is_followed_by_gtids(weir, start, mysql, dst):
 def test_a_replica_that_does_not_log_what_it_replicates_is_refused(weir, start, mysql, dst):
     replica = start()
     replica.sql(
-        f"CREATE DATABASE shop; USE shop; {SCHEMA}; CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {mysql.port}"
+        f"CREATE DATABASE shop; USE shop; {SCHEMA}; "
+        f"CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {mysql.port}"
     )
     assert "updates" in weir.run(job(weir, replica, "shop", mysql, dst), "--until-caught-up", code=2).stderr
+
+
+def test_a_row_that_meets_another_in_a_unique_index_is_rejected(weir, start, mysql, src):
+    target = start()
+    mysql.sql(f"USE {src}; CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 7), (2, 7)")
+    target.sql("CREATE DATABASE copy; CREATE TABLE copy.t (id INT PRIMARY KEY, n INT UNIQUE)")
+    assert "same unique value" in weir.run(job(weir, mysql, src, target, "copy"), "--until-caught-up", code=1).stderr

@@ -17,7 +17,7 @@ pub use links::check;
 use playback::Playback;
 use stored::{Found, Targets};
 use weir_contract::cascade::Cascade;
-use weir_contract::documents::Delivery;
+use weir_contract::documents::{Delivery, Distribution};
 use weir_contract::name::TableName;
 use weir_contract::{Error, Result};
 
@@ -49,7 +49,7 @@ impl From<Error> for Setback {
 /// What one sink is to write for a window.
 #[derive(Default)]
 pub struct Outcome {
-    /// Each table's rows in their order, and the tables in that of their first.
+    /// Each table's rows in their order, and the tables in that of their first. A table may come again.
     pub tables: Vec<(Arc<Flow>, Vec<Rows>)>,
     places: HashMap<u32, usize>,
     /// How many rows its cascades delete or change.
@@ -59,7 +59,12 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    fn add(&mut self, flow: &Arc<Flow>, rows: Rows) {
+    fn add(&mut self, sink: usize, flow: &Arc<Flow>, rows: Rows) {
+        // Such a target may have the foreign keys too, and then one table's rows must not pass another's.
+        let keeps_order = flow.lanes[sink].as_ref().is_some_and(|lane| lane.distribution == Distribution::Single);
+        if keeps_order && self.tables.last().is_some_and(|(last, _)| last.id != flow.id) {
+            self.places.remove(&flow.id);
+        }
         let place = *self.places.entry(flow.id).or_insert(self.tables.len());
         if place == self.tables.len() {
             self.tables.push((flow.clone(), Vec::new()));

@@ -36,6 +36,7 @@ impl Decoding {
     }
 
     pub fn decode<'a>(self, cell: Cell<'a>) -> Result<Cell<'a>, &'static str> {
+        const AMBIGUOUS: &str = "the number may count milliseconds or microseconds: declare the column in `types`";
         const OUT_OF_RANGE: &str = "the value is out of its column's range";
         Ok(match (cell, self.meaning) {
             (Cell::Text(text), Meaning::Decimal(scale)) => {
@@ -53,12 +54,18 @@ impl Decoding {
             }
             (Cell::Int(ticks), Meaning::DateTime(digits)) => {
                 let unit = if digits <= 3 { TimeUnit::Millisecond } else { TimeUnit::Microsecond };
-                // Milliseconds of any real date would be early in 1970 as microseconds.
-                if digits > 3 && ticks != 0 && ticks.unsigned_abs() < 10_u64.pow(13) {
-                    return Err("the number may count milliseconds or microseconds: declare the column in `types`");
+                // Milliseconds of any real date would be early in 1970 as microseconds, and those after 9999 as milliseconds.
+                let is_likely = if digits <= 3 {
+                    ticks.unsigned_abs() < 253 * 10_u64.pow(12)
+                } else {
+                    ticks.unsigned_abs() >= 10_u64.pow(13)
+                };
+                if !is_likely && ticks != 0 {
+                    return Err(AMBIGUOUS);
                 }
                 Cell::of_ticks(ticks, unit, false).ok_or(OUT_OF_RANGE)?
             }
+            (Cell::Int(1..86_400_000), Meaning::Time) => return Err(AMBIGUOUS),
             (Cell::Int(micros), Meaning::Time) => Cell::Time(Clock::of_micros(micros)),
             _ => cell,
         })
@@ -78,6 +85,8 @@ mod tests {
             (Cell::Text("12.34"), Meaning::Decimal(2), None, Some("12.34")),
             (Cell::Text("1234"), Meaning::Decimal(2), None, None),
             (Cell::Text("1234"), Meaning::Decimal(2), Some(false), Some("1234")),
+            (Cell::Int(36_000_000), Meaning::Time, None, None),
+            (Cell::Int(1_735_689_600_000_000), Meaning::DateTime(3), None, None),
             (Cell::Int(20089), Meaning::Date, None, Some("2025-01-01")),
             (Cell::Int(1_735_689_600_000), Meaning::DateTime(6), None, None),
         ];

@@ -3,7 +3,7 @@
 use arrow_schema::Field;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_sdk::sink::{Existing, Target};
+use weir_sdk::sink::{Delivery, Distribution, Existing, TablePlan, Target};
 use weir_sdk::{ColumnMetadata, Error, Result, Table, TableInfo, TableName};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -76,6 +76,25 @@ pub fn check_existing(existing: Option<Existing>, holds_foreign_rows: bool) -> R
             "it already holds rows. Set `existing` on the sink to \"append\" (upserting by key) or \"overwrite\"",
         )),
         _ => Ok(()),
+    }
+}
+
+/// For a target whose unique index has more columns than the key. Rows are then found by the key alone.
+pub fn check_wider_key<O>(target: &Target<O>, existing: Option<Existing>) -> Result<()> {
+    if target.shared || existing == Some(Existing::Append) {
+        return Err(Error::config(format!(
+            "its unique key is wider than ({}), and others' rows there may have the same values: give the source that whole key",
+            target.table.info.key.join(", ")
+        )));
+    }
+    Ok(())
+}
+
+/// A repeated row that omits a value might meet the deletion that followed it.
+pub fn keep_omitted(plan: &mut TablePlan, table: &Table, write: Write) {
+    plan.keeps_omitted = write == Write::Upsert;
+    if plan.keeps_omitted && table.info.omits_values && plan.delivery == Delivery::Idempotent {
+        (plan.delivery, plan.distribution) = (Delivery::Transactional, Distribution::Table);
     }
 }
 

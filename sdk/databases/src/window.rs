@@ -129,6 +129,9 @@ pub struct Window {
     knows_blanks: bool,
     #[serde(default)]
     history: History,
+    /// The table may have been filled anew, so it is read again from its start.
+    #[serde(default)]
+    starts_over: bool,
 }
 
 /// A look that is under way.
@@ -182,6 +185,11 @@ impl Window {
         (self.floor, self.top.map(|(top, _)| top))
     }
 
+    /// Whether a further look must follow at once.
+    pub fn starts_over(&self) -> bool {
+        self.starts_over
+    }
+
     /// Whether an earlier reader began the look, and so has read the blanks if they come first.
     pub fn is_resumed(&self) -> bool {
         self.look.is_some()
@@ -215,6 +223,7 @@ pub struct Sieve {
     /// The hashes of the blanks, which are all here unless the look is resumed.
     blanks: Vec<u64>,
     is_resumed: bool,
+    has_key: bool,
 }
 
 impl Sieve {
@@ -232,12 +241,14 @@ impl Sieve {
         let mut unmatched = HashMap::new();
         std::mem::take(&mut window.seen.0).into_iter().for_each(|hash| *unmatched.entry(hash).or_default() += 1);
         let adopts_blanks = !window.knows_blanks && !manner.has_key;
-        Ok(Self { window, look, unmatched, adopts_blanks, blanks: Vec::new(), is_resumed })
+        Ok(Self { window, look, unmatched, adopts_blanks, blanks: Vec::new(), is_resumed, has_key: manner.has_key })
     }
 
     /// Whether the row has not been delivered before.
     pub fn is_new(&mut self, cursor: Option<i128>, hash: u64) -> Result<bool> {
-        if cursor >= self.look.next_floor || cursor.is_none() {
+        // A row that is not remembered comes again, which a key makes harmless.
+        let is_spared = self.has_key && self.look.is_held && self.look.next_seen.0.len() == MOST_HASHES;
+        if (cursor >= self.look.next_floor || cursor.is_none()) && !is_spared {
             self.look.next_seen.0.push(hash);
         }
         self.blanks.extend(cursor.is_none().then_some(hash));
@@ -273,9 +284,11 @@ impl Sieve {
     pub fn finish(self, scale: Scale, lookback: i128) -> Result<Window> {
         let Look { began, next_floor, next_seen, is_held, refill, .. } = self.look;
         if refill.is_some_and(|refill| refill.is_likely) {
-            return Err(survey::fallen());
+            let anew = Window { knows_blanks: true, starts_over: true, ..Window::default() };
+            return self.has_key.then_some(anew).ok_or_else(survey::fallen);
         }
-        let mut window = Window { floor: next_floor, seen: next_seen, knows_blanks: true, ..self.window };
+        let mut window =
+            Window { floor: next_floor, seen: next_seen, knows_blanks: true, starts_over: false, ..self.window };
         // After a bulk change, every later look would read all its rows again. Once the highest time
         // has stood for longer than `lookback`, no row can commit at or under it any more.
         if let (Scale::Time(_), Some((value, since)), Some(floor), false) = (scale, window.top, next_floor, is_held)

@@ -253,8 +253,8 @@ impl Decoder {
         {
             count(info, &format!("{table}.{column} may be an encoded decimal or date"));
             system::warn(format_args!(
-                "{table}: {column} may be an encoded decimal or date, and no schema says. Unless the target has such a type \
-                 there, declare the column in `types`"
+                "{table}: {column} may be an encoded decimal or date, and no schema says. Unless the target has the source's \
+                 very type and scale there, declare the column in `types`"
             ));
         }
         let tables = survey.tables(&self.definer, |name| self.table(name));

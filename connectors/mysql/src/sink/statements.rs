@@ -162,8 +162,8 @@ impl Statement {
         })
     }
 
-    /// For a target whose unique index is wider than the key: deletes the versions of rows that lie in another partition.
-    pub fn delete_moved(table: &Table, shape: &Shape, server: &Server) -> Result<Option<Self>> {
+    /// For a target whose unique index is wider than the key: gives a row if any of these lies in another partition.
+    pub fn find_moved(table: &Table, shape: &Shape, server: &Server) -> Result<Option<Self>> {
         let key = table.key_indices();
         let Some(index) = key_index(table, shape).filter(|index| index.parts.len() > key.len()) else {
             return Ok(None);
@@ -180,7 +180,8 @@ impl Statement {
             joint = " AND ";
         }
         statement.frame.last_mut().into_iter().for_each(|text| text.push(')'));
-        Ok(Some(Self { tuple: statement.frame.join("?"), ..statement }))
+        let head = format!("SELECT 1 FROM {} WHERE ", statement.table);
+        Ok(Some(Self { head, tuple: statement.frame.join("?"), tail: " LIMIT 1".into(), ..statement }))
     }
 
     /// Sets all but the `omitted` columns of one row. The second statement finds that row.
@@ -231,7 +232,10 @@ impl Statement {
             let (name, value) = (quote(&fitter.column.name), new(&fitter.column.name));
             let value = if keeps_on_null { format!("COALESCE({value}, {})", old(&fitter.column.name)) } else { value };
             if position == 0 && is_guarded && !same_key.is_empty() {
-                format!("{name} = IF({}, {value}, (SELECT {value} UNION ALL SELECT {value}))", same_key.join(" AND "))
+                // Without a row alias, MySQL knows no new value in a subquery.
+                let any =
+                    if server.has_row_alias || server.is_mariadb { value.clone() } else { old(&fitter.column.name) };
+                format!("{name} = IF({}, {value}, (SELECT {any} UNION ALL SELECT {any}))", same_key.join(" AND "))
             } else {
                 format!("{name} = {value}")
             }

@@ -31,7 +31,7 @@ struct TableWriter {
     write: Statement,
     delete: Option<Statement>,
     /// Comes before `write`, if an upsert would not find a row that has moved to another partition.
-    delete_moved: Option<Statement>,
+    find_moved: Option<Statement>,
     is_transactional: bool,
     /// A unique value may pass from row to row, or a row refer to another, so no step can be left out.
     keeps_order: bool,
@@ -101,8 +101,8 @@ impl sink::Writer for Writer {
         )
         .map_err(|error| error.within(&name))?;
         let delete = table.info.changes.then(|| Statement::delete(table, &shape, server)).transpose()?;
-        let delete_moved = Statement::delete_moved(table, &shape, server)?.filter(|_| landing.write != Write::Insert);
-        if delete_moved.is_some() && keeps_on_null {
+        let find_moved = Statement::find_moved(table, &shape, server)?.filter(|_| landing.write != Write::Insert);
+        if find_moved.is_some() && keeps_on_null {
             return Err(weir_sdk::Error::config(format!("{name}: keep_on_null needs a unique index on just the key")));
         }
         let may_collide = match table.info.key[..] {
@@ -112,7 +112,7 @@ impl sink::Writer for Writer {
         let keeps_order = keeps_on_null || may_collide || target.options.foreign_key_checks;
         self.tables.insert(
             target.id,
-            TableWriter { shape, write, delete, delete_moved, is_transactional, keeps_order, batches_until_load: 0 },
+            TableWriter { shape, write, delete, find_moved, is_transactional, keeps_order, batches_until_load: 0 },
         );
         Ok(())
     }
@@ -196,31 +196,20 @@ impl TableWriter {
     ) -> Result<Outcome> {
         let (session, mut rejections) = (&link.session, Vec::new());
         let may_load = link.server.allows_load && self.batches_until_load == 0;
-        let steps = if self.delete_moved.is_some() { without_repeated_keys(table, rows, steps) } else { steps };
+        let steps = if self.find_moved.is_some() { without_repeated_keys(table, rows, steps) } else { steps };
         for ((is_deletion, numbers), omitted) in by_omissions(table, rows, steps) {
-            if !omitted.is_empty() {
-                let [mut update, mut find] = Statement::update(table, &self.shape, &omitted, &link.server)?;
-                let numbers =
-                    stored_rows(session, &find.pack(table, rows, &numbers, &mut rejections), &find, &mut rejections)?;
-                let packed = &update.pack(table, rows, &numbers, &mut rejections);
-                if !(Sending { session, table, statement: &update, packed }).send(
-                    &packed.rows,
-                    is_careful,
-                    &mut rejections,
-                )? {
+            let (updated, numbers) =
+                self.divide(link, table, rows, (is_deletion, numbers), &omitted, &mut rejections)?;
+            if !updated.is_empty() {
+                let [mut update, _] = Statement::update(table, &self.shape, &omitted, &link.server)?;
+                let packed = &update.pack(table, rows, &updated, &mut rejections);
+                let sending = Sending { session, table, statement: &update, packed };
+                if !sending.send(&packed.rows, is_careful, &mut rejections)? {
                     return Ok(Outcome::NeedsCare);
                 }
-                continue;
             }
             let statement = self.delete.as_mut().filter(|_| is_deletion).unwrap_or(&mut self.write);
             let mut packed = statement.pack(table, rows, &numbers, &mut rejections);
-            if let Some(statement) = self.delete_moved.as_mut().filter(|_| !is_deletion) {
-                let numbers = Vec::from_iter(packed.rows.iter().map(|row| row.number));
-                let packed = &statement.pack(table, rows, &numbers, &mut rejections);
-                if !(Sending { session, table, statement, packed }).send(&packed.rows, is_careful, &mut rejections)? {
-                    return Ok(Outcome::NeedsCare);
-                }
-            }
             if may_load && !is_deletion && load::suits(statement, &packed) {
                 if !load::load(session, &self.shape.name, statement, &packed)? {
                     return Ok(Outcome::LoadFailed);
@@ -242,23 +231,50 @@ impl TableWriter {
     }
 }
 
-/// The numbers of the rows whose key the target has. The others are rejected.
-fn stored_rows(
-    session: &Session,
-    keys: &Packed,
-    find: &Statement,
-    rejections: &mut Vec<Rejection>,
-) -> Result<Vec<usize>> {
+impl TableWriter {
+    /// The rows of a step that only an UPDATE can write, and the others.
+    fn divide(
+        &mut self,
+        link: &Link,
+        table: &Table,
+        rows: &RecordBatch,
+        (is_deletion, numbers): Step,
+        omitted: &[usize],
+        rejections: &mut Vec<Rejection>,
+    ) -> Result<(Vec<usize>, Vec<usize>)> {
+        let mut by_key =
+            (!omitted.is_empty()).then(|| Statement::update(table, &self.shape, omitted, &link.server)).transpose()?;
+        let find = by_key.as_mut().map(|[_, find]| find).or(self.find_moved.as_mut().filter(|_| !is_deletion));
+        let Some(find) = find else { return Ok((Vec::new(), numbers)) };
+        let packed = find.pack(table, rows, &numbers, rejections);
+        let found = matching(&link.session, find, &packed, &packed.rows)?;
+        let others = packed.rows.iter().map(|row| row.number).filter(|number| !found.contains(number));
+        if omitted.is_empty() {
+            let others = others.collect();
+            return Ok((found, others));
+        }
+        rejections.extend(others.map(|row| Rejection {
+            row,
+            column: None,
+            cause: weir_databases::NOTHING_TO_KEEP.into(),
+        }));
+        Ok((found, Vec::new()))
+    }
+}
+
+/// The numbers of the rows for which `find` gives anything. They are rare, so it asks for many at once.
+fn matching(session: &Session, find: &Statement, packed: &Packed, mut rows: &[Row]) -> Result<Vec<usize>> {
     let mut numbers = Vec::new();
-    for row in keys.rows.chunks(1) {
-        if session.text_rows(&session.query(&find.sql(row), keys.parameters_of(row))?)?.is_empty() {
-            rejections.push(Rejection {
-                row: row[0].number,
-                column: None,
-                cause: weir_databases::NOTHING_TO_KEEP.into(),
-            });
-        } else {
-            numbers.push(row[0].number);
+    while !rows.is_empty() {
+        let part = rows.split_off(..find.rows_per_statement(rows)).unwrap_or_default();
+        match (session.text_rows(&session.query(&find.sql(part), packed.parameters_of(part))?)?.is_empty(), part) {
+            (true, _) => {}
+            (false, [row]) => numbers.push(row.number),
+            (false, _) => {
+                for half in part.chunks(part.len() / 2) {
+                    numbers.extend(matching(session, find, packed, half)?);
+                }
+            }
         }
     }
     Ok(numbers)

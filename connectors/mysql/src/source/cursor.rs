@@ -17,6 +17,7 @@ use crate::catalog::Shape;
 use crate::column::{Column, Kind};
 use crate::session::{Session, quote};
 
+const FIRST_IDS: i128 = 1000;
 const EARLIEST: Date = Date { year: 1, month: 1, day: 1 };
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -157,7 +158,7 @@ impl Measuring<'_> {
         Ok(((now + 1 + ahead) * second, set_back * second))
     }
 
-    /// What a TRUNCATE changes, and the next AUTO_INCREMENT value. MySQL 8 keeps the time of creation, so the first row counts too.
+    /// What a TRUNCATE changes, and the next AUTO_INCREMENT value. MySQL 8 keeps the time of creation, so the first rows count too.
     fn storage(&self, lowest: Option<i128>) -> Result<(Option<Storage>, Option<i128>)> {
         let sql = "SELECT CAST(CREATE_TIME AS CHAR), AUTO_INCREMENT FROM information_schema.TABLES \
                    WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? AND TABLE_TYPE = 'BASE TABLE'";
@@ -167,9 +168,10 @@ impl Measuring<'_> {
         };
         let values =
             Vec::from_iter(self.scan.table.column_names().map(|name| format!("CAST({} AS BINARY)", quote(name))));
-        let is_first =
-            lowest.map_or("FALSE".into(), |lowest| format!("{} = {lowest}", quote(&self.cursor.column.name)));
-        let [first] = self.values(&format!("MIN(CRC32(CONCAT_WS(',', {})))", values.join(", ")), &is_first)?;
+        let is_first = lowest
+            .map_or("FALSE".into(), |lowest| format!("{} < {}", quote(&self.cursor.column.name), lowest + FIRST_IDS));
+        let [first] =
+            self.values(&format!("CAST(SUM(CRC32(CONCAT_WS(',', {}))) AS UNSIGNED)", values.join(", ")), &is_first)?;
         Ok((
             Some(Storage::new(format!("{} {}", row[0], first.unwrap_or_default()), &self.scan.table)),
             row[1].parse().ok().filter(|_| self.cursor.column.auto_increment),

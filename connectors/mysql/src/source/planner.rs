@@ -161,8 +161,10 @@ impl source::Planner for Planner {
         }));
         if self.options.follows_log() {
             self.findings.extend(follow::findings(&self.session, &tables)?);
-            // From the past, a table is defined when the log first tells of it.
-            tables.retain(|table| self.options.start_in_the_past().is_none() || log.is_tracked(table));
+            // From the past, a table is defined when the log first tells of it. A child may change before that.
+            let is_child = |table: &Table| !table.info.foreign_keys.is_empty();
+            tables
+                .retain(|table| self.options.start_in_the_past().is_none() || log.is_tracked(table) || is_child(table));
             self.state.log.compare(&known, &tables);
             self.state.log.knows_foreign_keys = true;
         }
@@ -272,7 +274,11 @@ impl Planner {
 
     /// Begins a round of looks, or ends the one that has finished.
     fn look(&mut self, plan: &mut Plan<Split>) -> Next {
-        self.is_looking = !self.is_looking;
+        let mut windows = self
+            .scans
+            .iter()
+            .filter_map(|scan| self.state.tables.get(&quote_table(scan.table.name()))?.window.as_ref());
+        self.is_looking = !self.is_looking || windows.any(Window::starts_over);
         let (mut positions, server) = (Vec::new(), self.server());
         let is_first_look = !std::mem::replace(&mut self.has_looked, true);
         for scan in &self.scans {

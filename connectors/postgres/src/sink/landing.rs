@@ -61,10 +61,13 @@ pub fn key_index<'a>(table: &Table, shape: &'a Shape) -> Option<&'a Index> {
     let key: Vec<_> =
         table.key_indices().into_iter().map(|index| Some(&columns[index]?.name)).collect::<Option<_>>()?;
     let may_be_wider = (shape.kind == "p" || shape.has_heirs) && (table.info.changes || table.info.repeats);
+    let is_given = |name: &String| columns.iter().flatten().any(|column| column.name == *name);
     let holds_key =
         |index: &&Index| index.is_immediate && !key.is_empty() && key.iter().all(|name| index.columns.contains(name));
-    let fitting =
-        shape.unique_indexes().filter(holds_key).filter(|index| may_be_wider || index.columns.len() == key.len());
+    let fitting = shape
+        .unique_indexes()
+        .filter(holds_key)
+        .filter(|index| index.columns.len() == key.len() || (may_be_wider && index.columns.iter().all(is_given)));
     fitting.min_by_key(|index| index.columns.len())
 }
 

@@ -85,6 +85,15 @@ impl Discovery<'_> {
         }
         let reading = if shape.has_heirs { self.divide_heirs(name, all)? } else { Reading::default() };
         if shape.has_heirs && !reading.is_only {
+            let options = self.options.for_table(name, self.schema);
+            let sees_updates =
+                options.cursor.and_then(|name| shape.column(&name)).is_some_and(|column| !column.is_serial);
+            if sees_updates && options.key.is_none() && shape.unique_indexes().next().is_some() {
+                return Err(Error::config(
+                    "its key does not cover the tables that inherit from it, so a changed row would come as a new one: \
+                     set `key` to columns that are unique across them all",
+                ));
+            }
             shape.indexes.iter_mut().for_each(|index| index.is_unique = false);
         }
         let origin = Origin { server: server.into(), reads: self.tables_behind(name, &shape)?, reading };

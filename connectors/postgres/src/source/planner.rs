@@ -233,7 +233,11 @@ impl Planner {
 
     /// Begins a round of looks, or ends the one that has finished.
     fn look(&mut self, plan: &mut Plan<Split>) -> Next {
-        self.is_looking = !self.is_looking;
+        let mut windows = self
+            .scans
+            .iter()
+            .filter_map(|(scan, _)| self.state.0.get(&quote_table(scan.table.name()))?.window.as_ref());
+        self.is_looking = !self.is_looking || windows.any(Window::starts_over);
         let is_first_look = !std::mem::replace(&mut self.has_looked, true);
         for (Scan { table, reading, .. }, _) in &self.scans {
             let Some((begun, cursor)) = self.state.0.get_mut(&quote_table(table.name())).zip(reading.cursor.as_ref())

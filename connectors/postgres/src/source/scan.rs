@@ -60,6 +60,15 @@ impl Scan {
         Ok(Self { options: options.for_table(table.name(), schema), table, reading, relation, reads })
     }
 
+    /// Begins a query in which `tree` has the `id` of each table that it reads, with their partitions and heirs.
+    pub fn tree(&self) -> Result<String> {
+        let names = literal(&serde_json::to_string(&Vec::from_iter(self.reads.iter().map(quote_table)))?);
+        Ok(format!(
+            "WITH RECURSIVE tree(id) AS (SELECT name::regclass::oid FROM jsonb_array_elements_text({names}) AS name \
+             UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = id)"
+        ))
+    }
+
     pub fn filter(&self) -> Option<String> {
         self.options.filter.as_ref().map(|filter| format!("({filter}\n)"))
     }

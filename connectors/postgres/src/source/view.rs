@@ -8,7 +8,7 @@ use weir_sdk::{Context, Result};
 use super::config::Options;
 use super::open_session;
 use super::scan::Scan;
-use crate::session::{Session, literal, quote_table};
+use crate::session::{Session, literal};
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 /// How long a pooler may take to find a second connection.
@@ -52,13 +52,8 @@ fn import(snapshot: &Snapshot) -> [String; 2] {
 /// Puts the session's next query under the snapshot. If that can no longer show the table, the preamble fails.
 pub fn enter(session: &mut Session, snapshot: &Snapshot, scan: &Scan) -> Result<()> {
     // A table that was truncated, rewritten or replaced since would seem empty.
-    let names = literal(&serde_json::to_string(&Vec::from_iter(scan.reads.iter().map(quote_table)))?);
-    let check = format!(
-        "WITH RECURSIVE tree(id) AS (SELECT name::regclass::oid FROM jsonb_array_elements_text({names}) AS name \
-         UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = id) \
-         SELECT FROM tree WHERE 1 / (SELECT count(*) FROM pg_class \
-         WHERE oid = id AND relfilenode IN (0, pg_relation_filenode(id))) = 0"
-    );
+    let same = "SELECT count(*) FROM pg_class WHERE oid = id AND relfilenode IN (0, pg_relation_filenode(id))";
+    let check = format!("{} SELECT FROM tree WHERE 1 / ({same}) = 0", scan.tree()?);
     session.send_preamble(&import(snapshot), &[format!("SELECT FROM {} LIMIT 0", scan.relation), check])?;
     session.commit_with_next_query();
     Ok(())

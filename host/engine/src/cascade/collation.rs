@@ -15,10 +15,28 @@ pub fn fold(text: &str, collation: Option<&Collation>) -> String {
         // By way of capitals, so that ß meets ss.
         folded = folded.to_uppercase().to_lowercase();
     }
+    if collation.ignores_accents && !folded.is_ascii() {
+        folded = folded.chars().map(plain_letter).collect();
+    }
     if collation.pads {
         folded.truncate(folded.trim_end_matches(' ').len());
     }
     folded
+}
+
+/// Unicode's collations take these for variants, though they do not decompose.
+fn plain_letter(letter: char) -> String {
+    match letter {
+        'ł' => "l".into(),
+        'ø' => "o".into(),
+        'đ' | 'ð' => "d".into(),
+        'ħ' => "h".into(),
+        'æ' => "ae".into(),
+        'œ' => "oe".into(),
+        // Katakana, as hiragana.
+        'ァ'..='ヶ' => char::from_u32(u32::from(letter) - 0x60).into_iter().collect(),
+        other => other.into(),
+    }
 }
 
 /// Whether two texts with the same fold are equal under every collation of this kind.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use weir_contract::cascade::{Collation, Effect, ForeignKey, Lineage};
 use weir_contract::name::TableName;
+use weir_contract::table::ColumnMetadata;
 use weir_contract::table::Table;
 use weir_contract::{Error, Result};
 
@@ -179,6 +180,26 @@ impl<'a> Links<'a> {
         Ok(())
     }
 
+    /// The earlier rows would keep their values under the old name, where no cascade looks.
+    fn withheld_rename(&self) -> Option<Error> {
+        self.all.iter().find_map(|link| {
+            let (table, own) = (&self.children[link.child].flow.table, self.children[link.child].landing.as_ref()?);
+            let is_renamed =
+                |name: &&String| table.schema.field_with_name(name).is_ok_and(|field| field.former_name().is_some());
+            let column = link.key.columns.iter().find(is_renamed)?;
+            let is_withheld =
+                own.lane.state.shared || self.stage.options_for(own.table.name())["schema_changes"] == "additive";
+            is_withheld.then(|| {
+                self.stage.fault(Error::config(format!(
+                    "{}: a column of the foreign key {} was renamed to {column}, and its cascades need that followed: \
+                     set schema_changes = \"evolve\", or cascades = \"ignore\" on the source",
+                    table.name(),
+                    link.key.name
+                )))
+            })
+        })
+    }
+
     /// A key that acts on update is checked only when it does, since most never do.
     pub fn check_window(&self, window: &[Entry]) -> Result<()> {
         let mut checked = HashSet::new();
@@ -211,6 +232,7 @@ pub fn check<'job>(job: &'job Job, transforms: &Transforms<'job>, tables: &[Tabl
         let flows = catalog.children(source);
         for sink in 0..job.sinks.len() {
             let links = Links::new(job, sink, &flows);
+            refusals.extend(links.withheld_rename());
             refusals.extend((0..links.all.len()).find_map(|link| links.check(link, Effect::Delete, |_| true).err()));
         }
     }

@@ -176,9 +176,9 @@ impl<'a> Playback<'a> {
                     let (flow, marks) = (&self.links.children[*child].flow, Arc::from([cascade.first_mark()]));
                     let origin = Origin { label: flow.label.clone(), timing: *timing, marks, ..Origin::unknown() };
                     let Some(contents) = &self.contents[*child] else { continue };
-                    outcome.add(flow, contents.as_rows(flow.id, rows, origin)?);
+                    outcome.add(self.links.sink, flow, contents.as_rows(flow.id, rows, origin)?);
                 }
-                (_, Entry::Rows(_, flow, rows)) => outcome.add(flow, rows.clone()),
+                (_, Entry::Rows(_, flow, rows)) => outcome.add(self.links.sink, flow, rows.clone()),
                 (Piece::Logged(_), Entry::Cascade(..)) => {}
             }
         }

@@ -86,7 +86,6 @@ impl Batch {
         let mut parts = table.columns()[own.len()..].iter().zip(&definer.parts);
         Ok(Self {
             is_outdated: own.iter().any(is_redeclared)
-                || table.info.omits_values != (definer.options.format == Format::DebeziumJson)
                 || parts.any(|(field, (part, _))| field.data_type() != part.data_type()),
             short_integers: (0..own.len()).filter(|index| may_become_float(&own[*index])).collect(),
             indices: own.iter().map(|field| field.name().clone()).zip(0..).collect(),
@@ -211,6 +210,9 @@ impl Batch {
             return Err(Misfit::Refused(
                 "its key has other columns than the table's first message had".to_owned().into(),
             ));
+        }
+        if record.omits && !self.table.info.omits_values {
+            return Err(Misfit::Undefined("it omits a value".into()));
         }
         let codings = match &record.stated {
             Some(stated) => self.fit(stated, definer)?,

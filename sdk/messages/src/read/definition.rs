@@ -176,11 +176,7 @@ impl Definer {
         let (repeats, changes) = (!key.is_empty(), self.has_changes());
         // A sink whose columns have types can then decode what came without a schema.
         let spelling = ("debezium".to_owned(), serde_json::json!({ "decimals": self.options.decimals }));
-        let omits_values = self.options.format == Format::DebeziumJson;
-        let native = omits_values.then_some(spelling).into_iter().collect();
-        Table::new(
-            TableInfo { name: name.clone(), key, repeats, changes, native, omits_values, ..TableInfo::default() },
-            fields,
-        )
+        let native = (self.options.format == Format::DebeziumJson).then_some(spelling).into_iter().collect();
+        Table::new(TableInfo { name: name.clone(), key, repeats, changes, native, ..TableInfo::default() }, fields)
     }
 }

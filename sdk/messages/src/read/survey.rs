@@ -44,6 +44,7 @@ struct Draft {
     key: Option<Vec<String>>,
     /// The columns that have had a long number.
     long: HashSet<String>,
+    omits_values: bool,
     /// For each column of Debezium's without a schema: whether all its values may be encoded decimals or dates.
     encoded: BTreeMap<String, bool>,
     /// What the keys of tombstones suggest. They are often spelled unlike the values, so those come first.
@@ -183,7 +184,9 @@ impl Draft {
             *field = field.clone().with_native(STYLE, &style);
         }
         let key = known.map(|known| known.info.key.clone()).or(self.key);
-        definer.define(name, fields, key).ok().filter(|table| Some(table) != known)
+        let mut table = definer.define(name, fields, key).ok()?;
+        table.info.omits_values = self.omits_values || known.is_some_and(|known| known.info.omits_values);
+        Some(table).filter(|table| Some(table) != known)
     }
 }
 
@@ -210,6 +213,7 @@ impl Survey {
 
     pub fn observe(&mut self, name: Cow<TableName>, record: &Record, definer: &Definer) {
         let draft = self.0.entry(name.into_owned()).or_default();
+        draft.omits_values |= record.omits;
         if definer.options.format.is_of_changes() && draft.key.as_ref().is_none_or(Vec::is_empty) {
             draft.key = Some(record.key.iter().flatten().map(|name| name.to_string()).collect());
         }

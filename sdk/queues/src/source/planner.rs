@@ -12,7 +12,7 @@ use weir_sdk::{Context, Error, Finding, MAIN_ENDPOINT, Result, Stored, Table, sy
 
 use super::Split;
 use super::config::{Options, Truncates, is_glob};
-use super::start::{Beginning, note_passed_truncates};
+use super::start::{Beginning, awaits_partition, note_passed_truncates};
 use crate::is_pulsar;
 
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
@@ -73,19 +73,20 @@ impl Planner {
         for (split, ends) in std::mem::take(&mut self.state.gained) {
             let mut is_ready = self.options.takes(&split.topic);
             for (end, number) in ends.iter().zip(0..) {
-                let is_it = |own: &Split| own.topic == split.topic && own.number == number && own.next >= *end;
                 is_ready = is_ready
-                    && (self.state.parked.iter().any(is_it) || self.is_committed(&split.topic, number, *end)?);
+                    && self.has_reached(&Partition { topic: split.topic.clone(), number }, *end, split.number)?;
             }
             if is_ready { released.push(split) } else { self.state.gained.push((split, ends)) }
         }
         Ok(released)
     }
 
-    /// Readers, and other workers, tell the group at each checkpoint.
-    fn is_committed(&self, topic: &str, number: u32, end: Position) -> Result<bool> {
-        let locate = |place| self.client.locate(&Partition { topic: topic.to_owned(), number }, place);
-        Ok(locate(Place::Group)? >= Some(end) || locate(Place::Earliest)? >= Some(end))
+    /// Whether an older partition has come as far as it can without the `gained` one. Readers tell the group at each checkpoint.
+    fn has_reached(&self, older: &Partition, end: Position, gained: u32) -> Result<bool> {
+        let parked = self.state.parked.iter().find(|own| own.topic == older.topic && own.number == older.number);
+        let told = parked.map_or_else(|| self.client.locate(older, Place::Group), |split| Ok(Some(split.next)))?;
+        let next = told.max(self.client.locate(older, Place::Earliest)?).unwrap_or_default();
+        Ok(next >= end || awaits_partition(&self.options.connect(&self.context)?, older, next, gained)?)
     }
 
     fn new_splits(&mut self) -> Result<Vec<Split>> {

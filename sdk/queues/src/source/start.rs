@@ -114,3 +114,15 @@ pub fn note_passed_truncates(client: &Client, mut splits: Vec<&mut Split>) -> Re
     }
     Ok(())
 }
+
+/// Whether the next message there is a truncate that waits for the partition of this number too.
+pub fn awaits_partition(client: &Client, partition: &Partition, next: Position, number: u32) -> Result<bool> {
+    client.follow(partition, next)?;
+    let deadline = system::now() + LOOK_BACK_MICROS;
+    while system::now() < deadline {
+        let runs = client.receive(1, 1 << 20, Duration::from_millis(100))?;
+        let Some(run) = runs.iter().find(|run| !run.messages.is_empty()) else { continue };
+        return Ok(truncate_round(&Message::unpack(&mut &run.messages[..])?).is_some_and(|(_, count)| count > number));
+    }
+    Ok(false)
+}

@@ -45,8 +45,9 @@ impl Watch {
         }
         if next < run.next.offset {
             return Err(Error::position_lost(format!(
-                "{}, partition {}: the job has been behind for longer than delete.retention.ms, and compaction has removed \
-                 offset {next}, which may have deleted a row. Start over with --fresh, into an empty target",
+                "{}, partition {}: the job has been behind for longer than delete.retention.ms, and offset {next} is gone. \
+                 It may have deleted a row, so start over with --fresh into an empty target. If it only ended a transaction, \
+                 raise delete.retention.ms",
                 split.topic, split.number
             )));
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use weir_databases::landing::{Undo, Write, check_existing};
+use weir_databases::landing::{Undo, Write, check_existing, check_wider_key, keep_omitted};
 use weir_sdk::sink::{Delivery, Distribution, Existing, SchemaChanges, TablePlan, Target};
 use weir_sdk::{ChangeKind, Error, Finding, Result, Table, TableName};
 
@@ -81,8 +81,8 @@ impl Committer {
             }
             _ => {}
         }
-        let keeps_omitted = landing.write == Write::Upsert;
-        Ok(TablePlan { state: serde_json::to_value(landing)?, finds_rows: true, keeps_omitted, ..plan })
+        keep_omitted(&mut plan, table, landing.write);
+        Ok(TablePlan { state: serde_json::to_value(landing)?, finds_rows: true, ..plan })
     }
 
     pub(super) fn plan_first(
@@ -117,7 +117,6 @@ impl Committer {
                 zero_dates: true,
                 shows_at_once: true,
                 finds_rows: true,
-                keeps_omitted: write == Write::Upsert,
                 ..TablePlan::default()
             },
             false,
@@ -134,6 +133,11 @@ impl Committer {
         let may_replace = existing.as_ref().is_none_or(|shape| !target.shared && may_replace(table, shape));
         (plan.delivery, plan.distribution) =
             choose(table, existing.as_ref(), write, may_replace && !target.options.keep_on_null)?;
+        keep_omitted(&mut plan, table, write);
+        let index = existing.as_ref().and_then(|shape| key_index(table, shape)).filter(|_| write != Write::Insert);
+        if index.is_some_and(|index| index.parts.len() > table.info.key.len()) {
+            check_wider_key(target, target.options.existing)?;
+        }
         if target.options.foreign_key_checks && table.info.changes {
             // A child must not overtake its parent.
             plan.distribution = Distribution::Single;

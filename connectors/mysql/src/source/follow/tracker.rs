@@ -298,9 +298,11 @@ impl Tracker<'_> {
     fn rename(&mut self, pairs: Vec<(TableName, TableName)>) -> Result<()> {
         // Each name, with the name that its table had before. None if it has no table now.
         let mut origins = BTreeMap::<TableName, Option<TableName>>::new();
+        let swapped =
+            Vec::from_iter(pairs.iter().filter(|(from, to)| is_shadow_of(from, to)).map(|(_, to)| to.clone()));
         for (from, to) in pairs {
             // A schema tool points the keys to its new table a moment later.
-            if !is_shadow_of(&to, &from) {
+            if !(is_shadow_of(&to, &from) && swapped.contains(&from)) {
                 self.rename_parent(&from, &to)?;
             }
             let origin = origins.insert(from.clone(), None).unwrap_or(Some(from));

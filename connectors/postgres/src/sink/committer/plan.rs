@@ -1,7 +1,7 @@
 //! Plans changes to whole tables.
 
 use weir_databases::OWN_PREFIX;
-use weir_databases::landing::{Undo, Write, check_existing};
+use weir_databases::landing::{Undo, Write, check_existing, check_wider_key, keep_omitted};
 use weir_sdk::sink::{Delivery, Existing, SchemaChanges, TablePlan, Target};
 use weir_sdk::{ChangeKind, Error, Finding, Result, Table, TableName};
 
@@ -12,13 +12,13 @@ use crate::session::{check_column_name, check_name};
 use crate::sink::apply::check_cascade;
 use crate::sink::config::Options;
 use crate::sink::evolve::{Alteration, evolve};
-use crate::sink::landing::{Landing, choose, has_key, match_columns, relation};
+use crate::sink::landing::{Landing, choose, has_key, key_index, match_columns, relation};
 use crate::sink::types::column_type;
 use crate::source::Origin;
 
-fn with_state(plan: TablePlan, landing: Landing) -> Result<TablePlan> {
-    let keeps_omitted = landing.write == Write::Upsert;
-    Ok(TablePlan { state: serde_json::to_value(landing)?, finds_rows: true, keeps_omitted, ..plan })
+fn with_state(mut plan: TablePlan, table: &Table, landing: Landing) -> Result<TablePlan> {
+    keep_omitted(&mut plan, table, landing.write);
+    Ok(TablePlan { state: serde_json::to_value(landing)?, finds_rows: true, ..plan })
 }
 
 impl Committer {
@@ -51,6 +51,10 @@ impl Committer {
             return Err(Error::config(format!("permission is denied: {denial}")));
         }
         let existing = if dropped_at.is_some() { None } else { Shape::read(&mut self.session, name)? };
+        let index = existing.as_ref().and_then(|shape| key_index(table, shape)).filter(|_| write != Write::Insert);
+        if index.is_some_and(|index| index.columns.len() > table.info.key.len()) {
+            check_wider_key(target, options.existing)?;
+        }
         let (delivery, distribution) = choose(table, existing.as_ref(), write)?;
         let column_types = table.columns().iter().map(|field| column_type(field)).collect();
         let mut plan = TablePlan {
@@ -109,7 +113,7 @@ impl Committer {
             destroys,
             alterations: table.columns().iter().map(add).collect(),
         };
-        with_state(plan, landing)
+        with_state(plan, table, landing)
     }
 
     pub(super) fn plan_change(
@@ -157,7 +161,7 @@ impl Committer {
             }
             (ChangeKind::Define, None) => {}
         }
-        with_state(plan, landing)
+        with_state(plan, table, landing)
     }
 }
 

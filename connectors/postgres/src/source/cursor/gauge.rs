@@ -48,8 +48,11 @@ impl Measuring<'_> {
 
     /// A time is taken when its transaction begins, and an id only when that writes.
     fn open_transactions(&mut self) -> Result<Vec<Transaction>> {
-        let writes =
-            "mode = 'RowExclusiveLock' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
+        let sequences =
+            "SELECT seqrelid FROM pg_sequence JOIN pg_depend ON objid = seqrelid JOIN tree ON refobjid = id";
+        let own = format!("AND relation IN ({} SELECT id FROM tree UNION {sequences})", self.scan.tree()?);
+        let database = "(SELECT oid FROM pg_database WHERE datname = current_database())";
+        let writes = format!("mode = 'RowExclusiveLock' AND database = {database} {own}");
         let any = "locktype = 'virtualxid' AND granted AND datname = current_database()";
         let sql = format!(
             "SELECT DISTINCT virtualtransaction, (extract(epoch FROM now() - xact_start) * 1000000)::bigint \
@@ -83,12 +86,19 @@ impl Measuring<'_> {
         Ok(Some(unmet.chain((next > oldest).then_some(next)).map(|id| id.to_string()).collect()))
     }
 
+    /// A foreign table has none, and a grant on some columns does not show them.
+    fn may_see_writers(&mut self) -> Result<bool> {
+        let sql = "SELECT 1 FROM pg_class WHERE oid = $1::text::regclass AND relkind <> 'f' AND has_table_privilege(oid, 'SELECT')";
+        Ok(self.session.select_one(sql, &[&quote_table(self.scan.table.name())])?.is_some())
+    }
+
     fn survey_integers(&mut self) -> Result<Survey> {
         let (lowest, top) = (self.extreme("min", "true")?, self.extreme("max", "true")?);
         let (mut survey, table) = (Survey { lowest, top, floor: top, ..Survey::default() }, &self.scan.table);
-        if self.scan.reads.contains(table.name()) {
-            let sql = "SELECT coalesce(pg_relation_filenode($1::text::regclass), $1::text::regclass::oid)";
-            let id = self.session.select_one(sql, &[&quote_table(table.name())])?;
+        if self.scan.reads.contains(table.name()) && self.may_see_writers()? {
+            // The first row has another writer once the table is filled anew, in whichever way.
+            let is_first = lowest.map_or("false".into(), |lowest| format!("{} = {lowest}", quote(&self.cursor.name)));
+            let id = self.session.select_one(&self.scan.select(&["min(xmin::text)".to_owned()], &[is_first]), &[])?;
             survey.storage = id.map(|id| Storage::new(id, table));
         }
         Ok(survey)

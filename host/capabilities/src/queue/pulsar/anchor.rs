@@ -58,3 +58,25 @@ impl Anchor {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entry(ledger: u64, producer: &str, sequence_id: u64, previous: Option<&Anchor>) -> Anchor {
+        let metadata = MessageMetadata { producer_name: producer.into(), sequence_id, ..MessageMetadata::default() };
+        Anchor::new(Position { ledger, offset: 0, index: 0 }, &metadata, previous)
+    }
+
+    #[test]
+    fn a_gap_counts_only_in_the_numbers_of_a_producer_that_leaves_none() {
+        let (partition, next) =
+            (Partition { topic: "t".into(), number: 0 }, Position { ledger: 3, offset: 1, index: 0 });
+        let (counted, uncounted) = (entry(3, "a", 5, Some(&entry(2, "a", 4, None))), entry(3, "a", 5, None));
+        let passes = |last: &Anchor, ledger, producer, sequence| {
+            last.check(&partition, &entry(ledger, producer, sequence, None), next).is_ok()
+        };
+        assert!(passes(&counted, 9, "a", 6) && passes(&counted, 9, "b", 8) && passes(&uncounted, 9, "a", 8));
+        assert!(!passes(&counted, 9, "a", 8) && !passes(&counted, 3, "b", 5));
+    }
+}
