@@ -61,7 +61,7 @@ class Queue(Databases):
     def write(self, source=None, *, code=0, errors=None, **options):
         """Sends what is new in the database `src`."""
         source = {"mode": "cdc", "consistency": "exact", **(source or {})}
-        job = self.job(source, self.stage(**EVOLVE, **options), file="write.toml", errors=errors)
+        job = self.job(source, self.stage(**EVOLVE | options), file="write.toml", errors=errors)
         return self.weir.run(job, "--until-caught-up", code=code)
 
     def rows(self, table="t"):

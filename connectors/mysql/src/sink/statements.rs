@@ -232,10 +232,13 @@ impl Statement {
             let (name, value) = (quote(&fitter.column.name), new(&fitter.column.name));
             let value = if keeps_on_null { format!("COALESCE({value}, {})", old(&fitter.column.name)) } else { value };
             if position == 0 && is_guarded && !same_key.is_empty() {
-                // Without a row alias, MySQL knows no new value in a subquery.
-                let any =
-                    if server.has_row_alias || server.is_mariadb { value.clone() } else { old(&fitter.column.name) };
-                format!("{name} = IF({}, {value}, (SELECT {any} UNION ALL SELECT {any}))", same_key.join(" AND "))
+                let same = same_key.join(" AND ");
+                if server.has_row_alias || server.is_mariadb {
+                    format!("{name} = IF({same}, {value}, (SELECT {value} UNION ALL SELECT {value}))")
+                } else {
+                    // Older servers know neither row in a subquery.
+                    format!("{name} = IF(IF({same}, 1, (SELECT 1 UNION ALL SELECT 1)), {value}, {value})")
+                }
             } else {
                 format!("{name} = {value}")
             }
