@@ -1,10 +1,14 @@
+import itertools
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
 
 from tests.cdc.conftest import Followed
+from tests.support.distance import Link
 from tests.support.files import PRINT
 from tests.support.mysql_jobs import numbers
 from tests.support.services import wait_until
@@ -240,3 +244,44 @@ def test_a_replica_that_does_not_log_what_it_gets_is_refused(weir, new_server, g
     weir.host("check", job)
     server.replicate(gtid_mysql)
     assert "its log lacks what it replicates" in weir.run(job, code=2).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "source", [{"mode": "cdc"}, {"mode": "incremental", "cursor": "id"}], ids=["cdc", "incremental"]
+)
+def test_one_address_before_two_servers_is_noticed(weir, new_server, source):
+    servers = [new_server(f"--server-id={number}", gtids=True) for number in (1, 2)]
+    for server in servers:
+        server.sql("CREATE DATABASE shop; CREATE TABLE shop.t (id INT PRIMARY KEY); INSERT INTO shop.t VALUES (1)")
+    ports = itertools.cycle(servers[index].port for index in (0, 1, 1))
+
+    class Balancer(Link):
+        _port = property(lambda _: next(ports), lambda *_: None)
+
+    with closing(Balancer(0, 0)) as link:
+        stage = {"connector": "mysql", "url": f"mysql://root@{link.address}/shop", **source}
+        job = weir.job(source=stage, sink={"connector": "print"}, parallelism=1, retry={"timeout": "2s"})
+        result = weir.run(job, "--until-caught-up", code=None)
+    # An attempt goes on only if all its connections have come to one of them.
+    assert "more than one server" in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.needs("client_programs")
+def test_a_row_that_waits_for_a_replicas_reply_comes_without_the_privilege_process(weir, new_server):
+    semi_sync = ["--rpl-semi-sync-source-timeout=6000", "--plugin-load=semisync_source.so"]
+    server = new_server(*semi_sync)
+    server.sql(
+        "CREATE DATABASE shop; CREATE TABLE shop.t (id INT PRIMARY KEY); CREATE USER sync;"
+        "GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO sync;"
+        "SET GLOBAL rpl_semi_sync_source_enabled = 1"
+    )
+    stage = {"connector": "mysql", "url": f"{server.url.replace('root', 'sync')}/shop", "mode": "cdc"}
+    job = weir.job(source=stage, sink={"connector": "print"})
+    with ThreadPoolExecutor() as pool:
+        pool.submit(server.sql, "INSERT INTO shop.t VALUES (1)")
+        waiters = "SELECT 1 FROM information_schema.PROCESSLIST WHERE STATE LIKE '%semi-sync ACK%'"
+        wait_until(lambda: server.sql(waiters), "the insert waits")
+        rows = weir.run(job, "--until-caught-up").rows
+    assert {row["id"] for row in rows + weir.run(job, "--until-caught-up").rows} == {1}

@@ -89,7 +89,8 @@ def test_tables_in_one_topic_have_subjects_of_their_own(queue, avro, registry):
     queue.source(
         "CREATE TABLE a (id INT PRIMARY KEY); CREATE TABLE b (v TEXT); INSERT a VALUES (1); INSERT b VALUES (2)"
     )
-    queue.write(**avro, topic=queue.topic)
+    # The registry may fail two requests at once, and the copy then starts again.
+    queue.write(**avro, topic=queue.topic, schema_changes="additive")
     subjects = [name for name in registry.subjects() if name.startswith(queue.topic)]
     assert subjects == [f"{queue.topic}-{queue.src}.{name}" for name in ("a.Key", "a.Value", "b.Value")]
 
