@@ -25,6 +25,7 @@ FEATURES = {
     "gtid_tags": ["mysql", "mysql-9"],
     "keyring_file": ["mysql-8.0"],
     "mariadb_syntax": ["mariadb"],
+    "unlogged_cascades": ["mysql", "mysql-8.0", "mariadb"],
     "vectors": ["mysql-9"],
 }
 

@@ -129,7 +129,7 @@ def test_each_level_is_followed_without_a_warning(db, target):
     db.source("UPDATE a SET code = CONCAT('n', id) WHERE id > 150")
     result = db.catch_up(sink=target.sink)
     target.assert_equal()
-    assert result.summary["counters"]["rows_cascaded"] > 600
+    assert db.mysql.version == "mysql-9" or result.summary["counters"]["rows_cascaded"] > 600
     assert "WARN" not in result.stderr
     db.weir.host("verify", db.cdc(sink=target.sink))
 
@@ -192,6 +192,7 @@ def test_a_key_that_deletes_refuses_a_job_which_can_t_follow_it(db, case):
     db.catch_up({**source, "cascades": "ignore"}, sink)
 
 
+@pytest.mark.needs("unlogged_cascades")
 def test_a_key_that_only_updates_stops_such_a_job_when_it_first_fires(db):
     db.source(FAMILY.format("ON UPDATE CASCADE"))
     db.changes()
@@ -223,18 +224,19 @@ def test_a_start_in_the_past_knows_the_keys_before_the_log_names_their_tables(db
     db.assert_copied()
 
 
-def test_a_targets_own_cascade_takes_no_later_row(db, pg):
+@pytest.mark.parametrize("cascades", ["apply", "ignore"])
+def test_a_targets_own_cascade_takes_no_later_row(db, pg, cascades):
     pg.sql(
         "CREATE TABLE p (id int PRIMARY KEY); CREATE TABLE c (id int PRIMARY KEY, p int REFERENCES p ON DELETE CASCADE)"
     )
     tables, rows = FAMILY.format("ON DELETE CASCADE").split("INSERT", 1)
     db.source(tables.strip(";\n "))
-    db.catch_up(sink=pg.stage())
+    db.catch_up({"cascades": cascades}, pg.stage())
     db.source(f"INSERT {rows}")
-    db.catch_up(sink=pg.stage())
+    db.catch_up({"cascades": cascades}, pg.stage())
     db.source("INSERT INTO c VALUES (7, 2, ''); DELETE FROM p WHERE id = 1; INSERT INTO p VALUES (1)")
     db.source("INSERT INTO c VALUES (8, 1, '')")
-    db.catch_up(sink=pg.stage())
+    db.catch_up({"cascades": cascades}, pg.stage())
     assert pg.sql("SELECT id FROM c ORDER BY id") == [(7,), (8,), (20,)]
 
 

@@ -55,6 +55,29 @@ def test_a_pulsar_cluster_that_is_made_anew_stops_the_job(weir, tmp_path, count)
         assert "made anew" in queue.catch_up(code=1).stderr
 
 
+@pytest.mark.slow
+def test_ledgers_that_a_backlog_quota_drops_stop_the_job(weir, tmp_path):
+    settings = {
+        "managedLedgerMaxEntriesPerLedger": 1,
+        "managedLedgerMinLedgerRolloverTimeMinutes": 0,
+        "backlogQuotaCheckIntervalInSeconds": 1,
+        "backlogQuotaDefaultLimitSecond": 4,
+        "backlogQuotaDefaultRetentionPolicy": "consumer_backlog_eviction",
+        "defaultRetentionTimeInMinutes": 0,
+        "defaultRetentionSizeInMB": 0,
+    }
+    for broker in serve(Pulsar(tmp_path / "pulsar", settings=settings)):
+        queue = PulsarQueue(weir, broker)
+        queue.create()
+        queue.catch_up()
+        sending = {"source": generate(10_000), "sink": queue.sink(), "throttle": {"rows_per_second": 3}}
+        weir.start("run", weir.job("send.toml", **sending, parallelism=1))
+        wait_until(lambda queue=queue: queue.broker.backlogs(queue.topic)["weir-job"] > 2, "messages wait")
+        last = ids(queue.catch_up())[-1]
+        wait_until(lambda queue=queue, last=last: queue.values()[0]["id"] > last + 2, "unread messages are dropped")
+        assert "before they were read" in queue.catch_up(code=1).stderr
+
+
 @on_pulsar
 def test_a_new_pulsar_topic_keeps_its_messages_for_a_later_reader(queue):
     queue.write(generate(3), partitions=2)

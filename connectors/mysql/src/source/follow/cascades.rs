@@ -1,6 +1,6 @@
 //! Reports the changes to parent rows on which foreign keys act.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use weir_sdk::cascade::{Action, Cascade, Effect, ForeignKey, ParentChange};
 use weir_sdk::cell::Cells;
@@ -46,6 +46,8 @@ struct Watch {
 #[derive(Default)]
 pub struct Watches {
     by_parent: HashMap<TableName, Vec<Watch>>,
+    /// The parents of all keys that act on delete, also of those whose cascades are ignored.
+    acting: HashSet<TableName>,
 }
 
 /// What one event of a parent means.
@@ -155,7 +157,9 @@ pub fn hidden_parent(key: &ForeignKey) -> String {
 
 impl Watches {
     pub fn new(captured: &HashMap<TableName, Captured>) -> Result<Self> {
-        let mut watches = Self::default();
+        let keys = captured.values().flat_map(|child| &child.shape.foreign_keys).map(|key| &key.rule);
+        let acting = keys.filter(|key| key.on_delete.is_some()).map(|key| key.parent.clone()).collect();
+        let mut watches = Self { acting, ..Self::default() };
         let is_child = |(_, child): &(&TableName, &Captured)| !child.table.info.foreign_keys.is_empty();
         for child in BTreeMap::from_iter(captured.iter().filter(is_child)).into_values() {
             for key in &child.table.info.foreign_keys {
@@ -163,6 +167,10 @@ impl Watches {
             }
         }
         Ok(watches)
+    }
+
+    pub fn acts_on_delete(&self, parent: &TableName) -> bool {
+        self.acting.contains(parent)
     }
 
     pub fn has_parent(&self, name: &TableName) -> bool {

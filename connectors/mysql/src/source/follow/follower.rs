@@ -21,7 +21,7 @@ use super::log_file::LogFile;
 use super::position::file_number;
 use super::rows::{Captured, Converter};
 use super::side_effects::SideEffects;
-use crate::binlog::event::{Content, Event, Rows, Start};
+use crate::binlog::event::{Content, Event, Rows, RowsKind, Start};
 use crate::binlog::gtid::Gtid;
 use crate::binlog::{Bytes, malformed, table_map};
 use crate::ddl::Collations;
@@ -394,6 +394,9 @@ impl Follower {
             *open.rows.entry(label).or_default() += count;
             cascades.extend((!cascade.changes.is_empty()).then(|| Cascade { mark: mark.clone(), ..cascade }));
         }
+        // A target with the same key would take the children that come after this deletion, if they passed it.
+        let ends_batches =
+            rows.kind == RowsKind::Delete && mapped.is_some_and(|(name, _)| self.watches.acts_on_delete(name));
         if let Some((name, key)) = mapped {
             let captured = self.captured.get_mut(name).ok_or_else(malformed)?;
             let so_far = open.rows.entry(key.clone()).or_default();
@@ -406,8 +409,10 @@ impl Follower {
             harvest.touched.extend((!harvest.touched.contains(name)).then(|| name.clone()));
         }
         harvest.bytes += event.frame.len();
-        for cascade in cascades {
+        if ends_batches || !cascades.is_empty() {
             self.end_batches(harvest)?;
+        }
+        for cascade in cascades {
             harvest.rows += cascade.changes.len() as u64;
             harvest.info.cascades.push(Cascade { batches_before: harvest.batches.len() as u32, ..cascade });
         }
