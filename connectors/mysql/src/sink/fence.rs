@@ -23,7 +23,7 @@ pub struct Fence {
     sink: String,
     run: String,
     number: u64,
-    /// What this process has last seen or put in the row of the mark.
+    /// What this process has last put in the row of the mark.
     progress: u64,
 }
 

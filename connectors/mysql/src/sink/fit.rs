@@ -33,7 +33,8 @@ pub struct Fitter {
 
 impl Fitter {
     pub fn new(table: &Table, field: &Field, column: &Column) -> Result<Self> {
-        let meaning = match column.kind()? {
+        let kind = column.kind()?;
+        let meaning = match kind {
             Kind::Decimal(_, scale) => Some(Meaning::Decimal(scale)),
             Kind::Date => Some(Meaning::Date),
             Kind::DateTime(digits) => Some(Meaning::DateTime(digits)),
@@ -42,14 +43,7 @@ impl Fitter {
         };
         let decoding = Decoding::of(table, field, meaning);
         let is_native = Column::of(field).is_some_and(|origin| origin.column_type == column.column_type);
-        Ok(Self {
-            kind: column.kind()?,
-            column: column.clone(),
-            is_native,
-            textual: Textual::of(field),
-            decoding,
-            text: Vec::new(),
-        })
+        Ok(Self { kind, column: column.clone(), is_native, textual: Textual::of(field), decoding, text: Vec::new() })
     }
 
     /// Whether `LOAD DATA` reads this column's values back from their text, exactly.

@@ -162,13 +162,24 @@ impl Statement {
         })
     }
 
+    /// Gives a row if the target has any of these keys.
+    fn find(table: &Table, shape: &Shape, server: &Server) -> Result<Self> {
+        let by_key = Self::delete(table, shape, server)?;
+        Ok(Self { head: format!("SELECT 1 FROM {} WHERE ", by_key.table), tail: " LIMIT 1".into(), ..by_key })
+    }
+
+    /// As `find`, for one key at a time.
+    pub fn find_each(table: &Table, shape: &Shape, server: &Server) -> Result<Self> {
+        Ok(Self { most_parameters: 0, ..Self::find(table, shape, server)? })
+    }
+
     /// For a target whose unique index is wider than the key: gives a row if any of these lies in another partition.
     pub fn find_moved(table: &Table, shape: &Shape, server: &Server) -> Result<Option<Self>> {
         let key = table.key_indices();
         let Some(index) = key_index(table, shape).filter(|index| index.parts.len() > key.len()) else {
             return Ok(None);
         };
-        let mut statement = Self::delete(table, shape, server)?;
+        let mut statement = Self::find(table, shape, server)?;
         let is_further =
             |place, column: &Column| !key.contains(&place) && index.columns().any(|name| name == column.name);
         let mut joint = " AND NOT (";
@@ -180,12 +191,11 @@ impl Statement {
             joint = " AND ";
         }
         statement.frame.last_mut().into_iter().for_each(|text| text.push(')'));
-        let head = format!("SELECT 1 FROM {} WHERE ", statement.table);
-        Ok(Some(Self { head, tuple: statement.frame.join("?"), tail: " LIMIT 1".into(), ..statement }))
+        Ok(Some(Self { tuple: statement.frame.join("?"), ..statement }))
     }
 
-    /// Sets all but the `omitted` columns of one row. The second statement finds that row.
-    pub fn update(table: &Table, shape: &Shape, omitted: &[usize], server: &Server) -> Result<[Self; 2]> {
+    /// Sets all but the `omitted` columns of one row.
+    pub fn update(table: &Table, shape: &Shape, omitted: &[usize], server: &Server) -> Result<Self> {
         let (by_key, mut frame) = (Self::delete(table, shape, server)?, Vec::new());
         let mut assigned = fitters(table, shape, |index, column| !omitted.contains(&index) && !column.generated)?;
         for (_, fitter) in &assigned {
@@ -193,11 +203,9 @@ impl Statement {
         }
         frame.push(format!(" WHERE {}", by_key.frame[0]));
         frame.extend_from_slice(&by_key.frame[1..]);
-        assigned.extend(Self::delete(table, shape, server)?.fitters);
+        assigned.extend(by_key.fitters);
         let head = format!("UPDATE {} SET ", by_key.table);
-        let update = Self { head, tuple: frame.join("?"), frame, fitters: assigned, most_parameters: 0, ..by_key };
-        let head = format!("SELECT 1 FROM {} WHERE ", update.table);
-        Ok([update, Self { head, most_parameters: 0, ..Self::delete(table, shape, server)? }])
+        Ok(Self { head, tuple: frame.join("?"), frame, fitters: assigned, most_parameters: 0, ..by_key })
     }
 
     pub fn column_list(&self) -> String {

@@ -201,7 +201,7 @@ impl TableWriter {
             let (updated, numbers) =
                 self.divide(link, table, rows, (is_deletion, numbers), &omitted, &mut rejections)?;
             if !updated.is_empty() {
-                let [mut update, _] = Statement::update(table, &self.shape, &omitted, &link.server)?;
+                let mut update = Statement::update(table, &self.shape, &omitted, &link.server)?;
                 let packed = &update.pack(table, rows, &updated, &mut rejections);
                 let sending = Sending { session, table, statement: &update, packed };
                 if !sending.send(&packed.rows, is_careful, &mut rejections)? {
@@ -229,9 +229,7 @@ impl TableWriter {
         }
         Ok(Outcome::Written(rejections))
     }
-}
 
-impl TableWriter {
     /// The rows of a step that only an UPDATE can write, and the others.
     fn divide(
         &mut self,
@@ -243,8 +241,8 @@ impl TableWriter {
         rejections: &mut Vec<Rejection>,
     ) -> Result<(Vec<usize>, Vec<usize>)> {
         let mut by_key =
-            (!omitted.is_empty()).then(|| Statement::update(table, &self.shape, omitted, &link.server)).transpose()?;
-        let find = by_key.as_mut().map(|[_, find]| find).or(self.find_moved.as_mut().filter(|_| !is_deletion));
+            (!omitted.is_empty()).then(|| Statement::find_each(table, &self.shape, &link.server)).transpose()?;
+        let find = by_key.as_mut().or(self.find_moved.as_mut().filter(|_| !is_deletion));
         let Some(find) = find else { return Ok((Vec::new(), numbers)) };
         let packed = find.pack(table, rows, &numbers, rejections);
         let found = matching(&link.session, find, &packed, &packed.rows)?;

@@ -18,7 +18,7 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// `id` changes when the table is truncated or rebuilt.
+    /// `id` changes when the table is filled anew, and may change at other times too.
     pub fn new(id: String, table: &Table) -> Self {
         let types = String::from_iter(table.columns().iter().map(|field| format!("{},", field.data_type())));
         Self { id, columns: XxHash64::oneshot(0, types.as_bytes()) }

@@ -26,14 +26,14 @@ pub struct Measuring<'a> {
 type Transaction = (String, Option<i128>);
 
 impl Measuring<'_> {
-    fn numbers<const N: usize>(&mut self, sql: &str, parameters: &[&str]) -> Result<[Option<i128>; N]> {
-        let row = self.session.select::<N>(sql, parameters)?.pop();
+    fn numbers<const N: usize>(&mut self, sql: &str) -> Result<[Option<i128>; N]> {
+        let row = self.session.select::<N>(sql, &[])?.pop();
         Ok(row.map_or([None; N], |row| row.map(|text| text.parse().ok())))
     }
 
     fn extreme(&mut self, function: &str, condition: &str) -> Result<Option<i128>> {
         let value = self.cursor.number(&format!("{function}({})", quote(&self.cursor.name)));
-        let [found] = self.numbers(&self.scan.select(&[value], &[condition.to_owned()]), &[])?;
+        let [found] = self.numbers(&self.scan.select(&[value], &[condition.to_owned()]))?;
         Ok(found)
     }
 
@@ -80,7 +80,7 @@ impl Measuring<'_> {
     /// A standby knows only below which id all of the primary's transactions have ended. None on a primary.
     fn horizons(&mut self, earlier: &[String]) -> Result<Option<Vec<String>>> {
         let sql = "SELECT txid_snapshot_xmin(now), txid_snapshot_xmax(now) FROM txid_current_snapshot() AS now WHERE pg_is_in_recovery()";
-        let [Some(oldest), Some(next)] = self.numbers(sql, &[])? else { return Ok(None) };
+        let [Some(oldest), Some(next)] = self.numbers(sql)? else { return Ok(None) };
         let unmet =
             earlier.iter().filter_map(|id| id.parse().ok()).filter(|id: &i128| *id > oldest).take(MOST_HORIZONS);
         Ok(Some(unmet.chain((next > oldest).then_some(next)).map(|id| id.to_string()).collect()))
@@ -117,7 +117,7 @@ impl Measuring<'_> {
         let local = |hours: i32| format!("((now() + interval '{hours} hours') AT TIME ZONE {ZONE})");
         let shortfall = format!("interval '4 hours' - ({} - {})", local(2), local(-2));
         let sql = format!("SELECT (extract(epoch FROM {shortfall}) * 1000000)::bigint WHERE NOT {is_instant}");
-        let [set_back] = self.numbers(&sql, &[])?;
+        let [set_back] = self.numbers(&sql)?;
         Ok(Survey { top, floor: high.map(|high| high - set_back.unwrap_or(0).max(0)), ..Survey::default() })
     }
 }
@@ -149,7 +149,7 @@ impl Gauge for Measuring<'_> {
             (quote(&self.cursor.name), [range.start, range.end].map(|end| self.cursor.literal(end)));
         let counting =
             self.scan.select(&["count(*)".to_owned()], &[format!("{column} >= {low} AND {column} < {high}")]);
-        let [count] = self.numbers(&format!("SELECT ({counting}) WHERE {}", self.is_of_type("timestamp")), &[])?;
+        let [count] = self.numbers(&format!("SELECT ({counting}) WHERE {}", self.is_of_type("timestamp")))?;
         count.map(|count| u64::try_from(count).map_err(Error::internal)).transpose()
     }
 }
