@@ -48,6 +48,12 @@ impl Connector {
         self
     }
 
+    /// Says that its sink keeps at most one row for each key. A source then need not find the changes that its copy held.
+    pub fn mirrors(mut self) -> Self {
+        self.description.mirrors = true;
+        self
+    }
+
     /// Says that its `url` may have this scheme, such as `postgres://USER:PASSWORD@HOST/PATH`, with this port by
     /// default. The connector reaches it through [`tcp`](crate::tcp), and finds the password among its secrets.
     pub fn scheme(mut self, scheme: &str, default_port: u16) -> Self {

@@ -109,7 +109,7 @@ mod exports;
 use std::time::Duration;
 
 pub(crate) use exports::{Openers, get};
-pub use weir_contract::documents::{PlanInfo, PollInfo, RowsInfo, ScanInfo, SplitInfo, Unreadable};
+pub use weir_contract::documents::{Overlap, PlanInfo, PollInfo, RowsInfo, ScanInfo, SplitInfo, Unreadable};
 pub use weir_contract::share::{Share, Sharing};
 
 pub use crate::keys::Keys;

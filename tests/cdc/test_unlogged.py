@@ -63,12 +63,11 @@ def test_a_mirror_gets_the_new_partitions(db, change):
     assert db.target("SHOW CREATE TABLE t") == db.source("SHOW CREATE TABLE t")
 
 
-def test_a_dropped_check_and_a_new_default_are_followed(db):
+@pytest.mark.parametrize("drop", ["CONSTRAINT", pytest.param("CHECK", marks=pytest.mark.needs("binary_json"))])
+def test_a_dropped_check_and_a_new_default_are_followed(db, drop):
     db.source("CREATE TABLE t (id INT PRIMARY KEY, v INT COMMENT 'no DEFAULT (x)', CONSTRAINT small CHECK (v < 9))")
     db.catch_up()
-    db.source(
-        "ALTER TABLE t DROP CONSTRAINT small; ALTER TABLE t ALTER v SET DEFAULT 70; INSERT INTO t (id) VALUES (1)"
-    )
+    db.source(f"ALTER TABLE t DROP {drop} small; ALTER TABLE t ALTER v SET DEFAULT 70; INSERT INTO t (id) VALUES (1)")
     db.catch_up()
     db.assert_mirrored()
     assert db.target("INSERT INTO t (id) VALUES (2); SELECT v FROM t") == [(70,), (70,)]

@@ -34,6 +34,8 @@ pub struct Description {
     pub summary: String,
     /// Its sink writes to the standard output, where a progress bar would be in the way.
     pub prints: bool,
+    /// Its sink keeps at most one row for each key, so a change that comes again leaves no trace.
+    pub mirrors: bool,
     /// The schemes of URLs whose protocol it speaks itself over `tcp`, each with its default port.
     pub schemes: BTreeMap<String, u16>,
     /// The JSON Schema of its options as a source. None if it is no source.
@@ -83,6 +85,8 @@ pub struct Context {
     pub plans_for_workers: bool,
     /// Every stage of the job is this connector, so rows may hold values that no other would understand.
     pub is_among_its_own: bool,
+    /// A sink of the job keeps each change, so a source should say which ones its copy held: see [`RowsInfo::overlap`].
+    pub keeps_changes: bool,
 }
 
 impl Context {
@@ -210,6 +214,21 @@ pub struct RowsInfo {
     pub first: Option<u64>,
     /// For rows from a log or queue, in the order of the rows.
     pub marks: Vec<Mark>,
+    /// The changes among them that the table's copy already held.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overlap: Option<Overlap>,
+}
+
+/// Changes that a copy has seen, since it read their rows later. The host withholds them from sinks that keep each change.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Overlap {
+    /// Their indices in the batch, in rising order.
+    pub rows: Vec<u32>,
+    /// Those rows may have been read before, by a process that failed. A sink that repeats rows then needs these changes.
+    pub follows_interruption: bool,
+    /// The copy follows a purge, whose rows a sink may have kept. One that can't replace its table then needs these changes.
+    pub follows_purge: bool,
 }
 
 /// Where and when the source committed a run of rows, which lasts until the next mark.

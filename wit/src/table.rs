@@ -419,3 +419,22 @@ impl ColumnMetadata for Field {
         self
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_description_that_is_newer_or_unreadable_is_refused() {
+        let is_taken = |description: Value, native_version, column: Value| {
+            let native = serde_json::Map::from_iter([("system".to_owned(), description)]);
+            let field = Field::new("id", DataType::Int32, true).with_native("system", &column);
+            let table = Table::new(TableInfo { native, native_version, ..TableInfo::default() }, [field]).unwrap();
+            table.check_native::<u8, bool>("system").is_ok()
+        };
+        assert!(is_taken(1.into(), None, true.into()));
+        assert!(!is_taken(1.into(), Some(2), true.into()));
+        assert!(!is_taken("one".into(), None, true.into()));
+        assert!(!is_taken(1.into(), None, "yes".into()));
+    }
+}

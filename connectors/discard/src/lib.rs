@@ -3,7 +3,7 @@
 use weir_sdk::sink::{Committer, Delivery, Distribution, TablePlan, Target, Writer};
 use weir_sdk::{ChangeKind, Connector, Context, RecordBatch, Rejection, Result, Table};
 
-weir_sdk::export!(Connector::new("discard", "Counts rows and keeps none").sink::<Discard, Discard>());
+weir_sdk::export!(Connector::new("discard", "Counts rows and keeps none").mirrors().sink::<Discard, Discard>());
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 struct Options {}

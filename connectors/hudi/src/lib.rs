@@ -17,5 +17,6 @@ use weir_sdk::Connector;
 weir_sdk::export!(
     Connector::new("hudi", "Reads and writes Hudi tables, with upserts and deletes")
         .source::<source::Planner<Hudi>, source::Reader<Hudi>>()
+        .mirrors()
         .sink::<sink::Writer<Hudi>, sink::Committer<Hudi>>()
 );

@@ -18,5 +18,6 @@ use weir_sdk::Connector;
 weir_sdk::export!(
     Connector::new("iceberg", "Reads and writes Iceberg tables, with upserts and deletes")
         .source::<source::Planner<Iceberg>, source::Reader<Iceberg>>()
+        .mirrors()
         .sink::<sink::Writer<Iceberg>, sink::Committer<Iceberg>>()
 );

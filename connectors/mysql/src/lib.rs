@@ -18,5 +18,6 @@ const SYSTEM: &str = "mysql";
 weir_sdk::export!(
     Connector::new("mysql", "Copies tables out of MySQL, and into it")
         .source::<source::Planner, source::Reader>()
+        .mirrors()
         .sink::<sink::Writer, sink::Committer>()
 );

@@ -17,6 +17,8 @@ mod reader;
 mod scan;
 mod view;
 
+use std::collections::BTreeSet;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 pub use planner::Planner;
@@ -48,6 +50,9 @@ pub struct Split {
     /// The one that it is to be read under.
     #[serde(skip_serializing_if = "Option::is_none")]
     snapshot: Option<Snapshot>,
+    /// The keys that changed while that snapshot was opened. Their rows come from the log.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    omitted: BTreeSet<String>,
     /// Its reader gives it back, since that snapshot is gone or too old.
     is_returned: bool,
     /// Where it has none: the fence of its planner, and the server that this saw.
@@ -70,7 +75,7 @@ impl Split {
     }
 
     fn returned(&self) -> Self {
-        Self { is_returned: true, snapshot: None, ..self.clone() }
+        Self { is_returned: true, snapshot: None, omitted: BTreeSet::new(), ..self.clone() }
     }
 
     fn void(table: &TableName) -> Self {

@@ -22,5 +22,6 @@ weir_sdk::export!(
         .scheme("postgres", PORT)
         .scheme("postgresql", PORT)
         .source::<source::Planner, source::Reader>()
+        .mirrors()
         .sink::<sink::Writer, sink::Committer>()
 );

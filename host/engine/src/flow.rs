@@ -14,7 +14,7 @@ pub use design::{Branch, Designer, Outlet, carried_key};
 pub use rows::{Origin, Rows, decode_table};
 pub use transforms::{Conveyor, Destination, Transforms};
 use weir_capabilities::bindings::types;
-use weir_contract::documents::{Delivery, Distribution, SplitInfo};
+use weir_contract::documents::{Delivery, Distribution, Overlap, SplitInfo};
 use weir_contract::name::TableName;
 use weir_contract::table::{Operation, Table};
 use weir_contract::{Error, Result};
@@ -57,6 +57,14 @@ impl Lane {
         Self::new(&state, sink)
     }
 
+    /// A mirror needs every change, since a row that was copied later may have displaced another by a unique value.
+    pub fn needs(&self, overlap: &Overlap) -> bool {
+        let is_mirror = self.state.plan.as_ref().is_some_and(|plan| plan.finds_rows);
+        let keeps_strays = matches!(self.delivery, Delivery::Idempotent | Delivery::AtLeastOnce);
+        let keeps_purged = self.delivery != Delivery::Staged;
+        is_mirror || (overlap.follows_interruption && keeps_strays) || (overlap.follows_purge && keeps_purged)
+    }
+
     /// Whether the sink may count on the order between this table's rows and the other's.
     pub fn is_ordered_with(&self, other: &Self) -> bool {
         let is_sequential = |lane: &Self| matches!(lane.distribution, Distribution::Single | Distribution::Group);
@@ -81,6 +89,12 @@ pub struct Flow {
 impl Flow {
     pub fn lane(&self, sink: usize) -> Result<&Arc<Lane>> {
         self.lanes[sink].as_ref().ok_or_else(|| Error::internal("a sink has not planned a table"))
+    }
+
+    /// The ways to the sinks that need these changes, and to those that must not get them.
+    pub fn divide(&self, overlap: &Overlap) -> [Branch; 2] {
+        let needs = |outlet: &Outlet| self.lanes[outlet.sink].as_ref().is_none_or(|lane| lane.needs(overlap));
+        [true, false].map(|wanted| self.root.pruned(&|_| true, &|outlet| needs(outlet) == wanted))
     }
 
     /// Rows that were scanned, as a reader of the job would give them.

@@ -5,6 +5,7 @@ mod clock;
 mod connection;
 mod follower;
 mod log_file;
+mod overlap;
 mod phases;
 mod position;
 mod readiness;
@@ -18,10 +19,12 @@ use std::collections::BTreeMap;
 pub use cascades::hidden_parent;
 pub use follower::Follower;
 use log_file::LogFile;
+pub use overlap::{Omitted, Overlap};
 pub use phases::{Owed, Phases, Step};
 use position::Position;
 pub use readiness::findings;
 use serde::{Deserialize, Serialize};
+pub use start::Start;
 use weir_sdk::TableName;
 
 use crate::column::Column;
@@ -45,6 +48,9 @@ pub struct Stream {
     /// Tables with foreign keys, some of whose rows were copied as late as this position.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     overlaps: Vec<(Position, Vec<TableName>)>,
+    /// The snapshots of copies, oldest first, for as long as they bear on changes to come.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    snapshots: Vec<Overlap>,
     /// The events of each prepared XA transaction, in base64.
     prepared: BTreeMap<String, String>,
     /// The copy has seen every XA transaction that commits before this.

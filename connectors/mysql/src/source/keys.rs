@@ -1,15 +1,20 @@
-//! Keys as a condition that the server can answer from an index.
+//! The keys of rows, as SQL that the server compares.
 
 use arrow_schema::Field;
 use weir_databases::scan::any_key;
-use weir_sdk::cell::Cell;
+use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::source::Keys;
-use weir_sdk::{ColumnMetadata, Table};
+use weir_sdk::{ColumnMetadata, RecordBatch, Result, Table};
 
 use crate::SYSTEM;
+use crate::binlog::address;
 use crate::catalog::Shape;
-use crate::column::Column;
-use crate::session::{hex, quote};
+use crate::column::{Column, Kind};
+use crate::session::{Session, hex, quote};
+
+/// The condition that every key meets.
+pub const ALL: &str = "TRUE";
+const KEYS_PER_QUERY: usize = 1000;
 
 /// Every server has it, and it ignores case, accents and spaces at the end.
 const BLIND_COLLATION: &str = "utf8mb4_unicode_ci";
@@ -59,4 +64,51 @@ pub fn are_indexed(table: &Table, keys: &Keys) -> bool {
     table.native::<Shape>(SYSTEM).is_none_or(|shape| {
         !shape.reads.is_empty() || shape.indexes.iter().any(|index| index.columns().next().is_some_and(begins))
     })
+}
+
+/// A text for each row that only rows with the same key bytes share.
+pub fn texts(table: &Table, rows: &RecordBatch) -> Vec<String> {
+    let (cells, key) = (Cells::of(table, rows), table.key_indices());
+    let text = |row| serde_json::Value::from_iter(key.iter().map(|column| cells[*column].get(row).to_canonical()));
+    (0..rows.num_rows()).map(|row| text(row).to_string()).collect()
+}
+
+/// An expression that sorts as the column's own value does.
+fn sortable(cell: Cell, column: &Column) -> Option<String> {
+    let cast = |name: &str| Some(format!("CAST({} AS {name})", literal(cell, None)?));
+    match (cell, column.kind().ok()?) {
+        (Cell::Text(label), Kind::Enum(labels)) => {
+            let ordinal = labels.iter().position(|own| own == label).map(|place| place + 1);
+            ordinal.or(label.is_empty().then_some(0)).map(|ordinal| ordinal.to_string())
+        }
+        (Cell::Date(_) | Cell::DateTime(..) | Cell::Timestamp(..), _) => cast("DATETIME(6)"),
+        (Cell::Time(_), _) => cast("TIME(6)"),
+        _ if address::width(&column.column_type).is_some() => cast(&column.column_type),
+        _ => literal(cell, Some(column)),
+    }
+}
+
+/// The indices of the rows whose key meets a condition on the key's columns. The server reads no table for it.
+pub fn meeting(session: &Session, table: &Table, rows: &RecordBatch, condition: &str) -> Result<Vec<u32>> {
+    let all = Vec::from_iter(0..rows.num_rows() as u32);
+    if condition == ALL {
+        return Ok(all);
+    }
+    let cells = Cells::of(table, rows);
+    let key = Vec::from_iter(table.key_indices().into_iter().map(|index| (index, Column::of(&table.columns()[index]))));
+    let select = |row: &u32| {
+        let value = |(index, column): &(usize, Option<Column>)| {
+            let expression = sortable(cells[*index].get(*row as usize), column.as_ref()?)?;
+            Some(format!("{expression} AS {}", quote(table.columns()[*index].name())))
+        };
+        let values: Vec<_> = key.iter().map(value).collect::<Option<_>>()?;
+        Some(format!("SELECT {row} AS _weir_row, {}", values.join(", ")))
+    };
+    let (selects, mut found) = (Vec::from_iter(all.iter().filter_map(select)), Vec::new());
+    for selects in selects.chunks(KEYS_PER_QUERY) {
+        let sql = format!("SELECT _weir_row FROM ({}) AS changed WHERE {condition}", selects.join(" UNION ALL "));
+        found.extend(session.show(&sql)?.concat().iter().filter_map(|row| row.parse::<u32>().ok()));
+    }
+    found.sort_unstable();
+    Ok(found)
 }

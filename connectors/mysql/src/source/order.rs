@@ -161,6 +161,12 @@ impl Order {
         self.compare(place, false)
     }
 
+    /// The rows after one place and up to another. Either may be open.
+    pub fn between(&self, after: Option<&[String]>, last: Option<&[String]>) -> String {
+        let bounds = after.map(|place| self.after(place)).into_iter().chain(last.map(|place| self.up_to(place)));
+        bounds.fold("TRUE".to_owned(), |all, bound| format!("{all} AND ({bound})"))
+    }
+
     /// Spelled out, since the server uses no range for `(a, b) > (1, 2)`.
     fn compare(&self, place: &[String], later: bool) -> String {
         let (mut equal, mut alternatives) = (Vec::new(), Vec::new());

@@ -1,6 +1,7 @@
 //! Reads a split page by page. Each page is one short query of at most the budget's rows, so the
 //! server never runs ahead, and holds no lock or old row version while a sink is slow.
 
+use arrow_select::filter::filter_record_batch;
 use serde_json::Map;
 use twox_hash::XxHash64;
 use weir_databases::window::Sieve;
@@ -9,10 +10,9 @@ use weir_sdk::mysql::{Page, Value, Values};
 use weir_sdk::source::{Budget, Output, PollInfo, Progress, Unreadable};
 use weir_sdk::{Error, Operation, RecordBatch, Result};
 
-use super::Split;
-use super::cursor;
 use super::decode::{Decoder, Refusal, as_json, unreadable};
 use super::scan::{Filter, Scan};
+use super::{Split, cursor, keys};
 use crate::session::{MISSING, REBUILT, Session};
 
 /// The first page shows how wide the rows are.
@@ -78,6 +78,7 @@ impl Reading {
         // Text that is not Unicode is rare, and fails the whole batch: only then is each value checked.
         let (rows, mut info, last_row) =
             self.decode(&page, wanted.as_deref(), false).or_else(|_| self.decode(&page, wanted.as_deref(), true))?;
+        let rows = self.without_omitted(rows)?;
         self.rows_read += count as u64;
         (info.scanned_rows, info.scanned_bytes) = (count as u64, Some(page.values.len() as u64));
         info.work = if self.sieve.is_none() { count as u64 } else { 0 };
@@ -99,6 +100,15 @@ impl Reading {
             (output.rows[0].1.origin, output.rows[0].1.first) = (Some("row".into()), Some(first));
         }
         Ok(Output { info, ..output })
+    }
+
+    fn without_omitted(&self, rows: RecordBatch) -> Result<RecordBatch> {
+        if self.split.omitted.is_empty() {
+            return Ok(rows);
+        }
+        let keys = keys::texts(&self.scan.table, &rows);
+        let is_kept = Vec::from_iter(keys.iter().map(|key| !self.split.omitted.contains(key)));
+        Ok(filter_record_batch(&rows, &is_kept.into())?)
     }
 
     /// Whether it has read a page, and no query is left half read.

@@ -4,6 +4,7 @@ mod copies;
 mod views;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 use weir_databases::window::Window;
@@ -58,7 +59,7 @@ impl Stored for State {}
 
 pub struct Planner {
     session: Session,
-    options: Options,
+    options: Rc<Options>,
     context: Context,
     state: State,
     scans: Vec<Scan>,
@@ -88,7 +89,7 @@ impl source::Planner for Planner {
             return Err(Error::config("consistency = \"exact\" needs mode = \"snapshot\" or \"cdc\""));
         }
         weir_databases::snapshot::max_age(options.max_snapshot_age)?;
-        let (session, options, context) = (open_session(context)?, options.within(context), context.clone());
+        let (session, options, context) = (open_session(context)?, Rc::new(options.within(context)), context.clone());
         let url = context.endpoints.get(MAIN_ENDPOINT).map(|endpoint| endpoint.url.clone());
         // A place in the log tells whether another server has the same data, and a range of keys does not.
         if let Some(earlier) =
@@ -179,8 +180,9 @@ impl source::Planner for Planner {
         let is_exact = self.options.is_exact();
         let needs_moment = |table: &&Table| is_exact || (self.options.mode == Mode::Cdc && table.info.resets_itself);
         findings.extend(view::findings(&self.session, &Vec::from_iter(tables.iter().filter(needs_moment)), is_exact)?);
-        findings.extend((self.options.mode == Mode::Cdc && !is_exact).then(|| {
-            Finding::note("files, queues and aggregates may get changes that the copy already held, unless consistency is \"exact\"")
+        let overlapping = tables.iter().filter(|table| table.info.overlaps && self.context.keeps_changes);
+        findings.extend(view::findings(&self.session, &Vec::from_iter(overlapping), false)?.into_iter().map(|lack| {
+            Finding::warning(format!("{}, so files and queues may get changes that its copy held", lack.message))
         }));
         for table in &tables {
             let keys = table.info.foreign_keys.iter();

@@ -34,6 +34,12 @@ pub struct Rest {
     stride: Option<(i128, i128)>,
 }
 
+impl Rest {
+    pub fn condition(&self, order: &Order) -> String {
+        order.between(self.after.as_deref(), Some(&self.last))
+    }
+}
+
 impl Cutter<'_> {
     fn places(&self, parts: &[Part], sql: &str) -> Result<Vec<Vec<String>>> {
         self.session.query(sql, &[])?;

@@ -124,11 +124,13 @@ impl source::Reader for Reader {
 }
 
 impl Reader {
-    /// Whether the split is to go back to the planner. One that can't resume is one query, and so a snapshot in itself.
+    /// Whether the split is to go back to the planner. One that can't resume is one query, and so a snapshot in itself,
+    /// unless the log must know its place.
     fn has_outlived(&self, split: &Split, scan: &Scan) -> bool {
         let is_live = split.snapshot.as_ref().is_some_and(|snapshot| snapshot.is_live(&self.context));
-        let can_resume = scan.order.is_some() && split.view.is_none() && !split.is_lookup;
-        can_resume && !is_live && self.options.takes_snapshots(&self.context)
+        let needs_snapshot = scan.order.is_some() || scan.table.info.overlaps;
+        let can_return = needs_snapshot && split.view.is_none() && !split.is_lookup;
+        can_return && !is_live && self.options.takes_snapshots(&self.context)
     }
 
     fn own_session(&mut self, split: &Split) -> Result<Rc<Session>> {

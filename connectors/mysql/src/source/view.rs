@@ -10,6 +10,7 @@ use weir_databases::snapshot::{self, Snapshot};
 use weir_sdk::{Context, Error, Finding, Result, Table, TableName, system};
 
 use super::config::Options;
+use super::follow::Omitted;
 use super::open_session;
 use crate::SYSTEM;
 use crate::catalog::Shape;
@@ -21,6 +22,7 @@ pub struct View {
     pub snapshot: Snapshot,
     /// Otherwise its sessions' snapshots may differ by a few transactions.
     pub is_one_moment: bool,
+    pub omitted: Omitted,
 }
 
 fn name(snapshot: &Snapshot, slot: u32) -> String {
@@ -62,7 +64,7 @@ impl View {
                 .try_for_each(|session| session.run(&format!("SET SESSION wait_timeout = {seconds}")).map(drop))?;
         }
         let snapshot = Snapshot::new(format!("{:016x}", system::random()), context, None);
-        Ok(Self { sessions, snapshot, is_one_moment: false })
+        Ok(Self { sessions, snapshot, is_one_moment: false, omitted: Omitted::new() })
     }
 
     /// None if the server is never quiet for long enough.
@@ -102,10 +104,15 @@ impl View {
         self.is_on(other)?.then_some(()).ok_or_else(several_servers)
     }
 
-    /// From now on it ages.
-    pub fn share(&mut self, options: &Options, context: &Context) -> Result<()> {
+    pub fn restart_age(&mut self, options: &Options, context: &Context) -> Result<()> {
         let max_age = (!options.is_exact()).then(|| snapshot::max_age(options.max_snapshot_age)).transpose()?;
         self.snapshot = Snapshot::new(self.snapshot.id.clone(), context, max_age);
+        Ok(())
+    }
+
+    /// From now on it ages.
+    pub fn share(&mut self, options: &Options, context: &Context) -> Result<()> {
+        self.restart_age(options, context)?;
         Ok((0..).zip(&self.sessions[1..]).try_for_each(|(slot, session)| session.share(&name(&self.snapshot, slot)))?)
     }
 

@@ -14,7 +14,7 @@ use twox_hash::XxHash64;
 use weir_capabilities::bindings::types::Rejection;
 use weir_contract::calendar::{is_zero_days, is_zero_micros};
 use weir_contract::cell::Cells;
-use weir_contract::documents::Mark;
+use weir_contract::documents::{Mark, Overlap};
 use weir_contract::table::{ColumnMetadata, Operation, Table};
 use weir_contract::{Error, ErrorClass, Result, batch};
 
@@ -159,6 +159,11 @@ impl Rows {
                 .with_batch(&self.table, &filter_record_batch(&self.batch, &keep)?, self.origin.filtered(&keep))
                 .map(Some),
         }
+    }
+
+    /// The changes that the table's copy did not hold. None if no row is left.
+    pub fn beyond(&self, overlap: &Overlap) -> Result<Option<Self>> {
+        self.filter((0..self.len() as u32).map(|row| overlap.rows.binary_search(&row).is_err()).collect())
     }
 
     /// The rows as those of a routed table, whose last data column may name their origin.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use twox_hash::XxHash64;
 use weir_capabilities::bindings::reader::{self, Budget, Output, Progress};
 use weir_capabilities::now;
-use weir_contract::documents::{PollInfo, RowsInfo};
+use weir_contract::documents::{Overlap, PollInfo, RowsInfo};
 use weir_contract::{Error, Result};
 
 use self::window::Window;
@@ -112,7 +112,7 @@ pub fn decode_rows(
     source: usize,
     rows: reader::Rows,
     timing: Timing,
-) -> Result<(Arc<Flow>, Rows)> {
+) -> Result<(Arc<Flow>, Rows, Option<Overlap>)> {
     let info: RowsInfo = reader.document(&rows.info)?;
     let decoded = catalog.find(source, &info.table).and_then(|flow| {
         let RowsInfo { group, origin: place, first, .. } = info;
@@ -120,7 +120,8 @@ pub fn decode_rows(
         let rows = Rows::decode(flow.id, &flow.table, rows.batch, origin)?;
         let starts = rows.origin.marks.iter().map(|mark| mark.row as usize).chain([rows.len()]);
         let is_in_order = rows.origin.marks.first().is_none_or(|mark| mark.row == 0) && starts.is_sorted();
-        is_in_order.then_some((flow, rows)).ok_or_else(|| Error::internal("a batch's marks do not fit its rows"))
+        let fault = || Error::internal("a batch's marks do not fit its rows");
+        is_in_order.then_some((flow, rows, info.overlap)).ok_or_else(fault)
     });
     decoded.map_err(|error| reader.stage.fault(error))
 }
@@ -307,7 +308,7 @@ impl Reading<'_, '_> {
             if dispatch.held.is_some() {
                 hold_cascades(dispatch, number);
             }
-            let (flow, mut rows) = decode_rows(reader, &pipeline.catalog.read(), self.source, rows, timing)?;
+            let (flow, mut rows, overlap) = decode_rows(reader, &pipeline.catalog.read(), self.source, rows, timing)?;
             rows.origin.timing.waits = match rows.origin.marks.first() {
                 Some(mark) => self.stalls.between(mark.time.saturating_sub(clock_skew_micros), received_at),
                 None => Waits { throttled, blocked: 0 },
@@ -315,7 +316,15 @@ impl Reading<'_, '_> {
             *count.rows.entry(flow.id).or_default() += rows.len() as u64;
             count.bytes += rows.bytes.0.len() as u64;
             telemetry.count(stage, &flow.label, rows.len() as u64, rows.bytes.0.len());
-            self.conveyor.carry(&flow, &flow.root, &rows, dispatch)?;
+            let Some(overlap) = overlap.filter(|overlap| !overlap.rows.is_empty()) else {
+                self.conveyor.carry(&flow, &flow.root, &rows, dispatch)?;
+                continue;
+            };
+            let [to_mirrors, to_others] = flow.divide(&overlap);
+            self.conveyor.carry(&flow, &to_mirrors, &rows, dispatch)?;
+            if let Some(rows) = rows.beyond(&overlap)? {
+                self.conveyor.carry(&flow, &to_others, &rows, dispatch)?;
+            }
         }
         if dispatch.held.is_some() {
             hold_cascades(dispatch, u32::MAX);

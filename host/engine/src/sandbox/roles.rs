@@ -66,6 +66,7 @@ impl Identity<'_> {
             fence: self.fence,
             share: self.job.share.clone().filter(|_| self.scan_options.is_none()),
             plans_for_workers: self.plans_for_workers,
+            keeps_changes: self.job.sinks.iter().any(|sink| !sink.connector.description.mirrors),
             is_among_its_own: self.job.transforms.is_empty()
                 && self
                     .job

@@ -2,7 +2,7 @@
 
 mod statements;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use base64::Engine;
@@ -25,9 +25,8 @@ use crate::binlog::event::{Content, Event, Rows, RowsKind, Start};
 use crate::binlog::gtid::Gtid;
 use crate::binlog::{Bytes, malformed, table_map};
 use crate::ddl::Collations;
-
+use crate::session::Session;
 use crate::source::config::{Mode, Options};
-
 use crate::source::{Split, open_session};
 
 /// Beyond this, rows after a savepoint are passed on, and an XA transaction stops the job.
@@ -86,6 +85,12 @@ pub struct Follower {
     /// Read when it is needed, and forgotten at each statement that may change it.
     side_effects: Option<SideEffects>,
     transaction: Option<Transaction>,
+    /// How many of the copies' snapshots lie before the rows in the open batches.
+    snapshots_passed: usize,
+    /// It only looks for the captured tables' rows, and minds no statement.
+    is_probe: bool,
+    /// The XA transactions of which a probe has seen only the commit.
+    awaited: BTreeSet<String>,
 }
 
 impl Stream {
@@ -124,6 +129,9 @@ impl Follower {
             converter: Converter { session, charsets: HashMap::new() },
             mapped: HashMap::new(),
             transaction: None,
+            snapshots_passed: 0,
+            is_probe: false,
+            awaited: BTreeSet::new(),
             id,
             options,
             clock: Clock::default(),
@@ -131,6 +139,18 @@ impl Follower {
             owes_counters: context.until_caught_up,
             stream,
         })
+    }
+
+    pub fn into_probe(self) -> Self {
+        Self { is_probe: true, owes_counters: false, watches: Watches::default(), ..self }
+    }
+
+    pub fn into_awaited(self) -> BTreeSet<String> {
+        self.awaited
+    }
+
+    pub fn session(&self) -> &Session {
+        &self.converter.session
     }
 
     pub fn poll(&mut self, budget: Budget) -> Result<Option<Output<Split>>> {
@@ -179,12 +199,15 @@ impl Follower {
             });
             self.stream.partial = Some((open.id.clone(), counts));
         }
+        self.end_batches(&mut harvest)?;
+        if self.transaction.is_none() {
+            self.stream.forget_snapshots(self.captured.keys().cloned());
+        }
         let split = Split { stream: Some(self.stream.clone()), ..Split::default() };
         // Only a state that goes on is stored with the changes, and no statement may be applied twice.
         let has_ended =
             self.has_ended() && harvest.changes.is_empty() && !(self.owes_counters && self.stream.stale.is_empty());
         let mut output = Output::new(self.id, if has_ended { Progress::Finished(split) } else { Progress::At(split) });
-        self.end_batches(&mut harvest)?;
         output.rows = harvest.batches;
         let info = PollInfo {
             position: Some(self.stream.position.to_string()),
@@ -198,8 +221,11 @@ impl Follower {
 
     fn end_batches(&mut self, harvest: &mut Harvest) -> Result<()> {
         for name in harvest.touched.drain(..) {
-            let batch = self.captured.get_mut(&name).map(|captured| captured.take_batch(&mut harvest.info));
-            harvest.batches.extend(batch.transpose()?.flatten().filter(|(rows, _)| rows.num_rows() > 0));
+            let Some(captured) = self.captured.get_mut(&name) else { continue };
+            if let Some(batch) = captured.take_batch(&mut harvest.info)?.filter(|(rows, _)| rows.num_rows() > 0) {
+                let (passed, session) = (self.snapshots_passed, &self.converter.session);
+                harvest.batches.push(self.stream.reconcile(passed, session, &captured.table, batch)?);
+            }
         }
         Ok(())
     }
@@ -210,7 +236,11 @@ impl Follower {
 
         self.log.pass(&event, &content);
         match content {
-            Content::Start(start) => self.begin(start, event.time)?,
+            Content::Start(start) => {
+                self.begin(start, event.time)?;
+                let gtid = self.transaction.as_ref().and_then(|open| open.gtid.as_ref());
+                self.pass_snapshots(self.stream.snapshots_passed(gtid), harvest)?;
+            }
             Content::Query(query) => return self.handle_query(event, &query, harvest),
             Content::TableMap(body) => return self.map_table(event, body, harvest),
             Content::Rows(rows) => return self.add_rows(event, rows, harvest),
@@ -271,6 +301,15 @@ impl Follower {
         Ok(())
     }
 
+    /// A batch's rows must all stand alike to the copy.
+    fn pass_snapshots(&mut self, passed: usize, harvest: &mut Harvest) -> Result<()> {
+        if passed != self.snapshots_passed {
+            self.end_batches(harvest)?;
+            self.snapshots_passed = passed;
+        }
+        Ok(())
+    }
+
     fn open_transaction(&mut self) -> Result<&mut Transaction> {
         self.transaction
             .as_mut()
@@ -315,7 +354,8 @@ impl Follower {
         let lead = self.stream.lead_of(&name, open.gtid.as_ref());
         // Whether a copy has seen an XA transaction's rows depends on where it commits.
         let is_passed = (open.is_ignored || lead == Some(true)) && !open.is_xa;
-        let is_taken = !is_passed && (self.captured.contains_key(&name) || self.options.definer().takes(&name));
+        let is_new = || !self.is_probe && self.options.definer().takes(&name);
+        let is_taken = !is_passed && (self.captured.contains_key(&name) || is_new());
         self.mapped_parents.remove(&id);
         if self.watches.has_parent(&name) && (!open.is_ignored || open.is_xa) {
             self.mapped_parents.insert(id, name.clone());
@@ -338,7 +378,10 @@ impl Follower {
                 Err(Error::data("it no longer exists, and its definition is not in the log: choose a later start"))
             }
         };
-        if let Err(error) = adopted {
+        if adopted.is_err() && self.is_probe {
+            // The table was altered during its copy, and will be copied again.
+            return Ok(None);
+        } else if let Err(error) = adopted {
             // The rows so far go first. The event is read again, under whatever definition the table gets here.
             if harvest.rows == 0 {
                 let mut tracker = self.tracker(0);

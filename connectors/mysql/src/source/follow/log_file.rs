@@ -72,6 +72,7 @@ impl LogFile {
 impl Stream {
     /// Fails unless the position means the same in this server's log. Returns the file by which to know the log from now on.
     pub(super) fn check_log(&self, session: &Session) -> Result<Option<LogFile>> {
+        self.check_omitted(session)?;
         let position = &self.position;
         position.check_server(session)?;
         let names =

@@ -10,7 +10,7 @@ use weir_sdk::{ChangeKind, Context, Error, Result, Table, TableName, system};
 
 use super::position::Position;
 use super::start::Start;
-use super::{Ahead, Stream};
+use super::{Ahead, Overlap, Stream};
 use crate::column::Column;
 use crate::session::Session;
 use crate::source::Split;
@@ -18,7 +18,6 @@ use crate::source::config::Mode;
 use crate::source::definition::{Definer, placeholder, shape_of};
 use crate::source::discovery::{Described, describe_now};
 use crate::source::scan::{READING, Reading};
-use crate::source::view::View;
 
 const MOST_DESCRIPTIONS: usize = 10;
 /// How often one process copies a table again for a cascade that met its copy.
@@ -59,7 +58,7 @@ pub struct Owed {
 pub enum Step {
     Wait(Next),
     /// These tables have new definitions, or none any more.
-    Described(Described, Option<View>),
+    Described(Described, Box<Start>),
     /// Copies may be handed out.
     Copy,
 }
@@ -79,6 +78,12 @@ impl Phases {
 
     pub fn has_stale(&self) -> bool {
         !self.stale.is_empty()
+    }
+
+    pub fn add_overlap(&mut self, overlap: Overlap) {
+        if let Some(stream) = &mut self.stream {
+            stream.add_snapshot(overlap, self.purged.iter().map(|(name, _)| name));
+        }
     }
 
     /// Whether the log has kept its stored definition up to date.
@@ -140,7 +145,7 @@ impl Phases {
             return Ok(Step::Wait(Next::AfterSplits));
         }
         self.check_server(session)?;
-        let (mut start, tables) = self.describe_stale(session, definer, context)?;
+        let (start, tables) = self.describe_stale(session, definer, context)?;
         let (copies, past) = (definer.options.mode == Mode::Cdc, definer.options.start_in_the_past());
         let mut stream = match (self.stream.take(), past) {
             (Some(stream), _) => stream,
@@ -156,7 +161,7 @@ impl Phases {
         self.described.extend(tables.iter().map(|(name, _)| name.clone()));
         plan.splits.push((Split::of_changes(context.fence, &self.changes(&tables, copies)?)?, SplitInfo::default()));
         (self.has_begun, self.has_replayed, self.announcing) = (true, false, std::mem::take(&mut self.stale));
-        Ok(Step::Described(tables, start.view.take()))
+        Ok(Step::Described(tables, Box::new(start)))
     }
 
     /// The purged tables for which the log is not skipped up to their new copy. A sink may keep their old rows, and must then
@@ -238,6 +243,7 @@ impl Stream {
         let is_described = |name: &TableName| tables.iter().any(|(own, _)| own == name);
         self.ahead.iter_mut().for_each(|ahead| ahead.tables.retain(|name| !is_described(name)));
         self.ahead.retain(|ahead| !ahead.tables.is_empty());
+        tables.iter().for_each(|(name, _)| self.forget_copy(name));
         let (mut exact, mut others) = (Vec::new(), Vec::new());
         for (name, table) in tables.iter().filter(|(name, _)| !replayed.contains(name)) {
             let info = table.as_ref().map(|table| &table.info);

@@ -184,6 +184,7 @@ impl Tracker<'_> {
                 names.iter().for_each(|name| self.remove(name));
             }
             Statement::Truncate(name) if self.is_followed(&name) => {
+                self.stream.forget_copy(&name);
                 self.changes
                     .extend(self.captured.get(&name).map(|captured| (ChangeKind::Truncate, captured.table.clone())));
             }
@@ -363,6 +364,12 @@ impl Tracker<'_> {
                         .definer
                         .define_from_log(shape, &definition.former_names)
                         .map_err(|error| error.within(name))?;
+                    let is_outgrown = |old: &Captured| {
+                        table.breaks(&old.table).is_some() || table.columns().len() > old.table.columns().len()
+                    };
+                    if self.captured.get(name).is_some_and(is_outgrown) {
+                        self.stream.outgrow_copy(name);
+                    }
                     self.changes.push((ChangeKind::Define, table.clone()));
                     self.captured.insert(name.clone(), Captured::new(table, self.definer.zero_dates(name))?);
                 }
@@ -375,6 +382,7 @@ impl Tracker<'_> {
     fn remove(&mut self, name: &TableName) {
         self.stream.shadows.retain(|shadow| shadow.shape.name != *name);
         if self.is_followed(name) {
+            self.stream.forget_copy(name);
             self.changes.extend(self.captured.remove(name).map(|captured| (ChangeKind::Drop, captured.table)));
         }
     }

@@ -8,11 +8,11 @@ use weir_sdk::{Result, TableName};
 
 use super::{Begun, Planner};
 use crate::session::quote_table;
-use crate::source::Split;
 use crate::source::config::Mode;
 use crate::source::ranges::Cutter;
 use crate::source::scan::{Filter, Scan};
 use crate::source::view::View;
+use crate::source::{Split, keys};
 
 const DEFAULT_SPLIT_ROWS: u64 = 100_000;
 /// InnoDB cascades no deeper.
@@ -82,7 +82,21 @@ impl Planner {
     fn add(&self, split: Split, plan: &mut Plan<Split>) {
         let (name, snapshot) = (split.table.clone(), self.view.as_ref().map(|view| view.snapshot.clone()));
         let view = (snapshot.is_some() && self.state.viewed.contains(&name)).then_some(self.context.fence);
-        plan.add(&name, Split { snapshot, view, server: self.server(), is_returned: false, ..split });
+        let omitted = self.view.as_ref().and_then(|view| view.omitted.get(&quote_table(&name)));
+        let omitted = omitted.cloned().unwrap_or_default();
+        plan.add(&name, Split { snapshot, view, omitted, server: self.server(), is_returned: false, ..split });
+    }
+
+    /// A condition on the keys that are left to copy, while no split runs. None if no key tells.
+    pub(super) fn rest_of(&self, scan: &Scan) -> Option<String> {
+        let Some(begun) = self.state.tables.get(&quote_table(scan.table.name())) else { return Some(keys::ALL.into()) };
+        let mut returned = self.state.returned.iter().filter(|split| split.table == *scan.table.name());
+        let Some(order) = &scan.reading.order else {
+            return returned.any(|split| split.condition.is_none()).then(|| keys::ALL.into());
+        };
+        let ranges = returned.map(|split| order.between(split.after.as_deref(), split.last.as_deref()));
+        let ranges = ranges.chain(begun.rest.as_ref().map(|rest| rest.condition(order)));
+        ranges.reduce(|all, range| format!("{all} OR {range}"))
     }
 
     /// Hands out again what readers have given back.
@@ -119,6 +133,8 @@ impl Planner {
                 begun.rest = cutter.begin(order)?;
                 Vec::new()
             }
+            // An update may move a row from one such range to another.
+            (None, _) if scan.table.info.overlaps && self.context.keeps_changes => vec![Split::default()],
             (None, Some(part)) if !scan.table.info.is_reset_by_host() && !paced => {
                 let ranges = cutter.column_ranges(part)?.into_iter();
                 ranges.map(|range| Split { condition: Some(range), ..Split::default() }).collect()

@@ -9,7 +9,7 @@ use weir_sdk::{ChangeKind, Result, Table, TableName, system};
 use super::Planner;
 use crate::session::quote_table;
 use crate::source::Split;
-use crate::source::follow::{Owed, Step};
+use crate::source::follow::{Overlap, Owed, Start, Step};
 use crate::source::scan::Scan;
 use crate::source::view::View;
 
@@ -122,15 +122,15 @@ impl Planner {
         }
         unbegun.iter().for_each(|name| self.state.log.mark_stale(name, false));
         let (definer, owed) = (self.options.definer(), Owed { needs_view, children });
-        let (tables, view) =
+        let (tables, mut start) =
             match self.state.log.prepare(&self.session, &definer, &self.context, running, owed, plan)? {
                 Step::Copy => return Ok(None),
                 Step::Wait(next) => return Ok(Some(next)),
-                Step::Described(tables, view) => (tables, view),
+                Step::Described(tables, start) => (tables, start),
             };
         for (name, table) in tables {
             let is_exact = self.options.is_exact() || table.as_ref().is_some_and(|table| table.info.resets_itself);
-            self.state.viewed.extend((is_exact && view.is_some()).then(|| name.clone()));
+            self.state.viewed.extend((is_exact && start.view.is_some()).then(|| name.clone()));
             self.state.tables.remove(&quote_table(&name));
             self.state.returned.retain(|split| split.table != name);
             self.scans.retain(|scan| *scan.table.name() != name);
@@ -139,7 +139,27 @@ impl Planner {
         if needs_view {
             self.note_renewal(plan);
         }
-        (self.view, self.uncut) = (view, None);
+        if self.context.keeps_changes {
+            self.note_overlap(&mut start)?;
+        }
+        (self.view, self.uncut) = (start.view, None);
         Ok(Some(Next::AfterCommit))
+    }
+
+    /// Has the log know what is copied under the new view.
+    fn note_overlap(&mut self, start: &mut Start) -> Result<()> {
+        let owed = BTreeSet::from_iter(self.owed().into_iter().map(Table::name));
+        let scans = self.scans.iter().filter(|scan| scan.table.info.overlaps && owed.contains(scan.table.name()));
+        let rests = Vec::from_iter(scans.filter_map(|scan| Some((scan.table.clone(), self.rest_of(scan)?))));
+        if rests.is_empty() {
+            return Ok(());
+        }
+        let overlap = Overlap::find(start, rests, self.is_resumed, &self.options, &self.context)?;
+        if let Some(view) = &mut start.view {
+            view.omitted = overlap.omitted.clone();
+            view.restart_age(&self.options, &self.context)?;
+        }
+        self.state.log.add_overlap(overlap);
+        Ok(())
     }
 }

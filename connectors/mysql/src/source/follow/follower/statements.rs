@@ -57,7 +57,12 @@ impl Follower {
             Statement::Rollback | Statement::RollbackTo(_) => {
                 return Err(Error::data("rows that were passed on are rolled back: start over with --fresh"));
             }
-            Statement::EndXa(id, commits) => return self.end_xa(event, &id, commits),
+            Statement::EndXa(id, commits) => {
+                if let Some(passed) = self.stream.snapshots_before_xa(&id) {
+                    self.pass_snapshots(passed, harvest)?;
+                }
+                return self.end_xa(event, &id, commits);
+            }
             // The rows so far go first, under the definitions that they were read with.
             _ if harvest.rows > 0 => {
                 harvest.is_full = true;
@@ -65,7 +70,7 @@ impl Follower {
             }
             other => {
                 let (is_ignored, has_body) = (open.is_ignored, open.has_body);
-                if !is_ignored {
+                if !is_ignored && !self.is_probe {
                     harvest.changes = self.track(other, query)?;
                     harvest.is_full = !harvest.changes.is_empty();
                 }
@@ -154,6 +159,10 @@ impl Follower {
         match self.stream.prepared.get(id) {
             Some(events) if commits && !std::mem::replace(&mut open.has_body, true) => {
                 return Ok(Some([&BASE64_STANDARD.decode(events).map_err(Error::internal)?, event.frame].concat()));
+            }
+            None if commits && self.is_probe && is_copied => _ = self.awaited.insert(id.to_owned()),
+            None if commits && self.is_probe => {
+                return Err(Error::transient("an XA transaction has committed while the copy's snapshot was opened"));
             }
             None if commits && !is_copied && !open.is_ignored => {
                 let advice = if self.options.mode == Mode::Cdc {

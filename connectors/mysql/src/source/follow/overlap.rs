@@ -1,0 +1,208 @@
+//! Keeps a copy and the log from giving one change twice, for sinks that keep each change.
+//!
+//! A busy server tells only that a snapshot lies between two positions. So the copy omits the keys that change between them, and
+//! the log gives those rows. A copy that takes a further snapshot sees the changes up to it, in the keys that were left.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow_select::take::take_record_batch;
+use serde::{Deserialize, Serialize};
+use weir_sdk::arrow_array::{UInt8Array, UInt32Array};
+use weir_sdk::source::{self, Budget, Progress, RowsInfo};
+use weir_sdk::{Context, Error, Operation, Operations, RecordBatch, Result, Table, TableName, system};
+
+use super::position::Position;
+use super::{Follower, Start, Stream};
+use crate::binlog::gtid::Gtid;
+use crate::session::{Session, quote_table};
+use crate::source::config::Options;
+use crate::source::{Split, keys};
+
+/// Each split carries its table's part of these keys.
+const MOST_OMITTED_BYTES: usize = 1 << 20;
+const LONGEST_PROBE_MICROS: i64 = 60_000_000;
+const PROBE_BUDGET: Budget = Budget { rows: 16_384, bytes: 2 << 20, wait: Duration::from_millis(200) };
+
+/// Keys as [`keys::texts`] gives them, by the quoted name of their table.
+pub type Omitted = BTreeMap<String, BTreeSet<String>>;
+
+/// How one snapshot stands to the log.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Overlap {
+    /// The snapshot has all before it.
+    position: Position,
+    /// The keys that were left to copy, as a condition for each table's quoted name.
+    rests: BTreeMap<String, String>,
+    follows_interruption: bool,
+    /// The tables among those that are copied again after a purge.
+    purged: BTreeSet<String>,
+    /// The log has not come to these yet.
+    pub omitted: Omitted,
+    /// Their changes lie before this.
+    end: Position,
+    /// The XA transactions that were prepared before `position`, and so commit before the snapshot.
+    awaited: BTreeSet<String>,
+}
+
+impl Overlap {
+    pub fn find(
+        start: &Start,
+        rests: Vec<(Table, String)>,
+        follows_interruption: bool,
+        options: &Rc<Options>,
+        context: &Context,
+    ) -> Result<Self> {
+        let mut overlap = Self {
+            position: start.first.clone(),
+            rests: rests.iter().map(|(table, rest)| (quote_table(table.name()), rest.clone())).collect(),
+            follows_interruption,
+            purged: BTreeSet::new(),
+            omitted: Omitted::new(),
+            end: start.last.clone(),
+            awaited: BTreeSet::new(),
+        };
+        if start.first != start.last {
+            probe(&mut overlap, start, &rests, options, context)?;
+        }
+        Ok(overlap)
+    }
+}
+
+/// Finds the keys among the `rests` that change while the snapshot is opened.
+fn probe(
+    overlap: &mut Overlap,
+    start: &Start,
+    rests: &[(Table, String)],
+    options: &Rc<Options>,
+    context: &Context,
+) -> Result<()> {
+    let mut stream = Stream::at(start.first.clone());
+    // The server lists a GTID a moment after it has logged the transaction, so only offsets tell the end.
+    stream.until = Some(Position { gtids: None, ..start.last.clone() });
+    stream.settled = Some(start.settled.clone());
+    if stream.position.gtids.is_some() {
+        (stream.position.file, stream.position.offset) = (String::new(), 0);
+    }
+    let tables = rests.iter().map(|(table, _)| table.clone()).collect();
+    let mut follower = Follower::open(0, stream, tables, options.clone(), context)?.into_probe();
+    let (mut omitted, mut bytes, began) = (Omitted::new(), 0, system::now());
+    while bytes <= MOST_OMITTED_BYTES && system::now() - began < LONGEST_PROBE_MICROS {
+        let Some(output) = follower.poll(PROBE_BUDGET)? else { continue };
+        for (rows, info) in &output.rows {
+            let Some((table, rest)) = rests.iter().find(|(table, _)| *table.name() == info.table) else { continue };
+            let (texts, own) = (keys::texts(table, rows), omitted.entry(quote_table(table.name())).or_default());
+            for row in keys::meeting(follower.session(), table, rows, rest)? {
+                let key = &texts[row as usize];
+                bytes += if own.insert(key.clone()) { key.len() } else { 0 };
+            }
+        }
+        if let Progress::Finished(Split { stream: Some(stream), .. }) = output.progress
+            && bytes <= MOST_OMITTED_BYTES
+        {
+            (overlap.omitted, overlap.end, overlap.awaited) = (omitted, stream.position, follower.into_awaited());
+            return Ok(());
+        }
+    }
+    Err(Error::transient("the copy waits for a moment without a bulk change to its tables"))
+}
+
+/// Puts an insertion of its old values before each of these changes.
+fn with_insertions(table: &Table, rows: &RecordBatch, info: &mut RowsInfo, changes: &[u32]) -> Result<RecordBatch> {
+    let (operations, mut indices, mut codes) = (Operations::of(table, rows), Vec::new(), Vec::new());
+    for row in 0..rows.num_rows() as u32 {
+        if changes.binary_search(&row).is_ok() {
+            indices.push(row);
+            codes.push(Operation::Insert as u8);
+        }
+        indices.push(row);
+        codes.push(operations.get(row as usize) as u8);
+    }
+    for mark in &mut info.marks {
+        mark.row += changes.partition_point(|row| *row < mark.row) as u32;
+    }
+    let (schema, mut columns, _) = take_record_batch(rows, &UInt32Array::from(indices))?.into_parts();
+    columns[table.columns().len()] = Arc::new(UInt8Array::from(codes));
+    Ok(RecordBatch::try_new(schema, columns)?)
+}
+
+impl Stream {
+    /// How many snapshots lie before the transaction that begins now.
+    pub(super) fn snapshots_passed(&self, gtid: Option<&Gtid>) -> usize {
+        self.snapshots.iter().take_while(|snapshot| !snapshot.position.includes(&self.position, gtid)).count()
+    }
+
+    /// How many lie before the commit of this XA transaction, if a snapshot waited for it. The id may then be used again.
+    pub(super) fn snapshots_before_xa(&mut self, id: &str) -> Option<usize> {
+        self.snapshots.iter_mut().position(|snapshot| snapshot.awaited.remove(id))
+    }
+
+    pub(super) fn add_snapshot<'a>(&mut self, mut snapshot: Overlap, purged: impl Iterator<Item = &'a TableName>) {
+        let earlier = self.snapshots.iter().flat_map(|earlier| earlier.purged.iter().cloned());
+        snapshot.purged = purged.map(quote_table).chain(earlier).collect();
+        self.snapshots.push(snapshot);
+    }
+
+    /// An omitted row would never come from a server that lacks its change.
+    pub(super) fn check_omitted(&self, session: &Session) -> Result<()> {
+        let mut waiting = self.snapshots.iter().filter(|snapshot| !snapshot.omitted.is_empty());
+        waiting.try_for_each(|snapshot| snapshot.end.check_server(session))
+    }
+
+    /// The table has other columns from here on. Its copy lacks them, and so holds no further change.
+    pub(super) fn outgrow_copy(&mut self, name: &TableName) {
+        self.snapshots.iter_mut().for_each(|snapshot| _ = snapshot.rests.remove(&quote_table(name)));
+    }
+
+    /// The rows that its copy gave no longer count.
+    pub(super) fn forget_copy(&mut self, name: &TableName) {
+        let name = quote_table(name);
+        for snapshot in &mut self.snapshots {
+            snapshot.rests.remove(&name);
+            snapshot.omitted.remove(&name);
+            snapshot.purged.remove(&name);
+        }
+    }
+
+    /// Between two transactions, when no batch is open.
+    pub(super) fn forget_snapshots(&mut self, tables: impl Iterator<Item = TableName>) {
+        if self.snapshots.is_empty() {
+            return;
+        }
+        let names = BTreeSet::from_iter(tables.map(|name| quote_table(&name)));
+        for snapshot in &mut self.snapshots {
+            snapshot.omitted.retain(|name, keys| !keys.is_empty() && names.contains(name));
+        }
+        self.snapshots.retain(|snapshot| !snapshot.omitted.is_empty() || !self.position.has_reached(&snapshot.end));
+    }
+
+    /// Adds the rows that the copy omitted to a batch, and names the changes that it held. All lie after `passed` snapshots.
+    pub(super) fn reconcile(
+        &mut self,
+        passed: usize,
+        session: &Session,
+        table: &Table,
+        (mut rows, mut info): (RecordBatch, RowsInfo),
+    ) -> Result<(RecordBatch, RowsInfo)> {
+        let Some((earlier, later)) = self.snapshots.split_at_mut_checked(passed) else { return Ok((rows, info)) };
+        if earlier.is_empty() && later.is_empty() {
+            return Ok((rows, info));
+        }
+        let name = quote_table(table.name());
+        for omitted in earlier.iter_mut().filter_map(|snapshot| snapshot.omitted.get_mut(&name)) {
+            let operations = Operations::of(table, &rows);
+            let firsts = keys::texts(table, &rows).into_iter().zip(0..).filter(|(key, _)| omitted.remove(key));
+            let had_row = |row: &u32| operations.get(*row as usize) != Operation::Insert;
+            let changes = Vec::from_iter(firsts.map(|(_, row)| row).filter(had_row));
+            rows = with_insertions(table, &rows, &mut info, &changes)?;
+        }
+        if let Some((snapshot, rest)) = later.iter().find_map(|own| Some((own, own.rests.get(&name)?))) {
+            let held = keys::meeting(session, table, &rows, rest)?;
+            let (follows_interruption, follows_purge) = (snapshot.follows_interruption, snapshot.purged.contains(&name));
+            info.overlap = Some(source::Overlap { rows: held, follows_interruption, follows_purge });
+        }
+        Ok((rows, info))
+    }
+}
