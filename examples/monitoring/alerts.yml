@@ -65,6 +65,15 @@ groups:
             Job {{ $labels.job_name }} rejects rows of {{ $labels.table }} at {{ $labels.stage }}. Read the causes on its
             status page, and mend the rows or the target's columns before a limit in `[errors]` fails the job.
 
+      - alert: WeirLateRows
+        expr: increase(weir_late_rows_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Rows come to {{ $labels.stage }} of job {{ $labels.job_name }} after their window has closed, and are missing
+            from its result. Raise the stage's `lateness`, or its `idle_timeout` if a producer pauses for longer.
+
       - alert: WeirRetrying
         expr: |
           max by (job_name, worker) (

@@ -143,6 +143,11 @@ pub trait Planner: Sized + 'static {
         Sharing::Whole
     }
 
+    /// The zone of its server, for a job with `time_zone = "source"`. It is asked only while the job has none.
+    fn time_zone(&self) -> Option<String> {
+        None
+    }
+
     /// The options with which it copies its tables once, as they are now. Lookups and `host verify` need that.
     fn scan(context: &Context) -> ScanInfo {
         ScanInfo { options: context.options.clone(), ..ScanInfo::default() }

@@ -54,10 +54,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use weir_contract::batch;
-pub use weir_contract::documents::Wanted;
 use weir_contract::documents::{AppliedInfo, TransformInfo};
+pub use weir_contract::documents::{Inputs, LATE_ROWS, Wanted};
 
-use crate::bindings::exports::weir::connector::{joiner, transform};
+use crate::bindings::exports::weir::connector::{joiner, transform, watermarks};
 use crate::bindings::weir::connector::types;
 use crate::connector::{Exported, Slot, open_role, read_options, rows_from_host, with_role};
 use crate::stored::{load, store};
@@ -99,6 +99,14 @@ pub trait Transform: Sized + 'static {
     fn supply(&mut self, _found: RecordBatch, _keys: Vec<u32>) -> Result<Applied> {
         Err(Error::internal("it wanted rows of a lookup, and can't take them"))
     }
+
+    /// Whether it has state that waits for a time to pass in every partition, and so needs [`Transform::note`].
+    fn has_watermarks(&self) -> bool {
+        false
+    }
+
+    /// Comes before each `apply`, and for each source before a `tick`.
+    fn note(&mut self, _inputs: Inputs) {}
 
     /// Forgets the rows of a table that is emptied or copied again.
     fn clear(&mut self, _id: u32) -> Result<()> {
@@ -172,6 +180,7 @@ pub(crate) trait AnyTransform {
     fn apply(&mut self, id: u32, rows: Vec<u8>) -> Result<transform::Output>;
     fn offer(&mut self, lookups: Vec<(String, Vec<u8>)>) -> Result<()>;
     fn supply(&mut self, found: Vec<u8>, keys: Vec<u32>) -> Result<transform::Output>;
+    fn note(&mut self, inputs: &str) -> Result<()>;
     fn clear(&mut self, id: u32) -> Result<()>;
     fn tick(&mut self, last: bool) -> Result<Vec<(u32, Vec<u8>)>>;
     fn save(&self) -> Result<Vec<u8>>;
@@ -179,7 +188,13 @@ pub(crate) trait AnyTransform {
 
 impl<T: Transform> AnyTransform for Opened<T> {
     fn info(&self) -> Result<String> {
-        Ok(serde_json::to_string(&TransformInfo { stateful: self.transform.state().is_some() })?)
+        let (stateful, has_watermarks) = (self.transform.state().is_some(), self.transform.has_watermarks());
+        Ok(serde_json::to_string(&TransformInfo { stateful, has_watermarks })?)
+    }
+
+    fn note(&mut self, inputs: &str) -> Result<()> {
+        self.transform.note(serde_json::from_str(inputs)?);
+        Ok(())
     }
 
     fn define(&mut self, id: u32, table: &[u8]) -> Result<Vec<u8>> {
@@ -263,5 +278,11 @@ impl<T: Exported> joiner::Guest for T {
 
     fn supply(found: Vec<u8>, keys: Vec<u32>) -> Result<transform::Output, types::Error> {
         with_role(&TRANSFORM, |transform| transform.supply(found, keys))
+    }
+}
+
+impl<T: Exported> watermarks::Guest for T {
+    fn note(inputs: String) -> Result<(), types::Error> {
+        with_role(&TRANSFORM, |transform| transform.note(&inputs))
     }
 }

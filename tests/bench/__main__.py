@@ -52,7 +52,7 @@ def main() -> None:
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {unknown.pop()}")
     with tempfile.TemporaryDirectory() as folder:
-        mysql, weir = MySQL(Path(folder, "mysql"), SERVER_SETTINGS), Weir(Path(folder, "jobs"))
+        mysql, weir = MySQL(Path(folder, "mysql"), SERVER_SETTINGS).in_zone("UTC"), Weir(Path(folder, "jobs"))
         try:
             mysql.start()
             bench = Bench(mysql, weir, arguments.rounds)

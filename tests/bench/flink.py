@@ -53,7 +53,7 @@ class FlinkFollower(Follower):
 
 def flink(bench: Bench) -> None:
     """On a MySQL 8.0 of its own: this Flink CDC sends SHOW MASTER STATUS, which 8.4 no longer has."""
-    server = MySQL(bench.weir.folder / "mysql-8.0", SERVER_SETTINGS, "mysql-8.0")
+    server = MySQL(bench.weir.folder / "mysql-8.0", SERVER_SETTINGS, "mysql-8.0").in_zone("UTC")
     try:
         server.start()
         compare(Bench(server, bench.weir, bench.rounds))

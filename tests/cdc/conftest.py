@@ -86,7 +86,8 @@ class Followed(Databases):
 @pytest.fixture(scope="package")
 def gtid_mysql(pytestconfig, tmp_path_factory):
     version, folder = pytestconfig.getoption("server"), tmp_path_factory.mktemp("gtid")
-    yield from serve(mysql_server(version, folder, ["--binlog-row-metadata=FULL"], gtids=True).without_fsync())
+    settings = ["--binlog-row-metadata=FULL", "--default-time-zone=+08:00"]
+    yield from serve(mysql_server(version, folder, settings, gtids=True).without_fsync())
 
 
 @pytest.fixture

@@ -35,7 +35,7 @@ def captured(kafka, tmp_path_factory):
     with ExitStack() as stack:
         peers, queues = {}, {}
         for server in SERVERS:
-            mysql = mysql_server("mysql", folder / f"mysql-{server}", gtids=server == WRAPPED)
+            mysql = mysql_server("mysql", folder / f"mysql-{server}", gtids=server == WRAPPED).in_zone("UTC")
             stack.enter_context(contextmanager(serve)(mysql))
             mysql.sql("CREATE DATABASE shop")
             all_types.create(mysql, "shop")

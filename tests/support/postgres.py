@@ -30,7 +30,7 @@ def program(name: str) -> str:
 
 
 class Postgres(Service):
-    """Its superuser is `weir`."""
+    """Its superuser is `weir`, and its zone is not UTC."""
 
     def __init__(self, folder: Path, settings: Sequence[str] = ()) -> None:
         super().__init__(folder)
@@ -38,7 +38,8 @@ class Postgres(Service):
         identity = self.authority.issue("server")
         identity.key_file.chmod(0o600)
         files = {"cert": identity.cert_file, "key": identity.key_file, "ca": self.authority.ca_file}
-        self.settings = ["ssl=on", *(f"ssl_{name}_file={file}" for name, file in files.items()), *settings]
+        self.settings = ["ssl=on", *(f"ssl_{name}_file={file}" for name, file in files.items())]
+        self.settings += ["timezone=Asia/Shanghai", *settings]
         (folder / "password").write_text(PASSWORD)
         options = ["-U", "weir", "--pwfile", str(folder / "password"), "-E", "UTF8", "--no-locale", "--no-sync"]
         subprocess.run([*AS_USER, program("initdb"), folder / "data", *options], check=True, capture_output=True)
@@ -103,8 +104,10 @@ class Database:
     name: str
 
     def connect(self) -> "psycopg.Connection[Any]":
+        """The session is in UTC."""
         login: dict[str, Any] = {"user": "weir", "password": PASSWORD, "dbname": self.name, "sslmode": "disable"}
-        return psycopg.connect(host="127.0.0.1", port=self.server.port, autocommit=True, **login)
+        connection = psycopg.connect(host="127.0.0.1", port=self.server.port, autocommit=True, **login)
+        return connection.execute("SET TimeZone = 'UTC'").connection
 
     def answers(self) -> bool:
         try:

@@ -2,6 +2,7 @@
 
 import fcntl
 import getpass
+import importlib.resources
 import os
 import shutil
 import signal
@@ -17,6 +18,10 @@ import botocore.config
 import pymysql
 
 from tests.support.tools import tool
+
+
+def zone_file(name: str) -> str:
+    return str(importlib.resources.files("tzdata") / "zoneinfo" / name)
 
 
 def free_port() -> int:
@@ -92,8 +97,23 @@ class MySQL(Service):
         self.programs = self.home / "bin"
         self.settings = list(settings)
         self.url = f"mysql://root@127.0.0.1:{self.port}"
+        # That of its machine. It is far from UTC and has daylight saving, so that no test passes by UTC's luck.
+        self.zone = "America/New_York"
         # Initialising takes many seconds, and copying the result does not.
         shutil.copytree(made_once(self.home / "empty-data", self.initialise), folder / "data")
+
+    def in_zone(self, name: str) -> Self:
+        self.zone = name
+        return self
+
+    def environment(self) -> dict[str, str]:
+        return {**super().environment(), "TZ": f":{zone_file(self.zone)}"}
+
+    def load_zone(self, name: str) -> None:
+        """Lets sessions name the zone."""
+        if not self.sql("SELECT 1 FROM mysql.time_zone_name WHERE Name = %s", [name]):
+            command = [tool("mysql") / "bin/mysql_tzinfo_to_sql", zone_file(name), name]
+            self.sql("USE mysql; " + subprocess.run(command, check=True, capture_output=True, text=True).stdout)
 
     def without_fsync(self) -> Self:
         """For a server that no test kills."""
@@ -114,8 +134,10 @@ class MySQL(Service):
         return [*self.program(), *place, "--socket=socket", "--character-set-server=utf8mb4", *self.settings]
 
     def connect(self, **options: Any) -> "pymysql.Connection[Any]":
+        """The session is in UTC, unless `init_command` is None."""
         flags = pymysql.constants.CLIENT.MULTI_STATEMENTS
         options = {"user": "root", "charset": "utf8mb4", "autocommit": True, "client_flag": flags, **options}
+        options.setdefault("init_command", "SET time_zone = '+00:00'")
         connection: pymysql.Connection[Any] = pymysql.connect(host="127.0.0.1", port=self.port, **options)
         return connection
 

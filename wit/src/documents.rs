@@ -87,6 +87,10 @@ pub struct Context {
     pub is_among_its_own: bool,
     /// A sink of the job keeps each change, so a source should say which ones its copy held: see [`RowsInfo::overlap`].
     pub keeps_changes: bool,
+    /// The job's, as [`Zone::parse`](crate::zone::Zone::parse) takes it. With None, each server's own holds, and else UTC.
+    pub time_zone: Option<String>,
+    /// A transform waits for every partition, so a reader should give [`PollInfo::drained_at`].
+    pub has_watermarks: bool,
 }
 
 impl Context {
@@ -163,6 +167,8 @@ pub struct SourceInfo {
     pub copies_again: bool,
     /// How its work can be divided among workers.
     pub sharing: Sharing,
+    /// The zone of its server, if it has one and the job has none.
+    pub time_zone: Option<String>,
 }
 
 /// What the host must know of a split, whose state it can't read.
@@ -180,6 +186,10 @@ pub struct SplitInfo {
     pub group: Option<String>,
     /// Its reader gets an `ack` after each commit.
     pub acknowledges: bool,
+    /// For an endless split that is one of several: a name that it keeps in later runs. Its reader gives
+    /// [`PollInfo::drained_at`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition: Option<String>,
 }
 
 /// What a plan tells the user about the source's progress.
@@ -296,6 +306,9 @@ pub struct PollInfo {
     /// All that was committed before this has been read, in microseconds since 1970 by the source's clock.
     /// A later poll that gives nothing counts as having read all.
     pub read_to: Option<i64>,
+    /// All that the split had at this time has been read, in microseconds since 1970 by the host's clock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drained_at: Option<i64>,
     /// When the input of these rows arrived, in microseconds since 1970 by the host's clock.
     pub received_at: Option<i64>,
     /// How far the source's clock is ahead of the host's.
@@ -313,6 +326,25 @@ pub struct PollInfo {
 pub struct TransformInfo {
     /// One instance gets every row, and its state is saved in checkpoints. Otherwise each reader has its own.
     pub stateful: bool,
+    /// It has state, and is to be told of its [`Inputs`].
+    pub has_watermarks: bool,
+}
+
+/// The counter of the rows that came after their window had closed.
+pub const LATE_ROWS: &str = "late_rows";
+
+/// The parts of one source whose rows have no common order.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Inputs {
+    /// The source's name in the job.
+    pub source: String,
+    /// Those that may give further rows, each with its last [`PollInfo::drained_at`].
+    pub partitions: BTreeMap<String, Option<i64>>,
+    /// Others are yet to be planned, and may hold rows of any time.
+    pub has_unplanned: bool,
+    /// The one that gave the next batch. None before a tick.
+    pub current: Option<String>,
 }
 
 /// What happens to a table as a whole. The rows before it are committed first, and those after it wait for it.
@@ -505,4 +537,6 @@ pub struct ScanInfo {
     pub is_ordered: bool,
     /// The column that has the name of each row's operation.
     pub operation_column: Option<String>,
+    /// For each of the table's columns whose instants it holds as clock times, or the reverse: the zone of that.
+    pub time_zones: BTreeMap<String, String>,
 }

@@ -7,6 +7,9 @@ use serde_json::value::RawValue;
 /// How deep a JSON value may be. It is MySQL's own limit.
 pub const MAX_NESTING: usize = 100;
 
+/// The words that Python and others write in place of a number. They are no JSON.
+pub const NON_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
+
 /// A value has more levels than were allowed.
 #[derive(Debug, PartialEq, Eq)]
 pub struct TooDeep;

@@ -12,6 +12,7 @@ pub mod documents;
 mod error;
 pub mod grid;
 pub mod json;
+pub mod marks;
 pub mod message;
 pub mod mysql;
 pub mod name;
@@ -22,6 +23,7 @@ pub mod text;
 pub mod time;
 pub mod units;
 pub mod value;
+pub mod zone;
 
 pub use error::{Error, ErrorClass, Result};
 

@@ -107,6 +107,9 @@ pub struct TableInfo {
     /// For a source to set in the table of a reset: rows were removed in bulk, as a truncate removes them.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_purged: bool,
+    /// The zone of the server that holds its clock times, as [`Zone::parse`](crate::zone::Zone::parse) takes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
     /// For a transform to set in a table that it defines. The host passes it on to no other stage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lineage: Option<Lineage>,

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::builder::ColumnBuilder;
-use crate::calendar::MICROS_PER_DAY;
+use crate::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND};
 use crate::table::ColumnMetadata;
 use crate::table::type_name;
 use arrow_schema::{DataType, Field, TimeUnit};
@@ -12,8 +12,10 @@ use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 
 use crate::json;
+use crate::marks::{Certainty, Doubt, Marks};
 use crate::number::Number;
 use crate::time::{DateOrder, Moment, parse_duration};
+use crate::zone::Zone;
 
 /// The name under which a column's [`Style`] is kept in its metadata.
 pub const STYLE: &str = "text";
@@ -75,6 +77,9 @@ pub struct Style {
 /// ```
 pub struct ValueParser {
     style: Style,
+    marks: Marks,
+    /// Of the clock times in a column of instants.
+    zone: Option<Zone>,
     is_json: bool,
     is_required: bool,
     takes_zero_dates: bool,
@@ -102,13 +107,43 @@ fn in_unit(micros: i64, unit: TimeUnit) -> Option<i64> {
 impl ValueParser {
     /// Takes from the field its [`Style`], and whether it holds JSON or allows NULL and zero dates.
     pub fn new(field: &Field) -> Self {
-        let style = field.native(STYLE).unwrap_or_default();
+        let style: Style = field.native(STYLE).unwrap_or_default();
         Self {
             style,
+            marks: Marks { decimal: Some(if style.decimal_comma { b',' } else { b'.' }), ..Marks::default() },
+            zone: None,
             is_json: field.is_json(),
             is_required: !field.is_nullable(),
             takes_zero_dates: field.may_hold_zero_dates(),
             type_name: type_name(field),
+        }
+    }
+
+    /// Reads numbers as one file writes them. In a column whose type is declared, the other mark can only group.
+    pub fn with_marks(self, marks: Marks) -> Self {
+        let certainty = match marks.certainty {
+            Certainty::Assumed if self.style.decimal_comma => return self,
+            Certainty::Shown if !self.style.is_inferred => Certainty::Grouped,
+            other => other,
+        };
+        Self { marks: Marks { certainty, ..marks }, ..self }
+    }
+
+    /// Lets a column that is declared to hold instants take this zone's clock times, unless one occurs twice.
+    pub fn with_zone(self, zone: Option<Zone>) -> Self {
+        Self { zone: zone.filter(|_| !self.style.is_inferred), ..self }
+    }
+
+    /// A number with a decimal point and no groups.
+    #[inline]
+    fn plain<'a>(&self, text: &'a str) -> Result<Cow<'a, str>, String> {
+        if self.marks.decimal == Some(b'.') && !text.contains(',') {
+            return Ok(text.into());
+        }
+        match self.marks.plain(text) {
+            Ok((plain, _)) => Ok(plain),
+            Err(Doubt::Ambiguous(_)) => Err("its mark may be decimal or may group thousands: set decimal_comma".into()),
+            Err(Doubt::Foreign) => Err(format!("the value is not exactly of the type {}", self.type_name)),
         }
     }
 
@@ -117,7 +152,12 @@ impl ValueParser {
     pub fn push(&self, raw: &Raw, column: &mut ColumnBuilder) -> Result<(), String> {
         let is_text = matches!(column.data_type(), DataType::Utf8 | DataType::Binary) && !self.is_json;
         let text = if is_text { raw.text() } else { raw.text().trim_ascii() };
+        let is_marked = column.data_type().is_numeric() && !matches!(raw, Raw::Json(_));
+        let text: &str = &if is_marked { self.plain(text)? } else { text.into() };
         match raw {
+            Raw::Json(word) if self.is_json && json::NON_FINITE.contains(word) => {
+                column.push_bytes(format!("\"{word}\"").as_bytes())
+            }
             Raw::String(_, written) if self.is_json => column.push_bytes(written.as_bytes()),
             _ if *raw == Raw::Null || (text.is_empty() && !is_text) => {
                 if self.is_required {
@@ -153,17 +193,23 @@ impl ValueParser {
     }
 
     fn number<'a>(&self, text: &'a str) -> Option<Number<'a>> {
-        let own = if self.style.decimal_comma { b',' } else { b'.' };
-        Number::parse(text.as_bytes()).filter(|number| number.separator.is_none_or(|separator| separator == own))
+        Number::parse(text.as_bytes()).filter(|number| number.separator != Some(b','))
     }
 
     fn float<F: std::str::FromStr + Into<f64> + Copy>(&self, text: &str) -> Option<F> {
         let Some(number) = self.number(text) else {
             return text.parse().ok().filter(|value: &F| !(*value).into().is_finite());
         };
-        let value: F = if self.style.decimal_comma { number.to_float()? } else { text.parse().ok()? };
+        let value: F = text.parse().ok()?;
         let has_vanished = value.into() == 0.0 && number.scaled(1, 0).is_none();
         (value.into().is_finite() && !has_vanished).then_some(value)
+    }
+
+    /// In microseconds, as is the clock time. None unless the zone has that time once.
+    fn only_offset(&self, clock: i64) -> Option<i64> {
+        let second = clock.div_euclid(MICROS_PER_SECOND);
+        let [first, last] = self.zone.as_ref()?.instants(second)?;
+        (first == last).then_some((second - first) * MICROS_PER_SECOND)
     }
 
     fn push_text(&self, text: &str, column: &mut ColumnBuilder) -> Option<()> {
@@ -190,10 +236,15 @@ impl ValueParser {
                     .then(|| column.push(date.to_days()))?;
             }
             DataType::Timestamp(unit, ref zone) => {
-                let (date, moment) =
-                    moment().filter(|(date, moment)| moment.offset.is_some() == (zone.is_some() && date.is_real()))?;
-                let micros = date.to_micros(moment.micros_of_day.unwrap_or(0)) - moment.offset.unwrap_or(0);
-                column.push(in_unit(micros, unit)?);
+                let (date, moment) = moment()?;
+                let written = date.to_micros(moment.micros_of_day.unwrap_or(0));
+                let offset = match (moment.offset, zone.is_some() && date.is_real()) {
+                    (Some(offset), true) => offset,
+                    (None, true) => self.only_offset(written)?,
+                    (None, false) => 0,
+                    (Some(_), false) => return None,
+                };
+                column.push(in_unit(written - offset, unit)?);
             }
             DataType::Time32(unit) => column.push(in_unit(time_of_day()?, unit)? as i32),
             DataType::Time64(unit) => column.push(in_unit(time_of_day()?, unit)?),

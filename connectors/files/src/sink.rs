@@ -7,6 +7,7 @@ mod open_file;
 mod partition;
 mod pieces;
 mod scan;
+mod text;
 mod writer;
 
 pub use committer::Committer;

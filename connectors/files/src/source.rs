@@ -7,7 +7,7 @@ mod reader;
 mod rows;
 mod schema;
 mod text_file;
-mod transcode;
+pub mod transcode;
 
 pub use planner::Planner;
 pub use reader::Reader;

@@ -4,7 +4,7 @@ use arrow_schema::TimeUnit;
 use serde_json::{Value, json};
 use weir_formats::avro::{ORIGINAL_NAME, Type, legal_name};
 use weir_lake::layout::{Column, Kind, Layout, decimal_bytes};
-use weir_lake::partition::{Transform, zone_named};
+use weir_lake::partition::Transform;
 use weir_sdk::{Error, Result};
 
 use crate::config::Options;
@@ -116,7 +116,7 @@ pub fn parse(text: &str) -> Result<Vec<Column>> {
 }
 
 pub fn adapt(layout: &mut Layout, options: &Options) -> Result<()> {
-    zone_named(options.time_zone.as_deref())?;
+    weir_sdk::zone::Zone::or_utc(options.time_zone.as_deref())?;
     layout.zone.get_or_insert_with(|| options.time_zone.clone().unwrap_or("UTC".into()));
     let unnamed = (0..layout.columns.len()).filter(|index| layout.columns[*index].name.is_empty());
     // A name that is legal as it is comes first.

@@ -11,7 +11,7 @@ mod tokens;
 
 pub use alter::Alteration;
 pub use collations::Collations;
-pub use definition::{Dialect, SIZES, default_of};
+pub use definition::{Dialect, InUtc, SIZES, default_of};
 pub use fill::with_fill;
 pub use foreign_key::foreign_key;
 pub use shown::{CreateTable, is_one_clause};

@@ -8,6 +8,7 @@ mod foreign_key;
 mod session;
 mod sink;
 mod source;
+mod zone;
 
 use weir_databases::OWN_PREFIX;
 use weir_sdk::Connector;

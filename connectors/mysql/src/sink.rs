@@ -14,10 +14,12 @@ mod load;
 mod refusal;
 mod statements;
 mod writer;
+mod zones;
 
 pub use committer::Committer;
-use weir_sdk::{Error, Result, system};
+use weir_sdk::{Context, Error, Result, system};
 pub use writer::Writer;
+use zones::Zones;
 
 use crate::session::Session;
 
@@ -33,13 +35,14 @@ struct Server {
     allows_load: bool,
     is_read_only: bool,
     is_far: bool,
+    zones: Zones,
 }
 
 /// A value that the source holds, such as 0000-00-00, is no error.
 const LENIENT_MODE: &str = "ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION";
 
 /// A value that does not fit is an error.
-fn open_session(checks_foreign_keys: bool) -> Result<(Session, Server)> {
+fn open_session(checks_foreign_keys: bool, context: &Context) -> Result<(Session, Server)> {
     let session = Session::open(&format!(
         "SET SESSION sql_mode = 'STRICT_ALL_TABLES,{LENIENT_MODE}', \
          autocommit = 1, unique_checks = 1, sql_notes = 1, explicit_defaults_for_timestamp = 1, foreign_key_checks = {}",
@@ -65,6 +68,7 @@ fn open_session(checks_foreign_keys: bool) -> Result<(Session, Server)> {
         allows_load: ["1", "ON"].contains(&local_infile.as_str()),
         is_read_only: !["0", "OFF"].contains(&read_only.as_str()),
         is_far,
+        zones: Zones::find(&session, context)?,
     };
     Ok((session, server))
 }

@@ -6,6 +6,7 @@ mod decode;
 mod definition;
 mod discovery;
 mod follow;
+mod instants;
 mod keys;
 mod omissions;
 mod order;
@@ -28,6 +29,8 @@ use weir_databases::snapshot::Snapshot;
 use weir_sdk::{ChangeKind, Context, Error, Result, Stored, Table, TableName};
 
 use crate::session::{Session, quote, url_database};
+
+const SQL_MODE: &str = "ALLOW_INVALID_DATES";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -96,7 +99,7 @@ impl Stored for Split {}
 fn open_session(context: &Context) -> Result<Session> {
     let database = url_database(context).map(|database| format!("; USE {}", quote(&database))).unwrap_or_default();
     Session::open(&format!(
-        "SET SESSION sql_mode = 'ALLOW_INVALID_DATES', autocommit = 1; \
+        "SET SESSION sql_mode = '{SQL_MODE}', autocommit = 1; \
          SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY{database}"
     ))
 }

@@ -10,6 +10,7 @@ mod sink;
 mod source;
 mod special;
 mod wire;
+mod zone;
 
 use weir_sdk::Connector;
 

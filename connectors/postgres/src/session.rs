@@ -96,11 +96,12 @@ impl Session {
         let mut wire = log_in(context, security, name)?;
         wire.watch = Some(Watch::new(context, security, wire.process));
         let mut session = Self::on(wire);
+        let time_zone = crate::zone::setting(&mut session, context)?;
         // A pooler gives its clients ids of its own.
-        let (own, lasting) = (session.wire.process, settings::statement(purpose, false));
+        let (own, lasting) = (session.wire.process, settings::statement(purpose, time_zone.as_deref(), false));
         let sql = format!("SELECT CASE WHEN pg_backend_pid() = {own} THEN NOT EXISTS ({lasting}) END");
         let is_direct = session.select_one(&sql, &[])?.as_deref() == Some("t");
-        session.local_settings = (!is_direct).then(|| settings::statement(purpose, true));
+        session.local_settings = (!is_direct).then(|| settings::statement(purpose, time_zone.as_deref(), true));
         Ok(session)
     }
 

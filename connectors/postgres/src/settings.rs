@@ -3,8 +3,7 @@
 use crate::session::literal;
 
 /// Text then has one form, a row is never hidden by a policy, and no limit meant for people's queries applies.
-const SETTINGS: [(&str, &str); 12] = [
-    ("TimeZone", "UTC"),
+const SETTINGS: [(&str, &str); 11] = [
     ("DateStyle", "ISO, YMD"),
     ("IntervalStyle", "postgres"),
     ("extra_float_digits", "3"),
@@ -25,9 +24,10 @@ pub enum Purpose {
 }
 
 /// One statement that gives no row. If `is_local`, the settings end with the transaction.
-pub fn statement(purpose: Purpose, is_local: bool) -> String {
+pub fn statement(purpose: Purpose, time_zone: Option<&str>, is_local: bool) -> String {
     let set = |name: &str, value: &str| format!("set_config({}, {}, {is_local})", literal(name), literal(value));
     let mut calls = Vec::from_iter(SETTINGS.iter().map(|(name, value)| set(name, value)));
+    calls.extend(time_zone.map(|name| set("TimeZone", name)));
     calls.push(set("default_transaction_isolation", "read committed"));
     let limit = set("transaction_timeout", "0");
     calls.push(format!("CASE WHEN current_setting('transaction_timeout', true) <> '0' THEN {limit} END"));

@@ -16,18 +16,21 @@ use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
 use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
 use datafusion_functions_aggregate::planner::AggregateFunctionPlanner;
 use datafusion_functions_aggregate::{average, count, first_last, min_max, sum};
+use datafusion_optimizer::analyzer::function_rewrite::ApplyFunctionRewrites;
 use datafusion_optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion_optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion_optimizer::{Analyzer, Optimizer, OptimizerConfig};
 use datafusion_sql::planner::SqlToRel;
 use datafusion_sql::sqlparser::ast::{self, Statement, TimezoneInfo};
+use weir_sdk::zone::Zone;
 
 use crate::functions::{AGGREGATES, own_functions};
 use crate::syntax::INPUT;
+use crate::times::{self, Zoning};
 
 static FUNCTIONS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
-    let all =
-        datafusion_functions::all_default_functions().into_iter().chain(own_functions().into_iter().map(Arc::new));
+    let own = own_functions().into_iter().chain(times::functions()).map(Arc::new);
+    let all = datafusion_functions::all_default_functions().into_iter().chain(own);
     let names = |function: &ScalarUDF| [&[function.name().to_owned()], function.aliases()].concat();
     all.flat_map(|function| names(&function).into_iter().map(move |name| (name, function.clone()))).collect()
 });
@@ -40,7 +43,7 @@ struct Catalog {
 }
 
 /// With its types made to fit, and no optimisation that would move a step.
-pub fn plan(statement: Statement, input: SchemaRef, lookups: HashMap<String, SchemaRef>) -> Result<LogicalPlan> {
+pub fn plan(statement: Statement, input: SchemaRef, lookups: HashMap<String, SchemaRef>, zone: &Zone) -> Result<LogicalPlan> {
     let mut options = ConfigOptions::new();
     options.optimizer.max_passes = 1;
     let parser = &mut options.sql_parser;
@@ -55,11 +58,9 @@ pub fn plan(statement: Statement, input: SchemaRef, lookups: HashMap<String, Sch
     ];
     let catalog = Catalog { input, lookups, options, planners };
     let written = SqlToRel::new(&catalog).sql_statement_to_plan(statement)?;
-    let typed = Analyzer::with_rules(vec![Arc::new(TypeCoercion::new())]).execute_and_check(
-        written,
-        &catalog.options,
-        |_, _| {},
-    )?;
+    let zoning = ApplyFunctionRewrites::new(vec![Arc::new(Zoning(zone.clone()))]);
+    let analyzer = Analyzer::with_rules(vec![Arc::new(TypeCoercion::new()), Arc::new(zoning)]);
+    let typed = analyzer.execute_and_check(written, &catalog.options, |_, _| {})?;
     // Some functions, such as coalesce, can only run once they are simplified.
     let timeless = Timeless(Arc::new(catalog.options), Arc::default());
     Optimizer::with_rules(vec![Arc::new(SimplifyExpressions::new())]).optimize(typed, &timeless, |_, _| {})

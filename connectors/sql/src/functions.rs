@@ -39,9 +39,10 @@ pub fn shorthand(name: &str, arguments: usize) -> Option<&'static str> {
         ("to_timestamp", 1) => "CAST(to_timestamp_micros($1 || '') AS DATETIME)",
         ("to_timestamp", 2) => "CAST(to_timestamp_micros($1, $2 /* pattern */) AS DATETIME)",
         ("unix_timestamp", 0) => "to_unixtime(now())",
-        ("unix_timestamp", 1) => "to_unixtime(CAST($1 AS DATETIME))",
-        ("from_unixtime", 1) => "to_char(to_timestamp_seconds(CAST($1 AS BIGINT)), '%Y-%m-%d %H:%M:%S')",
-        ("from_unixtime", 2) => "to_char(to_timestamp_seconds(CAST($1 AS BIGINT)), $2 /* pattern */)",
+        ("unix_timestamp", 1) => "to_unixtime(CAST($1 AS TIMESTAMP_LTZ))",
+        ("from_unixtime", 1) => "to_char(instant_of(CAST($1 AS BIGINT), 0), '%Y-%m-%d %H:%M:%S')",
+        ("from_unixtime", 2) => "to_char(instant_of(CAST($1 AS BIGINT), 0), $2 /* pattern */)",
+        ("to_timestamp_ltz", 2) => "instant_of($1, $2)",
         ("locate", 2) => "strpos($2, $1)",
         ("mod", 2) => "$1 % $2",
         ("regexp", 2) => "regexp_like($1, $2)",
@@ -128,7 +129,7 @@ fn find<'a>(text: &'a str, path: &str) -> Result<Option<&'a str>> {
     Ok(Some(value))
 }
 
-fn function(
+pub fn function(
     name: &str,
     takes: Vec<DataType>,
     gives: DataType,

@@ -1,12 +1,12 @@
 //! One table's groups, and the changes that bring the result up to date with them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch, RecordBatchOptions, UInt8Array, new_null_array};
 use arrow::compute::{cast, interleave};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use weir_sdk::transform::Applied;
+use weir_sdk::transform::{Applied, Inputs, LATE_ROWS};
 use weir_sdk::{Error, Operation, Operations, Rejection, Result, system};
 
 use crate::accumulator::Accumulator;
@@ -14,8 +14,7 @@ use crate::datum::{self, Datum};
 use crate::plan::{Aggregation, Program, Window};
 use crate::rowwise::with_partners;
 use crate::steps::Passed;
-
-const LATE_ROWS: &str = "late_rows";
+use crate::watermark::Watermark;
 
 /// The start of its window, or 0, and the values that it groups by.
 type Key = (i64, Vec<Datum>);
@@ -39,6 +38,8 @@ pub struct Groups {
     closed_to: Option<i64>,
     /// For windows by the clock: the time of the last checkpoint.
     checkpointed_at: Option<i64>,
+    #[serde(default)]
+    watermark: Watermark,
     #[serde(skip)]
     bytes: Option<i64>,
 }
@@ -88,29 +89,43 @@ impl Groups {
     }
 
     /// Notes each row's time in turn, so that the batches play no part. Returns the places of the late rows.
-    fn pass_time(&mut self, window: &Window, columns: &[Vec<Datum>], passed: &mut Passed) -> BTreeSet<usize> {
-        let mut late = BTreeSet::new();
+    fn pass_time(
+        &mut self,
+        window: &Window,
+        columns: &[Vec<Datum>],
+        passed: &mut Passed,
+        inputs: Option<&Inputs>,
+    ) -> BTreeSet<usize> {
+        let (mut late, mut own) = (BTreeSet::new(), self.watermark.of_current(inputs));
+        let others = self.watermark.of_others(inputs, window.idle_timeout);
         for (place, (start, time)) in columns[window.column].iter().zip(&columns[columns.len() - 1]).enumerate() {
             let mut reject = |cause: &str| {
                 passed.failures.push(Rejection { row: passed.rows[place], column: None, cause: cause.into() })
             };
             match start.integer().zip(time.integer()) {
                 None => reject("it has no time, and so belongs to no window"),
-                Some((start, _))
-                    if self.closed_to.is_some_and(|closed| start + i128::from(window.width) <= closed.into()) =>
-                {
+                Some((start, time)) if self.closed_to.is_some_and(|closed| window.end(start as i64) <= closed) => {
+                    own = own.max(time as i64);
                     late.insert(place);
                     if !window.drops_late_rows {
                         reject("its window has closed: raise `lateness`, or set late_rows = \"drop\"");
                     }
                 }
                 Some((_, time)) => {
-                    self.closed_to =
-                        self.closed_to.max(window.lateness.map(|lateness| (time as i64).saturating_sub(lateness)))
+                    own = own.max(time as i64);
+                    self.pass(window, own.min(others));
                 }
             }
         }
+        if window.lateness.is_some() && !passed.rows.is_empty() {
+            self.watermark.advance(inputs, own, system::now(), window.idle_timeout);
+        }
         late
+    }
+
+    /// Every partition has come to this time.
+    fn pass(&mut self, window: &Window, time: i64) {
+        self.closed_to = self.closed_to.max(window.lateness.map(|lateness| time.saturating_sub(lateness)));
     }
 
     pub fn apply(
@@ -119,11 +134,12 @@ impl Groups {
         aggregation: &Aggregation,
         operations: Operations,
         mut passed: Passed,
+        inputs: Option<&Inputs>,
     ) -> Result<Applied> {
         self.check_meaning(program, aggregation)?;
         let (columns, window) =
             (passed.batch.columns().iter().map(datum::read).collect::<Result<Vec<_>>>()?, aggregation.window.as_ref());
-        let late = window.map(|window| self.pass_time(window, &columns, &mut passed)).unwrap_or_default();
+        let late = window.map(|window| self.pass_time(window, &columns, &mut passed, inputs)).unwrap_or_default();
         let (rejected, mut touched) = (with_partners(&passed.failures, operations), BTreeSet::new());
         let unknown = || {
             Error::data(
@@ -185,18 +201,21 @@ impl Groups {
 
     fn close(&mut self, aggregation: &Aggregation, window: &Window) -> Vec<Turn> {
         let has_closed =
-            |(start, _): &&Key| self.closed_to.is_some_and(|closed| start.saturating_add(window.width) <= closed);
+            |(start, _): &&Key| self.closed_to.is_some_and(|closed| window.end(*start) <= closed);
         let keys = Vec::from_iter(self.groups.keys().take_while(has_closed).cloned());
         keys.into_iter().filter_map(|key| self.turn(aggregation, key, true)).collect()
     }
 
     /// When the input ends, open windows are given out as they are. They stay open for a later run.
-    pub fn tick(&mut self, program: &Program, aggregation: &Aggregation, last: bool) -> Result<Option<RecordBatch>> {
+    pub fn tick(&mut self, program: &Program, aggregation: &Aggregation, inputs: &HashMap<String, Inputs>, last: bool) -> Result<Option<RecordBatch>> {
         let Some(window) = aggregation.window.as_ref().filter(|_| !self.groups.is_empty()) else { return Ok(None) };
         self.check_meaning(program, aggregation)?;
         if window.lateness.is_none() {
             // Rows that are read again after a crash fall into later windows, so only what a checkpoint holds is final.
             self.closed_to = self.closed_to.max(self.checkpointed_at.replace(system::now()));
+        }
+        if let Some((highest, inputs)) = self.watermark.highest().zip(inputs.get(&self.watermark.source)) {
+            self.pass(window, highest.min(self.watermark.of_others(Some(inputs), window.idle_timeout)));
         }
         let mut turns = self.close(aggregation, window);
         let open = Vec::from_iter(self.groups.keys().filter(|_| last).cloned());

@@ -10,6 +10,8 @@ mod plan;
 mod rowwise;
 mod steps;
 mod syntax;
+mod times;
+mod watermark;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -20,7 +22,8 @@ use serde::{Deserialize, Serialize};
 use steps::Passed;
 use syntax::Syntax;
 use weir_sdk::columns::Columns;
-use weir_sdk::transform::{Applied, Transform};
+use weir_sdk::transform::{Applied, Inputs, Transform};
+use weir_sdk::zone::Zone;
 use weir_sdk::{Connector, Context, Error, Finding, RecordBatch, Result, Size, Span, Stored, Table};
 
 weir_sdk::export!(Connector::new("sql", "Filters, reshapes and aggregates rows with SQL").transform::<Sql>());
@@ -45,9 +48,13 @@ struct Options {
     columns: Option<Columns>,
     /// The columns that identify a row of the result, in place of the input's key.
     key: Option<Vec<String>>,
-    /// How long after its end, by the highest time so far, a window still takes rows. Windows by event time need it.
+    /// How long after its end, by the highest time of the partition that is furthest behind, a window still takes rows.
+    /// Windows by event time need it.
     #[schemars(extend("x-tunable" = true))]
     lateness: Option<Lateness>,
+    /// A partition that has had no row for this long holds no window open. The default is "1m".
+    #[schemars(extend("x-tunable" = true))]
+    idle_timeout: Option<Span>,
     /// A row whose window has closed is a rejected row, or is dropped. Either way it is counted as late_rows.
     #[serde(default)]
     #[schemars(extend("x-tunable" = true))]
@@ -55,6 +62,9 @@ struct Options {
     /// The job stops when its groups need more than this. The default is "128MiB".
     #[schemars(extend("x-tunable" = true))]
     max_state_size: Option<Size>,
+    /// The job's.
+    #[serde(skip)]
+    time_zone: Zone,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -89,6 +99,10 @@ struct Sql {
     programs: HashMap<u32, Program>,
     state: State,
     findings: Vec<Finding>,
+    /// By source.
+    inputs: HashMap<String, Inputs>,
+    /// The one that was last heard of.
+    source: String,
 }
 
 impl Sql {
@@ -106,8 +120,8 @@ impl Sql {
         }
         let (Underway { id, table, input, .. }, passed) = (&batch, passed.through(&program.before)?);
         let Some(aggregation) = &program.aggregation else { return rowwise::finish(program, table, input, passed) };
-        let groups = self.state.0.entry(*id).or_default();
-        let applied = groups.apply(program, aggregation, weir_sdk::Operations::of(table, input), passed);
+        let (groups, inputs) = (self.state.0.entry(*id).or_default(), self.inputs.get(&self.source));
+        let applied = groups.apply(program, aggregation, weir_sdk::Operations::of(table, input), passed, inputs);
         self.check_size().and(applied.map_err(|error| error.within(table.name())))
     }
 
@@ -128,7 +142,8 @@ impl Transform for Sql {
     type Options = Options;
     type State = State;
 
-    fn open(options: Options, _: &Context, state: State) -> Result<Self> {
+    fn open(mut options: Options, context: &Context, state: State) -> Result<Self> {
+        options.time_zone = Zone::or_utc(context.time_zone.as_deref())?;
         options.table.as_deref().map(weir_sdk::name::check_template).transpose()?;
         let syntax = Syntax::parse(&options.query, options.columns.is_some())?;
         Ok(Self {
@@ -139,11 +154,22 @@ impl Transform for Sql {
             programs: HashMap::new(),
             state,
             findings: Vec::new(),
+            inputs: HashMap::new(),
+            source: String::new(),
         })
     }
 
     fn state(&self) -> Option<&State> {
         self.syntax.aggregates.then_some(&self.state)
+    }
+
+    fn has_watermarks(&self) -> bool {
+        self.syntax.has_window && self.options.lateness.is_some()
+    }
+
+    fn note(&mut self, inputs: Inputs) {
+        self.source.clone_from(&inputs.source);
+        self.inputs.insert(inputs.source.clone(), inputs);
     }
 
     fn define(&mut self, id: u32, table: &Table) -> Result<Table> {
@@ -189,7 +215,7 @@ impl Transform for Sql {
             else {
                 continue;
             };
-            due.extend(groups.tick(program, aggregation, last)?.map(|rows| (*id, rows)));
+            due.extend(groups.tick(program, aggregation, &self.inputs, last)?.map(|rows| (*id, rows)));
         }
         Ok(due)
     }

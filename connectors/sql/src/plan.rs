@@ -3,12 +3,14 @@
 mod output;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::{Cast, Distinct, Expr, ExprSchemable, JoinType, LogicalPlan};
 use weir_sdk::columns::typed_field;
+use weir_sdk::zone::Zone;
 use weir_sdk::{ColumnMetadata, Error, Finding, Operation, Operations, Result, Table, TableInfo};
 
 use crate::accumulator::Function;
@@ -17,10 +19,11 @@ use crate::functions::{NOW, WINDOW_START};
 use crate::join::{Condition, Join};
 use crate::steps::{Steps, carried};
 use crate::syntax::{Syntax, replaced_columns};
-use crate::{Late, Lateness, Lookups, Options, datum, syntax};
+use crate::{Late, Lateness, Lookups, Options, datum, syntax, times};
 
 /// The key of a result that has one row.
 const ONLY_GROUP: &str = "_all";
+const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Window {
     /// Which of the group's columns is its start.
@@ -29,7 +32,16 @@ pub struct Window {
     pub width: i64,
     /// None if it goes by the clock.
     pub lateness: Option<i64>,
+    pub idle_timeout: i64,
     pub drops_late_rows: bool,
+    /// That by whose clocks a window of instants begins.
+    zone: Zone,
+}
+
+impl Window {
+    pub fn end(&self, start: i64) -> i64 {
+        times::window_end(&self.zone, start, self.width)
+    }
 }
 
 /// `before` gives it the group's columns, then each function's argument and condition, then a window's time.
@@ -159,7 +171,7 @@ impl Planning<'_> {
         rest.iter().try_for_each(|condition| self.before.filter(condition, &join.schema))
     }
 
-    fn window(&self, groups: &[Expr]) -> Result<Option<(Window, Expr)>> {
+    fn window(&self, groups: &[Expr], input: &DFSchema) -> Result<Option<(Window, Expr)>> {
         let start = |value: &Expr| match value.clone().unalias_nested().data {
             Expr::ScalarFunction(call) if self.syntax.has_window && call.name() == WINDOW_START => Some(call.args),
             _ => None,
@@ -192,17 +204,24 @@ impl Planning<'_> {
                 ));
             }
         };
-        Ok(Some((
-            Window { column, width, lateness, drops_late_rows: self.options.late_rows == Late::Drop },
-            arguments[1].clone(),
-        )))
+        let idle_timeout = self.options.idle_timeout.map_or(DEFAULT_IDLE_TIMEOUT, |span| span.0).as_micros();
+        let is_zoned = times::is_instant(&arguments[1].get_type(input).map_err(refusal)?);
+        let window = Window {
+            column,
+            width,
+            lateness,
+            idle_timeout: idle_timeout.try_into().unwrap_or(i64::MAX),
+            drops_late_rows: self.options.late_rows == Late::Drop,
+            zone: if is_zoned { self.options.time_zone.clone() } else { Zone::default() },
+        };
+        Ok(Some((window, arguments[1].clone())))
     }
 
     fn aggregate(&mut self, groups: &[Expr], calls: &[Expr], input: &DFSchema, output: &DFSchema) -> Result<()> {
         if self.aggregation.is_some() {
             return Err(unsupported("it may aggregate once"));
         }
-        let (window, time) = self.window(groups)?.unzip();
+        let (window, time) = self.window(groups, input)?.unzip();
         let names = Vec::from_iter(output.fields().iter().map(|field| field.name().clone()));
         let mut values =
             Vec::from_iter(groups.iter().zip(&names).map(|(value, name)| (name.clone(), value.clone(), true)));
@@ -255,6 +274,7 @@ impl Planning<'_> {
                 wanted.len()
             )));
         }
+        let zoning = times::Zoning(self.options.time_zone.clone());
         let (steps, mut values) = (self.steps(), Vec::new());
         let mut origins = steps.origins.clone();
         for (place, (value, field)) in columns_of(schema).into_iter().zip(schema.fields()).enumerate() {
@@ -263,7 +283,8 @@ impl Planning<'_> {
             let value = match declared.filter(|declared| *declared.data_type() != carried(field.data_type())) {
                 Some(declared) => {
                     origins[place] = None;
-                    Expr::Cast(Cast::new(Box::new(value), declared.data_type().clone()))
+                    let cast = Expr::Cast(Cast::new(Box::new(value), declared.data_type().clone()));
+                    zoning.apply(cast, schema).map_err(refusal)?.data
                 }
                 None if origins[place].is_some() && !is_grouped => value,
                 None => as_carried(value, schema)?,
@@ -287,7 +308,7 @@ impl Program {
         let offered = lookups
             .iter()
             .map(|(name, table)| (name.clone(), Arc::new(Schema::new(Vec::from_iter(plain_columns(table))))));
-        let plan = catalog::plan(statement, scanned.clone(), offered.collect()).map_err(refusal)?;
+        let plan = catalog::plan(statement, scanned.clone(), offered.collect(), &options.time_zone).map_err(refusal)?;
         let mut planning = Planning {
             syntax,
             options,

@@ -16,10 +16,12 @@ use crate::flow::decode_table;
 use crate::job::{Job, Stage};
 use crate::sandbox::Identity;
 use crate::setup::{Setup, open_sources, starting_state};
+use crate::time_zone::JobZone;
 
 pub struct Report<'job> {
     pub tables: Vec<TableReport<'job>>,
     pub findings: Vec<Finding>,
+    pub time_zone: JobZone,
     /// The checkpoint that a run would go on from.
     pub resumes: Option<State>,
 }
@@ -49,6 +51,8 @@ pub(crate) fn onlooker<'job>(job: &'job Job, state: &State, previewing: bool) ->
         previewing,
         until_caught_up: previewing,
         plans_for_workers: false,
+        time_zone: state.time_zone.in_force(),
+        has_watermarks: false,
         cancel: CancellationToken::new(),
         owner_check: None,
         telemetry: Arc::default(),
@@ -87,5 +91,5 @@ pub fn check(job: &Job, fresh: bool) -> Result<Report<'_>> {
     };
     let secrets = job.stages().filter_map(told).collect();
     let findings = [setup.findings, planned.findings, secrets].concat();
-    Ok(Report { tables, findings, resumes: Some(state).filter(State::has_begun) })
+    Ok(Report { tables, findings, time_zone: state.time_zone.clone(), resumes: Some(state).filter(State::has_begun) })
 }

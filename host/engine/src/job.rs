@@ -69,6 +69,7 @@ pub struct Job {
     pub(crate) share: Option<Share>,
     pub(crate) sharing: Sharing,
     pub(crate) repeats: bool,
+    pub(crate) time_zone: Option<String>,
     pub(crate) routes: Vec<Route>,
     pub(crate) checkpoint_interval: Duration,
     pub(crate) retry_timeout: Duration,
@@ -120,6 +121,7 @@ impl JobFile {
                 if route.to.trim().is_empty() { Err(Error::config("it is empty")) } else { check_template(&route.to) };
             document.keep(&root.child("route").item(index).child("to"), named);
         }
+        document.keep(&root.child("time_zone"), crate::time_zone::check(settings.time_zone.as_deref()));
         let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let name = settings.name.clone().unwrap_or_else(stem);
         document.check()?;
@@ -150,6 +152,7 @@ impl JobFile {
             share: None,
             sharing: Sharing::Whole,
             repeats: self.settings.repeat,
+            time_zone: self.settings.time_zone,
             routes: self.settings.route,
             checkpoint_interval: self.settings.checkpoint.interval(),
             retry_timeout: self.settings.retry.timeout(),

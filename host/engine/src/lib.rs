@@ -22,6 +22,7 @@ mod setup;
 pub mod summary;
 pub mod telemetry;
 mod throttle;
+pub mod time_zone;
 pub mod verify;
 pub mod workers;
 

@@ -146,6 +146,8 @@ impl<'job> Process<'job> {
             previewing: false,
             until_caught_up: self.options.until_caught_up,
             plans_for_workers: matches!(self.part, Part::Divide(_)),
+            time_zone: state.time_zone.in_force(),
+            has_watermarks: false,
             cancel: cancel.clone(),
             owner_check: Some(checkpoints.owner_check()),
             telemetry: self.control.telemetry.clone(),

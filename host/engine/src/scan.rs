@@ -4,13 +4,15 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow_schema::DataType;
+use arrow_schema::{DataType, Field};
 use parking_lot::{Condvar, Mutex};
 use weir_capabilities::bindings::planner::{Next, Split};
 use weir_capabilities::bindings::reader::{Budget, Progress};
+use weir_contract::cell::Cell;
 use weir_contract::documents::{PollInfo, RowsInfo, ScanInfo, SplitInfo};
 use weir_contract::name::TableName;
 use weir_contract::table::Table;
+use weir_contract::zone::{Fold, Zone};
 use weir_contract::{Error, Result};
 
 use crate::flow::{Origin, Rows};
@@ -140,18 +142,6 @@ impl<'job> Scanner<'job> {
             Some(reader) => reader,
             none => none.insert(Reader::open(self.stage, &self.identity, 0)?),
         };
-        let is_instant = |name: &String| {
-            matches!(
-                table.schema.field_with_name(name).map(|field| field.data_type()),
-                Ok(DataType::Timestamp(_, Some(_)))
-            )
-        };
-        // A comparison takes an instant for its time in UTC, and midnight for its day.
-        let spell = |(text, column): (&String, &String)| match is_instant(column) && !text.ends_with('Z') {
-            true if text.contains(' ') => format!("{text}Z"),
-            true => format!("{text} 00:00:00Z"),
-            false => text.clone(),
-        };
         let (mut account, mut rest, definition) = (Account::new(&self.throttles), keys, table.encode()?);
         while !rest.is_empty() {
             let most = Amount { rows: MOST_KEYS, ..LARGEST_POLL };
@@ -162,17 +152,40 @@ impl<'job> Scanner<'job> {
                 bytes <= MOST_KEY_BYTES
             };
             let count = rest.iter().take(slice.rows as usize).take_while(fits).count().max(1);
-            let part = rest.split_off(..count).unwrap_or_default().iter();
-            let found = reader.get(
-                &definition,
-                columns,
-                &Vec::from_iter(part.map(|key| key.iter().zip(columns).map(spell).collect())),
-            )?;
+            let found = reader.get(&definition, columns, rest.split_off(..count).unwrap_or_default())?;
             account.spend(Amount { rows: count as u64, bytes: found.len() as u64 });
             visit(Rows::decode(0, table, found, Origin::unknown()).map_err(|error| self.stage.fault(error))?)?;
         }
         Ok(())
     }
+}
+
+/// The values of the column that a text may stand for, if one is an instant and the other a clock time in this zone.
+pub fn in_own_type(field: &Field, zone: &Zone, text: &str) -> Vec<String> {
+    let instant = |fold| zone.to_instant(Cell::Text(text), fold).ok().and_then(|cell| cell.to_canonical());
+    let mut values = match field.data_type() {
+        DataType::Timestamp(_, Some(_)) => Vec::from_iter([Fold::Earlier, Fold::Later].into_iter().filter_map(instant)),
+        DataType::Timestamp(_, None) | DataType::Date32 => vec![zone.to_clock(Cell::Text(text)).to_text()],
+        _ => vec![text.to_owned()],
+    };
+    values.dedup();
+    values
+}
+
+/// The keys in these columns of the table that each may stand for. `zones` are by column.
+pub fn in_own_types(table: &Table, columns: &[String], zones: &[Zone], keys: &[Vec<String>]) -> Vec<Vec<String>> {
+    let mut keys = keys.to_vec();
+    for (place, (name, zone)) in columns.iter().zip(zones).enumerate() {
+        let Some(field) = table.schema.field_with_name(name).ok().filter(|own| own.data_type().is_temporal()) else {
+            continue;
+        };
+        let respelled = |key: Vec<String>| {
+            let values = in_own_type(field, zone, &key[place]).into_iter();
+            values.map(move |value| [&key[..place], &[value], &key[place + 1..]].concat())
+        };
+        keys = keys.into_iter().flat_map(respelled).collect();
+    }
+    keys
 }
 
 fn given_up() -> Error {

@@ -11,18 +11,21 @@ use crate::checkpoint::State;
 use crate::flow::{Change, Planned, Transforms, decode_table, plan_changes};
 use crate::job::{Job, Stage};
 use crate::sandbox::{Committer, Identity, Planner};
+use crate::time_zone::JobZone;
 
 /// The state to go on from: the checkpoint's, or a new run's.
 pub fn starting_state(job: &Job, stored: Result<Option<State>>, fresh: bool) -> Result<State> {
     let stored = if fresh { stored.unwrap_or_default() } else { stored? };
     match stored {
         Some(state) if !fresh && state.has_begun() && !(job.repeats && state.complete && state.pending.is_empty()) => {
+            state.time_zone.check_resumable(job)?;
             job.check_fingerprint(&state.run, &state.fingerprint).map(|()| state)
         }
         other => {
             let widest_parallelism = other.as_ref().map_or(0, |state| state.widest_parallelism);
             let (owner, run) = (other.map_or_else(crate::random_id, |state| state.owner), crate::random_id());
-            Ok(State { fingerprint: job.fingerprint(&run), owner, run, widest_parallelism, ..State::default() })
+            let (fingerprint, time_zone) = (job.fingerprint(&run), JobZone::of(job)?);
+            Ok(State { fingerprint, time_zone, owner, run, widest_parallelism, ..State::default() })
         }
     }
 }
@@ -80,7 +83,9 @@ impl<'job> Setup<'job> {
         }
         let problems = findings.extract_if(.., |finding| finding.severity == Severity::Problem);
         Error::all(errors.into_iter().chain(problems.map(|problem| Error::config(problem.message))))?;
-        Ok(Self { transforms: Transforms::open(&identity, state)?, identity, sources, committers, findings })
+        let transforms = Transforms::open(&identity, state)?;
+        let identity = Identity { has_watermarks: transforms.have_watermarks(), ..identity };
+        Ok(Self { transforms, identity, sources, committers, findings })
     }
 
     /// Plans the opening changes on a copy of the state, which it returns.

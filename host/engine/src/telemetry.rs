@@ -50,6 +50,8 @@ pub struct StageFigures {
     pub tables: BTreeMap<Label, Counts>,
     /// By table and cause.
     pub rejected: BTreeMap<(Label, String), u64>,
+    /// Those that came to a transform after their window had closed.
+    pub late_rows: u64,
     pub throttled: u64,
     pub blocked: u64,
     /// Of each instance.

@@ -39,6 +39,7 @@ pub fn execute(arguments: Arguments) -> Result<Exit> {
             finding.message
         ))?;
     }
+    show(format_args!("time zone: {}", report.time_zone.describe()?))?;
     let mut landings = report.tables.iter().flat_map(|table| &table.landings);
     let overall = if landings.any(|landing| landing.plan.delivery == Delivery::AtLeastOnce) {
         "at least once"

@@ -5,6 +5,7 @@ use std::time::Duration;
 use indicatif::{HumanCount, HumanDuration};
 use serde_json::json;
 use weir_contract::Result;
+use weir_contract::documents::LATE_ROWS;
 use weir_engine::checkpoint::{SourceState, State, TableState};
 use weir_engine::summary::Totals;
 use weir_engine::workers;
@@ -41,6 +42,10 @@ fn totals(state: &State) -> Totals {
     Totals::of(state.tallies())
 }
 
+fn late_rows(state: &State) -> u64 {
+    state.counters.get(LATE_ROWS).copied().unwrap_or(0)
+}
+
 fn age(state: &State) -> Option<Duration> {
     Some(humantime::parse_rfc3339(&state.stored_at).ok()?.elapsed().unwrap_or_default())
 }
@@ -61,6 +66,7 @@ fn as_json(job: &str, state: &State) -> serde_json::Value {
         "complete": state.complete,
         "checkpoint_age_seconds": age(state).map(|age| age.as_secs_f64()),
         "total": totals(state),
+        "late_rows": late_rows(state),
         "sources": Vec::from_iter(state.sources.iter().map(source)),
         "tables": Vec::from_iter(state.tables.iter().map(table)),
     })
@@ -80,6 +86,9 @@ fn show_text(job: &str, state: &State) -> Result<()> {
             "{name}: {}",
             [share, splits, source.position.clone(), lag].into_iter().flatten().collect::<Vec<_>>().join("; ")
         ))?;
+    }
+    if late_rows(state) > 0 {
+        show(format_args!("{} came after the window had closed.", count(late_rows(state), "late row")))?;
     }
     let row = |name: String, phase: &str, totals: Totals| {
         let counts =

@@ -106,6 +106,9 @@ fn of_stages(out: &mut Exposition, job: &Job, now: &Sample) {
         "Time that a source's readers waited for a full queue or a checkpoint.",
         |stage, own| (stage.role == Role::Source).then(|| seconds(own.blocked)),
     );
+    family("counter", "late_rows_total", "Rows that came after their window had closed.", |stage, own| {
+        (stage.role == Role::Transform).then_some(own.late_rows as f64)
+    });
     family("gauge", "lag_seconds", "The age of the oldest change that is not yet in the target.", |_, own| {
         own.lag.map(seconds)
     });

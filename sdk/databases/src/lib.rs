@@ -7,6 +7,7 @@ pub mod scan;
 pub mod snapshot;
 pub mod steps;
 pub mod window;
+pub mod zone;
 
 use weir_sdk::{Error, Pattern, TableName};
 

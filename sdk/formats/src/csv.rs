@@ -3,6 +3,7 @@
 
 mod layout;
 mod manner;
+mod marks;
 mod read;
 mod write;
 
@@ -14,11 +15,21 @@ pub use write::{write_header, write_record, write_rows};
 
 const NULL_MARKER: &str = "\\N";
 
-/// From the option `delimiter`.
-pub fn delimiter_byte(delimiter: &str) -> Result<u8> {
-    match delimiter.as_bytes() {
-        b"\\t" | b"tab" => Ok(b'\t'),
-        [byte] if !matches!(byte, b'"' | b'\r' | b'\n') => Ok(*byte),
+/// From the option `delimiter` of a source of files.
+pub fn delimiter(option: &str) -> Result<&[u8]> {
+    match option {
+        "\\t" | "tab" => Ok(b"\t"),
+        _ if option.is_empty() || option.contains(['"', '\r', '\n']) => {
+            Err(Error::config("`delimiter` can't be empty, and can hold no quote or line break"))
+        }
+        _ => Ok(option.as_bytes()),
+    }
+}
+
+/// From any other option `delimiter`.
+pub fn delimiter_byte(option: &str) -> Result<u8> {
+    match delimiter(option) {
+        Ok([byte]) => Ok(*byte),
         _ => Err(Error::config("`delimiter` must be one ASCII character, and no quote or line break")),
     }
 }

@@ -1,8 +1,12 @@
 //! Finds the type that holds every value of a column unchanged. In doubt, that is text.
 
+use std::collections::HashMap;
+
 use arrow_schema::{DataType, Field, TimeUnit};
 use weir_sdk::{ColumnMetadata, Error, Result};
 
+use weir_sdk::json::NON_FINITE;
+use weir_sdk::marks::{Doubt, Marks};
 use weir_sdk::number::Number;
 use weir_sdk::time::{DateOrder, Moment};
 use weir_sdk::value::{Raw, STYLE, Style, parse_boolean};
@@ -11,6 +15,8 @@ const NARROW_DECIMAL: usize = 18;
 const WIDE_DECIMAL: usize = 38;
 /// Digits kept free for larger values in later files.
 const SPARE_DIGITS: usize = 4;
+/// How many of a column's numbers later ones are compared with.
+const MOST_SPELLINGS: usize = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -23,26 +29,21 @@ enum Kind {
     Json,
 }
 
-/// What the job says of a file's habits.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Hints {
-    pub decimal_comma: Option<bool>,
-    pub date_order: Option<DateOrder>,
-    /// Semicolons divide the fields, as they do where commas are decimal.
-    pub semicolons: bool,
-    /// Some column has decimal commas, so a point may divide thousands.
-    pub commas_elsewhere: bool,
-}
-
 #[derive(Debug, Clone, Default)]
 pub struct Guess {
     kind: Option<Kind>,
     whole_digits: usize,
     scale: usize,
-    has_point: bool,
+    /// Of the numbers since the file began.
+    decimal_mark: Option<u8>,
+    /// Some file or stream has had decimal commas.
     has_comma: bool,
-    /// Some point or comma can't be a thousands mark.
-    mark_is_decimal: bool,
+    /// Some number's mark may be decimal or may group thousands, in a file that leaves that open.
+    is_ambiguous: bool,
+    /// The same, in a file where such a comma is as likely to divide a list.
+    may_be_list: bool,
+    /// How many digits of a fraction some numbers of the file had, by their digits without the zeros at the end.
+    spellings: HashMap<(u64, u8), u8>,
     has_exponent: bool,
     exceeds_int64: bool,
     exceeds_double: bool,
@@ -54,6 +55,16 @@ pub struct Guess {
 
 impl Guess {
     pub fn observe(&mut self, raw: &Raw) {
+        self.observe_with(raw, Marks::UNSEEN);
+    }
+
+    /// The next values are another file's, whose habits may differ.
+    pub fn end_file(&mut self) {
+        self.decimal_mark = None;
+        self.spellings.clear();
+    }
+
+    pub fn observe_with(&mut self, raw: &Raw, marks: Marks) {
         let text = raw.text().trim_ascii();
         let kind = match raw {
             Raw::Null => return,
@@ -62,10 +73,13 @@ impl Guess {
             Raw::String(..) => self.observe_moment(text, true),
             Raw::Untyped(_) if text.is_empty() => return,
             _ if parse_boolean(text).is_some() => Kind::Boolean,
-            _ => match Number::parse(text.as_bytes()) {
-                Some(number) => self.observe_number(number, text, matches!(raw, Raw::Json(_))),
-                None => self.observe_moment(text, false),
-            },
+            Raw::Json(_) if NON_FINITE.contains(&text) => {
+                self.has_exponent = true;
+                Kind::Number
+            }
+            Raw::Json(_) => self.observe_number(text, true),
+            _ if self.kind == Some(Kind::Text) => self.observe_moment(text, false),
+            _ => self.observe_marked(text, marks),
         };
         self.kind = Some(match (self.kind.unwrap_or(kind), kind) {
             (before, now) if before == now => now,
@@ -74,18 +88,53 @@ impl Guess {
         });
     }
 
-    fn observe_number(&mut self, number: Number, text: &str, is_typed: bool) -> Kind {
+    fn observe_marked(&mut self, text: &str, marks: Marks) -> Kind {
+        match marks.plain(text) {
+            Ok((_, Some(mark))) if *self.decimal_mark.get_or_insert(mark) != mark => Kind::Text,
+            Ok((plain, mark)) => {
+                self.has_comma |= mark == Some(b',');
+                self.observe_number(&plain, false)
+            }
+            Err(Doubt::Ambiguous(b',')) if marks.decimal == Some(b'.') => {
+                self.may_be_list = true;
+                self.observe_number(&text.replace(',', "."), false)
+            }
+            Err(Doubt::Ambiguous(_)) => {
+                self.is_ambiguous = true;
+                Kind::Number
+            }
+            Err(Doubt::Foreign) => Kind::Text,
+        }
+    }
+
+    /// Whether the file has spelled this number otherwise, as with the versions 1.1 and 1.10.
+    fn has_twin(&mut self, number: &Number) -> bool {
+        let length = number.fraction.iter().rposition(|digit| *digit != b'0').map_or(0, |last| last + 1);
+        let mut digits = number.sign.iter().chain(number.whole).chain(&number.fraction[..length]);
+        let Some(digits) = digits.try_fold(0_u64, |sum, digit| sum.checked_mul(11)?.checked_add((digit % 16).into()))
+        else {
+            return false;
+        };
+        let (key, written) = ((digits, length as u8), number.fraction.len() as u8);
+        if self.spellings.len() < MOST_SPELLINGS {
+            self.spellings.entry(key).or_insert(written);
+        }
+        // Only a number of another length than the longest can have a twin, which spares most the search.
+        (usize::from(written) != self.scale || length < self.scale)
+            && self.spellings.get(&key).is_some_and(|earlier| *earlier != written)
+    }
+
+    fn observe_number(&mut self, text: &str, is_typed: bool) -> Kind {
+        let Some(number) = Number::parse(text.as_bytes()) else { return self.observe_moment(text, false) };
         let whole = number.whole;
-        let is_decimal_mark = number.fraction.len() != 3 || whole.len() > 3 || matches!(whole, [] | [b'0']);
-        self.mark_is_decimal |= number.separator.is_some() && is_decimal_mark;
-        self.has_comma |= number.separator == Some(b',');
-        self.has_point |= number.separator == Some(b'.');
         self.has_exponent |= number.exponent.is_some();
         self.whole_digits = self.whole_digits.max(whole.len());
         self.scale = self.scale.max(number.fraction.len());
         self.exceeds_int64 |= whole.len() > 18 && text.parse::<i64>().is_err();
         self.exceeds_double = self.exceeds_double || !number.fits_double();
-        if number.is_label(text) && !is_typed { Kind::Text } else { Kind::Number }
+        let has_fraction = number.separator.is_some() && number.exponent.is_none();
+        let is_label = !is_typed && (number.is_label(text) || (has_fraction && self.has_twin(&number)));
+        if is_label { Kind::Text } else { Kind::Number }
     }
 
     fn observe_moment(&mut self, text: &str, iso_only: bool) -> Kind {
@@ -109,14 +158,10 @@ impl Guess {
         }
     }
 
-    pub fn has_decimal_commas(&self, semicolons: bool) -> bool {
-        self.kind == Some(Kind::Number) && self.has_comma && !self.has_point && (self.mark_is_decimal || semicolons)
-    }
-
-    fn number_type(&self, style: Style) -> DataType {
+    fn number_type(&self) -> DataType {
         let digits = self.whole_digits + self.scale;
         match () {
-            () if (self.has_comma && !style.decimal_comma) || (self.has_point && style.decimal_comma) => DataType::Utf8,
+            () if self.may_be_list => DataType::Utf8,
             () if !self.has_exponent && self.scale == 0 && self.exceeds_int64 => DataType::Utf8,
             () if !self.has_exponent && self.scale == 0 => DataType::Int64,
             () if !self.has_exponent && digits <= WIDE_DECIMAL => {
@@ -131,10 +176,10 @@ impl Guess {
     /// The column for values of which more will come, so that a fraction gets no fixed number of digits if it can do
     /// without. None if every value was null.
     pub fn stream_field(&self, name: &str) -> Option<Field> {
-        let field = self.field(name, None, Hints::default()).unwrap_or_else(|_| Field::new(name, DataType::Utf8, true));
+        let field = self.field(name, None, None).unwrap_or_else(|_| Field::new(name, DataType::Utf8, true));
         let (is_whole, digits) = (self.scale == 0 && !self.has_exponent, self.whole_digits + self.scale);
         let data_type = match self.kind? {
-            Kind::Number if self.has_comma || (is_whole && !self.exceeds_int64) => return Some(field),
+            Kind::Number if self.has_comma || self.may_be_list || (is_whole && !self.exceeds_int64) => return Some(field),
             Kind::Number if !is_whole && !self.exceeds_double => DataType::Float64,
             Kind::Number if !self.has_exponent && digits <= WIDE_DECIMAL => {
                 DataType::Decimal128(WIDE_DECIMAL as u8, self.scale as i8)
@@ -145,16 +190,13 @@ impl Guess {
     }
 
     /// The column of the inferred type, or of the `declared` one, with the style of its values.
-    pub fn field(&self, name: &str, declared: Option<Field>, hints: Hints) -> Result<Field> {
-        let date_order = hints.date_order.or(match (self.not_day_first, self.not_month_first) {
+    pub fn field(&self, name: &str, declared: Option<Field>, date_order: Option<DateOrder>) -> Result<Field> {
+        let date_order = date_order.or(match (self.not_day_first, self.not_month_first) {
             (false, true) => Some(DateOrder::DayFirst),
             (true, false) => Some(DateOrder::MonthFirst),
             _ => None,
         });
-        let commas_are_decimal = self.has_comma && !self.has_point && (self.mark_is_decimal || hints.semicolons);
-        let points_may_group = hints.commas_elsewhere && self.has_point && !self.mark_is_decimal;
-        let decimal_comma = hints.decimal_comma.unwrap_or(commas_are_decimal);
-        let style = Style { decimal_comma, date_order, is_inferred: declared.is_none() };
+        let style = Style { decimal_comma: self.decimal_mark == Some(b','), date_order, is_inferred: declared.is_none() };
         let is_misdated = match date_order {
             Some(DateOrder::DayFirst) => self.not_day_first,
             Some(DateOrder::MonthFirst) => self.not_month_first,
@@ -162,7 +204,7 @@ impl Guess {
         };
         let inferred = match self.kind {
             Some(Kind::Boolean) => DataType::Boolean,
-            Some(Kind::Number) if !points_may_group => self.number_type(style),
+            Some(Kind::Number) => self.number_type(),
             Some(Kind::Date) if !is_misdated => DataType::Date32,
             Some(Kind::DateTime) if !is_misdated => DataType::Timestamp(TimeUnit::Microsecond, None),
             Some(Kind::Timestamp) if !is_misdated => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
@@ -174,6 +216,14 @@ impl Guess {
             return Err(Error::config(format!(
                 "the dates in column {name} are ambiguous: the day or the month may come first. Set date_order to \
                  \"day-first\" or \"month-first\", or keep them as they are with types = {{ \"{name}\" = \"text\" }}"
+            )));
+        }
+        let is_doubtful = self.is_ambiguous || (self.may_be_list && self.has_comma);
+        let is_number = if style.is_inferred { self.kind == Some(Kind::Number) } else { field.data_type().is_numeric() };
+        if is_doubtful && is_number {
+            return Err(Error::config(format!(
+                "the numbers in column {name} are ambiguous: the mark in 1,234 or 1.234 may be decimal or may group thousands. \
+                 Set decimal_comma, or keep them as they are with types = {{ \"{name}\" = \"text\" }}"
             )));
         }
         let has_style = style != Style::default() && *field.data_type() != DataType::Utf8;
@@ -190,7 +240,7 @@ mod tests {
     fn inferred(values: &[&str]) -> String {
         let mut guess = Guess::default();
         values.iter().for_each(|value| guess.observe(&Raw::Untyped(value)));
-        guess.field("c", None, Hints::default()).map_or("ambiguous".into(), |field| type_name(&field))
+        guess.field("c", None, None).map_or("ambiguous".into(), |field| type_name(&field))
     }
 
     #[test]
@@ -201,7 +251,12 @@ mod tests {
             (&["1", "+4915"], "text"),
             (&["1", "12345678901234567890"], "text"),
             (&["1", "2.50"], "decimal(18,2)"),
-            (&["1,5", "1,234"], "decimal(18,3)"),
+            (&["1,5", "0,234"], "decimal(18,3)"),
+            (&["1,5", "1,234"], "ambiguous"),
+            (&["1.1", "1.2", "1.10"], "text"),
+            (&["1.10", "1.2", "1.1"], "text"),
+            (&["1.10", "1.2", "1.10"], "decimal(18,2)"),
+            (&["1,234.50", "9.99"], "decimal(18,2)"),
             (&["1,234"], "text"),
             (&["1.5", "1,5"], "text"),
             (&["1.5e-7", "3"], "float64"),

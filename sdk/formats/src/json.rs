@@ -8,7 +8,7 @@ pub use frames::Framing;
 use serde::de::{self, Deserialize, Deserializer, MapAccess};
 use serde_json::value::RawValue;
 use weir_sdk::cell::Cells;
-use weir_sdk::json::{check_nesting, malformed};
+use weir_sdk::json::{MAX_NESTING, NON_FINITE, check_nesting, malformed, value_length};
 use weir_sdk::table::OPERATION_COLUMN;
 use weir_sdk::text::write_json_string;
 use weir_sdk::{Operations, RecordBatch, Table};
@@ -67,21 +67,58 @@ impl<'de> de::Visitor<'de> for Members<'de> {
     }
 }
 
+/// The same text with a number of the same length in place of each NaN or Infinity among the object's own values.
+fn with_finite_numbers(text: &str) -> String {
+    let (mut mended, mut at) = (text.to_owned(), text.find('{').map_or(text.len(), |open| open + 1));
+    while let Some(rest) = text.get(at..).filter(|rest| !rest.is_empty()) {
+        at += match NON_FINITE.iter().find(|word| rest.starts_with(**word)) {
+            Some(word) => {
+                mended.replace_range(at..at + word.len(), &"1".repeat(word.len()));
+                word.len()
+            }
+            None if rest.starts_with('"') => {
+                let mut strings = serde_json::Deserializer::from_str(rest).into_iter::<de::IgnoredAny>();
+                if strings.next().is_some_and(|string| string.is_ok()) { strings.byte_offset() } else { rest.len() }
+            }
+            None if rest.starts_with(['{', '[']) => {
+                value_length(rest.as_bytes(), MAX_NESTING).ok().flatten().unwrap_or(rest.len())
+            }
+            None => rest.chars().next().map_or(1, char::len_utf8),
+        };
+    }
+    mended
+}
+
+fn value_of(written: &str) -> Result<Raw<'_>, String> {
+    Ok(match written.as_bytes()[0] {
+        b'n' => Raw::Null,
+        b'"' => Raw::String(serde_json::from_str::<Text>(written).map_err(malformed)?.0, written),
+        b'{' | b'[' => check_nesting(written).map(|()| Raw::Json(written))?,
+        _ => Raw::Json(written),
+    })
+}
+
 /// The members of one object. The error is the cause of the refusal.
 pub fn read_object(text: &[u8]) -> Result<Vec<(Cow<'_, str>, Raw<'_>)>, String> {
-    let Members(members) = serde_json::from_str(str::from_utf8(text).map_err(|_| NOT_TEXT)?).map_err(malformed)?;
-    let mut values = Vec::with_capacity(members.len());
-    for (Text(name), written) in members {
-        let written = written.get();
-        let value = match written.as_bytes()[0] {
-            b'n' => Raw::Null,
-            b'"' => Raw::String(serde_json::from_str::<Text>(written).map_err(malformed)?.0, written),
-            b'{' | b'[' => check_nesting(written).map(|()| Raw::Json(written))?,
-            _ => Raw::Json(written),
-        };
-        values.push((name, value));
+    let text = str::from_utf8(text).map_err(|_| NOT_TEXT)?;
+    if let Ok(Members(members)) = serde_json::from_str(text) {
+        let mut values = Vec::with_capacity(members.len());
+        for (Text(name), written) in members {
+            values.push((name, value_of(written.get())?));
+        }
+        return Ok(values);
     }
-    Ok(values)
+    let mended = with_finite_numbers(text);
+    let Members(members) = serde_json::from_str(&mended).map_err(malformed)?;
+    let original = |(Text(name), written): (Text, &RawValue)| {
+        let start = written.get().as_ptr() as usize - mended.as_ptr() as usize;
+        let own = &text[start..start + written.get().len()];
+        match own == written.get() || NON_FINITE.contains(&own) {
+            true => Ok((Cow::Owned(name.into_owned()), value_of(own)?)),
+            false => Err("it is not valid JSON: invalid number".to_owned()),
+        }
+    };
+    members.into_iter().map(original).collect()
 }
 
 /// The same JSON value without white space between its tokens.

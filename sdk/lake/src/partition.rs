@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, StringArray};
 use arrow_schema::Field;
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use weir_sdk::calendar::{Date, MICROS_PER_SECOND};
+use weir_sdk::zone::Zone;
 use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::name::find_column;
 use weir_sdk::{Error, RecordBatch, Result, Table, system};
@@ -52,15 +51,9 @@ impl Transform {
     }
 
     /// Such as "2024-02" for a month. None for NULL.
-    pub fn period(self, cell: Cell, zone: &TimeZone) -> Option<String> {
-        let (date, seconds) = match cell {
-            Cell::Timestamp(date, clock) if date.is_real() => {
-                let micros = date.to_micros(clock.seconds as i64 * MICROS_PER_SECOND);
-                let ahead = Timestamp::from_microsecond(micros).map_or(0, |instant| zone.to_offset(instant).seconds());
-                let (date, micros) = Date::from_micros(micros + i64::from(ahead) * MICROS_PER_SECOND);
-                (date, (micros / MICROS_PER_SECOND) as u64)
-            }
-            Cell::DateTime(date, clock) | Cell::Timestamp(date, clock) => (date, clock.seconds),
+    pub fn period(self, cell: Cell, zone: &Zone) -> Option<String> {
+        let (date, seconds) = match zone.to_clock(cell) {
+            Cell::DateTime(date, clock) => (date, clock.seconds),
             Cell::Date(date) => (date, 0),
             _ => return None,
         };
@@ -68,12 +61,6 @@ impl Transform {
         text.truncate(text.len() - 3 * Self::PERIODS.iter().rev().position(|period| *period == self)?);
         Some(text)
     }
-}
-
-pub fn zone_named(name: Option<&str>) -> Result<TimeZone> {
-    let unknown =
-        |name| Error::config(format!("time_zone \"{name}\" is unknown: use a name such as \"Europe/Berlin\""));
-    name.map_or(Ok(TimeZone::UTC), |name| TimeZone::get(name).map_err(|_| unknown(name)))
 }
 
 /// One level of partitions.
@@ -143,7 +130,7 @@ impl Level {
 pub fn derive(layout: &Layout, columns: &mut [ArrayRef]) -> Result<()> {
     for level in layout.derived_levels() {
         let (zone, from) =
-            (zone_named(layout.zone.as_deref().filter(|_| level.is_zoned))?, layout.index(&level.column)?);
+            (Zone::or_utc(layout.zone.as_deref().filter(|_| level.is_zoned))?, layout.index(&level.column)?);
         let cells = Cells::new(&layout.columns[from].field(), &columns[from]);
         let periods = (0..columns[from].len()).map(|row| level.transform.period(cells.get(row), &zone));
         columns[layout.index(&level.name)?] = Arc::new(StringArray::from_iter(periods));

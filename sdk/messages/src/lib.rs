@@ -1,7 +1,6 @@
 //! Rows and changes as the messages that other tools write and read.
 
 mod connect;
-mod local_time;
 mod mysql_column;
 pub mod read;
 mod registry;

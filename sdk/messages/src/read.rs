@@ -106,7 +106,8 @@ fn count(info: &mut PollInfo, name: &str) {
 
 impl Decoder {
     /// `has_ledgers` tells Pulsar's positions from Kafka's.
-    pub fn new(options: ReadOptions, context: &Context, has_ledgers: bool) -> Result<Self> {
+    pub fn new(mut options: ReadOptions, context: &Context, has_ledgers: bool) -> Result<Self> {
+        options.time_zone = options.time_zone.or(context.time_zone.clone());
         let definer = Definer::new(options, has_ledgers)?;
         let parser: Box<dyn Parser> = match definer.options.format {
             Format::Json => Box::new(plain::Json::new(&definer)),

@@ -27,7 +27,7 @@ pub struct WriteOptions {
     /// In "debezium-json": the logical name of the source, which is Debezium's topic.prefix. The default is the job's name.
     #[schemars(extend("x-tunable" = true))]
     pub server_name: Option<String>,
-    /// In "canal-json": the zone in which instants are written. The default is UTC.
+    /// In "canal-json": the zone in which instants are written. The default is the job's, or else UTC.
     pub time_zone: Option<String>,
     /// In "csv": one character, or "tab". The default is a comma.
     pub delimiter: Option<String>,
@@ -183,7 +183,7 @@ impl Encoder {
             Format::Csv => styled(Box::new(plain::Csv::new(table, options)?)),
             Format::Avro => styled(Box::new(avro::Avro::new(table, channel, context)?)),
             Format::DebeziumJson => styled(Box::new(debezium::Debezium::new(table, options, channel, context))),
-            Format::CanalJson => styled(Box::new(canal::Canal::new(table, options)?)),
+            Format::CanalJson => styled(Box::new(canal::Canal::new(table, options, context)?)),
             Format::MaxwellJson => styled(Box::new(maxwell::Maxwell::new(table))),
             Format::FlinkCdcJson => styled(Box::new(flink_cdc::FlinkCdc::new(table))),
             Format::ChunjunJson => styled(Box::new(chunjun::ChunJun::new(table, options.images.unwrap_or_default()))),

@@ -1,6 +1,7 @@
 //! Each partition is a split.
 
 mod config;
+mod drain;
 mod planner;
 mod reader;
 mod start;

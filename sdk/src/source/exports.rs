@@ -59,6 +59,7 @@ impl<P: Planner> AnyPlanner for P {
             endless: self.is_endless(),
             copies_again: self.copies_again(),
             sharing: self.sharing(),
+            time_zone: self.time_zone(),
         })?)
     }
 

@@ -106,7 +106,7 @@ impl sink::Committer for Committer {
     }
 
     fn scan(&mut self, target: &Target<Options>) -> Result<ScanInfo> {
-        super::scan::scan(target, self.data_files(target)?.iter().all(|path| path.contains("0000000000-empty-t")))
+        super::scan::scan(target, &self.context, self.data_files(target)?.iter().all(|path| path.contains("0000000000-empty-t")))
     }
 
     /// Segments that are left belong to files that were replaced while they were copied.

@@ -3,7 +3,8 @@ use serde::Deserialize;
 use weir_formats::csv::Manner;
 use weir_sdk::name::check_template;
 use weir_sdk::sink::{Existing, SchemaChanges};
-use weir_sdk::{Error, Result, Size, Table, TableName};
+use weir_sdk::zone::Zone;
+use weir_sdk::{Context, Error, Result, Size, Table, TableName};
 
 use crate::compression::Compression;
 use crate::path::escape;
@@ -25,8 +26,8 @@ pub struct Options {
     /// Columns, or year(col), month(col), day(col) or hour(col). Each makes a level of name=value folders.
     #[serde(default)]
     pub partition_by: Vec<String>,
-    /// The zone in which `partition_by` reads a timestamp, such as "Europe/Berlin". The default is UTC.
-    pub time_zone: Option<String>,
+    /// The zone in which `partition_by` reads a timestamp, such as "Europe/Berlin". The default is the job's, or else UTC.
+    time_zone: Option<String>,
     /// A file ends at about this size, or at a checkpoint. The default is 256MiB.
     #[schemars(extend("x-tunable" = true))]
     max_file_size: Option<Size>,
@@ -44,9 +45,36 @@ pub struct Options {
     pub quotes: Option<bool>,
     /// Whether each CSV file begins with the columns' names. The default is true.
     pub header: Option<bool>,
+    /// CSV and JSON: "local" writes a timestamp as the job's clock time, without the offset that it has by default.
+    pub timestamps: Option<Timestamps>,
+    /// CSV and JSON: writes dates and times by a pattern such as "%d.%m.%Y", and timestamps in the job's zone.
+    pub date_format: Option<String>,
+    /// CSV: such as "gbk". The default is UTF-8.
+    pub encoding: Option<String>,
+    #[serde(skip)]
+    job_zone: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Timestamps {
+    Offset,
+    Local,
 }
 
 impl Options {
+    pub fn within(&self, context: &Context) -> Self {
+        Self { job_zone: context.time_zone.clone(), ..self.clone() }
+    }
+
+    pub fn partition_zone(&self) -> Result<Zone> {
+        Zone::or_utc(self.time_zone.as_deref().or(self.job_zone.as_deref()))
+    }
+
+    pub fn text_zone(&self) -> Result<Zone> {
+        Zone::or_utc(self.job_zone.as_deref())
+    }
+
     pub fn format(&self, table: &Table) -> Result<Format> {
         match (self.format, binary::is_binary(table)) {
             (None | Some(Format::Binary), true)

@@ -15,6 +15,7 @@ use weir_sdk::table::OPERATION_COLUMN;
 use weir_sdk::{ColumnMetadata, Operations, RecordBatch, Result, Table};
 
 use super::config::Options;
+use super::text::Spelling;
 use crate::compression::{Compression, Encoder};
 use crate::{Format, parquet_error};
 
@@ -23,8 +24,8 @@ const LARGE_VALUE_BYTES: usize = 4 << 20;
 
 pub enum OpenFile {
     Parquet(Box<ArrowWriter<Upload>>, SchemaRef),
-    Csv(Encoder, u8, csv::Manner),
-    Json(Encoder),
+    Csv(Encoder, u8, csv::Manner, Spelling),
+    Json(Encoder, Spelling),
 }
 
 impl OpenFile {
@@ -36,16 +37,17 @@ impl OpenFile {
         options: &Options,
         sample: &RecordBatch,
     ) -> Result<Self> {
+        let spelling = Spelling::new(table, options)?;
         Ok(match format {
             Format::Csv => {
                 let (mut encoder, mut header) = (options.compression().encoder(upload)?, Vec::new());
                 if options.header.unwrap_or(true) {
                     csv::write_header(table, options.delimiter()?, &mut header);
                 }
-                encoder.write_all(&header)?;
-                Self::Csv(encoder, options.delimiter()?, options.manner())
+                encoder.write_all(&spelling.encode(&header)?)?;
+                Self::Csv(encoder, options.delimiter()?, options.manner(), spelling)
             }
-            Format::Json => Self::Json(options.compression().encoder(upload)?),
+            Format::Json => Self::Json(options.compression().encoder(upload)?, spelling),
             Format::Parquet | Format::Binary => {
                 let fields = table.columns().iter().map(|field| Field::clone(field).without_weir_metadata());
                 let operation = table.info.changes.then(|| Field::new(OPERATION_COLUMN, DataType::Utf8, false));
@@ -59,12 +61,14 @@ impl OpenFile {
     pub fn write(&mut self, table: &Table, rows: &RecordBatch) -> Result<()> {
         let mut text = Vec::new();
         match self {
-            Self::Csv(encoder, delimiter, manner) => {
-                manner.write_rows(table, rows, *delimiter, &mut text);
-                encoder.write_all(&text)
+            Self::Csv(encoder, delimiter, manner, spelling) => {
+                let (table, rows) = spelling.respell(table, rows)?;
+                manner.write_rows(&table, &rows, *delimiter, &mut text);
+                encoder.write_all(&spelling.encode(&text)?)
             }
-            Self::Json(encoder) => {
-                json::write_lines(table, rows, &mut text);
+            Self::Json(encoder, spelling) => {
+                let (table, rows) = spelling.respell(table, rows)?;
+                json::write_lines(&table, &rows, &mut text);
                 encoder.write_all(&text)
             }
             Self::Parquet(writer, schema) => {
@@ -84,7 +88,7 @@ impl OpenFile {
     pub fn size(&self) -> u64 {
         match self {
             Self::Parquet(writer, _) => (writer.bytes_written() + writer.in_progress_size()) as u64,
-            Self::Csv(encoder, ..) | Self::Json(encoder) => encoder.bytes_written(),
+            Self::Csv(encoder, ..) | Self::Json(encoder, _) => encoder.bytes_written(),
         }
     }
 
@@ -100,7 +104,7 @@ impl OpenFile {
     pub fn finish(self) -> Result<()> {
         match self {
             Self::Parquet(writer, _) => writer.into_inner().map_err(parquet_error)?.finish(),
-            Self::Csv(encoder, ..) | Self::Json(encoder) => encoder.finish(),
+            Self::Csv(encoder, ..) | Self::Json(encoder, _) => encoder.finish(),
         }
     }
 }

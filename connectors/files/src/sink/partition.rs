@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use arrow_array::UInt32Array;
 use arrow_schema::{DataType, Field};
-use jiff::tz::TimeZone;
-use weir_formats::csv::Manner;
-use weir_lake::partition::{self, LONGEST_FOLDER_NAME, TOO_LONG, Transform, zone_named};
+use weir_lake::partition::{self, LONGEST_FOLDER_NAME, TOO_LONG, Transform};
 use weir_sdk::cell::{Cell, Cells};
+use weir_sdk::zone::Zone;
 use weir_sdk::{Error, RecordBatch, Rejection, Result, Table, TableInfo};
 
 use super::config::Options;
+use super::text::Spelling;
 use crate::path::{NULL_PARTITION, escape};
 
 struct Level {
@@ -19,11 +19,10 @@ struct Level {
     transform: Transform,
 }
 
-const NEEDS_QUOTES: &str = "without quotes, it can hold no delimiter or line break, and can't be the text for NULL";
-
 pub struct Partitioning {
     levels: Vec<Level>,
-    zone: TimeZone,
+    zone: Zone,
+    spelling: Spelling,
     /// The table without the columns that are whole in the folders' names.
     pub stored: Table,
     stored_columns: Vec<usize>,
@@ -43,7 +42,7 @@ fn level(table: &Table, text: &str) -> Result<Level> {
 impl Partitioning {
     pub fn new(table: &Table, options: &Options) -> Result<Self> {
         let levels = options.partition_by.iter().map(|text| level(table, text)).collect::<Result<Vec<_>>>()?;
-        let zone = zone_named(options.time_zone.as_deref())?;
+        let zone = options.partition_zone()?;
         let is_stored = |column: &usize| {
             !levels.iter().any(|level| level.column == *column && level.transform == Transform::Identity)
         };
@@ -54,6 +53,7 @@ impl Partitioning {
             stored: stored.map_err(|_| Error::config("partition_by leaves no column for the files"))?,
             levels,
             zone,
+            spelling: Spelling::new(table, options)?,
             stored_columns,
         })
     }
@@ -89,10 +89,9 @@ impl Partitioning {
         &self,
         table: &Table,
         rows: &RecordBatch,
-        unquoted: Option<(&Manner, u8)>,
         rejections: &mut Vec<Rejection>,
     ) -> Result<Vec<(String, RecordBatch)>> {
-        if self.is_flat() && unquoted.is_none() {
+        if self.is_flat() && !self.spelling.may_refuse() {
             return Ok(vec![(String::new(), rows.clone())]);
         }
         let (cells, mut folders) = (Cells::of(table, rows), BTreeMap::<String, Vec<u32>>::new());
@@ -102,12 +101,9 @@ impl Partitioning {
                 let part = format!("{name}={}/", self.value(cells[level.column].get(row), level.transform));
                 if part.len() - 1 > LONGEST_FOLDER_NAME { Err((level.column, TOO_LONG)) } else { Ok(part) }
             };
-            let misleads = |column: &&usize| {
-                let cell = cells.get(**column).map(|cells| cells.get(row));
-                unquoted.zip(cell).is_some_and(|((manner, delimiter), cell)| !manner.can_write(cell, delimiter))
-            };
-            match unquoted.and_then(|_| self.stored_columns.iter().find(misleads)) {
-                Some(column) => Err((*column, NEEDS_QUOTES)),
+            let refusal = |column: &usize| Some((*column, self.spelling.refusal(cells.get(*column)?.get(row))?));
+            match self.spelling.may_refuse().then(|| self.stored_columns.iter().find_map(refusal)).flatten() {
+                Some(refusal) => Err(refusal),
                 None => self.levels.iter().zip(&names).map(part).collect::<Result<String, _>>(),
             }
         };

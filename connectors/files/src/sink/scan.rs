@@ -4,26 +4,36 @@ use serde_json::{Map, Value, json};
 use weir_sdk::sink::Target;
 use weir_sdk::source::ScanInfo;
 use weir_sdk::table::{OPERATION_COLUMN, type_name};
-use weir_sdk::{Error, Result};
+use weir_sdk::{Context, Error, Result};
 
-use super::config::Options;
+use super::config::{Options, Timestamps};
 use super::partition::Partitioning;
 use crate::Format;
 
-pub fn scan(target: &Target<Options>, is_empty: bool) -> Result<ScanInfo> {
-    let (table, options, info) = (&target.table, &target.options, &target.table.info);
+pub fn scan(target: &Target<Options>, context: &Context, is_empty: bool) -> Result<ScanInfo> {
+    let (table, options, info) = (&target.table, &target.options.within(context), &target.table.info);
     let (format, partitioning) = (options.format(table)?, Partitioning::new(table, options)?);
     let is_ordered = !info.key.is_empty() && (info.changes || info.repeats);
     if format == Format::Binary {
         return Err(Error::config("files that are copied as they are have no rows to compare"));
+    } else if options.date_format.is_some() {
+        return Err(Error::config("a date_format may leave out parts of a value, so its rows can't be compared"));
     } else if is_ordered && !partitioning.is_flat() {
         return Err(Error::config("files of changes keep no order between partitions, so their last rows are unknown"));
     }
     let is_stored = |name: &str| partitioning.stored.column_names().any(|own| own == name);
     // Parquet has types of its own.
     let untyped = table.columns().iter().filter(|field| format != Format::Parquet || !is_stored(field.name()));
+    let is_local = |field: &arrow_schema::Field| {
+        let is_instant = matches!(field.data_type(), arrow_schema::DataType::Timestamp(_, Some(_)));
+        is_instant && options.timestamps == Some(Timestamps::Local) && is_stored(field.name())
+    };
+    let zone = options.text_zone()?.to_string();
+    let local = table.columns().iter().filter(|field| is_local(field));
+    let time_zones = local.map(|field| (field.name().clone(), zone.clone())).collect();
     let kind = |field: &arrow_schema::Field| match field.data_type() {
         other if other.is_nested() || other.is_null() => "json".to_owned(),
+        _ if is_local(field) => "datetime".to_owned(),
         _ => type_name(field),
     };
     let types = Map::from_iter(untyped.map(|field| (field.name().clone(), kind(field).into())));
@@ -37,6 +47,7 @@ pub fn scan(target: &Target<Options>, is_empty: bool) -> Result<ScanInfo> {
             ("null_text", json!(options.null_text)),
             ("quotes", json!(options.quotes)),
             ("header", json!(options.header)),
+            ("encoding", json!(options.encoding)),
             ("skip_lines", json!(0)),
             ("decimal_comma", json!(false)),
         ];
@@ -54,6 +65,7 @@ pub fn scan(target: &Target<Options>, is_empty: bool) -> Result<ScanInfo> {
         is_ordered,
         upserts: is_ordered && info.changes,
         operation_column,
+        time_zones,
         ..ScanInfo::default()
     })
 }

@@ -70,7 +70,7 @@ impl sink::Writer for Writer {
     }
 
     fn define(&mut self, target: &Target<Options>) -> Result<()> {
-        let (table, options) = (&target.table, target.options.clone());
+        let (table, options) = (&target.table, target.options.within(&self.context));
         let (format, folder, partitioning) =
             (options.format(table)?, options.folder(table)?, Partitioning::new(table, &options)?);
         self.layouts.insert(target.id, Rc::new(Layout { id: target.id, options, format, folder, partitioning }));
@@ -86,9 +86,7 @@ impl sink::Writer for Writer {
                 .try_for_each(|row| self.write_piece(&layout, &Piece::at(&rows, row)))
                 .map(|()| rejections);
         }
-        let (manner, delimiter) = (layout.options.manner(), layout.options.delimiter()?);
-        let unquoted = (layout.format == Format::Csv && manner.is_unquoted).then_some((&manner, delimiter));
-        for (partition, rows) in layout.partitioning.divide(&target.table, &rows, unquoted, &mut rejections)? {
+        for (partition, rows) in layout.partitioning.divide(&target.table, &rows, &mut rejections)? {
             let key = (target.id, partition);
             let folder = self.folders.entry(key.clone()).or_insert_with(|| Folder {
                 layout: layout.clone(),

@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_sdk::columns::Columns;
 use weir_sdk::time::DateOrder;
-use weir_sdk::{Error, Result, Span};
+use weir_sdk::zone::Zone;
+use weir_sdk::{Context, Error, Result, Span};
 
 use crate::{Format, compression, path};
 
@@ -49,7 +50,7 @@ pub struct Options {
     /// What to do when a file that was read has changed. The default is "fail", and "reread" for "binary".
     #[schemars(extend("x-tunable" = true))]
     pub changed_files: Option<ChangedFiles>,
-    /// Such as "gbk" or "windows-1252". The default is UTF-8, or UTF-16 where a file shows it.
+    /// Such as "gbk" or "windows-1252". The default is UTF-8. A byte order mark outranks it.
     pub encoding: Option<String>,
     /// CSV: divides the fields. By default a comma, semicolon, tab or bar is recognised.
     pub delimiter: Option<String>,
@@ -65,6 +66,9 @@ pub struct Options {
     pub decimal_comma: Option<bool>,
     /// How to read 01/02/2024, where no date of the column shows it.
     pub date_order: Option<DateOrder>,
+    /// The job's.
+    #[serde(skip)]
+    pub time_zone: Option<Zone>,
 }
 
 /// A file's name without its extensions, and the extension that tells its format, in lower case.
@@ -79,6 +83,10 @@ pub fn stem_and_extension(path: &str) -> (&str, String) {
 }
 
 impl Options {
+    pub fn within(self, context: &Context) -> Result<Self> {
+        Ok(Self { time_zone: context.time_zone.as_deref().map(Zone::parse).transpose()?, ..self })
+    }
+
     pub fn watch(&self) -> Option<std::time::Duration> {
         match self.watch? {
             Watch::Switch(on) => on.then_some(std::time::Duration::from_secs(5)),

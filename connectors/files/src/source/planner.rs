@@ -17,6 +17,8 @@ use crate::{Format, binary, path};
 const FILES_PER_SPLIT: usize = 32;
 const BYTES_PER_SPLIT: u64 = 32 << 20;
 const SPLITS_PER_PLAN: usize = 256;
+/// Ends the name of the empty file with which EMR marks a folder.
+const FOLDER_MARKER: &str = "_$folder$";
 
 /// Files go by the hash of their path, to keep the checkpoint small.
 #[derive(Default, Serialize, Deserialize)]
@@ -31,6 +33,18 @@ impl Stored for State {}
 
 fn hash(text: &str) -> u64 {
     XxHash64::oneshot(0, text.as_bytes())
+}
+
+/// The refusal, if the path is that of a table format's own records. Such a table keeps files with old versions of its rows.
+fn lake_table(path: &str) -> Option<Error> {
+    let (folder, name) = path::split(path);
+    let (format, advice) = match folder.trim_end_matches('/').rsplit('/').next()? {
+        ".hoodie" if name == "hoodie.properties" => ("a Hudi", "read it with connector = \"hudi\""),
+        "metadata" if name.ends_with(".metadata.json") => ("an Iceberg", "read it with connector = \"iceberg\""),
+        "_delta_log" => ("a Delta Lake", "Weir has no connector for those"),
+        _ => return None,
+    };
+    Some(Error::config(format!("{path} is of {format} table, whose files also hold rows that were replaced: {advice}")))
 }
 
 pub struct Planner {
@@ -149,6 +163,9 @@ impl Planner {
                 && (folder.is_none() || folders.split_terminator('/').all(|part| part.contains('=')))
                 && name.starts_with(&self.options.file_prefix)
         };
+        let lake = files.iter().find_map(|file| lake_table(&file.path).filter(|_| !is_binary && !is_one_file));
+        lake.map_or(Ok(()), |refusal| Err(refusal.within(self.url())))?;
+        files.retain(|file| !file.path.ends_with(FOLDER_MARKER) || file.size > 0);
         files.retain(|file| {
             is_one_file
                 || (is_wanted(&file.path) && !path::is_unfinished(&file.path) && !file.path.starts_with(".weir/"))

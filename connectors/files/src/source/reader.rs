@@ -35,6 +35,7 @@ impl source::Reader for Reader {
     type Split = Split;
 
     fn open(options: Options, context: &Context) -> Result<Self> {
+        let options = options.within(context)?;
         Ok(Self { options, fence: context.fence, id: 0, split: Split::default(), table: None, open: None })
     }
 

@@ -66,10 +66,18 @@ struct Fitting {
 impl TextReading {
     pub fn open(file: &Object, table: &Table, options: &Options, place: Option<Place>) -> Result<Self> {
         let text = TextFile::open(file, options, place)?;
+        let columns = match_header(&text.names.all, table, options, file)?;
+        let mut marks = vec![None; table.columns().len()];
+        for (column, own) in columns.iter().zip(&text.marks) {
+            column.inspect(|index| marks[*index] = Some(*own));
+        }
+        let parser = |(field, marks): (&arrow_schema::FieldRef, Option<_>)| {
+            marks.into_iter().fold(ValueParser::new(field).with_zone(options.time_zone.clone()), ValueParser::with_marks)
+        };
         let fitting = Fitting {
-            parsers: table.columns().iter().map(|field| ValueParser::new(field)).collect(),
+            parsers: table.columns().iter().zip(marks).map(parser).collect(),
             defaults: folder_values(file, table),
-            columns: match_header(&text.names.all, table, options, file)?,
+            columns,
             ignores_others: options.columns.is_some(),
             is_filled: vec![false; table.columns().len()],
         };

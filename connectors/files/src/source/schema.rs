@@ -1,7 +1,7 @@
 //! Finds the table's columns and types in the files that are not read yet.
 
 use arrow_schema::{DataType, Field};
-use weir_formats::infer::{Guess, Hints};
+use weir_formats::infer::Guess;
 use weir_formats::input::NOT_TEXT;
 use weir_sdk::columns::typed_field;
 use weir_sdk::name::{find_column, loose};
@@ -52,7 +52,6 @@ struct Survey<'a> {
     options: &'a Options,
     columns: Vec<Found>,
     bytes_left: u64,
-    semicolons: bool,
     /// What was wrong with the first record that could not be read.
     first_refusal: Option<String>,
 }
@@ -64,7 +63,7 @@ pub fn infer(name: TableName, files: &[Object], options: &Options, known: Option
         .flat_map(|table| table.column_names())
         .map(|name| Found { name: name.into(), ..Found::default() })
         .collect();
-    let mut survey = Survey { options, columns, bytes_left: SAMPLED_BYTES, semicolons: false, first_refusal: None };
+    let mut survey = Survey { options, columns, bytes_left: SAMPLED_BYTES, first_refusal: None };
     for file in files.iter().take(SAMPLED_FILES) {
         survey.add_file(file).map_err(|error| error.within(&file.path))?;
     }
@@ -114,8 +113,10 @@ impl Survey<'_> {
             .filter(|(name, _)| !names.iter().any(|own| loose(own) == loose(name)))
         {
             let index = self.column(&name, &[]);
-            self.columns[index].guess.observe(&value.as_deref().map_or(Raw::Null, Raw::Untyped));
+            let value = value.as_deref().map_or(Raw::Null, Raw::Untyped);
+            self.columns[index].guess.observe_with(&value, Default::default());
         }
+        self.columns.iter_mut().for_each(|column| column.guess.end_file());
         Ok(())
     }
 
@@ -145,14 +146,13 @@ impl Survey<'_> {
 
     fn add_text(&mut self, file: &Object) -> Result<Vec<String>> {
         let mut text = TextFile::open(file, self.options, None)?;
-        self.semicolons |= text.delimiter() == Some(b';');
         if text.titles > 0 {
             system::info(format_args!(
                 "{}: {} lines before the header are taken for a title (skip_lines overrides this)",
                 file.path, text.titles
             ));
         }
-        let header = text.names.all.clone();
+        let (header, marks) = (text.names.all.clone(), text.marks.clone());
         let mut columns: Vec<_> = header.iter().map(|name| self.column(name, &header)).collect();
         let (limit, mut invalid_lines, mut foreign_lines) = (self.bytes_left.max(BYTES_OF_EACH_FILE), Vec::new(), 0);
         while text.offset() < limit {
@@ -167,7 +167,10 @@ impl Survey<'_> {
             match record.values {
                 Ok(values) => {
                     foreign_lines += usize::from(!record.written.is_ascii());
-                    values.iter().for_each(|(number, raw)| self.columns[columns[*number]].guess.observe(raw));
+                    for (number, raw) in &values {
+                        let marks = marks.get(*number).copied().unwrap_or_default();
+                        self.columns[columns[*number]].guess.observe_with(raw, marks);
+                    }
                 }
                 Err(cause) => {
                     invalid_lines.extend((cause == NOT_TEXT).then_some(record.line));
@@ -217,19 +220,13 @@ impl Survey<'_> {
 
     fn field(&self, found: &Found, name: &str, declared: Option<&str>) -> Result<Field> {
         let declared = declared.map(|kind| typed_field(name, kind)).transpose()?;
-        let hints = Hints {
-            decimal_comma: self.options.decimal_comma,
-            date_order: self.options.date_order,
-            semicolons: self.semicolons,
-            commas_elsewhere: self.columns.iter().any(|other| other.guess.has_decimal_commas(self.semicolons)),
-        };
         match (&found.stored, declared) {
             (Some(stored), Some(declared)) if type_name(stored) != type_name(&declared) => Err(Error::config(format!(
                 "column {name} is {} in Parquet, whose types are not converted",
                 type_name(stored)
             ))),
             (Some(stored), _) => Ok(stored.clone().with_name(name)),
-            (None, declared) => found.guess.field(name, declared, hints),
+            (None, declared) => found.guess.field(name, declared, self.options.date_order),
         }
     }
 }

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use weir_formats::csv::{self, Layout, Preferences};
 use weir_formats::input::{Input, Mark};
 use weir_formats::json::{self, Framing};
+use weir_sdk::marks::{Certainty, Marks};
 use weir_sdk::storage::Object;
 use weir_sdk::value::Raw;
 use weir_sdk::{Error, Result};
@@ -15,10 +16,9 @@ use weir_sdk::{Error, Result};
 use super::config::{Options, stem_and_extension};
 use super::{Place, transcode};
 use crate::Format;
-use weir_formats::csv::delimiter_byte;
 
 enum Syntax {
-    Csv(u8, csv::Record),
+    Csv(Vec<u8>, csv::Record),
     Json(Framing),
 }
 
@@ -64,6 +64,10 @@ pub struct TextFile {
     pub stored_bytes: Rc<Cell<u64>>,
     /// Lines of text before the header.
     pub titles: u64,
+    /// By the number of a name. Empty unless it is CSV.
+    pub marks: Vec<Marks>,
+    /// In a file of one column: the empty lines before this offset have a row after them.
+    rows_reach: u64,
 }
 
 impl TextFile {
@@ -73,7 +77,7 @@ impl TextFile {
             transcode::open(file, encoding, mark.offset).map(|text| (Input::new(text.reader, mark), text.stored_bytes))
         };
         let (mut input, mut stored_bytes) = open_at(Mark::default())?;
-        let (mut names, mut titles) = (Names::default(), 0);
+        let (mut names, mut titles, mut marks) = (Names::default(), 0, Vec::new());
         let syntax = if options.format_of(&file.path)? == Format::Json {
             Syntax::Json(place.and_then(|place| place.framing).map_or_else(|| Framing::detect(&mut input), Ok)?)
         } else {
@@ -86,17 +90,16 @@ impl TextFile {
                     )));
                 }
             }
-            titles = layout.titles;
+            let stated = options.decimal_comma.map(|is_comma| if is_comma { b',' } else { b'.' });
+            let stated = stated.map(|mark| Marks { decimal: Some(mark), certainty: Certainty::Grouped });
+            let found = |index: usize| stated.or(layout.marks.get(index).copied()).unwrap_or(Marks::UNSEEN);
+            (titles, marks) = (layout.titles, (0..names.all.len()).map(found).collect());
             Syntax::Csv(layout.delimiter, csv::Record::new(layout.skips_spaces, &manner))
         };
         if let Some(place) = place {
             (input, stored_bytes) = open_at(place.mark)?;
         }
-        Ok(Self { input, syntax, names, stored_bytes, titles })
-    }
-
-    pub fn delimiter(&self) -> Option<u8> {
-        if let Syntax::Csv(delimiter, _) = self.syntax { Some(delimiter) } else { None }
+        Ok(Self { input, syntax, names, stored_bytes, titles, marks, rows_reach: 0 })
     }
 
     pub fn offset(&self) -> u64 {
@@ -110,11 +113,25 @@ impl TextFile {
         }
     }
 
+    /// Whether the next line is a row even if it is empty, as it is in a file of one column that goes on.
+    fn keeps_blank_line(&mut self) -> Result<bool> {
+        let is_single = self.names.all.len() == 1 && matches!(self.syntax, Syntax::Csv(..));
+        while is_single && self.rows_reach <= self.input.offset() {
+            match self.input.unread().iter().position(|byte| !byte.is_ascii_whitespace()) {
+                Some(length) => self.rows_reach = self.input.offset() + length as u64 + 1,
+                None if self.input.has_ended() => return Ok(false),
+                None => self.input.grow()?,
+            }
+        }
+        Ok(is_single)
+    }
+
     pub fn read(&mut self) -> Result<Next<'_>> {
+        let keeps_blank = self.keeps_blank_line()?;
         let (line, written, values) = match &mut self.syntax {
-            Syntax::Csv(delimiter, record) => match record.read(&mut self.input, *delimiter)? {
+            Syntax::Csv(delimiter, record) => match record.read(&mut self.input, delimiter)? {
                 None => return Ok(Next::End),
-                Some(_) if record.is_blank() => return Ok(Next::Blank),
+                Some(_) if record.is_blank() && !keeps_blank => return Ok(Next::Blank),
                 Some(written) => (
                     record.line,
                     written,
@@ -148,14 +165,14 @@ pub fn has_same_beginning(file: &Object, options: &Options, place: Place) -> Res
     Input::new(transcode::open(file, encoding, 0)?.reader, Mark::default()).agrees_with(place.mark)
 }
 
-fn preferences<'a>(path: &str, options: &Options, manner: &'a csv::Manner) -> Result<Preferences<'a>> {
+fn preferences<'a>(path: &str, options: &'a Options, manner: &'a csv::Manner) -> Result<Preferences<'a>> {
     Ok(Preferences {
         manner,
-        delimiter: options.delimiter.as_deref().map(delimiter_byte).transpose()?,
+        delimiter: options.delimiter.as_deref().map(csv::delimiter).transpose()?,
         likely_delimiter: match stem_and_extension(path).1.as_str() {
-            "tsv" => b'\t',
-            _ if options.decimal_comma == Some(true) => b';',
-            _ => b',',
+            "tsv" => b"\t",
+            _ if options.decimal_comma == Some(true) => b";",
+            _ => b",",
         },
         header: options.header.unwrap_or(true),
         skip_lines: options.skip_lines,

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io::{self, Cursor, Read};
 use std::rc::Rc;
 
-use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use weir_sdk::storage::{Object, ObjectReader, Storage};
 use weir_sdk::{Error, Result};
 
@@ -30,16 +30,6 @@ impl Read for Counting {
 }
 
 pub fn encoding_named(label: &str) -> Result<&'static Encoding> {
-    let label = label.trim().to_lowercase().replace('_', "-");
-    let label = match label.as_str() {
-        "latin-1" => "latin1",
-        "utf-8-sig" | "utf8mb4" => "utf-8",
-        "utf16" => "utf-16",
-        "cp936" => "gbk",
-        "cp932" => "shift_jis",
-        "cp949" => "euc-kr",
-        other => other,
-    };
     let unknown = || {
         Error::config(format!(
             "encoding \"{label}\" is unknown: use a name such as \"utf-8\", \"gbk\" or \"windows-1252\""
@@ -50,7 +40,6 @@ pub fn encoding_named(label: &str) -> Result<&'static Encoding> {
 
 /// The encoding and the length of its mark. A mark outranks what the job states.
 fn detect(head: &[u8], stated: Option<&'static Encoding>) -> Result<(&'static Encoding, usize)> {
-    let zeros_at = |parity: usize| head.iter().skip(parity).step_by(2).filter(|byte| **byte == 0).count();
     Ok(match (Encoding::for_bom(head), stated) {
         _ if head.starts_with(b"\xff\xfe\0\0") || head.starts_with(b"\0\0\xfe\xff") => {
             return Err(Error::config("it is UTF-32: save it as UTF-8"));
@@ -59,10 +48,7 @@ fn detect(head: &[u8], stated: Option<&'static Encoding>) -> Result<(&'static En
             return Err(Error::config("it is a ZIP archive or a spreadsheet: unpack it, or save it as CSV"));
         }
         (Some(marked), _) => marked,
-        (None, Some(stated)) => (stated, 0),
-        _ if zeros_at(1) > head.len() / 8 && zeros_at(1) > 4 * zeros_at(0) => (UTF_16LE, 0),
-        _ if zeros_at(0) > head.len() / 8 && zeros_at(0) > 4 * zeros_at(1) => (UTF_16BE, 0),
-        _ => (UTF_8, 0),
+        (None, stated) => (stated.unwrap_or(UTF_8), 0),
     })
 }
 

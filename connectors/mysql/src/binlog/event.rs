@@ -49,6 +49,8 @@ pub struct Query<'a> {
     pub sql_mode: u64,
     /// The id of the collation in which the client wrote it.
     pub collation: Option<u16>,
+    /// The session's, if the statement made use of it.
+    pub time_zone: Option<String>,
     /// The databases of all tables that it used, also through triggers. MariaDB does not log them.
     pub databases: Option<Vec<String>>,
 }
@@ -176,13 +178,14 @@ fn query(mut body: Bytes, further_header: usize) -> Result<Query> {
     let mut settings = Bytes(body.take(settings_length)?);
     let database = text(body.take(database_length.into())?);
     body.byte()?;
-    let mut query = Query { database, text: body.0, sql_mode: 0, collation: None, databases: None };
+    let mut query = Query { database, text: body.0, sql_mode: 0, collation: None, time_zone: None, databases: None };
     // They come in a fixed order, and those after the databases do not matter here.
     while let Ok(code) = settings.byte() {
         match code {
             0 | 3 | 10 => _ = settings.take(4)?,
             1 => query.sql_mode = settings.little(8)?,
-            5 | 6 => _ = settings.counted(1)?,
+            5 => query.time_zone = Some(text(settings.counted(1)?)),
+            6 => _ = settings.counted(1)?,
             4 => query.collation = Some(settings.little(6)? as u16),
             7 | 8 => _ = settings.take(2)?,
             9 => _ = settings.take(8)?,

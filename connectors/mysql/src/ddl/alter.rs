@@ -220,7 +220,7 @@ impl<'a> Alteration<'a> {
             "drop partition" | "truncate partition" => (self.rewrites_rows, self.purges_rows) = (true, true),
             "alter" => {
                 let index = self.position(&clause.name()?)?;
-                definition::alter_default(&mut self.shape.columns[index], clause);
+                definition::alter_default(&mut self.shape.columns[index], clause, self.dialect)?;
             }
             "convert to" => self.convert(clause)?,
             "drop" => self.drop_column(self.position(&clause.name()?)?),

@@ -53,6 +53,24 @@ pub struct Dialect<'a> {
     pub is_mariadb: bool,
     /// The server keeps names of tables in lower case.
     pub lowers_names: bool,
+    pub in_utc: &'a dyn InUtc,
+}
+
+/// Knows the zone of the session that made a statement.
+pub trait InUtc {
+    /// A TIMESTAMP's literal as a session in UTC would write it.
+    fn literal(&self, sql: &str) -> Result<String>;
+}
+
+fn is_computed(value: &str) -> bool {
+    value.contains('(') && !value.ends_with('\'')
+        || ["current_", "local"].iter().any(|word| value.to_lowercase().starts_with(word))
+}
+
+/// Definitions are kept as UTC shows them.
+fn settled_default(value: String, column_type: &str, dialect: Dialect) -> Result<String> {
+    let is_instant = column_type.starts_with("timestamp") && !is_computed(&value) && !value.eq_ignore_ascii_case("null");
+    if is_instant { dialect.in_utc.literal(&value) } else { Ok(value) }
 }
 
 pub struct Defined {
@@ -108,11 +126,12 @@ pub fn default_of(definition: &str) -> Option<String> {
 }
 
 /// `clause` follows the column's name in ALTER COLUMN.
-pub fn alter_default(column: &mut Column, mut clause: Cursor) {
-    let Some(verb) = clause.eat_any(&["set default", "drop default"]) else { return };
-    let default = (verb == "set default").then(|| format!("DEFAULT {}", value(&mut clause)));
+pub fn alter_default(column: &mut Column, mut clause: Cursor, dialect: Dialect) -> Result<()> {
+    let Some(verb) = clause.eat_any(&["set default", "drop default"]) else { return Ok(()) };
+    let default = (verb == "set default").then(|| settled_default(value(&mut clause), &column.column_type, dialect));
+    let default = default.transpose()?.map(|value| format!("DEFAULT {value}"));
     column.has_default = default.is_some();
-    let Some(rest) = column.definition.as_ref().and_then(|text| text.strip_prefix(&column.column_type)) else { return };
+    let Some(rest) = column.definition.as_ref().and_then(|text| text.strip_prefix(&column.column_type)) else { return Ok(()) };
     let tokens = tokenize(rest, 0);
     let mut cursor = Cursor(&tokens);
     while !cursor.is_at(&["default", "on update", "comment", "check"]) && !cursor.item().is_empty() {}
@@ -122,6 +141,7 @@ pub fn alter_default(column: &mut Column, mut clause: Cursor) {
     }
     let parts = [column.column_type.clone(), before, default.unwrap_or_default(), cursor.sql()];
     column.definition = Some(Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(" "));
+    Ok(())
 }
 
 fn attributes(cursor: &mut Cursor) -> Result<Attributes> {
@@ -244,6 +264,7 @@ pub fn column(cursor: &mut Cursor, dialect: Dialect, usual_collation: &str) -> R
     );
     Kind::parse(&column_type).ok_or_else(unknown_syntax)?;
 
+    found.default = found.default.map(|value| settled_default(value, &column_type, dialect)).transpose()?;
     let nullable = found.nullable.unwrap_or(true) && !found.auto_increment && found.index != Some("PRIMARY");
     let clauses = [
         Some(column_type.clone()),
@@ -253,10 +274,6 @@ pub fn column(cursor: &mut Cursor, dialect: Dialect, usual_collation: &str) -> R
         found.default.as_ref().map(|value| format!("DEFAULT {value}")),
         found.auto_increment.then(|| "AUTO_INCREMENT".to_owned()),
     ];
-    let is_computed = |value: &String| {
-        value.contains('(') && !value.ends_with('\'')
-            || ["current_", "local"].iter().any(|word| value.to_lowercase().starts_with(word))
-    };
     let column = Column {
         name,
         column_type,
@@ -270,7 +287,7 @@ pub fn column(cursor: &mut Cursor, dialect: Dialect, usual_collation: &str) -> R
     Ok(Defined {
         column,
         index: found.index,
-        is_volatile: found.auto_increment || found.default.as_ref().is_some_and(is_computed),
+        is_volatile: found.auto_increment || found.default.as_deref().is_some_and(is_computed),
     })
 }
 

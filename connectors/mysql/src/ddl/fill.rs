@@ -95,6 +95,7 @@ fn spell(literal: Literal, kind: &Kind) -> Option<String> {
         (Kind::FixedBytes(width), Implicit) => bytes("", *width),
         (Kind::Date, Text(text)) => padded(&text).filter(|date| date.len() == 10),
         (Kind::DateTime(digits), Text(text)) => padded(&text).filter(|text| fits(text, *digits)),
+        (Kind::Timestamp(_), Text(text)) if !text.starts_with("0000") => Some(text + "Z"),
         (Kind::Time(_), Implicit) => Some("00:00:00".into()),
         (Kind::Time(digits), Text(text)) => {
             Some(text).filter(|text| text.matches(':').count() == 2 && fits(text, *digits))

@@ -13,12 +13,13 @@ use weir_sdk::{ChangeKind, Context, Error, Finding, Result, Table, TableName};
 use super::config::Options;
 use super::create::{check_name, create_database, nearest_collation};
 use super::fence::Fence;
-use super::landing::Landing;
+use super::landing::{Landing, key_index, match_columns};
 use super::{Server, open_session};
 use crate::catalog::Shape;
 use crate::column::Column;
 use crate::ddl::respell_words;
 use crate::session::{Session, quote, quote_table, short_hash, url_database};
+use crate::zone::{self, Setting};
 
 const UNKNOWN_COLLATION: u16 = 1273;
 
@@ -37,7 +38,7 @@ impl sink::Committer for Committer {
     type Options = Options;
 
     fn open(options: Options, context: &Context) -> Result<Self> {
-        let (session, server) = open_session(options.foreign_key_checks)?;
+        let (session, server) = open_session(options.foreign_key_checks, context)?;
         let (identity, fence, awaits_before_sql) =
             (session.server_identity()?, Fence::new(&options, context), !options.before_sql.is_empty());
         Ok(Self { session, server, identity, options, context: context.clone(), fence, awaits_before_sql })
@@ -61,6 +62,7 @@ impl sink::Committer for Committer {
         Ok(denied
             .into_iter()
             .chain(self.server.is_read_only.then(|| Finding::warning("the server is set read_only")))
+            .chain(self.server.zones.of_server().map(Setting::note))
             .collect())
     }
 
@@ -111,10 +113,15 @@ impl sink::Committer for Committer {
 
     fn scan(&mut self, target: &Target<Options>) -> Result<ScanInfo> {
         let Landing { table, write, .. } = Landing::of(target)?;
-        let has_key = Shape::read(&self.session, &table)?
-            .is_some_and(|shape| super::landing::key_index(&target.table, &shape).is_some());
+        let shape = Shape::read(&self.session, &table)?.unwrap_or_default();
+        let has_key = key_index(&target.table, &shape).is_some();
+        let conversion = |(index, column): (usize, Option<&Column>)| {
+            column.map_or(Ok(None), |column| self.server.zones.conversion(&target.table, index, column))
+        };
+        let conversions = match_columns(&target.table, &shape).into_iter().enumerate().map(conversion);
+        let time_zones = weir_databases::zone::for_scan(&target.table, conversions.collect::<Result<Vec<_>>>()?);
         let upserts = write != weir_databases::landing::Write::Insert && has_key && !target.table.info.key.is_empty();
-        Ok(weir_databases::scan::of_target(table, upserts, &self.context, &[]))
+        Ok(ScanInfo { time_zones, ..weir_databases::scan::of_target(table, upserts, &self.context, &[]) })
     }
 
     fn finish(&mut self) -> Result<()> {
@@ -163,10 +170,13 @@ impl Committer {
             self.session.run(&format!("USE {}", quote(&database)))?;
         }
         for (statement, number) in statements.iter().zip(1..) {
-            self.session
-                .run(statement)
-                .map_err(|failure| failure.error.within(format!("{option}, statement {number}")))?;
+            self.locally(|| Ok(self.session.run(statement)?)).map_err(|error| error.within(format!("{option}, statement {number}")))?;
         }
         Ok(())
+    }
+
+    /// For what the server evaluates by the session's zone. Definitions are written in UTC.
+    fn locally<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        zone::within(&self.session, Some(&self.server.zones.usual.name), work)
     }
 }

@@ -4,6 +4,8 @@ use arrow_schema::{DataType, Field};
 use weir_databases::foreign::Textual;
 use weir_sdk::{ColumnMetadata, Error, Result, Table, TableName};
 
+use super::Server;
+use super::zones::IN_UTC;
 use crate::SYSTEM;
 use crate::catalog::{Index, Shape};
 use crate::column::Column;
@@ -60,10 +62,12 @@ pub struct Design<'a> {
     /// Other tables land in it too, and their rows may share unique values.
     is_shared: bool,
     is_mariadb: bool,
+    /// A DATETIME for instants has them in UTC, and not in the job's zone.
+    is_in_utc: bool,
 }
 
 impl<'a> Design<'a> {
-    pub fn new(table: &'a Table, is_shared: bool, is_mariadb: bool) -> Self {
+    pub fn new(table: &'a Table, is_shared: bool, server: &Server) -> Self {
         let origin: Shape = table.native(SYSTEM).unwrap_or_default();
         let unchanged =
             table.columns().iter().filter(|field| Column::of(field).is_some_and(|column| column.name == *field.name()));
@@ -72,7 +76,8 @@ impl<'a> Design<'a> {
             table,
             origin,
             is_shared,
-            is_mariadb,
+            is_mariadb: server.is_mariadb,
+            is_in_utc: server.zones.creates_in_utc(),
         }
     }
 
@@ -125,7 +130,7 @@ impl<'a> Design<'a> {
                 format!("decimal({precision},{scale})")
             }
             DataType::Date32 => "date".into(),
-            // TIMESTAMP ends in 2038, so an instant is stored as its time in UTC.
+            // TIMESTAMP ends in 2038, so an instant is stored as its clock time.
             DataType::Timestamp(..) => format!("datetime({digits})"),
             DataType::Time32(_) | DataType::Time64(_) | DataType::Duration(_) => format!("time({digits})"),
             DataType::Binary | DataType::FixedSizeBinary(_) if self.is_key(field) => {
@@ -177,7 +182,9 @@ impl<'a> Design<'a> {
             )
         });
         let is_required = !is_added && (self.is_key(field) || !field.is_nullable());
-        let plain = || format!("{} {}", self.column_type(field), if is_required { "NOT NULL" } else { "NULL" });
+        let is_instant = matches!(field.data_type(), DataType::Timestamp(_, Some(_))) && self::faithful(field).is_none();
+        let remark = if is_instant && self.is_in_utc { IN_UTC } else { "" };
+        let plain = || format!("{} {}{remark}", self.column_type(field), if is_required { "NOT NULL" } else { "NULL" });
         format!("{} {}", quote(field.name()), definition.unwrap_or_else(plain))
     }
 

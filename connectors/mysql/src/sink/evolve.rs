@@ -16,7 +16,7 @@ pub struct Evolution<'a> {
     pub previous: &'a Table,
     /// The table as it is in the target.
     pub shape: &'a Shape,
-    pub is_mariadb: bool,
+    pub server: &'a super::Server,
     /// Weir created it, and so keeps its order of columns and its indexes like the source's.
     pub is_mirror: bool,
     pub clauses: Vec<String>,
@@ -25,7 +25,7 @@ pub struct Evolution<'a> {
 
 impl<'a> Evolution<'a> {
     fn design(&self, table: &'a Table) -> Design<'a> {
-        Design::new(table, self.target.shared, self.is_mariadb)
+        Design::new(table, self.target.shared, self.server)
     }
 
     fn existing(&self, name: &str) -> Option<&'a Column> {

@@ -1,17 +1,19 @@
 //! Makes a value into a parameter for its column. Even in strict mode the server rounds, pads and
 //! reinterprets some values without a word, so those are refused here.
 
-use arrow_schema::Field;
 use weir_databases::debezium::{Decoding, Meaning};
 use weir_databases::foreign::{Textual, uuid_bytes};
+use weir_databases::zone::Conversion;
 use weir_sdk::calendar::Date;
 use weir_sdk::cell::{Cell, Clock};
 use weir_sdk::mysql::Value;
 use weir_sdk::number::Number;
 use weir_sdk::time::{Moment, parse_duration};
+use weir_sdk::zone::Zone;
 use weir_sdk::{Result, Table};
 
 use super::json_numbers;
+use super::zones::Zones;
 use crate::column::{Column, Kind};
 use crate::session::hex;
 
@@ -28,12 +30,13 @@ pub struct Fitter {
     is_native: bool,
     textual: Textual,
     decoding: Option<Decoding>,
+    conversion: Option<Conversion>,
     text: Vec<u8>,
 }
 
 impl Fitter {
-    pub fn new(table: &Table, field: &Field, column: &Column) -> Result<Self> {
-        let kind = column.kind()?;
+    pub fn new(table: &Table, index: usize, column: &Column, zones: &Zones) -> Result<Self> {
+        let (field, kind, conversion) = (&table.columns()[index], column.kind()?, zones.conversion(table, index, column)?);
         let meaning = match kind {
             Kind::Decimal(_, scale) => Some(Meaning::Decimal(scale)),
             Kind::Date => Some(Meaning::Date),
@@ -43,7 +46,7 @@ impl Fitter {
         };
         let decoding = Decoding::of(table, field, meaning);
         let is_native = Column::of(field).is_some_and(|origin| origin.column_type == column.column_type);
-        Ok(Self { kind, column: column.clone(), is_native, textual: Textual::of(field), decoding, text: Vec::new() })
+        Ok(Self { kind, column: column.clone(), is_native, textual: Textual::of(field), decoding, conversion, text: Vec::new() })
     }
 
     /// Whether `LOAD DATA` reads this column's values back from their text, exactly.
@@ -59,9 +62,19 @@ impl Fitter {
         matches!((cell, &self.kind), (Cell::Text(""), Kind::Enum(labels)) if !labels.iter().any(String::is_empty))
     }
 
-    /// Appends its parameter. Returns the SQL for them, if that is more than one `?`.
+    pub fn holds_instants(&self) -> bool {
+        matches!(self.kind, Kind::Timestamp(_))
+    }
+
+    /// The value as the kind that the column holds.
+    pub fn meant<'a>(&self, cell: Cell<'a>) -> Fitted<Cell<'a>> {
+        let cell = self.decoding.map_or(Ok(cell), |decoding| decoding.decode(cell))?;
+        self.conversion.as_ref().map_or(Ok(cell), |conversion| conversion.apply(cell))
+    }
+
+    /// Appends its parameter for a session in this zone. Returns the SQL for them, if that is more than one `?`.
     #[inline]
-    pub fn pack(&mut self, cell: Cell, out: &mut Vec<u8>) -> Fitted<Option<String>> {
+    pub fn pack(&mut self, cell: Cell, zone: &Zone, out: &mut Vec<u8>) -> Fitted<Option<String>> {
         let value = match (cell, &self.kind) {
             (Cell::Null, _) if self.column.nullable => Value::Null,
             (Cell::Null, _) => return Err("the column takes no NULL"),
@@ -72,7 +85,8 @@ impl Fitter {
             (Cell::Float(number), Kind::Float(_)) if self.is_native => Value::Float(number),
             (Cell::Double(number), Kind::Double(_)) if self.is_native => Value::Double(number),
             (_, Kind::Json) => return self.pack_json(cell, out),
-            _ => self.convert(self.decoding.map_or(Ok(cell), |decoding| decoding.decode(cell))?)?,
+            (_, Kind::Timestamp(_)) => self.convert(zone.to_clock(self.meant(cell)?))?,
+            _ => self.convert(self.meant(cell)?)?,
         };
         value.pack(out);
         Ok(None)
@@ -173,7 +187,7 @@ fn has_digits(clock: Clock, digits: u8) -> bool {
     clock.nanos.is_multiple_of(10_u32.pow(9 - u32::from(digits)))
 }
 
-/// The value as a date, or as a date and time in UTC, that the column holds exactly.
+/// The value as a date, or as a date and time, that the column holds exactly.
 fn moment(cell: Cell, kind: &Kind) -> Fitted<Cell<'static>> {
     let (date, clock) = match cell {
         Cell::Date(date) => (date, Clock::of_micros(0)),

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use weir_databases::landing::Write;
-use weir_sdk::cell::Cells;
+use weir_sdk::cell::{Cell, Cells};
+use weir_sdk::zone::Zone;
 use weir_sdk::{Error, RecordBatch, Rejection, Result, Table, TableName};
 
 use super::Server;
@@ -34,6 +35,7 @@ pub struct Statement {
     most_parameters: usize,
     largest_packet: usize,
     is_far: bool,
+    keeps_on_null: bool,
 }
 
 #[derive(Clone)]
@@ -62,14 +64,14 @@ impl Packed {
     }
 }
 
-fn fitters(table: &Table, shape: &Shape, is_wanted: impl Fn(usize, &Column) -> bool) -> Result<Vec<(usize, Fitter)>> {
+fn fitters(table: &Table, shape: &Shape, server: &Server, is_wanted: impl Fn(usize, &Column) -> bool) -> Result<Vec<(usize, Fitter)>> {
     let mut fitters = Vec::new();
     for (index, (field, column)) in table.columns().iter().zip(match_columns(table, shape)).enumerate() {
         let column =
             column.ok_or_else(|| Error::config(format!("the column {} was dropped in the target", field.name())))?;
         fitters.extend(
             is_wanted(index, column)
-                .then(|| Fitter::new(table, field, column))
+                .then(|| Fitter::new(table, index, column, &server.zones))
                 .transpose()?
                 .map(|fitter| (index, fitter)),
         );
@@ -79,7 +81,7 @@ fn fitters(table: &Table, shape: &Shape, is_wanted: impl Fn(usize, &Column) -> b
 
 impl Statement {
     pub fn write(table: &Table, shape: &Shape, write: Write, keeps_on_null: bool, server: &Server) -> Result<Self> {
-        let fitters = fitters(table, shape, |_, column| !column.generated)?;
+        let fitters = fitters(table, shape, server, |_, column| !column.generated)?;
         let verb = if write == Write::Replace { "REPLACE" } else { "INSERT" };
         let frame = [vec!["(".to_owned()], vec![",".to_owned(); fitters.len().saturating_sub(1)], vec![")".to_owned()]]
             .concat();
@@ -95,6 +97,7 @@ impl Statement {
             most_parameters: if server.is_far { 32_768 } else { 8192 },
             largest_packet: server.largest_packet,
             is_far: server.is_far,
+            keeps_on_null,
         };
         statement.head = format!("{verb} INTO {} ({}) VALUES ", quote_table(&shape.name), statement.column_list());
         if write == Write::Upsert {
@@ -113,7 +116,7 @@ impl Statement {
             all.push((index, fitter));
         };
         let is_compared = |index: usize, column: &Column| key.contains(&index) || (key.is_empty() && !column.generated);
-        for (index, fitter) in fitters(table, shape, is_compared)? {
+        for (index, fitter) in fitters(table, shape, server, is_compared)? {
             let name = quote(&fitter.column.name);
             match fitter.column.kind()? {
                 // As JSON, 1 would equal 1.0.
@@ -128,7 +131,7 @@ impl Statement {
         let is_float = |_, column: &Column| {
             key.is_empty() && !column.generated && matches!(column.kind(), Ok(Kind::Float(_) | Kind::Double(_)))
         };
-        for (index, fitter) in fitters(table, shape, is_float)? {
+        for (index, fitter) in fitters(table, shape, server, is_float)? {
             let angle = format!("SIGN(ATAN2({}, -1))", quote(&fitter.column.name));
             compare((index, fitter), angle, ["SIGN(ATAN2(", ", -1))"]);
         }
@@ -137,7 +140,7 @@ impl Statement {
             [] => is_compared(index, column) && column.collation.is_some(),
             key => key.contains(&index) && !is_collated_alike(table, index, column),
         };
-        for (index, fitter) in fitters(table, shape, is_blurred)? {
+        for (index, fitter) in fitters(table, shape, server, is_blurred)? {
             let bytes = format!("CAST(CONVERT({} USING utf8mb4) AS BINARY)", quote(&fitter.column.name));
             compare((index, fitter), bytes, ["", ""]);
         }
@@ -159,6 +162,7 @@ impl Statement {
             },
             largest_packet: server.largest_packet,
             is_far: server.is_far,
+            keeps_on_null: false,
         })
     }
 
@@ -183,7 +187,7 @@ impl Statement {
         let is_further =
             |place, column: &Column| !key.contains(&place) && index.columns().any(|name| name == column.name);
         let mut joint = " AND NOT (";
-        for (place, fitter) in fitters(table, shape, is_further)? {
+        for (place, fitter) in fitters(table, shape, server, is_further)? {
             let comparison = format!("{joint}{} <=> ", quote(&fitter.column.name));
             statement.frame.last_mut().into_iter().for_each(|text| *text += &comparison);
             statement.frame.push(String::new());
@@ -197,7 +201,7 @@ impl Statement {
     /// Sets all but the `omitted` columns of one row.
     pub fn update(table: &Table, shape: &Shape, omitted: &[usize], server: &Server) -> Result<Self> {
         let (by_key, mut frame) = (Self::delete(table, shape, server)?, Vec::new());
-        let mut assigned = fitters(table, shape, |index, column| !omitted.contains(&index) && !column.generated)?;
+        let mut assigned = fitters(table, shape, server, |index, column| !omitted.contains(&index) && !column.generated)?;
         for (_, fitter) in &assigned {
             frame.push(format!("{}{} = ", if frame.is_empty() { "" } else { ", " }, quote(&fitter.column.name)));
         }
@@ -268,19 +272,35 @@ impl Statement {
         [self.head.as_str(), &tuples.join(self.separator), &self.tail].concat()
     }
 
+    /// These rows in runs, each with whether its instants can't be spelled in the zone. NULL counts if a stored one takes its place.
+    pub fn by_ambiguity<'a>(&self, table: &Table, batch: &RecordBatch, numbers: &'a [usize], zone: &Zone) -> Vec<(bool, &'a [usize])> {
+        let instants = self.fitters.iter().filter(|(_, fitter)| fitter.holds_instants());
+        let instants = Vec::from_iter(instants.map(|(index, fitter)| (Cells::new(&table.columns()[*index], batch.column(*index)), fitter)));
+        let is_ambiguous = |row: usize| {
+            instants.iter().any(|(cells, fitter)| match fitter.meant(cells.get(row)) {
+                Ok(Cell::Null) => self.keeps_on_null,
+                other => other.is_ok_and(|cell| zone.is_ambiguous(cell)),
+            })
+        };
+        let (verdicts, mut rest) = (Vec::from_iter(numbers.iter().map(|row| is_ambiguous(*row))), numbers);
+        let runs = verdicts.chunk_by(|one, next| one == next);
+        runs.map(|run| (run[0], rest.split_off(..run.len()).unwrap_or_default())).collect()
+    }
+
     /// Packs these rows of a batch, and adds those that do not fit to `rejections`.
     pub fn pack(
         &mut self,
         table: &Table,
         batch: &RecordBatch,
         numbers: &[usize],
+        zone: &Zone,
         rejections: &mut Vec<Rejection>,
     ) -> Packed {
         let (cells, mut packed) = (Cells::of(table, batch), Packed::default());
         'rows: for &number in numbers {
             let (start, mut expressions) = (packed.parameters.len(), Vec::new());
             for (position, (index, fitter)) in self.fitters.iter_mut().enumerate() {
-                let fitted = fitter.pack(cells[*index].get(number), &mut packed.parameters);
+                let fitted = fitter.pack(cells[*index].get(number), zone, &mut packed.parameters);
                 let is_too_large = packed.parameters.len() - start + PACKET_MARGIN > self.largest_packet;
                 match if is_too_large { Err("the row is larger than the target's max_allowed_packet") } else { fitted }
                 {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use weir_databases::landing::{Undo, Write};
 use weir_databases::steps::{Step, by_omissions, hides_changes, omits_values, steps, without_repeated_keys};
 use weir_sdk::sink::{self, Committable, Delivery, Target};
+use weir_sdk::zone::Zone;
 use weir_sdk::{Context, RecordBatch, Rejection, Result, Table};
 
 use super::config::Options;
@@ -41,6 +42,7 @@ struct TableWriter {
 pub struct Writer {
     fence: Fence,
     slot: u32,
+    context: Context,
     checks_foreign_keys: bool,
     /// One commits each batch. The other keeps its transaction open until the checkpoint.
     links: [Option<Link>; 2],
@@ -52,7 +54,7 @@ impl Writer {
         Ok(match &mut self.links[usize::from(is_transactional)] {
             Some(link) => link,
             empty => {
-                let (session, server) = open_session(self.checks_foreign_keys)?;
+                let (session, server) = open_session(self.checks_foreign_keys, &self.context)?;
                 self.fence.enroll(&session, 1 + 2 * self.slot + u32::from(is_transactional))?;
                 // A process that has been taken over must not even lock a row.
                 self.fence.check(&session)?;
@@ -74,7 +76,7 @@ impl sink::Writer for Writer {
 
     fn open(options: Options, context: &Context) -> Result<Self> {
         let (fence, checks_foreign_keys) = (Fence::new(&options, context), options.foreign_key_checks);
-        Ok(Self { fence, slot: context.slot, checks_foreign_keys, links: [None, None], tables: HashMap::new() })
+        Ok(Self { fence, slot: context.slot, context: context.clone(), checks_foreign_keys, links: [None, None], tables: HashMap::new() })
     }
 
     fn define(&mut self, target: &Target<Options>) -> Result<()> {
@@ -89,6 +91,9 @@ impl sink::Writer for Writer {
         if !is_transactional {
             // An open transaction would keep the committer from changing the table.
             session.run("COMMIT")?;
+        }
+        if shape.columns.iter().any(|column| column.generated) && shape.columns.iter().any(|own| own.column_type.starts_with("timestamp")) {
+            server.zones.usual.require_rules("a generated column beside a TIMESTAMP").map_err(|error| error.within(&name))?;
         }
         let keeps_on_null = target.options.keep_on_null;
         let replaces = landing.write == Write::Upsert && !keeps_on_null && !target.shared && may_replace(table, &shape);
@@ -197,19 +202,29 @@ impl TableWriter {
         let (session, mut rejections) = (&link.session, Vec::new());
         let may_load = link.server.allows_load && self.batches_until_load == 0;
         let steps = if self.find_moved.is_some() { without_repeated_keys(table, rows, steps) } else { steps };
-        for ((is_deletion, numbers), omitted) in by_omissions(table, rows, steps) {
+        let zones = &link.server.zones;
+        let by_ambiguity = |((is_deletion, numbers), omitted): (Step, Vec<usize>)| match zones.may_be_ambiguous() {
+            true => {
+                let runs = self.write.by_ambiguity(table, rows, &numbers, &zones.usual.zone).into_iter();
+                runs.map(|(is_ambiguous, run)| ((is_deletion, run.to_vec()), omitted.clone(), is_ambiguous)).collect()
+            }
+            false => vec![((is_deletion, numbers), omitted, false)],
+        };
+        let steps = Vec::from_iter(by_omissions(table, rows, steps).into_iter().flat_map(by_ambiguity));
+        for ((is_deletion, numbers), omitted, is_ambiguous) in steps {
+            let zone = &zones.enter(session, is_ambiguous)?;
             let (updated, numbers) =
-                self.divide(link, table, rows, (is_deletion, numbers), &omitted, &mut rejections)?;
+                self.divide((link, zone), table, rows, (is_deletion, numbers), &omitted, &mut rejections)?;
             if !updated.is_empty() {
                 let mut update = Statement::update(table, &self.shape, &omitted, &link.server)?;
-                let packed = &update.pack(table, rows, &updated, &mut rejections);
+                let packed = &update.pack(table, rows, &updated, zone, &mut rejections);
                 let sending = Sending { session, table, statement: &update, packed };
                 if !sending.send(&packed.rows, is_careful, &mut rejections)? {
                     return Ok(Outcome::NeedsCare);
                 }
             }
             let statement = self.delete.as_mut().filter(|_| is_deletion).unwrap_or(&mut self.write);
-            let mut packed = statement.pack(table, rows, &numbers, &mut rejections);
+            let mut packed = statement.pack(table, rows, &numbers, zone, &mut rejections);
             if may_load && !is_deletion && load::suits(statement, &packed) {
                 if !load::load(session, &self.shape.name, statement, &packed)? {
                     return Ok(Outcome::LoadFailed);
@@ -233,7 +248,7 @@ impl TableWriter {
     /// The rows of a step that only an UPDATE can write, and the others.
     fn divide(
         &mut self,
-        link: &Link,
+        (link, zone): (&Link, &Zone),
         table: &Table,
         rows: &RecordBatch,
         (is_deletion, numbers): Step,
@@ -244,7 +259,7 @@ impl TableWriter {
             (!omitted.is_empty()).then(|| Statement::find_each(table, &self.shape, &link.server)).transpose()?;
         let find = by_key.as_mut().or(self.find_moved.as_mut().filter(|_| !is_deletion));
         let Some(find) = find else { return Ok((Vec::new(), numbers)) };
-        let packed = find.pack(table, rows, &numbers, rejections);
+        let packed = find.pack(table, rows, &numbers, zone, rejections);
         let found = matching(&link.session, find, &packed, &packed.rows)?;
         let others = packed.rows.iter().map(|row| row.number).filter(|number| !found.contains(number));
         if omitted.is_empty() {

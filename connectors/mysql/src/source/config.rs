@@ -1,13 +1,17 @@
+use std::cell::OnceCell;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_databases::matches;
 use weir_databases::snapshot::shares_snapshots;
 use weir_databases::window::Lookback;
 use weir_sdk::source::Share;
-use weir_sdk::{Context, Pattern, Span, TableName};
+use weir_sdk::zone::Zone;
+use weir_sdk::{Context, Pattern, Result, Span, TableName};
 
 use super::definition::Definer;
-use crate::session::url_database;
+use crate::session::{Session, url_database};
+use crate::zone::Setting;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, serde::Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -136,11 +140,29 @@ pub struct Options {
     pub database: Option<String>,
     #[serde(skip)]
     pub share: Option<Share>,
+    #[serde(skip)]
+    pub job_zone: Option<Zone>,
+    /// It is found before any table is defined.
+    #[serde(skip)]
+    pub session_zone: OnceCell<Setting>,
 }
 
 impl Options {
-    pub fn within(self, context: &Context) -> Self {
-        Self { database: url_database(context), share: context.share.clone(), ..self }
+    pub fn within(self, context: &Context) -> Result<Self> {
+        let job_zone = weir_databases::zone::of_job(context)?;
+        Ok(Self { database: url_database(context), share: context.share.clone(), job_zone, ..self })
+    }
+
+    pub fn find_zone(&self, session: &Session) -> Result<()> {
+        if self.session_zone.get().is_none() {
+            _ = self.session_zone.set(Setting::find(session, self.job_zone.as_ref())?);
+        }
+        Ok(())
+    }
+
+    /// None if the job has its own.
+    pub fn server_zone(&self) -> Option<&Setting> {
+        self.session_zone.get().filter(|_| self.job_zone.is_none())
     }
 
     pub fn definer(&self) -> Definer<'_> {

@@ -11,6 +11,7 @@ use weir_sdk::cell::{Cell, Clock};
 use weir_sdk::mysql::Value;
 use weir_sdk::{Error, Finding, Result, TableName};
 
+use super::instants::Instants;
 use super::order::{Order, Part};
 use super::scan::Scan;
 use crate::catalog::Shape;
@@ -25,6 +26,8 @@ pub struct Cursor {
     pub column: Column,
     /// An index that gives rows by cursor, then by key.
     pub order: Option<Order>,
+    #[serde(default, skip_serializing_if = "Instants::are_plain")]
+    pub instants: Instants,
 }
 
 impl Cursor {
@@ -40,7 +43,7 @@ impl Cursor {
             let index = shape.indexes.iter().find(|index| index.ordered && wanted.starts_with(&index.parts))?;
             Some(Order { index: index.name.clone(), parts })
         });
-        Self { column: column.clone(), order }
+        Self { column: column.clone(), order, instants: Instants::Plain }
     }
 
     fn scale(&self) -> Result<Scale> {
@@ -78,6 +81,15 @@ impl Cursor {
         format!("'{}'", Cell::DateTime(date, Clock::of_micros(micros)).to_text())
     }
 
+    /// SQL for its value.
+    pub fn value(&self) -> String {
+        self.instants.value(&quote(&self.column.name))
+    }
+
+    fn compare(&self, operator: &str, value: i128) -> String {
+        self.instants.compare(&quote(&self.column.name), operator, &self.literal(value))
+    }
+
     /// The rows whose cursor is NULL or before all dates. None if there can be none.
     fn blanks(&self) -> Result<Option<String>> {
         let column = quote(&self.column.name);
@@ -91,14 +103,14 @@ impl Cursor {
     fn above(&self, floor: Option<i128>) -> Result<String> {
         let lowest = floor.or(self.column.kind()?.has_date().then_some(i64::MIN.into()));
         let column = quote(&self.column.name);
-        Ok(lowest.map_or(format!("NOT {column} <=> NULL"), |lowest| format!("{column} >= {}", self.literal(lowest))))
+        Ok(lowest.map_or(format!("NOT {column} <=> NULL"), |lowest| self.compare(">=", lowest)))
     }
 
     /// The window above a table's first copy, which takes the rows that meet the returned condition.
     pub fn first_window(&self, session: &Session, scan: &Scan) -> Result<(Window, String)> {
         let window = Window::first(self.scale()?, &mut Measuring { cursor: self, session, scan })?;
-        let (column, dated) = (quote(&self.column.name), self.above(None)?);
-        let under = window.bounds().0.map(|floor| format!("{dated} AND {column} < {}", self.literal(floor)));
+        let dated = self.above(None)?;
+        let under = window.bounds().0.map(|floor| format!("{dated} AND {}", self.compare("<", floor)));
         Ok((window, under.unwrap_or_else(|| "FALSE".into())))
     }
 
@@ -118,7 +130,7 @@ impl Cursor {
         let manner = Manner { scale: self.scale()?, by_cursor, has_key, is_first };
         let sieve = Sieve::open(window, manner, &mut Measuring { cursor: self, session, scan })?;
         let (floor, top) = sieve.window.bounds();
-        let under = top.map(|top| format!(" AND {} <= {}", quote(&self.column.name), self.literal(top)));
+        let under = top.map(|top| format!(" AND {}", self.compare("<=", top)));
         Ok((sieve, self.above(floor)? + &under.unwrap_or_default(), self.blanks()?))
     }
 
@@ -135,15 +147,32 @@ struct Measuring<'a> {
 
 impl Measuring<'_> {
     fn values<const N: usize>(&self, list: &str, condition: &str) -> Result<[Option<i128>; N]> {
-        self.session.query(&format!("SELECT {list} FROM {} WHERE {condition}", self.scan.relation), &[])?;
+        self.row(&format!("SELECT {list} FROM {} WHERE {condition}", self.scan.relation))
+    }
+
+    fn row<const N: usize>(&self, sql: &str) -> Result<[Option<i128>; N]> {
+        self.session.query(sql, &[])?;
         let row = self.session.map_rows(N, |_, value| Ok(number(value)))?.pop();
         row.and_then(|row| row.try_into().ok()).ok_or_else(|| Error::internal("an aggregate gave no row"))
+    }
+
+    /// The lowest and the highest value among these rows.
+    fn extremes(&self, condition: &str) -> Result<[Option<i128>; 2]> {
+        let (column, value, relation) = (quote(&self.cursor.column.name), self.cursor.value(), &self.scan.relation);
+        if self.cursor.instants.are_plain() {
+            return self.values(&format!("MIN({column}), MAX({column})"), condition);
+        }
+        // MIN and MAX would go by the clock time.
+        let first = |order: &str| {
+            format!("(SELECT {value} FROM {relation} WHERE {condition} AND NOT {column} <=> NULL ORDER BY {column} {order} LIMIT 1)")
+        };
+        self.row(&format!("SELECT {}, {}", first("ASC"), first("DESC")))
     }
 
     /// The latest value that the clock can have given, and by how much a local clock is set back around now.
     fn clock(&self) -> Result<(i128, i128)> {
         let offset = |hours: i32| {
-            let time = format!("NOW() + INTERVAL {hours} HOUR");
+            let time = format!("UTC_TIMESTAMP() + INTERVAL {hours} HOUR");
             format!("TIMESTAMPDIFF(SECOND, {time}, CONVERT_TZ({time}, '+00:00', @@GLOBAL.time_zone))")
         };
         let row =
@@ -153,7 +182,12 @@ impl Measuring<'_> {
             return Err(Error::data("the server does not tell its time, or its time zone's offset"));
         };
         let is_local = matches!(self.cursor.column.kind()?, Kind::Date | Kind::DateTime(_));
-        let (ahead, set_back) = if is_local { (*present.max(&0), (before - after).max(0)) } else { (0, 0) };
+        let is_blurred = is_local || self.cursor.instants == Instants::Derived;
+        // The application may write its clock times in the job's zone.
+        let own = self.scan.job_zone.as_ref().map(|zone| [-7200, 0, 7200].map(|shift| zone.offset_at((now + shift) as i64)));
+        let [own_before, own_present, own_after] = own.unwrap_or_default().map(i128::from);
+        let ahead = if is_local { *present.max(&own_present).max(&0) } else { 0 };
+        let set_back = if is_blurred { (before - after).max(own_before - own_after).max(0) } else { 0 };
         let second = i128::from(MICROS_PER_SECOND);
         Ok(((now + 1 + ahead) * second, set_back * second))
     }
@@ -182,8 +216,7 @@ impl Measuring<'_> {
 impl Gauge for Measuring<'_> {
     fn survey(&mut self, known_floor: Option<i128>, _: &[String]) -> Result<Survey> {
         let Self { cursor, session, scan } = *self;
-        let (scale, column) = (cursor.scale()?, quote(&cursor.column.name));
-        let [lowest, top] = self.values(&format!("MIN({column}), MAX({column})"), "TRUE")?;
+        let (scale, [lowest, top]) = (cursor.scale()?, self.extremes("TRUE")?);
         let (mut high, mut depth, mut survey) = (top, cursor.lookback(scan.options.lookback)?, Survey::default());
         let writers = uncommitted::writers(session)?;
         if scale.is_integer() {
@@ -193,7 +226,7 @@ impl Gauge for Measuring<'_> {
             depth += set_back + writers.age;
             // A date in the future must not lift the floor over the rows that are still to come.
             if top > Some(present) {
-                [high] = self.values(&format!("MAX({column})"), &format!("{column} <= {}", cursor.literal(present)))?;
+                [_, high] = self.extremes(&cursor.compare("<=", present))?;
             }
         }
         let floor = high.map(|high| scale.floor(high, depth));

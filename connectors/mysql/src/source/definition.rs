@@ -9,12 +9,14 @@ use weir_sdk::{ColumnMetadata, Error, Finding, Pattern, Result, Table, TableInfo
 use super::config::{Mode, Options, TableOptions, ZeroDates};
 use super::cursor::Cursor;
 use super::follow::hidden_parent;
+use super::instants::Instants;
 use super::order::{Order, Part};
-use super::scan::{READING, Reading};
+use super::scan::{READING, Reading, holds_instants};
 use crate::catalog::Shape;
 use crate::column::Column;
 use crate::ddl::with_fill;
 use crate::foreign_key::{ForeignKey, Parent};
+use crate::zone::UTC;
 use crate::{OWN_PREFIX, SYSTEM};
 
 pub const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
@@ -124,6 +126,7 @@ impl Definer<'_> {
             None => shape.columns.iter().collect(),
         };
         let (reading, key) = (self.reading(shape, &options, findings)?, key(shape, &options, &columns, findings)?);
+        let reading = self.zoned(reading, shape, options.filter.as_deref(), is_view)?;
         // Without a key, a change that the copy holds already would be doubled.
         let needs_moment = self.options.mode == Mode::Cdc && key.is_empty();
         let resets_itself = known.map_or(self.options.is_exact() || needs_moment, |known| known.info.resets_itself);
@@ -151,6 +154,7 @@ impl Definer<'_> {
             resets_itself,
             native,
             foreign_keys,
+            time_zone: self.options.server_zone().map(|setting| setting.zone.to_string()),
             ..TableInfo::default()
         };
         let field = |column: &Column| {
@@ -201,6 +205,20 @@ impl Definer<'_> {
         Ok(keys.iter().map(|key| key.reported(shape, |column| copied.contains(&column))).collect())
     }
 
+    /// The server evaluates a user's SQL, a view and a virtual column by the session's zone.
+    fn zoned(&self, reading: Reading, shape: &Shape, filter: Option<&str>, is_derived: bool) -> Result<Reading> {
+        let setting = self.options.session_zone.get().ok_or_else(|| Error::internal("the server's zone is not known"))?;
+        let mut instants = shape.columns.iter().filter(|column| holds_instants(column));
+        let is_computed = shape.columns.iter().any(|column| column.generated) && instants.clone().next().is_some();
+        let is_filtered = filter.is_some_and(|filter| instants.any(|column| crate::ddl::mentions(filter, &column.name)));
+        if is_derived || is_filtered || is_computed {
+            setting.require_rules("a view, a query, or SQL on a TIMESTAMP")?;
+        }
+        let instants = if is_derived && setting.zone.fixed_offset().is_none() { Instants::Derived } else { Instants::Stored };
+        let is_evaluated = is_derived || filter.is_some() || is_computed;
+        Ok(if is_evaluated && setting.name != UTC { reading.in_zone(&setting.name, instants, shape) } else { reading })
+    }
+
     fn reading(&self, shape: &Shape, options: &TableOptions, findings: &mut Vec<Finding>) -> Result<Reading> {
         let (name, order) = (&shape.name, shape.key().and_then(|key| Order::of(shape, key)));
         let split_by = options
@@ -225,7 +243,7 @@ impl Definer<'_> {
             (_, None) if self.options.poll_interval.is_none() => None,
             _ => return Err(Error::config("`cursor` and `poll_interval` need mode = \"incremental\"")),
         };
-        Ok(Reading { split_by: split_by.filter(|_| order.is_none()), order, cursor, is_from_log: false })
+        Ok(Reading { split_by: split_by.filter(|_| order.is_none()), order, cursor, ..Reading::default() })
     }
 }
 

@@ -44,13 +44,16 @@ pub fn describe_now<'a>(
 pub fn has_changed(session: &Session, definer: &Definer, table: &Table) -> bool {
     let describe = || describe_now(session, definer, [table.name()].into_iter());
     let trial = || session.show(&format!("SELECT 1 FROM {} LIMIT 1", quote_table(table.name())));
+    // Definitions are compared as UTC shows them.
     definer.options.follows_log()
+        && session.run(&crate::zone::statement(crate::zone::UTC)).is_ok()
         && (trial().is_err_and(|failure| failure.code == REBUILT)
             || describe().is_ok_and(|now| now[0].1.as_ref() != Some(table)))
 }
 
 impl<'a> Discovery<'a> {
     pub fn new(session: &'a Session, definer: &'a Definer<'a>, known: Vec<Table>) -> Result<Self> {
+        definer.options.find_zone(session)?;
         let databases =
             session.select("SELECT SCHEMA_NAME, DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA", &[])?;
         let known = known.into_iter().map(|table| (table.name().clone(), table)).collect();

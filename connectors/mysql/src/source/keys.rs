@@ -6,6 +6,7 @@ use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::source::Keys;
 use weir_sdk::{ColumnMetadata, RecordBatch, Result, Table};
 
+use super::scan::{READING, Reading};
 use crate::SYSTEM;
 use crate::binlog::address;
 use crate::catalog::Shape;
@@ -43,8 +44,8 @@ fn literal(cell: Cell, column: Option<&Column>) -> Option<String> {
 }
 
 /// The column as it is to be compared.
-fn compared(field: &Field) -> (String, Option<Column>) {
-    let (name, column) = (quote(field.name()), Column::of(field));
+fn compared(field: &Field, reading: &Reading) -> (String, Option<Column>) {
+    let (name, column) = (reading.value(field), Column::of(field));
     let own = column.as_ref().and_then(|column| column.collation.as_ref());
     if field.collation().is_none_or(|wanted| own.is_none_or(|own| *own == wanted.name)) {
         return (name, column);
@@ -53,8 +54,9 @@ fn compared(field: &Field) -> (String, Option<Column>) {
     (format!("CONVERT({name} USING utf8mb4) COLLATE {BLIND_COLLATION}"), Some(blind))
 }
 
-pub fn condition(keys: &Keys) -> String {
-    let (names, columns): (Vec<_>, Vec<_>) = keys.table.columns().iter().map(|field| compared(field)).unzip();
+pub fn condition(table: &Table, keys: &Keys) -> String {
+    let reading: Reading = table.native(READING).unwrap_or_default();
+    let (names, columns): (Vec<_>, Vec<_>) = keys.table.columns().iter().map(|field| compared(field, &reading)).unzip();
     any_key(&names, &keys.spelled(|place, cell| literal(cell, columns[place].as_ref())))
 }
 

@@ -5,6 +5,7 @@ use weir_sdk::cell::{Cell, Clock};
 use weir_sdk::mysql::Value;
 use weir_sdk::{Error, Result};
 
+use super::instants::Instants;
 use crate::catalog::{Index, Shape};
 use crate::column::{Column, Kind};
 use crate::session::{hex, quote};
@@ -32,6 +33,8 @@ pub struct Part {
     collation: Option<String>,
     /// An index begins with it.
     pub is_indexed: bool,
+    #[serde(default, skip_serializing_if = "Instants::are_plain")]
+    pub instants: Instants,
 }
 
 impl Part {
@@ -55,6 +58,7 @@ impl Part {
             spelling,
             collation: column.collation.clone(),
             is_indexed,
+            instants: Instants::Plain,
         })
     }
 
@@ -85,7 +89,7 @@ impl Part {
         match &self.spelling {
             Spelling::Enum(_) => format!("CAST({expression} + 0 AS UNSIGNED)"),
             Spelling::Text(charset) if !charset.starts_with("utf8") => format!("CAST({expression} AS BINARY)"),
-            _ => expression.to_owned(),
+            _ => self.instants.value(expression),
         }
     }
 
@@ -114,6 +118,10 @@ impl Part {
         }
     }
 
+    pub fn compare(&self, operator: &str, literal: &str) -> String {
+        self.instants.compare(&quote(&self.column), operator, literal)
+    }
+
     /// The rows that sort after the literal (`later`), or before it.
     fn beyond(&self, literal: &str, later: bool) -> String {
         let (column, greater) = (quote(&self.column), later != self.descending);
@@ -124,7 +132,7 @@ impl Part {
                 let list: Vec<_> = ordinals.map(|ordinal| ordinal.to_string()).collect();
                 if list.is_empty() { "FALSE".into() } else { format!("{column} IN ({})", list.join(", ")) }
             }
-            _ => format!("{column} {} {literal}", if greater { '>' } else { '<' }),
+            _ => self.compare(if greater { ">" } else { "<" }, literal),
         }
     }
 }
@@ -172,7 +180,7 @@ impl Order {
         let (mut equal, mut alternatives) = (Vec::new(), Vec::new());
         for (part, literal) in self.parts.iter().zip(place) {
             alternatives.push([&equal[..], &[part.beyond(literal, later)]].concat().join(" AND "));
-            equal.push(format!("{} = {literal}", quote(&part.column)));
+            equal.push(part.compare("=", literal));
         }
         alternatives.extend((!later).then(|| equal.join(" AND ")));
         alternatives.join(" OR ")

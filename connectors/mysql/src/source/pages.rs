@@ -11,8 +11,9 @@ use weir_sdk::source::{Budget, Output, PollInfo, Progress, Unreadable};
 use weir_sdk::{Error, Operation, RecordBatch, Result};
 
 use super::decode::{Decoder, Refusal, as_json, unreadable};
+use super::instants::IS_EXACT;
 use super::scan::{Filter, Scan};
-use super::{Split, cursor, keys};
+use super::{SQL_MODE, Split, cursor, keys};
 use crate::session::{MISSING, REBUILT, Session};
 
 /// The first page shows how wide the rows are.
@@ -32,6 +33,15 @@ pub struct Reading {
     open_query: Option<usize>,
     pub row_bytes: Option<usize>,
     rows_read: u64,
+    doubts: Doubts,
+}
+
+/// What has become of the rows that the scan calls `doubtful`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Doubts {
+    Unmet,
+    Met,
+    Reading,
 }
 
 impl Reading {
@@ -59,7 +69,7 @@ impl Reading {
         }
         scan.add_filters(filters);
         let decoder = Decoder::new(&scan.table, scan.options.zero_dates.unwrap_or_default())?;
-        Ok(Self { id, split, scan, decoder, sieve, bounds, blanks, open_query: None, row_bytes, rows_read: 0 })
+        Ok(Self { id, split, scan, decoder, sieve, bounds, blanks, open_query: None, row_bytes, rows_read: 0, doubts: Doubts::Unmet })
     }
 
     pub fn read(&mut self, session: &Session, budget: Budget) -> Result<Output<Split>> {
@@ -90,11 +100,16 @@ impl Reading {
                 order.parts.iter().zip(&self.scan.places).map(|(part, place)| part.literal(values[*place])).collect(),
             );
         }
+        let goes_on = were_blanks || self.doubts == Doubts::Met;
+        if page.last && self.doubts == Doubts::Reading {
+            session.run(&format!("SET {IS_EXACT} = NULL, SESSION sql_mode = '{SQL_MODE}'"))?;
+        }
         let is_numbered = self.scan.order.is_none()
             && self.split.condition.is_none()
             && rows.num_rows() == count
+            && self.doubts == Doubts::Unmet
             && self.sieve.is_none();
-        let mut output = Output::new(self.id, self.progress(page.last && count < limit && !were_blanks)?)
+        let mut output = Output::new(self.id, self.progress(page.last && count < limit && !goes_on)?)
             .with_rows(&self.split.table, rows);
         if is_numbered && self.scan.table.info.key.is_empty() {
             (output.rows[0].1.origin, output.rows[0].1.first) = (Some("row".into()), Some(first));
@@ -130,7 +145,12 @@ impl Reading {
     }
 
     /// Returns the most rows that the query may give.
-    fn start_query(&self, session: &Session, budget: Budget) -> Result<usize> {
+    fn start_query(&mut self, session: &Session, budget: Budget) -> Result<usize> {
+        if let Some(doubtful) = self.scan.doubtful.as_ref().filter(|_| self.doubts == Doubts::Met) {
+            self.doubts = Doubts::Reading;
+            session.run(&format!("SET {IS_EXACT} = 1, SESSION sql_mode = ''"))?;
+            return query(session, &self.scan.select_doubtful(doubtful)).map(|()| usize::MAX);
+        }
         let Some(order) = self.scan.order.as_ref().filter(|_| self.blanks.is_none()) else {
             query(session, &self.scan.select(self.blanks.as_ref().map_or(&self.bounds, std::slice::from_ref), None))?;
             return Ok(usize::MAX);
@@ -175,6 +195,9 @@ impl Reading {
             }
             let row = &start[..start.len() - values.0.len()];
             let passes = self.scan.passes.is_none() || values.read()? == Value::Int(1);
+            if !passes && self.scan.doubtful.is_some() {
+                self.doubts = Doubts::Met;
+            }
             wanted.push(
                 passes
                     && self.sieve.as_mut().map_or(Ok(true), |sieve| sieve.is_new(cursor, XxHash64::oneshot(0, row)))?,

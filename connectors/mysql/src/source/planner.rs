@@ -89,7 +89,8 @@ impl source::Planner for Planner {
             return Err(Error::config("consistency = \"exact\" needs mode = \"snapshot\" or \"cdc\""));
         }
         weir_databases::snapshot::max_age(options.max_snapshot_age)?;
-        let (session, options, context) = (open_session(context)?, Rc::new(options.within(context)), context.clone());
+        let (session, options, context) = (open_session(context)?, Rc::new(options.within(context)?), context.clone());
+        options.find_zone(&session)?;
         let url = context.endpoints.get(MAIN_ENDPOINT).map(|endpoint| endpoint.url.clone());
         // A place in the log tells whether another server has the same data, and a range of keys does not.
         if let Some(earlier) =
@@ -139,6 +140,10 @@ impl source::Planner for Planner {
         }
     }
 
+    fn time_zone(&self) -> Option<String> {
+        self.options.server_zone().map(|setting| setting.zone.to_string())
+    }
+
     fn scan(context: &Context) -> ScanInfo {
         weir_databases::scan::of_source(context)
     }
@@ -177,6 +182,7 @@ impl source::Planner for Planner {
     fn check(&mut self) -> Result<Vec<Finding>> {
         let (tables, mut findings) =
             (Vec::from_iter(self.scans.iter().map(|scan| scan.table.clone())), self.findings.clone());
+        findings.extend(self.options.server_zone().map(crate::zone::Setting::note));
         let is_exact = self.options.is_exact();
         let needs_moment = |table: &&Table| is_exact || (self.options.mode == Mode::Cdc && table.info.resets_itself);
         findings.extend(view::findings(&self.session, &Vec::from_iter(tables.iter().filter(needs_moment)), is_exact)?);

@@ -163,11 +163,11 @@ impl Cutter<'_> {
         };
         ends.dedup();
         let (Some(first), Some(last)) = (ends.first(), ends.last()) else { return Ok(vec!["TRUE".into()]) };
-        let middle = ends.windows(2).map(|pair| format!("{column} > {} AND {column} <= {}", pair[0], pair[1]));
-        Ok([format!("{column} <= {first} OR {column} <=> NULL")]
+        let middle = ends.windows(2).map(|pair| format!("{} AND {}", part.compare(">", &pair[0]), part.compare("<=", &pair[1])));
+        Ok([format!("{} OR {column} <=> NULL", part.compare("<=", first))]
             .into_iter()
             .chain(middle)
-            .chain([format!("{column} > {last}")])
+            .chain([part.compare(">", last)])
             .collect())
     }
 }

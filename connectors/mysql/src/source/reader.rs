@@ -14,6 +14,7 @@ use super::scan::{Filter, Scan};
 use super::view::{View, several_servers};
 use super::{Split, keys, open_session};
 use crate::session::Session;
+use crate::zone;
 
 enum Work {
     Pages(Box<Reading>, Rc<Session>),
@@ -41,7 +42,7 @@ impl source::Reader for Reader {
     type Split = Split;
 
     fn open(options: Options, context: &Context) -> Result<Self> {
-        let (options, context) = (Rc::new(options.within(context)), context.clone());
+        let (options, context) = (Rc::new(options.within(context)?), context.clone());
         Ok(Self {
             session: None,
             server: None,
@@ -102,8 +103,9 @@ impl source::Reader for Reader {
         };
         // The server keeps a thread for as long as the log's connection is open, and old rows for as long as a view is.
         if output.as_ref().is_some_and(|output| matches!(output.progress, Progress::Finished(_)))
-            && let Work::Pages(last, _) = std::mem::replace(&mut self.work, Work::Ready(None))
+            && let Work::Pages(last, session) = std::mem::replace(&mut self.work, Work::Ready(None))
         {
+            last.scan.reading.time_zone.as_ref().map(|_| session.run(&zone::statement(zone::UTC))).transpose()?;
             self.row_bytes = last.row_bytes.map(|bytes| (last.split.table, bytes));
         }
         Ok(output)
@@ -114,7 +116,7 @@ impl source::Reader for Reader {
             let columns = Vec::from_iter(keys.table.column_names()).join(" or ");
             system::warn(format_args!("{}: no index begins with {columns}, so each lookup reads it all", table.name()));
         }
-        let (name, condition) = (table.name().clone(), Some(keys::condition(keys)));
+        let (name, condition) = (table.name().clone(), Some(keys::condition(table, keys)));
         weir_databases::scan::read_whole(
             self,
             Split { table: name, condition, is_lookup: true, ..Split::default() },
@@ -156,6 +158,7 @@ impl Reader {
         if self.pressure.is_none() {
             self.pressure = Pressure::open(&self.options, &self.context)?;
         }
+        scan.reading.time_zone.as_ref().map(|name| session.run(&zone::statement(name))).transpose()?;
         let name = split.table.clone();
         let row_bytes = self.row_bytes.take().filter(|(last, _)| *last == name).map(|(_, bytes)| bytes);
         scan.order.take_if(|_| split.is_lookup);

@@ -1,12 +1,15 @@
 //! The SELECT that reads a table, and what each of its columns is for.
 
 use serde::{Deserialize, Serialize};
+use weir_sdk::zone::Zone;
 use weir_sdk::{Error, Result, Table};
 
 use super::config::{Options, TableOptions};
 use super::cursor::Cursor;
+use super::instants::{Instants, is_near_change};
 use super::order::{Order, Part};
-use crate::column::Column;
+use crate::catalog::Shape;
+use crate::column::{Column, Kind};
 use crate::session::{quote, quote_table};
 
 /// The name under which a [`Reading`] rides in a table's metadata.
@@ -24,6 +27,34 @@ pub struct Reading {
     pub cursor: Option<Cursor>,
     /// A statement in the log gave it this definition.
     pub is_from_log: bool,
+    /// The session's, if the server evaluates SQL that is not Weir's, and in another zone than UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
+    #[serde(skip_serializing_if = "Instants::are_plain")]
+    pub instants: Instants,
+}
+
+pub fn holds_instants(column: &Column) -> bool {
+    matches!(column.kind(), Ok(Kind::Timestamp(_)))
+}
+
+impl Reading {
+    /// The same, for a session in this zone.
+    pub fn in_zone(mut self, name: &str, instants: Instants, shape: &Shape) -> Self {
+        let of = |name: &str| shape.column(name).filter(|own| holds_instants(own)).map_or(Instants::Plain, |_| instants);
+        let orders = self.order.iter_mut().chain(self.cursor.iter_mut().filter_map(|cursor| cursor.order.as_mut()));
+        for part in orders.flat_map(|order| &mut order.parts).chain(&mut self.split_by) {
+            part.instants = of(&part.column);
+        }
+        self.cursor.iter_mut().for_each(|cursor| cursor.instants = of(&cursor.column.name));
+        Self { time_zone: Some(name.to_owned()), instants, ..self }
+    }
+
+    /// SQL for the column's value.
+    pub fn value(&self, field: &arrow_schema::Field) -> String {
+        let is_instant = Column::of(field).is_some_and(|column| holds_instants(&column));
+        if is_instant { self.instants.value(&quote(field.name())) } else { quote(field.name()) }
+    }
 }
 
 /// How a throttled copy applies the user's condition.
@@ -68,6 +99,9 @@ pub struct Scan {
     pub passes: Option<usize>,
     pub garbled: Option<usize>,
     paced: bool,
+    pub job_zone: Option<Zone>,
+    /// For a view or a query: a condition on the rows that are left to a second query, since their instants may be off.
+    pub doubtful: Option<String>,
 }
 
 impl Scan {
@@ -76,7 +110,11 @@ impl Scan {
         let options = all.for_table(table.name());
         let cursor = reading.cursor.clone().filter(|_| is_window);
         let order = cursor.as_ref().and_then(|cursor| cursor.order.clone()).or(reading.order.clone());
-        let mut selected: Vec<_> = table.column_names().map(quote).collect();
+        let mut selected: Vec<_> = table.columns().iter().map(|field| reading.value(field)).collect();
+        let derived = table.columns().iter().filter(|field| {
+            reading.instants == Instants::Derived && Column::of(field).is_some_and(|column| holds_instants(&column))
+        });
+        let doubtful = derived.map(|field| is_near_change(&quote(field.name()))).reduce(|all, one| format!("{all} OR {one}"));
         let mut select = |expression: String| {
             selected.iter().position(|known| *known == expression).unwrap_or_else(|| {
                 selected.push(expression);
@@ -85,14 +123,17 @@ impl Scan {
         };
         // The key comes first in either order, so that a row's hash stays the same.
         reading.order.iter().flat_map(|order| &order.parts).for_each(|part| _ = select(part.probe()));
-        let cursor = cursor.map(|cursor| select(quote(&cursor.column.name)));
+        let cursor = cursor.map(|cursor| select(cursor.value()));
         let places = order.iter().flat_map(|order| &order.parts).map(|part| select(part.probe())).collect();
-        let garbled = garbled_column(&table).map(select);
+        let garbled = garbled_column(&table).map(&mut select);
+        let passes = doubtful.as_ref().map(|doubtful| select(format!("({doubtful}) IS NOT TRUE")));
         Ok(Self {
             relation: all.query.as_deref().map_or_else(|| quote_table(table.name()), derived_table),
             filters: options.filter.iter().cloned().collect(),
             paced: paced && order.is_some(),
-            passes: None,
+            job_zone: all.job_zone.clone(),
+            doubtful,
+            passes,
             table,
             options,
             reading,
@@ -117,6 +158,15 @@ impl Scan {
 
     pub fn width(&self) -> usize {
         self.selected.len()
+    }
+
+    /// The `doubtful` rows alone. The server stores them first, which keeps their instants in an empty `sql_mode`.
+    pub fn select_doubtful(&self, doubtful: &str) -> String {
+        let (users, own) = self.filters.split_at(usize::from(self.options.filter.is_some()));
+        let inner = where_clause(users.iter().chain([&doubtful.to_owned()]));
+        let stored = format!("SELECT * FROM {} {inner} LIMIT {}", self.relation, u64::MAX);
+        let columns = self.selected[..self.selected.len() - 1].join(", ");
+        format!("SELECT {columns}, TRUE FROM ({stored}) AS `stored` {}", where_clause(own))
     }
 
     /// `bounds` are conditions on the order.

@@ -50,9 +50,9 @@ impl sink::Committer for Committer {
             ));
         }
         let denial = self.denial(&self.fence.table.clone(), &["SELECT", "INSERT", "UPDATE"])?;
-        Ok(Vec::from_iter(
-            denial.map(|denial| Finding::problem(format!("can't keep its state: {denial}, or set state_schema"))),
-        ))
+        let denied = denial.map(|denial| Finding::problem(format!("can't keep its state: {denial}, or set state_schema")));
+        let zone = crate::zone::of_server(&mut self.session, &self.context)?;
+        Ok(denied.into_iter().chain(zone.as_ref().map(crate::zone::note)).collect())
     }
 
     fn plan(&mut self, kind: ChangeKind, target: &Target<Options>, previous: Option<Table>) -> Result<TablePlan> {
@@ -96,6 +96,12 @@ impl sink::Committer for Committer {
             if shape.has_heirs && stands_alone(&target.table) { heirs(&mut self.session, &table)? } else { Vec::new() };
         let mut scan = weir_databases::scan::of_target(table, upserts, &self.context, &["tls"]);
         scan.options["exclude"] = apart.iter().map(|(heir, _)| weir_databases::scan::pattern(heir)).collect();
+        let zone = crate::zone::in_force(&mut self.session, &self.context)?;
+        let columns = super::landing::match_columns(&target.table, &shape).into_iter().enumerate();
+        let conversions = columns.map(|(index, column)| {
+            column.map_or(Ok(None), |column| super::encode::conversion(&target.table, index, column.kind, &zone))
+        });
+        scan.time_zones = weir_databases::zone::for_scan(&target.table, conversions.collect::<Result<Vec<_>>>()?);
         Ok(scan)
     }
 

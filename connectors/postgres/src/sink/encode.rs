@@ -4,11 +4,13 @@ use std::ops::Range;
 
 use weir_databases::debezium::{Decoding, Meaning};
 use weir_databases::foreign::Textual;
+use weir_databases::zone::{Conversion, Holds};
 use weir_sdk::calendar::Date;
 use weir_sdk::cell::{Cell, Cells, Clock};
 use weir_sdk::number::Number;
 use weir_sdk::time::{Moment, parse_duration};
-use weir_sdk::{RecordBatch, Rejection, Table};
+use weir_sdk::zone::{Fold, Zone};
+use weir_sdk::{RecordBatch, Rejection, Result, Table};
 
 use crate::catalog::{Column, ColumnOrigin, Kind};
 use crate::special;
@@ -123,6 +125,16 @@ pub struct Place {
     textual: Textual,
     may_be_special: bool,
     decoding: Option<Decoding>,
+    conversion: Option<Conversion>,
+}
+
+/// `zone` is the job's, or else the server's.
+pub fn conversion(table: &Table, index: usize, kind: Kind, zone: &Zone) -> Result<Option<Conversion>> {
+    match kind {
+        Kind::Timestamp(_) => Conversion::of(table, index, Holds::Instants, zone, Fold::Later),
+        Kind::DateTime(_) | Kind::Date => Conversion::of(table, index, Holds::ClockTimes, zone, Fold::Later),
+        _ => Ok(None),
+    }
 }
 
 impl Place {
@@ -137,7 +149,12 @@ impl Place {
             _ => None,
         };
         let decoding = Decoding::of(table, field, meaning);
-        Self { index, kind: column.kind, takes_uuid: column.type_id == UUID_TYPE, textual, may_be_special, decoding }
+        Self { index, kind: column.kind, takes_uuid: column.type_id == UUID_TYPE, textual, may_be_special, decoding, conversion: None }
+    }
+
+    pub fn convert_in(&mut self, table: &Table, zone: &Zone) -> Result<()> {
+        self.conversion = conversion(table, self.index, self.kind, zone)?;
+        Ok(())
     }
 
     #[inline]
@@ -157,7 +174,10 @@ impl Place {
             {
                 out.extend_from_slice(text.as_bytes())
             }
-            _ => return encode(self.decoding.map_or(Ok(cell), |decoding| decoding.decode(cell))?, self.kind, out),
+            _ => {
+                let cell = self.decoding.map_or(Ok(cell), |decoding| decoding.decode(cell))?;
+                return encode(self.conversion.as_ref().map_or(Ok(cell), |own| own.apply(cell))?, self.kind, out);
+            }
         }
         Ok(())
     }

@@ -60,6 +60,11 @@ impl Statements {
         }
     }
 
+    /// `zone` is the job's, or else the server's.
+    pub fn in_zone(mut self, table: &Table, zone: &weir_sdk::zone::Zone) -> Result<Self> {
+        self.columns.iter_mut().try_for_each(|place| place.convert_in(table, zone)).map(|()| self)
+    }
+
     pub fn write(table: &Table, name: &TableName, shape: &Shape, write: Write, keeps_on_null: bool) -> Result<Self> {
         let (alone, name, mut columns) = (relation(table, name, shape), quote_table(name), pairs(table, shape)?);
         let key = Vec::from_iter(table.key_indices().into_iter().map(|index| &columns[index].1.name));

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use weir_databases::steps::{self, by_omissions, hides_changes, omits_values, steps, without_repeated_keys};
 use weir_sdk::sink::{self, Committable, Delivery, Target};
+use weir_sdk::zone::Zone;
 use weir_sdk::{Context, Error, Operations, RecordBatch, Rejection, Result, Table, TableName};
 
 use super::apply::shape;
@@ -29,6 +30,7 @@ struct Link {
     session: Session,
     fence: Fence,
     in_transaction: bool,
+    zone: Zone,
 }
 
 struct TableWriter {
@@ -65,16 +67,17 @@ impl sink::Writer for Writer {
         let link = match &mut self.links[usize::from(is_transactional)] {
             Some(link) => link,
             empty => {
-                let (session, fence) = Fence::connect(&self.options, &self.context)?;
-                empty.insert(Link { session, fence, in_transaction: false })
+                let (mut session, fence) = Fence::connect(&self.options, &self.context)?;
+                let zone = crate::zone::in_force(&mut session, &self.context)?;
+                empty.insert(Link { session, fence, in_transaction: false, zone })
             }
         };
         let place = landing.place();
         let writer = shape(&mut link.session, place).and_then(|shape| {
             Ok(TableWriter {
                 name: landing.table.to_string(),
-                write: Statements::write(table, place, &shape, landing.write, target.options.keep_on_null)?,
-                delete: Statements::delete(table, place, &shape)?,
+                write: Statements::write(table, place, &shape, landing.write, target.options.keep_on_null)?.in_zone(table, &link.zone)?,
+                delete: Statements::delete(table, place, &shape)?.in_zone(table, &link.zone)?,
                 is_transactional,
                 keeps_order: target.options.keep_on_null
                     || shape.is_referenced
@@ -99,7 +102,7 @@ impl sink::Writer for Writer {
     }
 
     fn prepare(&mut self, epoch: u64) -> Result<Vec<Committable>> {
-        if let Some(Link { session, fence, in_transaction: true }) = &mut self.links[1] {
+        if let Some(Link { session, fence, in_transaction: true, .. }) = &mut self.links[1] {
             fence.record(session, Slot::Writer(self.context.slot), epoch)?;
         }
         Ok(Vec::new())
@@ -213,7 +216,8 @@ impl TableWriter {
         for omitted in
             BTreeSet::from_iter(steps.iter().map(|(_, omitted)| omitted).filter(|omitted| !omitted.is_empty()))
         {
-            updates.insert(omitted.clone(), Statements::update(table, &self.place, &self.shape, omitted)?);
+            let update = Statements::update(table, &self.place, &self.shape, omitted)?;
+            updates.insert(omitted.clone(), update.in_zone(table, &link.zone)?);
         }
         for ((is_deletion, numbers), omitted) in steps {
             let statements = if is_deletion { &self.delete } else { updates.get(&omitted).unwrap_or(&self.write) };

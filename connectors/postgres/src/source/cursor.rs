@@ -48,7 +48,8 @@ impl Cursor {
             return value.to_string();
         }
         let (date, micros) = Date::from_micros((value as i64).max(Date { year: 1, month: 1, day: 1 }.to_micros(0)));
-        format!("'{}'", Cell::DateTime(date, Clock::of_micros(micros)).to_text())
+        // A type without a zone passes over the offset.
+        format!("'{}+00'", Cell::DateTime(date, Clock::of_micros(micros)).to_text())
     }
 
     /// The rows of a first copy, which no look takes.

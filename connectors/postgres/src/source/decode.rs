@@ -8,7 +8,7 @@ use weir_sdk::number::Number;
 use weir_sdk::{Error, Result};
 
 use crate::catalog::{ColumnOrigin, Kind};
-use crate::special;
+use crate::{special, zone};
 
 /// From 1970 to 2000, where the server counts from.
 const EPOCH_DAYS: i32 = 10_957;
@@ -17,12 +17,14 @@ pub struct Decoder {
     pub kind: Kind,
     is_nullable: bool,
     keeps_specials: bool,
+    has_instants: bool,
 }
 
 impl Decoder {
     pub fn new(field: &Field, keeps_specials: bool) -> Result<Self> {
-        let kind = ColumnOrigin::of(field).ok_or_else(|| Error::internal("a column lacks its origin"))?.kind;
-        Ok(Self { kind, is_nullable: field.is_nullable(), keeps_specials })
+        let origin = ColumnOrigin::of(field).ok_or_else(|| Error::internal("a column lacks its origin"))?;
+        let has_instants = origin.type_name.as_deref().is_some_and(zone::has_instants);
+        Ok(Self { kind: origin.kind, is_nullable: field.is_nullable(), keeps_specials, has_instants })
     }
 
     /// 1 for binary, and 0 for text.
@@ -64,6 +66,7 @@ impl Decoder {
             (_, &DataType::Decimal256(precision, scale)) => {
                 column.push(Number::parse(bytes)?.scaled(precision, scale as u8)?)
             }
+            _ if self.has_instants => column.push_bytes(zone::in_utc(str::from_utf8(bytes).ok()?).as_bytes()),
             _ => column.push_bytes(bytes),
         }
         Some(())

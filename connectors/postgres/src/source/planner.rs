@@ -47,6 +47,8 @@ pub struct Planner {
     has_looked: bool,
     view: Option<View>,
     lost_snapshots: u32,
+    /// The server's, unless the job has its own.
+    zone: Option<weir_sdk::zone::Zone>,
 }
 
 impl source::Planner for Planner {
@@ -59,9 +61,10 @@ impl source::Planner for Planner {
             return Err(Error::config("`poll_interval` needs mode = \"incremental\""));
         }
         max_age(options.max_snapshot_age)?;
-        let (session, context) = (open_session(&options, context)?, context.clone());
+        let (mut session, context) = (open_session(&options, context)?, context.clone());
+        let zone = crate::zone::of_server(&mut session, &context)?;
         let (scans, findings, is_looking, has_looked, view, lost_snapshots) = Default::default();
-        Ok(Self { session, options, context, state, scans, findings, is_looking, has_looked, view, lost_snapshots })
+        Ok(Self { session, options, context, state, scans, findings, is_looking, has_looked, view, lost_snapshots, zone })
     }
 
     fn is_endless(&self) -> bool {
@@ -76,6 +79,10 @@ impl source::Planner for Planner {
         if self.options.mode == Mode::Snapshot { Sharing::Splits } else { Sharing::Tables }
     }
 
+    fn time_zone(&self) -> Option<String> {
+        self.zone.as_ref().map(ToString::to_string)
+    }
+
     fn scan(context: &Context) -> ScanInfo {
         weir_databases::scan::of_source(context)
     }
@@ -87,13 +94,15 @@ impl source::Planner for Planner {
             Discovery { session: &mut self.session, options: &self.options, schema, known, findings: Vec::new() };
         (self.scans, self.findings) = (discovery.scans()?, discovery.findings);
         self.scans.retain(|(scan, _)| self.context.share.as_ref().is_none_or(|share| share.takes(scan.table.name())));
+        let time_zone = self.time_zone();
+        self.scans.iter_mut().for_each(|(scan, _)| scan.table.info.time_zone.clone_from(&time_zone));
         let tables = self.scans.iter().map(|(scan, _)| scan.table.clone()).collect();
         self.scans.sort_by_key(|(_, rows)| std::cmp::Reverse(*rows));
         Ok(tables)
     }
 
     fn check(&mut self) -> Result<Vec<Finding>> {
-        Ok(self.findings.clone())
+        Ok(self.findings.iter().cloned().chain(self.zone.as_ref().map(crate::zone::note)).collect())
     }
 
     fn plan(&mut self, finished: Vec<Split>, running: usize) -> Result<Plan<Split>> {

@@ -11,6 +11,7 @@ use weir_contract::cell::{Cell, Cells};
 use weir_contract::name::find_column;
 use weir_contract::table::{ColumnMetadata, Table};
 use weir_contract::value::{Raw, ValueParser};
+use weir_contract::zone::{Fold, Zone};
 use weir_contract::{Error, Result};
 
 use super::Setback;
@@ -18,7 +19,7 @@ use super::links::{Landing, Link, Links};
 use super::playback::{Identity as RowIdentity, identity_of};
 use crate::flow::{Lane, Rows};
 use crate::sandbox::{Committer, Identity};
-use crate::scan::Scanner;
+use crate::scan::{Scanner, in_own_types};
 
 /// What one window may read back from one sink. Copying the table again needs less memory than more would.
 const MOST_BYTES: usize = 128 << 20;
@@ -81,6 +82,8 @@ struct Stored<'job> {
     table: Arc<Table>,
     /// Its name for each column that was sent.
     names: Vec<String>,
+    /// For each of those: in which its instants and clock times have turned into each other.
+    zones: Vec<Zone>,
 }
 
 pub struct Targets<'job> {
@@ -92,7 +95,7 @@ pub struct Targets<'job> {
 }
 
 /// The values in the type that they were sent in.
-fn convert(values: &ArrayRef, stored: &Field, sent: &Field) -> Result<ArrayRef> {
+fn convert(values: &ArrayRef, stored: &Field, sent: &Field, zone: &Zone) -> Result<ArrayRef> {
     if stored.data_type() == sent.data_type() {
         return Ok(values.clone());
     }
@@ -103,10 +106,10 @@ fn convert(values: &ArrayRef, stored: &Field, sent: &Field) -> Result<ArrayRef> 
         let cell = match (cells.get(row), sent.data_type()) {
             (Cell::Text(text), DataType::Binary) => Cell::Bytes(text.as_bytes()),
             (Cell::Bytes(bytes), DataType::Utf8) => Cell::Text(str::from_utf8(bytes).map_err(Error::data)?),
-            (Cell::Timestamp(date, clock), DataType::Timestamp(_, None) | DataType::Date32) => {
-                Cell::DateTime(date, clock)
+            (cell, DataType::Timestamp(_, None) | DataType::Date32) => zone.to_clock(cell),
+            (cell, DataType::Timestamp(_, Some(_))) => {
+                zone.to_instant(cell, Fold::Earlier).map_err(|cause| refusal(cause.to_owned()))?
             }
-            (Cell::DateTime(date, clock), DataType::Timestamp(_, Some(_))) => Cell::Timestamp(date, clock),
             (cell, _) => cell,
         };
         let text = if matches!(cell, Cell::Bool(_)) { cell.to_canonical().unwrap_or_default() } else { cell.to_text() };
@@ -121,13 +124,14 @@ struct Selection<'a> {
     landing: &'a Landing,
     link: &'a Link<'a>,
     names: &'a [String],
+    zones: &'a [Zone],
     folded: HashSet<Vec<String>>,
 }
 
 impl Selection<'_> {
     fn column(&self, rows: &RecordBatch, index: usize) -> Result<ArrayRef> {
         let place = rows.schema_ref().index_of(&self.names[index])?;
-        convert(rows.column(place), rows.schema_ref().field(place), &self.landing.table.columns()[index])
+        convert(rows.column(place), rows.schema_ref().field(place), &self.landing.table.columns()[index], &self.zones[index])
     }
 
     fn pick(&self, rows: &Rows) -> Result<RecordBatch> {
@@ -164,7 +168,7 @@ impl<'job> Stored<'job> {
 
     fn read(&mut self, landing: &Landing, link: &Link, keys: &BTreeSet<Vec<String>>, found: &mut Found) -> Result<()> {
         let folded = keys.iter().map(|key| link.fold(key)).collect();
-        let selection = Selection { landing, link, names: &self.names, folded };
+        let selection = Selection { landing, link, names: &self.names, zones: &self.zones, folded };
         let pick = |rows: Rows, found: &mut Found| {
             let picked = selection.pick(&rows)?;
             found.make_room(&picked).map(|()| picked)
@@ -187,7 +191,8 @@ impl<'job> Stored<'job> {
         let keys = Vec::from_iter(BTreeSet::from_iter(keys.iter().cloned().chain(accented)));
         let columns = Vec::from_iter(link.columns.iter().map(|index| self.names[*index].clone()));
         let table = self.with_collations(link)?;
-        self.scanner.get(&table, &columns, &keys, |rows| {
+        let zones = Vec::from_iter(link.columns.iter().map(|index| self.zones[*index].clone()));
+        self.scanner.get(&table, &columns, &in_own_types(&table, &columns, &zones, &keys), |rows| {
             let picked = pick(rows, found)?;
             found.add(link.child, &landing.table, vec![picked])
         })
@@ -214,7 +219,9 @@ impl<'job> Targets<'job> {
             place.map(|place| table.columns()[place].name().clone()).ok_or_else(lack)
         };
         let names = landing.table.column_names().enumerate().map(stored_name).collect::<Result<_>>()?;
-        Ok(Stored { lane: landing.lane.clone(), scanner, table, names })
+        let zone = |name: &str| Zone::or_utc(scanner.info.time_zones.get(name).map(String::as_str));
+        let zones = landing.table.column_names().map(zone).collect::<Result<_>>()?;
+        Ok(Stored { lane: landing.lane.clone(), scanner, table, names, zones })
     }
 
     /// Adds the rows that have these values in the link's columns.

@@ -14,6 +14,7 @@ use weir_contract::share::{Share, Sharing};
 
 use crate::job::Stage;
 use crate::telemetry::Label;
+use crate::time_zone::JobZone;
 
 /// Bytes that only a connector understands.
 #[derive(Debug, Clone, PartialEq)]
@@ -54,6 +55,7 @@ pub struct State {
     pub holder: String,
     pub stored_at: String,
     pub fingerprint: BTreeMap<String, String>,
+    pub time_zone: JobZone,
     /// The last epoch that was decided. An epoch has the number of the checkpoint that decides it.
     pub epoch: u64,
     pub complete: bool,

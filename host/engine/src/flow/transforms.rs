@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use weir_capabilities::bindings::transform;
 use weir_capabilities::bindings::types::Rejection;
-use weir_contract::documents::{AppliedInfo, Finding, Severity};
+use weir_contract::documents::{AppliedInfo, Finding, Inputs, LATE_ROWS, Severity};
 use weir_contract::table::Table;
 use weir_contract::{Error, Result};
 
@@ -25,6 +25,7 @@ struct Running<'job> {
     transformer: Transformer<'job>,
     /// The version of each table that this instance knows.
     defined: HashMap<u32, Arc<Table>>,
+    has_watermarks: bool,
 }
 
 impl<'job> Running<'job> {
@@ -34,12 +35,17 @@ impl<'job> Running<'job> {
             let offer = |lookup: &Lookup| Ok((lookup.stage.name.clone(), lookup.table.encode()?));
             transformer.offer(&lookups.iter().map(offer).collect::<Result<Vec<_>>>()?)?;
         }
-        Ok((Self { transformer, defined: HashMap::new() }, info.stateful))
+        Ok((Self { transformer, defined: HashMap::new(), has_watermarks: info.has_watermarks }, info.stateful))
     }
 
     fn define(&mut self, id: u32, table: &Arc<Table>) -> Result<Table> {
         self.defined.insert(id, table.clone());
         self.transformer.define(id, table)
+    }
+
+    fn note<'i>(&mut self, inputs: impl IntoIterator<Item = &'i Inputs>) -> Result<()> {
+        let is_wanted = self.has_watermarks;
+        inputs.into_iter().filter(|_| is_wanted).try_for_each(|inputs| self.transformer.note(inputs))
     }
 
     fn apply(&mut self, step: &Step, rows: &Rows, lookups: &[Lookup]) -> Result<(transform::Output, AppliedInfo)> {
@@ -75,6 +81,10 @@ impl<'job> Transforms<'job> {
             opened.map(|(running, is_stateful)| (Mutex::new(running), is_stateful))
         };
         Ok(Self { identity: identity.clone(), first: job.transforms.iter().map(open).collect::<Result<_>>()?, lookups })
+    }
+
+    pub fn have_watermarks(&self) -> bool {
+        self.first.iter().any(|(running, _)| running.lock().has_watermarks)
     }
 
     pub fn is_stateful(&self, index: usize) -> bool {
@@ -138,11 +148,13 @@ pub trait Destination {
 pub struct Conveyor<'a, 'job> {
     transforms: &'a Transforms<'job>,
     own: HashMap<usize, Running<'job>>,
+    /// Of the source whose rows it carries next, or of each before a tick.
+    pub inputs: Vec<Inputs>,
 }
 
 impl<'a, 'job> Conveyor<'a, 'job> {
     pub fn new(transforms: &'a Transforms<'job>) -> Self {
-        Self { transforms, own: HashMap::new() }
+        Self { transforms, own: HashMap::new(), inputs: Vec::new() }
     }
 
     pub fn carry(&mut self, flow: &Flow, branch: &Branch, rows: &Rows, to: &mut impl Destination) -> Result<()> {
@@ -170,9 +182,16 @@ impl<'a, 'job> Conveyor<'a, 'job> {
             let mut shared = stateful.then(|| shared.lock());
             let lookups = &self.transforms.lookups;
             let (output, info) = match &mut shared {
-                Some(running) => running.apply(step, rows, lookups)?,
+                Some(running) => {
+                    running.note(self.inputs.iter().filter(|inputs| inputs.source == flow.label.0))?;
+                    running.apply(step, rows, lookups)?
+                }
                 None => self.own_instance(step.transform)?.apply(step, rows, lookups)?,
             };
+            if let Some(late) = info.counters.get(LATE_ROWS) {
+                let telemetry = &self.transforms.identity.telemetry;
+                telemetry.note(&stage.name, |figures| figures.late_rows = figures.late_rows.saturating_add(*late));
+            }
             info.counters.into_iter().for_each(|(name, count)| to.count(name, count));
             to.judge(stage, rows, &output.rejections)?;
             if let Some(bytes) = output.batch {
@@ -213,7 +232,9 @@ impl<'a, 'job> Conveyor<'a, 'job> {
     /// Carries on the rows that are due from transforms with state.
     pub fn tick(&mut self, catalog: &Catalog, last: bool, to: &mut impl Destination) -> Result<()> {
         for (index, running) in self.transforms.stateful() {
-            let transformer = &mut running.lock().transformer;
+            let mut running = running.lock();
+            running.note(&self.inputs)?;
+            let transformer = &mut running.transformer;
             for (id, bytes) in transformer.tick(last)? {
                 let unknown =
                     || transformer.stage.fault(Error::internal("it gave rows of a table that it was not given"));

@@ -23,6 +23,9 @@ pub struct JobSettings {
     /// A run that finds the job complete starts it over.
     #[serde(default)]
     pub repeat: bool,
+    /// Where instants and clock times turn into each other: a name such as "Asia/Shanghai", an offset such as "+08:00",
+    /// or "source" for the first source's server. By default each server has its own, and all else UTC.
+    pub time_zone: Option<String>,
     /// Where rows come from.
     pub source: Vec<Members>,
     /// What changes rows on the way, in this order.

@@ -76,10 +76,12 @@ pub fn repair<'job>(
             sides.read_expected(&[index], &collect)?;
         }
         let (present, (lane, changes), names, mut taken) = (present.into_inner(), &lanes[table], pair.key_names(), 0);
+        let zones = pair.zones_of(&names);
         let deletion = |key: &&Key| {
             let values = key_values(key);
             typed::row(changes, Operation::Delete, |field| {
-                Some(typed::key_text(field, values[names.iter().position(|name| name == field.name())?].as_ref()?))
+                let place = names.iter().position(|name| name == field.name())?;
+                crate::scan::in_own_type(field, &zones[place], values[place].as_ref()?).pop()
             })
         };
         for gone in Vec::from_iter(keys.difference(&present)).chunks(DELETIONS_PER_BATCH) {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, UInt8Array, new_null_array};
-use arrow_schema::{DataType, FieldRef};
+use arrow_schema::FieldRef;
 use serde_json::value::RawValue;
 use weir_contract::builder::ColumnBuilder;
 use weir_contract::table::{ColumnMetadata, Operation, Table};
@@ -67,15 +67,6 @@ pub fn stored_row(table: &Table, record: &Record) -> Result<RecordBatch, String>
         }
         value => text(value),
     })
-}
-
-/// A key's value as a comparison has it, which takes an instant for its time in UTC.
-pub fn key_text(field: &FieldRef, text: &str) -> String {
-    match field.data_type() {
-        DataType::Timestamp(_, Some(_)) if text.ends_with('Z') => text.to_owned(),
-        DataType::Timestamp(_, Some(_)) => format!("{text}{}Z", if text.contains(' ') { "" } else { " 00:00:00" }),
-        _ => text.to_owned(),
-    }
 }
 
 pub fn joined(id: u32, table: &Arc<Table>, parts: &[RecordBatch], origin: Origin) -> Result<Rows> {

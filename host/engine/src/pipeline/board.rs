@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use weir_contract::documents::Inputs;
 use weir_contract::Result;
 
 use super::ended;
@@ -44,6 +45,8 @@ pub struct Source {
     pub forgets_finished: bool,
     /// The last committed state of each split that asks for it, and whether its reader has been told.
     pub committed: BTreeMap<u64, (Blob, bool)>,
+    /// When each partition was last seen to have no more rows. Those that have ended only for this run are there too.
+    pub drained_at: BTreeMap<String, i64>,
 }
 
 impl Source {
@@ -52,6 +55,26 @@ impl Source {
         let has_ended = self.done && self.endless.is_empty() && self.unfinished == 0;
         let between_readers = self.last_read_to.map(|time| if has_ended { weir_capabilities::now() } else { time });
         self.read_to.values().min().copied().or(between_readers)
+    }
+
+    /// Its name among the partitions.
+    pub fn partition(&self, split: u64) -> String {
+        let named = self.state.splits.get(&split).and_then(|split| split.info.partition.clone());
+        named.unwrap_or_else(|| split.to_string())
+    }
+
+    pub fn inputs(&self, current: Option<u64>) -> Inputs {
+        // A run that ends when it has caught up leaves some endless splits unread.
+        let ending = self.state.splits.iter().filter(|(_, split)| !split.info.endless).map(|(id, _)| id);
+        let mut partitions = BTreeMap::from_iter(ending.chain(&self.endless).map(|id| (self.partition(*id), None)));
+        partitions.extend(self.drained_at.iter().map(|(name, time)| (name.clone(), Some(*time))));
+        let is_following = !self.endless.is_empty() || !self.drained_at.is_empty();
+        Inputs {
+            source: self.name.clone(),
+            partitions,
+            has_unplanned: !self.has_planned || !(self.caught_up || is_following),
+            current: current.map(|id| self.partition(id)),
+        }
     }
 
     pub fn seconds_unread(&self) -> Option<u64> {

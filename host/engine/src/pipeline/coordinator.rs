@@ -165,6 +165,9 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         let (began, epoch, mut next) = (Instant::now(), self.checkpoints.next_number(), self.state.clone());
         let Some(mut cut) = self.cut(&mut next)? else { return Ok(None) };
         let mut dispatch = Dispatch::new(pipeline);
+        if pipeline.identity.has_watermarks {
+            self.conveyor.inputs = board.lock().sources.iter().map(|source| source.inputs(None)).collect();
+        }
         self.conveyor.tick(&pipeline.catalog.read(), cut.done, &mut dispatch)?;
         let mut rejected = dispatch.rejected;
         rejected.append(std::mem::take(&mut cut.intake.rejected));

@@ -267,10 +267,15 @@ impl Reading<'_, '_> {
         let wait_ms = if self.window.as_ref().is_none_or(Window::is_patient) { POLL_WAIT_MS } else { 0 };
         let began_at = now();
         let Some(output) = reader.poll(Budget { rows: slice.rows as u32, bytes: slice.bytes as u32, wait_ms })? else {
-            let read_to = &mut pipeline.board.lock().sources[self.source].read_to;
-            if self.window.is_none() && (self.endless || read_to.contains_key(&(false, self.slot))) {
-                read_to.insert((self.endless, self.slot), began_at);
+            let source = &mut pipeline.board.lock().sources[self.source];
+            if self.window.is_none() && (self.endless || source.read_to.contains_key(&(false, self.slot))) {
+                source.read_to.insert((self.endless, self.slot), began_at);
             }
+            // A named partition's reader says so itself, since a poll also gives nothing while its server is away.
+            let is_unnamed = |id: &&u64| source.state.splits.get(id).is_some_and(|split| split.info.partition.is_none());
+            let drained = self.held.keys().filter(|_| self.endless && pipeline.identity.has_watermarks).filter(is_unnamed);
+            let drained = Vec::from_iter(drained.map(|id| (source.partition(*id), began_at)));
+            source.drained_at.extend(drained);
             return Ok(None);
         };
         let (ended_at, info) = (now(), reader.document::<PollInfo>(&output.info)?);
@@ -287,6 +292,9 @@ impl Reading<'_, '_> {
         count: &mut Count,
     ) -> Result<()> {
         let (pipeline, telemetry, stage) = (self.pipeline, &self.pipeline.identity.telemetry, &reader.stage.name);
+        if pipeline.identity.has_watermarks {
+            self.conveyor.inputs = vec![pipeline.board.lock().sources[self.source].inputs(Some(polled.output.split))];
+        }
         let (info, decoded_at, throttled) = (&mut polled.info, polled.ended_at, polled.throttled);
         let received_at = info.received_at.unwrap_or(decoded_at);
         let worked_since = if self.endless { received_at.max(polled.began_at) } else { polled.began_at };
@@ -360,6 +368,9 @@ impl Reading<'_, '_> {
             notices.intake.count(info.counters);
             let source = &mut notices.sources[self.source];
             source.state.add_work(output.split, info.work);
+            if let Some(time) = info.drained_at {
+                source.drained_at.insert(source.partition(output.split), time);
+            }
             source.state.position = info.position.or(source.state.position.take());
             let read_to = info.read_to.map(|time| time.saturating_sub(info.clock_skew_micros));
             source.read_to.extend(read_to.map(|time| ((self.endless, self.slot), time)));
@@ -387,6 +398,7 @@ impl Reading<'_, '_> {
             Progress::At(_) | Progress::Between => {}
             Progress::Finished(state) => {
                 self.held.remove(&id);
+                source.drained_at.remove(&id.to_string());
                 source.state.splits.remove(&id);
                 source.last_read_to = source.queued_to();
                 source.read_to.retain(|reader, _| !self.held.is_empty() || *reader != (self.endless, self.slot));

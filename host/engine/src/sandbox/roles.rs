@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use wasmtime::Store;
 use weir_capabilities::bindings::types::{self, Committable, Rejection, Target};
-use weir_capabilities::bindings::{committer, joiner, planner, reader, table_reader, transform, writer};
+use weir_capabilities::bindings::{committer, joiner, planner, reader, table_reader, transform, watermarks, writer};
 use weir_capabilities::{OwnerCheck, Waiter};
 use weir_contract::documents::{ChangeKind, Context, Finding, ScanInfo, SourceInfo, TablePlan, TransformInfo};
 use weir_contract::table::Table;
@@ -30,6 +30,8 @@ pub struct Identity<'job> {
     pub previewing: bool,
     pub until_caught_up: bool,
     pub plans_for_workers: bool,
+    pub time_zone: Option<String>,
+    pub has_watermarks: bool,
     pub cancel: CancellationToken,
     pub owner_check: Option<OwnerCheck>,
     pub telemetry: Arc<Telemetry>,
@@ -66,6 +68,8 @@ impl Identity<'_> {
             fence: self.fence,
             share: self.job.share.clone().filter(|_| self.scan_options.is_none()),
             plans_for_workers: self.plans_for_workers,
+            time_zone: self.time_zone.clone(),
+            has_watermarks: self.has_watermarks,
             keeps_changes: self.job.sinks.iter().any(|sink| !sink.connector.description.mirrors),
             is_among_its_own: self.job.transforms.is_empty()
                 && self
@@ -234,6 +238,11 @@ impl<'job> Transformer<'job> {
     pub fn supply(&mut self, found: &Vec<u8>, keys: &[u32]) -> Result<transform::Output> {
         let exports = optional!(joiner, self, "it can't use lookups")?;
         self.call(|_, store| exports.call_supply(store, found, keys))
+    }
+
+    pub fn note(&mut self, inputs: &weir_contract::documents::Inputs) -> Result<()> {
+        let (exports, inputs) = (optional!(watermarks, self, "it can't keep watermarks")?, serde_json::to_string(inputs)?);
+        self.call(|_, store| exports.call_note(store, &inputs))
     }
 
     pub fn clear(&mut self, id: u32) -> Result<()> {

@@ -6,6 +6,7 @@ use twox_hash::XxHash64;
 use weir_contract::cell::{Cell, Cells};
 use weir_contract::name::find_column;
 use weir_contract::table::ColumnMetadata;
+use weir_contract::zone::Zone;
 use weir_contract::{Error, Result};
 
 use crate::flow::Rows;
@@ -26,7 +27,7 @@ pub fn key_values(mut key: &[u8]) -> Vec<Option<String>> {
 }
 
 #[derive(Clone, Copy)]
-enum Manner {
+enum Manner<'a> {
     Plain,
     /// Servers order its members, and space them, as they like.
     Json,
@@ -34,6 +35,8 @@ enum Manner {
     Fraction,
     /// The rows have a UUID in the other of its two forms: as 16 bytes, or as text.
     Uuid,
+    /// One side has instants, and the other their clock times in this zone.
+    Local(&'a Zone),
 }
 
 fn holds_uuids(field: &Field) -> bool {
@@ -78,6 +81,7 @@ pub fn canonical_json(text: &str) -> String {
 fn write(cell: Cell, manner: Manner, out: &mut Vec<u8>) {
     match (cell, manner) {
         (_, Manner::Uuid) => in_other_form(cell, |cell| cell.write_canonical(out)),
+        (_, Manner::Local(zone)) => write(zone.to_clock(cell), Manner::Plain, out),
         (Cell::DateTime(date, clock) | Cell::Timestamp(date, clock), _) if (clock.seconds, clock.nanos) == (0, 0) => {
             Cell::Date(date).write_text(out)
         }
@@ -90,10 +94,18 @@ fn write(cell: Cell, manner: Manner, out: &mut Vec<u8>) {
     }
 }
 
+pub struct Compared {
+    pub field: FieldRef,
+    /// The target's name for it.
+    pub stored_name: String,
+    /// In which its instants and clock times have turned into each other.
+    pub zone: Zone,
+}
+
 /// One batch, by the columns that are compared.
 pub struct Digest<'a> {
     /// None where the rows lack the column.
-    columns: Vec<Option<(Cells<'a>, Manner)>>,
+    columns: Vec<Option<(Cells<'a>, Manner<'a>)>>,
     key: &'a [usize],
     text: Vec<u8>,
 }
@@ -102,7 +114,7 @@ impl<'a> Digest<'a> {
     /// `names` are the rows' own for `columns`.
     pub fn new<'n>(
         rows: &'a Rows,
-        columns: &[FieldRef],
+        columns: &'a [Compared],
         names: impl Iterator<Item = &'n str>,
         key: &'a [usize],
         needs_all: bool,
@@ -112,7 +124,7 @@ impl<'a> Digest<'a> {
             DataType::Utf8 => Manner::Plain,
             _ => Manner::Fraction,
         };
-        let column = |(field, name): (&FieldRef, &str)| {
+        let column = |(Compared { field, zone, .. }, name): (&'a Compared, &str)| {
             let exact = rows.table.column_names().position(|own| own == name);
             match exact.or_else(|| find_column(rows.table.column_names(), name).filter(|_| needs_all)) {
                 Some(index) => {
@@ -120,10 +132,12 @@ impl<'a> Digest<'a> {
                     let is_bytes =
                         |field: &Field| matches!(field.data_type(), DataType::Binary | DataType::FixedSizeBinary(_));
                     let is_uuid = (is_bytes(own) && holds_uuids(field)) || (is_bytes(field) && holds_uuids(own));
-                    Ok(Some((
-                        Cells::new(own, rows.batch.column(index)),
-                        if is_uuid { Manner::Uuid } else { manner(field) },
-                    )))
+                    let manner = match () {
+                        () if is_uuid => Manner::Uuid,
+                        () if !zone.is_utc() => Manner::Local(zone),
+                        () => manner(field),
+                    };
+                    Ok(Some((Cells::new(own, rows.batch.column(index)), manner)))
                 }
                 None if needs_all => Err(Error::data(format!("{} has no column {name}", rows.table.name()))),
                 None => Ok(None),

@@ -83,7 +83,7 @@ impl Recheck<'_, '_, '_> {
         let differing =
             pair.columns.iter().zip(source.1.iter().zip(&target.1)).filter(|(_, (own, other))| own != other);
         Difference {
-            columns: differing.map(|(field, _)| field.name().clone()).collect(),
+            columns: differing.map(|(column, _)| column.field.name().clone()).collect(),
             ..Difference::new(pair, key, kind, source.0.abs_diff(target.0))
         }
     }

@@ -3,28 +3,26 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use arrow_schema::FieldRef;
 use weir_capabilities::bindings::types::Rejection;
 use weir_contract::cell::{Cell, Cells};
 use weir_contract::documents::ScanInfo;
 use weir_contract::table::Operation;
+use weir_contract::zone::Zone;
 use weir_contract::{Error, ErrorClass, Result};
 
-use super::digest::{Digest, Key, key_values};
+use super::digest::{Compared, Digest, Key, key_values};
 use crate::checkpoint::TableState;
 use crate::flow::{Branch, Catalog, Conveyor, Destination, Flow, Lane, Outlet, Rows, Transforms, carried_key};
 use crate::job::Stage;
 use crate::sandbox::{Committer, Identity};
-use crate::scan::Scanner;
+use crate::scan::{Scanner, in_own_types};
 
 /// One place in one sink, with the tables that land there.
 pub struct Pair {
     pub sink: usize,
     pub destination: String,
     pub members: Vec<Member>,
-    pub columns: Vec<FieldRef>,
-    /// The target's name for each of them.
-    stored_names: Vec<String>,
+    pub columns: Vec<Compared>,
     /// Among `columns`.
     pub key: Vec<usize>,
     pub info: ScanInfo,
@@ -67,11 +65,11 @@ impl Destination for Visiting<'_> {
 
 impl Pair {
     pub fn expected<'a>(&'a self, rows: &'a Rows) -> Result<Digest<'a>> {
-        Digest::new(rows, &self.columns, self.columns.iter().map(|field| field.name().as_str()), &self.key, false)
+        Digest::new(rows, &self.columns, self.columns.iter().map(|column| column.field.name().as_str()), &self.key, false)
     }
 
     pub fn actual<'a>(&'a self, rows: &'a Rows) -> Result<Digest<'a>> {
-        Digest::new(rows, &self.columns, self.stored_names.iter().map(String::as_str), &self.key, true)
+        Digest::new(rows, &self.columns, self.columns.iter().map(|column| column.stored_name.as_str()), &self.key, true)
     }
 
     /// Which of the target's rows stand for a removal.
@@ -86,24 +84,31 @@ impl Pair {
     }
 
     pub fn key_names(&self) -> Vec<String> {
-        self.key.iter().map(|index| self.columns[*index].name().clone()).collect()
+        self.key.iter().map(|index| self.columns[*index].field.name().clone()).collect()
+    }
+
+    /// In which a comparison has the instants of these columns.
+    pub fn zones_of(&self, names: &[String]) -> Vec<Zone> {
+        let column = |name: &String| self.columns.iter().find(|column| column.field.name() == name);
+        names.iter().map(|name| column(name).map(|column| column.zone.clone()).unwrap_or_default()).collect()
     }
 
     fn open(sink: usize, destination: String, members: Vec<Member>, committer: &mut Committer) -> Result<Self> {
-        let (mut columns, mut stored_names, mut first) = (Vec::<FieldRef>::new(), Vec::new(), None);
+        let (mut columns, mut first) = (Vec::<Compared>::new(), None);
         for member in &members {
             let (info, table) = (committer.scan(&member.lane.target)?, &member.branch.outlets()[0].table);
             for (index, field) in table.columns().iter().enumerate() {
-                if columns.iter().all(|known| known.name() != field.name()) {
-                    columns.push(field.clone());
-                    stored_names.push(info.columns.get(index).unwrap_or(field.name()).clone());
+                if columns.iter().all(|known| known.field.name() != field.name()) {
+                    let stored_name = info.columns.get(index).unwrap_or(field.name()).clone();
+                    let zone = Zone::or_utc(info.time_zones.get(field.name()).map(String::as_str))?;
+                    columns.push(Compared { field: field.clone(), stored_name, zone });
                 }
             }
             first.get_or_insert((info.key.clone().unwrap_or(table.info.key.clone()), info));
         }
         let (key, info) = first.unwrap_or_default();
-        let key = key.iter().filter_map(|name| columns.iter().position(|field| field.name() == name)).collect();
-        Ok(Self { sink, destination, members, columns, stored_names, key, info })
+        let key = key.iter().filter_map(|name| columns.iter().position(|column| column.field.name() == name)).collect();
+        Ok(Self { sink, destination, members, columns, key, info })
     }
 }
 
@@ -240,7 +245,8 @@ impl<'a, 'job> Sides<'a, 'job> {
         let (mut conveyor, mut to) = self.visiting(&members, visit);
         for (Member { flow, branch, .. }, mut scanner, keys) in ways {
             let table = scanner.table(Some(flow.table.name()))?;
-            scanner.get(&table, &flow.table.info.key, &keys, |rows| {
+            let key = &flow.table.info.key;
+            scanner.get(&table, key, &in_own_types(&table, key, &pair.zones_of(key), &keys), |rows| {
                 conveyor.carry(flow, branch, &flow.admit(&rows, Operation::Read)?, &mut to)
             })?;
         }
@@ -268,11 +274,12 @@ impl<'a, 'job> Sides<'a, 'job> {
             Some(keys) => {
                 let table = scanner.table(info.table.as_ref())?;
                 let stored = |column: &usize| {
-                    weir_contract::name::find_column(table.column_names(), &pair.stored_names[*column])
+                    weir_contract::name::find_column(table.column_names(), &pair.columns[*column].stored_name)
                 };
                 let names = Vec::from_iter(
                     pair.key.iter().filter_map(stored).map(|index| table.columns()[index].name().clone()),
                 );
+                let keys = in_own_types(&table, &names, &pair.zones_of(&pair.key_names()), &keys);
                 scanner.get(&table, &names, &keys, |rows| visit(index, &rows))
             }
         }

@@ -139,7 +139,8 @@ pub fn seed(lead: &State, division: &Division, index: u32) -> State {
         own
     };
     let sources = lead.sources.iter().map(|(name, whole)| (name.clone(), part(whole))).collect();
-    State { owner, run: lead.run.clone(), fingerprint: lead.fingerprint.clone(), tables, sources, ..State::default() }
+    let (fingerprint, time_zone) = (lead.fingerprint.clone(), lead.time_zone.clone());
+    State { owner, run: lead.run.clone(), fingerprint, time_zone, tables, sources, ..State::default() }
 }
 
 /// The shares only read splits, and so ask no planner whether those still fit.

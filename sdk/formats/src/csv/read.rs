@@ -10,7 +10,7 @@ use weir_sdk::value::Raw;
 /// One line of fields, or several if a quoted field has line breaks.
 #[derive(Default)]
 pub struct Record {
-    /// The fields without their quotes, each followed by a delimiter.
+    /// The fields without their quotes, each followed by one byte.
     text: Vec<u8>,
     /// With whether it had quotes.
     fields: Vec<(Range<usize>, bool)>,
@@ -28,7 +28,7 @@ impl Record {
     }
 
     /// Reads the next record, and returns it as it was written. None at the end of the text.
-    pub fn read<'a, R: Read>(&mut self, input: &'a mut Input<R>, delimiter: u8) -> Result<Option<&'a [u8]>> {
+    pub fn read<'a, R: Read>(&mut self, input: &'a mut Input<R>, delimiter: &[u8]) -> Result<Option<&'a [u8]>> {
         self.line = input.line();
         loop {
             match self.scan(input.unread(), delimiter, input.has_ended()) {
@@ -44,15 +44,17 @@ impl Record {
 
     /// Reads a text that is one record, and returns how many fields it has.
     pub fn read_whole(&mut self, text: &[u8], delimiter: u8) -> Option<usize> {
-        self.scan(text, delimiter, true).filter(|(length, _)| *length == text.len()).map(|_| self.width())
+        self.scan(text, &[delimiter], true).filter(|(length, _)| *length == text.len()).map(|_| self.width())
     }
 
     /// The record's length in bytes and lines. None if it goes on past `input`.
-    pub(super) fn scan(&mut self, input: &[u8], delimiter: u8, is_all: bool) -> Option<(usize, u64)> {
+    pub(super) fn scan(&mut self, input: &[u8], delimiter: &[u8], is_all: bool) -> Option<(usize, u64)> {
         self.text.clear();
         self.fields.clear();
         self.misquoted = false;
-        if let Some(length) = self.scan_plain_line(input, delimiter) {
+        if let [byte] = delimiter
+            && let Some(length) = self.scan_plain_line(input, *byte)
+        {
             return Some((length, 1));
         }
         let (mut at, mut lines) = (0, 1);
@@ -69,22 +71,22 @@ impl Record {
                 at += length + 2;
             }
             let rest = &input[at..];
-            let length =
-                rest.iter().position(|byte| *byte == delimiter || matches!(byte, b'\n' | b'\r')).unwrap_or(rest.len());
+            let divides = |at: usize| rest[at] == delimiter[0] && rest[at..].starts_with(delimiter);
+            let length = (0..rest.len()).find(|at| divides(*at) || matches!(rest[*at], b'\n' | b'\r')).unwrap_or(rest.len());
             if quoted {
                 self.misquoted |= !rest[..length].trim_ascii().is_empty();
             } else {
                 self.text.extend_from_slice(&rest[..length]);
             }
             self.fields.push((start..self.text.len(), quoted));
-            self.text.push(delimiter);
+            self.text.push(b'\n');
             at += length;
             match rest[length..] {
                 [] | [b'\r'] if !is_all => return None,
                 [] => return Some((at, lines)),
                 [b'\r', b'\n', ..] => return Some((at + 2, lines)),
                 [b'\r' | b'\n', ..] => return Some((at + 1, lines)),
-                _ => at += 1,
+                _ => at += delimiter.len(),
             }
         }
     }
@@ -184,8 +186,8 @@ mod tests {
             crate::csv::write_rows(&table, &batch.finish().unwrap(), b',', &mut text);
 
             let mut record = Record::default();
-            assert!((0..text.len()).all(|length| record.scan(&text[..length], b',', false).is_none()), "{row:?}");
-            assert_eq!(record.read(&mut Input::new(&text[..], Mark::default()), b',').unwrap(), Some(&text[..]));
+            assert!((0..text.len()).all(|length| record.scan(&text[..length], b",", false).is_none()), "{row:?}");
+            assert_eq!(record.read(&mut Input::new(&text[..], Mark::default()), b",").unwrap(), Some(&text[..]));
             let expected = row.iter().map(|value| value.as_deref().map_or(Raw::Null, Raw::Untyped));
             assert!(!record.is_blank() && record.values(2).unwrap().eq(expected), "{row:?}");
         }

@@ -83,13 +83,14 @@ impl Batch {
         let is_redeclared = |field: &arrow_schema::FieldRef| {
             definer.declared(table.name(), field.name()).is_some_and(|declared| !is_as_declared(field, &declared))
         };
+        let zone = definer.options.time_zone.as_deref().map(weir_sdk::zone::Zone::parse).transpose()?;
         let mut parts = table.columns()[own.len()..].iter().zip(&definer.parts);
         Ok(Self {
             is_outdated: own.iter().any(is_redeclared)
                 || parts.any(|(field, (part, _))| field.data_type() != part.data_type()),
             short_integers: (0..own.len()).filter(|index| may_become_float(&own[*index])).collect(),
             indices: own.iter().map(|field| field.name().clone()).zip(0..).collect(),
-            parsers: own.iter().map(|field| ValueParser::new(field)).collect(),
+            parsers: own.iter().map(|field| ValueParser::new(field).with_zone(zone.clone())).collect(),
             codings: own.iter().map(coding).collect(),
             fitted: Vec::new(),
             rows: BatchBuilder::new(&table, 0)?,

@@ -11,13 +11,13 @@ use serde_json::{Map, Value};
 use weir_formats::mysql_type::Kind;
 use weir_sdk::cell::Cell;
 use weir_sdk::queue::Message;
+use weir_sdk::zone::{Fold, Zone};
 use weir_sdk::value::Raw;
 use weir_sdk::{ColumnMetadata, Operation, Result, TableName};
 
 use super::definition::Definer;
 use super::record::{Content, Members, Parser, Recent, Record, Stated, Text, as_text, envelope, members};
 use crate::connect::Coding;
-use crate::local_time::Zone;
 use crate::mysql_column::length;
 
 #[derive(Deserialize)]
@@ -112,7 +112,7 @@ fn read_types(text: &str) -> Result<Types, String> {
 
 impl Canal {
     pub fn new(definer: &Definer) -> Result<Self> {
-        Ok(Self { zone: Zone::named(definer.options.time_zone.as_deref())?, types: Recent::default() })
+        Ok(Self { zone: Zone::or_utc(definer.options.time_zone.as_deref())?, types: Recent::default() })
     }
 
     /// The value's usual text.
@@ -126,7 +126,10 @@ impl Canal {
             }
             (Kind::Enum(_) | Kind::Set(_), Err(_)) => Some(text.to_owned()),
             (Kind::Timestamp(_), _) if text.starts_with("0000-00-00") => Some(text.to_owned()),
-            (Kind::Timestamp(_), _) => self.zone.instant(text),
+            (Kind::Timestamp(_), _) => {
+                let instant = self.zone.to_instant(weir_sdk::cell::Cell::Text(text), Fold::Earlier).ok();
+                instant.filter(|instant| !self.zone.is_ambiguous(*instant)).map(|instant| instant.to_text())
+            }
             _ => text
                 .chars()
                 .map(|c| u8::try_from(c).ok())

@@ -48,7 +48,7 @@ pub struct ReadOptions {
     pub max_message_size: Option<Size>,
     /// In "debezium-json" without a schema: how the columns are spelled that `types` declares decimal.
     pub decimals: Option<Decimals>,
-    /// In "canal-json": the zone of TIMESTAMP values. The default is UTC.
+    /// The zone of instants that are written without one, as Canal's TIMESTAMP values are. The default is the job's.
     pub time_zone: Option<String>,
     /// In "csv": one character, or "tab". The default is a comma.
     pub delimiter: Option<String>,

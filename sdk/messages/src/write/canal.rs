@@ -4,12 +4,12 @@ use std::io::Write;
 
 use serde_json::{Map, Value};
 use weir_formats::mysql_type::Kind;
+use weir_sdk::zone::Zone;
 use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::text::write_json_string;
 use weir_sdk::{Operation, Result, Table};
 
 use super::{Change, Labels, Style, WriteOptions, Written, differs, json_text};
-use crate::local_time::Zone;
 use crate::mysql_column::mysql_type;
 
 pub struct Canal {
@@ -55,7 +55,7 @@ fn sql_type(spelled: &str) -> i32 {
 }
 
 impl Canal {
-    pub fn new(table: &Table, options: &WriteOptions) -> Result<Self> {
+    pub fn new(table: &Table, options: &WriteOptions, context: &weir_sdk::Context) -> Result<Self> {
         let types: Vec<_> = table.columns().iter().map(|field| mysql_type(field)).collect();
         let by_name = |value: fn(&str) -> Value| {
             Value::from(Map::from_iter(
@@ -67,7 +67,7 @@ impl Canal {
             columns: Labels::all(table),
             key: Labels::new(table, table.key_indices()),
             kinds: types.iter().map(|spelled| Kind::parse(spelled)).collect(),
-            zone: Zone::named(options.time_zone.as_deref())?,
+            zone: Zone::or_utc(options.time_zone.as_deref().or(context.time_zone.as_deref()))?,
             database: json_text(&table.name().database),
             table: json_text(&table.name().table),
             mysql_types: by_name(|spelled| spelled.into()),
@@ -93,7 +93,8 @@ impl Canal {
             (Cell::Bytes(bytes), _) => bytes.iter().map(|byte| char::from(*byte)).collect(),
             (Cell::Int(0), Some(Kind::Year)) => "0000".to_owned(),
             (Cell::Bool(value), _) => u8::from(value).to_string(),
-            _ => self.zone.localize(cell).to_text(),
+            Cell::Timestamp(..) => self.zone.to_clock(cell).to_text(),
+            _ => cell.to_text(),
         };
         write_json_string(&text, out);
         Some(())

@@ -222,8 +222,11 @@ impl source::Planner for Planner {
         splits.extend(self.new_splits()?);
         splits.extend(self.state.parked.extract_if(.., |split| self.options.takes(&split.topic)));
         let group = (!self.decoder.is_fixed()).then(String::new);
-        let info = SplitInfo { endless: true, all_tables: true, acknowledges: true, group, table: None };
-        plan.splits.extend(splits.into_iter().map(|split| (split, info.clone())));
+        let info = SplitInfo { endless: true, all_tables: true, acknowledges: true, group, ..SplitInfo::default() };
+        for split in splits {
+            let partition = Some(format!("{}:{}", split.topic, split.number));
+            plan.splits.push((split, SplitInfo { partition, ..info.clone() }));
+        }
         plan.info.position = is_first.then(|| format!("{} partitions", self.state.partitions.values().sum::<u32>()));
         Ok(plan)
     }

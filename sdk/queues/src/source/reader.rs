@@ -6,11 +6,12 @@ use weir_messages::read::{Backlog, Decoded, Decoder, Truncation, place, spelled}
 use weir_sdk::arrow_schema::TimeUnit;
 use weir_sdk::cell::Cell;
 use weir_sdk::queue::{Client, Message, Place, Position, Run};
-use weir_sdk::source::{self, Budget, Output, Progress};
+use weir_sdk::source::{self, Budget, Output, PollInfo, Progress};
 use weir_sdk::{ChangeKind, Context, Error, Result, Table, TableName, system};
 
 use super::Split;
 use super::config::{Options, Truncates};
+use super::drain::Drain;
 use super::tombstones::Watch;
 use crate::is_pulsar;
 
@@ -38,6 +39,8 @@ struct Held {
     awaits: Option<String>,
     is_followed: bool,
     tombstones: Option<Watch>,
+    assigned_at: i64,
+    drain: Drain,
 }
 
 struct Waiting {
@@ -53,6 +56,7 @@ pub struct Reader {
     decoder: Decoder,
     has_ledgers: bool,
     until_caught_up: bool,
+    has_watermarks: bool,
     held: BTreeMap<u64, Held>,
     waiting: VecDeque<Waiting>,
     received_at: i64,
@@ -83,6 +87,7 @@ impl source::Reader for Reader {
             decoder,
             has_ledgers,
             until_caught_up: context.until_caught_up,
+            has_watermarks: context.has_watermarks,
             held,
             waiting,
             received_at: 0,
@@ -100,7 +105,7 @@ impl source::Reader for Reader {
                 self.decoder.adopt(table)?;
             }
         }
-        let is_followed = self.options.takes(&split.topic);
+        let (is_followed, assigned_at) = (self.options.takes(&split.topic), system::now());
         let end = match () {
             () if !is_followed => Some(split.next),
             () if self.until_caught_up => self.client.locate(&split.partition(), Place::End)?,
@@ -119,12 +124,17 @@ impl source::Reader for Reader {
         self.applied.extend(split.truncated.clone());
         self.passed.extend(split.began_after.clone());
         self.beginnings.extend(split.began_at.map(|time| ((split.topic.clone(), split.number), time)));
-        self.held.insert(id, Held { split, end, awaits: None, is_followed, tombstones });
+        self.held.insert(id, Held { split, end, awaits: None, is_followed, tombstones, assigned_at, drain: Drain::default() });
         Ok(())
     }
 
     fn poll(&mut self, budget: Budget) -> Result<Option<Output<Split>>> {
+        let (looks, count) = (self.has_watermarks && !self.until_caught_up, self.held.len());
         for (id, held) in &mut self.held {
+            if looks && let Some(time) = held.drain.advance(&self.client, &held.split, count)? {
+                let info = PollInfo { drained_at: Some(time), ..PollInfo::default() };
+                return Ok(Some(Output { info, ..Output::new(*id, Progress::At(held.split.clone())) }));
+            }
             if let Some(watch) = &mut held.tombstones
                 && watch.advance(&self.client, &mut held.split)?
             {
@@ -141,7 +151,13 @@ impl source::Reader for Reader {
         let has_ended = |held: &Held| is_stuck || held.end.is_some_and(|end| held.split.next >= end);
         if let Some(id) = self.held.iter().find(|(_, held)| has_ended(held)).map(|(id, _)| *id) {
             self.leave(id)?;
-            return Ok(self.held.remove(&id).map(|held| Output::new(id, Progress::Finished(held.split))));
+            let finished = |held: Held| {
+                // A topic that has left the job never has rows again.
+                let drained_at = if self.options.takes(&held.split.topic) { held.assigned_at } else { i64::MAX };
+                let info = PollInfo { drained_at: Some(drained_at), ..PollInfo::default() };
+                Output { info, ..Output::new(id, Progress::Finished(held.split)) }
+            };
+            return Ok(self.held.remove(&id).map(finished));
         }
         if self.waiting.is_empty() {
             for run in self.client.receive(budget.rows, budget.bytes, budget.wait)? {

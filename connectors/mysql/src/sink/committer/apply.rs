@@ -10,7 +10,7 @@ use crate::session::{DENIED, pack, quote, quote_all, quote_table};
 use crate::sink::config::Options;
 use crate::sink::create::{Clause, Design};
 use crate::sink::landing::{Landing, match_columns};
-use crate::sink::refusal;
+use crate::sink::{LENIENT_MODE, refusal};
 
 const CHECK_NAME_TAKEN: u16 = 3822;
 /// So that no transaction grows large enough to hold up the target's replicas.
@@ -44,7 +44,7 @@ impl Committer {
     }
 
     pub(super) fn define(&self, target: &Target<Options>, landing: &Landing) -> Result<()> {
-        let (table, design) = (&target.table, Design::new(&target.table, target.shared, self.server.is_mariadb));
+        let (table, design) = (&target.table, Design::new(&target.table, target.shared, &self.server));
         if landing.creates && landing.alteration.is_none() && self.engine(&landing.table)?.is_none() {
             self.create_database(&landing.table.database, design.origin.database_collation.as_deref())?;
             match self.try_ddl(&design.create_table(&landing.table, true)) {
@@ -94,7 +94,7 @@ impl Committer {
 
     fn add_indexes(&self, target: &Target<Options>, landing: &Landing) -> Result<()> {
         let shape = self.shape(&landing.table)?;
-        let design = Design::new(&target.table, target.shared, self.server.is_mariadb);
+        let design = Design::new(&target.table, target.shared, &self.server);
         for statement in design.add_indexes(&shape).into_iter().filter(|_| landing.creates) {
             system::debug(format_args!("building the indexes of {}", landing.table));
             self.session.execute(&statement, &[]).map_err(refusal::without_values)?;
@@ -117,9 +117,11 @@ impl Committer {
                 updates.join(", ")
             ),
         };
-        self.session.run("BEGIN")?;
+        // In a mode that checks dates, the server copies a TIMESTAMP by way of its clock time.
+        self.session.run("SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'; BEGIN")?;
         self.fence.check(&self.session)?;
-        self.session.execute(&statement, &[]).map_err(refusal::without_values)?;
-        Ok(self.session.run(&format!("DELETE FROM {staging}; COMMIT; DROP TABLE {staging}")).map(drop)?)
+        self.locally(|| self.session.execute(&statement, &[]).map_err(refusal::without_values))?;
+        let usual = format!("SET SESSION sql_mode = 'STRICT_ALL_TABLES,{LENIENT_MODE}'");
+        Ok(self.session.run(&format!("DELETE FROM {staging}; COMMIT; DROP TABLE {staging}; {usual}")).map(drop)?)
     }
 }

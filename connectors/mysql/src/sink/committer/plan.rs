@@ -35,12 +35,12 @@ impl Committer {
                     return self.plan_first(target, &landing.table, None);
                 };
                 table.column_names().try_for_each(check_name)?;
-                let (is_mariadb, is_mirror) = (self.server.is_mariadb, landing.creates && !target.shared);
+                let is_mirror = landing.creates && !target.shared;
                 let mut evolution = Evolution {
                     target,
                     previous: &previous,
                     shape: &shape,
-                    is_mariadb,
+                    server: &self.server,
                     is_mirror,
                     clauses: Vec::new(),
                     findings: Vec::new(),
@@ -91,7 +91,7 @@ impl Committer {
         name: &TableName,
         existing: Option<Shape>,
     ) -> Result<TablePlan> {
-        let (table, design) = (&target.table, Design::new(&target.table, target.shared, self.server.is_mariadb));
+        let (table, design) = (&target.table, Design::new(&target.table, target.shared, &self.server));
         [name.database.as_str(), &name.table].into_iter().chain(table.column_names()).try_for_each(check_name)?;
         let mut names = HashSet::new();
         if let Some(twin) = table.column_names().find(|name| !names.insert(name.to_lowercase())) {

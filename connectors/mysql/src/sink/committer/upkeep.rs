@@ -42,7 +42,7 @@ impl Committer {
     }
 
     pub(super) fn follow_storage(&self, target: &Target<Options>, landing: &Landing, shape: &Shape) -> Result<()> {
-        let design = Design::new(&target.table, target.shared, self.server.is_mariadb);
+        let design = Design::new(&target.table, target.shared, &self.server);
         let alter = |clause: &str| format!("ALTER TABLE {} {clause}", quote_table(&landing.table));
         let is_encrypted = |shape: &Shape| shape.options.iter().any(|option| option == ENCRYPTED);
         if landing.creates && is_encrypted(&design.origin) && !is_encrypted(shape) {

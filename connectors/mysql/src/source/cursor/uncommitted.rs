@@ -25,7 +25,7 @@ pub fn writers(session: &Session) -> Result<Writers> {
     let token = format!("weir{:016x}", system::random());
     let sql = format!(
         "SELECT trx_query LIKE '%{token}%', trx_rows_modified + trx_lock_structs > 0 AND trx_is_read_only = 0, \
-         TIMESTAMPDIFF(SECOND, trx_started, CONVERT_TZ(NOW(), '+00:00', 'SYSTEM')) \
+         TIMESTAMPDIFF(SECOND, trx_started, CONVERT_TZ(UTC_TIMESTAMP(), '+00:00', 'SYSTEM')) \
          FROM information_schema.INNODB_TRX"
     );
     session.run("START TRANSACTION WITH CONSISTENT SNAPSHOT")?;
@@ -55,12 +55,11 @@ impl Cursor {
     fn list(&self, session: &Session, scan: &Scan, low: i128, high: i128) -> Result<Vec<(Option<i128>, Option<i128>)>> {
         let key = scan.reading.order.iter().flat_map(|order| &order.parts);
         let key = String::from_iter(key.map(|part| format!(", CAST({} AS BINARY)", quote(&part.column))));
-        let (column, relation) = (quote(&self.column.name), &scan.relation);
-        let (low, high) = (self.literal(low), self.literal(high));
+        let (value, relation) = (self.value(), &scan.relation);
+        let (above, under) = (self.compare(">=", low), self.compare("<=", high));
         session.query(
             &format!(
-                "SELECT {column}, CRC32(CONCAT_WS(',', ''{key})) FROM {relation} WHERE {column} BETWEEN {low} AND {high} \
-                 LIMIT {}",
+                "SELECT {value}, CRC32(CONCAT_WS(',', ''{key})) FROM {relation} WHERE {above} AND {under} LIMIT {}",
                 MOST_ROWS + 1
             ),
             &[],

@@ -113,6 +113,7 @@ impl Follower {
         context: &Context,
     ) -> Result<Self> {
         let (session, definer) = (open_session(context)?, options.definer());
+        options.find_zone(&session)?;
         let tables = tables.into_iter().filter(|table| definer.takes(table.name()));
         let captured = tables
             .map(|table| Ok((table.name().clone(), Captured::new(table.clone(), definer.zero_dates(table.name()))?)));
@@ -126,7 +127,7 @@ impl Follower {
             side_effects: None,
             log: LogConnection::open(&mut stream, options.server_id.map(|id| id.wrapping_add(share)))?,
             collations: Collations::read(&session)?,
-            converter: Converter { session, charsets: HashMap::new() },
+            converter: Converter { session, charsets: HashMap::new(), time_zone: None },
             mapped: HashMap::new(),
             transaction: None,
             snapshots_passed: 0,

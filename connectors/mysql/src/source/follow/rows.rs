@@ -14,16 +14,33 @@ use crate::binlog::table_map::{Layout, TableMap};
 use crate::binlog::{Bytes, address, has_bit, malformed, value};
 use crate::catalog::{History, Shape};
 use crate::column::Kind;
-use crate::ddl::Collations;
+use crate::ddl::{Collations, InUtc};
 use crate::session::Session;
 use crate::source::config::ZeroDates;
 use crate::source::decode::{Decoder, Refusal, as_json, unreadable};
 use crate::source::definition::shape_of;
+use crate::source::instants::Instants;
+use crate::zone;
 
-/// Turns text into UTF-8, with the server's help.
+/// Turns text into UTF-8, and a statement's times into UTC, with the server's help.
 pub struct Converter {
     pub session: Session,
     pub charsets: HashMap<String, Charset>,
+    /// Of the statement that is being read. The log has none for one that makes no use of it.
+    pub time_zone: Option<String>,
+}
+
+impl InUtc for Converter {
+    fn literal(&self, sql: &str) -> Result<String> {
+        let own = || Ok::<_, Error>(self.session.show("SELECT @@GLOBAL.time_zone")?.concat().concat());
+        let name = self.time_zone.clone().map_or_else(own, Ok)?;
+        let utc = Instants::Stored.value(&format!("CAST({sql} AS DATETIME(6))"));
+        let asked = format!("SELECT CAST(CAST({utc} AS DATETIME(6)) AS CHAR)");
+        match zone::within(&self.session, Some(&name), || Ok(self.session.select_one(&asked, &[])?))? {
+            Some(text) if text.contains('.') => Ok(format!("'{}'", text.trim_end_matches('0').trim_end_matches('.'))),
+            _ => Ok(sql.to_owned()),
+        }
+    }
 }
 
 impl Converter {

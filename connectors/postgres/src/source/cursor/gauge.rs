@@ -106,16 +106,19 @@ impl Measuring<'_> {
 
     fn survey_times(&mut self) -> Result<Survey> {
         // A time in the future must not lift the floor over the rows that are still to come. One without a zone may be
-        // in UTC or in the zone that sessions begin with.
+        // in UTC, in the job's zone, or in the one that sessions begin with.
         let (column, is_instant) = (quote(&self.cursor.name), self.is_of_type("timestamptz"));
         let present = format!(
-            "CASE WHEN {is_instant} THEN localtimestamp ELSE greatest(localtimestamp, now() AT TIME ZONE {ZONE}) END \
-             + interval '1 second'"
+            "CASE WHEN {is_instant} THEN localtimestamp ELSE \
+             greatest(localtimestamp, now() AT TIME ZONE 'UTC', now() AT TIME ZONE {ZONE}) END + interval '1 second'"
         );
         let top = self.extreme("max", &format!("{column} < 'infinity'"))?;
         let high = self.extreme("max", &format!("{column} <= {present}"))?;
-        let local = |hours: i32| format!("((now() + interval '{hours} hours') AT TIME ZONE {ZONE})");
-        let shortfall = format!("interval '4 hours' - ({} - {})", local(2), local(-2));
+        let shortfall = |zone: &str| {
+            let local = |hours: i32| format!("((now() + interval '{hours} hours') AT TIME ZONE {zone})");
+            format!("interval '4 hours' - ({} - {})", local(2), local(-2))
+        };
+        let shortfall = format!("greatest({}, {})", shortfall(ZONE), shortfall("current_setting('TimeZone')"));
         let sql = format!("SELECT (extract(epoch FROM {shortfall}) * 1000000)::bigint WHERE NOT {is_instant}");
         let [set_back] = self.numbers(&sql)?;
         Ok(Survey { top, floor: high.map(|high| high - set_back.unwrap_or(0).max(0)), ..Survey::default() })

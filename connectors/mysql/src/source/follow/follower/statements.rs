@@ -91,6 +91,7 @@ impl Follower {
                 sql_mode,
                 is_mariadb: self.log.is_mariadb,
                 lowers_names: self.log.lowers_names,
+                in_utc: &self.converter,
             },
             captured: &mut self.captured,
             stream: &mut self.stream,
@@ -105,6 +106,7 @@ impl Follower {
             return self.check_write(write, query).map(|()| Vec::new());
         }
         self.side_effects = None;
+        self.converter.time_zone.clone_from(&query.time_zone);
         let mut tracker = self.tracker(query.sql_mode);
         tracker.apply(statement, &query.database)?;
         let changes = tracker.changes;
