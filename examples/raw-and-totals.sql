@@ -8,7 +8,7 @@ CREATE TABLE orders (id BIGINT, region STRING, amount DECIMAL(12, 2), message BY
   'raw_column' = 'message'
 );
 
-CREATE TABLE lake WITH ('connector' = 'iceberg', 'url' = 'out/lake');
+CREATE TABLE lake WITH ('connector' = 'iceberg', 'url' = 'out/lake', 'table' = 'orders');
 
 CREATE TABLE totals (region STRING, orders BIGINT, amount DECIMAL(22, 2), PRIMARY KEY (region) NOT ENFORCED) WITH (
   'connector' = 'mysql',

@@ -22,7 +22,7 @@ use std::path::PathBuf;
 use weir_contract::{Error, Result};
 use weir_engine::job::{Job, JobFile, read_text};
 use weir_engine::sandbox::Sandbox;
-use weir_import::Dialect;
+use weir_import::{Dialect, Imported};
 
 use crate::bundled;
 use crate::terminal::say;
@@ -74,14 +74,14 @@ impl JobFileArguments {
         self.dialect.is_some() || weir_import::is_foreign(&self.job)
     }
 
-    /// As TOML. Its notes go to stderr.
-    fn imported(&self, variables: &BTreeMap<String, String>) -> Result<String> {
+    /// Its notes go to stderr.
+    fn imported(&self, variables: &BTreeMap<String, String>) -> Result<Imported> {
         let imported = weir_import::import(&self.job, &read_text(&self.job)?, self.dialect, variables);
         let in_file = |problem| format!("{}: {problem}", self.job.display());
         let imported =
             imported.map_err(|problems| Error::config(Vec::from_iter(problems.into_iter().map(in_file)).join("\n")))?;
         imported.notes.iter().for_each(|note| say(format_args!("note: {note}")));
-        Ok(imported.toml)
+        Ok(imported)
     }
 }
 
@@ -96,13 +96,25 @@ impl JobArguments {
     fn read(&self) -> Result<JobFile> {
         let (path, variables, run_id) = (&self.file.job, self.variables()?, self.run_id.as_deref());
         let job = if self.file.is_foreign() {
-            let label = format!("{} (as `host import` prints it)", path.display());
-            JobFile::parse(path, &label, &self.file.imported(&variables)?, &variables, run_id)?
+            self.read_foreign(&variables)?
         } else {
             JobFile::read(path, &variables, run_id)?
         };
         crate::log::name_job(&job.name, run_id);
         Ok(job)
+    }
+
+    /// Each set of parameters has a checkpoint of its own, unless the job has an unfinished one without that.
+    fn read_foreign(&self, variables: &BTreeMap<String, String>) -> Result<JobFile> {
+        let Imported { toml, parameterised, advice, .. } = self.file.imported(variables)?;
+        crate::log::advise(advice);
+        let parse = |run_id: Option<&str>| JobFile::parse(&self.file.job, &toml, false, variables, run_id);
+        let job = parse(self.run_id.as_deref())?;
+        let Some(settings) = parameterised.filter(|_| self.run_id.is_none()) else { return Ok(job) };
+        if weir_engine::workers::overview(&job.places)?.is_some_and(|state| state.has_begun() && !state.complete) {
+            return Ok(job);
+        }
+        parse(Some(&weir_engine::sha256(settings.as_bytes())[..12]))
     }
 
     fn load(&self) -> Result<Job> {

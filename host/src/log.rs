@@ -29,6 +29,7 @@ pub const POD_VARIABLES: [(&str, &str); 3] =
 
 static FORMAT: OnceLock<Format> = OnceLock::new();
 static RECENT: Mutex<VecDeque<Line>> = Mutex::new(VecDeque::new());
+static ADVICE: OnceLock<&str> = OnceLock::new();
 static SUBJECT: Mutex<Subject> = Mutex::new(Subject { job: None, run_id: None, worker: 0, control: None });
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -154,10 +155,16 @@ pub fn recent() -> Vec<Line> {
     RECENT.lock().iter().cloned().collect()
 }
 
+/// For a job of another tool, whose user must find the keys that a message names.
+pub fn advise(advice: &'static str) {
+    ADVICE.get_or_init(|| advice);
+}
+
 /// Says why the command ends.
 pub fn fatal(message: &str) {
     if is_json() {
         return tracing::error!("{message}");
     }
     message.lines().for_each(|line| say(format_args!("error: {line}")));
+    ADVICE.get().iter().filter(|advice| !advice.is_empty()).for_each(|advice| say(format_args!("note: {advice}")));
 }

@@ -54,6 +54,7 @@ pub mod columns;
 mod compare;
 mod connector;
 pub mod console;
+pub mod date_pattern;
 mod host;
 pub mod http;
 mod keys;

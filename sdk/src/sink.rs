@@ -57,7 +57,7 @@ use std::marker::PhantomData;
 pub(crate) use exports::{Openers, scan};
 pub use policy::{Existing, SchemaChanges};
 use serde::de::DeserializeOwned;
-pub use weir_contract::documents::{BatchInfo, Delivery, Distribution, PROGRESS_SLOT, TablePlan};
+pub use weir_contract::documents::{BatchInfo, Delivery, Distribution, PROGRESS_SLOT, PlannedFiles, TablePlan};
 
 use crate::source::ScanInfo;
 use crate::stored::{load, store};

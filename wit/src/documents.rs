@@ -427,12 +427,35 @@ pub struct TablePlan {
     pub state_version: Option<u32>,
     /// The writer gets each batch's marks.
     pub takes_marks: bool,
+    /// The target keeps no record of what it has taken, so an interrupted run can't go on.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub forgets_progress: bool,
+    /// The target's own name for each column, where they are paired by position. The SDK gives a sink the table so.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub column_names: Vec<String>,
+    /// The files that the sink makes, which no source of the job may read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Option<PlannedFiles>,
     /// Each column's type in the target, for `host check`. The host does not store these.
     pub column_types: Vec<String>,
     /// What the user should know of this decision. The host does not store these.
     pub findings: Vec<Finding>,
     /// Whatever else the sink must remember of its decision.
     pub state: Value,
+}
+
+/// Where a table's files lie, and how they are named.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PlannedFiles {
+    /// Under the stage's URL.
+    pub folder: String,
+    /// Each name begins so.
+    pub prefix: String,
+    /// None if the files keep the names that they have.
+    pub extension: Option<String>,
+    /// The files that are there under such a beginning get deleted.
+    pub overwrites: bool,
 }
 
 /// What a sink is told of a table beside its definition.

@@ -160,6 +160,18 @@ impl Table {
         Self { info, schema: Arc::new(Schema::new(fields)) }.validated()
     }
 
+    /// The table with these names for its columns, by position.
+    pub fn with_column_names(&self, names: &[String]) -> Result<Self> {
+        let (own, given) = (self.columns().len(), names.len());
+        if own != given {
+            let name = self.name();
+            return Err(Error::config(format!("columns are paired by position, but {name} has {own} and its target {given}")));
+        }
+        let key = self.key_indices().into_iter().map(|index| names[index].clone()).collect();
+        let columns = self.columns().iter().zip(names).map(|(field, name)| Field::clone(field).with_name(name));
+        Self::new(TableInfo { key, ..self.info.clone() }, columns)
+    }
+
     /// Short for `info.name`.
     pub fn name(&self) -> &TableName {
         &self.info.name

@@ -51,6 +51,21 @@ pub fn short_hash(text: &str) -> String {
 /// A row of a small result, as text. NULL is empty.
 pub type Row = Vec<String>;
 
+#[derive(Clone, Default, serde::Deserialize, schemars::JsonSchema)]
+pub struct UsersSettings {
+    /// SET statements that each session runs first. Weir's own sql_mode, character set and time zone outrank them.
+    #[serde(default)]
+    #[schemars(extend("x-sink-wide" = true))]
+    session_sql: Vec<String>,
+}
+
+impl UsersSettings {
+    pub fn check(&self) -> Result<()> {
+        let is_setting = |sql: &String| sql.split_whitespace().next().is_some_and(|word| word.eq_ignore_ascii_case("set"));
+        self.session_sql.iter().all(is_setting).then_some(()).ok_or_else(|| Error::config("session_sql takes only SET statements"))
+    }
+}
+
 pub struct Session(Connection);
 
 impl Deref for Session {
@@ -64,6 +79,18 @@ impl Deref for Session {
 impl Session {
     pub fn open(further_settings: &str) -> Result<Self> {
         Self::open_at(MAIN_ENDPOINT, further_settings)
+    }
+
+    /// With the stage's `session_sql`.
+    pub fn open_for(context: &Context, further_settings: &str) -> Result<Self> {
+        let users: UsersSettings = serde::Deserialize::deserialize(&context.options).unwrap_or_default();
+        users.check()?;
+        let connection = Connection::open_at(MAIN_ENDPOINT)?;
+        for (statement, number) in users.session_sql.iter().zip(1..) {
+            connection.execute(statement, &[]).map_err(|failure| failure.error.within(format!("session_sql, statement {number}")))?;
+        }
+        connection.run(&format!("{SETTINGS}; {further_settings}"))?;
+        Ok(Self(connection))
     }
 
     pub fn attach(name: &str) -> Result<Self> {

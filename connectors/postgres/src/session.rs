@@ -92,16 +92,17 @@ pub fn check_column_name(name: &str) -> Result<()> {
 }
 
 impl Session {
-    pub fn open(context: &Context, security: Security, name: &str, purpose: Purpose) -> Result<Self> {
+    pub fn open(context: &Context, security: Security, search_path: Option<&str>, name: &str, purpose: Purpose) -> Result<Self> {
         let mut wire = log_in(context, security, name)?;
         wire.watch = Some(Watch::new(context, security, wire.process));
         let mut session = Self::on(wire);
         let time_zone = crate::zone::setting(&mut session, context)?;
+        let chosen = [("TimeZone", time_zone.as_deref()), ("search_path", search_path)];
         // A pooler gives its clients ids of its own.
-        let (own, lasting) = (session.wire.process, settings::statement(purpose, time_zone.as_deref(), false));
+        let (own, lasting) = (session.wire.process, settings::statement(purpose, &chosen, false));
         let sql = format!("SELECT CASE WHEN pg_backend_pid() = {own} THEN NOT EXISTS ({lasting}) END");
         let is_direct = session.select_one(&sql, &[])?.as_deref() == Some("t");
-        session.local_settings = (!is_direct).then(|| settings::statement(purpose, time_zone.as_deref(), true));
+        session.local_settings = (!is_direct).then(|| settings::statement(purpose, &chosen, true));
         Ok(session)
     }
 

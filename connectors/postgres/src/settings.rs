@@ -24,10 +24,10 @@ pub enum Purpose {
 }
 
 /// One statement that gives no row. If `is_local`, the settings end with the transaction.
-pub fn statement(purpose: Purpose, time_zone: Option<&str>, is_local: bool) -> String {
+pub fn statement(purpose: Purpose, chosen: &[(&str, Option<&str>)], is_local: bool) -> String {
     let set = |name: &str, value: &str| format!("set_config({}, {}, {is_local})", literal(name), literal(value));
     let mut calls = Vec::from_iter(SETTINGS.iter().map(|(name, value)| set(name, value)));
-    calls.extend(time_zone.map(|name| set("TimeZone", name)));
+    calls.extend(chosen.iter().filter_map(|(name, value)| Some(set(name, (*value)?))));
     calls.push(set("default_transaction_isolation", "read committed"));
     let limit = set("transaction_timeout", "0");
     calls.push(format!("CASE WHEN current_setting('transaction_timeout', true) <> '0' THEN {limit} END"));

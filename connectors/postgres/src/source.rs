@@ -46,5 +46,5 @@ pub struct Split {
 impl Stored for Split {}
 
 fn open_session(options: &config::Options, context: &Context) -> Result<Session> {
-    Session::open(context, options.security, "weir", Purpose::Reading)
+    Session::open(context, options.security, options.search_path.as_deref(), "weir", Purpose::Reading)
 }

@@ -60,43 +60,6 @@ pub fn shorthand(name: &str, arguments: usize) -> Option<&'static str> {
     })
 }
 
-/// Turns a pattern of Java's, such as yyyy-MM-dd, into strftime's. One with a % is strftime's already.
-pub fn java_pattern(pattern: &str) -> Result<String, String> {
-    if pattern.contains('%') {
-        return Ok(pattern.to_owned());
-    }
-    let (mut out, mut is_quoted) = (String::new(), false);
-    for run in Vec::from_iter(pattern.chars()).chunk_by(|a, b| a == b) {
-        let text = String::from_iter(run);
-        out += match text.as_str() {
-            _ if run[0] == '\'' => {
-                is_quoted ^= run.len() % 2 == 1;
-                &text[..run.len() / 2]
-            }
-            _ if is_quoted || !run[0].is_ascii_alphabetic() => &text,
-            "yyyy" | "uuuu" => "%Y",
-            "yy" => "%y",
-            "MMMM" => "%B",
-            "MMM" => "%b",
-            "MM" => "%m",
-            "M" => "%-m",
-            "dd" => "%d",
-            "d" => "%-d",
-            "HH" => "%H",
-            "H" => "%-H",
-            "hh" => "%I",
-            "mm" => "%M",
-            "ss" => "%S",
-            "SSS" => "%3f",
-            "SSSSSS" => "%6f",
-            "EEEE" => "%A",
-            "EEE" | "E" => "%a",
-            "a" => "%p",
-            other => return Err(format!("Weir does not know {other} in a date pattern")),
-        };
-    }
-    Ok(out)
-}
 
 /// The part of a JSON text at a path such as $.a[0]['b c']. Numbers keep their digits.
 fn find<'a>(text: &'a str, path: &str) -> Result<Option<&'a str>> {

@@ -88,17 +88,19 @@ impl Groups {
         Ok(())
     }
 
-    /// Notes each row's time in turn, so that the batches play no part. Returns the places of the late rows.
+    /// Notes each row's time in turn, so that the batches play no part. Returns the places of the late rows, and how
+    /// far windows had closed before each row.
     fn pass_time(
         &mut self,
         window: &Window,
         columns: &[Vec<Datum>],
         passed: &mut Passed,
         inputs: Option<&Inputs>,
-    ) -> BTreeSet<usize> {
-        let (mut late, mut own) = (BTreeSet::new(), self.watermark.of_current(inputs));
+    ) -> (BTreeSet<usize>, Vec<Option<i64>>) {
+        let (mut late, mut closed, mut own) = (BTreeSet::new(), Vec::new(), self.watermark.of_current(inputs));
         let others = self.watermark.of_others(inputs, window.idle_timeout);
         for (place, (start, time)) in columns[window.column].iter().zip(&columns[columns.len() - 1]).enumerate() {
+            closed.push(self.closed_to);
             let mut reject = |cause: &str| {
                 passed.failures.push(Rejection { row: passed.rows[place], column: None, cause: cause.into() })
             };
@@ -120,7 +122,7 @@ impl Groups {
         if window.lateness.is_some() && !passed.rows.is_empty() {
             self.watermark.advance(inputs, own, system::now(), window.idle_timeout);
         }
-        late
+        (late, closed)
     }
 
     /// Every partition has come to this time.
@@ -139,39 +141,25 @@ impl Groups {
         self.check_meaning(program, aggregation)?;
         let (columns, window) =
             (passed.batch.columns().iter().map(datum::read).collect::<Result<Vec<_>>>()?, aggregation.window.as_ref());
-        let late = window.map(|window| self.pass_time(window, &columns, &mut passed, inputs)).unwrap_or_default();
+        let (late, closed) = window.map(|window| self.pass_time(window, &columns, &mut passed, inputs)).unwrap_or_default();
         let (rejected, mut touched) = (with_partners(&passed.failures, operations), BTreeSet::new());
-        let unknown = || {
-            Error::data(
-                "a row is updated or deleted that the aggregate never saw: its source must begin with a copy of the table",
-            )
-        };
         for (place, row) in
             passed.rows.iter().enumerate().filter(|(place, row)| !rejected.contains(row) && !late.contains(place))
         {
-            let start = window.and_then(|window| columns[window.column][place].integer()).unwrap_or(0) as i64;
-            let key = (start, Vec::from_iter(columns[..aggregation.width].iter().map(|column| column[place].clone())));
-            if !self.groups.contains_key(&key) {
-                let group = Group {
-                    accumulators: vec![Accumulator::default(); aggregation.functions.len()],
-                    ..Group::default()
-                };
-                Self::grow(&mut self.bytes, size(&key, &group));
-                self.groups.insert(key.clone(), group);
-            }
-            let group = self.groups.get_mut(&key).ok_or_else(unknown)?;
             let sign = if matches!(operations.get(*row), Operation::UpdateBefore | Operation::Delete) { -1 } else { 1 };
-            group.rows = Some(group.rows + sign).filter(|rows| *rows >= 0).ok_or_else(unknown)?;
-            let inputs = aggregation.functions.iter().zip(columns[aggregation.width..].chunks_exact(2));
-            for (accumulator, (function, input)) in group.accumulators.iter_mut().zip(inputs) {
-                if input[1][place].integer() == Some(1) {
-                    Self::grow(
-                        &mut self.bytes,
-                        accumulator.add(*function, &input[0][place], sign, aggregation.retracts).ok_or_else(unknown)?,
-                    );
-                }
+            let values = Vec::from_iter(columns[..aggregation.width].iter().map(|column| column[place].clone()));
+            let Some(window) = window else {
+                let key = (0, values);
+                self.count(aggregation, &key, &columns, place, sign)?;
+                touched.insert(key);
+                continue;
+            };
+            let is_open = |start: &i64| closed[place].is_none_or(|closed| window.end(*start) > closed);
+            let mut key = (0, values);
+            for start in window.starts(key.1[window.column].integer().unwrap_or(0) as i64).take_while(is_open) {
+                (key.0, key.1[window.column]) = (start, Datum::Whole(arrow::datatypes::i256::from_i128(start.into())));
+                self.count(aggregation, &key, &columns, place, sign)?;
             }
-            touched.extend(window.is_none().then_some(key));
         }
         let turns = match window {
             Some(window) => self.close(aggregation, window),
@@ -179,6 +167,30 @@ impl Groups {
         };
         let counters = BTreeMap::from_iter((!late.is_empty()).then(|| (LATE_ROWS.to_owned(), late.len() as u64)));
         Ok(Applied { rows: changes(program, aggregation, turns)?, rejections: passed.failures, counters, wants: None })
+    }
+
+    /// Adds the row at this place to a group, or takes it back.
+    fn count(&mut self, aggregation: &Aggregation, key: &Key, columns: &[Vec<Datum>], place: usize, sign: i64) -> Result<()> {
+        let unknown = || {
+            Error::data(
+                "a row is updated or deleted that the aggregate never saw: its source must begin with a copy of the table",
+            )
+        };
+        if !self.groups.contains_key(key) {
+            let group = Group { accumulators: vec![Accumulator::default(); aggregation.functions.len()], ..Group::default() };
+            Self::grow(&mut self.bytes, size(key, &group));
+            self.groups.insert(key.clone(), group);
+        }
+        let group = self.groups.get_mut(key).ok_or_else(unknown)?;
+        group.rows = Some(group.rows + sign).filter(|rows| *rows >= 0).ok_or_else(unknown)?;
+        let inputs = aggregation.functions.iter().zip(columns[aggregation.width..].chunks_exact(2));
+        for (accumulator, (function, input)) in group.accumulators.iter_mut().zip(inputs) {
+            if input[1][place].integer() == Some(1) {
+                let added = accumulator.add(*function, &input[0][place], sign, aggregation.retracts);
+                Self::grow(&mut self.bytes, added.ok_or_else(unknown)?);
+            }
+        }
+        Ok(())
     }
 
     fn turn(&mut self, aggregation: &Aggregation, key: Key, closes: bool) -> Option<Turn> {

@@ -5,6 +5,7 @@ mod catalog;
 mod datum;
 mod functions;
 mod groups;
+mod hop;
 mod join;
 mod plan;
 mod rowwise;

@@ -29,7 +29,9 @@ pub struct Window {
     /// Which of the group's columns is its start.
     pub column: usize,
     /// In microseconds, as is `lateness`.
-    pub width: i64,
+    length: i64,
+    /// From one start to the next.
+    step: i64,
     /// None if it goes by the clock.
     pub lateness: Option<i64>,
     pub idle_timeout: i64,
@@ -40,7 +42,12 @@ pub struct Window {
 
 impl Window {
     pub fn end(&self, start: i64) -> i64 {
-        times::window_end(&self.zone, start, self.width)
+        times::shifted_start(&self.zone, start, self.step, self.length)
+    }
+
+    /// The start of each window that holds the rows of this one's first step, from the last.
+    pub fn starts(&self, last: i64) -> impl Iterator<Item = i64> {
+        (0..self.length / self.step).map(move |steps| times::shifted_start(&self.zone, last, self.step, -steps * self.step))
     }
 }
 
@@ -180,7 +187,7 @@ impl Planning<'_> {
         let (column, arguments) = match (starts.next(), starts.next(), self.options.lateness) {
             (None, _, None) if !self.syntax.has_window => return Ok(None),
             (Some(only), None, _) => only,
-            _ => return Err(unsupported("a window, and `lateness`, need one TUMBLE in GROUP BY")),
+            _ => return Err(unsupported("a window, and `lateness`, need one TUMBLE or HOP in GROUP BY")),
         };
         let width = match arguments[0].as_literal() {
             Some(ScalarValue::IntervalMonthDayNano(Some(span))) if span.months == 0 => i64::from(span.days)
@@ -208,7 +215,8 @@ impl Planning<'_> {
         let is_zoned = times::is_instant(&arguments[1].get_type(input).map_err(refusal)?);
         let window = Window {
             column,
-            width,
+            length: self.syntax.hop_length.unwrap_or(width),
+            step: width,
             lateness,
             idle_timeout: idle_timeout.try_into().unwrap_or(i64::MAX),
             drops_late_rows: self.options.late_rows == Late::Drop,
@@ -331,7 +339,7 @@ impl Program {
                 "after a join, a change that is left out deletes its row: filter by _op in an earlier transform",
             ));
         } else if planning.aggregation.is_none() && (syntax.has_window || options.lateness.is_some()) {
-            return Err(unsupported("a window, and `lateness`, need one TUMBLE in GROUP BY"));
+            return Err(unsupported("a window, and `lateness`, need one TUMBLE or HOP in GROUP BY"));
         }
         planning.finish(plan.schema())?;
         let name = options.table.as_ref().map_or(table.name().clone(), |template| table.name().rename(template));

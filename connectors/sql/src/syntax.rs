@@ -15,7 +15,7 @@ use datafusion_sql::sqlparser::tokenizer::{Span, Token, Tokenizer};
 use weir_sdk::{Error, Result, Table};
 
 use crate::Lookups;
-use crate::functions::{AGGREGATES, java_pattern, shorthand};
+use crate::functions::{AGGREGATES, shorthand};
 
 pub const INPUT: &str = "input";
 /// A query may name these, and `*` leaves them out.
@@ -29,6 +29,8 @@ pub struct Syntax {
     statement: Statement,
     pub aggregates: bool,
     pub has_window: bool,
+    /// The length in microseconds of windows that overlap.
+    pub hop_length: Option<i64>,
 }
 
 pub fn refusal(place: Span, reason: impl std::fmt::Display) -> Error {
@@ -74,7 +76,7 @@ impl Syntax {
         };
         let (mut survey, mut statement) = (Survey { is_renamed, ..Survey::default() }, statement);
         VisitMut::visit(&mut statement, &mut survey).break_value().map_or(Ok(()), Err)?;
-        Ok(Self { statement, aggregates: survey.aggregates, has_window: survey.has_window })
+        Ok(Self { statement, aggregates: survey.aggregates, has_window: survey.has_window, hop_length: survey.hop_length })
     }
 
     /// The query with this table's own spelling of its columns, and the hidden ones that it names.
@@ -100,6 +102,7 @@ impl Syntax {
 struct Survey {
     aggregates: bool,
     has_window: bool,
+    hop_length: Option<i64>,
     is_renamed: bool,
     depth: usize,
 }
@@ -239,6 +242,13 @@ impl VisitorMut for Survey {
         (self.aggregates, self.has_window) =
             (self.aggregates || AGGREGATES.contains(&name.as_str()), self.has_window || name == "tumble");
         let Some(mut arguments) = arguments(function) else { return Continue(()) };
+        if ["hop", "hop_start", "hop_end"].contains(&name.as_str()) {
+            let expanded = crate::hop::template(&name, &arguments).filter(|(length, _)| self.hop_length.replace(*length).is_none_or(|known| known == *length));
+            let expanded = expanded.and_then(|(_, template)| expand(&template, &arguments));
+            *value = expanded.map_or_else(|| Break(refusal(place, crate::hop::USAGE)), Continue)?;
+            self.has_window |= name == "hop";
+            return Continue(());
+        }
         // DataFusion's concat passes over NULL, unlike MySQL's and Flink's.
         let joined =
             Vec::from_iter((1..=arguments.len()).map(|number| format!("CAST(${number} AS STRING)"))).join(" || ");
@@ -247,7 +257,7 @@ impl VisitorMut for Survey {
         if let (true, Some(Expr::Value(pattern))) = (template.contains("/* pattern */"), arguments.get_mut(1))
             && let Value::SingleQuotedString(text) = &mut pattern.value
         {
-            *text = java_pattern(text).map_or_else(|reason| Break(refusal(pattern.span, reason)), Continue)?;
+            *text = weir_sdk::date_pattern::to_strftime(text).map_or_else(|reason| Break(refusal(pattern.span, reason)), Continue)?;
         } else if template.contains("/* pattern */") {
             return Break(refusal(place, format!("the pattern of {name} must be written out")));
         }

@@ -57,13 +57,14 @@ fn period_start(zone: &Zone, instant: i64, start: i64, width: i64) -> i64 {
     if width <= HOUR { instant - (to_clock(zone, instant) - start) } else { to_instant(zone, start) }
 }
 
-pub fn window_end(zone: &Zone, start: i64, width: i64) -> i64 {
-    if width <= HOUR {
-        return start.saturating_add(width);
+/// The start that lies a multiple of `step` from this one.
+pub fn shifted_start(zone: &Zone, start: i64, step: i64, by: i64) -> i64 {
+    if step <= HOUR || by == 0 {
+        return start.saturating_add(by);
     }
     // A start that the clocks skipped has moved.
     let clock = to_clock(zone, start);
-    to_instant(zone, (clock - clock.rem_euclid(width)).saturating_add(width))
+    to_instant(zone, (clock - clock.rem_euclid(step)).saturating_add(by))
 }
 
 fn cast(value: Expr, data_type: DataType) -> Expr {
@@ -315,7 +316,7 @@ mod tests {
         let berlin = Zone::parse("Europe/Berlin").unwrap();
         let instant = |text: &str| Moment::parse(text.as_bytes()).unwrap().instant().unwrap();
         for (start, hours) in [("2024-10-27 00:00+02:00", 25), ("2024-03-31 00:00+01:00", 23), ("2024-07-01 00:00+02:00", 24)] {
-            assert_eq!(window_end(&berlin, instant(start), MICROS_PER_DAY) - instant(start), hours * HOUR);
+            assert_eq!(shifted_start(&berlin, instant(start), MICROS_PER_DAY, MICROS_PER_DAY) - instant(start), hours * HOUR);
         }
     }
 }

@@ -42,7 +42,7 @@ pub fn settings_schema() -> serde_json::Value {
 
 /// The values of a job file with its variables filled, before any key is checked or any place opened.
 pub fn values(path: &Path, text: &str, variables: &BTreeMap<String, String>) -> Result<serde_json::Value> {
-    let (_, value) = Document::parse(path, &path.display().to_string(), text, variables)?;
+    let (_, value) = Document::parse(path, text, true, variables)?;
     Ok(value)
 }
 
@@ -80,18 +80,18 @@ pub struct Job {
 impl JobFile {
     /// `variables` fill `${NAME}` before the environment does. Each `run_id` has checkpoints of its own.
     pub fn read(path: &Path, variables: &BTreeMap<String, String>, run_id: Option<&str>) -> Result<Self> {
-        Self::parse(path, &path.display().to_string(), &read_text(path)?, variables, run_id)
+        Self::parse(path, &read_text(path)?, true, variables, run_id)
     }
 
-    /// Takes TOML that stands for the file at `path`. `label` is its name in messages.
+    /// Takes TOML that stands for the file at `path`. Messages name lines if it `is_own` text.
     pub fn parse(
         path: &Path,
-        label: &str,
         text: &str,
+        is_own: bool,
         variables: &BTreeMap<String, String>,
         run_id: Option<&str>,
     ) -> Result<Self> {
-        let (mut document, mut value) = Document::parse(path, label, text, variables)?;
+        let (mut document, mut value) = Document::parse(path, text, is_own, variables)?;
         let root = Key::default();
         let is_list = ["source", "transform", "sink", "lookup"].map(|role| value[role].is_array());
         schema::check(&mut document, &root, &mut value, &settings_schema());

@@ -41,6 +41,8 @@ pub struct Source {
     pub has_more: bool,
     pub has_changes: bool,
     pub is_endless: bool,
+    /// The stage may give several tables, which the job takes as one.
+    pub is_merged: bool,
     /// Its changes are to be written as ChunJun's events, with these `images`.
     pub events: Option<&'static str>,
 }
@@ -65,8 +67,6 @@ pub struct Sink {
     pub key: Vec<String>,
     /// The name that the rows' table must have, where the stage has no option for it.
     pub table: Option<String>,
-    /// The pattern in which dates and times are to be written.
-    pub date_pattern: Option<String>,
 }
 
 #[derive(Default)]
@@ -77,6 +77,19 @@ pub struct Draft {
     pub transforms: Vec<Value>,
     pub routes: Vec<Value>,
     pub sinks: Vec<Value>,
+    /// Its first source is given in Weir's own keys, so each server keeps its zone.
+    pub is_own: bool,
+}
+
+/// Puts the members of `over` in the place of those of `base`, at any depth.
+pub fn overlay(base: &mut Value, over: Value) {
+    match (base, over) {
+        (_, Value::Null) => {}
+        (Value::Object(base), Value::Object(over)) => {
+            over.into_iter().for_each(|(name, value)| overlay(base.entry(name).or_insert(Value::Null), value))
+        }
+        (base, over) => *base = over,
+    }
 }
 
 /// The transform that a sink needs, if any. `query` reads `input`, and `keeps_columns` if its result has the source's.
@@ -117,7 +130,30 @@ impl Draft {
         stages.filter(|_| is_line).for_each(|stage| (stage["name"], stage["input"]) = (Value::Null, Value::Null));
     }
 
-    pub fn finish(self) -> Map<String, Value> {
+    /// Sets the job's keys as the user gives them in Weir's own words.
+    pub fn overlay(&mut self, own: Value) {
+        for (name, value) in own.as_object().cloned().unwrap_or_default() {
+            overlay(self.settings.entry(name).or_insert(Value::Null), value);
+        }
+    }
+
+    /// Only a job that ends has one.
+    pub fn identity(&self) -> Option<String> {
+        let mut stages = [&self.sources[..], &self.lookups, &self.transforms, &self.routes, &self.sinks].concat();
+        for stage in stages.iter_mut().filter_map(Value::as_object_mut) {
+            stage.retain(|name, _| !["client", "secrets", "endpoints"].contains(&name.as_str()));
+        }
+        (self.settings.get("repeat")? == true).then(|| Value::from(stages).to_string())
+    }
+
+    pub fn finish(mut self, report: &Report) -> Map<String, Value> {
+        let has_server = self.sources.first().is_some_and(|first| ["mysql", "postgres"].iter().any(|name| first["connector"] == *name));
+        let zone = report.zone().or((has_server && !self.is_own).then(|| "source".into()));
+        self.settings.entry("time_zone").or_insert(zone.into());
+        if report.passes_errors.get() {
+            report.note("the job passes over bad rows, so Weir sets any number of them aside as rejected rows");
+            self.overlay(json!({ "errors": { "max_ratio": 1 } }));
+        }
         let one_or_many =
             |mut stages: Vec<Value>| if stages.len() < 2 { stages.pop().into() } else { Value::from(stages) };
         let (routes, stages) =

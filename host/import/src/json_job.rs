@@ -5,16 +5,18 @@ mod transformers;
 use serde_json::{Value, json};
 
 use crate::Dialect;
-use crate::draft::{Draft, bridge};
+use crate::draft::{Draft, Source, bridge};
 use crate::keys::Keys;
 use crate::plugins::Plugin;
-use crate::report::Report;
+use crate::report::{Report, ZoneRank};
 
+pub const ADVICE: &str = "a key that a message names goes into an object \"weir\", in the reader's or writer's `parameter` or \
+                          in job.setting. errors.max_rows is errorLimit.record";
 const MOST_LEVELS: usize = 64;
 const CHUNJUN_KEYS: &str = "bytes readerChannel writerChannel restore customSql increColumn polling transformSql updateKey uniqueKey \
                             allReplace semantic hudiConfig permitsPerSecond queryTimeOut tableName dirty log";
 const DATAX_KEYS: &str =
-    "byte querySql session core common paras nullFormat skipHeader fileFormat random splitFactor haveKerberos";
+    "byte querySql emptyAsNull core common paras nullFormat skipHeader fileFormat random splitFactor haveKerberos";
 const CHUNJUN_PLUGINS: [&str; 6] = ["kafka", "pulsar", "binlog", "mysqlcdc", "hudi", "s3"];
 
 fn has_key(value: &Value, names: &str) -> bool {
@@ -43,7 +45,7 @@ fn detect(root: &Value) -> Option<Dialect> {
     let has_unnamed_columns =
         ends[0]["parameter"]["column"][0].as_object().is_some_and(|column| !column.contains_key("name"));
     let is_datax = has_key(root, DATAX_KEYS)
-        || is_named(&["txtfile"])
+        || is_named(&["txtfile", "oss"])
         || count.is_number()
         || (has_unnamed_columns && !is_chunjun);
     (is_chunjun != is_datax).then_some(if is_datax { Dialect::DataX } else { Dialect::ChunJun })
@@ -69,10 +71,10 @@ fn parse(text: &str, report: &Report) -> Result<Value, String> {
 
 /// Returns how many channels the job has.
 fn settings(mut setting: Keys, is_datax: bool, draft: &mut Draft) -> i64 {
-    setting.tuning("restore log dirty metricPluginConf metricPluginConfig");
+    setting.tuning("restore restart log dirty metricPluginConf metricPluginConfig");
     setting.only("dryRun", &["false"]);
     let (mut speed, mut limit) = (setting.child("speed"), setting.child("errorLimit"));
-    speed.tuning("rebalance");
+    speed.tuning("rebalance batchSize");
     let [both, readers, writers] = ["channel", "readerChannel", "writerChannel"].map(|name| speed.positive(name));
     draft.set("parallelism", both.max(readers).max(writers).map(|channels| channels.min(256)));
     let (bytes, rows) =
@@ -82,7 +84,7 @@ fn settings(mut setting: Keys, is_datax: bool, draft: &mut Draft) -> i64 {
     let share = limit.parsed::<f64>("percentage", "a number").filter(|share| share.is_finite());
     let share = match (is_datax, count) {
         (true, Some(_)) => None,
-        (true, None) => share.or(Some(1.0)),
+        (true, None) => share,
         (false, _) => share.map(|percent| percent / 100.0),
     };
     draft.set(
@@ -92,20 +94,60 @@ fn settings(mut setting: Keys, is_datax: bool, draft: &mut Draft) -> i64 {
     readers.or(both).unwrap_or(1)
 }
 
+/// DataX's settings beside the job.
+fn surroundings(root: &mut Keys, channels: i64, draft: &mut Draft) {
+    root.tuning("entry");
+    let mut core = root.child("core");
+    let mut transport = core.child("transport");
+    let mut channel = transport.child("channel");
+    let mut speed = channel.child("speed");
+    for (theirs, own) in [("byte", "bytes_per_second"), ("record", "rows_per_second")] {
+        let limit = &mut draft.settings["throttle"][own];
+        let of_channels = speed.positive(theirs).map(|each| each.saturating_mul(channels));
+        *limit = limit.as_i64().or(of_channels).into();
+    }
+    [core, transport, channel, speed].iter_mut().for_each(|keys| keys.tuning("*"));
+    let mut column = root.child("common").child("column");
+    column.report.state_zone(ZoneRank::Job, column.text("timeZone"));
+    column.only("encoding", &["utf-8"]);
+    column.only("datetimeFormat", &["yyyy-MM-dd HH:mm:ss"]);
+    column.only("dateFormat", &["yyyy-MM-dd"]);
+    column.only("timeFormat", &["HH:mm:ss"]);
+    column.tuning("extraFormats");
+}
+
+/// DataX reads each of several connections or paths as a part of one table. Gives the reader for each but the first.
+fn further_readers(content: &mut Value) -> Vec<Value> {
+    let own = &content["reader"]["parameter"];
+    let is_several = |name: &&str| own[*name].as_array().is_some_and(|all| all.len() > 1);
+    let Some(name) = ["connection", "path", "object"].into_iter().find(is_several) else { return Vec::new() };
+    let further = content["reader"]["parameter"][name].as_array_mut().map(|all| all.split_off(1));
+    let with = |one: Value| {
+        let mut reader = content["reader"].clone();
+        reader["parameter"][name] = json!([one]);
+        json!({ "reader": reader })
+    };
+    further.into_iter().flatten().map(with).collect()
+}
+
 /// Also returns the name by which a query knows its table.
 fn plugin<'a>(content: &mut Keys<'a>, role: &str, dialect: Dialect, channels: i64) -> (Plugin<'a>, Option<String>) {
-    let (is_queried, mut end) =
-        (content.peek("transformer").is_some_and(|own| own["transformSql"].is_string()), content.child(role));
+    let has_query = content.peek("transformer").is_some_and(|own| own["transformSql"].is_string());
+    let writer = content.peek("writer").and_then(|writer| writer["name"].as_str()).unwrap_or_default().to_lowercase();
+    let takes_events = writer.starts_with("kafka") || writer.starts_with("stream");
+    let mut end = content.child(role);
     end.tuning("type");
     let name = end.need("name").to_lowercase();
     let system =
         ["reader", "source", "writer", "sink"].iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(&name);
+    // FlinkX has a plugin for each old version of Kafka.
+    let system = if ["kafka09", "kafka10", "kafka11"].contains(&system) { "kafka" } else { system };
     let (mut keys, table) = (end.child("parameter"), end.child("table").text("tableName"));
     if let Some(semantic) = end.take("semantic") {
         keys.take("semantic");
         keys.absorb(Keys::new(end.report, String::new(), json!({ "semantic": semantic })));
     }
-    (Plugin { dialect, system: system.into(), keys, declared: None, key: Vec::new(), channels, is_queried }, table)
+    (Plugin { channels, needs_rows: has_query || !takes_events, ..Plugin::new(dialect, system, keys) }, table)
 }
 
 fn translate_as(root: Value, dialect: Dialect, report: &Report) -> Draft {
@@ -113,21 +155,25 @@ fn translate_as(root: Value, dialect: Dialect, report: &Report) -> Draft {
         (Keys::new(report, String::new(), root), Draft::default(), dialect == Dialect::DataX);
     report.takes_bare_variables.set(is_datax);
     let mut job = root.child("job");
-    let mut core = root.child("core");
-    core.tuning("container transport");
-    let channels = settings(job.child("setting"), is_datax, &mut draft);
+    job.tuning("jobInfo");
+    let mut setting = job.child("setting");
+    let own = setting.own();
+    let channels = settings(setting, is_datax, &mut draft);
+    surroundings(&mut root, channels, &mut draft);
     let mut contents = job.list("content");
     if contents.len() > 1 {
         report.note("the old tool runs only the first item of job.content, and so does this job");
     }
     contents.truncate(1);
-    let mut content = Keys::new(report, String::new(), contents.pop().unwrap_or_default());
+    let mut content = contents.pop().unwrap_or_default();
+    let further = if is_datax { further_readers(&mut content) } else { Vec::new() };
+    let mut content = Keys::new(report, String::new(), content);
     let ((reader, table), (writer, _)) =
         (plugin(&mut content, "reader", dialect, channels), plugin(&mut content, "writer", dialect, channels));
     let source = reader.source(&mut draft);
     let sink = writer.sink(&source);
     let (query, keeps_columns) = if is_datax {
-        (transformers::calls(content.children("transformer"), &source, sink.date_pattern.as_deref(), report), true)
+        (transformers::calls(content.children("transformer"), &source), true)
     } else {
         let own = transformers::select(content.child("transformer"), table, &source);
         (own.clone(), own.is_none())
@@ -135,7 +181,20 @@ fn translate_as(root: Value, dialect: Dialect, report: &Report) -> Draft {
     draft.transforms.extend(bridge(&source, query.or(source.selection()), keeps_columns, &sink, report));
     draft.repeat_unless(source.is_endless);
     draft.sources.push(source.stage);
+    for content in further {
+        let (reader, _) = plugin(&mut Keys::new(report, String::new(), content), "reader", dialect, channels);
+        let Source { stage, columns, .. } = reader.source(&mut draft);
+        if columns.iter().map(|column| &column.name).ne(source.columns.iter().map(|column| &column.name)) {
+            report.problem("the reader's connections must all have `table`, or all `querySql`");
+        }
+        draft.sources.push(stage);
+    }
+    if draft.sources.len() > 1 {
+        draft.sources.iter_mut().zip(1..).for_each(|(stage, number)| stage["name"] = format!("part-{number}").into());
+        draft.routes.push(json!({ "from": "*", "to": "parts", "keys_unique": true }));
+    }
     draft.sinks.push(sink.stage);
+    draft.overlay(own);
     draft
 }
 

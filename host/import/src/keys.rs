@@ -199,6 +199,26 @@ impl<'a> Keys<'a> {
         Keys::new(self.report, format!("{}{prefix}", self.path), self.take_prefixed(prefix).into())
     }
 
+    /// Weir's own keys, from the object `weir` or with `weir.` before their names.
+    pub fn own(&mut self) -> Value {
+        let mut own = self.take("weir").filter(Value::is_object).unwrap_or_default();
+        for (key, value) in self.take_prefixed("weir.") {
+            if place(&mut own, &key, listed(value)).is_none() {
+                self.problem(&format!("weir.{key}"), "it does not fit an earlier key");
+            }
+        }
+        own
+    }
+
+    /// For keys that change something only if they have a value other than "false" or 0.
+    pub fn refuse(&mut self, names: &str, cause: &str) {
+        for name in names.split_whitespace() {
+            if self.word(name).is_some_and(|value| !["false", "0", "-1"].contains(&value.as_str())) {
+                self.problem(name, cause);
+            }
+        }
+    }
+
     /// Passes over keys that only tune the old tool. The names are divided by spaces, and one may end in `*`.
     pub fn tuning(&mut self, names: &str) {
         let names = Vec::from_iter(names.split_whitespace().map(loose));
@@ -217,6 +237,21 @@ impl<'a> Keys<'a> {
     pub fn abandon(&mut self) {
         self.members.clear();
     }
+}
+
+/// Sets a key such as client.password. None if a part of it already holds something else.
+pub fn place(mut table: &mut Value, key: &str, value: Value) -> Option<()> {
+    // A client's own settings have dots in their names.
+    for part in key.splitn(if key.starts_with("client.") { 2 } else { 4 }, '.') {
+        table = (table.is_object() || table.is_null()).then(|| &mut table[part])?;
+    }
+    *table = value;
+    Some(())
+}
+
+/// A script gives a list or a table as JSON in a string.
+pub fn listed(value: Value) -> Value {
+    value.as_str().filter(|text| text.starts_with(['[', '{'])).and_then(|text| json5::from_str(text).ok()).unwrap_or(value)
 }
 
 /// Why there is no source or sink for `system`.

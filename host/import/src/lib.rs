@@ -47,6 +47,10 @@ pub struct Imported {
     pub toml: String,
     /// What only tuned the old tool, and what Weir does otherwise.
     pub notes: Vec<String>,
+    /// For a job that ends and has parameters: all that says which rows it copies where, and no credential.
+    pub parameterised: Option<String>,
+    /// Where the keys go that Weir's messages name.
+    pub advice: &'static str,
 }
 
 fn extension(path: &Path) -> String {
@@ -66,12 +70,14 @@ pub fn import(
     variables: &BTreeMap<String, String>,
 ) -> Result<Imported, Vec<String>> {
     let report = Report::new(variables.clone());
-    let draft = match (dialect, extension(path).as_str()) {
-        (Some(Dialect::Sql), _) | (None, "sql") => script::translate(text, &report),
-        (Some(Dialect::FlinkCdc), _) | (None, "yaml" | "yml") => pipeline::translate(text, &report),
-        (Some(_), _) | (None, "json") => json_job::translate(text, dialect, &report),
-        _ => Err("its name ends in none of .json, .yaml and .sql: give its --dialect".into()),
+    let (draft, advice) = match (dialect, extension(path).as_str()) {
+        (Some(Dialect::Sql), _) | (None, "sql") => (script::translate(text, &report), script::ADVICE),
+        (Some(Dialect::FlinkCdc), _) | (None, "yaml" | "yml") => (pipeline::translate(text, &report), pipeline::ADVICE),
+        (Some(_), _) | (None, "json") => (json_job::translate(text, dialect, &report), json_job::ADVICE),
+        _ => return Err(vec!["its name ends in none of .json, .yaml and .sql: give its --dialect".into()]),
     };
-    let draft = draft.map_err(|problem| vec![problem])?;
-    Ok(Imported { notes: report.conclude()?, toml: render::toml(&draft.finish()) })
+    let draft = draft.map_err(|problem| report.problem(problem)).unwrap_or_default();
+    let parameterised = report.is_parameterised.get().then(|| draft.identity()).flatten();
+    let toml = render::toml(&draft.finish(&report));
+    Ok(Imported { notes: report.conclude()?, toml, parameterised, advice })
 }

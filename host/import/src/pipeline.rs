@@ -5,14 +5,15 @@ mod patterns;
 use patterns::{are_apart, patterns};
 use serde_json::{Value, json};
 
-use crate::draft::Draft;
+use crate::draft::{Draft, overlay};
 use crate::keys::{Keys, lack_of};
 use crate::plugins::lakes::TABLE_TYPES;
 use crate::plugins::queues::{DELIVERIES, kafka_stage};
-use crate::plugins::{jdbc, log_stage, log_start};
-use crate::report::Report;
+use crate::plugins::{flink_start, jdbc, log_stage};
+use crate::report::{Report, ZoneRank};
 use crate::sql_text::{spelled_with, tokens};
 
+pub const ADVICE: &str = "a key that a message names goes into source, sink or pipeline, with `weir.` before it";
 const SOURCE_TUNING: &str = "name server-id scan.incremental.* scan.snapshot.* connect.* connection.pool.size heartbeat.interval \
                              scan.parse.online.schema.changes.enabled scan.newly-added-table.enabled include-comments.enabled \
                              scan.binlog.newly-added-table.enabled";
@@ -29,29 +30,9 @@ fn source(mut keys: Keys) -> Value {
     jdbc::driver_settings(keys.group("jdbc.properties."), &mut stage, true);
     (stage["tables"], stage["exclude"]) =
         (patterns(&keys.need("tables")).into(), keys.text("tables.exclude").as_deref().map(patterns).into());
-    let names =
-        ["timestamp-millis", "specific-offset.file", "specific-offset.pos"].map(|name| format!("scan.startup.{name}"));
-    let given = keys
-        .text("scan.startup.specific-offset.gtid-set")
-        .or(log_start(&mut keys, names.each_ref().map(String::as_str)));
-    let modes = [
-        ("initial", "cdc"),
-        ("snapshot", "snapshot"),
-        ("earliest-offset", "earliest"),
-        ("latest-offset", "latest"),
-        ("specific-offset", ""),
-        ("timestamp", ""),
-    ];
-    (stage["mode"], stage["start"]) = match keys.choice("scan.startup.mode", &modes).unwrap_or("cdc") {
-        mode @ ("cdc" | "snapshot") => (mode.into(), Value::Null),
-        "" => ("binlog".into(), given.unwrap_or_else(|| keys.need("scan.startup.specific-offset.file")).into()),
-        start => ("binlog".into(), start.into()),
-    };
+    flink_start(&mut keys, &mut stage);
     keys.only("schema-change.enabled", &["true"]);
     keys.only("use.legacy.json.format", &["false"]);
-    if keys.text("server-time-zone").is_some_and(|zone| zone != "UTC") {
-        keys.report.note(jdbc::ZONE_NOTE);
-    }
     match keys.flag("treat-tinyint1-as-boolean.enabled") {
         None => keys.report.note("a TINYINT(1) stays a number, where Flink CDC makes it a boolean"),
         Some(true) => keys.problem("treat-tinyint1-as-boolean.enabled", "Weir keeps a TINYINT(1) as a number"),
@@ -170,10 +151,12 @@ pub fn translate(text: &str, report: &Report) -> Result<Draft, String> {
         return Err("it is no pipeline of Flink CDC: it needs a source and a sink".into());
     }
     let (mut root, mut draft) = (Keys::new(report, String::new(), root), Draft::default());
-    let (source, mut sink, mut pipeline) =
-        (source(root.child("source")), sink(root.child("sink")), root.child("pipeline"));
+    let mut parts = ["source", "sink", "pipeline"].map(|name| root.child(name));
+    let [of_source, of_sink, of_job] = parts.each_mut().map(Keys::own);
+    let [source_keys, sink_keys, mut pipeline] = parts;
+    let (mut source, mut sink) = (source(source_keys), sink(sink_keys));
     pipeline.tuning("name schema-operator.* operator.uid.prefix schema.operator.uid sink.partitioning.strategy execution.runtime-mode");
-    pipeline.only("local-time-zone", &["UTC"]);
+    report.state_zone(ZoneRank::Job, pipeline.text("local-time-zone").filter(|zone| zone != "systemDefault"));
     draft.set("parallelism", pipeline.positive("parallelism").map(|count| count.min(256)));
     let behaviours = [("lenient", "additive"), ("evolve", "evolve"), ("try_evolve", "evolve"), ("exception", "fail")];
     let behaviour = pipeline.choice("schema.change.behavior", &behaviours).unwrap_or("additive");
@@ -188,6 +171,9 @@ pub fn translate(text: &str, report: &Report) -> Result<Draft, String> {
     );
     transforms(root.children("transform"), &mut sink, &mut draft);
     draft.repeat_unless(source["mode"] != "snapshot");
+    overlay(&mut source, of_source);
+    overlay(&mut sink, of_sink);
+    draft.overlay(of_job);
     draft.sources.push(source);
     draft.sinks.push(sink);
     Ok(draft)

@@ -5,17 +5,23 @@ mod databases;
 mod files;
 pub mod jdbc;
 pub mod lakes;
+mod names;
 pub mod queues;
+mod sessions;
 mod streams;
 
 use serde_json::Value;
 
 use crate::Dialect;
-use crate::draft::{Column, Draft, Sink, Source};
+use crate::draft::{Column, Draft, Sink, Source, overlay};
 use crate::keys::{Keys, lack_of};
 use crate::types::{constant, weir_type};
 
-pub use binlog::{log_stage, log_start};
+pub use binlog::{flink_start, log_stage};
+
+/// ChunJun declares these for every plugin.
+const SHARED_TUNING: &str = "checkFormat batchSize batchByteSize flushIntervalMills parallelism speedBytes errorRecord \
+                             errorPercentage dirtyData* fieldNameList savePointPath metric* rowSizeCalculatorType";
 
 pub struct Plugin<'a> {
     pub dialect: Dialect,
@@ -26,11 +32,23 @@ pub struct Plugin<'a> {
     pub declared: Option<Vec<Column>>,
     pub key: Vec<String>,
     pub channels: i64,
-    /// A query stands between the reader and the writer.
-    pub is_queried: bool,
+    /// What follows a reader of the log takes rows, and not ChunJun's events.
+    pub needs_rows: bool,
+    /// A script names one of Flink's own connectors, and not ChunJun's.
+    pub is_flink: bool,
 }
 
-impl Plugin<'_> {
+impl<'a> Plugin<'a> {
+    pub fn new(dialect: Dialect, system: &str, keys: Keys<'a>) -> Self {
+        let system = system.into();
+        Self { dialect, system, keys, declared: None, key: Vec::new(), channels: 1, needs_rows: true, is_flink: false }
+    }
+
+    /// DataX and Flink put names into PostgreSQL's SQL without quotes.
+    fn folds_names(&self) -> bool {
+        self.system == "postgresql" && (self.is_datax() || self.is_flink)
+    }
+
     fn is_datax(&self) -> bool {
         self.dialect == Dialect::DataX
     }
@@ -42,34 +60,39 @@ impl Plugin<'_> {
     }
 
     pub fn source(mut self, draft: &mut Draft) -> Source {
-        self.keys.tuning("checkFormat");
-        match self.system.as_str() {
+        self.keys.tuning(SHARED_TUNING);
+        let own = self.keys.own();
+        let mut source = match self.system.as_str() {
             "mysql" | "postgresql" => databases::source(&mut self),
             "binlog" => binlog::source(&mut self, draft),
             "mysqlcdc" => binlog::copying_source(&mut self),
+            "mysql-cdc" => binlog::flink_source(&mut self),
             "kafka" | "upsert-kafka" => queues::kafka_source(&mut self),
             "pulsar" => queues::pulsar_source(&mut self),
-            "txtfile" | "hdfs" | "s3" => files::source(&mut self),
+            "txtfile" | "hdfs" | "s3" | "oss" => files::source(&mut self),
             "hudi" => lakes::hudi_source(&mut self),
             "stream" => streams::source(&mut self, draft),
             _ => self.lacks("source"),
-        }
+        };
+        overlay(&mut source.stage, own);
+        source
     }
 
     pub fn sink(mut self, source: &Source) -> Sink {
-        self.keys.tuning("batchSize batchByteSize flushIntervalMills checkFormat");
-        if source.events.is_some() && !["kafka", "stream"].contains(&self.system.as_str()) {
-            self.keys.report.problem("Weir writes the events of binlogreader to Kafka or the console. For another writer, list the reader's columns and add a transformSql");
-        }
-        match self.system.as_str() {
+        self.keys.tuning(SHARED_TUNING);
+        let own = self.keys.own();
+        let mut sink = match self.system.as_str() {
             "mysql" | "postgresql" => databases::sink(&mut self, source),
             "kafka" | "upsert-kafka" => queues::kafka_sink(&mut self, source),
             "pulsar" => queues::pulsar_sink(&mut self),
-            "txtfile" | "hdfs" | "s3" => files::sink(&mut self),
+            "txtfile" | "hdfs" | "s3" | "oss" => files::sink(&mut self),
             "hudi" => lakes::hudi_sink(&mut self),
             "stream" => streams::sink(&mut self, source),
+            "iceberg" => lakes::iceberg_sink(&mut self),
             _ => self.lacks("sink"),
-        }
+        };
+        overlay(&mut sink.stage, own);
+        sink
     }
 
     /// Empty for `["*"]`. Unless `is_typed`, a type may be unknown: a database has many more than Weir. `more` reads a column's further keys.
@@ -97,6 +120,9 @@ impl Plugin<'_> {
             }
             column.value = value.map(|value| constant(&value, column.kind.as_deref()));
             more(&mut keys, &mut column, index);
+            keys.refuse("format parseFormat", "Weir takes a date's pattern only for a queue's reader and for DataX's text files");
+            // Both tools pass over what they don't know in a column.
+            keys.tuning("*");
             columns.push(column);
         }
         columns

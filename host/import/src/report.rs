@@ -3,11 +3,26 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
+use crate::types::zone_name;
+
+/// Where a zone is stated. A later kind outranks an earlier one.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum ZoneRank {
+    Driver,
+    Server,
+    Job,
+}
+
 #[derive(Default)]
 pub struct Report {
     variables: BTreeMap<String, String>,
     /// DataX also takes `$name`.
     pub takes_bare_variables: Cell<bool>,
+    /// A given variable has gone into the job.
+    pub is_parameterised: Cell<bool>,
+    /// The job asks for bad rows to be passed over.
+    pub passes_errors: Cell<bool>,
+    zone: RefCell<Option<(ZoneRank, String)>>,
     problems: RefCell<Vec<String>>,
     notes: RefCell<Vec<String>>,
     ignored: RefCell<Vec<String>>,
@@ -32,6 +47,18 @@ impl Report {
         add_once(&self.notes, line.into());
     }
 
+    /// Among those of one rank, the first counts.
+    pub fn state_zone(&self, rank: ZoneRank, written: Option<String>) {
+        let mut known = self.zone.borrow_mut();
+        if let Some(written) = written.filter(|_| known.as_ref().is_none_or(|(other, _)| *other < rank)) {
+            *known = Some((rank, zone_name(&written)));
+        }
+    }
+
+    pub fn zone(&self) -> Option<String> {
+        self.zone.borrow().as_ref().map(|(_, name)| name.clone())
+    }
+
     pub fn ignore(&self, key: String) {
         add_once(&self.ignored, key);
     }
@@ -47,7 +74,10 @@ impl Report {
             };
             let value;
             (value, rest) = match reference.and_then(|(name, rest)| Some((self.variables.get(name)?, rest))) {
-                Some((value, rest)) => (value.replace("${", "$${"), rest),
+                Some((value, rest)) => {
+                    self.is_parameterised.set(true);
+                    (value.replace("${", "$${"), rest)
+                }
                 None => ("$".to_owned(), after),
             };
             filled.extend([before, &value]);

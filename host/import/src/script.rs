@@ -1,6 +1,8 @@
 //! A job as one SQL script, in the manner of Flink and ChunJun.
 
 mod cursor;
+mod rewrite;
+mod settings;
 mod stages;
 mod table;
 
@@ -12,12 +14,12 @@ use table::Table;
 
 use crate::draft::{Column, Draft, Source, bridge};
 use crate::report::Report;
-use crate::sql_text::{Token, divide, spelled, table_places, tokens, with_tables, without_system_time};
+use crate::sql_text::{Token, divide, identifier, spelled, table_places, tokens, with_tables, without_system_time};
 
 const LONGEST_QUERY: usize = 1 << 20;
-/// Flink's names for two of the job's keys.
-const SETTINGS: [(&str, &str); 2] =
-    [("parallelism.default", "parallelism"), ("execution.checkpointing.interval", "checkpoint.interval")];
+const AGGREGATING: [&str; 7] = ["group", "distinct", "count", "sum", "avg", "min", "max"];
+pub const ADVICE: &str = "with a connector of Flink's or ChunJun's, a key that a message names is an option with `weir.` before it. \
+                          A key of the job goes into SET";
 
 /// A query over `input`.
 #[derive(Clone)]
@@ -27,6 +29,7 @@ struct Query {
     /// None if it gives all of that table's columns as they are.
     sql: Option<String>,
     has_window: bool,
+    aggregates: bool,
 }
 
 struct Script<'a> {
@@ -35,15 +38,20 @@ struct Script<'a> {
     views: BTreeMap<String, Query>,
     sources: Vec<(String, Source)>,
     draft: Draft,
+    idle_timeout: Option<String>,
+    /// Those whose statement has a problem, so that none that uses them adds another.
+    broken: Vec<String>,
 }
 
 impl Script<'_> {
-    fn source(&mut self, name: &str) -> &Source {
+    fn source(&mut self, name: &str) -> &mut Source {
         let place = self.sources.iter().position(|(own, _)| own == name).unwrap_or_else(|| {
-            self.sources.push((name.into(), stages::source(&self.tables[name], self.report, &mut self.draft)));
+            let mut source = stages::source(&self.tables[name], self.report, &mut self.draft);
+            stages::cast_booleans(&self.tables[name], &mut source);
+            self.sources.push((name.into(), source));
             self.sources.len() - 1
         });
-        &self.sources[place].1
+        &mut self.sources[place].1
     }
 
     fn lookup(&mut self, token: &Token, is_temporal: bool) -> Result<(), String> {
@@ -65,11 +73,20 @@ impl Script<'_> {
     }
 
     fn query(&mut self, cursor: &Cursor) -> Result<Query, String> {
-        let tokens = &without_system_time(cursor.rest())[..];
+        let plain = without_system_time(cursor.rest());
+        let (is_temporal, grouped) = (plain.len() < cursor.rest().len(), rewrite::with_group_window(&plain)?);
+        let (grouped, line) = (tokens(&grouped)?, plain.first().map_or(1, |first| first.line));
+        let origin = |place: &usize| {
+            let name = grouped[*place].name()?;
+            self.tables.get(self.views.get(&name).map_or(&name, |view| &view.table))
+        };
+        let fields = table_places(&grouped).iter().filter_map(origin).flat_map(|table| table.fields.clone()).collect::<Vec<_>>();
+        let text = "\n".repeat(line - 1) + &rewrite::with_fields(&grouped, &fields);
+        let tokens = &tokens(&text)?[..];
         let (joined, read): (Vec<_>, Vec<_>) =
             table_places(tokens).into_iter().partition(|place| tokens[place - 1].is("join"));
         for name in joined.iter().map(|place| &tokens[*place]) {
-            self.lookup(name, tokens.len() < cursor.rest().len())?;
+            self.lookup(name, is_temporal)?;
         }
         let named = Vec::from_iter(read.iter().filter_map(|place| tokens[*place].name()));
         let known = Vec::from_iter(
@@ -85,6 +102,7 @@ impl Script<'_> {
             table: name.clone(),
             sql: self.source(name).selection(),
             has_window: false,
+            aggregates: false,
         });
         let is_all = matches!(tokens, [select, star, _, _, alias @ ..] if select.is("select") && star.is("*") && alias.len() < 2);
         let from = inner.sql.as_ref().map_or("input".to_owned(), |sql| format!("({sql})"));
@@ -99,7 +117,10 @@ impl Script<'_> {
         Ok(Query {
             table: inner.table,
             sql,
-            has_window: inner.has_window || tokens.iter().any(|token| token.is("tumble")),
+            has_window: inner.has_window || tokens.iter().any(|token| token.is("tumble") || token.is("hop")),
+            aggregates: inner.aggregates || tokens.windows(2).any(|pair| {
+                AGGREGATING.iter().any(|word| pair[0].is(word)) && (pair[1].is("(") || pair[1].is("by") || pair[0].is("distinct"))
+            }),
         })
     }
 
@@ -126,34 +147,49 @@ impl Script<'_> {
                 .collect::<Option<Vec<Column>>>()
                 .ok_or_else(|| cursor.fault(&format!("it lists a column that {name} does not have")))?;
         }
-        let (query, report) = (self.query(&cursor)?, self.report);
-        let lateness = self.tables[&query.table].lateness.clone();
+        let query = self.query(&cursor)?;
+        self.deliver(query, &target);
+        Ok(())
+    }
+
+    fn deliver(&mut self, query: Query, target: &Table) {
+        let (report, number) = (self.report, self.draft.transforms.len() + 1);
+        let (lateness, is_own) = (self.tables[&query.table].lateness.clone(), stages::is_own(&self.tables[&query.table]));
         let source = self.source(&query.table);
-        let sink = stages::sink(&target, source, report);
+        let mut sink = stages::sink(target, source, report);
+        if query.aggregates && source.is_merged {
+            report.problem(format!("{}: Weir can't aggregate over the several tables that its names match", query.table));
+        } else if query.aggregates && source.stage["mode"] == "cdc" && !is_own {
+            report.note("an aggregate must count each row once, so the copy begins with a short lock on its table");
+            source.stage["consistency"] = "exact".into();
+        }
+        // Each of the merged tables gets a name by which a route finds it.
+        let merged = source.is_merged.then(|| sink.table.replace(format!("merged{number}.{{database}}__{{table}}")));
+        let route = merged.map(|name| json!({ "from": format!("merged{number}.*"), "to": name.unwrap_or(identifier(&target.name)), "keys_unique": true }));
         let keeps_columns = query.sql == source.selection();
         let is_by_clock = query.sql.as_ref().is_some_and(|sql| stages::is_windowed_by_clock(sql, source));
-        let (mut input, mut stage) = (query.table, sink.stage.clone());
+        let mut input = query.table;
         if let Some(mut transform) = bridge(source, query.sql, keeps_columns, &sink, report) {
             if query.has_window && !is_by_clock {
                 // Flink drops late rows.
                 (transform["lateness"], transform["late_rows"]) = (lateness.into(), "drop".into());
+                transform["idle_timeout"] = self.idle_timeout.clone().into();
             }
-            let own_name = format!("{name}-{}", self.draft.transforms.len() + 1);
+            let own_name = format!("{}-{number}", target.name);
             self.draft.transforms.push(named(json!({ "name": own_name, "input": input }), transform));
             input = own_name;
         }
-        stage = named(json!({ "input": input }), stage);
-        self.draft.sinks.push(stage);
-        Ok(())
+        self.draft.routes.extend(route);
+        self.draft.sinks.push(named(json!({ "input": input }), sink.stage));
     }
 
-    fn set(&mut self, mut cursor: Cursor) -> Result<(), String> {
-        let (key, value) = cursor.assignment()?;
-        let key = SETTINGS.iter().find(|(theirs, _)| *theirs == key).map_or(key.as_str(), |(_, own)| own);
-        let mut settings = Value::Object(std::mem::take(&mut self.draft.settings));
-        let placed = stages::place(&mut settings, key, value.into());
-        self.draft.settings = settings.as_object().cloned().unwrap_or_default();
-        placed.ok_or_else(|| cursor.fault(&format!("{key} does not fit an earlier setting")))
+    /// Flink's client shows the rows of a bare query.
+    fn show(&mut self, cursor: &Cursor) -> Result<(), String> {
+        let options = json!({ "connector": "print" }).as_object().cloned().unwrap_or_default();
+        let text = rewrite::with_names(cursor.rest());
+        let query = self.query(&Cursor::new(&tokens(&text)?))?;
+        self.deliver(query, &Table { name: "screen".into(), options, ..Table::default() });
+        Ok(())
     }
 
     fn statement(&mut self, tokens: &[Token]) -> Result<(), String> {
@@ -163,30 +199,37 @@ impl Script<'_> {
             && cursor.rest().is_empty()
         {
             return Ok(());
+        } else if cursor.rest().iter().any(|token| token.name().is_some_and(|name| self.broken.contains(&name))) && !tokens[0].is("create") {
+            return Ok(());
         } else if cursor.skip("insert into") {
             return self.insert(cursor);
+        } else if cursor.rest().first().is_some_and(|first| first.is("select")) {
+            return self.show(&cursor);
         } else if cursor.skip("set") {
             return self.set(cursor);
+        } else if ["drop table", "drop temporary table", "drop view"].iter().any(|words| cursor.skip(words)) {
+            cursor.skip("if exists");
+            let name = cursor.name()?;
+            let is_known = self.tables.contains_key(&name) || self.views.contains_key(&name);
+            return if is_known { Err(cursor.fault("Weir takes DROP only before the table is created")) } else { Ok(()) };
         }
         let creates = cursor.skip("create temporary") || cursor.skip("create");
         let is_view = creates && cursor.skip("view");
         if !(is_view || (creates && cursor.skip("table"))) {
             let start = spelled(&tokens[..tokens.iter().take(2).take_while(|token| token.name().is_some()).count()]);
             return Err(cursor
-                .fault(&format!("Weir runs CREATE TABLE, CREATE VIEW, INSERT INTO and SET, and not this: {start}")));
+                .fault(&format!("Weir runs CREATE TABLE, CREATE VIEW, INSERT INTO, SELECT and SET, and not this: {start}")));
         }
         cursor.skip("if not exists");
         let name = cursor.name()?;
         if self.tables.contains_key(&name) || self.views.contains_key(&name) {
             return Err(cursor.fault(&format!("{name} is created twice")));
-        } else if is_view {
-            cursor.expect("as")?;
-            let query = self.query(&cursor)?;
-            self.views.insert(name, query);
-        } else {
-            self.tables.insert(name.clone(), Table::parse(name, cursor)?);
         }
-        Ok(())
+        let created = match is_view {
+            true => cursor.expect("as").and_then(|()| self.query(&cursor)).map(|query| drop(self.views.insert(name.clone(), query))),
+            false => Table::parse(name.clone(), cursor).map(|table| drop(self.tables.insert(name.clone(), table))),
+        };
+        created.inspect_err(|_| self.broken.push(name))
     }
 }
 
@@ -202,10 +245,14 @@ pub fn translate(text: &str, report: &Report) -> Result<Draft, String> {
         views: BTreeMap::new(),
         sources: Vec::new(),
         draft: Draft::default(),
+        idle_timeout: None,
+        broken: Vec::new(),
     };
-    divide(&tokens(text)?, ";").into_iter().try_for_each(|statement| script.statement(statement))?;
-    let Script { mut draft, sources, .. } = script;
-    if draft.sinks.is_empty() {
+    let problems = Vec::from_iter(divide(&tokens(text)?, ";").into_iter().filter_map(|statement| script.statement(statement).err()));
+    problems.iter().for_each(|problem| report.problem(problem));
+    let Script { mut draft, sources, tables, .. } = script;
+    draft.is_own = sources.first().is_some_and(|(name, _)| stages::is_own(&tables[name]));
+    if draft.sinks.is_empty() && problems.is_empty() {
         return Err("the script has no INSERT INTO".into());
     } else if !draft.settings.contains_key("repeat") {
         draft.repeat_unless(sources.iter().any(|(_, source)| source.is_endless));

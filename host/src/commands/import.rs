@@ -7,5 +7,5 @@ use crate::Exit;
 use crate::terminal::show;
 
 pub fn execute(arguments: JobFileArguments) -> Result<Exit> {
-    show(arguments.imported(&arguments.variables()?)?.trim_end()).map(|()| Exit::Done)
+    show(arguments.imported(&arguments.variables()?)?.toml.trim_end()).map(|()| Exit::Done)
 }

@@ -35,6 +35,25 @@ impl Write {
     }
 }
 
+/// Whether a job runs where the account can't create `_weir_state`.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum StateTable {
+    #[default]
+    Required,
+    Optional,
+}
+
+/// Without `_weir_state` or a staging table, only rows that replace themselves can be written again.
+pub fn without_state(plan: &mut TablePlan, undo: &mut Undo) {
+    plan.forgets_progress = plan.delivery != Delivery::Idempotent || matches!(undo, Undo::Staging(_));
+    if matches!(undo, Undo::Staging(_)) {
+        *undo = Undo::Needless;
+    }
+}
+
+pub const NO_STATE: &str = "the account can't create _weir_state, so an interrupted run resumes only where rows replace themselves";
+
 /// How the rows of an abandoned copy are taken back.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

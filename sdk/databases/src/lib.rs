@@ -3,6 +3,7 @@
 pub mod debezium;
 pub mod foreign;
 pub mod landing;
+pub mod matching;
 pub mod scan;
 pub mod snapshot;
 pub mod steps;

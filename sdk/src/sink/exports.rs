@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use weir_contract::documents::TargetInfo;
+use weir_contract::documents::{TablePlan, TargetInfo};
 
 use super::{Committable, Committer, Target, Writer};
 use crate::bindings::exports::weir::connector::{committer, writer};
@@ -32,9 +32,16 @@ impl Openers {
     }
 }
 
+fn as_planned(table: Table, plan: Option<&TablePlan>) -> Result<Table> {
+    match plan.filter(|plan| !plan.column_names.is_empty()) {
+        Some(plan) => table.with_column_names(&plan.column_names),
+        None => Ok(table),
+    }
+}
+
 fn read_target<O: Options>(target: &types::Target) -> Result<Target<O>> {
     let TargetInfo { options, plan, shared, joins, copied, purged, origin } = serde_json::from_str(&target.info)?;
-    let table = Table::decode(&target.table)?;
+    let table = as_planned(Table::decode(&target.table)?, plan.as_ref())?;
     Ok(Target { id: target.id, table, options: read_options(&options)?, plan, shared, joins, copied, purged, origin })
 }
 
@@ -126,7 +133,14 @@ trait AnyCommitter {
 
 impl<C: Committer> AnyCommitter for C {
     fn scan(&mut self, target: &types::Target) -> Result<String> {
-        Ok(serde_json::to_string(&C::scan(self, &read_target(target)?)?)?)
+        let (given, target) = (Table::decode(&target.table)?, read_target(target)?);
+        let mut info = C::scan(self, &target)?;
+        if given.column_names().ne(target.table.column_names()) {
+            info.columns = target.table.column_names().map(String::from).collect();
+            let zone = |(given, own): (&str, &String)| Some((given.to_owned(), info.time_zones.get(own)?.clone()));
+            info.time_zones = given.column_names().zip(&info.columns).filter_map(zone).collect();
+        }
+        Ok(serde_json::to_string(&info)?)
     }
 
     fn check(&mut self) -> Result<String> {
@@ -134,8 +148,9 @@ impl<C: Committer> AnyCommitter for C {
     }
 
     fn plan(&mut self, kind: ChangeKind, target: &types::Target, previous: Option<Vec<u8>>) -> Result<String> {
-        let previous = previous.as_deref().map(Table::decode).transpose()?;
-        Ok(serde_json::to_string(&C::plan(self, kind, &read_target(target)?, previous)?)?)
+        let target = read_target(target)?;
+        let previous = previous.map(|table| as_planned(Table::decode(&table)?, target.plan.as_ref())).transpose()?;
+        Ok(serde_json::to_string(&C::plan(self, kind, &target, previous)?)?)
     }
 
     fn recover(&mut self, first: bool, keep: Vec<Committable>) -> Result<Vec<(u32, u64)>> {

@@ -179,6 +179,12 @@ impl Committer {
         hive::check(&self.context, target)?;
         let url = self.context.endpoints.get(MAIN_ENDPOINT).map_or("", |endpoint| endpoint.url.trim_end_matches('/'));
         let (destination, is_taken) = (format!("{url}/{folder}"), !self.data_files(target)?.is_empty());
+        let files = weir_sdk::sink::PlannedFiles {
+            folder,
+            prefix: options.file_prefix.clone(),
+            extension: (format != Format::Binary).then(|| options.extension(format)),
+            overwrites: format != Format::Binary && options.existing.is_some_and(|existing| existing != Existing::Append),
+        };
         if is_taken && !target.joins && options.existing.is_none() {
             return Err(Error::config(format!(
                 "{destination} already holds files. Set `existing` on the sink to \"append\", \"overwrite\" or \"overwrite-partitions\""
@@ -187,6 +193,7 @@ impl Committer {
         let existing = options.existing.filter(|_| is_taken);
         Ok(TablePlan {
             destination: Some(destination),
+            files: Some(files),
             delivery: Delivery::Staged,
             distribution: match format {
                 Format::Binary => Distribution::Group,

@@ -46,8 +46,12 @@ pub struct Options {
     /// Whether each CSV file begins with the columns' names. The default is true.
     pub header: Option<bool>,
     /// CSV and JSON: "local" writes a timestamp as the job's clock time, without the offset that it has by default.
+    #[schemars(extend("x-tunable" = true))]
     pub timestamps: Option<Timestamps>,
-    /// CSV and JSON: writes dates and times by a pattern such as "%d.%m.%Y", and timestamps in the job's zone.
+    /// CSV without quotes: stands for each delimiter and line break in a text, which else rejects its row.
+    #[schemars(extend("x-tunable" = true))]
+    pub replacement: Option<String>,
+    /// CSV and JSON: writes dates and times by a pattern such as "%d.%m.%Y" or "dd.MM.yyyy", and timestamps in the job's zone.
     pub date_format: Option<String>,
     /// CSV: such as "gbk". The default is UTF-8.
     pub encoding: Option<String>,

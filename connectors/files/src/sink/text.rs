@@ -9,6 +9,7 @@ use encoding_rs::{Encoding, UTF_8};
 use jiff::civil::DateTime;
 use weir_formats::csv::Manner;
 use weir_sdk::cell::{Cell, Cells, Clock};
+use weir_sdk::date_pattern::to_strftime;
 use weir_sdk::zone::Zone;
 use weir_sdk::{Error, RecordBatch, Result, Table};
 
@@ -16,13 +17,14 @@ use super::config::{Options, Timestamps};
 use crate::Format;
 use crate::source::transcode::encoding_named;
 
-const NEEDS_QUOTES: &str = "without quotes, it can hold no delimiter or line break, and can't be the text for NULL";
+const NEEDS_QUOTES: &str = "without quotes, it can hold no delimiter or line break, unless `replacement` is set, and can't be the text for NULL";
 
 #[derive(Clone)]
 pub struct Spelling {
     zone: Zone,
     is_local: bool,
     pattern: Option<String>,
+    replacement: Option<String>,
     encoding: &'static Encoding,
     unquoted: Option<(Manner, u8)>,
 }
@@ -43,12 +45,13 @@ impl Spelling {
     pub fn new(table: &Table, options: &Options) -> Result<Self> {
         let (format, manner) = (options.format(table)?, options.manner());
         let encoding = options.encoding.as_deref().map_or(Ok(UTF_8), encoding_named)?;
+        let pattern = options.date_format.as_deref().map(to_strftime).transpose().map_err(Error::config)?;
         let sample = Cell::Date(weir_sdk::calendar::Date::after_epoch(0));
         if encoding.output_encoding() != encoding || !encoding.is_ascii_compatible() {
             return Err(Error::config(format!("Weir reads {}, but does not write it", encoding.name())));
         } else if encoding != UTF_8 && format != Format::Csv {
             return Err(Error::config("`encoding` needs format = \"csv\""));
-        } else if options.date_format.as_ref().is_some_and(|pattern| formatted(sample, pattern).is_none()) {
+        } else if pattern.as_ref().is_some_and(|pattern| formatted(sample, pattern).is_none()) {
             return Err(Error::config("`date_format` is a pattern such as \"%Y-%m-%d %H:%M:%S\", with no zone"));
         } else if (options.date_format.is_some() || options.timestamps.is_some()) && format == Format::Parquet {
             return Err(Error::config("`date_format` and `timestamps` need format = \"csv\" or \"json\""));
@@ -56,7 +59,8 @@ impl Spelling {
         let spelling = Self {
             zone: options.text_zone()?,
             is_local: options.timestamps == Some(Timestamps::Local),
-            pattern: options.date_format.clone(),
+            pattern,
+            replacement: options.replacement.clone(),
             unquoted: (format == Format::Csv && manner.is_unquoted).then_some((manner, options.delimiter()?)),
             encoding,
         };
@@ -80,6 +84,10 @@ impl Spelling {
             }
             (Cell::Timestamp(..), None) if self.is_local => Some(self.zone.to_clock(cell).to_text()),
             (Cell::Timestamp(..), None) => Some(self.zone.text_of(cell)),
+            (Cell::Text(text) | Cell::Json(text), _) => {
+                let (replacement, (_, delimiter)) = self.replacement.as_ref().zip(self.unquoted.as_ref())?;
+                Some(text.replace([char::from(*delimiter), '\n', '\r'], replacement))
+            }
             _ => None,
         }
     }
@@ -107,6 +115,7 @@ impl Spelling {
         let is_respelled = |field: &FieldRef| match field.data_type() {
             DataType::Timestamp(_, Some(_)) => self.is_local || self.pattern.is_some() || !self.zone.is_utc(),
             DataType::Timestamp(_, None) | DataType::Date32 => self.pattern.is_some(),
+            DataType::Utf8 => self.replacement.is_some() && self.unquoted.is_some(),
             _ => false,
         };
         if !table.columns().iter().any(is_respelled) {

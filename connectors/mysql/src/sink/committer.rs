@@ -4,7 +4,8 @@ mod apply;
 mod plan;
 mod upkeep;
 
-use weir_databases::landing::Undo;
+use weir_databases::landing::{NO_STATE, Undo};
+use weir_databases::matching::{PairBy, by_position};
 use weir_sdk::mysql::Failure;
 use weir_sdk::sink::{self, Committable, TablePlan, Target};
 use weir_sdk::source::ScanInfo;
@@ -39,8 +40,9 @@ impl sink::Committer for Committer {
 
     fn open(options: Options, context: &Context) -> Result<Self> {
         let (session, server) = open_session(options.foreign_key_checks, context)?;
-        let (identity, fence, awaits_before_sql) =
+        let (identity, mut fence, awaits_before_sql) =
             (session.server_identity()?, Fence::new(&options, context), !options.before_sql.is_empty());
+        fence.look(&session, &options);
         Ok(Self { session, server, identity, options, context: context.clone(), fence, awaits_before_sql })
     }
 
@@ -49,6 +51,7 @@ impl sink::Committer for Committer {
         {
             return Err(Error::transient("the server is read-only: point `url` at the primary"));
         }
+        self.options.session.check()?;
         check_name(&self.fence.table.database)?;
         let mut statements = vec![self.fence.record_statement(0, 0)];
         statements.extend(self.engine(&self.fence.table)?.is_none().then(|| self.fence.create_statement()));
@@ -58,7 +61,10 @@ impl sink::Committer for Committer {
         );
         let denied = self
             .denial(&statements)?
-            .map(|denial| Finding::problem(format!("can't keep its state: {denial}. {advice}")));
+            .map(|denial| match self.fence.is_absent {
+                true => Finding::warning(format!("{NO_STATE}. {advice}")),
+                false => Finding::problem(format!("can't keep its state: {denial}. {advice}")),
+            });
         Ok(denied
             .into_iter()
             .chain(self.server.is_read_only.then(|| Finding::warning("the server is set read_only")))
@@ -74,7 +80,14 @@ impl sink::Committer for Committer {
                 // A name that is too long is refused below, with a better message than the server's.
                 let is_named = check_name(&name.database).and(check_name(&name.table)).is_ok();
                 let existing = if is_named { Shape::read(&self.session, &name) } else { Ok(None) };
-                existing.and_then(|existing| self.plan_first(target, &name, existing))
+                existing.and_then(|existing| match &existing {
+                    Some(shape) if target.options.pair_by == PairBy::Position => {
+                        let stored = shape.columns.iter().map(|column| (&column.name, column.generated));
+                        let (target, column_names) = by_position(target, stored)?;
+                        Ok(TablePlan { column_names, ..self.plan_first(&target, &name, existing)? })
+                    }
+                    _ => self.plan_first(target, &name, existing),
+                })
             }
             (kind, previous, Some(plan)) => self.plan_change(kind, target, previous, plan),
         };

@@ -1,11 +1,12 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
-use weir_databases::landing::Write;
+use weir_databases::landing::{StateTable, Write};
+use weir_databases::matching::PairBy;
 use weir_sdk::name::check_template;
 use weir_sdk::sink::{Existing, SchemaChanges};
 use weir_sdk::{Error, Result, TableName};
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct Options {
     /// Where each table lands, such as "dst.{table}"; {database} works too. The default is the table's own
     /// name, in the URL's database if it has one. Missing databases and tables are created.
@@ -15,7 +16,20 @@ pub struct Options {
     pub write: Option<Write>,
     /// In an upsert, NULL leaves the stored value as it is.
     #[serde(default)]
+    #[schemars(extend("x-tunable" = true))]
     pub keep_on_null: bool,
+    /// "position" pairs the columns with those of a table that is there in their order, whatever their names.
+    #[serde(default)]
+    #[schemars(extend("x-tunable" = true))]
+    pub pair_by: PairBy,
+    /// An empty text becomes NULL in a column of numbers.
+    #[serde(default)]
+    #[schemars(extend("x-tunable" = true))]
+    pub empty_as_null: bool,
+    /// With "optional", the job also runs if the account can't create _weir_state. It may then be unable to resume.
+    #[serde(default)]
+    #[schemars(extend("x-tunable" = true, "x-sink-wide" = true))]
+    pub state_table: StateTable,
     /// What a fresh run does if the table holds rows: "append" upserts by key, "overwrite" empties it first.
     /// Unset, the job stops.
     #[schemars(extend("x-tunable" = true))]
@@ -39,6 +53,8 @@ pub struct Options {
     /// that the URL or `table` names, and else "weir".
     #[schemars(extend("x-sink-wide" = true))]
     pub state_database: Option<String>,
+    #[serde(flatten)]
+    pub session: crate::session::UsersSettings,
 }
 
 impl Options {

@@ -1,11 +1,12 @@
 //! The table that shuts out earlier processes, and records which epoch each writer has committed.
 
+use weir_databases::landing::StateTable;
 use weir_sdk::sink::PROGRESS_SLOT;
 use weir_sdk::{Context, Error, Result, TableName, system};
 
 use super::config::Options;
 use crate::OWN_PREFIX;
-use crate::session::{Session, UNKNOWN_DATABASE, UNKNOWN_TABLE, hex, pack, quote_table, short_hash, url_database};
+use crate::session::{DENIED, Session, UNKNOWN_DATABASE, UNKNOWN_TABLE, hex, pack, quote_table, short_hash, url_database};
 
 const VERSION: u32 = 1;
 /// The row that holds the fence. The others hold epochs.
@@ -25,6 +26,8 @@ pub struct Fence {
     number: u64,
     /// What this process has last put in the row of the mark.
     progress: u64,
+    /// The job runs without the table. Only the checkpoint and the sessions' locks then shut out an earlier process.
+    pub is_absent: bool,
 }
 
 fn fenced() -> Error {
@@ -41,6 +44,17 @@ impl Fence {
             run: context.run.clone(),
             number: context.fence,
             progress: 0,
+            is_absent: false,
+        }
+    }
+
+    /// Finds out whether the job must do without the table.
+    pub fn look(&mut self, session: &Session, options: &Options) {
+        if options.state_table == StateTable::Optional {
+            let code = |statement: &str| session.describe(statement).err().map(|failure| failure.code);
+            let is_denied = |code: Option<u16>| code.is_some_and(|code| DENIED.contains(&code));
+            let recorded = code(&self.record_statement(0, 0));
+            self.is_absent = is_denied(recorded) || (recorded.is_some() && is_denied(code(&self.create_statement())));
         }
     }
 
@@ -63,6 +77,9 @@ impl Fence {
     }
 
     fn record(&self, session: &Session, slot: i32, number: u64) -> Result<()> {
+        if self.is_absent {
+            return Ok(());
+        }
         Ok(session
             .execute(&self.record_statement(slot, number), &pack(&[&self.sink, &self.run, &self.run]))
             .map(drop)?)
@@ -83,6 +100,10 @@ impl Fence {
 
     /// Ends the sessions of earlier processes, and shuts out their new ones. Returns each slot's epoch.
     pub fn raise(&self, session: &Session, create_database: impl Fn(&str) -> Result<()>) -> Result<Vec<(u32, u64)>> {
+        if self.is_absent {
+            self.end_earlier_sessions(session)?;
+            return self.enroll(session, 0).map(|()| Vec::new());
+        }
         let rows = format!("SELECT slot, number, run, version FROM {} WHERE sink = ?", quote_table(&self.table));
         match session.select(&rows, &[&self.sink]) {
             Err(failure) if [UNKNOWN_TABLE, UNKNOWN_DATABASE].contains(&failure.code) => {
@@ -113,7 +134,7 @@ impl Fence {
 
     pub fn mark_progress(&mut self, session: &Session, number: u64) -> Result<()> {
         self.check(session)?;
-        if self.stored_progress(session)? < self.progress {
+        if !self.is_absent && self.stored_progress(session)? < self.progress {
             return Err(weir_databases::set_back());
         }
         self.progress = number;
@@ -137,6 +158,9 @@ impl Fence {
 
     /// In a transaction, the shared lock keeps a successor waiting until the transaction ends.
     pub fn check(&self, session: &Session) -> Result<()> {
+        if self.is_absent {
+            return system::ensure_owner();
+        }
         let sql = format!(
             "SELECT number FROM {} WHERE sink = ? AND slot = {FENCE_SLOT} LOCK IN SHARE MODE",
             quote_table(&self.table)
@@ -153,6 +177,9 @@ impl Fence {
 
     /// Checks the fence and commits, in one round trip. Without this process's number, the subtraction fails first.
     pub fn commit(&self, session: &Session) -> Result<()> {
+        if self.is_absent {
+            return Ok(session.run("COMMIT").map(drop)?);
+        }
         let sql = format!(
             "SELECT CAST(COUNT(*) AS UNSIGNED) - 1 FROM {} WHERE sink = x'{}' AND slot = {FENCE_SLOT} AND number = {} \
              LOCK IN SHARE MODE; COMMIT",

@@ -10,10 +10,12 @@ use weir_sdk::{Context, RecordBatch, Rejection, Result, Table};
 
 use super::config::Options;
 use super::fence::Fence;
+use super::landing::match_columns;
 use super::landing::{Landing, has_unique_values, may_replace};
 use super::statements::{Packed, Row, Statement, missing_table};
 use super::{LENIENT_MODE, Server, keyless, load, open_session, refusal};
 use crate::catalog::Shape;
+use crate::column::{Column, Kind};
 use crate::session::Session;
 
 /// After a failed load, this many batches of the table go the other way.
@@ -36,6 +38,8 @@ struct TableWriter {
     is_transactional: bool,
     /// A unique value may pass from row to row, or a row refer to another, so no step can be left out.
     keeps_order: bool,
+    /// The columns in which an empty text is NULL.
+    emptied: Vec<usize>,
     batches_until_load: u32,
 }
 
@@ -43,7 +47,7 @@ pub struct Writer {
     fence: Fence,
     slot: u32,
     context: Context,
-    checks_foreign_keys: bool,
+    options: Options,
     /// One commits each batch. The other keeps its transaction open until the checkpoint.
     links: [Option<Link>; 2],
     tables: HashMap<u32, TableWriter>,
@@ -54,7 +58,8 @@ impl Writer {
         Ok(match &mut self.links[usize::from(is_transactional)] {
             Some(link) => link,
             empty => {
-                let (session, server) = open_session(self.checks_foreign_keys, &self.context)?;
+                let (session, server) = open_session(self.options.foreign_key_checks, &self.context)?;
+                self.fence.look(&session, &self.options);
                 self.fence.enroll(&session, 1 + 2 * self.slot + u32::from(is_transactional))?;
                 // A process that has been taken over must not even lock a row.
                 self.fence.check(&session)?;
@@ -75,8 +80,8 @@ impl sink::Writer for Writer {
     type Options = Options;
 
     fn open(options: Options, context: &Context) -> Result<Self> {
-        let (fence, checks_foreign_keys) = (Fence::new(&options, context), options.foreign_key_checks);
-        Ok(Self { fence, slot: context.slot, context: context.clone(), checks_foreign_keys, links: [None, None], tables: HashMap::new() })
+        let fence = Fence::new(&options, context);
+        Ok(Self { fence, slot: context.slot, context: context.clone(), options, links: [None, None], tables: HashMap::new() })
     }
 
     fn define(&mut self, target: &Target<Options>) -> Result<()> {
@@ -115,9 +120,14 @@ impl sink::Writer for Writer {
             _ => !replaces && shape.indexes.iter().filter(|index| index.unique).count() > 1,
         };
         let keeps_order = keeps_on_null || may_collide || target.options.foreign_key_checks;
+        let is_number = |column: &Column| {
+            matches!(column.kind(), Ok(Kind::Integer { .. } | Kind::Decimal(..) | Kind::Float(_) | Kind::Double(_)))
+        };
+        let numbers = match_columns(table, &shape).into_iter().enumerate().filter(|(_, column)| column.is_some_and(is_number));
+        let emptied = numbers.map(|(index, _)| index).filter(|_| target.options.empty_as_null).collect();
         self.tables.insert(
             target.id,
-            TableWriter { shape, write, delete, find_moved, is_transactional, keeps_order, batches_until_load: 0 },
+            TableWriter { shape, write, delete, find_moved, is_transactional, keeps_order, emptied, batches_until_load: 0 },
         );
         Ok(())
     }
@@ -126,6 +136,7 @@ impl sink::Writer for Writer {
         let undefined = || weir_sdk::Error::internal("rows came before their table");
         let writer = self.tables.get_mut(&target.id).ok_or_else(undefined)?;
         let link = self.links[usize::from(writer.is_transactional)].as_mut().ok_or_else(undefined)?;
+        let rows = weir_databases::matching::empty_as_null(rows, &writer.emptied)?;
         let written = writer.write(link, &self.fence, &target.table, &rows);
         written.map_err(|error| error.within(&writer.shape.name))
     }

@@ -89,6 +89,8 @@ pub struct Options {
     #[serde(default)]
     #[schemars(extend("x-tunable" = true))]
     pub exclude: Vec<Pattern>,
+    #[serde(flatten)]
+    pub session: crate::session::UsersSettings,
     /// A SELECT to read in place of `tables`.
     pub query: Option<String>,
     /// The name of the table that `query` gives. The default is "query".
@@ -149,6 +151,7 @@ pub struct Options {
 
 impl Options {
     pub fn within(self, context: &Context) -> Result<Self> {
+        self.session.check()?;
         let job_zone = weir_databases::zone::of_job(context)?;
         Ok(Self { database: url_database(context), share: context.share.clone(), job_zone, ..self })
     }

@@ -2,14 +2,15 @@
 
 mod plan;
 
-use weir_databases::landing::Write;
+use weir_databases::landing::{NO_STATE, Write};
+use weir_databases::matching::{PairBy, by_position};
 use weir_sdk::sink::{self, Committable, TablePlan, Target};
 use weir_sdk::source::ScanInfo;
 use weir_sdk::{ChangeKind, Context, Error, Finding, Result, Table, TableName};
 
 use super::apply::{apply, create_schema};
 use super::config::Options;
-use super::fence::Fence;
+use super::fence::{Fence, PRIVILEGES};
 use super::landing::{Landing, has_key, stands_alone};
 use crate::catalog::{ColumnOrigin, Shape, heirs};
 use crate::session::{Session, quote, quote_table};
@@ -49,8 +50,10 @@ impl sink::Committer for Committer {
                 "the server is a standby, or the account may only read: point `url` at the primary",
             ));
         }
-        let denial = self.denial(&self.fence.table.clone(), &["SELECT", "INSERT", "UPDATE"])?;
-        let denied = denial.map(|denial| Finding::problem(format!("can't keep its state: {denial}, or set state_schema")));
+        let denied = denial(&mut self.session, &self.fence.table, &PRIVILEGES)?.map(|denial| match self.fence.is_absent {
+            true => Finding::warning(format!("{NO_STATE}: {denial}")),
+            false => Finding::problem(format!("can't keep its state: {denial}, or set state_schema")),
+        });
         let zone = crate::zone::of_server(&mut self.session, &self.context)?;
         Ok(denied.into_iter().chain(zone.as_ref().map(crate::zone::note)).collect())
     }
@@ -60,13 +63,20 @@ impl sink::Committer for Committer {
         target.table.check_native::<Origin, ColumnOrigin>(crate::SYSTEM)?;
         let planned = match target.plan.clone().zip(target.planned::<Landing>()?) {
             Some((plan, landing)) if !landing.is_dropped => self.plan_change(kind, target, previous, plan, landing),
+            None if target.options.pair_by == PairBy::Position
+                && let Some(shape) = Shape::read(&mut self.session, &name)? =>
+            {
+                let stored = shape.columns.iter().map(|column| (&column.name, column.is_generated));
+                let (target, column_names) = by_position(target, stored)?;
+                self.plan_first(&target, &name, None).map(|plan| TablePlan { column_names, ..plan })
+            }
             dropped => self.plan_first(target, &name, dropped.map(|(_, landing)| landing.change)),
         };
         planned.map_err(|error| error.within(name))
     }
 
     fn recover(&mut self, first: bool, _: Vec<Committable>) -> Result<Vec<(u32, u64)>> {
-        if Shape::read(&mut self.session, &self.fence.table)?.is_none() {
+        if !self.fence.is_absent && Shape::read(&mut self.session, &self.fence.table)?.is_none() {
             self.session.run("BEGIN")?;
             create_schema(&mut self.session, &self.fence.table.database)?;
             self.session.run(&format!("{}; COMMIT", self.fence.create_statement()))?;
@@ -119,9 +129,8 @@ fn run_users_sql(session: &mut Session, option: &str, statements: &[String]) -> 
     statements.iter().zip(1..).try_for_each(run)
 }
 
-impl Committer {
     /// What must be granted before the table can be used so, or created.
-    fn denial(&mut self, name: &TableName, privileges: &[&str]) -> Result<Option<String>> {
+    pub fn denial(session: &mut Session, name: &TableName, privileges: &[&str]) -> Result<Option<String>> {
         let sql = "SELECT current_user, n.oid IS NOT NULL, c.oid IS NOT NULL, CASE \
             WHEN n.oid IS NULL THEN has_database_privilege(current_database(), 'CREATE') \
             WHEN c.oid IS NULL THEN has_schema_privilege(n.oid, 'CREATE') \
@@ -129,7 +138,7 @@ impl Committer {
             current_database() FROM (SELECT) AS one LEFT JOIN pg_namespace n ON nspname = $1::text \
             LEFT JOIN pg_class c ON relnamespace = n.oid AND relname = $2::text";
         let privileges = privileges.join(", ");
-        let answer = self.session.select(sql, &[&name.database, &name.table, &privileges])?.pop();
+        let answer = session.select(sql, &[&name.database, &name.table, &privileges])?.pop();
         Ok(answer.filter(|answer| answer[3] != "t").map(|[user, has_schema, has_table, _, database]| {
             let missing = match (has_schema == "t", has_table == "t") {
                 (_, true) => format!("{privileges} ON {}", quote_table(name)),
@@ -139,4 +148,3 @@ impl Committer {
             format!("run GRANT {missing} TO {}", quote(&user))
         }))
     }
-}

@@ -1,13 +1,14 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
-use weir_databases::landing::Write;
+use weir_databases::landing::{StateTable, Write};
+use weir_databases::matching::PairBy;
 use weir_sdk::name::check_template;
 use weir_sdk::sink::{Existing, SchemaChanges};
 use weir_sdk::{Result, TableName};
 
 use crate::login::Security;
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct Options {
     /// SCHEMA.TABLE, with {database} and {table} for the parts of the source's name. The default is "{table}", in the
     /// session's first schema. Missing schemas and tables are created.
@@ -17,7 +18,20 @@ pub struct Options {
     pub write: Option<Write>,
     /// In an upsert, NULL leaves the stored value as it is.
     #[serde(default)]
+    #[schemars(extend("x-tunable" = true))]
     pub keep_on_null: bool,
+    /// "position" pairs the columns with those of a table that is there in their order, whatever their names.
+    #[serde(default)]
+    #[schemars(extend("x-tunable" = true))]
+    pub pair_by: PairBy,
+    /// An empty text becomes NULL in a column of numbers.
+    #[serde(default)]
+    #[schemars(extend("x-tunable" = true))]
+    pub empty_as_null: bool,
+    /// With "optional", the job also runs if the account can't create _weir_state. It may then be unable to resume.
+    #[serde(default)]
+    #[schemars(extend("x-tunable" = true, "x-sink-wide" = true))]
+    pub state_table: StateTable,
     /// A fresh run stops at a table that holds rows, unless this is "append" or "overwrite".
     #[schemars(extend("x-tunable" = true))]
     pub existing: Option<Existing>,
@@ -36,6 +50,9 @@ pub struct Options {
     /// names, or else the session's first.
     #[schemars(extend("x-sink-wide" = true))]
     pub state_schema: Option<String>,
+    /// The schemas in which names are sought, as in "sales, public". The default is the account's.
+    #[schemars(extend("x-sink-wide" = true))]
+    pub search_path: Option<String>,
     #[serde(flatten)]
     pub security: Security,
 }

@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 
 use twox_hash::XxHash64;
 use weir_databases::OWN_PREFIX;
+use weir_databases::landing::StateTable;
 use weir_sdk::sink::PROGRESS_SLOT;
 use weir_sdk::{Context, Error, Result, TableName};
 
+use super::committer::denial;
 use super::config::Options;
 use crate::session::{Reply, Session, check_name, literal, quote_table};
 use crate::settings::Purpose;
 
 const VERSION: u32 = 1;
+pub const PRIVILEGES: [&str; 3] = ["SELECT", "INSERT", "UPDATE"];
 
 /// A row of the table.
 #[derive(Clone, Copy)]
@@ -44,6 +47,8 @@ pub struct Fence {
     number: u64,
     /// What this process has last put in [`Slot::Progress`].
     progress: u64,
+    /// The job runs without the table. Only the checkpoint and the sessions' names then shut out an earlier process.
+    pub is_absent: bool,
 }
 
 impl Fence {
@@ -51,10 +56,15 @@ impl Fence {
     pub fn connect(options: &Options, context: &Context) -> Result<(Session, Self)> {
         let sink = format!("{}-{:016x}", context.owner, XxHash64::oneshot(0, context.stage.as_bytes()));
         let name = if context.is_onlooker() { "weir".into() } else { format!("weir {sink} {}", context.fence) };
-        let mut session = Session::open(context, options.security, &name, Purpose::Writing)?;
+        let mut session = Session::open(context, options.security, options.search_path.as_deref(), &name, Purpose::Writing)?;
         let schema = options.state_schema().map_or_else(|| session.default_schema(), Ok)?;
         let table = check_name(&schema).map(|()| TableName::new(schema, format!("{OWN_PREFIX}state")))?;
-        Ok((session, Self { table, sink, run: context.run.clone(), number: context.fence, progress: 0 }))
+        let is_absent =
+            options.state_table == StateTable::Optional && denial(&mut session, &table, &PRIVILEGES)?.is_some();
+        if is_absent && !context.is_onlooker() {
+            weir_sdk::system::ensure_owner()?;
+        }
+        Ok((session, Self { table, sink, run: context.run.clone(), number: context.fence, progress: 0, is_absent }))
     }
 
     pub fn create_statement(&self) -> String {
@@ -67,6 +77,9 @@ impl Fence {
 
     /// Only the fence's number must grow from one run to the next, and only its holder writes the others.
     pub fn record(&self, session: &mut Session, slot: Slot, number: u64) -> Result<()> {
+        if self.is_absent {
+            return Ok(());
+        }
         Ok(session.run(&format!(
             "INSERT INTO {} AS old VALUES ({}, {}, {VERSION}, {}, {number}) ON CONFLICT (sink, slot) \
              DO UPDATE SET run = excluded.run, number = excluded.number WHERE old.slot <> -1 OR old.number < excluded.number",
@@ -79,6 +92,9 @@ impl Fence {
 
     /// What this run has recorded there.
     pub fn recorded(&self, session: &mut Session, slot: Slot) -> Result<Option<u64>> {
+        if self.is_absent {
+            return Ok(None);
+        }
         let sql = format!(
             "SELECT number FROM {} WHERE sink = $1 AND run = $2 AND slot = {}",
             quote_table(&self.table),
@@ -87,8 +103,21 @@ impl Fence {
         Ok(session.select_one(&sql, &[&self.sink, &self.run])?.and_then(|number| number.parse().ok()))
     }
 
+    fn end_earlier_sessions(&self, session: &mut Session) -> Result<()> {
+        session.select_any(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND \
+             CASE WHEN application_name ~ ('^weir ' || $1::text || ' [0-9]+$') \
+             THEN split_part(application_name, ' ', 3)::numeric < $2::numeric END",
+            &[&self.sink, &self.number.to_string()],
+        )?;
+        Ok(())
+    }
+
     /// Ends the sessions of earlier processes, and shuts out their new ones. Returns each writer's epoch.
     pub fn raise(&self, session: &mut Session) -> Result<Vec<(u32, u64)>> {
+        if self.is_absent {
+            return self.end_earlier_sessions(session).map(|()| Vec::new());
+        }
         let table = quote_table(&self.table);
         let newer = format!("SELECT 1 FROM {table} WHERE sink = $1 AND version > {VERSION}");
         if session.select_one(&newer, &[&self.sink])?.is_some() {
@@ -96,12 +125,7 @@ impl Fence {
         }
         // A frozen process may hold the row's lock, and may take it again before this one does.
         loop {
-            session.select_any(
-                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND \
-                 CASE WHEN application_name ~ ('^weir ' || $1::text || ' [0-9]+$') \
-                 THEN split_part(application_name, ' ', 3)::numeric < $2::numeric END",
-                &[&self.sink, &self.number.to_string()],
-            )?;
+            self.end_earlier_sessions(session)?;
             let lock = format!("SELECT FROM {table} WHERE sink = {} AND slot = -1 FOR UPDATE", literal(&self.sink));
             match session.run(&format!("BEGIN; SET LOCAL lock_timeout = '2s'; {lock}")) {
                 Err(failure) if failure.state == "55P03" => session.run("ROLLBACK")?,
@@ -126,7 +150,7 @@ impl Fence {
 
     pub fn mark_progress(&mut self, session: &mut Session, number: u64) -> Result<()> {
         self.begin(session)?;
-        if self.recorded(session, Slot::Progress)?.unwrap_or(0) < self.progress {
+        if !self.is_absent && self.recorded(session, Slot::Progress)?.unwrap_or(0) < self.progress {
             return Err(weir_databases::set_back());
         }
         self.record(session, Slot::Progress, number)?;
@@ -137,6 +161,9 @@ impl Fence {
     /// As `begin`, without waiting. Without this process's number the division fails, and `begin` then tells why.
     pub fn send_begin(&self, session: &mut Session) -> Reply<()> {
         session.send("BEGIN", &[])?;
+        if self.is_absent {
+            return Ok(());
+        }
         let own = format!("sink = {} AND slot = -1 AND number = {}", literal(&self.sink), self.number);
         let table = quote_table(&self.table);
         session.send(&format!("SELECT 1 / count(*) FROM (SELECT FROM {table} WHERE {own} FOR SHARE) AS fence"), &[])
@@ -145,6 +172,9 @@ impl Fence {
     /// Begins a transaction, whose shared lock keeps a successor waiting until it ends.
     pub fn begin(&self, session: &mut Session) -> Result<()> {
         session.run("BEGIN")?;
+        if self.is_absent {
+            return Ok(());
+        }
         let sql = format!("SELECT number FROM {} WHERE sink = $1 AND slot = -1 FOR SHARE", quote_table(&self.table));
         match session
             .select_one(&sql, &[&self.sink])?

@@ -12,9 +12,9 @@ use super::apply::shape;
 use super::config::Options;
 use super::encode::Encoded;
 use super::fence::{Fence, Slot};
-use super::landing::Landing;
+use super::landing::{Landing, match_columns};
 use super::statements::Statements;
-use crate::catalog::Shape;
+use crate::catalog::{Column, Kind, Shape};
 use crate::session::{Reply, Session};
 use crate::wire::{Failure, row_cause};
 
@@ -43,6 +43,8 @@ struct TableWriter {
     is_transactional: bool,
     /// A unique value may pass from row to row, or a row refer to another, so no step can be left out.
     keeps_order: bool,
+    /// The columns in which an empty text is NULL.
+    emptied: Vec<usize>,
     batches_until_copy: u32,
 }
 
@@ -73,8 +75,13 @@ impl sink::Writer for Writer {
             }
         };
         let place = landing.place();
+        let is_number = |column: &Column| {
+            matches!(column.kind, Kind::Int16 | Kind::Int32 | Kind::Int64 | Kind::Float32 | Kind::Float64 | Kind::Numeric(_))
+        };
         let writer = shape(&mut link.session, place).and_then(|shape| {
+            let numbers = match_columns(table, &shape).into_iter().enumerate().filter(|(_, column)| column.is_some_and(is_number));
             Ok(TableWriter {
+                emptied: numbers.map(|(index, _)| index).filter(|_| target.options.empty_as_null).collect(),
                 name: landing.table.to_string(),
                 write: Statements::write(table, place, &shape, landing.write, target.options.keep_on_null)?.in_zone(table, &link.zone)?,
                 delete: Statements::delete(table, place, &shape)?.in_zone(table, &link.zone)?,
@@ -98,6 +105,7 @@ impl sink::Writer for Writer {
             .get_mut(&target.id)
             .and_then(|writer| Some((self.links[usize::from(writer.is_transactional)].as_mut()?, writer)));
         let (link, writer) = found.ok_or_else(|| Error::internal("rows came before their table"))?;
+        let rows = weir_databases::matching::empty_as_null(rows, &writer.emptied)?;
         writer.write(link, &target.table, &rows).map_err(|error| error.within(&writer.name))
     }
 

@@ -71,6 +71,8 @@ pub struct Options {
     /// [[source.override]]: `columns`, `where`, `key`, `cursor` or `lookback` for some `tables`. The first match wins.
     #[serde(default, rename = "override")]
     pub overrides: Vec<Override>,
+    /// The schemas in which names are sought, as in "sales, public". The default is the account's.
+    pub search_path: Option<String>,
     #[serde(flatten)]
     pub security: Security,
 }

@@ -91,9 +91,13 @@ impl Disk {
 
     /// The root without links and `..`, as far as it exists.
     pub(super) fn real_root(&self) -> PathBuf {
-        let resolve =
-            |existing: &Path| Some(existing.canonicalize().ok()?.join(self.root.strip_prefix(existing).ok()?));
-        self.root.ancestors().find_map(resolve).unwrap_or_default().components().collect()
+        self.real_path("")
+    }
+
+    pub(super) fn real_path(&self, path: &str) -> PathBuf {
+        let full = self.root.join(path);
+        let resolve = |existing: &Path| Some(existing.canonicalize().ok()?.join(full.strip_prefix(existing).ok()?));
+        full.ancestors().find_map(resolve).unwrap_or_default().components().collect()
     }
 
     /// The full path, if no link on the way leads out of the root.
@@ -124,6 +128,10 @@ impl Disk {
                 Err(error) => return Err(fault("list", &top)(error.into())),
             };
             let path = entry.path().strip_prefix(&self.root).unwrap_or(entry.path());
+            let is_linked_folder = entry.path_is_symlink() && entry.path().is_dir();
+            if is_linked_folder && matches!(selection, Selection::Glob(_)) && selection.enters(&path.to_string_lossy()) {
+                self.check_linked_folder(path, selection)?;
+            }
             if !selection.holds(&path.to_string_lossy()) {
                 continue;
             }
@@ -137,6 +145,18 @@ impl Disk {
             }
         }
         Ok(objects)
+    }
+
+    /// A listing follows no link, so the glob must find the folder's files under their real names.
+    fn check_linked_folder(&self, link: &Path, selection: &Selection) -> Result<()> {
+        let real = self.real_path(&link.to_string_lossy());
+        if real.strip_prefix(self.real_root()).is_ok_and(|real| selection.enters(&real.to_string_lossy())) {
+            return Ok(());
+        }
+        Err(Error::config(format!(
+            "{} is a link to a folder that the glob does not reach otherwise: name that folder in `url`, or narrow the glob",
+            self.root.join(link).display()
+        )))
     }
 
     pub(super) fn stat(&self, path: &str) -> Result<Option<Object>> {

@@ -51,6 +51,29 @@ impl Selection {
         }
     }
 
+    /// Whether it may hold a file under the folder, which is empty or ends in a slash, whose name begins so.
+    pub(super) fn may_hold(&self, folder: &str, prefix: &str) -> bool {
+        let mut parts = self.text().split('/');
+        let fits = |part: &str, name: &str| Pattern::new(part).is_ok_and(|part| part.matches(name));
+        let name = self.text().rsplit('/').next().unwrap_or_default();
+        let fixed = name.split(WILDCARDS).next().unwrap_or_default();
+        match self {
+            Self::Everything => true,
+            Self::File(name) => folder.is_empty() && name.starts_with(prefix),
+            Self::Glob(_) => {
+                let mut enters = |name: &str| parts.next().is_some_and(|part| fits(part, name));
+                let is_inside = folder.split_terminator('/').all(&mut enters) && parts.next().is_some();
+                let is_deep = self.text().split_once("**").is_some_and(|(before, _)| before.contains(WILDCARDS) || folder.starts_with(before));
+                (is_inside || is_deep) && (fixed.starts_with(prefix) || prefix.starts_with(fixed))
+            }
+        }
+    }
+
+    /// Whether a listing would enter this folder.
+    pub(super) fn enters(&self, folder: &str) -> bool {
+        self.may_hold(&format!("{folder}/"), "")
+    }
+
     /// How many levels a listing must enter.
     pub(super) fn depth(&self) -> usize {
         match self {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
-use weir_contract::documents::EndpointInfo;
+use weir_contract::documents::{EndpointInfo, PlannedFiles};
 use weir_contract::{Error, Result};
 
 use super::Object;
@@ -82,12 +82,30 @@ impl Store {
         }
     }
 
+    /// One text for all names of a folder. It ends in a slash.
+    fn identity(&self, folder: &str) -> String {
+        let name = match &self.backend {
+            Backend::Disk(disk) => disk.real_path(folder).display().to_string(),
+            Backend::Bucket(bucket) => bucket.identity() + folder,
+        };
+        format!("{}/", name.trim_end_matches('/'))
+    }
+
+    /// Whether a listing would find these files of the other's, or any that they replace.
+    pub fn meets(&self, other: &Self, files: &PlannedFiles) -> bool {
+        let (own, others) = (self.identity(""), other.identity(&files.folder));
+        // Beside its own folder, a table has only those of its partitions.
+        let is_partition = |below: &str| below.split_terminator('/').all(|name| name.contains('='));
+        match (others.strip_prefix(&own), &files.extension) {
+            (Some(inside), _) if files.overwrites => self.selection.may_hold(inside, &files.prefix),
+            (Some(inside), Some(extension)) => self.selection.holds(&format!("{inside}{}0.{extension}", files.prefix)),
+            _ => files.overwrites && own.strip_prefix(&others).is_some_and(is_partition) && self.selection.may_hold("", &files.prefix),
+        }
+    }
+
     /// Whether a listing would find files that are written anywhere under the other's folder.
     pub fn encloses(&self, other: &Self) -> bool {
-        let [own, others] = [self, other].map(|store| match &store.backend {
-            Backend::Disk(disk) => format!("{}/", disk.real_root().display()),
-            Backend::Bucket(bucket) => bucket.identity(),
-        });
+        let [own, others] = [self, other].map(|store| store.identity(""));
         let is_reached = |inside: &str| {
             ["csv", "jsonl", "parquet"]
                 .iter()

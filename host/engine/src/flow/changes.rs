@@ -242,6 +242,9 @@ fn check_destinations(job: &Job, tables: &[TableState]) -> Result<()> {
     let mut taken = HashMap::new();
     for sink in &job.sinks {
         for target in tables.iter().filter_map(|table| table.targets.get(&sink.name)) {
+            if let Some(files) = target.plan.as_ref().and_then(|plan| plan.files.as_ref()) {
+                job.sources.iter().chain(&job.lookups).try_for_each(|source| source.check_files_apart(sink, files))?;
+            }
             let plan = target.plan.as_ref().filter(|plan| !plan.mingles);
             let Some(destination) = plan.and_then(|plan| plan.destination.as_ref()) else { continue };
             let first = *taken.entry((&sink.name, destination)).or_insert(&target.name);

@@ -34,14 +34,16 @@ impl Key {
 /// Collects a file's faults, so that the user sees them all at once.
 pub struct Document {
     file: String,
+    /// The text is the file's own, and no translation of it.
+    has_lines: bool,
     lines: HashMap<Key, usize>,
     faults: Vec<(usize, String)>,
 }
 
 impl Document {
-    /// `file` is its name in messages.
-    pub fn parse(path: &Path, file: &str, text: &str, given: &BTreeMap<String, String>) -> Result<(Self, Value)> {
-        let mut document = Self { file: file.into(), lines: HashMap::new(), faults: Vec::new() };
+    pub fn parse(path: &Path, text: &str, has_lines: bool, given: &BTreeMap<String, String>) -> Result<(Self, Value)> {
+        let file = path.display();
+        let mut document = Self { file: file.to_string(), has_lines, lines: HashMap::new(), faults: Vec::new() };
         let mut reader = Reader {
             line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect(),
             variables: Variables { given, base: path.parent().unwrap_or(Path::new("")) },
@@ -79,9 +81,8 @@ impl Document {
 
     pub fn check(&mut self) -> Result<()> {
         self.faults.sort_by_key(|(line, _)| *line);
-        Error::all(
-            self.faults.drain(..).map(|(line, message)| Error::config(format!("{}:{line}: {message}", self.file))),
-        )
+        let place = |line: usize| if self.has_lines { format!("{}:{line}", self.file) } else { self.file.clone() };
+        Error::all(self.faults.drain(..).map(|(line, message)| Error::config(format!("{}: {message}", place(line)))))
     }
 }
 

@@ -13,11 +13,14 @@ use super::{Job, Role, Stage, Unmatched};
 const HASH_DIGITS: usize = 8;
 
 impl Stage {
+    fn is_tunable(&self, option: &str) -> bool {
+        self.connector.options_schema(self.role).is_some_and(|schema| schema["properties"][option][TUNABLE] == true)
+    }
+
     fn lasting_settings(&self) -> Vec<(String, Value)> {
         let schema = self.connector.options_schema(self.role).unwrap_or(&Value::Null);
-        let is_tunable = |name: &str| schema["properties"][name][TUNABLE] == true;
         let lasting = |options: &Members| {
-            options.clone().into_iter().filter(|(name, _)| !is_tunable(name)).collect::<BTreeMap<_, _>>()
+            options.clone().into_iter().filter(|(name, _)| !self.is_tunable(name)).collect::<BTreeMap<_, _>>()
         };
         let mut all = lasting(&self.options);
         all.retain(|name, value| schema["properties"][name]["default"] != *value);
@@ -51,7 +54,12 @@ impl Job {
 
     pub(crate) fn check_fingerprint(&self, salt: &str, stored: &BTreeMap<String, String>) -> Result<()> {
         let current = self.fingerprint(salt);
-        let names = current.keys().chain(stored.keys().filter(|name| !current.contains_key(*name)));
+        // A connector's later version may let an option change.
+        let is_tunable = |name: &str| {
+            let option = |stage: &Stage| name.strip_prefix(&stage.name)?.strip_prefix('.');
+            self.stages().any(|stage| option(stage).is_some_and(|option| stage.is_tunable(option)))
+        };
+        let names = current.keys().chain(stored.keys().filter(|name| !current.contains_key(*name) && !is_tunable(name)));
         let changed: Vec<_> =
             names.filter(|name| current.get(*name) != stored.get(*name)).map(String::as_str).collect();
         if changed.is_empty() {

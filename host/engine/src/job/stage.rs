@@ -268,6 +268,18 @@ impl Stage {
         }
     }
 
+    /// Nor may one table's files replace a source's, or be taken for them.
+    pub(crate) fn check_files_apart(&self, sink: &Self, files: &weir_contract::documents::PlannedFiles) -> Result<()> {
+        match [self, sink].map(|stage| stage.grants.endpoints.get(MAIN_ENDPOINT)) {
+            [Some(Endpoint::Storage(read)), Some(Endpoint::Storage(written))] if read.meets(written, files) => {
+                let harm = if files.overwrites { "overwrite the input of" } else { "add files to the input of" };
+                let place = written.locate(&files.folder);
+                Err(Error::config(format!("in {place}, the {sink} would {harm} the {self}: move one of them")))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn fault(&self, error: Error) -> Error {
         Error::new(error.class, self.grants.tidy(&error.message, LONGEST_MESSAGE)).within(self)
     }

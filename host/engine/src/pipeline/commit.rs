@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use weir_contract::Result;
 use weir_contract::documents::ChangeKind;
+use weir_contract::{Error, Result};
 
 use super::{journal, marks};
 use crate::checkpoint::{Checkpoints, Pending, Staged, State};
+use crate::job::Stage;
 use crate::sandbox::{Committer, Identity};
 use crate::{failpoint, rejects};
 
@@ -18,6 +19,18 @@ pub fn shut_out(committer: &mut Committer, state: &State, is_fresh: bool) -> Res
     committer.recover(is_fresh, &Vec::from_iter(keep))
 }
 
+fn check_resumable(sink: &Stage, state: &State) -> Result<()> {
+    let mut plans = state.tables.iter().filter_map(|table| table.targets.get(&sink.name)?.plan.as_ref());
+    let has_journals = state.pending.get(&sink.name).is_some_and(|pending| !pending.journals.is_empty());
+    if (!state.complete || has_journals) && plans.any(|plan| plan.forgets_progress) {
+        return Err(sink.fault(Error::config(
+            "the run was interrupted, and its target has no record of the rows that it took: remove them, and start \
+             over with --fresh. With the privilege to create _weir_state, a run resumes",
+        )));
+    }
+    Ok(())
+}
+
 /// Shuts out earlier processes, finishes what they decided, and removes what they did not.
 pub fn recover(
     identity: &Identity,
@@ -26,6 +39,7 @@ pub fn recover(
     state: &mut State,
 ) -> Result<()> {
     for committer in committers.iter_mut() {
+        check_resumable(committer.stage, state)?;
         let (sink, markers) =
             (committer.stage, shut_out(committer, state, !state.has_begun() && identity.job.share.is_none())?);
         // Stored at once, since the target's number will pass the tables' again.

@@ -1,8 +1,7 @@
 //! Each dialect's `transformer`, as a query.
 
-use crate::draft::{Column, Source};
+use crate::draft::Source;
 use crate::keys::Keys;
-use crate::report::Report;
 use crate::sql_text::{identifier, literal, table_places, tokens, with_tables};
 
 /// What a query's FROM takes for the source's columns.
@@ -86,21 +85,9 @@ fn effect(name: &str, value: &str, is_text: bool, arguments: &[String]) -> Optio
     })
 }
 
-fn write_dates_as(pattern: &str, columns: &mut [Column], report: &Report) {
-    if columns.is_empty() || columns.iter().any(|column| column.kind.is_none()) {
-        report.problem("the writer's dateFormat: Weir can't tell which of the reader's columns are dates. Format them in the reader's `column`, and leave it out");
-    }
-    for column in columns.iter_mut().filter(|column| column.kind.as_ref().is_some_and(|kind| kind.starts_with("date")))
-    {
-        let value = column.value.take().unwrap_or_else(|| identifier(&column.name));
-        column.value = Some(format!("date_format({value}, {})", literal(pattern)));
-    }
-}
-
-/// DataX's list of calls, and then its writer's pattern for dates.
-pub fn calls(calls: Vec<Keys>, source: &Source, date_pattern: Option<&str>, report: &Report) -> Option<String> {
-    let (mut columns, mut conditions, is_empty) =
-        (source.columns.clone(), String::new(), calls.is_empty() && date_pattern.is_none());
+/// DataX's list of calls.
+pub fn calls(calls: Vec<Keys>, source: &Source) -> Option<String> {
+    let (mut columns, mut conditions, is_empty) = (source.columns.clone(), String::new(), calls.is_empty());
     for mut call in calls {
         let (name, mut parameter) = (call.need("name"), call.child("parameter"));
         let (index, arguments) =
@@ -130,7 +117,6 @@ pub fn calls(calls: Vec<Keys>, source: &Source, date_pattern: Option<&str>, repo
             _ => call.problem("name", format!("Weir has no equal of {name} with these `paras`")),
         }
     }
-    date_pattern.inspect(|pattern| write_dates_as(pattern, &mut columns, report));
     Source { columns, has_more: true, ..Source::default() }
         .selection()
         .filter(|_| !is_empty)

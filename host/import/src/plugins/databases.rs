@@ -2,45 +2,90 @@
 
 use serde_json::{Value, json};
 
-use super::{Plugin, jdbc, stored};
+use super::names::{bare_name, expanded, items, table_name};
+use super::{Plugin, jdbc, sessions, stored};
 use crate::Dialect;
 use crate::draft::{Column, Sink, Source};
-use crate::sql_text::{is_plain_name, tokens};
+use crate::keys::Keys;
+use crate::sql_text::{divide, identifier, literal, spelled, tokens};
 
-const TUNING: &str = "splitPk splitStrategy splitFactor fetchSize queryTimeOut connectTimeOut requestAccumulatorInterval orderByColumn \
-                      isOrderBy isAutoCommit fullColumn semantic scan.parallelism scan.default-fetch-size scan.restore.* \
-                      scan.increment.column-type sink.buffer-flush.* sink.parallelism sink.max-retries sink.connection-timeout \
-                      lookup.* vertx.* druid.*";
+const TUNING: &str = "splitPk splitStrategy splitFactor splitMode splitPkSql samplePercentage fetchSize queryTimeOut \
+                      connectTimeOut requestAccumulatorInterval orderByColumn isOrderBy isAutoCommit fullColumn semantic \
+                      hint checkSlave dbName* dbRule weakRead savePoint reuseConn partitionName columnList tableNumber \
+                      tableNamePattern tableRule isTableMode pkType onConflictColumn appName insertOrReplaceTemplate \
+                      increment increColumnIndex increColumnType restoreColumn* initReporter withNoLock \
+                      defineColumnTypeForStatement insertSqlMode fieldDelim nullDelim driver connection.max-retry-timeout \
+                      scan.partition.num scan.auto-commit filter.handling.policy scan.parallelism scan.default-fetch-size \
+                      scan.restore.* scan.increment.column-type sink.buffer-flush.* sink.parallelism sink.max-retries \
+                      sink.connection-timeout lookup.* vertx.* druid.*";
 
-fn connect(plugin: &mut Plugin, is_source: bool) -> (Value, Vec<String>) {
+struct Connection<'a> {
+    stage: Value,
+    /// As they are written.
+    tables: Vec<String>,
+    settings: [Keys<'a>; 2],
+}
+
+fn connect<'a>(plugin: &mut Plugin<'a>) -> Connection<'a> {
     let (is_datax, keys) = (plugin.is_datax(), &mut plugin.keys);
     let mut connections = keys.children("connection");
     if connections.len() > 1 {
-        keys.problem(
-            "connection",
-            "Weir takes one connection from a job of this kind: write a job with several stages",
-        );
+        keys.problem("connection", "Weir takes one connection here: write a job with several stages");
         connections[1..].iter_mut().for_each(|other| other.abandon());
+    }
+    // What also stands in the connection is read only there.
+    for name in ["table", "querySql", "jdbcUrl"] {
+        let has_own = |first: &Keys| first.peek(name).is_some() || (is_datax && name != "jdbcUrl" && first.peek("table").or(first.peek("querySql")).is_some());
+        connections.first().is_some_and(has_own).then(|| keys.tuning(name));
     }
     connections.into_iter().take(1).for_each(|first| keys.absorb(first));
     keys.tuning(TUNING);
-    let (stage, schema, mut tables) =
-        (jdbc::stage(keys, &plugin.system, is_source), keys.text("schema"), keys.texts("table"));
-    if tables.len() > 1 && !is_datax {
+    keys.only("dryRun", &["false"]);
+    let ((stage, settings), schema, mut tables) = (jdbc::stage(keys, &plugin.system), keys.text("schema"), keys.texts("table"));
+    if is_datax {
+        tables = tables.iter().flat_map(|listed| listed.split(',')).flat_map(|one| expanded(one.trim())).collect();
+    } else if tables.len() > 1 {
         keys.report.note("ChunJun uses only the first of a connection's tables, and so does this job");
         tables.truncate(1);
     }
     let full = |table: String| {
         schema.iter().filter(|_| !table.contains('.')).map(|schema| format!("{schema}.")).collect::<String>() + &table
     };
-    (stage, tables.into_iter().map(|table| full(table.replace('"', "`"))).collect())
+    Connection { stage, tables: tables.into_iter().map(full).collect(), settings }
 }
 
-/// DataX puts a column into its SQL as it is written, so that may be a quoted name or any expression.
-fn bare_name(written: &str) -> Option<String> {
-    match tokens(written).ok()?[..] {
-        [only] if !only.is("null") && !only.is("true") && !only.is("false") => only.name(),
-        _ => None,
+/// Comes last, since a session's settings may bear on the job's own SQL.
+fn set_up_sessions(plugin: &mut Plugin, settings: [Keys; 2], stage: &mut Value, is_source: bool) {
+    settings.into_iter().for_each(|own| jdbc::driver_settings(own, stage, is_source));
+    // Only DataX runs them, and only on MySQL.
+    if !plugin.is_datax() || plugin.system != "mysql" {
+        return plugin.keys.tuning("session");
+    }
+    for statement in plugin.keys.texts("session") {
+        sessions::apply(&plugin.keys, "session", &statement, stage, is_source);
+    }
+    if is_source {
+        stage["zero_dates"] = "null".into();
+    }
+}
+
+fn quoted(name: &str, system: &str) -> String {
+    if system == "mysql" { identifier(name) } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+}
+
+/// ChunJun takes a time as text, or since 1970 in the unit that the number's length tells.
+fn start_value(written: &str, kind: Option<&str>, system: &str) -> Option<String> {
+    let is_time = kind.map(|kind| ["date", "datetime", "timestamp"].contains(&kind));
+    let may_be_epoch = [10, 13, 16, 19].contains(&written.len()) && written.bytes().all(|byte| byte.is_ascii_digit());
+    match (written.parse::<i128>(), is_time) {
+        (Ok(_), Some(true)) if may_be_epoch => {
+            let function = if system == "mysql" { "FROM_UNIXTIME" } else { "to_timestamp" };
+            Some(format!("{function}({}.{:0<6})", &written[..10], &written[10..written.len().min(16)]))
+        }
+        (Ok(_), Some(true)) => None,
+        (Ok(_), None) if may_be_epoch => None,
+        (Ok(number), _) if kind != Some("text") => Some(number.to_string()),
+        _ => (!written.contains([',', '\\', '$'])).then(|| literal(written)),
     }
 }
 
@@ -50,7 +95,8 @@ fn increment(plugin: &mut Plugin, stage: &mut Value, columns: &[Column]) -> Opti
     let interval = keys.positive("pollingInterval");
     let polls = keys.flag("polling").unwrap_or(plugin.dialect == Dialect::Sql && interval.is_some());
     let (start, includes_start) =
-        (keys.parsed::<i128>("startLocation", "one whole number"), keys.flag("useMaxFunc") == Some(true));
+        (keys.text("startLocation").filter(|start| start != "null"), keys.flag("useMaxFunc") == Some(true));
+    keys.only("pollingFromMax", &["false"]);
     let named = keys.text("increColumn")?;
     let column = named
         .parse()
@@ -60,111 +106,168 @@ fn increment(plugin: &mut Plugin, stage: &mut Value, columns: &[Column]) -> Opti
         (stage["mode"], stage["cursor"]) = ("incremental".into(), name.as_str().into());
         stage["poll_interval"] = format!("{}ms", interval.unwrap_or(5000)).into();
     }
-    let is_number = column.and_then(|column| column.kind.as_ref()).is_some_and(|kind| kind.starts_with("int"));
-    if start.is_some() && !(is_number && is_plain_name(&name)) {
-        keys.problem(
-            "startLocation",
-            "Weir takes it only for a column that is declared as an integer: put the condition in `where`",
-        );
+    let (start, kind) = (start?, column.and_then(|column| column.kind.as_deref()));
+    let Some(value) = start_value(start.trim(), kind, &plugin.system) else {
+        let advice = crate::keys::advice(&start);
+        keys.problem("startLocation", format!("it must be one number, or one time for a column that has its `type`{advice}"));
+        return None;
+    };
+    let is_bare = crate::sql_text::is_plain_name(&name) && name == name.to_lowercase() && identifier(&name) == name;
+    let name = if is_bare { name } else { quoted(&name, &plugin.system) };
+    Some(format!("{name} {} {value}", if includes_start { ">=" } else { ">" }))
+}
+
+/// Flink's bounds for dividing a table also leave out the rows beyond them.
+fn bounds(keys: &mut Keys, column: Option<String>) -> Option<String> {
+    let [lower, upper] = ["lower", "upper"].map(|end| keys.parsed::<i64>(&format!("scan.partition.{end}-bound"), "a whole number"));
+    Some(format!("{} BETWEEN {} AND {}", column?, lower?, upper?))
+}
+
+/// One query over DataX's tables, which names each of its columns.
+fn union_of(tables: &[String], columns: &mut [Column], condition: Option<&str>, folds: bool) -> String {
+    let mut items = Vec::new();
+    for (index, column) in columns.iter_mut().enumerate() {
+        let (name, made_up) = (bare_name(&column.name, folds), format!("column_{}", index + 1));
+        // An expression may have its own alias, which can't stand before another.
+        let words = tokens(&column.name).unwrap_or_default();
+        let alias = words.iter().rev().nth(1).filter(|word| word.is("as")).and(words.last()).and_then(|last| bare_name(last.text, folds));
+        let name = name.or(alias);
+        items.push(if name.is_some() { column.name.clone() } else { format!("{} AS {made_up}", column.name) });
+        column.name = name.unwrap_or(made_up);
     }
-    start.map(|start| format!("{name} {} {start}", if includes_start { ">=" } else { ">" }))
+    let items = if items.is_empty() { "*".to_owned() } else { items.join(", ") };
+    let filter = condition.map(|condition| format!(" WHERE {condition}")).unwrap_or_default();
+    joined(tables.iter().map(|table| format!("SELECT {items} FROM {table}{filter}")).collect())
+}
+
+fn joined(selects: Vec<String>) -> String {
+    if selects.len() == 1 { selects.concat() } else { format!("({})", selects.join(") UNION ALL (")) }
+}
+
+fn without_semicolon(sql: &str) -> String {
+    sql.trim().trim_end_matches(';').to_owned()
+}
+
+/// DataX joins the items with commas.
+fn each_alone(columns: Vec<Column>) -> Vec<Column> {
+    let each = |column: Column| if column.value.is_some() { vec![column] } else { items(&column.name).into_iter().map(Column::named).collect() };
+    columns.into_iter().flat_map(each).collect()
 }
 
 pub fn source(plugin: &mut Plugin) -> Source {
-    let (mut stage, tables) = connect(plugin, true);
-    let mut columns = plugin.columns_with(false, |keys, _, _| keys.tuning("index"));
-    let start = increment(plugin, &mut stage, &columns);
+    let split_column = plugin.is_flink.then(|| plugin.keys.text("splitPk")).flatten();
+    let (Connection { mut stage, tables, settings }, is_datax, folds) = (connect(plugin), plugin.is_datax(), plugin.folds_names());
+    let mut columns = plugin.columns_with(false, |_, _, _| {});
+    let start = increment(plugin, &mut stage, &columns).or(bounds(&mut plugin.keys, split_column));
     columns.iter_mut().for_each(|column| column.kind = None);
-    let (is_datax, keys) = (plugin.is_datax(), &mut plugin.keys);
-    let (condition, queries) = (keys.text("where"), keys.texts(if is_datax { "querySql" } else { "customSql" }));
-    if condition.is_some() || !queries.is_empty() {
-        keys.report.note(jdbc::ZONE_NOTE);
-    }
-    let condition = match (condition, start) {
+    let (mut columns, keys) = (if is_datax { each_alone(columns) } else { columns }, &mut plugin.keys);
+    keys.only("mandatoryEncoding", &["utf-8", "utf8"]);
+    let queries = keys.texts(if is_datax { "querySql" } else { "customSql" });
+    keys.tuning("postSql querySql");
+    let condition = match (keys.text("where").as_deref().map(without_semicolon).filter(|own| !own.is_empty()), start) {
         (Some(own), Some(start)) => Some(format!("({own}) AND {start}")),
         (own, start) => own.or(start),
     };
-    let names: Option<Vec<_>> = stored(&columns)
-        .map(|column| if is_datax { bare_name(&column.name) } else { Some(column.name.clone()) })
-        .collect();
-    let filtered =
-        |select: String| condition.iter().fold(select, |select, condition| format!("{select} WHERE {condition}"));
-    let joined = |selects: Vec<String>| {
-        if selects.len() == 1 { selects.concat() } else { format!("({})", selects.join(") UNION ALL (")) }
+    let in_table = |column: &Column| match (is_datax, folds) {
+        (true, _) => bare_name(&column.name, folds),
+        (false, true) => Some(column.name.to_ascii_lowercase()),
+        (false, false) => Some(column.name.clone()),
     };
+    let names: Option<Vec<_>> = stored(&columns).map(in_table).collect();
     match (&tables[..], names) {
-        _ if !queries.is_empty() => {
-            stage["query"] =
-                joined(queries.iter().map(|query| query.trim().trim_end_matches(';').to_owned()).collect()).into();
+        (_, names) if !queries.is_empty() => {
+            stage["query"] = joined(queries.iter().map(|query| without_semicolon(query)).collect()).into();
             if is_datax {
                 columns.clear();
             } else {
-                (stage["where"], stage["columns"]) =
-                    (condition.into(), stored(&columns).map(|column| column.name.clone()).collect());
+                (stage["where"], stage["columns"]) = (condition.into(), names.filter(|names| !names.is_empty()).into());
             }
         }
         ([], _) => keys.problem("table", "it is missing"),
         ([table], Some(names)) => {
-            (stage["tables"], stage["where"]) = (json!([table]), condition.into());
-            columns
-                .iter_mut()
-                .filter(|column| column.value.is_none())
-                .zip(&names)
-                .for_each(|(column, name)| column.name.clone_from(name));
+            (stage["tables"], stage["where"]) = (json!([table_name(table, folds)]), condition.into());
+            for (column, name) in columns.iter_mut().filter(|column| column.value.is_none()).zip(&names) {
+                match is_datax {
+                    true => column.name.clone_from(name),
+                    false => column.value = (*name != column.name).then(|| identifier(name)),
+                }
+            }
             stage["columns"] = (!names.is_empty()).then_some(names).into();
         }
-        _ => {
-            let mut items = Vec::new();
-            for (index, column) in columns.iter_mut().enumerate() {
-                let (name, made_up) = (bare_name(&column.name), format!("column_{}", index + 1));
-                items.push(if name.is_some() { column.name.clone() } else { format!("{} AS {made_up}", column.name) });
-                column.name = name.unwrap_or(made_up);
-            }
-            let items = if items.is_empty() { "*".to_owned() } else { items.join(", ") };
-            let quoted =
-                |table: &String| if plugin.system == "mysql" { table.clone() } else { table.replace('`', "\"") };
-            stage["query"] =
-                joined(tables.iter().map(|table| filtered(format!("SELECT {items} FROM {}", quoted(table)))).collect())
-                    .into();
-        }
+        _ => stage["query"] = union_of(&tables, &mut columns, condition.as_deref(), folds).into(),
     }
+    set_up_sessions(plugin, settings, &mut stage, true);
     Source { is_endless: !stage["poll_interval"].is_null(), stage, columns, ..Source::default() }
 }
 
+/// Also returns the columns by which the job tells rows apart.
+fn write_mode(keys: &mut Keys) -> (Option<&'static str>, Vec<String>) {
+    keys.alias(&[("mode", "writeMode"), ("updateKey", "uniqueKey")]);
+    // FlinkX has the list in an object.
+    let listed = keys.take("uniqueKey").map(|key| key.as_object().and_then(|lists| lists.values().next().cloned()).unwrap_or(key));
+    keys.tuning("uniqueKey");
+    let key = Keys::new(keys.report, String::new(), json!({ "uniqueKey": listed })).names("uniqueKey");
+    let Some(written) = keys.text("writeMode") else { return (None, key) };
+    let (word, own_key) = written.split_once('(').unwrap_or((&written, ""));
+    let write = match word.trim().to_lowercase().as_str() {
+        "insert" => "insert",
+        "insert ignore" => {
+            keys.report.passes_errors.set(true);
+            "insert"
+        }
+        "replace" => "replace",
+        "update" => "upsert",
+        other => {
+            keys.problem("writeMode", format!("Weir has no equal of \"{other}\", only of insert, insert ignore, replace, update"));
+            "insert"
+        }
+    };
+    let own_key = own_key.trim_end_matches([')', ' ']).split(',').map(str::trim).filter(|name| !name.is_empty());
+    (Some(write), if key.is_empty() { own_key.map(String::from).collect() } else { key })
+}
+
+fn statements(keys: &mut Keys, name: &str, is_script: bool) -> Vec<String> {
+    let divided = |sql: String| match tokens(&sql).ok().filter(|_| is_script) {
+        Some(tokens) => divide(&tokens, ";").into_iter().map(spelled).collect(),
+        None => vec![sql.clone()],
+    };
+    keys.texts(name).into_iter().filter(|sql| !sql.trim().is_empty()).flat_map(divided).collect()
+}
+
 pub fn sink(plugin: &mut Plugin, source: &Source) -> Sink {
-    let (mut stage, tables) = connect(plugin, false);
-    let (mut columns, is_datax) = (plugin.sink_columns(false), plugin.is_datax());
-    let keys = &mut plugin.keys;
-    columns
-        .iter_mut()
-        .filter(|_| is_datax)
-        .for_each(|column| column.name = bare_name(&column.name).unwrap_or(column.name.clone()));
-    if columns.is_empty() {
-        keys.report.note("the writer lists no columns, so they are paired by name and not by position. One that the target lacks stops the job");
-    }
+    let (Connection { mut stage, tables, settings }, is_datax, folds) = (connect(plugin), plugin.is_datax(), plugin.folds_names());
+    let in_table = |name: &mut String| match is_datax {
+        true => *name = bare_name(name, folds).unwrap_or(name.clone()),
+        false if folds => name.make_ascii_lowercase(),
+        false => {}
+    };
+    let columns = plugin.sink_columns(false);
+    let (mut columns, keys) = (if is_datax { each_alone(columns) } else { columns }, &mut plugin.keys);
+    columns.iter_mut().for_each(|column| in_table(&mut column.name));
+    stage["pair_by"] = columns.is_empty().then_some("position").into();
     if tables.len() != 1 {
         keys.problem("table", "it must name one table");
     }
-    keys.alias(&[("mode", "writeMode"), ("updateKey", "uniqueKey")]);
-    let has_key = !plugin.key.is_empty();
-    let write = keys.choice("writeMode", &[("insert", "insert"), ("replace", "replace"), ("update", "upsert")]);
-    let write = write.unwrap_or(if has_key { "upsert" } else { "insert" });
-    // Without it, ChunJun keeps a stored value when NULL arrives.
-    stage["keep_on_null"] =
-        (keys.flag("allReplace") != Some(true) && !is_datax && write == "upsert").then_some(true).into();
-    // The target's own unique keys decide, as they do in MySQL.
-    if plugin.system == "mysql" {
-        keys.tuning("uniqueKey");
+    let ((write, named_key), mut key) = (write_mode(keys), std::mem::take(&mut plugin.key));
+    let write = write.unwrap_or(if key.is_empty() { "insert" } else { "upsert" });
+    // In MySQL, the target's own unique keys decide.
+    if key.is_empty() && plugin.system != "mysql" && write == "upsert" {
+        key = named_key;
     }
-    keys.only("emptyAsNull", &["false"]);
+    key.iter_mut().for_each(in_table);
+    // Without it, ChunJun keeps a value that MySQL has stored when NULL arrives.
+    let keeps_on_null = keys.flag("allReplace") != Some(true) && !is_datax && !plugin.is_flink && plugin.system == "mysql";
+    stage["keep_on_null"] = (keeps_on_null && write == "upsert").then_some(true).into();
+    stage["empty_as_null"] = keys.flag("emptyAsNull").unwrap_or(is_datax).then_some(true).into();
     let table = tables.concat();
     (stage["table"], stage["write"]) =
-        (table.as_str().into(), if source.has_changes && write == "insert" { "upsert" } else { write }.into());
-    (stage["existing"], stage["schema_changes"]) = ("append".into(), "fail".into());
+        (table_name(&table, folds).into(), if source.has_changes && write == "insert" { "upsert" } else { write }.into());
+    (stage["existing"], stage["schema_changes"], stage["state_table"]) = ("append".into(), "fail".into(), "optional".into());
     for (own, theirs) in [("before_sql", "preSql"), ("after_sql", "postSql")] {
-        let statements =
-            keys.texts(theirs).into_iter().map(|sql| if is_datax { sql.replace("@table", &table) } else { sql });
-        stage[own] = Some(Vec::from_iter(statements)).filter(|all| !all.is_empty()).into();
+        let written = statements(keys, theirs, plugin.dialect == Dialect::Sql).into_iter();
+        let all = Vec::from_iter(written.map(|sql| if is_datax { sql.replace("@table", &table) } else { sql }));
+        stage[own] = Some(all).filter(|all| !all.is_empty()).into();
     }
-    Sink { stage, columns, key: std::mem::take(&mut plugin.key), ..Sink::default() }
+    set_up_sessions(plugin, settings, &mut stage, false);
+    Sink { stage, columns, key, ..Sink::default() }
 }

@@ -9,7 +9,13 @@ use crate::keys::Keys;
 use crate::sql_text::{identifier, literal};
 use crate::types::constant;
 
-const TUNING: &str = "nextCheckRows rowGroupSize enableDictionary scan.parallelism sink.parallelism fetchSize useV2 safetySwitch semantic";
+const TUNING: &str = "nextCheckRows rowGroupSize enableDictionary scan.parallelism sink.parallelism fetchSize useV2 safetySwitch semantic \
+                      bufferSize skipEmptyOrcFile orcFileEmptySize skipOrcMetaInfo hiveVersion pathFilter successOnNo* \
+                      protection hdfsUsername filterTagFile kerberos* oss* fileSystemType markDo* maxRetryTime \
+                      retryInterval textReaderConfig skipEmptyRecords excel* version outputSheetName fileAsColumn \
+                      blockSizeIn* tarFileFilterPattern enableInnerSplit suffix commitSize quoteChar table syncMode \
+                      useRawDataTransf dataxParquetMode parquetMergeResult parquetUtcTimestamp enableColumnExchange \
+                      supportHiveDateTime jobIdentifier fromLine balanceThreshold uploadId generateEmptyFile";
 
 /// The stage's `client`, from Hadoop's settings.
 pub fn hadoop_client(mut settings: Keys) -> Value {
@@ -21,14 +27,35 @@ pub fn hadoop_client(mut settings: Keys) -> Value {
 }
 
 pub fn on_hdfs(keys: &mut Keys, path: String) -> String {
-    let server = keys.text("defaultFS").filter(|_| !path.contains("://"));
-    server.map_or(path.clone(), |server| format!("{}/{}", server.trim_end_matches('/'), path.trim_start_matches('/')))
+    match keys.text("defaultFS").filter(|server| !path.contains("://") && !server.starts_with("file:")) {
+        Some(server) => format!("{}/{}", server.trim_end_matches('/'), path.trim_start_matches('/')),
+        None => path.strip_prefix("file://").map_or(path.clone(), String::from),
+    }
+}
+
+fn on_oss(keys: &mut Keys, path: &str) -> (String, Value) {
+    let (bucket, endpoint) = (keys.need("bucket"), keys.need("endpoint"));
+    let (scheme, host) = endpoint.split_once("://").unwrap_or(("https", &endpoint));
+    // Aliyun's own servers take the bucket only in the host's name.
+    let is_virtual = host.contains(".aliyuncs.com");
+    let client = json!({
+        "endpoint": if is_virtual { format!("{scheme}://{bucket}.{host}") } else { format!("{scheme}://{host}") },
+        "virtual_hosted": is_virtual.then_some(true),
+        "access_key_id": keys.need("accessId"), "secret_access_key": keys.need("accessKey"),
+    });
+    keys.only("encrypt", &["false"]);
+    (format!("s3://{bucket}/{}", path.trim_start_matches('/')), client)
 }
 
 fn locate(plugin: &mut Plugin, path_key: &str) -> Value {
-    let (keys, is_s3) = (&mut plugin.keys, plugin.system == "s3");
+    let keys = &mut plugin.keys;
     keys.tuning(TUNING);
-    let mut paths = keys.texts(if is_s3 { path_key } else { "path" });
+    let path_key = match plugin.system.as_str() {
+        "s3" => path_key,
+        "oss" => "object",
+        _ => "path",
+    };
+    let mut paths = keys.texts(path_key);
     // A script gives its objects as JSON in a string.
     if let [only] = &paths[..]
         && let Ok(listed) = serde_json::from_str(only)
@@ -36,7 +63,7 @@ fn locate(plugin: &mut Plugin, path_key: &str) -> Value {
         paths = listed;
     }
     if paths.len() != 1 {
-        keys.problem(if is_s3 { path_key } else { "path" }, "it must name one file, folder or glob");
+        keys.problem(path_key, "it must name one file, folder or glob");
     }
     let path = paths.concat();
     let (url, client) = match plugin.system.as_str() {
@@ -44,8 +71,10 @@ fn locate(plugin: &mut Plugin, path_key: &str) -> Value {
             keys.only("haveKerberos", &["false"]);
             let settings =
                 if plugin.dialect == Dialect::Sql { keys.group("properties.") } else { keys.child("hadoopConfig") };
-            (on_hdfs(keys, path), hadoop_client(settings))
+            let (url, client) = (on_hdfs(keys, path), hadoop_client(settings));
+            (url.clone(), if url.contains("://") { client } else { Value::Null })
         }
+        "oss" => on_oss(keys, &path),
         "s3" => {
             keys.alias(&[("assessKey", "accessKey")]);
             keys.tuning("disableBucketNameInEndpoint");
@@ -88,9 +117,12 @@ fn format(plugin: &mut Plugin, stage: &mut Value, is_source: bool) -> bool {
         "s3" => keys.flag("useTextQualifier") != Some(false),
         _ => kind == "csv" || (is_datax && is_source),
     };
+    let mut reader = keys.child("csvReaderConfig");
+    reader.tuning("safetySwitch captureRawRecord skipEmptyRecords");
+    let has_quotes = has_quotes && reader.flag("useTextQualifier") != Some(false);
     stage["quotes"] = (!has_quotes).then_some(false).into();
     let usual = match (is_datax, is_source) {
-        (true, false) if system == "txtfile" => "null",
+        (true, false) if system != "hdfs" => "null",
         (false, false) if system == "s3" && plugin.dialect == Dialect::ChunJun => "null",
         (false, true) if system == "s3" && plugin.dialect == Dialect::ChunJun => "\n",
         (true, false) => "",
@@ -139,6 +171,7 @@ pub fn source(plugin: &mut Plugin) -> Source {
         }
     });
     let keys = &mut plugin.keys;
+    keys.tuning("fileFormat");
     keys.only("compress", &["gzip", "none", "snappy"]);
     if !is_text {
         if is_datax && !columns.is_empty() {
@@ -166,11 +199,22 @@ pub fn source(plugin: &mut Plugin) -> Source {
 pub fn sink(plugin: &mut Plugin) -> Sink {
     let mut stage = locate(plugin, "object");
     let (is_text, is_datax, is_s3) = (format(plugin, &mut stage, false), plugin.is_datax(), plugin.system == "s3");
-    let (mut columns, keys) = (plugin.sink_columns(!is_text), &mut plugin.keys);
-    keys.only("encoding", &["utf-8"]);
-    keys.tuning("writeSingleObject");
+    let (mut columns, keys) = (plugin.sink_columns(!is_text || is_datax), &mut plugin.keys);
+    // In text, only a date differs from the value that it is made of.
+    columns.iter_mut().for_each(|column| drop(column.kind.take_if(|kind| is_text && kind != "date")));
+    let is_hive = is_datax && plugin.system == "hdfs";
+    // DataX's hdfswriter passes over both.
+    is_hive.then(|| keys.tuning("encoding dateFormat"));
+    stage["encoding"] = keys.word("encoding").filter(|name| !["utf-8", "utf8"].contains(&name.as_str())).into();
+    if keys.text("lineDelimiter").is_some_and(|end| end != "\n") {
+        keys.problem("lineDelimiter", "Weir ends each line with a line feed");
+    }
+    keys.tuning(if is_datax { "writeSingleObject maxFileSize" } else { "writeSingleObject" });
     keys.report.note("Weir names its files itself");
-    let mut name = if is_datax { Some(keys.need("fileName")) } else { keys.text("fileName") };
+    let mut name = if is_datax && plugin.system != "oss" { Some(keys.need("fileName")) } else { keys.text("fileName") };
+    if let Some((folder, prefix)) = stage["url"].clone().as_str().and_then(|url| url.rsplit_once('/')).filter(|_| plugin.system == "oss") {
+        (stage["url"], name) = (folder.into(), Some(prefix.into()));
+    }
     stage["file_prefix"] = name.take_if(|_| is_datax).into();
     stage["url"] = name
         .iter()
@@ -197,6 +241,7 @@ pub fn sink(plugin: &mut Plugin) -> Sink {
         columns = if header.is_empty() { columns } else { header.into_iter().map(Column::named).collect() };
     }
     keys.alias(&[("format", "dateFormat")]);
-    let date_pattern = if is_datax && is_text { keys.text("dateFormat") } else { None };
-    Sink { stage, columns, date_pattern, ..Sink::default() }
+    stage["date_format"] = (is_datax && is_text).then(|| keys.text("dateFormat")).flatten().into();
+    stage["timestamps"] = is_text.then_some("local").into();
+    Sink { stage, columns, ..Sink::default() }
 }

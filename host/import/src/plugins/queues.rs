@@ -11,7 +11,10 @@ use crate::types::instant;
 
 const CLIENT_TUNING: &str = "zookeeper.connect auto.commit.* enable.auto.commit acks retries retry.* batch.size linger.ms buffer.memory \
                              max.* fetch.* request.timeout.ms delivery.timeout.ms session.timeout.ms heartbeat.interval.ms client.id \
-                             enable.idempotence transaction.timeout.ms flink.* compression.type";
+                             enable.idempotence transaction.timeout.ms flink.* compression.type key.* value.* metadata.max.age.ms \
+                             connections.max.idle.ms reconnect.backoff.* receive.buffer.bytes send.buffer.bytes \
+                             default.api.timeout.ms partition.discovery.interval.ms commit.offsets.on.checkpoint \
+                             allow.auto.create.topics check.crcs";
 const METADATA: [&str; 6] = ["topic", "partition", "offset", "time", "time-type", "leader-epoch"];
 pub const DELIVERIES: [(&str, Option<&str>); 3] =
     [("at-least-once", None), ("none", None), ("exactly-once", Some("exactly-once"))];
@@ -25,6 +28,7 @@ fn jaas_value(config: &str, name: &str) -> Option<String> {
 /// From the properties of Java's client. None is passed on, since some of librdkafka's load code.
 pub fn kafka_stage(properties: &mut Keys) -> Value {
     properties.tuning(CLIENT_TUNING);
+    properties.only("isolation.level", &["read_committed"]);
     let servers = properties.need("bootstrap.servers").replace("PLAINTEXT://", "").replace(' ', "");
     let protocols = [("plaintext", None), ("sasl_plaintext", None), ("ssl", Some(true)), ("sasl_ssl", Some(true))];
     let mechanisms = ["plain", "scram-sha-256", "scram-sha-512"].map(|name| (name, name));
@@ -96,7 +100,7 @@ fn decode(plugin: &mut Plugin, mut stage: Value) -> Source {
     keys.tuning("blankIgnore");
     keys.only("encoding", &["utf-8"]);
     keys.only("nullReplaceNotExistsField", &["true"]);
-    let codec = keys.choice("codec", &[("text", "text"), ("json", "json"), ("flat", "flat")]).unwrap_or("text");
+    let codec = keys.choice("codec", &[("text", "text"), ("plain", "text"), ("json", "json"), ("flat", "flat")]).unwrap_or("text");
     let (adds_message, delimiter) = (keys.flag("addMessage") != Some(false), keys.text("fieldDelimiter"));
     if codec == "json" && columns.is_empty() && adds_message {
         (stage["raw_column"], stage["types"]) = ("message".into(), json!({ "message": "text" }));
@@ -128,12 +132,20 @@ fn decode(plugin: &mut Plugin, mut stage: Value) -> Source {
     Source { stage, columns, is_endless: true, ..Source::default() }
 }
 
-fn script_format(keys: &mut Keys, formats: &[&'static str]) -> &'static str {
+fn script_format(keys: &mut Keys, stage: &mut Value, is_source: bool) -> &'static str {
+    let formats = ["json", "csv", "debezium-json", "canal-json", "maxwell-json"];
     keys.alias(&[("value.format", "format")]);
-    for prefix in ["json", "debezium-json", "canal-json", "value.json", "key.json"] {
-        keys.only(&format!("{prefix}.timestamp-format.standard"), &["sql"]);
-        keys.only(&format!("{prefix}.fail-on-missing-field"), &["false"]);
-        keys.only(&format!("{prefix}.ignore-parse-errors"), &["false"]);
+    for name in ["json", "csv", "debezium-json", "canal-json", "maxwell-json"] {
+        for mut options in ["", "value.", "key."].map(|part| keys.group(&format!("{part}{name}."))) {
+            options.tuning("decode.* encode.decimal-as-plain-number map-null-key.* schema-include");
+            // Weir reads both spellings of a time.
+            options.only("timestamp-format.standard", if is_source { &["sql", "iso-8601"] } else { &["sql"] });
+            options.only("fail-on-missing-field", &["false"]);
+            if options.flag("ignore-parse-errors") == Some(true) && is_source {
+                keys.report.passes_errors.set(true);
+            }
+            options.text("field-delimiter").into_iter().for_each(|delimiter| stage["delimiter"] = delimiter.into());
+        }
     }
     keys.only("key.format", &["json"]);
     keys.only("value.fields-include", &["all"]);
@@ -153,8 +165,9 @@ pub fn kafka_source(plugin: &mut Plugin) -> Source {
     if plugin.dialect != Dialect::Sql {
         return decode(plugin, stage);
     }
-    keys.tuning("debezium-json.schema-include");
-    let format = script_format(keys, &["json", "csv", "debezium-json", "canal-json", "maxwell-json"]);
+    keys.tuning("sink.* key.fields");
+    keys.only("scan.bounded.mode", &["unbounded"]);
+    let format = script_format(keys, &mut stage, true);
     let (columns, has_changes) = (plugin.columns(true), is_upsert || format.ends_with("-json"));
     let is_used = |name: &str| {
         columns
@@ -173,14 +186,17 @@ fn fields(keys: &mut Keys) -> Vec<Column> {
 }
 
 pub fn kafka_sink(plugin: &mut Plugin, source: &Source) -> Sink {
-    let (mut stage, is_script) =
-        (kafka_stage(&mut properties(plugin, "producerSettings")), plugin.dialect == Dialect::Sql);
-    let (mut columns, keys) = (plugin.sink_columns(false), &mut plugin.keys);
-    keys.alias(&[("sink.semantic", "semantic"), ("partitionAssignColumns", "key.fields")]);
-    keys.tuning("sink.parallelism sink.partitioner partitionStrategy dataCompelOrder");
+    let (mut properties, is_script) = (properties(plugin, "producerSettings"), plugin.dialect == Dialect::Sql);
+    // One table of a script may be both read and written.
+    properties.tuning("group.id auto.offset.reset");
+    let mut stage = kafka_stage(&mut properties);
+    let (mut columns, keys) = (plugin.sink_columns(plugin.is_flink), &mut plugin.keys);
+    keys.alias(&[("sink.semantic", "semantic"), ("sink.delivery-guarantee", "semantic"), ("partitionAssignColumns", "key.fields")]);
+    keys.tuning("sink.parallelism sink.partitioner sink.buffer-flush.* sink.transaction* scan.* partitionStrategy dataCompelOrder");
     (stage["topic"], stage["delivery"]) =
         (keys.need("topic").into(), keys.choice("semantic", &DELIVERIES).flatten().into());
-    stage["format"] = if is_script { script_format(keys, &["json"]) } else { "json" }.into();
+    let format = if is_script { script_format(keys, &mut stage, false) } else { "json" };
+    (stage["format"], stage["schema"]) = (format.into(), (format == "debezium-json").then_some(false).into());
     if let Some(images) = source.events {
         (stage["format"], stage["images"]) = ("chunjun-json".into(), images.into());
         return Sink { stage, ..Sink::default() };
@@ -195,8 +211,11 @@ pub fn kafka_sink(plugin: &mut Plugin, source: &Source) -> Sink {
         plugin.key.is_empty().then(|| keys.problem("connector", "it needs a PRIMARY KEY"));
         stage["operations"] = false.into();
         return Sink { stage, columns, key: std::mem::take(&mut plugin.key), ..Sink::default() };
+    } else if format.ends_with("-json") {
+        keys.tuning("key.fields");
+        return Sink { stage, columns, key: std::mem::take(&mut plugin.key), ..Sink::default() };
     } else if source.has_changes {
-        keys.problem("format", "plain JSON can't hold updates and deletes: use upsert-kafka-x in a script");
+        keys.problem("format", "it can't hold updates and deletes: use upsert-kafka, or the format debezium-json, in a script");
     }
     stage["key"] = keys.names("key.fields").into();
     Sink { stage, columns, ..Sink::default() }

@@ -59,9 +59,24 @@ impl<'a> Cursor<'a> {
         self.expect_end().map(|()| (key, value))
     }
 
-    /// Moves past the tokens before the first of these words.
+    /// As `assignment`, but Flink's client also takes it without quotes.
+    pub fn setting(&mut self) -> Result<(String, String), String> {
+        let text = |tokens: &[Token]| match tokens {
+            [only] if let Some(text) = only.string() => text,
+            _ => crate::sql_text::spelled(tokens),
+        };
+        let key = text(self.until(&["="]));
+        self.expect("=").map(|()| (key, text(self.until(&[]))))
+    }
+
+    /// Moves past the tokens before the first of these words that is outside a nested type.
     pub fn until(&mut self, words: &[&str]) -> &'a [Token<'a>] {
-        let count = self.rest.iter().take_while(|token| !words.iter().any(|word| token.is(word))).count();
+        let (mut depth, is_nested) = (0, self.rest.first().is_some_and(|first| ["row", "array", "map"].iter().any(|kind| first.is(kind))));
+        let goes_on = |token: &&Token| {
+            depth += i32::from(is_nested && (token.is("<") || token.is("("))) - i32::from(is_nested && (token.is(">") || token.is(")")));
+            depth > 0 || !words.iter().any(|word| token.is(word))
+        };
+        let count = self.rest.iter().take_while(goes_on).count();
         let passed;
         (passed, self.rest) = self.rest.split_at(count);
         passed

@@ -1,14 +1,15 @@
-//! A script's table as a stage: of one of Weir's connectors, or of ChunJun's.
+//! A script's table as a stage: of one of Weir's connectors, of ChunJun's or of Flink's.
 
 use serde_json::{Value, json};
 
 use super::table::Table;
 use crate::Dialect;
 use crate::draft::{Column, Draft, Sink, Source, declared};
-use crate::keys::Keys;
+use crate::keys::{Keys, listed, place};
 use crate::plugins::Plugin;
 use crate::report::Report;
-use crate::sql_text::tokens;
+use crate::sql_text::{identifier, tokens};
+use crate::types::duration;
 
 /// The JSON keys for the options of mysql-x and postgresql-x.
 const DATABASE_OPTIONS: [(&str, &str); 18] = [
@@ -32,43 +33,68 @@ const DATABASE_OPTIONS: [(&str, &str); 18] = [
     ("sink.buffer-flush.max-rows", "batchSize"),
 ];
 
-/// Sets a key such as client.password. None if a part of it already holds something else.
-pub fn place(mut table: &mut Value, key: &str, value: Value) -> Option<()> {
-    // A client's own settings have dots in their names.
-    for part in key.splitn(if key.starts_with("client.") { 2 } else { 4 }, '.') {
-        table = (table.is_object() || table.is_null()).then(|| &mut table[part])?;
-    }
-    *table = value;
-    Some(())
+/// The plugin's system for one of Flink's own connectors. Weir's of the same names all have a `url`.
+fn flink_system(table: &Table, connector: &str) -> Option<&'static str> {
+    let url = table.options.get("url").and_then(Value::as_str);
+    Some(match (connector, url) {
+        ("jdbc", Some(url)) if url.starts_with("jdbc:postgres") => "postgresql",
+        ("jdbc", _) => "mysql",
+        ("mysql-cdc", _) => "mysql-cdc",
+        ("upsert-kafka", _) => "upsert-kafka",
+        ("kafka", None) => "kafka",
+        ("hudi", None) => "hudi",
+        ("iceberg", None) => "iceberg",
+        ("datagen" | "blackhole", _) => "stream",
+        ("print", _) if ["print-identifier", "standard-error"].iter().any(|key| table.options.contains_key(*key)) => "stream",
+        _ => return None,
+    })
 }
 
 fn plugin<'a>(table: &Table, report: &'a Report) -> Option<Plugin<'a>> {
-    let system = table.options.get("connector")?.as_str()?.strip_suffix("-x")?.to_owned();
+    let connector = table.options.get("connector")?.as_str()?;
+    let of_flink = flink_system(table, connector);
+    let system = connector.strip_suffix("-x").or(of_flink)?;
     let mut keys = Keys::new(report, format!("{}: ", table.name), table.options.clone().into());
     keys.take("connector");
-    if !system.ends_with("kafka") {
+    let implied = match connector {
+        "blackhole" => json!({ "print": false }),
+        "hudi" => json!({ "partition": table.partitions }),
+        "iceberg" => json!({ "partition": table.partitions, "catalog-table": table.name }),
+        _ => json!({ "PARTITIONED BY": table.partitions }),
+    };
+    keys.absorb(Keys::new(report, String::new(), implied));
+    if !system.ends_with("kafka") && system != "mysql-cdc" {
         keys.alias(&DATABASE_OPTIONS);
     }
-    Some(Plugin {
-        dialect: Dialect::Sql,
-        system,
-        keys,
-        declared: Some(table.columns.clone()),
-        key: table.key.clone(),
-        channels: 1,
-        is_queried: true,
-    })
+    let (declared, key) = (Some(table.columns.clone()), table.key.clone());
+    Some(Plugin { declared, key, is_flink: of_flink.is_some(), ..Plugin::new(Dialect::Sql, system, keys) })
+}
+
+pub fn is_own(table: &Table) -> bool {
+    let connector = table.options.get("connector").and_then(Value::as_str).unwrap_or_default();
+    !connector.ends_with("-x") && flink_system(table, connector).is_none()
+}
+
+/// MySQL has no booleans, so Flink makes them of numbers.
+pub fn cast_booleans(table: &Table, source: &mut Source) {
+    let is_mysql = source.stage["connector"] == "mysql" && !is_own(table);
+    for (column, declared) in source.columns.iter_mut().zip(&table.columns).filter(|_| is_mysql) {
+        if declared.kind.as_deref() == Some("boolean") && column.value.is_none() {
+            column.value = Some(format!("CAST({} AS BOOLEAN)", identifier(&column.name)));
+        }
+    }
 }
 
 /// Its options are the stage's keys. The host judges them, and fills their variables.
 fn own_stage(table: &Table, report: &Report) -> Value {
     let mut stage = json!({});
     for (key, value) in &table.options {
-        let listed =
-            value.as_str().filter(|text| text.starts_with(['[', '{'])).and_then(|text| json5::from_str(text).ok());
-        if place(&mut stage, key, listed.unwrap_or(value.clone())).is_none() {
+        if place(&mut stage, key, listed(value.clone())).is_none() {
             report.problem(format!("{}: '{key}' does not fit an earlier option", table.name));
         }
+    }
+    if !table.partitions.is_empty() {
+        stage["partition_by"] = table.partitions.clone().into();
     }
     if stage["connector"].is_null() {
         report.problem(format!("{}: it needs a 'connector'", table.name));
@@ -96,7 +122,7 @@ pub fn source(table: &Table, report: &Report, draft: &mut Draft) -> Source {
     }
     let follows = ["cdc", "binlog"].iter().any(|mode| stage["mode"] == *mode);
     // Weir's own connectors keep their rule that a complete job copies only what is new.
-    Source { has_changes: follows, is_endless: true, stage, columns, has_more, events: None }
+    Source { has_changes: follows, is_endless: true, stage, columns, has_more, ..Source::default() }
 }
 
 /// A table that a query joins.
@@ -105,10 +131,12 @@ pub fn lookup(table: &Table, report: &Report) -> Value {
     let (own, others) = std::mem::take(&mut table.options).into_iter().partition(|(key, _)| key.starts_with("lookup."));
     table.options = others;
     let mut keys = Keys::new(report, format!("{}: ", table.name), Value::Object(own));
-    let (period, ttl) = (keys.positive("lookup.cache-period"), keys.positive("lookup.cache.ttl"));
-    let ttl = keys
-        .choice("lookup.cache-type", &[("none", Some(0)), ("lru", ttl), ("all", period.or(Some(3_600_000)))])
-        .unwrap_or(ttl);
+    keys.alias(&[("lookup.partial-cache.expire-after-write", "lookup.cache.ttl")]);
+    let (period, ttl) = (keys.text("lookup.cache-period"), keys.text("lookup.cache.ttl"));
+    // Flink caches nothing unless it is told to.
+    let usual = table.options.get("connector").is_some_and(|own| own == "jdbc").then_some("0");
+    let (all, some) = (period.as_deref().or(Some("1h")), ttl.as_deref());
+    let ttl = keys.choice("lookup.cache-type", &[("none", Some("0")), ("lru", some), ("all", all)]).unwrap_or(some.or(usual));
     keys.tuning("lookup.*");
     let Source { mut stage, columns, has_changes, .. } = source(&table, report, &mut Draft::default());
     if has_changes || ["kafka", "pulsar"].iter().any(|queue| stage["connector"] == *queue) {
@@ -119,7 +147,7 @@ pub fn lookup(table: &Table, report: &Report) -> Value {
             table.name
         ));
     } else if let Some(ttl) = ttl {
-        stage["cache"] = json!({ "ttl": format!("{ttl}ms") });
+        stage["cache"] = json!({ "ttl": duration(ttl) });
     }
     stage
 }
@@ -137,12 +165,14 @@ pub fn sink(table: &Table, source: &Source, report: &Report) -> Sink {
     if is_database && stage["table"].is_null() {
         stage["table"] = format!("`{}`", table.name.replace('`', "``")).into();
     }
-    // A lake's sink has no option for a table's name.
-    let name = is_lake.then(|| stage["table"].take().as_str().map(String::from)).flatten();
-    Sink { stage, columns, key: table.key.clone(), table: name, date_pattern: None }
+    // These sinks have no option for a table's name. Without columns, a script may stand for many tables.
+    let takes_name = is_lake || (["files", "s3", "hdfs"].iter().any(|name| stage["connector"] == *name) && stage["folder"].is_null());
+    let own_name = (!columns.is_empty() || !source.columns.is_empty()).then(|| format!("`{}`", table.name.replace('`', "``")));
+    let name = takes_name.then(|| stage["table"].take().as_str().map(String::from).or(own_name)).flatten();
+    Sink { stage, columns, key: table.key.clone(), table: name }
 }
 
-/// Whether the query's TUMBLE is over the time of processing.
+/// Whether the query's window is over the time of processing.
 pub fn is_windowed_by_clock(sql: &str, source: &Source) -> bool {
     let tokens = tokens(sql).unwrap_or_default();
     let is_clock = |name: &str| {
@@ -152,6 +182,6 @@ pub fn is_windowed_by_clock(sql: &str, source: &Source) -> bool {
         };
         name.eq_ignore_ascii_case("proctime") || source.columns.iter().any(is_computed)
     };
-    let time = tokens.iter().skip_while(|token| !token.is("tumble")).take_while(|token| !token.is(","));
+    let time = tokens.iter().skip_while(|token| !token.is("tumble") && !token.is("hop")).take_while(|token| !token.is(","));
     time.filter_map(|token| token.name()).any(|name| is_clock(&name))
 }

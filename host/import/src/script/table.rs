@@ -3,15 +3,21 @@
 use serde_json::{Map, Value};
 
 use super::cursor::Cursor;
+use super::rewrite::with_fields;
 use crate::draft::Column;
-use crate::sql_text::{divide, spelled};
+use crate::sql_text::{Token, divide, spelled, tokens};
 use crate::types::weir_type;
+
+const MOST_LEVELS: usize = 32;
 
 #[derive(Clone, Default)]
 pub struct Table {
     pub name: String,
     pub columns: Vec<Column>,
     pub key: Vec<String>,
+    pub partitions: Vec<String>,
+    /// Each field of a ROW, by its path from the column, with Weir's name for its type.
+    pub fields: Vec<(Vec<String>, String)>,
     /// From its WATERMARK.
     pub lateness: Option<String>,
     pub options: Map<String, Value>,
@@ -22,6 +28,8 @@ pub struct Table {
 fn metadata(name: &str, kind: &str) -> Option<String> {
     Some(match name {
         "topic" | "partition" | "offset" => format!("_{name}"),
+        "database_name" => "_database".into(),
+        "table_name" => "_table".into(),
         "leader-epoch" => "_leader_epoch".into(),
         "timestamp-type" => "_time_type".into(),
         "timestamp" if kind == "timestamp" => "_time".into(),
@@ -55,6 +63,10 @@ impl Table {
         if cursor.skip("comment") {
             cursor.string()?;
         }
+        if cursor.skip("partitioned by") {
+            let names = divide(cursor.parenthesised().unwrap_or_default(), ",");
+            table.partitions = names.into_iter().map(|name| Cursor::new(name).name()).collect::<Result<_, _>>()?;
+        }
         cursor.expect("with")?;
         for option in
             divide(cursor.parenthesised().ok_or_else(|| cursor.fault("options in parentheses should come here"))?, ",")
@@ -65,7 +77,21 @@ impl Table {
                 return Err(option.fault(&format!("'{key}' is set twice")));
             }
         }
+        for value in table.columns.iter_mut().filter_map(|column| column.value.as_mut()) {
+            *value = with_fields(&tokens(value)?, &table.fields);
+        }
         cursor.expect_end().map(|()| table)
+    }
+
+    fn note_fields(&mut self, path: &[String], written: &[Token]) {
+        let [kind, _, members @ .., _] = written else { return };
+        for member in divide(members, ",").into_iter().filter(|_| kind.is("row") && path.len() < MOST_LEVELS) {
+            let mut cursor = Cursor::new(member);
+            let Ok(name) = cursor.name() else { continue };
+            let (path, written) = ([path, &[name]].concat(), cursor.until(&["not", "null"]));
+            self.fields.extend(weir_type(&spelled(written), "decimal(10,0)").map(|kind| (path.clone(), kind)));
+            self.note_fields(&path, written);
+        }
     }
 
     fn element(&mut self, mut cursor: Cursor) -> Result<(), String> {
@@ -84,7 +110,9 @@ impl Table {
         if cursor.skip("as") {
             column.value = Some(spelled(cursor.until(&["comment"])));
         } else {
-            let written = spelled(cursor.until(&["not", "null", "primary", "metadata", "comment"]));
+            let written = cursor.until(&["not", "null", "primary", "metadata", "comment"]);
+            self.note_fields(std::slice::from_ref(&column.name), written);
+            let written = spelled(written);
             // Weir's own names for types are taken too.
             let own = [
                 "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float32", "float64",

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use weir_databases::landing::{Undo, Write, check_existing, check_wider_key, keep_omitted};
+use weir_databases::landing::{Undo, Write, check_existing, check_wider_key, keep_omitted, without_state};
 use weir_sdk::sink::{Delivery, Distribution, Existing, SchemaChanges, TablePlan, Target};
 use weir_sdk::{ChangeKind, Error, Finding, Result, Table, TableName};
 
@@ -82,6 +82,7 @@ impl Committer {
             _ => {}
         }
         keep_omitted(&mut plan, table, landing.write);
+        plan.forgets_progress |= self.fence.is_absent && plan.delivery != Delivery::Idempotent;
         Ok(TablePlan { state: serde_json::to_value(landing)?, finds_rows: true, ..plan })
     }
 
@@ -144,7 +145,7 @@ impl Committer {
         }
         let replaces_itself = write != Write::Insert
             && existing.as_ref().map_or(!table.info.key.is_empty(), |shape| key_index(table, shape).is_some());
-        let undo = match plan.delivery {
+        let mut undo = match plan.delivery {
             Delivery::Idempotent if replaces_itself => Undo::Needless,
             Delivery::Idempotent
                 if !target.shared && (destroys || !holds_rows) && target.options.existing != Some(Existing::Append) =>
@@ -157,6 +158,9 @@ impl Committer {
             }
             _ => Undo::Needless,
         };
+        if self.fence.is_absent {
+            without_state(&mut plan, &mut undo);
+        }
         Ok(TablePlan {
             state: serde_json::to_value(Landing {
                 table: name.clone(),

@@ -47,7 +47,7 @@ impl Committer {
         } else {
             2
         };
-        if let Some(denial) = self.denial(name, &privileges[..needed])? {
+        if let Some(denial) = super::denial(&mut self.session, name, &privileges[..needed])? {
             return Err(Error::config(format!("permission is denied: {denial}")));
         }
         let existing = if dropped_at.is_some() { None } else { Shape::read(&mut self.session, name)? };
@@ -78,7 +78,7 @@ impl Committer {
         let is_exclusive = destroys || !holds_rows;
         let replaces_itself = write != Write::Insert
             && existing.as_ref().map_or(!table.info.key.is_empty(), |shape| has_key(table, shape));
-        let undo = match delivery {
+        let mut undo = match delivery {
             Delivery::Idempotent if replaces_itself => Undo::Needless,
             Delivery::Idempotent if is_exclusive && !target.shared && options.existing != Some(Existing::Append) => {
                 Undo::Truncate
@@ -88,6 +88,10 @@ impl Committer {
             }
             _ => Undo::Needless,
         };
+        if self.fence.is_absent {
+            keep_omitted(&mut plan, table, write);
+            weir_databases::landing::without_state(&mut plan, &mut undo);
+        }
         if let Some(shape) = existing.as_ref().filter(|_| !self.awaits_before_sql) {
             (destroys || write == Write::Replace).then(|| check_cascade(shape)).transpose()?;
             if matches!(undo, Undo::Staging(_)) && shape.unique_indexes().next().is_some() {
