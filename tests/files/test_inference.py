@@ -105,3 +105,9 @@ def test_a_lake_table_is_not_read_as_files(weir, sign, named, url):
 def test_a_folders_marker_is_no_data(weir):
     put(weir.folder, {"in/dt=1/a.csv": "id\n1\n", "in/dt=1_$folder$": ""})
     assert [row["id"] for row in weir.run(weir.job(source=files("in"), sink=PRINT)).rows] == [1]
+
+
+def test_a_linked_folder_under_a_glob_is_not_left_out(weir):
+    put(weir.folder, {"in/a/t.csv": "id\n1\n", "elsewhere/t.csv": "id\n2\n"})
+    (weir.folder / "in/b").symlink_to("../elsewhere")
+    assert "is a link" in refusal(weir.run(weir.job(source=files("in/*/t.csv"), sink=PRINT), code=None))

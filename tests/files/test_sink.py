@@ -248,3 +248,18 @@ def test_a_reader_never_sees_a_partial_file(weir, format, compression):
     assert sorted(path for path in (weir.folder / "out").rglob("*") if path.is_file()) == data_files(
         weir.folder / "out"
     )
+
+
+@pytest.mark.parametrize(
+    ("source", "sink"),
+    [
+        ("data/orders/*.csv", {"existing": "overwrite"}),
+        ("data/orders/a.csv", {"existing": "overwrite-partitions"}),
+        ("data/or*/a*.csv", {"existing": "overwrite"}),
+        ("data/orders/*.csv", {"existing": "append", "format": "csv"}),
+    ],
+)
+def test_a_table_does_not_land_on_the_jobs_input(weir, source, sink):
+    put(weir.folder, {"data/orders/a.csv": "id\n1\n"})
+    result = weir.run(weir.job(source=files(source, table="orders"), sink=files("data", **sink)), code=2)
+    assert "the input of" in result.stderr and (weir.folder / "data/orders/a.csv").exists()

@@ -10,6 +10,7 @@ from tests.support.mysql_jobs import Databases, rejects
 
 PRINT = ("streamwriter", {"print": True})
 MADE_UP = ("streamreader", {"sliceRecordCount": 2, "column": [{"type": "string", "value": "Weir"}]})
+LENIENT = {"errorLimit": {"record": 9}}
 SERVER = {"username": "u", "password": "hunter2", "connection": [{"jdbcUrl": "jdbc:mysql://h/d", "table": ["t"]}]}
 
 
@@ -47,7 +48,8 @@ def test_a_job_that_repeats_still_resumes(weir, save, db, mysql, src, dst):
 def test_the_write_modes(weir, save, db, mysql, src, dst, mode, row, rejected):
     db.target("INSERT INTO u VALUES (1, 'old', 'old', 0)")
     reader, writer = table(mysql, src, "t", column=["id", "a"]), table(mysql, dst, "u", column=["n", "a"])
-    result = weir.run(save("job.json", job(("mysqlreader", reader), ("mysqlwriter", {**writer, "writeMode": mode}))))
+    ends = ("mysqlreader", reader), ("mysqlwriter", {**writer, "writeMode": mode})
+    result = weir.run(save("job.json", job(*ends, LENIENT)))
     assert db.target("SELECT * FROM u")[::2] == [row, (3, 'a"3', None, 7)]
     assert (len(rejects(result)) if result.summary["rejects"] else 0) == rejected
 
@@ -57,7 +59,7 @@ def test_datax_reads_and_writes_text(weir, save):
     columns = [{"index": 2, "type": "string"}, {"index": 0, "type": "long"}, {"value": "c", "type": "string"}]
     reader = {"path": ["in.txt"], "column": columns, "skipHeader": True, "nullFormat": "NULL"}
     writer = {"path": "out", "fileName": "f", "writeMode": "append", "fieldDelimiter": "|", "nullFormat": "\\N"}
-    result = weir.run(save("job.json", job(("txtfilereader", reader), ("txtfilewriter", writer))))
+    result = weir.run(save("job.json", job(("txtfilereader", reader), ("txtfilewriter", writer), LENIENT)))
     assert "".join(file.read_text() for file in weir.folder.glob("out/*.csv")) == 'a"b|1|c\n|2|c\n\\N|3|c\n'
     assert [record["cause"][:14] for record in rejects(result)] == ["without quotes"]
 
@@ -160,7 +162,7 @@ def test_text_without_quotes_is_read_as_it_stands(weir, save):
 )
 def test_dataxs_transformers(weir, save, name, arguments, values):
     calls = [{"name": name, "parameter": {"columnIndex": 0, "paras": arguments}}]
-    file = save("job.json", job(MADE_UP, PRINT, {"speed": {"channel": 2}}, transformer=calls))
+    file = save("job.json", job(MADE_UP, PRINT, {"speed": {"channel": 2}, **LENIENT}, transformer=calls))
     assert [row["column_1"] for row in weir.run(file).rows] == values
 
 
@@ -186,7 +188,7 @@ def test_chunjun_goes_from_mysql_through_kafka_to_mysql(weir, save, db, mysql, k
 @pytest.mark.parametrize(
     ("dialect", "limit", "errors"),
     [
-        ("datax", {}, {"max_ratio": 1}),
+        ("datax", {}, None),
         ("datax", {"record": 0, "percentage": 0.5}, None),
         ("datax", {"percentage": 0.5}, {"max_ratio": 0.5}),
         ("chunjun", {}, None),
@@ -217,10 +219,6 @@ def test_values_stay_text_and_variables_that_are_not_given_stay_variables(import
         (job(MADE_UP, ("mysqlwriter", {**SERVER, "column": ["a", "b"]})), "1 are read and 2 are written"),
         (job(MADE_UP, ("mysqlwriter", {**SERVER, "writeMode": "merge"})), 'no equal of "merge"'),
         (job(MADE_UP, PRINT, transformer=[{"name": "dx_groovy", "parameter": {"code": "x"}}]), "dx_groovy"),
-        (
-            job(("mysqlreader", SERVER), ("txtfilewriter", {"path": "out", "fileName": "f", "dateFormat": "yyyy"})),
-            "which of the",
-        ),
         ('{"job": {"password": "hunter2"\n oops', "not valid JSON at line 2"),
         ("[" * 100_000, "more than 64 levels"),
         ("[]", "no job.content"),

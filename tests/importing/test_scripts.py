@@ -95,7 +95,8 @@ def test_a_watermark_gives_a_window_its_lateness(weir, save, kafka, src):
     ("statements", "message"),
     [
         ("", "no INSERT INTO"),
-        ("DROP TABLE g", "line 3: Weir runs CREATE TABLE"),
+        ("ALTER TABLE g", "line 3: Weir runs CREATE TABLE"),
+        ("DROP TABLE g;\nUSE x", "line 4: Weir runs CREATE TABLE"),
         ("INSERT INTO q SELECT * FROM g", "line 3: no table q"),
         ("INSERT INTO p SELECT * FROM h", "line 3: a query must read one table"),
         ("INSERT INTO p SELECT * FROM g\nJOIN g ON true", "can't join the table that it reads"),
