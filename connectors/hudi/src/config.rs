@@ -13,7 +13,7 @@ pub enum TableType {
 pub struct Options {
     /// The default is "copy-on-write", which rewrites a file to change it. "merge-on-read" takes many updates faster.
     pub table_type: Option<TableType>,
-    /// The zone in which `partition_by` reads a timestamp, such as "Europe/Berlin". The default is UTC.
+    /// The zone in which `partition_by` reads a timestamp, such as "Europe/Berlin". The default is the job's, or else UTC.
     pub time_zone: Option<String>,
     #[serde(flatten)]
     pub common: SinkOptions,

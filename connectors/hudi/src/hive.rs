@@ -33,8 +33,7 @@ fn spark_parameters(columns: &[Column], keys: &[Column]) -> BTreeMap<String, Str
     };
     let schema =
         json!({ "type": "struct", "fields": columns.iter().chain(keys).map(field).collect::<Value>() }).to_string();
-    let parts: Vec<_> =
-        schema.as_bytes().chunks(PART_LENGTH).map(|part| String::from_utf8_lossy(part).into_owned()).collect();
+    let parts: Vec<_> = Vec::from_iter(schema.chars()).chunks(PART_LENGTH).map(String::from_iter).collect();
     let keys = keys.iter().map(|column| column.name.clone()).collect();
     let mut parameters = BTreeMap::from([("spark.sql.sources.provider".to_owned(), "hudi".to_owned())]);
     for (count, item, values) in [("numParts", "part", parts), ("numPartCols", "partCol", keys)] {

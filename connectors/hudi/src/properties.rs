@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use serde::{Deserialize, Serialize};
 use weir_formats::avro::legal_name;
 use weir_lake::layout::Layout;
 use weir_lake::partition::{Level, Transform};
@@ -11,6 +12,7 @@ use weir_sdk::{Error, Result, TableName};
 
 use crate::config::{Options, TableType};
 use crate::schema;
+use crate::slice::Rule;
 
 pub const PATH: &str = ".hoodie/hoodie.properties";
 const LATEST_WINS: &str = "OverwriteWithLatestAvroPayload";
@@ -22,6 +24,31 @@ const PAYLOAD: &str = "hoodie.compaction.payload.class";
 const SCHEMA: &str = "hoodie.table.create.schema";
 /// How the partition columns come from others, and in which zone.
 const LEVELS: &str = "weir.partitions.v1";
+
+/// The first record of what commits then carry on.
+const OWN: &str = "weir.table.v1";
+
+/// What Weir has decided for a table. Commits carry it, since Hudi's tools drop properties that they don't know.
+#[derive(Serialize, Deserialize)]
+pub struct Own {
+    pub is_others: bool,
+    pub clock_zone: Option<String>,
+    /// As in the property of that name.
+    levels: Option<String>,
+}
+
+impl Own {
+    pub const KEY: &str = OWN;
+
+    pub fn in_utc(is_others: bool) -> Self {
+        Self { is_others, clock_zone: Some("UTC".into()), levels: None }
+    }
+
+    pub fn of(layout: &Layout) -> Result<String> {
+        let levels = layout.derived_levels().next().map(|_| serde_json::to_string(&(&layout.levels, &layout.zone))).transpose()?;
+        Ok(serde_json::to_string(&Self { is_others: layout.is_others, clock_zone: layout.clock_zone.clone(), levels })?)
+    }
+}
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Properties(BTreeMap<String, String>);
@@ -92,6 +119,7 @@ impl Properties {
         if layout.derived_levels().next().is_some() {
             properties.set(LEVELS, serde_json::to_string(&(&layout.levels, &layout.zone))?);
         }
+        properties.set(OWN, Own::of(layout)?);
         properties.set(SCHEMA, schema::render(properties.name(), &layout.columns).to_string());
         Ok(properties.following(layout, options))
     }
@@ -152,6 +180,14 @@ impl Properties {
         self.get(SCHEMA)
     }
 
+    pub fn own(&self) -> Option<&str> {
+        self.get(OWN)
+    }
+
+    pub fn has_meta_columns(&self) -> bool {
+        self.get("hoodie.populate.meta.fields") != Some("false")
+    }
+
     pub fn key(&self) -> Vec<String> {
         self.list(KEY)
     }
@@ -170,21 +206,27 @@ impl Properties {
     }
 
     /// With the zone in which they read a timestamp.
-    pub fn levels(&self) -> Result<(Vec<Level>, Option<String>)> {
-        let plain = self.list(PARTITIONS).into_iter().map(|name| Level::new(&name, Transform::Identity));
-        self.get(LEVELS).map_or_else(|| Ok((plain.collect(), None)), |text| Ok(serde_json::from_str(text)?))
+    pub fn levels(&self, own: Option<&Own>) -> Result<(Vec<Level>, Option<String>)> {
+        // From 1.0, the key generator's type may follow a colon.
+        let level = |field: String| Level::new(field.split(':').next().unwrap_or_default(), Transform::Identity);
+        let plain = self.list(PARTITIONS).into_iter().map(level);
+        self.get(LEVELS).or(own.and_then(|own| own.levels.as_deref())).map_or_else(|| Ok((plain.collect(), None)), |text| Ok(serde_json::from_str(text)?))
     }
 
-    /// The column whose highest value wins when logs are merged, if the latest write does not.
-    pub fn merge_order(&self) -> Result<Option<&str>> {
+    /// How logs are merged, and the column whose highest value then wins.
+    pub fn merging(&self) -> Result<(Rule, Option<&str>)> {
+        let strategy = self.get("hoodie.compaction.record.merger.strategy").or(self.get("hoodie.record.merge.strategy.id"));
+        let is_custom = strategy.is_some_and(|id| !["eeb8d96f", "ce9acb64", "00000000"].iter().any(|own| id.starts_with(own)));
+        let is_old = self.version() < 8;
         let payload = self.get(PAYLOAD).map(|class| class.rsplit('.').next().unwrap_or(class));
         match (self.get("hoodie.record.merge.mode"), payload) {
             _ if self.get("hoodie.table.partial.update.mode").is_some_and(|mode| mode != "NONE") => {
                 Err(Error::config("its logs hold partial updates, which Weir can't merge: compact it first"))
             }
-            (Some("COMMIT_TIME_ORDERING"), _) | (None, None | Some(LATEST_WINS)) => Ok(None),
-            (Some("EVENT_TIME_ORDERING"), _) | (None, Some("DefaultHoodieRecordPayload" | "EventTimeAvroPayload")) => {
-                Ok(self.order())
+            (None, None | Some(LATEST_WINS)) if is_old && !is_custom => Ok((Rule::AmongLogs, self.order())),
+            (Some("COMMIT_TIME_ORDERING"), _) | (None, None | Some(LATEST_WINS)) if !is_custom => Ok((Rule::AmongLogs, None)),
+            (Some("EVENT_TIME_ORDERING"), _) | (None, Some("DefaultHoodieRecordPayload" | "EventTimeAvroPayload")) if !is_custom => {
+                Ok((if is_old { Rule::AmongRows } else { Rule::EventTime }, self.order()))
             }
             _ => Err(Error::config("its logs are merged by custom code, which Weir can't run: compact it first")),
         }
@@ -202,6 +244,7 @@ impl Properties {
                 self.get("hoodie.table.base.file.format").is_some_and(|format| format != "PARQUET"),
                 "its files are not Parquet",
             ),
+            (self.get("hoodie.table.multiple.base.file.formats.enable") == Some("true"), "its files need not be Parquet"),
             (self.get("hoodie.bootstrap.base.path").is_some(), "it is bootstrapped from files elsewhere"),
             (self.is_on("drop.partition.columns"), "its files lack the partition columns"),
         ])
@@ -232,12 +275,12 @@ impl Properties {
             ),
             (index.contains("BUCKET"), "it has a bucket index, which Weir does not keep up"),
             (!is_plain, "its key generator is none of Simple, Complex and Nonpartitioned"),
-            (self.get("hoodie.populate.meta.fields") == Some("false"), "its files lack Hudi's meta columns"),
+            (!self.has_meta_columns(), "its files lack Hudi's meta columns"),
             (self.get("hoodie.table.cdc.enabled") == Some("true"), "it keeps a change log, which Weir does not write"),
             (is_merged.is_some_and(|asked| asked != self.is_merged_on_read()), "it has the other `table_type`"),
             (is_zoned && layout.zone != options.time_zone, "it was partitioned in another `time_zone`"),
             (
-                self.is_merged_on_read() && !matches!(self.merge_order(), Ok(None)),
+                self.is_merged_on_read() && !matches!(self.merging(), Ok((Rule::AmongLogs, _) | (_, None))),
                 "its readers merge logs by a rule that Weir does not write for: it needs the payload class OverwriteWithLatestAvroPayload",
             ),
             (order.is_some() && order != asked, &unordered),

@@ -3,7 +3,7 @@
 use arrow_schema::TimeUnit;
 use serde_json::{Value, json};
 use weir_formats::avro::{ORIGINAL_NAME, Type, legal_name};
-use weir_lake::layout::{Column, Kind, Layout, decimal_bytes};
+use weir_lake::layout::{Column, Kind, Layout, ascii_name, decimal_bytes};
 use weir_lake::partition::Transform;
 use weir_sdk::{Error, Result};
 
@@ -117,13 +117,12 @@ pub fn parse(text: &str) -> Result<Vec<Column>> {
 
 pub fn adapt(layout: &mut Layout, options: &Options) -> Result<()> {
     weir_sdk::zone::Zone::or_utc(options.time_zone.as_deref())?;
-    layout.zone.get_or_insert_with(|| options.time_zone.clone().unwrap_or("UTC".into()));
     let unnamed = (0..layout.columns.len()).filter(|index| layout.columns[*index].name.is_empty());
     // A name that is legal as it is comes first.
     let (legal, others): (Vec<_>, Vec<_>) =
         unnamed.partition(|index| legal_name(&layout.columns[*index].source) == layout.columns[*index].source);
     for index in legal.into_iter().chain(others) {
-        let mut name = legal_name(&layout.columns[index].source);
+        let mut name = ascii_name(&layout.columns[index].source);
         let names = || layout.columns.iter().map(|column| column.name.as_str()).chain(META).chain(RESERVED);
         while names().any(|taken| taken.eq_ignore_ascii_case(&name)) {
             name.push('_');

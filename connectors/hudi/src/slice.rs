@@ -2,7 +2,7 @@
 
 mod overlay;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use overlay::Overlay;
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,7 @@ use crate::log;
 use crate::schema::RECORD_KEY;
 use crate::timeline::{Committed, Timeline};
 
+pub const PARTITION_METADATA: &str = ".hoodie_partition_metadata";
 /// Readers hold a slice's logs in memory.
 const MOST_LOG_BYTES: u64 = 48 << 20;
 
@@ -64,27 +65,62 @@ pub struct Slice {
     pub base_instant: Option<String>,
     /// In order.
     pub logs: Vec<String>,
-    /// These two are only set if there are logs.
+    /// These are only set if there are logs.
     committed: Committed,
-    order: Option<Column>,
+    #[serde(flatten)]
+    merging: Merging,
+}
+
+/// Where the ordering column counts. Hudi 0.x has the last two.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Rule {
+    /// Everywhere.
+    #[default]
+    EventTime,
+    /// Any row replaces a delete, and any delete the base file's row.
+    AmongRows,
+    /// As that, and any row replaces the base file's.
+    AmongLogs,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Merging {
+    pub rule: Rule,
+    pub order: Option<Column>,
+    /// The column that has the record key in a table without meta columns.
+    pub key: Option<String>,
 }
 
 /// The paths, names and sizes of each file group's files, by its partition and id.
 pub type Groups<'a> = BTreeMap<(&'a str, &'a str), Vec<(&'a String, Name<'a>, u64)>>;
 
+/// The folders that have a partition's marker, and lie in no other partition or table.
+fn partitions<'a>(place: &Place, objects: &'a BTreeMap<String, u64>) -> BTreeSet<&'a str> {
+    let inside = || objects.keys().filter_map(|path| Some(path.strip_prefix(&place.folder)?.trim_start_matches('/')));
+    let marked = BTreeSet::from_iter(inside().map(split).filter(|(_, name)| name.starts_with(PARTITION_METADATA)).map(|(folder, _)| folder));
+    let tables = BTreeSet::from_iter(inside().filter_map(|path| path.strip_suffix(crate::properties::PATH)?.strip_suffix('/')));
+    let is_own = |folder: &&str| {
+        let mut above = folder.match_indices('/').map(|(end, _)| &folder[..end]);
+        !tables.contains(folder) && !above.any(|outer| marked.contains(outer) || tables.contains(outer))
+    };
+    marked.iter().copied().filter(is_own).collect()
+}
+
 pub fn groups<'a>(place: &Place, objects: &'a BTreeMap<String, u64>) -> Groups<'a> {
-    let mut groups = Groups::new();
-    for (path, name, size) in objects.iter().filter_map(|(path, size)| Some((path, Name::parse(place, path)?, *size))) {
+    let (mut groups, partitions) = (Groups::new(), partitions(place, objects));
+    let named = objects.iter().filter_map(|(path, size)| Some((path, Name::parse(place, path)?, *size)));
+    for (path, name, size) in named.filter(|(_, name, _)| partitions.contains(name.partition)) {
         groups.entry((name.partition, name.id)).or_default().push((path, name, size));
     }
     groups
 }
 
-/// `order` is asked only if there are logs.
+/// `merging` is asked only if there are logs.
 pub fn current(
     groups: &Groups,
     timeline: &Timeline,
-    order: impl Fn() -> Result<Option<Column>>,
+    merging: impl Fn() -> Result<Merging>,
 ) -> Result<Vec<DataFile<Slice>>> {
     let (committed, mut slices) = (timeline.committed(), Vec::new());
     let replaced = timeline.replaced(timeline.last_commit().map_or("", String::as_str));
@@ -111,7 +147,7 @@ pub fn current(
             ..Slice::default()
         };
         if !logs.is_empty() {
-            (detail.committed, detail.order) = (committed.clone(), order()?);
+            (detail.committed, detail.merging) = (committed.clone(), merging()?);
             detail.logs = logs.into_iter().map(|(path, ..)| (*path).clone()).collect();
         }
         slices.push(DataFile {
@@ -130,9 +166,10 @@ pub fn scan(file: &DataFile<Slice>, request: Request) -> Result<Scan> {
     if slice.logs.is_empty() || request.is_rough {
         return scan_path(&file.path, request);
     }
-    let columns = [request.columns, &[Column::new(RECORD_KEY, Kind::Text)], slice.order.as_slice()].concat();
-    let blocks = log::read(&slice.logs, &slice.committed, &columns)?;
-    let mut overlay = Overlay::new(request.columns, blocks, slice.order.is_some());
+    let Merging { rule, order, key } = &slice.merging;
+    let columns = [request.columns, &[Column::new(key.as_deref().unwrap_or(RECORD_KEY), Kind::Text)], order.as_slice()].concat();
+    let blocks = log::read(&slice.logs, &slice.committed, &columns, order.as_ref())?;
+    let mut overlay = Overlay::new(request.columns, blocks, *rule);
     let base = slice.base_instant.as_ref().map(|_| scan_path(&file.path, Request { columns: &columns, ..request }));
     let (mut base, mut blocks) = (base.transpose()?.into_iter().flatten(), 0..);
     Ok(Box::new(std::iter::from_fn(move || match base.next() {

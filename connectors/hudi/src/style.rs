@@ -56,7 +56,7 @@ impl HudiStyle {
         let schema = render(properties.name(), &columns);
         let mut blueprint = Blueprint::new(&record_name(properties.name()), &columns, true, &options.common)?;
         blueprint.footer = vec![KeyValue::new("parquet.avro.schema".into(), schema.to_string()), calendar_note()];
-        blueprint.plain_columns = META.len();
+        blueprint.plain_columns = (0..META.len()).collect();
         Ok(Self {
             instant: instant_at(time),
             schema,

@@ -7,17 +7,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use weir_lake::hive::Metastore;
-use weir_lake::layout::{Column, Layout};
+use weir_lake::layout::{Column, Kind, Layout};
 use weir_lake::scan::{Request, Scan};
 use weir_lake::sink::{Evolution, Origin};
 use weir_lake::source::SourceOptions;
 use weir_lake::{Commit, DataFile, Edit, Lake, Marker, Place, Step};
 use weir_sdk::storage::Storage;
-use weir_sdk::{Context, Error, Result, TableName};
+use weir_sdk::{Context, Error, Result, Table, TableName};
 
 use crate::config::{Options, TableType};
-use crate::properties::{self, Properties};
-use crate::slice::{self, Slice};
+use crate::properties::{self, Own, Properties};
+use crate::slice::{self, Merging, Slice};
 use crate::style::HudiStyle;
 use crate::timeline::{FOLDER, Summary, Timeline};
 use crate::{hive, schema};
@@ -31,9 +31,10 @@ pub struct Hudi {
     options: Option<Options>,
     properties: Properties,
     timeline: Timeline,
-    /// These two are as of the commit `read_at`.
+    /// These three are as of the commit `read_at`.
     layout: Layout,
     marker: Option<Marker>,
+    is_last_weirs: bool,
     read_at: Option<Option<String>>,
     /// The size of each file in the table's folder, as of the commit `listed_at`.
     objects: BTreeMap<String, u64>,
@@ -59,6 +60,7 @@ impl Hudi {
             timeline,
             layout,
             marker,
+            is_last_weirs: false,
             read_at,
             objects,
             listed_at,
@@ -98,9 +100,11 @@ impl Hudi {
     }
 
     fn read_commits(&mut self) -> Result<()> {
-        let (mut described, mut marker) = (None, None);
+        let (mut described, mut marker, mut is_last_weirs, mut own) = (None, None, None, None);
         for (_, object) in self.timeline.commits().rev() {
             let summary = Summary::read(object)?;
+            is_last_weirs.get_or_insert(summary.extra(KEY).is_some());
+            own = own.or(summary.extra(Own::KEY));
             described = described.or(summary.extra("schema").map(|schema| (schema, summary.extra(KEY))));
             marker = marker.or(summary.extra(&self.marker_key()));
             if described.is_some() && (marker.is_some() || self.options.is_none()) {
@@ -110,8 +114,13 @@ impl Hudi {
         let first = self.properties.first_schema().map(|schema| (schema.to_owned(), None));
         let (text, key) = described.or(first).ok_or_else(|| Error::config("it has no schema yet"))?;
         let key = key.map_or_else(|| Ok(self.properties.key()), |key| serde_json::from_str(&key))?;
-        let (levels, zone) = self.properties.levels()?;
-        self.layout = Layout { columns: schema::parse(&text)?, key, levels, zone: zone.or(Some("UTC".into())) };
+        let own = own.or(self.properties.own().map(String::from));
+        let own = own.map_or_else(|| self.earlier_record(), |own| Ok(Some(serde_json::from_str(&own)?)))?;
+        let (levels, zone) = self.properties.levels(own.as_ref())?;
+        let (is_others, clock_zone) = own.map_or((true, None), |own| (own.is_others, own.clock_zone));
+        let (columns, zone) = (schema::parse(&text)?, zone.or(Some("UTC".into())));
+        self.layout = Layout { columns, key, levels, zone, clock_zone, is_others };
+        self.is_last_weirs = is_last_weirs.unwrap_or(true);
         if !self.layout.key.iter().all(|name| self.layout.index(name).is_ok()) && self.options.is_none() {
             // It lies in a nested column.
             self.layout.key.clear();
@@ -119,6 +128,34 @@ impl Hudi {
         self.marker = marker.as_deref().map(Marker::parse).transpose()?;
         self.read_at = Some(self.timeline.last_commit().cloned());
         Ok(())
+    }
+
+    /// For a table whose last commits are others', or from before there was a record. None if Weir never wrote it.
+    fn earlier_record(&self) -> Result<Option<Own>> {
+        let (mut is_first_weirs, mut has_weirs) = (false, false);
+        for (_, object) in self.timeline.commits().rev() {
+            let summary = Summary::read(object)?;
+            if let Some(own) = summary.extra(Own::KEY) {
+                return Ok(Some(serde_json::from_str(&own)?));
+            }
+            is_first_weirs = summary.extra(KEY).is_some();
+            has_weirs |= is_first_weirs;
+        }
+        Ok(has_weirs.then(|| Own::in_utc(!is_first_weirs)))
+    }
+
+    fn merging(&self) -> Result<Merging> {
+        let column = |name: &str| self.layout.index(name).ok().map(|index| self.layout.columns[index].clone());
+        let (rule, order) = self.properties.merging()?;
+        if order.is_some_and(|name| name.contains([',', '.'])) {
+            return Err(Error::config("its logs are ordered by a nested column, or by several: compact it first"));
+        }
+        let key = match &self.properties.key()[..] {
+            _ if self.properties.has_meta_columns() => None,
+            [only] if column(only).is_some_and(|own| matches!(own.kind, Kind::Text | Kind::Int | Kind::Long)) => Some(only.clone()),
+            _ => return Err(Error::config("it has logs, no meta columns, and a key that is not one text or integer: compact it first")),
+        };
+        Ok(Merging { rule, order: order.and_then(column), key })
     }
 
     fn list(&mut self) -> Result<()> {
@@ -139,6 +176,11 @@ impl Lake for Hudi {
 
     fn find(options: &SourceOptions, context: &Rc<Context>) -> Result<Vec<Self>> {
         let files = Storage::main().list("")?;
+        // Hudi changes the properties by a backup, a deletion and a write.
+        let is_lone = |path: &&str| path.ends_with(properties::PATH) && files.binary_search_by(|file| file.path.as_str().cmp(path)).is_err();
+        if let Some(missing) = files.iter().filter_map(|file| file.path.strip_suffix(".backup")).find(is_lone) {
+            return Err(Error::transient(format!("{missing} is missing, as while a writer changes it")));
+        }
         let folders = files
             .iter()
             .filter_map(|file| file.path.strip_suffix(properties::PATH))
@@ -170,6 +212,18 @@ impl Lake for Hudi {
 
     fn adapt(layout: &mut Layout, options: &Options) -> Result<()> {
         schema::adapt(layout, options)
+    }
+
+    fn set_zones(layout: &mut Layout, table: &Table, options: &Options, job: Option<&str>) {
+        layout.zone.get_or_insert_with(|| options.time_zone.as_deref().or(job).unwrap_or("UTC").into());
+        if table.columns().iter().any(|field| Kind::of(field.data_type()) == Kind::DateTime) {
+            layout.clock_zone.get_or_insert_with(|| job.or(table.info.time_zone.as_deref()).unwrap_or("UTC").into());
+        }
+    }
+
+    fn admit(&self, layout: &Layout) -> Result<()> {
+        let tables = hive::tables(&self.place, layout, self.properties.is_merged_on_read(), None);
+        Metastore::with(&self.place.context, |metastore| tables.iter().try_for_each(|table| metastore.check_columns(table)))
     }
 
     fn type_name(column: &Column) -> String {
@@ -216,13 +270,7 @@ impl Lake for Hudi {
         if self.listed_at != self.read_at {
             self.list()?;
         }
-        let order = || {
-            self.properties
-                .merge_order()?
-                .map(|name| Ok(self.layout.columns[self.layout.index(name)?].clone()))
-                .transpose()
-        };
-        self.files = slice::current(&slice::groups(&self.place, &self.objects), &self.timeline, order)?;
+        self.files = slice::current(&slice::groups(&self.place, &self.objects), &self.timeline, || self.merging())?;
         let is_bucket = |id: &str| id.starts_with("0000") && id.bytes().take(8).all(|byte| byte.is_ascii_digit());
         match &self.options {
             Some(_) if !self.files.is_empty() && self.files.iter().all(|file| is_bucket(&file.detail.id)) => {
@@ -241,6 +289,10 @@ impl Lake for Hudi {
 
     fn marker(&self) -> Option<&Marker> {
         self.marker.as_ref()
+    }
+
+    fn is_only_weirs(&self) -> bool {
+        !self.layout.is_others && self.is_last_weirs
     }
 
     fn carried() -> Vec<Column> {

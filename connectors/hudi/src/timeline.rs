@@ -81,6 +81,12 @@ impl Summary {
         Ok(summary)
     }
 
+    /// How far Hudi's Streamer and Spark's streams have come.
+    pub fn positions(&self) -> impl Iterator<Item = (&String, &String)> {
+        let all = self.extra_metadata.iter().flatten().filter_map(|(key, value)| Some((key, value.as_ref()?)));
+        all.filter(|(key, _)| key.contains("streamer.checkpoint") || *key == "_hudi_streaming_sink_checkpoint")
+    }
+
     pub fn extra(&self, key: &str) -> Option<String> {
         self.extra_metadata.as_ref()?.get(key)?.clone().filter(|value| !value.is_empty())
     }

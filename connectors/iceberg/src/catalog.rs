@@ -1,5 +1,7 @@
 //! Iceberg's REST catalog.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 use weir_sdk::http::{Request, Response, escape};
 use weir_sdk::{Context, Error, Result, TableName};
@@ -14,6 +16,10 @@ const CONFLICT: u16 = 409;
 pub struct Catalog {
     /// Begins each path.
     prefix: String,
+    /// Stands between a namespace's levels, as a URL has it.
+    separator: String,
+    /// The levels of each nested namespace that was listed, by its name with dots.
+    nested: HashMap<String, Vec<String>>,
 }
 
 fn within(error: Error) -> Error {
@@ -44,7 +50,7 @@ fn list(path: &str, key: &str) -> Result<Vec<Value>> {
     loop {
         all.extend_from_slice(items(&page[key]));
         let Some(token) = page["next-page-token"].as_str().filter(|token| !token.is_empty()) else { return Ok(all) };
-        page = get(&format!("{path}?pageToken={}", escape(token)))?;
+        page = get(&format!("{path}{}pageToken={}", if path.contains('?') { '&' } else { '?' }, escape(token)))?;
     }
 }
 
@@ -59,25 +65,39 @@ impl Catalog {
             warehouse.map(|name| format!("?warehouse={}", escape(name))).unwrap_or_default()
         ))?;
         let prefix = config["overrides"]["prefix"].as_str().or(config["defaults"]["prefix"].as_str());
-        Ok(Some(Self { prefix: format!("v1/{}", prefix.unwrap_or_default()).trim_end_matches('/').to_owned() }))
+        let prefix = format!("v1/{}", prefix.unwrap_or_default()).trim_end_matches('/').to_owned();
+        let separator = config["overrides"]["namespace-separator"].as_str().unwrap_or("%1F").to_owned();
+        Ok(Some(Self { prefix, separator, nested: HashMap::new() }))
+    }
+
+    fn namespace(&self, database: &str) -> String {
+        let joined = |levels: &Vec<String>| Vec::from_iter(levels.iter().map(|level| escape(level))).join(&self.separator);
+        self.nested.get(database).map_or_else(|| escape(database), joined)
     }
 
     fn tables_path(&self, database: &str) -> String {
-        format!("{}/namespaces/{}/tables", self.prefix, escape(database))
+        format!("{}/namespaces/{}/tables", self.prefix, self.namespace(database))
     }
 
     fn path(&self, name: &TableName) -> String {
         format!("{}/{}", self.tables_path(&name.database), escape(&name.table))
     }
 
-    /// Those in namespaces of one level.
-    pub fn tables(&self) -> Result<Vec<TableName>> {
-        let mut names = Vec::new();
-        for namespace in list(&format!("{}/namespaces", self.prefix), "namespaces")? {
-            let Some(database) = namespace[0].as_str() else { continue };
-            let tables = list(&self.tables_path(database), "identifiers")?;
-            names.extend(tables.iter().filter_map(|table| Some(TableName::new(database, table["name"].as_str()?))));
+    /// A nested namespace counts as a database with dots in its name.
+    pub fn tables(&mut self, is_left_out: impl Fn(&str) -> bool) -> Result<Vec<TableName>> {
+        let (mut names, mut waiting) = (Vec::new(), list(&format!("{}/namespaces", self.prefix), "namespaces")?);
+        while let Some(namespace) = waiting.pop() {
+            let levels = Vec::from_iter(items(&namespace).iter().filter_map(|level| Some(level.as_str()?.to_owned())));
+            let database = levels.join(".");
+            if is_left_out(&database) || self.nested.insert(database.clone(), levels.clone()).is_some_and(|known| known == levels) {
+                continue;
+            }
+            let tables = list(&self.tables_path(&database), "identifiers")?;
+            names.extend(tables.iter().filter_map(|table| Some(TableName::new(&database, table["name"].as_str()?))));
+            let children = list(&format!("{}/namespaces?parent={}", self.prefix, self.namespace(&database)), "namespaces")?;
+            waiting.extend(children.into_iter().filter(|child| items(child).len() > levels.len()));
         }
+        names.sort();
         Ok(names)
     }
 

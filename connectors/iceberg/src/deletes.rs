@@ -10,9 +10,14 @@ use weir_lake::filing::{Blueprint, NewFile, OpenFile};
 use weir_lake::layout::{Column, Kind};
 use weir_lake::scan::{Request, scan_path};
 use weir_lake::sink::SinkOptions;
-use weir_sdk::Result;
+use weir_sdk::storage::Storage;
+use weir_sdk::{Error, Result};
+
+use crate::equality::Equalities;
 
 pub const PATH_ID: i32 = 2_147_483_546;
+const VECTOR_MARK: [u8; 4] = [0xd1, 0xd3, 0x39, 0x64];
+const MOST_POSITIONS: u64 = 1 << 26;
 const POSITION_ID: i32 = 2_147_483_545;
 
 /// What is deleted of a data file.
@@ -22,6 +27,22 @@ pub struct Deletes {
     pub url: String,
     /// Each with whether it concerns this data file alone.
     pub files: Vec<(String, bool)>,
+    /// The file, the offset and the length of the deletion vector that takes the place of `files`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vector: Option<(String, u64, usize)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub equalities: Vec<Equalities>,
+    /// By their ids, the columns whose value the partition has, should the file lack them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub constants: Vec<(i32, Option<String>)>,
+}
+
+/// A length, a mark, a Roaring bitmap of 64 bits, and the checksum of the last two.
+fn read_vector(bytes: &[u8]) -> Option<Vec<u64>> {
+    let (content, checksum) = bytes.get(4..)?.split_last_chunk()?;
+    let bitmap = content.strip_prefix(&VECTOR_MARK).filter(|_| crc32fast::hash(content) == u32::from_be_bytes(*checksum))?;
+    let positions = roaring::RoaringTreemap::deserialize_from(bitmap).ok()?;
+    (positions.len() <= MOST_POSITIONS).then(|| positions.into_iter().collect())
 }
 
 fn columns() -> [Column; 2] {
@@ -35,6 +56,11 @@ fn columns() -> [Column; 2] {
 impl Deletes {
     /// In order.
     pub fn positions(&self) -> Result<Vec<u64>> {
+        if let Some((path, offset, length)) = &self.vector {
+            let damaged = || Error::data(format!("the table's file {path} is missing or damaged"));
+            let file = Storage::main().stat(path)?.ok_or_else(damaged)?;
+            return read_vector(&Storage::main().read(&file, *offset, *length)?).ok_or_else(damaged);
+        }
         let (columns, mut positions) = (columns(), Vec::new());
         for (path, is_own) in &self.files {
             for piece in scan_path(path, Request::of(&columns[usize::from(*is_own)..]))? {
@@ -54,7 +80,7 @@ impl Deletes {
     /// Writes the positions so far together with these.
     pub fn write(&self, mut file: OpenFile, more: &[u64], options: &SinkOptions) -> Result<NewFile> {
         let mut blueprint = Blueprint::new("table", &columns(), false, options)?;
-        blueprint.plain_columns = 1;
+        blueprint.plain_columns = vec![0];
         let mut positions = [&self.positions()?, more].concat();
         positions.sort();
         positions.dedup();

@@ -8,22 +8,44 @@ use weir_sdk::{Error, Result, system};
 
 use crate::metadata::{Metadata, items};
 
+pub const DELETES_OLD: &str = "write.metadata.delete-after-commit.enabled";
 const HINT: &str = "metadata/version-hint.text";
 
 fn name_of(version: u64) -> String {
     format!("metadata/v{version}.metadata.json")
 }
 
+/// The table's folder, if the path is that of any metadata file.
+pub fn of_metadata(path: &str) -> Option<&str> {
+    let (folder, name) = split(path);
+    Some(split(folder)).filter(|(_, last)| *last == "metadata" && name.contains(".metadata.json")).map(|(table, _)| table)
+}
+
 /// The table's folder and the version, if the path is that of a metadata file.
-pub fn parse_path(path: &str) -> Option<(&str, u64)> {
+fn parse_path(path: &str) -> Option<(&str, u64)> {
     let (folder, name) = split(path);
     let (table, _) = Some(split(folder)).filter(|(_, last)| *last == "metadata")?;
     Some((table, name.strip_prefix('v')?.strip_suffix(".metadata.json")?.parse().ok()?))
 }
 
+/// The table's folder, if the path is that of a metadata file as a catalog names it.
+fn of_catalog(path: &str) -> Option<&str> {
+    let (folder, name) = split(path);
+    let (number, rest) = name.split_once('-').filter(|_| name.ends_with(".metadata.json"))?;
+    let is_numbered = number.bytes().all(|byte| byte.is_ascii_digit()) && rest.find('.') == Some(36);
+    Some(split(folder)).filter(|(_, last)| is_numbered && *last == "metadata").map(|(table, _)| table)
+}
+
+pub fn needs_catalog() -> Error {
+    Error::config("only its catalog knows which of its metadata is current: set endpoints.catalog.url or endpoints.metastore.url")
+}
+
 /// Oldest first.
 pub fn versions(place: &Place) -> Result<Vec<(u64, Object)>> {
     let files = Storage::main().list(&place.path("metadata"))?.into_iter();
+    if files.as_slice().iter().any(|file| of_catalog(&file.path).is_some()) {
+        return Err(needs_catalog());
+    }
     if files
         .as_slice()
         .iter()
@@ -37,7 +59,11 @@ pub fn versions(place: &Place) -> Result<Vec<(u64, Object)>> {
 }
 
 pub fn read(object: &Object) -> Result<Metadata> {
-    let document = serde_json::from_slice(&Storage::main().read_all(object)?);
+    let bytes = Storage::main().read_all(object)?;
+    let document = match object.path.ends_with(".gz.metadata.json") {
+        true => serde_json::from_reader(std::io::BufReader::new(flate2::read::GzDecoder::new(&bytes[..]))),
+        false => serde_json::from_slice(&bytes),
+    };
     Metadata(document.map_err(|_| Error::data(format!("{} is damaged", object.path)))?).validated()
 }
 
@@ -49,15 +75,20 @@ fn kept_versions(metadata: &Metadata) -> usize {
     metadata.property("write.metadata.previous-versions-max").and_then(|text| text.parse().ok()).unwrap_or(100).max(1)
 }
 
-/// False if another writer came first.
-pub fn commit(place: &Place, version: u64, old: &Metadata, updates: &[Value]) -> Result<bool> {
+/// The metadata that follows `old`, which is in `file`.
+pub fn successor(old: &Metadata, file: &str, updates: &[Value]) -> Metadata {
     let mut new = old.clone();
     updates.iter().for_each(|update| new.apply(update));
-    let file = format!("{}/{}", place.url(), name_of(version));
     new.push("metadata-log", json!({ "timestamp-ms": old.number("last-updated-ms"), "metadata-file": file }));
     let log = items(&new.0["metadata-log"]);
     new.0["metadata-log"] = log[log.len().saturating_sub(kept_versions(old))..].into();
     new.0["last-updated-ms"] = old.number("last-updated-ms").max(system::now() / 1000).into();
+    new
+}
+
+/// False if another writer came first.
+pub fn commit(place: &Place, version: u64, old: &Metadata, updates: &[Value]) -> Result<bool> {
+    let new = successor(old, &format!("{}/{}", place.url(), name_of(version)), updates);
     // The next name is free again once later commits have cleaned it away.
     let is_recent = Storage::main().stat(&place.path(&name_of(version)))?.is_some();
     Ok(is_recent && Storage::main().put_new(&place.path(&name_of(version + 1)), new.0.to_string().as_bytes())?)
@@ -73,7 +104,7 @@ pub fn settle(place: &Place, versions: &[(u64, Object)], metadata: &Metadata) ->
         storage.delete(&place.path("metadata/.version-hint.text.crc"))?;
         storage.put(&place.path(HINT), newest.as_bytes())?;
     }
-    let deletes = metadata.property("write.metadata.delete-after-commit.enabled") == Some("true");
+    let deletes = metadata.flag(DELETES_OLD, false);
     let old = &versions[..if deletes { versions.len().saturating_sub(kept_versions(metadata) + 1) } else { 0 }];
     old.iter().try_for_each(|(_, file)| storage.delete(&file.path))
 }

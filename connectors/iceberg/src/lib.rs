@@ -1,11 +1,15 @@
-//! Writes Iceberg tables of format 2, and reads those of formats 1 and 2.
+//! Writes Iceberg tables of format 2, and reads those of formats 1 to 3.
 
 mod catalog;
 mod config;
+mod defaults;
 mod deletes;
+mod equality;
 mod folder;
+mod hive;
 mod manifest;
 mod metadata;
+mod metrics;
 mod partition;
 mod statistics;
 mod style;

@@ -24,6 +24,7 @@ const COUNTED: [(Status, &str); 3] =
 // What a file or a manifest holds.
 pub const DATA: i64 = 0;
 pub const POSITION_DELETES: i64 = 1;
+pub const EQUALITY_DELETES: i64 = 2;
 
 #[derive(Clone)]
 pub struct Entry {
@@ -39,6 +40,10 @@ pub struct Entry {
     pub size: i64,
     /// The one file that its deletes concern.
     pub subject: Option<String>,
+    /// Where a deletion vector lies in its file, and its length.
+    pub vector: Option<(u64, usize)>,
+    /// The ids of the columns that equality deletes compare.
+    pub compared: Vec<i64>,
     pub statistics: Vec<u8>,
 }
 
@@ -127,6 +132,10 @@ impl Entry {
                 .text()
                 .or(bound("lower_bounds").filter(|low| Some(*low) == bound("upper_bounds")))
                 .map(Into::into),
+            vector: (file["content_offset"].long().zip(file["content_size_in_bytes"].long()))
+                .and_then(|(offset, length)| offset.try_into().ok().zip(length.try_into().ok()))
+                .filter(|_| file["key_metadata"].bytes().is_none()),
+            compared: file["equality_ids"].items().iter().filter_map(Datum::long).collect(),
             statistics: statistics::of_entry(file),
         })
     }
@@ -162,6 +171,11 @@ pub struct Heading<'a> {
 impl Manifest {
     pub fn has_live_files(&self) -> bool {
         self.counts[0] != 0 || self.counts[1] != 0
+    }
+
+    /// Format 1 may leave them out, and format 2 needs them.
+    pub fn has_counts(&self) -> bool {
+        self.counts.iter().all(|count| *count >= 0)
     }
 
     pub fn has_deleted_files(&self) -> bool {

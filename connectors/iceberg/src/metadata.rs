@@ -3,10 +3,18 @@
 use serde_json::{Value, json};
 use weir_lake::layout::{Column, Kind, Layout, Member};
 use weir_lake::partition::{Level, Transform};
+use weir_lake::sink::SinkOptions;
 use weir_sdk::{Error, Result, system};
+
+use crate::defaults;
 
 const FIRST_PARTITION_ID: i64 = 1000;
 const FILL: &str = "weir.fill.";
+/// Only Weir's own tables have it: the retention that Weir last set, which it follows while nobody has changed it.
+const RETENTION: &str = "weir.retention.v1";
+const MOST_AGE: &str = "history.expire.max-snapshot-age-ms";
+const FEWEST_SNAPSHOTS: &str = "history.expire.min-snapshots-to-keep";
+pub const KEPT_COMMITS: usize = 100;
 
 #[derive(Clone, Default)]
 pub struct Metadata(pub Value);
@@ -50,18 +58,40 @@ fn kind_of(name: &Value) -> Option<(Kind, bool)> {
         return ((1..=38).contains(&precision) && scale <= precision).then_some((Decimal(precision, scale), false));
     }
     let mut plain = [Boolean, Int, Long, Float, Double, Date, Time, DateTime, Timestamp, Text, Bytes].into_iter();
-    let is_fixed = name == "uuid" || name.starts_with("fixed[");
-    plain.find(|kind| type_name(*kind) == name).map(|kind| (kind, false)).or(is_fixed.then_some((Bytes, true)))
+    let foreign = match name.split(['[', '(']).next()? {
+        "uuid" | "fixed" | "geometry" | "geography" => Some(Bytes),
+        "timestamp_ns" => Some(DateTime),
+        "timestamptz_ns" => Some(Timestamp),
+        "unknown" => Some(Text),
+        _ => None,
+    };
+    plain.find(|kind| type_name(*kind) == name).map(|kind| (kind, false)).or(foreign.map(|kind| (kind, true)))
 }
 
-fn members(kind: &Value) -> Vec<Member> {
-    let fields = items(&kind["fields"])
-        .iter()
-        .map(|field| (&field["id"], field["name"].as_str().unwrap_or_default(), &field["type"]));
-    let parts = ["element", "key", "value"].map(|part| (&kind[format!("{part}-id")], part, &kind[part]));
-    let known =
-        fields.chain(parts).filter_map(|(id, name, kind)| Some((i32::try_from(id.as_i64()?).ok()?, name, kind)));
-    known.map(|(id, name, kind)| Member { id, name: name.to_owned(), members: members(kind) }).collect()
+/// A field's names in files without ids, and the mapping of its members. No names unless the table has a mapping.
+fn mapped(mapping: Option<&Value>, id: i32) -> (Option<Vec<String>>, Option<&Value>) {
+    let entry = mapping.map(|list| items(list).iter().find(|entry| entry["field-id"] == id).unwrap_or(&Value::Null));
+    let names = |entry: &Value| items(&entry["names"]).iter().filter_map(|name| Some(name.as_str()?.to_owned())).collect();
+    (entry.map(names), entry.map(|entry| &entry["fields"]))
+}
+
+fn members(kind: &Value, mapping: Option<&Value>) -> Option<Vec<Member>> {
+    let fields = items(&kind["fields"]).iter().map(|field| (&field["id"], field["name"].as_str().unwrap_or_default(), &field["type"], &field["initial-default"]));
+    let parts = ["element", "key", "value"].map(|part| (&kind[format!("{part}-id")], part, &kind[part], &Value::Null));
+    let member = |(id, name, kind, initial): (&Value, &str, &Value, &Value)| {
+        let (id, own) = (i32::try_from(id.as_i64()?).ok()?, kind_of(kind)?.0);
+        let ((aliases, inner), initial) = (mapped(mapping, id), defaults::of_json(initial, own)?.map(|text| (own, text)));
+        // Writers have names of their own for the parts of a list or map.
+        let aliases = aliases.filter(|_| !["element", "key", "value"].contains(&name));
+        Some(Member { id, name: name.to_owned(), members: members(kind, inner)?, initial, aliases })
+    };
+    fields.chain(parts.into_iter().filter(|(id, ..)| !id.is_null())).map(member).collect()
+}
+
+/// The properties by which others' expiry keeps what Weir's does.
+fn retention(options: &SinkOptions) -> Value {
+    let (age, count) = (options.keep_for().max(1).to_string(), options.keep_commits.unwrap_or(KEPT_COMMITS).to_string());
+    json!({ RETENTION: format!("{age} {count}"), MOST_AGE: age, FEWEST_SNAPSHOTS: count })
 }
 
 fn transform_name(transform: Transform) -> String {
@@ -97,8 +127,9 @@ pub fn spec_fields(layout: &Layout) -> Result<Value> {
 }
 
 impl Metadata {
-    pub fn new(uuid: &str, location: &str, layout: &Layout) -> Result<Self> {
-        let mut layout = layout.clone();
+    pub fn new(uuid: &str, location: &str, layout: &Layout, options: &SinkOptions) -> Result<Self> {
+        let (mut layout, mut properties) = (layout.clone(), retention(options));
+        properties["write.metadata.delete-after-commit.enabled"] = "true".into();
         let last_column = number_columns(&mut layout, 0);
         Ok(Self(json!({
             "format-version": 2, "table-uuid": uuid, "location": location,
@@ -107,12 +138,7 @@ impl Metadata {
             "default-spec-id": 0, "partition-specs": [{ "spec-id": 0, "fields": spec_fields(&layout)? }],
             "last-partition-id": FIRST_PARTITION_ID - 1 + layout.levels.len() as i64,
             "default-sort-order-id": 0, "sort-orders": [{ "order-id": 0, "fields": [] }],
-            "properties": {
-                // The number of snapshots decides alone.
-                "history.expire.max-snapshot-age-ms": "1",
-                "write.metadata.delete-after-commit.enabled": "true",
-                "write.metadata.previous-versions-max": "10",
-            },
+            "properties": properties,
             "current-snapshot-id": -1, "refs": {}, "snapshots": [], "snapshot-log": [], "metadata-log": [],
         })))
     }
@@ -127,6 +153,11 @@ impl Metadata {
 
     pub fn property(&self, key: &str) -> Option<&str> {
         self.0["properties"][key].as_str()
+    }
+
+    /// As in Java, any text but "true" is false.
+    pub fn flag(&self, key: &str, usual: bool) -> bool {
+        self.property(key).map_or(usual, |text| text.eq_ignore_ascii_case("true"))
     }
 
     pub fn snapshot(&self, id: &Value) -> Option<&Value> {
@@ -150,7 +181,10 @@ impl Metadata {
             let old = items(&self.schema()["fields"]).iter().find(|field| field["id"] == column.id);
             let mut field = old.cloned().unwrap_or(json!({ "id": column.id }));
             (field["name"], field["required"]) = (column.name.as_str().into(), column.required.into());
-            field["type"] = type_name(column.kind).into();
+            // A server may spell a decimal otherwise.
+            if field["type"].is_null() || kind_of(&field["type"]).is_none_or(|(kind, _)| kind != column.kind) {
+                field["type"] = type_name(column.kind).into();
+            }
             field
         };
         let key = layout
@@ -190,28 +224,85 @@ impl Metadata {
         })
     }
 
+    fn column(&self, field: &Value, mapping: Option<&Value>) -> Option<Column> {
+        let ((kind, is_foreign), id) = (kind_of(&field["type"])?, i32::try_from(field["id"].as_i64()?).ok()?);
+        let (aliases, inner) = mapped(mapping, id);
+        let written = defaults::of_json(&field["write-default"], kind).flatten();
+        Some(Column {
+            id,
+            required: field["required"].as_bool()?,
+            is_foreign,
+            fill: self.property(&format!("{FILL}{id}")).map(str::to_owned).or(written),
+            members: members(&field["type"], inner)?,
+            initial: defaults::of_json(&field["initial-default"], kind)?,
+            aliases,
+            ..Column::new(field["name"].as_str()?, kind)
+        })
+    }
+
+    fn mapping(&self) -> Result<Option<Value>> {
+        self.property("schema.name-mapping.default").map(serde_json::from_str).transpose().map_err(|_| malformed())
+    }
+
+    /// In the newest schema that has it, as a column that is not nested.
+    pub fn column_of(&self, id: i64) -> Result<Option<Column>> {
+        let schemas = [self.schema()].into_iter().chain(items(&self.0["schemas"]).iter().rev());
+        let (field, mapping) = (schemas.flat_map(|schema| items(&schema["fields"])).find(|field| field["id"] == id), self.mapping()?);
+        Ok(field.and_then(|field| self.column(field, mapping.as_ref())))
+    }
+
+    pub fn name_of(&self, id: i32) -> Option<&str> {
+        items(&self.schema()["fields"]).iter().find(|field| field["id"] == id)?["name"].as_str()
+    }
+
+    /// For each field of the spec, the id of the column whose value it is.
+    pub fn identities(&self, spec: i64) -> impl Iterator<Item = Option<i64>> {
+        let source = |field: &Value| field["source-id"].as_i64().or(field["source-ids"][0].as_i64()).filter(|_| field["transform"] == "identity");
+        items(self.spec(spec)).iter().map(source)
+    }
+
+    /// Java refuses to load metadata that breaks these rules.
+    pub fn admit(&self, layout: &Layout) -> Result<()> {
+        let order = items(&self.0["sort-orders"]).iter().find(|order| order["order-id"] == self.0["default-sort-order-id"]);
+        let sorted = order.into_iter().flat_map(|order| items(&order["fields"])).filter_map(|field| field["source-id"].as_i64());
+        let mut lost = sorted.filter(|id| !layout.columns.iter().any(|column| i64::from(column.id) == *id));
+        if let Some(name) = lost.find_map(|id| self.name_of(id.try_into().ok()?)) {
+            return Err(Error::config(format!("it is sorted by {name}, which would be dropped or replaced: change its sort order first")));
+        }
+        let fields = || items(&self.0["partition-specs"]).iter().flat_map(|spec| items(&spec["fields"]));
+        let clashes = |column: &&Column| {
+            self.name_of(column.id) != Some(&column.name) && fields().any(|field| field["name"] == *column.name && field["source-id"] != column.id)
+        };
+        layout.columns.iter().find(clashes).map_or(Ok(()), |column| {
+            Err(Error::config(format!("the column {} would have the name of a partition field: rename it", column.name)))
+        })
+    }
+
+    /// Whether Weir created the table. A first release set just this age.
+    fn is_weirs(&self) -> bool {
+        self.property(RETENTION).is_some() || self.property(MOST_AGE) == Some("1")
+    }
+
+    /// What brings Weir's own retention up to date with the job.
+    pub fn retention_update(&self, options: &SinkOptions) -> Option<Value> {
+        let current = format!("{} {}", self.property(MOST_AGE)?, self.property(FEWEST_SNAPSHOTS).unwrap_or_default());
+        let wanted = retention(options);
+        let is_stale = current == self.property(RETENTION).unwrap_or("1 ") && wanted[RETENTION] != current;
+        is_stale.then(|| json!({ "action": "set-properties", "updates": wanted }))
+    }
+
     /// Without its levels.
     pub fn layout(&self) -> Result<Layout> {
+        let mapping = self.mapping()?;
         let column = |field: &Value| {
-            let ((kind, is_foreign), id) = (kind_of(&field["type"])?, i32::try_from(field["id"].as_i64()?).ok()?);
-            let fill = self.property(&format!("{FILL}{id}")).map(str::to_owned);
-            Some(Column {
-                id,
-                required: field["required"].as_bool()?,
-                is_foreign,
-                fill,
-                members: members(&field["type"]),
-                ..Column::new(field["name"].as_str()?, kind)
-            })
+            let unknown = || Error::config(format!("its column {} has a type or a default that Weir does not know", field["name"]));
+            self.column(field, mapping.as_ref()).ok_or_else(unknown)
         };
-        let columns: Option<Vec<_>> =
-            self.schema()["fields"].as_array().ok_or_else(malformed)?.iter().map(column).collect();
-        let columns =
-            columns.ok_or_else(|| Error::config("its schema is malformed, or has a type that Weir does not know"))?;
+        let columns = self.schema()["fields"].as_array().ok_or_else(malformed)?.iter().map(column).collect::<Result<Vec<_>>>()?;
         let name = |id: &Value| columns.iter().find(|column| *id == column.id).map(|column| column.name.clone());
         let key =
             items(&self.schema()["identifier-field-ids"]).iter().map(name).collect::<Option<_>>().unwrap_or_default();
-        Ok(Layout { columns, key, ..Layout::default() })
+        Ok(Layout { columns, key, is_others: !self.is_weirs(), ..Layout::default() })
     }
 
     /// What makes this the table's schema, as a REST catalog takes it.
@@ -228,6 +319,7 @@ impl Metadata {
         let fills = layout
             .columns
             .iter()
+            .filter(|column| items(&schema["fields"]).iter().all(|field| field["id"] != column.id || field["write-default"].is_null()))
             .filter_map(|column| Some((format!("{FILL}{}", column.id), Value::from(column.fill.clone()?))));
         let fills = Some(serde_json::Map::from_iter(fills)).filter(|fills| !fills.is_empty());
         updates.extend(fills.map(|fills| json!({ "action": "set-properties", "updates": fills })));
@@ -268,6 +360,10 @@ impl Metadata {
                     let Some(entries) = self.0.get_mut(list).and_then(Value::as_array_mut) else { continue };
                     entries.retain(|entry| !items(&update["snapshot-ids"]).contains(&entry["snapshot-id"]));
                 }
+            }
+            "remove-properties" => {
+                let properties = self.0["properties"].as_object_mut();
+                properties.into_iter().for_each(|all| all.retain(|key, _| !items(&update["removals"]).iter().any(|own| own == key)));
             }
             _ => update["updates"]
                 .as_object()

@@ -8,9 +8,8 @@ use weir_lake::keys::Rank;
 use weir_lake::layout::{Column, Kind};
 
 use crate::manifest::optional;
+use crate::metrics::{Mode, shortened};
 
-/// As Iceberg's own writers do.
-const MOST_COLUMNS: usize = 100;
 /// Each map's name and id, the id of its keys, and the type of its values.
 const MAPS: [(&str, i64, i64, &str); 6] = [
     ("column_sizes", 108, 117, "long"),
@@ -95,9 +94,9 @@ pub fn of_deletes(path_id: i32, url: &str) -> Vec<u8> {
     encode([none(), none(), none(), none(), bound(), bound()], &[], &Datum::Null)
 }
 
-pub fn of_footer(footer: &ParquetMetaData, columns: &[Column]) -> Vec<u8> {
-    let [mut sizes, mut values, mut nulls, mut lower, mut upper] = <[Vec<Datum>; 5]>::default();
-    for (index, column) in columns.iter().enumerate().take(MOST_COLUMNS) {
+pub fn of_footer(footer: &ParquetMetaData, columns: &[Column], modes: &[Mode]) -> Vec<u8> {
+    let [mut sizes, mut values, mut nulls, mut nans, mut lower, mut upper] = <[Vec<Datum>; 6]>::default();
+    for (index, column) in columns.iter().enumerate().filter(|(index, _)| modes[*index] != Mode::Nothing) {
         let (chunks, id) =
             (|| footer.row_groups().iter().map(move |group| group.column(index)), || Datum::Long(column.id.into()));
         sizes.extend([id(), Datum::Long(chunks().map(|chunk| chunk.compressed_size()).sum())]);
@@ -107,19 +106,31 @@ pub fn of_footer(footer: &ParquetMetaData, columns: &[Column]) -> Vec<u8> {
         nulls.extend(
             chunks().map(null_count).sum::<Option<i64>>().into_iter().flat_map(|count| [id(), Datum::Long(count)]),
         );
-        let filled = chunks().filter(|chunk| null_count(chunk) != Some(chunk.num_values()));
-        let ranges = filled.map(|chunk| Rank::bounds(chunk.statistics()?, column.kind)).collect::<Option<Vec<_>>>();
-        let widen = |[low, high]: [Rank; 2], [a, b]: [Rank; 2]| {
-            [if a < low { a } else { low }, if b > high { b } else { high }]
+        let filled = || chunks().filter(|chunk| null_count(chunk) != Some(chunk.num_values()));
+        if matches!(column.kind, Kind::Float | Kind::Double) {
+            // Readers take bounds without this count for those of all values.
+            let Some(count) = filled().map(|chunk| chunk.statistics()?.nan_count_opt()).sum::<Option<u64>>() else { continue };
+            nans.extend([id(), Datum::Long(count as i64)]);
+        }
+        let Mode::Bounds(length) = modes[index] else { continue };
+        let ranges = filled().map(|chunk| Rank::bounds(chunk.statistics()?, column.kind)).collect::<Option<Vec<_>>>();
+        let is_below = |one: &Rank, other: &Rank| match (one, other) {
+            (Rank::Real(one), Rank::Real(other)) => one.total_cmp(other).is_lt(),
+            _ => one < other,
         };
-        if let Some([low, high]) = ranges.and_then(|ranges| ranges.into_iter().reduce(widen)) {
-            lower.extend([id(), Datum::Bytes(single_value(&low, column.kind))]);
-            upper.extend([id(), Datum::Bytes(single_value(&high, column.kind))]);
+        let widen = |[low, high]: [Rank; 2], [a, b]: [Rank; 2]| {
+            [if is_below(&a, &low) { a } else { low }, if is_below(&high, &b) { b } else { high }]
+        };
+        let has_nan = |range: &[Rank; 2]| range.iter().any(|bound| matches!(bound, Rank::Real(real) if real.is_nan()));
+        let range = ranges.and_then(|ranges| ranges.into_iter().filter(|range| !has_nan(range)).reduce(widen));
+        let bounds = range.map(|range| shortened(range, column.kind, length)).unwrap_or_default();
+        for (map, bound) in [&mut lower, &mut upper].into_iter().zip(bounds) {
+            map.extend(bound.into_iter().flat_map(|bound| [id(), Datum::Bytes(single_value(&bound, column.kind))]));
         }
     }
     let offsets: Vec<_> =
         footer.row_groups().iter().map(|group| Datum::Long(group.column(0).byte_range().0 as i64)).collect();
-    encode([sizes, values, nulls, Vec::new(), lower, upper], &offsets, &Datum::Null)
+    encode([sizes, values, nulls, nans, lower, upper], &offsets, &Datum::Null)
 }
 
 #[cfg(test)]

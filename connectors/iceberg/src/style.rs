@@ -7,12 +7,14 @@ use parquet::file::metadata::ParquetMetaData;
 use weir_lake::filing::Blueprint;
 use weir_lake::keys::Rank;
 use weir_lake::layout::Layout;
+use weir_lake::partition::Transform;
 use weir_lake::sink::SinkOptions;
-use weir_lake::{Place, Style, uuid};
+use weir_lake::{Style, uuid};
 use weir_sdk::cell::Cell;
 use weir_sdk::{RecordBatch, Result};
 
 use crate::metadata::{Metadata, Part};
+use crate::metrics::{self, Mode};
 use crate::partition::{Literal, Partition};
 use crate::statistics;
 
@@ -22,13 +24,19 @@ pub struct IcebergStyle {
     spec: i64,
     parts: Vec<Part>,
     blueprint: Blueprint,
+    modes: Vec<Mode>,
+    /// A file's path may show its partition's values.
+    shows_partitions: bool,
 }
 
 impl IcebergStyle {
-    pub fn new(place: &Place, metadata: &Metadata, layout: Layout, options: &SinkOptions) -> Result<Self> {
-        let (spec, blueprint) =
+    pub fn new(folder: String, metadata: &Metadata, layout: Layout, options: &SinkOptions) -> Result<Self> {
+        let (spec, mut blueprint) =
             (metadata.number("default-spec-id"), Blueprint::new("table", &layout.columns, false, options)?);
-        Ok(Self { folder: place.path("data"), spec, parts: metadata.parts(spec, &layout)?, layout, blueprint })
+        blueprint.plain_columns = (0..layout.columns.len()).filter(|index| !metrics::is_in_footer(metadata, &layout.columns[*index])).collect();
+        let (modes, parts) = (metrics::modes(metadata, &layout.columns), metadata.parts(spec, &layout)?);
+        let shows_partitions = !metadata.flag("write.object-storage.enabled", false) || metadata.flag("write.object-storage.partitioned-paths", true);
+        Ok(Self { folder, spec, parts, layout, blueprint, modes, shows_partitions })
     }
 }
 
@@ -46,7 +54,12 @@ impl Style for IcebergStyle {
     }
 
     fn partition_columns(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        self.parts.iter().map(|part| part.values(rows.column(self.layout.index(&part.level.column)?))).collect()
+        let values = |part: &Part| match part.level.transform {
+            // Its column may be gone.
+            Transform::Void => Ok(arrow_array::new_null_array(&part.kind.data_type(), rows.num_rows())),
+            _ => part.values(rows.column(self.layout.index(&part.level.column)?)),
+        };
+        self.parts.iter().map(values).collect()
     }
 
     fn partition(&self, values: &[Cell]) -> Result<String, &'static str> {
@@ -55,11 +68,11 @@ impl Style for IcebergStyle {
 
     fn file_path(&self, partition: &str, id: u128) -> Result<String> {
         let partition = Partition::parse(partition)?;
-        let folder = if partition.0 == self.spec { partition.folder(&self.parts) } else { String::new() };
+        let folder = if partition.0 == self.spec && self.shows_partitions { partition.folder(&self.parts) } else { String::new() };
         Ok(format!("{}/{folder}{}.parquet", self.folder, uuid(id)))
     }
 
     fn describe(&self, footer: &ParquetMetaData) -> String {
-        BASE64_STANDARD.encode(statistics::of_footer(footer, &self.layout.columns))
+        BASE64_STANDARD.encode(statistics::of_footer(footer, &self.layout.columns, &self.modes))
     }
 }

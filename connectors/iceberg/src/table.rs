@@ -1,12 +1,15 @@
 //! One table: its current snapshot, and where it is recorded.
 
 mod expiry;
+mod files;
 mod snapshot;
 
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
+use weir_lake::hive::Metastore;
 use weir_lake::layout::{Column, Layout};
+use weir_lake::partition::{Level, Transform};
 use weir_lake::path::canonical;
 use weir_lake::scan::{Request, Scan, scan_path};
 use weir_lake::sink::{Evolution, Origin};
@@ -17,10 +20,10 @@ use weir_sdk::{Context, Error, Result, system};
 use crate::catalog::Catalog;
 use crate::config::{SinkOptions, SourceOptions};
 use crate::deletes::Deletes;
-use crate::manifest::{DATA, Entry, Manifest, POSITION_DELETES, Status};
+use crate::manifest::{DATA, Entry, Manifest, Status};
 use crate::metadata::{Metadata, number_columns, type_name};
 use crate::style::IcebergStyle;
-use crate::{folder, partition};
+use crate::{equality, folder, hive, metrics, partition};
 
 pub struct Iceberg {
     place: Place,
@@ -29,6 +32,8 @@ pub struct Iceberg {
     catalog: Option<Catalog>,
     /// The metadata files of a table without a catalog.
     versions: Vec<(u64, Object)>,
+    /// The URL of the metadata that a metastore names.
+    pointer: Option<String>,
     metadata: Metadata,
     layout: Layout,
     marker: Option<Marker>,
@@ -50,6 +55,7 @@ impl Iceberg {
             options,
             catalog,
             versions,
+            pointer: None,
             metadata,
             layout,
             marker,
@@ -72,10 +78,19 @@ impl Iceberg {
 
     /// False if there is no table.
     fn read_metadata(&mut self) -> Result<bool> {
+        let known = self.metadata.0["table-uuid"].clone();
         if let Some(catalog) = &self.catalog {
             let Some(metadata) = catalog.load(&self.place.name)? else { return Ok(false) };
             self.place.folder = self.under_root(metadata.location())?;
             self.metadata = metadata;
+        } else if Metastore::is_wanted(&self.place.context) {
+            let pointer = Metastore::with(&self.place.context, |metastore| metastore.pointer(&self.place.name))?;
+            let Some(url) = pointer else { return Ok(false) };
+            if self.pointer.as_ref() != Some(&url) {
+                let file = Storage::main().stat(&self.under_root(&url)?)?;
+                self.metadata = folder::read(&file.ok_or_else(|| Error::data(format!("the table's file {url} is missing")))?)?;
+            }
+            (self.place.folder, self.pointer) = (self.under_root(self.metadata.location())?, Some(url));
         } else {
             let versions = folder::versions(&self.place)?;
             let Some(newest) = versions.last() else { return Ok(false) };
@@ -85,8 +100,10 @@ impl Iceberg {
             self.versions = versions;
         }
         let (metadata, format) = (&self.metadata, self.metadata.number("format-version"));
-        if format != 2 && (format != 1 || self.options.is_some()) {
-            let able = if self.options.is_some() { "writes format 2" } else { "reads formats 1 and 2" };
+        if !known.is_null() && known != metadata.0["table-uuid"] {
+            return Err(Error::config("the table was dropped and made again: start over with --fresh"));
+        } else if format != 2 && (!(1..=3).contains(&format) || self.options.is_some()) {
+            let able = if self.options.is_some() { "writes format 2" } else { "reads formats 1 to 3" };
             return Err(Error::config(format!("it is an Iceberg table of format version {format}, and Weir {able}")));
         }
         self.layout = metadata.layout()?;
@@ -95,12 +112,20 @@ impl Iceberg {
                 return Err(Error::config(format!("it was made at {}, and has been moved", metadata.location())));
             }
             self.layout.refuse_foreign_columns()?;
+            if let Some(key) = ["write.location-provider.impl", "encryption.key-id"].iter().find(|key| metadata.property(key).is_some()) {
+                return Err(Error::config(format!("it has the property {key}, which Weir can't obey")));
+            }
+            self.data_folder()?;
             self.layout.levels = metadata
                 .parts(metadata.number("default-spec-id"), &self.layout)?
                 .into_iter()
                 .map(|part| part.level)
+                .filter(|level| level.transform != Transform::Void)
                 .collect();
             self.marker = metadata.property(&self.marker_key()).map(Marker::parse).transpose()?;
+        } else {
+            let names = metadata.identities(metadata.number("default-spec-id")).filter_map(|id| metadata.name_of(id?.try_into().ok()?));
+            self.layout.levels = names.map(|name| Level::new(name, Transform::Identity)).collect();
         }
         Ok(true)
     }
@@ -108,6 +133,17 @@ impl Iceberg {
     fn under_root(&self, url: &str) -> Result<String> {
         inside(url, self.place.root())
             .ok_or_else(|| Error::config(format!("{url} lies outside `url`, {}", self.place.root())))
+    }
+
+    fn data_folder(&self) -> Result<String> {
+        let own = self.metadata.property("write.data.path").map(|url| self.under_root(url).map_err(|error| error.within("write.data.path")));
+        own.unwrap_or_else(|| Ok(self.place.path("data")))
+    }
+
+    /// None for a file outside the table's folders, which may belong to others too.
+    fn own_path(&self, url: &str) -> Option<String> {
+        let mut folders = [self.metadata.location()].into_iter().chain(self.metadata.property("write.data.path"));
+        folders.any(|folder| inside(url, folder).is_some()).then(|| self.path_of(url).ok()).flatten()
     }
 
     /// A table that was copied still names its files by its old place.
@@ -143,36 +179,6 @@ impl Iceberg {
     fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.manifests.iter().flat_map(|(_, entries)| entries)
     }
-
-    fn data_files(&self) -> Result<Vec<DataFile<Deletes>>> {
-        // By the file or else the partition that they concern.
-        let mut deletes = HashMap::<String, Vec<&Entry>>::new();
-        for entry in self.entries() {
-            match entry.content {
-                _ if !entry.is_parquet => return Err(Error::config("it has files that are encrypted, or not Parquet")),
-                DATA => {}
-                POSITION_DELETES => deletes
-                    .entry(entry.subject.clone().unwrap_or_else(|| entry.partition.text()))
-                    .or_default()
-                    .push(entry),
-                _ => return Err(Error::config("it has equality deletes, which Weir does not read: compact it first")),
-            }
-        }
-        let file = |entry: &Entry| {
-            let partition = entry.partition.text();
-            let own = [&entry.url, &partition].into_iter().filter_map(|key| deletes.get(key)).flatten();
-            let own: Vec<_> =
-                own.filter(|delete| delete.sequence.map(|both| both.0) >= entry.sequence.map(|both| both.0)).collect();
-            let deleted: i64 = own.iter().filter(|delete| delete.subject.is_some()).map(|delete| delete.rows).sum();
-            let files = own
-                .iter()
-                .map(|delete| Ok((self.path_of(&delete.url)?, delete.subject.is_some())))
-                .collect::<Result<_>>()?;
-            let (is_worn, detail) = (deleted > entry.rows / 3, Deletes { url: entry.url.clone(), files });
-            Ok(DataFile { path: self.path_of(&entry.url)?, partition, size: entry.size as u64, is_worn, detail })
-        };
-        self.entries().filter(|entry| entry.content == DATA).map(file).collect()
-    }
 }
 
 fn inside(url: &str, folder: &str) -> Option<String> {
@@ -189,25 +195,25 @@ impl Lake for Iceberg {
     const KEEPS_KEYS_IN_PLACE: bool = false;
 
     fn find(options: &SourceOptions, context: &Rc<Context>) -> Result<Vec<Self>> {
-        let catalog = Catalog::connect(context, options.warehouse.as_deref())?;
-        let places: Vec<_> = match &catalog {
-            Some(catalog) => catalog.tables()?.iter().map(|name| Place::of(name, context)).collect(),
+        let (mut catalog, common) = (Catalog::connect(context, options.warehouse.as_deref())?, &options.common);
+        let is_left_out = |database: &str| common.leaves_out(database);
+        let named = match &mut catalog {
+            Some(catalog) => Some(catalog.tables(is_left_out)?),
+            None => Metastore::with(context, |metastore| metastore.iceberg_tables(is_left_out, |name| common.takes(name)).map(Some))?,
+        };
+        let places: Vec<_> = match named {
+            Some(names) => names.iter().map(|name| Place::of(name, context)).collect(),
             None => {
                 let files = Storage::main().list("")?;
-                let folders: BTreeSet<_> =
-                    files.iter().filter_map(|file| Some(folder::parse_path(&file.path)?.0)).collect();
-                if folders.is_empty() && files.iter().any(|file| file.path.ends_with(".metadata.json")) {
-                    return Err(Error::config(
-                        "only their catalog knows which metadata of these tables is current: set endpoints.catalog.url",
-                    ));
-                }
+                let folders = BTreeSet::from_iter(files.iter().filter_map(|file| folder::of_metadata(&file.path)));
                 folders.into_iter().map(|folder| Place::in_folder(folder, context)).collect()
             }
         };
         let load = |place: &Place| {
-            Self::load(place, catalog.clone(), None).map_err(|error| error.within(&place.name)).transpose()
+            let table = Self::load(place, catalog.clone(), None);
+            table.and_then(|table| table.ok_or_else(folder::needs_catalog)).map_err(|error| error.within(&place.name))
         };
-        places.iter().filter(|place| options.common.takes(&place.name)).filter_map(load).collect()
+        places.iter().filter(|place| common.takes(&place.name)).map(load).collect()
     }
 
     fn open(place: &Place, options: &SinkOptions) -> Result<Option<Self>> {
@@ -215,6 +221,7 @@ impl Lake for Iceberg {
     }
 
     fn check(options: &SinkOptions, context: &Rc<Context>) -> Result<()> {
+        Metastore::with(context, |metastore| metastore.pointer(&weir_sdk::TableName::new("default", "weir_check")))?;
         Catalog::connect(context, options.warehouse.as_deref()).map(drop)
     }
 
@@ -228,10 +235,22 @@ impl Lake for Iceberg {
         if let Some(column) = layout.columns.iter().find(|column| !names.insert(&column.name)) {
             return Err(Error::config(format!("the table has a column {} already", column.name)));
         }
+        let mut names = BTreeSet::new();
+        if let Some(level) = layout.levels.iter().find(|level| !names.insert(&level.name)) {
+            return Err(Error::config(format!("partition_by has two levels that would be named {}", level.name)));
+        }
         layout
             .levels
             .iter()
             .try_for_each(|level| partition::check(level, &layout.columns[layout.index(&level.column)?]))
+    }
+
+    fn admit(&self, layout: &Layout) -> Result<()> {
+        self.metadata.admit(layout)
+    }
+
+    fn has_one_partitioning(&self) -> bool {
+        self.entries().all(|entry| entry.content != DATA || entry.partition.0 == self.metadata.number("default-spec-id"))
     }
 
     fn type_name(column: &Column) -> String {
@@ -244,9 +263,10 @@ impl Lake for Iceberg {
 
     fn create(place: &Place, layout: &Layout, options: &SinkOptions) -> Result<()> {
         let metadata =
-            Metadata::new(&uuid(digest(&format!("{} {}", system::random(), system::random()))), &place.url(), layout)?;
+            Metadata::new(&uuid(digest(&format!("{} {}", system::random(), system::random()))), &place.url(), layout, &options.common)?;
         match Catalog::connect(&place.context, options.warehouse.as_deref())? {
             Some(catalog) => catalog.create(&place.name, &metadata),
+            None if Metastore::is_wanted(&place.context) => hive::publish(place, None, &metadata).map(drop),
             None => folder::create(place, &metadata),
         }
     }
@@ -254,10 +274,18 @@ impl Lake for Iceberg {
     fn destroy(place: &Place, options: &SinkOptions) -> Result<()> {
         let Some(table) = Self::open(place, options)? else { return place.empty() };
         table.catalog.iter().try_for_each(|catalog| catalog.remove(&place.name))?;
+        if table.pointer.is_some() {
+            Metastore::with(&place.context, |metastore| metastore.remove_pointer(&place.name))?;
+        }
         // The newest goes last, so that no older state shows.
         table.versions.iter().try_for_each(|(_, file)| Storage::main().delete(&file.path))?;
         // The catalog may have put it anywhere, even around other tables.
-        if table.place.folder == place.folder { place.empty() } else { Ok(()) }
+        match table.place.folder == place.folder {
+            // Other tables may share its data files.
+            true if !table.metadata.flag("gc.enabled", true) => Place { folder: place.path("metadata"), ..place.clone() }.empty(),
+            true => place.empty(),
+            false => Ok(()),
+        }
     }
 
     fn place(&self) -> &Place {
@@ -291,13 +319,28 @@ impl Lake for Iceberg {
         self.marker.as_ref()
     }
 
+    fn is_only_weirs(&self) -> bool {
+        let is_weirs = |snapshot: &serde_json::Value| {
+            let summary = &snapshot["summary"];
+            let has_marker = summary.as_object().is_some_and(|keys| keys.keys().any(|key| key.starts_with("weir.commit.")));
+            has_marker || summary["operation"] == "replace" || summary["operation"] == "delete"
+        };
+        !self.layout.is_others && crate::metadata::items(&self.metadata.0["snapshots"]).iter().all(is_weirs)
+    }
+
     fn scan(file: &DataFile<Deletes>, request: Request) -> Result<Scan> {
-        let positions = file.detail.positions()?;
-        Ok(Box::new(scan_path(&file.path, request)?.map(move |piece| Ok(piece?.without(&positions)))))
+        let Deletes { equalities, constants, .. } = &file.detail;
+        let mut columns = Vec::from_iter(request.columns.iter().chain(equalities.iter().flat_map(|own| &own.columns)).cloned());
+        for column in &mut columns {
+            constants.iter().filter(|(id, _)| *id == column.id).for_each(|(_, value)| column.initial.clone_from(value));
+        }
+        let (positions, pieces) = (file.detail.positions()?, scan_path(&file.path, Request { columns: &columns, ..request })?);
+        let scan = Box::new(pieces.map(move |piece| Ok(piece?.without(&positions))));
+        if equalities.is_empty() { Ok(scan) } else { equality::apply(scan, request.columns.len(), equalities) }
     }
 
     fn style(&self, _: i64) -> Result<IcebergStyle> {
-        IcebergStyle::new(&self.place, &self.metadata, self.layout.clone(), self.options()?)
+        IcebergStyle::new(self.data_folder()?, &self.metadata, self.layout.clone(), self.options()?)
     }
 
     fn begin(&mut self, step: &Step, layout: &Layout) -> Result<(IcebergStyle, String)> {
@@ -308,7 +351,7 @@ impl Lake for Iceberg {
                 .map(|key| &base[key]);
         let seed = format!("{} {} {}", self.place.writer(), step.marker.text(), serde_json::to_string(&state)?);
         self.draft = snapshot::Draft::new(&seed);
-        Ok((IcebergStyle::new(&self.place, &self.metadata, layout, self.options()?)?, seed))
+        Ok((IcebergStyle::new(self.data_folder()?, &self.metadata, layout, self.options()?)?, seed))
     }
 
     fn edit(&mut self, style: &IcebergStyle, file: usize, edit: Edit) -> Result<()> {
@@ -320,12 +363,19 @@ impl Lake for Iceberg {
         updates.push(
             serde_json::json!({ "action": "set-properties", "updates": { self.marker_key(): step.marker.text() } }),
         );
+        updates.extend(metrics::follow_names(&self.metadata, &self.layout, weir_lake::Style::layout(style)));
+        updates.extend(self.metadata.retention_update(self.options()?));
         updates.extend(self.write_snapshot(step, style, commit)?);
-        let (expiry, expired) = self.plan_expiry()?;
+        let (expiry, mut expired) = self.plan_expiry()?;
         updates.extend(expiry);
         system::ensure_owner()?;
         let is_first = match &self.catalog {
             Some(catalog) => catalog.commit(&self.place.name, &self.metadata, &updates)?,
+            None if let Some(file) = &self.pointer => {
+                let dropped = hive::commit(&self.place, file, &self.metadata, &updates)?;
+                expired.extend(dropped.iter().flatten().filter_map(|url| self.own_path(url)));
+                dropped.is_some()
+            }
             None => folder::commit(
                 &self.place,
                 self.versions.last().map_or(0, |(version, _)| *version),
@@ -338,7 +388,7 @@ impl Lake for Iceberg {
     }
 
     fn settle(&mut self) -> Result<()> {
-        if self.catalog.is_none() {
+        if self.catalog.is_none() && self.pointer.is_none() {
             folder::settle(&self.place, &self.versions, &self.metadata)?;
         }
         self.expired.drain(..).try_for_each(|path| Storage::main().delete(&path))

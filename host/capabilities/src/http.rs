@@ -1,5 +1,7 @@
 //! The `http` capability, on reqwest.
 
+mod login;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::OnceLock;
@@ -24,6 +26,8 @@ use crate::{Capabilities, Endpoint};
 
 const LARGEST_BODY: usize = 128 << 20;
 const MOST_REDIRECTS: usize = 10;
+/// The statuses with which servers refuse an old token.
+const EXPIRED: [u16; 2] = [401, 419];
 
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct HttpClient {
@@ -32,6 +36,10 @@ pub struct HttpClient {
     password: Option<String>,
     /// A bearer token.
     token: Option<String>,
+    /// Gets bearer tokens with OAuth2's client credentials, and renews them.
+    oauth: Option<login::OAuth>,
+    /// Signs each request as Amazon's services want it.
+    sigv4: Option<login::SigV4>,
     /// Sent with each request, such as an API key.
     #[serde(default)]
     headers: BTreeMap<String, String>,
@@ -62,6 +70,8 @@ fn is_under(url: &Url, granted: &str) -> bool {
 pub struct Site {
     granted: String,
     credentials: HeaderMap,
+    tokens: Option<login::Tokens>,
+    signer: Option<login::Signer>,
     client: reqwest::Client,
     runtime: OnceLock<std::io::Result<Runtime>>,
 }
@@ -81,19 +91,21 @@ impl Site {
         let headers = client.headers.into_iter().chain(login.map(|login| (AUTHORIZATION.to_string(), login)));
         let credentials = headers.map(|(name, value)| header(&name, &value)).collect::<Result<_>>()?;
         let granted = public(url);
+        let tokens = client.oauth.map(|settings| login::Tokens::new(settings, &granted)).transpose()?;
+        let signer = client.sigv4.map(login::Signer::new).transpose()?;
         let limit = granted.clone();
         let redirects = Policy::custom(move |next| match is_under(next.url(), &limit) {
             true if next.previous().len() <= MOST_REDIRECTS => next.follow(),
             _ => next.error("a redirect leads outside the endpoint, or in a circle"),
         });
-        let tls = client.certificates.config(base, url.scheme() == "https")?;
+        let tls = client.certificates.config(base, url.scheme() == "https" || tokens.is_some())?;
         let client = reqwest::Client::builder()
             .tls_backend_preconfigured(rustls::ClientConfig::clone(&tls))
             .redirect(redirects)
             .user_agent(concat!("weir/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(Duration::from_secs(10))
             .build();
-        Ok(Self { client: client.map_err(Error::internal)?, granted, credentials, runtime: OnceLock::new() })
+        Ok(Self { client: client.map_err(Error::internal)?, granted, credentials, tokens, signer, runtime: OnceLock::new() })
     }
 
     /// For the host's own use. The URL may hold a login.
@@ -128,6 +140,16 @@ impl Site {
         EndpointInfo { url: self.granted.clone(), ..EndpointInfo::default() }
     }
 
+    async fn with_login(&self, method: &Method, url: &Url, mut headers: HeaderMap, body: &[u8]) -> Result<HeaderMap> {
+        if let Some(tokens) = &self.tokens {
+            headers.extend([header(AUTHORIZATION.as_str(), &format!("Bearer {}", tokens.current(&self.client).await?))?]);
+        }
+        match &self.signer {
+            Some(signer) => signer.sign(method, url, headers, body),
+            None => Ok(headers),
+        }
+    }
+
     async fn send(&self, request: Request) -> Result<Response> {
         let address = match request.path.as_str() {
             whole if whole.starts_with("http://") || whole.starts_with("https://") => whole.to_owned(),
@@ -156,8 +178,16 @@ impl Site {
                 Error::transient(message)
             }
         };
-        let mut answer =
-            self.client.request(method, url).headers(headers).body(request.body).send().await.map_err(failed)?;
+        let body = bytes::Bytes::from(request.body);
+        let attempt = async || -> Result<_> {
+            let headers = self.with_login(&method, &url, headers.clone(), &body).await?;
+            self.client.request(method.clone(), url.clone()).headers(headers).body(body.clone()).send().await.map_err(failed)
+        };
+        let mut answer = attempt().await?;
+        if let Some(tokens) = self.tokens.as_ref().filter(|_| EXPIRED.contains(&answer.status().as_u16())) {
+            tokens.forget();
+            answer = attempt().await?;
+        }
         let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
         let headers = answer.headers().iter().map(|(name, value)| (name.to_string(), text(value))).collect();
         let mut response = Response { status: answer.status().as_u16(), headers, body: Vec::new() };

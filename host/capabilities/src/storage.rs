@@ -53,7 +53,12 @@ impl Host for Capabilities {
     }
 
     fn create_new(&mut self, endpoint: String, path: String, content: Vec<u8>) -> Reply<bool> {
-        changed(self.store(&endpoint)?.create_new(&mut self.waiter, &path, &content))
+        let store = self.store(&endpoint)?;
+        if !store.honours_create_new(&mut self.waiter, &path)? {
+            let cause = "the store ignores conditional writes, so one of two writers' commits could be lost: use a catalog, or another store";
+            return Err(weir_contract::Error::config(cause).into());
+        }
+        changed(store.create_new(&mut self.waiter, &path, &content))
     }
 
     fn rename(&mut self, endpoint: String, origin: String, destination: String) -> Reply<bool> {

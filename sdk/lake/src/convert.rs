@@ -12,9 +12,10 @@ use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use weir_sdk::builder::ColumnBuilder;
 use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::value::{Raw, ValueParser};
+use weir_sdk::zone::{Fold, Zone};
 use weir_sdk::{Error, RecordBatch, Result};
 
-use crate::layout::{Column, Kind, Member};
+use crate::layout::{Column, Kind, Member, is_named};
 
 fn rescale(digits: i256, from: u8, precision: u8, scale: u8) -> Option<i128> {
     let scaled = digits.to_i128()?.checked_mul(10_i128.checked_pow(scale.checked_sub(from)?.into())?)?;
@@ -72,6 +73,21 @@ pub fn cast(field: &Field, values: &ArrayRef, kind: Kind, misfits: &mut Vec<usiz
     column.finish()
 }
 
+/// As `cast`, but a clock time becomes the instant at which the zone's clocks show it.
+pub fn cast_in(zone: &Zone, field: &Field, values: &ArrayRef, kind: Kind, misfits: &mut Vec<usize>) -> Result<ArrayRef> {
+    if zone.is_utc() || (Kind::of(field.data_type()), kind) != (Kind::DateTime, Kind::Timestamp) {
+        return cast(field, values, kind, misfits);
+    }
+    let (cells, mut column) = (Cells::new(field, values), ColumnBuilder::new(&kind.data_type(), values.len())?);
+    for row in 0..values.len() {
+        if zone.to_instant(cells.get(row), Fold::Earlier).ok().and_then(|cell| push_cell(&mut column, kind, cell)).is_none() {
+            column.push_null();
+            misfits.push(row);
+        }
+    }
+    column.finish()
+}
+
 /// For values that are in a table already, and so can't be rejected.
 pub fn cast_all(field: &Field, values: &ArrayRef, column: &Column) -> Result<ArrayRef> {
     let mut misfits = Vec::new();
@@ -91,11 +107,14 @@ pub fn renamed(values: &ArrayRef, members: &[Member]) -> Result<ArrayRef> {
             for member in members {
                 let is_it = |own: &Arc<Field>| match own.metadata().get(PARQUET_FIELD_ID_META_KEY) {
                     Some(id) => id.parse() == Ok(member.id),
-                    None => *own.name() == member.name,
+                    None => is_named(own.name(), &member.name, &member.aliases),
                 };
                 let found = old.iter().position(is_it);
                 let column = match found {
                     Some(index) => renamed(values.as_struct().column(index), &member.members)?,
+                    None if let Some((kind, text)) = &member.initial => {
+                        filled(&Column::new(&member.name, *kind), Some(text), values.len())?
+                    }
                     None => new_null_array(&DataType::Utf8, values.len()),
                 };
                 fields.push(field(&member.name, &column, found.is_none_or(|index| old[index].is_nullable())));
@@ -118,16 +137,16 @@ pub fn renamed(values: &ArrayRef, members: &[Member]) -> Result<ArrayRef> {
 }
 
 /// One value, from text in Weir's own spelling.
-pub fn parse(field: &Field, text: &str, kind: Kind) -> Option<ArrayRef> {
-    let mut column = ColumnBuilder::new(field.data_type(), 1).ok()?;
+pub fn parse(zone: &Zone, field: &Field, text: &str, kind: Kind) -> Option<ArrayRef> {
+    let (mut column, mut misfits) = (ColumnBuilder::new(field.data_type(), 1).ok()?, Vec::new());
     ValueParser::new(field).push(&Raw::Untyped(text), &mut column).ok()?;
-    cast_all(field, &column.finish().ok()?, &Column::new("", kind)).ok()
+    cast_in(zone, field, &column.finish().ok()?, kind, &mut misfits).ok().filter(|_| misfits.is_empty())
 }
 
 /// A column of one value, or of NULL.
 pub fn filled(column: &Column, text: Option<&str>, rows: usize) -> Result<ArrayRef> {
     let Some(text) = text else { return Ok(new_null_array(&column.kind.data_type(), rows)) };
-    let value = parse(&column.field(), text, column.kind);
+    let value = parse(&Zone::default(), &column.field(), text, column.kind);
     let value = value.ok_or_else(|| Error::data(format!("the default of column {} is malformed", column.name)))?;
     Ok(arrow_select::take::take(&value, &UInt32Array::from_value(0, rows), None)?)
 }

@@ -54,8 +54,8 @@ pub struct Blueprint {
     compression: Compression,
     largest: u64,
     pub footer: Vec<KeyValue>,
-    /// How many of the first columns get no statistics.
-    pub plain_columns: usize,
+    /// The columns that get no statistics.
+    pub plain_columns: Vec<usize>,
 }
 
 fn stored_type(column: &Column, has_fixed_decimals: bool) -> Result<Arc<Type>> {
@@ -100,7 +100,7 @@ impl Blueprint {
             compression: options.compression(),
             largest: options.max_file_size(),
             footer: Vec::new(),
-            plain_columns: 0,
+            plain_columns: Vec::new(),
         })
     }
 
@@ -111,7 +111,7 @@ impl Blueprint {
             .set_compression(self.compression)
             .set_max_row_group_row_count(Some(GROUP_ROWS))
             .set_key_value_metadata(Some(self.footer.clone()));
-        for field in &fields[..self.plain_columns] {
+        for field in self.plain_columns.iter().map(|index| &fields[*index]) {
             properties =
                 properties.set_column_statistics_enabled(field.name().as_str().into(), EnabledStatistics::None);
         }

@@ -7,7 +7,7 @@ use parquet::file::metadata::ParquetMetaData;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use weir_sdk::cell::Cell;
-use weir_sdk::{Context, Error, Options, RecordBatch, Rejection, Result};
+use weir_sdk::{Context, Error, Options, RecordBatch, Rejection, Result, Table};
 
 use crate::filing::{Blueprint, NewFile};
 use crate::layout::{Column, Layout};
@@ -150,6 +150,19 @@ pub trait Lake: Sized + 'static {
     /// Gives the new columns names and types that the format has, or refuses the layout.
     fn adapt(layout: &mut Layout, options: &Self::SinkOptions) -> Result<()>;
 
+    /// Chooses the zones that the layout lacks so far. `job` is the job's.
+    fn set_zones(_layout: &mut Layout, _table: &Table, _options: &Self::SinkOptions, _job: Option<&str>) {}
+
+    /// Refuses a layout that the table's other metadata can't go with.
+    fn admit(&self, _layout: &Layout) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether each file is in a partition as new rows are.
+    fn has_one_partitioning(&self) -> bool {
+        true
+    }
+
     fn type_name(column: &Column) -> String;
 
     /// Whether the files that are there can stay.
@@ -171,6 +184,9 @@ pub trait Lake: Sized + 'static {
 
     /// This sink's last.
     fn marker(&self) -> Option<&Marker>;
+
+    /// Whether only Weir has written it, and so its key is unique.
+    fn is_only_weirs(&self) -> bool;
 
     /// The format's own columns, whose values a row keeps when its file is rewritten.
     fn carried() -> Vec<Column> {

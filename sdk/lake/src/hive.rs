@@ -1,5 +1,6 @@
 //! Keeps a Hive metastore's external tables like the files that they stand for.
 
+pub mod pointer;
 mod thrift;
 
 use std::collections::BTreeMap;
@@ -15,9 +16,12 @@ const ENDPOINT: &str = "metastore";
 pub const PARQUET_INPUT: &str = "org.apache.hadoop.hive.ql.io.parquet.MapredParquetInputFormat";
 const PARQUET_OUTPUT: &str = "org.apache.hadoop.hive.ql.io.parquet.MapredParquetOutputFormat";
 const PARQUET_SERDE: &str = "org.apache.hadoop.hive.ql.io.parquet.serde.ParquetHiveSerDe";
+/// The owner of the tables that Weir registers.
+const WEIR: &str = "weir";
 const PARTITIONS_PER_CALL: usize = 500;
 
 // The ids of fields in the metastore's structs.
+const OWNER: i16 = 3;
 const STORAGE: i16 = 7;
 const PARTITION_KEYS: i16 = 8;
 const PARAMETERS: i16 = 9;
@@ -60,7 +64,7 @@ fn type_name(data_type: &DataType) -> String {
         },
         Struct(fields) => {
             let fields: Vec<_> =
-                fields.iter().map(|field| format!("{}:{}", hive_name(field.name()), of(field))).collect();
+                fields.iter().map(|field| format!("{}:{}", field.name().to_lowercase(), of(field))).collect();
             format!("struct<{}>", fields.join(","))
         }
         _ => "string".into(),
@@ -79,8 +83,9 @@ fn names(name: &TableName) -> [(i16, Value); 2] {
 
 type Columns = Vec<(String, String)>;
 
+/// Readers find a column in a file by its name, in any case.
 fn columns_of(fields: &[Field]) -> Columns {
-    fields.iter().map(|field| (hive_name(field.name()), type_name(field.data_type()))).collect()
+    fields.iter().map(|field| (field.name().to_lowercase(), type_name(field.data_type()))).collect()
 }
 
 fn read_columns(list: Option<&Value>) -> Columns {
@@ -90,6 +95,36 @@ fn read_columns(list: Option<&Value>) -> Columns {
 
 fn column_list(columns: &[(String, String)]) -> Value {
     Value::structs(columns.iter().map(|(name, kind)| Value::of([(1, name.as_str().into()), (2, kind.as_str().into())])))
+}
+
+fn parameters_of(table: &Value) -> BTreeMap<String, String> {
+    let pairs = table.get(PARAMETERS).map_or(&[][..], Value::items).chunks_exact(2);
+    pairs.map(|pair| (pair[0].text(), pair[1].text())).collect()
+}
+
+fn is_weirs(table: &Value) -> bool {
+    table.get(OWNER).is_some_and(|owner| owner.text() == WEIR)
+}
+
+/// The columns that another's entry is to have: its own, and then the new ones.
+fn extended(table: &HiveTable, known: &Value) -> Result<Columns> {
+    let (name, mut columns) = (&table.name, read_columns(known.get(STORAGE).and_then(|storage| storage.get(COLUMNS))));
+    let refusal = |what: String| Error::config(format!("its table {name} is not Weir's, and {what}: change it, or write elsewhere"));
+    let names = |columns: Columns| Vec::from_iter(columns.into_iter().map(|(name, _)| name));
+    if names(read_columns(known.get(PARTITION_KEYS))) != names(columns_of(&table.partition_keys)) {
+        return Err(refusal("has other partition columns".into()));
+    }
+    for (name, kind) in columns_of(&table.columns) {
+        match columns.iter().find(|(own, _)| *own == name) {
+            // Hudi's own sync registers a timestamp so.
+            Some((_, own)) if *own == kind || (own == "bigint" && kind == "timestamp" && !table.keeps_columns) => {}
+            Some((_, own)) if kind == "string" && (own.starts_with("varchar") || own.starts_with("char")) => {}
+            Some((_, own)) => return Err(refusal(format!("has {name} as {own} where the files have {kind}"))),
+            None if name.starts_with("_hoodie_") => {}
+            None => columns.push((name, kind)),
+        }
+    }
+    Ok(columns)
 }
 
 /// Hadoop knows S3 by another scheme.
@@ -114,15 +149,22 @@ impl Metastore {
             .map_err(|error| error.within("the metastore"))
     }
 
+    fn entry(&mut self, name: &TableName) -> Result<Option<Value>> {
+        let reply = self.0.call("get_table_req", Value::of([(1, Value::of(names(name)))]), Some(2))?;
+        Ok(reply.and_then(|reply| reply.get(1).cloned()))
+    }
+
     /// Fails if the name belongs to a table elsewhere.
     fn table(&mut self, name: &TableName, location: &str) -> Result<Option<Value>> {
-        let reply = self.0.call("get_table_req", Value::of([(1, Value::of(names(name)))]), Some(2))?;
-        let Some(table) = reply.as_ref().and_then(|reply| reply.get(1)) else { return Ok(None) };
+        let Some(table) = self.entry(name)? else { return Ok(None) };
+        if pointer::of(&table).is_some() {
+            return Err(Error::config(format!("its table {name} is an Iceberg table")));
+        }
         let own = table.get(STORAGE).and_then(|storage| storage.get(LOCATION)).map(Value::text).unwrap_or_default();
         if canonical(&own) != canonical(location) {
             return Err(Error::config(format!("it has a table {name} at {own}, not at {location}")));
         }
-        Ok(Some(table.clone()))
+        Ok(Some(table))
     }
 
     /// Whether the table could be registered.
@@ -130,9 +172,20 @@ impl Metastore {
         self.table(name, location).map(drop)
     }
 
-    /// Its files stay.
+    /// Whether its columns could be registered too.
+    pub fn check_columns(&mut self, table: &HiveTable) -> Result<()> {
+        let mut seen = std::collections::HashSet::new();
+        let all = columns_of(&[&table.columns[..], &table.partition_keys].concat());
+        if let Some((name, _)) = all.iter().find(|(name, _)| name.contains([',', ':', ';']) || !seen.insert(name)) {
+            return Err(Error::config(format!("Hive can't tell the column {name} from others: rename it with an `sql` transform")));
+        }
+        let known = self.table(&table.name, &table.location)?;
+        known.filter(|known| !is_weirs(known)).map_or(Ok(()), |known| extended(table, &known).map(drop))
+    }
+
+    /// Its files stay, and so does another's entry.
     pub fn remove(&mut self, name: &TableName, location: &str) -> Result<()> {
-        if self.table(name, location)?.is_some() {
+        if self.table(name, location)?.is_some_and(|known| is_weirs(&known)) {
             self.0.call("drop_table", Value::of(names(name)).with(3, false.into()), Some(1))?;
         }
         Ok(())
@@ -153,11 +206,13 @@ impl Metastore {
             let added = columns.iter().filter(|new| !old.iter().any(|old| old.0 == new.0)).cloned();
             columns = kept.chain(added).collect();
         }
+        let others = known.as_ref().filter(|known| !is_weirs(known));
+        let (columns, is_others) = (others.map_or(Ok(columns), |known| extended(table, known))?, others.is_some());
         let storage = storage(table, &columns);
         let keys = columns_of(&table.partition_keys);
         // The server refuses most changes of type, and judges them by position.
         let folders = match known {
-            Some(known) if columns.starts_with(&old) && read_columns(known.get(PARTITION_KEYS)) == keys => {
+            Some(known) if is_others || (columns.starts_with(&old) && read_columns(known.get(PARTITION_KEYS)) == keys) => {
                 self.alter(table, known, (columns != old).then_some(&columns))?;
                 new_folders
             }
@@ -172,6 +227,7 @@ impl Metastore {
             let partition = |folder: &String| {
                 let named: Vec<_> = partitions(&format!("{folder}/")).into_iter().map(|(_, value)| value).collect();
                 let values = match named.is_empty() {
+                    true if keys.len() == 1 => Value::texts([folder.replace('/', "-").as_str()]),
                     true => Value::texts(folder.split('/')),
                     false => Value::texts(
                         named
@@ -206,7 +262,7 @@ impl Metastore {
         let created = Value::of([
             (1, name),
             (2, database),
-            (3, "weir".into()),
+            (OWNER, WEIR.into()),
             (STORAGE, storage),
             (PARTITION_KEYS, column_list(keys)),
             (PARAMETERS, Value::map(&parameters)),
@@ -216,11 +272,16 @@ impl Metastore {
     }
 
     fn alter(&mut self, table: &HiveTable, mut known: Value, columns: Option<&Columns>) -> Result<()> {
-        let pairs = known.get(PARAMETERS).map_or(&[][..], Value::items).chunks_exact(2);
-        let old: BTreeMap<_, _> = pairs.map(|pair| (pair[0].text(), pair[1].text())).collect();
-        let parameters: BTreeMap<_, _> = old.clone().into_iter().chain(table.parameters.clone()).collect();
+        let (old, follows) = (parameters_of(&known), columns.is_some() || is_weirs(&known));
+        let own = table.parameters.clone().into_iter().filter(|(key, _)| follows || !key.starts_with("spark."));
+        let mut parameters: BTreeMap<_, _> = old.clone().into_iter().chain(own).collect();
+        // Spark's own copy of the columns would hide the new ones.
+        parameters.retain(|key, _| columns.is_none() || !key.starts_with("spark.sql.sources.schema") || table.parameters.contains_key(key));
         if let Some((columns, storage)) = columns.zip(known.get(STORAGE).cloned()) {
-            known = known.with(STORAGE, storage.with(COLUMNS, column_list(columns)));
+            // The old columns keep their comments.
+            let (kept, new) = (storage.get(COLUMNS).map_or(&[][..], Value::items), column_list(columns));
+            let all = Value::structs(kept.iter().chain(new.items().iter().skip(kept.len())).cloned());
+            known = known.with(STORAGE, storage.with(COLUMNS, all));
         } else if parameters == old {
             return Ok(());
         }

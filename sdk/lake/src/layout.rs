@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use weir_formats::avro::legal_name;
 use weir_sdk::{ColumnMetadata, Error, Result, Table};
 
-use crate::partition::Level;
+use crate::partition::{Level, Transform};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
@@ -112,6 +112,12 @@ pub struct Column {
     /// As text: what it holds for a merged table that does not have it yet.
     pub fill: Option<String>,
     pub members: Vec<Member>,
+    /// As text: what it holds in a file that lacks it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub initial: Option<String>,
+    /// Its names in files without ids, if the table lists them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aliases: Option<Vec<String>>,
 }
 
 /// A field inside a nested column.
@@ -120,6 +126,22 @@ pub struct Member {
     pub id: i32,
     pub name: String,
     pub members: Vec<Member>,
+    /// As for a [`Column`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub initial: Option<(Kind, String)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aliases: Option<Vec<String>>,
+}
+
+/// Whether a file without ids means the field by this name.
+pub fn is_named(name: &str, own: &String, aliases: &Option<Vec<String>>) -> bool {
+    aliases.as_deref().unwrap_or(std::slice::from_ref(own)).iter().any(|alias| alias == name)
+}
+
+/// A name that Avro and Hive take. Each character beyond ASCII is spelled by its number, so that names stay apart.
+pub fn ascii_name(name: &str) -> String {
+    let spell = |c: char| if c.is_ascii() { c.to_string() } else { format!("_x{:X}", u32::from(c)) };
+    legal_name(&name.chars().map(spell).collect::<String>())
 }
 
 impl Column {
@@ -133,6 +155,8 @@ impl Column {
             is_foreign: false,
             fill: None,
             members: Vec::new(),
+            initial: None,
+            aliases: None,
         }
     }
 
@@ -154,6 +178,10 @@ pub struct Layout {
     pub levels: Vec<Level>,
     /// Set if the values of levels such as `day(col)` are columns too: the zone in which they read a timestamp.
     pub zone: Option<String>,
+    /// Set if clock times are stored as instants: the zone of that.
+    pub clock_zone: Option<String>,
+    /// Weir did not create the table, so nothing has kept its key unique.
+    pub is_others: bool,
 }
 
 impl Layout {
@@ -170,17 +198,22 @@ impl Layout {
         self.levels.iter().filter(|level| self.zone.is_some() && level.name != level.column)
     }
 
+    /// The columns that hold their partition's value, and are not in the key.
+    pub fn partition_columns(&self, key: &[String]) -> Vec<String> {
+        let plain = self.levels.iter().filter(|level| level.transform == Transform::Identity && !key.contains(&level.column));
+        plain.map(|level| level.column.clone()).collect()
+    }
+
     /// For each of these columns of a source, the column here that takes it.
     pub fn places<'a>(&self, names: impl Iterator<Item = &'a str>) -> Vec<Option<usize>> {
         let (names, mut taken) = (names.collect::<Vec<_>>(), vec![false; self.columns.len()]);
         let mut places = vec![None; names.len()];
-        let matchers: [fn(&Column, &str) -> bool; 2] = [
-            |column, name| column.source == name,
-            // Spark forgets the source's names.
-            |column, name| {
-                column.source == column.name
-                    && (column.name.eq_ignore_ascii_case(name) || column.name.eq_ignore_ascii_case(&legal_name(name)))
-            },
+        // Spark forgets the source's names.
+        let is_called = |column: &Column, name: &str| column.source == column.name && column.name.eq_ignore_ascii_case(name);
+        let matchers: [&dyn Fn(&Column, &str) -> bool; 3] = [
+            &|column, name| column.source == name,
+            &|column, name| is_called(column, name) || is_called(column, &ascii_name(name)),
+            &|column, name| is_called(column, &legal_name(name)) && !self.is_mask_shared(name),
         ];
         for matches in matchers {
             for (place, name) in places.iter_mut().zip(&names).filter(|(place, _)| place.is_none()) {
@@ -191,6 +224,13 @@ impl Layout {
             }
         }
         places
+    }
+
+    /// Whether several columns are named as this one is with `_` for each character beyond ASCII, but for further `_`.
+    pub fn is_mask_shared(&self, name: &str) -> bool {
+        let mask = legal_name(name);
+        let is_alike = |column: &&Column| column.source == column.name && column.name.trim_end_matches('_').eq_ignore_ascii_case(mask.trim_end_matches('_'));
+        !name.is_ascii() && self.columns.iter().filter(is_alike).filter(|column| mask.ends_with('_') == column.name.ends_with('_')).count() > 1
     }
 
     /// The names here of these columns of the table.

@@ -15,6 +15,7 @@ mod place;
 pub mod scan;
 pub mod sink;
 pub mod source;
+mod unique;
 
 pub use format::{Commit, DataFile, Edit, Lake, Marker, Purpose, Step, Style};
 pub use hash::{digest, uuid};

@@ -129,8 +129,8 @@ impl Level {
 /// Fills the columns that hold the values of levels such as `day(col)`.
 pub fn derive(layout: &Layout, columns: &mut [ArrayRef]) -> Result<()> {
     for level in layout.derived_levels() {
-        let (zone, from) =
-            (Zone::or_utc(layout.zone.as_deref().filter(|_| level.is_zoned))?, layout.index(&level.column)?);
+        let zone = if level.is_zoned { &layout.zone } else { &layout.clock_zone };
+        let (zone, from) = (Zone::or_utc(zone.as_deref())?, layout.index(&level.column)?);
         let cells = Cells::new(&layout.columns[from].field(), &columns[from]);
         let periods = (0..columns[from].len()).map(|row| level.transform.period(cells.get(row), &zone));
         columns[layout.index(&level.name)?] = Arc::new(StringArray::from_iter(periods));

@@ -64,7 +64,7 @@ pub fn staging_folder(context: &Context) -> String {
 pub fn canonical(url: &str) -> String {
     match url.trim_end_matches('/').split_once(':').filter(|(scheme, _)| !scheme.contains('/')) {
         Some(("file", path)) => format!("/{}", path.trim_start_matches('/')),
-        Some(("s3a" | "s3n", rest)) => format!("s3:{rest}"),
+        Some(("s3a" | "s3n" | "oss" | "cosn", rest)) => format!("s3:{rest}"),
         _ => url.trim_end_matches('/').to_owned(),
     }
 }

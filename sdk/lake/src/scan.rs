@@ -1,14 +1,14 @@
 //! Reads some columns of a table's file, whichever definition it was written under.
 
 use arrow_array::BooleanArray;
-use arrow_schema::SchemaRef;
+use arrow_schema::{DataType, SchemaRef};
 use arrow_select::filter::filter_record_batch;
 use weir_sdk::storage::Storage;
 use weir_sdk::{Error, RecordBatch, Result};
 
 use crate::convert::{batch, cast_all, filled, renamed};
 use crate::keys::Rank;
-use crate::layout::{Column, schema_of};
+use crate::layout::{Column, is_named, schema_of};
 use crate::parquet_file::{ParquetFile, ParquetRows};
 
 #[derive(Clone, Copy)]
@@ -66,8 +66,9 @@ fn locate(file: &ParquetFile, column: &Column) -> Result<Option<usize>> {
     if column.id != 0 && infos().any(|info| info.has_id()) {
         return Ok(infos().position(|info| info.has_id() && info.id() == column.id));
     }
-    match infos().position(|info| info.name() == column.name) {
-        None if column.id != 0 => Err(Error::data(format!("it has no field ids, and no column {}", column.name))),
+    let aliases = column.aliases.clone().filter(|_| column.id != 0);
+    match infos().position(|info| is_named(info.name(), &column.name, &aliases)) {
+        None if column.id != 0 && aliases.is_none() => Err(Error::data(format!("it has no field ids, and no column {}", column.name))),
         found => Ok(found),
     }
 }
@@ -75,6 +76,14 @@ fn locate(file: &ParquetFile, column: &Column) -> Result<Option<usize>> {
 /// For each row group, the values between which the column lies.
 pub fn bounds(file: &ParquetFile, column: &Column) -> Result<Vec<Option<[Rank; 2]>>> {
     let (root, schema) = (locate(file, column)?, file.footer().file_metadata().schema_descr());
+    // Another's file may count in another unit.
+    let is_comparable = |root: &usize| match (file.schema().field(*root).data_type(), &column.kind.data_type()) {
+        (DataType::Timestamp(own, _), DataType::Timestamp(wanted, _)) => own == wanted,
+        (DataType::Decimal128(_, own), DataType::Decimal128(_, wanted)) => own == wanted,
+        (DataType::Int32, DataType::Int64) => true,
+        (own, wanted) => own == wanted,
+    };
+    let root = root.filter(is_comparable);
     let leaf = (0..schema.num_columns()).find(|leaf| Some(schema.get_column_root_idx(*leaf)) == root);
     let groups = file.footer().row_groups().iter();
     Ok(groups.map(|group| Rank::bounds(group.column(leaf?).statistics()?, column.kind)).collect())
@@ -125,7 +134,7 @@ impl FileScan {
                             &renamed(rows.column(index), &column.members)?,
                             column,
                         ),
-                        None => filled(column, None, rows.num_rows()),
+                        None => filled(column, column.initial.as_deref(), rows.num_rows()),
                     };
                     let columns = self.columns.iter().zip(&self.places).map(values).collect::<Result<_>>()?;
                     return Ok(Some(Piece { rows: batch(&self.schema, columns, rows.num_rows())?, first, live: None }));

@@ -14,7 +14,7 @@ use weir_sdk::{
 };
 
 use crate::convert::{batch, bytes_of};
-use crate::layout::{Column, Kind};
+use crate::layout::{Column, Kind, Member};
 use crate::scan::{Request, Scan};
 use crate::{DataFile, Lake};
 
@@ -37,6 +37,16 @@ impl AsRef<Self> for SourceOptions {
 }
 
 impl SourceOptions {
+    /// Whether `tables` names only tables of other databases.
+    pub fn leaves_out(&self, database: &str) -> bool {
+        let is_elsewhere = |pattern: &Pattern| {
+            let text = pattern.to_string();
+            let fixed = text.split(['*', '?', '[', '`', '/']).next().unwrap_or_default();
+            !fixed.starts_with(database) && !database.starts_with(fixed)
+        };
+        self.tables.as_ref().is_some_and(|tables| tables.iter().all(is_elsewhere))
+    }
+
     pub fn takes(&self, name: &TableName) -> bool {
         self.tables.as_ref().is_none_or(|tables| any_matches(tables, name)) && !any_matches(&self.exclude, name)
     }
@@ -65,12 +75,17 @@ pub struct Planner<L: Lake> {
     tables: Vec<L>,
 }
 
+/// What a reader needs of a [`Column`].
+#[derive(Serialize, Deserialize)]
+struct Native(i32, Kind, Vec<Member>, #[serde(default)] Option<String>, #[serde(default)] Option<Vec<String>>);
+
 fn definition(table: &impl Lake) -> Result<Table> {
     let (name, layout) = (table.place().name.clone(), table.layout());
     let field = |column: &Column| {
-        column.field().with_nullable(!column.required).with_native(SYSTEM, &(column.id, column.kind, &column.members))
+        let Column { id, kind, members, initial, aliases, .. } = column.clone();
+        column.field().with_nullable(!column.required).with_native(SYSTEM, &Native(id, kind, members, initial, aliases))
     };
-    Table::new(TableInfo { name, key: layout.key.clone(), ..TableInfo::default() }, layout.columns.iter().map(field))
+    Table::new(TableInfo { name, key: crate::unique::key_of(table)?, ..TableInfo::default() }, layout.columns.iter().map(field))
 }
 
 impl<L: Lake> source::Planner for Planner<L> {
@@ -97,6 +112,13 @@ impl<L: Lake> source::Planner for Planner<L> {
             return Err(Error::config(format!("`tables` has \"{pattern}\", which matches no table")));
         } else if self.tables.is_empty() {
             return Err(Error::config("there is no table at or under `url`"));
+        }
+        let mut places = std::collections::HashMap::new();
+        for place in self.tables.iter().map(Lake::place) {
+            if let Some(first) = places.insert(&place.name, place.url()) {
+                let (name, second) = (&place.name, place.url());
+                return Err(Error::config(format!("both {first} and {second} are named {name}: give each a source of its own")));
+            }
         }
         let define = |table: &mut L| {
             table.refresh().and_then(|()| definition(table)).map_err(|error| error.within(&table.place().name))
@@ -152,8 +174,8 @@ impl<L: Lake> source::Reader for Reader<L> {
     fn assign(&mut self, id: u64, split: Self::Split, mut tables: Vec<Table>) -> Result<()> {
         let table = tables.pop().ok_or_else(|| Error::internal("a split came without its table"))?;
         let column = |field: &Field| {
-            let (id, kind, members) = field.native::<(i32, Kind, _)>(SYSTEM)?;
-            Some(Column { id, members, ..Column::new(field.name(), kind) })
+            let Native(id, kind, members, initial, aliases) = field.native(SYSTEM)?;
+            Some(Column { id, members, initial, aliases, ..Column::new(field.name(), kind) })
         };
         let columns = table.columns().iter().map(|field| column(field)).collect::<Option<Vec<_>>>();
         let columns = columns.ok_or_else(|| Error::internal("a table lacks its description"))?;

@@ -57,6 +57,8 @@ pub struct Options {
     pub encoding: Option<String>,
     #[serde(skip)]
     job_zone: Option<String>,
+    #[serde(skip)]
+    pub has_metastore: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -68,7 +70,7 @@ pub enum Timestamps {
 
 impl Options {
     pub fn within(&self, context: &Context) -> Self {
-        Self { job_zone: context.time_zone.clone(), ..self.clone() }
+        Self { job_zone: context.time_zone.clone(), has_metastore: weir_lake::hive::Metastore::is_wanted(context), ..self.clone() }
     }
 
     pub fn partition_zone(&self) -> Result<Zone> {

@@ -18,11 +18,26 @@ fn location(context: &Context, target: &Target<Options>) -> Result<String> {
     Ok(format!("{root}/{}", target.options.folder(&target.table)?).trim_end_matches('/').to_owned())
 }
 
+fn describe(context: &Context, target: &Target<Options>) -> Result<HiveTable> {
+    let (table, partitioning) = (&target.table, Partitioning::new(&target.table, &target.options)?);
+    let operation = table.info.changes.then(|| Field::new(OPERATION_COLUMN, DataType::Utf8, false));
+    Ok(HiveTable {
+        name: table.name().clone(),
+        location: location(context, target)?,
+        columns: partitioning.stored.columns().iter().map(|field| Field::clone(field)).chain(operation).collect(),
+        partition_keys: partitioning.fields(table),
+        input_format: PARQUET_INPUT,
+        // Files that are written keep their columns.
+        keeps_columns: true,
+        ..HiveTable::default()
+    })
+}
+
 pub fn check(context: &Context, target: &Target<Options>) -> Result<()> {
     if Metastore::is_wanted(context) && target.options.format(&target.table)? != Format::Parquet {
         return Err(Error::config("endpoints.metastore needs format = \"parquet\""));
     }
-    Metastore::with(context, |metastore| metastore.check(target.table.name(), &location(context, target)?))
+    Metastore::with(context, |metastore| metastore.check_columns(&describe(context, target)?))
 }
 
 pub fn remove(context: &Context, target: &Target<Options>) -> Result<()> {
@@ -37,19 +52,7 @@ pub fn sync(
     all: impl FnOnce() -> Result<Vec<String>>,
 ) -> Result<()> {
     Metastore::with(context, |metastore| {
-        let (table, folder) = (&target.table, target.options.folder(&target.table)?);
-        let partitioning = Partitioning::new(table, &target.options)?;
-        let operation = table.info.changes.then(|| Field::new(OPERATION_COLUMN, DataType::Utf8, false));
-        let described = HiveTable {
-            name: table.name().clone(),
-            location: location(context, target)?,
-            columns: partitioning.stored.columns().iter().map(|field| Field::clone(field)).chain(operation).collect(),
-            partition_keys: partitioning.fields(table),
-            input_format: PARQUET_INPUT,
-            // Files that are written keep their columns.
-            keeps_columns: true,
-            ..HiveTable::default()
-        };
+        let (described, folder) = (describe(context, target)?, target.options.folder(&target.table)?);
         let partitions = |paths: Vec<String>| {
             let folders = paths.iter().map(|path| split(path[folder.len()..].trim_start_matches('/')).0.to_owned());
             Vec::from_iter(folders.filter(|folder| !folder.is_empty()).collect::<BTreeSet<_>>())

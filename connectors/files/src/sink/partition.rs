@@ -23,6 +23,7 @@ pub struct Partitioning {
     levels: Vec<Level>,
     zone: Zone,
     spelling: Spelling,
+    has_metastore: bool,
     /// The table without the columns that are whole in the folders' names.
     pub stored: Table,
     stored_columns: Vec<usize>,
@@ -54,6 +55,7 @@ impl Partitioning {
             levels,
             zone,
             spelling: Spelling::new(table, options)?,
+            has_metastore: options.has_metastore,
             stored_columns,
         })
     }
@@ -79,6 +81,8 @@ impl Partitioning {
     fn value(&self, cell: Cell, transform: Transform) -> String {
         match cell {
             Cell::Null => NULL_PARTITION.to_owned(),
+            // Hive has one partition for both.
+            Cell::Text("") if self.has_metastore => NULL_PARTITION.to_owned(),
             _ if transform == Transform::Identity => escape(&cell.to_text()),
             _ => transform.period(cell, &self.zone).unwrap_or_default(),
         }

@@ -20,6 +20,8 @@ use crate::timeline::Committed;
 const MERGED_INSTANTS: u32 = 4;
 /// The header of a block that holds only some columns.
 const IS_PARTIAL: u32 = 7;
+/// That of every decimal by which a delete is ordered.
+const DELETES_SCALE: u8 = 15;
 const BATCH_ROWS: usize = 8192;
 
 pub enum Block {
@@ -118,7 +120,8 @@ fn avro_rows(frame: &Frame, columns: &[Column]) -> Result<Vec<RecordBatch>> {
     Ok(blocks)
 }
 
-fn deletes(mut bytes: &[u8]) -> Option<Block> {
+/// `order` is the ordering column, and `per_tick` the microseconds in one of its units.
+fn deletes(mut bytes: &[u8], order: Option<&Column>, per_tick: i128) -> Option<Block> {
     int(&mut bytes).filter(|version| *version == 3)?;
     let (bytes, mut deletes) = (&mut sized(&mut bytes)?, Vec::new());
     let text = |bytes: &mut &[u8]| match read_long(bytes)? {
@@ -132,14 +135,23 @@ fn deletes(mut bytes: &[u8]) -> Option<Block> {
             let rank = match read_long(bytes)? {
                 0 => None,
                 2 => Some(read_long(bytes)?).filter(|value| *value != 0).map(|value| Rank::Number(value.into())),
-                3 | 8 | 10 | 11 => Some(Rank::Number(read_long(bytes)?.into())),
+                3 => Some(Rank::Number(i128::from(read_long(bytes)?) * per_tick)),
+                8 | 10 => Some(Rank::Number(read_long(bytes)?.into())),
+                // Hudi has cut it to milliseconds.
+                11 => Some(Rank::Number(i128::from(read_long(bytes)?) + 999)),
+                9 => {
+                    let digits = weir_sdk::number::from_big_endian(read_bytes(bytes)?)?.to_i128()?;
+                    let scale = if let Some(Kind::Decimal(_, scale)) = order.map(|column| column.kind) { scale } else { DELETES_SCALE };
+                    let factor = 10_i128.checked_pow(scale.abs_diff(DELETES_SCALE).into())?;
+                    Some(Rank::Number(if scale < DELETES_SCALE { digits / factor } else { digits.checked_mul(factor)? }))
+                }
                 1 => Rank::of(Type::Boolean.read_cell(bytes)?),
                 4 => Rank::of(Type::Float.read_cell(bytes)?),
                 5 => Rank::of(Type::Double.read_cell(bytes)?),
                 6 | 7 => Some(Rank::Bytes(read_bytes(bytes)?.into())),
                 _ => return None,
             };
-            deletes.push((key, rank));
+            deletes.push((key, rank.filter(|_| order.is_some())));
         }
     }
     Some(Block::Deletes(deletes))
@@ -155,7 +167,16 @@ fn lacking(frame: &Frame, columns: &[Column]) -> Result<Vec<usize>> {
     Ok((0..columns.len()).filter(|index| !fields.iter().any(|(name, ..)| *name == columns[*index].name)).collect())
 }
 
-fn decode(frame: Frame, columns: &[Column]) -> Result<Vec<Block>> {
+fn micros_per_tick(frame: &Frame, order: Option<&Column>) -> Result<i128> {
+    let fields = frame.header.get(&SCHEMA).map(|schema| schema::fields(schema)).transpose()?.unwrap_or_default();
+    let own = fields.iter().find(|(name, ..)| order.is_some_and(|column| column.name == *name));
+    Ok(match own.map(|(.., kind)| kind.without_null()) {
+        Some(Type::Timestamp(arrow_schema::TimeUnit::Millisecond, _)) => 1000,
+        _ => 1,
+    })
+}
+
+fn decode(frame: Frame, columns: &[Column], order: Option<&Column>) -> Result<Vec<Block>> {
     let unknown = || Error::data("it has a block that Weir can't read: compact the table");
     let lacking = lacking(&frame, columns)?;
     let batches = match frame.kind {
@@ -170,14 +191,14 @@ fn decode(frame: Frame, columns: &[Column]) -> Result<Vec<Block>> {
             let pieces = scan(ParquetFile::of_bytes(frame.content)?, Request::of(columns))?;
             pieces.map(|piece| Ok(piece?.rows)).collect::<Result<_>>()?
         }
-        DELETES => return Ok(vec![deletes(&frame.content).ok_or_else(unknown)?]),
+        DELETES => return Ok(vec![deletes(&frame.content, order, micros_per_tick(&frame, order)?).ok_or_else(unknown)?]),
         _ => return Err(unknown()),
     };
     Ok(batches.into_iter().map(|rows| Block::Rows(rows, lacking.clone())).collect())
 }
 
 /// The committed blocks of these logs, in order, with these columns.
-pub fn read(paths: &[String], committed: &Committed, columns: &[Column]) -> Result<Vec<Block>> {
+pub fn read(paths: &[String], committed: &Committed, columns: &[Column], order: Option<&Column>) -> Result<Vec<Block>> {
     let mut kept = Vec::<(&String, Frame)>::new();
     for path in paths {
         for frame in frames(path).map_err(|error| error.within(path))? {
@@ -188,6 +209,6 @@ pub fn read(paths: &[String], committed: &Committed, columns: &[Column]) -> Resu
             }
         }
     }
-    let blocks = kept.into_iter().map(|(path, frame)| decode(frame, columns).map_err(|error| error.within(path)));
+    let blocks = kept.into_iter().map(|(path, frame)| decode(frame, columns, order).map_err(|error| error.within(path)));
     Ok(blocks.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }

@@ -13,6 +13,7 @@ use weir_lake::scan::Piece;
 use weir_sdk::cell::Cells;
 use weir_sdk::{Error, RecordBatch, Result};
 
+use super::Rule;
 use crate::log::Block;
 
 /// A block, and a row of it.
@@ -35,11 +36,12 @@ pub struct Overlay {
     /// Where a key whose latest row lacks columns finds them, best first.
     fallbacks: HashMap<String, Vec<Place>>,
     wanted: Vec<Column>,
+    rule: Rule,
 }
 
 impl Overlay {
-    pub fn new(wanted: &[Column], blocks: Vec<Block>, is_ordered: bool) -> Self {
-        let mut overlay = Self { wanted: wanted.to_vec(), ..Self::default() };
+    pub fn new(wanted: &[Column], blocks: Vec<Block>, rule: Rule) -> Self {
+        let mut overlay = Self { wanted: wanted.to_vec(), rule, ..Self::default() };
         for block in blocks {
             match block {
                 Block::Rows(rows, lacking) => {
@@ -50,7 +52,7 @@ impl Overlay {
                     }
                 }
                 Block::Deletes(deletes) => deletes.into_iter().for_each(|(key, rank)| {
-                    overlay.note(&key, Latest { row: None, rank: rank.filter(|_| is_ordered) })
+                    overlay.note(&key, Latest { row: None, rank })
                 }),
             }
         }
@@ -68,7 +70,9 @@ impl Overlay {
     fn note(&mut self, key: &str, new: Latest) {
         let is_partial = new.row.is_some_and(|(block, _)| !self.blocks[block].1.is_empty());
         match self.latest.get_mut(key) {
-            Some(old) if new.rank.is_some() && new.rank < old.rank => {
+            // A delete that wins over all stays so.
+            Some(Latest { row: None, rank: None }) if new.row.is_none() => {}
+            Some(old) if new.rank.is_some() && new.rank < old.rank && (old.row.is_some() || self.rule == Rule::EventTime) => {
                 self.fallbacks.get_mut(key).into_iter().for_each(|fallbacks| fallbacks.extend(new.row));
             }
             old => {
@@ -94,9 +98,14 @@ impl Overlay {
     /// Every piece of the base file must pass here before `logged` is asked.
     pub fn cover(&mut self, base: Piece) -> Result<Piece> {
         let (mut live, mut needed, mut places) = (Vec::new(), Vec::new(), (0..).map(|row| (self.blocks.len(), row)));
+        if base.rows.column(self.wanted.len()).null_count() > 0 {
+            return Err(Error::data("it has a row without a record key, which logs can't be merged with"));
+        }
+        let rule = self.rule;
+        let is_judged = |logged: &Latest| rule == Rule::EventTime || (rule == Rule::AmongRows && logged.row.is_some());
         for (key, rank) in self.keys(&base.rows) {
             live.push(match self.latest.get(key) {
-                Some(logged) if logged.rank.is_some() && logged.rank < rank => self.latest.remove(key).is_some(),
+                Some(logged) if logged.rank.is_some() && logged.rank < rank && is_judged(logged) => self.latest.remove(key).is_some(),
                 logged => logged.is_none(),
             });
             needed.push(self.fallbacks.get_mut(key).map(|fallbacks| fallbacks.extend(places.next())).is_some());

@@ -14,12 +14,11 @@ use weir_sdk::storage::Storage;
 use weir_sdk::{Error, Result, system};
 
 use super::{Hudi, KEY};
-use crate::slice::Name;
+use crate::properties::Own;
+use crate::slice::{Name, PARTITION_METADATA};
 use crate::style::HudiStyle;
-use crate::timeline::{FOLDER, REPLACE, time_of};
+use crate::timeline::{FOLDER, REPLACE, Summary, time_of};
 use crate::{log, schema};
-
-const PARTITION_METADATA: &str = ".hoodie_partition_metadata";
 
 #[derive(Default)]
 pub struct Draft {
@@ -183,9 +182,14 @@ impl Hudi {
             "extraMetadata": {
                 "schema": schema::render(self.properties.name(), &layout.columns).to_string(),
                 KEY: serde_json::to_string(&layout.key)?,
+                Own::KEY: Own::of(layout)?,
                 self.marker_key(): step.marker.text(),
             },
         });
+        // Other writers look for their position only in the timeline, which Weir trims.
+        if let Some((_, last)) = self.timeline.commits().next_back().filter(|_| layout.is_others) {
+            Summary::read(last)?.positions().for_each(|(key, value)| content["extraMetadata"][key] = value.as_str().into());
+        }
         if action == REPLACE {
             content["partitionToReplaceFileIds"] = json!(replaced);
         }

@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
+use weir_lake::path::canonical;
 use weir_sdk::{Result, system};
 
 use super::Iceberg;
 use crate::manifest::{Manifest, Status};
-use crate::metadata::items;
+use crate::metadata::{KEPT_COMMITS, items};
 
-const KEPT_COMMITS: usize = 100;
 const FIVE_DAYS: i64 = 5 * 86_400_000;
 /// It bounds the time that one commit takes, in a table with a long history.
 const MOST_AT_ONCE: usize = 32;
@@ -26,7 +26,7 @@ impl Iceberg {
         let mut line: Vec<_> = std::iter::successors(metadata.current_snapshot()?, parent).take(count).collect();
         let has_other_refs = metadata.0["refs"].as_object().is_some_and(|refs| refs.keys().any(|name| name != "main"));
         line.reverse();
-        Ok(if line.len() < count || has_other_refs || metadata.property("gc.enabled") == Some("false") {
+        Ok(if line.len() < count || has_other_refs || !metadata.flag("gc.enabled", true) {
             Vec::new()
         } else {
             line
@@ -38,10 +38,11 @@ impl Iceberg {
     }
 
     pub(super) fn plan_expiry(&self) -> Result<(Option<Value>, Vec<String>)> {
+        let update = self.metadata.retention_update(self.options()?).unwrap_or_default();
         let setting = |key: &str| {
-            self.metadata.0["refs"]["main"][key]
-                .as_i64()
-                .or_else(|| self.metadata.property(&format!("history.expire.{key}"))?.parse().ok())
+            let property = format!("history.expire.{key}");
+            let text = || update["updates"][&property].as_str().or(self.metadata.property(&property));
+            self.metadata.0["refs"]["main"][key].as_i64().or_else(|| text()?.parse().ok())
         };
         let kept = self
             .options()?
@@ -86,16 +87,17 @@ impl Iceberg {
             .entries()
             .map(|entry| &entry.url)
             .chain(self.manifests.iter().map(|(manifest, _)| &manifest.url))
+            .map(|url| canonical(url))
             .collect();
         // Files outside the table's folder may belong to others too.
         let paths = urls
             .iter()
-            .filter(|url| !live.contains(url))
-            .filter_map(|url| super::inside(url, self.metadata.location()));
+            .filter(|url| !live.contains(&canonical(url)))
+            .filter_map(|url| self.own_path(url));
         let ids: Vec<_> = line[..count].iter().map(|snapshot| &snapshot["snapshot-id"]).collect();
         Ok((
             Some(json!({ "action": "remove-snapshots", "snapshot-ids": ids })),
-            paths.map(|rest| self.place.path(&rest)).collect(),
+            paths.collect(),
         ))
     }
 }

@@ -98,6 +98,8 @@ impl Iceberg {
             rows: file.rows as i64,
             size: file.size as i64,
             subject: None,
+            vector: None,
+            compared: Vec::new(),
             statistics: BASE64_STANDARD.decode(&file.description).map_err(Error::internal)?,
         })
     }
@@ -134,7 +136,7 @@ impl Iceberg {
                 .iter()
                 .map(|entry| Ok(survivors.contains(self.path_of(&entry.url)?.as_str())))
                 .collect::<Result<Vec<_>>>()?;
-            if !(stays.contains(&false) || (merges && is_small(entries))) {
+            if manifest.has_counts() && !(stays.contains(&false) || (merges && is_small(entries))) {
                 kept.push(index);
                 continue;
             }

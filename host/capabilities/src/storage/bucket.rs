@@ -6,6 +6,7 @@ mod hdfs;
 mod upload;
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 pub use client::S3Client;
@@ -23,10 +24,15 @@ use super::selection::Selection;
 /// S3 copies up to 5 GB in one request, but a large copy would outlast the request's timeout.
 const LARGEST_COPY: u64 = 1 << 30;
 const COPY_PIECE: u64 = 8 << 20;
+const SMALLEST_PAGE: usize = 100;
 
 #[derive(Clone)]
 pub(super) struct Bucket {
     store: Arc<dyn ObjectStore>,
+    /// For files that must replace none.
+    creating: Arc<dyn ObjectStore>,
+    /// The server has refused If-None-Match, so only its own header guards a name.
+    lacks_conditions: Arc<AtomicBool>,
     endpoint: String,
     /// The URL of the bucket or name node.
     root: String,
@@ -43,12 +49,14 @@ impl Bucket {
 
     pub(super) fn on_s3(name: &str, client: S3Client, base: &std::path::Path) -> Result<Self> {
         let endpoint = client.endpoint.clone().unwrap_or_default();
-        Ok(Self { store: client.connect(name, base)?, endpoint, root: format!("s3://{name}"), prefix: String::new() })
+        let ([store, creating], root) = (client.connect(name, base)?, format!("s3://{name}"));
+        Ok(Self { store, creating, lacks_conditions: Arc::default(), endpoint, root, prefix: String::new() })
     }
 
     pub(super) fn on_hdfs(server: &str, client: HdfsClient) -> Result<Self> {
         let root = format!("hdfs://{server}");
-        Ok(Self { store: client.connect(&root)?, endpoint: String::new(), root, prefix: String::new() })
+        let (store, endpoint) = (client.connect(&root)?, String::new());
+        Ok(Self { creating: store.clone(), store, lacks_conditions: Arc::default(), endpoint, root, prefix: String::new() })
     }
 
     fn is_hdfs(&self) -> bool {
@@ -125,12 +133,26 @@ impl Bucket {
         Some(Object { path, size: meta.size, version: meta.e_tag.unwrap_or_default() })
     }
 
+    /// Some servers cut a listing short without a token for the rest, so one of whole pages is asked to go on.
+    async fn list_all(&self, folder: &str) -> Result<Vec<ObjectMeta>> {
+        let (key, failed) = (self.key(folder)?, |error: StoreError| self.fault("list", folder, &error));
+        let mut all: Vec<ObjectMeta> = self.store.list(Some(&key)).try_collect().await.map_err(failed)?;
+        let mut added = all.len();
+        while let Some(last) = all.last().map(|meta| meta.location.clone()).filter(|_| added > 0 && added.is_multiple_of(SMALLEST_PAGE) && !self.is_hdfs()) {
+            let more: Vec<ObjectMeta> = self.store.list_with_offset(Some(&key), &last).try_collect().await.map_err(failed)?;
+            if more.first().is_some_and(|first| first.location <= last) {
+                let place = self.locate(folder);
+                return Err(Error::config(format!("the server can't go on with a listing of {place}: it needs ListObjectsV2")));
+            }
+            added = more.len();
+            all.extend(more);
+        }
+        Ok(all)
+    }
+
     pub(super) async fn list(&self, folder: &str, selection: &Selection) -> Result<Vec<Object>> {
-        let objects = self
-            .store
-            .list(Some(&self.key(folder)?))
-            .try_filter_map(async |meta| Ok(self.object(meta).filter(|object| selection.holds(&object.path))));
-        let listed: Vec<Object> = objects.try_collect().await.map_err(|error| self.fault("list", folder, &error))?;
+        let listed = self.list_all(folder).await?.into_iter().filter_map(|meta| self.object(meta));
+        let listed = Vec::from_iter(listed.filter(|object| selection.holds(&object.path)));
         // A console marks a folder with an empty key that ends in a slash, which the listing drops.
         let is_file =
             async |object: Object| Ok((object.size > 0 || self.stat(&object.path).await?.is_some()).then_some(object));
@@ -161,7 +183,17 @@ impl Bucket {
     }
 
     pub(super) async fn create_new(&self, path: &str, content: &[u8]) -> Result<bool> {
-        match self.store.put_opts(&self.key(path)?, content.to_vec().into(), PutMode::Create.into()).await {
+        let key = self.key(path)?;
+        let put = async || {
+            let mode = if self.lacks_conditions.load(Ordering::Relaxed) { PutMode::Overwrite } else { PutMode::Create };
+            self.creating.put_opts(&key, content.to_vec().into(), mode.into()).await
+        };
+        let mut result = put().await;
+        if result.as_ref().is_err_and(|error| ["NotImplemented", "Not Implemented"].iter().any(|code| error.to_string().contains(code))) {
+            self.lacks_conditions.store(true, Ordering::Relaxed);
+            result = put().await;
+        }
+        match result {
             Ok(_) => Ok(true),
             // The client takes it for a name that is taken, though no write may have won.
             Err(error) if error.to_string().contains("ConditionalRequestConflict") => {

@@ -1,6 +1,7 @@
 //! One granted place, and the checks that keep every path inside it.
 
 use std::path::Path;
+use std::sync::OnceLock;
 
 use serde_json::Value;
 use weir_contract::documents::{EndpointInfo, PlannedFiles};
@@ -23,6 +24,7 @@ pub struct Store {
     selection: Selection,
     access: Access,
     url: String,
+    honours_create_new: OnceLock<bool>,
 }
 
 /// Calls the method of this name on either backend.
@@ -58,7 +60,8 @@ impl Store {
             Address::Hdfs { server, path } => in_bucket(Bucket::on_hdfs(server, read_client(client)?)?, path)?,
             _ => return Err(Error::config("the URL must be a path, or begin with s3:// or hdfs://")),
         };
-        Ok(Self { backend, selection, access, url: address.public() })
+        let honours_create_new = if matches!(address, Address::S3 { .. }) { OnceLock::new() } else { true.into() };
+        Ok(Self { backend, selection, access, url: address.public(), honours_create_new })
     }
 
     pub fn info(&self) -> EndpointInfo {
@@ -169,6 +172,17 @@ impl Store {
     pub fn create_new(&self, waiter: &mut Waiter, path: &str, content: &[u8]) -> Result<bool> {
         self.writable(path)?;
         on_backend!(self, waiter, create_new(path, content))
+    }
+
+    /// Some servers that speak S3 ignore the condition of `create_new`. The first call tries it, beside this path.
+    pub fn honours_create_new(&self, waiter: &mut Waiter, path: &str) -> Result<bool> {
+        if let Some(known) = self.honours_create_new.get() {
+            return Ok(*known);
+        }
+        let probe = format!("{}.weir-{:016x}.tmp", &path[..path.rfind('/').map_or(0, |slash| slash + 1)], crate::random());
+        let replaced = self.create_new(waiter, &probe, b"1")? && self.create_new(waiter, &probe, b"2")?;
+        self.delete(waiter, &probe)?;
+        Ok(*self.honours_create_new.get_or_init(|| !replaced))
     }
 
     pub fn rename(&self, waiter: &mut Waiter, origin: &str, destination: &str) -> Result<bool> {

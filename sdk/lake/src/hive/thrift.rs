@@ -83,6 +83,10 @@ impl Value {
         if let Self::Plain(TEXT, bytes) = self { String::from_utf8_lossy(bytes).into() } else { String::new() }
     }
 
+    pub fn int(&self) -> Option<i32> {
+        if let Self::Plain(INT, bytes) = self { Some(i32::from_be_bytes(bytes[..].try_into().ok()?)) } else { None }
+    }
+
     pub fn items(&self) -> &[Self] {
         if let Self::Many(_, _, items) = self { items } else { &[] }
     }

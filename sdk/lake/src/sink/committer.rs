@@ -4,6 +4,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
+use arrow_schema::FieldRef;
 use serde_json::json;
 use weir_sdk::sink::{self, Committable, TablePlan, Target};
 use weir_sdk::source::ScanInfo;
@@ -16,6 +17,7 @@ use super::merge::Merge;
 use super::planner::Planner;
 use super::staged::{Changes, Staged, Work};
 use super::table::{Job, OpenTable, choose_compaction, missing};
+use crate::layout::Kind;
 use crate::path::staging_folder;
 use crate::{Lake, Place};
 
@@ -26,7 +28,7 @@ const COMPACTION_ROUND: u32 = u32::MAX;
 pub struct Committer<L: Lake> {
     context: Rc<Context>,
     options: L::SinkOptions,
-    planner: Planner,
+    planner: Planner<L>,
     planned: u64,
     /// By folder.
     tables: BTreeMap<String, OpenTable<L>>,
@@ -39,7 +41,7 @@ impl<L: Lake> sink::Committer for Committer<L> {
         Ok(Self {
             context: Rc::new(context.clone()),
             options,
-            planner: Planner::default(),
+            planner: Planner::new(),
             planned: 0,
             tables: BTreeMap::new(),
         })
@@ -52,7 +54,7 @@ impl<L: Lake> sink::Committer for Committer<L> {
 
     fn plan(&mut self, kind: ChangeKind, target: &Target<Self::Options>, previous: Option<Table>) -> Result<TablePlan> {
         self.planned += 1;
-        let plan = self.planner.plan::<L>(&self.context, (self.context.fence, self.planned), kind, target, previous);
+        let plan = self.planner.plan(&self.context, (self.context.fence, self.planned), kind, target, previous);
         plan.map_err(|error| error.within(target.table.name()))
     }
 
@@ -92,12 +94,19 @@ impl<L: Lake> sink::Committer for Committer<L> {
             json!({ "tables": [format!("{}.{}", quoted(&place.name.database), quoted(&place.name.table))] });
         options["warehouse"] = self.context.options["warehouse"].clone();
         let columns = lake.layout().stored_names(table, &Vec::from_iter(table.column_names().map(str::to_owned)))?;
-        let key = Some(target.options.as_ref().key(table)?);
-        Ok(ScanInfo { options, table: Some(place.name), columns, key, upserts: true, ..ScanInfo::default() })
+        let (layout, mut key) = (lake.layout(), target.options.as_ref().key(table)?);
+        let further = super::partition_key::<L>(layout, &layout.stored_names(table, &key)?);
+        key.extend(table.column_names().zip(&columns).filter(|(_, own)| further.contains(own)).map(|(name, _)| name.to_owned()));
+        let is_converted = |(field, own): &(&FieldRef, &String)| {
+            Kind::of(field.data_type()) == Kind::DateTime && layout.index(own).is_ok_and(|index| layout.columns[index].kind == Kind::Timestamp)
+        };
+        let converted = table.columns().iter().zip(&columns).filter(is_converted);
+        let time_zones = converted.filter_map(|(field, _)| Some((field.name().clone(), layout.clock_zone.clone()?))).collect();
+        Ok(ScanInfo { options, table: Some(place.name), columns, key: Some(key), time_zones, upserts: true, ..ScanInfo::default() })
     }
 
     fn apply(&mut self, kind: ChangeKind, target: &Target<Self::Options>) -> Result<()> {
-        self.planner = Planner::default();
+        self.planner = Planner::new();
         if matches!(kind, ChangeKind::Copied | ChangeKind::Reset) {
             return Ok(());
         }
@@ -185,7 +194,7 @@ impl<L: Lake> Committer<L> {
             self.tables.remove(&place.folder);
             return system::ensure_owner().and_then(|()| L::destroy(&place, &target.options));
         } else if applied.is_none() && kind == ChangeKind::Define {
-            let new = Evolution::new::<L>(None, true, target, &Default::default())?;
+            let new = Evolution::new::<L>(None, true, target, &Default::default(), &self.context)?;
             system::ensure_owner()?;
             L::create(&place, &new.layout, &target.options)?;
             return self.table(target)?.ok_or_else(missing)?.lake.settle();
@@ -195,7 +204,7 @@ impl<L: Lake> Committer<L> {
         let prepare = |lake: &L| {
             // The plan has made sure that old rows can follow.
             let new = (kind == ChangeKind::Define)
-                .then(|| Evolution::new::<L>(Some(lake.layout()), true, target, &change.steps));
+                .then(|| Evolution::new::<L>(Some(lake.layout()), true, target, &change.steps, &place.context));
             let evolution = new.transpose()?.filter(|new| new.layout != *lake.layout() || new.moves_columns());
             let is_empty = evolution.is_none() && (change.removes == Removal::Nothing || lake.files().is_empty());
             Ok((!is_empty).then(|| Job { time: change.time, removals, evolution, ..Job::default() }))

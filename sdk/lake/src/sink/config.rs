@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_sdk::name::find_column;
 use weir_sdk::sink::{Existing, SchemaChanges};
-use weir_sdk::{Error, Result, Size, Table};
+use weir_sdk::{Error, Result, Size, Span, Table};
 
 use crate::layout::Kind;
 
@@ -40,6 +40,9 @@ pub struct SinkOptions {
     /// How many commits stay readable. The default is 30 on Hudi, and 100 on Iceberg.
     #[schemars(range(min = 2), extend("x-tunable" = true))]
     pub keep_commits: Option<usize>,
+    /// A commit also stays readable for this long. The default is "1h", unless `keep_commits` is set.
+    #[schemars(extend("x-tunable" = true))]
+    keep_for: Option<Span>,
 }
 
 fn find(table: &Table, option: &str, name: &str) -> Result<usize> {
@@ -61,6 +64,12 @@ impl SinkOptions {
 
     pub fn max_file_size(&self) -> u64 {
         self.max_file_size.map_or(64 << 20, |size| size.0)
+    }
+
+    /// In milliseconds.
+    pub fn keep_for(&self) -> i64 {
+        let usual = if self.keep_commits.is_some() { 0 } else { 3_600_000 };
+        self.keep_for.map_or(usual, |span| span.0.as_millis().min(1 << 50) as i64)
     }
 
     /// As the user has spelled it.

@@ -1,10 +1,12 @@
 //! Works out the layout that takes a source's table, and how old rows get there.
 
+use arrow_schema::FieldRef;
 use serde::{Deserialize, Serialize};
 use weir_sdk::cell::Cells;
 use weir_sdk::sink::{SchemaChanges, Target};
 use weir_sdk::table::type_name;
-use weir_sdk::{ColumnMetadata, Error, Finding, RecordBatch, Result, Table};
+use weir_sdk::zone::Zone;
+use weir_sdk::{ColumnMetadata, Context, Error, Finding, RecordBatch, Result, Table};
 
 use super::SinkOptions;
 use crate::Lake;
@@ -103,16 +105,19 @@ impl Evolution {
         is_blank: bool,
         target: &Target<L::SinkOptions>,
         steps: &Steps,
+        context: &Context,
     ) -> Result<Self> {
         let (table, options) = (&target.table, target.options.as_ref());
         let mut new = Self::unchanged(old.unwrap_or(&Layout::default()));
         new.drop_and_rename(steps)?;
+        L::set_zones(&mut new.layout, table, &target.options, context.time_zone.as_deref());
+        let zone = Zone::or_utc(new.layout.clock_zone.as_deref())?;
         let (key, places) = (options.key(table)?, new.layout.places(table.column_names()));
         for (index, column) in new.layout.columns.iter_mut().enumerate().filter(|(_, column)| column.required) {
             let field = places.iter().position(|place| *place == Some(index)).map(|place| &table.columns()[place]);
             // In another's table, a row with NULL is rejected instead.
-            column.required =
-                field.is_some_and(|field| !steps.changes_key || (key.contains(field.name()) && !field.is_nullable()));
+            let stays = |field: &FieldRef| !steps.changes_key || (key.contains(field.name()) && !field.is_nullable());
+            column.required = field.map_or(column.fill.is_some(), stays);
         }
         for (field, place) in table.columns().iter().zip(places) {
             let mut adapted =
@@ -121,11 +126,17 @@ impl Evolution {
             let (kind, is_touched) = (adapted.columns[0].kind, steps.touched.contains(field.name()));
             match place {
                 Some(index) => new.retype::<L>(index, kind, is_blank || old.is_none(), is_touched)?,
+                None if !is_touched && new.layout.is_mask_shared(field.name()) => {
+                    return Err(Error::config(format!(
+                        "the table no longer tells which of its columns is {}: give it that column's name with an `sql` transform",
+                        field.name()
+                    )));
+                }
                 None => {
                     let is_exact = !matches!(kind, Kind::Float | Kind::Double);
                     let required = old.is_none() && key.contains(field.name()) && !field.is_nullable() && is_exact;
                     let fill = field.fill().filter(|_| is_touched);
-                    let value = fill.as_ref().and_then(|text| parse(field, text.as_deref()?, kind));
+                    let value = fill.as_ref().and_then(|text| parse(&zone, field, text.as_deref()?, kind));
                     let column = Column { required, ..Column::new(field.name(), kind) };
                     let text = value.map(|value| Cells::new(&column.field(), &value).get(0).to_text());
                     if fill.is_some() && text.is_none() && !is_blank {
@@ -194,7 +205,7 @@ impl Evolution {
         }
         (column.kind, column.fill) = (kind, column.fill.take().filter(|_| kind.holds(old)));
         if !kind.promotes(old) {
-            (column.id, column.required) = (0, false);
+            (column.id, column.required, column.initial, column.aliases) = (0, false, None, None);
         }
         Ok(())
     }
@@ -207,9 +218,10 @@ impl Evolution {
     ) -> Result<()> {
         let (table, options) = (&target.table, target.options.as_ref());
         let key = self.layout.stored_names(table, &options.key(table)?)?;
+        let whole_key = [self.layout.key.clone(), super::partition_key::<L>(&self.layout, &self.layout.key)].concat();
         if old.is_none() || steps.changes_key || !steps.renamed.is_empty() {
             self.layout.key = key;
-        } else if L::KEEPS_KEYS_IN_PLACE && key != self.layout.key {
+        } else if L::KEEPS_KEYS_IN_PLACE && key != self.layout.key && key != whole_key {
             let message = format!("the table's key is {:?}, not {key:?}: set `key` on the sink", self.layout.key);
             return Err(Error::config(message));
         }
@@ -231,6 +243,26 @@ impl Evolution {
         L::adapt(&mut self.layout, &target.options)?;
         self.origins.resize(self.layout.columns.len(), Origin::Null);
         Ok(())
+    }
+
+    /// What a first plan does to a table that is there, each with whether it gives something up.
+    pub fn differences<L: Lake>(&self, old: &Layout) -> Vec<(String, bool)> {
+        let mut found = Vec::new();
+        for (column, origin) in self.layout.columns.iter().zip(&self.origins) {
+            let (name, kind) = (&column.name, L::type_name(column));
+            let Origin::Column(index) = origin else {
+                found.push((format!("the table lacks the column {name}, which is added as {kind}"), false));
+                continue;
+            };
+            let own = &old.columns[*index];
+            if own.kind != column.kind {
+                found.push((format!("the table's column {name} changes from {} to {kind}", L::type_name(own)), false));
+            }
+            if own.required && !column.required {
+                found.push((format!("the table's column {name} is required, and would have to allow NULL"), true));
+            }
+        }
+        found
     }
 
     /// Whether any column gets its values from elsewhere than before.

@@ -185,6 +185,19 @@ impl Merge {
         })
     }
 
+    /// A change would replace all rows of its key.
+    fn check_unique(&self, found: &[(usize, Vec<Hit>)]) -> Result<()> {
+        let mut is_seen = vec![false; self.slots.len()];
+        let mut live = found.iter().flat_map(|(_, hits)| hits).filter(|hit| hit.is_live);
+        if live.any(|hit| std::mem::replace(&mut is_seen[hit.slot as usize], true)) {
+            return Err(Error::config(
+                "several of the table's rows have the key of a new one: give the sink a `key` that tells them apart, \
+                 or `[]` to append, and start over with --fresh",
+            ));
+        }
+        Ok(())
+    }
+
     /// Edits the table's files, except the `removed` ones, and files the rows that belong in none of them.
     pub fn apply<L: Lake>(
         &self,
@@ -195,6 +208,9 @@ impl Merge {
         filing: &mut Filing<L::Style>,
     ) -> Result<()> {
         let (found, stored) = self.look_up(table, removed, bounds)?;
+        if self.has_key && table.layout().is_others && !L::KEEPS_KEYS_IN_PLACE {
+            self.check_unique(&found)?;
+        }
         let mut partitions = Partitions::default();
         let numbers =
             self.batches.iter().map(|rows| partitions.of(style.as_ref(), rows)).collect::<Result<Vec<_>>>()?;

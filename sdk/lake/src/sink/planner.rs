@@ -13,8 +13,9 @@ use crate::layout::{Kind, Layout};
 use crate::{Lake, Place};
 
 /// A table as it will be when the changes that are planned so far are applied.
-#[derive(Default)]
-struct Outlook {
+struct Outlook<L> {
+    /// As it is now.
+    table: Option<L>,
     layout: Option<Layout>,
     has_files: bool,
     /// No rows can come before the next change either.
@@ -23,10 +24,15 @@ struct Outlook {
     is_overwritten: bool,
 }
 
+impl<L> Default for Outlook<L> {
+    fn default() -> Self {
+        Self { table: None, layout: None, has_files: false, is_blank: false, is_overwritten: false }
+    }
+}
+
 /// Lasts for the changes of one checkpoint.
-#[derive(Default)]
-pub struct Planner {
-    outlooks: HashMap<String, Outlook>,
+pub struct Planner<L> {
+    outlooks: HashMap<String, Outlook<L>>,
     /// Tables whose hold begins with this checkpoint, and so can't end with its commit.
     newly_held: HashSet<u32>,
 }
@@ -38,7 +44,7 @@ pub fn reads_are_unique(table: &Table, options: &SinkOptions) -> Result<bool> {
     Ok(key.is_empty() || (is_whole && !table.info.repeats))
 }
 
-fn outlook<L: Lake>(place: &Place, options: &L::SinkOptions) -> Result<Outlook> {
+fn outlook<L: Lake>(place: &Place, options: &L::SinkOptions) -> Result<Outlook<L>> {
     let table = L::open(place, options)?;
     L::check_place(place, table.as_ref(), options)?;
     match table {
@@ -47,24 +53,31 @@ fn outlook<L: Lake>(place: &Place, options: &L::SinkOptions) -> Result<Outlook> 
             Ok(Outlook {
                 layout: Some(table.layout().clone()),
                 has_files: !table.files().is_empty(),
+                table: Some(table),
                 ..Outlook::default()
             })
         }
-        None if place.files()?.is_empty() => Ok(Outlook { is_blank: true, ..Outlook::default() }),
+        // A crash may have left the first metadata of a table that its catalog never got.
+        None if place.files()?.iter().all(|path| path.contains("/metadata/00000-")) => Ok(Outlook { is_blank: true, ..Outlook::default() }),
         None => Err(Error::config(format!("{} holds files, but no table of this kind", place.url()))),
     }
 }
 
 struct Planning<'a, L: Lake> {
     target: &'a Target<L::SinkOptions>,
-    outlook: &'a mut Outlook,
+    context: &'a Context,
+    outlook: &'a mut Outlook<L>,
     decision: Decision,
     plan: TablePlan,
     is_newly_held: bool,
 }
 
-impl Planner {
-    pub fn plan<L: Lake>(
+impl<L: Lake> Planner<L> {
+    pub fn new() -> Self {
+        Self { outlooks: HashMap::new(), newly_held: HashSet::new() }
+    }
+
+    pub fn plan(
         &mut self,
         context: &Rc<Context>,
         id: (u64, u64),
@@ -84,7 +97,7 @@ impl Planner {
         let plan = TablePlan { hold: is_held(target), ..TablePlan::default() };
         let (outlook, is_newly_held) =
             (self.outlooks.entry(place.folder.clone()).or_default(), self.newly_held.contains(&target.id));
-        let mut planning = Planning::<L> { target, outlook, decision, plan, is_newly_held };
+        let mut planning = Planning::<L> { target, context, outlook, decision, plan, is_newly_held };
         match (kind, previous) {
             (ChangeKind::Define, Some(previous)) if !planning.decision.is_dropped => planning.alter(&previous)?,
             (ChangeKind::Define, previous) => planning.begin(&place, previous)?,
@@ -126,6 +139,11 @@ impl<L: Lake> Planning<'_, L> {
             Some(Existing::OverwritePartitions) => Removal::Partitions,
             _ => Removal::Nothing,
         };
+        if replaces == Removal::Partitions && self.outlook.table.as_ref().is_some_and(|table| !table.has_one_partitioning()) {
+            return Err(Error::config(
+                "some of its files are from before its partitions changed, so \"overwrite-partitions\" would keep old rows: rewrite them first",
+            ));
+        }
         self.outlook.is_overwritten |= replaces != Removal::Nothing;
         let is_empty = !self.outlook.has_files || replaces == Removal::All;
         let has_own_keys = target.joins && previous.is_none() && matches!(existing, None | Some(Existing::Overwrite));
@@ -143,16 +161,31 @@ impl<L: Lake> Planning<'_, L> {
             is_dropped: false,
             change,
         };
-        self.evolve(self.outlook.is_blank).map(drop)
+        let old = self.outlook.layout.clone().filter(|_| self.outlook.table.is_some());
+        let new = self.evolve(self.outlook.is_blank)?;
+        let differences = old.map(|old| new.differences::<L>(&old)).unwrap_or_default();
+        let policy = target.options.as_ref().schema_changes;
+        let refusal = |(what, is_loss): &(String, bool)| match is_loss {
+            true if policy != Some(SchemaChanges::Evolve) => {
+                Some(Error::config(format!("{what}: give the source that column, or set schema_changes = \"evolve\"")))
+            }
+            _ => SchemaChanges::allow_addition(policy, what).err(),
+        };
+        Error::all(differences.iter().filter_map(refusal))?;
+        self.plan.findings.extend(differences.iter().map(|(what, _)| Finding::warning(format!("{}: {what}", place.name))));
+        Ok(())
     }
 
     fn evolve(&mut self, is_blank: bool) -> Result<Evolution> {
         let (table, old) = (&self.target.table, self.outlook.layout.as_ref());
-        let new = Evolution::new::<L>(old, is_blank, self.target, &self.decision.change.steps)?;
+        let new = Evolution::new::<L>(old, is_blank, self.target, &self.decision.change.steps, self.context)?;
+        self.outlook.table.iter().try_for_each(|lake| lake.admit(&new.layout))?;
+        let zone = weir_sdk::zone::Zone::or_utc(new.layout.clock_zone.as_deref())?;
+        let as_instant = format!(", as its instant in {}", zone.describe(system::now() / 1_000_000));
         let describe = |(field, place): (&arrow_schema::FieldRef, Option<usize>)| {
             let Some(column) = place.map(|index| &new.layout.columns[index]) else { return String::new() };
             let rule = match (Kind::of(field.data_type()), column.kind) {
-                (Kind::DateTime, Kind::Timestamp) => ", as if in UTC",
+                (Kind::DateTime, Kind::Timestamp) => &as_instant,
                 (_, Kind::Text) if field.data_type().is_nested() => ", as JSON",
                 _ => "",
             };

@@ -9,12 +9,13 @@ use arrow_schema::{DataType, Field, SchemaRef};
 use arrow_select::concat::concat_batches;
 use arrow_select::filter::filter_record_batch;
 use weir_sdk::sink::{self, BatchInfo, Committable, Target};
+use weir_sdk::zone::Zone;
 use weir_sdk::{Context, Error, Operation, Operations, RecordBatch, Rejection, Result, Table, TableInfo, system};
 
 use super::decision::{Decision, Removal, is_held};
 use super::planner::reads_are_unique;
 use super::staged::{Changes, EVENT_COLUMN, Fresh, Staged, Work, write_changes};
-use crate::convert::{batch, bytes_of, cast, filled};
+use crate::convert::{batch, bytes_of, cast_in, filled};
 use crate::filing::Filing;
 use crate::layout::{Column, schema_of};
 use crate::partition::{Partitions, derive};
@@ -36,6 +37,10 @@ struct Lane<S> {
     sources: Vec<Option<usize>>,
     /// The columns in which a new row needs a value.
     needed: Vec<usize>,
+    /// Those in which a delete needs one, since it finds its row only in that partition.
+    needed_to_delete: Vec<usize>,
+    /// In which clock times become instants.
+    zone: Zone,
     staged_table: Table,
     reads_are_unique: bool,
     reads_are_fresh: bool,
@@ -163,7 +168,9 @@ impl<L: Lake> Writer<L> {
         let (stored, places) = (layout.stored_names(table, &all)?, layout.places(table.column_names()));
         let order = layout.stored_names(table, &Vec::from_iter(options.order_column(table)?))?;
         let is_needed = |column: &Column| column.required || order.contains(&column.name);
-        let compared = if key.is_empty() { stored } else { layout.stored_names(table, &key)? };
+        let mut compared = if key.is_empty() { stored } else { layout.stored_names(table, &key)? };
+        let further = if key.is_empty() { Vec::new() } else { super::partition_key::<L>(layout, &compared) };
+        compared.extend_from_slice(&further);
         let fields =
             layout.columns.iter().map(Column::field).chain([Field::new(EVENT_COLUMN, DataType::UInt64, false)]);
         let reads_are_unique = reads_are_unique(table, options)?;
@@ -177,7 +184,9 @@ impl<L: Lake> Writer<L> {
             staged_table: Table::new(TableInfo { key: compared, ..TableInfo::default() }, fields)?,
             reads_are_unique,
             reads_are_fresh: key.is_empty() || (reads_are_unique && decision.is_fresh && !target.copied),
-            needs_before: key.is_empty() || key != table.info.key,
+            needs_before: key.is_empty() || key != table.info.key || !further.is_empty(),
+            needed_to_delete: further.iter().map(|name| layout.index(name)).collect::<Result<_>>()?,
+            zone: Zone::or_utc(layout.clock_zone.as_deref())?,
             waiting: Vec::new(),
             waiting_weight: 0,
             order: None,
@@ -228,7 +237,7 @@ impl<S: Style> Lane<S> {
         for (column, source) in layout.columns.iter().zip(&self.sources) {
             let mut misfits = Vec::new();
             columns.push(match *source {
-                Some(index) => cast(&table.columns()[index], rows.column(index), column.kind, &mut misfits)?,
+                Some(index) => cast_in(&self.zone, &table.columns()[index], rows.column(index), column.kind, &mut misfits)?,
                 None => filled(column, column.fill.as_deref(), rows.num_rows())?,
             });
             rejections.extend(
@@ -250,6 +259,10 @@ impl<S: Style> Lane<S> {
             self.partitions.iter_mut().for_each(|written| written.extend(partitions.names.iter().cloned()));
         }
         rejections.extend(faults.into_iter().filter(|fault| !is_delete(operations.get(fault.row))));
+        for index in &self.needed_to_delete {
+            let unplaced = (0..rows.num_rows()).filter(|row| is_delete(operations.get(*row)) && conformed.column(*index).is_null(*row));
+            rejections.extend(unplaced.map(|row| rejection(row, &layout.columns[*index], "a delete needs its partition in this table")));
+        }
         rejections.retain(|rejection| self.needs_before || operations.get(rejection.row) != Operation::UpdateBefore);
         rejections.sort_by_key(|rejection| rejection.row);
         rejections.dedup_by_key(|rejection| rejection.row);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
+use reqwest::header::{HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_contract::{Error, Result};
@@ -30,12 +31,16 @@ pub struct S3Client {
     /// The endpoint has the bucket in its host name.
     #[serde(default)]
     virtual_hosted: bool,
+    /// How the server is to encrypt new files: "AES256", "aws:kms" or "aws:kms:dsse".
+    server_side_encryption: Option<String>,
+    kms_key_id: Option<String>,
     /// A further certificate authority to trust, as PEM.
     ca_file: Option<String>,
 }
 
 impl S3Client {
-    pub(super) fn connect(self, bucket: &str, base: &Path) -> Result<Arc<dyn ObjectStore>> {
+    /// The second store asks Aliyun's OSS and Tencent's COS to replace no file.
+    pub(super) fn connect(self, bucket: &str, base: &Path) -> Result<[Arc<dyn ObjectStore>; 2]> {
         use AmazonS3ConfigKey as Key;
         let _ = crate::tls::provider().install_default();
         // Keys in the job must not be mixed with a token from the environment.
@@ -55,7 +60,9 @@ impl S3Client {
             (Key::SecretAccessKey, self.secret_access_key),
             (Key::Token, self.session_token),
         ];
-        for (key, value) in settings {
+        let encryption = [("aws_server_side_encryption", self.server_side_encryption), ("aws_sse_kms_key_id", self.kms_key_id)];
+        let encryption = encryption.into_iter().filter_map(|(name, value)| Some((name.parse().ok()?, value.or_else(|| from_environment(&[&name.to_uppercase()])))));
+        for (key, value) in settings.into_iter().chain(encryption) {
             let Some(value) = value else { continue };
             if !value.trim().bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
                 return Err(Error::config("a setting in `client` holds a line break or a character that is not ASCII"));
@@ -77,9 +84,8 @@ impl S3Client {
             let roots = Certificate::from_pem_bundle(&pem).map_err(|error| unreadable("ca_file", file, error))?;
             options = roots.into_iter().fold(options, ClientOptions::with_root_certificate);
         }
-        let store = builder
+        let builder = builder
             .with_bucket_name(bucket)
-            .with_client_options(options)
             .with_skip_signature(self.anonymous)
             .with_virtual_hosted_style_request(self.virtual_hosted)
             .with_disable_bulk_delete(true)
@@ -88,9 +94,13 @@ impl S3Client {
                 max_retries: 4,
                 retry_timeout: Duration::from_secs(30),
                 ..RetryConfig::default()
-            })
-            .build();
-        Ok(Arc::new(store.map_err(|error| Error::config(format!("s3://{bucket}: {error}")))?))
+            });
+        let build = |options| -> Result<Arc<dyn ObjectStore>> {
+            let store = builder.clone().with_client_options(options).build();
+            Ok(Arc::new(store.map_err(|error| Error::config(format!("s3://{bucket}: {error}")))?))
+        };
+        let forbidding = ["x-oss-forbid-overwrite", "x-cos-forbid-overwrite"].map(|name| (HeaderName::from_static(name), HeaderValue::from_static("true")));
+        Ok([build(options.clone())?, build(options.with_default_headers(forbidding.into_iter().collect()))?])
     }
 }
 
