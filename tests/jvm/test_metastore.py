@@ -1,6 +1,8 @@
 """Tables are registered in a Hive metastore, where Spark finds them by name."""
 
-from tests.jvm.conftest import churn, orders
+from pyiceberg.catalog.hive import HiveCatalog
+
+from tests.jvm.conftest import churn, orders, weir_rows
 from tests.lakes.conftest import HUDI, assert_same, only, refusal
 from tests.support.files import tree
 from tests.support.lakes import without_hudi_columns
@@ -85,3 +87,45 @@ def test_odd_names_are_made_legal_and_a_name_that_is_taken_is_refused(db, metast
         assert str(first) in refusal(db.weir.run(job, "--fresh", code=None))
         assert metastore.table(db.src, "odd_name") == before
         assert tree(second) == {}
+
+
+@only("iceberg")
+def test_the_metastore_as_icebergs_catalog(weir, db, lake, metastore):
+    judge, table = HiveCatalog("judge", uri=metastore.uri), f"{db.src}.t"
+    sink = lake.sink(partition_by=["region"], schema_changes="evolve", endpoints=endpoints(metastore))
+    db.source(orders())
+    for turn, statements in enumerate(["DO 0", churn(0), "ALTER TABLE t DROP amount, ADD note TEXT", churn(1)]):
+        db.source(statements)
+        db.catch_up(None, sink)
+        assert_same(judge.load_table(table).scan().to_arrow().to_pylist(), db.rows("t"))
+        judge.load_table(table).transaction().set_properties(turn=str(turn)).commit_transaction()
+    assert_same(weir_rows(weir, lake.source(endpoints=endpoints(metastore)), table), db.rows("t"))
+    assert "catalog" in refusal(lake.printed(code=2))
+    db.source("DROP TABLE t")
+    db.catch_up(None, sink)
+    assert metastore.tables(db.src) == []
+
+
+def test_anothers_entry_is_only_extended(weir, db, metastore):
+    db.source("CREATE TABLE t (id BIGINT PRIMARY KEY, `Net Price` INT, 金额 INT, p VARCHAR(9))")
+    db.source("INSERT INTO t VALUES (1, 2, 3, ''), (2, 2, 3, NULL)")
+    sink = {"connector": "files", "url": "out", "partition_by": ["p"], "existing": "append"}
+    job = db.job(None, {**sink, "endpoints": endpoints(metastore)})
+    weir.run(job)
+    assert metastore.columns(db.src, "t") == [("id", "bigint"), ("net price", "int"), ("金额", "int")]
+    assert [folder.name for folder in (weir.folder / "out" / db.src / "t").iterdir()] == [f"p={NULL}"]
+
+    def register(kind):
+        entry = metastore.table(db.src, "t")
+        entry.owner, entry.sd.cols = "ann", entry.sd.cols[:1]
+        entry.sd.cols[0].type, entry.sd.cols[0].comment = kind, "hers"
+        with metastore.client() as client:
+            client.drop_table(db.src, "t", False)
+            client.create_table(entry)
+
+    register("int")
+    assert "has id as int" in refusal(weir.run(job, "--fresh", code=2))
+    register("bigint")
+    weir.run(job, "--fresh")
+    entry = metastore.table(db.src, "t")
+    assert (entry.owner, [column.comment for column in entry.sd.cols]) == ("ann", ["hers", None, None])

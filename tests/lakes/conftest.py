@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+import fastavro
 import hudi
 import pytest
 from pymysql.cursors import DictCursor
@@ -157,6 +158,22 @@ def edit_json(file, change):
     document = json.loads(file.read_text())
     change(document)
     file.write_text(json.dumps(document))
+
+
+def rewrite_manifest(table, members):
+    """Sets these members, which may be new, in each entry of the table's one manifest of deletes."""
+    [manifest] = [one for one in table.current_snapshot().manifests(table.io) if one.content == 1]
+    file = Path(manifest.manifest_path.removeprefix("file://"))
+    with file.open("rb") as stream:
+        reader = fastavro.reader(stream)
+        entries, schema = list(reader), json.loads(reader.metadata["avro.schema"])
+    fields = schema["fields"][-1]["type"]["fields"]
+    new = members.keys() - {field["name"] for field in fields}
+    fields += [{"name": name, "type": "string" if isinstance(members[name], str) else "long"} for name in new]
+    for entry in entries:
+        entry["data_file"] |= members
+    with file.open("wb") as stream:
+        fastavro.writer(stream, schema, entries)
 
 
 def start_frozen(weir, job, point, *flags):

@@ -5,7 +5,6 @@ import json
 import signal
 from pathlib import Path
 
-import fastavro
 import pyarrow as pa
 import pytest
 from pyiceberg.expressions import In
@@ -153,29 +152,11 @@ def test_iceberg_columns_that_weir_cannot_write(lake, odd):
 
 
 @only("iceberg")
-def test_iceberg_format_1_is_only_read_and_3_not_at_all(lake):
+def test_iceberg_formats_1_and_3_are_only_read(lake):
     table = Folder(lake.folder()).create(SCHEMA, properties={"format-version": "1"})
     table.append(arrow(table, [(1, "old")]))
     assert_refused(lake, "format")
     assert lake.printed().rows == [{"id": 1, "v": "old"}]
     edit_json(Path(iceberg_metadata(lake.location())), lambda metadata: metadata.update({"format-version": 3}))
     assert_refused(lake, "format")
-    assert "format" in refusal(lake.printed(code=None))
-
-
-@only("iceberg")
-def test_equality_deletes_are_refused(lake):
-    lake.load(checkpoints([put(key, "old") for key in range(20)], [delete(1, None)]))
-    table = lake.open()
-    [manifest] = [one for one in table.current_snapshot().manifests(table.io) if one.content == 1]
-    file = Path(manifest.manifest_path.removeprefix("file://"))
-    with file.open("rb") as stream:
-        reader = fastavro.reader(stream)
-        entries = list(reader)
-    for entry in entries:
-        entry["data_file"] |= {"content": 2, "equality_ids": [1]}
-    with file.open("wb") as stream:
-        metadata = {name: value for name, value in reader.metadata.items() if not name.startswith("avro.")}
-        fastavro.writer(stream, json.loads(reader.metadata["avro.schema"]), entries, metadata=metadata)
-    assert_refused(lake, "equality")
-    assert "equality" in refusal(lake.printed(code=None))
+    assert lake.printed().rows == [{"id": 1, "v": "old"}]

@@ -1,5 +1,6 @@
 //! The statements that write a table's rows, and the rows as their parameters.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use weir_databases::landing::Write;
@@ -18,6 +19,8 @@ use crate::session::{quote, quote_all, quote_table};
 const PACKET_MARGIN: usize = 1024;
 
 /// A statement for any number of rows: `head`, a tuple for each row, and `tail`.
+const LONGEST_REPEATED_KEY: usize = 256;
+
 pub struct Statement {
     /// Quoted.
     pub table: String,
@@ -329,6 +332,19 @@ impl Statement {
             packed.rows.push(Row { number, parameters: start..packed.parameters.len(), tuple, needs_leniency });
         }
         packed
+    }
+
+    /// The SQL and the parameters for these rows. At a distance, a delete by key repeats its last key up to a power of
+    /// two, so that its statement is prepared already.
+    pub fn bound<'a>(&self, packed: &'a Packed, rows: &[Row]) -> (String, Cow<'a, [u8]>) {
+        let is_padded = self.is_far && self.separator == " OR " && self.tail.is_empty();
+        let padding = if is_padded { rows.len().next_power_of_two() - rows.len() } else { 0 };
+        let Some(last) = rows.last().filter(|last| padding > 0 && last.parameters.len() <= LONGEST_REPEATED_KEY) else {
+            return (self.sql(rows), packed.parameters_of(rows).into());
+        };
+        let all = Vec::from_iter(rows.iter().chain(std::iter::repeat_n(last, padding)).cloned());
+        let repeated = packed.parameters[last.parameters.clone()].repeat(padding);
+        (self.sql(&all), [packed.parameters_of(rows), &repeated].concat().into())
     }
 
     /// How many of the first rows go into one statement. A power of two needs few prepared statements. At a distance,

@@ -380,7 +380,8 @@ impl Sending<'_> {
         let complaint = |code, message: &str, has_written| {
             Some(Complaint { cause: refusal::cause(code)?, message: message.into(), has_written })
         };
-        match self.session.execute(&self.statement.sql(rows), self.packed.parameters_of(rows)) {
+        let (sql, parameters) = self.statement.bound(self.packed, rows);
+        match self.session.execute(&sql, &parameters) {
             Ok(outcome) if outcome.warnings == 0 => Ok(None),
             Ok(outcome) => {
                 let warnings = self.session.show("SHOW WARNINGS")?;
