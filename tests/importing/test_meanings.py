@@ -48,7 +48,9 @@ def text_writer(**more):
     return "txtfilewriter", {"path": "out", "fileName": "f", "writeMode": "truncate", **more}
 
 
-@pytest.mark.parametrize("zone", ["", "&serverTimezone=Asia/Shanghai", "&serverTimezone=GMT%2B8", "&serverTimezone=UTC"])
+@pytest.mark.parametrize(
+    "zone", ["", "&serverTimezone=Asia/Shanghai", "&serverTimezone=GMT%2B8", "&serverTimezone=UTC"]
+)
 def test_a_daily_job_copies_its_own_day_by_position(weir, save, db, zone):
     file = save("job.json", job(reader(db, zone, where="at >= '2024-05-01' AND at < '2024-05-02';"), writer(db)))
     weir.run(file)
@@ -80,7 +82,9 @@ def test_a_line_break_in_text_fails_the_run_or_is_replaced(weir, save, db):
 
 
 def test_names_fold_as_in_postgresqls_own_sql(weir, save, db, pg):
-    pg.sql("CREATE SCHEMA sales; CREATE TABLE sales.orders (id int, v text); INSERT INTO sales.orders VALUES (9, 'old')")
+    pg.sql(
+        "CREATE SCHEMA sales; CREATE TABLE sales.orders (id int, v text); INSERT INTO sales.orders VALUES (9, 'old')"
+    )
     more = {"column": ["ID", "V"], "preSql": ["truncate table @table"]}
     target = ("postgresqlwriter", in_postgres(pg, "ORDERS", "?currentSchema=sales&stringtype=unspecified", **more))
     weir.run(save("job.json", job(reader(db, column=["id", "v"], where="id < 3"), target)))
@@ -196,7 +200,9 @@ def test_flinks_windows_take_the_fields_of_a_row(weir, save, kafka, src):
 
 
 def test_flinks_connectors_merge_shards_and_keep_totals(weir, save, db, kafka):
-    db.source("; ".join(f"CREATE TABLE s_{n} (id INT PRIMARY KEY, paid BOOL) SELECT 1 AS id, 1 AS paid" for n in (1, 2)))
+    db.source(
+        "; ".join(f"CREATE TABLE s_{n} (id INT PRIMARY KEY, paid BOOL) SELECT 1 AS id, 1 AS paid" for n in (1, 2))
+    )
     login = {"connector": "mysql-cdc", "hostname": "127.0.0.1", "port": db.mysql.port, "username": "root"}
     login |= {"database_name": db.src, "server_time_zone": "Asia/Shanghai"}
     shards = "table_name STRING METADATA VIRTUAL, id INT, paid BOOLEAN"

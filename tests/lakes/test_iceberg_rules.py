@@ -41,11 +41,18 @@ def commit_file(table, columns, partition=(), content=DataFileContent.DATA, **mo
     path = Path(table.location()) / f"data/{uuid.uuid4()}.parquet"
     path.parent.mkdir(exist_ok=True)
     arrays = [pa.array(values) for values in columns.values()]
-    fields = [pa.field(f"c{n}", a.type, metadata={"PARQUET:field_id": str(n)}) for n, a in zip(columns, arrays, strict=True)]
+    fields = [
+        pa.field(f"c{n}", a.type, metadata={"PARQUET:field_id": str(n)}) for n, a in zip(columns, arrays, strict=True)
+    ]
     pq.write_table(pa.table(arrays, schema=pa.schema(fields)), path)
     sizes = {"record_count": len(arrays[0]), "file_size_in_bytes": path.stat().st_size}
     file = DataFile.from_args(
-        content=content, file_path=str(path), file_format=FileFormat.PARQUET, partition=Record(*partition), **sizes, **more
+        content=content,
+        file_path=str(path),
+        file_format=FileFormat.PARQUET,
+        partition=Record(*partition),
+        **sizes,
+        **more,
     )
     file.spec_id = table.spec().spec_id
     kind = ManifestContent.DATA if content == DataFileContent.DATA else ManifestContent.DELETES
@@ -134,7 +141,10 @@ def test_a_new_row_does_not_replace_several(lake):
 
 
 def test_the_first_plan_obeys_schema_changes(weir, lake):
-    required = [NestedField(1, "id", IntegerType(), required=True), NestedField(3, "owner", StringType(), required=True)]
+    required = [
+        NestedField(1, "id", IntegerType(), required=True),
+        NestedField(3, "owner", StringType(), required=True),
+    ]
     Folder(lake.folder()).create(Schema(*required, NestedField(2, "qty", IntegerType())))
     save(weir.folder, {"t.csv": "id,qty,ownr\n1,2,Ann\n"})
     source, before = files("t.csv", table="shop.t"), lake.files()

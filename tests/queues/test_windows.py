@@ -83,5 +83,7 @@ def test_random_windows_equal_duckdbs_through_backlogs_and_kills(queue, pg, seed
             queue.weir.run(job, "--until-caught-up")
     judge = duckdb.from_arrow(pyarrow.Table.from_pylist(events))
     start = f"time_bucket(INTERVAL {seconds} SECOND, \"at\", TIMESTAMP '1970-01-01')"
-    expected = judge.query("e", f"SELECT {start}, g, {values.replace('(at)', '(e.at)')} FROM e GROUP BY 1, 2").fetchall()
+    expected = judge.query(
+        "e", f"SELECT {start}, g, {values.replace('(at)', '(e.at)')} FROM e GROUP BY 1, 2"
+    ).fetchall()
     assert sorted(pg.sql("SELECT * FROM t")) == sorted(expected)

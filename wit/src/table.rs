@@ -165,7 +165,9 @@ impl Table {
         let (own, given) = (self.columns().len(), names.len());
         if own != given {
             let name = self.name();
-            return Err(Error::config(format!("columns are paired by position, but {name} has {own} and its target {given}")));
+            return Err(Error::config(format!(
+                "columns are paired by position, but {name} has {own} and its target {given}"
+            )));
         }
         let key = self.key_indices().into_iter().map(|index| names[index].clone()).collect();
         let columns = self.columns().iter().zip(names).map(|(field, name)| Field::clone(field).with_name(name));

@@ -93,10 +93,12 @@ fn parts_of(second: i64, clock: Clock) -> (Date, Clock) {
 /// A date and time in text as the value that it spells. Any other value stays as it is.
 fn typed(cell: Cell) -> Cell {
     let Cell::Text(text) = cell else { return cell };
-    let Some((moment, date)) = Moment::parse(text.trim().as_bytes()).and_then(|own| Some((own, own.date(None)?))) else {
+    let Some((moment, date)) = Moment::parse(text.trim().as_bytes()).and_then(|own| Some((own, own.date(None)?)))
+    else {
         return cell;
     };
-    let (date, micros) = Date::from_micros(date.to_micros(moment.micros_of_day.unwrap_or(0)) - moment.offset.unwrap_or(0));
+    let (date, micros) =
+        Date::from_micros(date.to_micros(moment.micros_of_day.unwrap_or(0)) - moment.offset.unwrap_or(0));
     match moment.offset {
         Some(_) => Cell::Timestamp(date, Clock::of_micros(micros)),
         None => Cell::DateTime(date, Clock::of_micros(micros)),

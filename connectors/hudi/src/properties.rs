@@ -45,7 +45,11 @@ impl Own {
     }
 
     pub fn of(layout: &Layout) -> Result<String> {
-        let levels = layout.derived_levels().next().map(|_| serde_json::to_string(&(&layout.levels, &layout.zone))).transpose()?;
+        let levels = layout
+            .derived_levels()
+            .next()
+            .map(|_| serde_json::to_string(&(&layout.levels, &layout.zone)))
+            .transpose()?;
         Ok(serde_json::to_string(&Self { is_others: layout.is_others, clock_zone: layout.clock_zone.clone(), levels })?)
     }
 }
@@ -210,13 +214,17 @@ impl Properties {
         // From 1.0, the key generator's type may follow a colon.
         let level = |field: String| Level::new(field.split(':').next().unwrap_or_default(), Transform::Identity);
         let plain = self.list(PARTITIONS).into_iter().map(level);
-        self.get(LEVELS).or(own.and_then(|own| own.levels.as_deref())).map_or_else(|| Ok((plain.collect(), None)), |text| Ok(serde_json::from_str(text)?))
+        self.get(LEVELS)
+            .or(own.and_then(|own| own.levels.as_deref()))
+            .map_or_else(|| Ok((plain.collect(), None)), |text| Ok(serde_json::from_str(text)?))
     }
 
     /// How logs are merged, and the column whose highest value then wins.
     pub fn merging(&self) -> Result<(Rule, Option<&str>)> {
-        let strategy = self.get("hoodie.compaction.record.merger.strategy").or(self.get("hoodie.record.merge.strategy.id"));
-        let is_custom = strategy.is_some_and(|id| !["eeb8d96f", "ce9acb64", "00000000"].iter().any(|own| id.starts_with(own)));
+        let strategy =
+            self.get("hoodie.compaction.record.merger.strategy").or(self.get("hoodie.record.merge.strategy.id"));
+        let is_custom =
+            strategy.is_some_and(|id| !["eeb8d96f", "ce9acb64", "00000000"].iter().any(|own| id.starts_with(own)));
         let is_old = self.version() < 8;
         let payload = self.get(PAYLOAD).map(|class| class.rsplit('.').next().unwrap_or(class));
         match (self.get("hoodie.record.merge.mode"), payload) {
@@ -224,8 +232,12 @@ impl Properties {
                 Err(Error::config("its logs hold partial updates, which Weir can't merge: compact it first"))
             }
             (None, None | Some(LATEST_WINS)) if is_old && !is_custom => Ok((Rule::AmongLogs, self.order())),
-            (Some("COMMIT_TIME_ORDERING"), _) | (None, None | Some(LATEST_WINS)) if !is_custom => Ok((Rule::AmongLogs, None)),
-            (Some("EVENT_TIME_ORDERING"), _) | (None, Some("DefaultHoodieRecordPayload" | "EventTimeAvroPayload")) if !is_custom => {
+            (Some("COMMIT_TIME_ORDERING"), _) | (None, None | Some(LATEST_WINS)) if !is_custom => {
+                Ok((Rule::AmongLogs, None))
+            }
+            (Some("EVENT_TIME_ORDERING"), _) | (None, Some("DefaultHoodieRecordPayload" | "EventTimeAvroPayload"))
+                if !is_custom =>
+            {
                 Ok((if is_old { Rule::AmongRows } else { Rule::EventTime }, self.order()))
             }
             _ => Err(Error::config("its logs are merged by custom code, which Weir can't run: compact it first")),
@@ -244,7 +256,10 @@ impl Properties {
                 self.get("hoodie.table.base.file.format").is_some_and(|format| format != "PARQUET"),
                 "its files are not Parquet",
             ),
-            (self.get("hoodie.table.multiple.base.file.formats.enable") == Some("true"), "its files need not be Parquet"),
+            (
+                self.get("hoodie.table.multiple.base.file.formats.enable") == Some("true"),
+                "its files need not be Parquet",
+            ),
             (self.get("hoodie.bootstrap.base.path").is_some(), "it is bootstrapped from files elsewhere"),
             (self.is_on("drop.partition.columns"), "its files lack the partition columns"),
         ])

@@ -98,8 +98,11 @@ pub type Groups<'a> = BTreeMap<(&'a str, &'a str), Vec<(&'a String, Name<'a>, u6
 /// The folders that have a partition's marker, and lie in no other partition or table.
 fn partitions<'a>(place: &Place, objects: &'a BTreeMap<String, u64>) -> BTreeSet<&'a str> {
     let inside = || objects.keys().filter_map(|path| Some(path.strip_prefix(&place.folder)?.trim_start_matches('/')));
-    let marked = BTreeSet::from_iter(inside().map(split).filter(|(_, name)| name.starts_with(PARTITION_METADATA)).map(|(folder, _)| folder));
-    let tables = BTreeSet::from_iter(inside().filter_map(|path| path.strip_suffix(crate::properties::PATH)?.strip_suffix('/')));
+    let marked = BTreeSet::from_iter(
+        inside().map(split).filter(|(_, name)| name.starts_with(PARTITION_METADATA)).map(|(folder, _)| folder),
+    );
+    let tables =
+        BTreeSet::from_iter(inside().filter_map(|path| path.strip_suffix(crate::properties::PATH)?.strip_suffix('/')));
     let is_own = |folder: &&str| {
         let mut above = folder.match_indices('/').map(|(end, _)| &folder[..end]);
         !tables.contains(folder) && !above.any(|outer| marked.contains(outer) || tables.contains(outer))
@@ -167,7 +170,8 @@ pub fn scan(file: &DataFile<Slice>, request: Request) -> Result<Scan> {
         return scan_path(&file.path, request);
     }
     let Merging { rule, order, key } = &slice.merging;
-    let columns = [request.columns, &[Column::new(key.as_deref().unwrap_or(RECORD_KEY), Kind::Text)], order.as_slice()].concat();
+    let columns =
+        [request.columns, &[Column::new(key.as_deref().unwrap_or(RECORD_KEY), Kind::Text)], order.as_slice()].concat();
     let blocks = log::read(&slice.logs, &slice.committed, &columns, order.as_ref())?;
     let mut overlay = Overlay::new(request.columns, blocks, *rule);
     let base = slice.base_instant.as_ref().map(|_| scan_path(&file.path, Request { columns: &columns, ..request }));

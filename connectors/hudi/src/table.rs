@@ -152,8 +152,14 @@ impl Hudi {
         }
         let key = match &self.properties.key()[..] {
             _ if self.properties.has_meta_columns() => None,
-            [only] if column(only).is_some_and(|own| matches!(own.kind, Kind::Text | Kind::Int | Kind::Long)) => Some(only.clone()),
-            _ => return Err(Error::config("it has logs, no meta columns, and a key that is not one text or integer: compact it first")),
+            [only] if column(only).is_some_and(|own| matches!(own.kind, Kind::Text | Kind::Int | Kind::Long)) => {
+                Some(only.clone())
+            }
+            _ => {
+                return Err(Error::config(
+                    "it has logs, no meta columns, and a key that is not one text or integer: compact it first",
+                ));
+            }
         };
         Ok(Merging { rule, order: order.and_then(column), key })
     }
@@ -177,7 +183,9 @@ impl Lake for Hudi {
     fn find(options: &SourceOptions, context: &Rc<Context>) -> Result<Vec<Self>> {
         let files = Storage::main().list("")?;
         // Hudi changes the properties by a backup, a deletion and a write.
-        let is_lone = |path: &&str| path.ends_with(properties::PATH) && files.binary_search_by(|file| file.path.as_str().cmp(path)).is_err();
+        let is_lone = |path: &&str| {
+            path.ends_with(properties::PATH) && files.binary_search_by(|file| file.path.as_str().cmp(path)).is_err()
+        };
         if let Some(missing) = files.iter().filter_map(|file| file.path.strip_suffix(".backup")).find(is_lone) {
             return Err(Error::transient(format!("{missing} is missing, as while a writer changes it")));
         }
@@ -223,7 +231,9 @@ impl Lake for Hudi {
 
     fn admit(&self, layout: &Layout) -> Result<()> {
         let tables = hive::tables(&self.place, layout, self.properties.is_merged_on_read(), None);
-        Metastore::with(&self.place.context, |metastore| tables.iter().try_for_each(|table| metastore.check_columns(table)))
+        Metastore::with(&self.place.context, |metastore| {
+            tables.iter().try_for_each(|table| metastore.check_columns(table))
+        })
     }
 
     fn type_name(column: &Column) -> String {

@@ -71,7 +71,8 @@ impl Catalog {
     }
 
     fn namespace(&self, database: &str) -> String {
-        let joined = |levels: &Vec<String>| Vec::from_iter(levels.iter().map(|level| escape(level))).join(&self.separator);
+        let joined =
+            |levels: &Vec<String>| Vec::from_iter(levels.iter().map(|level| escape(level))).join(&self.separator);
         self.nested.get(database).map_or_else(|| escape(database), joined)
     }
 
@@ -89,12 +90,15 @@ impl Catalog {
         while let Some(namespace) = waiting.pop() {
             let levels = Vec::from_iter(items(&namespace).iter().filter_map(|level| Some(level.as_str()?.to_owned())));
             let database = levels.join(".");
-            if is_left_out(&database) || self.nested.insert(database.clone(), levels.clone()).is_some_and(|known| known == levels) {
+            if is_left_out(&database)
+                || self.nested.insert(database.clone(), levels.clone()).is_some_and(|known| known == levels)
+            {
                 continue;
             }
             let tables = list(&self.tables_path(&database), "identifiers")?;
             names.extend(tables.iter().filter_map(|table| Some(TableName::new(&database, table["name"].as_str()?))));
-            let children = list(&format!("{}/namespaces?parent={}", self.prefix, self.namespace(&database)), "namespaces")?;
+            let children =
+                list(&format!("{}/namespaces?parent={}", self.prefix, self.namespace(&database)), "namespaces")?;
             waiting.extend(children.into_iter().filter(|child| items(child).len() > levels.len()));
         }
         names.sort();

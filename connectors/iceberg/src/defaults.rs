@@ -36,7 +36,9 @@ pub fn of_partition(value: &Literal, kind: Kind) -> Option<String> {
             (number, Kind::Boolean) => Cell::Bool(number != 0),
             (days, Kind::Date) => Cell::Date(Date::after_epoch(days)),
             (micros, Kind::Time) => Cell::Time(Clock::of_micros(micros)),
-            (micros, Kind::DateTime | Kind::Timestamp) => Cell::of_ticks(micros, TimeUnit::Microsecond, kind == Kind::Timestamp)?,
+            (micros, Kind::DateTime | Kind::Timestamp) => {
+                Cell::of_ticks(micros, TimeUnit::Microsecond, kind == Kind::Timestamp)?
+            }
             (number, _) => Cell::Int(number),
         },
     };

@@ -40,7 +40,8 @@ pub struct Deletes {
 /// A length, a mark, a Roaring bitmap of 64 bits, and the checksum of the last two.
 fn read_vector(bytes: &[u8]) -> Option<Vec<u64>> {
     let (content, checksum) = bytes.get(4..)?.split_last_chunk()?;
-    let bitmap = content.strip_prefix(&VECTOR_MARK).filter(|_| crc32fast::hash(content) == u32::from_be_bytes(*checksum))?;
+    let bitmap =
+        content.strip_prefix(&VECTOR_MARK).filter(|_| crc32fast::hash(content) == u32::from_be_bytes(*checksum))?;
     let positions = roaring::RoaringTreemap::deserialize_from(bitmap).ok()?;
     (positions.len() <= MOST_POSITIONS).then(|| positions.into_iter().collect())
 }

@@ -45,14 +45,18 @@ fn keys_in(path: &str, columns: &[Column]) -> Result<Rc<KeyMap<()>>> {
 
 /// The file's rows have the `wanted` columns, and then those of each of `all`.
 pub fn apply(scan: Scan, wanted: usize, all: &[Equalities]) -> Result<Scan> {
-    let load = |own: &Equalities| Ok((own.columns.len(), own.paths.iter().map(|path| keys_in(path, &own.columns)).collect::<Result<Vec<_>>>()?));
+    let load = |own: &Equalities| {
+        Ok((own.columns.len(), own.paths.iter().map(|path| keys_in(path, &own.columns)).collect::<Result<Vec<_>>>()?))
+    };
     let sets = all.iter().map(load).collect::<Result<Vec<_>>>()?;
     Ok(Box::new(scan.map(move |piece| {
         let Piece { rows, first, live } = piece?;
         let (mut live, mut start) = (live.unwrap_or_else(|| vec![true; rows.num_rows()]), wanted);
         for (width, deleted) in &sets {
             let keys = KEYS.with(|keys| keys.of(&rows.columns()[start..start + width], rows.num_rows()));
-            live.iter_mut().zip(keys).for_each(|(live, key)| *live &= !deleted.iter().any(|set| set.contains_key(&key)));
+            live.iter_mut()
+                .zip(keys)
+                .for_each(|(live, key)| *live &= !deleted.iter().any(|set| set.contains_key(&key)));
             start += width;
         }
         Ok(Piece { rows: rows.project(&Vec::from_iter(0..wanted))?, first, live: Some(live) })

@@ -18,7 +18,9 @@ fn name_of(version: u64) -> String {
 /// The table's folder, if the path is that of any metadata file.
 pub fn of_metadata(path: &str) -> Option<&str> {
     let (folder, name) = split(path);
-    Some(split(folder)).filter(|(_, last)| *last == "metadata" && name.contains(".metadata.json")).map(|(table, _)| table)
+    Some(split(folder))
+        .filter(|(_, last)| *last == "metadata" && name.contains(".metadata.json"))
+        .map(|(table, _)| table)
 }
 
 /// The table's folder and the version, if the path is that of a metadata file.
@@ -37,7 +39,9 @@ fn of_catalog(path: &str) -> Option<&str> {
 }
 
 pub fn needs_catalog() -> Error {
-    Error::config("only its catalog knows which of its metadata is current: set endpoints.catalog.url or endpoints.metastore.url")
+    Error::config(
+        "only its catalog knows which of its metadata is current: set endpoints.catalog.url or endpoints.metastore.url",
+    )
 }
 
 /// Oldest first.

@@ -14,7 +14,10 @@ use crate::metadata::{Metadata, items};
 /// Writes the metadata, and makes it current unless `old` no longer is.
 pub fn publish(place: &Place, old: Option<&str>, new: &Metadata) -> Result<bool> {
     let number = old.and_then(|url| split(url).1.split_once('-')?.0.parse::<u64>().ok()).map_or(0, |last| last + 1);
-    let name = format!("metadata/{number:05}-{}.metadata.json", uuid(digest(&format!("{} {}", system::random(), system::random()))));
+    let name = format!(
+        "metadata/{number:05}-{}.metadata.json",
+        uuid(digest(&format!("{} {}", system::random(), system::random())))
+    );
     Storage::main().put(&place.path(&name), new.0.to_string().as_bytes())?;
     let entry = HiveTable {
         name: place.name.clone(),
@@ -35,6 +38,8 @@ pub fn publish(place: &Place, old: Option<&str>, new: &Metadata) -> Result<bool>
 pub fn commit(place: &Place, file: &str, old: &Metadata, updates: &[Value]) -> Result<Option<Vec<String>>> {
     let new = folder::successor(old, file, updates);
     let dropped = items(&old.0["metadata-log"]).iter().filter(|entry| !items(&new.0["metadata-log"]).contains(entry));
-    let dropped = dropped.filter(|_| old.flag(folder::DELETES_OLD, false)).filter_map(|entry| Some(entry["metadata-file"].as_str()?.to_owned()));
+    let dropped = dropped
+        .filter(|_| old.flag(folder::DELETES_OLD, false))
+        .filter_map(|entry| Some(entry["metadata-file"].as_str()?.to_owned()));
     Ok(publish(place, Some(file), &new)?.then(|| dropped.collect()))
 }

@@ -71,16 +71,20 @@ fn kind_of(name: &Value) -> Option<(Kind, bool)> {
 /// A field's names in files without ids, and the mapping of its members. No names unless the table has a mapping.
 fn mapped(mapping: Option<&Value>, id: i32) -> (Option<Vec<String>>, Option<&Value>) {
     let entry = mapping.map(|list| items(list).iter().find(|entry| entry["field-id"] == id).unwrap_or(&Value::Null));
-    let names = |entry: &Value| items(&entry["names"]).iter().filter_map(|name| Some(name.as_str()?.to_owned())).collect();
+    let names =
+        |entry: &Value| items(&entry["names"]).iter().filter_map(|name| Some(name.as_str()?.to_owned())).collect();
     (entry.map(names), entry.map(|entry| &entry["fields"]))
 }
 
 fn members(kind: &Value, mapping: Option<&Value>) -> Option<Vec<Member>> {
-    let fields = items(&kind["fields"]).iter().map(|field| (&field["id"], field["name"].as_str().unwrap_or_default(), &field["type"], &field["initial-default"]));
+    let fields = items(&kind["fields"]).iter().map(|field| {
+        (&field["id"], field["name"].as_str().unwrap_or_default(), &field["type"], &field["initial-default"])
+    });
     let parts = ["element", "key", "value"].map(|part| (&kind[format!("{part}-id")], part, &kind[part], &Value::Null));
     let member = |(id, name, kind, initial): (&Value, &str, &Value, &Value)| {
         let (id, own) = (i32::try_from(id.as_i64()?).ok()?, kind_of(kind)?.0);
-        let ((aliases, inner), initial) = (mapped(mapping, id), defaults::of_json(initial, own)?.map(|text| (own, text)));
+        let ((aliases, inner), initial) =
+            (mapped(mapping, id), defaults::of_json(initial, own)?.map(|text| (own, text)));
         // Writers have names of their own for the parts of a list or map.
         let aliases = aliases.filter(|_| !["element", "key", "value"].contains(&name));
         Some(Member { id, name: name.to_owned(), members: members(kind, inner)?, initial, aliases })
@@ -90,7 +94,8 @@ fn members(kind: &Value, mapping: Option<&Value>) -> Option<Vec<Member>> {
 
 /// The properties by which others' expiry keeps what Weir's does.
 fn retention(options: &SinkOptions) -> Value {
-    let (age, count) = (options.keep_for().max(1).to_string(), options.keep_commits.unwrap_or(KEPT_COMMITS).to_string());
+    let (age, count) =
+        (options.keep_for().max(1).to_string(), options.keep_commits.unwrap_or(KEPT_COMMITS).to_string());
     json!({ RETENTION: format!("{age} {count}"), MOST_AGE: age, FEWEST_SNAPSHOTS: count })
 }
 
@@ -247,7 +252,8 @@ impl Metadata {
     /// In the newest schema that has it, as a column that is not nested.
     pub fn column_of(&self, id: i64) -> Result<Option<Column>> {
         let schemas = [self.schema()].into_iter().chain(items(&self.0["schemas"]).iter().rev());
-        let (field, mapping) = (schemas.flat_map(|schema| items(&schema["fields"])).find(|field| field["id"] == id), self.mapping()?);
+        let (field, mapping) =
+            (schemas.flat_map(|schema| items(&schema["fields"])).find(|field| field["id"] == id), self.mapping()?);
         Ok(field.and_then(|field| self.column(field, mapping.as_ref())))
     }
 
@@ -257,24 +263,34 @@ impl Metadata {
 
     /// For each field of the spec, the id of the column whose value it is.
     pub fn identities(&self, spec: i64) -> impl Iterator<Item = Option<i64>> {
-        let source = |field: &Value| field["source-id"].as_i64().or(field["source-ids"][0].as_i64()).filter(|_| field["transform"] == "identity");
+        let source = |field: &Value| {
+            field["source-id"].as_i64().or(field["source-ids"][0].as_i64()).filter(|_| field["transform"] == "identity")
+        };
         items(self.spec(spec)).iter().map(source)
     }
 
     /// Java refuses to load metadata that breaks these rules.
     pub fn admit(&self, layout: &Layout) -> Result<()> {
-        let order = items(&self.0["sort-orders"]).iter().find(|order| order["order-id"] == self.0["default-sort-order-id"]);
-        let sorted = order.into_iter().flat_map(|order| items(&order["fields"])).filter_map(|field| field["source-id"].as_i64());
+        let order =
+            items(&self.0["sort-orders"]).iter().find(|order| order["order-id"] == self.0["default-sort-order-id"]);
+        let sorted =
+            order.into_iter().flat_map(|order| items(&order["fields"])).filter_map(|field| field["source-id"].as_i64());
         let mut lost = sorted.filter(|id| !layout.columns.iter().any(|column| i64::from(column.id) == *id));
         if let Some(name) = lost.find_map(|id| self.name_of(id.try_into().ok()?)) {
-            return Err(Error::config(format!("it is sorted by {name}, which would be dropped or replaced: change its sort order first")));
+            return Err(Error::config(format!(
+                "it is sorted by {name}, which would be dropped or replaced: change its sort order first"
+            )));
         }
         let fields = || items(&self.0["partition-specs"]).iter().flat_map(|spec| items(&spec["fields"]));
         let clashes = |column: &&Column| {
-            self.name_of(column.id) != Some(&column.name) && fields().any(|field| field["name"] == *column.name && field["source-id"] != column.id)
+            self.name_of(column.id) != Some(&column.name)
+                && fields().any(|field| field["name"] == *column.name && field["source-id"] != column.id)
         };
         layout.columns.iter().find(clashes).map_or(Ok(()), |column| {
-            Err(Error::config(format!("the column {} would have the name of a partition field: rename it", column.name)))
+            Err(Error::config(format!(
+                "the column {} would have the name of a partition field: rename it",
+                column.name
+            )))
         })
     }
 
@@ -295,10 +311,13 @@ impl Metadata {
     pub fn layout(&self) -> Result<Layout> {
         let mapping = self.mapping()?;
         let column = |field: &Value| {
-            let unknown = || Error::config(format!("its column {} has a type or a default that Weir does not know", field["name"]));
+            let unknown = || {
+                Error::config(format!("its column {} has a type or a default that Weir does not know", field["name"]))
+            };
             self.column(field, mapping.as_ref()).ok_or_else(unknown)
         };
-        let columns = self.schema()["fields"].as_array().ok_or_else(malformed)?.iter().map(column).collect::<Result<Vec<_>>>()?;
+        let columns =
+            self.schema()["fields"].as_array().ok_or_else(malformed)?.iter().map(column).collect::<Result<Vec<_>>>()?;
         let name = |id: &Value| columns.iter().find(|column| *id == column.id).map(|column| column.name.clone());
         let key =
             items(&self.schema()["identifier-field-ids"]).iter().map(name).collect::<Option<_>>().unwrap_or_default();
@@ -319,7 +338,11 @@ impl Metadata {
         let fills = layout
             .columns
             .iter()
-            .filter(|column| items(&schema["fields"]).iter().all(|field| field["id"] != column.id || field["write-default"].is_null()))
+            .filter(|column| {
+                items(&schema["fields"])
+                    .iter()
+                    .all(|field| field["id"] != column.id || field["write-default"].is_null())
+            })
             .filter_map(|column| Some((format!("{FILL}{}", column.id), Value::from(column.fill.clone()?))));
         let fills = Some(serde_json::Map::from_iter(fills)).filter(|fills| !fills.is_empty());
         updates.extend(fills.map(|fills| json!({ "action": "set-properties", "updates": fills })));
@@ -363,7 +386,9 @@ impl Metadata {
             }
             "remove-properties" => {
                 let properties = self.0["properties"].as_object_mut();
-                properties.into_iter().for_each(|all| all.retain(|key, _| !items(&update["removals"]).iter().any(|own| own == key)));
+                properties
+                    .into_iter()
+                    .for_each(|all| all.retain(|key, _| !items(&update["removals"]).iter().any(|own| own == key)));
             }
             _ => update["updates"]
                 .as_object()

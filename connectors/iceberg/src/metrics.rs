@@ -28,7 +28,8 @@ fn mode(metadata: &Metadata, key: &str) -> Option<Mode> {
 }
 
 pub fn modes(metadata: &Metadata, columns: &[Column]) -> Vec<Mode> {
-    let inferred = metadata.property("write.metadata.metrics.max-inferred-column-defaults").and_then(|count| count.parse().ok());
+    let inferred =
+        metadata.property("write.metadata.metrics.max-inferred-column-defaults").and_then(|count| count.parse().ok());
     let of_column = |(index, column): (usize, &Column)| {
         let usual = if index < inferred.unwrap_or(100) { Mode::Bounds(16) } else { Mode::Nothing };
         // A column that is being renamed has its setting under the old name.
@@ -70,13 +71,20 @@ pub fn follow_names(metadata: &Metadata, old: &Layout, new: &Layout) -> Vec<Valu
     for (column, prefix) in old.columns.iter().flat_map(|column| BY_NAME.map(|prefix| (column, prefix))) {
         let key = format!("{prefix}{}", column.name);
         let Some(value) = metadata.property(&key) else { continue };
-        let now = new.columns.iter().find(|own| own.id == column.id).or(new.columns.iter().find(|own| own.name == column.name));
+        let now = new
+            .columns
+            .iter()
+            .find(|own| own.id == column.id)
+            .or(new.columns.iter().find(|own| own.name == column.name));
         if now.is_none_or(|now| now.name != column.name) {
             updates.extend(now.map(|now| (format!("{prefix}{}", now.name), value.into())));
             removals.push(key);
         }
     }
-    let changes = [json!({ "action": "remove-properties", "removals": removals }), json!({ "action": "set-properties", "updates": updates })];
+    let changes = [
+        json!({ "action": "remove-properties", "removals": removals }),
+        json!({ "action": "set-properties", "updates": updates }),
+    ];
     if removals.is_empty() { Vec::new() } else { changes.into() }
 }
 
@@ -88,7 +96,10 @@ mod tests {
     fn a_short_upper_bound_is_raised() {
         let bytes = |text: &[u8]| Rank::Bytes(text.into());
         let short = |low: &[u8], high: &[u8], kind| shortened([bytes(low), bytes(high)], kind, 2);
-        assert_eq!(short("北京市".as_bytes(), b"abc", Kind::Text), [Some(bytes("北京".as_bytes())), Some(bytes(b"ac"))]);
+        assert_eq!(
+            short("北京市".as_bytes(), b"abc", Kind::Text),
+            [Some(bytes("北京".as_bytes())), Some(bytes(b"ac"))]
+        );
         assert_eq!(short(b"a", b"a\xff\0", Kind::Bytes), [Some(bytes(b"a")), Some(bytes(b"b"))]);
         assert_eq!(short(b"", b"\xff\xff\0", Kind::Bytes), [Some(bytes(b"")), None]);
     }

@@ -109,7 +109,9 @@ pub fn of_footer(footer: &ParquetMetaData, columns: &[Column], modes: &[Mode]) -
         let filled = || chunks().filter(|chunk| null_count(chunk) != Some(chunk.num_values()));
         if matches!(column.kind, Kind::Float | Kind::Double) {
             // Readers take bounds without this count for those of all values.
-            let Some(count) = filled().map(|chunk| chunk.statistics()?.nan_count_opt()).sum::<Option<u64>>() else { continue };
+            let Some(count) = filled().map(|chunk| chunk.statistics()?.nan_count_opt()).sum::<Option<u64>>() else {
+                continue;
+            };
             nans.extend([id(), Datum::Long(count as i64)]);
         }
         let Mode::Bounds(length) = modes[index] else { continue };

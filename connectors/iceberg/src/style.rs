@@ -33,9 +33,12 @@ impl IcebergStyle {
     pub fn new(folder: String, metadata: &Metadata, layout: Layout, options: &SinkOptions) -> Result<Self> {
         let (spec, mut blueprint) =
             (metadata.number("default-spec-id"), Blueprint::new("table", &layout.columns, false, options)?);
-        blueprint.plain_columns = (0..layout.columns.len()).filter(|index| !metrics::is_in_footer(metadata, &layout.columns[*index])).collect();
+        blueprint.plain_columns = (0..layout.columns.len())
+            .filter(|index| !metrics::is_in_footer(metadata, &layout.columns[*index]))
+            .collect();
         let (modes, parts) = (metrics::modes(metadata, &layout.columns), metadata.parts(spec, &layout)?);
-        let shows_partitions = !metadata.flag("write.object-storage.enabled", false) || metadata.flag("write.object-storage.partitioned-paths", true);
+        let shows_partitions = !metadata.flag("write.object-storage.enabled", false)
+            || metadata.flag("write.object-storage.partitioned-paths", true);
         Ok(Self { folder, spec, parts, layout, blueprint, modes, shows_partitions })
     }
 }
@@ -68,7 +71,11 @@ impl Style for IcebergStyle {
 
     fn file_path(&self, partition: &str, id: u128) -> Result<String> {
         let partition = Partition::parse(partition)?;
-        let folder = if partition.0 == self.spec && self.shows_partitions { partition.folder(&self.parts) } else { String::new() };
+        let folder = if partition.0 == self.spec && self.shows_partitions {
+            partition.folder(&self.parts)
+        } else {
+            String::new()
+        };
         Ok(format!("{}/{folder}{}.parquet", self.folder, uuid(id)))
     }
 

@@ -88,7 +88,8 @@ impl Iceberg {
             let Some(url) = pointer else { return Ok(false) };
             if self.pointer.as_ref() != Some(&url) {
                 let file = Storage::main().stat(&self.under_root(&url)?)?;
-                self.metadata = folder::read(&file.ok_or_else(|| Error::data(format!("the table's file {url} is missing")))?)?;
+                self.metadata =
+                    folder::read(&file.ok_or_else(|| Error::data(format!("the table's file {url} is missing")))?)?;
             }
             (self.place.folder, self.pointer) = (self.under_root(self.metadata.location())?, Some(url));
         } else {
@@ -112,7 +113,10 @@ impl Iceberg {
                 return Err(Error::config(format!("it was made at {}, and has been moved", metadata.location())));
             }
             self.layout.refuse_foreign_columns()?;
-            if let Some(key) = ["write.location-provider.impl", "encryption.key-id"].iter().find(|key| metadata.property(key).is_some()) {
+            if let Some(key) = ["write.location-provider.impl", "encryption.key-id"]
+                .iter()
+                .find(|key| metadata.property(key).is_some())
+            {
                 return Err(Error::config(format!("it has the property {key}, which Weir can't obey")));
             }
             self.data_folder()?;
@@ -124,7 +128,9 @@ impl Iceberg {
                 .collect();
             self.marker = metadata.property(&self.marker_key()).map(Marker::parse).transpose()?;
         } else {
-            let names = metadata.identities(metadata.number("default-spec-id")).filter_map(|id| metadata.name_of(id?.try_into().ok()?));
+            let names = metadata
+                .identities(metadata.number("default-spec-id"))
+                .filter_map(|id| metadata.name_of(id?.try_into().ok()?));
             self.layout.levels = names.map(|name| Level::new(name, Transform::Identity)).collect();
         }
         Ok(true)
@@ -136,7 +142,10 @@ impl Iceberg {
     }
 
     fn data_folder(&self) -> Result<String> {
-        let own = self.metadata.property("write.data.path").map(|url| self.under_root(url).map_err(|error| error.within("write.data.path")));
+        let own = self
+            .metadata
+            .property("write.data.path")
+            .map(|url| self.under_root(url).map_err(|error| error.within("write.data.path")));
         own.unwrap_or_else(|| Ok(self.place.path("data")))
     }
 
@@ -199,7 +208,9 @@ impl Lake for Iceberg {
         let is_left_out = |database: &str| common.leaves_out(database);
         let named = match &mut catalog {
             Some(catalog) => Some(catalog.tables(is_left_out)?),
-            None => Metastore::with(context, |metastore| metastore.iceberg_tables(is_left_out, |name| common.takes(name)).map(Some))?,
+            None => Metastore::with(context, |metastore| {
+                metastore.iceberg_tables(is_left_out, |name| common.takes(name)).map(Some)
+            })?,
         };
         let places: Vec<_> = match named {
             Some(names) => names.iter().map(|name| Place::of(name, context)).collect(),
@@ -250,7 +261,8 @@ impl Lake for Iceberg {
     }
 
     fn has_one_partitioning(&self) -> bool {
-        self.entries().all(|entry| entry.content != DATA || entry.partition.0 == self.metadata.number("default-spec-id"))
+        self.entries()
+            .all(|entry| entry.content != DATA || entry.partition.0 == self.metadata.number("default-spec-id"))
     }
 
     fn type_name(column: &Column) -> String {
@@ -262,8 +274,12 @@ impl Lake for Iceberg {
     }
 
     fn create(place: &Place, layout: &Layout, options: &SinkOptions) -> Result<()> {
-        let metadata =
-            Metadata::new(&uuid(digest(&format!("{} {}", system::random(), system::random()))), &place.url(), layout, &options.common)?;
+        let metadata = Metadata::new(
+            &uuid(digest(&format!("{} {}", system::random(), system::random()))),
+            &place.url(),
+            layout,
+            &options.common,
+        )?;
         match Catalog::connect(&place.context, options.warehouse.as_deref())? {
             Some(catalog) => catalog.create(&place.name, &metadata),
             None if Metastore::is_wanted(&place.context) => hive::publish(place, None, &metadata).map(drop),
@@ -282,7 +298,9 @@ impl Lake for Iceberg {
         // The catalog may have put it anywhere, even around other tables.
         match table.place.folder == place.folder {
             // Other tables may share its data files.
-            true if !table.metadata.flag("gc.enabled", true) => Place { folder: place.path("metadata"), ..place.clone() }.empty(),
+            true if !table.metadata.flag("gc.enabled", true) => {
+                Place { folder: place.path("metadata"), ..place.clone() }.empty()
+            }
             true => place.empty(),
             false => Ok(()),
         }
@@ -322,7 +340,8 @@ impl Lake for Iceberg {
     fn is_only_weirs(&self) -> bool {
         let is_weirs = |snapshot: &serde_json::Value| {
             let summary = &snapshot["summary"];
-            let has_marker = summary.as_object().is_some_and(|keys| keys.keys().any(|key| key.starts_with("weir.commit.")));
+            let has_marker =
+                summary.as_object().is_some_and(|keys| keys.keys().any(|key| key.starts_with("weir.commit.")));
             has_marker || summary["operation"] == "replace" || summary["operation"] == "delete"
         };
         !self.layout.is_others && crate::metadata::items(&self.metadata.0["snapshots"]).iter().all(is_weirs)
@@ -330,11 +349,13 @@ impl Lake for Iceberg {
 
     fn scan(file: &DataFile<Deletes>, request: Request) -> Result<Scan> {
         let Deletes { equalities, constants, .. } = &file.detail;
-        let mut columns = Vec::from_iter(request.columns.iter().chain(equalities.iter().flat_map(|own| &own.columns)).cloned());
+        let mut columns =
+            Vec::from_iter(request.columns.iter().chain(equalities.iter().flat_map(|own| &own.columns)).cloned());
         for column in &mut columns {
             constants.iter().filter(|(id, _)| *id == column.id).for_each(|(_, value)| column.initial.clone_from(value));
         }
-        let (positions, pieces) = (file.detail.positions()?, scan_path(&file.path, Request { columns: &columns, ..request })?);
+        let (positions, pieces) =
+            (file.detail.positions()?, scan_path(&file.path, Request { columns: &columns, ..request })?);
         let scan = Box::new(pieces.map(move |piece| Ok(piece?.without(&positions))));
         if equalities.is_empty() { Ok(scan) } else { equality::apply(scan, request.columns.len(), equalities) }
     }

@@ -61,8 +61,13 @@ pub struct UsersSettings {
 
 impl UsersSettings {
     pub fn check(&self) -> Result<()> {
-        let is_setting = |sql: &String| sql.split_whitespace().next().is_some_and(|word| word.eq_ignore_ascii_case("set"));
-        self.session_sql.iter().all(is_setting).then_some(()).ok_or_else(|| Error::config("session_sql takes only SET statements"))
+        let is_setting =
+            |sql: &String| sql.split_whitespace().next().is_some_and(|word| word.eq_ignore_ascii_case("set"));
+        self.session_sql
+            .iter()
+            .all(is_setting)
+            .then_some(())
+            .ok_or_else(|| Error::config("session_sql takes only SET statements"))
     }
 }
 
@@ -87,7 +92,9 @@ impl Session {
         users.check()?;
         let connection = Connection::open_at(MAIN_ENDPOINT)?;
         for (statement, number) in users.session_sql.iter().zip(1..) {
-            connection.execute(statement, &[]).map_err(|failure| failure.error.within(format!("session_sql, statement {number}")))?;
+            connection
+                .execute(statement, &[])
+                .map_err(|failure| failure.error.within(format!("session_sql, statement {number}")))?;
         }
         connection.run(&format!("{SETTINGS}; {further_settings}"))?;
         Ok(Self(connection))

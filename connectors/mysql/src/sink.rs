@@ -43,11 +43,14 @@ const LENIENT_MODE: &str = "ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_
 
 /// A value that does not fit is an error.
 fn open_session(checks_foreign_keys: bool, context: &Context) -> Result<(Session, Server)> {
-    let session = Session::open_for(context, &format!(
-        "SET SESSION sql_mode = 'STRICT_ALL_TABLES,{LENIENT_MODE}', \
+    let session = Session::open_for(
+        context,
+        &format!(
+            "SET SESSION sql_mode = 'STRICT_ALL_TABLES,{LENIENT_MODE}', \
          autocommit = 1, unique_checks = 1, sql_notes = 1, explicit_defaults_for_timestamp = 1, foreign_key_checks = {}",
-        u8::from(checks_foreign_keys)
-    ))?;
+            u8::from(checks_foreign_keys)
+        ),
+    )?;
     let asked_at = system::now();
     let settings =
         session.show("SELECT @@version, @@max_allowed_packet, @@local_infile, @@read_only, @@binlog_format")?.concat();

@@ -98,8 +98,11 @@ impl Stored for Split {}
 /// The session can't change data, whatever a job's SQL says.
 fn open_session(context: &Context) -> Result<Session> {
     let database = url_database(context).map(|database| format!("; USE {}", quote(&database))).unwrap_or_default();
-    Session::open_for(context, &format!(
-        "SET SESSION sql_mode = '{SQL_MODE}', autocommit = 1; \
+    Session::open_for(
+        context,
+        &format!(
+            "SET SESSION sql_mode = '{SQL_MODE}', autocommit = 1; \
          SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY{database}"
-    ))
+        ),
+    )
 }

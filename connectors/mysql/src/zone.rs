@@ -46,7 +46,8 @@ fn rules_of(session: &Session, name: &str) -> Result<Zone> {
         return Zone::parse(name);
     }
     measure(|Grid { starts, step, count }| {
-        let rows = |numbers: Vec<i64>| Vec::from_iter(numbers.iter().map(|n| format!("SELECT {n} AS n"))).join(" UNION ALL ");
+        let rows =
+            |numbers: Vec<i64>| Vec::from_iter(numbers.iter().map(|n| format!("SELECT {n} AS n"))).join(" UNION ALL ");
         let (starts, steps) = (rows(starts.clone()), rows((0..=*count).map(|n| n * step).collect()));
         let time = "TIMESTAMP'1970-01-01 00:00:00' + INTERVAL a.n + b.n SECOND";
         let offset = format!("TIMESTAMPDIFF(SECOND, {time}, CONVERT_TZ({time}, '{UTC}', {}))", literal(name));
@@ -82,7 +83,9 @@ impl Setting {
         }
         if let Some(name) = job.name() {
             match session.run(&format!("{}; {}", statement(name), statement(UTC))) {
-                Ok(_) => return Ok(Self { name: name.to_owned(), zone: rules_of(session, name)?, is_provisional: false }),
+                Ok(_) => {
+                    return Ok(Self { name: name.to_owned(), zone: rules_of(session, name)?, is_provisional: false });
+                }
                 Err(failure) if failure.code != UNKNOWN_ZONE => return Err(failure.into()),
                 Err(_) => {}
             }

@@ -92,7 +92,13 @@ pub fn check_column_name(name: &str) -> Result<()> {
 }
 
 impl Session {
-    pub fn open(context: &Context, security: Security, search_path: Option<&str>, name: &str, purpose: Purpose) -> Result<Self> {
+    pub fn open(
+        context: &Context,
+        security: Security,
+        search_path: Option<&str>,
+        name: &str,
+        purpose: Purpose,
+    ) -> Result<Self> {
         let mut wire = log_in(context, security, name)?;
         wire.watch = Some(Watch::new(context, security, wire.process));
         let mut session = Self::on(wire);

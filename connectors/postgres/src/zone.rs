@@ -36,7 +36,8 @@ pub fn of_session(session: &mut Session) -> Result<Zone> {
             "SELECT second, extract(timezone FROM to_timestamp(second))::int FROM (SELECT start + n * {step}::bigint AS second \
              FROM unnest(ARRAY{starts:?}::bigint[]) AS start, generate_series(0, {count}) AS n) AS seconds"
         );
-        let pairs = session.select(&sql, &[])?.into_iter().map(|[second, offset]| second.parse().ok().zip(offset.parse().ok()));
+        let pairs =
+            session.select(&sql, &[])?.into_iter().map(|[second, offset]| second.parse().ok().zip(offset.parse().ok()));
         pairs.collect::<Option<_>>().ok_or_else(|| Error::data("the server does not tell its time zone's offset"))
     })
 }

@@ -43,7 +43,12 @@ struct Catalog {
 }
 
 /// With its types made to fit, and no optimisation that would move a step.
-pub fn plan(statement: Statement, input: SchemaRef, lookups: HashMap<String, SchemaRef>, zone: &Zone) -> Result<LogicalPlan> {
+pub fn plan(
+    statement: Statement,
+    input: SchemaRef,
+    lookups: HashMap<String, SchemaRef>,
+    zone: &Zone,
+) -> Result<LogicalPlan> {
     let mut options = ConfigOptions::new();
     options.optimizer.max_passes = 1;
     let parser = &mut options.sql_parser;

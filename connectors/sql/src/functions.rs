@@ -60,7 +60,6 @@ pub fn shorthand(name: &str, arguments: usize) -> Option<&'static str> {
     })
 }
 
-
 /// The part of a JSON text at a path such as $.a[0]['b c']. Numbers keep their digits.
 fn find<'a>(text: &'a str, path: &str) -> Result<Option<&'a str>> {
     let malformed = || exec_datafusion_err!("a JSON path is like $.a[0]['b']");

@@ -141,7 +141,8 @@ impl Groups {
         self.check_meaning(program, aggregation)?;
         let (columns, window) =
             (passed.batch.columns().iter().map(datum::read).collect::<Result<Vec<_>>>()?, aggregation.window.as_ref());
-        let (late, closed) = window.map(|window| self.pass_time(window, &columns, &mut passed, inputs)).unwrap_or_default();
+        let (late, closed) =
+            window.map(|window| self.pass_time(window, &columns, &mut passed, inputs)).unwrap_or_default();
         let (rejected, mut touched) = (with_partners(&passed.failures, operations), BTreeSet::new());
         for (place, row) in
             passed.rows.iter().enumerate().filter(|(place, row)| !rejected.contains(row) && !late.contains(place))
@@ -170,14 +171,22 @@ impl Groups {
     }
 
     /// Adds the row at this place to a group, or takes it back.
-    fn count(&mut self, aggregation: &Aggregation, key: &Key, columns: &[Vec<Datum>], place: usize, sign: i64) -> Result<()> {
+    fn count(
+        &mut self,
+        aggregation: &Aggregation,
+        key: &Key,
+        columns: &[Vec<Datum>],
+        place: usize,
+        sign: i64,
+    ) -> Result<()> {
         let unknown = || {
             Error::data(
                 "a row is updated or deleted that the aggregate never saw: its source must begin with a copy of the table",
             )
         };
         if !self.groups.contains_key(key) {
-            let group = Group { accumulators: vec![Accumulator::default(); aggregation.functions.len()], ..Group::default() };
+            let group =
+                Group { accumulators: vec![Accumulator::default(); aggregation.functions.len()], ..Group::default() };
             Self::grow(&mut self.bytes, size(key, &group));
             self.groups.insert(key.clone(), group);
         }
@@ -212,14 +221,19 @@ impl Groups {
     }
 
     fn close(&mut self, aggregation: &Aggregation, window: &Window) -> Vec<Turn> {
-        let has_closed =
-            |(start, _): &&Key| self.closed_to.is_some_and(|closed| window.end(*start) <= closed);
+        let has_closed = |(start, _): &&Key| self.closed_to.is_some_and(|closed| window.end(*start) <= closed);
         let keys = Vec::from_iter(self.groups.keys().take_while(has_closed).cloned());
         keys.into_iter().filter_map(|key| self.turn(aggregation, key, true)).collect()
     }
 
     /// When the input ends, open windows are given out as they are. They stay open for a later run.
-    pub fn tick(&mut self, program: &Program, aggregation: &Aggregation, inputs: &HashMap<String, Inputs>, last: bool) -> Result<Option<RecordBatch>> {
+    pub fn tick(
+        &mut self,
+        program: &Program,
+        aggregation: &Aggregation,
+        inputs: &HashMap<String, Inputs>,
+        last: bool,
+    ) -> Result<Option<RecordBatch>> {
         let Some(window) = aggregation.window.as_ref().filter(|_| !self.groups.is_empty()) else { return Ok(None) };
         self.check_meaning(program, aggregation)?;
         if window.lateness.is_none() {

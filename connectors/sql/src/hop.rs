@@ -8,7 +8,9 @@ pub const USAGE: &str = "a query has one HOP(time, step, length), whose INTERVAL
                          and whose length is from 1 to 10,000 steps";
 
 fn micros(value: &Expr) -> Option<i64> {
-    let Expr::Interval(Interval { value, leading_field: Some(unit), last_field: None, .. }) = value else { return None };
+    let Expr::Interval(Interval { value, leading_field: Some(unit), last_field: None, .. }) = value else {
+        return None;
+    };
     let seconds = match unit {
         DateTimeField::Second | DateTimeField::Seconds => 1,
         DateTimeField::Minute | DateTimeField::Minutes => 60,
@@ -16,7 +18,13 @@ fn micros(value: &Expr) -> Option<i64> {
         DateTimeField::Day | DateTimeField::Days => 86_400,
         _ => return None,
     };
-    value.to_string().trim_matches('\'').parse::<i64>().ok().filter(|count| *count > 0)?.checked_mul(seconds * 1_000_000)
+    value
+        .to_string()
+        .trim_matches('\'')
+        .parse::<i64>()
+        .ok()
+        .filter(|count| *count > 0)?
+        .checked_mul(seconds * 1_000_000)
 }
 
 /// The windows' length, and the SQL for a call of hop, hop_start or hop_end.

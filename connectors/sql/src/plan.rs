@@ -47,7 +47,8 @@ impl Window {
 
     /// The start of each window that holds the rows of this one's first step, from the last.
     pub fn starts(&self, last: i64) -> impl Iterator<Item = i64> {
-        (0..self.length / self.step).map(move |steps| times::shifted_start(&self.zone, last, self.step, -steps * self.step))
+        (0..self.length / self.step)
+            .map(move |steps| times::shifted_start(&self.zone, last, self.step, -steps * self.step))
     }
 }
 

@@ -76,7 +76,12 @@ impl Syntax {
         };
         let (mut survey, mut statement) = (Survey { is_renamed, ..Survey::default() }, statement);
         VisitMut::visit(&mut statement, &mut survey).break_value().map_or(Ok(()), Err)?;
-        Ok(Self { statement, aggregates: survey.aggregates, has_window: survey.has_window, hop_length: survey.hop_length })
+        Ok(Self {
+            statement,
+            aggregates: survey.aggregates,
+            has_window: survey.has_window,
+            hop_length: survey.hop_length,
+        })
     }
 
     /// The query with this table's own spelling of its columns, and the hidden ones that it names.
@@ -243,7 +248,8 @@ impl VisitorMut for Survey {
             (self.aggregates || AGGREGATES.contains(&name.as_str()), self.has_window || name == "tumble");
         let Some(mut arguments) = arguments(function) else { return Continue(()) };
         if ["hop", "hop_start", "hop_end"].contains(&name.as_str()) {
-            let expanded = crate::hop::template(&name, &arguments).filter(|(length, _)| self.hop_length.replace(*length).is_none_or(|known| known == *length));
+            let expanded = crate::hop::template(&name, &arguments)
+                .filter(|(length, _)| self.hop_length.replace(*length).is_none_or(|known| known == *length));
             let expanded = expanded.and_then(|(_, template)| expand(&template, &arguments));
             *value = expanded.map_or_else(|| Break(refusal(place, crate::hop::USAGE)), Continue)?;
             self.has_window |= name == "hop";
@@ -257,7 +263,8 @@ impl VisitorMut for Survey {
         if let (true, Some(Expr::Value(pattern))) = (template.contains("/* pattern */"), arguments.get_mut(1))
             && let Value::SingleQuotedString(text) = &mut pattern.value
         {
-            *text = weir_sdk::date_pattern::to_strftime(text).map_or_else(|reason| Break(refusal(pattern.span, reason)), Continue)?;
+            *text = weir_sdk::date_pattern::to_strftime(text)
+                .map_or_else(|reason| Break(refusal(pattern.span, reason)), Continue)?;
         } else if template.contains("/* pattern */") {
             return Break(refusal(place, format!("the pattern of {name} must be written out")));
         }

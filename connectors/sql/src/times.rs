@@ -142,7 +142,8 @@ impl Zoning {
             period_start(&zone, instant, clock - clock.rem_euclid(width), width)
         };
         let bin = move |arguments: &[ArrayRef]| {
-            Ok(Arc::new(micros(&arguments[1]).unary::<_, TimestampMicrosecondType>(&start).with_timezone("UTC")) as ArrayRef)
+            Ok(Arc::new(micros(&arguments[1]).unary::<_, TimestampMicrosecondType>(&start).with_timezone("UTC"))
+                as ArrayRef)
         };
         let takes = vec![arguments[0].get_type(schema)?, instant_type()];
         let arguments = vec![arguments[0].clone(), cast(arguments[1].clone(), instant_type())];
@@ -158,15 +159,21 @@ impl Zoning {
             again(each.map(|(value, own)| if is_instant(own) { self.clock_time(value) } else { value }).collect())
         };
         Ok(match (call.name(), &call.args[..]) {
-            ("to_unixtime", [time]) => {
-                self.before_cast(time, &instant_type(), schema)?.filter(|_| !types[0].is_numeric()).map(|time| again(vec![time]))
-            }
+            ("to_unixtime", [time]) => self
+                .before_cast(time, &instant_type(), schema)?
+                .filter(|_| !types[0].is_numeric())
+                .map(|time| again(vec![time])),
             _ if !types.iter().any(is_instant) || part.as_deref() == Some("epoch") => None,
-            (WINDOW_START, [width, _]) if let Some(width) = width_of(width) && gives == instant_type() => {
+            (WINDOW_START, [width, _])
+                if let Some(width) = width_of(width)
+                    && gives == instant_type() =>
+            {
                 Some(self.bin(&call.args, width, schema)?)
             }
             // The hour that occurs twice stays two.
-            ("date_trunc", [_, time]) if !["day", "week", "month", "quarter", "year"].contains(&part.as_deref().unwrap_or("day")) => {
+            ("date_trunc", [_, time])
+                if !["day", "week", "month", "quarter", "year"].contains(&part.as_deref().unwrap_or("day")) =>
+            {
                 Some(cast(time.clone() - (self.clock_time(time.clone()) - local()), gives))
             }
             (WINDOW_START | "date_trunc", _) => Some(cast(self.instant(local()), gives)),
@@ -255,7 +262,8 @@ impl ScalarUDFImpl for ConvertTz {
             let zones = from.get(row)?.zip(to.get(row)?);
             Ok(clock.zip(zones).map(|(clock, (from, to))| to_clock(to, to_instant(from, clock))))
         };
-        let converted = micros(&clocks).iter().enumerate().map(convert).collect::<Result<TimestampMicrosecondArray>>()?;
+        let converted =
+            micros(&clocks).iter().enumerate().map(convert).collect::<Result<TimestampMicrosecondArray>>()?;
         let spell = |clock: Option<i64>| Some(Cell::of_ticks(clock?, TimeUnit::Microsecond, false)?.to_text());
         Ok(ColumnarValue::Array(match texts {
             Some(_) => Arc::new(StringArray::from_iter(converted.iter().map(spell))),
@@ -282,7 +290,8 @@ impl Zones<'_> {
         let name = self.names.value(row);
         if self.last.as_ref().is_none_or(|(last, _)| *last != name) {
             // Flink writes an offset as GMT+08:00.
-            let offset = ["GMT", "UTC"].iter().find_map(|word| name.strip_prefix(word)).filter(|rest| rest.contains(':'));
+            let offset =
+                ["GMT", "UTC"].iter().find_map(|word| name.strip_prefix(word)).filter(|rest| rest.contains(':'));
             let zone = Zone::parse(offset.unwrap_or(name)).map_err(|_| exec_datafusion_err!("a zone is unknown"))?;
             self.last = Some((name, zone));
         }
@@ -315,8 +324,13 @@ mod tests {
     fn a_days_window_is_as_long_as_the_day() {
         let berlin = Zone::parse("Europe/Berlin").unwrap();
         let instant = |text: &str| Moment::parse(text.as_bytes()).unwrap().instant().unwrap();
-        for (start, hours) in [("2024-10-27 00:00+02:00", 25), ("2024-03-31 00:00+01:00", 23), ("2024-07-01 00:00+02:00", 24)] {
-            assert_eq!(shifted_start(&berlin, instant(start), MICROS_PER_DAY, MICROS_PER_DAY) - instant(start), hours * HOUR);
+        for (start, hours) in
+            [("2024-10-27 00:00+02:00", 25), ("2024-03-31 00:00+01:00", 23), ("2024-07-01 00:00+02:00", 24)]
+        {
+            assert_eq!(
+                shifted_start(&berlin, instant(start), MICROS_PER_DAY, MICROS_PER_DAY) - instant(start),
+                hours * HOUR
+            );
         }
     }
 }

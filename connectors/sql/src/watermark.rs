@@ -63,7 +63,8 @@ impl Watermark {
             self.partitions.retain(|name, _| partitions.contains_key(name));
             self.partitions.extend(current.clone().map(|name| (name, Partition { highest, heard_at: now })));
         }
-        let (highest, period) = (self.highest().unwrap_or(highest).max(highest), idle_timeout / SAMPLES_PER_TIMEOUT + 1);
+        let (highest, period) =
+            (self.highest().unwrap_or(highest).max(highest), idle_timeout / SAMPLES_PER_TIMEOUT + 1);
         self.samples.pop_back_if(|(time, _)| *time / period >= now / period);
         self.samples.push_back((now, highest));
         self.samples.drain(..self.samples.len().saturating_sub(MOST_SAMPLES));

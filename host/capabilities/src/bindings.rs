@@ -12,7 +12,9 @@ wasmtime::component::bindgen!({
     },
 });
 
-pub use self::exports::weir::connector::{about, committer, joiner, planner, reader, table_reader, transform, watermarks, writer};
+pub use self::exports::weir::connector::{
+    about, committer, joiner, planner, reader, table_reader, transform, watermarks, writer,
+};
 pub use self::weir::connector::types;
 
 weir_contract::mirror_types!(types);

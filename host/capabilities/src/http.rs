@@ -105,7 +105,14 @@ impl Site {
             .user_agent(concat!("weir/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(Duration::from_secs(10))
             .build();
-        Ok(Self { client: client.map_err(Error::internal)?, granted, credentials, tokens, signer, runtime: OnceLock::new() })
+        Ok(Self {
+            client: client.map_err(Error::internal)?,
+            granted,
+            credentials,
+            tokens,
+            signer,
+            runtime: OnceLock::new(),
+        })
     }
 
     /// For the host's own use. The URL may hold a login.
@@ -142,7 +149,8 @@ impl Site {
 
     async fn with_login(&self, method: &Method, url: &Url, mut headers: HeaderMap, body: &[u8]) -> Result<HeaderMap> {
         if let Some(tokens) = &self.tokens {
-            headers.extend([header(AUTHORIZATION.as_str(), &format!("Bearer {}", tokens.current(&self.client).await?))?]);
+            headers
+                .extend([header(AUTHORIZATION.as_str(), &format!("Bearer {}", tokens.current(&self.client).await?))?]);
         }
         match &self.signer {
             Some(signer) => signer.sign(method, url, headers, body),
@@ -181,7 +189,13 @@ impl Site {
         let body = bytes::Bytes::from(request.body);
         let attempt = async || -> Result<_> {
             let headers = self.with_login(&method, &url, headers.clone(), &body).await?;
-            self.client.request(method.clone(), url.clone()).headers(headers).body(body.clone()).send().await.map_err(failed)
+            self.client
+                .request(method.clone(), url.clone())
+                .headers(headers)
+                .body(body.clone())
+                .send()
+                .await
+                .map_err(failed)
         };
         let mut answer = attempt().await?;
         if let Some(tokens) = self.tokens.as_ref().filter(|_| EXPIRED.contains(&answer.status().as_u16())) {

@@ -147,7 +147,10 @@ impl Draft {
     }
 
     pub fn finish(mut self, report: &Report) -> Map<String, Value> {
-        let has_server = self.sources.first().is_some_and(|first| ["mysql", "postgres"].iter().any(|name| first["connector"] == *name));
+        let has_server = self
+            .sources
+            .first()
+            .is_some_and(|first| ["mysql", "postgres"].iter().any(|name| first["connector"] == *name));
         let zone = report.zone().or((has_server && !self.is_own).then(|| "source".into()));
         self.settings.entry("time_zone").or_insert(zone.into());
         if report.passes_errors.get() {

@@ -251,7 +251,11 @@ pub fn place(mut table: &mut Value, key: &str, value: Value) -> Option<()> {
 
 /// A script gives a list or a table as JSON in a string.
 pub fn listed(value: Value) -> Value {
-    value.as_str().filter(|text| text.starts_with(['[', '{'])).and_then(|text| json5::from_str(text).ok()).unwrap_or(value)
+    value
+        .as_str()
+        .filter(|text| text.starts_with(['[', '{']))
+        .and_then(|text| json5::from_str(text).ok())
+        .unwrap_or(value)
 }
 
 /// Why there is no source or sink for `system`.

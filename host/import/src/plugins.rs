@@ -120,7 +120,10 @@ impl<'a> Plugin<'a> {
             }
             column.value = value.map(|value| constant(&value, column.kind.as_deref()));
             more(&mut keys, &mut column, index);
-            keys.refuse("format parseFormat", "Weir takes a date's pattern only for a queue's reader and for DataX's text files");
+            keys.refuse(
+                "format parseFormat",
+                "Weir takes a date's pattern only for a queue's reader and for DataX's text files",
+            );
             // Both tools pass over what they don't know in a column.
             keys.tuning("*");
             columns.push(column);

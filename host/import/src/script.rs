@@ -80,7 +80,8 @@ impl Script<'_> {
             let name = grouped[*place].name()?;
             self.tables.get(self.views.get(&name).map_or(&name, |view| &view.table))
         };
-        let fields = table_places(&grouped).iter().filter_map(origin).flat_map(|table| table.fields.clone()).collect::<Vec<_>>();
+        let fields =
+            table_places(&grouped).iter().filter_map(origin).flat_map(|table| table.fields.clone()).collect::<Vec<_>>();
         let text = "\n".repeat(line - 1) + &rewrite::with_fields(&grouped, &fields);
         let tokens = &tokens(&text)?[..];
         let (joined, read): (Vec<_>, Vec<_>) =
@@ -118,9 +119,11 @@ impl Script<'_> {
             table: inner.table,
             sql,
             has_window: inner.has_window || tokens.iter().any(|token| token.is("tumble") || token.is("hop")),
-            aggregates: inner.aggregates || tokens.windows(2).any(|pair| {
-                AGGREGATING.iter().any(|word| pair[0].is(word)) && (pair[1].is("(") || pair[1].is("by") || pair[0].is("distinct"))
-            }),
+            aggregates: inner.aggregates
+                || tokens.windows(2).any(|pair| {
+                    AGGREGATING.iter().any(|word| pair[0].is(word))
+                        && (pair[1].is("(") || pair[1].is("by") || pair[0].is("distinct"))
+                }),
         })
     }
 
@@ -154,11 +157,13 @@ impl Script<'_> {
 
     fn deliver(&mut self, query: Query, target: &Table) {
         let (report, number) = (self.report, self.draft.transforms.len() + 1);
-        let (lateness, is_own) = (self.tables[&query.table].lateness.clone(), stages::is_own(&self.tables[&query.table]));
+        let (lateness, is_own) =
+            (self.tables[&query.table].lateness.clone(), stages::is_own(&self.tables[&query.table]));
         let source = self.source(&query.table);
         let mut sink = stages::sink(target, source, report);
         if query.aggregates && source.is_merged {
-            report.problem(format!("{}: Weir can't aggregate over the several tables that its names match", query.table));
+            report
+                .problem(format!("{}: Weir can't aggregate over the several tables that its names match", query.table));
         } else if query.aggregates && source.stage["mode"] == "cdc" && !is_own {
             report.note("an aggregate must count each row once, so the copy begins with a short lock on its table");
             source.stage["consistency"] = "exact".into();
@@ -199,7 +204,9 @@ impl Script<'_> {
             && cursor.rest().is_empty()
         {
             return Ok(());
-        } else if cursor.rest().iter().any(|token| token.name().is_some_and(|name| self.broken.contains(&name))) && !tokens[0].is("create") {
+        } else if cursor.rest().iter().any(|token| token.name().is_some_and(|name| self.broken.contains(&name)))
+            && !tokens[0].is("create")
+        {
             return Ok(());
         } else if cursor.skip("insert into") {
             return self.insert(cursor);
@@ -211,14 +218,19 @@ impl Script<'_> {
             cursor.skip("if exists");
             let name = cursor.name()?;
             let is_known = self.tables.contains_key(&name) || self.views.contains_key(&name);
-            return if is_known { Err(cursor.fault("Weir takes DROP only before the table is created")) } else { Ok(()) };
+            return if is_known {
+                Err(cursor.fault("Weir takes DROP only before the table is created"))
+            } else {
+                Ok(())
+            };
         }
         let creates = cursor.skip("create temporary") || cursor.skip("create");
         let is_view = creates && cursor.skip("view");
         if !(is_view || (creates && cursor.skip("table"))) {
             let start = spelled(&tokens[..tokens.iter().take(2).take_while(|token| token.name().is_some()).count()]);
-            return Err(cursor
-                .fault(&format!("Weir runs CREATE TABLE, CREATE VIEW, INSERT INTO, SELECT and SET, and not this: {start}")));
+            return Err(cursor.fault(&format!(
+                "Weir runs CREATE TABLE, CREATE VIEW, INSERT INTO, SELECT and SET, and not this: {start}"
+            )));
         }
         cursor.skip("if not exists");
         let name = cursor.name()?;
@@ -226,7 +238,10 @@ impl Script<'_> {
             return Err(cursor.fault(&format!("{name} is created twice")));
         }
         let created = match is_view {
-            true => cursor.expect("as").and_then(|()| self.query(&cursor)).map(|query| drop(self.views.insert(name.clone(), query))),
+            true => cursor
+                .expect("as")
+                .and_then(|()| self.query(&cursor))
+                .map(|query| drop(self.views.insert(name.clone(), query))),
             false => Table::parse(name.clone(), cursor).map(|table| drop(self.tables.insert(name.clone(), table))),
         };
         created.inspect_err(|_| self.broken.push(name))
@@ -248,7 +263,9 @@ pub fn translate(text: &str, report: &Report) -> Result<Draft, String> {
         idle_timeout: None,
         broken: Vec::new(),
     };
-    let problems = Vec::from_iter(divide(&tokens(text)?, ";").into_iter().filter_map(|statement| script.statement(statement).err()));
+    let problems = Vec::from_iter(
+        divide(&tokens(text)?, ";").into_iter().filter_map(|statement| script.statement(statement).err()),
+    );
     problems.iter().for_each(|problem| report.problem(problem));
     let Script { mut draft, sources, tables, .. } = script;
     draft.is_own = sources.first().is_some_and(|(name, _)| stages::is_own(&tables[name]));

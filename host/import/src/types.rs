@@ -62,8 +62,10 @@ pub fn instant(milliseconds: i64) -> Option<String> {
 /// Java writes an offset as GMT+8, whose plus a URL may have turned into a space.
 pub fn zone_name(written: &str) -> String {
     let offset = ["GMT", "UTC", ""].iter().find_map(|word| written.strip_prefix(word)).unwrap_or_default();
-    let (sign, digits) = offset.split_at_checked(1).filter(|(sign, _)| ["+", "-", " "].contains(sign)).unwrap_or_default();
-    let (hours, minutes) = digits.split_once(':').or(digits.split_at_checked(2).filter(|_| digits.len() == 4)).unwrap_or((digits, "0"));
+    let (sign, digits) =
+        offset.split_at_checked(1).filter(|(sign, _)| ["+", "-", " "].contains(sign)).unwrap_or_default();
+    let (hours, minutes) =
+        digits.split_once(':').or(digits.split_at_checked(2).filter(|_| digits.len() == 4)).unwrap_or((digits, "0"));
     match (hours.parse::<u8>(), minutes.parse::<u8>()) {
         (Ok(hours), Ok(minutes)) => format!("{}{hours:02}:{minutes:02}", sign.replace(' ', "+")),
         _ if written == "CTT" => "Asia/Shanghai".into(),

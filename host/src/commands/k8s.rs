@@ -109,7 +109,7 @@ fn check_schedule(arguments: &Arguments) -> Result<()> {
 pub fn execute(arguments: Arguments) -> Result<Exit> {
     check_schedule(&arguments)?;
     let (file, variables) = (&arguments.file, arguments.file.variables()?);
-    let text = if file.is_foreign() { file.imported(&variables)? } else { read_text(&file.job)? };
+    let text = if file.is_foreign() { file.imported(&variables)?.toml } else { read_text(&file.job)? };
     // The parser's own rendering quotes the line, which may hold a password.
     let table = text.parse::<toml::Table>().map_err(|error| {
         Error::config(format!("{} is not valid TOML: {}", file.job.display(), error.message().trim()))

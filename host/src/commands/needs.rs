@@ -54,7 +54,7 @@ fn of_job(job: &JobArguments) -> Result<BTreeSet<String>> {
         return Ok(all);
     }
     let variables = job.variables()?;
-    let text = if job.file.is_foreign() { job.file.imported(&variables)? } else { read_text(path)? };
+    let text = if job.file.is_foreign() { job.file.imported(&variables)?.toml } else { read_text(path)? };
     let mut references = text.split("${file:").skip(1).filter_map(|rest| rest.split_once('}'));
     if references.any(|(file, _)| is_pipe(&path.with_file_name(file))) {
         return Ok(all);

@@ -52,7 +52,8 @@ pub fn without_state(plan: &mut TablePlan, undo: &mut Undo) {
     }
 }
 
-pub const NO_STATE: &str = "the account can't create _weir_state, so an interrupted run resumes only where rows replace themselves";
+pub const NO_STATE: &str =
+    "the account can't create _weir_state, so an interrupted run resumes only where rows replace themselves";
 
 /// How the rows of an abandoned copy are taken back.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -39,7 +39,8 @@ pub fn measure(mut ask: impl FnMut(&Grid) -> Result<Vec<(i64, i32)>>) -> Result<
         }
         width = step;
     }
-    let first = offsets.values().next().ok_or_else(|| Error::data("the server does not tell its time zone's offset"))?;
+    let first =
+        offsets.values().next().ok_or_else(|| Error::data("the server does not tell its time zone's offset"))?;
     Ok(Zone::listed(*first, changes(&offsets).into_iter().map(|(_, change)| change).collect()))
 }
 
@@ -97,7 +98,10 @@ mod tests {
             let real = Zone::parse(name).unwrap();
             let measured = measure(|Grid { starts, step, count }| {
                 let seconds = starts.iter().flat_map(|start| (0..=*count).map(move |n| start + n * step));
-                Ok(seconds.inspect(|second| assert!(*second < 1 << 31)).map(|second| (second, real.offset_at(second))).collect())
+                Ok(seconds
+                    .inspect(|second| assert!(*second < 1 << 31))
+                    .map(|second| (second, real.offset_at(second)))
+                    .collect())
             });
             let measured = Zone::parse(&measured.unwrap().to_string()).unwrap();
             // Also past the years that were measured.

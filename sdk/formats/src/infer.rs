@@ -179,7 +179,9 @@ impl Guess {
         let field = self.field(name, None, None).unwrap_or_else(|_| Field::new(name, DataType::Utf8, true));
         let (is_whole, digits) = (self.scale == 0 && !self.has_exponent, self.whole_digits + self.scale);
         let data_type = match self.kind? {
-            Kind::Number if self.has_comma || self.may_be_list || (is_whole && !self.exceeds_int64) => return Some(field),
+            Kind::Number if self.has_comma || self.may_be_list || (is_whole && !self.exceeds_int64) => {
+                return Some(field);
+            }
             Kind::Number if !is_whole && !self.exceeds_double => DataType::Float64,
             Kind::Number if !self.has_exponent && digits <= WIDE_DECIMAL => {
                 DataType::Decimal128(WIDE_DECIMAL as u8, self.scale as i8)
@@ -196,7 +198,8 @@ impl Guess {
             (true, false) => Some(DateOrder::MonthFirst),
             _ => None,
         });
-        let style = Style { decimal_comma: self.decimal_mark == Some(b','), date_order, is_inferred: declared.is_none() };
+        let style =
+            Style { decimal_comma: self.decimal_mark == Some(b','), date_order, is_inferred: declared.is_none() };
         let is_misdated = match date_order {
             Some(DateOrder::DayFirst) => self.not_day_first,
             Some(DateOrder::MonthFirst) => self.not_month_first,
@@ -219,7 +222,8 @@ impl Guess {
             )));
         }
         let is_doubtful = self.is_ambiguous || (self.may_be_list && self.has_comma);
-        let is_number = if style.is_inferred { self.kind == Some(Kind::Number) } else { field.data_type().is_numeric() };
+        let is_number =
+            if style.is_inferred { self.kind == Some(Kind::Number) } else { field.data_type().is_numeric() };
         if is_doubtful && is_number {
             return Err(Error::config(format!(
                 "the numbers in column {name} are ambiguous: the mark in 1,234 or 1.234 may be decimal or may group thousands. \

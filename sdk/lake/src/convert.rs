@@ -74,13 +74,24 @@ pub fn cast(field: &Field, values: &ArrayRef, kind: Kind, misfits: &mut Vec<usiz
 }
 
 /// As `cast`, but a clock time becomes the instant at which the zone's clocks show it.
-pub fn cast_in(zone: &Zone, field: &Field, values: &ArrayRef, kind: Kind, misfits: &mut Vec<usize>) -> Result<ArrayRef> {
+pub fn cast_in(
+    zone: &Zone,
+    field: &Field,
+    values: &ArrayRef,
+    kind: Kind,
+    misfits: &mut Vec<usize>,
+) -> Result<ArrayRef> {
     if zone.is_utc() || (Kind::of(field.data_type()), kind) != (Kind::DateTime, Kind::Timestamp) {
         return cast(field, values, kind, misfits);
     }
     let (cells, mut column) = (Cells::new(field, values), ColumnBuilder::new(&kind.data_type(), values.len())?);
     for row in 0..values.len() {
-        if zone.to_instant(cells.get(row), Fold::Earlier).ok().and_then(|cell| push_cell(&mut column, kind, cell)).is_none() {
+        if zone
+            .to_instant(cells.get(row), Fold::Earlier)
+            .ok()
+            .and_then(|cell| push_cell(&mut column, kind, cell))
+            .is_none()
+        {
             column.push_null();
             misfits.push(row);
         }

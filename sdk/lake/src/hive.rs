@@ -109,7 +109,9 @@ fn is_weirs(table: &Value) -> bool {
 /// The columns that another's entry is to have: its own, and then the new ones.
 fn extended(table: &HiveTable, known: &Value) -> Result<Columns> {
     let (name, mut columns) = (&table.name, read_columns(known.get(STORAGE).and_then(|storage| storage.get(COLUMNS))));
-    let refusal = |what: String| Error::config(format!("its table {name} is not Weir's, and {what}: change it, or write elsewhere"));
+    let refusal = |what: String| {
+        Error::config(format!("its table {name} is not Weir's, and {what}: change it, or write elsewhere"))
+    };
     let names = |columns: Columns| Vec::from_iter(columns.into_iter().map(|(name, _)| name));
     if names(read_columns(known.get(PARTITION_KEYS))) != names(columns_of(&table.partition_keys)) {
         return Err(refusal("has other partition columns".into()));
@@ -177,7 +179,9 @@ impl Metastore {
         let mut seen = std::collections::HashSet::new();
         let all = columns_of(&[&table.columns[..], &table.partition_keys].concat());
         if let Some((name, _)) = all.iter().find(|(name, _)| name.contains([',', ':', ';']) || !seen.insert(name)) {
-            return Err(Error::config(format!("Hive can't tell the column {name} from others: rename it with an `sql` transform")));
+            return Err(Error::config(format!(
+                "Hive can't tell the column {name} from others: rename it with an `sql` transform"
+            )));
         }
         let known = self.table(&table.name, &table.location)?;
         known.filter(|known| !is_weirs(known)).map_or(Ok(()), |known| extended(table, &known).map(drop))
@@ -212,7 +216,9 @@ impl Metastore {
         let keys = columns_of(&table.partition_keys);
         // The server refuses most changes of type, and judges them by position.
         let folders = match known {
-            Some(known) if is_others || (columns.starts_with(&old) && read_columns(known.get(PARTITION_KEYS)) == keys) => {
+            Some(known)
+                if is_others || (columns.starts_with(&old) && read_columns(known.get(PARTITION_KEYS)) == keys) =>
+            {
                 self.alter(table, known, (columns != old).then_some(&columns))?;
                 new_folders
             }
@@ -276,7 +282,9 @@ impl Metastore {
         let own = table.parameters.clone().into_iter().filter(|(key, _)| follows || !key.starts_with("spark."));
         let mut parameters: BTreeMap<_, _> = old.clone().into_iter().chain(own).collect();
         // Spark's own copy of the columns would hide the new ones.
-        parameters.retain(|key, _| columns.is_none() || !key.starts_with("spark.sql.sources.schema") || table.parameters.contains_key(key));
+        parameters.retain(|key, _| {
+            columns.is_none() || !key.starts_with("spark.sql.sources.schema") || table.parameters.contains_key(key)
+        });
         if let Some((columns, storage)) = columns.zip(known.get(STORAGE).cloned()) {
             // The old columns keep their comments.
             let (kept, new) = (storage.get(COLUMNS).map_or(&[][..], Value::items), column_list(columns));

@@ -200,7 +200,8 @@ impl Layout {
 
     /// The columns that hold their partition's value, and are not in the key.
     pub fn partition_columns(&self, key: &[String]) -> Vec<String> {
-        let plain = self.levels.iter().filter(|level| level.transform == Transform::Identity && !key.contains(&level.column));
+        let plain =
+            self.levels.iter().filter(|level| level.transform == Transform::Identity && !key.contains(&level.column));
         plain.map(|level| level.column.clone()).collect()
     }
 
@@ -209,7 +210,8 @@ impl Layout {
         let (names, mut taken) = (names.collect::<Vec<_>>(), vec![false; self.columns.len()]);
         let mut places = vec![None; names.len()];
         // Spark forgets the source's names.
-        let is_called = |column: &Column, name: &str| column.source == column.name && column.name.eq_ignore_ascii_case(name);
+        let is_called =
+            |column: &Column, name: &str| column.source == column.name && column.name.eq_ignore_ascii_case(name);
         let matchers: [&dyn Fn(&Column, &str) -> bool; 3] = [
             &|column, name| column.source == name,
             &|column, name| is_called(column, name) || is_called(column, &ascii_name(name)),
@@ -229,8 +231,18 @@ impl Layout {
     /// Whether several columns are named as this one is with `_` for each character beyond ASCII, but for further `_`.
     pub fn is_mask_shared(&self, name: &str) -> bool {
         let mask = legal_name(name);
-        let is_alike = |column: &&Column| column.source == column.name && column.name.trim_end_matches('_').eq_ignore_ascii_case(mask.trim_end_matches('_'));
-        !name.is_ascii() && self.columns.iter().filter(is_alike).filter(|column| mask.ends_with('_') == column.name.ends_with('_')).count() > 1
+        let is_alike = |column: &&Column| {
+            column.source == column.name
+                && column.name.trim_end_matches('_').eq_ignore_ascii_case(mask.trim_end_matches('_'))
+        };
+        !name.is_ascii()
+            && self
+                .columns
+                .iter()
+                .filter(is_alike)
+                .filter(|column| mask.ends_with('_') == column.name.ends_with('_'))
+                .count()
+                > 1
     }
 
     /// The names here of these columns of the table.

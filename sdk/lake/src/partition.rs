@@ -7,10 +7,9 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, StringArray};
 use arrow_schema::Field;
 use serde::{Deserialize, Serialize};
-use weir_sdk::calendar::{Date, MICROS_PER_SECOND};
-use weir_sdk::zone::Zone;
 use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::name::find_column;
+use weir_sdk::zone::Zone;
 use weir_sdk::{Error, RecordBatch, Result, Table, system};
 
 use crate::Style;

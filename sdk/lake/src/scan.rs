@@ -68,7 +68,9 @@ fn locate(file: &ParquetFile, column: &Column) -> Result<Option<usize>> {
     }
     let aliases = column.aliases.clone().filter(|_| column.id != 0);
     match infos().position(|info| is_named(info.name(), &column.name, &aliases)) {
-        None if column.id != 0 && aliases.is_none() => Err(Error::data(format!("it has no field ids, and no column {}", column.name))),
+        None if column.id != 0 && aliases.is_none() => {
+            Err(Error::data(format!("it has no field ids, and no column {}", column.name)))
+        }
         found => Ok(found),
     }
 }

@@ -21,5 +21,9 @@ use crate::layout::Layout;
 
 /// What tells rows apart beside the key. In others' tables, Hudi looks for a key only in its partition.
 fn partition_key<L: Lake>(layout: &Layout, key: &[String]) -> Vec<String> {
-    if L::KEEPS_KEYS_IN_PLACE && layout.is_others && !key.is_empty() { layout.partition_columns(key) } else { Vec::new() }
+    if L::KEEPS_KEYS_IN_PLACE && layout.is_others && !key.is_empty() {
+        layout.partition_columns(key)
+    } else {
+        Vec::new()
+    }
 }

@@ -85,7 +85,10 @@ fn definition(table: &impl Lake) -> Result<Table> {
         let Column { id, kind, members, initial, aliases, .. } = column.clone();
         column.field().with_nullable(!column.required).with_native(SYSTEM, &Native(id, kind, members, initial, aliases))
     };
-    Table::new(TableInfo { name, key: crate::unique::key_of(table)?, ..TableInfo::default() }, layout.columns.iter().map(field))
+    Table::new(
+        TableInfo { name, key: crate::unique::key_of(table)?, ..TableInfo::default() },
+        layout.columns.iter().map(field),
+    )
 }
 
 impl<L: Lake> source::Planner for Planner<L> {
@@ -117,7 +120,9 @@ impl<L: Lake> source::Planner for Planner<L> {
         for place in self.tables.iter().map(Lake::place) {
             if let Some(first) = places.insert(&place.name, place.url()) {
                 let (name, second) = (&place.name, place.url());
-                return Err(Error::config(format!("both {first} and {second} are named {name}: give each a source of its own")));
+                return Err(Error::config(format!(
+                    "both {first} and {second} are named {name}: give each a source of its own"
+                )));
             }
         }
         let define = |table: &mut L| {

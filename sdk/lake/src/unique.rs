@@ -35,7 +35,8 @@ pub fn key_of<L: Lake>(table: &L) -> Result<Vec<String>> {
     if layout.key.is_empty() || table.is_only_weirs() {
         return Ok(layout.key.clone());
     }
-    let further = Vec::from_iter(layout.partition_columns(&layout.key).into_iter().filter(|name| layout.index(name).is_ok()));
+    let further =
+        Vec::from_iter(layout.partition_columns(&layout.key).into_iter().filter(|name| layout.index(name).is_ok()));
     let wider = (!further.is_empty()).then(|| [&layout.key[..], &further].concat());
     let mut cause = "repeats";
     for key in [layout.key.clone()].into_iter().chain(wider) {

@@ -106,7 +106,11 @@ impl sink::Committer for Committer {
     }
 
     fn scan(&mut self, target: &Target<Options>) -> Result<ScanInfo> {
-        super::scan::scan(target, &self.context, self.data_files(target)?.iter().all(|path| path.contains("0000000000-empty-t")))
+        super::scan::scan(
+            target,
+            &self.context,
+            self.data_files(target)?.iter().all(|path| path.contains("0000000000-empty-t")),
+        )
     }
 
     /// Segments that are left belong to files that were replaced while they were copied.
@@ -183,7 +187,8 @@ impl Committer {
             folder,
             prefix: options.file_prefix.clone(),
             extension: (format != Format::Binary).then(|| options.extension(format)),
-            overwrites: format != Format::Binary && options.existing.is_some_and(|existing| existing != Existing::Append),
+            overwrites: format != Format::Binary
+                && options.existing.is_some_and(|existing| existing != Existing::Append),
         };
         if is_taken && !target.joins && options.existing.is_none() {
             return Err(Error::config(format!(

@@ -70,7 +70,11 @@ pub enum Timestamps {
 
 impl Options {
     pub fn within(&self, context: &Context) -> Self {
-        Self { job_zone: context.time_zone.clone(), has_metastore: weir_lake::hive::Metastore::is_wanted(context), ..self.clone() }
+        Self {
+            job_zone: context.time_zone.clone(),
+            has_metastore: weir_lake::hive::Metastore::is_wanted(context),
+            ..self.clone()
+        }
     }
 
     pub fn partition_zone(&self) -> Result<Zone> {

@@ -35,7 +35,8 @@ fn formatted(cell: Cell, pattern: &str) -> Option<String> {
         Cell::DateTime(date, clock) => (date, clock),
         _ => return None,
     };
-    let [hour, minute, second] = [clock.seconds / 3600, clock.seconds / 60 % 60, clock.seconds % 60].map(|part| part as i8);
+    let [hour, minute, second] =
+        [clock.seconds / 3600, clock.seconds / 60 % 60, clock.seconds % 60].map(|part| part as i8);
     let (year, nanos) = (date.year.try_into().ok()?, clock.nanos as i32);
     let time = DateTime::new(year, date.month as i8, date.day as i8, hour, minute, second, nanos).ok()?;
     jiff::fmt::strtime::format(pattern, time).ok()
@@ -101,7 +102,9 @@ impl Spelling {
         let own = self.text(cell);
         let is_dated = matches!(cell, Cell::Date(_) | Cell::DateTime(..) | Cell::Timestamp(..));
         match (own.as_deref().map_or(cell, Cell::Text), &self.unquoted) {
-            _ if is_dated && own.is_none() && self.pattern.is_some() => Some("date_format takes only the years up to 9999"),
+            _ if is_dated && own.is_none() && self.pattern.is_some() => {
+                Some("date_format takes only the years up to 9999")
+            }
             (cell, Some((manner, delimiter))) if !manner.can_write(cell, *delimiter) => Some(NEEDS_QUOTES),
             (cell, _) if self.encoding != UTF_8 && !self.can_encode(&cell.to_text()) => {
                 Some("the file's encoding lacks one of its characters")

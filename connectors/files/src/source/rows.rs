@@ -72,7 +72,9 @@ impl TextReading {
             column.inspect(|index| marks[*index] = Some(*own));
         }
         let parser = |(field, marks): (&arrow_schema::FieldRef, Option<_>)| {
-            marks.into_iter().fold(ValueParser::new(field).with_zone(options.time_zone.clone()), ValueParser::with_marks)
+            marks
+                .into_iter()
+                .fold(ValueParser::new(field).with_zone(options.time_zone.clone()), ValueParser::with_marks)
         };
         let fitting = Fitting {
             parsers: table.columns().iter().zip(marks).map(parser).collect(),

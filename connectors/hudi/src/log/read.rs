@@ -141,9 +141,17 @@ fn deletes(mut bytes: &[u8], order: Option<&Column>, per_tick: i128) -> Option<B
                 11 => Some(Rank::Number(i128::from(read_long(bytes)?) + 999)),
                 9 => {
                     let digits = weir_sdk::number::from_big_endian(read_bytes(bytes)?)?.to_i128()?;
-                    let scale = if let Some(Kind::Decimal(_, scale)) = order.map(|column| column.kind) { scale } else { DELETES_SCALE };
+                    let scale = if let Some(Kind::Decimal(_, scale)) = order.map(|column| column.kind) {
+                        scale
+                    } else {
+                        DELETES_SCALE
+                    };
                     let factor = 10_i128.checked_pow(scale.abs_diff(DELETES_SCALE).into())?;
-                    Some(Rank::Number(if scale < DELETES_SCALE { digits / factor } else { digits.checked_mul(factor)? }))
+                    Some(Rank::Number(if scale < DELETES_SCALE {
+                        digits / factor
+                    } else {
+                        digits.checked_mul(factor)?
+                    }))
                 }
                 1 => Rank::of(Type::Boolean.read_cell(bytes)?),
                 4 => Rank::of(Type::Float.read_cell(bytes)?),
@@ -191,7 +199,9 @@ fn decode(frame: Frame, columns: &[Column], order: Option<&Column>) -> Result<Ve
             let pieces = scan(ParquetFile::of_bytes(frame.content)?, Request::of(columns))?;
             pieces.map(|piece| Ok(piece?.rows)).collect::<Result<_>>()?
         }
-        DELETES => return Ok(vec![deletes(&frame.content, order, micros_per_tick(&frame, order)?).ok_or_else(unknown)?]),
+        DELETES => {
+            return Ok(vec![deletes(&frame.content, order, micros_per_tick(&frame, order)?).ok_or_else(unknown)?]);
+        }
         _ => return Err(unknown()),
     };
     Ok(batches.into_iter().map(|rows| Block::Rows(rows, lacking.clone())).collect())
@@ -209,6 +219,7 @@ pub fn read(paths: &[String], committed: &Committed, columns: &[Column], order: 
             }
         }
     }
-    let blocks = kept.into_iter().map(|(path, frame)| decode(frame, columns, order).map_err(|error| error.within(path)));
+    let blocks =
+        kept.into_iter().map(|(path, frame)| decode(frame, columns, order).map_err(|error| error.within(path)));
     Ok(blocks.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }

@@ -51,9 +51,9 @@ impl Overlay {
                         overlay.note(key, Latest { row: Some((block, row)), rank });
                     }
                 }
-                Block::Deletes(deletes) => deletes.into_iter().for_each(|(key, rank)| {
-                    overlay.note(&key, Latest { row: None, rank })
-                }),
+                Block::Deletes(deletes) => {
+                    deletes.into_iter().for_each(|(key, rank)| overlay.note(&key, Latest { row: None, rank }))
+                }
             }
         }
         overlay
@@ -72,7 +72,9 @@ impl Overlay {
         match self.latest.get_mut(key) {
             // A delete that wins over all stays so.
             Some(Latest { row: None, rank: None }) if new.row.is_none() => {}
-            Some(old) if new.rank.is_some() && new.rank < old.rank && (old.row.is_some() || self.rule == Rule::EventTime) => {
+            Some(old)
+                if new.rank.is_some() && new.rank < old.rank && (old.row.is_some() || self.rule == Rule::EventTime) =>
+            {
                 self.fallbacks.get_mut(key).into_iter().for_each(|fallbacks| fallbacks.extend(new.row));
             }
             old => {
@@ -105,7 +107,9 @@ impl Overlay {
         let is_judged = |logged: &Latest| rule == Rule::EventTime || (rule == Rule::AmongRows && logged.row.is_some());
         for (key, rank) in self.keys(&base.rows) {
             live.push(match self.latest.get(key) {
-                Some(logged) if logged.rank.is_some() && logged.rank < rank && is_judged(logged) => self.latest.remove(key).is_some(),
+                Some(logged) if logged.rank.is_some() && logged.rank < rank && is_judged(logged) => {
+                    self.latest.remove(key).is_some()
+                }
                 logged => logged.is_none(),
             });
             needed.push(self.fallbacks.get_mut(key).map(|fallbacks| fallbacks.extend(places.next())).is_some());

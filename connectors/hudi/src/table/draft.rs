@@ -188,7 +188,9 @@ impl Hudi {
         });
         // Other writers look for their position only in the timeline, which Weir trims.
         if let Some((_, last)) = self.timeline.commits().next_back().filter(|_| layout.is_others) {
-            Summary::read(last)?.positions().for_each(|(key, value)| content["extraMetadata"][key] = value.as_str().into());
+            Summary::read(last)?
+                .positions()
+                .for_each(|(key, value)| content["extraMetadata"][key] = value.as_str().into());
         }
         if action == REPLACE {
             content["partitionToReplaceFileIds"] = json!(replaced);

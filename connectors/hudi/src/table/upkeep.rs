@@ -116,9 +116,10 @@ impl Hudi {
     pub(super) fn clean(&mut self) -> Result<()> {
         let kept = self.options()?.common.keep_commits.unwrap_or(KEPT_COMMITS).max(2);
         let keep_for = self.options()?.common.keep_for();
-        let limit = instant_at(self.properties.instant_time(system::now()).saturating_sub(keep_for.saturating_mul(1000)));
-        let mut due = self.timeline.commits().rev().skip(kept - 1);
-        let Some((oldest, _)) = due.find(|(time, _)| keep_for == 0 || **time < limit) else { return Ok(()) };
+        let limit =
+            instant_at(self.properties.instant_time(system::now()).saturating_sub(keep_for.saturating_mul(1000)));
+        let due = self.timeline.commits().rev().skip(kept - 1).find(|(time, _)| keep_for == 0 || **time < limit);
+        let Some((oldest, _)) = due else { return Ok(()) };
         let (committed, replaced, mut needless) =
             (self.timeline.committed(), self.timeline.replaced(oldest), Vec::new());
         for (group, files) in slice::groups(&self.place, &self.objects) {

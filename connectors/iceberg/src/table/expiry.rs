@@ -26,11 +26,7 @@ impl Iceberg {
         let mut line: Vec<_> = std::iter::successors(metadata.current_snapshot()?, parent).take(count).collect();
         let has_other_refs = metadata.0["refs"].as_object().is_some_and(|refs| refs.keys().any(|name| name != "main"));
         line.reverse();
-        Ok(if line.len() < count || has_other_refs || !metadata.flag("gc.enabled", true) {
-            Vec::new()
-        } else {
-            line
-        })
+        Ok(if line.len() < count || has_other_refs || !metadata.flag("gc.enabled", true) { Vec::new() } else { line })
     }
 
     fn manifests_of(&self, snapshot: &Value) -> Result<Vec<Manifest>> {
@@ -90,14 +86,8 @@ impl Iceberg {
             .map(|url| canonical(url))
             .collect();
         // Files outside the table's folder may belong to others too.
-        let paths = urls
-            .iter()
-            .filter(|url| !live.contains(&canonical(url)))
-            .filter_map(|url| self.own_path(url));
+        let paths = urls.iter().filter(|url| !live.contains(&canonical(url))).filter_map(|url| self.own_path(url));
         let ids: Vec<_> = line[..count].iter().map(|snapshot| &snapshot["snapshot-id"]).collect();
-        Ok((
-            Some(json!({ "action": "remove-snapshots", "snapshot-ids": ids })),
-            paths.collect(),
-        ))
+        Ok((Some(json!({ "action": "remove-snapshots", "snapshot-ids": ids })), paths.collect()))
     }
 }

@@ -23,7 +23,11 @@ impl Iceberg {
     fn deletes(&self) -> Result<HashMap<String, Vec<&Entry>>> {
         let mut deletes = HashMap::<String, Vec<&Entry>>::new();
         for entry in self.entries() {
-            let is_unpartitioned = || crate::metadata::items(self.metadata.spec(entry.partition.0)).iter().all(|field| field["transform"] == "void");
+            let is_unpartitioned = || {
+                crate::metadata::items(self.metadata.spec(entry.partition.0))
+                    .iter()
+                    .all(|field| field["transform"] == "void")
+            };
             let subject = match entry.content {
                 _ if !entry.is_parquet && entry.vector.is_none() => {
                     return Err(Error::config("it has files that are encrypted, or not Parquet"));
@@ -31,7 +35,9 @@ impl Iceberg {
                 DATA => continue,
                 POSITION_DELETES => entry.subject.clone().unwrap_or_else(|| entry.partition.text()),
                 _ if self.options.is_some() => {
-                    return Err(Error::config("it has equality deletes, beside which Weir does not write: compact it first"));
+                    return Err(Error::config(
+                        "it has equality deletes, beside which Weir does not write: compact it first",
+                    ));
                 }
                 _ if is_unpartitioned() => EVERYWHERE.into(),
                 _ => entry.partition.text(),
@@ -48,7 +54,8 @@ impl Iceberg {
         }
         let nested = || Error::config("its equality deletes compare a nested column, or none: compact it first");
         let described = |(ids, paths): (&Vec<i64>, _)| {
-            let columns = ids.iter().map(|id| self.metadata.column_of(*id)?.ok_or_else(nested)).collect::<Result<Vec<_>>>()?;
+            let columns =
+                ids.iter().map(|id| self.metadata.column_of(*id)?.ok_or_else(nested)).collect::<Result<Vec<_>>>()?;
             if columns.is_empty() { Err(nested()) } else { Ok(Equalities { columns, paths }) }
         };
         paths.into_iter().map(described).collect()
@@ -66,17 +73,25 @@ impl Iceberg {
         let deletes = self.deletes()?;
         let file = |entry: &Entry| {
             let partition = entry.partition.text();
-            let own = [entry.url.as_str(), &partition, EVERYWHERE].into_iter().filter_map(|key| deletes.get(key)).flatten();
-            let (by_value, by_position): (Vec<&Entry>, Vec<&Entry>) =
-                own.filter(|delete| sequence(delete) >= sequence(entry)).partition(|delete| delete.content == EQUALITY_DELETES);
-            let deleted: i64 = by_position.iter().filter(|delete| delete.subject.is_some()).map(|delete| delete.rows).sum();
+            let own =
+                [entry.url.as_str(), &partition, EVERYWHERE].into_iter().filter_map(|key| deletes.get(key)).flatten();
+            let (by_value, by_position): (Vec<&Entry>, Vec<&Entry>) = own
+                .filter(|delete| sequence(delete) >= sequence(entry))
+                .partition(|delete| delete.content == EQUALITY_DELETES);
+            let deleted: i64 =
+                by_position.iter().filter(|delete| delete.subject.is_some()).map(|delete| delete.rows).sum();
             let vector = by_position.iter().find_map(|delete| Some((&delete.url, delete.vector?)));
             let files = by_position.iter().filter(|_| vector.is_none());
             let detail = Deletes {
                 url: entry.url.clone(),
-                files: files.map(|delete| Ok((self.path_of(&delete.url)?, delete.subject.is_some()))).collect::<Result<_>>()?,
-                vector: vector.map(|(url, (offset, length))| self.path_of(url).map(|path| (path, offset, length))).transpose()?,
-                equalities: self.equalities(by_value.into_iter().filter(|delete| sequence(delete) > sequence(entry)))?,
+                files: files
+                    .map(|delete| Ok((self.path_of(&delete.url)?, delete.subject.is_some())))
+                    .collect::<Result<_>>()?,
+                vector: vector
+                    .map(|(url, (offset, length))| self.path_of(url).map(|path| (path, offset, length)))
+                    .transpose()?,
+                equalities: self
+                    .equalities(by_value.into_iter().filter(|delete| sequence(delete) > sequence(entry)))?,
                 constants: self.constants(entry),
             };
             let (size, is_worn) = (entry.size as u64, deleted > entry.rows / 3);

@@ -69,7 +69,8 @@ fn is_computed(value: &str) -> bool {
 
 /// Definitions are kept as UTC shows them.
 fn settled_default(value: String, column_type: &str, dialect: Dialect) -> Result<String> {
-    let is_instant = column_type.starts_with("timestamp") && !is_computed(&value) && !value.eq_ignore_ascii_case("null");
+    let is_instant =
+        column_type.starts_with("timestamp") && !is_computed(&value) && !value.eq_ignore_ascii_case("null");
     if is_instant { dialect.in_utc.literal(&value) } else { Ok(value) }
 }
 
@@ -131,7 +132,9 @@ pub fn alter_default(column: &mut Column, mut clause: Cursor, dialect: Dialect) 
     let default = (verb == "set default").then(|| settled_default(value(&mut clause), &column.column_type, dialect));
     let default = default.transpose()?.map(|value| format!("DEFAULT {value}"));
     column.has_default = default.is_some();
-    let Some(rest) = column.definition.as_ref().and_then(|text| text.strip_prefix(&column.column_type)) else { return Ok(()) };
+    let Some(rest) = column.definition.as_ref().and_then(|text| text.strip_prefix(&column.column_type)) else {
+        return Ok(());
+    };
     let tokens = tokenize(rest, 0);
     let mut cursor = Cursor(&tokens);
     while !cursor.is_at(&["default", "on update", "comment", "check"]) && !cursor.item().is_empty() {}

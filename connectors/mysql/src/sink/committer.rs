@@ -59,12 +59,10 @@ impl sink::Committer for Committer {
             "Grant SELECT, INSERT, UPDATE and CREATE on {}.*, or set state_database",
             quote(&self.fence.table.database)
         );
-        let denied = self
-            .denial(&statements)?
-            .map(|denial| match self.fence.is_absent {
-                true => Finding::warning(format!("{NO_STATE}. {advice}")),
-                false => Finding::problem(format!("can't keep its state: {denial}. {advice}")),
-            });
+        let denied = self.denial(&statements)?.map(|denial| match self.fence.is_absent {
+            true => Finding::warning(format!("{NO_STATE}. {advice}")),
+            false => Finding::problem(format!("can't keep its state: {denial}. {advice}")),
+        });
         Ok(denied
             .into_iter()
             .chain(self.server.is_read_only.then(|| Finding::warning("the server is set read_only")))
@@ -183,7 +181,8 @@ impl Committer {
             self.session.run(&format!("USE {}", quote(&database)))?;
         }
         for (statement, number) in statements.iter().zip(1..) {
-            self.locally(|| Ok(self.session.run(statement)?)).map_err(|error| error.within(format!("{option}, statement {number}")))?;
+            self.locally(|| Ok(self.session.run(statement)?))
+                .map_err(|error| error.within(format!("{option}, statement {number}")))?;
         }
         Ok(())
     }

@@ -182,7 +182,8 @@ impl<'a> Design<'a> {
             )
         });
         let is_required = !is_added && (self.is_key(field) || !field.is_nullable());
-        let is_instant = matches!(field.data_type(), DataType::Timestamp(_, Some(_))) && self::faithful(field).is_none();
+        let is_instant =
+            matches!(field.data_type(), DataType::Timestamp(_, Some(_))) && self::faithful(field).is_none();
         let remark = if is_instant && self.is_in_utc { IN_UTC } else { "" };
         let plain = || format!("{} {}{remark}", self.column_type(field), if is_required { "NOT NULL" } else { "NULL" });
         format!("{} {}", quote(field.name()), definition.unwrap_or_else(plain))

@@ -6,7 +6,9 @@ use weir_sdk::{Context, Error, Result, TableName, system};
 
 use super::config::Options;
 use crate::OWN_PREFIX;
-use crate::session::{DENIED, Session, UNKNOWN_DATABASE, UNKNOWN_TABLE, hex, pack, quote_table, short_hash, url_database};
+use crate::session::{
+    DENIED, Session, UNKNOWN_DATABASE, UNKNOWN_TABLE, hex, pack, quote_table, short_hash, url_database,
+};
 
 const VERSION: u32 = 1;
 /// The row that holds the fence. The others hold epochs.

@@ -36,7 +36,8 @@ pub struct Fitter {
 
 impl Fitter {
     pub fn new(table: &Table, index: usize, column: &Column, zones: &Zones) -> Result<Self> {
-        let (field, kind, conversion) = (&table.columns()[index], column.kind()?, zones.conversion(table, index, column)?);
+        let (field, kind, conversion) =
+            (&table.columns()[index], column.kind()?, zones.conversion(table, index, column)?);
         let meaning = match kind {
             Kind::Decimal(_, scale) => Some(Meaning::Decimal(scale)),
             Kind::Date => Some(Meaning::Date),
@@ -46,7 +47,15 @@ impl Fitter {
         };
         let decoding = Decoding::of(table, field, meaning);
         let is_native = Column::of(field).is_some_and(|origin| origin.column_type == column.column_type);
-        Ok(Self { kind, column: column.clone(), is_native, textual: Textual::of(field), decoding, conversion, text: Vec::new() })
+        Ok(Self {
+            kind,
+            column: column.clone(),
+            is_native,
+            textual: Textual::of(field),
+            decoding,
+            conversion,
+            text: Vec::new(),
+        })
     }
 
     /// Whether `LOAD DATA` reads this column's values back from their text, exactly.

@@ -67,7 +67,12 @@ impl Packed {
     }
 }
 
-fn fitters(table: &Table, shape: &Shape, server: &Server, is_wanted: impl Fn(usize, &Column) -> bool) -> Result<Vec<(usize, Fitter)>> {
+fn fitters(
+    table: &Table,
+    shape: &Shape,
+    server: &Server,
+    is_wanted: impl Fn(usize, &Column) -> bool,
+) -> Result<Vec<(usize, Fitter)>> {
     let mut fitters = Vec::new();
     for (index, (field, column)) in table.columns().iter().zip(match_columns(table, shape)).enumerate() {
         let column =
@@ -204,7 +209,8 @@ impl Statement {
     /// Sets all but the `omitted` columns of one row.
     pub fn update(table: &Table, shape: &Shape, omitted: &[usize], server: &Server) -> Result<Self> {
         let (by_key, mut frame) = (Self::delete(table, shape, server)?, Vec::new());
-        let mut assigned = fitters(table, shape, server, |index, column| !omitted.contains(&index) && !column.generated)?;
+        let mut assigned =
+            fitters(table, shape, server, |index, column| !omitted.contains(&index) && !column.generated)?;
         for (_, fitter) in &assigned {
             frame.push(format!("{}{} = ", if frame.is_empty() { "" } else { ", " }, quote(&fitter.column.name)));
         }
@@ -276,9 +282,17 @@ impl Statement {
     }
 
     /// These rows in runs, each with whether its instants can't be spelled in the zone. NULL counts if a stored one takes its place.
-    pub fn by_ambiguity<'a>(&self, table: &Table, batch: &RecordBatch, numbers: &'a [usize], zone: &Zone) -> Vec<(bool, &'a [usize])> {
+    pub fn by_ambiguity<'a>(
+        &self,
+        table: &Table,
+        batch: &RecordBatch,
+        numbers: &'a [usize],
+        zone: &Zone,
+    ) -> Vec<(bool, &'a [usize])> {
         let instants = self.fitters.iter().filter(|(_, fitter)| fitter.holds_instants());
-        let instants = Vec::from_iter(instants.map(|(index, fitter)| (Cells::new(&table.columns()[*index], batch.column(*index)), fitter)));
+        let instants = Vec::from_iter(
+            instants.map(|(index, fitter)| (Cells::new(&table.columns()[*index], batch.column(*index)), fitter)),
+        );
         let is_ambiguous = |row: usize| {
             instants.iter().any(|(cells, fitter)| match fitter.meant(cells.get(row)) {
                 Ok(Cell::Null) => self.keeps_on_null,

@@ -81,7 +81,14 @@ impl sink::Writer for Writer {
 
     fn open(options: Options, context: &Context) -> Result<Self> {
         let fence = Fence::new(&options, context);
-        Ok(Self { fence, slot: context.slot, context: context.clone(), options, links: [None, None], tables: HashMap::new() })
+        Ok(Self {
+            fence,
+            slot: context.slot,
+            context: context.clone(),
+            options,
+            links: [None, None],
+            tables: HashMap::new(),
+        })
     }
 
     fn define(&mut self, target: &Target<Options>) -> Result<()> {
@@ -97,8 +104,14 @@ impl sink::Writer for Writer {
             // An open transaction would keep the committer from changing the table.
             session.run("COMMIT")?;
         }
-        if shape.columns.iter().any(|column| column.generated) && shape.columns.iter().any(|own| own.column_type.starts_with("timestamp")) {
-            server.zones.usual.require_rules("a generated column beside a TIMESTAMP").map_err(|error| error.within(&name))?;
+        if shape.columns.iter().any(|column| column.generated)
+            && shape.columns.iter().any(|own| own.column_type.starts_with("timestamp"))
+        {
+            server
+                .zones
+                .usual
+                .require_rules("a generated column beside a TIMESTAMP")
+                .map_err(|error| error.within(&name))?;
         }
         let keeps_on_null = target.options.keep_on_null;
         let replaces = landing.write == Write::Upsert && !keeps_on_null && !target.shared && may_replace(table, &shape);
@@ -123,11 +136,21 @@ impl sink::Writer for Writer {
         let is_number = |column: &Column| {
             matches!(column.kind(), Ok(Kind::Integer { .. } | Kind::Decimal(..) | Kind::Float(_) | Kind::Double(_)))
         };
-        let numbers = match_columns(table, &shape).into_iter().enumerate().filter(|(_, column)| column.is_some_and(is_number));
+        let numbers =
+            match_columns(table, &shape).into_iter().enumerate().filter(|(_, column)| column.is_some_and(is_number));
         let emptied = numbers.map(|(index, _)| index).filter(|_| target.options.empty_as_null).collect();
         self.tables.insert(
             target.id,
-            TableWriter { shape, write, delete, find_moved, is_transactional, keeps_order, emptied, batches_until_load: 0 },
+            TableWriter {
+                shape,
+                write,
+                delete,
+                find_moved,
+                is_transactional,
+                keeps_order,
+                emptied,
+                batches_until_load: 0,
+            },
         );
         Ok(())
     }

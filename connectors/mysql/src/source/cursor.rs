@@ -164,7 +164,9 @@ impl Measuring<'_> {
         }
         // MIN and MAX would go by the clock time.
         let first = |order: &str| {
-            format!("(SELECT {value} FROM {relation} WHERE {condition} AND NOT {column} <=> NULL ORDER BY {column} {order} LIMIT 1)")
+            format!(
+                "(SELECT {value} FROM {relation} WHERE {condition} AND NOT {column} <=> NULL ORDER BY {column} {order} LIMIT 1)"
+            )
         };
         self.row(&format!("SELECT {}, {}", first("ASC"), first("DESC")))
     }
@@ -184,7 +186,8 @@ impl Measuring<'_> {
         let is_local = matches!(self.cursor.column.kind()?, Kind::Date | Kind::DateTime(_));
         let is_blurred = is_local || self.cursor.instants == Instants::Derived;
         // The application may write its clock times in the job's zone.
-        let own = self.scan.job_zone.as_ref().map(|zone| [-7200, 0, 7200].map(|shift| zone.offset_at((now + shift) as i64)));
+        let own =
+            self.scan.job_zone.as_ref().map(|zone| [-7200, 0, 7200].map(|shift| zone.offset_at((now + shift) as i64)));
         let [own_before, own_present, own_after] = own.unwrap_or_default().map(i128::from);
         let ahead = if is_local { *present.max(&own_present).max(&0) } else { 0 };
         let set_back = if is_blurred { (before - after).max(own_before - own_after).max(0) } else { 0 };

@@ -207,14 +207,17 @@ impl Definer<'_> {
 
     /// The server evaluates a user's SQL, a view and a virtual column by the session's zone.
     fn zoned(&self, reading: Reading, shape: &Shape, filter: Option<&str>, is_derived: bool) -> Result<Reading> {
-        let setting = self.options.session_zone.get().ok_or_else(|| Error::internal("the server's zone is not known"))?;
+        let setting =
+            self.options.session_zone.get().ok_or_else(|| Error::internal("the server's zone is not known"))?;
         let mut instants = shape.columns.iter().filter(|column| holds_instants(column));
         let is_computed = shape.columns.iter().any(|column| column.generated) && instants.clone().next().is_some();
-        let is_filtered = filter.is_some_and(|filter| instants.any(|column| crate::ddl::mentions(filter, &column.name)));
+        let is_filtered =
+            filter.is_some_and(|filter| instants.any(|column| crate::ddl::mentions(filter, &column.name)));
         if is_derived || is_filtered || is_computed {
             setting.require_rules("a view, a query, or SQL on a TIMESTAMP")?;
         }
-        let instants = if is_derived && setting.zone.fixed_offset().is_none() { Instants::Derived } else { Instants::Stored };
+        let instants =
+            if is_derived && setting.zone.fixed_offset().is_none() { Instants::Derived } else { Instants::Stored };
         let is_evaluated = is_derived || filter.is_some() || is_computed;
         Ok(if is_evaluated && setting.name != UTC { reading.in_zone(&setting.name, instants, shape) } else { reading })
     }

@@ -69,7 +69,19 @@ impl Reading {
         }
         scan.add_filters(filters);
         let decoder = Decoder::new(&scan.table, scan.options.zero_dates.unwrap_or_default())?;
-        Ok(Self { id, split, scan, decoder, sieve, bounds, blanks, open_query: None, row_bytes, rows_read: 0, doubts: Doubts::Unmet })
+        Ok(Self {
+            id,
+            split,
+            scan,
+            decoder,
+            sieve,
+            bounds,
+            blanks,
+            open_query: None,
+            row_bytes,
+            rows_read: 0,
+            doubts: Doubts::Unmet,
+        })
     }
 
     pub fn read(&mut self, session: &Session, budget: Budget) -> Result<Output<Split>> {

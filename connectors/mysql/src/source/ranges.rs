@@ -163,7 +163,8 @@ impl Cutter<'_> {
         };
         ends.dedup();
         let (Some(first), Some(last)) = (ends.first(), ends.last()) else { return Ok(vec!["TRUE".into()]) };
-        let middle = ends.windows(2).map(|pair| format!("{} AND {}", part.compare(">", &pair[0]), part.compare("<=", &pair[1])));
+        let middle =
+            ends.windows(2).map(|pair| format!("{} AND {}", part.compare(">", &pair[0]), part.compare("<=", &pair[1])));
         Ok([format!("{} OR {column} <=> NULL", part.compare("<=", first))]
             .into_iter()
             .chain(middle)

@@ -41,7 +41,8 @@ pub fn holds_instants(column: &Column) -> bool {
 impl Reading {
     /// The same, for a session in this zone.
     pub fn in_zone(mut self, name: &str, instants: Instants, shape: &Shape) -> Self {
-        let of = |name: &str| shape.column(name).filter(|own| holds_instants(own)).map_or(Instants::Plain, |_| instants);
+        let of =
+            |name: &str| shape.column(name).filter(|own| holds_instants(own)).map_or(Instants::Plain, |_| instants);
         let orders = self.order.iter_mut().chain(self.cursor.iter_mut().filter_map(|cursor| cursor.order.as_mut()));
         for part in orders.flat_map(|order| &mut order.parts).chain(&mut self.split_by) {
             part.instants = of(&part.column);
@@ -114,7 +115,8 @@ impl Scan {
         let derived = table.columns().iter().filter(|field| {
             reading.instants == Instants::Derived && Column::of(field).is_some_and(|column| holds_instants(&column))
         });
-        let doubtful = derived.map(|field| is_near_change(&quote(field.name()))).reduce(|all, one| format!("{all} OR {one}"));
+        let doubtful =
+            derived.map(|field| is_near_change(&quote(field.name()))).reduce(|all, one| format!("{all} OR {one}"));
         let mut select = |expression: String| {
             selected.iter().position(|known| *known == expression).unwrap_or_else(|| {
                 selected.push(expression);

@@ -50,10 +50,11 @@ impl sink::Committer for Committer {
                 "the server is a standby, or the account may only read: point `url` at the primary",
             ));
         }
-        let denied = denial(&mut self.session, &self.fence.table, &PRIVILEGES)?.map(|denial| match self.fence.is_absent {
-            true => Finding::warning(format!("{NO_STATE}: {denial}")),
-            false => Finding::problem(format!("can't keep its state: {denial}, or set state_schema")),
-        });
+        let denied =
+            denial(&mut self.session, &self.fence.table, &PRIVILEGES)?.map(|denial| match self.fence.is_absent {
+                true => Finding::warning(format!("{NO_STATE}: {denial}")),
+                false => Finding::problem(format!("can't keep its state: {denial}, or set state_schema")),
+            });
         let zone = crate::zone::of_server(&mut self.session, &self.context)?;
         Ok(denied.into_iter().chain(zone.as_ref().map(crate::zone::note)).collect())
     }
@@ -129,22 +130,22 @@ fn run_users_sql(session: &mut Session, option: &str, statements: &[String]) -> 
     statements.iter().zip(1..).try_for_each(run)
 }
 
-    /// What must be granted before the table can be used so, or created.
-    pub fn denial(session: &mut Session, name: &TableName, privileges: &[&str]) -> Result<Option<String>> {
-        let sql = "SELECT current_user, n.oid IS NOT NULL, c.oid IS NOT NULL, CASE \
+/// What must be granted before the table can be used so, or created.
+pub fn denial(session: &mut Session, name: &TableName, privileges: &[&str]) -> Result<Option<String>> {
+    let sql = "SELECT current_user, n.oid IS NOT NULL, c.oid IS NOT NULL, CASE \
             WHEN n.oid IS NULL THEN has_database_privilege(current_database(), 'CREATE') \
             WHEN c.oid IS NULL THEN has_schema_privilege(n.oid, 'CREATE') \
             ELSE (SELECT bool_and(has_table_privilege(c.oid, one)) FROM unnest(string_to_array($3, ', ')) one) END, \
             current_database() FROM (SELECT) AS one LEFT JOIN pg_namespace n ON nspname = $1::text \
             LEFT JOIN pg_class c ON relnamespace = n.oid AND relname = $2::text";
-        let privileges = privileges.join(", ");
-        let answer = session.select(sql, &[&name.database, &name.table, &privileges])?.pop();
-        Ok(answer.filter(|answer| answer[3] != "t").map(|[user, has_schema, has_table, _, database]| {
-            let missing = match (has_schema == "t", has_table == "t") {
-                (_, true) => format!("{privileges} ON {}", quote_table(name)),
-                (true, _) => format!("CREATE ON SCHEMA {}", quote(&name.database)),
-                _ => format!("CREATE ON DATABASE {}", quote(&database)),
-            };
-            format!("run GRANT {missing} TO {}", quote(&user))
-        }))
-    }
+    let privileges = privileges.join(", ");
+    let answer = session.select(sql, &[&name.database, &name.table, &privileges])?.pop();
+    Ok(answer.filter(|answer| answer[3] != "t").map(|[user, has_schema, has_table, _, database]| {
+        let missing = match (has_schema == "t", has_table == "t") {
+            (_, true) => format!("{privileges} ON {}", quote_table(name)),
+            (true, _) => format!("CREATE ON SCHEMA {}", quote(&name.database)),
+            _ => format!("CREATE ON DATABASE {}", quote(&database)),
+        };
+        format!("run GRANT {missing} TO {}", quote(&user))
+    }))
+}

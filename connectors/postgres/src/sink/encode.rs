@@ -149,7 +149,15 @@ impl Place {
             _ => None,
         };
         let decoding = Decoding::of(table, field, meaning);
-        Self { index, kind: column.kind, takes_uuid: column.type_id == UUID_TYPE, textual, may_be_special, decoding, conversion: None }
+        Self {
+            index,
+            kind: column.kind,
+            takes_uuid: column.type_id == UUID_TYPE,
+            textual,
+            may_be_special,
+            decoding,
+            conversion: None,
+        }
     }
 
     pub fn convert_in(&mut self, table: &Table, zone: &Zone) -> Result<()> {

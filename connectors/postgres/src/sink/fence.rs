@@ -56,7 +56,8 @@ impl Fence {
     pub fn connect(options: &Options, context: &Context) -> Result<(Session, Self)> {
         let sink = format!("{}-{:016x}", context.owner, XxHash64::oneshot(0, context.stage.as_bytes()));
         let name = if context.is_onlooker() { "weir".into() } else { format!("weir {sink} {}", context.fence) };
-        let mut session = Session::open(context, options.security, options.search_path.as_deref(), &name, Purpose::Writing)?;
+        let mut session =
+            Session::open(context, options.security, options.search_path.as_deref(), &name, Purpose::Writing)?;
         let schema = options.state_schema().map_or_else(|| session.default_schema(), Ok)?;
         let table = check_name(&schema).map(|()| TableName::new(schema, format!("{OWN_PREFIX}state")))?;
         let is_absent =

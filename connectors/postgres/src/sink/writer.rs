@@ -76,14 +76,21 @@ impl sink::Writer for Writer {
         };
         let place = landing.place();
         let is_number = |column: &Column| {
-            matches!(column.kind, Kind::Int16 | Kind::Int32 | Kind::Int64 | Kind::Float32 | Kind::Float64 | Kind::Numeric(_))
+            matches!(
+                column.kind,
+                Kind::Int16 | Kind::Int32 | Kind::Int64 | Kind::Float32 | Kind::Float64 | Kind::Numeric(_)
+            )
         };
         let writer = shape(&mut link.session, place).and_then(|shape| {
-            let numbers = match_columns(table, &shape).into_iter().enumerate().filter(|(_, column)| column.is_some_and(is_number));
+            let numbers = match_columns(table, &shape)
+                .into_iter()
+                .enumerate()
+                .filter(|(_, column)| column.is_some_and(is_number));
             Ok(TableWriter {
                 emptied: numbers.map(|(index, _)| index).filter(|_| target.options.empty_as_null).collect(),
                 name: landing.table.to_string(),
-                write: Statements::write(table, place, &shape, landing.write, target.options.keep_on_null)?.in_zone(table, &link.zone)?,
+                write: Statements::write(table, place, &shape, landing.write, target.options.keep_on_null)?
+                    .in_zone(table, &link.zone)?,
                 delete: Statements::delete(table, place, &shape)?.in_zone(table, &link.zone)?,
                 is_transactional,
                 keeps_order: target.options.keep_on_null

@@ -64,7 +64,19 @@ impl source::Planner for Planner {
         let (mut session, context) = (open_session(&options, context)?, context.clone());
         let zone = crate::zone::of_server(&mut session, &context)?;
         let (scans, findings, is_looking, has_looked, view, lost_snapshots) = Default::default();
-        Ok(Self { session, options, context, state, scans, findings, is_looking, has_looked, view, lost_snapshots, zone })
+        Ok(Self {
+            session,
+            options,
+            context,
+            state,
+            scans,
+            findings,
+            is_looking,
+            has_looked,
+            view,
+            lost_snapshots,
+            zone,
+        })
     }
 
     fn is_endless(&self) -> bool {

@@ -49,8 +49,14 @@ impl Tokens {
             ("scope", settings.scope.or(Some("catalog".into()))),
             ("audience", settings.audience),
         ];
-        let field = |(name, value): (&str, Option<String>)| Some(format!("{name}={}", utf8_percent_encode(value?.trim(), NON_ALPHANUMERIC)));
-        Ok(Self { url, form: Vec::from_iter(fields.into_iter().filter_map(field)).join("&"), current: Mutex::default() })
+        let field = |(name, value): (&str, Option<String>)| {
+            Some(format!("{name}={}", utf8_percent_encode(value?.trim(), NON_ALPHANUMERIC)))
+        };
+        Ok(Self {
+            url,
+            form: Vec::from_iter(fields.into_iter().filter_map(field)).join("&"),
+            current: Mutex::default(),
+        })
     }
 
     /// The server has refused the token.
@@ -63,17 +69,27 @@ impl Tokens {
             return Ok(token);
         }
         let place = super::public(&self.url);
-        let failed = |error: reqwest::Error| Error::transient(format!("can't get a token from {place}: {}", crate::innermost(&error.without_url())));
-        let request = client.post(self.url.clone()).header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(self.form.clone());
+        let failed = |error: reqwest::Error| {
+            Error::transient(format!("can't get a token from {place}: {}", crate::innermost(&error.without_url())))
+        };
+        let request = client
+            .post(self.url.clone())
+            .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
+            .body(self.form.clone());
         let (asked_at, answer) = (Instant::now(), request.send().await.map_err(failed)?);
         let (status, body) = (answer.status(), answer.bytes().await.map_err(failed)?);
         let Some(grant) = serde_json::from_slice::<Grant>(&body).ok().filter(|_| status.is_success()) else {
             let message = format!("{place} gave no token, with the status {}", status.as_u16());
             let is_passing = status.is_server_error() || status.as_u16() == 429;
-            return Err(if is_passing { Error::transient(message) } else { Error::config(format!("{message}: check client.oauth")) });
+            return Err(if is_passing {
+                Error::transient(message)
+            } else {
+                Error::config(format!("{message}: check client.oauth"))
+            });
         };
         let lifetime = Duration::from_secs(grant.expires_in.unwrap_or(USUAL_LIFETIME).min(86_400));
-        *self.current.lock() = Some((grant.access_token.clone(), asked_at + lifetime - (lifetime / 10).min(MOST_HEAD_START)));
+        *self.current.lock() =
+            Some((grant.access_token.clone(), asked_at + lifetime - (lifetime / 10).min(MOST_HEAD_START)));
         Ok(grant.access_token)
     }
 }
@@ -98,7 +114,8 @@ pub struct Signer {
 impl Signer {
     pub fn new(settings: SigV4) -> Result<Self> {
         let given = [settings.access_key_id, settings.secret_access_key, settings.session_token];
-        let inherited = || ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"].map(|name| std::env::var(name).ok());
+        let inherited =
+            || ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"].map(|name| std::env::var(name).ok());
         let [Some(key_id), Some(secret_key), token] = (if given[0].is_some() { given } else { inherited() }) else {
             return Err(Error::config("client.sigv4 needs access_key_id and secret_access_key"));
         };

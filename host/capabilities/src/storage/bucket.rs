@@ -56,7 +56,14 @@ impl Bucket {
     pub(super) fn on_hdfs(server: &str, client: HdfsClient) -> Result<Self> {
         let root = format!("hdfs://{server}");
         let (store, endpoint) = (client.connect(&root)?, String::new());
-        Ok(Self { creating: store.clone(), store, lacks_conditions: Arc::default(), endpoint, root, prefix: String::new() })
+        Ok(Self {
+            creating: store.clone(),
+            store,
+            lacks_conditions: Arc::default(),
+            endpoint,
+            root,
+            prefix: String::new(),
+        })
     }
 
     fn is_hdfs(&self) -> bool {
@@ -138,11 +145,18 @@ impl Bucket {
         let (key, failed) = (self.key(folder)?, |error: StoreError| self.fault("list", folder, &error));
         let mut all: Vec<ObjectMeta> = self.store.list(Some(&key)).try_collect().await.map_err(failed)?;
         let mut added = all.len();
-        while let Some(last) = all.last().map(|meta| meta.location.clone()).filter(|_| added > 0 && added.is_multiple_of(SMALLEST_PAGE) && !self.is_hdfs()) {
-            let more: Vec<ObjectMeta> = self.store.list_with_offset(Some(&key), &last).try_collect().await.map_err(failed)?;
+        while let Some(last) = all
+            .last()
+            .map(|meta| meta.location.clone())
+            .filter(|_| added > 0 && added.is_multiple_of(SMALLEST_PAGE) && !self.is_hdfs())
+        {
+            let more: Vec<ObjectMeta> =
+                self.store.list_with_offset(Some(&key), &last).try_collect().await.map_err(failed)?;
             if more.first().is_some_and(|first| first.location <= last) {
                 let place = self.locate(folder);
-                return Err(Error::config(format!("the server can't go on with a listing of {place}: it needs ListObjectsV2")));
+                return Err(Error::config(format!(
+                    "the server can't go on with a listing of {place}: it needs ListObjectsV2"
+                )));
             }
             added = more.len();
             all.extend(more);
@@ -189,7 +203,9 @@ impl Bucket {
             self.creating.put_opts(&key, content.to_vec().into(), mode.into()).await
         };
         let mut result = put().await;
-        if result.as_ref().is_err_and(|error| ["NotImplemented", "Not Implemented"].iter().any(|code| error.to_string().contains(code))) {
+        if result.as_ref().is_err_and(|error| {
+            ["NotImplemented", "Not Implemented"].iter().any(|code| error.to_string().contains(code))
+        }) {
             self.lacks_conditions.store(true, Ordering::Relaxed);
             result = put().await;
         }

@@ -129,7 +129,8 @@ impl Disk {
             };
             let path = entry.path().strip_prefix(&self.root).unwrap_or(entry.path());
             let is_linked_folder = entry.path_is_symlink() && entry.path().is_dir();
-            if is_linked_folder && matches!(selection, Selection::Glob(_)) && selection.enters(&path.to_string_lossy()) {
+            if is_linked_folder && matches!(selection, Selection::Glob(_)) && selection.enters(&path.to_string_lossy())
+            {
                 self.check_linked_folder(path, selection)?;
             }
             if !selection.holds(&path.to_string_lossy()) {

@@ -63,7 +63,10 @@ impl Selection {
             Self::Glob(_) => {
                 let mut enters = |name: &str| parts.next().is_some_and(|part| fits(part, name));
                 let is_inside = folder.split_terminator('/').all(&mut enters) && parts.next().is_some();
-                let is_deep = self.text().split_once("**").is_some_and(|(before, _)| before.contains(WILDCARDS) || folder.starts_with(before));
+                let is_deep = self
+                    .text()
+                    .split_once("**")
+                    .is_some_and(|(before, _)| before.contains(WILDCARDS) || folder.starts_with(before));
                 (is_inside || is_deep) && (fixed.starts_with(prefix) || prefix.starts_with(fixed))
             }
         }

@@ -102,7 +102,11 @@ impl Store {
         match (others.strip_prefix(&own), &files.extension) {
             (Some(inside), _) if files.overwrites => self.selection.may_hold(inside, &files.prefix),
             (Some(inside), Some(extension)) => self.selection.holds(&format!("{inside}{}0.{extension}", files.prefix)),
-            _ => files.overwrites && own.strip_prefix(&others).is_some_and(is_partition) && self.selection.may_hold("", &files.prefix),
+            _ => {
+                files.overwrites
+                    && own.strip_prefix(&others).is_some_and(is_partition)
+                    && self.selection.may_hold("", &files.prefix)
+            }
         }
     }
 
@@ -179,7 +183,8 @@ impl Store {
         if let Some(known) = self.honours_create_new.get() {
             return Ok(*known);
         }
-        let probe = format!("{}.weir-{:016x}.tmp", &path[..path.rfind('/').map_or(0, |slash| slash + 1)], crate::random());
+        let probe =
+            format!("{}.weir-{:016x}.tmp", &path[..path.rfind('/').map_or(0, |slash| slash + 1)], crate::random());
         let replaced = self.create_new(waiter, &probe, b"1")? && self.create_new(waiter, &probe, b"2")?;
         self.delete(waiter, &probe)?;
         Ok(*self.honours_create_new.get_or_init(|| !replaced))

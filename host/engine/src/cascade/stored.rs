@@ -131,7 +131,12 @@ struct Selection<'a> {
 impl Selection<'_> {
     fn column(&self, rows: &RecordBatch, index: usize) -> Result<ArrayRef> {
         let place = rows.schema_ref().index_of(&self.names[index])?;
-        convert(rows.column(place), rows.schema_ref().field(place), &self.landing.table.columns()[index], &self.zones[index])
+        convert(
+            rows.column(place),
+            rows.schema_ref().field(place),
+            &self.landing.table.columns()[index],
+            &self.zones[index],
+        )
     }
 
     fn pick(&self, rows: &Rows) -> Result<RecordBatch> {

@@ -129,7 +129,8 @@ impl<'job> Lookup<'job> {
             let (began, rows) = (Instant::now(), unknown.iter().map(|key| (key.clone(), Vec::new())).collect());
             let mut fetch = Fetch { rows, bytes: unknown.iter().map(size).sum(), ..Fetch::default() };
             if scanner.info.gets {
-                let keys = crate::scan::in_own_types(&self.table, columns, &vec![Default::default(); columns.len()], &unknown);
+                let keys =
+                    crate::scan::in_own_types(&self.table, columns, &vec![Default::default(); columns.len()], &unknown);
                 scanner.get(&self.table, columns, &keys, |rows| fetch.add(rows, columns, false))?;
                 // Under a collation, two queries may find the same row.
                 fetch.rows.values_mut().for_each(|rows| {

@@ -59,7 +59,8 @@ impl Job {
             let option = |stage: &Stage| name.strip_prefix(&stage.name)?.strip_prefix('.');
             self.stages().any(|stage| option(stage).is_some_and(|option| stage.is_tunable(option)))
         };
-        let names = current.keys().chain(stored.keys().filter(|name| !current.contains_key(*name) && !is_tunable(name)));
+        let names =
+            current.keys().chain(stored.keys().filter(|name| !current.contains_key(*name) && !is_tunable(name)));
         let changed: Vec<_> =
             names.filter(|name| current.get(*name) != stored.get(*name)).map(String::as_str).collect();
         if changed.is_empty() {

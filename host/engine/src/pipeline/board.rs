@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use weir_contract::documents::Inputs;
 use weir_contract::Result;
+use weir_contract::documents::Inputs;
 
 use super::ended;
 use super::writer::Prepared;

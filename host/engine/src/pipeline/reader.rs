@@ -272,8 +272,10 @@ impl Reading<'_, '_> {
                 source.read_to.insert((self.endless, self.slot), began_at);
             }
             // A named partition's reader says so itself, since a poll also gives nothing while its server is away.
-            let is_unnamed = |id: &&u64| source.state.splits.get(id).is_some_and(|split| split.info.partition.is_none());
-            let drained = self.held.keys().filter(|_| self.endless && pipeline.identity.has_watermarks).filter(is_unnamed);
+            let is_unnamed =
+                |id: &&u64| source.state.splits.get(id).is_some_and(|split| split.info.partition.is_none());
+            let drained =
+                self.held.keys().filter(|_| self.endless && pipeline.identity.has_watermarks).filter(is_unnamed);
             let drained = Vec::from_iter(drained.map(|id| (source.partition(*id), began_at)));
             source.drained_at.extend(drained);
             return Ok(None);

@@ -241,7 +241,8 @@ impl<'job> Transformer<'job> {
     }
 
     pub fn note(&mut self, inputs: &weir_contract::documents::Inputs) -> Result<()> {
-        let (exports, inputs) = (optional!(watermarks, self, "it can't keep watermarks")?, serde_json::to_string(inputs)?);
+        let (exports, inputs) =
+            (optional!(watermarks, self, "it can't keep watermarks")?, serde_json::to_string(inputs)?);
         self.call(|_, store| exports.call_note(store, &inputs))
     }
 

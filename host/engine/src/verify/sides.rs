@@ -65,7 +65,13 @@ impl Destination for Visiting<'_> {
 
 impl Pair {
     pub fn expected<'a>(&'a self, rows: &'a Rows) -> Result<Digest<'a>> {
-        Digest::new(rows, &self.columns, self.columns.iter().map(|column| column.field.name().as_str()), &self.key, false)
+        Digest::new(
+            rows,
+            &self.columns,
+            self.columns.iter().map(|column| column.field.name().as_str()),
+            &self.key,
+            false,
+        )
     }
 
     pub fn actual<'a>(&'a self, rows: &'a Rows) -> Result<Digest<'a>> {

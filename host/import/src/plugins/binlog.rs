@@ -28,7 +28,8 @@ fn log_start(keys: &mut Keys, [time, file, offset]: [&str; 3]) -> Option<String>
 pub fn flink_start(keys: &mut Keys, stage: &mut Value) {
     let names =
         ["timestamp-millis", "specific-offset.file", "specific-offset.pos"].map(|name| format!("scan.startup.{name}"));
-    let given = keys.text("scan.startup.specific-offset.gtid-set").or(log_start(keys, names.each_ref().map(String::as_str)));
+    let given =
+        keys.text("scan.startup.specific-offset.gtid-set").or(log_start(keys, names.each_ref().map(String::as_str)));
     let modes = [
         ("initial", "cdc"),
         ("snapshot", "snapshot"),
@@ -43,7 +44,10 @@ pub fn flink_start(keys: &mut Keys, stage: &mut Value) {
         "" => ("binlog".into(), given.unwrap_or_else(|| keys.need("scan.startup.specific-offset.file")).into()),
         start => ("binlog".into(), start.into()),
     };
-    keys.refuse("scan.startup.specific-offset.skip-events scan.startup.specific-offset.skip-rows", "Weir starts between two transactions");
+    keys.refuse(
+        "scan.startup.specific-offset.skip-events scan.startup.specific-offset.skip-rows",
+        "Weir starts between two transactions",
+    );
     keys.report.state_zone(ZoneRank::Server, keys.text("server-time-zone"));
 }
 

@@ -35,13 +35,17 @@ fn connect<'a>(plugin: &mut Plugin<'a>) -> Connection<'a> {
     }
     // What also stands in the connection is read only there.
     for name in ["table", "querySql", "jdbcUrl"] {
-        let has_own = |first: &Keys| first.peek(name).is_some() || (is_datax && name != "jdbcUrl" && first.peek("table").or(first.peek("querySql")).is_some());
+        let has_own = |first: &Keys| {
+            first.peek(name).is_some()
+                || (is_datax && name != "jdbcUrl" && first.peek("table").or(first.peek("querySql")).is_some())
+        };
         connections.first().is_some_and(has_own).then(|| keys.tuning(name));
     }
     connections.into_iter().take(1).for_each(|first| keys.absorb(first));
     keys.tuning(TUNING);
     keys.only("dryRun", &["false"]);
-    let ((stage, settings), schema, mut tables) = (jdbc::stage(keys, &plugin.system), keys.text("schema"), keys.texts("table"));
+    let ((stage, settings), schema, mut tables) =
+        (jdbc::stage(keys, &plugin.system), keys.text("schema"), keys.texts("table"));
     if is_datax {
         tables = tables.iter().flat_map(|listed| listed.split(',')).flat_map(|one| expanded(one.trim())).collect();
     } else if tables.len() > 1 {
@@ -109,7 +113,10 @@ fn increment(plugin: &mut Plugin, stage: &mut Value, columns: &[Column]) -> Opti
     let (start, kind) = (start?, column.and_then(|column| column.kind.as_deref()));
     let Some(value) = start_value(start.trim(), kind, &plugin.system) else {
         let advice = crate::keys::advice(&start);
-        keys.problem("startLocation", format!("it must be one number, or one time for a column that has its `type`{advice}"));
+        keys.problem(
+            "startLocation",
+            format!("it must be one number, or one time for a column that has its `type`{advice}"),
+        );
         return None;
     };
     let is_bare = crate::sql_text::is_plain_name(&name) && name == name.to_lowercase() && identifier(&name) == name;
@@ -119,7 +126,8 @@ fn increment(plugin: &mut Plugin, stage: &mut Value, columns: &[Column]) -> Opti
 
 /// Flink's bounds for dividing a table also leave out the rows beyond them.
 fn bounds(keys: &mut Keys, column: Option<String>) -> Option<String> {
-    let [lower, upper] = ["lower", "upper"].map(|end| keys.parsed::<i64>(&format!("scan.partition.{end}-bound"), "a whole number"));
+    let [lower, upper] =
+        ["lower", "upper"].map(|end| keys.parsed::<i64>(&format!("scan.partition.{end}-bound"), "a whole number"));
     Some(format!("{} BETWEEN {} AND {}", column?, lower?, upper?))
 }
 
@@ -130,7 +138,13 @@ fn union_of(tables: &[String], columns: &mut [Column], condition: Option<&str>, 
         let (name, made_up) = (bare_name(&column.name, folds), format!("column_{}", index + 1));
         // An expression may have its own alias, which can't stand before another.
         let words = tokens(&column.name).unwrap_or_default();
-        let alias = words.iter().rev().nth(1).filter(|word| word.is("as")).and(words.last()).and_then(|last| bare_name(last.text, folds));
+        let alias = words
+            .iter()
+            .rev()
+            .nth(1)
+            .filter(|word| word.is("as"))
+            .and(words.last())
+            .and_then(|last| bare_name(last.text, folds));
         let name = name.or(alias);
         items.push(if name.is_some() { column.name.clone() } else { format!("{} AS {made_up}", column.name) });
         column.name = name.unwrap_or(made_up);
@@ -150,13 +164,16 @@ fn without_semicolon(sql: &str) -> String {
 
 /// DataX joins the items with commas.
 fn each_alone(columns: Vec<Column>) -> Vec<Column> {
-    let each = |column: Column| if column.value.is_some() { vec![column] } else { items(&column.name).into_iter().map(Column::named).collect() };
+    let each = |column: Column| {
+        if column.value.is_some() { vec![column] } else { items(&column.name).into_iter().map(Column::named).collect() }
+    };
     columns.into_iter().flat_map(each).collect()
 }
 
 pub fn source(plugin: &mut Plugin) -> Source {
     let split_column = plugin.is_flink.then(|| plugin.keys.text("splitPk")).flatten();
-    let (Connection { mut stage, tables, settings }, is_datax, folds) = (connect(plugin), plugin.is_datax(), plugin.folds_names());
+    let (Connection { mut stage, tables, settings }, is_datax, folds) =
+        (connect(plugin), plugin.is_datax(), plugin.folds_names());
     let mut columns = plugin.columns_with(false, |_, _, _| {});
     let start = increment(plugin, &mut stage, &columns).or(bounds(&mut plugin.keys, split_column));
     columns.iter_mut().for_each(|column| column.kind = None);
@@ -204,7 +221,9 @@ pub fn source(plugin: &mut Plugin) -> Source {
 fn write_mode(keys: &mut Keys) -> (Option<&'static str>, Vec<String>) {
     keys.alias(&[("mode", "writeMode"), ("updateKey", "uniqueKey")]);
     // FlinkX has the list in an object.
-    let listed = keys.take("uniqueKey").map(|key| key.as_object().and_then(|lists| lists.values().next().cloned()).unwrap_or(key));
+    let listed = keys
+        .take("uniqueKey")
+        .map(|key| key.as_object().and_then(|lists| lists.values().next().cloned()).unwrap_or(key));
     keys.tuning("uniqueKey");
     let key = Keys::new(keys.report, String::new(), json!({ "uniqueKey": listed })).names("uniqueKey");
     let Some(written) = keys.text("writeMode") else { return (None, key) };
@@ -218,7 +237,10 @@ fn write_mode(keys: &mut Keys) -> (Option<&'static str>, Vec<String>) {
         "replace" => "replace",
         "update" => "upsert",
         other => {
-            keys.problem("writeMode", format!("Weir has no equal of \"{other}\", only of insert, insert ignore, replace, update"));
+            keys.problem(
+                "writeMode",
+                format!("Weir has no equal of \"{other}\", only of insert, insert ignore, replace, update"),
+            );
             "insert"
         }
     };
@@ -235,7 +257,8 @@ fn statements(keys: &mut Keys, name: &str, is_script: bool) -> Vec<String> {
 }
 
 pub fn sink(plugin: &mut Plugin, source: &Source) -> Sink {
-    let (Connection { mut stage, tables, settings }, is_datax, folds) = (connect(plugin), plugin.is_datax(), plugin.folds_names());
+    let (Connection { mut stage, tables, settings }, is_datax, folds) =
+        (connect(plugin), plugin.is_datax(), plugin.folds_names());
     let in_table = |name: &mut String| match is_datax {
         true => *name = bare_name(name, folds).unwrap_or(name.clone()),
         false if folds => name.make_ascii_lowercase(),
@@ -256,13 +279,17 @@ pub fn sink(plugin: &mut Plugin, source: &Source) -> Sink {
     }
     key.iter_mut().for_each(in_table);
     // Without it, ChunJun keeps a value that MySQL has stored when NULL arrives.
-    let keeps_on_null = keys.flag("allReplace") != Some(true) && !is_datax && !plugin.is_flink && plugin.system == "mysql";
+    let keeps_on_null =
+        keys.flag("allReplace") != Some(true) && !is_datax && !plugin.is_flink && plugin.system == "mysql";
     stage["keep_on_null"] = (keeps_on_null && write == "upsert").then_some(true).into();
     stage["empty_as_null"] = keys.flag("emptyAsNull").unwrap_or(is_datax).then_some(true).into();
     let table = tables.concat();
-    (stage["table"], stage["write"]) =
-        (table_name(&table, folds).into(), if source.has_changes && write == "insert" { "upsert" } else { write }.into());
-    (stage["existing"], stage["schema_changes"], stage["state_table"]) = ("append".into(), "fail".into(), "optional".into());
+    (stage["table"], stage["write"]) = (
+        table_name(&table, folds).into(),
+        if source.has_changes && write == "insert" { "upsert" } else { write }.into(),
+    );
+    (stage["existing"], stage["schema_changes"], stage["state_table"]) =
+        ("append".into(), "fail".into(), "optional".into());
     for (own, theirs) in [("before_sql", "preSql"), ("after_sql", "postSql")] {
         let written = statements(keys, theirs, plugin.dialect == Dialect::Sql).into_iter();
         let all = Vec::from_iter(written.map(|sql| if is_datax { sql.replace("@table", &table) } else { sql }));

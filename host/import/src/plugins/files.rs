@@ -212,7 +212,9 @@ pub fn sink(plugin: &mut Plugin) -> Sink {
     keys.tuning(if is_datax { "writeSingleObject maxFileSize" } else { "writeSingleObject" });
     keys.report.note("Weir names its files itself");
     let mut name = if is_datax && plugin.system != "oss" { Some(keys.need("fileName")) } else { keys.text("fileName") };
-    if let Some((folder, prefix)) = stage["url"].clone().as_str().and_then(|url| url.rsplit_once('/')).filter(|_| plugin.system == "oss") {
+    if let Some((folder, prefix)) =
+        stage["url"].clone().as_str().and_then(|url| url.rsplit_once('/')).filter(|_| plugin.system == "oss")
+    {
         (stage["url"], name) = (folder.into(), Some(prefix.into()));
     }
     stage["file_prefix"] = name.take_if(|_| is_datax).into();

@@ -19,7 +19,10 @@ const MYSQL_REFUSALS: [(&str, &str); 5] = [
          connectionLifecycleInterceptors socketFactory",
         LOADS_CODE,
     ),
-    ("socksProxyHost dnsSrv localSocketAddress namedPipePath host port dbname", "Weir connects straight to the URL's host"),
+    (
+        "socksProxyHost dnsSrv localSocketAddress namedPipePath host port dbname",
+        "Weir connects straight to the URL's host",
+    ),
     (
         "clientCertificateKeyStoreUrl trustCertificateKeyStoreUrl keyStoreProvider sslContextProvider",
         "Weir takes PEM files, as client.ca_file, client.cert_file and client.key_file",
@@ -31,8 +34,14 @@ const MYSQL_REFUSALS: [(&str, &str); 5] = [
 ];
 /// The same for pgJDBC.
 const POSTGRES_REFUSALS: [(&str, &str); 2] = [
-    ("authenticationPluginClassName socketFactory sslhostnameverifier sslpasswordcallback connectExecutor service", LOADS_CODE),
-    ("requireAuth sslpassword localSocketAddress replication PGHOST PGPORT PGDBNAME", "Weir has no equal of this setting"),
+    (
+        "authenticationPluginClassName socketFactory sslhostnameverifier sslpasswordcallback connectExecutor service",
+        LOADS_CODE,
+    ),
+    (
+        "requireAuth sslpassword localSocketAddress replication PGHOST PGPORT PGDBNAME",
+        "Weir has no equal of this setting",
+    ),
 ];
 const LOADS_CODE: &str = "it loads Java code or further settings, which Weir can't";
 
@@ -40,7 +49,9 @@ fn mysql_zone(settings: &mut Keys) {
     let is_forced = settings.flag("forceConnectionTimeZoneToSession") == Some(true);
     settings.alias(&[("connectionTimeZone", "serverTimezone")]);
     // UTC gets pasted in to quiet the driver, and the server goes on evaluating in its own zone.
-    let is_meant = |zone: &String| !["LOCAL", "SERVER"].contains(&zone.as_str()) && (is_forced || !["UTC", "GMT"].contains(&zone.as_str()));
+    let is_meant = |zone: &String| {
+        !["LOCAL", "SERVER"].contains(&zone.as_str()) && (is_forced || !["UTC", "GMT"].contains(&zone.as_str()))
+    };
     let zone = settings.text("serverTimezone").filter(is_meant);
     settings.report.state_zone(if is_forced { ZoneRank::Job } else { ZoneRank::Driver }, zone);
 }
@@ -56,7 +67,8 @@ fn mysql_settings(settings: &mut Keys, stage: &mut Value, is_source: bool) {
     if let Some(variables) = settings.text("sessionVariables") {
         sessions::apply(settings, "sessionVariables", &format!("SET {variables}"), stage, is_source);
     }
-    let (asked, is_checked) = (["useSSL", "requireSSL"].map(|name| settings.flag(name)), settings.flag("verifyServerCertificate"));
+    let (asked, is_checked) =
+        (["useSSL", "requireSSL"].map(|name| settings.flag(name)), settings.flag("verifyServerCertificate"));
     let modes = [
         ("disabled", ("disabled", None)),
         ("preferred", ("preferred", None)),
@@ -99,7 +111,10 @@ fn postgres_settings(settings: &mut Keys, stage: &mut Value) {
         ("verify-ca", ("required", Some(true))),
         ("verify-full", ("required", Some(true))),
     ];
-    let trusts_any = settings.choice("sslfactory", &[("org.postgresql.ssl.NonValidatingFactory", true), ("org.postgresql.ssl.LibPQFactory", false)]);
+    let trusts_any = settings.choice(
+        "sslfactory",
+        &[("org.postgresql.ssl.NonValidatingFactory", true), ("org.postgresql.ssl.LibPQFactory", false)],
+    );
     let older = (settings.flag("ssl") == Some(true)).then_some(("required", Some(trusts_any != Some(true))));
     if let Some((tls, verify)) = settings.choice("sslmode", &modes).or(older) {
         (stage["tls"], stage["client"]["verify"]) = (tls.into(), verify.into());
@@ -125,7 +140,8 @@ pub fn mysql_stage(keys: &mut Keys, address: &str) -> Value {
 
 fn properties_of(query: &str) -> Map<String, Value> {
     // A bare name stands for true.
-    let pairs = query.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('=').unwrap_or((pair, "true")));
+    let pairs =
+        query.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('=').unwrap_or((pair, "true")));
     pairs.map(|(name, value)| (name.trim().to_owned(), percent_decode_str(value).decode_utf8_lossy().into())).collect()
 }
 

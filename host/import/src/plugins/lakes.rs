@@ -28,7 +28,8 @@ pub fn hudi_source(plugin: &mut Plugin) -> Source {
     plugin.keys.tuning("table.type key partition precombine.field hive_sync.* write.*");
     plugin.keys.only("read.streaming.enabled", &["false"]);
     let path = plugin.keys.need("path");
-    let (stage, columns) = (json!({ "connector": "hudi", "url": on_hdfs(&mut plugin.keys, path) }), plugin.columns(false));
+    let (stage, columns) =
+        (json!({ "connector": "hudi", "url": on_hdfs(&mut plugin.keys, path) }), plugin.columns(false));
     let has_more = stored(&columns).next().is_some();
     Source { stage, columns, has_more, ..Source::default() }
 }
@@ -51,7 +52,8 @@ pub fn hudi_sink(plugin: &mut Plugin) -> Sink {
         .into_iter()
         .find(|key| !key.is_empty());
     let usual_order = columns.iter().any(|column| column.name == "ts" && !is_older).then(|| "ts".to_owned());
-    let (mut metastore, mut name, mut sync) = (keys.text("hiveMetastore"), keys.text("tableName"), keys.group("hive_sync."));
+    let (mut metastore, mut name, mut sync) =
+        (keys.text("hiveMetastore"), keys.text("tableName"), keys.group("hive_sync."));
     if sync.flag("enable").or(sync.flag("enabled")) == Some(true) {
         let part = |given: Option<String>, own: &str| given.unwrap_or(own.into());
         name = Some(format!("{}.{}", part(sync.text("db"), database), part(sync.text("table"), table)));
@@ -76,7 +78,8 @@ pub fn iceberg_sink(plugin: &mut Plugin) -> Sink {
     keys.tuning("catalog-name property-version clients cache-enabled write.upsert.enabled write.distribution-mode engine.hive.enabled");
     keys.only("format-version", &["2"]);
     keys.only("write.format.default", &["parquet"]);
-    let endpoint = keys.choice("catalog-type", &[("hive", Some("metastore")), ("rest", Some("catalog")), ("hadoop", None)]);
+    let endpoint =
+        keys.choice("catalog-type", &[("hive", Some("metastore")), ("rest", Some("catalog")), ("hadoop", None)]);
     let warehouse = keys.need("warehouse");
     let mut stage = json!({ "connector": "iceberg", "url": on_hdfs(keys, warehouse), "existing": "append" });
     if let Some(endpoint) = endpoint.unwrap_or(Some("metastore")) {

@@ -41,7 +41,8 @@ pub fn table_name(written: &str, folds: bool) -> String {
 pub fn expanded(written: &str) -> Vec<String> {
     let range = || {
         let (head, rest) = written.split_once('[')?;
-        let ((first, last), tail) = rest.split_once(']').and_then(|(range, tail)| Some((range.split_once('-')?, tail)))?;
+        let ((first, last), tail) =
+            rest.split_once(']').and_then(|(range, tail)| Some((range.split_once('-')?, tail)))?;
         let (one, other) = first.parse::<u32>().ok().zip(last.parse::<u32>().ok())?;
         let width = if first.starts_with('0') { first.len() } else { 0 };
         let numbers = (one.abs_diff(other) < MOST_TABLES_IN_RANGE).then(|| one.min(other)..=one.max(other))?;

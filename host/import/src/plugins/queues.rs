@@ -100,7 +100,9 @@ fn decode(plugin: &mut Plugin, mut stage: Value) -> Source {
     keys.tuning("blankIgnore");
     keys.only("encoding", &["utf-8"]);
     keys.only("nullReplaceNotExistsField", &["true"]);
-    let codec = keys.choice("codec", &[("text", "text"), ("plain", "text"), ("json", "json"), ("flat", "flat")]).unwrap_or("text");
+    let codec = keys
+        .choice("codec", &[("text", "text"), ("plain", "text"), ("json", "json"), ("flat", "flat")])
+        .unwrap_or("text");
     let (adds_message, delimiter) = (keys.flag("addMessage") != Some(false), keys.text("fieldDelimiter"));
     if codec == "json" && columns.is_empty() && adds_message {
         (stage["raw_column"], stage["types"]) = ("message".into(), json!({ "message": "text" }));
@@ -191,7 +193,11 @@ pub fn kafka_sink(plugin: &mut Plugin, source: &Source) -> Sink {
     properties.tuning("group.id auto.offset.reset");
     let mut stage = kafka_stage(&mut properties);
     let (mut columns, keys) = (plugin.sink_columns(plugin.is_flink), &mut plugin.keys);
-    keys.alias(&[("sink.semantic", "semantic"), ("sink.delivery-guarantee", "semantic"), ("partitionAssignColumns", "key.fields")]);
+    keys.alias(&[
+        ("sink.semantic", "semantic"),
+        ("sink.delivery-guarantee", "semantic"),
+        ("partitionAssignColumns", "key.fields"),
+    ]);
     keys.tuning("sink.parallelism sink.partitioner sink.buffer-flush.* sink.transaction* scan.* partitionStrategy dataCompelOrder");
     (stage["topic"], stage["delivery"]) =
         (keys.need("topic").into(), keys.choice("semantic", &DELIVERIES).flatten().into());
@@ -215,7 +221,10 @@ pub fn kafka_sink(plugin: &mut Plugin, source: &Source) -> Sink {
         keys.tuning("key.fields");
         return Sink { stage, columns, key: std::mem::take(&mut plugin.key), ..Sink::default() };
     } else if source.has_changes {
-        keys.problem("format", "it can't hold updates and deletes: use upsert-kafka, or the format debezium-json, in a script");
+        keys.problem(
+            "format",
+            "it can't hold updates and deletes: use upsert-kafka, or the format debezium-json, in a script",
+        );
     }
     stage["key"] = keys.names("key.fields").into();
     Sink { stage, columns, ..Sink::default() }

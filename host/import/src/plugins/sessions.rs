@@ -7,13 +7,15 @@ use crate::report::ZoneRank;
 use crate::sql_text::{Token, divide, spelled, tokens};
 
 /// Under these modes a query's text means something else.
-const PARSING_MODES: [&str; 7] = ["ANSI", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "ORACLE", "POSTGRESQL", "MSSQL", "DB2"];
+const PARSING_MODES: [&str; 7] =
+    ["ANSI", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "ORACLE", "POSTGRESQL", "MSSQL", "DB2"];
 
 /// The variable's name in lower case, and its value.
 fn assigned(assignment: &[Token]) -> Option<(String, String)> {
     let [.., name, equals, value] = assignment else { return None };
     let is_users = assignment[0].is("@") && !assignment[1].is("@");
-    (equals.is("=") && !is_users).then(|| (name.text.to_lowercase(), value.string().or(value.name()).unwrap_or(value.text.into())))
+    (equals.is("=") && !is_users)
+        .then(|| (name.text.to_lowercase(), value.string().or(value.name()).unwrap_or(value.text.into())))
 }
 
 /// Takes one SET statement of the key `name`.
@@ -36,7 +38,8 @@ pub fn apply(keys: &Keys, name: &str, statement: &str, stage: &mut Value, is_sou
                     Value::Array(all) => all.clone(),
                     one => vec![one.clone()],
                 });
-                let is_affected = |sql: Value| sql.as_str().is_some_and(|sql| sql.contains("||") || sql.contains(['"', '\\']));
+                let is_affected =
+                    |sql: Value| sql.as_str().is_some_and(|sql| sql.contains("||") || sql.contains(['"', '\\']));
                 if changes_parsing && own_sql.into_iter().any(is_affected) {
                     keys.problem(name, "under its sql_mode, the job's ||, \" or \\ means something else: write that SQL for MySQL's usual mode");
                 }

@@ -33,10 +33,13 @@ pub fn source(plugin: &mut Plugin, draft: &mut Draft) -> Source {
 
 pub fn sink(plugin: &mut Plugin, source: &Source) -> Sink {
     // Only a script's sink names what it prints.
-    let columns = Some(plugin.sink_columns(plugin.is_flink)).filter(|_| plugin.dialect == Dialect::Sql).unwrap_or_default();
+    let columns =
+        Some(plugin.sink_columns(plugin.is_flink)).filter(|_| plugin.dialect == Dialect::Sql).unwrap_or_default();
     let keys = &mut plugin.keys;
     let (file, delimiter) = (keys.text("path").zip(keys.text("fileName")), keys.text("fieldDelimiter"));
-    keys.tuning("encoding recordNumBeforeSleep sleepTime sink.parallelism writeMode dateFormat fileFormat suffix header");
+    keys.tuning(
+        "encoding recordNumBeforeSleep sleepTime sink.parallelism writeMode dateFormat fileFormat suffix header",
+    );
     keys.tuning("print-identifier standard-error");
     let stage = match keys.flag("print") {
         _ if let Some((folder, name)) = file => json!({

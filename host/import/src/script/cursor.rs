@@ -71,9 +71,11 @@ impl<'a> Cursor<'a> {
 
     /// Moves past the tokens before the first of these words that is outside a nested type.
     pub fn until(&mut self, words: &[&str]) -> &'a [Token<'a>] {
-        let (mut depth, is_nested) = (0, self.rest.first().is_some_and(|first| ["row", "array", "map"].iter().any(|kind| first.is(kind))));
+        let (mut depth, is_nested) =
+            (0, self.rest.first().is_some_and(|first| ["row", "array", "map"].iter().any(|kind| first.is(kind))));
         let goes_on = |token: &&Token| {
-            depth += i32::from(is_nested && (token.is("<") || token.is("("))) - i32::from(is_nested && (token.is(">") || token.is(")")));
+            depth += i32::from(is_nested && (token.is("<") || token.is("(")))
+                - i32::from(is_nested && (token.is(">") || token.is(")")));
             depth > 0 || !words.iter().any(|word| token.is(word))
         };
         let count = self.rest.iter().take_while(goes_on).count();

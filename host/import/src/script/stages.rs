@@ -45,7 +45,9 @@ fn flink_system(table: &Table, connector: &str) -> Option<&'static str> {
         ("hudi", None) => "hudi",
         ("iceberg", None) => "iceberg",
         ("datagen" | "blackhole", _) => "stream",
-        ("print", _) if ["print-identifier", "standard-error"].iter().any(|key| table.options.contains_key(*key)) => "stream",
+        ("print", _) if ["print-identifier", "standard-error"].iter().any(|key| table.options.contains_key(*key)) => {
+            "stream"
+        }
         _ => return None,
     })
 }
@@ -136,7 +138,8 @@ pub fn lookup(table: &Table, report: &Report) -> Value {
     // Flink caches nothing unless it is told to.
     let usual = table.options.get("connector").is_some_and(|own| own == "jdbc").then_some("0");
     let (all, some) = (period.as_deref().or(Some("1h")), ttl.as_deref());
-    let ttl = keys.choice("lookup.cache-type", &[("none", Some("0")), ("lru", some), ("all", all)]).unwrap_or(some.or(usual));
+    let ttl =
+        keys.choice("lookup.cache-type", &[("none", Some("0")), ("lru", some), ("all", all)]).unwrap_or(some.or(usual));
     keys.tuning("lookup.*");
     let Source { mut stage, columns, has_changes, .. } = source(&table, report, &mut Draft::default());
     if has_changes || ["kafka", "pulsar"].iter().any(|queue| stage["connector"] == *queue) {
@@ -166,8 +169,10 @@ pub fn sink(table: &Table, source: &Source, report: &Report) -> Sink {
         stage["table"] = format!("`{}`", table.name.replace('`', "``")).into();
     }
     // These sinks have no option for a table's name. Without columns, a script may stand for many tables.
-    let takes_name = is_lake || (["files", "s3", "hdfs"].iter().any(|name| stage["connector"] == *name) && stage["folder"].is_null());
-    let own_name = (!columns.is_empty() || !source.columns.is_empty()).then(|| format!("`{}`", table.name.replace('`', "``")));
+    let takes_name = is_lake
+        || (["files", "s3", "hdfs"].iter().any(|name| stage["connector"] == *name) && stage["folder"].is_null());
+    let own_name =
+        (!columns.is_empty() || !source.columns.is_empty()).then(|| format!("`{}`", table.name.replace('`', "``")));
     let name = takes_name.then(|| stage["table"].take().as_str().map(String::from).or(own_name)).flatten();
     Sink { stage, columns, key: table.key.clone(), table: name }
 }
@@ -182,6 +187,7 @@ pub fn is_windowed_by_clock(sql: &str, source: &Source) -> bool {
         };
         name.eq_ignore_ascii_case("proctime") || source.columns.iter().any(is_computed)
     };
-    let time = tokens.iter().skip_while(|token| !token.is("tumble") && !token.is("hop")).take_while(|token| !token.is(","));
+    let time =
+        tokens.iter().skip_while(|token| !token.is("tumble") && !token.is("hop")).take_while(|token| !token.is(","));
     time.filter_map(|token| token.name()).any(|name| is_clock(&name))
 }

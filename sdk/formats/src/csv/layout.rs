@@ -168,7 +168,12 @@ impl Layout {
 }
 
 /// The names in the first record after the titles.
-fn read_header<R: Read>(input: &mut Input<R>, mut record: Record, delimiter: &[u8], titles: usize) -> Result<Vec<String>> {
+fn read_header<R: Read>(
+    input: &mut Input<R>,
+    mut record: Record,
+    delimiter: &[u8],
+    titles: usize,
+) -> Result<Vec<String>> {
     let mut passed = 0;
     while passed <= titles {
         if record.read(input, delimiter)?.is_none() {
@@ -214,7 +219,11 @@ mod tests {
                 skip_lines: None,
             };
             let layout = Layout::read(&mut Input::new(text.as_bytes(), Mark::default()), preferences).unwrap();
-            assert_eq!((char::from(layout.delimiter[0]), layout.names.join(" ").as_str()), (delimiter, names), "{text:?}");
+            assert_eq!(
+                (char::from(layout.delimiter[0]), layout.names.join(" ").as_str()),
+                (delimiter, names),
+                "{text:?}"
+            );
         }
     }
 }

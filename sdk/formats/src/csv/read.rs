@@ -72,7 +72,8 @@ impl Record {
             }
             let rest = &input[at..];
             let divides = |at: usize| rest[at] == delimiter[0] && rest[at..].starts_with(delimiter);
-            let length = (0..rest.len()).find(|at| divides(*at) || matches!(rest[*at], b'\n' | b'\r')).unwrap_or(rest.len());
+            let length =
+                (0..rest.len()).find(|at| divides(*at) || matches!(rest[*at], b'\n' | b'\r')).unwrap_or(rest.len());
             if quoted {
                 self.misquoted |= !rest[..length].trim_ascii().is_empty();
             } else {

@@ -6,7 +6,9 @@ use std::time::Duration;
 use weir_sdk::{Error, Result, TableName, system};
 
 use super::thrift::Value;
-use super::{COLUMNS, HiveTable, Metastore, PARAMETERS, STORAGE, column_list, columns_of, names, parameters_of, storage};
+use super::{
+    COLUMNS, HiveTable, Metastore, PARAMETERS, STORAGE, column_list, columns_of, names, parameters_of, storage,
+};
 
 const CURRENT: &str = "metadata_location";
 const ACQUIRED: i32 = 1;
@@ -29,10 +31,16 @@ impl Metastore {
         self.entry(name)?.map(|entry| of(&entry).ok_or_else(foreign)).transpose()
     }
 
-    pub fn iceberg_tables(&mut self, is_left_out: impl Fn(&str) -> bool, is_wanted: impl Fn(&TableName) -> bool) -> Result<Vec<TableName>> {
+    pub fn iceberg_tables(
+        &mut self,
+        is_left_out: impl Fn(&str) -> bool,
+        is_wanted: impl Fn(&TableName) -> bool,
+    ) -> Result<Vec<TableName>> {
         let texts = |reply: Option<Value>| Vec::from_iter(reply.iter().flat_map(Value::items).map(Value::text));
         let mut found = Vec::new();
-        for database in texts(self.0.call("get_all_databases", Value::of([]), None)?).into_iter().filter(|name| !is_left_out(name)) {
+        for database in
+            texts(self.0.call("get_all_databases", Value::of([]), None)?).into_iter().filter(|name| !is_left_out(name))
+        {
             let tables = texts(self.0.call("get_all_tables", Value::of([(1, database.as_str().into())]), None)?);
             for name in tables.into_iter().map(|table| TableName::new(&database, table)).filter(&is_wanted) {
                 found.extend(self.entry(&name)?.and_then(|entry| of(&entry)).map(|_| name));
@@ -47,8 +55,10 @@ impl Metastore {
         let exclusive = Value::of([(1, 3.into()), (2, 2.into()), (3, database), (4, table)]);
         let request = Value::of([(1, Value::structs([exclusive])), (3, "weir".into()), (4, "weir".into())]);
         let mut reply = self.0.call("lock", Value::of([(1, request)]), None)?;
-        let id = reply.as_ref().and_then(|reply| reply.get(1)).cloned().ok_or_else(|| Error::data("it gave no lock"))?;
-        let (lock, state) = (Value::of([(1, Value::of([(1, id)]))]), |reply: &Option<Value>| reply.as_ref()?.get(2)?.int());
+        let id =
+            reply.as_ref().and_then(|reply| reply.get(1)).cloned().ok_or_else(|| Error::data("it gave no lock"))?;
+        let (lock, state) =
+            (Value::of([(1, Value::of([(1, id)]))]), |reply: &Option<Value>| reply.as_ref()?.get(2)?.int());
         let attempt = || {
             for _ in 0..MOST_LOCK_CHECKS {
                 match state(&reply) {
@@ -72,8 +82,12 @@ impl Metastore {
         let own = BTreeMap::from_iter(own.map(|(key, value)| (key.to_owned(), value.to_owned())));
         self.locked(name, |metastore| match (metastore.entry(name)?, old) {
             (None, None) => {
-                let serde = Value::of([(2, "org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe".into()), (3, Value::map(&BTreeMap::new()))]);
-                let plain = storage(table, &columns).with(4, "org.apache.hadoop.mapred.FileOutputFormat".into()).with(7, serde);
+                let serde = Value::of([
+                    (2, "org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe".into()),
+                    (3, Value::map(&BTreeMap::new())),
+                ]);
+                let plain =
+                    storage(table, &columns).with(4, "org.apache.hadoop.mapred.FileOutputFormat".into()).with(7, serde);
                 metastore.create(&HiveTable { parameters: own, ..table.clone() }, plain, &[]).map(|()| true)
             }
             (Some(entry), Some(old)) if of(&entry).as_deref() == Some(old) => {
@@ -82,12 +96,23 @@ impl Metastore {
                 parameters.extend(own);
                 let mut entry = entry.with(PARAMETERS, Value::map(&parameters));
                 // Readers take the columns from the metadata, and the server refuses most other changes.
-                if let Some(storage) = entry.get(STORAGE).cloned().filter(|storage| columns.starts_with(&super::read_columns(storage.get(COLUMNS)))) {
+                if let Some(storage) = entry
+                    .get(STORAGE)
+                    .cloned()
+                    .filter(|storage| columns.starts_with(&super::read_columns(storage.get(COLUMNS))))
+                {
                     entry = entry.with(STORAGE, storage.with(COLUMNS, column_list(&columns)));
                 }
                 // For tables whose other writers take no lock.
-                let expected = [("DO_NOT_UPDATE_STATS", "true"), ("expected_parameter_key", CURRENT), ("expected_parameter_value", old)];
-                let context = Value::of([(1, Value::map(&expected.map(|(key, value)| (key.to_owned(), value.to_owned())).into()))]);
+                let expected = [
+                    ("DO_NOT_UPDATE_STATS", "true"),
+                    ("expected_parameter_key", CURRENT),
+                    ("expected_parameter_value", old),
+                ];
+                let context = Value::of([(
+                    1,
+                    Value::map(&expected.map(|(key, value)| (key.to_owned(), value.to_owned())).into()),
+                )]);
                 let arguments = Value::of(names(name)).with(3, entry).with(4, context);
                 metastore.0.call("alter_table_with_environment_context", arguments, None).map(|_| true)
             }

@@ -96,13 +96,29 @@ impl<L: Lake> sink::Committer for Committer<L> {
         let columns = lake.layout().stored_names(table, &Vec::from_iter(table.column_names().map(str::to_owned)))?;
         let (layout, mut key) = (lake.layout(), target.options.as_ref().key(table)?);
         let further = super::partition_key::<L>(layout, &layout.stored_names(table, &key)?);
-        key.extend(table.column_names().zip(&columns).filter(|(_, own)| further.contains(own)).map(|(name, _)| name.to_owned()));
+        key.extend(
+            table
+                .column_names()
+                .zip(&columns)
+                .filter(|(_, own)| further.contains(own))
+                .map(|(name, _)| name.to_owned()),
+        );
         let is_converted = |(field, own): &(&FieldRef, &String)| {
-            Kind::of(field.data_type()) == Kind::DateTime && layout.index(own).is_ok_and(|index| layout.columns[index].kind == Kind::Timestamp)
+            Kind::of(field.data_type()) == Kind::DateTime
+                && layout.index(own).is_ok_and(|index| layout.columns[index].kind == Kind::Timestamp)
         };
         let converted = table.columns().iter().zip(&columns).filter(is_converted);
-        let time_zones = converted.filter_map(|(field, _)| Some((field.name().clone(), layout.clock_zone.clone()?))).collect();
-        Ok(ScanInfo { options, table: Some(place.name), columns, key: Some(key), time_zones, upserts: true, ..ScanInfo::default() })
+        let time_zones =
+            converted.filter_map(|(field, _)| Some((field.name().clone(), layout.clock_zone.clone()?))).collect();
+        Ok(ScanInfo {
+            options,
+            table: Some(place.name),
+            columns,
+            key: Some(key),
+            time_zones,
+            upserts: true,
+            ..ScanInfo::default()
+        })
     }
 
     fn apply(&mut self, kind: ChangeKind, target: &Target<Self::Options>) -> Result<()> {

@@ -58,7 +58,9 @@ fn outlook<L: Lake>(place: &Place, options: &L::SinkOptions) -> Result<Outlook<L
             })
         }
         // A crash may have left the first metadata of a table that its catalog never got.
-        None if place.files()?.iter().all(|path| path.contains("/metadata/00000-")) => Ok(Outlook { is_blank: true, ..Outlook::default() }),
+        None if place.files()?.iter().all(|path| path.contains("/metadata/00000-")) => {
+            Ok(Outlook { is_blank: true, ..Outlook::default() })
+        }
         None => Err(Error::config(format!("{} holds files, but no table of this kind", place.url()))),
     }
 }
@@ -139,7 +141,9 @@ impl<L: Lake> Planning<'_, L> {
             Some(Existing::OverwritePartitions) => Removal::Partitions,
             _ => Removal::Nothing,
         };
-        if replaces == Removal::Partitions && self.outlook.table.as_ref().is_some_and(|table| !table.has_one_partitioning()) {
+        if replaces == Removal::Partitions
+            && self.outlook.table.as_ref().is_some_and(|table| !table.has_one_partitioning())
+        {
             return Err(Error::config(
                 "some of its files are from before its partitions changed, so \"overwrite-partitions\" would keep old rows: rewrite them first",
             ));
@@ -172,7 +176,9 @@ impl<L: Lake> Planning<'_, L> {
             _ => SchemaChanges::allow_addition(policy, what).err(),
         };
         Error::all(differences.iter().filter_map(refusal))?;
-        self.plan.findings.extend(differences.iter().map(|(what, _)| Finding::warning(format!("{}: {what}", place.name))));
+        self.plan
+            .findings
+            .extend(differences.iter().map(|(what, _)| Finding::warning(format!("{}: {what}", place.name))));
         Ok(())
     }
 

@@ -237,7 +237,9 @@ impl<S: Style> Lane<S> {
         for (column, source) in layout.columns.iter().zip(&self.sources) {
             let mut misfits = Vec::new();
             columns.push(match *source {
-                Some(index) => cast_in(&self.zone, &table.columns()[index], rows.column(index), column.kind, &mut misfits)?,
+                Some(index) => {
+                    cast_in(&self.zone, &table.columns()[index], rows.column(index), column.kind, &mut misfits)?
+                }
                 None => filled(column, column.fill.as_deref(), rows.num_rows())?,
             });
             rejections.extend(
@@ -260,8 +262,12 @@ impl<S: Style> Lane<S> {
         }
         rejections.extend(faults.into_iter().filter(|fault| !is_delete(operations.get(fault.row))));
         for index in &self.needed_to_delete {
-            let unplaced = (0..rows.num_rows()).filter(|row| is_delete(operations.get(*row)) && conformed.column(*index).is_null(*row));
-            rejections.extend(unplaced.map(|row| rejection(row, &layout.columns[*index], "a delete needs its partition in this table")));
+            let unplaced = (0..rows.num_rows())
+                .filter(|row| is_delete(operations.get(*row)) && conformed.column(*index).is_null(*row));
+            rejections.extend(
+                unplaced
+                    .map(|row| rejection(row, &layout.columns[*index], "a delete needs its partition in this table")),
+            );
         }
         rejections.retain(|rejection| self.needs_before || operations.get(rejection.row) != Operation::UpdateBefore);
         rejections.sort_by_key(|rejection| rejection.row);

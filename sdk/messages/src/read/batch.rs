@@ -284,6 +284,7 @@ impl Batch {
             origin: Some(place(partition) + &if is_gapless { String::new() } else { range() }),
             first: is_gapless.then_some(first.offset),
             marks: std::mem::take(&mut self.marks),
+            ..RowsInfo::default()
         };
         Ok(Some((rows, info)))
     }

@@ -11,8 +11,8 @@ use serde_json::{Map, Value};
 use weir_formats::mysql_type::Kind;
 use weir_sdk::cell::Cell;
 use weir_sdk::queue::Message;
-use weir_sdk::zone::{Fold, Zone};
 use weir_sdk::value::Raw;
+use weir_sdk::zone::{Fold, Zone};
 use weir_sdk::{ColumnMetadata, Operation, Result, TableName};
 
 use super::definition::Definer;

@@ -4,9 +4,9 @@ use std::io::Write;
 
 use serde_json::{Map, Value};
 use weir_formats::mysql_type::Kind;
-use weir_sdk::zone::Zone;
 use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::text::write_json_string;
+use weir_sdk::zone::Zone;
 use weir_sdk::{Operation, Result, Table};
 
 use super::{Change, Labels, Style, WriteOptions, Written, differs, json_text};
@@ -93,7 +93,7 @@ impl Canal {
             (Cell::Bytes(bytes), _) => bytes.iter().map(|byte| char::from(*byte)).collect(),
             (Cell::Int(0), Some(Kind::Year)) => "0000".to_owned(),
             (Cell::Bool(value), _) => u8::from(value).to_string(),
-            Cell::Timestamp(..) => self.zone.to_clock(cell).to_text(),
+            (Cell::Timestamp(..), _) => self.zone.to_clock(cell).to_text(),
             _ => cell.to_text(),
         };
         write_json_string(&text, out);

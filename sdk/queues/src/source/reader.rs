@@ -124,7 +124,10 @@ impl source::Reader for Reader {
         self.applied.extend(split.truncated.clone());
         self.passed.extend(split.began_after.clone());
         self.beginnings.extend(split.began_at.map(|time| ((split.topic.clone(), split.number), time)));
-        self.held.insert(id, Held { split, end, awaits: None, is_followed, tombstones, assigned_at, drain: Drain::default() });
+        self.held.insert(
+            id,
+            Held { split, end, awaits: None, is_followed, tombstones, assigned_at, drain: Drain::default() },
+        );
         Ok(())
     }
 

@@ -200,7 +200,8 @@ impl Stream {
         }
         if let Some((snapshot, rest)) = later.iter().find_map(|own| Some((own, own.rests.get(&name)?))) {
             let held = keys::meeting(session, table, &rows, rest)?;
-            let (follows_interruption, follows_purge) = (snapshot.follows_interruption, snapshot.purged.contains(&name));
+            let (follows_interruption, follows_purge) =
+                (snapshot.follows_interruption, snapshot.purged.contains(&name));
             info.overlap = Some(source::Overlap { rows: held, follows_interruption, follows_purge });
         }
         Ok((rows, info))

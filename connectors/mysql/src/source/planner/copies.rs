@@ -123,9 +123,11 @@ impl Planner {
     /// Returns a table's first splits, and what is left of it.
     fn begin_table(&self, cutter: &Cutter) -> Result<(Vec<Split>, Begun)> {
         let (scan, paced, zone) = (cutter.scan, self.context.paced, cutter.scan.reading.time_zone.as_deref());
-        let window = scan.reading.cursor.as_ref().map(|cursor| {
-            crate::zone::within(&self.session, zone, || cursor.first_window(&self.session, scan))
-        });
+        let window = scan
+            .reading
+            .cursor
+            .as_ref()
+            .map(|cursor| crate::zone::within(&self.session, zone, || cursor.first_window(&self.session, scan)));
         let (window, condition) = window.transpose()?.unzip();
         let filter = if paced { cutter.judge_filter()? } else { Filter::default() };
         let mut begun = Begun { condition, window, filter, ..Begun::default() };

@@ -60,8 +60,11 @@ impl S3Client {
             (Key::SecretAccessKey, self.secret_access_key),
             (Key::Token, self.session_token),
         ];
-        let encryption = [("aws_server_side_encryption", self.server_side_encryption), ("aws_sse_kms_key_id", self.kms_key_id)];
-        let encryption = encryption.into_iter().filter_map(|(name, value)| Some((name.parse().ok()?, value.or_else(|| from_environment(&[&name.to_uppercase()])))));
+        let encryption =
+            [("aws_server_side_encryption", self.server_side_encryption), ("aws_sse_kms_key_id", self.kms_key_id)];
+        let encryption = encryption.into_iter().filter_map(|(name, value)| {
+            Some((name.parse().ok()?, value.or_else(|| from_environment(&[&name.to_uppercase()]))))
+        });
         for (key, value) in settings.into_iter().chain(encryption) {
             let Some(value) = value else { continue };
             if !value.trim().bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
@@ -99,7 +102,8 @@ impl S3Client {
             let store = builder.clone().with_client_options(options).build();
             Ok(Arc::new(store.map_err(|error| Error::config(format!("s3://{bucket}: {error}")))?))
         };
-        let forbidding = ["x-oss-forbid-overwrite", "x-cos-forbid-overwrite"].map(|name| (HeaderName::from_static(name), HeaderValue::from_static("true")));
+        let forbidding = ["x-oss-forbid-overwrite", "x-cos-forbid-overwrite"]
+            .map(|name| (HeaderName::from_static(name), HeaderValue::from_static("true")));
         Ok([build(options.clone())?, build(options.with_default_headers(forbidding.into_iter().collect()))?])
     }
 }
