@@ -22,6 +22,7 @@ use std::path::PathBuf;
 use weir_contract::{Error, Result};
 use weir_engine::job::{Job, JobFile, read_text};
 use weir_engine::sandbox::Sandbox;
+use weir_engine::time_zone::JobZone;
 use weir_import::{Dialect, Imported};
 
 use crate::bundled;
@@ -53,6 +54,9 @@ pub struct JobArguments {
     /// It gives ${RUN_DATE}, ${PREVIOUS_DATE} and ${RUN_TIME}
     #[arg(long, value_name = "NAME")]
     scheduled: Option<String>,
+    /// The command ignores the checkpoint.
+    #[arg(skip)]
+    starts_over: bool,
 }
 
 impl JobFileArguments {
@@ -74,12 +78,15 @@ impl JobFileArguments {
         self.dialect.is_some() || weir_import::is_foreign(&self.job)
     }
 
+    fn translate(&self, text: &str, variables: &BTreeMap<String, String>, is_begun_in_utc: bool) -> Result<Imported> {
+        let in_file = |problem| format!("{}: {problem}", self.job.display());
+        weir_import::import(&self.job, text, self.dialect, variables, is_begun_in_utc)
+            .map_err(|problems| Error::config(Vec::from_iter(problems.into_iter().map(in_file)).join("\n")))
+    }
+
     /// Its notes go to stderr.
     fn imported(&self, variables: &BTreeMap<String, String>) -> Result<Imported> {
-        let imported = weir_import::import(&self.job, &read_text(&self.job)?, self.dialect, variables);
-        let in_file = |problem| format!("{}: {problem}", self.job.display());
-        let imported =
-            imported.map_err(|problems| Error::config(Vec::from_iter(problems.into_iter().map(in_file)).join("\n")))?;
+        let imported = self.translate(&read_text(&self.job)?, variables, false)?;
         imported.notes.iter().for_each(|note| say(format_args!("note: {note}")));
         Ok(imported)
     }
@@ -108,13 +115,18 @@ impl JobArguments {
     fn read_foreign(&self, variables: &BTreeMap<String, String>) -> Result<JobFile> {
         let Imported { toml, parameterised, advice, .. } = self.file.imported(variables)?;
         crate::log::advise(advice);
-        let parse = |run_id: Option<&str>| JobFile::parse(&self.file.job, &toml, false, variables, run_id);
-        let job = parse(self.run_id.as_deref())?;
-        let Some(settings) = parameterised.filter(|_| self.run_id.is_none()) else { return Ok(job) };
-        if weir_engine::workers::overview(&job.places)?.is_some_and(|state| state.has_begun() && !state.complete) {
-            return Ok(job);
+        let parse = |toml: &str, run_id: Option<&str>| JobFile::parse(&self.file.job, toml, false, variables, run_id);
+        let job = parse(&toml, self.run_id.as_deref())?;
+        let state = weir_engine::workers::overview(&job.places)?.filter(|state| state.has_begun());
+        let goes_on = state.filter(|state| !(state.complete && job.repeats()));
+        match (goes_on, parameterised.filter(|_| self.run_id.is_none())) {
+            (Some(state), _) if state.time_zone == JobZone::Unrecorded && !self.starts_over => {
+                let Imported { toml, .. } = self.file.translate(&read_text(&self.file.job)?, variables, true)?;
+                parse(&toml, self.run_id.as_deref())
+            }
+            (None, Some(parameters)) => parse(&toml, Some(&weir_engine::sha256(parameters.as_bytes())[..12])),
+            _ => Ok(job),
         }
-        parse(Some(&weir_engine::sha256(settings.as_bytes())[..12]))
     }
 
     fn load(&self) -> Result<Job> {

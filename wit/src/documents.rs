@@ -202,6 +202,8 @@ pub struct PlanInfo {
     pub tables: Vec<(TableName, u64)>,
     /// Where the source stands, for `host status`.
     pub position: Option<String>,
+    /// It knows of a partition that it does not hand out yet, for which windows must wait.
+    pub holds_back: bool,
     /// What the summary is to add up, beside the readers' counters.
     pub counters: BTreeMap<String, u64>,
 }

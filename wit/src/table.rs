@@ -27,6 +27,7 @@ const NATIVE: &str = "weir.native";
 /// Field metadata: how many digits of a second the source keeps.
 const FRACTION_DIGITS: &str = "weir.fraction_digits";
 /// Field metadata: present if values may be [`crate::calendar`]'s impossible dates.
+const CLOCK_ZONE: &str = "weir.clock_zone";
 const ZERO_DATES: &str = "weir.zero_dates";
 /// Field metadata: its name in the previous definition, if that was another.
 const FORMER_NAME: &str = "weir.former_name";
@@ -340,6 +341,10 @@ pub trait ColumnMetadata: Sized {
     fn may_hold_zero_dates(&self) -> bool;
     /// Says that values may be [dates that no calendar has](crate::calendar).
     fn with_zero_dates(self) -> Self;
+    /// The zone of its clock times, where that outranks [`TableInfo::time_zone`].
+    fn clock_zone(&self) -> Option<&String>;
+    /// Says that its clock times were computed from instants, in this zone.
+    fn with_clock_zone(self, zone: &str) -> Self;
     /// Its name in the table's previous definition. None unless it was renamed.
     fn former_name(&self) -> Option<&String>;
     /// Says that the column was renamed from this, so that a sink need not take it for a drop and an addition.
@@ -408,6 +413,14 @@ impl ColumnMetadata for Field {
 
     fn with_fill(self, text: Option<String>) -> Self {
         with_entry(self, FILL, Value::from(text).to_string())
+    }
+
+    fn clock_zone(&self) -> Option<&String> {
+        self.metadata().get(CLOCK_ZONE)
+    }
+
+    fn with_clock_zone(self, zone: &str) -> Self {
+        with_entry(self, CLOCK_ZONE, zone)
     }
 
     fn with_zero_dates(self) -> Self {

@@ -32,6 +32,7 @@ const OWN: &str = "weir.table.v1";
 #[derive(Serialize, Deserialize)]
 pub struct Own {
     pub is_others: bool,
+    pub is_unproved: bool,
     pub clock_zone: Option<String>,
     /// As in the property of that name.
     levels: Option<String>,
@@ -41,7 +42,7 @@ impl Own {
     pub const KEY: &str = OWN;
 
     pub fn in_utc(is_others: bool) -> Self {
-        Self { is_others, clock_zone: Some("UTC".into()), levels: None }
+        Self { is_others, is_unproved: false, clock_zone: Some("UTC".into()), levels: None }
     }
 
     pub fn of(layout: &Layout) -> Result<String> {
@@ -50,7 +51,8 @@ impl Own {
             .next()
             .map(|_| serde_json::to_string(&(&layout.levels, &layout.zone)))
             .transpose()?;
-        Ok(serde_json::to_string(&Self { is_others: layout.is_others, clock_zone: layout.clock_zone.clone(), levels })?)
+        let &Layout { is_others, is_unproved, .. } = layout;
+        Ok(serde_json::to_string(&Self { is_others, is_unproved, clock_zone: layout.clock_zone.clone(), levels })?)
     }
 }
 

@@ -95,7 +95,7 @@ pub struct Merging {
 /// The paths, names and sizes of each file group's files, by its partition and id.
 pub type Groups<'a> = BTreeMap<(&'a str, &'a str), Vec<(&'a String, Name<'a>, u64)>>;
 
-/// The folders that have a partition's marker, and lie in no other partition or table.
+/// The folders that have a partition's marker, and lie in no other table.
 fn partitions<'a>(place: &Place, objects: &'a BTreeMap<String, u64>) -> BTreeSet<&'a str> {
     let inside = || objects.keys().filter_map(|path| Some(path.strip_prefix(&place.folder)?.trim_start_matches('/')));
     let marked = BTreeSet::from_iter(
@@ -105,7 +105,7 @@ fn partitions<'a>(place: &Place, objects: &'a BTreeMap<String, u64>) -> BTreeSet
         BTreeSet::from_iter(inside().filter_map(|path| path.strip_suffix(crate::properties::PATH)?.strip_suffix('/')));
     let is_own = |folder: &&str| {
         let mut above = folder.match_indices('/').map(|(end, _)| &folder[..end]);
-        !tables.contains(folder) && !above.any(|outer| marked.contains(outer) || tables.contains(outer))
+        !tables.contains(folder) && !above.any(|outer| tables.contains(outer))
     };
     marked.iter().copied().filter(is_own).collect()
 }
@@ -151,6 +151,10 @@ pub fn current(
         };
         if !logs.is_empty() {
             (detail.committed, detail.merging) = (committed.clone(), merging()?);
+            // Weir has judged the order of what it logged.
+            if logs.iter().all(|(_, name, _)| name.log.is_some_and(|(_, token)| log::instant_of_token(token).is_some())) {
+                detail.merging.order = None;
+            }
             detail.logs = logs.into_iter().map(|(path, ..)| (*path).clone()).collect();
         }
         slices.push(DataFile {
@@ -172,7 +176,7 @@ pub fn scan(file: &DataFile<Slice>, request: Request) -> Result<Scan> {
     let Merging { rule, order, key } = &slice.merging;
     let columns =
         [request.columns, &[Column::new(key.as_deref().unwrap_or(RECORD_KEY), Kind::Text)], order.as_slice()].concat();
-    let blocks = log::read(&slice.logs, &slice.committed, &columns, order.as_ref())?;
+    let blocks = log::read(&slice.logs, &slice.committed, &columns, &slice.merging)?;
     let mut overlay = Overlay::new(request.columns, blocks, *rule);
     let base = slice.base_instant.as_ref().map(|_| scan_path(&file.path, Request { columns: &columns, ..request }));
     let (mut base, mut blocks) = (base.transpose()?.into_iter().flatten(), 0..);

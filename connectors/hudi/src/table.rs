@@ -31,10 +31,9 @@ pub struct Hudi {
     options: Option<Options>,
     properties: Properties,
     timeline: Timeline,
-    /// These three are as of the commit `read_at`.
+    /// These two are as of the commit `read_at`.
     layout: Layout,
     marker: Option<Marker>,
-    is_last_weirs: bool,
     read_at: Option<Option<String>>,
     /// The size of each file in the table's folder, as of the commit `listed_at`.
     objects: BTreeMap<String, u64>,
@@ -60,7 +59,6 @@ impl Hudi {
             timeline,
             layout,
             marker,
-            is_last_weirs: false,
             read_at,
             objects,
             listed_at,
@@ -86,20 +84,22 @@ impl Hudi {
             .others
             .get("hoodie.properties")
             .ok_or_else(|| Error::config("the table is gone from the lake"))?;
-        self.properties = Properties::parse(&Storage::main().read_all(object)?);
+        let properties = Storage::main().read_all(object)?;
+        self.properties = Properties::parse(&properties);
         self.properties.check_readable()?;
         if self.timeline.others.keys().any(|path| path.starts_with(".schema/")) {
             return Err(Error::config("it uses schema-on-read, which Weir does not know"));
         }
         if self.read_at.as_ref().is_none_or(|instant| instant.as_ref() != self.timeline.last_commit()) {
-            self.read_commits()?;
+            // Java begins such a file with a comment.
+            self.read_commits(properties.starts_with(b"#"))?;
         }
         let Some(options) = &self.options else { return Ok(()) };
         self.properties.check_writable(&self.layout, options)?;
         self.layout.refuse_foreign_columns()
     }
 
-    fn read_commits(&mut self) -> Result<()> {
+    fn read_commits(&mut self, is_made_by_java: bool) -> Result<()> {
         let (mut described, mut marker, mut is_last_weirs, mut own) = (None, None, None, None);
         for (_, object) in self.timeline.commits().rev() {
             let summary = Summary::read(object)?;
@@ -116,11 +116,12 @@ impl Hudi {
         let key = key.map_or_else(|| Ok(self.properties.key()), |key| serde_json::from_str(&key))?;
         let own = own.or(self.properties.own().map(String::from));
         let own = own.map_or_else(|| self.earlier_record(), |own| Ok(Some(serde_json::from_str(&own)?)))?;
+        let own = own.or_else(|| (is_last_weirs.is_none() && !is_made_by_java).then(|| Own::in_utc(false)));
+        let is_unproved = is_last_weirs == Some(false) || own.as_ref().is_some_and(|own| own.is_unproved);
         let (levels, zone) = self.properties.levels(own.as_ref())?;
         let (is_others, clock_zone) = own.map_or((true, None), |own| (own.is_others, own.clock_zone));
         let (columns, zone) = (schema::parse(&text)?, zone.or(Some("UTC".into())));
-        self.layout = Layout { columns, key, levels, zone, clock_zone, is_others };
-        self.is_last_weirs = is_last_weirs.unwrap_or(true);
+        self.layout = Layout { columns, key, levels, zone, clock_zone, is_others, is_unproved };
         if !self.layout.key.iter().all(|name| self.layout.index(name).is_ok()) && self.options.is_none() {
             // It lies in a nested column.
             self.layout.key.clear();
@@ -299,10 +300,6 @@ impl Lake for Hudi {
 
     fn marker(&self) -> Option<&Marker> {
         self.marker.as_ref()
-    }
-
-    fn is_only_weirs(&self) -> bool {
-        !self.layout.is_others && self.is_last_weirs
     }
 
     fn carried() -> Vec<Column> {

@@ -44,6 +44,11 @@ pub fn needs_catalog() -> Error {
     )
 }
 
+/// Whether the table was committed without a catalog.
+pub fn has_hint(place: &Place) -> Result<bool> {
+    Ok(Storage::main().stat(&place.path(HINT))?.is_some())
+}
+
 /// Oldest first.
 pub fn versions(place: &Place) -> Result<Vec<(u64, Object)>> {
     let files = Storage::main().list(&place.path("metadata"))?.into_iter();

@@ -12,6 +12,8 @@ const FIRST_PARTITION_ID: i64 = 1000;
 const FILL: &str = "weir.fill.";
 /// Only Weir's own tables have it: the retention that Weir last set, which it follows while nobody has changed it.
 const RETENTION: &str = "weir.retention.v1";
+/// It outlasts the snapshots that may have repeated a key.
+const UNPROVED: &str = "weir.key-unproved.v1";
 const MOST_AGE: &str = "history.expire.max-snapshot-age-ms";
 const FEWEST_SNAPSHOTS: &str = "history.expire.min-snapshots-to-keep";
 pub const KEPT_COMMITS: usize = 100;
@@ -299,6 +301,15 @@ impl Metadata {
         self.property(RETENTION).is_some() || self.property(MOST_AGE) == Some("1")
     }
 
+    fn is_unproved(&self) -> bool {
+        let may_repeat_keys = |snapshot: &Value| {
+            let summary = &snapshot["summary"];
+            let has_marker = summary.as_object().is_some_and(|keys| keys.keys().any(|key| key.starts_with("weir.commit.")));
+            !has_marker && summary["operation"] != "replace" && summary["operation"] != "delete"
+        };
+        self.is_weirs() && (self.flag(UNPROVED, false) || items(&self.0["snapshots"]).iter().any(may_repeat_keys))
+    }
+
     /// What brings Weir's own retention up to date with the job.
     pub fn retention_update(&self, options: &SinkOptions) -> Option<Value> {
         let current = format!("{} {}", self.property(MOST_AGE)?, self.property(FEWEST_SNAPSHOTS).unwrap_or_default());
@@ -321,7 +332,7 @@ impl Metadata {
         let name = |id: &Value| columns.iter().find(|column| *id == column.id).map(|column| column.name.clone());
         let key =
             items(&self.schema()["identifier-field-ids"]).iter().map(name).collect::<Option<_>>().unwrap_or_default();
-        Ok(Layout { columns, key, is_others: !self.is_weirs(), ..Layout::default() })
+        Ok(Layout { columns, key, is_others: !self.is_weirs(), is_unproved: self.is_unproved(), ..Layout::default() })
     }
 
     /// What makes this the table's schema, as a REST catalog takes it.
@@ -346,6 +357,9 @@ impl Metadata {
             .filter_map(|column| Some((format!("{FILL}{}", column.id), Value::from(column.fill.clone()?))));
         let fills = Some(serde_json::Map::from_iter(fills)).filter(|fills| !fills.is_empty());
         updates.extend(fills.map(|fills| json!({ "action": "set-properties", "updates": fills })));
+        if layout.is_unproved && !self.flag(UNPROVED, false) {
+            updates.push(json!({ "action": "set-properties", "updates": { UNPROVED: "true" } }));
+        }
         updates
     }
 

@@ -83,15 +83,15 @@ impl Iceberg {
             let Some(metadata) = catalog.load(&self.place.name)? else { return Ok(false) };
             self.place.folder = self.under_root(metadata.location())?;
             self.metadata = metadata;
-        } else if Metastore::is_wanted(&self.place.context) {
-            let pointer = Metastore::with(&self.place.context, |metastore| metastore.pointer(&self.place.name))?;
-            let Some(url) = pointer else { return Ok(false) };
+        } else if let Some(url) = Metastore::with(&self.place.context, |metastore| metastore.pointer(&self.place.name))? {
             if self.pointer.as_ref() != Some(&url) {
                 let file = Storage::main().stat(&self.under_root(&url)?)?;
                 self.metadata =
                     folder::read(&file.ok_or_else(|| Error::data(format!("the table's file {url} is missing")))?)?;
             }
             (self.place.folder, self.pointer) = (self.under_root(self.metadata.location())?, Some(url));
+        } else if Metastore::is_wanted(&self.place.context) && (self.pointer.is_some() || !folder::has_hint(&self.place)?) {
+            return Ok(false);
         } else {
             let versions = folder::versions(&self.place)?;
             let Some(newest) = versions.last() else { return Ok(false) };
@@ -160,8 +160,12 @@ impl Iceberg {
         inside(url, self.metadata.location()).map_or_else(|| self.under_root(url), |rest| Ok(self.place.path(&rest)))
     }
 
+    /// Spelled as the table spells its folders, since its owner's tools compare URLs as text.
     fn url_of(&self, path: &str) -> String {
-        format!("{}/{path}", self.place.root())
+        let url = format!("{}/{path}", self.place.root());
+        let mut folders = self.metadata.property("write.data.path").into_iter().chain([self.metadata.location()]);
+        let within = |folder: &str| Some(format!("{}/{}", folder.trim_end_matches('/'), inside(&url, folder)?));
+        folders.find_map(within).unwrap_or(url)
     }
 
     /// None if it is missing.
@@ -335,16 +339,6 @@ impl Lake for Iceberg {
 
     fn marker(&self) -> Option<&Marker> {
         self.marker.as_ref()
-    }
-
-    fn is_only_weirs(&self) -> bool {
-        let is_weirs = |snapshot: &serde_json::Value| {
-            let summary = &snapshot["summary"];
-            let has_marker =
-                summary.as_object().is_some_and(|keys| keys.keys().any(|key| key.starts_with("weir.commit.")));
-            has_marker || summary["operation"] == "replace" || summary["operation"] == "delete"
-        };
-        !self.layout.is_others && crate::metadata::items(&self.metadata.0["snapshots"]).iter().all(is_weirs)
     }
 
     fn scan(file: &DataFile<Deletes>, request: Request) -> Result<Scan> {

@@ -263,11 +263,15 @@ impl Planning<'_> {
         let field = |(place, field): (usize, &Arc<Field>)| {
             let origin =
                 self.before.origins[..groups.len()].get(place).copied().flatten().map(|index| &self.origins[index]);
+            // Each function has an argument and a condition.
+            let taken = self.before.schema.field(place + place.saturating_sub(groups.len()));
+            let zone = taken.clock_zone().filter(|_| field.data_type().is_temporal());
             let plain = Field::new(field.name(), field.data_type().clone(), true);
+            let plain = zone.into_iter().fold(plain, |plain, zone| plain.with_clock_zone(zone));
             if origin.is_some_and(|origin| origin.may_hold_zero_dates()) { plain.with_zero_dates() } else { plain }
         };
         let schema = Arc::new(Schema::new(Vec::from_iter(output.fields().iter().enumerate().map(field))));
-        let (retracts, after) = (self.table.info.changes, Steps::new(schema.clone()));
+        let (retracts, after) = (self.table.info.changes, Steps::new(schema.clone(), &self.options.time_zone));
         self.aggregation = Some(Aggregation { width: groups.len(), functions, window, retracts, types, schema, after });
         Ok(())
     }
@@ -325,7 +329,7 @@ impl Program {
             lookups,
             origins: table.columns().iter().cloned().chain(added().map(Arc::new)).collect(),
             joins: Vec::new(),
-            before: Steps::new(scanned.clone()),
+            before: Steps::new(scanned.clone(), &options.time_zone),
             aggregation: None,
             names: Vec::new(),
         };

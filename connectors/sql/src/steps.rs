@@ -14,6 +14,7 @@ use datafusion_physical_expr::expressions::BinaryExpr;
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use weir_sdk::calendar::{is_zero_days, is_zero_micros};
 use weir_sdk::record::Misfit;
+use weir_sdk::zone::Zone;
 use weir_sdk::{ColumnMetadata, Error, Rejection, Result};
 
 use crate::catalog::refusal;
@@ -43,6 +44,8 @@ pub struct Steps {
     pub filters: bool,
     /// It may give another result for the same row.
     pub is_volatile: bool,
+    /// That in which instants become clock times.
+    zone: String,
 }
 
 pub struct Passed {
@@ -110,6 +113,16 @@ fn cause(error: &DataFusionError) -> String {
     format!("its expression fails: {reason}")
 }
 
+fn is_clock_time(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(_, None) | DataType::Date32)
+}
+
+/// Whether a clock time that is computed from these columns has nothing of a server's own clock times.
+fn comes_from_instants(used: &[&Field], is_volatile: bool) -> bool {
+    let is_zoned = |field: &&Field| crate::times::is_instant(field.data_type()) || field.clock_zone().is_some();
+    (is_volatile || used.iter().any(is_zoned)) && used.iter().all(|field| is_zoned(field) || !is_clock_time(field.data_type()))
+}
+
 fn has_zero_date(column: &ArrayRef) -> bool {
     let days = column.as_primitive_opt::<Date32Type>().is_some_and(|days| days.iter().flatten().any(is_zero_days));
     days || column
@@ -118,7 +131,7 @@ fn has_zero_date(column: &ArrayRef) -> bool {
 }
 
 impl Steps {
-    pub fn new(schema: SchemaRef) -> Self {
+    pub fn new(schema: SchemaRef, zone: &Zone) -> Self {
         let origins = (0..schema.fields().len()).map(Some).collect();
         Self {
             steps: Vec::new(),
@@ -128,6 +141,7 @@ impl Steps {
             reads: Vec::new(),
             filters: false,
             is_volatile: false,
+            zone: zone.to_string(),
         }
     }
 
@@ -141,6 +155,7 @@ impl Steps {
             schema: with_lookup(&self.schema.fields()[..width]),
             origins: self.origins[..width].iter().copied().chain(added).collect(),
             reads: self.reads.clone(),
+            zone: self.zone.clone(),
             ..*self
         }
     }
@@ -175,7 +190,10 @@ impl Steps {
                 self.note_reads(&value, schema);
             }
             columns.push(Computed { value: physical(&value, schema).map_err(refusal)?, dates, name: name.clone() });
-            fields.push(Field::new(name, data_type, true));
+            let used = Vec::from_iter(value.column_refs().into_iter().filter_map(place).map(|index| self.schema.field(index)));
+            let is_in_zone = is_clock_time(&data_type) && comes_from_instants(&used, value.is_volatile());
+            let field = Field::new(name, data_type, true);
+            fields.push(if is_in_zone { field.with_clock_zone(&self.zone) } else { field });
             origins.push(origin);
         }
         (self.schema, self.origins) = (Arc::new(Schema::new(fields)), origins);

@@ -83,6 +83,11 @@ impl JobFile {
         Self::parse(path, &read_text(path)?, true, variables, run_id)
     }
 
+    /// Whether a run that follows a complete one starts over.
+    pub fn repeats(&self) -> bool {
+        self.settings.repeat
+    }
+
     /// Takes TOML that stands for the file at `path`. Messages name lines if it `is_own` text.
     pub fn parse(
         path: &Path,

@@ -1,5 +1,7 @@
 //! The job that is being put together, and how a source's columns reach a sink's.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value, json};
 
 use crate::report::Report;
@@ -92,6 +94,10 @@ pub fn overlay(base: &mut Value, over: Value) {
     }
 }
 
+fn holds_text(value: &Value, text: &str) -> bool {
+    value == text || value.as_object().is_some_and(|members| members.values().any(|member| holds_text(member, text)))
+}
+
 /// The transform that a sink needs, if any. `query` reads `input`, and `keeps_columns` if its result has the source's.
 pub fn bridge(
     source: &Source,
@@ -137,13 +143,14 @@ impl Draft {
         }
     }
 
-    /// Only a job that ends has one.
-    pub fn identity(&self) -> Option<String> {
-        let mut stages = [&self.sources[..], &self.lookups, &self.transforms, &self.routes, &self.sinks].concat();
-        for stage in stages.iter_mut().filter_map(Value::as_object_mut) {
-            stage.retain(|name, _| !["client", "secrets", "endpoints"].contains(&name.as_str()));
-        }
-        (self.settings.get("repeat")? == true).then(|| Value::from(stages).to_string())
+    /// Those of the parameters that tell runs apart, which credentials don't. Only a job that ends has any.
+    pub fn identity(&self, mut parameters: BTreeMap<String, String>) -> Option<String> {
+        let stages = self.sources.iter().chain(&self.lookups).chain(&self.sinks);
+        let credentials = Vec::from_iter(stages.flat_map(|stage| ["client", "secrets", "endpoints"].map(|name| &stage[name])));
+        parameters.retain(|_, value| {
+            !value.to_lowercase().contains("password=") && !credentials.iter().any(|own| holds_text(own, value))
+        });
+        (self.settings.get("repeat")? == true && !parameters.is_empty()).then(|| json!(parameters).to_string())
     }
 
     pub fn finish(mut self, report: &Report) -> Map<String, Value> {

@@ -47,7 +47,7 @@ pub struct Imported {
     pub toml: String,
     /// What only tuned the old tool, and what Weir does otherwise.
     pub notes: Vec<String>,
-    /// For a job that ends and has parameters: all that says which rows it copies where, and no credential.
+    /// For a job that ends: the parameters that it uses, but for credentials.
     pub parameterised: Option<String>,
     /// Where the keys go that Weir's messages name.
     pub advice: &'static str,
@@ -68,8 +68,9 @@ pub fn import(
     text: &str,
     dialect: Option<Dialect>,
     variables: &BTreeMap<String, String>,
+    is_begun_in_utc: bool,
 ) -> Result<Imported, Vec<String>> {
-    let report = Report::new(variables.clone());
+    let report = Report::new(variables.clone(), is_begun_in_utc);
     let (draft, advice) = match (dialect, extension(path).as_str()) {
         (Some(Dialect::Sql), _) | (None, "sql") => (script::translate(text, &report), script::ADVICE),
         (Some(Dialect::FlinkCdc), _) | (None, "yaml" | "yml") => (pipeline::translate(text, &report), pipeline::ADVICE),
@@ -77,7 +78,7 @@ pub fn import(
         _ => return Err(vec!["its name ends in none of .json, .yaml and .sql: give its --dialect".into()]),
     };
     let draft = draft.map_err(|problem| report.problem(problem)).unwrap_or_default();
-    let parameterised = report.is_parameterised.get().then(|| draft.identity()).flatten();
+    let parameterised = draft.identity(report.used.take());
     let toml = render::toml(&draft.finish(&report));
     Ok(Imported { notes: report.conclude()?, toml, parameterised, advice })
 }

@@ -18,8 +18,10 @@ pub struct Report {
     variables: BTreeMap<String, String>,
     /// DataX also takes `$name`.
     pub takes_bare_variables: Cell<bool>,
-    /// A given variable has gone into the job.
-    pub is_parameterised: Cell<bool>,
+    /// The given variables that have gone into the job.
+    pub used: RefCell<BTreeMap<String, String>>,
+    /// The job resumes from a checkpoint without a zone, whose rows have the source's table names and times in UTC.
+    pub is_begun_in_utc: bool,
     /// The job asks for bad rows to be passed over.
     pub passes_errors: Cell<bool>,
     zone: RefCell<Option<(ZoneRank, String)>>,
@@ -35,8 +37,8 @@ fn add_once(list: &RefCell<Vec<String>>, line: String) {
 }
 
 impl Report {
-    pub fn new(variables: BTreeMap<String, String>) -> Self {
-        Self { variables, ..Self::default() }
+    pub fn new(variables: BTreeMap<String, String>, is_begun_in_utc: bool) -> Self {
+        Self { variables, is_begun_in_utc, ..Self::default() }
     }
 
     pub fn problem(&self, line: impl Into<String>) {
@@ -73,9 +75,9 @@ impl Report {
                 None => self.takes_bare_variables.get().then(bare),
             };
             let value;
-            (value, rest) = match reference.and_then(|(name, rest)| Some((self.variables.get(name)?, rest))) {
-                Some((value, rest)) => {
-                    self.is_parameterised.set(true);
+            (value, rest) = match reference.and_then(|(name, rest)| Some((self.variables.get_key_value(name)?, rest))) {
+                Some(((name, value), rest)) => {
+                    self.used.borrow_mut().insert(name.clone(), value.clone());
                     (value.replace("${", "$${"), rest)
                 }
                 None => ("$".to_owned(), after),

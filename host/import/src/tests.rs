@@ -24,11 +24,11 @@ fn a_damaged_job_is_refused_or_gives_toml() {
     let (mut random, pieces) =
         (fastrand::Rng::with_seed(1), ["", "'", "\"", "`", "(", ")", ",", ";", "${", "$", "é", "\n", "[]", "-1", "."]);
     for (name, sample) in SAMPLES {
-        assert!(import(Path::new(name), sample, None, &BTreeMap::new()).is_ok(), "{name}");
+        assert!(import(Path::new(name), sample, None, &BTreeMap::new(), false).is_ok(), "{name}");
         for _ in 0..3000 {
             let (mut text, start) = (sample.to_owned(), random.usize(..sample.len()));
             text.replace_range(start..sample.len().min(start + random.usize(..12)), random.choice(pieces).unwrap());
-            if let Ok(imported) = import(Path::new(name), &text, None, &BTreeMap::new()) {
+            if let Ok(imported) = import(Path::new(name), &text, None, &BTreeMap::new(), false) {
                 assert!(toml::from_str::<toml::Table>(&imported.toml).is_ok(), "{text}");
             }
         }

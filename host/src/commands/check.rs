@@ -18,7 +18,8 @@ pub struct Arguments {
     fresh: bool,
 }
 
-pub fn execute(arguments: Arguments) -> Result<Exit> {
+pub fn execute(mut arguments: Arguments) -> Result<Exit> {
+    arguments.job.starts_over = arguments.fresh;
     let job = arguments.job.load()?;
     let report = inspect::check(&job, arguments.fresh)?;
     for table in &report.tables {

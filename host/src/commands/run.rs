@@ -38,7 +38,8 @@ pub struct Arguments {
     watch: watch::Arguments,
 }
 
-pub fn execute(arguments: Arguments) -> Result<Exit> {
+pub fn execute(mut arguments: Arguments) -> Result<Exit> {
+    arguments.job.starts_over = arguments.fresh;
     let control = signals::listen()?;
     log::follow(control.clone(), arguments.worker);
     // Created first, so that a wrong path shows before rows move and no earlier report is left standing.

@@ -52,6 +52,17 @@ pub fn without_state(plan: &mut TablePlan, undo: &mut Undo) {
     }
 }
 
+/// Nothing tells which rows an earlier run wrote after its last checkpoint, so they must be harmless to repeat.
+pub fn check_resumable_without_state(write: Option<Write>) -> Result<()> {
+    if matches!(write, Some(Write::Upsert | Write::Replace)) {
+        return Ok(());
+    }
+    Err(Error::config(
+        "the account can't use _weir_state, so resuming could double rows: grant that, start over with --fresh, \
+         or set write = \"upsert\" if every table has a key",
+    ))
+}
+
 pub const NO_STATE: &str =
     "the account can't create _weir_state, so an interrupted run resumes only where rows replace themselves";
 

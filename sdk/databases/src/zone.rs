@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use arrow_schema::DataType;
 use weir_sdk::cell::Cell;
 use weir_sdk::zone::{Fold, Zone};
-use weir_sdk::{Context, Error, Result, Table};
+use weir_sdk::{ColumnMetadata, Context, Error, Result, Table};
 
 const WEEK: i64 = 7 * 86_400;
 /// From 1970-01-02 to January 2038, within which MySQL converts.
@@ -61,24 +61,35 @@ pub struct Conversion {
     zone: Zone,
     /// Set if the target holds instants.
     fold: Option<Fold>,
+    is_of_key: bool,
 }
 
 impl Conversion {
     /// The zone is that of the server which holds the clock time. `own` is the target's, or the job's where it has one.
     /// `fold` is what the target's own clients get. None if the values are of that kind already.
     pub fn of(table: &Table, column: usize, holds: Holds, own: &Zone, fold: Fold) -> Result<Option<Self>> {
-        let zone = match (table.columns()[column].data_type(), holds, &table.info.time_zone) {
+        let field = &table.columns()[column];
+        let zone = match (field.data_type(), holds, field.clock_zone().or(table.info.time_zone.as_ref())) {
             (DataType::Timestamp(_, Some(_)), Holds::Instants, _) => return Ok(None),
             (DataType::Timestamp(_, None) | DataType::Date32, Holds::ClockTimes, _) => return Ok(None),
             (_, Holds::Instants, Some(source)) => Zone::parse(source)?,
             _ => own.clone(),
         };
-        Ok(Some(Self { zone, fold: (holds == Holds::Instants).then_some(fold) }))
+        let is_of_key = table.info.key.contains(field.name());
+        Ok(Some(Self { zone, fold: (holds == Holds::Instants).then_some(fold), is_of_key }))
     }
 
     /// The error is the cause of the refusal.
     pub fn apply<'a>(&self, cell: Cell<'a>) -> Result<Cell<'a>, &'static str> {
-        self.fold.map_or(Ok(self.zone.to_clock(cell)), |fold| self.zone.to_instant(cell, fold))
+        if let Some(fold) = self.fold {
+            return self.zone.to_instant(cell, fold);
+        }
+        let clock = self.zone.to_clock(cell);
+        let is_second = || self.zone.to_instant(clock, Fold::Earlier).is_ok_and(|first| first != cell);
+        if self.is_of_key && matches!(cell, Cell::Timestamp(..)) && is_second() {
+            return Err("its clock time occurs twice in the zone, so the key would be that of the hour before");
+        }
+        Ok(clock)
     }
 }
 

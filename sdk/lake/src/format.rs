@@ -78,6 +78,7 @@ pub struct DataFile<D> {
 }
 
 /// What a commit does to the rows of one file.
+#[derive(Default)]
 pub struct Edit {
     /// The rows that are deleted or replaced, in order.
     pub positions: Vec<u64>,
@@ -85,6 +86,8 @@ pub struct Edit {
     pub upserts: Vec<RecordBatch>,
     /// Rows with the keys that leave it.
     pub deletes: Vec<RecordBatch>,
+    /// Those of `upserts` that were deleted first, and rank below the row that they replace.
+    pub reborn: Vec<RecordBatch>,
 }
 
 /// How the new files of one commit are written.
@@ -184,9 +187,6 @@ pub trait Lake: Sized + 'static {
 
     /// This sink's last.
     fn marker(&self) -> Option<&Marker>;
-
-    /// Whether only Weir has written it, and so its key is unique.
-    fn is_only_weirs(&self) -> bool;
 
     /// The format's own columns, whose values a row keeps when its file is rewritten.
     fn carried() -> Vec<Column> {

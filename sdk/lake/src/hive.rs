@@ -18,6 +18,8 @@ const PARQUET_OUTPUT: &str = "org.apache.hadoop.hive.ql.io.parquet.MapredParquet
 const PARQUET_SERDE: &str = "org.apache.hadoop.hive.ql.io.parquet.serde.ParquetHiveSerDe";
 /// The owner of the tables that Weir registers.
 const WEIR: &str = "weir";
+/// Begins the parameters in which Spark keeps its own record of the columns.
+const SPARK_SCHEMA: &str = "spark.sql.sources.schema";
 const PARTITIONS_PER_CALL: usize = 500;
 
 // The ids of fields in the metastore's structs.
@@ -25,6 +27,7 @@ const OWNER: i16 = 3;
 const STORAGE: i16 = 7;
 const PARTITION_KEYS: i16 = 8;
 const PARAMETERS: i16 = 9;
+const PARTITION_STORAGE: i16 = 6;
 const COLUMNS: i16 = 1;
 const LOCATION: i16 = 2;
 
@@ -116,6 +119,8 @@ fn extended(table: &HiveTable, known: &Value) -> Result<Columns> {
     if names(read_columns(known.get(PARTITION_KEYS))) != names(columns_of(&table.partition_keys)) {
         return Err(refusal("has other partition columns".into()));
     }
+    let has_sparks = |parameters: &BTreeMap<String, _>| parameters.keys().any(|key| key.starts_with(SPARK_SCHEMA));
+    let hides_new_columns = has_sparks(&parameters_of(known)) && !has_sparks(&table.parameters);
     for (name, kind) in columns_of(&table.columns) {
         match columns.iter().find(|(own, _)| *own == name) {
             // Hudi's own sync registers a timestamp so.
@@ -123,6 +128,7 @@ fn extended(table: &HiveTable, known: &Value) -> Result<Columns> {
             Some((_, own)) if kind == "string" && (own.starts_with("varchar") || own.starts_with("char")) => {}
             Some((_, own)) => return Err(refusal(format!("has {name} as {own} where the files have {kind}"))),
             None if name.starts_with("_hoodie_") => {}
+            None if hides_new_columns => return Err(refusal(format!("Spark's record of it lacks the column {name}"))),
             None => columns.push((name, kind)),
         }
     }
@@ -228,32 +234,47 @@ impl Metastore {
                 all_folders()?
             }
         };
+        if keys.is_empty() { Ok(()) } else { self.add_partitions(table, &storage, &folders) }
+    }
+
+    fn add_partitions(&mut self, table: &HiveTable, storage: &Value, folders: &[String]) -> Result<()> {
         let [(_, database), (_, name)] = names(&table.name);
-        for folders in folders.chunks(PARTITIONS_PER_CALL).filter(|_| !keys.is_empty()) {
-            let partition = |folder: &String| {
-                let named: Vec<_> = partitions(&format!("{folder}/")).into_iter().map(|(_, value)| value).collect();
-                let values = match named.is_empty() {
-                    true if keys.len() == 1 => Value::texts([folder.replace('/', "-").as_str()]),
-                    true => Value::texts(folder.split('/')),
-                    false => Value::texts(
-                        named
-                            .iter()
-                            .map(|value| value.as_deref().filter(|text| !text.is_empty()).unwrap_or(NULL_PARTITION)),
-                    ),
-                };
-                let location = format!("{}/{folder}", hadoop_url(&table.location));
-                let storage = storage.clone().with(LOCATION, location.as_str().into());
-                Value::of([
-                    (1, values),
-                    (2, database.clone()),
-                    (3, name.clone()),
-                    (6, storage),
-                    (7, Value::map(&BTreeMap::new())),
-                ])
-            };
+        let values = |folder: &str| {
+            let named: Vec<_> = partitions(&format!("{folder}/")).into_iter().map(|(_, value)| value).collect();
+            match named.is_empty() {
+                true if table.partition_keys.len() == 1 => Value::texts([folder.replace('/', "-").as_str()]),
+                true => Value::texts(folder.split('/')),
+                false => Value::texts(
+                    named.iter().map(|value| value.as_deref().filter(|text| !text.is_empty()).unwrap_or(NULL_PARTITION)),
+                ),
+            }
+        };
+        let location = |folder: &str| format!("{}/{folder}", hadoop_url(&table.location));
+        let partition = |folder: &String| {
+            Value::of([
+                (1, values(folder)),
+                (2, database.clone()),
+                (3, name.clone()),
+                (PARTITION_STORAGE, storage.clone().with(LOCATION, location(folder).as_str().into())),
+                (7, Value::map(&BTreeMap::new())),
+            ])
+        };
+        for folders in folders.chunks(PARTITIONS_PER_CALL) {
             let list = Value::structs(folders.iter().map(partition));
             let request = Value::of(names(&table.name)).with(3, list).with(4, true.into()).with(5, false.into());
             self.0.call("add_partitions_req", Value::of([(1, request)]), None)?;
+        }
+        // NULL and the empty text are one partition there, and it has one folder.
+        for folder in folders.iter().filter(|folder| folder.contains(NULL_PARTITION)) {
+            let known = self.0.call("get_partition", Value::of(names(&table.name)).with(3, values(folder)), Some(2))?;
+            let own = known.and_then(|known| Some(known.get(PARTITION_STORAGE)?.get(LOCATION)?.text()));
+            if let Some(own) = own.filter(|own| canonical(own) != canonical(&location(folder))) {
+                return Err(Error::config(format!(
+                    "it has the partition {folder} of {} at {own}: move those files to {}, and drop the partition",
+                    table.name,
+                    location(folder)
+                )));
+            }
         }
         Ok(())
     }
@@ -282,9 +303,10 @@ impl Metastore {
         let own = table.parameters.clone().into_iter().filter(|(key, _)| follows || !key.starts_with("spark."));
         let mut parameters: BTreeMap<_, _> = old.clone().into_iter().chain(own).collect();
         // Spark's own copy of the columns would hide the new ones.
-        parameters.retain(|key, _| {
-            columns.is_none() || !key.starts_with("spark.sql.sources.schema") || table.parameters.contains_key(key)
-        });
+        let is_copy = |key: &str| {
+            key.strip_prefix(SPARK_SCHEMA).is_some_and(|rest| is_weirs(&known) || rest.is_empty() || rest.starts_with(".part."))
+        };
+        parameters.retain(|key, _| columns.is_none() || !is_copy(key) || table.parameters.contains_key(key));
         if let Some((columns, storage)) = columns.zip(known.get(STORAGE).cloned()) {
             // The old columns keep their comments.
             let (kept, new) = (storage.get(COLUMNS).map_or(&[][..], Value::items), column_list(columns));

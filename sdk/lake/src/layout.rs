@@ -182,6 +182,8 @@ pub struct Layout {
     pub clock_zone: Option<String>,
     /// Weir did not create the table, so nothing has kept its key unique.
     pub is_others: bool,
+    /// Weir created it, but another writer, or a sink with another key, may have repeated a key since.
+    pub is_unproved: bool,
 }
 
 impl Layout {
@@ -215,7 +217,7 @@ impl Layout {
         let matchers: [&dyn Fn(&Column, &str) -> bool; 3] = [
             &|column, name| column.source == name,
             &|column, name| is_called(column, name) || is_called(column, &ascii_name(name)),
-            &|column, name| is_called(column, &legal_name(name)) && !self.is_mask_shared(name),
+            &|column, name| is_called(column, &legal_name(name)) && !self.is_mask_shared(name, &names),
         ];
         for matches in matchers {
             for (place, name) in places.iter_mut().zip(&names).filter(|(place, _)| place.is_none()) {
@@ -228,21 +230,16 @@ impl Layout {
         places
     }
 
-    /// Whether several columns are named as this one is with `_` for each character beyond ASCII, but for further `_`.
-    pub fn is_mask_shared(&self, name: &str) -> bool {
+    /// Whether `_` for each character beyond ASCII leaves open which column here is meant, or which of `names`.
+    pub fn is_mask_shared(&self, name: &str, names: &[&str]) -> bool {
         let mask = legal_name(name);
         let is_alike = |column: &&Column| {
             column.source == column.name
                 && column.name.trim_end_matches('_').eq_ignore_ascii_case(mask.trim_end_matches('_'))
+                && mask.ends_with('_') == column.name.ends_with('_')
         };
-        !name.is_ascii()
-            && self
-                .columns
-                .iter()
-                .filter(is_alike)
-                .filter(|column| mask.ends_with('_') == column.name.ends_with('_'))
-                .count()
-                > 1
+        let claimants = names.iter().filter(|other| !other.is_ascii() && legal_name(other) == mask).count();
+        !name.is_ascii() && self.columns.iter().filter(is_alike).count() * claimants > 1
     }
 
     /// The names here of these columns of the table.

@@ -32,7 +32,7 @@ fn is_unique<L: Lake>(table: &L, key: &[String]) -> Result<Option<bool>> {
 /// The declared key, or that with the partitions' columns. Empty if neither tells the rows apart.
 pub fn key_of<L: Lake>(table: &L) -> Result<Vec<String>> {
     let (layout, name) = (table.layout(), &table.place().name);
-    if layout.key.is_empty() || table.is_only_weirs() {
+    if layout.key.is_empty() || !(layout.is_others || layout.is_unproved) {
         return Ok(layout.key.clone());
     }
     let further =

@@ -51,6 +51,7 @@ pub struct Options {
     #[schemars(extend("x-tunable" = true))]
     pub changed_files: Option<ChangedFiles>,
     /// Such as "gbk" or "windows-1252". The default is UTF-8. A byte order mark outranks it.
+    #[schemars(extend("x-tunable" = true))]
     pub encoding: Option<String>,
     /// CSV: divides the fields. By default a comma, semicolon, tab or bar is recognised.
     pub delimiter: Option<String>,
@@ -61,8 +62,10 @@ pub struct Options {
     /// CSV: whether a line names the columns. The default is true.
     pub header: Option<bool>,
     /// CSV: how many lines come before the header. By default a title is recognised.
+    #[schemars(extend("x-tunable" = true))]
     pub skip_lines: Option<u64>,
     /// CSV: whether numbers are written as 1,5. By default that is recognised.
+    #[schemars(extend("x-tunable" = true))]
     pub decimal_comma: Option<bool>,
     /// How to read 01/02/2024, where no date of the column shows it.
     pub date_order: Option<DateOrder>,

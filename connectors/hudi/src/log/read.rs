@@ -14,6 +14,7 @@ use weir_sdk::{Error, RecordBatch, Result};
 
 use super::{AVRO, COMMAND, DELETES, INSTANT, MAGIC, PARQUET, SCHEMA, TARGET, instant_of_token};
 use crate::schema;
+use crate::slice::{Merging, Rule};
 use crate::timeline::Committed;
 
 /// The header of a block that merges others.
@@ -120,8 +121,9 @@ fn avro_rows(frame: &Frame, columns: &[Column]) -> Result<Vec<RecordBatch>> {
     Ok(blocks)
 }
 
-/// `order` is the ordering column, and `per_tick` the microseconds in one of its units.
-fn deletes(mut bytes: &[u8], order: Option<&Column>, per_tick: i128) -> Option<Block> {
+/// `per_tick` is the microseconds in one unit of the ordering column.
+fn deletes(mut bytes: &[u8], merging: &Merging, per_tick: i128) -> Option<Block> {
+    let (order, is_event_time) = (merging.order.as_ref(), merging.rule == Rule::EventTime);
     int(&mut bytes).filter(|version| *version == 3)?;
     let (bytes, mut deletes) = (&mut sized(&mut bytes)?, Vec::new());
     let text = |bytes: &mut &[u8]| match read_long(bytes)? {
@@ -132,13 +134,14 @@ fn deletes(mut bytes: &[u8], order: Option<&Column>, per_tick: i128) -> Option<B
         for _ in 0..u64::try_from(count).ok()? {
             let (key, _partition) = (text(bytes)?, text(bytes)?);
             // The branches of Hudi's union of wrapped values.
-            let rank = match read_long(bytes)? {
+            let branch = read_long(bytes)?;
+            let rank = match branch {
                 0 => None,
                 2 => Some(read_long(bytes)?).filter(|value| *value != 0).map(|value| Rank::Number(value.into())),
                 3 => Some(Rank::Number(i128::from(read_long(bytes)?) * per_tick)),
-                8 | 10 => Some(Rank::Number(read_long(bytes)?.into())),
-                // Hudi has cut it to milliseconds.
-                11 => Some(Rank::Number(i128::from(read_long(bytes)?) + 999)),
+                // Hudi has cut this timestamp to milliseconds, so its order is lost.
+                11 if is_event_time && order.is_some() => return None,
+                8 | 10 | 11 => Some(Rank::Number(read_long(bytes)?.into())),
                 9 => {
                     let digits = weir_sdk::number::from_big_endian(read_bytes(bytes)?)?.to_i128()?;
                     let scale = if let Some(Kind::Decimal(_, scale)) = order.map(|column| column.kind) {
@@ -159,7 +162,9 @@ fn deletes(mut bytes: &[u8], order: Option<&Column>, per_tick: i128) -> Option<B
                 6 | 7 => Some(Rank::Bytes(read_bytes(bytes)?.into())),
                 _ => return None,
             };
-            deletes.push((key, rank.filter(|_| order.is_some())));
+            // Hudi 0.x unwraps these to another class than the rows have, and then lets the delete win.
+            let is_compared = order.is_some() && (is_event_time || !matches!(branch, 8 | 9 | 11));
+            deletes.push((key, rank.filter(|_| is_compared)));
         }
     }
     Some(Block::Deletes(deletes))
@@ -184,7 +189,7 @@ fn micros_per_tick(frame: &Frame, order: Option<&Column>) -> Result<i128> {
     })
 }
 
-fn decode(frame: Frame, columns: &[Column], order: Option<&Column>) -> Result<Vec<Block>> {
+fn decode(frame: Frame, columns: &[Column], merging: &Merging) -> Result<Vec<Block>> {
     let unknown = || Error::data("it has a block that Weir can't read: compact the table");
     let lacking = lacking(&frame, columns)?;
     let batches = match frame.kind {
@@ -200,7 +205,7 @@ fn decode(frame: Frame, columns: &[Column], order: Option<&Column>) -> Result<Ve
             pieces.map(|piece| Ok(piece?.rows)).collect::<Result<_>>()?
         }
         DELETES => {
-            return Ok(vec![deletes(&frame.content, order, micros_per_tick(&frame, order)?).ok_or_else(unknown)?]);
+            return Ok(vec![deletes(&frame.content, merging, micros_per_tick(&frame, merging.order.as_ref())?).ok_or_else(unknown)?]);
         }
         _ => return Err(unknown()),
     };
@@ -208,7 +213,7 @@ fn decode(frame: Frame, columns: &[Column], order: Option<&Column>) -> Result<Ve
 }
 
 /// The committed blocks of these logs, in order, with these columns.
-pub fn read(paths: &[String], committed: &Committed, columns: &[Column], order: Option<&Column>) -> Result<Vec<Block>> {
+pub fn read(paths: &[String], committed: &Committed, columns: &[Column], merging: &Merging) -> Result<Vec<Block>> {
     let mut kept = Vec::<(&String, Frame)>::new();
     for path in paths {
         for frame in frames(path).map_err(|error| error.within(path))? {
@@ -220,6 +225,6 @@ pub fn read(paths: &[String], committed: &Committed, columns: &[Column], order: 
         }
     }
     let blocks =
-        kept.into_iter().map(|(path, frame)| decode(frame, columns, order).map_err(|error| error.within(path)));
+        kept.into_iter().map(|(path, frame)| decode(frame, columns, merging).map_err(|error| error.within(path)));
     Ok(blocks.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }

@@ -11,7 +11,7 @@ use weir_lake::path::split;
 use weir_lake::scan::{Request, scan_path};
 use weir_lake::{Commit, Edit, Lake, Purpose, Step, Style};
 use weir_sdk::storage::Storage;
-use weir_sdk::{Error, Result, system};
+use weir_sdk::{Error, RecordBatch, Result, system};
 
 use super::{Hudi, KEY};
 use crate::properties::Own;
@@ -29,7 +29,7 @@ pub struct Draft {
     edited: Vec<(NewFile, Value)>,
 }
 
-fn count(batches: &[weir_sdk::RecordBatch]) -> usize {
+fn count(batches: &[RecordBatch]) -> usize {
     batches.iter().map(|rows| rows.num_rows()).sum()
 }
 
@@ -118,12 +118,16 @@ impl Hudi {
             batches.push(style.dress(&file, rows)?);
             file.rows += rows.num_rows() as u64;
         }
+        let keys_of = |batches: &[RecordBatch]| Vec::from_iter(batches.iter().map(|rows| style.record_keys(rows)));
+        // Readers would else prefer the higher row of an earlier log.
+        if !edit.reborn.is_empty() {
+            log::deletes_block(instant, &style.schema, &base.partition, &keys_of(&edit.reborn), &mut bytes);
+        }
         if !batches.is_empty() {
             log::rows_block(instant, &style.schema, &batches, &mut bytes)?;
         }
         if !edit.deletes.is_empty() {
-            let keys: Vec<_> = edit.deletes.iter().map(|rows| style.record_keys(rows)).collect();
-            log::deletes_block(instant, &style.schema, &base.partition, &keys, &mut bytes);
+            log::deletes_block(instant, &style.schema, &base.partition, &keys_of(&edit.deletes), &mut bytes);
         }
         system::ensure_owner()?;
         Storage::main().put(&file.path, &bytes)?;

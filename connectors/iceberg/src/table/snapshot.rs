@@ -162,7 +162,7 @@ impl Iceberg {
             let (parts, fields) = (self.metadata.parts(*spec, style.layout())?, self.metadata.spec(*spec).clone());
             for entries in entries.chunks(MANIFEST_ENTRIES) {
                 let name = format!("{}-m0.avro", uuid(self.draft.next_id()));
-                let url = format!("{}/metadata/{name}", self.place.url());
+                let url = self.url_of(&self.place.path(&format!("metadata/{name}")));
                 let heading = Heading {
                     url,
                     schema: &schema,
@@ -199,7 +199,7 @@ impl Iceberg {
         let mut snapshot = json!({
             "snapshot-id": id, "sequence-number": sequence, "schema-id": schema["schema-id"], "summary": summary,
             "timestamp-ms": self.metadata.number("last-updated-ms").max(system::now() / 1000),
-            "manifest-list": format!("{}/metadata/{name}", self.place.url()),
+            "manifest-list": self.url_of(&self.place.path(&format!("metadata/{name}"))),
         });
         if !parent.is_null() {
             snapshot["parent-snapshot-id"] = parent;

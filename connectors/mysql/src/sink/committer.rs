@@ -93,6 +93,9 @@ impl sink::Committer for Committer {
     }
 
     fn recover(&mut self, first: bool, _: Vec<Committable>) -> Result<Vec<(u32, u64)>> {
+        if self.fence.is_absent && !first {
+            weir_databases::landing::check_resumable_without_state(self.options.write)?;
+        }
         let markers = self.fence.raise(&self.session, |database| self.create_database(database, None))?;
         if first {
             self.run_users_sql("before_sql", &self.options.before_sql)?;

@@ -46,7 +46,7 @@ impl Zones {
         };
         let is_in_utc =
             holds == Holds::ClockTimes && column.definition.as_ref().is_some_and(|text| text.ends_with(IN_UTC));
-        let own = self.job.clone().unwrap_or_else(|| if is_in_utc { Zone::default() } else { self.usual.zone.clone() });
+        let own = if is_in_utc { Zone::default() } else { self.job.as_ref().unwrap_or(&self.usual.zone).clone() };
         Conversion::of(table, index, holds, &own, Fold::Earlier)
     }
 

@@ -77,6 +77,9 @@ impl sink::Committer for Committer {
     }
 
     fn recover(&mut self, first: bool, _: Vec<Committable>) -> Result<Vec<(u32, u64)>> {
+        if self.fence.is_absent && !first {
+            weir_databases::landing::check_resumable_without_state(self.options.write)?;
+        }
         if !self.fence.is_absent && Shape::read(&mut self.session, &self.fence.table)?.is_none() {
             self.session.run("BEGIN")?;
             create_schema(&mut self.session, &self.fence.table.database)?;

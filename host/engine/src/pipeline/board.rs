@@ -35,6 +35,8 @@ pub struct Source {
     pub last_read_to: Option<i64>,
     /// The planner's state is of this attempt.
     pub has_planned: bool,
+    /// The planner keeps a partition back.
+    pub holds_back: bool,
     /// All that existed at the start has been planned.
     pub caught_up: bool,
     /// When the planner last began to look for more.
@@ -72,7 +74,7 @@ impl Source {
         Inputs {
             source: self.name.clone(),
             partitions,
-            has_unplanned: !self.has_planned || !(self.caught_up || is_following),
+            has_unplanned: !self.has_planned || self.holds_back || !(self.caught_up || is_following),
             current: current.map(|id| self.partition(id)),
         }
     }

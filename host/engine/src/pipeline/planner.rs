@@ -43,7 +43,7 @@ pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_p
             (source.state.planner, source.has_planned) = (Some(planned.state.into()), true);
             source.state.finished.drain(..told);
             source.state.expect(&info);
-            source.looked_at = looked_at;
+            (source.looked_at, source.holds_back) = (looked_at, info.holds_back);
             // Where a source begins, such as at its present end, must be stored before it moves on.
             notices.wants_epoch |= source.state.position.is_none() && info.position.is_some();
             source.state.position = info.position.or(source.state.position.take());

@@ -244,6 +244,6 @@ pub fn sink(plugin: &mut Plugin) -> Sink {
     }
     keys.alias(&[("format", "dateFormat")]);
     stage["date_format"] = (is_datax && is_text).then(|| keys.text("dateFormat")).flatten().into();
-    stage["timestamps"] = is_text.then_some("local").into();
+    stage["timestamps"] = (is_text && !keys.report.is_begun_in_utc).then_some("local").into();
     Sink { stage, columns, ..Sink::default() }
 }

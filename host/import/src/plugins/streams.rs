@@ -35,7 +35,7 @@ pub fn sink(plugin: &mut Plugin, source: &Source) -> Sink {
     // Only a script's sink names what it prints.
     let columns =
         Some(plugin.sink_columns(plugin.is_flink)).filter(|_| plugin.dialect == Dialect::Sql).unwrap_or_default();
-    let keys = &mut plugin.keys;
+    let (is_begun_in_utc, keys) = (plugin.keys.report.is_begun_in_utc, &mut plugin.keys);
     let (file, delimiter) = (keys.text("path").zip(keys.text("fileName")), keys.text("fieldDelimiter"));
     keys.tuning(
         "encoding recordNumBeforeSleep sleepTime sink.parallelism writeMode dateFormat fileFormat suffix header",
@@ -43,9 +43,9 @@ pub fn sink(plugin: &mut Plugin, source: &Source) -> Sink {
     keys.tuning("print-identifier standard-error");
     let stage = match keys.flag("print") {
         _ if let Some((folder, name)) = file => json!({
-            "connector": "files", "url": folder, "folder": "", "file_prefix": name, "existing": "overwrite", "format": "csv",
+            "connector": "files", "url": folder, "folder": "", "file_prefix": format!("{name}.weir-"), "existing": "overwrite", "format": "csv",
             "delimiter": delimiter.as_deref().unwrap_or("\t"), "header": false, "quotes": false, "null_text": "null",
-            "timestamps": "local",
+            "timestamps": (!is_begun_in_utc).then_some("local"),
         }),
         Some(false) => json!({ "connector": "discard" }),
         _ => json!({ "connector": "print", "format": source.events.map(|_| "chunjun-json"), "images": source.events }),

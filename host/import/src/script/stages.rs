@@ -173,6 +173,7 @@ pub fn sink(table: &Table, source: &Source, report: &Report) -> Sink {
         || (["files", "s3", "hdfs"].iter().any(|name| stage["connector"] == *name) && stage["folder"].is_null());
     let own_name =
         (!columns.is_empty() || !source.columns.is_empty()).then(|| format!("`{}`", table.name.replace('`', "``")));
+    let own_name = own_name.filter(|_| !report.is_begun_in_utc);
     let name = takes_name.then(|| stage["table"].take().as_str().map(String::from).or(own_name)).flatten();
     Sink { stage, columns, key: table.key.clone(), table: name }
 }

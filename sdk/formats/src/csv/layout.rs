@@ -46,6 +46,8 @@ struct Fit {
     skips_spaces: bool,
     matching_records: usize,
     width: usize,
+    /// Some record has text after a delimiter.
+    divides_text: bool,
     /// None if the first line may be a title or the header.
     titles: Option<usize>,
 }
@@ -92,6 +94,8 @@ impl Sample {
         let is_table = title.width() >= width || rows.iter().any(|row| row.texts().any(is_value));
         match () {
             () if !has_names || is_short_header => Some(0),
+            // One name over prose may as well be the header of a single column.
+            () if is_table && is_prose && title.width() == 1 => None,
             () if is_table => Some(titles),
             // One name over text that holds a rarer delimiter, or a comma and a space, is the header of a single column.
             () if title.width() == 1 && (is_prose || !is_likely_delimiter) => Some(0),
@@ -124,6 +128,7 @@ fn fit<R: Read>(input: &Input<R>, delimiter: &[u8], preferences: Preferences) ->
         skips_spaces: skips_spaces && header.is_some_and(|header| header.filled_width() > 1),
         matching_records: if width > 1 { sample.count_of(width) } else { 0 },
         width,
+        divides_text: sample.records.iter().any(|record| record.filled_width() > 1),
         titles,
     }
 }
@@ -154,7 +159,7 @@ impl Layout {
                  to 0 if it is the header",
             )
         })?;
-        let is_one_column = fit.width == 1 && stated.is_none() && preferences.header;
+        let is_one_column = fit.width == 1 && fit.divides_text && stated.is_none() && preferences.header;
         let delimiter = if is_one_column { NO_DELIMITER } else { delimiter };
 
         let names = match preferences.header {

@@ -119,6 +119,7 @@ impl Evolution {
             let stays = |field: &FieldRef| !steps.changes_key || (key.contains(field.name()) && !field.is_nullable());
             column.required = field.map_or(column.fill.is_some(), stays);
         }
+        let names = Vec::from_iter(table.column_names());
         for (field, place) in table.columns().iter().zip(places) {
             let mut adapted =
                 Layout { columns: vec![Column::new("column", Kind::of(field.data_type()))], ..Layout::default() };
@@ -126,7 +127,7 @@ impl Evolution {
             let (kind, is_touched) = (adapted.columns[0].kind, steps.touched.contains(field.name()));
             match place {
                 Some(index) => new.retype::<L>(index, kind, is_blank || old.is_none(), is_touched)?,
-                None if !is_touched && new.layout.is_mask_shared(field.name()) => {
+                None if !is_touched && new.layout.is_mask_shared(field.name(), &names) => {
                     return Err(Error::config(format!(
                         "the table no longer tells which of its columns is {}: give it that column's name with an `sql` transform",
                         field.name()
@@ -219,8 +220,14 @@ impl Evolution {
         let (table, options) = (&target.table, target.options.as_ref());
         let key = self.layout.stored_names(table, &options.key(table)?)?;
         let whole_key = [self.layout.key.clone(), super::partition_key::<L>(&self.layout, &self.layout.key)].concat();
-        if old.is_none() || steps.changes_key || !steps.renamed.is_empty() {
+        if old.is_none() || steps.changes_key {
             self.layout.key = key;
+        } else if !steps.renamed.is_empty() {
+            // A partition's columns stay out of another's record key.
+            let own = key.strip_suffix(&whole_key[self.layout.key.len()..]).filter(|_| key.len() == whole_key.len());
+            self.layout.key = own.unwrap_or(&key).to_vec();
+        } else if !L::KEEPS_KEYS_IN_PLACE && !self.layout.key.is_empty() && key != self.layout.key {
+            self.layout.is_unproved |= !self.layout.is_others;
         } else if L::KEEPS_KEYS_IN_PLACE && key != self.layout.key && key != whole_key {
             let message = format!("the table's key is {:?}, not {key:?}: set `key` on the sink", self.layout.key);
             return Err(Error::config(message));

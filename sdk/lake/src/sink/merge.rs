@@ -234,7 +234,9 @@ impl Merge {
         stored: Vec<Option<Rank>>,
         mut is_in: impl FnMut(&Event, &str) -> bool,
     ) -> Result<Vec<Event>> {
-        let winners = self.winners(stored);
+        let (winners, ranks) = (self.winners(stored.clone()), self.order_by.map(|index| self.ranks(index)));
+        let is_reborn = |event: &Event| ranks.as_ref().is_some_and(|rank_of| rank_of(event) < stored[event.slot as usize]);
+        let gather = |events: &[Event]| self.gather(events).collect::<Result<Vec<_>>>();
         // The file that keeps each key.
         let mut homes = vec![NONE; winners.len()];
         for (file, hits) in found {
@@ -256,9 +258,8 @@ impl Merge {
                 }
             }
             if !positions.is_empty() || !upserts.is_empty() {
-                let (upserts, deletes) =
-                    (self.gather(&upserts).collect::<Result<_>>()?, self.gather(&deletes).collect::<Result<_>>()?);
-                table.edit(style, file, Edit { positions, upserts, deletes })?;
+                let reborn = gather(&Vec::from_iter(upserts.iter().copied().filter(is_reborn)))?;
+                table.edit(style, file, Edit { positions, upserts: gather(&upserts)?, deletes: gather(&deletes)?, reborn })?;
             }
         }
         let homeless = winners.into_iter().zip(homes).filter_map(|(winner, home)| winner.filter(|_| home == NONE));
@@ -281,7 +282,7 @@ impl Merge {
             let positions: Vec<_> =
                 hits.iter().filter(|hit| hit.is_live && pays(hit.slot)).map(|hit| hit.position).collect();
             if !positions.is_empty() {
-                table.edit(style, file, Edit { positions, upserts: Vec::new(), deletes: Vec::new() })?;
+                table.edit(style, file, Edit { positions, ..Edit::default() })?;
             }
         }
         let missed: u32 = owed.iter().sum();

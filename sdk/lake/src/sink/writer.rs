@@ -17,6 +17,7 @@ use super::planner::reads_are_unique;
 use super::staged::{Changes, EVENT_COLUMN, Fresh, Staged, Work, write_changes};
 use crate::convert::{batch, bytes_of, cast_in, filled};
 use crate::filing::Filing;
+use crate::keys::Keys;
 use crate::layout::{Column, schema_of};
 use crate::partition::{Partitions, derive};
 use crate::path::staging_folder;
@@ -46,6 +47,8 @@ struct Lane<S> {
     reads_are_fresh: bool,
     /// An update may change what tells its row apart.
     needs_before: bool,
+    /// The columns of the key.
+    key: Vec<usize>,
     waiting: Vec<RecordBatch>,
     waiting_weight: usize,
     order: Option<(u64, u64)>,
@@ -102,7 +105,13 @@ impl<L: Lake> sink::Writer for Writer<L> {
         };
         let operations = Operations::of(&target.table, &rows);
         let (conformed, rejections) = lane.conform(&target.table, &rows)?;
-        let is_moot = |row| operations.get(row) == Operation::UpdateBefore && !lane.needs_before;
+        let keys = (lane.needs_before && !lane.key.is_empty() && target.table.info.changes).then(|| {
+            let columns = Vec::from_iter(lane.key.iter().map(|index| conformed.column(*index).clone()));
+            Keys::new(system::random()).of(&columns, rows.num_rows())
+        });
+        // A delete would let a late update pass `order_by`.
+        let keeps_key = |row| keys.as_ref().zip(operations.partner(row)).is_some_and(|(keys, after)| keys[row] == keys[after]);
+        let is_moot = |row| operations.get(row) == Operation::UpdateBefore && (!lane.needs_before || keeps_key(row));
         let mut keep: Vec<_> = (0..rows.num_rows()).map(|row| !is_moot(row)).collect();
         for row in
             rejections.iter().flat_map(|rejection| [Some(rejection.row), operations.partner(rejection.row)]).flatten()
@@ -181,6 +190,7 @@ impl<L: Lake> Writer<L> {
                 .map(|index| places.iter().position(|place| *place == Some(index)))
                 .collect(),
             needed: (0..layout.columns.len()).filter(|index| is_needed(&layout.columns[*index])).collect(),
+            key: compared.iter().filter(|_| !key.is_empty()).map(|name| layout.index(name)).collect::<Result<_>>()?,
             staged_table: Table::new(TableInfo { key: compared, ..TableInfo::default() }, fields)?,
             reads_are_unique,
             reads_are_fresh: key.is_empty() || (reads_are_unique && decision.is_fresh && !target.copied),

@@ -227,6 +227,7 @@ impl source::Planner for Planner {
             let partition = Some(format!("{}:{}", split.topic, split.number));
             plan.splits.push((split, SplitInfo { partition, ..info.clone() }));
         }
+        plan.info.holds_back = self.state.gained.iter().any(|(split, _)| self.options.takes(&split.topic));
         plan.info.position = is_first.then(|| format!("{} partitions", self.state.partitions.values().sum::<u32>()));
         Ok(plan)
     }
