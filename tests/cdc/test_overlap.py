@@ -31,7 +31,8 @@ def churn(turn):
     key = turn * 37 % ROWS * 2
     return (
         f"INSERT IGNORE INTO t VALUES ({key + 1}, 0); UPDATE t SET n = n + 1 WHERE id = {turn * 91 % ROWS * 2}; "
-        f"DELETE FROM t WHERE id = {key}; UPDATE IGNORE t SET id = {ROWS * 2 + 1} - id WHERE id = {turn * 53 % ROWS * 2}"
+        f"DELETE FROM t WHERE id = {key}; "
+        f"UPDATE IGNORE t SET id = {ROWS * 2 + 1} - id WHERE id = {turn * 53 % ROWS * 2}"
     )
 
 

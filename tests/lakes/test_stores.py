@@ -1,4 +1,4 @@
-"""Stores that speak S3 with a difference, and catalogs that want a login. Each is a mock before a real server, or alone."""
+"""Stores that speak S3 with a difference, and catalogs that want a login, each on a mock."""
 
 import json
 import re

@@ -152,7 +152,8 @@ pub fn current(
         if !logs.is_empty() {
             (detail.committed, detail.merging) = (committed.clone(), merging()?);
             // Weir has judged the order of what it logged.
-            if logs.iter().all(|(_, name, _)| name.log.is_some_and(|(_, token)| log::instant_of_token(token).is_some())) {
+            if logs.iter().all(|(_, name, _)| name.log.is_some_and(|(_, token)| log::instant_of_token(token).is_some()))
+            {
                 detail.merging.order = None;
             }
             detail.logs = logs.into_iter().map(|(path, ..)| (*path).clone()).collect();

@@ -304,7 +304,8 @@ impl Metadata {
     fn is_unproved(&self) -> bool {
         let may_repeat_keys = |snapshot: &Value| {
             let summary = &snapshot["summary"];
-            let has_marker = summary.as_object().is_some_and(|keys| keys.keys().any(|key| key.starts_with("weir.commit.")));
+            let has_marker =
+                summary.as_object().is_some_and(|keys| keys.keys().any(|key| key.starts_with("weir.commit.")));
             !has_marker && summary["operation"] != "replace" && summary["operation"] != "delete"
         };
         self.is_weirs() && (self.flag(UNPROVED, false) || items(&self.0["snapshots"]).iter().any(may_repeat_keys))

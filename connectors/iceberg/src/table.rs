@@ -83,14 +83,17 @@ impl Iceberg {
             let Some(metadata) = catalog.load(&self.place.name)? else { return Ok(false) };
             self.place.folder = self.under_root(metadata.location())?;
             self.metadata = metadata;
-        } else if let Some(url) = Metastore::with(&self.place.context, |metastore| metastore.pointer(&self.place.name))? {
+        } else if let Some(url) = Metastore::with(&self.place.context, |metastore| metastore.pointer(&self.place.name))?
+        {
             if self.pointer.as_ref() != Some(&url) {
                 let file = Storage::main().stat(&self.under_root(&url)?)?;
                 self.metadata =
                     folder::read(&file.ok_or_else(|| Error::data(format!("the table's file {url} is missing")))?)?;
             }
             (self.place.folder, self.pointer) = (self.under_root(self.metadata.location())?, Some(url));
-        } else if Metastore::is_wanted(&self.place.context) && (self.pointer.is_some() || !folder::has_hint(&self.place)?) {
+        } else if Metastore::is_wanted(&self.place.context)
+            && (self.pointer.is_some() || !folder::has_hint(&self.place)?)
+        {
             return Ok(false);
         } else {
             let versions = folder::versions(&self.place)?;

@@ -120,7 +120,8 @@ fn is_clock_time(data_type: &DataType) -> bool {
 /// Whether a clock time that is computed from these columns has nothing of a server's own clock times.
 fn comes_from_instants(used: &[&Field], is_volatile: bool) -> bool {
     let is_zoned = |field: &&Field| crate::times::is_instant(field.data_type()) || field.clock_zone().is_some();
-    (is_volatile || used.iter().any(is_zoned)) && used.iter().all(|field| is_zoned(field) || !is_clock_time(field.data_type()))
+    (is_volatile || used.iter().any(is_zoned))
+        && used.iter().all(|field| is_zoned(field) || !is_clock_time(field.data_type()))
 }
 
 fn has_zero_date(column: &ArrayRef) -> bool {
@@ -190,7 +191,8 @@ impl Steps {
                 self.note_reads(&value, schema);
             }
             columns.push(Computed { value: physical(&value, schema).map_err(refusal)?, dates, name: name.clone() });
-            let used = Vec::from_iter(value.column_refs().into_iter().filter_map(place).map(|index| self.schema.field(index)));
+            let used =
+                Vec::from_iter(value.column_refs().into_iter().filter_map(place).map(|index| self.schema.field(index)));
             let is_in_zone = is_clock_time(&data_type) && comes_from_instants(&used, value.is_volatile());
             let field = Field::new(name, data_type, true);
             fields.push(if is_in_zone { field.with_clock_zone(&self.zone) } else { field });

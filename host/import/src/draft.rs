@@ -146,7 +146,8 @@ impl Draft {
     /// Those of the parameters that tell runs apart, which credentials don't. Only a job that ends has any.
     pub fn identity(&self, mut parameters: BTreeMap<String, String>) -> Option<String> {
         let stages = self.sources.iter().chain(&self.lookups).chain(&self.sinks);
-        let credentials = Vec::from_iter(stages.flat_map(|stage| ["client", "secrets", "endpoints"].map(|name| &stage[name])));
+        let credentials =
+            Vec::from_iter(stages.flat_map(|stage| ["client", "secrets", "endpoints"].map(|name| &stage[name])));
         parameters.retain(|_, value| {
             !value.to_lowercase().contains("password=") && !credentials.iter().any(|own| holds_text(own, value))
         });

@@ -200,13 +200,11 @@ impl Script<'_> {
     fn statement(&mut self, tokens: &[Token]) -> Result<(), String> {
         let mut cursor = Cursor::new(tokens);
         // All INSERTs run as one job, with or without these.
-        if cursor.skip("execute statement set begin") | cursor.skip("begin statement set") | cursor.skip("end")
-            && cursor.rest().is_empty()
-        {
-            return Ok(());
-        } else if cursor.rest().iter().any(|token| token.name().is_some_and(|name| self.broken.contains(&name)))
-            && !tokens[0].is("create")
-        {
+        let is_bracket =
+            cursor.skip("execute statement set begin") | cursor.skip("begin statement set") | cursor.skip("end");
+        let names_broken =
+            cursor.rest().iter().any(|token| token.name().is_some_and(|name| self.broken.contains(&name)));
+        if (is_bracket && cursor.rest().is_empty()) || (names_broken && !tokens[0].is("create")) {
             return Ok(());
         } else if cursor.skip("insert into") {
             return self.insert(cursor);

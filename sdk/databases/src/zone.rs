@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use arrow_schema::DataType;
+use arrow_schema::{DataType, TimeUnit};
 use weir_sdk::cell::Cell;
 use weir_sdk::zone::{Fold, Zone};
 use weir_sdk::{ColumnMetadata, Context, Error, Result, Table};
@@ -85,7 +85,11 @@ impl Conversion {
             return self.zone.to_instant(cell, fold);
         }
         let clock = self.zone.to_clock(cell);
-        let is_second = || self.zone.to_instant(clock, Fold::Earlier).is_ok_and(|first| first != cell);
+        let is_second = || {
+            self.zone
+                .to_instant(clock, Fold::Earlier)
+                .is_ok_and(|first| first.ticks(TimeUnit::Microsecond) != cell.ticks(TimeUnit::Microsecond))
+        };
         if self.is_of_key && matches!(cell, Cell::Timestamp(..)) && is_second() {
             return Err("its clock time occurs twice in the zone, so the key would be that of the hour before");
         }

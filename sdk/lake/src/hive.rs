@@ -245,7 +245,9 @@ impl Metastore {
                 true if table.partition_keys.len() == 1 => Value::texts([folder.replace('/', "-").as_str()]),
                 true => Value::texts(folder.split('/')),
                 false => Value::texts(
-                    named.iter().map(|value| value.as_deref().filter(|text| !text.is_empty()).unwrap_or(NULL_PARTITION)),
+                    named
+                        .iter()
+                        .map(|value| value.as_deref().filter(|text| !text.is_empty()).unwrap_or(NULL_PARTITION)),
                 ),
             }
         };
@@ -304,7 +306,8 @@ impl Metastore {
         let mut parameters: BTreeMap<_, _> = old.clone().into_iter().chain(own).collect();
         // Spark's own copy of the columns would hide the new ones.
         let is_copy = |key: &str| {
-            key.strip_prefix(SPARK_SCHEMA).is_some_and(|rest| is_weirs(&known) || rest.is_empty() || rest.starts_with(".part."))
+            key.strip_prefix(SPARK_SCHEMA)
+                .is_some_and(|rest| is_weirs(&known) || rest.is_empty() || rest.starts_with(".part."))
         };
         parameters.retain(|key, _| columns.is_none() || !is_copy(key) || table.parameters.contains_key(key));
         if let Some((columns, storage)) = columns.zip(known.get(STORAGE).cloned()) {

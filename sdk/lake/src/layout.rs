@@ -211,10 +211,11 @@ impl Layout {
     pub fn places<'a>(&self, names: impl Iterator<Item = &'a str>) -> Vec<Option<usize>> {
         let (names, mut taken) = (names.collect::<Vec<_>>(), vec![false; self.columns.len()]);
         let mut places = vec![None; names.len()];
+        type Matcher<'a> = dyn Fn(&Column, &str) -> bool + 'a;
         // Spark forgets the source's names.
         let is_called =
             |column: &Column, name: &str| column.source == column.name && column.name.eq_ignore_ascii_case(name);
-        let matchers: [&dyn Fn(&Column, &str) -> bool; 3] = [
+        let matchers: [&Matcher; 3] = [
             &|column, name| column.source == name,
             &|column, name| is_called(column, name) || is_called(column, &ascii_name(name)),
             &|column, name| is_called(column, &legal_name(name)) && !self.is_mask_shared(name, &names),

@@ -205,7 +205,10 @@ fn decode(frame: Frame, columns: &[Column], merging: &Merging) -> Result<Vec<Blo
             pieces.map(|piece| Ok(piece?.rows)).collect::<Result<_>>()?
         }
         DELETES => {
-            return Ok(vec![deletes(&frame.content, merging, micros_per_tick(&frame, merging.order.as_ref())?).ok_or_else(unknown)?]);
+            return Ok(vec![
+                deletes(&frame.content, merging, micros_per_tick(&frame, merging.order.as_ref())?)
+                    .ok_or_else(unknown)?,
+            ]);
         }
         _ => return Err(unknown()),
     };

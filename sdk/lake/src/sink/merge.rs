@@ -235,7 +235,8 @@ impl Merge {
         mut is_in: impl FnMut(&Event, &str) -> bool,
     ) -> Result<Vec<Event>> {
         let (winners, ranks) = (self.winners(stored.clone()), self.order_by.map(|index| self.ranks(index)));
-        let is_reborn = |event: &Event| ranks.as_ref().is_some_and(|rank_of| rank_of(event) < stored[event.slot as usize]);
+        let is_reborn =
+            |event: &Event| ranks.as_ref().is_some_and(|rank_of| rank_of(event) < stored[event.slot as usize]);
         let gather = |events: &[Event]| self.gather(events).collect::<Result<Vec<_>>>();
         // The file that keeps each key.
         let mut homes = vec![NONE; winners.len()];
@@ -259,7 +260,11 @@ impl Merge {
             }
             if !positions.is_empty() || !upserts.is_empty() {
                 let reborn = gather(&Vec::from_iter(upserts.iter().copied().filter(is_reborn)))?;
-                table.edit(style, file, Edit { positions, upserts: gather(&upserts)?, deletes: gather(&deletes)?, reborn })?;
+                table.edit(
+                    style,
+                    file,
+                    Edit { positions, upserts: gather(&upserts)?, deletes: gather(&deletes)?, reborn },
+                )?;
             }
         }
         let homeless = winners.into_iter().zip(homes).filter_map(|(winner, home)| winner.filter(|_| home == NONE));

@@ -110,7 +110,8 @@ impl<L: Lake> sink::Writer for Writer<L> {
             Keys::new(system::random()).of(&columns, rows.num_rows())
         });
         // A delete would let a late update pass `order_by`.
-        let keeps_key = |row| keys.as_ref().zip(operations.partner(row)).is_some_and(|(keys, after)| keys[row] == keys[after]);
+        let keeps_key =
+            |row| keys.as_ref().zip(operations.partner(row)).is_some_and(|(keys, after)| keys[row] == keys[after]);
         let is_moot = |row| operations.get(row) == Operation::UpdateBefore && (!lane.needs_before || keeps_key(row));
         let mut keep: Vec<_> = (0..rows.num_rows()).map(|row| !is_moot(row)).collect();
         for row in
