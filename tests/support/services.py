@@ -112,7 +112,7 @@ class MySQL(Service):
     def load_zone(self, name: str) -> None:
         """Lets sessions name the zone."""
         if not self.sql("SELECT 1 FROM mysql.time_zone_name WHERE Name = %s", [name]):
-            command = [tool("mysql") / "bin/mysql_tzinfo_to_sql", zone_file(name), name]
+            command = [str(tool("mysql") / "bin/mysql_tzinfo_to_sql"), str(zone_file(name)), name]
             self.sql("USE mysql; " + subprocess.run(command, check=True, capture_output=True, text=True).stdout)
 
     def without_fsync(self) -> Self:

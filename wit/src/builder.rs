@@ -7,10 +7,14 @@ use arrow_schema::{DataType, SchemaRef};
 
 use arrow_array::RecordBatch;
 
+use crate::nested::members;
 use crate::table::Table;
 use crate::{Error, Result};
 
-/// One column of any type that is not nested.
+/// The width of a list, map or struct.
+const NESTED: usize = usize::MAX;
+
+/// One column. A nested one takes NULL, and what a [`ValueParser`](crate::value::ValueParser) reads.
 pub struct ColumnBuilder {
     data_type: DataType,
     /// The bytes of each value; 0 for text and bytes.
@@ -18,21 +22,28 @@ pub struct ColumnBuilder {
     values: MutableBuffer,
     offsets: Vec<i32>,
     nulls: NullBufferBuilder,
+    pub(crate) members: Vec<ColumnBuilder>,
 }
 
 impl ColumnBuilder {
-    /// `rows` is how many to make room for. It fails for a nested type, `Null` and `FixedSizeBinary`.
+    /// `rows` is how many to make room for. It fails for `Null` and `FixedSizeBinary`.
     pub fn new(data_type: &DataType, rows: usize) -> Result<Self> {
         let width = match data_type {
             DataType::Utf8 | DataType::Binary => Some(0),
             DataType::Boolean => Some(1),
+            DataType::List(_) | DataType::Map(..) | DataType::Struct(_) => Some(NESTED),
             other => other.primitive_width(),
         };
         let width = width.ok_or_else(|| Error::internal(format!("a {data_type} column can't be built by value")))?;
         let mut offsets = Vec::with_capacity(if width == 0 { rows + 1 } else { 1 });
         offsets.push(0);
-        let values = MutableBuffer::new(rows * if width == 0 { 16 } else { width });
-        Ok(Self { data_type: data_type.clone(), width, values, offsets, nulls: NullBufferBuilder::new(rows) })
+        let values = MutableBuffer::new(match width {
+            NESTED => 0,
+            0 => rows * 16,
+            _ => rows * width,
+        });
+        let members = members(data_type).iter().map(|member| Self::new(member.data_type(), rows)).collect::<Result<_>>()?;
+        Ok(Self { data_type: data_type.clone(), width, values, offsets, nulls: NullBufferBuilder::new(rows), members })
     }
 
     /// The column's type, which decides how a value must be pushed.
@@ -45,10 +56,26 @@ impl ColumnBuilder {
     pub fn push_null(&mut self) {
         if self.width == 0 {
             self.offsets.push(self.values.len() as i32);
+        } else if self.width == NESTED {
+            return self.end_nested(false);
         } else {
             self.values.extend_zeros(self.width);
         }
         self.nulls.append_null();
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.nulls.len()
+    }
+
+    /// Adds the value whose members were pushed, or else NULL.
+    pub(crate) fn end_nested(&mut self, has_value: bool) {
+        match self.data_type {
+            DataType::Struct(_) if has_value => {}
+            DataType::Struct(_) => self.members.iter_mut().for_each(Self::push_null),
+            _ => self.offsets.push(self.members[0].len() as i32),
+        }
+        self.nulls.append(has_value);
     }
 
     /// Adds a value as Arrow stores it, such as the `i32` days of a date, or a `u8` for a boolean.
@@ -88,9 +115,14 @@ impl ColumnBuilder {
         }
     }
 
-    fn truncate(&mut self, rows: usize) {
+    pub(crate) fn truncate(&mut self, rows: usize) {
         self.nulls.truncate(rows);
-        if self.width == 0 {
+        if let DataType::Struct(_) = self.data_type {
+            self.members.iter_mut().for_each(|member| member.truncate(rows));
+        } else if self.width == NESTED {
+            self.offsets.truncate(rows + 1);
+            self.members[0].truncate(self.offsets[self.offsets.len() - 1] as usize);
+        } else if self.width == 0 {
             self.offsets.truncate(rows + 1);
             self.values.truncate(self.offsets[self.offsets.len() - 1] as usize);
         } else {
@@ -104,11 +136,13 @@ impl ColumnBuilder {
         let buffers = match self.data_type {
             DataType::Boolean => vec![BooleanBuffer::collect_bool(rows, |row| self.values[row] != 0).into_inner()],
             DataType::Utf8 | DataType::Binary => vec![Buffer::from_vec(self.offsets), self.values.into()],
+            DataType::List(_) | DataType::Map(..) => vec![Buffer::from_vec(self.offsets)],
+            DataType::Struct(_) => Vec::new(),
             _ => vec![self.values.into()],
         };
-        Ok(make_array(
-            ArrayData::builder(self.data_type).len(rows).buffers(buffers).nulls(self.nulls.finish()).build()?,
-        ))
+        let members = self.members.into_iter().map(|member| Ok(member.finish()?.to_data())).collect::<Result<_>>()?;
+        let data = ArrayData::builder(self.data_type).len(rows).buffers(buffers).child_data(members);
+        Ok(make_array(data.nulls(self.nulls.finish()).build()?))
     }
 }
 

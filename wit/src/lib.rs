@@ -16,6 +16,7 @@ pub mod marks;
 pub mod message;
 pub mod mysql;
 pub mod name;
+pub mod nested;
 pub mod number;
 pub mod share;
 pub mod table;

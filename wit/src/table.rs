@@ -224,7 +224,7 @@ impl Table {
         }
         previous.columns().iter().find_map(|old| match self.schema.field_with_name(old.name()) {
             Err(_) => Some(format!("column {} was dropped or renamed", old.name())),
-            Ok(new) if new.data_type() != old.data_type() => {
+            Ok(new) if !crate::nested::extends(new.data_type(), old.data_type()) => {
                 Some(format!("column {} changed from {} to {}", old.name(), type_name(old), type_name(new)))
             }
             Ok(_) => None,

@@ -1,5 +1,7 @@
 //! Puts a value from a text format into a typed column, exactly or not at all.
 
+mod nested;
+
 use std::borrow::Cow;
 
 use crate::builder::ColumnBuilder;
@@ -84,6 +86,8 @@ pub struct ValueParser {
     is_required: bool,
     takes_zero_dates: bool,
     type_name: String,
+    /// Of a list, map or struct, which is read from JSON.
+    members: Vec<(String, ValueParser)>,
 }
 
 /// Reads `true` or `false` in any case, and nothing else.
@@ -116,6 +120,7 @@ impl ValueParser {
             is_required: !field.is_nullable(),
             takes_zero_dates: field.may_hold_zero_dates(),
             type_name: type_name(field),
+            members: crate::nested::members(field.data_type()).iter().map(|own| (own.name().clone(), Self::new(own))).collect(),
         }
     }
 
@@ -220,6 +225,7 @@ impl ValueParser {
         let time_of_day = || parse_duration(text.as_bytes()).filter(|time| (0..MICROS_PER_DAY).contains(time));
         match *column.data_type() {
             DataType::Utf8 => column.push_bytes(text.as_bytes()),
+            DataType::List(_) | DataType::Map(..) | DataType::Struct(_) => self.push_nested(text, column)?,
             DataType::Binary => column.push_bytes(&BASE64_STANDARD.decode(text).ok()?),
             DataType::Boolean => {
                 column.push(parse_boolean(text).map(u8::from).or_else(|| text.parse().ok().filter(|bit| *bit <= 1))?)

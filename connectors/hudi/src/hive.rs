@@ -22,17 +22,26 @@ pub fn names(place: &Place, is_merged_on_read: bool) -> Vec<(TableName, bool)> {
     suffixes.iter().map(name).collect()
 }
 
+fn spark_type(column: &Column) -> Value {
+    match (column.kind, &column.members[..]) {
+        (Kind::Int, _) => "integer".into(),
+        (Kind::Bytes, _) => "binary".into(),
+        (Kind::List, [item]) => json!({ "type": "array", "elementType": spark_type(item), "containsNull": true }),
+        (Kind::Map, [key, value]) => {
+            json!({ "type": "map", "keyType": spark_type(key), "valueType": spark_type(value), "valueContainsNull": true })
+        }
+        (Kind::Struct, members) => spark_struct(members),
+        (other, _) => type_name(other).into(),
+    }
+}
+
+fn spark_struct(columns: &[Column]) -> Value {
+    let field = |column: &Column| json!({ "name": column.name, "type": spark_type(column), "nullable": true, "metadata": {} });
+    json!({ "type": "struct", "fields": columns.iter().map(field).collect::<Value>() })
+}
+
 fn spark_parameters(columns: &[Column], keys: &[Column]) -> BTreeMap<String, String> {
-    let field = |column: &Column| {
-        let kind = match column.kind {
-            Kind::Int => "integer".into(),
-            Kind::Bytes => "binary".into(),
-            other => type_name(other),
-        };
-        json!({ "name": column.name, "type": kind, "nullable": true, "metadata": {} })
-    };
-    let schema =
-        json!({ "type": "struct", "fields": columns.iter().chain(keys).map(field).collect::<Value>() }).to_string();
+    let schema = spark_struct(&[columns, keys].concat()).to_string();
     let parts: Vec<_> = Vec::from_iter(schema.chars()).chunks(PART_LENGTH).map(String::from_iter).collect();
     let keys = keys.iter().map(|column| column.name.clone()).collect();
     let mut parameters = BTreeMap::from([("spark.sql.sources.provider".to_owned(), "hudi".to_owned())]);

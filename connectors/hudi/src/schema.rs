@@ -33,33 +33,43 @@ pub fn record_name(table: &str) -> String {
     format!("hoodie.{0}.{0}_record", legal_name(table))
 }
 
-/// Spark refuses named types that it would have named otherwise.
-pub fn render(table: &str, columns: &[Column]) -> Value {
-    let record = record_name(table);
+/// Spark refuses named types that it would have named otherwise: after the field at this `path`.
+fn type_of(column: &Column, path: &str) -> Value {
+    let logical = |kind: &str, logical: &str| json!({ "type": kind, "logicalType": logical });
+    let kind = match (column.kind, &column.members[..]) {
+        (Kind::Decimal(precision, scale), _) => json!({
+            "type": "fixed", "name": "fixed", "namespace": path,
+            "size": decimal_bytes(precision), "logicalType": "decimal", "precision": precision, "scale": scale,
+        }),
+        (Kind::Date, _) => logical("int", "date"),
+        (Kind::Time, _) => logical("long", "time-micros"),
+        (Kind::DateTime | Kind::Timestamp, _) => logical("long", "timestamp-micros"),
+        (Kind::List, [item]) => json!({ "type": "array", "items": type_of(item, path) }),
+        (Kind::Map, [_, value]) => json!({ "type": "map", "values": type_of(value, path) }),
+        (Kind::Struct, members) => record(path, members),
+        (plain, _) => type_name(plain).into(),
+    };
+    if column.required { kind } else { json!(["null", kind]) }
+}
+
+fn record(path: &str, columns: &[Column]) -> Value {
     let field = |column: &Column| {
-        let logical = |kind: &str, logical: &str| json!({ "type": kind, "logicalType": logical });
-        let kind = match column.kind {
-            Kind::Decimal(precision, scale) => json!({
-                "type": "fixed", "name": "fixed", "namespace": format!("{record}.{}", column.name),
-                "size": decimal_bytes(precision), "logicalType": "decimal", "precision": precision, "scale": scale,
-            }),
-            Kind::Date => logical("int", "date"),
-            Kind::Time => logical("long", "time-micros"),
-            Kind::DateTime | Kind::Timestamp => logical("long", "timestamp-micros"),
-            plain => type_name(plain).into(),
-        };
-        let mut field = match column.required {
-            true => json!({ "name": column.name, "type": kind }),
-            false => json!({ "name": column.name, "type": ["null", kind], "default": null }),
-        };
+        let mut field = json!({ "name": column.name, "type": type_of(column, &format!("{path}.{}", column.name)) });
+        if !column.required {
+            field["default"] = Value::Null;
+        }
         let source = Some(&column.source).filter(|source| **source != column.name);
         for (key, value) in [(ORIGINAL_NAME, source), (FILL, column.fill.as_ref())] {
             value.inspect(|value| field[key] = value.as_str().into());
         }
         field
     };
-    let (namespace, name) = record.rsplit_once('.').unwrap_or_default();
+    let (namespace, name) = path.rsplit_once('.').unwrap_or_default();
     json!({ "type": "record", "name": name, "namespace": namespace, "fields": columns.iter().map(field).collect::<Value>() })
+}
+
+pub fn render(table: &str, columns: &[Column]) -> Value {
+    record(&record_name(table), columns)
 }
 
 pub fn type_name(kind: Kind) -> String {
@@ -83,36 +93,73 @@ pub fn fields(text: &str) -> Result<Vec<(String, Value, Type)>> {
     fields.iter().zip(types.iter()).map(named).collect::<Option<_>>().ok_or_else(malformed)
 }
 
+fn column(name: &str, own: &Type) -> Column {
+    let mut members = Vec::new();
+    let (kind, is_foreign) = match *own.without_null() {
+        Type::Boolean => (Kind::Boolean, false),
+        Type::Int => (Kind::Int, false),
+        Type::Long => (Kind::Long, false),
+        Type::Float => (Kind::Float, false),
+        Type::Double => (Kind::Double, false),
+        Type::Date => (Kind::Date, false),
+        Type::Time(..) => (Kind::Time, true),
+        Type::Timestamp(unit, true) => (Kind::Timestamp, unit != TimeUnit::Microsecond),
+        Type::Timestamp(..) => (Kind::DateTime, true),
+        Type::Text(_) => (Kind::Text, false),
+        Type::Enum(_) | Type::Null | Type::Decimal(39.., ..) => (Kind::Text, true),
+        Type::Bytes(size) => (Kind::Bytes, size.is_some()),
+        Type::Decimal(precision, scale, size) => (Kind::Decimal(precision, scale), size != Some(decimal_bytes(precision))),
+        Type::Array(ref item) => {
+            members.push(column("element", item));
+            (Kind::List, false)
+        }
+        Type::Map(ref value) => {
+            members.extend([column("key", &Type::Text(false)), column("value", value)]);
+            (Kind::Map, false)
+        }
+        Type::Record(ref fields) if !fields.is_empty() => {
+            members.extend(fields.iter().map(|(name, kind)| column(name, kind)));
+            name_members(&mut members);
+            (Kind::Struct, false)
+        }
+        Type::Union(_) | Type::Record(_) => (Kind::Nested, true),
+    };
+    Column { required: !matches!(own, Type::Union(_) | Type::Null), is_foreign, members, ..Column::new(name, kind) }
+}
+
 /// Without the meta columns.
 pub fn parse(text: &str) -> Result<Vec<Column>> {
-    let column = |(name, field, own): (String, Value, Type)| {
-        let (kind, is_foreign) = match *own.without_null() {
-            Type::Boolean => (Kind::Boolean, false),
-            Type::Int => (Kind::Int, false),
-            Type::Long => (Kind::Long, false),
-            Type::Float => (Kind::Float, false),
-            Type::Double => (Kind::Double, false),
-            Type::Date => (Kind::Date, false),
-            Type::Time(..) => (Kind::Time, true),
-            Type::Timestamp(unit, true) => (Kind::Timestamp, unit != TimeUnit::Microsecond),
-            Type::Timestamp(..) => (Kind::DateTime, true),
-            Type::Text(_) => (Kind::Text, false),
-            Type::Enum(_) | Type::Null | Type::Decimal(39.., ..) => (Kind::Text, true),
-            Type::Bytes(size) => (Kind::Bytes, size.is_some()),
-            Type::Decimal(precision, scale, size) => {
-                (Kind::Decimal(precision, scale), size != Some(decimal_bytes(precision)))
-            }
-            Type::Array(_) | Type::Map(_) | Type::Union(_) | Type::Record(_) => (Kind::Nested, true),
-        };
+    let described = |(name, field, own): (String, Value, Type)| {
+        let column = column(&name, &own);
         Column {
             source: field[ORIGINAL_NAME].as_str().unwrap_or(&name).to_owned(),
-            required: !matches!(own, Type::Union(_) | Type::Null),
-            is_foreign: is_foreign || RESERVED.contains(&name.as_str()),
+            is_foreign: column.is_foreign || RESERVED.contains(&name.as_str()),
             fill: field[FILL].as_str().map(str::to_owned),
-            ..Column::new(&name, kind)
+            ..column
         }
     };
-    Ok(fields(text)?.into_iter().filter(|(name, ..)| !META.contains(&name.as_str())).map(column).collect())
+    Ok(fields(text)?.into_iter().filter(|(name, ..)| !META.contains(&name.as_str())).map(described).collect())
+}
+
+/// Gives those a name that Avro takes which lack one.
+fn name_members(members: &mut [Column]) {
+    for index in 0..members.len() {
+        let mut name = ascii_name(&members[index].name);
+        while name != members[index].name && members.iter().any(|other| other.name.eq_ignore_ascii_case(&name)) {
+            name.push('_');
+        }
+        members[index].name = name;
+    }
+}
+
+fn adapt_type(column: &mut Column) {
+    match (column.kind, &column.members[..]) {
+        // hudi-rs can't read Avro's timestamp without a zone.
+        (Kind::DateTime, _) => column.kind = Kind::Timestamp,
+        // Avro's maps have only text as keys.
+        (Kind::Map, [key, _]) if key.kind != Kind::Text => (column.kind, column.members) = (Kind::Text, Vec::new()),
+        _ => name_members(&mut column.members),
+    }
 }
 
 pub fn adapt(layout: &mut Layout, options: &Options) -> Result<()> {
@@ -129,10 +176,7 @@ pub fn adapt(layout: &mut Layout, options: &Options) -> Result<()> {
         }
         (layout.columns[index].name, layout.columns[index].required) = (name, false);
     }
-    for column in layout.columns.iter_mut().filter(|column| column.kind == Kind::DateTime) {
-        // hudi-rs can't read Avro's timestamp without a zone.
-        column.kind = Kind::Timestamp;
-    }
+    layout.columns.iter_mut().for_each(|column| column.change_with_members(&mut adapt_type));
     for level in layout.levels.clone() {
         let kind = layout.columns[layout.index(&level.column)?].kind;
         if level.transform == Transform::Identity

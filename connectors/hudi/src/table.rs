@@ -9,7 +9,7 @@ use std::rc::Rc;
 use weir_lake::hive::Metastore;
 use weir_lake::layout::{Column, Kind, Layout};
 use weir_lake::scan::{Request, Scan};
-use weir_lake::sink::{Evolution, Origin};
+use weir_lake::sink::{Evolution, Origin, has_clock_times};
 use weir_lake::source::SourceOptions;
 use weir_lake::{Commit, DataFile, Edit, Lake, Marker, Place, Step};
 use weir_sdk::storage::Storage;
@@ -225,7 +225,7 @@ impl Lake for Hudi {
 
     fn set_zones(layout: &mut Layout, table: &Table, options: &Options, job: Option<&str>) {
         layout.zone.get_or_insert_with(|| options.time_zone.as_deref().or(job).unwrap_or("UTC").into());
-        if table.columns().iter().any(|field| Kind::of(field.data_type()) == Kind::DateTime) {
+        if table.columns().iter().any(|field| has_clock_times(field)) {
             layout.clock_zone.get_or_insert_with(|| job.or(table.info.time_zone.as_deref()).unwrap_or("UTC").into());
         }
     }
@@ -238,12 +238,12 @@ impl Lake for Hudi {
     }
 
     fn type_name(column: &Column) -> String {
-        schema::type_name(column.kind)
+        column.type_name(schema::type_name)
     }
 
     fn can_evolve(old: &Layout, new: &Evolution) -> bool {
         let stays = |(index, (column, origin)): (usize, (&Column, &Origin))| match old.columns.get(index) {
-            Some(own) => *origin == Origin::Column(index) && (&own.name, own.kind) == (&column.name, column.kind),
+            Some(own) => *origin == Origin::Column(index) && own.field() == column.field(),
             None => *origin == Origin::Null,
         };
         let mut columns = new.layout.columns.iter().zip(&new.origins).enumerate();

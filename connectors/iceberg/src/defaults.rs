@@ -17,8 +17,8 @@ fn from_hex(text: &str) -> Option<Vec<u8>> {
 pub fn of_json(value: &Value, kind: Kind) -> Option<Option<String>> {
     Some(Some(match (value, kind) {
         (Value::Null, _) => return Some(None),
-        (Value::Array(items), Kind::Nested) if items.iter().all(Value::is_number) => value.to_string(),
-        (_, Kind::Nested) => return None,
+        (Value::Array(items), Kind::List) if items.iter().all(Value::is_number) => value.to_string(),
+        _ if kind.has_members() => return None,
         (Value::String(hex), Kind::Bytes) => Cell::Bytes(&from_hex(hex)?).to_text(),
         (Value::String(text), _) => text.clone(),
         _ => value.to_string(),

@@ -11,6 +11,7 @@ mod manifest;
 mod metadata;
 mod metrics;
 mod partition;
+mod schema;
 mod statistics;
 mod style;
 mod table;

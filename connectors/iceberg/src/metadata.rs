@@ -1,12 +1,12 @@
 //! A table's metadata document. It stays JSON, so that what Weir does not know of it is kept.
 
 use serde_json::{Value, json};
-use weir_lake::layout::{Column, Kind, Layout, Member};
+use weir_lake::layout::{Column, Kind, Layout};
 use weir_lake::partition::{Level, Transform};
 use weir_lake::sink::SinkOptions;
 use weir_sdk::{Error, Result, system};
 
-use crate::defaults;
+use crate::schema::{self, kind_of, number_columns};
 
 const FIRST_PARTITION_ID: i64 = 1000;
 const FILL: &str = "weir.fill.";
@@ -38,62 +38,6 @@ pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-pub fn type_name(kind: Kind) -> String {
-    match kind {
-        Kind::Decimal(precision, scale) => format!("decimal({precision}, {scale})"),
-        Kind::DateTime => "timestamp".into(),
-        Kind::Timestamp => "timestamptz".into(),
-        Kind::Text | Kind::Nested => "string".into(),
-        Kind::Bytes => "binary".into(),
-        other => format!("{other:?}").to_lowercase(),
-    }
-}
-
-/// With whether Weir can only read it.
-fn kind_of(name: &Value) -> Option<(Kind, bool)> {
-    use Kind::*;
-    let Some(name) = name.as_str() else { return Some((Nested, true)) };
-    if let Some((precision, scale)) =
-        name.strip_prefix("decimal(").and_then(|rest| rest.strip_suffix(')')?.split_once(','))
-    {
-        let (precision, scale) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
-        return ((1..=38).contains(&precision) && scale <= precision).then_some((Decimal(precision, scale), false));
-    }
-    let mut plain = [Boolean, Int, Long, Float, Double, Date, Time, DateTime, Timestamp, Text, Bytes].into_iter();
-    let foreign = match name.split(['[', '(']).next()? {
-        "uuid" | "fixed" | "geometry" | "geography" => Some(Bytes),
-        "timestamp_ns" => Some(DateTime),
-        "timestamptz_ns" => Some(Timestamp),
-        "unknown" => Some(Text),
-        _ => None,
-    };
-    plain.find(|kind| type_name(*kind) == name).map(|kind| (kind, false)).or(foreign.map(|kind| (kind, true)))
-}
-
-/// A field's names in files without ids, and the mapping of its members. No names unless the table has a mapping.
-fn mapped(mapping: Option<&Value>, id: i32) -> (Option<Vec<String>>, Option<&Value>) {
-    let entry = mapping.map(|list| items(list).iter().find(|entry| entry["field-id"] == id).unwrap_or(&Value::Null));
-    let names =
-        |entry: &Value| items(&entry["names"]).iter().filter_map(|name| Some(name.as_str()?.to_owned())).collect();
-    (entry.map(names), entry.map(|entry| &entry["fields"]))
-}
-
-fn members(kind: &Value, mapping: Option<&Value>) -> Option<Vec<Member>> {
-    let fields = items(&kind["fields"]).iter().map(|field| {
-        (&field["id"], field["name"].as_str().unwrap_or_default(), &field["type"], &field["initial-default"])
-    });
-    let parts = ["element", "key", "value"].map(|part| (&kind[format!("{part}-id")], part, &kind[part], &Value::Null));
-    let member = |(id, name, kind, initial): (&Value, &str, &Value, &Value)| {
-        let (id, own) = (i32::try_from(id.as_i64()?).ok()?, kind_of(kind)?.0);
-        let ((aliases, inner), initial) =
-            (mapped(mapping, id), defaults::of_json(initial, own)?.map(|text| (own, text)));
-        // Writers have names of their own for the parts of a list or map.
-        let aliases = aliases.filter(|_| !["element", "key", "value"].contains(&name));
-        Some(Member { id, name: name.to_owned(), members: members(kind, inner)?, initial, aliases })
-    };
-    fields.chain(parts.into_iter().filter(|(id, ..)| !id.is_null())).map(member).collect()
-}
-
 /// The properties by which others' expiry keeps what Weir's does.
 fn retention(options: &SinkOptions) -> Value {
     let (age, count) =
@@ -112,15 +56,6 @@ fn transform_of(name: &str) -> Option<Transform> {
     let size = name.split(['[', ']']).nth(1).and_then(|size| size.parse().ok()).filter(|size| *size > 0).unwrap_or(1);
     let others = [Transform::Identity, Transform::Void, Transform::Bucket(size), Transform::Truncate(size)];
     Transform::PERIODS.into_iter().chain(others).find(|transform| transform_name(*transform) == name)
-}
-
-/// Gives ids after `last` to the columns that have none. Returns the highest.
-pub fn number_columns(layout: &mut Layout, mut last: i32) -> i32 {
-    for column in layout.columns.iter_mut().filter(|column| column.id == 0) {
-        last += 1;
-        column.id = last;
-    }
-    last
 }
 
 pub fn spec_fields(layout: &Layout) -> Result<Value> {
@@ -182,24 +117,14 @@ impl Metadata {
         current.unwrap_or(&self.0["schema"])
     }
 
-    /// With the id that it has or would get. Fields keep what else they have, such as their `doc`.
+    /// With the id that it has or would get.
     pub fn schema_for(&self, layout: &Layout) -> Value {
-        let field = |column: &Column| {
-            let old = items(&self.schema()["fields"]).iter().find(|field| field["id"] == column.id);
-            let mut field = old.cloned().unwrap_or(json!({ "id": column.id }));
-            (field["name"], field["required"]) = (column.name.as_str().into(), column.required.into());
-            // A server may spell a decimal otherwise.
-            if field["type"].is_null() || kind_of(&field["type"]).is_none_or(|(kind, _)| kind != column.kind) {
-                field["type"] = type_name(column.kind).into();
-            }
-            field
-        };
         let key = layout
             .key
             .iter()
             .map(|name| Some(&layout.columns[layout.index(name).ok()?]).filter(|column| column.required));
         let key: Value = key.map(|column| Some(column?.id)).collect::<Option<Vec<_>>>().unwrap_or_default().into();
-        let (fields, schemas) = (layout.columns.iter().map(field).collect::<Value>(), items(&self.0["schemas"]));
+        let (fields, schemas) = (schema::fields(&layout.columns, &self.schema()["fields"]), items(&self.0["schemas"]));
         let same = schemas
             .iter()
             .find(|schema| schema["fields"] == fields && items(&schema["identifier-field-ids"]) == items(&key));
@@ -232,19 +157,8 @@ impl Metadata {
     }
 
     fn column(&self, field: &Value, mapping: Option<&Value>) -> Option<Column> {
-        let ((kind, is_foreign), id) = (kind_of(&field["type"])?, i32::try_from(field["id"].as_i64()?).ok()?);
-        let (aliases, inner) = mapped(mapping, id);
-        let written = defaults::of_json(&field["write-default"], kind).flatten();
-        Some(Column {
-            id,
-            required: field["required"].as_bool()?,
-            is_foreign,
-            fill: self.property(&format!("{FILL}{id}")).map(str::to_owned).or(written),
-            members: members(&field["type"], inner)?,
-            initial: defaults::of_json(&field["initial-default"], kind)?,
-            aliases,
-            ..Column::new(field["name"].as_str()?, kind)
-        })
+        let column = schema::column(field, mapping)?;
+        Some(Column { fill: self.property(&format!("{FILL}{}", column.id)).map(str::to_owned).or(column.fill), ..column })
     }
 
     fn mapping(&self) -> Result<Option<Value>> {
@@ -277,7 +191,7 @@ impl Metadata {
             items(&self.0["sort-orders"]).iter().find(|order| order["order-id"] == self.0["default-sort-order-id"]);
         let sorted =
             order.into_iter().flat_map(|order| items(&order["fields"])).filter_map(|field| field["source-id"].as_i64());
-        let mut lost = sorted.filter(|id| !layout.columns.iter().any(|column| i64::from(column.id) == *id));
+        let mut lost = sorted.filter(|id| !layout.columns.iter().flat_map(Column::with_members).any(|column| i64::from(column.id) == *id));
         if let Some(name) = lost.find_map(|id| self.name_of(id.try_into().ok()?)) {
             return Err(Error::config(format!(
                 "it is sorted by {name}, which would be dropped or replaced: change its sort order first"
@@ -340,7 +254,7 @@ impl Metadata {
     pub fn schema_updates(&self, layout: &Layout) -> Vec<Value> {
         let (schema, mut updates) = (self.schema_for(layout), Vec::new());
         let last =
-            layout.columns.iter().map(|column| i64::from(column.id)).fold(self.number("last-column-id"), i64::max);
+            layout.columns.iter().flat_map(Column::with_members).map(|column| i64::from(column.id)).fold(self.number("last-column-id"), i64::max);
         if !items(&self.0["schemas"]).contains(&schema) {
             updates.push(json!({ "action": "add-schema", "schema": schema, "last-column-id": last }));
         }

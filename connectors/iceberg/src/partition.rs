@@ -153,7 +153,7 @@ impl Part {
                 json!({ "type": "long", "logicalType": "timestamp-micros", "adjust-to-utc": kind == Kind::Timestamp })
             }
             Kind::Bytes => "bytes".into(),
-            plain => crate::metadata::type_name(plain).into(),
+            plain => crate::schema::type_name(plain).into(),
         }
     }
 

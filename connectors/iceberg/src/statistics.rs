@@ -96,9 +96,14 @@ pub fn of_deletes(path_id: i32, url: &str) -> Vec<u8> {
 
 pub fn of_footer(footer: &ParquetMetaData, columns: &[Column], modes: &[Mode]) -> Vec<u8> {
     let [mut sizes, mut values, mut nulls, mut nans, mut lower, mut upper] = <[Vec<Datum>; 6]>::default();
-    for (index, column) in columns.iter().enumerate().filter(|(index, _)| modes[*index] != Mode::Nothing) {
+    let schema = footer.file_metadata().schema_descr();
+    for (leaf, index) in (0..schema.num_columns()).map(|leaf| (leaf, schema.get_column_root_idx(leaf))) {
+        let column = &columns[index];
+        if modes[index] == Mode::Nothing || column.kind.has_members() {
+            continue;
+        }
         let (chunks, id) =
-            (|| footer.row_groups().iter().map(move |group| group.column(index)), || Datum::Long(column.id.into()));
+            (|| footer.row_groups().iter().map(move |group| group.column(leaf)), || Datum::Long(column.id.into()));
         sizes.extend([id(), Datum::Long(chunks().map(|chunk| chunk.compressed_size()).sum())]);
         values.extend([id(), Datum::Long(chunks().map(|chunk| chunk.num_values()).sum())]);
         let null_count =

@@ -21,7 +21,8 @@ use crate::catalog::Catalog;
 use crate::config::{SinkOptions, SourceOptions};
 use crate::deletes::Deletes;
 use crate::manifest::{DATA, Entry, Manifest, Status};
-use crate::metadata::{Metadata, number_columns, type_name};
+use crate::metadata::Metadata;
+use crate::schema::{number_columns, type_name};
 use crate::style::IcebergStyle;
 use crate::{equality, folder, hive, metrics, partition};
 
@@ -273,7 +274,7 @@ impl Lake for Iceberg {
     }
 
     fn type_name(column: &Column) -> String {
-        type_name(column.kind).replace(' ', "")
+        column.type_name(|kind| type_name(kind).replace(' ', ""))
     }
 
     fn can_evolve(_: &Layout, new: &Evolution) -> bool {

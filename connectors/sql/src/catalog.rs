@@ -25,11 +25,12 @@ use datafusion_sql::sqlparser::ast::{self, Statement, TimezoneInfo};
 use weir_sdk::zone::Zone;
 
 use crate::functions::{AGGREGATES, own_functions};
+use crate::nested::{self, Nesting};
 use crate::syntax::INPUT;
 use crate::times::{self, Zoning};
 
 static FUNCTIONS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
-    let own = own_functions().into_iter().chain(times::functions()).map(Arc::new);
+    let own = own_functions().into_iter().chain(times::functions()).chain(nested::functions()).map(Arc::new);
     let all = datafusion_functions::all_default_functions().into_iter().chain(own);
     let names = |function: &ScalarUDF| [&[function.name().to_owned()], function.aliases()].concat();
     all.flat_map(|function| names(&function).into_iter().map(move |name| (name, function.clone()))).collect()
@@ -56,6 +57,7 @@ pub fn plan(
     // So that amount * 1.1 stays exact.
     (parser.parse_float_as_decimal, parser.collect_spans) = (true, true);
     let planners: Vec<Arc<dyn ExprPlanner>> = vec![
+        Arc::new(Nesting),
         Arc::new(CoreFunctionPlanner::default()),
         Arc::new(DatetimeFunctionPlanner),
         Arc::new(UnicodeFunctionPlanner),
@@ -63,7 +65,7 @@ pub fn plan(
     ];
     let catalog = Catalog { input, lookups, options, planners };
     let written = SqlToRel::new(&catalog).sql_statement_to_plan(statement)?;
-    let zoning = ApplyFunctionRewrites::new(vec![Arc::new(Zoning(zone.clone()))]);
+    let zoning = ApplyFunctionRewrites::new(vec![Arc::new(Nesting), Arc::new(Zoning(zone.clone()))]);
     let analyzer = Analyzer::with_rules(vec![Arc::new(TypeCoercion::new()), Arc::new(zoning)]);
     let typed = analyzer.execute_and_check(written, &catalog.options, |_, _| {})?;
     // Some functions, such as coalesce, can only run once they are simplified.

@@ -10,6 +10,8 @@ use datafusion_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 use serde_json::value::RawValue;
 use sha1::{Digest, Sha1};
 
+use crate::nested::{as_text, untyped_function};
+
 pub const AGGREGATES: [&str; 7] = ["count", "sum", "avg", "min", "max", "first_value", "last_value"];
 pub const NOW: &str = "now";
 pub const WINDOW_START: &str = "date_bin";
@@ -112,7 +114,8 @@ where
     T: 'static,
     A: FromIterator<Option<T>> + arrow::array::Array + 'static,
 {
-    function(name, vec![DataType::Utf8; 2], gives, move |arguments| {
+    untyped_function(name, 2, move |_| Ok(gives.clone()), move |arguments| {
+        let arguments = [as_text(&arguments[0])?, as_text(&arguments[1])?];
         let pairs = arguments[0].as_string::<i32>().iter().zip(arguments[1].as_string::<i32>());
         let each = |(text, path): (Option<&str>, Option<&str>)| {
             text.zip(path).map_or(Ok(None), |(text, path)| find(text, path).map(answer))

@@ -7,6 +7,7 @@ mod functions;
 mod groups;
 mod hop;
 mod join;
+mod nested;
 mod plan;
 mod rowwise;
 mod steps;

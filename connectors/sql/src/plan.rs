@@ -17,6 +17,7 @@ use crate::accumulator::Function;
 use crate::catalog::{self, refusal};
 use crate::functions::{NOW, WINDOW_START};
 use crate::join::{Condition, Join};
+use crate::nested::Nesting;
 use crate::steps::{Steps, carried};
 use crate::syntax::{Syntax, replaced_columns};
 use crate::{Late, Lateness, Lookups, Options, datum, syntax, times};
@@ -297,6 +298,7 @@ impl Planning<'_> {
                 Some(declared) => {
                     origins[place] = None;
                     let cast = Expr::Cast(Cast::new(Box::new(value), declared.data_type().clone()));
+                    let cast = Nesting::apply(cast, schema).map_err(refusal)?.data;
                     zoning.apply(cast, schema).map_err(refusal)?.data
                 }
                 None if origins[place].is_some() && !is_grouped => value,

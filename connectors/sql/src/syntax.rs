@@ -301,6 +301,11 @@ impl Naming<'_> {
         }
     }
 
+    fn is_struct(&self, name: &Ident) -> bool {
+        let is_it = |field: &FieldRef| field.name().eq_ignore_ascii_case(&name.value) && field.data_type().is_nested();
+        self.table.columns().iter().any(is_it)
+    }
+
     fn spell_wildcard(&mut self, options: &mut WildcardAdditionalOptions, reads_input: bool) {
         let mut left_out = Vec::from_iter(
             options
@@ -338,6 +343,11 @@ impl VisitorMut for Naming<'_> {
         };
         for item in &mut select.projection {
             match item {
+                // A struct's field is named as a column is.
+                SelectItem::UnnamedExpr(value @ Expr::CompoundIdentifier(_)) if self.is_second_pass => {
+                    let Expr::CompoundIdentifier(parts) = &*value else { continue };
+                    *item = SelectItem::ExprWithAlias { alias: parts[parts.len() - 1].clone(), expr: value.clone() };
+                }
                 SelectItem::Wildcard(options) => self.spell_wildcard(options, reads_input),
                 SelectItem::QualifiedWildcard(name, options) => {
                     let is_own = name.to_string().trim_end_matches(".*").trim_matches(['`', '"']) == own_name;
@@ -355,6 +365,8 @@ impl VisitorMut for Naming<'_> {
     fn pre_visit_expr(&mut self, value: &mut Expr) -> ControlFlow<()> {
         match value {
             Expr::Identifier(name) => self.spell(name),
+            // It begins with a struct, and not with a table.
+            Expr::CompoundIdentifier(parts) if self.is_struct(&parts[0]) => self.spell(&mut parts[0]),
             Expr::CompoundIdentifier(parts) => parts.iter_mut().skip(1).take(1).for_each(|name| self.spell(name)),
             _ => {}
         }

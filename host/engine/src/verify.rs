@@ -1,6 +1,7 @@
 //! Compares each target with what its source, transforms and routes would give now.
 
 pub(crate) mod digest;
+mod nested;
 mod recheck;
 pub(crate) mod sides;
 mod spill;

@@ -10,9 +10,10 @@ use std::rc::Rc;
 use arrow_schema::{DataType, Field, TimeUnit};
 pub use read::{read_bytes, read_long};
 use serde_json::Value;
+use weir_sdk::nested::{list_of, map_of};
 use weir_sdk::table::{MAX_NESTING, decimal_type};
 use weir_sdk::{ColumnMetadata, Error, Result};
-pub use write::{legal_name, legal_names, type_of, write_bytes, write_long};
+pub use write::{field_schema, legal_name, legal_names, write_bytes, write_long};
 
 /// A field's attribute, where Avro forbids the column's name.
 pub const ORIGINAL_NAME: &str = "originalName";
@@ -138,7 +139,7 @@ impl Type {
         }
     }
 
-    /// The column that takes what [`Type::read_as_json`] gives. Nested values stay JSON.
+    /// The column that takes what [`Type::read_as_json`] gives. A union of several types stays JSON.
     pub fn field(&self, name: &str) -> Field {
         let field = |data_type| Field::new(name, data_type, true);
         let digits = |unit: TimeUnit| if unit == TimeUnit::Millisecond { 3 } else { 6 };
@@ -162,9 +163,17 @@ impl Type {
             }
             Self::Bytes(_) => field(DataType::Binary),
             Self::Decimal(precision, scale, _) => field(decimal_type(precision, scale as i8)),
-            Self::Text(true) | Self::Array(_) | Self::Map(_) | Self::Union(_) | Self::Record(_) => {
-                field(DataType::Utf8).with_json()
+            Self::Array(ref item) => field(list_of(item.member(""))),
+            Self::Map(ref value) => field(map_of(field(DataType::Utf8), value.member(""))),
+            Self::Record(ref fields) if !fields.is_empty() => {
+                field(DataType::Struct(fields.iter().map(|(name, kind)| kind.member(name)).collect()))
             }
+            Self::Text(true) | Self::Union(_) | Self::Record(_) => field(DataType::Utf8).with_json(),
         }
+    }
+
+    /// Inside a nested value, text that holds JSON is given as a string like any other.
+    fn member(&self, name: &str) -> Field {
+        if *self.without_null() == Self::Text(true) { Self::Text(false).field(name) } else { self.field(name) }
     }
 }

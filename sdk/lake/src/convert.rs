@@ -1,21 +1,20 @@
 //! Gives values another type, exactly or not at all.
 
+mod nested;
+
 use std::sync::Arc;
 
-use arrow_array::cast::AsArray;
-use arrow_array::{
-    Array, ArrayRef, ListArray, MapArray, RecordBatchOptions, StructArray, UInt32Array, make_array, new_null_array,
-};
+use arrow_array::{Array, ArrayRef, RecordBatchOptions, UInt32Array, make_array, new_null_array};
 use arrow_buffer::i256;
 use arrow_schema::{DataType, Field, SchemaRef, TimeUnit};
-use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+pub use nested::renamed;
 use weir_sdk::builder::ColumnBuilder;
 use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::value::{Raw, ValueParser};
 use weir_sdk::zone::{Fold, Zone};
 use weir_sdk::{Error, RecordBatch, Result};
 
-use crate::layout::{Column, Kind, Member, is_named};
+use crate::layout::{Column, Kind};
 
 fn rescale(digits: i256, from: u8, precision: u8, scale: u8) -> Option<i128> {
     let scaled = digits.to_i128()?.checked_mul(10_i128.checked_pow(scale.checked_sub(from)?.into())?)?;
@@ -53,45 +52,23 @@ pub fn push_cell(column: &mut ColumnBuilder, kind: Kind, cell: Cell) -> Option<(
     Some(())
 }
 
-/// The rows that `kind` can't hold become NULL, and are added to `misfits`.
-pub fn cast(field: &Field, values: &ArrayRef, kind: Kind, misfits: &mut Vec<usize>) -> Result<ArrayRef> {
-    let wanted = kind.data_type();
+/// The rows that the column can't hold are added to `misfits`, with NULL in place of what did not fit.
+/// A clock time becomes the instant at which the zone's clocks show it.
+pub fn cast(zone: &Zone, field: &Field, values: &ArrayRef, column: &Column, misfits: &mut Vec<usize>) -> Result<ArrayRef> {
+    let (kind, wanted) = (column.kind, column.kind.data_type());
+    let is_placed = !zone.is_utc() && (Kind::of(field.data_type()), kind) == (Kind::DateTime, Kind::Timestamp);
     match (values.data_type(), kind) {
+        _ if kind.has_members() => return nested::cast(zone, values, column, misfits),
         (own, _) if *own == wanted => return Ok(values.clone()),
-        (DataType::Timestamp(TimeUnit::Microsecond, _), Kind::DateTime | Kind::Timestamp) => {
+        (DataType::Timestamp(TimeUnit::Microsecond, _), Kind::DateTime | Kind::Timestamp) if !is_placed => {
             return Ok(make_array(values.to_data().into_builder().data_type(wanted).build()?));
         }
         _ => {}
     }
     let (cells, mut column) = (Cells::new(field, values), ColumnBuilder::new(&wanted, values.len())?);
     for row in 0..values.len() {
-        if push_cell(&mut column, kind, cells.get(row)).is_none() {
-            column.push_null();
-            misfits.push(row);
-        }
-    }
-    column.finish()
-}
-
-/// As `cast`, but a clock time becomes the instant at which the zone's clocks show it.
-pub fn cast_in(
-    zone: &Zone,
-    field: &Field,
-    values: &ArrayRef,
-    kind: Kind,
-    misfits: &mut Vec<usize>,
-) -> Result<ArrayRef> {
-    if zone.is_utc() || (Kind::of(field.data_type()), kind) != (Kind::DateTime, Kind::Timestamp) {
-        return cast(field, values, kind, misfits);
-    }
-    let (cells, mut column) = (Cells::new(field, values), ColumnBuilder::new(&kind.data_type(), values.len())?);
-    for row in 0..values.len() {
-        if zone
-            .to_instant(cells.get(row), Fold::Earlier)
-            .ok()
-            .and_then(|cell| push_cell(&mut column, kind, cell))
-            .is_none()
-        {
+        let cell = if is_placed { zone.to_instant(cells.get(row), Fold::Earlier).ok() } else { Some(cells.get(row)) };
+        if cell.and_then(|cell| push_cell(&mut column, kind, cell)).is_none() {
             column.push_null();
             misfits.push(row);
         }
@@ -102,62 +79,22 @@ pub fn cast_in(
 /// For values that are in a table already, and so can't be rejected.
 pub fn cast_all(field: &Field, values: &ArrayRef, column: &Column) -> Result<ArrayRef> {
     let mut misfits = Vec::new();
-    let values = cast(field, values, column.kind, &mut misfits)?;
+    let values = cast(&Zone::default(), field, values, column, &mut misfits)?;
     let misfit = || Error::data(format!("column {} holds a value that is not of its type", column.name));
     misfits.is_empty().then_some(values).ok_or_else(misfit)
 }
 
-/// Nested values with the fields that they have now, found by id.
-pub fn renamed(values: &ArrayRef, members: &[Member]) -> Result<ArrayRef> {
-    let field =
-        |name: &str, values: &dyn Array, nullable| Arc::new(Field::new(name, values.data_type().clone(), nullable));
-    Ok(match values.data_type() {
-        _ if members.is_empty() => values.clone(),
-        DataType::Struct(old) => {
-            let (mut fields, mut columns) = (Vec::new(), Vec::new());
-            for member in members {
-                let is_it = |own: &Arc<Field>| match own.metadata().get(PARQUET_FIELD_ID_META_KEY) {
-                    Some(id) => id.parse() == Ok(member.id),
-                    None => is_named(own.name(), &member.name, &member.aliases),
-                };
-                let found = old.iter().position(is_it);
-                let column = match found {
-                    Some(index) => renamed(values.as_struct().column(index), &member.members)?,
-                    None if let Some((kind, text)) = &member.initial => {
-                        filled(&Column::new(&member.name, *kind), Some(text), values.len())?
-                    }
-                    None => new_null_array(&DataType::Utf8, values.len()),
-                };
-                fields.push(field(&member.name, &column, found.is_none_or(|index| old[index].is_nullable())));
-                columns.push(column);
-            }
-            Arc::new(StructArray::try_new_with_length(fields.into(), columns, values.nulls().cloned(), values.len())?)
-        }
-        DataType::List(_) => {
-            let (_, offsets, items, nulls) = values.as_list::<i32>().clone().into_parts();
-            let items = renamed(&items, &members[0].members)?;
-            Arc::new(ListArray::try_new(field("item", &items, true), offsets, items, nulls)?)
-        }
-        DataType::Map(..) => {
-            let (_, offsets, entries, nulls, is_sorted) = values.as_map().clone().into_parts();
-            let entries = renamed(&(Arc::new(entries) as ArrayRef), members)?.as_struct().clone();
-            Arc::new(MapArray::try_new(field("entries", &entries, false), offsets, entries, nulls, is_sorted)?)
-        }
-        _ => values.clone(),
-    })
-}
-
 /// One value, from text in Weir's own spelling.
-pub fn parse(zone: &Zone, field: &Field, text: &str, kind: Kind) -> Option<ArrayRef> {
+pub fn parse(zone: &Zone, field: &Field, text: &str, wanted: &Column) -> Option<ArrayRef> {
     let (mut column, mut misfits) = (ColumnBuilder::new(field.data_type(), 1).ok()?, Vec::new());
     ValueParser::new(field).push(&Raw::Untyped(text), &mut column).ok()?;
-    cast_in(zone, field, &column.finish().ok()?, kind, &mut misfits).ok().filter(|_| misfits.is_empty())
+    cast(zone, field, &column.finish().ok()?, wanted, &mut misfits).ok().filter(|_| misfits.is_empty())
 }
 
 /// A column of one value, or of NULL.
 pub fn filled(column: &Column, text: Option<&str>, rows: usize) -> Result<ArrayRef> {
-    let Some(text) = text else { return Ok(new_null_array(&column.kind.data_type(), rows)) };
-    let value = parse(&Zone::default(), &column.field(), text, column.kind);
+    let Some(text) = text else { return Ok(new_null_array(column.field().data_type(), rows)) };
+    let value = parse(&Zone::default(), &column.field(), text, column);
     let value = value.ok_or_else(|| Error::data(format!("the default of column {} is malformed", column.name)))?;
     Ok(arrow_select::take::take(&value, &UInt32Array::from_value(0, rows), None)?)
 }

@@ -14,6 +14,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPrope
 use parquet::schema::types::{SchemaDescriptor, Type};
 use serde::{Deserialize, Serialize};
 use weir_sdk::cell::Cells;
+use weir_sdk::nested::relabel;
 use weir_sdk::storage::{Storage, Upload};
 use weir_sdk::{Error, RecordBatch, Result, system};
 
@@ -54,14 +55,31 @@ pub struct Blueprint {
     compression: Compression,
     largest: u64,
     pub footer: Vec<KeyValue>,
-    /// The columns that get no statistics.
+    /// The columns that get no statistics, in order.
     pub plain_columns: Vec<usize>,
+}
+
+fn stored_group(column: &Column, repetition: Repetition, has_fixed_decimals: bool) -> Result<Arc<Type>> {
+    let members = column.members.iter().map(|member| stored_type(member, has_fixed_decimals)).collect::<Result<_>>()?;
+    let repeated = |name, members| {
+        let group = Type::group_type_builder(name).with_repetition(Repetition::REPEATED).with_fields(members);
+        group.build().map(|group| vec![Arc::new(group)]).map_err(parquet_error)
+    };
+    let (logical, fields) = match column.kind {
+        Kind::List => (Some(LogicalType::List), repeated("list", members)?),
+        Kind::Map => (Some(LogicalType::Map), repeated("key_value", members)?),
+        _ => (None, members),
+    };
+    let group = Type::group_type_builder(&column.name).with_logical_type(logical).with_fields(fields);
+    group.with_repetition(repetition).with_id((column.id != 0).then_some(column.id)).build().map(Arc::new).map_err(parquet_error)
 }
 
 fn stored_type(column: &Column, has_fixed_decimals: bool) -> Result<Arc<Type>> {
     let of = |physical| Type::primitive_type_builder(&column.name, physical);
     let with = |physical, logical| of(physical).with_logical_type(Some(logical));
+    let repetition = if column.required { Repetition::REQUIRED } else { Repetition::OPTIONAL };
     let builder = match column.kind {
+        Kind::List | Kind::Map | Kind::Struct => return stored_group(column, repetition, has_fixed_decimals),
         Kind::Boolean => of(Physical::BOOLEAN),
         Kind::Int => of(Physical::INT32),
         Kind::Long => of(Physical::INT64),
@@ -84,7 +102,6 @@ fn stored_type(column: &Column, has_fixed_decimals: bool) -> Result<Arc<Type>> {
         Kind::Text | Kind::Nested => with(Physical::BYTE_ARRAY, LogicalType::String),
         Kind::Bytes => of(Physical::BYTE_ARRAY),
     };
-    let repetition = if column.required { Repetition::REQUIRED } else { Repetition::OPTIONAL };
     let built = builder.with_repetition(repetition).with_id((column.id != 0).then_some(column.id)).build();
     built.map(Arc::new).map_err(parquet_error)
 }
@@ -93,7 +110,7 @@ impl Blueprint {
     pub fn new(name: &str, columns: &[Column], has_fixed_decimals: bool, options: &SinkOptions) -> Result<Self> {
         let fields = columns.iter().map(|column| stored_type(column, has_fixed_decimals)).collect::<Result<_>>()?;
         let root = Type::group_type_builder(name).with_fields(fields).build().map_err(parquet_error)?;
-        let fields: Vec<_> = columns.iter().map(|column| column.field().with_nullable(!column.required)).collect();
+        let fields: Vec<_> = columns.iter().map(Column::stored_field).collect();
         Ok(Self {
             schema: Arc::new(Schema::new(fields)),
             stored: SchemaDescriptor::new(Arc::new(root)),
@@ -111,9 +128,10 @@ impl Blueprint {
             .set_compression(self.compression)
             .set_max_row_group_row_count(Some(GROUP_ROWS))
             .set_key_value_metadata(Some(self.footer.clone()));
-        for field in self.plain_columns.iter().map(|index| &fields[*index]) {
-            properties =
-                properties.set_column_statistics_enabled(field.name().as_str().into(), EnabledStatistics::None);
+        let is_plain = |leaf: &usize| self.plain_columns.binary_search(&self.stored.get_column_root_idx(*leaf)).is_ok();
+        for leaf in (0..self.stored.num_columns()).filter(is_plain) {
+            let path = self.stored.column(leaf).path().clone();
+            properties = properties.set_column_statistics_enabled(path, EnabledStatistics::None);
         }
         let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
         let options = options.with_parquet_schema(self.stored.clone());
@@ -158,7 +176,8 @@ impl OpenFile {
     }
 
     pub fn write_columns(&mut self, blueprint: &Blueprint, columns: Vec<ArrayRef>) -> Result<()> {
-        let rows = RecordBatch::try_new(blueprint.schema.clone(), columns)?;
+        let columns = columns.iter().zip(blueprint.schema.fields()).map(|(values, field)| relabel(values, field.data_type()));
+        let rows = RecordBatch::try_new(blueprint.schema.clone(), columns.collect::<Result<_>>()?)?;
         self.file.rows += rows.num_rows() as u64;
         let writer = self.writer(blueprint, rows.columns())?;
         writer.write(&rows).map_err(parquet_error)?;

@@ -57,12 +57,17 @@ impl Keys {
             bytes.clear();
             for (column, (data, width)) in columns.iter().zip(&data) {
                 bytes.push(data.is_valid(row).into());
+                let nested;
                 let value = match (width, column.data_type()) {
                     _ if data.is_null(row) => continue,
                     (Some(width), _) => &data.buffers()[0][(data.offset() + row) * width..][..*width],
                     (_, DataType::Boolean) => &[column.as_boolean().value(row).into()],
                     (_, DataType::Utf8) => column.as_string::<i32>().value(row).as_bytes(),
-                    _ => column.as_binary::<i32>().value(row),
+                    (_, DataType::Binary) => column.as_binary::<i32>().value(row),
+                    _ => {
+                        nested = Cell::Nested(column, row).to_text();
+                        nested.as_bytes()
+                    }
                 };
                 if width.is_none() {
                     weir_formats::avro::write_long(value.len() as i64, &mut bytes);

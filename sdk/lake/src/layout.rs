@@ -1,15 +1,16 @@
 //! A lake table's columns, key and partitions, in terms that both formats have.
 
-use std::sync::Arc;
+mod column;
 
-use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow_schema::{DataType, TimeUnit};
+pub use column::{Column, ascii_name, is_named, schema_of};
 use serde::{Deserialize, Serialize};
 use weir_formats::avro::legal_name;
-use weir_sdk::{ColumnMetadata, Error, Result, Table};
+use weir_sdk::{Error, Result, Table};
 
 use crate::partition::{Level, Transform};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub enum Kind {
     Boolean,
     Int,
@@ -24,7 +25,13 @@ pub enum Kind {
     Timestamp,
     Text,
     Bytes,
+    /// Its one member is its item.
+    List,
+    /// Its members are its key and its value.
+    Map,
+    Struct,
     /// Read as JSON text.
+    #[default]
     Nested,
 }
 
@@ -46,11 +53,19 @@ impl Kind {
             Timestamp(_, None) => Self::DateTime,
             Timestamp(_, Some(_)) => Self::Timestamp,
             Binary | FixedSizeBinary(_) => Self::Bytes,
+            List(_) => Self::List,
+            Map(..) => Self::Map,
+            Struct(ref fields) if !fields.is_empty() => Self::Struct,
             // Spark has no type for a time.
             _ => Self::Text,
         }
     }
 
+    pub fn has_members(self) -> bool {
+        matches!(self, Self::List | Self::Map | Self::Struct)
+    }
+
+    /// For a kind with members, only its [`Column`] knows it.
     pub fn data_type(self) -> DataType {
         match self {
             Self::Boolean => DataType::Boolean,
@@ -65,6 +80,7 @@ impl Kind {
             Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
             Self::Text | Self::Nested => DataType::Utf8,
             Self::Bytes => DataType::Binary,
+            Self::List | Self::Map | Self::Struct => DataType::Null,
         }
     }
 
@@ -96,78 +112,6 @@ impl Kind {
 /// The fewest bytes that hold a decimal of this many digits.
 pub fn decimal_bytes(precision: u8) -> usize {
     (1..16).find(|bytes| 10_u128.pow(precision.into()) <= 1 << (8 * bytes - 1)).unwrap_or(16)
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Column {
-    /// Iceberg's field id. 0 for a new column.
-    pub id: i32,
-    pub name: String,
-    /// Its name in the source, which the format may forbid.
-    pub source: String,
-    pub kind: Kind,
-    pub required: bool,
-    /// Weir can read its type, but not write it.
-    pub is_foreign: bool,
-    /// As text: what it holds for a merged table that does not have it yet.
-    pub fill: Option<String>,
-    pub members: Vec<Member>,
-    /// As text: what it holds in a file that lacks it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub initial: Option<String>,
-    /// Its names in files without ids, if the table lists them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub aliases: Option<Vec<String>>,
-}
-
-/// A field inside a nested column.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Member {
-    pub id: i32,
-    pub name: String,
-    pub members: Vec<Member>,
-    /// As for a [`Column`].
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub initial: Option<(Kind, String)>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub aliases: Option<Vec<String>>,
-}
-
-/// Whether a file without ids means the field by this name.
-pub fn is_named(name: &str, own: &String, aliases: &Option<Vec<String>>) -> bool {
-    aliases.as_deref().unwrap_or(std::slice::from_ref(own)).iter().any(|alias| alias == name)
-}
-
-/// A name that Avro and Hive take. Each character beyond ASCII is spelled by its number, so that names stay apart.
-pub fn ascii_name(name: &str) -> String {
-    let spell = |c: char| if c.is_ascii() { c.to_string() } else { format!("_x{:X}", u32::from(c)) };
-    legal_name(&name.chars().map(spell).collect::<String>())
-}
-
-impl Column {
-    pub fn new(name: &str, kind: Kind) -> Self {
-        Self {
-            id: 0,
-            name: name.into(),
-            source: name.into(),
-            kind,
-            required: false,
-            is_foreign: false,
-            fill: None,
-            members: Vec::new(),
-            initial: None,
-            aliases: None,
-        }
-    }
-
-    pub fn field(&self) -> Field {
-        let field = Field::new(&self.name, self.kind.data_type(), true);
-        if self.kind == Kind::Nested { field.with_json() } else { field }
-    }
-}
-
-pub fn schema_of(columns: &[Column]) -> SchemaRef {
-    Arc::new(Schema::new(columns.iter().map(Column::field).collect::<Vec<_>>()))
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -257,13 +201,17 @@ impl Layout {
 
     /// Differs if files with the first `count` columns could not be read as this table's.
     pub fn signature(&self, count: usize) -> String {
-        let columns = self.columns.iter().take(count).map(|column| (column.id, &column.name, column.kind));
+        let describe = |column: &Column| match column.kind.has_members() {
+            true => serde_json::json!((column.id, &column.name, &column.members)),
+            false => serde_json::json!((column.id, &column.name, column.kind)),
+        };
+        let columns = self.columns.iter().take(count).map(describe);
         let levels: Vec<_> = self.levels.iter().map(Level::to_string).collect();
         crate::uuid(crate::digest(&serde_json::json!([columns.collect::<Vec<_>>(), levels]).to_string()))
     }
 
     pub fn refuse_foreign_columns(&self) -> Result<()> {
-        self.columns.iter().find(|column| column.is_foreign).map_or(Ok(()), |column| {
+        self.columns.iter().find(|column| column.with_members().iter().any(|own| own.is_foreign)).map_or(Ok(()), |column| {
             Err(Error::config(format!("its column {} has a type that Weir can read, but not write", column.name)))
         })
     }

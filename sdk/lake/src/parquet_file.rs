@@ -1,23 +1,26 @@
 //! A Parquet file, read in ranges and in Weir's own choice of Arrow types.
 
+mod corrections;
+
 use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow_schema::SchemaRef;
 use bytes::Bytes;
+use corrections::Corrections;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
-use parquet::basic::{ConvertedType, Type};
 use parquet::errors::Result as ParquetResult;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 use weir_sdk::source::Budget;
 use weir_sdk::storage::{Object, Storage};
-use weir_sdk::{ColumnMetadata, Error, RecordBatch, Result};
+use weir_sdk::{Error, RecordBatch, Result};
 
 use crate::parquet_error;
 
@@ -93,6 +96,7 @@ impl ChunkReader for Blocks {
 pub struct ParquetFile {
     blocks: Blocks,
     metadata: ArrowReaderMetadata,
+    corrections: Rc<Corrections>,
 }
 
 impl ParquetFile {
@@ -113,35 +117,25 @@ impl ParquetFile {
         let about = plain.metadata().file_metadata();
         let written =
             parquet_to_arrow_schema(about.schema_descr(), about.key_value_metadata()).map_err(parquet_error)?;
-        let stored = about.schema_descr().root_schema().get_fields();
-        let refine = |((plain, written), stored): ((&Arc<Field>, &Arc<Field>), &parquet::schema::types::TypePtr)| {
-            let field = Field::clone(plain);
-            match written.data_type() {
-                DataType::Duration(_) | DataType::Timestamp(..) if *plain.data_type() == DataType::Int64 => {
-                    field.with_data_type(written.data_type().clone())
-                }
-                // In nanoseconds, dates beyond 2262 would wrap around.
-                _ if stored.is_primitive() && stored.get_physical_type() == Type::INT96 => {
-                    field.with_data_type(DataType::Timestamp(TimeUnit::Microsecond, None))
-                }
-                _ if written.is_json() || stored.get_basic_info().converted_type() == ConvertedType::JSON => {
-                    field.with_json()
-                }
-                _ => field,
-            }
-        };
-        let schema = Schema::new(
-            plain.schema().fields().iter().zip(written.fields()).zip(stored).map(refine).collect::<Vec<_>>(),
-        );
-        let metadata = ArrowReaderMetadata::try_new(
-            plain.metadata().clone(),
-            ArrowReaderOptions::new().with_schema(Arc::new(schema)),
-        );
-        Ok(Self { blocks, metadata: metadata.map_err(parquet_error)? })
+        let (stored, corrections) = corrections::of(about, plain.schema(), &written)?;
+        let metadata =
+            ArrowReaderMetadata::try_new(plain.metadata().clone(), ArrowReaderOptions::new().with_schema(stored));
+        Ok(Self { blocks, metadata: metadata.map_err(parquet_error)?, corrections: corrections.into() })
     }
 
     pub fn schema(&self) -> &SchemaRef {
-        self.metadata.schema()
+        &self.corrections.schema
+    }
+
+    /// Each column that has a type of which only the bytes are read, with that type's name.
+    pub fn opaque_columns(&self) -> Vec<(&str, &'static str)> {
+        let roots = self.metadata.parquet_schema().root_schema().get_fields();
+        roots.iter().filter_map(|root| Some((root.name(), corrections::opaque_type(root)?))).collect()
+    }
+
+    /// Whether its values differ from what its statistics say.
+    pub fn is_corrected(&self, column: usize) -> bool {
+        self.corrections.changes(column)
     }
 
     pub fn footer(&self) -> &ParquetMetaData {
@@ -175,13 +169,16 @@ impl ParquetFile {
             .with_offset(offset as usize)
             .with_batch_size(budget.rows.min(budget.bytes / row_bytes.max(1) as usize).clamp(1, 8192));
         let batches = batches.build().map_err(parquet_error)?;
-        Ok(ParquetRows { batches, blocks: self.blocks.clone(), read: skipped, total })
+        let corrections = (self.corrections.clone(), columns.to_vec());
+        Ok(ParquetRows { batches, blocks: self.blocks.clone(), corrections, read: skipped, total })
     }
 }
 
 pub struct ParquetRows {
     batches: ParquetRecordBatchReader,
     blocks: Blocks,
+    /// With the columns that are read.
+    corrections: (Rc<Corrections>, Vec<usize>),
     pub read: u64,
     pub total: u64,
 }
@@ -196,6 +193,7 @@ impl ParquetRows {
         if batch.is_none() && self.read != self.total {
             return Err(Error::data(format!("it has {} rows where its footer says {}", self.read, self.total)));
         }
-        Ok(batch.inspect(|batch| self.read += batch.num_rows() as u64))
+        self.read += batch.as_ref().map_or(0, |batch| batch.num_rows() as u64);
+        batch.map(|batch| self.corrections.0.apply(batch, &self.corrections.1)).transpose()
     }
 }

@@ -85,7 +85,7 @@ pub fn bounds(file: &ParquetFile, column: &Column) -> Result<Vec<Option<[Rank; 2
         (DataType::Int32, DataType::Int64) => true,
         (own, wanted) => own == wanted,
     };
-    let root = root.filter(is_comparable);
+    let root = root.filter(is_comparable).filter(|root| !file.is_corrected(*root));
     let leaf = (0..schema.num_columns()).find(|leaf| Some(schema.get_column_root_idx(*leaf)) == root);
     let groups = file.footer().row_groups().iter();
     Ok(groups.map(|group| Rank::bounds(group.column(leaf?).statistics()?, column.kind)).collect())

@@ -17,7 +17,7 @@ pub use evolve::{Evolution, Origin};
 pub use writer::Writer;
 
 use crate::Lake;
-use crate::layout::Layout;
+use crate::layout::{Kind, Layout};
 
 /// What tells rows apart beside the key. In others' tables, Hudi looks for a key only in its partition.
 fn partition_key<L: Lake>(layout: &Layout, key: &[String]) -> Vec<String> {
@@ -26,4 +26,9 @@ fn partition_key<L: Lake>(layout: &Layout, key: &[String]) -> Vec<String> {
     } else {
         Vec::new()
     }
+}
+
+/// At any depth.
+pub fn has_clock_times(field: &weir_sdk::arrow_schema::Field) -> bool {
+    weir_sdk::nested::leaves(field).iter().any(|leaf| Kind::of(leaf.data_type()) == Kind::DateTime)
 }

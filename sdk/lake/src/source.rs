@@ -8,13 +8,14 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use weir_sdk::name::any_matches;
+use weir_sdk::nested::relabel;
 use weir_sdk::source::{self, Budget, Next, Output, Plan, Progress, Sharing};
 use weir_sdk::{
     ColumnMetadata, Context, Error, ErrorClass, Pattern, RecordBatch, Result, Stored, Table, TableInfo, TableName,
 };
 
 use crate::convert::{batch, bytes_of};
-use crate::layout::{Column, Kind, Member};
+use crate::layout::{Column, Kind};
 use crate::scan::{Request, Scan};
 use crate::{DataFile, Lake};
 
@@ -77,13 +78,13 @@ pub struct Planner<L: Lake> {
 
 /// What a reader needs of a [`Column`].
 #[derive(Serialize, Deserialize)]
-struct Native(i32, Kind, Vec<Member>, #[serde(default)] Option<String>, #[serde(default)] Option<Vec<String>>);
+struct Native(i32, Kind, Vec<Column>, #[serde(default)] Option<String>, #[serde(default)] Option<Vec<String>>);
 
 fn definition(table: &impl Lake) -> Result<Table> {
     let (name, layout) = (table.place().name.clone(), table.layout());
     let field = |column: &Column| {
         let Column { id, kind, members, initial, aliases, .. } = column.clone();
-        column.field().with_nullable(!column.required).with_native(SYSTEM, &Native(id, kind, members, initial, aliases))
+        column.read_field().with_native(SYSTEM, &Native(id, kind, members, initial, aliases))
     };
     Table::new(
         TableInfo { name, key: crate::unique::key_of(table)?, ..TableInfo::default() },
@@ -205,7 +206,9 @@ impl<L: Lake> source::Reader for Reader<L> {
         }
         let left = (*scanned - split.read) as usize;
         let count = left.min(budget.rows).min(budget.bytes / bytes_of(last).div_ceil(last.num_rows())).max(1);
-        let rows = batch(&table.schema, last.slice(last.num_rows() - left, count).columns().to_vec(), count);
+        let rows = last.slice(last.num_rows() - left, count);
+        let columns = rows.columns().iter().zip(table.columns()).map(|(values, field)| relabel(values, field.data_type()));
+        let rows = batch(&table.schema, columns.collect::<Result<_>>()?, count);
         let rows = rows.map_err(|error| Error::data(error.message).within(&split.file.path))?;
         split.read += count as u64;
         Ok(Some(Output::new(*id, Progress::At(split.clone())).with_rows(table.name(), rows)))

@@ -54,6 +54,16 @@ pub fn register(subject: &str, schema: &Value) -> Result<[u8; 5]> {
     Ok([0, a, b, c, d])
 }
 
+/// None if the subject has no schema in JSON.
+pub fn latest(subject: &str) -> Result<Option<Value>> {
+    let path = format!("subjects/{}/versions/latest", escape(subject));
+    let answer = Request::new("GET", ENDPOINT, &path).send().map_err(in_registry)?;
+    if answer.status == 404 {
+        return Ok(None);
+    }
+    Ok(serde_json::from_str(&answer.json::<Stored>().map_err(in_registry)?.schema).ok())
+}
+
 /// None if it has no Avro schema of this id. That comes last, after those that define the names in it.
 pub fn fetch(id: u32) -> Result<Option<Vec<Value>>> {
     let answer = Request::new("GET", ENDPOINT, &format!("schemas/ids/{id}")).send().map_err(in_registry)?;

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
+use arrow_schema::{DataType, Field, FieldRef};
 use serde::{Deserialize, Serialize};
 use weir_sdk::sink::{self, Committable, Delivery, Distribution, Existing, SchemaChanges, TablePlan, Target};
 use weir_sdk::source::ScanInfo;
 use weir_sdk::storage::Storage;
-use weir_sdk::{ChangeKind, Context, Error, Finding, MAIN_ENDPOINT, RecordBatch, Result, Table, system};
+use weir_sdk::{ChangeKind, ColumnMetadata, Context, Error, Finding, MAIN_ENDPOINT, RecordBatch, Result, Table, system};
 
 use super::config::Options;
 use super::open_file::OpenFile;
@@ -23,6 +24,22 @@ struct Decision {
     destroys: bool,
     /// The table is copied again, and that replaces the files which this run has published of it.
     replaces_own: bool,
+    /// The nested columns that the folder's earlier files hold as JSON text.
+    #[serde(default)]
+    as_json: Vec<String>,
+}
+
+/// The table as its Parquet files have it.
+pub fn as_stored(table: &Table, as_json: &[String]) -> Result<Table> {
+    let field = |field: &FieldRef| match as_json.contains(field.name()) && field.data_type().is_nested() {
+        true => Field::new(field.name(), DataType::Utf8, field.is_nullable()).with_json(),
+        false => Field::clone(field),
+    };
+    Table::new(table.info.clone(), table.columns().iter().map(field))
+}
+
+pub fn json_columns(target: &Target<Options>) -> Result<Vec<String>> {
+    Ok(target.planned::<Decision>()?.unwrap_or_default().as_json)
 }
 
 pub struct Committer {
@@ -175,12 +192,26 @@ impl Committer {
         format!("{}/segments-{}", staging_folder(&self.context), self.context.run)
     }
 
+    /// The nested columns that a Parquet file which stays has as text.
+    fn text_columns(&self, target: &Target<Options>) -> Result<Vec<String>> {
+        let nested = Vec::from_iter(target.table.columns().iter().filter(|field| field.data_type().is_nested()));
+        let is_replaced = target.options.existing == Some(Existing::Overwrite);
+        if nested.is_empty() || is_replaced || target.options.format(&target.table)? != Format::Parquet {
+            return Ok(Vec::new());
+        }
+        let last = self.data_files(target)?.into_iter().rfind(|path| path.ends_with(".parquet"));
+        let Some(file) = last.map(|path| weir_lake::scan::open(&path)).transpose()? else { return Ok(Vec::new()) };
+        let is_text = |name: &&String| file.schema().field_with_name(name).is_ok_and(|own| own.data_type().is_string());
+        Ok(nested.into_iter().map(|field| field.name()).filter(is_text).cloned().collect())
+    }
+
     fn plan_first(&self, target: &Target<Options>) -> Result<TablePlan> {
         let (table, options, info) = (&target.table, &target.options, &target.table.info);
         let (format, folder) = (options.format(table)?, options.folder(table)?);
         Partitioning::new(table, options)?;
         options.delimiter()?;
-        hive::check(&self.context, target)?;
+        let as_json = self.text_columns(target)?;
+        hive::check(&self.context, target, &as_json)?;
         let url = self.context.endpoints.get(MAIN_ENDPOINT).map_or("", |endpoint| endpoint.url.trim_end_matches('/'));
         let (destination, is_taken) = (format!("{url}/{folder}"), !self.data_files(target)?.is_empty());
         let files = weir_sdk::sink::PlannedFiles {
@@ -208,7 +239,7 @@ impl Committer {
             takes_many_workers: format != Format::Binary,
             hold: info.restarts || existing.is_some_and(|existing| existing != Existing::Append),
             zero_dates: format != Format::Parquet,
-            state: serde_json::to_value(Decision { existing, ..Decision::default() })?,
+            state: serde_json::to_value(Decision { existing, as_json, ..Decision::default() })?,
             ..TablePlan::default()
         })
     }

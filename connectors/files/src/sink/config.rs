@@ -55,6 +55,9 @@ pub struct Options {
     pub date_format: Option<String>,
     /// CSV: such as "gbk". The default is UTF-8.
     pub encoding: Option<String>,
+    /// The nested columns that are written as JSON text.
+    #[serde(skip)]
+    pub as_json: Vec<String>,
     #[serde(skip)]
     job_zone: Option<String>,
     #[serde(skip)]

@@ -8,6 +8,7 @@ use weir_sdk::sink::Target;
 use weir_sdk::table::OPERATION_COLUMN;
 use weir_sdk::{Context, Error, MAIN_ENDPOINT, Result};
 
+use super::committer::{as_stored, json_columns};
 use super::config::Options;
 use super::partition::Partitioning;
 use crate::Format;
@@ -18,13 +19,13 @@ fn location(context: &Context, target: &Target<Options>) -> Result<String> {
     Ok(format!("{root}/{}", target.options.folder(&target.table)?).trim_end_matches('/').to_owned())
 }
 
-fn describe(context: &Context, target: &Target<Options>) -> Result<HiveTable> {
+fn describe(context: &Context, target: &Target<Options>, as_json: &[String]) -> Result<HiveTable> {
     let (table, partitioning) = (&target.table, Partitioning::new(&target.table, &target.options)?);
     let operation = table.info.changes.then(|| Field::new(OPERATION_COLUMN, DataType::Utf8, false));
     Ok(HiveTable {
         name: table.name().clone(),
         location: location(context, target)?,
-        columns: partitioning.stored.columns().iter().map(|field| Field::clone(field)).chain(operation).collect(),
+        columns: as_stored(&partitioning.stored, as_json)?.columns().iter().map(|field| Field::clone(field)).chain(operation).collect(),
         partition_keys: partitioning.fields(table),
         input_format: PARQUET_INPUT,
         // Files that are written keep their columns.
@@ -33,11 +34,11 @@ fn describe(context: &Context, target: &Target<Options>) -> Result<HiveTable> {
     })
 }
 
-pub fn check(context: &Context, target: &Target<Options>) -> Result<()> {
+pub fn check(context: &Context, target: &Target<Options>, as_json: &[String]) -> Result<()> {
     if Metastore::is_wanted(context) && target.options.format(&target.table)? != Format::Parquet {
         return Err(Error::config("endpoints.metastore needs format = \"parquet\""));
     }
-    Metastore::with(context, |metastore| metastore.check_columns(&describe(context, target)?))
+    Metastore::with(context, |metastore| metastore.check_columns(&describe(context, target, as_json)?))
 }
 
 pub fn remove(context: &Context, target: &Target<Options>) -> Result<()> {
@@ -52,7 +53,7 @@ pub fn sync(
     all: impl FnOnce() -> Result<Vec<String>>,
 ) -> Result<()> {
     Metastore::with(context, |metastore| {
-        let (described, folder) = (describe(context, target)?, target.options.folder(&target.table)?);
+        let (described, folder) = (describe(context, target, &json_columns(target)?)?, target.options.folder(&target.table)?);
         let partitions = |paths: Vec<String>| {
             let folders = paths.iter().map(|path| split(path[folder.len()..].trim_start_matches('/')).0.to_owned());
             Vec::from_iter(folders.filter(|folder| !folder.is_empty()).collect::<BTreeSet<_>>())

@@ -9,7 +9,9 @@ use parquet::basic::Compression as Codec;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use weir_formats::{csv, json};
 
+use weir_lake::convert::cast_all;
 use weir_lake::filing;
+use weir_lake::layout::{Column, Kind};
 use weir_sdk::storage::Upload;
 use weir_sdk::table::OPERATION_COLUMN;
 use weir_sdk::{ColumnMetadata, Operations, RecordBatch, Result, Table};
@@ -49,7 +51,8 @@ impl OpenFile {
             }
             Format::Json => Self::Json(options.compression().encoder(upload)?, spelling),
             Format::Parquet | Format::Binary => {
-                let fields = table.columns().iter().map(|field| Field::clone(field).without_weir_metadata());
+                let stored = super::committer::as_stored(table, &options.as_json)?;
+                let fields = stored.columns().iter().map(|field| Field::clone(field).without_weir_metadata());
                 let operation = table.info.changes.then(|| Field::new(OPERATION_COLUMN, DataType::Utf8, false));
                 let schema = Arc::new(Schema::new(fields.chain(operation).collect::<Vec<_>>()));
                 let writer = ArrowWriter::try_new(upload, schema.clone(), Some(properties(table, options, sample)));
@@ -74,6 +77,11 @@ impl OpenFile {
             Self::Parquet(writer, schema) => {
                 let (mut columns, operations) =
                     (rows.columns()[..table.columns().len()].to_vec(), Operations::of(table, rows));
+                for ((values, field), stored) in columns.iter_mut().zip(table.columns()).zip(schema.fields()) {
+                    if field.data_type() != stored.data_type() {
+                        *values = cast_all(field, values, &Column::new(field.name(), Kind::Text))?;
+                    }
+                }
                 if table.info.changes {
                     columns.push(Arc::new(StringArray::from_iter_values(
                         (0..rows.num_rows()).map(|row| operations.get(row).name()),

@@ -70,7 +70,8 @@ impl sink::Writer for Writer {
     }
 
     fn define(&mut self, target: &Target<Options>) -> Result<()> {
-        let (table, options) = (&target.table, target.options.within(&self.context));
+        let (table, mut options) = (&target.table, target.options.within(&self.context));
+        options.as_json = super::committer::json_columns(target)?;
         let (format, folder, partitioning) =
             (options.format(table)?, options.folder(table)?, Partitioning::new(table, &options)?);
         self.layouts.insert(target.id, Rc::new(Layout { id: target.id, options, format, folder, partitioning }));

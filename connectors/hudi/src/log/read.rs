@@ -3,13 +3,14 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use weir_formats::avro::{Type, read_bytes, read_long};
 use weir_lake::avro_file::Datum;
-use weir_lake::convert::{batch, push_cell};
+use weir_lake::convert::{batch, cast_all, push_cell};
 use weir_lake::keys::Rank;
 use weir_lake::layout::{Column, Kind, schema_of};
 use weir_lake::parquet_file::ParquetFile;
 use weir_lake::scan::{Request, scan};
 use weir_sdk::builder::ColumnBuilder;
 use weir_sdk::storage::Storage;
+use weir_sdk::value::{Raw, ValueParser};
 use weir_sdk::{Error, RecordBatch, Result};
 
 use super::{AVRO, COMMAND, DELETES, INSTANT, MAGIC, PARQUET, SCHEMA, TARGET, instant_of_token};
@@ -82,23 +83,29 @@ fn avro_rows(frame: &Frame, columns: &[Column]) -> Result<Vec<RecordBatch>> {
     let absent: Vec<_> =
         (0..columns.len()).filter(|index| !fields.iter().any(|(_, places)| places.contains(index))).collect();
     while fields.pop_if(|(_, places)| places.is_empty()).is_some() {}
+    // A nested value is read with the members that it was logged with.
+    let mut read = Vec::from_iter(columns.iter().map(Column::field));
+    for (kind, index) in fields.iter().flat_map(|(kind, places)| places.iter().map(move |index| (kind, *index))) {
+        if columns[index].kind.has_members() {
+            read[index] = kind.field(&columns[index].name);
+        }
+    }
+    let parsers = Vec::from_iter(read.iter().map(ValueParser::new));
     let (mut bytes, mut json, mut blocks) = (&frame.content[..], Vec::new(), Vec::new());
     let mut left = int(&mut bytes).and_then(|_| int(&mut bytes)).ok_or_else(damaged)? as usize;
     while left > 0 {
         let count = left.min(BATCH_ROWS);
-        let mut builders = columns
-            .iter()
-            .map(|column| ColumnBuilder::new(&column.kind.data_type(), count))
-            .collect::<Result<Vec<_>>>()?;
+        let mut builders = read.iter().map(|field| ColumnBuilder::new(field.data_type(), count)).collect::<Result<Vec<_>>>()?;
         let mut read_row = || {
             let mut record = sized(&mut bytes)?;
             absent.iter().for_each(|index| builders[*index].push_null());
             for (kind, places) in &fields {
                 match places[..] {
-                    [index] if columns[index].kind == Kind::Nested => {
+                    [first, ..] if columns[first].kind == Kind::Nested || columns[first].kind.has_members() => {
                         json.clear();
                         kind.read_as_json(&mut record, &mut json)?;
-                        if json == b"null" { builders[index].push_null() } else { builders[index].push_bytes(&json) }
+                        let raw = if json == b"null" { Raw::Null } else { Raw::Json(str::from_utf8(&json).ok()?) };
+                        places.iter().try_for_each(|index| parsers[*index].push(&raw, &mut builders[*index]).ok())?;
                     }
                     [] if matches!(kind.without_null(), Type::Array(_) | Type::Map(_) | Type::Record(_)) => {
                         _ = Datum::read(kind, &mut record)?
@@ -114,7 +121,8 @@ fn avro_rows(frame: &Frame, columns: &[Column]) -> Result<Vec<RecordBatch>> {
             Some(())
         };
         (0..count).try_for_each(|_| read_row()).ok_or_else(damaged)?;
-        let values = builders.into_iter().map(ColumnBuilder::finish).collect::<Result<_>>()?;
+        let values = builders.into_iter().zip(read.iter().zip(columns));
+        let values = values.map(|(values, (field, column))| cast_all(field, &values.finish()?, column)).collect::<Result<_>>()?;
         blocks.push(batch(&schema_of(columns), values, count)?);
         left -= count;
     }

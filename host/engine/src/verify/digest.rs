@@ -31,6 +31,8 @@ enum Manner<'a> {
     Plain,
     /// Servers order its members, and space them, as they like.
     Json,
+    /// The same, for values of this nested column, whose clock times may be instants in this zone.
+    Nested(&'a Field, &'a Zone),
     /// A time or a number, which the target holds as text.
     Fraction,
     /// The rows have a UUID in the other of its two forms: as 16 bytes, or as text.
@@ -81,6 +83,7 @@ pub fn canonical_json(text: &str) -> String {
 fn write(cell: Cell, manner: Manner, out: &mut Vec<u8>) {
     match (cell, manner) {
         (_, Manner::Uuid) => in_other_form(cell, |cell| cell.write_canonical(out)),
+        (_, Manner::Nested(field, zone)) => out.extend(canonical_json(&super::nested::settled(cell, field, zone)).bytes()),
         (_, Manner::Local(zone)) => write(zone.to_clock(cell), Manner::Plain, out),
         (Cell::DateTime(date, clock) | Cell::Timestamp(date, clock), _) if (clock.seconds, clock.nanos) == (0, 0) => {
             Cell::Date(date).write_text(out)
@@ -120,7 +123,7 @@ impl<'a> Digest<'a> {
         needs_all: bool,
     ) -> Result<Self> {
         let manner = |field: &Field| match field.data_type() {
-            other if field.is_json() || other.is_nested() => Manner::Json,
+            _ if field.is_json() => Manner::Json,
             DataType::Utf8 => Manner::Plain,
             _ => Manner::Fraction,
         };
@@ -134,6 +137,7 @@ impl<'a> Digest<'a> {
                     let is_uuid = (is_bytes(own) && holds_uuids(field)) || (is_bytes(field) && holds_uuids(own));
                     let manner = match () {
                         () if is_uuid => Manner::Uuid,
+                        () if field.data_type().is_nested() => Manner::Nested(field, zone),
                         () if !zone.is_utc() => Manner::Local(zone),
                         () => manner(field),
                     };

@@ -4,9 +4,12 @@ use arrow_buffer::i256;
 use arrow_schema::{DataType, Field, TimeUnit};
 use serde_json::{Value, json};
 use weir_sdk::ColumnMetadata;
-use weir_sdk::cell::Cell;
+use weir_sdk::arrow_array::Array;
+use weir_sdk::arrow_array::cast::AsArray;
+use weir_sdk::cell::{Cell, Cells};
+use weir_sdk::nested::members;
 
-use super::{DURATION, Type};
+use super::{DURATION, ORIGINAL_NAME, Type};
 use weir_sdk::number::to_big_endian;
 
 pub fn write_long(value: i64, out: &mut Vec<u8>) {
@@ -42,8 +45,21 @@ pub fn legal_names<'a>(names: impl Iterator<Item = &'a str> + Clone) -> Vec<Stri
     names.map(legal).collect()
 }
 
-/// The schema that holds a column's values. Nested ones become JSON text.
-pub fn type_of(field: &Field) -> Value {
+/// A record's field of this legal name. `path` begins the names of the records in it, and no other field may have it.
+pub fn field_schema(field: &Field, name: &str, path: &str, is_required: bool) -> Value {
+    let kind = type_of(field, &format!("{path}.{name}"));
+    // With a default, a field can come and go under a registry's usual rule of compatibility.
+    let mut schema = match is_required {
+        true => json!({ "name": name, "type": kind }),
+        false => json!({ "name": name, "type": ["null", kind], "default": null }),
+    };
+    if name != field.name() {
+        schema[ORIGINAL_NAME] = field.name().as_str().into();
+    }
+    schema
+}
+
+fn type_of(field: &Field, path: &str) -> Value {
     let logical = |kind: &str, logical: &str| json!({ "type": kind, "logicalType": logical });
     let decimal = |precision: u8, scale: i8| json!({ "type": "bytes", "logicalType": "decimal", "precision": precision, "scale": scale });
     match field.data_type() {
@@ -62,7 +78,16 @@ pub fn type_of(field: &Field) -> Value {
             let unit = if *unit == TimeUnit::Nanosecond { "nanos" } else { "micros" };
             logical("long", &format!("{}timestamp-{unit}", if zone.is_some() { "" } else { "local-" }))
         }
-        other if field.is_json() || other.is_nested() => logical("string", "json"),
+        DataType::List(item) => json!({ "type": "array", "items": ["null", type_of(item, path)] }),
+        DataType::Map(entries, _) if let [_, value] = members(entries.data_type()) => {
+            json!({ "type": "map", "values": ["null", type_of(value, path)] })
+        }
+        DataType::Struct(fields) => {
+            let names = legal_names(fields.iter().map(|member| member.name().as_str()));
+            let fields = fields.iter().zip(names).map(|(member, name)| field_schema(member, &name, path, false));
+            json!({ "type": "record", "name": "Record", "namespace": path, "fields": Value::from_iter(fields) })
+        }
+        _ if field.is_json() => logical("string", "json"),
         _ => json!("string"),
     }
 }
@@ -89,6 +114,7 @@ impl Type {
             (Self::Time(unit, _) | Self::Timestamp(unit, _), _) => write_long(cell.ticks(*unit)?, out),
             (Self::Text(_), Cell::Text(text) | Cell::Json(text)) => write_bytes(text.as_bytes(), out),
             (Self::Text(_), _) => write_bytes(cell.to_text().as_bytes(), out),
+            (_, Cell::Nested(array, row)) => self.write_nested(array, row, out)?,
             (Self::Bytes(None), Cell::Bytes(bytes)) => write_bytes(bytes, out),
             (Self::Bytes(Some(size)), Cell::Bytes(bytes)) if bytes.len() == *size => out.extend_from_slice(bytes),
             (Self::Decimal(_, 0, _), Cell::UInt(value)) => {
@@ -105,6 +131,32 @@ impl Type {
             }
             _ => return None,
         }
+        Some(())
+    }
+
+    /// A record's fields are a struct's, in its order. A map's keys become text.
+    fn write_nested(&self, array: &dyn Array, row: usize, out: &mut Vec<u8>) -> Option<()> {
+        let (kind, keys, values, field) = match (self, array.data_type()) {
+            (Self::Record(kinds), DataType::Struct(fields)) if kinds.len() == fields.len() => {
+                let mut all = kinds.iter().zip(fields).zip(array.as_struct().columns());
+                return all.try_for_each(|(((_, kind), field), values)| kind.write_cell(Cells::new(field, values).get(row), out));
+            }
+            (Self::Array(kind), DataType::List(item)) => (kind, None, array.as_list::<i32>().value(row), item.clone()),
+            (Self::Map(kind), DataType::Map(..)) => {
+                let (fields, pair, _) = array.as_map().value(row).into_parts();
+                (kind, Some((fields[0].clone(), pair[0].clone())), pair[1].clone(), fields[1].clone())
+            }
+            _ => return None,
+        };
+        let (keys, cells) = (keys.as_ref().map(|(field, keys)| Cells::new(field, keys)), Cells::new(&field, &values));
+        if !values.is_empty() {
+            write_long(values.len() as i64, out);
+        }
+        for index in 0..values.len() {
+            keys.iter().for_each(|keys| write_bytes(keys.get(index).to_text().as_bytes(), out));
+            kind.write_cell(cells.get(index), out)?;
+        }
+        out.push(0);
         Some(())
     }
 }

@@ -89,6 +89,8 @@ impl SinkOptions {
         let field = &table.columns()[find(table, "order_by", name)?];
         if self.key(table)?.is_empty() {
             Err(Error::config("`order_by` needs a key"))
+        } else if field.data_type().is_nested() {
+            Err(Error::config(format!("`order_by` names {name}, which is nested")))
         } else if Kind::of(field.data_type()) == Kind::Text && !field.data_type().is_string() {
             Err(Error::config(format!("`order_by` names {name}, which is stored as text and would be ordered so")))
         } else {

@@ -1,6 +1,6 @@
 //! Works out the layout that takes a source's table, and how old rows get there.
 
-use arrow_schema::FieldRef;
+use arrow_schema::{DataType, FieldRef};
 use serde::{Deserialize, Serialize};
 use weir_sdk::cell::Cells;
 use weir_sdk::sink::{SchemaChanges, Target};
@@ -121,12 +121,15 @@ impl Evolution {
         }
         let names = Vec::from_iter(table.column_names());
         for (field, place) in table.columns().iter().zip(places) {
-            let mut adapted =
-                Layout { columns: vec![Column::new("column", Kind::of(field.data_type()))], ..Layout::default() };
+            // Only a plain value can be a key or name a partition, so such a nested one is stored as JSON.
+            let is_plain = key.contains(field.name()) || options.partition_by.contains(field.name());
+            let data_type = if is_plain && field.data_type().is_nested() { &DataType::Utf8 } else { field.data_type() };
+            let mut adapted = Layout { columns: vec![Column::of("column", data_type)], ..Layout::default() };
             L::adapt(&mut adapted, &target.options)?;
-            let (kind, is_touched) = (adapted.columns[0].kind, steps.touched.contains(field.name()));
+            let (wanted, is_touched) = (adapted.columns.remove(0), steps.touched.contains(field.name()));
+            let kind = wanted.kind;
             match place {
-                Some(index) => new.retype::<L>(index, kind, is_blank || old.is_none(), is_touched)?,
+                Some(index) => new.retype::<L>(index, wanted, is_blank || old.is_none(), is_touched)?,
                 None if !is_touched && new.layout.is_mask_shared(field.name(), &names) => {
                     return Err(Error::config(format!(
                         "the table no longer tells which of its columns is {}: give it that column's name with an `sql` transform",
@@ -137,8 +140,8 @@ impl Evolution {
                     let is_exact = !matches!(kind, Kind::Float | Kind::Double);
                     let required = old.is_none() && key.contains(field.name()) && !field.is_nullable() && is_exact;
                     let fill = field.fill().filter(|_| is_touched);
-                    let value = fill.as_ref().and_then(|text| parse(&zone, field, text.as_deref()?, kind));
-                    let column = Column { required, ..Column::new(field.name(), kind) };
+                    let value = fill.as_ref().and_then(|text| parse(&zone, field, text.as_deref()?, &wanted));
+                    let column = Column { required, members: wanted.members, ..Column::new(field.name(), kind) };
                     let text = value.map(|value| Cells::new(&column.field(), &value).get(0).to_text());
                     if fill.is_some() && text.is_none() && !is_blank {
                         return Err(Error::config(format!(
@@ -182,30 +185,35 @@ impl Evolution {
         Ok(())
     }
 
-    fn retype<L: Lake>(&mut self, index: usize, kind: Kind, is_blank: bool, is_touched: bool) -> Result<()> {
-        let column = &mut self.layout.columns[index];
+    fn retype<L: Lake>(&mut self, index: usize, wanted: Column, is_blank: bool, is_touched: bool) -> Result<()> {
+        let (column, kind) = (&mut self.layout.columns[index], wanted.kind);
+        if let Some(grown) = column.grown(&wanted).filter(|_| kind.has_members()) {
+            *column = grown;
+            return Ok(());
+        }
+        let (holds, promotes) = (kind.holds(column.kind) && !kind.has_members(), kind.promotes(column.kind) && !kind.has_members());
         let (old, is_level) = (column.kind, self.layout.levels.iter().any(|level| level.column == column.name));
         let is_spelled_alike =
-            kind == Kind::Text && matches!(old, Kind::Int | Kind::Long | Kind::Decimal(..) | Kind::Date);
-        if old.holds(kind) || (old == Kind::Time && !is_touched) {
+            kind == Kind::Text && (old.has_members() || matches!(old, Kind::Int | Kind::Long | Kind::Decimal(..) | Kind::Date));
+        if (old.holds(kind) && !kind.has_members()) || (old == Kind::Time && !is_touched) {
             return Ok(());
         }
         let change = format!(
             "column {} is {} in the table, but needs {}",
             column.source,
             L::type_name(column),
-            L::type_name(&Column::new("", kind))
+            L::type_name(&wanted)
         );
-        if is_level && !kind.promotes(old) {
+        if is_level && !promotes {
             return Err(Error::config(format!("{change}, and the table is partitioned by it")));
-        } else if !(kind.holds(old) || (is_touched && (is_spelled_alike || is_blank))) {
+        } else if !(holds || (is_touched && (is_spelled_alike || is_blank))) {
             return Err(Error::config(format!(
                 "{change}. {}",
                 if is_touched { ADVICE } else { "Remove the table, or write elsewhere" }
             )));
         }
-        (column.kind, column.fill) = (kind, column.fill.take().filter(|_| kind.holds(old)));
-        if !kind.promotes(old) {
+        (column.kind, column.members, column.fill) = (kind, wanted.members, column.fill.take().filter(|_| holds));
+        if !promotes {
             (column.id, column.required, column.initial, column.aliases) = (0, false, None, None);
         }
         Ok(())
@@ -262,7 +270,7 @@ impl Evolution {
                 continue;
             };
             let own = &old.columns[*index];
-            if own.kind != column.kind {
+            if L::type_name(own) != kind {
                 found.push((format!("the table's column {name} changes from {} to {kind}", L::type_name(own)), false));
             }
             if own.required && !column.required {

@@ -15,7 +15,7 @@ use weir_sdk::{Context, Error, Operation, Operations, RecordBatch, Rejection, Re
 use super::decision::{Decision, Removal, is_held};
 use super::planner::reads_are_unique;
 use super::staged::{Changes, EVENT_COLUMN, Fresh, Staged, Work, write_changes};
-use crate::convert::{batch, bytes_of, cast_in, filled};
+use crate::convert::{batch, bytes_of, cast, filled};
 use crate::filing::Filing;
 use crate::keys::Keys;
 use crate::layout::{Column, schema_of};
@@ -249,7 +249,7 @@ impl<S: Style> Lane<S> {
             let mut misfits = Vec::new();
             columns.push(match *source {
                 Some(index) => {
-                    cast_in(&self.zone, &table.columns()[index], rows.column(index), column.kind, &mut misfits)?
+                    cast(&self.zone, &table.columns()[index], rows.column(index), column, &mut misfits)?
                 }
                 None => filled(column, column.fill.as_deref(), rows.num_rows())?,
             });

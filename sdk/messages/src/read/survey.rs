@@ -4,8 +4,9 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
+use std::sync::Arc;
 
-use arrow_schema::{DataType, Field};
+use arrow_schema::{DataType, Field, FieldRef};
 use serde::{Deserialize, Serialize};
 use weir_formats::infer::Guess;
 use weir_sdk::number::Number;
@@ -92,6 +93,9 @@ pub fn widened(old: &Field, new: &Field, is_stated: bool) -> Field {
             new.clone()
         }
         (own, other) if own == other => old.clone(),
+        (Utf8, other) if other.is_nested() => old.clone(),
+        (own, Utf8) if own.is_nested() && is_stated => new.clone(),
+        (own, other) if own.is_nested() && other.is_nested() => widened_members(old, new),
         (own, other) if own.is_integer() && other.is_integer() => {
             let bits =
                 |kind: &DataType| kind.primitive_width().unwrap_or(8) * 8 - usize::from(kind.is_signed_integer());
@@ -125,6 +129,20 @@ pub fn widened(old: &Field, new: &Field, is_stated: bool) -> Field {
         _ if is_stated => Field::new(old.name(), Utf8, true),
         _ => old.clone(),
     }
+}
+
+/// A struct gets the fields of both. Values of different shapes have only JSON in common.
+fn widened_members(old: &Field, new: &Field) -> Field {
+    let wider = |own: &FieldRef, other: &FieldRef| Arc::new(widened(own, other, true));
+    old.clone().with_data_type(match (old.data_type(), new.data_type()) {
+        (DataType::List(own), DataType::List(other)) => DataType::List(wider(own, other)),
+        (DataType::Map(own, _), DataType::Map(other, _)) => DataType::Map(wider(own, other), false),
+        (DataType::Struct(own), DataType::Struct(other)) => {
+            let kept = own.iter().map(|field| other.find(field.name()).map_or(field.clone(), |(_, new)| wider(field, new)));
+            DataType::Struct(kept.chain(other.iter().filter(|new| own.find(new.name()).is_none()).cloned()).collect())
+        }
+        _ => return Field::new(old.name(), DataType::Utf8, true).with_json(),
+    })
 }
 
 impl Draft {

@@ -1,10 +1,11 @@
 //! Rows as Avro records, whose schemas are in a registry.
 
+use arrow_schema::{DataType, Field};
 use serde_json::{Value, json};
-use weir_formats::avro::{ORIGINAL_NAME, Type, legal_name, legal_names, type_of, write_bytes};
+use weir_formats::avro::{Type, field_schema, legal_name, legal_names, write_bytes};
 use weir_sdk::cell::Cells;
 use weir_sdk::table::OPERATION_COLUMN;
-use weir_sdk::{Context, Result, Table};
+use weir_sdk::{ColumnMetadata, Context, Result, Table};
 
 use super::{Change, Channel, Style, Written};
 use crate::registry;
@@ -17,35 +18,38 @@ pub struct Avro {
     has_changes: bool,
 }
 
+/// The columns that the subject's consumers know as text.
+fn text_fields(subject: &str) -> Result<Vec<String>> {
+    let Some(Ok(Type::Record(fields))) = registry::latest(subject)?.map(|schema| Type::parse(&schema)) else {
+        return Ok(Vec::new());
+    };
+    Ok(fields.iter().filter(|(_, kind)| matches!(kind.without_null(), Type::Text(_))).map(|(name, _)| name.clone()).collect())
+}
+
 impl Avro {
     pub fn new(table: &Table, channel: &Channel, context: &Context) -> Result<Self> {
         registry::require(context)?;
         let (topic, key) = (channel.topic.map_or_else(|| table.name().to_string(), str::to_owned), table.key_indices());
+        let parts = [&table.name().database, &table.name().table].into_iter().filter(|part| !part.is_empty());
+        let namespace = parts.map(|part| legal_name(part)).collect::<Vec<_>>().join(".");
+        let subject = |name: &str| match channel.is_shared {
+            true => format!("{topic}-{namespace}.{name}"),
+            false => format!("{topic}-{}", name.to_lowercase()),
+        };
+        let has_nested = table.columns().iter().any(|field| field.data_type().is_nested());
+        let texts = if has_nested { text_fields(&subject("Value"))? } else { Vec::new() };
         let (mut fields, mut types) = (Vec::new(), Vec::new());
         for ((column, field), name) in table.columns().iter().enumerate().zip(legal_names(table.column_names())) {
-            // With a default, a column can come and go under the registry's usual rule of compatibility.
-            let mut schema = match key.contains(&column) && !field.is_nullable() {
-                true => json!({ "name": name, "type": type_of(field) }),
-                false => json!({ "name": name, "type": ["null", type_of(field)], "default": null }),
-            };
-            if name != *field.name() {
-                schema[ORIGINAL_NAME] = field.name().as_str().into();
-            }
+            let as_json = Field::new(field.name(), DataType::Utf8, true).with_json();
+            let stays_json = field.data_type().is_nested() && texts.contains(field.name());
+            let is_required = key.contains(&column) && !field.is_nullable();
+            let schema = field_schema(if stays_json { &as_json } else { field }, &name, &namespace, is_required);
             types.push(Type::parse(&schema["type"])?);
             fields.push(schema);
         }
-        let parts = [&table.name().database, &table.name().table].into_iter().filter(|part| !part.is_empty());
-        let namespace = parts.map(|part| legal_name(part)).collect::<Vec<_>>().join(".");
         let register = |name: &str, fields: Vec<Value>| {
-            let subject = if channel.is_shared {
-                format!("{topic}-{namespace}.{name}")
-            } else {
-                format!("{topic}-{}", name.to_lowercase())
-            };
-            registry::register(
-                &subject,
-                &json!({ "type": "record", "name": name, "namespace": namespace, "fields": fields }),
-            )
+            let schema = json!({ "type": "record", "name": name, "namespace": namespace, "fields": fields });
+            registry::register(&subject(name), &schema)
         };
         let key_fields: Vec<_> = key.iter().map(|column| fields[*column].clone()).collect();
         fields.extend(

@@ -1,0 +1,79 @@
+//! Reads a list, map or struct from JSON.
+
+use std::collections::BTreeMap;
+
+use arrow_schema::DataType;
+use serde_json::value::RawValue;
+
+use super::{Raw, ValueParser};
+use crate::builder::ColumnBuilder;
+
+type Object<'a> = BTreeMap<String, &'a RawValue>;
+
+impl ValueParser {
+    pub(super) fn push_nested(&self, text: &str, column: &mut ColumnBuilder) -> Option<()> {
+        let (rows, pushed) = (column.len(), self.push_members(text, column));
+        if pushed.is_some() { column.end_nested(true) } else { column.truncate(rows) }
+        pushed
+    }
+
+    fn push_member(&self, value: Option<&RawValue>, column: &mut ColumnBuilder) -> Option<()> {
+        let raw = match value.map_or("null", RawValue::get) {
+            "null" => Raw::Null,
+            quoted if quoted.starts_with('"') => Raw::String(serde_json::from_str::<String>(quoted).ok()?.into(), quoted),
+            other => Raw::Json(other),
+        };
+        self.push(&raw, column).ok()
+    }
+
+    fn push_members(&self, text: &str, column: &mut ColumnBuilder) -> Option<()> {
+        match (column.data_type(), &self.members[..]) {
+            (DataType::List(_), [(_, item)]) => {
+                let items = serde_json::from_str::<Vec<&RawValue>>(text).ok()?;
+                items.into_iter().try_for_each(|value| item.push_member(Some(value), &mut column.members[0]))
+            }
+            (DataType::Map(..), [(_, pair)]) => {
+                let entries = &mut column.members[0];
+                for (key, value) in serde_json::from_str::<Object>(text).ok()? {
+                    pair.members[0].1.push(&Raw::Untyped(&key), &mut entries.members[0]).ok()?;
+                    pair.members[1].1.push_member(Some(value), &mut entries.members[1])?;
+                    entries.end_nested(true);
+                }
+                Some(())
+            }
+            _ => {
+                let mut object = serde_json::from_str::<Object>(text).ok()?;
+                for ((name, parser), member) in self.members.iter().zip(&mut column.members) {
+                    parser.push_member(object.remove(name), member)?;
+                }
+                object.values().all(|unknown| unknown.get() == "null").then_some(())
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_schema::Field;
+
+    use super::*;
+    use crate::cell::Cells;
+    use crate::nested::{list_of, map_of};
+
+    #[test]
+    fn a_value_that_fails_halfway_leaves_nothing() {
+        let field = |name: &str, data_type| Field::new(name, data_type, true);
+        let counts = map_of(field("", DataType::Int8), field("", list_of(field("", DataType::Int8))));
+        let whole = Field::new_struct("s", vec![field("a", DataType::Utf8), field("b", counts)], true);
+        let (parser, mut column) = (ValueParser::new(&whole), ColumnBuilder::new(whole.data_type(), 0).unwrap());
+        let good = [r#"{"a":"","b":{"1":[1,null],"2":null}}"#, "", r#"{"a":null,"b":{"3":[]}}"#];
+        for text in good {
+            for bad in [r#"{"a":"x","b":{"1":[1],"2":[3,300]}}"#, r#"{"a":"x","c":1}"#, r#"{"b":{"":[]}}"#, "[]"] {
+                assert!(parser.push(&Raw::Json(bad), &mut column).is_err(), "{bad}");
+            }
+            parser.push(&Raw::Json(text), &mut column).unwrap();
+        }
+        let values = column.finish().unwrap();
+        assert_eq!([0, 1, 2].map(|row| Cells::new(&whole, &values).get(row).to_text()), good);
+    }
+}
