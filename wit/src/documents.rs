@@ -111,6 +111,8 @@ pub struct EndpointInfo {
     pub path: String,
     /// Storage: the fixed prefix as a whole URL, with no slash at its end.
     pub location: String,
+    /// Storage: the keys come from a REST catalog, as a table is loaded there, and hold only for that table's folders.
+    pub has_vended_keys: bool,
     /// `tcp`: the URL's user. Its password is the secret `password`, or `NAME.password` for a further endpoint.
     pub user: String,
     /// `tcp`: the host speaks TLS from the first byte.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
+use weir_lake::path::has_vended_keys;
 use weir_sdk::http::{Request, Response, escape};
 use weir_sdk::{Context, Error, Result, TableName};
 
@@ -20,6 +21,8 @@ pub struct Catalog {
     separator: String,
     /// The levels of each nested namespace that was listed, by its name with dots.
     nested: HashMap<String, Vec<String>>,
+    /// The host takes a table's keys from the answer that loads it.
+    vends_keys: bool,
 }
 
 fn within(error: Error) -> Error {
@@ -67,7 +70,7 @@ impl Catalog {
         let prefix = config["overrides"]["prefix"].as_str().or(config["defaults"]["prefix"].as_str());
         let prefix = format!("v1/{}", prefix.unwrap_or_default()).trim_end_matches('/').to_owned();
         let separator = config["overrides"]["namespace-separator"].as_str().unwrap_or("%1F").to_owned();
-        Ok(Some(Self { prefix, separator, nested: HashMap::new() }))
+        Ok(Some(Self { prefix, separator, nested: HashMap::new(), vends_keys: has_vended_keys(context) }))
     }
 
     fn namespace(&self, database: &str) -> String {
@@ -106,7 +109,12 @@ impl Catalog {
     }
 
     pub fn load(&self, name: &TableName) -> Result<Option<Metadata>> {
-        let Some(response) = call("GET", &self.path(name), None, NOT_FOUND)? else { return Ok(None) };
+        let request = Request::new("GET", ENDPOINT, &self.path(name));
+        let request = if self.vends_keys { request.header("X-Iceberg-Access-Delegation", "vended-credentials") } else { request };
+        let response = request.send().map_err(within)?;
+        if response.status == NOT_FOUND {
+            return Ok(None);
+        }
         let mut table: serde_json::Map<String, Value> = response.json().map_err(within)?;
         Metadata(table.remove("metadata").unwrap_or_default()).validated().map(Some)
     }

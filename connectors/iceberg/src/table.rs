@@ -10,7 +10,7 @@ use std::rc::Rc;
 use weir_lake::hive::Metastore;
 use weir_lake::layout::{Column, Layout};
 use weir_lake::partition::{Level, Transform};
-use weir_lake::path::canonical;
+use weir_lake::path::{canonical, has_vended_keys};
 use weir_lake::scan::{Request, Scan, scan_path};
 use weir_lake::sink::{Evolution, Origin};
 use weir_lake::{Commit, DataFile, Edit, Lake, Marker, Place, Step, digest, uuid};
@@ -277,8 +277,11 @@ impl Lake for Iceberg {
         column.type_name(|kind| type_name(kind).replace(' ', ""))
     }
 
-    fn can_evolve(_: &Layout, new: &Evolution) -> bool {
-        new.layout.columns.iter().zip(&new.origins).all(|(column, origin)| column.id != 0 || *origin == Origin::Null)
+    fn can_evolve(old: &Layout, new: &Evolution) -> bool {
+        new.layout.columns.iter().zip(&new.origins).all(|(column, origin)| match origin {
+            Origin::Column(index) => column.id != 0 && column.kind.promotes(old.columns[*index].kind),
+            other => *other == Origin::Null,
+        })
     }
 
     fn create(place: &Place, layout: &Layout, options: &SinkOptions) -> Result<()> {
@@ -296,7 +299,9 @@ impl Lake for Iceberg {
     }
 
     fn destroy(place: &Place, options: &SinkOptions) -> Result<()> {
-        let Some(table) = Self::open(place, options)? else { return place.empty() };
+        let Some(table) = Self::open(place, options)? else {
+            return if has_vended_keys(&place.context) { Ok(()) } else { place.empty() };
+        };
         table.catalog.iter().try_for_each(|catalog| catalog.remove(&place.name))?;
         if table.pointer.is_some() {
             Metastore::with(&place.context, |metastore| metastore.remove_pointer(&place.name))?;

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
+use arrow::datatypes::FieldRef;
 use datafusion_sql::sqlparser::ast::JoinConstraint::On;
 use datafusion_sql::sqlparser::ast::JoinOperator::{Inner, Join, Left, LeftOuter};
 use datafusion_sql::sqlparser::ast::{

@@ -16,11 +16,12 @@ use reqwest::{Method, Url};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::runtime::Runtime;
-use weir_contract::documents::EndpointInfo;
+use weir_contract::documents::{EndpointInfo, MAIN_ENDPOINT};
 use weir_contract::{Error, Result};
 
 use crate::bindings::types;
 use crate::bindings::weir::connector::http::{Host, Request, Response};
+use crate::storage::DELEGATION;
 use crate::tls::Certificates;
 use crate::{Capabilities, Endpoint};
 
@@ -158,7 +159,7 @@ impl Site {
         }
     }
 
-    async fn send(&self, request: Request) -> Result<Response> {
+    pub(crate) async fn send(&self, request: Request) -> Result<Response> {
         let address = match request.path.as_str() {
             whole if whole.starts_with("http://") || whole.starts_with("https://") => whole.to_owned(),
             query if query.is_empty() || query.starts_with('?') => format!("{}{query}", self.granted),
@@ -220,7 +221,15 @@ impl Host for Capabilities {
         let Endpoint::Http(site) = self.grants.endpoint(&endpoint)? else {
             return Err(Error::config(format!("the URL of `{endpoint}` must begin with http:// or https://")).into());
         };
-        Ok(self.waiter.wait(site.runtime()?, site.send(request))??)
+        let asks_for_keys = request.method == "GET" && request.headers.iter().any(|(name, _)| name == DELEGATION);
+        let loading = asks_for_keys.then(|| request.clone());
+        let response = self.waiter.wait(site.runtime()?, site.send(request))??;
+        if let Some(request) = loading.filter(|_| response.status == 200)
+            && let Some(vended) = &self.store(MAIN_ENDPOINT)?.vended
+        {
+            vended.lease(site, &request, &response.body)?;
+        }
+        Ok(response)
     }
 }
 

@@ -7,6 +7,7 @@ mod store;
 
 use std::sync::Arc;
 
+pub(crate) use bucket::DELEGATION;
 pub use bucket::{HdfsClient, S3Client};
 pub use store::{Store, Upload};
 use wasmtime::component::Resource;
@@ -26,7 +27,7 @@ fn changed<T>(result: Result<T>) -> Reply<T> {
 }
 
 impl Capabilities {
-    fn store(&self, endpoint: &str) -> Result<Arc<Store>> {
+    pub(crate) fn store(&self, endpoint: &str) -> Result<Arc<Store>> {
         match self.grants.endpoint(endpoint)? {
             Endpoint::Storage(store) => Ok(store.clone()),
             _ => Err(Error::config("the URL must be a path, or begin with s3:// or hdfs://")),

@@ -9,7 +9,7 @@ use arrow_buffer::i256;
 use arrow_schema::{DataType, Field, SchemaRef, TimeUnit};
 pub use nested::renamed;
 use weir_sdk::builder::ColumnBuilder;
-use weir_sdk::cell::{Cell, Cells};
+use weir_sdk::cell::{Cell, Cells, Clock};
 use weir_sdk::value::{Raw, ValueParser};
 use weir_sdk::zone::{Fold, Zone};
 use weir_sdk::{Error, RecordBatch, Result};
@@ -56,7 +56,7 @@ pub fn push_cell(column: &mut ColumnBuilder, kind: Kind, cell: Cell) -> Option<(
 /// A clock time becomes the instant at which the zone's clocks show it.
 pub fn cast(zone: &Zone, field: &Field, values: &ArrayRef, column: &Column, misfits: &mut Vec<usize>) -> Result<ArrayRef> {
     let (kind, wanted) = (column.kind, column.kind.data_type());
-    let is_placed = !zone.is_utc() && (Kind::of(field.data_type()), kind) == (Kind::DateTime, Kind::Timestamp);
+    let is_placed = !zone.is_utc() && matches!((Kind::of(field.data_type()), kind), (Kind::Date | Kind::DateTime, Kind::Timestamp));
     match (values.data_type(), kind) {
         _ if kind.has_members() => return nested::cast(zone, values, column, misfits),
         (own, _) if *own == wanted => return Ok(values.clone()),
@@ -67,7 +67,11 @@ pub fn cast(zone: &Zone, field: &Field, values: &ArrayRef, column: &Column, misf
     }
     let (cells, mut column) = (Cells::new(field, values), ColumnBuilder::new(&wanted, values.len())?);
     for row in 0..values.len() {
-        let cell = if is_placed { zone.to_instant(cells.get(row), Fold::Earlier).ok() } else { Some(cells.get(row)) };
+        let cell = match (cells.get(row), kind) {
+            (Cell::Date(date), Kind::DateTime | Kind::Timestamp) => Cell::DateTime(date, Clock::of_micros(0)),
+            (cell, _) => cell,
+        };
+        let cell = if is_placed { zone.to_instant(cell, Fold::Earlier).ok() } else { Some(cell) };
         if cell.and_then(|cell| push_cell(&mut column, kind, cell)).is_none() {
             column.push_null();
             misfits.push(row);
@@ -78,8 +82,12 @@ pub fn cast(zone: &Zone, field: &Field, values: &ArrayRef, column: &Column, misf
 
 /// For values that are in a table already, and so can't be rejected.
 pub fn cast_all(field: &Field, values: &ArrayRef, column: &Column) -> Result<ArrayRef> {
+    cast_all_in(&Zone::default(), field, values, column)
+}
+
+pub fn cast_all_in(zone: &Zone, field: &Field, values: &ArrayRef, column: &Column) -> Result<ArrayRef> {
     let mut misfits = Vec::new();
-    let values = cast(&Zone::default(), field, values, column, &mut misfits)?;
+    let values = cast(zone, field, values, column, &mut misfits)?;
     let misfit = || Error::data(format!("column {} holds a value that is not of its type", column.name));
     misfits.is_empty().then_some(values).ok_or_else(misfit)
 }

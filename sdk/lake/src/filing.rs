@@ -21,6 +21,7 @@ use weir_sdk::{Error, RecordBatch, Result, system};
 use crate::convert::bytes_of;
 use crate::layout::{Column, Kind, decimal_bytes};
 use crate::partition::Partitions;
+use crate::path::join;
 use crate::sink::SinkOptions;
 use crate::{Style, digest, parquet_error};
 
@@ -225,6 +226,8 @@ pub struct Filing<S> {
     /// Files are named by this and their number.
     seed: String,
     staging: Option<String>,
+    /// By table: the folder in which that path begins, unless it is the stage's `url`.
+    pub staging_roots: BTreeMap<u32, String>,
     count: u64,
     folders: BTreeMap<FolderKey, Folder<S>>,
     /// With the id of each one's table.
@@ -234,7 +237,7 @@ pub struct Filing<S> {
 impl<S: Style> Filing<S> {
     /// With `staging`, the files' paths begin with that until they are committed.
     pub fn new(seed: String, staging: Option<String>) -> Self {
-        Self { seed, staging, count: 0, folders: BTreeMap::new(), finished: Vec::new() }
+        Self { seed, staging, staging_roots: BTreeMap::new(), count: 0, folders: BTreeMap::new(), finished: Vec::new() }
     }
 
     /// Every row must have a partition.
@@ -280,6 +283,7 @@ impl<S: Style> Filing<S> {
         }
         let Some(folder) = self.folders.get_mut(key) else { return Ok(()) };
         let (waiting, largest) = (std::mem::take(&mut folder.waiting), folder.style.blueprint().largest);
+        let root = self.staging_roots.get(&key.0).map_or("", String::as_str);
         folder.waiting_bytes = 0;
         for alike in waiting.chunk_by(|a, b| a.num_columns() == b.num_columns()) {
             let rows = arrow_select::concat::concat_batches(alike[0].schema_ref(), alike)?;
@@ -293,7 +297,7 @@ impl<S: Style> Filing<S> {
                         self.count += 1;
                         let path = folder.style.file_path(&key.1, digest(&format!("{} {}", self.seed, self.count)))?;
                         let open = none.insert(OpenFile::new(path, &key.1));
-                        open.file.staged = self.staging.as_ref().map(|prefix| format!("{prefix}{}", self.count));
+                        open.file.staged = self.staging.as_ref().map(|prefix| join(root, &format!("{prefix}{}", self.count)));
                         open
                     }
                 };

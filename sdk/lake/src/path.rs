@@ -60,6 +60,11 @@ pub fn staging_folder(context: &Context) -> String {
     format!("{OWN_FOLDER}/{}", stage_name(context))
 }
 
+/// Then only the folders of tables that a catalog has can be reached, and so each has its own staging folder.
+pub fn has_vended_keys(context: &Context) -> bool {
+    context.endpoints.get(weir_sdk::MAIN_ENDPOINT).is_some_and(|endpoint| endpoint.has_vended_keys)
+}
+
 /// One spelling for the URLs that different tools give a place.
 pub fn canonical(url: &str) -> String {
     match url.trim_end_matches('/').split_once(':').filter(|(scheme, _)| !scheme.contains('/')) {

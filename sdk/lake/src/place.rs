@@ -5,7 +5,7 @@ use std::rc::Rc;
 use weir_sdk::storage::Storage;
 use weir_sdk::{Context, MAIN_ENDPOINT, Result, TableName, system};
 
-use crate::path::{escape, is_temporary, join};
+use crate::path::{escape, has_vended_keys, is_temporary, join};
 
 #[derive(Clone)]
 pub struct Place {
@@ -48,6 +48,11 @@ impl Place {
     /// Names this sink of this job.
     pub fn writer(&self) -> String {
         crate::path::stage_name(&self.context)
+    }
+
+    /// The folder that holds the sink's staging folder for this table.
+    pub fn staging_root(&self) -> &str {
+        if has_vended_keys(&self.context) { &self.folder } else { "" }
     }
 
     /// The folder's files, without those that are being written.

@@ -16,6 +16,7 @@ use weir_sdk::{
 
 use crate::convert::{batch, bytes_of};
 use crate::layout::{Column, Kind};
+use crate::path::has_vended_keys;
 use crate::scan::{Request, Scan};
 use crate::{DataFile, Lake};
 
@@ -107,6 +108,8 @@ impl<L: Lake> source::Planner for Planner<L> {
 
     fn discover(&mut self, known: Vec<Table>) -> Result<Vec<Table>> {
         if self.state.is_planned {
+            // Loading a table brings its keys.
+            has_vended_keys(&self.context).then(|| L::find(&self.options, &self.context)).transpose()?;
             return Ok(known);
         }
         self.tables = L::find(&self.options, &self.context)?;

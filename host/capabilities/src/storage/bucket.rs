@@ -4,6 +4,7 @@ mod client;
 #[cfg_attr(not(feature = "hdfs"), path = "bucket/no_hdfs.rs")]
 mod hdfs;
 mod upload;
+mod vended;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,6 +17,7 @@ use object_store::path::Path;
 use object_store::{Error as StoreError, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::runtime::Runtime;
 pub(super) use upload::BucketUpload;
+pub use vended::{DELEGATION, Vended};
 use weir_contract::{Error, ErrorClass, Result};
 
 use super::Object;
@@ -33,6 +35,8 @@ pub(super) struct Bucket {
     creating: Arc<dyn ObjectStore>,
     /// The server has refused If-None-Match, so only its own header guards a name.
     lacks_conditions: Arc<AtomicBool>,
+    /// Set if HDFS's files are to have other permissions than its client gives them.
+    umask: Option<hdfs::Umask>,
     endpoint: String,
     /// The URL of the bucket or name node.
     root: String,
@@ -49,15 +53,16 @@ impl Bucket {
 
     pub(super) fn on_s3(name: &str, client: S3Client, base: &std::path::Path) -> Result<Self> {
         let endpoint = client.endpoint.clone().unwrap_or_default();
-        let ([store, creating], root) = (client.connect(name, base)?, format!("s3://{name}"));
-        Ok(Self { store, creating, lacks_conditions: Arc::default(), endpoint, root, prefix: String::new() })
+        let ([store, creating], root) = (client.unless_vended().connect(name, base, None)?, format!("s3://{name}"));
+        Ok(Self { store, creating, umask: None, lacks_conditions: Arc::default(), endpoint, root, prefix: String::new() })
     }
 
     pub(super) fn on_hdfs(server: &str, client: HdfsClient) -> Result<Self> {
         let root = format!("hdfs://{server}");
-        let (store, endpoint) = (client.connect(&root)?, String::new());
+        let ((store, umask), endpoint) = (client.connect(&root)?, String::new());
         Ok(Self {
             creating: store.clone(),
+            umask,
             store,
             lacks_conditions: Arc::default(),
             endpoint,
@@ -192,6 +197,17 @@ impl Bucket {
         Ok(self.unless_missing("read", &object.path, bytes.await)?.map(Vec::from))
     }
 
+    /// Does what makes the file at `path`.
+    async fn making<T>(&self, path: &str, make: impl Future<Output = object_store::Result<T>>) -> Result<object_store::Result<T>> {
+        let (Some(umask), key) = (&self.umask, self.key(path)?) else { return Ok(make.await) };
+        umask.make_folders(&key).await?;
+        let made = make.await;
+        if made.is_ok() {
+            umask.restrict(&key).await?;
+        }
+        Ok(made)
+    }
+
     pub(super) fn create(&self, path: &str) -> Result<BucketUpload> {
         Ok(BucketUpload::new(self.clone(), path, self.key(path)?))
     }
@@ -202,7 +218,7 @@ impl Bucket {
             let mode = if self.lacks_conditions.load(Ordering::Relaxed) { PutMode::Overwrite } else { PutMode::Create };
             self.creating.put_opts(&key, content.to_vec().into(), mode.into()).await
         };
-        let mut result = put().await;
+        let mut result = self.making(path, put()).await?;
         if result.as_ref().is_err_and(|error| {
             ["NotImplemented", "Not Implemented"].iter().any(|code| error.to_string().contains(code))
         }) {
@@ -229,7 +245,7 @@ impl Bucket {
     pub(super) async fn rename(&self, origin: &str, destination: &str) -> Result<bool> {
         let Some(object) = self.stat(origin).await? else { return Ok(false) };
         if self.is_hdfs() {
-            let moved = self.store.rename(&self.key(origin)?, &self.key(destination)?).await;
+            let moved = self.making(destination, self.store.rename(&self.key(origin)?, &self.key(destination)?)).await?;
             return Ok(self.unless_missing("write", destination, moved)?.is_some());
         } else if object.size <= LARGEST_COPY {
             let copied = self.store.copy(&self.key(origin)?, &self.key(destination)?).await;

@@ -1,5 +1,6 @@
 //! One granted place, and the checks that keep every path inside it.
 
+use std::borrow::Cow;
 use std::path::Path;
 use std::sync::OnceLock;
 
@@ -8,7 +9,7 @@ use weir_contract::documents::{EndpointInfo, PlannedFiles};
 use weir_contract::{Error, Result};
 
 use super::Object;
-use super::bucket::{Bucket, BucketUpload};
+use super::bucket::{Bucket, BucketUpload, S3Client, Vended};
 use super::disk::{Disk, DiskUpload};
 use super::selection::{Found, Selection};
 use crate::endpoint::read_client;
@@ -25,21 +26,24 @@ pub struct Store {
     access: Access,
     url: String,
     honours_create_new: OnceLock<bool>,
+    pub(crate) vended: Option<Vended>,
 }
 
-/// Calls the method of this name on either backend.
+/// Calls the method of this name on either backend, with the keys for the path.
 macro_rules! on_backend {
-    ($store:ident, $waiter:ident, $method:ident($($argument:expr),*)) => {
+    ($store:ident, $waiter:ident, $method:ident($path:expr => $($argument:expr),*)) => {
         match &$store.backend {
             Backend::Disk(disk) => $waiter.block(|| disk.$method($($argument),*)),
-            Backend::Bucket(bucket) => $waiter.wait(Bucket::runtime(), bucket.$method($($argument),*))?,
+            Backend::Bucket(bucket) => $waiter.wait(Bucket::runtime(), $store.keyed(bucket, $path)?.$method($($argument),*))?,
         }
     };
 }
 
 impl Store {
     pub fn open(address: &Address, client: &Value, access: Access, base: &Path) -> Result<Self> {
-        let is_folder = |path: &str| access == Access::Write || path.is_empty() || path.ends_with('/');
+        let s3: Option<S3Client> = matches!(address, Address::S3 { .. }).then(|| read_client(client)).transpose()?;
+        let waiting = s3.clone().filter(|client| client.vended_credentials);
+        let is_folder = |path: &str| access == Access::Write || waiting.is_some() || path.is_empty() || path.ends_with('/');
         let in_bucket = |bucket: Bucket, key: &str| -> Result<_> {
             let found = if is_folder(key) {
                 Found::Folder
@@ -56,12 +60,20 @@ impl Store {
                 let named_file = matches!(selection, Selection::File(_));
                 (Backend::Disk(Disk::new(base.join(folder), named_file)?), selection)
             }
-            Address::S3 { bucket, key } => in_bucket(Bucket::on_s3(bucket, read_client(client)?, base)?, key)?,
+            Address::S3 { bucket, key } => in_bucket(Bucket::on_s3(bucket, s3.unwrap_or_default(), base)?, key)?,
             Address::Hdfs { server, path } => in_bucket(Bucket::on_hdfs(server, read_client(client)?)?, path)?,
             _ => return Err(Error::config("the URL must be a path, or begin with s3:// or hdfs://")),
         };
         let honours_create_new = if matches!(address, Address::S3 { .. }) { OnceLock::new() } else { true.into() };
-        Ok(Self { backend, selection, access, url: address.public(), honours_create_new })
+        let vended = match (&backend, waiting) {
+            (Backend::Bucket(bucket), Some(client)) => Some(Vended::new(bucket.clone(), client, base.to_owned())),
+            _ => None,
+        };
+        Ok(Self { backend, selection, access, url: address.public(), honours_create_new, vended })
+    }
+
+    fn keyed<'a>(&self, bucket: &'a Bucket, path: &str) -> Result<Cow<'a, Bucket>> {
+        self.vended.as_ref().map_or(Ok(Cow::Borrowed(bucket)), |vended| vended.bucket(path).map(Cow::Owned))
     }
 
     pub fn info(&self) -> EndpointInfo {
@@ -73,6 +85,7 @@ impl Store {
             url: self.url.clone(),
             path: self.selection.text().to_owned(),
             location,
+            has_vended_keys: self.vended.is_some(),
             ..EndpointInfo::default()
         }
     }
@@ -142,14 +155,14 @@ impl Store {
         if let Selection::File(name) = &self.selection {
             return Ok(self.stat(waiter, name)?.into_iter().collect());
         }
-        let mut objects = on_backend!(self, waiter, list(folder, &self.selection))?;
+        let mut objects = on_backend!(self, waiter, list(folder => folder, &self.selection))?;
         objects.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(objects)
     }
 
     pub fn stat(&self, waiter: &mut Waiter, path: &str) -> Result<Option<Object>> {
         self.readable(path)?;
-        on_backend!(self, waiter, stat(path))
+        on_backend!(self, waiter, stat(path => path))
     }
 
     pub fn read(&self, waiter: &mut Waiter, object: &Object, offset: u64, length: u64) -> Result<Vec<u8>> {
@@ -158,7 +171,7 @@ impl Store {
         if length == 0 {
             return Ok(Vec::new());
         }
-        let bytes = on_backend!(self, waiter, read(object, offset..offset + length))?;
+        let bytes = on_backend!(self, waiter, read(&object.path => object, offset..offset + length))?;
         bytes.ok_or_else(|| {
             Error::data(format!("{} was changed or removed while it was read", self.locate(&object.path)))
         })
@@ -168,14 +181,14 @@ impl Store {
         self.writable(path)?;
         Ok(Upload(Some(match &self.backend {
             Backend::Disk(disk) => Uploading::Disk(disk.create(path)?),
-            Backend::Bucket(bucket) => Uploading::Bucket(bucket.create(path)?),
+            Backend::Bucket(bucket) => Uploading::Bucket(self.keyed(bucket, path)?.create(path)?),
         })))
     }
 
     /// Stores a whole file durably, unless the name is taken: then it returns false.
     pub fn create_new(&self, waiter: &mut Waiter, path: &str, content: &[u8]) -> Result<bool> {
         self.writable(path)?;
-        on_backend!(self, waiter, create_new(path, content))
+        on_backend!(self, waiter, create_new(path => path, content))
     }
 
     /// Some servers that speak S3 ignore the condition of `create_new`. The first call tries it, beside this path.
@@ -192,12 +205,12 @@ impl Store {
 
     pub fn rename(&self, waiter: &mut Waiter, origin: &str, destination: &str) -> Result<bool> {
         self.writable(origin).and(self.writable(destination))?;
-        on_backend!(self, waiter, rename(origin, destination))
+        on_backend!(self, waiter, rename(destination => origin, destination))
     }
 
     pub fn delete(&self, waiter: &mut Waiter, path: &str) -> Result<()> {
         self.writable(path)?;
-        on_backend!(self, waiter, delete(path))
+        on_backend!(self, waiter, delete(path => path))
     }
 }
 

@@ -18,7 +18,7 @@ use super::planner::Planner;
 use super::staged::{Changes, Staged, Work};
 use super::table::{Job, OpenTable, choose_compaction, missing};
 use crate::layout::Kind;
-use crate::path::staging_folder;
+use crate::path::{has_vended_keys, join, split, staging_folder};
 use crate::{Lake, Place};
 
 /// The most changes that one commit takes.
@@ -32,6 +32,15 @@ pub struct Committer<L: Lake> {
     planned: u64,
     /// By folder.
     tables: BTreeMap<String, OpenTable<L>>,
+    /// The staged files of the checkpoint that this attempt began at.
+    kept: HashSet<String>,
+}
+
+fn sweep(folder: &str, stays: impl Fn(&str) -> bool) -> Result<()> {
+    let staged = Storage::main().list(folder)?;
+    // They were listed before this check, so none of them is a successor's.
+    system::ensure_owner()?;
+    staged.iter().filter(|file| !stays(&file.path)).try_for_each(|file| Storage::main().delete(&file.path))
 }
 
 impl<L: Lake> sink::Committer for Committer<L> {
@@ -44,11 +53,14 @@ impl<L: Lake> sink::Committer for Committer<L> {
             planner: Planner::new(),
             planned: 0,
             tables: BTreeMap::new(),
+            kept: HashSet::new(),
         })
     }
 
     fn check(&mut self) -> Result<Vec<Finding>> {
-        Storage::main().list(&staging_folder(&self.context))?;
+        if !has_vended_keys(&self.context) {
+            Storage::main().list(&staging_folder(&self.context))?;
+        }
         L::check(&self.options, &self.context).map(|()| Vec::new())
     }
 
@@ -59,15 +71,10 @@ impl<L: Lake> sink::Committer for Committer<L> {
     }
 
     fn recover(&mut self, _: bool, keep: Vec<Committable>) -> Result<Vec<(u32, u64)>> {
-        let keep =
-            keep.iter().map(|work| Ok(work.work::<Staged>()?.path().to_owned())).collect::<Result<HashSet<_>>>()?;
-        let staged = Storage::main().list(&staging_folder(&self.context))?;
-        // They were listed before this check, so none of them is a successor's.
-        system::ensure_owner()?;
-        staged
-            .iter()
-            .filter(|file| !keep.contains(&file.path))
-            .try_for_each(|file| Storage::main().delete(&file.path))?;
+        self.kept = keep.iter().map(|work| Ok(work.work::<Staged>()?.path().to_owned())).collect::<Result<_>>()?;
+        if !has_vended_keys(&self.context) {
+            sweep(&staging_folder(&self.context), |path| self.kept.contains(path))?;
+        }
         Ok(Vec::new())
     }
 
@@ -153,7 +160,15 @@ impl<L: Lake> Committer<L> {
         let table = match self.tables.entry(place.folder.clone()) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => match L::open(&place, &target.options)? {
-                Some(lake) => entry.insert(OpenTable::new(lake)),
+                Some(lake) => {
+                    if has_vended_keys(&self.context) {
+                        // This attempt's writers may be at work there already.
+                        let own = format!("{}-", self.context.fence);
+                        let folder = join(lake.place().staging_root(), &staging_folder(&self.context));
+                        sweep(&folder, |path| self.kept.contains(path) || split(path).1.starts_with(&own))?;
+                    }
+                    entry.insert(OpenTable::new(lake))
+                }
                 None => return Ok(None),
             },
         };

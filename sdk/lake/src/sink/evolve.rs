@@ -10,9 +10,9 @@ use weir_sdk::{ColumnMetadata, Context, Error, Finding, RecordBatch, Result, Tab
 
 use super::SinkOptions;
 use crate::Lake;
-use crate::convert::{batch, cast_all, filled, parse};
+use crate::convert::{batch, cast_all_in, filled, parse};
 use crate::layout::{Column, Kind, Layout, schema_of};
-use crate::partition::{Level, derive};
+use crate::partition::{Level, Transform, derive};
 
 const ADVICE: &str = "Run `host resync` for this table, and then the job again";
 
@@ -129,6 +129,10 @@ impl Evolution {
             let (wanted, is_touched) = (adapted.columns.remove(0), steps.touched.contains(field.name()));
             let kind = wanted.kind;
             match place {
+                Some(index) if is_touched && new.gains_time_of_day(index, field) => {
+                    let column = &mut new.layout.columns[index];
+                    (column.kind, column.fill, column.initial) = (kind, None, None);
+                }
                 Some(index) => new.retype::<L>(index, wanted, is_blank || old.is_none(), is_touched)?,
                 None if !is_touched && new.layout.is_mask_shared(field.name(), &names) => {
                     return Err(Error::config(format!(
@@ -185,6 +189,15 @@ impl Evolution {
         Ok(())
     }
 
+    /// Whether a date becomes a clock time. Each row then stays in its partition, if that is a period.
+    fn gains_time_of_day(&self, index: usize, field: &FieldRef) -> bool {
+        let column = &self.layout.columns[index];
+        let mut levels = self.layout.levels.iter().filter(|level| level.column == column.name).peekable();
+        (column.kind, Kind::of(field.data_type())) == (Kind::Date, Kind::DateTime)
+            && levels.peek().is_some()
+            && levels.all(|level| Transform::PERIODS.contains(&level.transform))
+    }
+
     fn retype<L: Lake>(&mut self, index: usize, wanted: Column, is_blank: bool, is_touched: bool) -> Result<()> {
         let (column, kind) = (&mut self.layout.columns[index], wanted.kind);
         if let Some(grown) = column.grown(&wanted).filter(|_| kind.has_members()) {
@@ -205,7 +218,7 @@ impl Evolution {
             L::type_name(&wanted)
         );
         if is_level && !promotes {
-            return Err(Error::config(format!("{change}, and the table is partitioned by it")));
+            return Err(Error::config(format!("{change}, and the table is partitioned by it. Remove the table, or write elsewhere")));
         } else if !(holds || (is_touched && (is_spelled_alike || is_blank))) {
             return Err(Error::config(format!(
                 "{change}. {}",
@@ -287,8 +300,9 @@ impl Evolution {
 
     /// `rows` have the old layout's columns, and then the carried ones.
     pub fn carry(&self, rows: &RecordBatch, carried: &[Column]) -> Result<RecordBatch> {
+        let zone = Zone::or_utc(self.layout.clock_zone.as_deref())?;
         let values = |(column, origin): (&Column, &Origin)| match origin {
-            Origin::Column(index) => cast_all(rows.schema_ref().field(*index), rows.column(*index), column),
+            Origin::Column(index) => cast_all_in(&zone, rows.schema_ref().field(*index), rows.column(*index), column),
             Origin::Value(text) => filled(column, Some(text), rows.num_rows()),
             Origin::Null => filled(column, None, rows.num_rows()),
         };

@@ -20,7 +20,7 @@ use crate::filing::Filing;
 use crate::keys::Keys;
 use crate::layout::{Column, schema_of};
 use crate::partition::{Partitions, derive};
-use crate::path::staging_folder;
+use crate::path::{join, staging_folder};
 use crate::{Lake, Place, Style};
 
 const WAITING_BYTES: usize = 16 << 20;
@@ -171,6 +171,7 @@ impl<L: Lake> Writer<L> {
             let opened = L::open(&Place::of(table.name(), &self.context), &target.options)?;
             self.tables.insert(target.id, opened.ok_or_else(super::table::missing)?);
         }
+        self.filing.staging_roots.insert(target.id, self.tables[&target.id].place().staging_root().to_owned());
         let time = if is_held(target) { decision.held_since } else { self.epoch_began };
         let style = Rc::new(self.tables[&target.id].style(time)?);
         let (layout, key) = (style.layout(), options.key(table)?);
@@ -211,7 +212,7 @@ impl<L: Lake> Writer<L> {
             return Ok(());
         }
         self.writes += 1;
-        let path = format!("{}{}", prefix(&self.context, "changes"), self.writes);
+        let path = join(&self.filing.staging_roots[&id], &format!("{}{}", prefix(&self.context, "changes"), self.writes));
         let rows = concat_batches(&lane.staged_table.schema, &std::mem::take(&mut lane.waiting))?;
         write_changes(&path, &lane.staged_table, &rows)?;
         let partitions = lane.partitions.as_mut().map(std::mem::take).into_iter().flatten().collect();

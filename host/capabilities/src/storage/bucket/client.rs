@@ -1,10 +1,11 @@
 //! How to reach S3, and with which keys.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredentialProvider};
 use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
 use reqwest::header::{HeaderName, HeaderValue};
 use schemars::JsonSchema;
@@ -14,7 +15,7 @@ use weir_contract::{Error, Result};
 use crate::endpoint::unreadable;
 
 /// Settings that are left out come from the usual `AWS_*` environment variables.
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 pub struct S3Client {
     /// The server's URL, for any S3 but Amazon's.
     pub(super) endpoint: Option<String>,
@@ -25,6 +26,9 @@ pub struct S3Client {
     /// Ask the machine's or pod's role for keys.
     #[serde(default)]
     instance_credentials: bool,
+    /// Take each table's keys from Iceberg's REST catalog.
+    #[serde(default)]
+    pub(in crate::storage) vended_credentials: bool,
     /// Send no keys, for a public bucket.
     #[serde(default)]
     anonymous: bool,
@@ -39,8 +43,28 @@ pub struct S3Client {
 }
 
 impl S3Client {
+    /// A client that waits for vended keys must ask nobody else for some.
+    pub(super) fn unless_vended(self) -> Self {
+        Self { anonymous: self.anonymous || self.vended_credentials, ..self }
+    }
+
+    /// With what the job leaves open taken from a catalog's settings. Its endpoint is not, since only the job grants one.
+    pub(super) fn completed(mut self, settings: &BTreeMap<String, String>) -> Result<Self> {
+        let encryption = match settings.get("s3.sse.type").map(|kind| kind.to_lowercase()).as_deref() {
+            None | Some("none") => None,
+            Some("s3") => Some("AES256"),
+            Some("kms") => Some("aws:kms"),
+            Some("dsse-kms") => Some("aws:kms:dsse"),
+            Some(_) => return Err(Error::config("the catalog asks for an s3.sse.type that Weir can't obey")),
+        };
+        self.region = self.region.or(settings.get("client.region").or(settings.get("s3.region")).cloned());
+        self.server_side_encryption = self.server_side_encryption.or(encryption.map(String::from));
+        self.kms_key_id = self.kms_key_id.or(settings.get("s3.sse.key").cloned());
+        Ok(self)
+    }
+
     /// The second store asks Aliyun's OSS and Tencent's COS to replace no file.
-    pub(super) fn connect(self, bucket: &str, base: &Path) -> Result<[Arc<dyn ObjectStore>; 2]> {
+    pub(super) fn connect(self, bucket: &str, base: &Path, vended: Option<AwsCredentialProvider>) -> Result<[Arc<dyn ObjectStore>; 2]> {
         use AmazonS3ConfigKey as Key;
         let _ = crate::tls::provider().install_default();
         // Keys in the job must not be mixed with a token from the environment.
@@ -72,7 +96,9 @@ impl S3Client {
             }
             builder = builder.with_config(key, value.trim());
         }
-        if builder.get_config_value(&Key::AccessKeyId).is_none() && !self.instance_credentials && !self.anonymous {
+        if let Some(keys) = vended {
+            builder = builder.with_credentials(keys);
+        } else if builder.get_config_value(&Key::AccessKeyId).is_none() && !self.instance_credentials && !self.anonymous {
             return Err(Error::config(format!(
                 "s3://{bucket} has no keys: set access_key_id and secret_access_key in `client`, \
                  or instance_credentials = true to use the machine's role"

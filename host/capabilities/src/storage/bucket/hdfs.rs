@@ -1,16 +1,22 @@
 //! How to reach HDFS, and what its faults mean.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use hdfs_native::{ClientBuilder, HdfsError};
+use hdfs_native::{Client, ClientBuilder, HdfsError};
 use hdfs_native_object_store::HdfsObjectStore;
 use object_store::ObjectStore;
+use object_store::path::Path;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_contract::{Error, Result};
 
 use super::Bucket;
+
+const UMASK: &str = "fs.permissions.umask-mode";
+/// The library always goes by this one.
+const USUAL_UMASK: u32 = 0o022;
 
 /// Settings that are left out come from the files in `HADOOP_CONF_DIR`.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -23,11 +29,55 @@ pub struct HdfsClient {
 }
 
 impl HdfsClient {
-    pub(super) fn connect(self, url: &str) -> Result<Arc<dyn ObjectStore>> {
-        let builder = ClientBuilder::new().with_url(url).with_config(self.config);
+    fn umask(&self) -> Result<u32> {
+        let home = || Some(PathBuf::from(std::env::var_os("HADOOP_HOME")?).join("etc/hadoop"));
+        let folder = std::env::var_os("HADOOP_CONF_DIR").map(PathBuf::from).or_else(home);
+        let in_file = |name: &str| {
+            let text = std::fs::read_to_string(folder.as_ref()?.join(name)).ok()?;
+            let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
+            let document = roxmltree::Document::parse_with_options(&text, options).ok()?;
+            let key = document.descendants().rfind(|node| node.has_tag_name("name") && node.text().map(str::trim) == Some(UMASK))?;
+            Some(key.parent()?.children().find(|node| node.has_tag_name("value"))?.text()?.to_owned())
+        };
+        let text = self.config.get(UMASK).cloned().or_else(|| in_file("hdfs-site.xml")).or_else(|| in_file("core-site.xml"));
+        let parsed = text.map_or(Ok(USUAL_UMASK), |text| u32::from_str_radix(text.trim(), 8));
+        parsed.map_err(|_| Error::config(format!("Weir takes {UMASK} in octal, such as 027: set it so in client.config")))
+    }
+
+    pub(super) fn connect(self, url: &str) -> Result<(Arc<dyn ObjectStore>, Option<Umask>)> {
+        let (bits, builder) = (self.umask()?, ClientBuilder::new().with_url(url).with_config(self.config));
         let builder = self.user.into_iter().fold(builder, ClientBuilder::with_user);
         let client = builder.with_io_runtime(Bucket::runtime().handle().clone()).build();
-        Ok(Arc::new(HdfsObjectStore::new(client.map_err(|error| Error::config(explain(&error)).within(url))?)))
+        let client = client.map_err(|error| Error::config(explain(&error)).within(url))?;
+        let umask = (bits != USUAL_UMASK).then(|| Umask { client: client.clone(), bits });
+        Ok((Arc::new(HdfsObjectStore::new(client)), umask))
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Umask {
+    client: Client,
+    bits: u32,
+}
+
+impl Umask {
+    /// Each is made by itself, since the server would give the outer ones the permissions of theirs.
+    pub async fn make_folders(&self, file: &Path) -> Result<()> {
+        let (path, mut missing) = (format!("/{file}"), Vec::new());
+        for folder in path.rmatch_indices('/').map(|(end, _)| &path[..end]).filter(|folder| !folder.is_empty()) {
+            match self.client.get_file_info(folder).await {
+                Err(HdfsError::FileNotFound(_)) => missing.push(folder),
+                _ => break,
+            }
+        }
+        for folder in missing.into_iter().rev() {
+            self.client.mkdirs(folder, 0o777 & !self.bits, true).await.map_err(|error| classed(explain(&error)))?;
+        }
+        Ok(())
+    }
+
+    pub async fn restrict(&self, file: &Path) -> Result<()> {
+        self.client.set_permission(&format!("/{file}"), 0o666 & !self.bits).await.map_err(|error| classed(explain(&error)))
     }
 }
 
@@ -44,7 +94,10 @@ fn explain(error: &HdfsError) -> String {
 
 pub(super) fn fault(error: &object_store::Error) -> Error {
     let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<HdfsError>());
-    let text = cause.map_or_else(|| error.to_string(), explain);
+    classed(cause.map_or_else(|| error.to_string(), explain))
+}
+
+fn classed(text: String) -> Error {
     let is_any = |words: &[&str]| words.iter().any(|word| text.contains(word));
     if is_any(&["AccessControl", "InvalidPath", "ParentNotDirectory", "SASL", "GSSAPI", "PathComponentTooLong"]) {
         Error::config(text)

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use object_store::ObjectStore;
+use object_store::path::Path;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -15,8 +16,21 @@ use crate::optional::lacking;
 pub struct HdfsClient(Map<String, Value>);
 
 impl HdfsClient {
-    pub(super) fn connect(self, _url: &str) -> Result<Arc<dyn ObjectStore>> {
+    pub(super) fn connect(self, _url: &str) -> Result<(Arc<dyn ObjectStore>, Option<Umask>)> {
         Err(lacking("HDFS"))
+    }
+}
+
+#[derive(Clone)]
+pub(super) enum Umask {}
+
+impl Umask {
+    pub async fn make_folders(&self, _: &Path) -> Result<()> {
+        match *self {}
+    }
+
+    pub async fn restrict(&self, _: &Path) -> Result<()> {
+        match *self {}
     }
 }
 

@@ -59,7 +59,12 @@ impl BucketUpload {
         self.await_part().await?;
         let mut multipart = match self.multipart.take() {
             Some(multipart) => multipart,
-            None => self.checked(self.bucket.store.put_multipart(&self.key).await)?,
+            None => {
+                if let Some(umask) = &self.bucket.umask {
+                    umask.make_folders(&self.key).await?;
+                }
+                self.checked(self.bucket.store.put_multipart(&self.key).await)?
+            }
         };
         self.sending =
             Some(tokio::spawn(multipart.put_part(std::mem::replace(&mut self.buffer, empty_buffer()).freeze())));
@@ -73,9 +78,10 @@ impl BucketUpload {
             self.send_part().await?;
         }
         self.await_part().await?;
-        let finished = match self.multipart.take() {
-            Some(mut multipart) => multipart.complete().await,
-            None => self.bucket.store.put(&self.key, std::mem::take(&mut self.buffer).freeze()).await,
+        let (multipart, content) = (self.multipart.take(), std::mem::take(&mut self.buffer).freeze());
+        let finished = match multipart {
+            Some(mut multipart) => self.bucket.making(&self.path, multipart.complete()).await?,
+            None => self.bucket.making(&self.path, self.bucket.store.put(&self.key, content)).await?,
         };
         self.checked(finished).map(drop)
     }
