@@ -33,6 +33,7 @@ const OWN: &str = "weir.table.v1";
 pub struct Own {
     pub is_others: bool,
     pub is_unproved: bool,
+    pub has_plain_keys: bool,
     pub clock_zone: Option<String>,
     /// As in the property of that name.
     levels: Option<String>,
@@ -42,7 +43,7 @@ impl Own {
     pub const KEY: &str = OWN;
 
     pub fn in_utc(is_others: bool) -> Self {
-        Self { is_others, is_unproved: false, clock_zone: Some("UTC".into()), levels: None }
+        Self { is_others, is_unproved: false, has_plain_keys: !is_others, clock_zone: Some("UTC".into()), levels: None }
     }
 
     pub fn of(layout: &Layout) -> Result<String> {
@@ -51,8 +52,8 @@ impl Own {
             .next()
             .map(|_| serde_json::to_string(&(&layout.levels, &layout.zone)))
             .transpose()?;
-        let &Layout { is_others, is_unproved, .. } = layout;
-        Ok(serde_json::to_string(&Self { is_others, is_unproved, clock_zone: layout.clock_zone.clone(), levels })?)
+        let &Layout { is_others, is_unproved, has_plain_keys, .. } = layout;
+        Ok(serde_json::to_string(&Self { is_others, is_unproved, has_plain_keys, clock_zone: layout.clock_zone.clone(), levels })?)
     }
 }
 
@@ -127,11 +128,11 @@ impl Properties {
         }
         properties.set(OWN, Own::of(layout)?);
         properties.set(SCHEMA, schema::render(properties.name(), &layout.columns).to_string());
-        Ok(properties.following(layout, options))
+        Ok(properties.following(layout, options, false))
     }
 
-    /// With the key and the order as they are now.
-    pub fn following(&self, layout: &Layout, options: &Options) -> Self {
+    /// With the key and the order as they are now. Readers would apply a new order to the logs that are there.
+    pub fn following(&self, layout: &Layout, options: &Options, has_logs: bool) -> Self {
         let mut new = self.clone();
         if self.key() != layout.key || self.generator().is_none() {
             let generator = match (layout.key.len(), layout.levels.len()) {
@@ -143,7 +144,7 @@ impl Properties {
             new.set(KEY, layout.key.join(","));
         }
         if self.order().is_none_or(|name| layout.index(name).is_err()) {
-            let order = asked_order(layout, options);
+            let order = asked_order(layout, options).filter(|_| !has_logs);
             new.set(ORDER, order.map(|index| layout.columns[index].name.clone()).unwrap_or_default());
         }
         new

@@ -37,9 +37,18 @@ pub struct HudiStyle {
     escapes_values: bool,
 }
 
+/// None for a decimal that Java writes without an exponent.
+fn scientific(digits: &str, scale: u8) -> Option<String> {
+    let (sign, digits) = digits.split_at(usize::from(digits.starts_with('-')));
+    let (exponent, point) = (digits.len() as i32 - 1 - i32::from(scale), if digits.len() > 1 { "." } else { "" });
+    (exponent < -6).then(|| format!("{sign}{}{point}{}E{exponent}", &digits[..1], &digits[1..]))
+}
+
 /// As Java spells the value that Avro holds.
-fn spell(cell: Cell, out: &mut Vec<u8>) {
+fn spell(cell: Cell, is_plain: bool, out: &mut Vec<u8>) {
     match cell {
+        Cell::Bytes(bytes) if !is_plain => bytes.iter().for_each(|byte| out.extend(format!("{byte:02x}").bytes())),
+        Cell::Decimal(digits, scale) if !is_plain && let Some(text) = scientific(&digits.to_string(), scale) => out.extend(text.bytes()),
         Cell::Timestamp(..) => cell.ticks(TimeUnit::Microsecond).map_or(Cell::Null, Cell::Int).write_text(out),
         _ => cell.write_text(out),
     }
@@ -93,7 +102,7 @@ impl HudiStyle {
                 match cells.get(row) {
                     Cell::Null => key.extend(NULL_KEY.as_bytes()),
                     Cell::Text("") | Cell::Bytes([]) => key.extend(EMPTY_KEY.as_bytes()),
-                    cell => spell(cell, &mut key),
+                    cell => spell(cell, self.layout.has_plain_keys, &mut key),
                 }
             }
             keys.append_value(str::from_utf8(&key).unwrap_or_default());

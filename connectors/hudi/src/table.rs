@@ -101,27 +101,31 @@ impl Hudi {
 
     fn read_commits(&mut self, is_made_by_java: bool) -> Result<()> {
         let (mut described, mut marker, mut is_last_weirs, mut own) = (None, None, None, None);
+        let mut of_upkeep = None;
         for (_, object) in self.timeline.commits().rev() {
             let summary = Summary::read(object)?;
             is_last_weirs.get_or_insert(summary.extra(KEY).is_some());
             own = own.or(summary.extra(Own::KEY));
-            described = described.or(summary.extra("schema").map(|schema| (schema, summary.extra(KEY))));
+            let is_doubtful = summary.is_upkeep() && summary.extra(KEY).is_none();
+            let stated = if is_doubtful { &mut of_upkeep } else { &mut described };
+            *stated = stated.take().or(summary.extra("schema").map(|schema| (schema, summary.extra(KEY))));
             marker = marker.or(summary.extra(&self.marker_key()));
             if described.is_some() && (marker.is_some() || self.options.is_none()) {
                 break;
             }
         }
         let first = self.properties.first_schema().map(|schema| (schema.to_owned(), None));
-        let (text, key) = described.or(first).ok_or_else(|| Error::config("it has no schema yet"))?;
+        let (text, key) = described.or(of_upkeep).or(first).ok_or_else(|| Error::config("it has no schema yet"))?;
         let key = key.map_or_else(|| Ok(self.properties.key()), |key| serde_json::from_str(&key))?;
         let own = own.or(self.properties.own().map(String::from));
         let own = own.map_or_else(|| self.earlier_record(), |own| Ok(Some(serde_json::from_str(&own)?)))?;
         let own = own.or_else(|| (is_last_weirs.is_none() && !is_made_by_java).then(|| Own::in_utc(false)));
         let is_unproved = is_last_weirs == Some(false) || own.as_ref().is_some_and(|own| own.is_unproved);
+        let has_plain_keys = own.as_ref().is_some_and(|own| own.has_plain_keys);
         let (levels, zone) = self.properties.levels(own.as_ref())?;
         let (is_others, clock_zone) = own.map_or((true, None), |own| (own.is_others, own.clock_zone));
         let (columns, zone) = (schema::parse(&text)?, zone.or(Some("UTC".into())));
-        self.layout = Layout { columns, key, levels, zone, clock_zone, is_others, is_unproved };
+        self.layout = Layout { columns, key, levels, zone, clock_zone, is_others, is_unproved, has_plain_keys };
         if !self.layout.key.iter().all(|name| self.layout.index(name).is_ok()) && self.options.is_none() {
             // It lies in a nested column.
             self.layout.key.clear();
@@ -281,7 +285,11 @@ impl Lake for Hudi {
         if self.listed_at != self.read_at {
             self.list()?;
         }
-        self.files = slice::current(&slice::groups(&self.place, &self.objects), &self.timeline, || self.merging())?;
+        let groups = slice::groups(&self.place, &self.objects);
+        let logs = groups.values().flatten().filter(|(_, name, _)| name.log.is_some()).map(|(_, name, _)| name.instant);
+        let archived = logs.filter(|instant| !self.timeline.instants.contains_key(*instant)).collect();
+        self.timeline.read_archive(&archived)?;
+        self.files = slice::current(&groups, &self.timeline, || self.merging())?;
         let is_bucket = |id: &str| id.starts_with("0000") && id.bytes().take(8).all(|byte| byte.is_ascii_digit());
         match &self.options {
             Some(_) if !self.files.is_empty() && self.files.iter().all(|file| is_bucket(&file.detail.id)) => {

@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use arrow_array::cast::AsArray;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
+use weir_lake::layout::{Column, Kind};
+use weir_lake::scan::{Request, scan_path};
 use weir_lake::{Place, avro_file};
 use weir_sdk::storage::{Object, Storage};
 use weir_sdk::{Error, Result};
@@ -54,6 +57,7 @@ impl Committed {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Summary {
+    operation_type: Option<String>,
     extra_metadata: Option<BTreeMap<String, Option<String>>>,
     partition_to_replace_file_ids: Option<BTreeMap<String, Vec<String>>>,
 }
@@ -70,6 +74,7 @@ impl Summary {
                 };
                 let replaced = commit["partitionToReplaceFileIds"].entries().map(|(key, list)| (key.into(), ids(list)));
                 summary = Self {
+                    operation_type: commit["operationType"].text().map(Into::into),
                     extra_metadata: Some(extra.collect()),
                     partition_to_replace_file_ids: Some(replaced.collect()),
                 };
@@ -87,6 +92,11 @@ impl Summary {
         all.filter(|(key, _)| key.contains("streamer.checkpoint") || *key == "_hudi_streaming_sink_checkpoint")
     }
 
+    /// It may have been planned before the last change of the schema.
+    pub fn is_upkeep(&self) -> bool {
+        self.operation_type.as_deref().is_some_and(|kind| ["CLUSTER", "COMPACT", "INDEX", "LOG_COMPACT"].contains(&kind))
+    }
+
     pub fn extra(&self, key: &str) -> Option<String> {
         self.extra_metadata.as_ref()?.get(key)?.clone().filter(|value| !value.is_empty())
     }
@@ -99,6 +109,8 @@ pub struct Timeline {
     pub others: BTreeMap<String, Object>,
     /// The partitions and ids of the file groups that each instant replaces.
     replaced: BTreeMap<String, Vec<(String, String)>>,
+    /// When each archived instant was completed, from version 8.
+    archived: BTreeMap<String, String>,
 }
 
 impl Timeline {
@@ -148,6 +160,25 @@ impl Timeline {
             self.replaced.insert(time.clone(), groups.collect());
         }
         Ok(())
+    }
+
+    /// A log belongs to the slice in which its write ended, which only the archive may still tell.
+    pub fn read_archive(&mut self, wanted: &HashSet<&str>) -> Result<()> {
+        let columns = ["instantTime", "completionTime"].map(|name| Column::new(name, Kind::Text));
+        let is_archive = |path: &str| path.starts_with("timeline/history/") && path.ends_with(".parquet");
+        for (_, object) in self.others.iter().filter(|(path, _)| !wanted.is_empty() && is_archive(path)) {
+            for piece in scan_path(&object.path, Request::of(&columns))? {
+                let rows = piece?.rows;
+                let [begun, ended] = [0, 1].map(|index| rows.column(index).as_string::<i32>().iter());
+                let pairs = begun.zip(ended).filter_map(|(begun, ended)| begun.zip(ended)).filter(|(begun, _)| wanted.contains(begun));
+                self.archived.extend(pairs.map(|(begun, ended)| (begun.to_owned(), ended.to_owned())));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn completed_at(&self, instant: &str) -> Option<&String> {
+        self.instants.get(instant).map_or_else(|| self.archived.get(instant), |own| own.completed_at.as_ref())
     }
 
     fn writes(&self) -> impl DoubleEndedIterator<Item = (&String, &Instant)> {

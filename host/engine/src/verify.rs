@@ -16,6 +16,7 @@ use serde::Serialize;
 use sides::{Pair, Sides};
 use spill::{Entries, Role, Spill};
 use weir_contract::name::{Pattern, any_matches};
+use weir_contract::table::TableInfo;
 use weir_contract::{Error, Result};
 
 use crate::Control;
@@ -110,8 +111,10 @@ fn spill_rows(spill: &Spill, pair: &Pair, index: usize, rows: &Rows, is_target: 
     } else {
         (pair.expected(rows)?, vec![false; rows.len()])
     };
-    let (mut entries, mut key, replaces) =
-        (Entries::new(), Key::new(), !pair.key.is_empty() && (!is_target || pair.info.is_ordered));
+    // A source's key that was to be unique counts each time that it occurs.
+    let may_repeat = |info: &TableInfo| info.repeats || info.changes || info.key != pair.key_names();
+    let is_ordered = if is_target { pair.info.is_ordered } else { pair.members.iter().any(|member| may_repeat(&member.flow.table.info)) };
+    let (mut entries, mut key, replaces) = (Entries::new(), Key::new(), !pair.key.is_empty() && is_ordered);
     for (row, removes) in removals.into_iter().enumerate() {
         let hash = digest.row(row);
         key.clear();

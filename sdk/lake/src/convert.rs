@@ -31,7 +31,9 @@ pub fn push_cell(column: &mut ColumnBuilder, kind: Kind, cell: Cell) -> Option<(
         (Kind::Float, Cell::Float(value)) => column.push(value),
         (Kind::Double, Cell::Float(value)) => column.push(f64::from(value)),
         (Kind::Double, Cell::Double(value)) => column.push(value),
-        (Kind::Double, Cell::Int(value)) => column.push(f64::from(i32::try_from(value).ok()?)),
+        // A plan lets no long into these. Only Hudi's owners widen it so, and their readers round it too.
+        (Kind::Float, Cell::Int(value)) => column.push(value as f32),
+        (Kind::Double, Cell::Int(value)) => column.push(value as f64),
         (Kind::Double, Cell::UInt(value)) => column.push(f64::from(u32::try_from(value).ok()?)),
         (Kind::Decimal(precision, scale), _) => column.push(match cell {
             Cell::Decimal(digits, own) => rescale(digits, own, precision, scale)?,
@@ -44,6 +46,7 @@ pub fn push_cell(column: &mut ColumnBuilder, kind: Kind, cell: Cell) -> Option<(
             column.push(cell.ticks(TimeUnit::Microsecond)?)
         }
         (Kind::Bytes, Cell::Bytes(bytes)) => column.push_bytes(bytes),
+        (Kind::Bytes, Cell::Text(text)) => column.push_bytes(text.as_bytes()),
         (Kind::Text, Cell::Bytes(bytes)) => column.push_bytes(str::from_utf8(bytes).ok()?.as_bytes()),
         (Kind::Text | Kind::Nested, Cell::Text(text) | Cell::Json(text)) => column.push_bytes(text.as_bytes()),
         (Kind::Text | Kind::Nested, _) => column.push_bytes(cell.to_text().as_bytes()),

@@ -20,6 +20,8 @@ const PARQUET_SERDE: &str = "org.apache.hadoop.hive.ql.io.parquet.serde.ParquetH
 const WEIR: &str = "weir";
 /// Begins the parameters in which Spark keeps its own record of the columns.
 const SPARK_SCHEMA: &str = "spark.sql.sources.schema";
+/// A new entry has this parameter until all of its partitions are registered.
+const UNFINISHED: &str = "weir.lacks.partitions";
 const PARTITIONS_PER_CALL: usize = 500;
 
 // The ids of fields in the metastore's structs.
@@ -221,20 +223,31 @@ impl Metastore {
         let storage = storage(table, &columns);
         let keys = columns_of(&table.partition_keys);
         // The server refuses most changes of type, and judges them by position.
-        let folders = match known {
+        let (folders, is_unfinished) = match known {
             Some(known)
                 if is_others || (columns.starts_with(&old) && read_columns(known.get(PARTITION_KEYS)) == keys) =>
             {
+                let is_unfinished = parameters_of(&known).contains_key(UNFINISHED);
                 self.alter(table, known, (columns != old).then_some(&columns))?;
-                new_folders
+                if is_unfinished { (all_folders()?, true) } else { (new_folders, false) }
             }
             _ => {
                 self.remove(&table.name, &table.location)?;
-                self.create(table, storage.clone(), &keys)?;
-                all_folders()?
+                let mut marked = table.clone();
+                marked.parameters.extend((!keys.is_empty()).then(|| (UNFINISHED.to_owned(), "true".to_owned())));
+                self.create(&marked, storage.clone(), &keys)?;
+                (all_folders()?, true)
             }
         };
-        if keys.is_empty() { Ok(()) } else { self.add_partitions(table, &storage, &folders) }
+        if keys.is_empty() {
+            return Ok(());
+        }
+        self.add_partitions(table, &storage, &folders)?;
+        let Some(entry) = is_unfinished.then(|| self.entry(&table.name)).transpose()?.flatten() else { return Ok(()) };
+        let mut parameters = parameters_of(&entry);
+        parameters.remove(UNFINISHED);
+        let arguments = Value::of(names(&table.name)).with(3, entry.with(PARAMETERS, Value::map(&parameters)));
+        self.0.call("alter_table_with_cascade", arguments.with(4, false.into()), None).map(drop)
     }
 
     fn add_partitions(&mut self, table: &HiveTable, storage: &Value, folders: &[String]) -> Result<()> {

@@ -128,6 +128,8 @@ pub struct Layout {
     pub is_others: bool,
     /// Weir created it, but another writer, or a sink with another key, may have repeated a key since.
     pub is_unproved: bool,
+    /// Bytes and decimals in its record keys have Weir's spelling, and not Java's.
+    pub has_plain_keys: bool,
 }
 
 impl Layout {

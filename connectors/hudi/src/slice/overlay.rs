@@ -25,6 +25,8 @@ struct Latest {
     row: Option<Place>,
     /// None wins over all.
     rank: Option<Rank>,
+    /// The base file has had a row of its key.
+    is_met: bool,
 }
 
 /// Its batches end in the record key, and then the column that orders them, if any.
@@ -48,11 +50,11 @@ impl Overlay {
                     let block = overlay.blocks.len();
                     overlay.blocks.push((rows.clone(), lacking));
                     for (row, (key, rank)) in overlay.keys(&rows).enumerate() {
-                        overlay.note(key, Latest { row: Some((block, row)), rank });
+                        overlay.note(key, Latest { row: Some((block, row)), rank, is_met: false });
                     }
                 }
                 Block::Deletes(deletes) => {
-                    deletes.into_iter().for_each(|(key, rank)| overlay.note(&key, Latest { row: None, rank }))
+                    deletes.into_iter().for_each(|(key, rank)| overlay.note(&key, Latest { row: None, rank, is_met: false }))
                 }
             }
         }
@@ -71,7 +73,7 @@ impl Overlay {
         let is_partial = new.row.is_some_and(|(block, _)| !self.blocks[block].1.is_empty());
         match self.latest.get_mut(key) {
             // A delete that wins over all stays so.
-            Some(Latest { row: None, rank: None }) if new.row.is_none() => {}
+            Some(Latest { row: None, rank: None, .. }) if new.row.is_none() => {}
             Some(old)
                 if new.rank.is_some() && new.rank < old.rank && (old.row.is_some() || self.rule == Rule::EventTime) =>
             {
@@ -106,11 +108,15 @@ impl Overlay {
         let rule = self.rule;
         let is_judged = |logged: &Latest| rule == Rule::EventTime || (rule == Rule::AmongRows && logged.row.is_some());
         for (key, rank) in self.keys(&base.rows) {
-            live.push(match self.latest.get(key) {
-                Some(logged) if logged.rank.is_some() && logged.rank < rank && is_judged(logged) => {
-                    self.latest.remove(key).is_some()
+            live.push(match self.latest.get_mut(key) {
+                Some(Latest { is_met: true, .. }) => {
+                    return Err(Error::data("a log changes a key that its file has twice, which readers take differently: compact the table"));
                 }
-                logged => logged.is_none(),
+                Some(logged) if logged.rank.is_some() && logged.rank < rank && is_judged(logged) => {
+                    (logged.row, logged.is_met) = (None, true);
+                    true
+                }
+                logged => logged.map(|logged| logged.is_met = true).is_none(),
             });
             needed.push(self.fallbacks.get_mut(key).map(|fallbacks| fallbacks.extend(places.next())).is_some());
         }

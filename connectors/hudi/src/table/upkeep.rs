@@ -102,7 +102,8 @@ impl Hudi {
     }
 
     pub(super) fn follow_key(&mut self) -> Result<()> {
-        let new = self.properties.following(&self.layout, self.options()?);
+        let has_logs = self.files.iter().any(|file| !file.detail.logs.is_empty());
+        let new = self.properties.following(&self.layout, self.options()?, has_logs);
         if new != self.properties {
             system::ensure_owner()?;
             // Hadoop's checksum of the old content.
