@@ -7,6 +7,8 @@ from decimal import Decimal
 
 import pytest
 
+from tests.support.lakes import read_iceberg
+
 from tests.formats.conftest import TOLERANT
 from tests.support import all_types
 from tests.support.kafka import Record
@@ -148,7 +150,7 @@ def test_floats_that_json_lacks_are_read(queue, avro, encoder):
     assert [{str(float(text)) for text in line.split(",")} for line in lines] == [{"nan"}, {"inf"}, {"-inf"}, {"-0.0"}]
 
 
-def test_nested_values_and_unions_are_json(queue, avro, encoder):
+def test_nested_values_and_unions_are_read(queue, avro, encoder):
     place = record("geo.Place", city="string", since=logical("int", "date"), photo=["null", "bytes"])
     encode = encoder(
         record(
@@ -167,6 +169,18 @@ def test_nested_values_and_unions_are_json(queue, avro, encoder):
 
     queue.send(*map(encode, rows(given)))
     assert queue.read(**avro).rows == rows(shown)
+
+
+def test_records_stay_structs_as_they_gain_fields(queue, avro, encoder):
+    first = encoder(record(home=record("Place", zip="int")))
+    second = encoder(record(home=record("Place", city="string", zip="long")))
+    job = queue.weir.job(source=queue.stage(topics=[queue.topic], **avro), sink={"connector": "iceberg", "url": "lake", "existing": "append"})
+    for message in (first({"home": {"zip": 1}}), second({"home": {"city": "Köln", "zip": 2**40}})):
+        queue.send(message)
+        queue.weir.run(job, "--until-caught-up")
+    [table] = (queue.weir.folder / "lake").glob("*/*")
+    homes = sorted(read_iceberg(str(table))["home"].to_pylist(), key=lambda home: home["zip"])
+    assert homes == [{"zip": 1, "city": None}, {"zip": 2**40, "city": "Köln"}]
 
 
 def test_a_datum_that_is_no_record_is_the_column_value(queue, avro, encoder):

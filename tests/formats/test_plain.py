@@ -67,7 +67,15 @@ def test_nested_columns_are_written(queue, format, request):
         assert json.loads(record.value) == row
     else:
         datum = request.getfixturevalue("registry").decode(record.value)
-        assert {**datum, "tags": json.loads(datum["tags"]), "place": json.loads(datum["place"])} == row
+        assert datum == row
+
+
+def test_a_subject_that_has_json_text_goes_on_so(queue, avro, registry):
+    for tags in ('["a"]', ["b"]):
+        pq.write_table(pa.table({"tags": [tags]}), queue.weir.folder / "t.parquet")
+        job = queue.weir.job(source=files("t.parquet"), sink=queue.stage(topic=queue.topic, **avro))
+        queue.weir.run(job, "--fresh")
+    assert sorted(registry.decode(record.value)["tags"] for record in queue.records()) == ['["a"]', '["b"]']
 
 
 def test_nested_json_is_kept_exactly(queue):

@@ -59,17 +59,9 @@ def weir_rows(weir, source, table):
     return [row for file in files for row in pq.read_table(file).to_pylist()]
 
 
-def nested_as_json(rows, *names):
-    """Spells these columns in one way, whether they come as JSON text or as values."""
-
-    def spelled(name, value):
-        if name not in names or value is None:
-            return value
-        value = json.loads(value) if isinstance(value, str) else value
-        is_map = isinstance(value, list) and value and isinstance(value[0], tuple)
-        return json.dumps(dict(value) if is_map else value, sort_keys=True)
-
-    return [{name: spelled(name, value) for name, value in row.items()} for row in rows]
+def frozen(rows, *names):
+    """Makes these nested columns fit for a set."""
+    return [{name: repr(value) if name in names else value for name, value in row.items()} for row in rows]
 
 
 def hudi_options(kind, partitions="", more: Mapping[str, object] | None = None):

@@ -59,3 +59,13 @@ def test_a_lake_table_survives_kills(weir, db, kind, hdfs, spark):
         weir.run(job, "--until-caught-up")
     assert_same(spark_rows(spark, lake, table), db.rows("t"))
     assert_same(weir_rows(weir, lake.source(), table), db.rows("t"))
+
+
+def test_hadoops_umask_is_obeyed(weir, hdfs, dst):
+    (weir.folder / "core-site.xml").write_text(
+        "<configuration><property><name>fs.permissions.umask-mode</name><value>027</value></property></configuration>"
+    )
+    job = weir.job(source=generate(3), sink={"connector": "files", "url": f"{hdfs.url}/{dst}/out", "folder": "t"})
+    weir.run(job, env={"HADOOP_CONF_DIR": str(weir.folder)})
+    paths = [f"/{dst}", f"/{dst}/out/t", *hdfs.files(f"/{dst}")]
+    assert [hdfs.permission(path) for path in paths] == ["750", "750", "640"]

@@ -1,9 +1,13 @@
 """Weir finds the rows that Spark finds where the formats' rules for merging decide."""
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.jvm.conftest import WRITE, hudi_options, spark_rows, weir_rows
 from tests.lakes.conftest import assert_same, checkpoints, only, put
+from tests.lakes.test_nested import ROWS, SCHEMA, by_id, load
+from tests.support.files import files
 
 MODEL = "org.apache.hudi.common.model."
 IN_LOGS = {"hoodie.parquet.small.file.limit": 0}
@@ -52,3 +56,34 @@ def test_sparks_deletion_vectors(weir, disk, spark, src):
         f"DELETE FROM {table} WHERE id > 140000 AND id % 2 = 0",
     )
     assert_same(weir_rows(weir, disk.source(), f"{src}.t"), spark.table(f"SELECT * FROM {table}").to_pylist())
+
+
+def test_spark_reads_and_changes_nested_columns(weir, lake, spark):
+    numbered = [{**row, "n": 1} for row in ROWS]
+    schema = SCHEMA.append(pa.field("n", pa.int64()))
+    load(lake, [{**row, "id": row["id"] % 3 + 1} for row in numbered], schema, key=["id"])
+    load(lake, numbered, schema, key=["id"])
+    assert by_id(spark_rows(spark, lake)) == numbered
+    if lake.is_hudi:
+        spark.sql(f"CREATE OR REPLACE TEMPORARY VIEW own USING hudi OPTIONS (path '{lake.location()}')")
+        changed = "SELECT id, tags, home, past, counts, 2L AS n FROM own WHERE id = 1"
+        spark.write_hudi(changed, lake.location(), "upsert", hudi_options(lake.kind))
+        assert by_id(weir_rows(weir, lake.source(), "shop.t")) == [{**numbered[0], "n": 2}, *numbered[1:]]
+
+
+@only("iceberg")
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Shanghai", "America/New_York"])
+def test_parquet_in_sparks_old_calendar(weir, kind, spark, zone):
+    settings = {f"spark.sql.parquet.{name}RebaseModeInWrite": "LEGACY" for name in ("datetime", "int96")}
+    settings["spark.sql.session.timeZone"] = zone
+    days = ["0001-01-02", "1000-03-01", "1582-10-04", "1582-10-15", "1890-06-01", "2024-02-29"]
+    query = f"SELECT DATE(d) AS day, TIMESTAMP(d) AS at FROM (SELECT explode(array({str(days)[1:-1]})) AS d)"
+    spark.sql(*(f"SET {name}={value}" for name, value in settings.items()))
+    try:
+        spark.sql(f"INSERT OVERWRITE DIRECTORY '{weir.folder}/old' USING parquet {query}")
+        expected = spark.sql(f"SELECT STRING(day) AS day, unix_micros(at) AS at FROM ({query})")
+    finally:
+        spark.sql(*(f"RESET {name}" for name in settings), "SET spark.sql.session.timeZone=UTC")
+    weir.run(weir.job(source=files("old"), sink=files("out")))
+    found = pq.read_table(weir.folder / "out/old").cast(pa.schema({"day": pa.string(), "at": pa.int64()}))
+    assert_same(found.to_pylist(), expected)

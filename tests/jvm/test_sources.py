@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.jvm.conftest import POSITION_DELETES, WRITE, hudi_options, nested_as_json, weir_rows
+from tests.jvm.conftest import POSITION_DELETES, WRITE, frozen, hudi_options, weir_rows
 from tests.lakes.conftest import Lake, assert_same
 
 NESTED = ("tags", "counts", "point")
@@ -47,7 +47,7 @@ def rows(first, last, n, more=""):
 def assert_read(weir, lake, table, expected):
     assert expected.num_rows
     found = weir_rows(weir, lake.source(), table)
-    assert_same(nested_as_json(found, *NESTED), nested_as_json(expected.to_pylist(), *NESTED))
+    assert_same(frozen(found, *NESTED), frozen(expected.to_pylist(), *NESTED))
 
 
 @pytest.mark.parametrize("variant", HUDI_TABLES)

@@ -144,7 +144,7 @@ def test_a_hudi_table_keeps_its_type(weir, lake):
 
 @only("iceberg")
 @pytest.mark.parametrize(
-    "odd", [ListType(4, LongType(), False), UUIDType(), FixedType(4)], ids=["list", "uuid", "fixed"]
+    "odd", [ListType(4, UUIDType(), False), UUIDType(), FixedType(4)], ids=["list", "uuid", "fixed"]
 )
 def test_iceberg_columns_that_weir_cannot_write(lake, odd):
     Folder(lake.folder()).create(Schema(*FIELDS, NestedField(3, "strange", odd), identifier_field_ids=[1]))

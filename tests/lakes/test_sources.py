@@ -99,7 +99,7 @@ def test_pyicebergs_nested_and_evolved_columns(lake):
     table.update_schema().rename_column("n", "number").add_column("gone", StringType()).commit()
     [row] = lake.printed().rows
     nested = [row.pop(name) for name in ("items", "pair", "lookup")]
-    assert [json.loads(one) if isinstance(one, str) else one for one in nested] == [[1, None], {"b": "é"}, {"k": 1}]
+    assert nested == [[1, None], {"b": "é"}, {"k": 1}]
     assert b64decode(row.pop("token")) == token.bytes
     assert row == {"number": 1, "gone": None}
 

@@ -56,6 +56,9 @@ class Hdfs(Service):
             paths += self.files(path) if entry["type"] == "DIRECTORY" else [path]
         return sorted(paths)
 
+    def permission(self, path: str) -> str:
+        return str(json.loads(self._get(path, "GETFILESTATUS"))["FileStatus"]["permission"])
+
     def read(self, path: str) -> bytes:
         return self._get(path, "OPEN")
 
