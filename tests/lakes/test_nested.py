@@ -10,8 +10,8 @@ from pyiceberg.schema import Schema
 from pyiceberg.types import ListType, LongType, NestedField
 
 from tests.lakes.conftest import HUDI, only, refusal
+from tests.lakes.others import Folder
 from tests.support.files import files
-from tests.support.lakes import Folder
 
 AT = datetime(2024, 2, 29, 1, 2, 3, 456789, tzinfo=UTC)
 PLACE = pa.struct({"city": pa.string(), "at": pa.timestamp("us", "UTC"), "rent": pa.decimal128(9, 2), "on": pa.date32()})
