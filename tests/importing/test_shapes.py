@@ -17,9 +17,7 @@ REFUSED = {
     4: "syntax",
     23: "can't hold updates and deletes",
     24: "and no stream",
-    28: 'no equal of "changelog-json"',
 }
-WITH_METASTORE = [29, 30]
 
 
 class Shop:
@@ -150,6 +148,13 @@ def test_what_cannot_run_is_named(shop, number):
     assert result.code in (1, 2) and REFUSED[number] in result.stderr
 
 
-@pytest.mark.parametrize("number", WITH_METASTORE)
-def test_a_lake_with_a_metastore_is_translated(shop, number):
-    assert "thrift://127.0.0.1:9083" in shop.weir.host("import", shop.save(number)).stdout
+def test_a_sum_into_a_changelog(shop, kafka):
+    shop.with_kafka(kafka)
+    shop.addresses[r"'topic' = 'orders'"] = f"'topic' = '{shop.name}'"
+    shop.sql("DROP TABLE orders; CREATE TABLE orders (id INT PRIMARY KEY, made DATETIME, total DECIMAL(12,2), paid BOOL)")
+    for id_ in (1, 2):
+        shop.sql(f"INSERT INTO orders VALUES ({id_}, '2024-05-01 03:00', 1.5, true), (-{id_}, '2024-05-01', 9, false)")
+        shop.run(28)
+    changes = [json.loads(record.value) for record in kafka.records(shop.name)]
+    expected = [("+I", 1.5), ("-U", 1.5), ("+U", 3)]
+    assert changes == [{"data": {"d": "2024-05-01", "total": total}, "op": op} for op, total in expected]

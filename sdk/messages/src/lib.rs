@@ -20,6 +20,7 @@ pub enum Format {
     MaxwellJson,
     FlinkCdcJson,
     ChunjunJson,
+    ChangelogJson,
     Avro,
     Csv,
     Raw,
@@ -39,7 +40,7 @@ impl Format {
     pub fn is_of_changes(self) -> bool {
         matches!(
             self,
-            Self::DebeziumJson | Self::CanalJson | Self::MaxwellJson | Self::FlinkCdcJson | Self::ChunjunJson
+            Self::DebeziumJson | Self::CanalJson | Self::MaxwellJson | Self::FlinkCdcJson | Self::ChunjunJson | Self::ChangelogJson
         )
     }
 }

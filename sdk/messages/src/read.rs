@@ -117,9 +117,9 @@ impl Decoder {
             Format::DebeziumJson => Box::new(debezium::Debezium::default()),
             Format::CanalJson => Box::new(canal::Canal::new(&definer)?),
             Format::MaxwellJson => Box::new(maxwell::Maxwell),
-            Format::FlinkCdcJson | Format::ChunjunJson => {
+            Format::FlinkCdcJson | Format::ChunjunJson | Format::ChangelogJson => {
                 return Err(weir_sdk::Error::config(
-                    "this format is only written: read flink-cdc-json as debezium-json with `key`, and chunjun-json as json",
+                    "this format is only written: read flink-cdc-json as debezium-json with `key`, and the others as json",
                 ));
             }
         };

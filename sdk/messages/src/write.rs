@@ -186,12 +186,14 @@ impl Encoder {
             Format::CanalJson => styled(Box::new(canal::Canal::new(table, options, context)?)),
             Format::MaxwellJson => styled(Box::new(maxwell::Maxwell::new(table))),
             Format::FlinkCdcJson => styled(Box::new(flink_cdc::FlinkCdc::new(table))),
+            Format::ChangelogJson => styled(Box::new(flink_cdc::Changelog::new(table))),
             Format::ChunjunJson => styled(Box::new(chunjun::ChunJun::new(table, options.images.unwrap_or_default()))),
             Format::Raw => Manner::Raw(plain::RawColumns::new(table)?),
         };
         let has_keys = channel.topic.is_some() && !table.info.key.is_empty();
         let (format, is_split) = (channel.format, options.images == Some(chunjun::Images::Split));
-        let joins_updates = (has_keys || format.is_of_changes()) && !(is_split && format == Format::ChunjunJson);
+        let is_split = format == Format::ChangelogJson || (is_split && format == Format::ChunjunJson);
+        let joins_updates = (has_keys || format.is_of_changes()) && !is_split;
         let shows_deleted = options.operations != Some(false);
         if !(shows_deleted || (format == Format::Json && has_keys && channel.tombstones)) {
             return Err(weir_sdk::Error::config("operations = false needs the format \"json\", a key, and tombstones"));

@@ -135,9 +135,10 @@ fn decode(plugin: &mut Plugin, mut stage: Value) -> Source {
 }
 
 fn script_format(keys: &mut Keys, stage: &mut Value, is_source: bool) -> &'static str {
-    let formats = ["json", "csv", "debezium-json", "canal-json", "maxwell-json"];
+    let formats = ["json", "csv", "debezium-json", "canal-json", "maxwell-json", "changelog-json"];
+    let formats = &formats[..formats.len() - usize::from(is_source)];
     keys.alias(&[("value.format", "format")]);
-    for name in ["json", "csv", "debezium-json", "canal-json", "maxwell-json"] {
+    for name in formats {
         for mut options in ["", "value.", "key."].map(|part| keys.group(&format!("{part}{name}."))) {
             options.tuning("decode.* encode.decimal-as-plain-number map-null-key.* schema-include");
             // Weir reads both spellings of a time.

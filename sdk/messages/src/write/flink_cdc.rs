@@ -1,4 +1,4 @@
-//! What Flink CDC calls debezium-json: a short envelope around plain values.
+//! Flink CDC's own formats, which it calls debezium-json and changelog-json: short envelopes around plain values.
 
 use std::io::Write;
 
@@ -63,6 +63,36 @@ impl Style for FlinkCdc {
         out.extend_from_slice(b",\"after\":");
         write_row(&self.columns, cells, change.after, out)?;
         let _ = write!(out, r#","op":"{operation}","source":{}}}"#, self.source);
+        Ok(())
+    }
+}
+
+pub struct Changelog {
+    columns: Labels,
+    key: Labels,
+}
+
+impl Changelog {
+    pub fn new(table: &Table) -> Self {
+        Self { columns: Labels::all(table), key: Labels::new(table, table.key_indices()) }
+    }
+}
+
+impl Style for Changelog {
+    fn key(&self, cells: &[Cells], row: usize, out: &mut Vec<u8>) -> Written {
+        write_row(&self.key, cells, Some(row), out)
+    }
+
+    fn value(&mut self, cells: &[Cells], change: &Change, out: &mut Vec<u8>) -> Written {
+        let operation = match change.operation {
+            Operation::Read | Operation::Insert => "+I",
+            Operation::UpdateBefore => "-U",
+            Operation::UpdateAfter => "+U",
+            Operation::Delete => "-D",
+        };
+        out.extend_from_slice(b"{\"data\":");
+        write_row(&self.columns, cells, Some(change.row()), out)?;
+        let _ = write!(out, r#","op":"{operation}"}}"#);
         Ok(())
     }
 }
