@@ -155,6 +155,6 @@ def test_a_sum_into_a_changelog(shop, kafka):
     for id_ in (1, 2):
         shop.sql(f"INSERT INTO orders VALUES ({id_}, '2024-05-01 03:00', 1.5, true), (-{id_}, '2024-05-01', 9, false)")
         shop.run(28)
-    changes = [json.loads(record.value) for record in kafka.records(shop.name)]
+    changes = [json.loads(record.value) for record in kafka.read(shop.name)]
     expected = [("+I", 1.5), ("-U", 1.5), ("+U", 3)]
     assert changes == [{"data": {"d": "2024-05-01", "total": total}, "op": op} for op, total in expected]

@@ -93,7 +93,7 @@ def test_messages_of_a_table(weir, mysql, src, kafka, is_upsert):
     sink = f"o (id INT, name STRING, amount DECIMAL(9,2), `at` TIMESTAMP(3), `day` DATE{key})"
     in_both(weir, f"{orders(mysql, src)} CREATE TABLE {sink} {topic(kafka, src + '_TARGET', options)}; INSERT INTO o SELECT * FROM t;")
     theirs, ours = (
-        [(record.key, json.loads(record.value)) for record in kafka.records(f"{src}_{name}")] for name in ("flink", "weir")
+        [(record.key, json.loads(record.value)) for record in kafka.read(f"{src}_{name}")] for name in ("flink", "weir")
     )
     assert len(theirs) == 3 and ours == theirs
 
