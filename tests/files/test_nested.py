@@ -44,6 +44,14 @@ def test_sql_reaches_fields_items_and_entries(weir):
     assert "no field town, only city, geo" in query(weir, "SELECT home.town FROM input", code=2).stderr
 
 
+def test_files_may_lack_fields_that_others_have(weir):
+    (weir.folder / "t").mkdir()
+    for number, home in enumerate([{"city": "a"}, {"zip": 1, "city": "b"}, {"city": "c"}]):
+        pq.write_table(pa.table({"homes": [[home]]}), weir.folder / f"t/{number}.parquet")
+    homes = [row["homes"][0] for row in weir.run(weir.job(source=files("t"), sink=PRINT)).rows]
+    assert sorted((home["city"], home["zip"]) for home in homes) == [("a", None), ("b", 1), ("c", None)]
+
+
 def test_corrections_hold_at_any_depth(weir):
     # Spark's old calendar counts these as 0001-01-01.
     day, moment = pa.array([-719_164], pa.date32()), pa.array([-719_164 * 86_400_000_000], pa.timestamp("us"))
@@ -51,6 +59,7 @@ def test_corrections_hold_at_any_depth(weir):
     columns = {"day": day, "moment": moment, "far": far, "half": half}
     inner = pa.ListArray.from_arrays([0, 1], pa.StructArray.from_arrays(columns.values(), list(columns)))
     notes = {"org.apache.spark.version": "3.5.1", "org.apache.spark.legacyDateTime": "", "org.apache.spark.legacyINT96": ""}
+    notes["org.apache.spark.timeZone"] = "GMT+8"
     table = pa.table({**columns, "inner": inner}, metadata=notes)
     pq.write_table(table, weir.folder / "t.parquet", use_deprecated_int96_timestamps=True)
     weir.run(weir.job(source=files("t.parquet"), sink=files("out")))

@@ -183,6 +183,12 @@ def test_records_stay_structs_as_they_gain_fields(queue, avro, encoder):
     assert homes == [{"zip": 1, "city": None}, {"zip": 2**40, "city": "Köln"}]
 
 
+def test_a_member_that_changes_from_bytes_to_text_is_rejected(queue, avro, encoder):
+    queue.send(encoder(record(r=record("R", x="bytes")))({"r": {"x": b"\xff"}}))
+    queue.send(encoder(record(r=record("R", x="string")))({"r": {"x": "abcd"}}))
+    assert "between bytes and another type" in queue.read(code=1, **avro).stderr
+
+
 def test_a_datum_that_is_no_record_is_the_column_value(queue, avro, encoder):
     queue.send(encoder("string")("alone"))
     assert queue.read(**avro).rows == [{"value": "alone"}]

@@ -4,6 +4,7 @@ import random
 import signal
 
 import pyarrow.parquet as pq
+import pytest
 
 from tests.jvm.conftest import churn, orders, spark_rows, weir_rows
 from tests.lakes.conftest import Lake, assert_same, refusal
@@ -61,9 +62,11 @@ def test_a_lake_table_survives_kills(weir, db, kind, hdfs, spark):
     assert_same(weir_rows(weir, lake.source(), table), db.rows("t"))
 
 
-def test_hadoops_umask_is_obeyed(weir, hdfs, dst):
+@pytest.mark.parametrize("umask", ["027", "u=rwx,g=rx,o="])
+def test_hadoops_umask_is_obeyed(weir, hdfs, dst, umask):
     (weir.folder / "core-site.xml").write_text(
-        "<configuration><property><name>fs.permissions.umask-mode</name><value>027</value></property></configuration>"
+        "<configuration><property><name>fs.permissions.umask-mode</name>"
+        f"<value>{umask}</value></property></configuration>"
     )
     job = weir.job(source=generate(3), sink={"connector": "files", "url": f"{hdfs.url}/{dst}/out", "folder": "t"})
     weir.run(job, env={"HADOOP_CONF_DIR": str(weir.folder)})

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, make_array};
+use arrow_array::{ArrayRef, make_array, new_null_array};
 use arrow_schema::{DataType, Field, FieldRef};
 
 use crate::Result;
@@ -40,6 +40,21 @@ pub fn extends(new: &DataType, old: &DataType) -> bool {
         }
         _ => new == old,
     }
+}
+
+/// The values in a type that [`extends`] theirs, with NULL in the new fields.
+pub fn extended(values: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
+    if values.data_type() == wanted {
+        return Ok(values.clone());
+    }
+    let (data, own) = (values.to_data(), members(values.data_type()));
+    let child = |member: &FieldRef| {
+        let place = own.iter().position(|own| own.name() == member.name() || !matches!(wanted, DataType::Struct(_)));
+        let found = place.map(|place| extended(&make_array(data.child_data()[place].clone()), member.data_type()));
+        Ok(found.transpose()?.unwrap_or_else(|| new_null_array(member.data_type(), data.len())).to_data())
+    };
+    let children = members(wanted).iter().map(child).collect::<Result<_>>()?;
+    Ok(make_array(data.into_builder().data_type(wanted.clone()).child_data(children).build()?))
 }
 
 /// The field with each of its [`leaves`] replaced.

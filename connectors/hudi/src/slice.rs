@@ -90,6 +90,8 @@ pub struct Merging {
     pub order: Option<Column>,
     /// The column that has the record key in a table without meta columns.
     pub key: Option<String>,
+    /// Weir wrote all the logs, and meant every row of a key.
+    pub is_weirs: bool,
 }
 
 /// The paths, names and sizes of each file group's files, by its partition and id.
@@ -153,7 +155,7 @@ pub fn current(
             // Weir has judged the order of what it logged.
             if logs.iter().all(|(_, name, _)| name.log.is_some_and(|(_, token)| log::instant_of_token(token).is_some()))
             {
-                detail.merging.order = None;
+                (detail.merging.order, detail.merging.is_weirs) = (None, true);
             }
             detail.logs = logs.into_iter().map(|(path, ..)| (*path).clone()).collect();
         }
@@ -173,11 +175,11 @@ pub fn scan(file: &DataFile<Slice>, request: Request) -> Result<Scan> {
     if slice.logs.is_empty() || request.is_rough {
         return scan_path(&file.path, request);
     }
-    let Merging { rule, order, key } = &slice.merging;
+    let Merging { order, key, .. } = &slice.merging;
     let columns =
         [request.columns, &[Column::new(key.as_deref().unwrap_or(RECORD_KEY), Kind::Text)], order.as_slice()].concat();
     let blocks = log::read(&slice.logs, &slice.committed, &columns, &slice.merging)?;
-    let mut overlay = Overlay::new(request.columns, blocks, *rule);
+    let mut overlay = Overlay::new(request.columns, blocks, &slice.merging);
     let base = slice.base_instant.as_ref().map(|_| scan_path(&file.path, Request { columns: &columns, ..request }));
     let (mut base, mut blocks) = (base.transpose()?.into_iter().flatten(), 0..);
     Ok(Box::new(std::iter::from_fn(move || match base.next() {

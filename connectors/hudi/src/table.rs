@@ -166,7 +166,7 @@ impl Hudi {
                 ));
             }
         };
-        Ok(Merging { rule, order: order.and_then(column), key })
+        Ok(Merging { rule, order: order.and_then(column), key, is_weirs: false })
     }
 
     fn list(&mut self) -> Result<()> {

@@ -71,7 +71,11 @@ pub fn cast(zone: &Zone, field: &Field, values: &ArrayRef, column: &Column, misf
     let (cells, mut column) = (Cells::new(field, values), ColumnBuilder::new(&wanted, values.len())?);
     for row in 0..values.len() {
         let cell = match (cells.get(row), kind) {
-            (Cell::Date(date), Kind::DateTime | Kind::Timestamp) => Cell::DateTime(date, Clock::of_micros(0)),
+            (Cell::Date(date), Kind::DateTime | Kind::Timestamp) => {
+                // In some zones the clocks skip a midnight.
+                let hours = [0, 1].map(|hour| Cell::DateTime(date, Clock::of_micros(hour * 3_600_000_000)));
+                hours[usize::from(is_placed && zone.to_instant(hours[0], Fold::Earlier).is_err())]
+            }
             (cell, _) => cell,
         };
         let cell = if is_placed { zone.to_instant(cell, Fold::Earlier).ok() } else { Some(cell) };

@@ -2,13 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use arrow_schema::DataType;
+use arrow_schema::{DataType, TimeUnit};
 use serde_json::value::RawValue;
 
 use super::{Raw, ValueParser};
 use crate::builder::ColumnBuilder;
+use crate::calendar::MICROS_PER_DAY;
+use crate::time::Moment;
 
 type Object<'a> = BTreeMap<String, &'a RawValue>;
+
+/// For a year that has no four digits. The calendar repeats itself after 400 years.
+fn distant_micros(text: &str) -> Option<i64> {
+    let (year, rest) = text.split_at(text.get(1..)?.find('-')? + 1);
+    let year = year.parse::<i32>().ok().filter(|year| !(0..=9999).contains(year))?;
+    let near = Moment::parse(format!("{}{rest}", 2000 + year.rem_euclid(400)).as_bytes())?;
+    let micros = near.date(None)?.to_micros(near.micros_of_day.unwrap_or(0)) - near.offset.unwrap_or(0);
+    i64::from(year.div_euclid(400) - 5).checked_mul(146_097 * MICROS_PER_DAY)?.checked_add(micros)
+}
 
 impl ValueParser {
     pub(super) fn push_nested(&self, text: &str, column: &mut ColumnBuilder) -> Option<()> {
@@ -23,7 +34,14 @@ impl ValueParser {
             quoted if quoted.starts_with('"') => Raw::String(serde_json::from_str::<String>(quoted).ok()?.into(), quoted),
             other => Raw::Json(other),
         };
-        self.push(&raw, column).ok()
+        if self.push(&raw, column).is_err() {
+            match column.data_type() {
+                DataType::Date32 => column.push(i32::try_from(distant_micros(raw.text())? / MICROS_PER_DAY).ok()?),
+                DataType::Timestamp(TimeUnit::Microsecond, _) => column.push(distant_micros(raw.text())?),
+                _ => return None,
+            }
+        }
+        Some(())
     }
 
     fn push_members(&self, text: &str, column: &mut ColumnBuilder) -> Option<()> {
@@ -59,6 +77,15 @@ mod tests {
     use super::*;
     use crate::cell::Cells;
     use crate::nested::{list_of, map_of};
+
+    #[test]
+    fn any_year_comes_back() {
+        let instant = Field::new("", DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())), true);
+        let (list, text) = (Field::new("l", list_of(instant), true), r#"["10000-01-01T04:59:59Z","-0044-03-15T00:00:00Z"]"#);
+        let mut column = ColumnBuilder::new(list.data_type(), 0).unwrap();
+        ValueParser::new(&list).push(&Raw::Json(text), &mut column).unwrap();
+        assert_eq!(Cells::new(&list, &column.finish().unwrap()).get(0).to_text(), text);
+    }
 
     #[test]
     fn a_value_that_fails_halfway_leaves_nothing() {

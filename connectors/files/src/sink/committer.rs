@@ -167,6 +167,9 @@ fn plan_change(
             None if target.table.columns().len() > previous.columns().len() => {
                 SchemaChanges::allow_addition(policy, "the source has a new column")?
             }
+            None if previous.columns().iter().zip(target.table.columns()).any(|(old, new)| old.name() == new.name() && old.data_type() != new.data_type()) => {
+                SchemaChanges::allow_addition(policy, "in the source, a struct has a new field")?
+            }
             None => {}
         }
     }

@@ -5,6 +5,7 @@ use weir_formats::infer::Guess;
 use weir_formats::input::NOT_TEXT;
 use weir_sdk::columns::typed_field;
 use weir_sdk::name::{find_column, loose};
+use weir_sdk::nested::extends;
 use weir_sdk::storage::Object;
 use weir_sdk::table::type_name;
 use weir_sdk::value::Raw;
@@ -33,11 +34,15 @@ pub fn column_for<'a>(
 }
 
 pub fn check_same_type(own: &Field, earlier: &Field) -> Result<()> {
-    if own.data_type() == earlier.data_type() || *own.data_type() == DataType::Null {
+    if extends(earlier.data_type(), own.data_type()) || *own.data_type() == DataType::Null {
         return Ok(());
     }
     let [own_type, earlier_type] = [own, earlier].map(|field| format!("{} ({})", type_name(field), field.data_type()));
     Err(Error::data(format!("its column {} is {own_type}, and in earlier files {earlier_type}", own.name())))
+}
+
+fn is_outgrown(earlier: &Field, own: &Field) -> bool {
+    own.data_type() != earlier.data_type() && extends(own.data_type(), earlier.data_type())
 }
 
 #[derive(Default)]
@@ -136,7 +141,7 @@ impl Survey<'_> {
                 .as_ref()
                 .is_none_or(|wanted| wanted.0.iter().any(|(name, _)| loose(name) == loose(field.name())));
             match &mut self.columns[index].stored {
-                Some(stored) if *stored.data_type() != DataType::Null => {
+                Some(stored) if *stored.data_type() != DataType::Null && !is_outgrown(stored, field) => {
                     check_same_type(field, stored).or_else(|error| if is_read { Err(error) } else { Ok(()) })?
                 }
                 unknown => {

@@ -13,7 +13,7 @@ use weir_lake::scan::Piece;
 use weir_sdk::cell::Cells;
 use weir_sdk::{Error, RecordBatch, Result};
 
-use super::Rule;
+use super::{Merging, Rule};
 use crate::log::Block;
 
 /// A block, and a row of it.
@@ -39,11 +39,13 @@ pub struct Overlay {
     fallbacks: HashMap<String, Vec<Place>>,
     wanted: Vec<Column>,
     rule: Rule,
+    is_weirs: bool,
 }
 
 impl Overlay {
-    pub fn new(wanted: &[Column], blocks: Vec<Block>, rule: Rule) -> Self {
-        let mut overlay = Self { wanted: wanted.to_vec(), rule, ..Self::default() };
+    pub fn new(wanted: &[Column], blocks: Vec<Block>, merging: &Merging) -> Self {
+        let &Merging { rule, is_weirs, .. } = merging;
+        let mut overlay = Self { wanted: wanted.to_vec(), rule, is_weirs, ..Self::default() };
         for block in blocks {
             match block {
                 Block::Rows(rows, lacking) => {
@@ -109,7 +111,7 @@ impl Overlay {
         let is_judged = |logged: &Latest| rule == Rule::EventTime || (rule == Rule::AmongRows && logged.row.is_some());
         for (key, rank) in self.keys(&base.rows) {
             live.push(match self.latest.get_mut(key) {
-                Some(Latest { is_met: true, .. }) => {
+                Some(Latest { is_met: true, .. }) if !self.is_weirs => {
                     return Err(Error::data("a log changes a key that its file has twice, which readers take differently: compact the table"));
                 }
                 Some(logged) if logged.rank.is_some() && logged.rank < rank && is_judged(logged) => {

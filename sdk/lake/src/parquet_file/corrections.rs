@@ -12,7 +12,7 @@ use parquet::schema::types::Type;
 use weir_sdk::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND};
 use weir_sdk::nested::{leaves, map_fields, map_values};
 use weir_sdk::zone::Zone;
-use weir_sdk::{ColumnMetadata, Result};
+use weir_sdk::{ColumnMetadata, Error, Result};
 
 use crate::convert::batch;
 
@@ -35,8 +35,8 @@ pub struct Corrections {
     pub schema: SchemaRef,
     /// For each column, those of its leaves.
     columns: Vec<Vec<Correction>>,
-    /// The writer's.
-    zone: Zone,
+    /// The writer's, which only old instants need.
+    zone: Result<Zone>,
 }
 
 pub fn opaque_type(stored: &Type) -> Option<&'static str> {
@@ -89,9 +89,17 @@ pub fn of(about: &FileMetaData, plain: &Schema, written: &Schema) -> Result<(Sch
         read.push(field);
         columns.push(corrections);
     }
-    let zone = note("org.apache.spark.timeZone").filter(|_| columns.concat().contains(&Correction::Julian));
-    let corrections = Corrections { schema: Arc::new(Schema::new(given)), columns, zone: Zone::or_utc(zone)? };
+    let zone = note("org.apache.spark.timeZone");
+    let corrections = Corrections { schema: Arc::new(Schema::new(given)), columns, zone: zone.map_or(Ok(Zone::default()), java_zone) };
     Ok((Arc::new(Schema::new(read)), corrections))
+}
+
+/// Java also has names such as GMT+8.
+fn java_zone(name: &str) -> Result<Zone> {
+    let offset = name.trim_start_matches(['G', 'M', 'T', 'U', 'C']).split_at_checked(1).filter(|(sign, _)| "+-".contains(sign));
+    let spelled = offset.map(|(sign, rest)| (sign, rest.split_once(':').unwrap_or((rest, "00"))));
+    let parsed = Zone::parse(&spelled.map_or(name.to_owned(), |(sign, (hours, minutes))| format!("{sign}{hours:0>2}:{minutes}")));
+    parsed.map_err(|_| Error::data(format!("it has a time before 1900 in Spark's old calendar and the unknown zone {name}")))
 }
 
 fn widened(leaf: &Field) -> Field {
@@ -111,19 +119,20 @@ impl Corrections {
     }
 
     /// The instant at which the writer's zone shows the same date and time.
-    fn gregorian_instant(&self, micros: i64) -> i64 {
+    fn gregorian_instant(&self, micros: i64) -> Result<i64> {
         if micros >= FIRST_ZONED_MICROS {
-            return micros;
+            return Ok(micros);
         }
-        let offset_at = |second| i64::from(self.zone.offset_at(second)) * MICROS_PER_SECOND;
+        let zone = self.zone.as_ref().map_err(Error::clone)?;
+        let offset_at = |second| i64::from(zone.offset_at(second)) * MICROS_PER_SECOND;
         let clock = micros.saturating_add(offset_at(SEASONS[0]).min(offset_at(SEASONS[1])));
         let day = clock.div_euclid(MICROS_PER_DAY);
         let clock = clock.saturating_add((gregorian_day(day) - day) * MICROS_PER_DAY);
-        clock.saturating_sub(offset_at(clock.div_euclid(MICROS_PER_SECOND)))
+        Ok(clock.saturating_sub(offset_at(clock.div_euclid(MICROS_PER_SECOND))))
     }
 
-    fn correct(&self, values: &ArrayRef, correction: Correction) -> ArrayRef {
-        match (correction, values.data_type()) {
+    fn correct(&self, values: &ArrayRef, correction: Correction) -> Result<ArrayRef> {
+        Ok(match (correction, values.data_type()) {
             (Correction::Float16, _) => {
                 Arc::new(values.as_primitive::<Float16Type>().unary::<_, Float32Type>(|value| value.to_f32()))
             }
@@ -132,18 +141,18 @@ impl Corrections {
             }
             (Correction::Julian, DataType::Timestamp(TimeUnit::Microsecond, zone)) => {
                 let old = values.as_primitive::<TimestampMicrosecondType>();
-                let new = old.unary::<_, TimestampMicrosecondType>(|micros| self.gregorian_instant(micros));
+                let new = old.try_unary::<_, TimestampMicrosecondType, _>(|micros| self.gregorian_instant(micros))?;
                 Arc::new(new.with_timezone_opt(zone.clone()))
             }
             (Correction::Julian, DataType::Timestamp(TimeUnit::Millisecond, zone)) => {
                 let old = values.as_primitive::<TimestampMillisecondType>();
-                let new = old.unary::<_, TimestampMillisecondType>(|millis| {
-                    millis.checked_mul(1000).map_or(millis, |micros| self.gregorian_instant(micros) / 1000)
-                });
+                let new = old.try_unary::<_, TimestampMillisecondType, Error>(|millis| {
+                    millis.checked_mul(1000).map_or(Ok(millis), |micros| Ok(self.gregorian_instant(micros)? / 1000))
+                })?;
                 Arc::new(new.with_timezone_opt(zone.clone()))
             }
             _ => values.clone(),
-        }
+        })
     }
 
     /// `rows` have these of the file's columns.
@@ -153,7 +162,7 @@ impl Corrections {
         }
         let corrected = |(values, column): (&ArrayRef, &usize)| {
             let mut corrections = self.columns[*column].iter().copied();
-            let mut leaf = |leaf: &ArrayRef| Ok(self.correct(leaf, corrections.next().unwrap_or(Correction::None)));
+            let mut leaf = |leaf: &ArrayRef| self.correct(leaf, corrections.next().unwrap_or(Correction::None));
             map_values(values, self.schema.field(*column).data_type(), &mut leaf)
         };
         let values = rows.columns().iter().zip(columns).map(corrected).collect::<Result<_>>()?;

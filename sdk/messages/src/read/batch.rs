@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use arrow_schema::{DataType, Field};
 use weir_formats::infer::Guess;
+use weir_sdk::nested::members;
 use weir_sdk::builder::{BatchBuilder, ColumnBuilder};
 use weir_sdk::cell::UNCHANGED;
 use weir_sdk::queue::{Message, Partition, Position};
@@ -62,6 +63,15 @@ fn push_omitted(field: &Field, column: &mut ColumnBuilder) -> Result<(), String>
         .ok_or_else(|| "Debezium has left out the value: give the table REPLICA IDENTITY FULL".to_owned())
 }
 
+/// At any depth. Bytes come as base64, which would be taken for the text.
+fn differs_in_bytes(own: &DataType, other: &DataType) -> bool {
+    let differs = |own: &Field| {
+        let mut alike = members(other).iter().filter(|member| member.name() == own.name());
+        alike.any(|member| differs_in_bytes(own.data_type(), member.data_type()))
+    };
+    (*own == DataType::Binary) != (*other == DataType::Binary) || members(own).iter().any(|member| differs(member))
+}
+
 fn is_as_declared(field: &Field, declared: &Field) -> bool {
     field.data_type() == declared.data_type()
         && field.is_json() == declared.is_json()
@@ -112,7 +122,7 @@ impl Batch {
             };
             let own = self.table.schema.field(index);
             if definer.declared(self.table.name(), field.name()).is_none() {
-                if (*own.data_type() == DataType::Binary) != (*field.data_type() == DataType::Binary) {
+                if differs_in_bytes(own.data_type(), field.data_type()) {
                     return Err(refused(field.name(), "it has changed between bytes and another type"));
                 } else if widened(own, field, true).with_nullable(own.is_nullable()) != *own {
                     return Err(Misfit::Undefined(format!("the type of {} has changed", field.name())));

@@ -40,8 +40,8 @@ impl HdfsClient {
             Some(key.parent()?.children().find(|node| node.has_tag_name("value"))?.text()?.to_owned())
         };
         let text = self.config.get(UMASK).cloned().or_else(|| in_file("hdfs-site.xml")).or_else(|| in_file("core-site.xml"));
-        let parsed = text.map_or(Ok(USUAL_UMASK), |text| u32::from_str_radix(text.trim(), 8));
-        parsed.map_err(|_| Error::config(format!("Weir takes {UMASK} in octal, such as 027: set it so in client.config")))
+        let parsed = text.map_or(Some(USUAL_UMASK), |text| parse_umask(text.trim()));
+        parsed.ok_or_else(|| Error::config(format!("{UMASK} is neither like 027 nor like u=rwx,g=rx,o=")))
     }
 
     pub(super) fn connect(self, url: &str) -> Result<(Arc<dyn ObjectStore>, Option<Umask>)> {
@@ -52,6 +52,18 @@ impl HdfsClient {
         let umask = (bits != USUAL_UMASK).then(|| Umask { client: client.clone(), bits });
         Ok((Arc::new(HdfsObjectStore::new(client)), umask))
     }
+}
+
+/// The symbolic form names what is allowed.
+fn parse_umask(text: &str) -> Option<u32> {
+    let bits = |letters: &str, known: &str, values: &[u32]| {
+        letters.chars().try_fold(0, |all, letter| Some(all | values[known.find(letter)?]))
+    };
+    let allow = |allowed: u32, clause: &str| {
+        let (who, what) = clause.trim().split_once('=')?;
+        Some(allowed | (bits(who, "ugoa", &[0o700, 0o70, 0o7, 0o777])? & bits(what, "rwx", &[0o444, 0o222, 0o111])?))
+    };
+    u32::from_str_radix(text, 8).ok().or_else(|| Some(!text.split(',').try_fold(0, allow)? & 0o777))
 }
 
 #[derive(Clone)]
@@ -67,6 +79,11 @@ impl Umask {
         for folder in path.rmatch_indices('/').map(|(end, _)| &path[..end]).filter(|folder| !folder.is_empty()) {
             match self.client.get_file_info(folder).await {
                 Err(HdfsError::FileNotFound(_)) => missing.push(folder),
+                // A file is open to all until it is complete, so a folder in which Weir stages must not be.
+                Ok(found) if folder.contains("/_weir/") && u32::from(found.permission) & self.bits != 0 => {
+                    let restricted = self.client.set_permission(folder, u32::from(found.permission) & !self.bits);
+                    restricted.await.map_err(|error| classed(explain(&error)))?;
+                }
                 _ => break,
             }
         }
