@@ -83,8 +83,8 @@ pub use weir_contract::name::{self, Pattern, TableName};
 pub use weir_contract::table::{self, ColumnMetadata, Operation, Table, TableInfo};
 pub use weir_contract::units::{Size, Span};
 pub use weir_contract::{
-    Error, ErrorClass, Result, batch, batch::Operations, builder, calendar, cell, grid, json, marks, nested, number, text,
-    time, value, zone,
+    Error, ErrorClass, Result, batch, batch::Operations, builder, calendar, cell, grid, json, marks, nested, number,
+    text, time, value, zone,
 };
 
 fn at_most_u32(number: impl TryInto<u32>) -> u32 {

@@ -58,7 +58,11 @@ def test_corrections_hold_at_any_depth(weir):
     far, half = pa.array([datetime(9999, 12, 31)]), pa.array([1.5]).cast(pa.float16())
     columns = {"day": day, "moment": moment, "far": far, "half": half}
     inner = pa.ListArray.from_arrays([0, 1], pa.StructArray.from_arrays(columns.values(), list(columns)))
-    notes = {"org.apache.spark.version": "3.5.1", "org.apache.spark.legacyDateTime": "", "org.apache.spark.legacyINT96": ""}
+    notes = {
+        "org.apache.spark.version": "3.5.1",
+        "org.apache.spark.legacyDateTime": "",
+        "org.apache.spark.legacyINT96": "",
+    }
     notes["org.apache.spark.timeZone"] = "GMT+8"
     table = pa.table({**columns, "inner": inner}, metadata=notes)
     pq.write_table(table, weir.folder / "t.parquet", use_deprecated_int96_timestamps=True)

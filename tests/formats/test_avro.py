@@ -174,7 +174,10 @@ def test_nested_values_and_unions_are_read(queue, avro, encoder):
 def test_records_stay_structs_as_they_gain_fields(queue, avro, encoder):
     first = encoder(record(home=record("Place", zip="int")))
     second = encoder(record(home=record("Place", city="string", zip="long")))
-    job = queue.weir.job(source=queue.stage(topics=[queue.topic], **avro), sink={"connector": "iceberg", "url": "lake", "existing": "append"})
+    job = queue.weir.job(
+        source=queue.stage(topics=[queue.topic], **avro),
+        sink={"connector": "iceberg", "url": "lake", "existing": "append"},
+    )
     for message in (first({"home": {"zip": 1}}), second({"home": {"city": "Köln", "zip": 2**40}})):
         queue.send(message)
         queue.weir.run(job, "--until-caught-up")

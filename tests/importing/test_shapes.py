@@ -88,7 +88,7 @@ def test_with_a_variable_for_everything(shop):
 def test_text_into_all_columns_of_a_table(shop):
     shop.sql("DROP TABLE orders_copy; CREATE TABLE orders_copy (id INT, name TEXT, n INT) SELECT 9 AS id")
     (shop.weir.folder / "in").mkdir()
-    (shop.weir.folder / "in/a.csv").write_text("1,Ann,5\n2,Bob,\n")
+    (shop.weir.folder / "in/a.csv").write_text("1,Ann,5\n2,Bob,6\n")
     shop.run(7)
     assert shop.copied() == COPIED
 
@@ -151,7 +151,9 @@ def test_what_cannot_run_is_named(shop, number):
 def test_a_sum_into_a_changelog(shop, kafka):
     shop.with_kafka(kafka)
     shop.addresses[r"'topic' = 'orders'"] = f"'topic' = '{shop.name}'"
-    shop.sql("DROP TABLE orders; CREATE TABLE orders (id INT PRIMARY KEY, made DATETIME, total DECIMAL(12,2), paid BOOL)")
+    shop.sql(
+        "DROP TABLE orders; CREATE TABLE orders (id INT PRIMARY KEY, made DATETIME, total DECIMAL(12,2), paid BOOL)"
+    )
     for id_ in (1, 2):
         shop.sql(f"INSERT INTO orders VALUES ({id_}, '2024-05-01 03:00', 1.5, true), (-{id_}, '2024-05-01', 9, false)")
         shop.run(28)

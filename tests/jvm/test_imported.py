@@ -30,10 +30,14 @@ def test_kafka_into_hudi_with_a_metastore(weir, shop, kafka, metastore):
 
 
 def test_shards_into_iceberg_with_a_metastore(shop, metastore):
-    shop.sql("CREATE TABLE orders_1 LIKE orders; INSERT INTO orders_1 SELECT * FROM orders; RENAME TABLE orders TO orders_2")
+    shop.sql(
+        "CREATE TABLE orders_1 LIKE orders; INSERT INTO orders_1 SELECT * FROM orders; RENAME TABLE orders TO orders_2"
+    )
     shop.run(30)
     rows = HiveCatalog("lake", uri=metastore.uri).load_table("default_database.dst").scan().to_arrow().to_pylist()
-    assert sorted((row["table_name"], row["id"]) for row in rows) == [(f"orders_{n}", id_) for n in (1, 2) for id_ in (1, 2)]
+    assert sorted((row["table_name"], row["id"]) for row in rows) == [
+        (f"orders_{n}", id_) for n in (1, 2) for id_ in (1, 2)
+    ]
 
 
 def in_both(weir, script):
@@ -49,7 +53,9 @@ def in_both(weir, script):
 
 def jdbc(mysql, database, table):
     url = f"jdbc:mysql://127.0.0.1:{mysql.port}/{database}?connectionTimeZone=%2B08:00&forceConnectionTimeZoneToSession=true"
-    return f"WITH ('connector' = 'jdbc', 'url' = '{url}', 'table-name' = '{table}', 'username' = 'root', 'password' = '')"
+    return (
+        f"WITH ('connector' = 'jdbc', 'url' = '{url}', 'table-name' = '{table}', 'username' = 'root', 'password' = '')"
+    )
 
 
 def topic(kafka, name, options):
@@ -91,7 +97,10 @@ def test_messages_of_a_table(weir, mysql, src, kafka, is_upsert):
     for name in ("flink", "weir"):
         kafka.create_topic(f"{src}_{name}")
     sink = f"o (id INT, name STRING, amount DECIMAL(9,2), `at` TIMESTAMP(3), `day` DATE{key})"
-    in_both(weir, f"{orders(mysql, src)} CREATE TABLE {sink} {topic(kafka, src + '_TARGET', options)}; INSERT INTO o SELECT * FROM t;")
+    in_both(
+        weir,
+        f"{orders(mysql, src)} CREATE TABLE {sink} {topic(kafka, src + '_TARGET', options)}; INSERT INTO o SELECT * FROM t;",
+    )
     theirs, ours = (
         [(record.key, json.loads(record.value)) for record in kafka.read(f"{src}_{name}")] for name in ("flink", "weir")
     )

@@ -197,7 +197,7 @@ def test_a_sort_orders_column_is_not_dropped(lake):
     table = Folder(lake.folder()).create(Schema(ID, V))
     table.update_sort_order().asc("v", IdentityTransform()).commit()
     source = checkpoints([put(1, "a")])
-    source["steps"].append({"columns": {"id": "int64"}, "rows": [{"id": 2}]})
+    source["steps"].append({"columns": {"id": "int64"}, "rows": [{"_op": "insert", "id": 2}]})
     assert "sorted by v" in refusal(lake.load(source, code=None, schema_changes="evolve"))
 
 

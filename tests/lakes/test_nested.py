@@ -14,7 +14,9 @@ from tests.lakes.others import Folder
 from tests.support.files import files
 
 AT = datetime(2024, 2, 29, 1, 2, 3, 456789, tzinfo=UTC)
-PLACE = pa.struct({"city": pa.string(), "at": pa.timestamp("us", "UTC"), "rent": pa.decimal128(9, 2), "on": pa.date32()})
+PLACE = pa.struct(
+    {"city": pa.string(), "at": pa.timestamp("us", "UTC"), "rent": pa.decimal128(9, 2), "on": pa.date32()}
+)
 SCHEMA = pa.schema(
     {
         "id": pa.int64(),

@@ -42,7 +42,8 @@ impl ColumnBuilder {
             0 => rows * 16,
             _ => rows * width,
         });
-        let members = members(data_type).iter().map(|member| Self::new(member.data_type(), rows)).collect::<Result<_>>()?;
+        let members =
+            members(data_type).iter().map(|member| Self::new(member.data_type(), rows)).collect::<Result<_>>()?;
         Ok(Self { data_type: data_type.clone(), width, values, offsets, nulls: NullBufferBuilder::new(rows), members })
     }
 

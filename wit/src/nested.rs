@@ -87,7 +87,11 @@ pub fn map_values(
 
 /// The same values, with the names of members and the rules on NULL that `wanted` has.
 pub fn relabel(values: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
-    if values.data_type() == wanted { Ok(values.clone()) } else { map_values(values, wanted, &mut |leaf| Ok(leaf.clone())) }
+    if values.data_type() == wanted {
+        Ok(values.clone())
+    } else {
+        map_values(values, wanted, &mut |leaf| Ok(leaf.clone()))
+    }
 }
 
 /// With the name that Parquet gives an item.

@@ -120,7 +120,10 @@ impl ValueParser {
             is_required: !field.is_nullable(),
             takes_zero_dates: field.may_hold_zero_dates(),
             type_name: type_name(field),
-            members: crate::nested::members(field.data_type()).iter().map(|own| (own.name().clone(), Self::new(own))).collect(),
+            members: crate::nested::members(field.data_type())
+                .iter()
+                .map(|own| (own.name().clone(), Self::new(own)))
+                .collect(),
         }
     }
 

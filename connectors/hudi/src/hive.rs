@@ -36,7 +36,8 @@ fn spark_type(column: &Column) -> Value {
 }
 
 fn spark_struct(columns: &[Column]) -> Value {
-    let field = |column: &Column| json!({ "name": column.name, "type": spark_type(column), "nullable": true, "metadata": {} });
+    let field =
+        |column: &Column| json!({ "name": column.name, "type": spark_type(column), "nullable": true, "metadata": {} });
     json!({ "type": "struct", "fields": columns.iter().map(field).collect::<Value>() })
 }
 

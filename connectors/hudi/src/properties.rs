@@ -53,7 +53,13 @@ impl Own {
             .map(|_| serde_json::to_string(&(&layout.levels, &layout.zone)))
             .transpose()?;
         let &Layout { is_others, is_unproved, has_plain_keys, .. } = layout;
-        Ok(serde_json::to_string(&Self { is_others, is_unproved, has_plain_keys, clock_zone: layout.clock_zone.clone(), levels })?)
+        Ok(serde_json::to_string(&Self {
+            is_others,
+            is_unproved,
+            has_plain_keys,
+            clock_zone: layout.clock_zone.clone(),
+            levels,
+        })?)
     }
 }
 

@@ -108,7 +108,9 @@ fn column(name: &str, own: &Type) -> Column {
         Type::Text(_) => (Kind::Text, false),
         Type::Enum(_) | Type::Null | Type::Decimal(39.., ..) => (Kind::Text, true),
         Type::Bytes(size) => (Kind::Bytes, size.is_some()),
-        Type::Decimal(precision, scale, size) => (Kind::Decimal(precision, scale), size != Some(decimal_bytes(precision))),
+        Type::Decimal(precision, scale, size) => {
+            (Kind::Decimal(precision, scale), size != Some(decimal_bytes(precision)))
+        }
         Type::Array(ref item) => {
             members.push(column("element", item));
             (Kind::List, false)

@@ -133,8 +133,9 @@ pub fn current(
         let bases = files.iter().filter(|(_, name, _)| name.log.is_none() && committed.holds(name.instant));
         let base = bases.max_by_key(|(_, name, _)| name.instant);
         let is_current = |name: &Name| {
-            let is_later =
-                base.is_none_or(|(_, base, _)| timeline.completed_at(name.instant).map_or(name.instant, String::as_str) >= base.instant);
+            let is_later = base.is_none_or(|(_, base, _)| {
+                timeline.completed_at(name.instant).map_or(name.instant, String::as_str) >= base.instant
+            });
             // A pending compaction lends its instant to the logs that come after it.
             let is_lent = timeline.instants.get(name.instant).is_some_and(|instant| instant.action == "compaction");
             name.log.is_some() && is_later && (is_lent || committed.holds(&name.written_at()))

@@ -48,7 +48,9 @@ fn scientific(digits: &str, scale: u8) -> Option<String> {
 fn spell(cell: Cell, is_plain: bool, out: &mut Vec<u8>) {
     match cell {
         Cell::Bytes(bytes) if !is_plain => bytes.iter().for_each(|byte| out.extend(format!("{byte:02x}").bytes())),
-        Cell::Decimal(digits, scale) if !is_plain && let Some(text) = scientific(&digits.to_string(), scale) => out.extend(text.bytes()),
+        Cell::Decimal(digits, scale) if !is_plain && let Some(text) = scientific(&digits.to_string(), scale) => {
+            out.extend(text.bytes())
+        }
         Cell::Timestamp(..) => cell.ticks(TimeUnit::Microsecond).map_or(Cell::Null, Cell::Int).write_text(out),
         _ => cell.write_text(out),
     }

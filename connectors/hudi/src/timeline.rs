@@ -94,7 +94,9 @@ impl Summary {
 
     /// It may have been planned before the last change of the schema.
     pub fn is_upkeep(&self) -> bool {
-        self.operation_type.as_deref().is_some_and(|kind| ["CLUSTER", "COMPACT", "INDEX", "LOG_COMPACT"].contains(&kind))
+        self.operation_type
+            .as_deref()
+            .is_some_and(|kind| ["CLUSTER", "COMPACT", "INDEX", "LOG_COMPACT"].contains(&kind))
     }
 
     pub fn extra(&self, key: &str) -> Option<String> {
@@ -170,7 +172,10 @@ impl Timeline {
             for piece in scan_path(&object.path, Request::of(&columns))? {
                 let rows = piece?.rows;
                 let [begun, ended] = [0, 1].map(|index| rows.column(index).as_string::<i32>().iter());
-                let pairs = begun.zip(ended).filter_map(|(begun, ended)| begun.zip(ended)).filter(|(begun, _)| wanted.contains(begun));
+                let pairs = begun
+                    .zip(ended)
+                    .filter_map(|(begun, ended)| begun.zip(ended))
+                    .filter(|(begun, _)| wanted.contains(begun));
                 self.archived.extend(pairs.map(|(begun, ended)| (begun.to_owned(), ended.to_owned())));
             }
         }

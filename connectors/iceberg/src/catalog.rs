@@ -110,7 +110,8 @@ impl Catalog {
 
     pub fn load(&self, name: &TableName) -> Result<Option<Metadata>> {
         let request = Request::new("GET", ENDPOINT, &self.path(name));
-        let request = if self.vends_keys { request.header("X-Iceberg-Access-Delegation", "vended-credentials") } else { request };
+        let request =
+            if self.vends_keys { request.header("X-Iceberg-Access-Delegation", "vended-credentials") } else { request };
         let response = request.send().map_err(within)?;
         if response.status == NOT_FOUND {
             return Ok(None);

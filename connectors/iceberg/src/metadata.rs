@@ -158,7 +158,10 @@ impl Metadata {
 
     fn column(&self, field: &Value, mapping: Option<&Value>) -> Option<Column> {
         let column = schema::column(field, mapping)?;
-        Some(Column { fill: self.property(&format!("{FILL}{}", column.id)).map(str::to_owned).or(column.fill), ..column })
+        Some(Column {
+            fill: self.property(&format!("{FILL}{}", column.id)).map(str::to_owned).or(column.fill),
+            ..column
+        })
     }
 
     fn mapping(&self) -> Result<Option<Value>> {
@@ -191,7 +194,9 @@ impl Metadata {
             items(&self.0["sort-orders"]).iter().find(|order| order["order-id"] == self.0["default-sort-order-id"]);
         let sorted =
             order.into_iter().flat_map(|order| items(&order["fields"])).filter_map(|field| field["source-id"].as_i64());
-        let mut lost = sorted.filter(|id| !layout.columns.iter().flat_map(Column::with_members).any(|column| i64::from(column.id) == *id));
+        let mut lost = sorted.filter(|id| {
+            !layout.columns.iter().flat_map(Column::with_members).any(|column| i64::from(column.id) == *id)
+        });
         if let Some(name) = lost.find_map(|id| self.name_of(id.try_into().ok()?)) {
             return Err(Error::config(format!(
                 "it is sorted by {name}, which would be dropped or replaced: change its sort order first"
@@ -253,8 +258,12 @@ impl Metadata {
     /// What makes this the table's schema, as a REST catalog takes it.
     pub fn schema_updates(&self, layout: &Layout) -> Vec<Value> {
         let (schema, mut updates) = (self.schema_for(layout), Vec::new());
-        let last =
-            layout.columns.iter().flat_map(Column::with_members).map(|column| i64::from(column.id)).fold(self.number("last-column-id"), i64::max);
+        let last = layout
+            .columns
+            .iter()
+            .flat_map(Column::with_members)
+            .map(|column| i64::from(column.id))
+            .fold(self.number("last-column-id"), i64::max);
         if !items(&self.0["schemas"]).contains(&schema) {
             updates.push(json!({ "action": "add-schema", "schema": schema, "last-column-id": last }));
         }

@@ -81,7 +81,8 @@ pub fn column(field: &Value, mapping: Option<&Value>) -> Option<Column> {
 /// `old` are the fields so far. Each keeps what else it has, such as its `doc`.
 pub fn fields(columns: &[Column], old: &Value) -> Value {
     let field = |column: &Column| {
-        let mut field = items(old).iter().find(|field| field["id"] == column.id).cloned().unwrap_or(json!({ "id": column.id }));
+        let mut field =
+            items(old).iter().find(|field| field["id"] == column.id).cloned().unwrap_or(json!({ "id": column.id }));
         (field["name"], field["required"]) = (column.name.as_str().into(), column.required.into());
         field["type"] = type_of(column, &field["type"]);
         field

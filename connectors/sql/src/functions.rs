@@ -114,14 +114,19 @@ where
     T: 'static,
     A: FromIterator<Option<T>> + arrow::array::Array + 'static,
 {
-    untyped_function(name, 2, move |_| Ok(gives.clone()), move |arguments| {
-        let arguments = [as_text(&arguments[0])?, as_text(&arguments[1])?];
-        let pairs = arguments[0].as_string::<i32>().iter().zip(arguments[1].as_string::<i32>());
-        let each = |(text, path): (Option<&str>, Option<&str>)| {
-            text.zip(path).map_or(Ok(None), |(text, path)| find(text, path).map(answer))
-        };
-        Ok(Arc::new(pairs.map(each).collect::<Result<A>>()?))
-    })
+    untyped_function(
+        name,
+        2,
+        move |_| Ok(gives.clone()),
+        move |arguments| {
+            let arguments = [as_text(&arguments[0])?, as_text(&arguments[1])?];
+            let pairs = arguments[0].as_string::<i32>().iter().zip(arguments[1].as_string::<i32>());
+            let each = |(text, path): (Option<&str>, Option<&str>)| {
+                text.zip(path).map_or(Ok(None), |(text, path)| find(text, path).map(answer))
+            };
+            Ok(Arc::new(pairs.map(each).collect::<Result<A>>()?))
+        },
+    )
 }
 
 pub fn own_functions() -> Vec<ScalarUDF> {

@@ -8,7 +8,9 @@ use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Field, FieldRef, Int64Type};
 use datafusion_common::config::ConfigOptions;
 use datafusion_common::tree_node::Transformed;
-use datafusion_common::{Column, DFSchema, Result, ScalarValue, TableReference, internal_err, plan_datafusion_err, plan_err};
+use datafusion_common::{
+    Column, DFSchema, Result, ScalarValue, TableReference, internal_err, plan_datafusion_err, plan_err,
+};
 use datafusion_expr::expr_rewriter::FunctionRewrite;
 use datafusion_expr::planner::{ExprPlanner, PlannerResult, RawFieldAccessExpr};
 use datafusion_expr::{
@@ -96,7 +98,8 @@ fn place_of(fields: &[FieldRef], name: Option<&str>) -> Result<usize> {
     let names = fields.iter().map(|field| field.name().as_str());
     let all = || Vec::from_iter(names.clone()).join(", ");
     let name = name.ok_or_else(|| plan_datafusion_err!("a struct's field is chosen by its name, one of {}", all()))?;
-    find_column(names.clone(), name).ok_or_else(|| plan_datafusion_err!("the struct has no field {name}, only {}", all()))
+    find_column(names.clone(), name)
+        .ok_or_else(|| plan_datafusion_err!("the struct has no field {name}, only {}", all()))
 }
 
 fn element_type(arguments: ReturnFieldArgs) -> Result<DataType> {
@@ -169,7 +172,8 @@ impl Nesting {
             Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field })
                 if field.data_type().is_string() && expr.get_type(schema)?.is_nested() =>
             {
-                let to_json = untyped_function("to_json", 1, |_| Ok(DataType::Utf8), |arguments| as_text(&arguments[0]));
+                let to_json =
+                    untyped_function("to_json", 1, |_| Ok(DataType::Utf8), |arguments| as_text(&arguments[0]));
                 Ok(Transformed::yes(to_json.call(vec![*expr])))
             }
             other => Ok(Transformed::no(other)),

@@ -135,19 +135,19 @@ impl Zoning {
     }
 
     /// It keeps its name and arguments, by which a window is known.
-    fn bin(&self, arguments: &[Expr], width: i64, schema: &DFSchema) -> Result<Expr> {
-        let zone = self.0.clone();
+    fn bin(&self, arguments: &[Expr], width: i64, gives: DataType, schema: &DFSchema) -> Result<Expr> {
+        let (zone, wanted) = (self.0.clone(), gives.clone());
         let start = move |instant: i64| {
             let clock = to_clock(&zone, instant);
             period_start(&zone, instant, clock - clock.rem_euclid(width), width)
         };
         let bin = move |arguments: &[ArrayRef]| {
-            Ok(Arc::new(micros(&arguments[1]).unary::<_, TimestampMicrosecondType>(&start).with_timezone("UTC"))
-                as ArrayRef)
+            let starts = micros(&arguments[1]).unary::<_, TimestampMicrosecondType>(&start).with_timezone("UTC");
+            Ok(cast_with_options(&starts, &wanted, &CastOptions { safe: false, ..CastOptions::default() })?)
         };
         let takes = vec![arguments[0].get_type(schema)?, instant_type()];
         let arguments = vec![arguments[0].clone(), cast(arguments[1].clone(), instant_type())];
-        Ok(function(WINDOW_START, takes, instant_type(), bin).call(arguments))
+        Ok(function(WINDOW_START, takes, gives, bin).call(arguments))
     }
 
     fn call(&self, call: &ScalarFunction, gives: DataType, schema: &DFSchema) -> Result<Option<Expr>> {
@@ -164,11 +164,8 @@ impl Zoning {
                 .filter(|_| !types[0].is_numeric())
                 .map(|time| again(vec![time])),
             _ if !types.iter().any(is_instant) || part.as_deref() == Some("epoch") => None,
-            (WINDOW_START, [width, _])
-                if let Some(width) = width_of(width)
-                    && gives == instant_type() =>
-            {
-                Some(self.bin(&call.args, width, schema)?)
+            (WINDOW_START, [width, _]) if let Some(width) = width_of(width) => {
+                Some(self.bin(&call.args, width, gives, schema)?)
             }
             // The hour that occurs twice stays two.
             ("date_trunc", [_, time])

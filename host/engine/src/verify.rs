@@ -113,7 +113,11 @@ fn spill_rows(spill: &Spill, pair: &Pair, index: usize, rows: &Rows, is_target: 
     };
     // A source's key that was to be unique counts each time that it occurs.
     let may_repeat = |info: &TableInfo| info.repeats || info.changes || info.key != pair.key_names();
-    let is_ordered = if is_target { pair.info.is_ordered } else { pair.members.iter().any(|member| may_repeat(&member.flow.table.info)) };
+    let is_ordered = if is_target {
+        pair.info.is_ordered
+    } else {
+        pair.members.iter().any(|member| may_repeat(&member.flow.table.info))
+    };
     let (mut entries, mut key, replaces) = (Entries::new(), Key::new(), !pair.key.is_empty() && is_ordered);
     for (row, removes) in removals.into_iter().enumerate() {
         let hash = digest.row(row);

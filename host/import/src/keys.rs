@@ -201,7 +201,7 @@ impl<'a> Keys<'a> {
 
     /// Weir's own keys, from the object `weir` or with `weir.` before their names.
     pub fn own(&mut self) -> Value {
-        let mut own = self.take("weir").filter(Value::is_object).unwrap_or_default();
+        let mut own = self.raw("weir").filter(Value::is_object).unwrap_or_default();
         for (key, value) in self.take_prefixed("weir.") {
             if place(&mut own, &key, listed(value)).is_none() {
                 self.problem(&format!("weir.{key}"), "it does not fit an earlier key");

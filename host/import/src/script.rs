@@ -159,13 +159,14 @@ impl Script<'_> {
         let (report, number) = (self.report, self.draft.transforms.len() + 1);
         let (lateness, is_own) =
             (self.tables[&query.table].lateness.clone(), stages::is_own(&self.tables[&query.table]));
+        let is_keyless = self.tables[&query.table].key.is_empty() && target.key.is_empty();
         let source = self.source(&query.table);
         let mut sink = stages::sink(target, source, report);
         if query.aggregates && source.is_merged {
             report
                 .problem(format!("{}: Weir can't aggregate over the several tables that its names match", query.table));
-        } else if query.aggregates && source.stage["mode"] == "cdc" && !is_own {
-            report.note("an aggregate must count each row once, so the copy begins with a short lock on its table");
+        } else if (query.aggregates || is_keyless) && source.stage["mode"] == "cdc" && !is_own {
+            report.note("an aggregate, and a table without a key, must get each change once, so the copy begins with a short lock on its table");
             source.stage["consistency"] = "exact".into();
         }
         // Each of the merged tables gets a name by which a route finds it.

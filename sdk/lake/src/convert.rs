@@ -57,9 +57,16 @@ pub fn push_cell(column: &mut ColumnBuilder, kind: Kind, cell: Cell) -> Option<(
 
 /// The rows that the column can't hold are added to `misfits`, with NULL in place of what did not fit.
 /// A clock time becomes the instant at which the zone's clocks show it.
-pub fn cast(zone: &Zone, field: &Field, values: &ArrayRef, column: &Column, misfits: &mut Vec<usize>) -> Result<ArrayRef> {
+pub fn cast(
+    zone: &Zone,
+    field: &Field,
+    values: &ArrayRef,
+    column: &Column,
+    misfits: &mut Vec<usize>,
+) -> Result<ArrayRef> {
     let (kind, wanted) = (column.kind, column.kind.data_type());
-    let is_placed = !zone.is_utc() && matches!((Kind::of(field.data_type()), kind), (Kind::Date | Kind::DateTime, Kind::Timestamp));
+    let is_placed =
+        !zone.is_utc() && matches!((Kind::of(field.data_type()), kind), (Kind::Date | Kind::DateTime, Kind::Timestamp));
     match (values.data_type(), kind) {
         _ if kind.has_members() => return nested::cast(zone, values, column, misfits),
         (own, _) if *own == wanted => return Ok(values.clone()),

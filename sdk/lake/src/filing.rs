@@ -72,7 +72,12 @@ fn stored_group(column: &Column, repetition: Repetition, has_fixed_decimals: boo
         _ => (None, members),
     };
     let group = Type::group_type_builder(&column.name).with_logical_type(logical).with_fields(fields);
-    group.with_repetition(repetition).with_id((column.id != 0).then_some(column.id)).build().map(Arc::new).map_err(parquet_error)
+    group
+        .with_repetition(repetition)
+        .with_id((column.id != 0).then_some(column.id))
+        .build()
+        .map(Arc::new)
+        .map_err(parquet_error)
 }
 
 fn stored_type(column: &Column, has_fixed_decimals: bool) -> Result<Arc<Type>> {
@@ -177,7 +182,8 @@ impl OpenFile {
     }
 
     pub fn write_columns(&mut self, blueprint: &Blueprint, columns: Vec<ArrayRef>) -> Result<()> {
-        let columns = columns.iter().zip(blueprint.schema.fields()).map(|(values, field)| relabel(values, field.data_type()));
+        let columns =
+            columns.iter().zip(blueprint.schema.fields()).map(|(values, field)| relabel(values, field.data_type()));
         let rows = RecordBatch::try_new(blueprint.schema.clone(), columns.collect::<Result<_>>()?)?;
         self.file.rows += rows.num_rows() as u64;
         let writer = self.writer(blueprint, rows.columns())?;
@@ -297,7 +303,8 @@ impl<S: Style> Filing<S> {
                         self.count += 1;
                         let path = folder.style.file_path(&key.1, digest(&format!("{} {}", self.seed, self.count)))?;
                         let open = none.insert(OpenFile::new(path, &key.1));
-                        open.file.staged = self.staging.as_ref().map(|prefix| join(root, &format!("{prefix}{}", self.count)));
+                        open.file.staged =
+                            self.staging.as_ref().map(|prefix| join(root, &format!("{prefix}{}", self.count)));
                         open
                     }
                 };

@@ -213,9 +213,12 @@ impl Layout {
     }
 
     pub fn refuse_foreign_columns(&self) -> Result<()> {
-        self.columns.iter().find(|column| column.with_members().iter().any(|own| own.is_foreign)).map_or(Ok(()), |column| {
-            Err(Error::config(format!("its column {} has a type that Weir can read, but not write", column.name)))
-        })
+        self.columns.iter().find(|column| column.with_members().iter().any(|own| own.is_foreign)).map_or(
+            Ok(()),
+            |column| {
+                Err(Error::config(format!("its column {} has a type that Weir can read, but not write", column.name)))
+            },
+        )
     }
 }
 

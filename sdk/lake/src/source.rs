@@ -210,7 +210,8 @@ impl<L: Lake> source::Reader for Reader<L> {
         let left = (*scanned - split.read) as usize;
         let count = left.min(budget.rows).min(budget.bytes / bytes_of(last).div_ceil(last.num_rows())).max(1);
         let rows = last.slice(last.num_rows() - left, count);
-        let columns = rows.columns().iter().zip(table.columns()).map(|(values, field)| relabel(values, field.data_type()));
+        let columns =
+            rows.columns().iter().zip(table.columns()).map(|(values, field)| relabel(values, field.data_type()));
         let rows = batch(&table.schema, columns.collect::<Result<_>>()?, count);
         let rows = rows.map_err(|error| Error::data(error.message).within(&split.file.path))?;
         split.read += count as u64;

@@ -40,7 +40,12 @@ impl Format {
     pub fn is_of_changes(self) -> bool {
         matches!(
             self,
-            Self::DebeziumJson | Self::CanalJson | Self::MaxwellJson | Self::FlinkCdcJson | Self::ChunjunJson | Self::ChangelogJson
+            Self::DebeziumJson
+                | Self::CanalJson
+                | Self::MaxwellJson
+                | Self::FlinkCdcJson
+                | Self::ChunjunJson
+                | Self::ChangelogJson
         )
     }
 }

@@ -24,14 +24,20 @@ fn distant_micros(text: &str) -> Option<i64> {
 impl ValueParser {
     pub(super) fn push_nested(&self, text: &str, column: &mut ColumnBuilder) -> Option<()> {
         let (rows, pushed) = (column.len(), self.push_members(text, column));
-        if pushed.is_some() { column.end_nested(true) } else { column.truncate(rows) }
+        if pushed.is_some() {
+            column.end_nested(true)
+        } else {
+            column.truncate(rows)
+        }
         pushed
     }
 
     fn push_member(&self, value: Option<&RawValue>, column: &mut ColumnBuilder) -> Option<()> {
         let raw = match value.map_or("null", RawValue::get) {
             "null" => Raw::Null,
-            quoted if quoted.starts_with('"') => Raw::String(serde_json::from_str::<String>(quoted).ok()?.into(), quoted),
+            quoted if quoted.starts_with('"') => {
+                Raw::String(serde_json::from_str::<String>(quoted).ok()?.into(), quoted)
+            }
             other => Raw::Json(other),
         };
         if self.push(&raw, column).is_err() {
@@ -81,7 +87,8 @@ mod tests {
     #[test]
     fn any_year_comes_back() {
         let instant = Field::new("", DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())), true);
-        let (list, text) = (Field::new("l", list_of(instant), true), r#"["10000-01-01T04:59:59Z","-0044-03-15T00:00:00Z"]"#);
+        let (list, text) =
+            (Field::new("l", list_of(instant), true), r#"["10000-01-01T04:59:59Z","-0044-03-15T00:00:00Z"]"#);
         let mut column = ColumnBuilder::new(list.data_type(), 0).unwrap();
         ValueParser::new(&list).push(&Raw::Json(text), &mut column).unwrap();
         assert_eq!(Cells::new(&list, &column.finish().unwrap()).get(0).to_text(), text);

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use weir_sdk::sink::{self, Committable, Delivery, Distribution, Existing, SchemaChanges, TablePlan, Target};
 use weir_sdk::source::ScanInfo;
 use weir_sdk::storage::Storage;
-use weir_sdk::{ChangeKind, ColumnMetadata, Context, Error, Finding, MAIN_ENDPOINT, RecordBatch, Result, Table, system};
+use weir_sdk::{
+    ChangeKind, ColumnMetadata, Context, Error, Finding, MAIN_ENDPOINT, RecordBatch, Result, Table, system,
+};
 
 use super::config::Options;
 use super::open_file::OpenFile;
@@ -167,7 +169,12 @@ fn plan_change(
             None if target.table.columns().len() > previous.columns().len() => {
                 SchemaChanges::allow_addition(policy, "the source has a new column")?
             }
-            None if previous.columns().iter().zip(target.table.columns()).any(|(old, new)| old.name() == new.name() && old.data_type() != new.data_type()) => {
+            None if previous
+                .columns()
+                .iter()
+                .zip(target.table.columns())
+                .any(|(old, new)| old.name() == new.name() && old.data_type() != new.data_type()) =>
+            {
                 SchemaChanges::allow_addition(policy, "in the source, a struct has a new field")?
             }
             None => {}

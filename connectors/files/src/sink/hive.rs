@@ -25,7 +25,12 @@ fn describe(context: &Context, target: &Target<Options>, as_json: &[String]) -> 
     Ok(HiveTable {
         name: table.name().clone(),
         location: location(context, target)?,
-        columns: as_stored(&partitioning.stored, as_json)?.columns().iter().map(|field| Field::clone(field)).chain(operation).collect(),
+        columns: as_stored(&partitioning.stored, as_json)?
+            .columns()
+            .iter()
+            .map(|field| Field::clone(field))
+            .chain(operation)
+            .collect(),
         partition_keys: partitioning.fields(table),
         input_format: PARQUET_INPUT,
         // Files that are written keep their columns.
@@ -53,7 +58,8 @@ pub fn sync(
     all: impl FnOnce() -> Result<Vec<String>>,
 ) -> Result<()> {
     Metastore::with(context, |metastore| {
-        let (described, folder) = (describe(context, target, &json_columns(target)?)?, target.options.folder(&target.table)?);
+        let (described, folder) =
+            (describe(context, target, &json_columns(target)?)?, target.options.folder(&target.table)?);
         let partitions = |paths: Vec<String>| {
             let folders = paths.iter().map(|path| split(path[folder.len()..].trim_start_matches('/')).0.to_owned());
             Vec::from_iter(folders.filter(|folder| !folder.is_empty()).collect::<BTreeSet<_>>())

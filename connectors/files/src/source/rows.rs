@@ -201,8 +201,10 @@ impl ParquetReading {
                 .as_ref()
                 .zip(self.columns.iter().position(|column| *column == index))
                 .map(|(stored, own)| stored.column(own));
-            own.filter(|own| *own.data_type() != DataType::Null)
-                .map_or_else(|| self.constant(table, index, count), |own| weir_sdk::nested::extended(own, table.columns()[index].data_type()))
+            own.filter(|own| *own.data_type() != DataType::Null).map_or_else(
+                || self.constant(table, index, count),
+                |own| weir_sdk::nested::extended(own, table.columns()[index].data_type()),
+            )
         };
         let mut columns = (0..table.columns().len()).map(column).collect::<Result<Vec<_>>>()?;
         let unreadable = self.remove_keyless(table, &mut columns, first)?;

@@ -129,7 +129,10 @@ impl Survey<'_> {
         let parquet = ParquetFile::open(file)?;
         let is_new = |name: &str| !self.names().any(|known| known == name);
         for (name, kind) in parquet.opaque_columns().into_iter().filter(|(name, _)| is_new(name)) {
-            system::warn(format_args!("{}: the column {name} holds {kind}, whose bytes are copied without that type", file.path));
+            system::warn(format_args!(
+                "{}: the column {name} holds {kind}, whose bytes are copied without that type",
+                file.path
+            ));
         }
         let schema = parquet.schema().clone();
         let names: Vec<_> = schema.fields().iter().map(|field| field.name().clone()).collect();

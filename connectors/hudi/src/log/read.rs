@@ -95,7 +95,8 @@ fn avro_rows(frame: &Frame, columns: &[Column]) -> Result<Vec<RecordBatch>> {
     let mut left = int(&mut bytes).and_then(|_| int(&mut bytes)).ok_or_else(damaged)? as usize;
     while left > 0 {
         let count = left.min(BATCH_ROWS);
-        let mut builders = read.iter().map(|field| ColumnBuilder::new(field.data_type(), count)).collect::<Result<Vec<_>>>()?;
+        let mut builders =
+            read.iter().map(|field| ColumnBuilder::new(field.data_type(), count)).collect::<Result<Vec<_>>>()?;
         let mut read_row = || {
             let mut record = sized(&mut bytes)?;
             absent.iter().for_each(|index| builders[*index].push_null());
@@ -122,7 +123,9 @@ fn avro_rows(frame: &Frame, columns: &[Column]) -> Result<Vec<RecordBatch>> {
         };
         (0..count).try_for_each(|_| read_row()).ok_or_else(damaged)?;
         let values = builders.into_iter().zip(read.iter().zip(columns));
-        let values = values.map(|(values, (field, column))| cast_all(field, &values.finish()?, column)).collect::<Result<_>>()?;
+        let values = values
+            .map(|(values, (field, column))| cast_all(field, &values.finish()?, column))
+            .collect::<Result<_>>()?;
         blocks.push(batch(&schema_of(columns), values, count)?);
         left -= count;
     }

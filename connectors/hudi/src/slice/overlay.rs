@@ -55,9 +55,9 @@ impl Overlay {
                         overlay.note(key, Latest { row: Some((block, row)), rank, is_met: false });
                     }
                 }
-                Block::Deletes(deletes) => {
-                    deletes.into_iter().for_each(|(key, rank)| overlay.note(&key, Latest { row: None, rank, is_met: false }))
-                }
+                Block::Deletes(deletes) => deletes
+                    .into_iter()
+                    .for_each(|(key, rank)| overlay.note(&key, Latest { row: None, rank, is_met: false })),
             }
         }
         overlay

@@ -54,7 +54,15 @@ impl Bucket {
     pub(super) fn on_s3(name: &str, client: S3Client, base: &std::path::Path) -> Result<Self> {
         let endpoint = client.endpoint.clone().unwrap_or_default();
         let ([store, creating], root) = (client.unless_vended().connect(name, base, None)?, format!("s3://{name}"));
-        Ok(Self { store, creating, umask: None, lacks_conditions: Arc::default(), endpoint, root, prefix: String::new() })
+        Ok(Self {
+            store,
+            creating,
+            umask: None,
+            lacks_conditions: Arc::default(),
+            endpoint,
+            root,
+            prefix: String::new(),
+        })
     }
 
     pub(super) fn on_hdfs(server: &str, client: HdfsClient) -> Result<Self> {
@@ -198,7 +206,11 @@ impl Bucket {
     }
 
     /// Does what makes the file at `path`.
-    async fn making<T>(&self, path: &str, make: impl Future<Output = object_store::Result<T>>) -> Result<object_store::Result<T>> {
+    async fn making<T>(
+        &self,
+        path: &str,
+        make: impl Future<Output = object_store::Result<T>>,
+    ) -> Result<object_store::Result<T>> {
         let (Some(umask), key) = (&self.umask, self.key(path)?) else { return Ok(make.await) };
         umask.make_folders(&key).await?;
         let made = make.await;
@@ -245,7 +257,8 @@ impl Bucket {
     pub(super) async fn rename(&self, origin: &str, destination: &str) -> Result<bool> {
         let Some(object) = self.stat(origin).await? else { return Ok(false) };
         if self.is_hdfs() {
-            let moved = self.making(destination, self.store.rename(&self.key(origin)?, &self.key(destination)?)).await?;
+            let moved =
+                self.making(destination, self.store.rename(&self.key(origin)?, &self.key(destination)?)).await?;
             return Ok(self.unless_missing("write", destination, moved)?.is_some());
         } else if object.size <= LARGEST_COPY {
             let copied = self.store.copy(&self.key(origin)?, &self.key(destination)?).await;

@@ -43,7 +43,8 @@ impl Store {
     pub fn open(address: &Address, client: &Value, access: Access, base: &Path) -> Result<Self> {
         let s3: Option<S3Client> = matches!(address, Address::S3 { .. }).then(|| read_client(client)).transpose()?;
         let waiting = s3.clone().filter(|client| client.vended_credentials);
-        let is_folder = |path: &str| access == Access::Write || waiting.is_some() || path.is_empty() || path.ends_with('/');
+        let is_folder =
+            |path: &str| access == Access::Write || waiting.is_some() || path.is_empty() || path.ends_with('/');
         let in_bucket = |bucket: Bucket, key: &str| -> Result<_> {
             let found = if is_folder(key) {
                 Found::Folder
@@ -181,7 +182,7 @@ impl Store {
         self.writable(path)?;
         Ok(Upload(Some(match &self.backend {
             Backend::Disk(disk) => Uploading::Disk(disk.create(path)?),
-            Backend::Bucket(bucket) => Uploading::Bucket(self.keyed(bucket, path)?.create(path)?),
+            Backend::Bucket(bucket) => Uploading::Bucket(self.keyed(bucket, path)?.create(path)?.into()),
         })))
     }
 
@@ -216,7 +217,7 @@ impl Store {
 
 enum Uploading {
     Disk(DiskUpload),
-    Bucket(BucketUpload),
+    Bucket(Box<BucketUpload>),
 }
 
 /// A file that appears whole and durable at `finish`, or not at all. A failed write ends it.

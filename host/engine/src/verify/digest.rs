@@ -83,7 +83,9 @@ pub fn canonical_json(text: &str) -> String {
 fn write(cell: Cell, manner: Manner, out: &mut Vec<u8>) {
     match (cell, manner) {
         (_, Manner::Uuid) => in_other_form(cell, |cell| cell.write_canonical(out)),
-        (_, Manner::Nested(field, zone)) => out.extend(canonical_json(&super::nested::settled(cell, field, zone)).bytes()),
+        (_, Manner::Nested(field, zone)) => {
+            out.extend(canonical_json(&super::nested::settled(cell, field, zone)).bytes())
+        }
         (_, Manner::Local(zone)) => write(zone.to_clock(cell), Manner::Plain, out),
         (Cell::DateTime(date, clock) | Cell::Timestamp(date, clock), _) if (clock.seconds, clock.nanos) == (0, 0) => {
             Cell::Date(date).write_text(out)

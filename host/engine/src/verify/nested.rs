@@ -27,10 +27,14 @@ fn settle(value: &mut Value, field: &Field, zone: &Zone) {
             entries.values_mut().for_each(|value| settle(value, own, zone))
         }
         (Value::Object(values), DataType::Struct(fields)) => {
-            fields.iter().for_each(|own| values.get_mut(own.name()).into_iter().for_each(|value| settle(value, own, zone)));
+            fields
+                .iter()
+                .for_each(|own| values.get_mut(own.name()).into_iter().for_each(|value| settle(value, own, zone)));
             values.retain(|_, value| !value.is_null());
         }
-        (Value::String(text), DataType::Timestamp(..)) if let Some(settled) = settle_time(text, zone) => *text = settled,
+        (Value::String(text), DataType::Timestamp(..)) if let Some(settled) = settle_time(text, zone) => {
+            *text = settled
+        }
         _ => {}
     }
 }

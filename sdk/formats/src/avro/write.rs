@@ -139,7 +139,9 @@ impl Type {
         let (kind, keys, values, field) = match (self, array.data_type()) {
             (Self::Record(kinds), DataType::Struct(fields)) if kinds.len() == fields.len() => {
                 let mut all = kinds.iter().zip(fields).zip(array.as_struct().columns());
-                return all.try_for_each(|(((_, kind), field), values)| kind.write_cell(Cells::new(field, values).get(row), out));
+                return all.try_for_each(|(((_, kind), field), values)| {
+                    kind.write_cell(Cells::new(field, values).get(row), out)
+                });
             }
             (Self::Array(kind), DataType::List(item)) => (kind, None, array.as_list::<i32>().value(row), item.clone()),
             (Self::Map(kind), DataType::Map(..)) => {

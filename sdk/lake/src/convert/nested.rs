@@ -15,7 +15,13 @@ use super::filled;
 use crate::layout::{Column, Kind, is_named};
 
 /// A member's NULL is a misfit too if the member is required.
-fn cast_member(zone: &Zone, field: &Field, values: &ArrayRef, member: &Column, misfits: &mut Vec<usize>) -> Result<ArrayRef> {
+fn cast_member(
+    zone: &Zone,
+    field: &Field,
+    values: &ArrayRef,
+    member: &Column,
+    misfits: &mut Vec<usize>,
+) -> Result<ArrayRef> {
     let values = super::cast(zone, field, values, member, misfits)?;
     if member.required && values.null_count() > 0 {
         misfits.extend((0..values.len()).filter(|row| values.is_null(*row)));

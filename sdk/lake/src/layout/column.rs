@@ -131,14 +131,17 @@ impl Column {
     pub fn grown(&self, wanted: &Self) -> Option<Self> {
         let takes_text = (self.kind, wanted.kind) == (Kind::Time, Kind::Text);
         if !self.kind.has_members() {
-            let holds = self.kind.holds(wanted.kind) || takes_text || (self.kind == Kind::Text && wanted.kind.has_members());
+            let holds =
+                self.kind.holds(wanted.kind) || takes_text || (self.kind == Kind::Text && wanted.kind.has_members());
             let kind = if holds { self.kind } else { Some(wanted.kind).filter(|kind| kind.promotes(self.kind))? };
             return Some(Self { kind, ..self.clone() });
         } else if self.kind != wanted.kind {
             return None;
         }
         let places = self.member_places(&Vec::from_iter(wanted.members.iter().map(|member| member.source.as_str())));
-        let kept = |(own, place): (&Self, &Option<usize>)| place.map_or(Some(own.clone()), |place| own.grown(&wanted.members[place]));
+        let kept = |(own, place): (&Self, &Option<usize>)| {
+            place.map_or(Some(own.clone()), |place| own.grown(&wanted.members[place]))
+        };
         let added = wanted.members.iter().enumerate().filter(|(place, _)| !places.contains(&Some(*place)));
         let members = self.members.iter().zip(&places).map(kept).chain(added.map(|(_, new)| Some(new.clone())));
         Some(Self { members: members.collect::<Option<_>>()?, ..self.clone() })

@@ -52,7 +52,8 @@ pub fn opaque_type(stored: &Type) -> Option<&'static str> {
 /// Also returns the schema to read with. `plain` has Parquet's own types, and `written` the writer's in Arrow.
 pub fn of(about: &FileMetaData, plain: &Schema, written: &Schema) -> Result<(SchemaRef, Corrections)> {
     let pairs = about.key_value_metadata().map_or(&[][..], Vec::as_slice);
-    let note = |key: &str| pairs.iter().find(|pair| pair.key == key).map(|pair| pair.value.as_deref().unwrap_or_default());
+    let note =
+        |key: &str| pairs.iter().find(|pair| pair.key == key).map(|pair| pair.value.as_deref().unwrap_or_default());
     let is_before = |version: &str| note("org.apache.spark.version").is_some_and(|own| own < version);
     let is_julian = |stored: Physical, data_type: &DataType| match (stored, data_type) {
         (Physical::INT96, _) => is_before("3.1") || note("org.apache.spark.legacyINT96").is_some(),
@@ -90,16 +91,25 @@ pub fn of(about: &FileMetaData, plain: &Schema, written: &Schema) -> Result<(Sch
         columns.push(corrections);
     }
     let zone = note("org.apache.spark.timeZone");
-    let corrections = Corrections { schema: Arc::new(Schema::new(given)), columns, zone: zone.map_or(Ok(Zone::default()), java_zone) };
+    let corrections = Corrections {
+        schema: Arc::new(Schema::new(given)),
+        columns,
+        zone: zone.map_or(Ok(Zone::default()), java_zone),
+    };
     Ok((Arc::new(Schema::new(read)), corrections))
 }
 
 /// Java also has names such as GMT+8.
 fn java_zone(name: &str) -> Result<Zone> {
-    let offset = name.trim_start_matches(['G', 'M', 'T', 'U', 'C']).split_at_checked(1).filter(|(sign, _)| "+-".contains(sign));
+    let offset =
+        name.trim_start_matches(['G', 'M', 'T', 'U', 'C']).split_at_checked(1).filter(|(sign, _)| "+-".contains(sign));
     let spelled = offset.map(|(sign, rest)| (sign, rest.split_once(':').unwrap_or((rest, "00"))));
-    let parsed = Zone::parse(&spelled.map_or(name.to_owned(), |(sign, (hours, minutes))| format!("{sign}{hours:0>2}:{minutes}")));
-    parsed.map_err(|_| Error::data(format!("it has a time before 1900 in Spark's old calendar and the unknown zone {name}")))
+    let parsed = Zone::parse(
+        &spelled.map_or(name.to_owned(), |(sign, (hours, minutes))| format!("{sign}{hours:0>2}:{minutes}")),
+    );
+    parsed.map_err(|_| {
+        Error::data(format!("it has a time before 1900 in Spark's old calendar and the unknown zone {name}"))
+    })
 }
 
 fn widened(leaf: &Field) -> Field {
@@ -136,9 +146,9 @@ impl Corrections {
             (Correction::Float16, _) => {
                 Arc::new(values.as_primitive::<Float16Type>().unary::<_, Float32Type>(|value| value.to_f32()))
             }
-            (Correction::Julian, DataType::Date32) => {
-                Arc::new(values.as_primitive::<Date32Type>().unary::<_, Date32Type>(|day| gregorian_day(day.into()) as i32))
-            }
+            (Correction::Julian, DataType::Date32) => Arc::new(
+                values.as_primitive::<Date32Type>().unary::<_, Date32Type>(|day| gregorian_day(day.into()) as i32),
+            ),
             (Correction::Julian, DataType::Timestamp(TimeUnit::Microsecond, zone)) => {
                 let old = values.as_primitive::<TimestampMicrosecondType>();
                 let new = old.try_unary::<_, TimestampMicrosecondType, _>(|micros| self.gregorian_instant(micros))?;

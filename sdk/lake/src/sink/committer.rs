@@ -111,7 +111,8 @@ impl<L: Lake> sink::Committer for Committer<L> {
                 .map(|(name, _)| name.to_owned()),
         );
         let is_converted = |(field, own): &(&FieldRef, &String)| {
-            let has_instants = |index: usize| layout.columns[index].with_members().iter().any(|own| own.kind == Kind::Timestamp);
+            let has_instants =
+                |index: usize| layout.columns[index].with_members().iter().any(|own| own.kind == Kind::Timestamp);
             super::has_clock_times(field) && layout.index(own).is_ok_and(has_instants)
         };
         let converted = table.columns().iter().zip(&columns).filter(is_converted);

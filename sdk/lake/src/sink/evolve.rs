@@ -204,10 +204,11 @@ impl Evolution {
             *column = grown;
             return Ok(());
         }
-        let (holds, promotes) = (kind.holds(column.kind) && !kind.has_members(), kind.promotes(column.kind) && !kind.has_members());
+        let (holds, promotes) =
+            (kind.holds(column.kind) && !kind.has_members(), kind.promotes(column.kind) && !kind.has_members());
         let (old, is_level) = (column.kind, self.layout.levels.iter().any(|level| level.column == column.name));
-        let is_spelled_alike =
-            kind == Kind::Text && (old.has_members() || matches!(old, Kind::Int | Kind::Long | Kind::Decimal(..) | Kind::Date));
+        let is_spelled_alike = kind == Kind::Text
+            && (old.has_members() || matches!(old, Kind::Int | Kind::Long | Kind::Decimal(..) | Kind::Date));
         if (old.holds(kind) && !kind.has_members()) || (old == Kind::Time && !is_touched) {
             return Ok(());
         }
@@ -218,7 +219,9 @@ impl Evolution {
             L::type_name(&wanted)
         );
         if is_level && !promotes {
-            return Err(Error::config(format!("{change}, and the table is partitioned by it. Remove the table, or write elsewhere")));
+            return Err(Error::config(format!(
+                "{change}, and the table is partitioned by it. Remove the table, or write elsewhere"
+            )));
         } else if !(holds || (is_touched && (is_spelled_alike || is_blank))) {
             return Err(Error::config(format!(
                 "{change}. {}",

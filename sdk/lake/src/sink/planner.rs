@@ -58,7 +58,9 @@ fn outlook<L: Lake>(place: &Place, options: &L::SinkOptions) -> Result<Outlook<L
             })
         }
         // A crash may have left the first metadata of a table that its catalog never got.
-        None if crate::path::has_vended_keys(&place.context) || place.files()?.iter().all(|path| path.contains("/metadata/00000-")) => {
+        None if crate::path::has_vended_keys(&place.context)
+            || place.files()?.iter().all(|path| path.contains("/metadata/00000-")) =>
+        {
             Ok(Outlook { is_blank: true, ..Outlook::default() })
         }
         None => Err(Error::config(format!("{} holds files, but no table of this kind", place.url()))),

@@ -212,7 +212,8 @@ impl<L: Lake> Writer<L> {
             return Ok(());
         }
         self.writes += 1;
-        let path = join(&self.filing.staging_roots[&id], &format!("{}{}", prefix(&self.context, "changes"), self.writes));
+        let path =
+            join(&self.filing.staging_roots[&id], &format!("{}{}", prefix(&self.context, "changes"), self.writes));
         let rows = concat_batches(&lane.staged_table.schema, &std::mem::take(&mut lane.waiting))?;
         write_changes(&path, &lane.staged_table, &rows)?;
         let partitions = lane.partitions.as_mut().map(std::mem::take).into_iter().flatten().collect();
@@ -249,9 +250,7 @@ impl<S: Style> Lane<S> {
         for (column, source) in layout.columns.iter().zip(&self.sources) {
             let mut misfits = Vec::new();
             columns.push(match *source {
-                Some(index) => {
-                    cast(&self.zone, &table.columns()[index], rows.column(index), column, &mut misfits)?
-                }
+                Some(index) => cast(&self.zone, &table.columns()[index], rows.column(index), column, &mut misfits)?,
                 None => filled(column, column.fill.as_deref(), rows.num_rows())?,
             });
             rejections.extend(

@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use arrow_schema::{DataType, Field};
 use weir_formats::infer::Guess;
-use weir_sdk::nested::members;
 use weir_sdk::builder::{BatchBuilder, ColumnBuilder};
 use weir_sdk::cell::UNCHANGED;
+use weir_sdk::nested::members;
 use weir_sdk::queue::{Message, Partition, Position};
 use weir_sdk::source::RowsInfo;
 use weir_sdk::value::{Raw, ValueParser};

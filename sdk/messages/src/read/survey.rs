@@ -138,7 +138,8 @@ fn widened_members(old: &Field, new: &Field) -> Field {
         (DataType::List(own), DataType::List(other)) => DataType::List(wider(own, other)),
         (DataType::Map(own, _), DataType::Map(other, _)) => DataType::Map(wider(own, other), false),
         (DataType::Struct(own), DataType::Struct(other)) => {
-            let kept = own.iter().map(|field| other.find(field.name()).map_or(field.clone(), |(_, new)| wider(field, new)));
+            let kept =
+                own.iter().map(|field| other.find(field.name()).map_or(field.clone(), |(_, new)| wider(field, new)));
             DataType::Struct(kept.chain(other.iter().filter(|new| own.find(new.name()).is_none()).cloned()).collect())
         }
         _ => return Field::new(old.name(), DataType::Utf8, true).with_json(),

@@ -23,7 +23,11 @@ fn text_fields(subject: &str) -> Result<Vec<String>> {
     let Some(Ok(Type::Record(fields))) = registry::latest(subject)?.map(|schema| Type::parse(&schema)) else {
         return Ok(Vec::new());
     };
-    Ok(fields.iter().filter(|(_, kind)| matches!(kind.without_null(), Type::Text(_))).map(|(name, _)| name.clone()).collect())
+    Ok(fields
+        .iter()
+        .filter(|(_, kind)| matches!(kind.without_null(), Type::Text(_)))
+        .map(|(name, _)| name.clone())
+        .collect())
 }
 
 impl Avro {

@@ -121,7 +121,11 @@ impl Options {
         let format = self.format.unwrap_or_else(|| Format::usual_for(table));
         let tombstones = self.tombstones.unwrap_or(!matches!(
             format,
-            Format::CanalJson | Format::MaxwellJson | Format::FlinkCdcJson | Format::ChunjunJson | Format::ChangelogJson
+            Format::CanalJson
+                | Format::MaxwellJson
+                | Format::FlinkCdcJson
+                | Format::ChunjunJson
+                | Format::ChangelogJson
         ));
         let is_shared = self.topic.as_ref().is_some_and(|template| !template.contains("{table}"));
         Channel { format, topic: Some(topic), is_shared, tombstones }

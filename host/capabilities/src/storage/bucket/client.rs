@@ -64,7 +64,12 @@ impl S3Client {
     }
 
     /// The second store asks Aliyun's OSS and Tencent's COS to replace no file.
-    pub(super) fn connect(self, bucket: &str, base: &Path, vended: Option<AwsCredentialProvider>) -> Result<[Arc<dyn ObjectStore>; 2]> {
+    pub(super) fn connect(
+        self,
+        bucket: &str,
+        base: &Path,
+        vended: Option<AwsCredentialProvider>,
+    ) -> Result<[Arc<dyn ObjectStore>; 2]> {
         use AmazonS3ConfigKey as Key;
         let _ = crate::tls::provider().install_default();
         // Keys in the job must not be mixed with a token from the environment.
@@ -98,7 +103,8 @@ impl S3Client {
         }
         if let Some(keys) = vended {
             builder = builder.with_credentials(keys);
-        } else if builder.get_config_value(&Key::AccessKeyId).is_none() && !self.instance_credentials && !self.anonymous {
+        } else if builder.get_config_value(&Key::AccessKeyId).is_none() && !self.instance_credentials && !self.anonymous
+        {
             return Err(Error::config(format!(
                 "s3://{bucket} has no keys: set access_key_id and secret_access_key in `client`, \
                  or instance_credentials = true to use the machine's role"

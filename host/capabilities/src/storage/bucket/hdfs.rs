@@ -36,10 +36,13 @@ impl HdfsClient {
             let text = std::fs::read_to_string(folder.as_ref()?.join(name)).ok()?;
             let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
             let document = roxmltree::Document::parse_with_options(&text, options).ok()?;
-            let key = document.descendants().rfind(|node| node.has_tag_name("name") && node.text().map(str::trim) == Some(UMASK))?;
+            let key = document
+                .descendants()
+                .rfind(|node| node.has_tag_name("name") && node.text().map(str::trim) == Some(UMASK))?;
             Some(key.parent()?.children().find(|node| node.has_tag_name("value"))?.text()?.to_owned())
         };
-        let text = self.config.get(UMASK).cloned().or_else(|| in_file("hdfs-site.xml")).or_else(|| in_file("core-site.xml"));
+        let text =
+            self.config.get(UMASK).cloned().or_else(|| in_file("hdfs-site.xml")).or_else(|| in_file("core-site.xml"));
         let parsed = text.map_or(Some(USUAL_UMASK), |text| parse_umask(text.trim()));
         parsed.ok_or_else(|| Error::config(format!("{UMASK} is neither like 027 nor like u=rwx,g=rx,o=")))
     }
@@ -94,7 +97,10 @@ impl Umask {
     }
 
     pub async fn restrict(&self, file: &Path) -> Result<()> {
-        self.client.set_permission(&format!("/{file}"), 0o666 & !self.bits).await.map_err(|error| classed(explain(&error)))
+        self.client
+            .set_permission(&format!("/{file}"), 0o666 & !self.bits)
+            .await
+            .map_err(|error| classed(explain(&error)))
     }
 }
 

@@ -70,7 +70,8 @@ fn keys(settings: &Settings) -> Result<(Arc<AwsCredential>, i64)> {
     let get = |name: &str| settings.get(name).filter(|text| text.bytes().all(|byte| byte.is_ascii_graphic())).cloned();
     let (Some(key_id), Some(secret_key)) = (get("s3.access-key-id"), get("s3.secret-access-key")) else {
         let signs = get("s3.remote-signing-enabled").is_some_and(|flag| flag == "true");
-        let cause = if signs { "wants to sign each request, which Weir can't ask of it" } else { "gave no keys for S3" };
+        let cause =
+            if signs { "wants to sign each request, which Weir can't ask of it" } else { "gave no keys for S3" };
         return Err(Error::config(format!("the catalog {cause}: set keys in `client` in place of vended_credentials")));
     };
     let (now, end) = (crate::now(), get("s3.session-token-expires-at-ms").and_then(|text| text.parse::<i64>().ok()));
@@ -136,7 +137,9 @@ impl Vended {
         let table = LoadedTable::parse(body)?;
         for folder in table.folders() {
             let (settings, mut leases) = (table.settings(folder), self.leases.lock());
-            if let Some((lease, _)) = leases.get(&folder_url(folder)).filter(|(own, _)| own.request.path == request.path) {
+            if let Some((lease, _)) =
+                leases.get(&folder_url(folder)).filter(|(own, _)| own.request.path == request.path)
+            {
                 *lease.current.lock() = keys(&settings)?;
                 continue;
             }
@@ -154,7 +157,9 @@ impl Vended {
         let (url, leases) = (folder_url(&self.whole.locate(path)), self.leases.lock());
         let found = url.rmatch_indices('/').find_map(|(end, _)| leases.get(&url[..=end]));
         found.map(|(_, bucket)| bucket.clone()).ok_or_else(|| {
-            Error::config(format!("no catalog has given keys for {url}: vended_credentials needs Iceberg's REST catalog"))
+            Error::config(format!(
+                "no catalog has given keys for {url}: vended_credentials needs Iceberg's REST catalog"
+            ))
         })
     }
 }
