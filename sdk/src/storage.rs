@@ -18,6 +18,8 @@
 // The fakes fail with the SDK's own error, which needs no conversion.
 #![cfg_attr(not(target_arch = "wasm32"), allow(clippy::needless_question_mark, clippy::useless_conversion))]
 
+pub use weir_contract::documents::RECORD_FOLDERS;
+
 use std::io::{self, Read, Write};
 
 use serde::{Deserialize, Serialize};

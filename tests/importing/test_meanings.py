@@ -175,8 +175,9 @@ def test_flinks_windows_take_the_fields_of_a_row(weir, save, kafka, src):
         "ms BIGINT, `user` ROW<geo ROW<city STRING>, age INT NOT NULL>, ts AS TO_TIMESTAMP_LTZ(ms, 3), "
         "WATERMARK FOR ts AS ts - INTERVAL '5' SECOND"
     )
+    options = {"json.ignore-parse-errors": "true", "scan.startup.mode": "earliest-offset"}
     tables = "SET table.local-time-zone = Asia/Shanghai; SET 'pipeline.name' = 'x';"
-    tables += flink_table("events", columns, **topic(kafka, src, format="json", **{"json.ignore-parse-errors": "true"}))
+    tables += flink_table("events", columns, **topic(kafka, src, format="json", **options))
     tables += flink_table("p", "start TIMESTAMP(3), stop TIMESTAMP(3), city STRING, years INT", connector="print")
 
     def windows(call):

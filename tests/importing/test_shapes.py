@@ -86,7 +86,8 @@ def test_with_a_variable_for_everything(shop):
 
 
 def test_text_into_all_columns_of_a_table(shop):
-    shop.sql("DROP TABLE orders_copy; CREATE TABLE orders_copy (id INT, name TEXT, n INT) SELECT 9 AS id")
+    shop.sql("DROP TABLE orders_copy; CREATE TABLE orders_copy (id INT, name TEXT, n INT)")
+    shop.sql("INSERT INTO orders_copy (id) VALUES (9)")
     (shop.weir.folder / "in").mkdir()
     (shop.weir.folder / "in/a.csv").write_text("1,Ann,5\n2,Bob,6\n")
     shop.run(7)

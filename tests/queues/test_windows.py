@@ -66,7 +66,7 @@ def test_random_windows_equal_duckdbs_through_backlogs_and_kills(queue, pg, seed
     partitions, seconds = rng.randrange(2, 6), rng.choice([5, 20, 60, 300])
     values = ", ".join(rng.sample(["count(*) AS c", "sum(n) AS s", "min(n) AS low", "max(at) AS newest"], 2))
     queue.create(partitions)
-    keys = {"parallelism": rng.randrange(1, 4), "batch_rows": rng.choice([50, 1000]), "checkpoint": OFTEN}
+    keys = {"parallelism": rng.randrange(1, 4), "checkpoint": OFTEN}
     job, events = windowed(queue, pg.stage(table="public.t"), seconds, values, keys), []
     clocks = [rng.randrange(600) for _ in range(partitions)]
     for point in "decided:1", "prepared:1", None:

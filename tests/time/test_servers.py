@@ -33,7 +33,7 @@ def test_a_where_takes_the_servers_day_unless_the_job_has_a_zone(east, zone, exp
     assert [id_ for (id_,) in east.target("SELECT id FROM t ORDER BY id")] == expected
     east.weir.host("verify", job)
     east.target("DELETE FROM t WHERE id = 2")
-    east.weir.host("verify", job, code=1)
+    east.weir.host("verify", job, code=3)
 
 
 def test_a_where_takes_postgresqls_day(weir, pg):
@@ -72,7 +72,7 @@ def test_the_server_that_holds_the_clock_time_gives_the_zone(db, pg):
 @pytest.mark.parametrize("source", [{}, {"where": "hour(at) = 1"}], ids=["all", "chosen"])
 def test_the_hour_that_occurs_twice_stays_two(db, mode, source):
     db.source("CREATE TABLE t (at TIMESTAMP PRIMARY KEY, n INT)")
-    run = (lambda: db.catch_up()) if mode == "log" else (lambda: db.copy(source, batch_rows=1))
+    run = (lambda: db.catch_up()) if mode == "log" else (lambda: db.copy(source, throttle={"rows_per_second": 4}))
     if mode == "log":
         run()
     db.source(f"INSERT INTO t VALUES ('{TWICE[0]}', 1), ('{TWICE[1]}', 2)")

@@ -40,4 +40,4 @@ def test_a_window_follows_the_clocks_through_their_change(weir, width, counts):
     hours = [{"at": f"2024-10-{26 + hour // 24}T{hour % 24:02}:30:00Z"} for hour in range(20, 50)]
     window = f"at, INTERVAL '1' {width}"
     query = f"SELECT TUMBLE_START({window}) AS start, count(*) AS n FROM input GROUP BY TUMBLE({window})"
-    assert [count for _, count in sorted(select(weir, query, hours, "Europe/Berlin", lateness=0))] == counts
+    assert [count for _, count, _ in sorted(select(weir, query, hours, "Europe/Berlin", lateness=0))] == counts

@@ -210,6 +210,9 @@ pub struct PlanInfo {
     pub counters: BTreeMap<String, u64>,
 }
 
+/// The folders in which table formats keep their records. They may be listed even where a glob leaves them out.
+pub const RECORD_FOLDERS: [&str; 3] = [".hoodie", "metadata", "_delta_log"];
+
 /// A committer that returns this slot from `recover` lets the host notice a target that was set back. It then gets
 /// commits without any target, keeps their number durably with its rows, and returns the last one in this slot, or 0.
 pub const PROGRESS_SLOT: u32 = u32::MAX;

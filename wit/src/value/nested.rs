@@ -12,6 +12,13 @@ use crate::time::Moment;
 
 type Object<'a> = BTreeMap<String, &'a RawValue>;
 
+/// In the order in which they are written.
+fn entries_of(text: &str) -> Option<Vec<(String, &RawValue)>> {
+    let mut entries = Vec::from_iter(serde_json::from_str::<Object>(text).ok()?);
+    entries.sort_by_key(|(_, value)| value.get().as_ptr());
+    Some(entries)
+}
+
 /// For a year that has no four digits. The calendar repeats itself after 400 years.
 fn distant_micros(text: &str) -> Option<i64> {
     let (year, rest) = text.split_at(text.get(1..)?.find('-')? + 1);
@@ -58,7 +65,7 @@ impl ValueParser {
             }
             (DataType::Map(..), [(_, pair)]) => {
                 let entries = &mut column.members[0];
-                for (key, value) in serde_json::from_str::<Object>(text).ok()? {
+                for (key, value) in entries_of(text)? {
                     pair.members[0].1.push(&Raw::Untyped(&key), &mut entries.members[0]).ok()?;
                     pair.members[1].1.push_member(Some(value), &mut entries.members[1])?;
                     entries.end_nested(true);

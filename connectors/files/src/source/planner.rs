@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
+use weir_sdk::storage::RECORD_FOLDERS;
 use weir_sdk::source::{self, Next, Plan, ScanInfo, Sharing, SplitInfo};
 use weir_sdk::storage::{Object, Storage};
 use weir_sdk::{Context, Error, MAIN_ENDPOINT, Result, Stored, Table, TableName};
@@ -39,12 +40,25 @@ fn hash(text: &str) -> u64 {
 fn lake_table(path: &str) -> Option<Error> {
     let (folder, name) = path::split(path);
     let (format, advice) = match folder.trim_end_matches('/').rsplit('/').next()? {
-        ".hoodie" if name == "hoodie.properties" => ("a Hudi", "read it with connector = \"hudi\""),
+        last if (last, name) == (".hoodie", "hoodie.properties") || name.starts_with(".hoodie_partition_metadata") => {
+            ("a Hudi", "read the table with connector = \"hudi\"")
+        }
         "metadata" if name.ends_with(".metadata.json") => ("an Iceberg", "read it with connector = \"iceberg\""),
         "_delta_log" => ("a Delta Lake", "Weir has no connector for those"),
         _ => return None,
     };
     Some(Error::config(format!("{path} is of {format} table, whose files also hold rows that were replaced: {advice}")))
+}
+
+/// A glob hides these, so they are sought in each folder above one of its files.
+fn table_records(file: &str) -> Result<Vec<Object>> {
+    let folders = [""].into_iter().chain(file.match_indices('/').map(|(end, _)| &file[..=end]));
+    let candidates = folders.flat_map(|folder| RECORD_FOLDERS.map(|own| format!("{folder}{own}")));
+    let mut found = Vec::new();
+    for candidate in candidates.filter(|candidate| candidate != file && !file.starts_with(&format!("{candidate}/"))) {
+        found.extend(Storage::main().list(&candidate)?);
+    }
+    Ok(found)
 }
 
 pub struct Planner {
@@ -163,7 +177,9 @@ impl Planner {
                 && (folder.is_none() || folders.split_terminator('/').all(|part| part.contains('=')))
                 && name.starts_with(&self.options.file_prefix)
         };
-        let lake = files.iter().find_map(|file| lake_table(&file.path).filter(|_| !is_binary && !is_one_file));
+        let looks_around = !selection.is_empty() && !is_one_file && !is_binary && self.state.read.is_empty();
+        let records = files.first().filter(|_| looks_around).map_or(Ok(Vec::new()), |file| table_records(&file.path))?;
+        let lake = files.iter().chain(&records).find_map(|file| lake_table(&file.path).filter(|_| !is_binary && !is_one_file));
         lake.map_or(Ok(()), |refusal| Err(refusal.within(self.url())))?;
         files.retain(|file| !file.path.ends_with(FOLDER_MARKER) || file.size > 0);
         files.retain(|file| {

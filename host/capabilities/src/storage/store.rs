@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use serde_json::Value;
-use weir_contract::documents::{EndpointInfo, PlannedFiles};
+use weir_contract::documents::{EndpointInfo, PlannedFiles, RECORD_FOLDERS};
 use weir_contract::{Error, Result};
 
 use super::Object;
@@ -37,6 +37,10 @@ macro_rules! on_backend {
             Backend::Bucket(bucket) => $waiter.wait(Bucket::runtime(), $store.keyed(bucket, $path)?.$method($($argument),*))?,
         }
     };
+}
+
+fn is_plain(path: &str) -> bool {
+    !path.split('/').any(|part| matches!(part, "" | "." | ".."))
 }
 
 impl Store {
@@ -136,7 +140,7 @@ impl Store {
     }
 
     fn readable(&self, path: &str) -> Result<()> {
-        if path.split('/').any(|part| matches!(part, "" | "." | "..")) || !self.selection.holds(path) {
+        if !is_plain(path) || !self.selection.holds(path) {
             return Err(Error::config(format!("the path {path:?} is outside {}, which the job grants", self.url)));
         }
         Ok(())
@@ -150,7 +154,10 @@ impl Store {
     }
 
     pub fn list(&self, waiter: &mut Waiter, folder: &str) -> Result<Vec<Object>> {
-        if !folder.is_empty() {
+        let is_of_records = RECORD_FOLDERS.contains(&folder.rsplit('/').next().unwrap_or_default());
+        if is_of_records && is_plain(folder) && matches!(self.selection, Selection::Glob(_)) {
+            return on_backend!(self, waiter, list(folder => folder, &Selection::Everything));
+        } else if !folder.is_empty() {
             self.readable(folder)?;
         }
         if let Selection::File(name) = &self.selection {
