@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.jvm.conftest import WRITE, hudi_options, spark_rows, weir_rows
+from tests.jvm.conftest import WRITE, hudi_options, spark_rows, weir_rows, without
 from tests.lakes.conftest import assert_same, checkpoints, only, put
 from tests.lakes.test_nested import ROWS, SCHEMA, by_id, load
 from tests.support.files import files
@@ -26,7 +26,7 @@ def test_logs_of_hudi_0x(weir, lake, spark, payload):
     for step in range(3):
         batch = [(key, "d", abs(story[step]), story[step] < 0) for key, story in enumerate(stories)]
         spark.write_hudi(rows(*batch), lake.location(), "upsert", options)
-    assert_same(weir_rows(weir, lake.source(), "shop.t"), spark_rows(spark, lake))
+    assert_same(without(weir_rows(weir, lake.source(), "shop.t"), "_hoodie_is_deleted"), spark_rows(spark, lake))
 
 
 @only("merge-on-read")

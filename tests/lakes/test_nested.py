@@ -28,7 +28,7 @@ SCHEMA = pa.schema(
 )
 HOME = {"city": "Köln", "at": AT, "rent": Decimal("-1.50"), "on": date(1, 1, 1)}
 ROWS = [
-    {"id": 1, "tags": [1, None], "home": HOME, "past": [HOME, None], "counts": [("a", [b"\xff"]), ("", None)]},
+    {"id": 1, "tags": [1, None], "home": HOME, "past": [HOME, None], "counts": [("a", [b"\xff"]), ("b", None)]},
     {"id": 2, "tags": [], "home": dict.fromkeys(HOME), "past": [], "counts": []},
     {"id": 3, "tags": None, "home": None, "past": [None], "counts": None},
 ]

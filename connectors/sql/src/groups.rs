@@ -244,7 +244,7 @@ impl Groups {
             self.pass(window, highest.min(self.watermark.of_others(Some(inputs), window.idle_timeout)));
         }
         let mut turns = self.close(aggregation, window);
-        let open = Vec::from_iter(self.groups.keys().filter(|_| last).cloned());
+        let open = Vec::from_iter(self.groups.keys().filter(|_| last && program.output.info.changes).cloned());
         turns.extend(open.into_iter().filter_map(|key| self.turn(aggregation, key, false)));
         changes(program, aggregation, turns)
     }
@@ -295,6 +295,8 @@ fn changes(program: &Program, aggregation: &Aggregation, turns: Vec<Turn>) -> Re
         Ok(interleave(&[shown, &bare_keys], &picks)?)
     };
     let mut columns = passed.batch.columns().iter().enumerate().map(column).collect::<Result<Vec<_>>>()?;
-    columns.push(Arc::new(UInt8Array::from(codes)));
+    if output.info.changes {
+        columns.push(Arc::new(UInt8Array::from(codes)));
+    }
     Ok(Some(RecordBatch::try_new(output.schema.clone(), columns)?).filter(|rows| rows.num_rows() > 0))
 }

@@ -61,6 +61,9 @@ struct Options {
     #[serde(default)]
     #[schemars(extend("x-tunable" = true))]
     late_rows: Late,
+    /// Windows are plain rows and no changes, so one that is still open when the run ends waits for a later run.
+    #[serde(default)]
+    append_only: bool,
     /// The job stops when its groups need more than this. The default is "128MiB".
     #[schemars(extend("x-tunable" = true))]
     max_state_size: Option<Size>,

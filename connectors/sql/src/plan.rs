@@ -348,6 +348,9 @@ impl Program {
         } else if planning.aggregation.is_none() && (syntax.has_window || options.lateness.is_some()) {
             return Err(unsupported("a window, and `lateness`, need one TUMBLE or HOP in GROUP BY"));
         }
+        if options.append_only && !syntax.has_window {
+            return Err(Error::config("`append_only` needs a window"));
+        }
         planning.finish(plan.schema())?;
         let name = options.table.as_ref().map_or(table.name().clone(), |template| table.name().rename(template));
         let (info, mut warnings) = (TableInfo { name, ..table.info.clone() }, Vec::new());

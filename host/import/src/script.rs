@@ -181,6 +181,8 @@ impl Script<'_> {
                 (transform["lateness"], transform["late_rows"]) = (lateness.into(), "drop".into());
                 transform["idle_timeout"] = self.idle_timeout.clone().into();
             }
+            let is_appended = query.has_window && source.is_endless && target.key.is_empty() && !stages::is_own(target);
+            transform["append_only"] = (is_appended && !report.is_begun_in_utc).then_some(true).into();
             let own_name = format!("{}-{number}", target.name);
             self.draft.transforms.push(named(json!({ "name": own_name, "input": input }), transform));
             input = own_name;

@@ -6,6 +6,7 @@ import org.apache.hadoop.hive.metastore.RetryingHMSHandler;
 import org.apache.hadoop.hive.metastore.TUGIBasedProcessor;
 import org.apache.hadoop.hive.metastore.conf.MetastoreConf;
 import org.apache.hadoop.hive.metastore.security.TUGIContainingTransport;
+import org.apache.hadoop.hive.metastore.txn.TxnDbUtil;
 import org.apache.thrift.protocol.TBinaryProtocol;
 import org.apache.thrift.server.TThreadPoolServer;
 import org.apache.thrift.transport.TServerSocket;
@@ -29,6 +30,8 @@ public class Server {
         }
         IHMSHandler handler =
                 RetryingHMSHandler.getProxy(settings, new HiveMetaStore.HMSHandler("weir", settings, false), false);
+        // The tables for locks are not among those that the server creates by itself.
+        TxnDbUtil.prepDb(settings);
         TServerSocket socket = new TServerSocket(new InetSocketAddress("127.0.0.1", Integer.parseInt(arguments[0])));
         new TThreadPoolServer(new TThreadPoolServer.Args(socket)
                         .processor(new TUGIBasedProcessor<>(handler))

@@ -107,7 +107,7 @@ mod tests {
         let counts = map_of(field("", DataType::Int8), field("", list_of(field("", DataType::Int8))));
         let whole = Field::new_struct("s", vec![field("a", DataType::Utf8), field("b", counts)], true);
         let (parser, mut column) = (ValueParser::new(&whole), ColumnBuilder::new(whole.data_type(), 0).unwrap());
-        let good = [r#"{"a":"","b":{"1":[1,null],"2":null}}"#, "", r#"{"a":null,"b":{"3":[]}}"#];
+        let good = [r#"{"a":"","b":{"4":[1,null],"2":null}}"#, "", r#"{"a":null,"b":{"3":[]}}"#];
         for text in good {
             for bad in [r#"{"a":"x","b":{"1":[1],"2":[3,300]}}"#, r#"{"a":"x","c":1}"#, r#"{"b":{"":[]}}"#, "[]"] {
                 assert!(parser.push(&Raw::Json(bad), &mut column).is_err(), "{bad}");

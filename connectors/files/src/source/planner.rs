@@ -6,8 +6,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
-use weir_sdk::storage::RECORD_FOLDERS;
 use weir_sdk::source::{self, Next, Plan, ScanInfo, Sharing, SplitInfo};
+use weir_sdk::storage::RECORD_FOLDERS;
 use weir_sdk::storage::{Object, Storage};
 use weir_sdk::{Context, Error, MAIN_ENDPOINT, Result, Stored, Table, TableName};
 
@@ -178,8 +178,10 @@ impl Planner {
                 && name.starts_with(&self.options.file_prefix)
         };
         let looks_around = !selection.is_empty() && !is_one_file && !is_binary && self.state.read.is_empty();
-        let records = files.first().filter(|_| looks_around).map_or(Ok(Vec::new()), |file| table_records(&file.path))?;
-        let lake = files.iter().chain(&records).find_map(|file| lake_table(&file.path).filter(|_| !is_binary && !is_one_file));
+        let records =
+            files.first().filter(|_| looks_around).map_or(Ok(Vec::new()), |file| table_records(&file.path))?;
+        let lake =
+            files.iter().chain(&records).find_map(|file| lake_table(&file.path).filter(|_| !is_binary && !is_one_file));
         lake.map_or(Ok(()), |refusal| Err(refusal.within(self.url())))?;
         files.retain(|file| !file.path.ends_with(FOLDER_MARKER) || file.size > 0);
         files.retain(|file| {

@@ -69,7 +69,9 @@ impl Planning<'_> {
             true => Field::clone(field).with_zero_dates(),
             false => Field::clone(field),
         };
-        let info = TableInfo { repeats: !key.is_empty(), key, changes: true, native: serde_json::Map::new(), ..info };
+        let changes = !self.options.append_only;
+        let info =
+            TableInfo { repeats: changes && !key.is_empty(), key, changes, native: serde_json::Map::new(), ..info };
         Table::new(info, after.schema.fields().iter().zip(&after.origins).map(field))
     }
 
