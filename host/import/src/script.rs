@@ -174,14 +174,14 @@ impl Script<'_> {
         let route = merged.map(|name| json!({ "from": format!("merged{number}.*"), "to": name.unwrap_or(identifier(&target.name)), "keys_unique": true }));
         let keeps_columns = query.sql == source.selection();
         let is_by_clock = query.sql.as_ref().is_some_and(|sql| stages::is_windowed_by_clock(sql, source));
-        let mut input = query.table;
+        let (mut input, is_endless) = (query.table, source.is_endless);
         if let Some(mut transform) = bridge(source, query.sql, keeps_columns, &sink, report) {
             if query.has_window && !is_by_clock {
                 // Flink drops late rows.
                 (transform["lateness"], transform["late_rows"]) = (lateness.into(), "drop".into());
                 transform["idle_timeout"] = self.idle_timeout.clone().into();
             }
-            let is_appended = query.has_window && source.is_endless && target.key.is_empty() && !stages::is_own(target);
+            let is_appended = query.has_window && is_endless && target.key.is_empty() && !stages::is_own(target);
             transform["append_only"] = (is_appended && !report.is_begun_in_utc).then_some(true).into();
             let own_name = format!("{}-{number}", target.name);
             self.draft.transforms.push(named(json!({ "name": own_name, "input": input }), transform));
