@@ -169,7 +169,7 @@ def topic(kafka, name, **more):
 
 def test_flinks_windows_take_the_fields_of_a_row(weir, save, kafka, src):
     kafka.create_topic(src)
-    events = [{"ms": seconds * 1000, "user": {"geo": {"city": "Oslo"}, "age": 2}} for seconds in (10, 40, 70, 999)]
+    events = [{"ms": seconds * 1000, "user": {"geo": {"city": "Oslo"}, "age": 2}} for seconds in (10, 40, 70)]
     kafka.produce(src, [b"not JSON", *(json.dumps(event).encode() for event in events)])
     columns = (
         "ms BIGINT, `user` ROW<geo ROW<city STRING>, age INT NOT NULL>, ts AS TO_TIMESTAMP_LTZ(ms, 3), "

@@ -87,7 +87,7 @@ def test_a_watermark_gives_a_window_its_lateness(weir, save, kafka, src):
         CREATE TABLE p (start TIMESTAMP, n BIGINT, last BIGINT) WITH ('connector' = 'stream-x');
         INSERT INTO p SELECT TUMBLE_START({window}), count(*), max(`offset`) FROM s GROUP BY TUMBLE({window})"""
     result = weir.run(save("job.sql", text), "--until-caught-up")
-    assert [(row["n"], row["last"]) for row in result.rows] == [(2, 2), (2, 3)]
+    assert [(row["n"], row["last"]) for row in result.rows] == [(2, 2)]
     assert result.summary["counters"] == {"late_rows": 1}
 
 

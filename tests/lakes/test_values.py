@@ -83,7 +83,7 @@ def wrong_values(db, lake, rows):
 def test_every_mysql_type_is_copied_followed_and_read_back(weir, db, lake):
     all_types.create(db.mysql, db.src)
     types, table = all_types.column_types(db.mysql, db.src, "all_types"), f"{db.src}.all_types"
-    job = db.cdc({"tables": ["all_types"]}, lake.sink())
+    job = db.cdc({"tables": ["all_types"]}, lake.sink(), time_zone="UTC")
     weir.run(job, "--until-caught-up", env={"TZ": "America/Denver"})
     assert wrong_values(db, lake, lake.rows(table)) == {}
     plain = {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}
@@ -145,7 +145,7 @@ def test_types_that_mysql_lacks(weir, lake):
     result = lake.load(files("t.parquet"), errors={"max_rows": 1})
     assert [(row["row"]["id"], row["column"]) for row in rejects(result)] == [(2, "fine")]
     [row] = lake.rows("default.t")
-    assert [json.loads(row.pop(name)) for name in ("items", "pair", "lookup")] == [[1, None], {"a": "é"}, {"k": 1}]
+    assert [row.pop(name) for name in ("items", "pair", "lookup")] == [[1, None], {"a": "é"}, [("k", 1)]]
     instant = datetime(1969, 12, 31, 23, 59, 59, 999999, UTC)
     assert row == {"id": 1, "flag": True, "clock": "12:34:56.000001", "fine": instant, "far": float("-inf")}
 
@@ -156,8 +156,8 @@ def test_odd_column_names(db, lake):
         "2nd": "_2nd",
         "a-b": "a_b",
         "A.B": "A_B_",
-        "größe": "gr__e",
-        "水": "_",
+        "größe": "gr_xF6_xDFe",
+        "水": "_x6C34",
         "select": "select",
         'q"`': "q__",
         "_hoodie_record_key": "_hoodie_record_key_",

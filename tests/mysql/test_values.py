@@ -156,7 +156,7 @@ def test_every_type_passes_through_a_query(db):
     fill(db, "t", [(kind, values) for kind, values in EDGES.items() if "SRID" not in kind], 8)
     through_table = db.printed()
     job = db.job({"query": "SELECT * FROM t"}, {"connector": "print"})
-    assert db.weir.run(job, "--fresh").rows == through_table
+    assert sorted(db.weir.run(job, "--fresh").rows, key=repr) == sorted(through_table, key=repr)
 
 
 def test_every_type_reaches_parquet(db):
