@@ -19,6 +19,7 @@ from tests.support.watching import Watched
 ROWS = 200_000
 RATE = 2_000
 SECONDS = 60
+FIRST_ROWS = 20
 BACKLOG_PASSES = 4
 SUMS = "SELECT count(*), sum(id * age) FROM {}"
 # Each statement commits by itself, and changes one row. 7919 is a prime, so the keys are spread and none repeats.
@@ -89,18 +90,20 @@ def assert_arrived(source: MySQL, target: Target, messages: int) -> None:
 
 def measure_steady_work(bench: Bench, source: MySQL, target: Target, job: Path) -> None:
     watched = Watched(bench.weir, job)
-    time.sleep(1)
+    # A writer connects at its first row, which takes a dozen round trips once.
+    source.sql(f"UPDATE live.t SET age = age + 1 WHERE id <= {FIRST_ROWS}")
+    time.sleep(3)
     seconds = timed(lambda: source.sql("CALL live.steady()"))
     # An update is read as two rows.
-    wait_until(lambda: watched.rows_read() == RATE * SECONDS * 4 // 3, "every change is read")
+    wait_until(lambda: watched.rows_read() == RATE * SECONDS * 4 // 3 + 2 * FIRST_ROWS, "every change is read")
     p99 = watched.process.stop(code=0).summary["latency"]["p99_ms"]
-    assert_arrived(source, target, ROWS + RATE * SECONDS)
+    assert_arrived(source, target, ROWS + FIRST_ROWS + RATE * SECONDS)
     figure = f"{RATE * SECONDS / seconds:,.0f} commits a second, p99 {p99:.0f} ms"
     report(f"One-row commits → a far {target.name}", figure, "500 ms", p99 < 500)
 
 
 def measure_backlog(bench: Bench, source: MySQL, target: Target, job: Path) -> None:
-    messages = ROWS + RATE * SECONDS
+    messages = ROWS + FIRST_ROWS + RATE * SECONDS
 
     def rate(delay: float) -> float:
         nonlocal messages
