@@ -7,11 +7,10 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support.lakes import read_iceberg
-
 from tests.formats.conftest import TOLERANT
 from tests.support import all_types
 from tests.support.kafka import Record
+from tests.support.lakes import read_iceberg
 
 
 def record(name="Row", **fields):

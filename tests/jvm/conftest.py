@@ -1,6 +1,5 @@
 """One server of each kind for all the tests, and one Spark for each version of Hudi."""
 
-import json
 from collections.abc import Mapping
 
 import pyarrow.parquet as pq

@@ -11,6 +11,7 @@ from tests.support.lakes import read_hudi
 from tests.support.tools import ROOT, java, tool
 
 ZONE = "SET 'table.local-time-zone' = 'Asia/Shanghai';"
+ORDER = "id INT, name STRING, amount DECIMAL(9,2), `at` TIMESTAMP(3), `day` DATE"
 
 
 @pytest.fixture
@@ -69,11 +70,12 @@ def assert_same_rows(mysql, database, count):
 
 def orders(mysql, src):
     mysql.sql(
-        f"USE {src}; CREATE TABLE t (id INT PRIMARY KEY, name TEXT, amount DECIMAL(9,2), at TIMESTAMP(3) NULL, day DATE); "
+        f"USE {src}; CREATE TABLE t (id INT PRIMARY KEY, name TEXT, amount DECIMAL(9,2), "
+        "at TIMESTAMP(3) NULL, day DATE); "
         "INSERT INTO t VALUES (1, 'Ann 安', 1.50, '2024-04-30 19:00:00.120', '2024-02-29'), "
         "(2, '', -20, '2024-05-01 04:00', '1969-12-31'), (3, NULL, NULL, NULL, NULL)"
     )
-    return f"CREATE TABLE t (id INT, name STRING, amount DECIMAL(9,2), `at` TIMESTAMP(3), `day` DATE) {jdbc(mysql, src, 't')};"
+    return f"CREATE TABLE t ({ORDER}) {jdbc(mysql, src, 't')};"
 
 
 def test_a_query_between_tables(weir, mysql, src):
@@ -96,10 +98,10 @@ def test_messages_of_a_table(weir, mysql, src, kafka, is_upsert):
     key = ", PRIMARY KEY (id) NOT ENFORCED" if is_upsert else ""
     for name in ("flink", "weir"):
         kafka.create_topic(f"{src}_{name}")
-    sink = f"o (id INT, name STRING, amount DECIMAL(9,2), `at` TIMESTAMP(3), `day` DATE{key})"
+    sink = f"o ({ORDER}{key}) {topic(kafka, src + '_TARGET', options)}"
     in_both(
         weir,
-        f"{orders(mysql, src)} CREATE TABLE {sink} {topic(kafka, src + '_TARGET', options)}; INSERT INTO o SELECT * FROM t;",
+        f"{orders(mysql, src)} CREATE TABLE {sink}; INSERT INTO o SELECT * FROM t;",
     )
     theirs, ours = (
         [(record.key, json.loads(record.value)) for record in kafka.read(f"{src}_{name}")] for name in ("flink", "weir")
@@ -126,7 +128,8 @@ def test_windows_over_messages(weir, mysql, src, kafka, window, count):
         "CREATE TABLE t (`user` ROW<geo ROW<city STRING>>, ms BIGINT, city AS `user`.geo.city, "
         f"ts AS TO_TIMESTAMP_LTZ(ms, 3), WATERMARK FOR ts AS ts - INTERVAL '5' SECOND) {topic(kafka, src, options)};"
         f"CREATE TABLE o (since TIMESTAMP(3), city STRING, n BIGINT) {jdbc(mysql, src, 'TARGET')};"
-        f"INSERT INTO o SELECT window_start, city, COUNT(*) FROM TABLE({window}) GROUP BY window_start, window_end, city;",
+        f"INSERT INTO o SELECT window_start, city, COUNT(*) FROM TABLE({window}) "
+        "GROUP BY window_start, window_end, city;",
     )
     # Only Flink's input ends, which closes the last event's windows.
     mysql.sql(f"DELETE FROM {src}.flink WHERE since > '2024-06-01'")

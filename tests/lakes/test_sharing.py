@@ -129,7 +129,9 @@ def test_hudi_tables_that_are_unsafe_to_write(lake):
 
     def nest(commit):
         schema = json.loads(commit["extraMetadata"]["schema"])
-        schema["fields"].append({"name": "items", "type": ["null", {"type": "array", "items": ["int", "string"]}], "default": None})
+        schema["fields"].append(
+            {"name": "items", "type": ["null", {"type": "array", "items": ["int", "string"]}], "default": None}
+        )
         commit["extraMetadata"]["schema"] = json.dumps(schema)
 
     edit_json(last, nest)

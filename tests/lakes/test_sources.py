@@ -1,6 +1,5 @@
 """Rows leave a lake as they went in."""
 
-import json
 import uuid
 from base64 import b64decode
 from pathlib import Path

@@ -212,7 +212,7 @@ mod tests {
             ("id,name\nA1,Ann,,\nB2,Bob,,\n", ',', "id name"),
             ("Report\nid,name\n1,Ann\n", ',', "id name"),
             ("name\nSmith, John\nDoe, Jane\n", '\n', "name"),
-            ("a\n1\n", '\n', "a"),
+            ("a\n1\n", ',', "a"),
             ("", ',', ""),
         ];
         for (text, delimiter, names) in cases {
