@@ -7,6 +7,7 @@ import pytest
 from pyiceberg.catalog.hive import HiveCatalog
 
 from tests.importing.test_shapes import Shop
+from tests.sql.expressions import expressions, fill
 from tests.support.lakes import read_hudi
 from tests.support.tools import ROOT, java, tool
 
@@ -89,6 +90,23 @@ def test_a_query_between_tables(weir, mysql, src):
     )
     in_both(weir, f"{source} CREATE TABLE {sink}; INSERT INTO o SELECT {values} FROM t;")
     assert_same_rows(mysql, src, 3)
+
+
+def test_random_expressions(weir, mysql, src):
+    fill(mysql, f"{src}.t", 0)
+    types = {"int": "BIGINT", "number": "DECIMAL(20,6)", "text": "STRING", "date": "DATE", "time": "TIMESTAMP(3)", "test": "BOOLEAN"}
+    kinds, texts = zip(*expressions(0, {}), strict=True)
+    columns = ", ".join(f"c{place} {types[kind]}" for place, kind in enumerate(kinds))
+    stored = columns.replace("STRING", "TEXT").replace("TIMESTAMP", "DATETIME")
+    mysql.sql(f"USE {src}; CREATE TABLE flink (id INT, {stored}); CREATE TABLE weir LIKE flink")
+    source = "t (id INT, i INT, big BIGINT, n DECIMAL(9,2), s STRING, d DATE, t TIMESTAMP(3))"
+    # Flink would fill CHAR(n) with spaces.
+    listed = ", ".join(texts).replace(" AS CHAR(", " AS VARCHAR(")
+    tables = f"CREATE TABLE {source} {jdbc(mysql, src, 't')}; CREATE TABLE o (id INT, {columns}) {jdbc(mysql, src, 'TARGET')};"
+    in_both(weir, f"{tables} INSERT INTO o SELECT id, {listed} FROM t;")
+    theirs, ours = (zip(*mysql.sql(f"SELECT * FROM {src}.{name} ORDER BY id"), strict=True) for name in ("flink", "weir"))
+    pairs = ((text, zip(own, other, strict=True)) for text, own, other in zip(("id", *texts), ours, theirs, strict=True))
+    assert {text: wrong[0] for text, both in pairs if (wrong := [pair for pair in both if pair[0] != pair[1]])} == {}
 
 
 @pytest.mark.parametrize("is_upsert", [False, True])

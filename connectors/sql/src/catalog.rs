@@ -24,8 +24,10 @@ use datafusion_sql::planner::SqlToRel;
 use datafusion_sql::sqlparser::ast::{self, Statement, TimezoneInfo};
 use weir_sdk::zone::Zone;
 
+use crate::casts::Casting;
 use crate::functions::{AGGREGATES, own_functions};
 use crate::nested::{self, Nesting};
+use crate::operators::{Comparing, Computing};
 use crate::syntax::INPUT;
 use crate::times::{self, Zoning};
 
@@ -58,6 +60,7 @@ pub fn plan(
     (parser.parse_float_as_decimal, parser.collect_spans) = (true, true);
     let planners: Vec<Arc<dyn ExprPlanner>> = vec![
         Arc::new(Nesting),
+        Arc::new(Computing),
         Arc::new(CoreFunctionPlanner::default()),
         Arc::new(DatetimeFunctionPlanner),
         Arc::new(UnicodeFunctionPlanner),
@@ -65,8 +68,9 @@ pub fn plan(
     ];
     let catalog = Catalog { input, lookups, options, planners };
     let written = SqlToRel::new(&catalog).sql_statement_to_plan(statement)?;
-    let zoning = ApplyFunctionRewrites::new(vec![Arc::new(Nesting), Arc::new(Zoning(zone.clone()))]);
-    let analyzer = Analyzer::with_rules(vec![Arc::new(TypeCoercion::new()), Arc::new(zoning)]);
+    let zoning = ApplyFunctionRewrites::new(vec![Arc::new(Nesting), Arc::new(Zoning(zone.clone())), Arc::new(Casting)]);
+    let comparing = ApplyFunctionRewrites::new(vec![Arc::new(Comparing)]);
+    let analyzer = Analyzer::with_rules(vec![Arc::new(comparing), Arc::new(TypeCoercion::new()), Arc::new(zoning)]);
     let typed = analyzer.execute_and_check(written, &catalog.options, |_, _| {})?;
     // Some functions, such as coalesce, can only run once they are simplified.
     let timeless = Timeless(Arc::new(catalog.options), Arc::default());

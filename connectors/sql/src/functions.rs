@@ -45,6 +45,11 @@ pub fn shorthand(name: &str, arguments: usize) -> Option<&'static str> {
         ("from_unixtime", 1) => "to_char(instant_of(CAST($1 AS BIGINT), 0), '%Y-%m-%d %H:%M:%S')",
         ("from_unixtime", 2) => "to_char(instant_of(CAST($1 AS BIGINT), 0), $2 /* pattern */)",
         ("to_timestamp_ltz", 2) => "instant_of($1, $2)",
+        ("log", 1) => "ln($1)",
+        ("left", 2) => "substring($1, 1, CASE WHEN $2 < 0 THEN 0 ELSE $2 END)",
+        ("right", 2) => "right($1, CASE WHEN $2 < 0 THEN 0 ELSE $2 END)",
+        ("lpad", 3) => "lpad($1, CASE WHEN $2 >= 0 AND $3 <> '' THEN $2 END, $3)",
+        ("rpad", 3) => "rpad($1, CASE WHEN $2 >= 0 AND $3 <> '' THEN $2 END, $3)",
         ("locate", 2) => "strpos($2, $1)",
         ("mod", 2) => "$1 % $2",
         ("regexp", 2) => "regexp_like($1, $2)",
@@ -59,6 +64,32 @@ pub fn shorthand(name: &str, arguments: usize) -> Option<&'static str> {
         ("sha512", 1) => "encode(sha512($1), 'hex')",
         ("to_base64", 1) => "encode($1, 'base64pad')",
         _ => return None,
+    })
+}
+
+/// For functions of any number of arguments. DataFusion's pass over NULL, unlike MySQL's and Flink's.
+pub fn strict_shorthand(name: &str, arguments: usize) -> Option<String> {
+    let each = |form: &str, joint: &str| {
+        Vec::from_iter((1..=arguments).map(|number| form.replace('$', &format!("${number}")))).join(joint)
+    };
+    match name {
+        "concat" => Some(each("CAST($ AS STRING)", " || ")),
+        "greatest" | "least" => Some(format!("CASE WHEN {} THEN {name}({}) END", each("$ IS NOT NULL", " AND "), each("$", ", "))),
+        _ => None,
+    }
+}
+
+/// A position below 1 counts from the end, but 0 is the beginning, as in Flink.
+pub fn substring() -> ScalarUDF {
+    let part = |((text, position), length): ((Option<&str>, Option<i64>), Option<i64>)| {
+        let (text, position, length) = (text?, position?, u64::try_from(length?).ok()?);
+        let start = if position < 0 { position + text.chars().count() as i64 } else { position.max(1) - 1 };
+        let [start, length] = [start.try_into(), length.try_into()].map(|count| count.unwrap_or(usize::MAX));
+        Some(String::from_iter(text.chars().skip(start).take(length)))
+    };
+    function("substring", vec![DataType::Utf8, DataType::Int64, DataType::Int64], DataType::Utf8, move |arguments| {
+        let [positions, lengths] = [1, 2].map(|index| arguments[index].as_primitive::<arrow::datatypes::Int64Type>());
+        Ok(Arc::new(StringArray::from_iter(arguments[0].as_string::<i32>().iter().zip(positions).zip(lengths).map(part))))
     })
 }
 

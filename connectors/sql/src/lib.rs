@@ -1,6 +1,7 @@
 //! Runs one SELECT over each table's rows and changes. DataFusion plans it and evaluates its expressions.
 
 mod accumulator;
+mod casts;
 mod catalog;
 mod datum;
 mod functions;
@@ -8,11 +9,14 @@ mod groups;
 mod hop;
 mod join;
 mod nested;
+mod operators;
+mod patterns;
 mod plan;
 mod rowwise;
 mod steps;
 mod syntax;
 mod times;
+mod traits;
 mod watermark;
 
 use std::collections::{BTreeMap, HashMap};

@@ -14,12 +14,14 @@ use weir_sdk::zone::Zone;
 use weir_sdk::{ColumnMetadata, Error, Finding, Operation, Operations, Result, Table, TableInfo};
 
 use crate::accumulator::Function;
+use crate::casts::Casting;
 use crate::catalog::{self, refusal};
 use crate::functions::{NOW, WINDOW_START};
 use crate::join::{Condition, Join};
 use crate::nested::Nesting;
 use crate::steps::{Steps, carried};
 use crate::syntax::{Syntax, replaced_columns};
+use crate::traits::plain_columns;
 use crate::{Late, Lateness, Lookups, Options, datum, syntax, times};
 
 /// The key of a result that has one row.
@@ -85,14 +87,6 @@ fn unsupported(what: &str) -> Error {
 fn as_carried(value: Expr, schema: &DFSchema) -> Result<Expr> {
     let own = value.get_type(schema).map_err(refusal)?;
     Ok(if carried(&own) == own { value } else { Expr::Cast(Cast::new(Box::new(value), carried(&own))) })
-}
-
-/// DataFusion acts on some metadata, and must not count on NOT NULL where a later definition may allow it.
-fn plain_columns(table: &Table) -> impl Iterator<Item = Field> {
-    table.columns().iter().map(|field| {
-        let plain = Field::new(field.name(), field.data_type().clone(), true);
-        if field.may_hold_zero_dates() { plain.with_zero_dates() } else { plain }
-    })
 }
 
 /// The name of the table that the plan only scans.
@@ -173,7 +167,7 @@ impl Planning<'_> {
         let keys = keys.into_iter().map(|key| Ok((format!("the key for {name}"), as_carried(key, rows)?)));
         let values = own.map(Ok).chain(keys).collect::<Result<Vec<_>>>()?;
         self.before.project(values.into_iter().map(|(name, value)| (name, value, true)), rows)?;
-        let after = self.before.joined(rows.fields().len(), &Schema::new(Vec::from_iter(plain_columns(lookup))));
+        let after = self.before.joined(rows.fields().len(), &Schema::new(Vec::from_iter(plain_columns(lookup, true))));
         self.origins.extend(lookup.columns().iter().map(|field| Arc::new(Field::clone(field).with_nullable(true))));
         let (schema, before) = (after.schema.clone(), std::mem::replace(&mut self.before, after));
         self.joins.push(Join { before, lookup: name.clone(), columns, keeps_unmatched, is_unique, schema });
@@ -299,7 +293,8 @@ impl Planning<'_> {
                     origins[place] = None;
                     let cast = Expr::Cast(Cast::new(Box::new(value), declared.data_type().clone()));
                     let cast = Nesting::apply(cast, schema).map_err(refusal)?.data;
-                    zoning.apply(cast, schema).map_err(refusal)?.data
+                    let cast = zoning.apply(cast, schema).map_err(refusal)?.data;
+                    Casting::apply(cast, schema).map_err(refusal)?.data
                 }
                 None if origins[place].is_some() && !is_grouped => value,
                 None => as_carried(value, schema)?,
@@ -319,10 +314,10 @@ impl Program {
         let (mut statement, hidden) = syntax.for_table(table, lookups);
         let replaced = replaced_columns(&mut statement);
         let added = || hidden.iter().map(|name| Field::new(*name, DataType::Utf8, true));
-        let scanned = Arc::new(Schema::new(Vec::from_iter(plain_columns(table).chain(added()))));
+        let scanned = Arc::new(Schema::new(Vec::from_iter(plain_columns(table, false).chain(added()))));
         let offered = lookups
             .iter()
-            .map(|(name, table)| (name.clone(), Arc::new(Schema::new(Vec::from_iter(plain_columns(table))))));
+            .map(|(name, table)| (name.clone(), Arc::new(Schema::new(Vec::from_iter(plain_columns(table, true))))));
         let plan = catalog::plan(statement, scanned.clone(), offered.collect(), &options.time_zone).map_err(refusal)?;
         let mut planning = Planning {
             syntax,

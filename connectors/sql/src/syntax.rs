@@ -6,6 +6,7 @@ use arrow::datatypes::FieldRef;
 use datafusion_sql::sqlparser::ast::JoinConstraint::On;
 use datafusion_sql::sqlparser::ast::JoinOperator::{Inner, Join, Left, LeftOuter};
 use datafusion_sql::sqlparser::ast::{
+    DateTimeField,
     Distinct, ExceptSelectItem, ExcludeSelectItem, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
     GroupByExpr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, Spanned, Statement, TableFactor, Value,
     VisitMut, VisitorMut, WildcardAdditionalOptions, visit_expressions_mut,
@@ -15,8 +16,9 @@ use datafusion_sql::sqlparser::parser::Parser;
 use datafusion_sql::sqlparser::tokenizer::{Span, Token, Tokenizer};
 use weir_sdk::{Error, Result, Table};
 
-use crate::Lookups;
-use crate::functions::{AGGREGATES, shorthand};
+use crate::functions::{AGGREGATES, shorthand, strict_shorthand};
+use crate::traits::Traits;
+use crate::{Lookups, patterns};
 
 pub const INPUT: &str = "input";
 /// A query may name these, and `*` leaves them out.
@@ -242,6 +244,17 @@ impl VisitorMut for Survey {
 
     fn post_visit_expr(&mut self, value: &mut Expr) -> ControlFlow<Error> {
         self.depth -= 1;
+        let template = match value {
+            Expr::Cast { data_type, .. } => crate::casts::with_length(data_type),
+            // DataFusion's count the whole seconds in.
+            Expr::Extract { field: DateTimeField::Millisecond, .. } => Ok(Some("$1 % 1000".into())),
+            Expr::Extract { field: DateTimeField::Microsecond, .. } => Ok(Some("$1 % 1000000".into())),
+            _ => Ok(None),
+        };
+        if let Some(template) = template.map_or_else(|reason| Break(refusal(value.span(), reason)), Continue)? {
+            let expanded = expand(&template, std::slice::from_ref(value));
+            *value = expanded.map_or_else(|| Break(Error::internal("a shorthand is malformed")), Continue)?;
+        }
         let Expr::Function(function) = value else { return Continue(()) };
         let (name, place) = (function.name.to_string().to_lowercase(), function.name.span());
         function.name = ObjectName::from(vec![Ident::with_span(place, &name)]);
@@ -256,16 +269,15 @@ impl VisitorMut for Survey {
             self.has_window |= name == "hop";
             return Continue(());
         }
-        // DataFusion's concat passes over NULL, unlike MySQL's and Flink's.
-        let joined =
-            Vec::from_iter((1..=arguments.len()).map(|number| format!("CAST(${number} AS STRING)"))).join(" || ");
-        let own = Some(joined.as_str()).filter(|_| name == "concat" && (1..MOST_DEPTH).contains(&arguments.len()));
-        let Some(template) = shorthand(&name, arguments.len()).or(own) else { return Continue(()) };
+        let own = strict_shorthand(&name, arguments.len()).filter(|_| (1..MOST_DEPTH).contains(&arguments.len()));
+        let Some(template) = shorthand(&name, arguments.len()).or(own.as_deref()) else { return Continue(()) };
         if let (true, Some(Expr::Value(pattern))) = (template.contains("/* pattern */"), arguments.get_mut(1))
             && let Value::SingleQuotedString(text) = &mut pattern.value
         {
-            *text = weir_sdk::date_pattern::to_strftime(text)
-                .map_or_else(|reason| Break(refusal(pattern.span, reason)), Continue)?;
+            *text = patterns::translated(text).map_or_else(|reason| Break(refusal(pattern.span, reason)), Continue)?;
+            if let Some(Err(reason)) = (name == "to_timestamp").then(|| patterns::check_for_reading(text)) {
+                return Break(refusal(pattern.span, reason));
+            }
         } else if template.contains("/* pattern */") {
             return Break(refusal(place, format!("the pattern of {name} must be written out")));
         }
@@ -300,6 +312,16 @@ impl Naming<'_> {
             }
             _ => {}
         }
+    }
+
+    fn is_number(&self, value: &Expr) -> bool {
+        let name = match value {
+            Expr::Identifier(name) => Some(name),
+            Expr::CompoundIdentifier(parts) => parts.last(),
+            _ => None,
+        };
+        let field = name.and_then(|name| self.table.schema.field_with_name(&name.value).ok());
+        field.is_some_and(|field| Traits::of_column(field).is_number)
     }
 
     fn is_struct(&self, name: &Ident) -> bool {
@@ -359,6 +381,19 @@ impl VisitorMut for Naming<'_> {
                 }
                 _ => {}
             }
+        }
+        Continue(())
+    }
+
+    /// An aggregate takes a number that is carried as text for the number.
+    fn post_visit_expr(&mut self, value: &mut Expr) -> ControlFlow<()> {
+        if let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = value
+            && ["min", "max", "sum", "avg"].contains(&name.to_string().as_str())
+            && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))] = &mut list.args[..]
+            && self.is_number(argument)
+            && let Some(cast) = expand("CAST($1 AS DECIMAL(76, 30))", std::slice::from_ref(argument))
+        {
+            *argument = cast;
         }
         Continue(())
     }

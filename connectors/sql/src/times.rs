@@ -22,7 +22,7 @@ use weir_sdk::zone::Zone;
 
 use crate::functions::{WINDOW_START, function};
 
-const CLOCK_TIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+pub const CLOCK_TIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 const HOUR: i64 = 3600 * MICROS_PER_SECOND;
 /// These read an instant's calendar or clock.
 const TAKING_APART: [&str; 6] = ["date_part", "date_trunc", "to_char", "to_date", "to_local_time", "to_time"];
@@ -67,7 +67,7 @@ pub fn shifted_start(zone: &Zone, start: i64, step: i64, by: i64) -> i64 {
     to_instant(zone, (clock - clock.rem_euclid(step)).saturating_add(by))
 }
 
-fn cast(value: Expr, data_type: DataType) -> Expr {
+pub fn cast(value: Expr, data_type: DataType) -> Expr {
     Expr::Cast(Cast::new(Box::new(value), data_type))
 }
 
