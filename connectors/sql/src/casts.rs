@@ -23,9 +23,18 @@ pub fn is_dated(data_type: &DataType) -> bool {
 
 /// The text of a date or time that is written as a number.
 pub fn digits_as_time(number: &Expr) -> Result<Expr> {
-    let digits = number.as_literal().map(ToString::to_string).filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()));
+    let digits =
+        number.as_literal().map(ToString::to_string).filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()));
     match digits.filter(|digits| [8, 14].contains(&digits.len())).map(|digits| format!("{digits:0<14}")) {
-        Some(all) => Ok(lit(format!("{}-{}-{} {}:{}:{}", &all[..4], &all[4..6], &all[6..8], &all[8..10], &all[10..12], &all[12..]))),
+        Some(all) => Ok(lit(format!(
+            "{}-{}-{} {}:{}:{}",
+            &all[..4],
+            &all[4..6],
+            &all[6..8],
+            &all[8..10],
+            &all[10..12],
+            &all[12..]
+        ))),
         None => plan_err!(
             "a number is no date, unless it is written out as 20240131 or 20240131235959: \
              use to_date(CAST(number AS STRING), 'yyyyMMdd'), or to_timestamp_ltz"
@@ -35,7 +44,8 @@ pub fn digits_as_time(number: &Expr) -> Result<Expr> {
 
 /// As a client shows it: with a space and no zone, and with the digits that its columns are declared with.
 fn shown(time: &Expr, schema: &DFSchema) -> Result<Expr> {
-    let declared = |column: &&datafusion_common::Column| Traits::of(&Expr::Column((*column).clone()), schema).fraction_digits;
+    let declared =
+        |column: &&datafusion_common::Column| Traits::of(&Expr::Column((*column).clone()), schema).fraction_digits;
     let digits = time.column_refs().iter().filter_map(declared).max().unwrap_or(0);
     let show = move |arguments: &[ArrayRef]| {
         let cells = Cells::new(&Field::new("", DataType::Null, true).with_fraction_digits(digits), &arguments[0]);
@@ -81,9 +91,12 @@ impl Casting {
             return crate::operators::exact(value, schema);
         };
         let (own, wanted) = (expr.get_type(schema)?, field.data_type());
-        let is_time = |kind: &DataType| matches!(kind, DataType::Time32(_) | DataType::Time64(_) | DataType::Duration(_));
+        let is_time =
+            |kind: &DataType| matches!(kind, DataType::Time32(_) | DataType::Time64(_) | DataType::Duration(_));
         let given = match () {
-            () if wanted.is_string() && (is_time(&own) || matches!(own, DataType::Timestamp(..))) => shown(expr, schema)?,
+            () if wanted.is_string() && (is_time(&own) || matches!(own, DataType::Timestamp(..))) => {
+                shown(expr, schema)?
+            }
             () if own.is_numeric() && is_dated(wanted) => cast(digits_as_time(expr)?, crate::times::CLOCK_TIME),
             () if own.is_numeric() && is_time(wanted) => return plan_err!("a number is no time: cast its text"),
             () if wanted.is_numeric() && (is_dated(&own) || is_time(&own)) => {

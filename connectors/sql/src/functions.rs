@@ -74,7 +74,9 @@ pub fn strict_shorthand(name: &str, arguments: usize) -> Option<String> {
     };
     match name {
         "concat" => Some(each("CAST($ AS STRING)", " || ")),
-        "greatest" | "least" => Some(format!("CASE WHEN {} THEN {name}({}) END", each("$ IS NOT NULL", " AND "), each("$", ", "))),
+        "greatest" | "least" => {
+            Some(format!("CASE WHEN {} THEN {name}({}) END", each("$ IS NOT NULL", " AND "), each("$", ", ")))
+        }
         _ => None,
     }
 }
@@ -89,7 +91,9 @@ pub fn substring() -> ScalarUDF {
     };
     function("substring", vec![DataType::Utf8, DataType::Int64, DataType::Int64], DataType::Utf8, move |arguments| {
         let [positions, lengths] = [1, 2].map(|index| arguments[index].as_primitive::<arrow::datatypes::Int64Type>());
-        Ok(Arc::new(StringArray::from_iter(arguments[0].as_string::<i32>().iter().zip(positions).zip(lengths).map(part))))
+        Ok(Arc::new(StringArray::from_iter(
+            arguments[0].as_string::<i32>().iter().zip(positions).zip(lengths).map(part),
+        )))
     })
 }
 

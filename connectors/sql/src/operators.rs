@@ -41,13 +41,19 @@ fn align(mut values: Vec<&mut Expr>, schema: &DFSchema) -> Result<()> {
     let number = if has(DataType::is_floating) { DataType::Float64 } else { ANY_NUMBER };
     // A lookup is asked for its own values, so the others take its form.
     let is_padded = traits.iter().any(|own| own.padded_to.is_some());
-    let model = traits.iter().position(|own| own.is_of_lookup).or(traits.iter().position(|own| own.padded_to.is_some()));
+    let model =
+        traits.iter().position(|own| own.is_of_lookup).or(traits.iter().position(|own| own.padded_to.is_some()));
     for (place, (value, own)) in values.iter_mut().zip(&types).enumerate() {
         **value = match std::mem::take(*value) {
             digits if has_dates && own.is_numeric() => cast(digits_as_time(&digits)?, CLOCK_TIME),
             date if *own == DataType::Date32 && (has_text || has_numbers) => cast(date, CLOCK_TIME),
-            text if has_numbers && !has_dates && own.is_string() && !traits[place].is_of_lookup => cast(text, number.clone()),
-            text if is_padded && own.is_string() && let Some(model) = model.filter(|model| *model != place) => {
+            text if has_numbers && !has_dates && own.is_string() && !traits[place].is_of_lookup => {
+                cast(text, number.clone())
+            }
+            text if is_padded
+                && own.is_string()
+                && let Some(model) = model.filter(|model| *model != place) =>
+            {
                 padded(text, traits[model].padded_to.unwrap_or(0))
             }
             other => other,
@@ -68,18 +74,26 @@ impl FunctionRewrite for Comparing {
     fn rewrite(&self, mut value: Expr, schema: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
         use Operator::*;
         let compared: Vec<&mut Expr> = match &mut value {
-            Expr::BinaryExpr(BinaryExpr { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom, right }) => {
+            Expr::BinaryExpr(BinaryExpr {
+                left,
+                op: Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom,
+                right,
+            }) => {
                 vec![left, right]
             }
             Expr::Between(range) => vec![&mut range.expr, &mut range.low, &mut range.high],
             Expr::InList(list) => [&mut *list.expr].into_iter().chain(&mut list.list).collect(),
-            Expr::Case(case) if case.expr.is_some() => {
-                case.expr.iter_mut().chain(case.when_then_expr.iter_mut().map(|(when, _)| when)).map(AsMut::as_mut).collect()
-            }
+            Expr::Case(case) if case.expr.is_some() => case
+                .expr
+                .iter_mut()
+                .chain(case.when_then_expr.iter_mut().map(|(when, _)| when))
+                .map(AsMut::as_mut)
+                .collect(),
             _ => return Ok(Transformed::no(value)),
         };
         // A lookup's text can only be asked for as it is.
-        let is_asked = |side: &&mut Expr| matches!(Traits::of(side, schema), Traits { is_of_lookup: true, is_number: true, .. });
+        let is_asked =
+            |side: &&mut Expr| matches!(Traits::of(side, schema), Traits { is_of_lookup: true, is_number: true, .. });
         if !(compared.iter().any(is_asked) && compared.iter().all(|side| Traits::of(side, schema).is_number)) {
             align(compared, schema)?;
         }
@@ -92,7 +106,9 @@ pub struct Computing;
 
 fn has_time_of_day(value: &Expr, schema: &DFSchema) -> Result<bool> {
     Ok(match value {
-        Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(span)), _) => span.nanoseconds % (MICROS_PER_DAY * 1000) != 0,
+        Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(span)), _) => {
+            span.nanoseconds % (MICROS_PER_DAY * 1000) != 0
+        }
         _ => matches!(value.get_type(schema)?, DataType::Interval(_) | DataType::Duration(_) | DataType::Time64(_)),
     })
 }
@@ -130,13 +146,17 @@ pub fn exact(value: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     };
     Ok(match &value {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Divide, right })
-            if let Some(((_, own), (precision, scale))) = digits(left).zip(digits(right)).filter(|((_, own), _)| *own < 70) =>
+            if let Some(((_, own), (precision, scale))) =
+                digits(left).zip(digits(right)).filter(|((_, own), _)| *own < 70) =>
         {
             let finer = cast(*left.clone(), DataType::Decimal256(76, own + 1));
             let quotient = finer / cast(*right.clone(), DataType::Decimal256(precision, scale));
             Transformed::yes(cast(quotient, value.get_type(schema)?))
         }
-        Expr::Negative(inner) if let Ok(own) = inner.get_type(schema) && own.is_signed_integer() => {
+        Expr::Negative(inner)
+            if let Ok(own) = inner.get_type(schema)
+                && own.is_signed_integer() =>
+        {
             Transformed::yes(lit(ScalarValue::new_negative_one(&own)?) * *inner.clone())
         }
         _ => Transformed::no(value),

@@ -10,7 +10,8 @@ fn of_mysql(pattern: &str) -> Result<String, String> {
             out.push(next);
             continue;
         };
-        let follows_hours = ["%H", "%I"].iter().any(|hours| out.trim_end_matches(|c: char| !c.is_ascii_alphabetic()).ends_with(hours));
+        let follows_hours =
+            ["%H", "%I"].iter().any(|hours| out.trim_end_matches(|c: char| !c.is_ascii_alphabetic()).ends_with(hours));
         let same = format!("%{letter}");
         out += match letter {
             'M' if !follows_hours => "%B",
@@ -41,9 +42,13 @@ pub fn translated(pattern: &str) -> Result<String, String> {
 
 /// The library reads an incomplete time of day as midnight.
 pub fn check_for_reading(own: &str) -> Result<(), &'static str> {
-    let has = |letters: &[&str]| letters.iter().any(|letter| own.contains(&format!("%{letter}")) || own.contains(&format!("%-{letter}")));
+    let has = |letters: &[&str]| {
+        letters.iter().any(|letter| own.contains(&format!("%{letter}")) || own.contains(&format!("%-{letter}")))
+    };
     match (has(&["H", "I"]), has(&["M"]), has(&["S"])) {
-        _ if has(&["I"]) && !has(&["p", "P"]) => Err("hh counts twelve hours, and so needs AM or PM: for 24 hours, write HH"),
+        _ if has(&["I"]) && !has(&["p", "P"]) => {
+            Err("hh counts twelve hours, and so needs AM or PM: for 24 hours, write HH")
+        }
         (true, true, _) | (false, false, false) => Ok(()),
         _ => Err("a pattern that reads a time needs both hours and minutes: add what is missing to the text too"),
     }
@@ -55,7 +60,8 @@ mod tests {
 
     #[test]
     fn a_capital_m_is_minutes_only_after_hours() {
-        let own = ["%H:%i:%s", "%Y%m%d %H:%M:%S%.3f", "%W, %e %M %Y", "100%%"].map(|pattern| translated(pattern).unwrap());
+        let own =
+            ["%H:%i:%s", "%Y%m%d %H:%M:%S%.3f", "%W, %e %M %Y", "100%%"].map(|pattern| translated(pattern).unwrap());
         assert_eq!(own, ["%H:%M:%S", "%Y%m%d %H:%M:%S%.3f", "%A, %-d %B %Y", "100%%"]);
         assert!(["%", "%Q", "%D"].into_iter().all(|pattern| translated(pattern).is_err()));
     }

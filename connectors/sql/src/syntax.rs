@@ -6,10 +6,9 @@ use arrow::datatypes::FieldRef;
 use datafusion_sql::sqlparser::ast::JoinConstraint::On;
 use datafusion_sql::sqlparser::ast::JoinOperator::{Inner, Join, Left, LeftOuter};
 use datafusion_sql::sqlparser::ast::{
-    DateTimeField,
-    Distinct, ExceptSelectItem, ExcludeSelectItem, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
-    GroupByExpr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, Spanned, Statement, TableFactor, Value,
-    VisitMut, VisitorMut, WildcardAdditionalOptions, visit_expressions_mut,
+    DateTimeField, Distinct, ExceptSelectItem, ExcludeSelectItem, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArguments, GroupByExpr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, Spanned, Statement,
+    TableFactor, Value, VisitMut, VisitorMut, WildcardAdditionalOptions, visit_expressions_mut,
 };
 use datafusion_sql::sqlparser::dialect::GenericDialect;
 use datafusion_sql::sqlparser::parser::Parser;
