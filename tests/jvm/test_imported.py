@@ -94,7 +94,14 @@ def test_a_query_between_tables(weir, mysql, src):
 
 def test_random_expressions(weir, mysql, src):
     fill(mysql, f"{src}.t", 0)
-    types = {"int": "BIGINT", "number": "DECIMAL(20,6)", "text": "STRING", "date": "DATE", "time": "TIMESTAMP(3)", "test": "BOOLEAN"}
+    types = {
+        "int": "BIGINT",
+        "number": "DECIMAL(20,6)",
+        "text": "STRING",
+        "date": "DATE",
+        "time": "TIMESTAMP(3)",
+        "test": "BOOLEAN",
+    }
     kinds, texts = zip(*expressions(0, {}), strict=True)
     columns = ", ".join(f"c{place} {types[kind]}" for place, kind in enumerate(kinds))
     stored = columns.replace("STRING", "TEXT").replace("TIMESTAMP", "DATETIME")
@@ -104,8 +111,12 @@ def test_random_expressions(weir, mysql, src):
     listed = ", ".join(texts).replace(" AS CHAR(", " AS VARCHAR(")
     tables = f"CREATE TABLE {source} {jdbc(mysql, src, 't')}; CREATE TABLE o (id INT, {columns}) {jdbc(mysql, src, 'TARGET')};"
     in_both(weir, f"{tables} INSERT INTO o SELECT id, {listed} FROM t;")
-    theirs, ours = (zip(*mysql.sql(f"SELECT * FROM {src}.{name} ORDER BY id"), strict=True) for name in ("flink", "weir"))
-    pairs = ((text, zip(own, other, strict=True)) for text, own, other in zip(("id", *texts), ours, theirs, strict=True))
+    theirs, ours = (
+        zip(*mysql.sql(f"SELECT * FROM {src}.{name} ORDER BY id"), strict=True) for name in ("flink", "weir")
+    )
+    pairs = (
+        (text, zip(own, other, strict=True)) for text, own, other in zip(("id", *texts), ours, theirs, strict=True)
+    )
     assert {text: wrong[0] for text, both in pairs if (wrong := [pair for pair in both if pair[0] != pair[1]])} == {}
 
 

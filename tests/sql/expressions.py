@@ -34,7 +34,16 @@ FORMS = {
         "SECOND({time})",
         "CASE WHEN {test} THEN {int} ELSE 9 END",
     ],
-    "number": ["n", "{number} + {int}", "n * 1.19", "ROUND({number}, 1)", "ROUND(n / 3, 4)", "FLOOR(n)", "CEIL(n)", "ABS({number})"],
+    "number": [
+        "n",
+        "{number} + {int}",
+        "n * 1.19",
+        "ROUND({number}, 1)",
+        "ROUND(n / 3, 4)",
+        "FLOOR(n)",
+        "CEIL(n)",
+        "ABS({number})",
+    ],
     "text": [
         "s",
         "SUBSTR({text}, i)",
@@ -55,7 +64,13 @@ FORMS = {
         "CAST({date} AS CHAR(7))",
         "CAST(-big AS CHAR(20))",
     ],
-    "date": ["d", "d + INTERVAL '1' MONTH", "d - INTERVAL '1' YEAR", "{date} + INTERVAL '30' DAY", "CAST({time} AS DATE)"],
+    "date": [
+        "d",
+        "d + INTERVAL '1' MONTH",
+        "d - INTERVAL '1' YEAR",
+        "{date} + INTERVAL '30' DAY",
+        "CAST({time} AS DATE)",
+    ],
     "time": ["t", "d - INTERVAL '1' SECOND", "{time} + INTERVAL '36' HOUR", "{time} + INTERVAL '1' MONTH"],
     "test": [
         "{int} < {int}",

@@ -74,6 +74,8 @@ struct Options {
     /// The job's.
     #[serde(skip)]
     time_zone: Zone,
+    #[serde(skip)]
+    lacks_zone: bool,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -152,6 +154,7 @@ impl Transform for Sql {
     type State = State;
 
     fn open(mut options: Options, context: &Context, state: State) -> Result<Self> {
+        options.lacks_zone = context.time_zone.is_none();
         options.time_zone = Zone::or_utc(context.time_zone.as_deref())?;
         options.table.as_deref().map(weir_sdk::name::check_template).transpose()?;
         let syntax = Syntax::parse(&options.query, options.columns.is_some())?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, StringArray};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Date32Type, TimestampMicrosecondType};
 use datafusion_common::config::ConfigOptions;
 use datafusion_common::tree_node::Transformed;
 use datafusion_common::{DFSchema, Result, ScalarValue};
@@ -11,7 +11,7 @@ use datafusion_expr::expr_rewriter::FunctionRewrite;
 use datafusion_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, lit};
 use datafusion_sql::sqlparser::ast::BinaryOperator;
-use weir_sdk::calendar::MICROS_PER_DAY;
+use weir_sdk::calendar::{Date, MICROS_PER_DAY};
 
 use crate::casts::{digits_as_time, is_dated};
 use crate::functions::function;
@@ -31,13 +31,22 @@ fn padded(text: Expr, length: usize) -> Expr {
     function(&format!("padded_to_{length}"), vec![DataType::Utf8], DataType::Utf8, pad).call(vec![text])
 }
 
+/// Unlike a cast, it takes a date such as 0000-00-00.
+fn midnight(date: Expr) -> Expr {
+    let convert = |arguments: &[ArrayRef]| {
+        let days = arguments[0].as_primitive::<Date32Type>();
+        Ok(Arc::new(days.unary::<_, TimestampMicrosecondType>(|days| Date::from_days(days).to_micros(0))) as ArrayRef)
+    };
+    function("midnight", vec![DataType::Date32], CLOCK_TIME, convert).call(vec![date])
+}
+
 /// Gives values that are compared with each other a type in which none of them changes.
-fn align(mut values: Vec<&mut Expr>, schema: &DFSchema) -> Result<()> {
+fn align(mut values: Vec<&mut Expr>, stays_text: bool, schema: &DFSchema) -> Result<()> {
     let types = values.iter().map(|value| value.get_type(schema)).collect::<Result<Vec<_>>>()?;
     let traits = Vec::from_iter(values.iter().map(|value| Traits::of(value, schema)));
     let has = |is_it: fn(&DataType) -> bool| types.iter().any(is_it);
     let (has_dates, has_text) = (has(is_dated), has(DataType::is_string));
-    let has_numbers = has(DataType::is_numeric) || traits.iter().any(|own| own.is_number);
+    let has_numbers = has(DataType::is_numeric) || (traits.iter().any(|own| own.is_number) && !stays_text);
     let number = if has(DataType::is_floating) { DataType::Float64 } else { ANY_NUMBER };
     // A lookup is asked for its own values, so the others take its form.
     let is_padded = traits.iter().any(|own| own.padded_to.is_some());
@@ -46,10 +55,8 @@ fn align(mut values: Vec<&mut Expr>, schema: &DFSchema) -> Result<()> {
     for (place, (value, own)) in values.iter_mut().zip(&types).enumerate() {
         **value = match std::mem::take(*value) {
             digits if has_dates && own.is_numeric() => cast(digits_as_time(&digits)?, CLOCK_TIME),
-            date if *own == DataType::Date32 && (has_text || has_numbers) => cast(date, CLOCK_TIME),
-            text if has_numbers && !has_dates && own.is_string() && !traits[place].is_of_lookup => {
-                cast(text, number.clone())
-            }
+            date if *own == DataType::Date32 && (has_text || has_numbers) => midnight(date),
+            text if has_numbers && !has_dates && own.is_string() => cast(text, number.clone()),
             text if is_padded
                 && own.is_string()
                 && let Some(model) = model.filter(|model| *model != place) =>
@@ -73,6 +80,7 @@ impl FunctionRewrite for Comparing {
 
     fn rewrite(&self, mut value: Expr, schema: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
         use Operator::*;
+        let is_equality = matches!(value, Expr::BinaryExpr(BinaryExpr { op: Eq, .. }));
         let compared: Vec<&mut Expr> = match &mut value {
             Expr::BinaryExpr(BinaryExpr {
                 left,
@@ -91,12 +99,12 @@ impl FunctionRewrite for Comparing {
                 .collect(),
             _ => return Ok(Transformed::no(value)),
         };
-        // A lookup's text can only be asked for as it is.
-        let is_asked =
-            |side: &&mut Expr| matches!(Traits::of(side, schema), Traits { is_of_lookup: true, is_number: true, .. });
-        if !(compared.iter().any(is_asked) && compared.iter().all(|side| Traits::of(side, schema).is_number)) {
-            align(compared, schema)?;
-        }
+        // A lookup can only be asked for its text as that is.
+        let is_text = |side: &&mut Expr| side.get_type(schema).is_ok_and(|own| own.is_string());
+        let is_asked = is_equality
+            && compared.iter().all(is_text)
+            && compared.iter().any(|side| Traits::of(side, schema).is_of_lookup);
+        align(compared, is_asked, schema)?;
         Ok(Transformed::yes(value))
     }
 }

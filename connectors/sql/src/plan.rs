@@ -266,7 +266,7 @@ impl Planning<'_> {
             if origin.is_some_and(|origin| origin.may_hold_zero_dates()) { plain.with_zero_dates() } else { plain }
         };
         let schema = Arc::new(Schema::new(Vec::from_iter(output.fields().iter().enumerate().map(field))));
-        let (retracts, after) = (self.table.info.changes, Steps::new(schema.clone(), &self.options.time_zone));
+        let (retracts, after) = (self.table.info.changes, Steps::new(schema.clone(), self.options.lacks_zone));
         self.aggregation = Some(Aggregation { width: groups.len(), functions, window, retracts, types, schema, after });
         Ok(())
     }
@@ -326,7 +326,7 @@ impl Program {
             lookups,
             origins: table.columns().iter().cloned().chain(added().map(Arc::new)).collect(),
             joins: Vec::new(),
-            before: Steps::new(scanned.clone(), &options.time_zone),
+            before: Steps::new(scanned.clone(), options.lacks_zone),
             aggregation: None,
             names: Vec::new(),
         };

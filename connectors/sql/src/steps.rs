@@ -14,7 +14,6 @@ use datafusion_physical_expr::expressions::BinaryExpr;
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use weir_sdk::calendar::{is_zero_days, is_zero_micros};
 use weir_sdk::record::Misfit;
-use weir_sdk::zone::Zone;
 use weir_sdk::{ColumnMetadata, Error, Rejection, Result};
 
 use crate::catalog::refusal;
@@ -44,8 +43,8 @@ pub struct Steps {
     pub filters: bool,
     /// It may give another result for the same row.
     pub is_volatile: bool,
-    /// That in which instants become clock times.
-    zone: String,
+    /// The job has no zone, so instants become clock times in UTC, unlike those of any server.
+    is_in_utc: bool,
 }
 
 pub struct Passed {
@@ -132,7 +131,7 @@ fn has_zero_date(column: &ArrayRef) -> bool {
 }
 
 impl Steps {
-    pub fn new(schema: SchemaRef, zone: &Zone) -> Self {
+    pub fn new(schema: SchemaRef, is_in_utc: bool) -> Self {
         let origins = (0..schema.fields().len()).map(Some).collect();
         Self {
             steps: Vec::new(),
@@ -142,7 +141,7 @@ impl Steps {
             reads: Vec::new(),
             filters: false,
             is_volatile: false,
-            zone: zone.to_string(),
+            is_in_utc,
         }
     }
 
@@ -156,7 +155,6 @@ impl Steps {
             schema: with_lookup(&self.schema.fields()[..width]),
             origins: self.origins[..width].iter().copied().chain(added).collect(),
             reads: self.reads.clone(),
-            zone: self.zone.clone(),
             ..*self
         }
     }
@@ -193,9 +191,10 @@ impl Steps {
             columns.push(Computed { value: physical(&value, schema).map_err(refusal)?, dates, name: name.clone() });
             let used =
                 Vec::from_iter(value.column_refs().into_iter().filter_map(place).map(|index| self.schema.field(index)));
-            let is_in_zone = is_clock_time(&data_type) && comes_from_instants(&used, value.is_volatile());
+            let is_in_zone =
+                self.is_in_utc && is_clock_time(&data_type) && comes_from_instants(&used, value.is_volatile());
             let field = Field::new(name, data_type, true);
-            fields.push(if is_in_zone { field.with_clock_zone(&self.zone) } else { field });
+            fields.push(if is_in_zone { field.with_clock_zone("UTC") } else { field });
             origins.push(origin);
         }
         (self.schema, self.origins) = (Arc::new(Schema::new(fields)), origins);
