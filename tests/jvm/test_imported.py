@@ -109,7 +109,8 @@ def test_random_expressions(weir, mysql, src):
     source = "t (id INT, i INT, big BIGINT, n DECIMAL(9,2), s STRING, d DATE, t TIMESTAMP(3))"
     # Flink would fill CHAR(n) with spaces.
     listed = ", ".join(texts).replace(" AS CHAR(", " AS VARCHAR(")
-    tables = f"CREATE TABLE {source} {jdbc(mysql, src, 't')}; CREATE TABLE o (id INT, {columns}) {jdbc(mysql, src, 'TARGET')};"
+    tables = f"CREATE TABLE {source} {jdbc(mysql, src, 't')};"
+    tables += f"CREATE TABLE o (id INT, {columns}) {jdbc(mysql, src, 'TARGET')};"
     in_both(weir, f"{tables} INSERT INTO o SELECT id, {listed} FROM t;")
     theirs, ours = (
         zip(*mysql.sql(f"SELECT * FROM {src}.{name} ORDER BY id"), strict=True) for name in ("flink", "weir")

@@ -4,7 +4,7 @@ import random
 
 from tests.support.services import MySQL
 
-TABLE = "id INT PRIMARY KEY, i INT, big BIGINT, n DECIMAL(9,2), s VARCHAR(20) COLLATE utf8mb4_0900_bin, d DATE, t DATETIME(3)"
+TABLE = "id INT KEY, i INT, big BIGINT, n DECIMAL(9,2), s VARCHAR(20) COLLATE utf8mb4_0900_bin, d DATE, t DATETIME(3)"
 VALUES = {
     "i": [-7, -4, -1, 1, 2, 3, 40],
     "big": [-(2**63) + 1, 2**53 + 1, 2**63 - 1, 0],
