@@ -91,33 +91,35 @@ impl Metastore {
                 metastore.create(&HiveTable { parameters: own, ..table.clone() }, plain, &[]).map(|()| true)
             }
             (Some(entry), Some(old)) if of(&entry).as_deref() == Some(old) => {
+                let storage = entry.get(STORAGE).cloned().unwrap_or_else(|| storage(table, &columns));
+                let stored = super::read_columns(storage.get(COLUMNS));
+                let with_columns =
+                    |columns| entry.clone().with(STORAGE, storage.clone().with(COLUMNS, column_list(columns)));
+                // The server lets no place change its type, and would refuse other writers' commits while the columns
+                // are stale. It does let them be cut short, and then extended.
+                let common = stored.iter().zip(&columns).take_while(|(old, new)| old == new).count();
+                if common < stored.len().min(columns.len()) {
+                    metastore.alter_unless_moved(name, with_columns(&columns[..common]), old)?;
+                }
                 let mut parameters = parameters_of(&entry);
                 parameters.retain(|key, _| !MIRRORED.iter().any(|start| key.starts_with(start)));
                 parameters.extend(own);
-                let mut entry = entry.with(PARAMETERS, Value::map(&parameters));
-                // Readers take the columns from the metadata, and the server refuses most other changes.
-                if let Some(storage) = entry
-                    .get(STORAGE)
-                    .cloned()
-                    .filter(|storage| columns.starts_with(&super::read_columns(storage.get(COLUMNS))))
-                {
-                    entry = entry.with(STORAGE, storage.with(COLUMNS, column_list(&columns)));
-                }
-                // For tables whose other writers take no lock.
-                let expected = [
-                    ("DO_NOT_UPDATE_STATS", "true"),
-                    ("expected_parameter_key", CURRENT),
-                    ("expected_parameter_value", old),
-                ];
-                let context = Value::of([(
-                    1,
-                    Value::map(&expected.map(|(key, value)| (key.to_owned(), value.to_owned())).into()),
-                )]);
-                let arguments = Value::of(names(name)).with(3, entry).with(4, context);
-                metastore.0.call("alter_table_with_environment_context", arguments, None).map(|_| true)
+                metastore
+                    .alter_unless_moved(name, with_columns(&columns).with(PARAMETERS, Value::map(&parameters)), old)
+                    .map(|()| true)
             }
             _ => Ok(false),
         })
+    }
+
+    /// The condition is for tables whose other writers take no lock.
+    fn alter_unless_moved(&mut self, name: &TableName, entry: Value, old: &str) -> Result<()> {
+        let expected =
+            [("DO_NOT_UPDATE_STATS", "true"), ("expected_parameter_key", CURRENT), ("expected_parameter_value", old)];
+        let context =
+            Value::of([(1, Value::map(&expected.map(|(key, value)| (key.to_owned(), value.to_owned())).into()))]);
+        let arguments = Value::of(names(name)).with(3, entry).with(4, context);
+        self.0.call("alter_table_with_environment_context", arguments, None).map(drop)
     }
 
     /// Its files stay.
