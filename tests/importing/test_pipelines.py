@@ -73,3 +73,14 @@ def test_a_sink_without_a_type_is_refused(weir, save):
 def test_what_would_change_the_data_is_refused_by_name(weir, save, more, message):
     result = weir.host("import", save("job.yaml", NOWHERE + more), code=2)
     assert message in result.stderr and "hunter2" not in result.stderr
+
+
+def test_each_row_gets_the_first_rule_whose_filter_it_passes(weir, save, mysql, src):
+    mysql.sql(f"USE {src}; CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1), (2), (9)")
+    rule = "  - source-table: {}\n    projection: id, '{}' AS kind\n    filter: {}\n".format
+    head = SOURCE.format(port=mysql.port, tables=f"{src}.t") + "sink:\n  type: values\ntransform:\n"
+    head += rule(f"{src}.t", "low", "id < 2")
+    rows = weir.run(save("job.yaml", head + rule(f"{src}.t", "high", "id < 5")), "--until-caught-up").rows
+    assert [(row["id"], row["kind"]) for row in rows] == [(1, "low"), (2, "high")]
+    doubtful = save("other.yaml", head + rule(f"{src}.\\.*", "high", "id < 5"))
+    assert "3.6 drops them" in weir.host("import", doubtful, code=2).stderr

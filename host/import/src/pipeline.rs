@@ -1,8 +1,10 @@
 //! The YAML pipelines of Flink CDC 3.
 
 mod patterns;
+mod rules;
 
 use patterns::{are_apart, patterns};
+use rules::Rule;
 use serde_json::{Value, json};
 
 use crate::draft::{Draft, overlay};
@@ -84,24 +86,49 @@ fn expression(rule: &mut Keys, name: &str) -> Option<String> {
     }))
 }
 
-/// A table gets the first rule that matches it.
+/// The rules that name the same tables.
+struct Group<'a> {
+    tables: Vec<String>,
+    key: Option<Vec<String>>,
+    rules: Vec<Rule>,
+    last: Keys<'a>,
+}
+
+const FALLS_THROUGH: &str = "a later rule may match the same table. Flink CDC up to 3.5 gives it the rows that this filter \
+                             leaves out, and 3.6 drops them. Add a last rule with this very source-table: that later one \
+                             with no filter, or one with filter: false";
+
+fn queries(groups: &[Group], draft: &mut Draft) {
+    for (place, Group { tables, key, rules, last }) in groups.iter().enumerate() {
+        let takes_rest = |later: &Group| {
+            let overlaps = tables.iter().any(|own| later.tables.iter().any(|other| !are_apart(own, other)));
+            overlaps && later.rules[0].may_fit(&rules[0])
+        };
+        if rules.iter().all(Rule::leaves_rows) && groups[place + 1..].iter().any(takes_rest) {
+            last.problem("filter", FALLS_THROUGH);
+        }
+        if key.is_none() && rules[0].projection.is_none() && rules[0].filter.is_none() {
+            continue;
+        }
+        let earlier = Vec::from_iter(groups[..place].iter().flat_map(|group| &group.tables));
+        let exclude = (!earlier.is_empty()).then_some(earlier);
+        match rules::query(rules) {
+            Ok(query) => draft
+                .transforms
+                .push(json!({ "connector": "sql", "tables": tables, "exclude": exclude, "query": query, "key": key })),
+            Err(cause) => last.problem("projection", cause),
+        }
+    }
+}
+
+/// A table gets the first `source-table` that matches it.
 fn transforms(rules: Vec<Keys>, sink: &mut Value, draft: &mut Draft) {
-    let (mut earlier, mut overrides) = (Vec::new(), Vec::new());
+    let (mut groups, mut overrides) = (Vec::<Group>::new(), Vec::new());
     for mut rule in rules {
         rule.text("description");
         let (tables, key) =
             (patterns(&rule.need("source-table")), Some(rule.names("primary-keys")).filter(|key| !key.is_empty()));
-        let (projection, filter) = (expression(&mut rule, "projection"), expression(&mut rule, "filter"));
-        if projection.is_some() || filter.is_some() || key.is_some() {
-            let select = format!("SELECT {} FROM input", projection.as_deref().unwrap_or("*"));
-            let (query, exclude) = (
-                filter.iter().fold(select, |select, filter| format!("{select} WHERE {filter}")),
-                (!earlier.is_empty()).then_some(&earlier),
-            );
-            draft
-                .transforms
-                .push(json!({ "connector": "sql", "tables": tables, "exclude": exclude, "query": query, "key": key }));
-        }
+        let own = Rule { projection: expression(&mut rule, "projection"), filter: expression(&mut rule, "filter") };
         let options = rule
             .names("table-options")
             .into_iter()
@@ -116,8 +143,17 @@ fn transforms(rules: Vec<Keys>, sink: &mut Value, draft: &mut Draft) {
             });
             overrides.push(json!({ "tables": tables, "order_by": order, "partition_by": partitions }));
         }
-        earlier.extend(tables);
+        drop(options);
+        match groups.iter_mut().find(|group| group.tables == tables) {
+            Some(group) => {
+                group.rules.push(own);
+                group.key = group.key.take().or(key);
+                group.last = rule;
+            }
+            None => groups.push(Group { tables, key, rules: vec![own], last: rule }),
+        }
     }
+    queries(&groups, draft);
     sink["override"] = (!overrides.is_empty()).then_some(overrides).into();
 }
 
