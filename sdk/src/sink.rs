@@ -55,7 +55,7 @@ mod policy;
 use std::marker::PhantomData;
 
 pub(crate) use exports::{Openers, scan};
-pub use policy::{Existing, SchemaChanges};
+pub use policy::{Existing, SchemaChanges, written_by_others};
 use serde::de::DeserializeOwned;
 pub use weir_contract::documents::{BatchInfo, Delivery, Distribution, PROGRESS_SLOT, PlannedFiles, TablePlan};
 

@@ -108,6 +108,16 @@ pub trait Transform: Sized + 'static {
     /// Comes before each `apply`, and for each source before a `tick`.
     fn note(&mut self, _inputs: Inputs) {}
 
+    /// Whether it keeps one state for all tables that have the same [`merged_as`](crate::TableInfo::merged_as).
+    fn merges_tables(&self) -> bool {
+        false
+    }
+
+    /// Whether it hides columns. It must then name them in each table's [`Lineage`](crate::cascade::Lineage), and have no state.
+    fn masks(&self) -> bool {
+        false
+    }
+
     /// Forgets the rows of a table that is emptied or copied again.
     fn clear(&mut self, _id: u32) -> Result<()> {
         Ok(())
@@ -188,8 +198,12 @@ pub(crate) trait AnyTransform {
 
 impl<T: Transform> AnyTransform for Opened<T> {
     fn info(&self) -> Result<String> {
-        let (stateful, has_watermarks) = (self.transform.state().is_some(), self.transform.has_watermarks());
-        Ok(serde_json::to_string(&TransformInfo { stateful, has_watermarks })?)
+        Ok(serde_json::to_string(&TransformInfo {
+            stateful: self.transform.state().is_some(),
+            has_watermarks: self.transform.has_watermarks(),
+            merges_tables: self.transform.merges_tables(),
+            masks: self.transform.masks(),
+        })?)
     }
 
     fn note(&mut self, inputs: &str) -> Result<()> {

@@ -130,3 +130,18 @@ def test_an_aggregate_stays_with_one_worker(weir, db):
 @pytest.mark.parametrize(("flags", "message"), [(["3/3"], "counts from 0"), (["0/2", "--fresh"], "--run-id")])
 def test_wrong_flags_are_refused(weir, flags, message):
     assert message in weir.run(weir.job(source=generate(), sink=DISCARD), "--worker", *flags, code=2).stderr
+
+
+def test_a_worker_that_never_began_is_named(weir, db):
+    db.source(
+        "CREATE TABLE a (id INT PRIMARY KEY); CREATE TABLE b LIKE a; INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)"
+    )
+    job = db.cdc()
+    first = weir.start("run", job, "--worker", "0/2", "--until-caught-up")
+    while_running(first, lambda: rows_read(weir, job) == 1, "the first worker's table is copied")
+    missing = f"worker 1/2 has not begun, so rows of {db.src}.b are missing"
+    assert missing in weir.host("status", job).stdout
+    assert missing in weir.host("verify", job, code=3).stdout
+    weir.run(job, "--worker", "1/2", "--until-caught-up")
+    first.finish()
+    assert "incomplete" not in weir.host("verify", job).stdout + weir.host("status", job).stdout

@@ -3,6 +3,8 @@
 //! The source lists such keys in its tables, and reports each change to a parent row as a [`Cascade`]. The host finds the
 //! children in each target, and sends ordinary changes for them.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::documents::Mark;
@@ -130,6 +132,12 @@ pub struct Lineage {
     pub computed_from: Vec<String>,
     /// No row is left out.
     pub keeps_rows: bool,
+    /// The columns of the input whose values must be seen nowhere, each with a text that changes if their masked form does.
+    pub masked: BTreeMap<String, String>,
+    /// Those that it would mask in a table of another name.
+    pub masked_elsewhere: Vec<String>,
+    /// Those that the job declares safe to pass as they are.
+    pub declared_safe: Vec<String>,
 }
 
 #[cfg(test)]

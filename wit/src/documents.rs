@@ -91,9 +91,17 @@ pub struct Context {
     pub time_zone: Option<String>,
     /// A transform waits for every partition, so a reader should give [`PollInfo::drained_at`].
     pub has_watermarks: bool,
+    /// A route may merge tables, so a reader of changes should give [`Mark::sequence`].
+    pub merges_tables: bool,
 }
 
 impl Context {
+    /// Begins the `owner` of every share of this job.
+    pub fn job_owner(&self) -> &str {
+        let suffix = self.share.as_ref().map(|share| format!("s{}", share.index));
+        suffix.and_then(|suffix| self.owner.strip_suffix(&suffix)).unwrap_or(&self.owner)
+    }
+
     /// Whether it serves a command that must change nothing, such as `host check`.
     pub fn is_onlooker(&self) -> bool {
         self.fence == 0
@@ -266,6 +274,9 @@ pub struct Mark {
     pub id: Option<String>,
     /// The id of the MySQL server on which they were first written. Other sources leave it 0.
     pub server: u32,
+    /// Puts the marks of all a poll's batches in their order, from 1. The host keeps that order for each key of a target.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sequence: Option<u32>,
 }
 
 /// What goes with one batch to a writer.
@@ -292,6 +303,8 @@ pub struct Unreadable {
     pub cause: String,
     /// The input as it was read.
     pub raw: Value,
+    /// `raw` has each value under its column's name. Other input is not kept in a job that masks.
+    pub is_row: bool,
 }
 
 /// What a poll reports beside its rows. A reader may leave all of it at the default.
@@ -335,6 +348,10 @@ pub struct TransformInfo {
     pub stateful: bool,
     /// It has state, and is to be told of its [`Inputs`].
     pub has_watermarks: bool,
+    /// It keeps one state for all tables that have the same [`merged_as`](crate::table::TableInfo::merged_as).
+    pub merges_tables: bool,
+    /// It hides columns, and names them in each table's [`Lineage`](crate::cascade::Lineage).
+    pub masks: bool,
 }
 
 /// The counter of the rows that came after their window had closed.
@@ -569,4 +586,6 @@ pub struct ScanInfo {
     pub operation_column: Option<String>,
     /// For each of the table's columns whose instants it holds as clock times, or the reverse: the zone of that.
     pub time_zones: BTreeMap<String, String>,
+    /// Another job has written to it, so rows that the source lacks may be that job's.
+    pub has_other_writers: bool,
 }

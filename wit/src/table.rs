@@ -35,6 +35,8 @@ const FORMER_NAME: &str = "weir.former_name";
 const FILL: &str = "weir.fill";
 /// Field metadata: the [`Collation`] under which a reader is asked for rows by this column, as JSON.
 const COLLATION: &str = "weir.collation";
+/// Field metadata: its [`Derivation`], as JSON.
+const DERIVATION: &str = "weir.derivation";
 const EXTENSION: &str = "ARROW:extension:name";
 const JSON_EXTENSION: &str = "arrow.json";
 
@@ -114,6 +116,23 @@ pub struct TableInfo {
     /// For a transform to set in a table that it defines. The host passes it on to no other stage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lineage: Option<Lineage>,
+    /// For a transform that merges tables: a route gives this name to its result, and to that of other tables.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merged_as: Option<TableName>,
+}
+
+/// Which other values a column may show. A mask follows them into it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Derivation {
+    /// It is computed from these columns of its table.
+    Computed(Vec<String>),
+    /// It may hold any of its row's values, as a whole message does.
+    Row,
+    /// It came when these columns went, and so may be one of them under a new name.
+    Replaces(Vec<String>),
+    /// It is this column of another table.
+    Copy(TableName, String),
 }
 
 impl TableInfo {
@@ -363,6 +382,10 @@ pub trait ColumnMetadata: Sized {
     fn collation(&self) -> Option<Collation>;
     /// Asks a reader to compare the column's text so.
     fn with_collation(self, collation: &Collation) -> Self;
+    /// Which other values it may show. None if it stands alone.
+    fn derivation(&self) -> Option<Derivation>;
+    /// Says which other values it may show.
+    fn with_derivation(self, derivation: &Derivation) -> Self;
     /// The column without what only Weir reads, for storing in a file.
     fn without_weir_metadata(self) -> Self;
 }
@@ -442,6 +465,14 @@ impl ColumnMetadata for Field {
 
     fn with_collation(self, collation: &Collation) -> Self {
         with_entry(self, COLLATION, serde_json::json!(collation).to_string())
+    }
+
+    fn derivation(&self) -> Option<Derivation> {
+        serde_json::from_str(self.metadata().get(DERIVATION)?).ok()
+    }
+
+    fn with_derivation(self, derivation: &Derivation) -> Self {
+        with_entry(self, DERIVATION, serde_json::json!(derivation).to_string())
     }
 
     fn without_weir_metadata(mut self) -> Self {

@@ -3,6 +3,7 @@
 mod committer;
 mod config;
 mod hive;
+mod merged;
 mod open_file;
 mod partition;
 mod pieces;

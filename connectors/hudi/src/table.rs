@@ -34,6 +34,7 @@ pub struct Hudi {
     /// These two are as of the commit `read_at`.
     layout: Layout,
     marker: Option<Marker>,
+    has_other_writers: bool,
     read_at: Option<Option<String>>,
     /// The size of each file in the table's folder, as of the commit `listed_at`.
     objects: BTreeMap<String, u64>,
@@ -59,6 +60,7 @@ impl Hudi {
             timeline,
             layout,
             marker,
+            has_other_writers: false,
             read_at,
             objects,
             listed_at,
@@ -70,7 +72,7 @@ impl Hudi {
     }
 
     fn marker_key(&self) -> String {
-        format!("weir.commit.{}", self.place.writer())
+        format!("{}{}", Marker::KEY_PREFIX, self.place.writer())
     }
 
     fn options(&self) -> Result<&Options> {
@@ -101,7 +103,7 @@ impl Hudi {
 
     fn read_commits(&mut self, is_made_by_java: bool) -> Result<()> {
         let (mut described, mut marker, mut is_last_weirs, mut own) = (None, None, None, None);
-        let mut of_upkeep = None;
+        let (mut of_upkeep, mut newest_marker) = (None, None);
         for (_, object) in self.timeline.commits().rev() {
             let summary = Summary::read(object)?;
             is_last_weirs.get_or_insert(summary.extra(KEY).is_some());
@@ -109,6 +111,7 @@ impl Hudi {
             let is_doubtful = summary.is_upkeep() && summary.extra(KEY).is_none();
             let stated = if is_doubtful { &mut of_upkeep } else { &mut described };
             *stated = stated.take().or(summary.extra("schema").map(|schema| (schema, summary.extra(KEY))));
+            newest_marker = newest_marker.or_else(|| summary.marker());
             marker = marker.or(summary.extra(&self.marker_key()));
             if described.is_some() && (marker.is_some() || self.options.is_none()) {
                 break;
@@ -131,6 +134,9 @@ impl Hudi {
             self.layout.key.clear();
         }
         self.marker = marker.as_deref().map(Marker::parse).transpose()?;
+        let newest_marker = newest_marker.iter().map(|(key, text)| (key.as_str(), text.as_str()));
+        self.has_other_writers =
+            self.options.is_some() && Marker::finds_other_writers(&self.place.context, newest_marker)?;
         self.read_at = Some(self.timeline.last_commit().cloned());
         Ok(())
     }
@@ -308,6 +314,10 @@ impl Lake for Hudi {
 
     fn marker(&self) -> Option<&Marker> {
         self.marker.as_ref()
+    }
+
+    fn has_other_writers(&self) -> bool {
+        self.has_other_writers
     }
 
     fn carried() -> Vec<Column> {

@@ -86,6 +86,13 @@ impl Summary {
         Ok(summary)
     }
 
+    /// The key and text of the marker, if Weir made the commit.
+    pub fn marker(&self) -> Option<(String, String)> {
+        let (key, text) =
+            self.extra_metadata.iter().flatten().find(|(key, _)| key.starts_with(weir_lake::Marker::KEY_PREFIX))?;
+        Some((key.clone(), text.clone()?))
+    }
+
     /// How far Hudi's Streamer and Spark's streams have come.
     pub fn positions(&self) -> impl Iterator<Item = (&String, &String)> {
         let all = self.extra_metadata.iter().flatten().filter_map(|(key, value)| Some((key, value.as_ref()?)));

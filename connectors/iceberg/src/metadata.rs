@@ -72,6 +72,7 @@ impl Metadata {
     pub fn new(uuid: &str, location: &str, layout: &Layout, options: &SinkOptions) -> Result<Self> {
         let (mut layout, mut properties) = (layout.clone(), retention(options));
         properties["write.metadata.delete-after-commit.enabled"] = "true".into();
+        properties["write.metadata.previous-versions-max"] = "10".into();
         let last_column = number_columns(&mut layout, 0);
         Ok(Self(json!({
             "format-version": 2, "table-uuid": uuid, "location": location,
@@ -220,11 +221,20 @@ impl Metadata {
         self.property(RETENTION).is_some() || self.property(MOST_AGE) == Some("1")
     }
 
+    /// The entries of every snapshot's summary, from the newest.
+    pub fn summaries(&self) -> impl Iterator<Item = (&str, &str)> {
+        let mut snapshots = Vec::from_iter(items(&self.0["snapshots"]));
+        snapshots.sort_by_key(|snapshot| ["sequence-number", "timestamp-ms"].map(|key| snapshot[key].as_i64()));
+        let entries = snapshots.into_iter().rev().filter_map(|snapshot| snapshot["summary"].as_object()).flatten();
+        entries.filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)))
+    }
+
     fn is_unproved(&self) -> bool {
         let may_repeat_keys = |snapshot: &Value| {
             let summary = &snapshot["summary"];
-            let has_marker =
-                summary.as_object().is_some_and(|keys| keys.keys().any(|key| key.starts_with("weir.commit.")));
+            let has_marker = summary
+                .as_object()
+                .is_some_and(|keys| keys.keys().any(|key| key.starts_with(weir_lake::Marker::KEY_PREFIX)));
             !has_marker && summary["operation"] != "replace" && summary["operation"] != "delete"
         };
         self.is_weirs() && (self.flag(UNPROVED, false) || items(&self.0["snapshots"]).iter().any(may_repeat_keys))

@@ -38,6 +38,7 @@ pub struct Iceberg {
     metadata: Metadata,
     layout: Layout,
     marker: Option<Marker>,
+    has_other_writers: bool,
     /// The manifests of the snapshot with this list, each with its live entries.
     list: Option<String>,
     manifests: Vec<(Manifest, Vec<Entry>)>,
@@ -60,6 +61,7 @@ impl Iceberg {
             metadata,
             layout,
             marker,
+            has_other_writers: false,
             list,
             manifests,
             files,
@@ -70,7 +72,7 @@ impl Iceberg {
     }
 
     fn marker_key(&self) -> String {
-        format!("weir.commit.{}", self.place.writer())
+        format!("{}{}", Marker::KEY_PREFIX, self.place.writer())
     }
 
     fn options(&self) -> Result<&weir_lake::sink::SinkOptions> {
@@ -131,6 +133,7 @@ impl Iceberg {
                 .filter(|level| level.transform != Transform::Void)
                 .collect();
             self.marker = metadata.property(&self.marker_key()).map(Marker::parse).transpose()?;
+            self.has_other_writers = Marker::finds_other_writers(&self.place.context, metadata.summaries())?;
         } else {
             let names = metadata
                 .identities(metadata.number("default-spec-id"))
@@ -348,6 +351,10 @@ impl Lake for Iceberg {
 
     fn marker(&self) -> Option<&Marker> {
         self.marker.as_ref()
+    }
+
+    fn has_other_writers(&self) -> bool {
+        self.has_other_writers
     }
 
     fn scan(file: &DataFile<Deletes>, request: Request) -> Result<Scan> {

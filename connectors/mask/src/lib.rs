@@ -1,11 +1,15 @@
 //! Hashes, redacts, empties or drops columns, across tables.
 
-use std::collections::HashMap;
+mod generated;
+mod rules;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, StringArray, new_null_array};
 use arrow_schema::{DataType, Field};
 use hmac::{Hmac, KeyInit, Mac};
+use rules::{Action, Glob, Rules, Verdict};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use sha2::Sha256;
@@ -17,81 +21,67 @@ use weir_sdk::{ColumnMetadata, Connector, Context, Error, Finding, RecordBatch, 
 weir_sdk::export!(Connector::new("mask", "Hashes, redacts, empties or drops columns").transform::<Mask>());
 
 const REDACTED: &str = "***";
+/// Too few to confirm a guessed key, and enough to notice another.
+const KEY_PRINT_DIGITS: usize = 8;
 
 /// Each is a list of globs, in any case: COLUMN, TABLE.COLUMN or DATABASE.TABLE.COLUMN.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 struct Options {
     /// Columns, such as "*.*.phone", whose values become their HMAC-SHA256 under secrets.key, in hex.
+    #[schemars(extend("x-tunable" = true))]
     hash: Vec<String>,
     /// Columns whose values become "***".
+    #[schemars(extend("x-tunable" = true))]
     redact: Vec<String>,
     /// Columns whose values become NULL.
+    #[schemars(extend("x-tunable" = true))]
     null: Vec<String>,
     /// Columns that are left out.
+    #[schemars(extend("x-tunable" = true))]
     drop: Vec<String>,
-}
-
-/// A column that several rules name gets the last of these.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Action {
-    Hash,
-    Redact,
-    Null,
-    Drop,
-}
-
-struct Rule {
-    text: String,
-    /// The column's, the table's and the database's, as far as they are given.
-    parts: Vec<glob::Pattern>,
-    action: Action,
-    has_matched: bool,
-}
-
-impl Rule {
-    fn new(text: String, action: Action) -> Result<Self> {
-        let parts =
-            text.trim().rsplitn(3, '.').map(|part| glob::Pattern::new(&part.to_lowercase())).collect::<Result<_, _>>();
-        Ok(Self {
-            parts: parts.map_err(|error| Error::config(format!("\"{text}\" is no glob: {}", error.msg)))?,
-            text,
-            action,
-            has_matched: false,
-        })
-    }
-
-    fn matches(&self, table: &TableName, column: &str) -> bool {
-        self.parts
-            .iter()
-            .zip([column, &table.table, &table.database])
-            .all(|(part, name)| part.matches(&name.to_lowercase()))
-    }
+    /// Columns that pass as they are, though they derive from a masked column or might be one under another name.
+    #[schemars(extend("x-tunable" = true))]
+    keep: Vec<String>,
 }
 
 struct Mask {
-    rules: Vec<Rule>,
+    rules: Rules,
     hasher: Hmac<Sha256>,
+    /// Tells this key from another, and says nothing of it in another run.
+    key_print: String,
+    /// The globs that no column has matched yet.
+    idle: BTreeSet<String>,
     /// What is done to each column, and the result.
     tables: HashMap<u32, (Vec<Option<Action>>, Table)>,
+    notes: BTreeMap<TableName, String>,
+}
+
+fn describe(column: &str, Verdict { action, origin }: &Verdict) -> String {
+    match origin {
+        Some(origin) => format!("{column} derives from {origin} and is {}", action.participle()),
+        None => format!("{column} is {}", action.participle()),
+    }
 }
 
 impl Mask {
-    fn action(&mut self, table: &Table, field: &Field) -> Result<Option<Action>> {
-        let (name, column) = (table.name(), field.name());
-        let mut action = None;
-        for rule in self.rules.iter_mut().filter(|rule| rule.matches(name, column)) {
-            (rule.has_matched, action) = (true, action.max(Some(rule.action)));
+    fn lineage(&self, table: &Table, actions: &[Option<Action>]) -> Lineage {
+        let mut lineage = Lineage { keeps_rows: true, ..Lineage::default() };
+        for (name, action) in table.column_names().map(str::to_owned).zip(actions) {
+            if let Some(action) = *action {
+                let key =
+                    if action == Action::Hash { format!(" under the key {}", self.key_print) } else { String::new() };
+                lineage.masked.insert(name.clone(), format!("{}{key}", action.participle()));
+                lineage.computed_from.push(name);
+                continue;
+            }
+            if self.rules.masks_elsewhere(&name) {
+                lineage.masked_elsewhere.push(name.clone());
+            }
+            lineage.copies.push((name.clone(), name));
         }
-        let escapes = |former: &&String| action.is_none() && self.rules.iter().any(|rule| rule.matches(name, former));
-        if let Some(former) = field.former_name().filter(escapes) {
-            return Err(Error::config(format!(
-                "{name}: the masked column {former} was renamed to {column}, which no glob names"
-            )));
-        } else if action > Some(Action::Hash) && table.info.key.contains(column) {
-            return Err(Error::config(format!("{name}: {column} is part of the key, which can only be hashed")));
-        }
-        Ok(action)
+        let safe = table.column_names().filter(|name| self.rules.keeps(table.name(), name));
+        Lineage { declared_safe: safe.map(str::to_owned).collect(), ..lineage }
     }
 
     /// The text does not depend on a column's declared digits, so equal times stay equal across tables.
@@ -144,7 +134,7 @@ impl Transform for Mask {
     type Options = Options;
     type State = ();
 
-    fn open(Options { hash, redact, null, drop }: Options, context: &Context, (): ()) -> Result<Self> {
+    fn open(Options { hash, redact, null, drop, keep }: Options, context: &Context, (): ()) -> Result<Self> {
         let key = context.secrets.get("key").filter(|key| !key.is_empty());
         if key.is_none() && !hash.is_empty() {
             return Err(Error::config(
@@ -152,30 +142,43 @@ impl Transform for Mask {
             ));
         }
         let lists = [(hash, Action::Hash), (redact, Action::Redact), (null, Action::Null), (drop, Action::Drop)];
-        let rules =
-            lists.into_iter().flat_map(|(texts, action)| texts.into_iter().map(move |text| Rule::new(text, action)));
-        let rules = rules.collect::<Result<Vec<_>>>()?;
-        if rules.is_empty() {
+        let masks = lists
+            .into_iter()
+            .flat_map(|(texts, action)| texts.into_iter().map(move |text| Ok((Glob::new(text)?, action))));
+        let masks = masks.collect::<Result<Vec<_>>>()?;
+        if masks.is_empty() {
             return Err(Error::config("it masks nothing: set `hash`, `redact`, `null` or `drop`"));
         }
-        let hasher = Hmac::new_from_slice(key.map_or(&[], String::as_bytes)).map_err(Error::internal)?;
-        Ok(Self { rules, hasher, tables: HashMap::new() })
+        let mut mask = Self {
+            hasher: Hmac::new_from_slice(key.map_or(&[], String::as_bytes)).map_err(Error::internal)?,
+            key_print: String::new(),
+            idle: masks.iter().map(|(glob, _)| glob.text.clone()).collect(),
+            rules: Rules { masks, kept: keep.into_iter().map(Glob::new).collect::<Result<_>>()? },
+            tables: HashMap::new(),
+            notes: BTreeMap::new(),
+        };
+        mask.key_print = mask.hash(Cell::Text(&format!("run {}", context.run)))[..KEY_PRINT_DIGITS].to_owned();
+        Ok(mask)
+    }
+
+    fn masks(&self) -> bool {
+        true
     }
 
     fn define(&mut self, id: u32, table: &Table) -> Result<Table> {
-        let actions = table.columns().iter().map(|field| self.action(table, field)).collect::<Result<Vec<_>>>()?;
-        let names = |is_wanted: fn(Option<Action>) -> bool| {
-            table
-                .column_names()
-                .zip(&actions)
-                .filter(move |(_, action)| is_wanted(**action))
-                .map(|(name, _)| name.to_owned())
-        };
-        let lineage = Lineage {
-            copies: names(|action| action.is_none()).map(|name| (name.clone(), name)).collect(),
-            computed_from: names(|action| action.is_some()).collect(),
-            keeps_rows: true,
-        };
+        for (glob, _) in &self.rules.masks {
+            if table.column_names().any(|column| glob.matches(table.name(), column)) {
+                self.idle.remove(&glob.text);
+            }
+        }
+        let verdicts = self.rules.judge(table)?;
+        let described = table
+            .column_names()
+            .zip(&verdicts)
+            .filter_map(|(column, verdict)| Some(describe(column, verdict.as_ref()?)));
+        self.notes.insert(table.name().clone(), Vec::from_iter(described).join("; "));
+        let actions = Vec::from_iter(verdicts.iter().map(|verdict| Some(verdict.as_ref()?.action)));
+        let lineage = self.lineage(table, &actions);
         let output = Table::new(
             TableInfo { lineage: Some(lineage), ..table.info.clone() },
             table.columns().iter().zip(&actions).filter_map(|(field, action)| masked(field, *action)),
@@ -186,8 +189,10 @@ impl Transform for Mask {
 
     /// A glob that matches nothing is a typo, which would let data past.
     fn check(&mut self, has_all_tables: bool) -> Result<Vec<Finding>> {
-        let idle = self.rules.iter().filter(|rule| has_all_tables && !rule.has_matched);
-        Ok(idle.map(|rule| Finding::problem(format!("\"{}\" matches no column", rule.text))).collect())
+        let idle = self.idle.iter().filter(|_| has_all_tables);
+        let problems = idle.map(|glob| Finding::problem(format!("\"{glob}\" matches no column")));
+        let notes = std::mem::take(&mut self.notes).into_iter().filter(|(_, note)| !note.is_empty());
+        Ok(problems.chain(notes.map(|(table, note)| Finding::note(format!("{table}: {note}")))).collect())
     }
 
     fn apply(&mut self, id: u32, table: &Table, rows: RecordBatch) -> Result<Applied> {

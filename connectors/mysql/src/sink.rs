@@ -11,6 +11,7 @@ mod json_numbers;
 mod keyless;
 mod landing;
 mod load;
+mod null_keys;
 mod refusal;
 mod statements;
 mod writer;

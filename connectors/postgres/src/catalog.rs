@@ -126,6 +126,8 @@ pub struct Column {
     pub number: i16,
     /// What the rows from before it was added hold, in JSON's spelling, if the server has kept that.
     pub fill: Option<String>,
+    /// The numbers of the columns from which it is generated.
+    pub inputs: Vec<i16>,
 }
 
 impl Column {
@@ -157,6 +159,7 @@ pub fn describe(session: &mut Session, query: &str) -> Result<Vec<Column>> {
         is_fixed: false,
         number: 0,
         fill: None,
+        inputs: Vec::new(),
     };
     Ok(described.into_iter().zip(names).map(column).collect())
 }
@@ -220,18 +223,29 @@ impl Shape {
         };
         let mut columns = describe(session, &format!("SELECT * FROM {}", quote_table(name)))?;
         let traits = session.select(
-            "SELECT attname, attnum, to_json(attmissingval) ->> 0, atthasmissing, attidentity = 'a', attnotnull, atthasdef OR attidentity <> '', attgenerated <> '', \
+            "SELECT attname, attnum, to_json(attmissingval) ->> 0, \
+             to_json(ARRAY(SELECT found[1]::int FROM regexp_matches(adbin::text, ':varattno ([0-9]+)', 'g') AS found)), atthasmissing, attidentity = 'a', attnotnull, atthasdef OR attidentity <> '', attgenerated <> '', \
              attidentity <> '' OR pg_get_expr(adbin, adrelid) LIKE 'nextval(%' \
              FROM pg_attribute LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum \
              WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped",
             &[&id],
         )?;
-        for [name, number, fill, flags @ ..] in traits as Vec<[String; 9]> {
+        for [name, number, fill, inputs, flags @ ..] in traits as Vec<[String; 10]> {
             let Some(column) = columns.iter_mut().find(|column| column.name == name) else { continue };
             let [has_fill, is_fixed, is_required, has_default, is_generated, is_serial] = flags.map(|flag| flag == "t");
             let (number, fill, is_nullable) = (number.parse().unwrap_or(0), has_fill.then_some(fill), !is_required);
-            *column =
-                Column { is_nullable, has_default, is_generated, is_serial, is_fixed, number, fill, ..column.clone() };
+            let inputs = serde_json::from_str(&inputs)?;
+            *column = Column {
+                is_nullable,
+                has_default,
+                is_generated,
+                is_serial,
+                is_fixed,
+                number,
+                fill,
+                inputs,
+                ..column.clone()
+            };
         }
         let indexes = session.select(
             "SELECT coalesce(json_agg(attname ORDER BY place) FILTER (WHERE indexprs IS NULL AND indpred IS NULL), '[]'), \

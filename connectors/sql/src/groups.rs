@@ -40,6 +40,9 @@ pub struct Groups {
     checkpointed_at: Option<i64>,
     #[serde(default)]
     watermark: Watermark,
+    /// The ids of the tables whose rows it has had, if a route merges them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub members: BTreeSet<u32>,
     #[serde(skip)]
     bytes: Option<i64>,
 }
@@ -72,6 +75,23 @@ impl Groups {
         *self.bytes.get_or_insert_with(|| self.groups.iter().map(|(key, group)| size(key, group)).sum()) as u64
     }
 
+    /// Takes in the groups that a checkpoint holds for one of the merged tables.
+    pub fn absorb(&mut self, other: Self) -> Result<()> {
+        if other.groups.keys().any(|key| self.groups.contains_key(key)) {
+            return Err(Error::config(
+                "its checkpoint counts a group apart for each of the merged tables, so the target's totals are \
+                 wrong: start over with --fresh",
+            ));
+        }
+        if self.groups.is_empty() {
+            self.meaning = other.meaning;
+        }
+        self.groups.extend(other.groups);
+        self.closed_to = self.closed_to.max(other.closed_to);
+        self.bytes = None;
+        Ok(())
+    }
+
     fn grow(bytes: &mut Option<i64>, by: i64) {
         *bytes = bytes.map(|bytes| bytes + by);
     }
@@ -80,9 +100,11 @@ impl Groups {
         let types = program.before.schema.fields().iter().map(|field| datum::family(field.data_type()));
         let meaning = Vec::from_iter(types.chain([format!("retracts: {}", aggregation.retracts)]));
         if !self.groups.is_empty() && self.meaning != meaning {
-            return Err(Error::config(
-                "a column that the query aggregates has changed its type: count it again with `host resync`",
-            ));
+            return Err(Error::config(if self.members.len() > 1 {
+                "a column that the query aggregates has other types in the merged tables: cast it, and start over with --fresh"
+            } else {
+                "a column that the query aggregates has changed its type: count it again with `host resync`"
+            }));
         }
         self.meaning = meaning;
         Ok(())

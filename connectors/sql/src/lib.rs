@@ -13,6 +13,7 @@ mod operators;
 mod patterns;
 mod plan;
 mod rowwise;
+mod state;
 mod steps;
 mod syntax;
 mod times;
@@ -24,13 +25,14 @@ use std::collections::{BTreeMap, HashMap};
 use groups::Groups;
 use plan::Program;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use state::{ALL_SOURCES, State, all_inputs};
 use steps::Passed;
 use syntax::Syntax;
 use weir_sdk::columns::Columns;
 use weir_sdk::transform::{Applied, Inputs, Transform};
 use weir_sdk::zone::Zone;
-use weir_sdk::{Connector, Context, Error, Finding, RecordBatch, Result, Size, Span, Stored, Table};
+use weir_sdk::{Connector, Context, Error, Finding, RecordBatch, Result, Size, Span, Table};
 
 weir_sdk::export!(Connector::new("sql", "Filters, reshapes and aggregates rows with SQL").transform::<Sql>());
 
@@ -85,12 +87,6 @@ enum Lateness {
     Time(Span),
 }
 
-/// By the table's id.
-#[derive(Default, Serialize, Deserialize)]
-struct State(BTreeMap<u32, Groups>);
-
-impl Stored for State {}
-
 type Lookups = BTreeMap<String, Table>;
 
 /// A batch on its way through the joins.
@@ -131,15 +127,19 @@ impl Sql {
         }
         let (Underway { id, table, input, .. }, passed) = (&batch, passed.through(&program.before)?);
         let Some(aggregation) = &program.aggregation else { return rowwise::finish(program, table, input, passed) };
-        let (groups, inputs) = (self.state.0.entry(*id).or_default(), self.inputs.get(&self.source));
-        let applied = groups.apply(program, aggregation, weir_sdk::Operations::of(table, input), passed, inputs);
+        let has_many_sources = self.state.is_merged(*id) && self.inputs.len() > 1;
+        let together = has_many_sources.then(|| all_inputs(&self.inputs, Some(&self.source)));
+        let inputs = together.as_ref().or(self.inputs.get(&self.source));
+        self.state.gather()?;
+        let applied =
+            self.state.of(*id).apply(program, aggregation, weir_sdk::Operations::of(table, input), passed, inputs);
         self.check_size().and(applied.map_err(|error| error.within(table.name())))
     }
 
     fn check_size(&mut self) -> Result<()> {
         let most = self.options.max_state_size.map_or(DEFAULT_MAX_STATE, |size| size.0);
-        if self.state.0.values_mut().map(Groups::bytes).sum::<u64>() > most {
-            let count: usize = self.state.0.values().map(Groups::len).sum();
+        if self.state.groups.values_mut().map(Groups::bytes).sum::<u64>() > most {
+            let count: usize = self.state.groups.values().map(Groups::len).sum();
             return Err(Error::config(format!(
                 "its {count} groups need more than the {most} bytes of max_state_size: raise that with limits.memory, \
                  or group by less, or use a window"
@@ -179,6 +179,10 @@ impl Transform for Sql {
         self.syntax.has_window && self.options.lateness.is_some()
     }
 
+    fn merges_tables(&self) -> bool {
+        self.syntax.aggregates
+    }
+
     fn note(&mut self, inputs: Inputs) {
         self.source.clone_from(&inputs.source);
         self.inputs.insert(inputs.source.clone(), inputs);
@@ -187,6 +191,7 @@ impl Transform for Sql {
     fn define(&mut self, id: u32, table: &Table) -> Result<Table> {
         let program = Program::new(&self.syntax, &self.options, table, &self.lookups)
             .map_err(|error| error.within(table.name()))?;
+        self.state.define(id, table.info.merged_as.as_ref());
         let is_new = |warning: &Finding| !self.findings.contains(warning);
         self.findings.extend(Vec::from_iter(program.warnings.iter().filter(|warning| is_new(warning)).cloned()));
         Ok(self.programs.entry(id).insert_entry(program).get().output.clone())
@@ -215,19 +220,23 @@ impl Transform for Sql {
     }
 
     fn clear(&mut self, id: u32) -> Result<()> {
-        self.state.0.remove(&id);
+        self.state.clear(id);
         Ok(())
     }
 
     fn tick(&mut self, last: bool) -> Result<Vec<(u32, RecordBatch)>> {
         let mut due = Vec::new();
-        for (id, groups) in &mut self.state.0 {
+        self.state.gather()?;
+        if self.inputs.len() > 1 {
+            self.inputs.insert(ALL_SOURCES.to_owned(), all_inputs(&self.inputs, None));
+        }
+        for (id, groups) in self.state.each() {
             let Some((program, aggregation)) =
-                self.programs.get(id).and_then(|one| Some((one, one.aggregation.as_ref()?)))
+                self.programs.get(&id).and_then(|one| Some((one, one.aggregation.as_ref()?)))
             else {
                 continue;
             };
-            due.extend(groups.tick(program, aggregation, &self.inputs, last)?.map(|rows| (*id, rows)));
+            due.extend(groups.tick(program, aggregation, &self.inputs, last)?.map(|rows| (id, rows)));
         }
         Ok(due)
     }

@@ -12,6 +12,7 @@ mod stored;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub use collation::fold;
 use links::Links;
 pub use links::check;
 use playback::Playback;
@@ -60,8 +61,10 @@ pub struct Outcome {
 
 impl Outcome {
     fn add(&mut self, sink: usize, flow: &Arc<Flow>, rows: Rows) {
-        // Such a target may have the foreign keys too, and then one table's rows must not pass another's.
-        let keeps_order = flow.lanes[sink].as_ref().is_some_and(|lane| lane.distribution == Distribution::Single);
+        // Such a target may have the foreign keys too, or others' keys, and then one table's rows must not pass another's.
+        let keeps_order = flow.lanes[sink]
+            .as_ref()
+            .is_some_and(|lane| lane.distribution == Distribution::Single || lane.state.shares_keys());
         if keeps_order && self.tables.last().is_some_and(|(last, _)| last.id != flow.id) {
             self.places.remove(&flow.id);
         }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use state::{
-    Blob, Division, Journal, NO_TABLE, Pending, SourceState, Split, Staged, State, TableState, Tally, TargetState,
+    Blob, Division, Journal, Masking, NO_TABLE, Pending, SourceState, Split, Staged, State, StoredArrivals, TableState,
+    Tally, TargetState,
 };
 use weir_capabilities::storage::Object;
 use weir_capabilities::{OwnerCheck, Waiter};

@@ -3,8 +3,10 @@
 mod changes;
 mod design;
 mod lookup;
+mod masks;
 mod rows;
 mod transforms;
+mod views;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -57,6 +59,11 @@ impl Lane {
         Self::new(&state, sink)
     }
 
+    /// Whether rows with different keys may meet in the target, as in a further unique index.
+    pub fn may_collide(&self) -> bool {
+        self.delivery == Delivery::Transactional
+    }
+
     /// A mirror needs every change, since a row that was copied later may have displaced another by a unique value.
     pub fn needs(&self, overlap: &Overlap) -> bool {
         let is_mirror = self.state.plan.as_ref().is_some_and(|plan| plan.finds_rows);
@@ -65,10 +72,11 @@ impl Lane {
         is_mirror || (overlap.follows_interruption && keeps_strays) || (overlap.follows_purge && keeps_purged)
     }
 
-    /// Whether the sink may count on the order between this table's rows and the other's.
-    pub fn is_ordered_with(&self, other: &Self) -> bool {
+    /// Whether the sink may count on the order between this table's rows and the other's. `keys_meet` says whether
+    /// they have a key in common.
+    pub fn is_ordered_with(&self, other: &Self, keys_meet: impl FnOnce() -> bool) -> bool {
         let is_sequential = |lane: &Self| matches!(lane.distribution, Distribution::Single | Distribution::Group);
-        let share_keys = self.state.shared && self.state.origin.is_none() && self.state.name == other.state.name;
+        let share_keys = self.state.shares_keys() && self.state.name == other.state.name && keys_meet();
         let [own, others] = [self, other].map(|lane| lane.state.plan.as_ref().filter(|plan| plan.mingles));
         let mingle = own.zip(others).is_some_and(|(own, others)| own.destination == others.destination);
         share_keys || mingle || (is_sequential(self) && is_sequential(other))
@@ -130,6 +138,7 @@ impl Catalog {
             |sink: &Stage| state.targets.get(&sink.name).map(|state| Lane::new(state, sink).map(Arc::new)).transpose();
         let table = Arc::new(decode_table(state.definition.as_ref())?);
         let root = Designer::new(job, transforms).design(source, id, &table)?;
+        masks::check_unchanged(job, state, &root)?;
         for outlet in root.outlets() {
             let sink = &job.sinks[outlet.sink];
             // Sinks read batches unchecked, by the definition that they were given.

@@ -3,6 +3,7 @@
 mod document;
 mod fingerprint;
 mod graph;
+mod identity;
 mod places;
 mod schedule;
 pub mod schema;
@@ -17,6 +18,7 @@ use std::time::Duration;
 pub use document::read_text;
 use document::{Document, Key};
 pub(crate) use graph::Input;
+pub use identity::JobIdentity;
 pub use places::{Place, Places};
 pub use schedule::Rates;
 pub(crate) use schedule::ThrottleSettings;
@@ -51,6 +53,7 @@ pub struct JobFile {
     pub name: String,
     pub places: Places,
     base: PathBuf,
+    path: PathBuf,
     document: Document,
     settings: JobSettings,
     stages: Vec<Declared>,
@@ -65,6 +68,10 @@ pub struct Job {
     pub transforms: Vec<Stage>,
     pub sinks: Vec<Stage>,
     pub lookups: Vec<Stage>,
+    /// Of its file, without links.
+    path: PathBuf,
+    /// The file has a `name`.
+    is_named: bool,
     /// Set if this is one share of a job that workers have divided.
     pub(crate) share: Option<Share>,
     pub(crate) sharing: Sharing,
@@ -134,7 +141,8 @@ impl JobFile {
         let places = Places::open(&mut document, &settings, &stages, &base, &name, run_id);
         document.check()?;
         let places = places.ok_or_else(|| Error::internal("the checkpoint has no place"))?;
-        Ok(Self { name, places, base, document, settings, stages })
+        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        Ok(Self { name, places, base, path, document, settings, stages })
     }
 
     /// Loads the connectors, checks their options, and grants their endpoints.
@@ -154,6 +162,8 @@ impl JobFile {
             transforms,
             sinks,
             lookups,
+            path: self.path,
+            is_named: self.settings.name.is_some(),
             share: None,
             sharing: Sharing::Whole,
             repeats: self.settings.repeat,
@@ -180,6 +190,14 @@ impl Job {
             Input::Source(index) => &self.sources[index..=index],
             Input::Transform(index) => &self.transforms[index..=index],
         }
+    }
+
+    /// The indices of the transforms through which a stage's rows have come, in their order.
+    pub(crate) fn transforms_before(&self, stage: &Stage) -> Vec<usize> {
+        let Input::Transform(index) = stage.input else { return Vec::new() };
+        let mut earlier = self.transforms_before(&self.transforms[index]);
+        earlier.push(index);
+        earlier
     }
 
     pub fn checkpoint_interval(&self) -> Duration {

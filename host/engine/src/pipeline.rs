@@ -7,6 +7,7 @@ mod coordinator;
 mod dispatch;
 mod journal;
 pub mod marks;
+mod merges;
 mod planner;
 mod queue;
 mod reader;
@@ -20,7 +21,8 @@ use std::thread::Scope;
 use board::Board;
 use coordinator::Coordinator;
 pub use journal::JournalWriter;
-use parking_lot::RwLock;
+use merges::Arrivals;
+use parking_lot::{Mutex, RwLock};
 use queue::Queues;
 pub use reader::{LARGEST_POLL, decode_rows};
 use weir_capabilities::Waiter;
@@ -31,7 +33,7 @@ use weir_contract::{Error, Result};
 use crate::Control;
 use crate::checkpoint::{Checkpoints, State};
 use crate::flow::{Catalog, Transforms};
-use crate::job::Job;
+use crate::job::{Job, Stage};
 use crate::lag::{AppliedTo, Report};
 use crate::rejects::Allowance;
 use crate::sandbox::Identity;
@@ -62,6 +64,8 @@ struct Pipeline<'job> {
     source_throttles: Vec<Throttle<'job>>,
     /// By source.
     copies_again: Vec<bool>,
+    /// By source.
+    arrivals: Vec<Mutex<Arrivals>>,
     control: &'job Control,
 }
 
@@ -84,6 +88,7 @@ pub fn run<'job>(
     };
     let (absent, shares) = (absent_tables(&sources, &state), job.share.as_ref().map_or(1, |share| share.count));
     marks::check(&state, &absent)?;
+    let arrivals = |source: &Stage| state.arrivals.get(&source.name).map(Arrivals::resume);
     let pipeline = Pipeline {
         job,
         board: Arc::new(Board::new(job, &state, &absent, changes, sources.is_empty())),
@@ -99,6 +104,7 @@ pub fn run<'job>(
             .map(|source| Throttle::shared(&source.settings.throttle, shares, None))
             .collect(),
         copies_again: sources.iter().map(|source| source.info.copies_again).collect(),
+        arrivals: job.sources.iter().map(|source| Mutex::new(arrivals(source).unwrap_or_default())).collect(),
         control,
     };
     let (pipeline, is_endless) = (&pipeline, state.is_endless);

@@ -2,7 +2,7 @@
 
 mod files;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -26,6 +26,7 @@ use crate::sandbox::Identity;
 use crate::telemetry::{Label, Telemetry};
 
 const LONGEST_SHOWN_POSITION: usize = 200;
+const MASKED_KEY: &str = "a row whose key is masked";
 
 /// The ids of the records that have each key, as JSON.
 type Open = Arc<Mutex<HashMap<String, Vec<String>>>>;
@@ -98,10 +99,30 @@ impl Allowance {
         Ok(allowance)
     }
 
-    pub fn unreadable(&self, kept: &mut Rejected, stage: &Stage, id: u32, input: &Unreadable) -> Result<()> {
-        let row = self.keeps_rows.then(|| serde_json::value::to_raw_value(&input.raw)).transpose()?;
-        let record =
-            Record { row, ..record(stage, &input.table, input.position.clone(), input.column.clone(), &input.cause) };
+    /// `masked` are the columns that a mask hides. None in a job without masks.
+    pub fn unreadable(
+        &self,
+        kept: &mut Rejected,
+        stage: &Stage,
+        id: u32,
+        input: &Unreadable,
+        masked: Option<&BTreeSet<String>>,
+    ) -> Result<()> {
+        let mut record = record(stage, &input.table, input.position.clone(), input.column.clone(), &input.cause);
+        let mut raw = Some(input.raw.clone()).filter(|_| self.keeps_rows);
+        if let Some(masked) = masked {
+            // Any part of a line or a message may be a masked value.
+            raw.take_if(|raw| !(input.is_row && raw.is_object()));
+            if let Some(values) = raw.as_mut().and_then(|raw| raw.as_object_mut()) {
+                values.retain(|name, _| !masked.contains(name));
+            }
+            let key = input.position.strip_prefix("key ").map(serde_json::from_str::<HashMap<String, &RawValue>>);
+            if key.is_some_and(|key| !key.is_ok_and(|key| key.keys().all(|name| !masked.contains(name)))) {
+                record.position = MASKED_KEY.to_owned();
+            }
+            record.masked = masked.iter().cloned().collect();
+        }
+        record.row = raw.map(|raw| serde_json::value::to_raw_value(&raw)).transpose()?;
         self.add(kept, stage, (id, &Arc::new((stage.name.clone(), input.table.to_string()))), &record)
     }
 
@@ -158,7 +179,12 @@ impl Allowance {
             return Ok(ids);
         }
         let (cells, operations) = (Cells::of(table, &rows.batch), Operations::of(table, &rows.batch));
-        let (key_columns, all_columns) = (table.key_indices(), Vec::from_iter(0..cells.len()));
+        let masked = Vec::from_iter(rows.origin.masked.iter().flat_map(|masked| masked.iter().cloned()));
+        let shown =
+            Vec::from_iter((0..cells.len()).filter(|index| !masked.contains(table.schema.field(*index).name())));
+        let key_columns = table.key_indices();
+        let shows_key = !key_columns.is_empty() && key_columns.iter().all(|index| shown.contains(index));
+        let nameless = if key_columns.is_empty() { "a row without a key" } else { MASKED_KEY };
         let halves =
             |one: &Rejection| [Some(one.row as usize), operations.partner(one.row as usize)].into_iter().flatten();
         // A replay needs them in their order.
@@ -166,15 +192,16 @@ impl Allowance {
         refused.sort_by_key(|(row, _)| *row);
         refused.dedup_by_key(|(row, _)| *row);
         for (row, rejection) in refused {
-            let key = (!key_columns.is_empty()).then(|| object(table, &cells, &key_columns, row)).transpose()?;
+            let key = shows_key.then(|| object(table, &cells, &key_columns, row)).transpose()?;
             let position = rows.origin.position(row).or_else(|| Some(format!("key {}", key.as_ref()?)));
-            let position = position.unwrap_or_else(|| "a row without a key".to_owned());
+            let position = position.unwrap_or_else(|| nameless.to_owned());
             let is_json_null =
                 |cells: &Cells| self.keeps_rows && matches!(cells.get(row), Cell::Json(text) if text.trim() == "null");
             let record = Record {
                 key,
                 operation: table.info.changes.then(|| operations.get(row).name().to_owned()),
-                row: self.keeps_rows.then(|| object(table, &cells, &all_columns, row)).transpose()?,
+                row: self.keeps_rows.then(|| object(table, &cells, &shown, row)).transpose()?,
+                masked: masked.clone(),
                 json_nulls: table
                     .column_names()
                     .zip(&cells)
@@ -229,6 +256,7 @@ fn record(stage: &Stage, table: &TableName, position: String, column: Option<Str
         operation: None,
         row: None,
         json_nulls: Vec::new(),
+        masked: Vec::new(),
     }
 }
 

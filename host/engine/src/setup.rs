@@ -19,13 +19,15 @@ pub fn starting_state(job: &Job, stored: Result<Option<State>>, fresh: bool) -> 
     match stored {
         Some(state) if !fresh && state.has_begun() && !(job.repeats && state.complete && state.pending.is_empty()) => {
             state.time_zone.check_resumable(job)?;
-            job.check_fingerprint(&state.run, &state.fingerprint).map(|()| state)
+            job.check_resumable(&state)?;
+            Ok(State { job_file: Some(job.identity(&state.run)), ..state })
         }
         other => {
             let widest_parallelism = other.as_ref().map_or(0, |state| state.widest_parallelism);
             let (owner, run) = (other.map_or_else(crate::random_id, |state| state.owner), crate::random_id());
             let (fingerprint, time_zone) = (job.fingerprint(&run), JobZone::of(job)?);
-            Ok(State { fingerprint, time_zone, owner, run, widest_parallelism, ..State::default() })
+            let job_file = Some(job.identity(&run));
+            Ok(State { fingerprint, job_file, time_zone, owner, run, widest_parallelism, ..State::default() })
         }
     }
 }

@@ -28,7 +28,7 @@ use crate::mend::Repair;
 use crate::pipeline::marks;
 use crate::requests::{self, Task};
 use crate::sandbox::Committer;
-use crate::workers::{Line, lines};
+use crate::workers::{Line, lines, missing_shares};
 
 /// Of all tables together. The others are only counted.
 pub const MOST_KEYS: usize = 200_000;
@@ -80,6 +80,8 @@ pub struct Report {
     pub comparisons: Vec<Comparison>,
     /// What was not compared, each with the reason.
     pub skipped: Vec<String>,
+    /// What the job has yet to copy. The target lacks those rows.
+    pub unfinished: Vec<String>,
     pub notes: Vec<String>,
 }
 
@@ -170,10 +172,13 @@ fn compare(sides: &Sides, job: &Job, report: &mut Report) -> Result<Found> {
 }
 
 pub fn verify(job: &Job, options: &Options, control: &Control) -> Result<Report> {
-    let mut report = Report::default();
+    let unfinished = Vec::from_iter(missing_shares(&job.places)?.iter().map(ToString::to_string));
+    let mut report = Report { unfinished, ..Report::default() };
     let lines = lines(job)?;
     let known = lines.iter().flat_map(|line| &line.state.tables).filter(|table| !table.dropped);
-    if known.clone().next().is_none() {
+    if known.clone().next().is_none() && !report.unfinished.is_empty() {
+        return Ok(report);
+    } else if known.clone().next().is_none() {
         return Err(Error::config("the job has not begun a table yet, so there is nothing to compare: run it"));
     } else if let Some(idle) =
         options.tables.iter().find(|pattern| !known.clone().any(|table| pattern.matches(&table.name)))
@@ -184,12 +189,16 @@ pub fn verify(job: &Job, options: &Options, control: &Control) -> Result<Report>
         let own = verify_line(line, options, control)?;
         report.comparisons.extend(own.comparisons);
         report.skipped.extend(own.skipped);
+        report.unfinished.extend(own.unfinished);
         report.notes.extend(own.notes);
     }
     report.skipped.dedup();
     report.notes.dedup();
     match report.comparisons[..] {
-        [] => Err(Error::config(format!("nothing can be compared:\n{}", report.skipped.join("\n")))),
+        [] => {
+            let reasons = [report.skipped, report.unfinished].concat();
+            Err(Error::config(format!("nothing can be compared:\n{}", reasons.join("\n"))))
+        }
         _ => Ok(report),
     }
 }
@@ -204,7 +213,8 @@ fn verify_line(Line { job, state }: &Line, options: &Options, control: &Control)
             && job.share.as_ref().is_none_or(|share| share.owner(&table.name).unwrap_or(0) == share.index)
     };
     let sides = Sides::open(&identity, &transforms, &mut committers, &state.tables, is_chosen)?;
-    let mut report = Report { skipped: sides.skipped.clone(), ..Report::default() };
+    let mut report =
+        Report { skipped: sides.skipped.clone(), unfinished: sides.unfinished.clone(), ..Report::default() };
     let (mut found, mut recheck) =
         (compare(&sides, job, &mut report)?, Recheck { sides: &sides, committers: &mut committers });
 
@@ -253,18 +263,22 @@ fn repair(
     let (mut repairs, mut indices) = (Vec::new(), Vec::new());
     for (index, pair) in sides.pairs.iter().enumerate().filter(|(index, _)| !found[*index].is_empty()) {
         let (sink, destination, first) = (&job.sinks[pair.sink], pair.destination.clone(), &pair.members[0]);
-        let is_shared = sink.options_for(&first.lane.state.name)["existing"]
+        let appends = sink.options_for(&first.lane.state.name)["existing"]
             .as_str()
             .is_some_and(|existing| existing != "overwrite");
+        let is_shared = appends || pair.info.has_other_writers;
         let keys = found[index].iter().filter(|(_, difference)| !(is_shared && difference.kind == Kind::Extra));
         let keys = Vec::from_iter(keys.map(|(key, _)| key.clone().into()));
         if pair.key.is_empty() || !pair.info.upserts {
             report.notes.push(format!("{destination} does not replace rows by a key, so only `host resync` mends it"));
             continue;
         } else if keys.len() < found[index].len() {
-            report
-                .notes
-                .push(format!("{destination} keeps its extra rows: its `existing` says that they may be another's"));
+            let reason = if appends {
+                "its `existing` says that they may be another's"
+            } else {
+                "another job has written to it"
+            };
+            report.notes.push(format!("{destination} keeps its extra rows: {reason}"));
         }
         if !keys.is_empty() {
             repairs.push(Repair { table: first.flow.id, sink: sink.name.clone(), keys });

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 pub(crate) use division::{divide, sharing};
 use tokio_util::sync::CancellationToken;
 use weir_capabilities::Waiter;
-use weir_contract::share::Sharing;
+use weir_contract::share::{Share, Sharing};
 use weir_contract::{Error, ErrorClass, Result};
 
 use crate::checkpoint::{self, Checkpoints, State};
@@ -113,10 +113,44 @@ pub fn overview(places: &Places) -> Result<Option<State>> {
     Ok(Some(whole))
 }
 
+/// A share that no worker has begun.
+#[derive(serde::Serialize)]
+pub struct MissingShare {
+    pub index: u32,
+    pub count: u32,
+    /// By their routed names. All shares may have a part of each.
+    pub tables: Vec<String>,
+}
+
+impl std::fmt::Display for MissingShare {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { index, count, tables } = self;
+        write!(formatter, "worker {index}/{count} has not begun")?;
+        if !tables.is_empty() {
+            write!(formatter, ", so rows of {} are missing", tables.join(", "))?;
+        }
+        Ok(())
+    }
+}
+
+pub fn missing_shares(places: &Places) -> Result<Vec<MissingShare>> {
+    let division = newest(places)?.and_then(|lead| lead.division).filter(checkpoint::Division::is_in_force);
+    let Some(Share { count, owners, .. }) = division.map(|division| division.share) else { return Ok(Vec::new()) };
+    let mut missing = Vec::new();
+    for ((_, state), index) in states(places)?.into_iter().zip(0..) {
+        let own = owners.iter().filter(|(_, owner)| owner.is_none_or(|owner| owner == index));
+        let tables = Vec::from_iter(own.map(|(name, _)| name.clone()));
+        if state.holder.is_empty() || !(state.has_begun() || state.complete || tables.is_empty()) {
+            missing.push(MissingShare { index, count, tables });
+        }
+    }
+    Ok(missing)
+}
+
 /// As [`states`], each with the job as it runs there.
 pub fn lines(job: &Job) -> Result<Vec<Line>> {
     let Some(lead) = newest(&job.places)?.filter(State::has_begun) else { return Ok(Vec::new()) };
-    job.check_fingerprint(&lead.run, &lead.fingerprint)?;
+    job.check_resumable(&lead)?;
     let division = lead.division.as_ref().filter(|division| division.is_in_force());
     let line = |((_, state), index)| Line {
         job: division.map_or_else(|| job.clone(), |division| job.of_share(&lead.run, division, index)),
@@ -214,7 +248,7 @@ impl Working<'_> {
         else {
             return Ok(());
         };
-        job.check_fingerprint(&lead.run, &lead.fingerprint)?;
+        job.check_resumable(&lead)?;
         let Some(division) = lead.division.as_ref().filter(|division| division.is_in_force()) else {
             return if index == 0 { self.lead(Part::Whole) } else { self.idle(&lead) };
         };

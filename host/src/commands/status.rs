@@ -8,7 +8,7 @@ use weir_contract::Result;
 use weir_contract::documents::LATE_ROWS;
 use weir_engine::checkpoint::{SourceState, State, TableState};
 use weir_engine::summary::Totals;
-use weir_engine::workers;
+use weir_engine::workers::{self, MissingShare};
 
 use super::JobArguments;
 use crate::Exit;
@@ -26,9 +26,10 @@ pub struct Arguments {
 pub fn execute(arguments: Arguments) -> Result<Exit> {
     let job = arguments.job.read()?;
     let state = workers::overview(&job.places)?;
+    let missing = workers::missing_shares(&job.places)?;
     match state {
-        _ if arguments.json => show(format_args!("{:#}", as_json(&job.name, &state.unwrap_or_default())))?,
-        Some(state) => show_text(&job.name, &state)?,
+        _ if arguments.json => show(format_args!("{:#}", as_json(&job.name, &state.unwrap_or_default(), &missing)))?,
+        Some(state) => show_text(&job.name, &state, &missing)?,
         None => show(format_args!(
             "{} has no checkpoint in {}: it has not run yet.",
             job.name,
@@ -58,7 +59,7 @@ fn phase(table: &TableState) -> &'static str {
     }
 }
 
-fn as_json(job: &str, state: &State) -> serde_json::Value {
+fn as_json(job: &str, state: &State, missing: &[MissingShare]) -> serde_json::Value {
     let source = |(name, source): (&String, &SourceState)| json!({ "name": name, "position": source.position, "lag_seconds": source.lag, "splits": source.splits.len() });
     let table = |table: &TableState| json!({ "source": table.source, "name": table.name.to_string(), "state": phase(table), "total": Totals::of([&table.tally]) });
     json!({
@@ -67,12 +68,13 @@ fn as_json(job: &str, state: &State) -> serde_json::Value {
         "checkpoint_age_seconds": age(state).map(|age| age.as_secs_f64()),
         "total": totals(state),
         "late_rows": late_rows(state),
+        "missing_workers": missing,
         "sources": Vec::from_iter(state.sources.iter().map(source)),
         "tables": Vec::from_iter(state.tables.iter().map(table)),
     })
 }
 
-fn show_text(job: &str, state: &State) -> Result<()> {
+fn show_text(job: &str, state: &State, missing: &[MissingShare]) -> Result<()> {
     let (phase_of_job, age) =
         (if state.complete { "complete" } else { "not complete" }, HumanDuration(age(state).unwrap_or_default()));
     show(format_args!("{job} is {phase_of_job}. Its last checkpoint is from {}, {age} ago.", state.stored_at))?;
@@ -87,6 +89,7 @@ fn show_text(job: &str, state: &State) -> Result<()> {
             [share, splits, source.position.clone(), lag].into_iter().flatten().collect::<Vec<_>>().join("; ")
         ))?;
     }
+    missing.iter().try_for_each(|share| show(format_args!("incomplete: {share}")))?;
     if late_rows(state) > 0 {
         show(format_args!("{} came after the window had closed.", count(late_rows(state), "late row")))?;
     }

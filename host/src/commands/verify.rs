@@ -46,9 +46,11 @@ pub fn execute(arguments: Arguments) -> Result<Exit> {
     } else {
         report.comparisons.iter().try_for_each(|comparison| show_comparison(comparison, arguments.limit))?;
         report.skipped.iter().try_for_each(|skipped| show(format_args!("not compared: {skipped}")))?;
+        report.unfinished.iter().try_for_each(|unfinished| show(format_args!("incomplete: {unfinished}")))?;
         report.notes.iter().try_for_each(|note| show(format_args!("note: {note}")))?;
     }
-    Ok(if report.comparisons.iter().any(|comparison| comparison.damage() > 0) { Exit::Differs } else { Exit::Done })
+    let is_damaged = report.comparisons.iter().any(|comparison| comparison.damage() > 0);
+    Ok(if is_damaged || !report.unfinished.is_empty() { Exit::Differs } else { Exit::Done })
 }
 
 fn describe(Difference { kind, key, rows, columns }: &Difference) -> Result<String> {

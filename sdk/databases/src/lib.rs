@@ -1,5 +1,6 @@
 //! What Weir's connectors for SQL databases share.
 
+pub mod claims;
 pub mod debezium;
 pub mod foreign;
 pub mod landing;

@@ -84,7 +84,31 @@ pub fn steps(table: &Table, batch: &RecordBatch, keeps_order: bool) -> Vec<Step>
         (false, false) => changes.insertions_first(),
     };
     let runs = rows.chunk_by(|one, next| changes.is_deletion(*one) == changes.is_deletion(*next));
-    runs.map(|run| (changes.is_deletion(run[0]), run.to_vec())).collect()
+    let steps = runs.map(|run| (changes.is_deletion(run[0]), run.to_vec())).collect();
+    if has_null_keys(table, batch) { with_null_keys_deleted(table, batch, steps) } else { steps }
+}
+
+/// Whether NULL is one more value of its key, as it is among an aggregate's groups. A database's own key never is.
+pub fn admits_null_keys(table: &Table) -> bool {
+    table.info.changes && table.info.repeats && table.info.native.is_empty()
+}
+
+pub fn has_null_keys(table: &Table, batch: &RecordBatch) -> bool {
+    admits_null_keys(table) && table.key_indices().into_iter().any(|index| batch.column(index).null_count() > 0)
+}
+
+/// No unique index takes two NULLs for equal, so an upsert would not find such a row.
+fn with_null_keys_deleted(table: &Table, batch: &RecordBatch, steps: Vec<Step>) -> Vec<Step> {
+    let (key, mut all) = (table.key_indices(), Vec::new());
+    for (is_deletion, rows) in without_repeated_keys(table, batch, steps) {
+        let has_null = |row: &usize| !is_deletion && key.iter().any(|index| batch.column(*index).is_null(*row));
+        let replaced = Vec::from_iter(rows.iter().copied().filter(has_null));
+        if !replaced.is_empty() {
+            all.push((true, replaced));
+        }
+        all.push((is_deletion, rows));
+    }
+    all
 }
 
 /// The columns whose values a row omits.

@@ -25,14 +25,32 @@ pub struct Marker {
     pub rows: (u64, u32),
     /// The last change to the table as a whole: the fence of the process that planned it, and its number there.
     pub change: (u64, u64),
+    /// The table holds rows of another job. The commits that show it may expire.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_other_writers: bool,
 }
 
 impl Marker {
     pub const VERSION: u32 = 1;
+    /// Comes before the writer's name, in the key under which a commit has it.
+    pub const KEY_PREFIX: &str = "weir.commit.";
 
     pub fn parse(text: &str) -> Result<Self> {
         let marker = serde_json::from_str::<Self>(text).ok().filter(|marker| marker.version <= Self::VERSION);
         marker.ok_or_else(|| Error::config("the table was last written by a newer Weir: use that one again"))
+    }
+
+    /// Whether another job has written since this one last emptied the table. `commits` are the keys and texts of the
+    /// markers in the table's history, from the newest.
+    pub fn finds_other_writers<'a>(
+        context: &Context,
+        commits: impl Iterator<Item = (&'a str, &'a str)>,
+    ) -> Result<bool> {
+        let mut writers = commits.filter_map(|(key, text)| Some((key.strip_prefix(Self::KEY_PREFIX)?, text)));
+        match writers.next() {
+            Some((writer, text)) if writer.starts_with(context.job_owner()) => Ok(Self::parse(text)?.has_other_writers),
+            newest => Ok(newest.is_some()),
+        }
     }
 
     pub fn text(&self) -> String {
@@ -187,6 +205,9 @@ pub trait Lake: Sized + 'static {
 
     /// This sink's last.
     fn marker(&self) -> Option<&Marker>;
+
+    /// As [`Marker::finds_other_writers`] says.
+    fn has_other_writers(&self) -> bool;
 
     /// The format's own columns, whose values a row keeps when its file is rewritten.
     fn carried() -> Vec<Column> {

@@ -91,6 +91,8 @@ pub struct Decoder {
     touched: Vec<usize>,
     has_ledgers: bool,
     origins: Origins,
+    /// If their order counts: the runs of one table's messages so far, and the batch of the last.
+    runs: Option<(u32, usize)>,
 }
 
 enum Outcome {
@@ -131,6 +133,7 @@ impl Decoder {
             touched: Vec::new(),
             has_ledgers,
             origins: Origins::default(),
+            runs: context.merges_tables.then_some((0, 0)),
         })
     }
 
@@ -178,6 +181,7 @@ impl Decoder {
     pub fn decode(&mut self, backlog: &mut Backlog, most_messages: usize) -> Result<Decoded> {
         let (mut decoded, mut has_surveyed, mut taken) = (Decoded::default(), false, 0);
         let topic_table = self.definer.name_of_topic(&backlog.partition.topic);
+        self.runs = self.runs.map(|_| (0, usize::MAX));
         while let Some((message, rest)) = backlog.first_of(backlog.messages)?.filter(|_| taken < most_messages) {
             let has_rows = !self.touched.is_empty() || !decoded.info.unreadable.is_empty();
             match self.take(&message, backlog, &topic_table, &mut decoded.info)? {
@@ -270,7 +274,7 @@ impl Decoder {
         topic_table: &TableName,
         info: &mut PollInfo,
     ) -> Result<Outcome> {
-        let Self { definer, parser, batches, indices, touched, origins, .. } = self;
+        let Self { definer, parser, batches, indices, touched, origins, runs, .. } = self;
         let key_hash = || XxHash64::oneshot(0, message.key.unwrap_or_default());
         let mut add = |name: &TableName, records: &[Record]| {
             let index = match touched.last() {
@@ -279,7 +283,9 @@ impl Decoder {
                     Misfit::Undefined("it has no column with a value, or lacks a column of its key".into())
                 })?,
             };
-            let added = batches[index].add(records, message, backlog.partition, definer);
+            *runs = runs.map(|(count, last)| (count + u32::from(last != index), index));
+            let sequence = runs.map(|(count, _)| count);
+            let added = batches[index].add(records, message, sequence, backlog.partition, definer);
             touched.extend((added.is_ok() && !touched.contains(&index)).then_some(index));
             added
         };
@@ -354,7 +360,7 @@ impl Decoder {
             };
         }
         let position = format!("{} {}", place(partition), spelled(message.position, self.has_ledgers));
-        Unreadable { table, position, column: refusal.column, cause: refusal.cause, raw: raw.into() }
+        Unreadable { table, position, column: refusal.column, cause: refusal.cause, raw: raw.into(), is_row: false }
     }
 }
 

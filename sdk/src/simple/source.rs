@@ -153,6 +153,7 @@ impl<S: Source> Reader for SourceReader<S> {
                 column: misfit.column,
                 cause: misfit.cause,
                 raw: serde_json::to_value(&row).unwrap_or_default(),
+                is_row: true,
             }));
         }
         let rows = batch.finish()?;

@@ -86,3 +86,12 @@ impl SchemaChanges {
         }
     }
 }
+
+/// Refuses a change that would empty a table to which another job has written.
+pub fn written_by_others() -> Error {
+    Error::config(
+        "its rows are to be removed, as for a new copy or a truncate, but another job has written to it too. Give each job \
+         a table or an origin_column of its own, and start over with --fresh. A truncate is passed over with \
+         schema_changes = \"additive\"",
+    )
+}

@@ -63,7 +63,7 @@ impl sink::Committer for Committer {
     fn plan(&mut self, kind: ChangeKind, target: &Target<Options>, previous: Option<Table>) -> Result<TablePlan> {
         let planned = match (kind, previous, target.plan.clone()) {
             (ChangeKind::Define, None, _) | (_, _, None) => self.plan_first(target),
-            (kind, previous, Some(plan)) => plan_change(kind, target, previous, plan),
+            (kind, previous, Some(plan)) => self.plan_change(kind, target, previous, plan),
         };
         planned.map_err(|error| error.within(target.table.name()))
     }
@@ -125,11 +125,13 @@ impl sink::Committer for Committer {
     }
 
     fn scan(&mut self, target: &Target<Options>) -> Result<ScanInfo> {
-        super::scan::scan(
-            target,
-            &self.context,
-            self.data_files(target)?.iter().all(|path| path.contains("0000000000-empty-t")),
-        )
+        let files = self.data_files(target)?;
+        let is_empty = files.iter().all(|path| path.contains("0000000000-empty-t"));
+        let (own, of_any_run) =
+            (run_prefix(&self.context, &target.options), format!("{}part-", target.options.file_prefix));
+        let is_others = |name: &str| name.starts_with(&of_any_run) && !name.starts_with(&own);
+        let has_other_writers = files.iter().any(|path| is_others(split(path).1));
+        Ok(ScanInfo { has_other_writers, ..super::scan::scan(target, &self.context, is_empty)? })
     }
 
     /// Segments that are left belong to files that were replaced while they were copied.
@@ -144,60 +146,68 @@ impl sink::Committer for Committer {
             ChangeKind::Truncate | ChangeKind::Drop
                 if target.planned::<Decision>()?.is_some_and(|decision| decision.destroys) =>
             {
-                let mut files = self.data_files(target)?;
-                files.retain(|path| !target.shared || self.is_own(target, path));
-                self.delete(files)?;
-                if kind == ChangeKind::Drop && !target.shared { hive::remove(&self.context, target) } else { Ok(()) }
+                let (own, others): (Vec<_>, Vec<_>) =
+                    self.data_files(target)?.into_iter().partition(|path| self.is_own(target, path));
+                self.delete(own)?;
+                let is_gone = kind == ChangeKind::Drop && !target.shared && others.is_empty();
+                if is_gone { hive::remove(&self.context, target) } else { Ok(()) }
             }
             _ => Ok(()),
         }
     }
 }
 
-fn plan_change(
-    kind: ChangeKind,
-    target: &Target<Options>,
-    previous: Option<Table>,
-    mut plan: TablePlan,
-) -> Result<TablePlan> {
-    let (policy, mut decision) = (target.options.schema_changes, target.planned::<Decision>()?.unwrap_or_default());
-    if let Some(previous) = previous {
-        Partitioning::new(&target.table, &target.options)?;
-        match target.table.breaks(&previous) {
-            // Files that are written keep their columns either way.
-            Some(change) => _ = SchemaChanges::follows_loss(policy, &format!("in the source, {change}"))?,
-            None if target.table.columns().len() > previous.columns().len() => {
-                SchemaChanges::allow_addition(policy, "the source has a new column")?
-            }
-            None if previous
-                .columns()
-                .iter()
-                .zip(target.table.columns())
-                .any(|(old, new)| old.name() == new.name() && old.data_type() != new.data_type()) =>
-            {
-                SchemaChanges::allow_addition(policy, "in the source, a struct has a new field")?
-            }
-            None => {}
-        }
-    }
-    if kind == ChangeKind::Reset {
-        if target.purged && policy == Some(SchemaChanges::Additive) {
-            return Err(Error::config(
-                "the source has dropped or truncated a partition, and a new copy would replace the files that \
-                 \"additive\" keeps: set schema_changes = \"evolve\" to give them up",
-            ));
-        }
-        (decision.replaces_own, plan.hold) = (true, true);
-    }
-    if let ChangeKind::Truncate | ChangeKind::Drop = kind {
-        let (destroys, warning) = SchemaChanges::follows_removal(policy, kind, target, true)?;
-        decision.destroys = destroys;
-        plan.findings.extend(warning);
-    }
-    Ok(TablePlan { state: serde_json::to_value(decision)?, ..plan })
-}
-
 impl Committer {
+    fn plan_change(
+        &self,
+        kind: ChangeKind,
+        target: &Target<Options>,
+        previous: Option<Table>,
+        mut plan: TablePlan,
+    ) -> Result<TablePlan> {
+        let (policy, mut decision) = (target.options.schema_changes, target.planned::<Decision>()?.unwrap_or_default());
+        if let Some(previous) = previous {
+            Partitioning::new(&target.table, &target.options)?;
+            match target.table.breaks(&previous) {
+                // Files that are written keep their columns either way.
+                Some(change) => _ = SchemaChanges::follows_loss(policy, &format!("in the source, {change}"))?,
+                None if target.table.columns().len() > previous.columns().len() => {
+                    SchemaChanges::allow_addition(policy, "the source has a new column")?
+                }
+                None if previous
+                    .columns()
+                    .iter()
+                    .zip(target.table.columns())
+                    .any(|(old, new)| old.name() == new.name() && old.data_type() != new.data_type()) =>
+                {
+                    SchemaChanges::allow_addition(policy, "in the source, a struct has a new field")?
+                }
+                None => {}
+            }
+        }
+        if kind == ChangeKind::Reset {
+            if target.purged && policy == Some(SchemaChanges::Additive) {
+                return Err(Error::config(
+                    "the source has dropped or truncated a partition, and a new copy would replace the files that \
+                 \"additive\" keeps: set schema_changes = \"evolve\" to give them up",
+                ));
+            }
+            (decision.replaces_own, plan.hold) = (true, true);
+            // What was there at the start has been overwritten. Other files came later, and are another job's.
+            if self.data_files(target)?.iter().any(|path| self.is_own(target, path)) {
+                decision.existing = None;
+            }
+        }
+        if let ChangeKind::Truncate | ChangeKind::Drop = kind {
+            // Totals over merged tables are written under any of their names.
+            let has_own_files = target.origin.is_some() || !(target.table.info.changes && target.table.info.repeats);
+            let (destroys, warning) = SchemaChanges::follows_removal(policy, kind, target, has_own_files)?;
+            decision.destroys = destroys;
+            plan.findings.extend(warning);
+        }
+        Ok(TablePlan { state: serde_json::to_value(decision)?, ..plan })
+    }
+
     fn segments_folder(&self) -> String {
         format!("{}/segments-{}", staging_folder(&self.context), self.context.run)
     }

@@ -9,6 +9,7 @@ use weir_sdk::storage::Storage;
 use weir_sdk::{Context, Error, RecordBatch, Rejection, Result};
 
 use super::config::Options;
+use super::merged::OpenKeys;
 use super::open_file::OpenFile;
 use super::partition::Partitioning;
 use super::pieces::OpenSegment;
@@ -50,6 +51,7 @@ pub struct Writer {
     /// Each with its partition and its staged name. The epoch gives it its final name.
     closed: Vec<(Rc<Layout>, String, String)>,
     whole_files: Vec<Committable>,
+    open_keys: OpenKeys,
     count: u64,
 }
 
@@ -65,6 +67,7 @@ impl sink::Writer for Writer {
             segments,
             closed: Vec::new(),
             whole_files: Vec::new(),
+            open_keys: OpenKeys::default(),
             count: 0,
         })
     }
@@ -87,6 +90,9 @@ impl sink::Writer for Writer {
                 .try_for_each(|row| self.write_piece(&layout, &Piece::at(&rows, row)))
                 .map(|()| rejections);
         }
+        for earlier in self.open_keys.add(target, &rows) {
+            self.finish_folders(|id| id == earlier)?;
+        }
         for (partition, rows) in layout.partitioning.divide(&target.table, &rows, &mut rejections)? {
             let key = (target.id, partition);
             let folder = self.folders.entry(key.clone()).or_insert_with(|| Folder {
@@ -105,11 +111,8 @@ impl sink::Writer for Writer {
     }
 
     fn prepare(&mut self, epoch: u64) -> Result<Vec<Committable>> {
-        while let Some(key) = self.folders.keys().next().cloned() {
-            self.write_waiting(&key)?;
-            self.close(&key)?;
-            self.folders.remove(&key);
-        }
+        self.finish_folders(|_| true)?;
+        self.open_keys = OpenKeys::default();
         let mut committables = std::mem::take(&mut self.whole_files);
         for ((id, _), segment) in self.segments.drain() {
             committables.push(Committable::new(id, &segment.finish()?)?);
@@ -136,6 +139,16 @@ impl Writer {
     fn staged_name(&mut self) -> String {
         self.count += 1;
         format!("{}/{}-{}-{}", staging_folder(&self.context), self.context.fence, self.context.slot, self.count)
+    }
+
+    /// Those of the tables with such ids.
+    fn finish_folders(&mut self, is_chosen: impl Fn(u32) -> bool) -> Result<()> {
+        for key in Vec::from_iter(self.folders.keys().filter(|(id, _)| is_chosen(*id)).cloned()) {
+            self.write_waiting(&key)?;
+            self.close(&key)?;
+            self.folders.remove(&key);
+        }
+        Ok(())
     }
 
     fn write_piece(&mut self, layout: &Layout, piece: &Piece) -> Result<()> {

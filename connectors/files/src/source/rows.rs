@@ -110,6 +110,7 @@ impl TextReading {
                             column,
                             cause,
                             raw,
+                            is_row: false,
                         });
                     }
                 },
@@ -241,6 +242,7 @@ impl ParquetReading {
                 column: Some(table.columns()[index].name().clone()),
                 cause: "the key has no value".into(),
                 raw: String::from_utf8_lossy(&text).into(),
+                is_row: false,
             });
         }
         let keep = BooleanArray::from_iter(lacking.iter().map(|index| Some(index.is_none())));

@@ -1,9 +1,13 @@
 //! Plans and makes changes to whole tables.
 
 mod apply;
+mod claims;
 mod plan;
 mod upkeep;
 
+use std::cell::OnceCell;
+
+use weir_databases::claims::Claims;
 use weir_databases::landing::{NO_STATE, Undo};
 use weir_databases::matching::{PairBy, by_position};
 use weir_sdk::mysql::Failure;
@@ -33,6 +37,9 @@ pub struct Committer {
     fence: Fence,
     /// Until `before_sql` has run, the target may not be as the copy will find it.
     awaits_before_sql: bool,
+    claims: OnceCell<Claims>,
+    /// A change has been applied since the last was planned.
+    has_applied: bool,
 }
 
 impl sink::Committer for Committer {
@@ -43,7 +50,8 @@ impl sink::Committer for Committer {
         let (identity, mut fence, awaits_before_sql) =
             (session.server_identity()?, Fence::new(&options, context), !options.before_sql.is_empty());
         fence.look(&session, &options);
-        Ok(Self { session, server, identity, options, context: context.clone(), fence, awaits_before_sql })
+        let (context, claims) = (context.clone(), OnceCell::new());
+        Ok(Self { session, server, identity, options, context, fence, awaits_before_sql, claims, has_applied: false })
     }
 
     fn check(&mut self) -> Result<Vec<Finding>> {
@@ -73,6 +81,9 @@ impl sink::Committer for Committer {
     fn plan(&mut self, kind: ChangeKind, target: &Target<Options>, previous: Option<Table>) -> Result<TablePlan> {
         let name = target.options.destination(target.table.name(), url_database(&self.context).as_deref())?;
         target.table.check_native::<Shape, Column>(crate::SYSTEM)?;
+        if std::mem::take(&mut self.has_applied) {
+            self.claims.take();
+        }
         let planned = match (kind, previous, target.plan.clone()) {
             (ChangeKind::Define, None, _) | (_, _, None) => {
                 // A name that is too long is refused below, with a better message than the server's.
@@ -110,6 +121,7 @@ impl sink::Committer for Committer {
 
     fn apply(&mut self, kind: ChangeKind, target: &Target<Options>) -> Result<()> {
         let landing = Landing::of(target)?;
+        self.has_applied = true;
         // DDL commits at once and so holds no lock on the fence. A successor ends this session instead.
         self.fence.check(&self.session)?;
         let applied = match (kind, &landing.undo) {
@@ -135,7 +147,12 @@ impl sink::Committer for Committer {
         let conversions = match_columns(&target.table, &shape).into_iter().enumerate().map(conversion);
         let time_zones = weir_databases::zone::for_scan(&target.table, conversions.collect::<Result<Vec<_>>>()?);
         let upserts = write != weir_databases::landing::Write::Insert && has_key && !target.table.info.key.is_empty();
-        Ok(ScanInfo { time_zones, ..weir_databases::scan::of_target(table, upserts, &self.context, &[]) })
+        let has_other_writers = !self.claims()?.on(&table).is_empty();
+        Ok(ScanInfo {
+            time_zones,
+            has_other_writers,
+            ..weir_databases::scan::of_target(table, upserts, &self.context, &[])
+        })
     }
 
     fn finish(&mut self) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The table that shuts out earlier processes, and records which epoch each writer has committed.
 
 use weir_databases::landing::StateTable;
-use weir_sdk::sink::PROGRESS_SLOT;
+use weir_sdk::sink::{PROGRESS_SLOT, Target};
 use weir_sdk::{Context, Error, Result, TableName, system};
 
 use super::config::Options;
@@ -30,6 +30,10 @@ pub struct Fence {
     progress: u64,
     /// The job runs without the table. Only the checkpoint and the sessions' locks then shut out an earlier process.
     pub is_absent: bool,
+}
+
+pub fn lock_name(sink: &str, seat: u32) -> String {
+    format!("weir-{sink}-{seat}")
 }
 
 fn fenced() -> Error {
@@ -87,13 +91,22 @@ impl Fence {
             .map(drop)?)
     }
 
-    fn lock_name(&self, seat: u32) -> String {
-        format!("weir-{}-{seat}", self.sink)
+    /// Says that this job writes to the table. Each writer has its own row, since it may stay locked until the checkpoint.
+    pub fn claim_statement<O>(&self, table: &TableName, target: &Target<O>, slot: u32) -> Option<String> {
+        let name = weir_databases::claims::name(table, target, &self.sink);
+        (!self.is_absent).then(|| {
+            format!(
+                "INSERT INTO {} (sink, slot, version, run, number) VALUES (x'{}', {slot}, {VERSION}, '', 1) \
+                 ON DUPLICATE KEY UPDATE number = 1",
+                quote_table(&self.table),
+                hex(name.as_bytes())
+            )
+        })
     }
 
     /// Takes a named lock, by which a successor finds the session and ends it.
     pub fn enroll(&self, session: &Session, seat: u32) -> Result<()> {
-        if session.select_one("SELECT GET_LOCK(?, 5)", &[&self.lock_name(seat)])?.as_deref() != Some("1") {
+        if session.select_one("SELECT GET_LOCK(?, 5)", &[&lock_name(&self.sink, seat)])?.as_deref() != Some("1") {
             self.check(session)?;
             return Err(Error::transient("a session of an earlier process is still rolling back"));
         }
@@ -144,7 +157,7 @@ impl Fence {
     }
 
     fn end_earlier_sessions(&self, session: &Session) -> Result<()> {
-        let names: Vec<_> = (0..MOST_SESSIONS).map(|seat| self.lock_name(seat)).collect();
+        let names: Vec<_> = (0..MOST_SESSIONS).map(|seat| lock_name(&self.sink, seat)).collect();
         let sql = format!("SELECT {}", vec!["IS_USED_LOCK(?)"; names.len()].join(", "));
         let holders = session.select(&sql, &Vec::from_iter(names.iter().map(String::as_str)))?.concat();
         // Checked after the listing, so none of these sessions is a successor's.

@@ -1,9 +1,11 @@
 //! Writes each batch in one transaction, and finds the single rows that the server refuses.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use weir_databases::landing::{Undo, Write};
-use weir_databases::steps::{Step, by_omissions, hides_changes, omits_values, steps, without_repeated_keys};
+use weir_databases::steps::{
+    Step, by_omissions, has_null_keys, hides_changes, omits_values, steps, without_repeated_keys,
+};
 use weir_sdk::sink::{self, Committable, Delivery, Target};
 use weir_sdk::zone::Zone;
 use weir_sdk::{Context, RecordBatch, Rejection, Result, Table};
@@ -13,7 +15,7 @@ use super::fence::Fence;
 use super::landing::match_columns;
 use super::landing::{Landing, has_unique_values, may_replace};
 use super::statements::{Packed, Row, Statement, missing_table};
-use super::{LENIENT_MODE, Server, keyless, load, open_session, refusal};
+use super::{LENIENT_MODE, Server, keyless, load, null_keys, open_session, refusal};
 use crate::catalog::Shape;
 use crate::column::{Column, Kind};
 use crate::session::Session;
@@ -51,6 +53,8 @@ pub struct Writer {
     /// One commits each batch. The other keeps its transaction open until the checkpoint.
     links: [Option<Link>; 2],
     tables: HashMap<u32, TableWriter>,
+    /// The statements by which it has claimed tables.
+    claims: HashSet<String>,
 }
 
 impl Writer {
@@ -88,21 +92,27 @@ impl sink::Writer for Writer {
             options,
             links: [None, None],
             tables: HashMap::new(),
+            claims: HashSet::new(),
         })
     }
 
     fn define(&mut self, target: &Target<Options>) -> Result<()> {
         let (table, landing) = (&target.table, Landing::of(target)?);
         let is_transactional = target.plan.as_ref().is_some_and(|plan| plan.delivery == Delivery::Transactional);
+        self.connect(is_transactional)?;
+        let claim = self.fence.claim_statement(&landing.table, target, self.slot);
+        let claim = claim.filter(|claim| self.claims.insert(claim.clone()));
         let name = match landing.undo {
             Undo::Staging(staging) if !landing.was_copied => staging,
             _ => landing.table,
         };
         let Link { session, server, .. } = self.connect(is_transactional)?;
         let shape = Shape::read(session, &name)?.ok_or_else(|| missing_table(&name))?;
-        if !is_transactional {
-            // An open transaction would keep the committer from changing the table.
-            session.run("COMMIT")?;
+        // An open transaction would keep the committer from changing the table.
+        let commit = (!is_transactional).then(|| "COMMIT".to_owned());
+        let statements = Vec::from_iter(claim.into_iter().chain(commit));
+        if !statements.is_empty() {
+            session.run(&statements.join("; "))?;
         }
         if shape.columns.iter().any(|column| column.generated)
             && shape.columns.iter().any(|own| own.column_type.starts_with("timestamp"))
@@ -157,6 +167,15 @@ impl sink::Writer for Writer {
 
     fn write(&mut self, target: &Target<Options>, rows: RecordBatch) -> Result<Vec<Rejection>> {
         let undefined = || weir_sdk::Error::internal("rows came before their table");
+        if has_null_keys(&target.table, &rows) {
+            let writer = self.tables.get(&target.id).ok_or_else(undefined)?;
+            let link = self.links[usize::from(writer.is_transactional)].as_ref().ok_or_else(undefined)?;
+            if null_keys::admit(&link.session, target, &writer.shape)
+                .map_err(|error| error.within(&writer.shape.name))?
+            {
+                self.define(target)?;
+            }
+        }
         let writer = self.tables.get_mut(&target.id).ok_or_else(undefined)?;
         let link = self.links[usize::from(writer.is_transactional)].as_mut().ok_or_else(undefined)?;
         let rows = weir_databases::matching::empty_as_null(rows, &writer.emptied)?;

@@ -116,5 +116,6 @@ pub fn unreadable(
         column: table.columns().get(column).map(|field| field.name().clone()),
         cause: cause.to_owned(),
         raw: raw.into(),
+        is_row: true,
     }
 }

@@ -2,6 +2,7 @@
 
 mod plan;
 
+use weir_databases::claims::Claims;
 use weir_databases::landing::{NO_STATE, Write};
 use weir_databases::matching::{PairBy, by_position};
 use weir_sdk::sink::{self, Committable, TablePlan, Target};
@@ -9,6 +10,7 @@ use weir_sdk::source::ScanInfo;
 use weir_sdk::{ChangeKind, Context, Error, Finding, Result, Table, TableName};
 
 use super::apply::{apply, create_schema};
+use super::claims;
 use super::config::Options;
 use super::fence::{Fence, PRIVILEGES};
 use super::landing::{Landing, has_key, stands_alone};
@@ -25,6 +27,20 @@ pub struct Committer {
     default_schema: String,
     /// Until `before_sql` has run, the target may not be as the copy will find it.
     awaits_before_sql: bool,
+    /// As they were when this round of changes began.
+    claims: Option<Claims>,
+    /// A change has been applied since the last was planned.
+    has_applied: bool,
+}
+
+impl Committer {
+    fn claims(&mut self) -> Result<(&Claims, &mut Session)> {
+        let claims = match &mut self.claims {
+            Some(claims) => claims,
+            unread => unread.insert(claims::read(&mut self.session, &self.fence, &self.context)?),
+        };
+        Ok((claims, &mut self.session))
+    }
 }
 
 impl sink::Committer for Committer {
@@ -41,6 +57,8 @@ impl sink::Committer for Committer {
             default_schema,
             awaits_before_sql: !options.before_sql.is_empty(),
             options,
+            claims: None,
+            has_applied: false,
         })
     }
 
@@ -62,6 +80,9 @@ impl sink::Committer for Committer {
     fn plan(&mut self, kind: ChangeKind, target: &Target<Options>, previous: Option<Table>) -> Result<TablePlan> {
         let name = target.options.destination(target.table.name(), &self.default_schema)?;
         target.table.check_native::<Origin, ColumnOrigin>(crate::SYSTEM)?;
+        if std::mem::take(&mut self.has_applied) {
+            self.claims = None;
+        }
         let planned = match target.plan.clone().zip(target.planned::<Landing>()?) {
             Some((plan, landing)) if !landing.is_dropped => self.plan_change(kind, target, previous, plan, landing),
             None if target.options.pair_by == PairBy::Position
@@ -99,7 +120,13 @@ impl sink::Committer for Committer {
 
     fn apply(&mut self, kind: ChangeKind, target: &Target<Options>) -> Result<()> {
         let landing = Landing::of(target)?;
-        apply(&mut self.session, &self.fence, kind, target, &landing).map_err(|error| error.within(&landing.table))
+        self.has_applied = true;
+        apply(&mut self.session, &self.fence, kind, target, &landing).map_err(|error| error.within(&landing.table))?;
+        if kind == ChangeKind::Define && landing.is_exclusive && !target.copied {
+            let (claims, session) = self.claims()?;
+            claims::void(session, claims, &landing.table)?;
+        }
+        Ok(())
     }
 
     fn scan(&mut self, target: &Target<Options>) -> Result<ScanInfo> {
@@ -108,7 +135,9 @@ impl sink::Committer for Committer {
         let upserts = write != Write::Insert && has_key(&target.table, &shape);
         let apart =
             if shape.has_heirs && stands_alone(&target.table) { heirs(&mut self.session, &table)? } else { Vec::new() };
-        let mut scan = weir_databases::scan::of_target(table, upserts, &self.context, &["tls"]);
+        let has_other_writers = !self.claims()?.0.on(&table).is_empty();
+        let mut scan =
+            ScanInfo { has_other_writers, ..weir_databases::scan::of_target(table, upserts, &self.context, &["tls"]) };
         scan.options["exclude"] = apart.iter().map(|(heir, _)| weir_databases::scan::pattern(heir)).collect();
         let zone = crate::zone::in_force(&mut self.session, &self.context)?;
         let columns = super::landing::match_columns(&target.table, &shape).into_iter().enumerate();

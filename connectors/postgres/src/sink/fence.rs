@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use twox_hash::XxHash64;
 use weir_databases::OWN_PREFIX;
 use weir_databases::landing::StateTable;
-use weir_sdk::sink::PROGRESS_SLOT;
+use weir_sdk::sink::{PROGRESS_SLOT, Target};
 use weir_sdk::{Context, Error, Result, TableName};
 
 use super::committer::denial;
@@ -89,6 +89,15 @@ impl Fence {
             slot.number(),
             literal(&self.run),
         ))?)
+    }
+
+    /// Says that this job writes to the table. Each writer has its own row, since it may stay locked until the checkpoint.
+    pub fn claim_statement<O>(&self, table: &TableName, target: &Target<O>, slot: u32) -> Option<String> {
+        let name = literal(&weir_databases::claims::name(table, target, &self.sink));
+        let state = quote_table(&self.table);
+        (!self.is_absent).then(|| {
+            format!("INSERT INTO {state} VALUES ({name}, {slot}, {VERSION}, '', 1) ON CONFLICT (sink, slot) DO UPDATE SET number = 1")
+        })
     }
 
     /// What this run has recorded there.

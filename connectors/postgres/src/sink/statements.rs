@@ -150,6 +150,18 @@ impl Statements {
                  JOIN (SELECT {whole}, count(*) FROM {rows} GROUP BY 1) AS deleted(whole, copies) USING (whole)) AS found \
                  WHERE copy <= copies)"
             )
+        } else if weir_databases::steps::admits_null_keys(table) {
+            // IS NOT DISTINCT FROM could use no index.
+            let equal = |(_, column): &Pair| match column.is_nullable {
+                true => format!(
+                    "(present.{0} = incoming.{0} OR (present.{0} IS NULL AND incoming.{0} IS NULL))",
+                    quote(&column.name)
+                ),
+                false => format!("present.{0} = incoming.{0}", quote(&column.name)),
+            };
+            let (rows, equal) =
+                (incoming(&columns, |column| &column.bare_type), Vec::from_iter(columns.iter().map(equal)));
+            format!("DELETE FROM {name} AS present USING {rows} WHERE {}", equal.join(" AND "))
         } else {
             deletion(&name, &incoming(&columns, |column| &column.bare_type), names)
         };

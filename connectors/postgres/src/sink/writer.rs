@@ -13,6 +13,7 @@ use super::config::Options;
 use super::encode::Encoded;
 use super::fence::{Fence, Slot};
 use super::landing::{Landing, match_columns};
+use super::null_keys;
 use super::statements::Statements;
 use crate::catalog::{Column, Kind, Shape};
 use crate::session::{Reply, Session};
@@ -54,13 +55,21 @@ pub struct Writer {
     /// The first commits each batch. The second keeps its transaction open until the checkpoint.
     links: [Option<Link>; 2],
     tables: HashMap<u32, TableWriter>,
+    /// The statements by which it has claimed tables.
+    claims: BTreeSet<String>,
 }
 
 impl sink::Writer for Writer {
     type Options = Options;
 
     fn open(options: Options, context: &Context) -> Result<Self> {
-        Ok(Self { options, context: context.clone(), links: [None, None], tables: HashMap::new() })
+        Ok(Self {
+            options,
+            context: context.clone(),
+            links: [None, None],
+            tables: HashMap::new(),
+            claims: BTreeSet::new(),
+        })
     }
 
     fn define(&mut self, target: &Target<Options>) -> Result<()> {
@@ -74,6 +83,10 @@ impl sink::Writer for Writer {
                 empty.insert(Link { session, fence, in_transaction: false, zone })
             }
         };
+        let claim = link.fence.claim_statement(&landing.table, target, self.context.slot);
+        if let Some(claim) = claim.filter(|claim| self.claims.insert(claim.clone())) {
+            link.session.run(&claim)?;
+        }
         let place = landing.place();
         let is_number = |column: &Column| {
             matches!(
@@ -107,6 +120,13 @@ impl sink::Writer for Writer {
     }
 
     fn write(&mut self, target: &Target<Options>, rows: RecordBatch) -> Result<Vec<Rejection>> {
+        if let Some((writer, link)) = self.tables.get(&target.id).zip(self.links[0].as_mut())
+            && !writer.is_transactional
+            && steps::has_null_keys(&target.table, &rows)
+            && null_keys::admit(&mut link.session, target, &writer.shape).map_err(|error| error.within(&writer.name))?
+        {
+            self.define(target)?;
+        }
         let found = self
             .tables
             .get_mut(&target.id)

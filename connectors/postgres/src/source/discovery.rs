@@ -199,7 +199,7 @@ impl Discovery<'_> {
             key,
             ..TableInfo::default()
         };
-        let table = Table::new(info, columns.iter().map(|column| field(column, known)))?;
+        let table = Table::new(info, columns.iter().map(|column| derived(field(column, known), column, shape)))?;
         known.filter(|_| has_cursor).map_or(Ok(()), |known| check_recognisable(known, &table)).map(|()| table)
     }
 }
@@ -220,4 +220,10 @@ fn field(column: &Column, known: Option<&Table>) -> Field {
         }
         _ => field,
     }
+}
+
+fn derived(field: Field, column: &Column, shape: &Shape) -> Field {
+    let inputs = shape.columns.iter().filter(|other| column.inputs.contains(&other.number));
+    let names = Vec::from_iter(inputs.map(|other| other.name.clone()));
+    if names.is_empty() { field } else { field.with_derivation(&weir_sdk::table::Derivation::Computed(names)) }
 }

@@ -257,5 +257,6 @@ fn unreadable(
         column: Some(table.schema.field(index).name().clone()),
         cause: cause.into(),
         raw: raw.into(),
+        is_row: true,
     })
 }

@@ -89,6 +89,7 @@ impl Planning<'_> {
             copies: steps.origins.iter().zip(steps.schema.fields()).filter_map(copy).collect(),
             computed_from: reads.into_iter().filter_map(name).collect(),
             keeps_rows: !steps.filters && self.joins.iter().all(|join| join.keeps_unmatched),
+            ..Lineage::default()
         })
     }
 

@@ -3,7 +3,7 @@
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Write};
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use weir_contract::{Error, ErrorClass, Result};
@@ -15,6 +15,8 @@ pub(super) struct Disk {
     root: PathBuf,
     /// The job names the one file, so it may be a link to anywhere.
     named_file: bool,
+    /// What it creates below the root is its owner's alone.
+    pub(super) is_private: bool,
 }
 
 fn fault<'a>(action: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
@@ -82,7 +84,7 @@ impl Disk {
 
     pub(super) fn new(root: PathBuf, named_file: bool) -> Result<Self> {
         let root = std::path::absolute(Path::new(".").join(&root)).map_err(fault("find", &root))?;
-        Ok(Self { root: root.components().collect(), named_file })
+        Ok(Self { root: root.components().collect(), named_file, is_private: false })
     }
 
     pub(super) fn locate(&self, path: &str) -> String {
@@ -181,8 +183,22 @@ impl Disk {
     pub(super) fn create(&self, path: &str) -> Result<DiskUpload> {
         let path = self.resolve(path)?;
         let unfinished = path.with_file_name(format!(".weir-{:016x}.tmp", crate::random()));
-        let file = in_folder(folder_of(&path), || File::create_new(&unfinished)).map_err(fault("create", &path))?;
+        let mode = if self.is_private { 0o600 } else { 0o666 };
+        let create = || File::options().write(true).create_new(true).mode(mode).open(&unfinished);
+        let file = in_folder(folder_of(&path), create).map_err(fault("create", &path))?;
+        if self.is_private {
+            self.close_folders(&path);
+        }
         Ok(DiskUpload { file, unfinished, path })
+    }
+
+    /// That also hides what an earlier release left open in them. Some file systems have no permissions to change.
+    fn close_folders(&self, file: &Path) {
+        for folder in file.ancestors().skip(1).take_while(|folder| *folder != self.root) {
+            if fs::metadata(folder).is_ok_and(|found| found.mode() & 0o077 != 0) {
+                let _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
+            }
+        }
     }
 
     pub(super) fn create_new(&self, path: &str, content: &[u8]) -> Result<bool> {

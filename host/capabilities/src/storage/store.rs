@@ -15,6 +15,8 @@ use super::selection::{Found, Selection};
 use crate::endpoint::read_client;
 use crate::{Access, Address, Waiter};
 
+pub(super) const HDFS_UMASK: &str = "fs.permissions.umask-mode";
+
 enum Backend {
     Disk(Disk),
     Bucket(Bucket),
@@ -75,6 +77,19 @@ impl Store {
             _ => None,
         };
         Ok(Self { backend, selection, access, url: address.public(), honours_create_new, vended })
+    }
+
+    /// For Weir's own files, which only their owner may read. On S3, the bucket's policy decides that.
+    pub fn open_private(address: &Address, client: &Value, base: &Path) -> Result<Self> {
+        let mut client = client.clone();
+        if matches!(address, Address::Hdfs { .. }) {
+            client["config"][HDFS_UMASK] = "077".into();
+        }
+        let mut store = Self::open(address, &client, Access::Write, base)?;
+        if let Backend::Disk(disk) = &mut store.backend {
+            disk.is_private = true;
+        }
+        Ok(store)
     }
 
     fn keyed<'a>(&self, bucket: &'a Bucket, path: &str) -> Result<Cow<'a, Bucket>> {

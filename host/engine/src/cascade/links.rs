@@ -55,6 +55,7 @@ fn followed_by(first: Lineage, second: &Lineage) -> Lineage {
         copies: copies.collect(),
         computed_from: first.computed_from.iter().cloned().chain(read).collect(),
         keeps_rows: first.keeps_rows && second.keeps_rows,
+        ..Lineage::default()
     }
 }
 
@@ -76,7 +77,7 @@ fn trace<'a>(
 impl Landing {
     fn of(job: &Job, flow: &Flow, sink: usize) -> Option<Self> {
         let copies = flow.table.column_names().map(|name| (name.to_owned(), name.to_owned())).collect();
-        let unchanged = Lineage { copies, computed_from: Vec::new(), keeps_rows: true };
+        let unchanged = Lineage { copies, keeps_rows: true, ..Lineage::default() };
         let (outlet, lineage) = trace(job, &flow.root, sink, Ok(unchanged))?;
         Some(Self { lane: flow.lanes[sink].clone()?, table: outlet.table.clone(), lineage })
     }

@@ -1,6 +1,6 @@
 //! All that a job needs to go on after a crash.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use base64::Engine;
@@ -12,7 +12,7 @@ use weir_contract::documents::{ChangeKind, PlanInfo, SplitInfo, TablePlan, Targe
 use weir_contract::name::TableName;
 use weir_contract::share::{Share, Sharing};
 
-use crate::job::Stage;
+use crate::job::{JobIdentity, Stage};
 use crate::telemetry::Label;
 use crate::time_zone::JobZone;
 
@@ -55,6 +55,8 @@ pub struct State {
     pub holder: String,
     pub stored_at: String,
     pub fingerprint: BTreeMap<String, String>,
+    /// None in a checkpoint from before there was any.
+    pub job_file: Option<JobIdentity>,
     pub time_zone: JobZone,
     /// The last epoch that was decided. An epoch has the number of the checkpoint that decides it.
     pub epoch: u64,
@@ -81,6 +83,29 @@ pub struct State {
     /// Of input that could not be read, and belongs to no known table.
     pub strays: Tally,
     pub counters: BTreeMap<String, u64>,
+    /// By source.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub arrivals: BTreeMap<String, StoredArrivals>,
+}
+
+/// The keys that a source's last transaction has inserted into merged tables. It may yet delete them from others.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct StoredArrivals {
+    /// Of that transaction.
+    pub time: i64,
+    /// For each key, its hash and its table's id, in 20 bytes.
+    pub keys: Blob,
+    /// The ids of the tables that got too many to remember.
+    pub overflowed: BTreeSet<u32>,
+}
+
+/// What one mask does to one table.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Masking {
+    /// As in the mask's [`Lineage`](weir_contract::cascade::Lineage).
+    pub columns: BTreeMap<String, String>,
+    /// The source's columns that those are.
+    pub origins: BTreeSet<String>,
 }
 
 /// How a job is divided among workers.
@@ -184,6 +209,9 @@ pub struct TableState {
     /// By the sink's name.
     pub targets: BTreeMap<String, TargetState>,
     pub tally: Tally,
+    /// By the mask's name. None in a job without masks, and in a checkpoint from before they were recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub masks: Option<BTreeMap<String, Masking>>,
 }
 
 impl TableState {
@@ -224,6 +252,11 @@ impl TargetState {
         let (options, plan, origin) = (sink.options_for(&self.name), self.plan.clone(), self.origin.clone());
         let info = TargetInfo { options, plan, shared, joins, copied, purged, origin };
         Ok(types::Target { id: self.id, table: self.definition.0.to_vec(), info: serde_json::to_string(&info)? })
+    }
+
+    /// Whether a key of this table may be another's in the target.
+    pub(crate) fn shares_keys(&self) -> bool {
+        self.shared && self.origin.is_none()
     }
 
     pub(crate) fn is_held(&self) -> bool {

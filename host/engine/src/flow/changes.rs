@@ -3,12 +3,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use weir_contract::documents::{ChangeKind, Finding, Severity};
+use weir_contract::documents::{ChangeKind, Delivery, Distribution, Finding, Severity};
 use weir_contract::name::TableName;
 use weir_contract::table::Table;
 use weir_contract::{Error, ErrorClass, Result};
 
-use super::{Branch, Designer, Outlet, Transforms, decode_table};
+use super::{Branch, Designer, Outlet, Transforms, decode_table, masks};
 use crate::checkpoint::{TableState, Tally, TargetState};
 use crate::job::Job;
 use crate::sandbox::Committer;
@@ -47,6 +47,10 @@ pub fn plan_changes<'job>(
 ) -> Result<Planned> {
     // Tables that readers define come one by one, so no pattern can be judged by them, nor by one share's.
     let is_first = is_opening && tables.is_empty() && job.share.is_none();
+    let has_nothing_masked = tables.is_empty() && (is_opening || job.share.is_none());
+    if is_opening && transforms.have_masks() {
+        masks::resume(job, transforms, tables)?;
+    }
     let mut designer = Designer::new(job, transforms);
     let mut ids: HashMap<_, _> =
         tables.iter().zip(0..).map(|(table, id)| ((table.source.clone(), table.name.clone()), id)).collect();
@@ -66,6 +70,7 @@ pub fn plan_changes<'job>(
                 emptied_at: 0,
                 targets,
                 tally,
+                masks: None,
             });
             tables.len() as u32 - 1
         });
@@ -76,8 +81,19 @@ pub fn plan_changes<'job>(
         designer.check_patterns()?;
     }
 
-    let planned = Planned { findings: transforms.check(is_first && !changes.is_empty())?, ..Planned::default() };
-    let mut planning = Planning { job, committers, sharers: HashMap::new(), planned };
+    let mut findings = Vec::new();
+    for (change, id, branch) in designed.iter().filter(|_| transforms.have_masks()) {
+        let Some(branch) = branch else { continue };
+        if !has_nothing_masked {
+            masks::Round { job, transforms, tables, changes }.check(&tables[*id as usize], &change.table, branch)?;
+        }
+        findings.extend(masks::notes(job, &change.table, branch));
+    }
+    findings.extend(transforms.check(is_first && !changes.is_empty())?);
+
+    let planned = Planned { findings, ..Planned::default() };
+    let mut planning =
+        Planning { job, has_masks: transforms.have_masks(), committers, sharers: HashMap::new(), planned };
     planning.count_sharers(tables, &designed);
     let mut refusals = Vec::new();
     for (change, id, branch) in designed {
@@ -95,6 +111,7 @@ pub fn plan_changes<'job>(
     }
     refusals.dedup();
     Error::all(refusals)?;
+    planning.align_sharers(tables)?;
     check_destinations(job, tables)?;
     if changes.iter().any(|change| change.kind == ChangeKind::Define && !change.table.info.foreign_keys.is_empty()) {
         crate::cascade::check(job, transforms, tables)?;
@@ -104,6 +121,7 @@ pub fn plan_changes<'job>(
 
 struct Planning<'a, 'job, 'open> {
     job: &'job Job,
+    has_masks: bool,
     committers: &'a mut [Committer<'open>],
     /// The tables that come to each name of each sink.
     sharers: HashMap<(usize, TableName), BTreeSet<u32>>,
@@ -133,6 +151,7 @@ impl Planning<'_, '_, '_> {
         let mut state = TableState { definition: table.encode()?.into(), dropped: false, ..known.clone() };
         state.restarts |= known.dropped && table.info.is_reset_by_host();
         state.copied &= !known.dropped;
+        state.masks = self.has_masks.then(|| branch.maskings(self.job));
         for outlet in branch.outlets() {
             let (sink, name) = (&self.job.sinks[outlet.sink], outlet.table.name().clone());
             let others = self.sharers[&(outlet.sink, name.clone())].iter().filter(|other| **other != id);
@@ -165,10 +184,59 @@ impl Planning<'_, '_, '_> {
         Ok(())
     }
 
+    /// Changes to one key must take one way, whichever table they come from. A sink plans each table by itself.
+    fn align_sharers(&mut self, tables: &mut [TableState]) -> Result<()> {
+        for ((sink, _), ids) in self.sharers.iter().filter(|(_, ids)| ids.len() > 1) {
+            let sink = &self.job.sinks[*sink].name;
+            let target = |id: &u32| tables[*id as usize].targets.get(sink).filter(|target| target.shares_keys());
+            let plans = ids.iter().filter_map(|id| Some((*id, target(id)?.plan.clone()?)));
+            let plans =
+                Vec::from_iter(plans.filter(|(_, plan)| plan.finds_rows && plan.distribution != Distribution::Any));
+            let Some((first_id, first)) = plans.first() else { continue };
+            let are_alike =
+                plans.iter().all(|(_, own)| (own.delivery, own.distribution) == (first.delivery, first.distribution));
+            if are_alike
+                || decode_table(tables[*first_id as usize].targets[sink].definition.as_ref())?.info.key.is_empty()
+            {
+                continue;
+            }
+            let is_single = plans.iter().any(|(_, plan)| plan.distribution == Distribution::Single);
+            let is_transactional = plans.iter().any(|(_, plan)| plan.delivery == Delivery::Transactional);
+            for (id, mut plan) in plans {
+                plan.distribution = if is_single { Distribution::Single } else { Distribution::Table };
+                if is_transactional {
+                    plan.delivery = Delivery::Transactional;
+                }
+                tables[id as usize].targets.entry(sink.clone()).and_modify(|target| target.plan = Some(plan));
+                self.planned.changed.insert(id);
+            }
+        }
+        Ok(())
+    }
+
+    /// An aggregate over merged tables can't tell one table's rows from the others'.
+    fn check_recount(&self, transforms: &Transforms, state: &TableState) -> Result<()> {
+        for (sink, stage) in self.job.sinks.iter().enumerate().filter(|_| state.tally.read > 0) {
+            let Some(target) = state.targets.get(&stage.name).filter(|target| target.shares_keys()) else { continue };
+            let counts = |index: &usize| {
+                transforms.info(*index).merges_tables && self.job.transforms[*index].settings.takes(&state.name)
+            };
+            let is_counted = self.job.transforms_before(stage).iter().any(counts);
+            if is_counted && self.sharers.get(&(sink, target.name.clone())).is_some_and(|ids| ids.len() > 1) {
+                return Err(Error::config(format!(
+                    "{} must be copied again, but the totals in {} count its rows with those of other tables: start over with --fresh",
+                    state.name, target.name
+                )));
+            }
+        }
+        Ok(())
+    }
+
     fn check_merge(&self, outlet: &Outlet, table: &TableState, other: Option<&TableState>) -> Result<()> {
         let Some(other) = other else { return Ok(()) };
         let advice = match outlet.route.map(|index| &self.job.routes[index]) {
             None => "Add a [[route]] that merges them, or keeps them apart",
+            Some(_) if outlet.is_total => return Ok(()),
             Some(route) if outlet.table.info.key.is_empty() || route.keys_unique || route.origin_column.is_some() => {
                 return Ok(());
             }
@@ -191,6 +259,7 @@ impl Planning<'_, '_, '_> {
         match change.kind {
             ChangeKind::Copied => (state.copied, state.restarts) = (true, false),
             ChangeKind::Reset => {
+                self.check_recount(transforms, state)?;
                 (state.copied, state.restarts, state.tally) =
                     (false, change.table.info.is_reset_by_host(), Tally::default());
                 self.planned.reset.insert(id);

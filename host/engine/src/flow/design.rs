@@ -1,5 +1,6 @@
 //! Works out which transforms and sinks a table meets, and in which shape.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field};
@@ -25,6 +26,8 @@ pub struct Step {
     pub input: Arc<Table>,
     pub output: Arc<Table>,
     pub lineage: Option<Lineage>,
+    /// The columns of `input` whose values a mask hides here or later.
+    pub masked: Arc<BTreeSet<String>>,
     pub next: Branch,
 }
 
@@ -38,9 +41,17 @@ pub struct Outlet {
     pub origin_name: Option<String>,
     /// The route could send a later table to the same name.
     pub may_merge: bool,
+    /// Its rows are totals over all the tables that the route merges.
+    pub is_total: bool,
 }
 
 impl Outlet {
+    /// Whether a key that leaves another table may come to this one, and is then the same row of the target.
+    pub fn takes_moved_rows(&self) -> bool {
+        let info = &self.table.info;
+        self.may_merge && self.origin_name.is_none() && !self.is_total && info.changes && !info.key.is_empty()
+    }
+
     /// For rows that have passed the route already.
     pub fn arrived(&self) -> Self {
         Self { origin_name: None, ..self.clone() }
@@ -78,6 +89,11 @@ impl Branch {
 
     pub fn outlets(&self) -> Vec<&Outlet> {
         self.ends.iter().chain(self.steps.iter().flat_map(|step| step.next.outlets())).collect()
+    }
+
+    fn mark_totals(&mut self) {
+        self.ends.iter_mut().for_each(|outlet| outlet.is_total = true);
+        self.steps.iter_mut().for_each(|step| step.next.mark_totals());
     }
 
     pub fn all_steps(&self) -> Vec<&Step> {
@@ -130,7 +146,13 @@ impl<'a, 'job> Designer<'a, 'job> {
                 let lineage = output.info.lineage.take();
                 let (output, mut next) = (Arc::new(output), Branch::default());
                 self.attach_readers(&mut next, Input::Transform(index), subject, &output)?;
-                branch.steps.push(Step { transform: index, input: table.clone(), output, lineage, next });
+                let masked = Arc::default();
+                let mut step = Step { transform: index, input: table.clone(), output, lineage, masked, next };
+                step.masked = Arc::new(super::masks::masked_inputs(&step));
+                if self.transforms.info(index).merges_tables {
+                    self.merge_before(&mut step, subject)?;
+                }
+                branch.steps.push(step);
             } else if stage.settings.unmatched == Unmatched::Pass {
                 self.attach_readers(branch, Input::Transform(index), subject, table)?;
             }
@@ -146,10 +168,38 @@ impl<'a, 'job> Designer<'a, 'job> {
         Ok(())
     }
 
+    /// Results that a route merges must come from the rows of all its tables, or they would overwrite each other.
+    fn merge_before(&self, step: &mut Step, subject: &Subject) -> Result<()> {
+        let merged_name = |outlet: &&Outlet| {
+            let merges = outlet.may_merge && outlet.origin_name.is_none();
+            merges.then(|| outlet.table.name().clone())
+        };
+        let mut names = BTreeSet::from_iter(step.next.outlets().iter().map(merged_name));
+        if names.len() > 1 {
+            return Err(self.job.transforms[step.transform].fault(Error::config(format!(
+                "the routes merge its results for {} in different ways: give each sink an aggregate of its own",
+                subject.name
+            ))));
+        }
+        let Some(merged_as) = names.pop_first().flatten() else { return Ok(()) };
+        let info = TableInfo { merged_as: Some(merged_as), ..step.input.info.clone() };
+        step.input = Arc::new(Table { info, schema: step.input.schema.clone() });
+        self.transforms.define(step.transform, subject.id, &step.input)?;
+        step.next.mark_totals();
+        Ok(())
+    }
+
     fn outlet(&self, sink: usize, subject: &Subject, table: &Arc<Table>) -> Result<Outlet> {
         let routes = &self.job.routes;
         let Some((index, route)) = routes.iter().enumerate().find(|(_, route)| route.from.matches(table.name())) else {
-            return Ok(Outlet { sink, table: table.clone(), route: None, origin_name: None, may_merge: false });
+            return Ok(Outlet {
+                sink,
+                table: table.clone(),
+                route: None,
+                origin_name: None,
+                may_merge: false,
+                is_total: false,
+            });
         };
         let origin_name = route.origin_column.as_ref().map(|_| match &self.job.sources[..] {
             [_] => subject.name.to_string(),
@@ -157,7 +207,14 @@ impl<'a, 'job> Designer<'a, 'job> {
         });
         let only_renames = route.from.names(table.name()) || route.to.contains("{table}");
         let may_merge = route.keys_unique || route.origin_column.is_some() || !only_renames;
-        Ok(Outlet { sink, table: Arc::new(routed(table, route)?), route: Some(index), origin_name, may_merge })
+        Ok(Outlet {
+            sink,
+            table: Arc::new(routed(table, route)?),
+            route: Some(index),
+            origin_name,
+            may_merge,
+            is_total: false,
+        })
     }
 
     /// A pattern that matches nothing is a typo, which could let data past a mask.

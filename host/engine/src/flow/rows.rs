@@ -1,6 +1,7 @@
 //! A checked batch on its way, and the few things that the host does to rows.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::hash::Hasher;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Once};
@@ -34,6 +35,8 @@ pub struct Origin {
     pub place: Option<String>,
     /// The number of the first row there, as long as none has been taken out.
     pub first: Option<u64>,
+    /// The columns that a mask has yet to hide.
+    pub masked: Option<Arc<BTreeSet<String>>>,
 }
 
 impl Origin {
@@ -45,13 +48,14 @@ impl Origin {
             group: None,
             place: None,
             first: None,
+            masked: None,
         }
     }
 
     /// For rows that a transform made of these. If their number differs, the first mark stands for all.
     pub fn transformed(&self, keeps_count: bool) -> Self {
         let marks = if keeps_count { self.marks.clone() } else { self.marks.iter().take(1).cloned().collect() };
-        Self { first: None, marks, ..self.clone() }
+        Self { first: None, marks, masked: None, ..self.clone() }
     }
 
     fn filtered(&self, keep: &BooleanArray) -> Self {
@@ -159,6 +163,24 @@ impl Rows {
                 .with_batch(&self.table, &filter_record_batch(&self.batch, &keep)?, self.origin.filtered(&keep))
                 .map(Some),
         }
+    }
+
+    pub fn slice(&self, range: std::ops::Range<usize>) -> Result<Self> {
+        if range.len() == self.len() {
+            return Ok(self.clone());
+        }
+        let marks = &self.origin.marks;
+        let first = marks.partition_point(|mark| mark.row as usize <= range.start).saturating_sub(1);
+        let own = marks[first..].iter().take_while(|mark| (mark.row as usize) < range.end);
+        let marks = own.map(|mark| Mark { row: mark.row.saturating_sub(range.start as u32), ..mark.clone() }).collect();
+        let origin =
+            Origin { marks, first: self.origin.first.map(|first| first + range.start as u64), ..self.origin.clone() };
+        self.with_batch(&self.table, &self.batch.slice(range.start, range.len()), origin)
+    }
+
+    /// The rows as a stage gets them before a mask hides these columns.
+    pub fn before_mask(&self, masked: &Arc<BTreeSet<String>>) -> Self {
+        Self { origin: Origin { masked: Some(masked.clone()), ..self.origin.clone() }, ..self.clone() }
     }
 
     /// The changes that the table's copy did not hold. None if no row is left.

@@ -7,19 +7,23 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use weir_capabilities::bindings::transform;
 use weir_capabilities::bindings::types::Rejection;
-use weir_contract::documents::{AppliedInfo, Finding, Inputs, LATE_ROWS, Severity};
+use weir_contract::documents::{AppliedInfo, Finding, Inputs, LATE_ROWS, Severity, TransformInfo, Wanted};
 use weir_contract::table::Table;
 use weir_contract::{Error, Result};
 
 use super::design::Step;
 use super::lookup::Lookup;
+use super::views::View;
 use super::{Branch, Catalog, Flow, Origin, Outlet, Rows};
-use crate::checkpoint::{Blob, State};
+use crate::checkpoint::{Blob, NO_TABLE, State};
 use crate::job::Stage;
 use crate::sandbox::{Identity, Transformer};
 
 /// How often a transform may ask for lookups' rows in one batch.
 const MOST_LOOKUPS: usize = 1000;
+
+/// The id under which a mask gets a table that is none of the job's.
+const ASIDE: u32 = NO_TABLE - 1;
 
 struct Running<'job> {
     transformer: Transformer<'job>,
@@ -29,13 +33,20 @@ struct Running<'job> {
 }
 
 impl<'job> Running<'job> {
-    fn open(stage: &'job Stage, identity: &Identity, lookups: &[Lookup], state: Option<&[u8]>) -> Result<(Self, bool)> {
-        let (mut transformer, info) = Transformer::open(stage, identity, state)?;
-        if !lookups.is_empty() && stage.connector.joins() {
-            let offer = |lookup: &Lookup| Ok((lookup.stage.name.clone(), lookup.table.encode()?));
-            transformer.offer(&lookups.iter().map(offer).collect::<Result<Vec<_>>>()?)?;
+    fn open(stage: &'job Stage, identity: &Identity, state: Option<&[u8]>) -> Result<(Self, TransformInfo)> {
+        let (transformer, info) = Transformer::open(stage, identity, state)?;
+        if info.masks && info.stateful {
+            return Err(stage.fault(Error::internal("a transform that masks can't have state")));
         }
-        Ok((Self { transformer, defined: HashMap::new(), has_watermarks: info.has_watermarks }, info.stateful))
+        Ok((Self { transformer, defined: HashMap::new(), has_watermarks: info.has_watermarks }, info))
+    }
+
+    fn offer(&mut self, lookups: &[Lookup], views: &[View]) -> Result<()> {
+        if views.is_empty() {
+            return Ok(());
+        }
+        let offer = |(lookup, view): (&Lookup, &View)| Ok((lookup.stage.name.clone(), view.table.encode()?));
+        self.transformer.offer(&lookups.iter().zip(views).map(offer).collect::<Result<Vec<_>>>()?)
     }
 
     fn define(&mut self, id: u32, table: &Arc<Table>) -> Result<Table> {
@@ -48,17 +59,19 @@ impl<'job> Running<'job> {
         inputs.into_iter().filter(|_| is_wanted).try_for_each(|inputs| self.transformer.note(inputs))
     }
 
-    fn apply(&mut self, step: &Step, rows: &Rows, lookups: &[Lookup]) -> Result<(transform::Output, AppliedInfo)> {
-        if !self.defined.get(&rows.id).is_some_and(|known| Arc::ptr_eq(known, &step.input)) {
-            self.define(rows.id, &step.input)?;
+    fn begin(&mut self, id: u32, table: &Arc<Table>, batch: &Vec<u8>) -> Result<transform::Output> {
+        if !self.defined.get(&id).is_some_and(|known| Arc::ptr_eq(known, table)) {
+            self.define(id, table)?;
         }
-        let (stage, mut output) = (self.transformer.stage, self.transformer.apply(rows.id, &rows.bytes.0)?);
+        self.transformer.apply(id, batch)
+    }
+
+    fn apply(&mut self, step: &Step, rows: &Rows, all: &Transforms) -> Result<(transform::Output, AppliedInfo)> {
+        let (stage, mut output) = (self.transformer.stage, self.begin(rows.id, &step.input, &rows.bytes.0)?);
         for _ in 0..MOST_LOOKUPS {
             let info: AppliedInfo = self.transformer.document(&output.info)?;
             let Some(wanted) = &info.wants else { return Ok((output, info)) };
-            let lookup = lookups.iter().find(|lookup| lookup.stage.name == wanted.lookup);
-            let lookup = lookup.ok_or_else(|| stage.fault(Error::internal("it wants a lookup that the job lacks")))?;
-            let (found, keys) = lookup.find(wanted)?;
+            let (found, keys) = all.look_up(step.transform, wanted)?;
             output = self.transformer.supply(&found, &keys)?;
         }
         Err(stage.fault(Error::internal(format!("it asked lookups more than {MOST_LOOKUPS} times for one batch"))))
@@ -68,8 +81,10 @@ impl<'job> Running<'job> {
 /// One instance of each transform. It designs flows, and takes every row if it has state.
 pub struct Transforms<'job> {
     identity: Identity<'job>,
-    first: Vec<(Mutex<Running<'job>>, bool)>,
+    first: Vec<(Mutex<Running<'job>>, TransformInfo)>,
     lookups: Vec<Lookup<'job>>,
+    /// By transform and lookup. Empty for a transform that joins none.
+    views: Vec<Vec<View>>,
 }
 
 impl<'job> Transforms<'job> {
@@ -77,22 +92,65 @@ impl<'job> Transforms<'job> {
         let job = identity.job;
         let lookups = job.lookups.iter().map(|stage| Lookup::open(stage, identity)).collect::<Result<Vec<_>>>()?;
         let open = |stage: &'job Stage| {
-            let opened = Running::open(stage, identity, &lookups, state.transforms.get(&stage.name).map(Blob::as_ref));
-            opened.map(|(running, is_stateful)| (Mutex::new(running), is_stateful))
+            let opened = Running::open(stage, identity, state.transforms.get(&stage.name).map(Blob::as_ref));
+            opened.map(|(running, info)| (Mutex::new(running), info))
         };
-        Ok(Self { identity: identity.clone(), first: job.transforms.iter().map(open).collect::<Result<_>>()?, lookups })
+        let first = job.transforms.iter().map(open).collect::<Result<_>>()?;
+        let mut transforms = Self { identity: identity.clone(), first, lookups, views: Vec::new() };
+        for (index, stage) in job.transforms.iter().enumerate() {
+            let joins = stage.connector.joins() && !transforms.info(index).masks;
+            let offered = if joins { &transforms.lookups[..] } else { &[] };
+            let views =
+                offered.iter().map(|lookup| View::new(job, &transforms, index, lookup)).collect::<Result<Vec<_>>>()?;
+            transforms.first[index].0.lock().offer(offered, &views)?;
+            transforms.views.push(views);
+        }
+        Ok(transforms)
+    }
+
+    pub fn info(&self, index: usize) -> &TransformInfo {
+        &self.first[index].1
     }
 
     pub fn have_watermarks(&self) -> bool {
-        self.first.iter().any(|(running, _)| running.lock().has_watermarks)
+        self.first.iter().any(|(_, info)| info.has_watermarks)
+    }
+
+    pub fn have_masks(&self) -> bool {
+        self.first.iter().any(|(_, info)| info.masks)
     }
 
     pub fn is_stateful(&self, index: usize) -> bool {
-        self.first[index].1
+        self.info(index).stateful
     }
 
     pub fn define(&self, index: usize, id: u32, table: &Arc<Table>) -> Result<Table> {
         self.first[index].0.lock().define(id, table)
+    }
+
+    /// What a mask would make of a table that it need not get.
+    pub fn ask_mask(&self, index: usize, table: &Arc<Table>) -> Result<Table> {
+        self.define(index, ASIDE, table)
+    }
+
+    /// The rows that a transform wants, as a batch, and the number of each one's key.
+    fn look_up(&self, joiner: usize, wanted: &Wanted) -> Result<(Vec<u8>, Vec<u32>)> {
+        let stages = &self.identity.job.transforms;
+        let found = self.lookups.iter().zip(&self.views[joiner]).find(|(lookup, _)| lookup.stage.name == wanted.lookup);
+        let (lookup, view) =
+            found.ok_or_else(|| stages[joiner].fault(Error::internal("it wants a lookup that the job lacks")))?;
+        view.check_joinable(lookup, &wanted.columns)?;
+        let (mut batch, keys) = lookup.find(wanted)?;
+        for (mask, table) in &view.masks {
+            let masked = self.first[*mask].0.lock().begin(ASIDE, table, &batch)?.batch;
+            batch = masked.ok_or_else(|| stages[*mask].fault(Error::internal("it left out rows of a lookup")))?;
+        }
+        if !view.masks.is_empty()
+            && Rows::decode(ASIDE, &view.table, batch.clone(), Origin::unknown())?.len() != keys.len()
+        {
+            return Err(lookup.stage.fault(Error::internal("a mask has left out some of its rows")));
+        }
+        Ok((batch, keys))
     }
 
     /// Follows a round of `define`. Fails on the transforms' problems, and returns their other findings.
@@ -112,12 +170,17 @@ impl<'job> Transforms<'job> {
         self.first
             .iter()
             .enumerate()
-            .filter(|(_, (_, stateful))| *stateful)
+            .filter(|(_, (_, info))| info.stateful)
             .map(|(index, (running, _))| (index, running))
     }
 
     pub fn clear(&self, id: u32) -> Result<()> {
-        self.stateful().try_for_each(|(_, running)| running.lock().transformer.clear(id))
+        for (_, running) in self.stateful() {
+            let mut running = running.lock();
+            running.defined.remove(&id);
+            running.transformer.clear(id)?;
+        }
+        Ok(())
     }
 
     pub fn save(&self, state: &mut State) -> Result<()> {
@@ -174,19 +237,20 @@ impl<'a, 'job> Conveyor<'a, 'job> {
         let omissions = if branch.steps.is_empty() { Vec::new() } else { rows.omissions() };
         for step in &branch.steps {
             let stage = &job.transforms[step.transform];
+            let unmasked = (!step.masked.is_empty()).then(|| rows.before_mask(&step.masked));
+            let rows = unmasked.as_ref().unwrap_or(rows);
             let whole =
                 (!omissions.is_empty()).then(|| rows.filter(to.reject(stage, rows, &omissions)?)).transpose()?;
             let Some(rows) = whole.as_ref().map_or(Some(rows), Option::as_ref) else { continue };
-            let (shared, stateful) = &self.transforms.first[step.transform];
+            let (transforms, (shared, info)) = (self.transforms, &self.transforms.first[step.transform]);
             // Held until the output is queued, so that results keep the order in which they were made.
-            let mut shared = stateful.then(|| shared.lock());
-            let lookups = &self.transforms.lookups;
+            let mut shared = info.stateful.then(|| shared.lock());
             let (output, info) = match &mut shared {
                 Some(running) => {
                     running.note(self.inputs.iter().filter(|inputs| inputs.source == flow.label.0))?;
-                    running.apply(step, rows, lookups)?
+                    running.apply(step, rows, transforms)?
                 }
-                None => self.own_instance(step.transform)?.apply(step, rows, lookups)?,
+                None => self.own_instance(step.transform)?.apply(step, rows, transforms)?,
             };
             if let Some(late) = info.counters.get(LATE_ROWS) {
                 let telemetry = &self.transforms.identity.telemetry;
@@ -202,11 +266,13 @@ impl<'a, 'job> Conveyor<'a, 'job> {
     }
 
     fn own_instance(&mut self, index: usize) -> Result<&mut Running<'job>> {
-        let Transforms { identity, lookups, .. } = self.transforms;
+        let Transforms { identity, lookups, views, .. } = self.transforms;
         Ok(match self.own.entry(index) {
             Entry::Occupied(running) => running.into_mut(),
             Entry::Vacant(place) => {
-                place.insert(Running::open(&identity.job.transforms[index], identity, lookups, None)?.0)
+                let (mut running, _) = Running::open(&identity.job.transforms[index], identity, None)?;
+                running.offer(lookups, &views[index])?;
+                place.insert(running)
             }
         })
     }

@@ -174,7 +174,7 @@ impl Preview<'_, '_> {
                 tracing::warn!(
                     "{} would reject {}: {}",
                     reader.stage,
-                    input.position,
+                    crate::rejects::without_keys(&input.position),
                     reader.stage.grants.redact(&input.cause)
                 );
             }

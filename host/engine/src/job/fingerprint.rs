@@ -12,6 +12,10 @@ use super::{Job, Role, Stage, Unmatched};
 /// Few enough digits that a guessed secret can't be confirmed, and enough to notice a change.
 const HASH_DIGITS: usize = 8;
 
+pub(super) fn hash(salt: &str, value: &Value) -> String {
+    crate::sha256(format!("{salt}{value}").as_bytes())[..HASH_DIGITS].to_owned()
+}
+
 impl Stage {
     fn is_tunable(&self, option: &str) -> bool {
         self.connector.options_schema(self.role).is_some_and(|schema| schema["properties"][option][TUNABLE] == true)
@@ -48,11 +52,10 @@ impl Job {
     pub(crate) fn fingerprint(&self, salt: &str) -> BTreeMap<String, String> {
         let stages = self.sources.iter().chain(&self.transforms).chain(&self.sinks);
         let settings = stages.flat_map(Stage::lasting_settings).chain([("route".to_owned(), json!(self.routes))]);
-        let hash = |value: Value| crate::sha256(format!("{salt}{value}").as_bytes())[..HASH_DIGITS].to_owned();
-        settings.map(|(name, value)| (name, hash(value))).collect()
+        settings.map(|(name, value)| (name, hash(salt, &value))).collect()
     }
 
-    pub(crate) fn check_fingerprint(&self, salt: &str, stored: &BTreeMap<String, String>) -> Result<()> {
+    pub(super) fn check_fingerprint(&self, salt: &str, stored: &BTreeMap<String, String>) -> Result<()> {
         let current = self.fingerprint(salt);
         // A connector's later version may let an option change.
         let is_tunable = |name: &str| {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::Value;
+use weir_capabilities::Address;
 use weir_capabilities::storage::Store;
-use weir_capabilities::{Access, Address};
 use weir_contract::{Error, Result};
 
 use super::document::{Document, Key};
@@ -76,7 +76,7 @@ impl Places {
             if grant.client == Value::Null {
                 grant.client = client_of_bucket(&grant.address, stages).unwrap_or_default();
             }
-            let store = Store::open(&grant.address, &grant.client, Access::Write, base);
+            let store = Store::open_private(&grant.address, &grant.client, base);
             Some(Place { store: Arc::new(grant.keep(document, store)?), folder: folder.clone() })
         };
         let (checkpoint, errors) = (&settings.checkpoint, &settings.errors);

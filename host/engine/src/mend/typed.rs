@@ -56,6 +56,11 @@ pub fn operation(record: &Record) -> Operation {
 }
 
 pub fn stored_row(table: &Table, record: &Record) -> Result<RecordBatch, String> {
+    if !record.masked.is_empty() {
+        return Err(
+            "its masked values were not kept: `host verify --repair` writes the row as the source has it".into()
+        );
+    }
     let values = record.row.as_ref().and_then(|row| members(row.get())).ok_or("its values were not kept")?;
     // A new column may not be NULL in the source's older rows.
     if table.columns().iter().any(|field| !values.contains_key(field.name())) {

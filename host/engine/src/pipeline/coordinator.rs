@@ -173,6 +173,8 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         rejected.append(std::mem::take(&mut cut.intake.rejected));
         let changes = self.changes_at(&mut cut)?;
         pipeline.transforms.save(&mut next)?;
+        let arrivals = job.sources.iter().zip(&pipeline.arrivals);
+        next.arrivals = arrivals.filter_map(|(source, own)| Some((source.name.clone(), own.lock().save()?))).collect();
         let now = weir_capabilities::now();
         pipeline.queues.iter().for_each(|queues| queues.push_barrier(epoch, now));
         if changes.is_empty() && !cut.stopping {

@@ -21,11 +21,13 @@ pub struct Dispatch<'a, 'job> {
     pub blocked: u64,
     /// If set, rows are only noted here.
     pub held: Option<Vec<Entry>>,
+    /// Set while it carries changes from the log of this source.
+    pub log: Option<usize>,
 }
 
 impl<'a, 'job> Dispatch<'a, 'job> {
     pub fn new(pipeline: &'a Pipeline<'job>) -> Self {
-        Self { pipeline, rejected: Rejected::default(), counters: Vec::new(), blocked: 0, held: None }
+        Self { pipeline, rejected: Rejected::default(), counters: Vec::new(), blocked: 0, held: None, log: None }
     }
 
     /// With no `slot`, any writer may take the rows.
@@ -34,6 +36,19 @@ impl<'a, 'job> Dispatch<'a, 'job> {
         rows.origin.stamp().inspect(|stamp| self.pipeline.board.backlog.add(stamp));
         self.blocked += self.pipeline.queues[sink].push(slot, lane.clone(), rows)?;
         Ok(())
+    }
+
+    /// Leaves out the changes to rows that have moved to another of the merged tables. None if no row is left.
+    fn without_moved(&self, outlet: &Outlet, rows: Rows) -> Result<Option<Rows>> {
+        let Some(source) = self.log.filter(|_| outlet.takes_moved_rows()) else { return Ok(Some(rows)) };
+        let meets = |id: u32| {
+            let other = self.pipeline.catalog.read().get(id);
+            other.is_some_and(|other| {
+                other.lanes[outlet.sink].as_ref().is_some_and(|lane| lane.state.name == *outlet.table.name())
+            })
+        };
+        let counts = self.pipeline.arrivals[source].lock().sift(outlet.sink, &rows, meets)?;
+        rows.filter(counts)
     }
 
     pub fn distribute(&mut self, sink: usize, lane: &Arc<Lane>, rows: Rows) -> Result<()> {
@@ -60,6 +75,7 @@ impl<'a, 'job> Dispatch<'a, 'job> {
 
 impl Destination for Dispatch<'_, '_> {
     fn deliver(&mut self, flow: &Flow, outlet: &Outlet, rows: Rows) -> Result<()> {
+        let Some(rows) = self.without_moved(outlet, rows)? else { return Ok(()) };
         let Some(held) = &mut self.held else { return self.distribute(outlet.sink, flow.lane(outlet.sink)?, rows) };
         let flow = self.pipeline.catalog.read().get(flow.id).ok_or_else(|| Error::internal("a table has no flow"))?;
         held.push(Entry::Rows(outlet.sink, flow, rows));

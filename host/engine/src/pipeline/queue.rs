@@ -1,12 +1,13 @@
 //! The queues of one sink's writers, bounded by bytes.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 use weir_contract::Result;
 
+use super::merges::footprint;
 use super::{LARGEST_POLL, ended};
 use crate::flow::{Lane, Rows};
 
@@ -28,12 +29,14 @@ pub struct Parts {
     pub batches: Vec<Rows>,
     rows: usize,
     bytes: usize,
+    /// Their [`footprint`].
+    keys: HashSet<u64>,
 }
 
 impl Parts {
-    fn of(rows: Rows) -> Self {
+    fn of(rows: Rows, keys: HashSet<u64>) -> Self {
         let mut parts = Self::default();
-        parts.push(rows);
+        parts.push(rows, keys);
         parts
     }
 
@@ -44,7 +47,8 @@ impl Parts {
         is_alike && count as u64 <= LARGEST_POLL.rows && bytes as u64 <= LARGEST_POLL.bytes
     }
 
-    fn push(&mut self, rows: Rows) {
+    fn push(&mut self, rows: Rows, keys: HashSet<u64>) {
+        self.keys.extend(keys);
         self.rows += rows.len();
         self.bytes += rows.bytes.0.len();
         self.batches.push(rows);
@@ -62,15 +66,19 @@ struct Slot {
 impl Slot {
     /// Joins the rows to those of their table that wait already, where that changes no order that counts. A write costs
     /// round trips, so a writer that is behind would otherwise never catch up.
-    fn add(&mut self, lane: Arc<Lane>, rows: Rows) {
+    fn add(&mut self, lane: Arc<Lane>, rows: Rows, keys: HashSet<u64>) {
         self.bytes += rows.bytes.0.len();
         let stands_in_way = |item: &&mut Item| match item {
-            Item::Rows(other, _) => Arc::ptr_eq(other, &lane) || other.is_ordered_with(&lane),
+            Item::Rows(other, parts) => {
+                Arc::ptr_eq(other, &lane) || other.is_ordered_with(&lane, || !parts.keys.is_disjoint(&keys))
+            }
             Item::Barrier(..) => true,
         };
         match self.items.iter_mut().rev().find(stands_in_way) {
-            Some(Item::Rows(other, parts)) if Arc::ptr_eq(other, &lane) && parts.admits(&rows) => parts.push(rows),
-            _ => self.items.push_back(Item::Rows(lane, Parts::of(rows))),
+            Some(Item::Rows(other, parts)) if Arc::ptr_eq(other, &lane) && parts.admits(&rows) => {
+                parts.push(rows, keys)
+            }
+            _ => self.items.push_back(Item::Rows(lane, Parts::of(rows, keys))),
         }
     }
 }
@@ -90,6 +98,7 @@ impl Queues {
 
     /// With no `slot`, the rows go to the writer that has least to do. Returns the microseconds that it waited for room.
     pub fn push(&self, slot: Option<usize>, lane: Arc<Lane>, rows: Rows) -> Result<u64> {
+        let keys = footprint(&lane, &rows);
         let (size, mut guard, mut waiting_since) = (rows.bytes.0.len(), self.slots.lock(), None::<Instant>);
         loop {
             let slots = guard.as_mut().ok_or_else(ended)?;
@@ -97,7 +106,7 @@ impl Queues {
             let index = slot.or_else(|| (0..choices).min_by_key(|index| slots[*index].bytes)).unwrap_or(0);
             let slot = &mut slots[index];
             if slot.items.is_empty() || slot.bytes + size <= QUEUE_BYTES {
-                slot.add(lane, rows);
+                slot.add(lane, rows, keys);
                 self.filled[index].notify_one();
                 return Ok(waiting_since.map_or(0, |since| since.elapsed().as_micros() as u64));
             }

@@ -2,19 +2,20 @@
 
 mod window;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use twox_hash::XxHash64;
 use weir_capabilities::bindings::reader::{self, Budget, Output, Progress};
 use weir_capabilities::now;
-use weir_contract::documents::{Overlap, PollInfo, RowsInfo};
+use weir_contract::documents::{Overlap, PollInfo, RowsInfo, Unreadable};
 use weir_contract::{Error, Result};
 
 use self::window::Window;
 use super::board::Notices;
 use super::dispatch::Dispatch;
+use super::merges::{self, Batch};
 use super::{Pipeline, ended};
 use crate::cascade::{Cascader, Entry};
 use crate::checkpoint::NO_TABLE;
@@ -116,7 +117,8 @@ pub fn decode_rows(
     let info: RowsInfo = reader.document(&rows.info)?;
     let decoded = catalog.find(source, &info.table).and_then(|flow| {
         let RowsInfo { group, origin: place, first, .. } = info;
-        let origin = Origin { label: flow.label.clone(), timing, marks: info.marks.into(), group, place, first };
+        let origin =
+            Origin { label: flow.label.clone(), timing, marks: info.marks.into(), group, place, first, masked: None };
         let rows = Rows::decode(flow.id, &flow.table, rows.batch, origin)?;
         let starts = rows.origin.marks.iter().map(|mark| mark.row as usize).chain([rows.len()]);
         let is_in_order = rows.origin.marks.first().is_none_or(|mark| mark.row == 0) && starts.is_sorted();
@@ -124,6 +126,14 @@ pub fn decode_rows(
         is_in_order.then_some((flow, rows, info.overlap)).ok_or_else(fault)
     });
     decoded.map_err(|error| reader.stage.fault(error))
+}
+
+/// Of a table that is not defined, any column may be masked.
+fn masked_columns(flow: Option<&Flow>, input: &Unreadable) -> BTreeSet<String> {
+    let given = || {
+        input.raw.as_object().filter(|_| input.is_row).into_iter().flat_map(|values| values.keys().cloned()).collect()
+    };
+    flow.map_or_else(given, |flow| flow.root.masked())
 }
 
 impl Reading<'_, '_> {
@@ -304,20 +314,15 @@ impl Reading<'_, '_> {
         let (clock_skew_micros, later_waits) = (info.clock_skew_micros, self.stalls.between(received_at, decoded_at));
         let timing = Timing { clock_skew_micros, received_at, later_waits, decoded_at, ..Timing::default() };
         for input in &info.unreadable {
-            let id = pipeline.catalog.read().find(self.source, &input.table).map_or(NO_TABLE, |flow| flow.id);
-            pipeline.allowance.unreadable(&mut dispatch.rejected, reader.stage, id, input)?;
+            let flow = pipeline.catalog.read().find(self.source, &input.table).ok();
+            let id = flow.as_ref().map_or(NO_TABLE, |flow| flow.id);
+            let masked = pipeline.transforms.have_masks().then(|| masked_columns(flow.as_deref(), input));
+            pipeline.allowance.unreadable(&mut dispatch.rejected, reader.stage, id, input, masked.as_ref())?;
             *count.rows.entry(id).or_default() += 1;
             telemetry.count(stage, &Arc::new((stage.clone(), input.table.to_string())), 1, 0);
         }
-        let mut cascades = std::mem::take(&mut info.cascades).into_iter().peekable();
-        let mut hold_cascades = |dispatch: &mut Dispatch, batches: u32| {
-            let due = std::iter::from_fn(|| cascades.next_if(|cascade| cascade.batches_before <= batches));
-            dispatch.held.get_or_insert_default().extend(due.map(|cascade| Entry::Cascade(cascade, timing)));
-        };
-        for (rows, number) in std::mem::take(&mut polled.output.rows).into_iter().zip(0..) {
-            if dispatch.held.is_some() {
-                hold_cascades(dispatch, number);
-            }
+        let mut batches = Vec::new();
+        for rows in std::mem::take(&mut polled.output.rows) {
             let (flow, mut rows, overlap) = decode_rows(reader, &pipeline.catalog.read(), self.source, rows, timing)?;
             rows.origin.timing.waits = match rows.origin.marks.first() {
                 Some(mark) => self.stalls.between(mark.time.saturating_sub(clock_skew_micros), received_at),
@@ -326,6 +331,30 @@ impl Reading<'_, '_> {
             *count.rows.entry(flow.id).or_default() += rows.len() as u64;
             count.bytes += rows.bytes.0.len() as u64;
             telemetry.count(stage, &flow.label, rows.len() as u64, rows.bytes.0.len());
+            batches.push(Batch { flow, rows, overlap });
+        }
+        dispatch.log = self.note_transactions(&batches).then_some(self.source);
+        let (mut batches, mut carried) = (batches.into_iter(), 0);
+        for cascade in std::mem::take(&mut info.cascades) {
+            let due = (cascade.batches_before as usize).saturating_sub(carried);
+            self.carry_batches(batches.by_ref().take(due).collect(), dispatch)?;
+            carried += due;
+            dispatch.held.get_or_insert_default().push(Entry::Cascade(cascade, timing));
+        }
+        self.carry_batches(batches.collect(), dispatch)
+    }
+
+    /// False unless the batches tell their order, as those from a log do where tables may be merged.
+    fn note_transactions(&self, batches: &[Batch]) -> bool {
+        let ends = batches.iter().flat_map(|batch| [batch.rows.origin.marks.first(), batch.rows.origin.marks.last()]);
+        let times = ends.flatten().filter_map(|mark| Some((mark.sequence?, mark.time)));
+        let Some(((_, first), (_, last))) = times.clone().min().zip(times.max()) else { return false };
+        self.pipeline.arrivals[self.source].lock().begin(first, last);
+        true
+    }
+
+    fn carry_batches(&mut self, batches: Vec<Batch>, dispatch: &mut Dispatch) -> Result<()> {
+        for Batch { flow, rows, overlap } in merges::in_order(batches)? {
             let Some(overlap) = overlap.filter(|overlap| !overlap.rows.is_empty()) else {
                 self.conveyor.carry(&flow, &flow.root, &rows, dispatch)?;
                 continue;
@@ -335,9 +364,6 @@ impl Reading<'_, '_> {
             if let Some(rows) = rows.beyond(&overlap)? {
                 self.conveyor.carry(&flow, &to_others, &rows, dispatch)?;
             }
-        }
-        if dispatch.held.is_some() {
-            hold_cascades(dispatch, u32::MAX);
         }
         Ok(())
     }

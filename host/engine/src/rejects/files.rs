@@ -31,6 +31,9 @@ pub struct Record {
     /// The JSON columns whose `null` in `row` is JSON's own, and not NULL.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub json_nulls: Vec<String>,
+    /// The columns that are left out of `row`, since a mask had yet to hide them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub masked: Vec<String>,
 }
 
 impl Record {

@@ -70,6 +70,7 @@ impl Identity<'_> {
             plans_for_workers: self.plans_for_workers,
             time_zone: self.time_zone.clone(),
             has_watermarks: self.has_watermarks,
+            merges_tables: self.job.routes.iter().any(|route| route.keys_unique),
             keeps_changes: self.job.sinks.iter().any(|sink| !sink.connector.description.mirrors),
             is_among_its_own: self.job.transforms.is_empty()
                 && self

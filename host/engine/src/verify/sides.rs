@@ -41,6 +41,8 @@ pub struct Sides<'a, 'job> {
     pub pairs: Vec<Pair>,
     /// What can't be compared, each with the reason.
     pub skipped: Vec<String>,
+    /// The places in which a table's copy has not ended.
+    pub unfinished: Vec<String>,
 }
 
 pub type Visit<'v> = &'v (dyn Fn(usize, &Rows) -> Result<()> + Sync);
@@ -148,10 +150,14 @@ impl<'a, 'job> Sides<'a, 'job> {
             Some(Err(error)) => Err(error.clone()),
             _ => Err(Error::config(format!("{} is no longer among the source's tables", table.name))),
         };
-        let mut sides = Self { identity, transforms, pairs: Vec::new(), skipped: Vec::new() };
+        let mut sides = Self { identity, transforms, pairs: Vec::new(), skipped: Vec::new(), unfinished: Vec::new() };
         for ((sink, destination), sharers) in
             places.into_iter().filter(|(_, sharers)| sharers.iter().any(|(table, _)| is_chosen(table)))
         {
+            if let Some((table, _)) = sharers.iter().find(|(table, _)| !table.copied && check_listed(table).is_ok()) {
+                sides.unfinished.push(format!("{destination}: the copy of {} has not ended", table.name));
+                continue;
+            }
             let mut member = |(table, id): &(&TableState, u32)| {
                 check_listed(table)?;
                 catalog.update(job, transforms, *id, table)?;
@@ -159,7 +165,6 @@ impl<'a, 'job> Sides<'a, 'job> {
                 let branch =
                     flow.root.pruned(&|step| !transforms.is_stateful(step.transform), &|outlet| outlet.sink == sink);
                 match flow.lanes[sink].clone() {
-                    _ if !table.copied => Err(Error::config(format!("the copy of {} has not ended", table.name))),
                     Some(lane) if !branch.is_empty() => Ok(Member { flow, lane, branch }),
                     _ => Err(Error::config("its rows come from an aggregate, or another transform with state")),
                 }

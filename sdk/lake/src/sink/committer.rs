@@ -125,6 +125,7 @@ impl<L: Lake> sink::Committer for Committer<L> {
             key: Some(key),
             time_zones,
             upserts: true,
+            has_other_writers: lake.has_other_writers(),
             ..ScanInfo::default()
         })
     }
@@ -179,10 +180,12 @@ impl<L: Lake> Committer<L> {
     fn commit_table(&mut self, epoch: u64, targets: &[&Target<L::SinkOptions>], work: &[Staged]) -> Result<()> {
         let (source, options) = (&targets[0].table, targets[0].options.as_ref());
         let (mut removals, mut fresh, mut changes) = (Vec::new(), Vec::new(), Vec::new());
+        let mut is_recopied = false;
         let mut time = work.iter().map(|staged| staged.time).max().unwrap_or(0);
         for target in targets.iter().filter(|target| is_held(target)) {
             let decision = Decision::of(target)?;
             time = time.max(decision.held_since);
+            is_recopied |= decision.is_recopied && decision.replaces == Removal::All;
             removals.extend(Some(decision.replaces).filter(|removal| *removal != Removal::Nothing));
         }
         for staged in work {
@@ -199,6 +202,9 @@ impl<L: Lake> Committer<L> {
         let table = self.table(targets[0])?.ok_or_else(missing)?;
         for (pieces, round) in rounds(changes, !fresh.is_empty() || keeps_others).iter().zip(0..) {
             let prepare = |lake: &L| {
+                if is_recopied && round == 0 && lake.has_other_writers() && !lake.files().is_empty() {
+                    return Err(sink::written_by_others());
+                }
                 let layout = lake.layout();
                 let order_by =
                     layout.stored_names(source, &order_by)?.first().map(|name| layout.index(name)).transpose()?;

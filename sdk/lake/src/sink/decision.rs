@@ -27,6 +27,9 @@ pub struct Decision {
     pub is_exclusive: bool,
     /// Goes when the hold ends.
     pub replaces: Removal,
+    /// It is a new copy that replaces them, which must leave other jobs' rows.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_recopied: bool,
     /// When the hold began.
     pub held_since: i64,
     pub is_dropped: bool,

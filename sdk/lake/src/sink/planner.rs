@@ -18,6 +18,7 @@ struct Outlook<L> {
     table: Option<L>,
     layout: Option<Layout>,
     has_files: bool,
+    has_other_writers: bool,
     /// No rows can come before the next change either.
     is_blank: bool,
     /// Its rows are to be replaced by a first copy.
@@ -26,7 +27,14 @@ struct Outlook<L> {
 
 impl<L> Default for Outlook<L> {
     fn default() -> Self {
-        Self { table: None, layout: None, has_files: false, is_blank: false, is_overwritten: false }
+        Self {
+            table: None,
+            layout: None,
+            has_files: false,
+            has_other_writers: false,
+            is_blank: false,
+            is_overwritten: false,
+        }
     }
 }
 
@@ -53,6 +61,7 @@ fn outlook<L: Lake>(place: &Place, options: &L::SinkOptions) -> Result<Outlook<L
             Ok(Outlook {
                 layout: Some(table.layout().clone()),
                 has_files: !table.files().is_empty(),
+                has_other_writers: table.has_other_writers() && !table.files().is_empty(),
                 table: Some(table),
                 ..Outlook::default()
             })
@@ -163,6 +172,7 @@ impl<L: Lake> Planning<'_, L> {
             is_fresh: is_empty || has_own_keys,
             is_exclusive,
             replaces,
+            is_recopied: false,
             held_since,
             is_dropped: false,
             change,
@@ -249,13 +259,15 @@ impl<L: Lake> Planning<'_, L> {
 
     fn reset(&mut self) -> Result<()> {
         let table = &self.target.table;
+        let is_alone = self.decision.is_exclusive && !self.target.shared && !self.outlook.has_other_writers;
         if let Some(warning) = SchemaChanges::withholds_purge(self.target.options.as_ref().schema_changes, self.target)?
         {
             self.plan.findings.push(warning);
             self.decision.is_fresh = false;
         } else if self.plan.hold {
             // The host drops what it holds, and nothing else of the copy has landed.
-        } else if self.target.origin.is_some() || (self.decision.is_exclusive && !self.target.shared) {
+        } else if self.target.origin.is_some() || is_alone {
+            self.decision.is_recopied = true;
             (self.decision.replaces, self.decision.is_fresh, self.plan.hold) = (self.own_rows(), true, true);
         } else if self.target.options.as_ref().key(table)?.is_empty() {
             return Err(Error::config(
@@ -276,6 +288,10 @@ impl<L: Lake> Planning<'_, L> {
     fn remove(&mut self, kind: ChangeKind) -> Result<()> {
         let (target, policy) = (self.target, self.target.options.as_ref().schema_changes);
         let (follows, warning) = SchemaChanges::follows_removal(policy, kind, target, target.origin.is_some())?;
+        let overwrites = self.plan.hold && self.decision.replaces == Removal::All && !self.decision.is_recopied;
+        if follows && target.origin.is_none() && self.outlook.has_other_writers && !overwrites {
+            return Err(weir_sdk::sink::written_by_others());
+        }
         self.plan.findings.extend(warning);
         self.end_hold()?;
         self.decision.is_dropped = kind == ChangeKind::Drop;

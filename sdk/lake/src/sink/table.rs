@@ -83,6 +83,10 @@ impl<L: Lake> OpenTable<L> {
         own.unwrap_or(Marker { version: Marker::VERSION, run, ..Marker::default() })
     }
 
+    pub fn has_other_writers(&self) -> bool {
+        self.lake.has_other_writers() && !self.lake.files().is_empty()
+    }
+
     /// `advance` moves a marker to this commit. `prepare` is asked again after each conflict, and may find nothing to do.
     pub fn commit<'a>(
         &mut self,
@@ -105,6 +109,7 @@ impl<L: Lake> OpenTable<L> {
                 self.lake.refresh()?;
             }
             let Some(job) = prepare(&self.lake)? else { return Ok(()) };
+            marker.has_other_writers = self.has_other_writers() && !job.removals.contains(&Removal::All);
             wasted = self.attempt(marker, &job)?.unwrap_or_default();
             self.lake.refresh()?;
         }

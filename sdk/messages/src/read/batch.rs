@@ -97,7 +97,9 @@ impl Batch {
         let mut parts = table.columns()[own.len()..].iter().zip(&definer.parts);
         Ok(Self {
             is_outdated: own.iter().any(is_redeclared)
-                || parts.any(|(field, (part, _))| field.data_type() != part.data_type()),
+                || parts.any(|(field, (part, _))| {
+                    field.data_type() != part.data_type() || field.derivation() != part.derivation()
+                }),
             short_integers: (0..own.len()).filter(|index| may_become_float(&own[*index])).collect(),
             indices: own.iter().map(|field| field.name().clone()).zip(0..).collect(),
             parsers: own.iter().map(|field| ValueParser::new(field).with_zone(zone.clone())).collect(),
@@ -249,6 +251,7 @@ impl Batch {
         &mut self,
         records: &[Record],
         message: &Message,
+        sequence: Option<u32>,
         partition: &Partition,
         definer: &Definer,
     ) -> Result<(), Misfit> {
@@ -273,8 +276,10 @@ impl Batch {
         };
         let count = push_all().inspect_err(|_| self.rows.cancel_row())?;
         let (row, time) = (self.rows.rows() as u32, message.time.map(|time| time.saturating_mul(1000)));
-        if let Some(time) = time.filter(|time| self.marks.last().map_or(row == 0, |last| last.time != *time)) {
-            self.marks.push(Mark { row, time, offset: message.position.offset, ..Mark::default() });
+        let begins_run =
+            |time: &i64| self.marks.last().map_or(row == 0, |last| last.time != *time || last.sequence != sequence);
+        if let Some(time) = time.filter(begins_run) {
+            self.marks.push(Mark { row, time, sequence, offset: message.position.offset, ..Mark::default() });
         }
         (0..count).for_each(|_| self.rows.end_row());
         let (first, _, messages) = self.span.unwrap_or((message.position, message.position, 0));

@@ -6,7 +6,8 @@ use std::collections::HashMap;
 use arrow_schema::{DataType, Field};
 use weir_sdk::columns::typed_field;
 use weir_sdk::name::check_template;
-use weir_sdk::{Error, Result, Table, TableInfo, TableName};
+use weir_sdk::table::Derivation;
+use weir_sdk::{ColumnMetadata, Error, Result, Table, TableInfo, TableName};
 
 use super::metadata::Part;
 use super::options::{Metadata, ReadOptions};
@@ -54,7 +55,9 @@ impl Definer {
         let part = |(name, part): (&str, Part)| {
             let as_bytes =
                 declared.get(name).map_or(name != "_key", |field: &Field| *field.data_type() == DataType::Binary);
-            (part.field(name, as_bytes, has_ledgers), part)
+            let field = part.field(name, as_bytes, has_ledgers);
+            let repeats_content = !is_raw && matches!(part, Part::Value | Part::Metadata(Metadata::Key));
+            (if repeats_content { field.with_derivation(&Derivation::Row) } else { field }, part)
         };
         let definer =
             Self { parts: named.map(part).collect(), fixed: fixed.or(is_raw.then(Vec::new)), declared, options };

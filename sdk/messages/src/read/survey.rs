@@ -10,7 +10,7 @@ use arrow_schema::{DataType, Field, FieldRef};
 use serde::{Deserialize, Serialize};
 use weir_formats::infer::Guess;
 use weir_sdk::number::Number;
-use weir_sdk::table::{OPERATION_COLUMN, decimal_type};
+use weir_sdk::table::{Derivation, OPERATION_COLUMN, decimal_type};
 use weir_sdk::value::{Raw, STYLE, Style};
 use weir_sdk::{ColumnMetadata, Table, TableName};
 
@@ -50,6 +50,8 @@ struct Draft {
     encoded: BTreeMap<String, bool>,
     /// What the keys of tombstones suggest. They are often spelled unlike the values, so those come first.
     of_tombstones: Vec<(String, Guess)>,
+    /// For each column of a change, the columns of the first row that had it.
+    neighbours: HashMap<String, Rc<HashSet<String>>>,
 }
 
 #[derive(Default)]
@@ -193,7 +195,13 @@ impl Draft {
                         true => field.with_native(STYLE, &Style { is_inferred: true, ..Style::default() }),
                         false => field,
                     };
-                    fields.extend(declared.or(stated).or_else(|| guess.stream_field(&column).map(mark)))
+                    let is_gone = |name: &&String| self.neighbours.get(&column).is_some_and(|row| !row.contains(*name));
+                    let gone = Vec::from_iter(fields.iter().map(Field::name).filter(is_gone).cloned());
+                    let new = declared.or(stated).or_else(|| guess.stream_field(&column).map(mark));
+                    fields.extend(match gone.is_empty() {
+                        true => new,
+                        false => new.map(|field| field.with_derivation(&Derivation::Replaces(gone))),
+                    });
                 }
                 (None, ..) => {}
             }
@@ -239,6 +247,14 @@ impl Survey {
         for (name, value) in record.before.iter().flatten().chain(&record.values) {
             if is_long_number(value) && !draft.long.contains(&**name) {
                 draft.long.insert(name.to_string());
+            }
+        }
+        let names = record.values.iter().map(|(name, _)| &**name);
+        let has_new = || names.clone().any(|name| !draft.neighbours.contains_key(name));
+        if definer.options.format.is_of_changes() && draft.neighbours.len() < MOST_COLUMNS && has_new() {
+            let row = Rc::new(HashSet::from_iter(names.map(str::to_owned)));
+            for name in row.iter() {
+                draft.neighbours.entry(name.clone()).or_insert_with(|| row.clone());
             }
         }
         let Some(stated) = &record.stated else {

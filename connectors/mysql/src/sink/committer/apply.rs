@@ -57,6 +57,9 @@ impl Committer {
         if landing.destroys {
             self.truncate(&landing.table)?;
         }
+        if landing.is_exclusive && !target.copied {
+            self.void_claims(&landing.table)?;
+        }
         self.drop_checks(landing)?;
         // The statement is atomic, so a table that differs from the planned one has had it already.
         if let Some((clauses, planned_for)) = &landing.alteration

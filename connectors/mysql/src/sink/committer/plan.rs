@@ -81,6 +81,9 @@ impl Committer {
             }
             _ => {}
         }
+        if landing.destroys {
+            self.claims()?.check_removal(&landing.table, target)?;
+        }
         keep_omitted(&mut plan, table, landing.write);
         plan.forgets_progress |= self.fence.is_absent && plan.delivery != Delivery::Idempotent;
         Ok(TablePlan { state: serde_json::to_value(landing)?, finds_rows: true, ..plan })

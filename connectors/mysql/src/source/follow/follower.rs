@@ -60,6 +60,8 @@ struct Harvest {
     touched: Vec<TableName>,
     rows: u64,
     bytes: usize,
+    /// How many events had rows.
+    events: u32,
     /// The next event must wait for another poll.
     is_full: bool,
 }
@@ -72,6 +74,7 @@ pub struct Follower {
     read_to: Option<i64>,
     /// The run ends with this split, and the tables' counters have yet to be passed on.
     owes_counters: bool,
+    numbers_events: bool,
     stream: Stream,
     log: LogConnection,
     converter: Converter,
@@ -138,6 +141,7 @@ impl Follower {
             clock: Clock::default(),
             read_to: None,
             owes_counters: context.until_caught_up,
+            numbers_events: context.merges_tables,
             stream,
         })
     }
@@ -425,8 +429,10 @@ impl Follower {
         if !consequences.blurred.is_empty() {
             return self.copy_blurred(consequences.blurred).map(|()| None);
         }
+        harvest.events += 1;
         let mark = Mark {
             row: 0,
+            sequence: self.numbers_events.then_some(harvest.events),
             time: open.committed_at,
             file: self.log.place().file.clone(),
             offset: self.log.event_offset,

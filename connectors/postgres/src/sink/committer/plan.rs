@@ -165,6 +165,9 @@ impl Committer {
             }
             (ChangeKind::Define, None) => {}
         }
+        if landing.destroys {
+            self.claims()?.0.check_removal(&landing.table, target)?;
+        }
         with_state(plan, table, landing)
     }
 }

@@ -13,8 +13,8 @@ use serde::Deserialize;
 use weir_contract::{Error, Result};
 
 use super::Bucket;
+use crate::storage::store::HDFS_UMASK as UMASK;
 
-const UMASK: &str = "fs.permissions.umask-mode";
 /// The library always goes by this one.
 const USUAL_UMASK: u32 = 0o022;
 

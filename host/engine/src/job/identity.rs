@@ -1,0 +1,44 @@
+//! Tells a job's own checkpoint from that of another file with the same stem.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use weir_contract::{Error, Result};
+
+use super::fingerprint::hash;
+use super::{Job, Stage};
+use crate::checkpoint::State;
+
+/// A file may move, or its options may change, and still be the same job. One that has done both is taken for another.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct JobIdentity {
+    path: String,
+    /// A hash of what its sources read and its sinks do, with the options that may change between runs.
+    options: String,
+}
+
+impl Job {
+    pub(crate) fn identity(&self, salt: &str) -> JobIdentity {
+        let settings = |stage: &Stage| {
+            let urls = Vec::from_iter(stage.grants.endpoints.values().map(|endpoint| endpoint.info().url));
+            json!([urls, stage.options])
+        };
+        let stages = self.sources.iter().chain(&self.sinks).map(settings);
+        JobIdentity { path: self.path.to_string_lossy().into_owned(), options: hash(salt, &stages.collect()) }
+    }
+
+    /// Fails unless the job may go on from this checkpoint.
+    pub(crate) fn check_resumable(&self, state: &State) -> Result<()> {
+        let own = self.identity(&state.run);
+        let is_foreign = |stored: &&JobIdentity| stored.path != own.path && stored.options != own.options;
+        if let Some(other) = state.job_file.as_ref().filter(is_foreign).filter(|_| !self.is_named) {
+            return Err(Error::config(format!(
+                "the checkpoint in {} is that of {}, which has other options. If this is another job, give it a `name` \
+                 of its own. If it is that one, moved and changed, set name = {:?}",
+                self.places.checkpoints.locate(""),
+                other.path,
+                self.name
+            )));
+        }
+        self.check_fingerprint(&state.run, &state.fingerprint)
+    }
+}
