@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
+from pymysql.constants.ER import LOCK_DEADLOCK
+from pymysql.err import OperationalError
 
 from tests.conftest import serve
 from tests.support.failures import while_running
@@ -48,9 +50,14 @@ class Followed(Databases):
         def write():
             with self.mysql.connect(database=self.src) as connection, connection.cursor() as cursor:
                 for turn in itertools.takewhile(lambda _: not done.wait(0.005), itertools.count(1)):
-                    cursor.execute(statements(turn))
-                    while cursor.nextset():
-                        pass
+                    try:
+                        cursor.execute(statements(turn))
+                        while cursor.nextset():
+                            pass
+                    except OperationalError as error:
+                        # The test's own statements may have the same rows.
+                        if error.args[0] != LOCK_DEADLOCK:
+                            raise
 
         with ThreadPoolExecutor() as pool:
             writing = pool.submit(write)

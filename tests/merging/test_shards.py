@@ -130,7 +130,7 @@ def test_totals_stay_apart_by_their_origin_and_a_shard_is_never_counted_twice(db
     job = db.cdc(EXACT, PRINT, transform=TOTALS, route=target.route("t_*"))
     db.weir.run(job, "--fresh", "--until-caught-up")
     db.source("ALTER TABLE t_1 ADD at TIMESTAMP DEFAULT CURRENT_TIMESTAMP")
-    assert "count its rows with those of other tables" in db.weir.run(job, "--until-caught-up", code=2).stderr
+    assert "would count its rows twice" in db.weir.run(job, "--until-caught-up", code=2).stderr
 
 
 def test_a_window_over_merged_sources_waits_for_each(weir):
@@ -144,3 +144,53 @@ def test_a_window_over_merged_sources_waits_for_each(weir):
     sources = [source("east", 1, 2, 3), source("west", *[1] * 50, 3)]
     job = weir.job(source=sources, transform=transform, route=[{"from": "*.t", "to": "all.t"}], sink=PRINT)
     assert [row["n"] for row in weir.run(job).rows] == [51, 1, 2]
+
+
+@pytest.mark.parametrize("target", ["mysql", "iceberg"], indirect=True)
+def test_totals_over_an_interrupted_copy_start_again_and_a_renamed_shard_stops_them(db, target):
+    db.source(f"{SHARDS} INSERT INTO t_1 SELECT i, i, 'a' FROM {numbers(3000)}; INSERT INTO t_2 VALUES (0, 0, 'a')")
+    sink, keys = target.sink(schema_changes="additive"), {"transform": TOTALS, "route": target.route("t_*")}
+    slowly = db.cdc(EXACT, sink, throttle={"rows_per_second": 2000}, checkpoint={"interval": "200ms"}, **keys)
+    crash(db.weir, slowly, "decided:5", "--until-caught-up")
+    assert 0 < json.loads(db.weir.host("status", slowly, "--json").stdout)["total"]["rows_read"] < 3001
+    db.catch_up(EXACT, sink, **keys)
+    assert target.rows("g", "n") == [("a", 3001)]
+    db.source("RENAME TABLE t_2 TO t_9")
+    assert "t_2 was renamed" in db.catch_up(EXACT, sink, code=2, **keys).stderr
+
+
+@pytest.mark.parametrize("target", ["files"], indirect=True)
+def test_moves_during_an_interrupted_copy(db, target):
+    db.source(f"{SHARDS} INSERT INTO t_1 (id, v) SELECT i, i FROM {numbers(3000)}")
+    db.source("INSERT INTO t_2 (id, v) SELECT id + 5000, v FROM t_1")
+    route = target.route("t_*", keys_unique=True)
+    slowly = db.cdc(
+        None, target.sink(), route=route, throttle={"rows_per_second": 2000}, checkpoint={"interval": "200ms"}
+    )
+    crash(db.weir, slowly, "decided:6", "--until-caught-up")
+    for old, new, key in [("t_1", "t_2", 1), ("t_2", "t_1", 5001), ("t_1", "t_2", 3000), ("t_2", "t_1", 8000)]:
+        db.source(f"DELETE FROM {old} WHERE id = {key}; INSERT INTO {new} (id, v) VALUES ({key}, 0)")
+    db.catch_up(None, target.sink(), route=route)
+    assert target.rows() == list(db.source(ALL))
+
+
+@pytest.mark.parametrize("target", ["mysql", "postgres"], indirect=True)
+def test_a_null_group_comes_to_a_table_of_an_earlier_run(db, target):
+    db.source("CREATE TABLE t (id INT PRIMARY KEY, v INT, g VARCHAR(9)); INSERT INTO t VALUES (1, 1, 'a')")
+    for statement in ("DO 0", "INSERT INTO t VALUES (2, 2, NULL), (3, 3, NULL)"):
+        db.source(statement)
+        db.copy(None, target.sink(existing="overwrite"), transform=TOTALS, repeat=True)
+    assert target.rows("g", "n") == [(None, 2), ("a", 1)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_one_transaction", [False, True])
+def test_a_deletion_after_more_insertions_than_are_remembered(db, is_one_transaction):
+    db.source(f"{SHARDS} INSERT INTO t_2 (id) VALUES (0); CREATE TABLE n (i INT KEY) SELECT i FROM {numbers(1100)}")
+    route = [{"from": f"{db.src}.t_*", "to": "t", "keys_unique": True}]
+    job = db.cdc({"tables": ["t_*"]}, {"connector": "discard"}, route=route)
+    db.weir.run(job, "--until-caught-up")
+    between = "" if is_one_transaction else "COMMIT; DO SLEEP(1.1);"
+    db.source(f"BEGIN; INSERT INTO t_1 (id) SELECT a.i * 2000 + b.i FROM n a, n b; {between} DELETE FROM t_2; COMMIT")
+    result = db.weir.run(job, "--until-caught-up", code=int(is_one_transaction))
+    assert ("inserts over 1000000 rows" in result.stderr) == is_one_transaction

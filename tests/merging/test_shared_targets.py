@@ -75,3 +75,24 @@ def test_two_files_of_one_name_do_not_share_a_checkpoint(db):
     run("moved", "a")
     run("second", "b", name="other")
     db.assert_copied()
+
+
+@pytest.mark.parametrize("target", ["mysql", "postgres", "iceberg", "merge-on-read"], indirect=True)
+@pytest.mark.parametrize("other", ["a", "b"])
+def test_an_origin_column_keeps_jobs_apart_only_by_its_values(db, target, other):
+    db.source("CREATE TABLE a (id INT PRIMARY KEY, v INT); CREATE TABLE b LIKE a; INSERT INTO a VALUES (1, 1)")
+
+    def run(name, table, code=0):
+        sink, route = (
+            target.sink(existing="append", schema_changes="evolve"),
+            target.route(table, origin_column="origin"),
+        )
+        job = db.job({"mode": "cdc", "tables": [table]}, sink, file=f"{name}.toml", route=route)
+        return db.weir.run(job, "--until-caught-up", code=code)
+
+    run("first", "a")
+    db.source(f"INSERT INTO {other} VALUES (2, 2)")
+    run("second", other)
+    db.source("TRUNCATE a")
+    assert (OTHERS in run("first", "a", code=2 if other == "a" else 0).stderr) == (other == "a")
+    assert target.rows() == ([(1, 1), (2, 2)] if other == "a" else [(2, 2)])

@@ -242,3 +242,42 @@ def test_random_statements_kills_and_repairs_let_no_marker_out(db, seed):
     assert db.target(f"SELECT count(*) FROM {table} WHERE length({column}) = 64") != [(0,)]
     assert [name for name in db.tables(db.dst) if MARKER in repr(db.stored(db.dst, name))] == []
     assert leaks(db.weir) == []
+
+
+@pytest.mark.each_value
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT o.id, coalesce(u.email, '') AS contact FROM input o JOIN users u ON u.id = o.id",
+        "SELECT o.id, max(u.email) AS contact FROM input o JOIN users u ON u.id = o.id GROUP BY o.id",
+    ],
+)
+def test_what_a_query_computes_from_a_lookup_is_masked_too(db, query):
+    db.source("CREATE TABLE orders (id INT PRIMARY KEY); INSERT INTO orders VALUES (1)")
+    lookup = [{"name": "users", "connector": "mysql", "url": db.mysql.url, "tables": [f"{db.src}.users"]}]
+    stages = [{"connector": "sql", "query": query}, mask(hash=["users.email"])]
+    [row] = db.printed({"tables": ["orders"]}, lookup=lookup, transform=stages)
+    assert (row["id"], row["contact"]) == (1, hashed(MARKER))
+
+
+def test_a_twin_that_could_be_swapped_unseen_is_refused(db):
+    db.source("CREATE TABLE users_new LIKE users")
+    source = {"mode": "incremental", "cursor": "id"}
+    assert "users_new: email is not masked" in db.refusal(source, PRINT, transform=mask(hash=["users.email"]))
+    assert len(db.printed(source, transform=mask(hash=["users*.email"]))) == 1
+
+
+def test_a_column_that_stops_being_generated_stays_suspect(db):
+    db.source("ALTER TABLE users ADD loud VARCHAR(50) AS (concat('+', email)) STORED")
+    db.catch_up(None, PRINT, transform=mask(hash=["email"]))
+    db.source("ALTER TABLE users MODIFY loud VARCHAR(50); UPDATE users SET note = 'm'")
+    assert "loud is not masked" in db.catch_up(None, PRINT, code=2, transform=mask(hash=["email"])).stderr
+    assert leaks(db.weir) == []
+
+
+def test_a_new_table_that_only_shares_common_names_goes_on(db):
+    db.source("CREATE TABLE orders (id INT PRIMARY KEY)")
+    db.catch_up(transform=mask(hash=["users.*"]))
+    db.source("CREATE TABLE later (id INT PRIMARY KEY, town TEXT); INSERT INTO later VALUES (1, 'a')")
+    db.catch_up(transform=mask(hash=["users.*"]))
+    db.assert_copied("later")

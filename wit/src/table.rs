@@ -110,6 +110,9 @@ pub struct TableInfo {
     /// For a source to set in the table of a reset: rows were removed in bulk, as a truncate removes them.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_purged: bool,
+    /// For a source to set in the table of a drop: its rows come again, under another name.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_renamed: bool,
     /// The zone of the server that holds its clock times, as [`Zone::parse`](crate::zone::Zone::parse) takes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_zone: Option<String>,

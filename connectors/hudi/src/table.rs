@@ -11,7 +11,7 @@ use weir_lake::layout::{Column, Kind, Layout};
 use weir_lake::scan::{Request, Scan};
 use weir_lake::sink::{Evolution, Origin, has_clock_times};
 use weir_lake::source::SourceOptions;
-use weir_lake::{Commit, DataFile, Edit, Lake, Marker, Place, Step};
+use weir_lake::{Commit, DataFile, Edit, Lake, Marker, Place, Step, Writers};
 use weir_sdk::storage::Storage;
 use weir_sdk::{Context, Error, Result, Table, TableName};
 
@@ -34,7 +34,7 @@ pub struct Hudi {
     /// These two are as of the commit `read_at`.
     layout: Layout,
     marker: Option<Marker>,
-    has_other_writers: bool,
+    writers: Writers,
     read_at: Option<Option<String>>,
     /// The size of each file in the table's folder, as of the commit `listed_at`.
     objects: BTreeMap<String, u64>,
@@ -60,7 +60,7 @@ impl Hudi {
             timeline,
             layout,
             marker,
-            has_other_writers: false,
+            writers: Writers::default(),
             read_at,
             objects,
             listed_at,
@@ -135,8 +135,7 @@ impl Hudi {
         }
         self.marker = marker.as_deref().map(Marker::parse).transpose()?;
         let newest_marker = newest_marker.iter().map(|(key, text)| (key.as_str(), text.as_str()));
-        self.has_other_writers =
-            self.options.is_some() && Marker::finds_other_writers(&self.place.context, newest_marker)?;
+        self.writers = Writers::read(&self.place.context, newest_marker.filter(|_| self.options.is_some()))?;
         self.read_at = Some(self.timeline.last_commit().cloned());
         Ok(())
     }
@@ -316,8 +315,8 @@ impl Lake for Hudi {
         self.marker.as_ref()
     }
 
-    fn has_other_writers(&self) -> bool {
-        self.has_other_writers
+    fn writers(&self) -> &Writers {
+        &self.writers
     }
 
     fn carried() -> Vec<Column> {

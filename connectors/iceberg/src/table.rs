@@ -13,7 +13,7 @@ use weir_lake::partition::{Level, Transform};
 use weir_lake::path::{canonical, has_vended_keys};
 use weir_lake::scan::{Request, Scan, scan_path};
 use weir_lake::sink::{Evolution, Origin};
-use weir_lake::{Commit, DataFile, Edit, Lake, Marker, Place, Step, digest, uuid};
+use weir_lake::{Commit, DataFile, Edit, Lake, Marker, Place, Step, Writers, digest, uuid};
 use weir_sdk::storage::{Object, Storage};
 use weir_sdk::{Context, Error, Result, system};
 
@@ -38,7 +38,7 @@ pub struct Iceberg {
     metadata: Metadata,
     layout: Layout,
     marker: Option<Marker>,
-    has_other_writers: bool,
+    writers: Writers,
     /// The manifests of the snapshot with this list, each with its live entries.
     list: Option<String>,
     manifests: Vec<(Manifest, Vec<Entry>)>,
@@ -61,7 +61,7 @@ impl Iceberg {
             metadata,
             layout,
             marker,
-            has_other_writers: false,
+            writers: Writers::default(),
             list,
             manifests,
             files,
@@ -133,7 +133,7 @@ impl Iceberg {
                 .filter(|level| level.transform != Transform::Void)
                 .collect();
             self.marker = metadata.property(&self.marker_key()).map(Marker::parse).transpose()?;
-            self.has_other_writers = Marker::finds_other_writers(&self.place.context, metadata.summaries())?;
+            self.writers = Writers::read(&self.place.context, metadata.summaries())?;
         } else {
             let names = metadata
                 .identities(metadata.number("default-spec-id"))
@@ -353,8 +353,8 @@ impl Lake for Iceberg {
         self.marker.as_ref()
     }
 
-    fn has_other_writers(&self) -> bool {
-        self.has_other_writers
+    fn writers(&self) -> &Writers {
+        &self.writers
     }
 
     fn scan(file: &DataFile<Deletes>, request: Request) -> Result<Scan> {

@@ -76,8 +76,9 @@ impl Rules {
         self.kept.iter().any(|glob| glob.matches(table, column))
     }
 
+    /// A glob for all of a table's columns says nothing of a name.
     pub fn masks_elsewhere(&self, column: &str) -> bool {
-        self.masks.iter().any(|(glob, _)| glob.names_column(column))
+        self.masks.iter().any(|(glob, _)| glob.parts[0].as_str() != "*" && glob.names_column(column))
     }
 
     /// By column.

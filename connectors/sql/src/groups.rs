@@ -43,6 +43,9 @@ pub struct Groups {
     /// The ids of the tables whose rows it has had, if a route merges them.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub members: BTreeSet<u32>,
+    /// Those of them that have been emptied or dropped since it last had a row.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub cleared: BTreeSet<u32>,
     #[serde(skip)]
     bytes: Option<i64>,
 }

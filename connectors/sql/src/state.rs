@@ -49,6 +49,7 @@ impl State {
         let Some(key) = self.merged.get(&id) else { return self.groups.entry(id.to_string()).or_default() };
         let groups = self.groups.entry(key.clone()).or_default();
         groups.members.insert(id);
+        groups.cleared.clear();
         groups
     }
 
@@ -64,7 +65,9 @@ impl State {
     pub fn clear(&mut self, id: u32) {
         self.groups.remove(&id.to_string());
         let Some(key) = self.merged.remove(&id) else { return };
-        if self.groups.get(&key).is_some_and(|groups| groups.members.iter().all(|member| *member == id)) {
+        let Some(groups) = self.groups.get_mut(&key).filter(|groups| groups.members.contains(&id)) else { return };
+        groups.cleared.insert(id);
+        if groups.cleared == groups.members {
             self.groups.remove(&key);
         }
     }

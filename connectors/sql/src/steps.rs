@@ -1,5 +1,6 @@
 //! Filters and projections, and the search for the single rows on which they fail.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
@@ -38,6 +39,8 @@ pub struct Steps {
     pub schema: SchemaRef,
     /// For each column now, the one of `first` that it is a plain copy of.
     pub origins: Vec<Option<usize>>,
+    /// For each column now, those of `first` from which it is copied or computed.
+    pub inputs: Vec<BTreeSet<usize>>,
     /// The columns of `first` that it computes with, or filters by.
     pub reads: Vec<usize>,
     pub filters: bool,
@@ -135,6 +138,7 @@ impl Steps {
         let origins = (0..schema.fields().len()).map(Some).collect();
         Self {
             steps: Vec::new(),
+            inputs: (0..schema.fields().len()).map(|index| BTreeSet::from([index])).collect(),
             first: schema.clone(),
             schema,
             origins,
@@ -153,6 +157,7 @@ impl Steps {
             steps: Vec::new(),
             first: with_lookup(self.first.fields()),
             schema: with_lookup(&self.schema.fields()[..width]),
+            inputs: self.inputs[..width].iter().cloned().chain(added.clone().map(BTreeSet::from_iter)).collect(),
             origins: self.origins[..width].iter().copied().chain(added).collect(),
             reads: self.reads.clone(),
             ..*self
@@ -174,6 +179,7 @@ impl Steps {
     /// Each value is named, and says whether a column that it merely copies may hold a date such as 0000-00-00.
     pub fn project(&mut self, values: impl IntoIterator<Item = (String, Expr, bool)>, schema: &DFSchema) -> Result<()> {
         let (mut columns, mut fields, mut origins) = (Vec::new(), Vec::new(), Vec::new());
+        let mut inputs = Vec::new();
         for (name, value, keeps_zero_dates) in values {
             let (value, place) = (value.unalias_nested().data, |column| schema.maybe_index_of_column(column));
             let origin =
@@ -196,8 +202,18 @@ impl Steps {
             let field = Field::new(name, data_type, true);
             fields.push(if is_in_zone { field.with_clock_zone("UTC") } else { field });
             origins.push(origin);
+            inputs.push(
+                value
+                    .column_refs()
+                    .into_iter()
+                    .filter_map(place)
+                    .flat_map(|index| &self.inputs[index])
+                    .copied()
+                    .collect(),
+            );
         }
         (self.schema, self.origins) = (Arc::new(Schema::new(fields)), origins);
+        self.inputs = inputs;
         self.steps.push(Step::Project(columns, self.schema.clone()));
         Ok(())
     }

@@ -101,7 +101,10 @@ impl Flow {
 
     /// The ways to the sinks that need these changes, and to those that must not get them.
     pub fn divide(&self, overlap: &Overlap) -> [Branch; 2] {
-        let needs = |outlet: &Outlet| self.lanes[outlet.sink].as_ref().is_none_or(|lane| lane.needs(overlap));
+        // A row that has moved may be deleted from a table that was copied earlier.
+        let needs = |outlet: &Outlet| {
+            outlet.takes_moved_rows() || self.lanes[outlet.sink].as_ref().is_none_or(|lane| lane.needs(overlap))
+        };
         [true, false].map(|wanted| self.root.pruned(&|_| true, &|outlet| needs(outlet) == wanted))
     }
 

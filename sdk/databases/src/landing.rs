@@ -3,7 +3,7 @@
 use arrow_schema::Field;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_sdk::sink::{Delivery, Distribution, Existing, TablePlan, Target};
+use weir_sdk::sink::{Delivery, Distribution, Existing, SchemaChanges, TablePlan, Target};
 use weir_sdk::{ColumnMetadata, Error, Result, Table, TableInfo, TableName};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -134,4 +134,9 @@ pub fn former_column<'a>(previous: &'a Table, table: &Table, field: &Field) -> O
     let name = field.name();
     let is_given_up = table.columns().iter().any(|other| other.former_name() == Some(name));
     field.former_name().or((!is_given_up).then_some(name)).and_then(|name| previous.schema.field_with_name(name).ok())
+}
+
+/// Whether a table's key may be changed, so that it takes a NULL group. One that is overwritten is the job's own.
+pub fn may_loosen_key(is_created: bool, existing: Option<Existing>, policy: Option<SchemaChanges>) -> bool {
+    is_created || policy.map_or(existing == Some(Existing::Overwrite), |policy| policy == SchemaChanges::Evolve)
 }

@@ -15,6 +15,7 @@ use crate::place::Place;
 use crate::scan::{Request, Scan};
 use crate::sink::{Evolution, SinkOptions};
 use crate::source::SourceOptions;
+use crate::writers::Writers;
 
 /// How far a run has come in a table. It is committed with the rows, so that no step is done twice.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -25,9 +26,8 @@ pub struct Marker {
     pub rows: (u64, u32),
     /// The last change to the table as a whole: the fence of the process that planned it, and its number there.
     pub change: (u64, u64),
-    /// The table holds rows of another job. The commits that show it may expire.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub has_other_writers: bool,
+    #[serde(flatten)]
+    pub writers: Writers,
 }
 
 impl Marker {
@@ -38,19 +38,6 @@ impl Marker {
     pub fn parse(text: &str) -> Result<Self> {
         let marker = serde_json::from_str::<Self>(text).ok().filter(|marker| marker.version <= Self::VERSION);
         marker.ok_or_else(|| Error::config("the table was last written by a newer Weir: use that one again"))
-    }
-
-    /// Whether another job has written since this one last emptied the table. `commits` are the keys and texts of the
-    /// markers in the table's history, from the newest.
-    pub fn finds_other_writers<'a>(
-        context: &Context,
-        commits: impl Iterator<Item = (&'a str, &'a str)>,
-    ) -> Result<bool> {
-        let mut writers = commits.filter_map(|(key, text)| Some((key.strip_prefix(Self::KEY_PREFIX)?, text)));
-        match writers.next() {
-            Some((writer, text)) if writer.starts_with(context.job_owner()) => Ok(Self::parse(text)?.has_other_writers),
-            newest => Ok(newest.is_some()),
-        }
     }
 
     pub fn text(&self) -> String {
@@ -206,8 +193,8 @@ pub trait Lake: Sized + 'static {
     /// This sink's last.
     fn marker(&self) -> Option<&Marker>;
 
-    /// As [`Marker::finds_other_writers`] says.
-    fn has_other_writers(&self) -> bool;
+    /// As of the newest marker of any job.
+    fn writers(&self) -> &Writers;
 
     /// The format's own columns, whose values a row keeps when its file is rewritten.
     fn carried() -> Vec<Column> {

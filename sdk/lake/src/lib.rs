@@ -16,11 +16,13 @@ pub mod scan;
 pub mod sink;
 pub mod source;
 mod unique;
+mod writers;
 
 pub use format::{Commit, DataFile, Edit, Lake, Marker, Purpose, Step, Style};
 pub use hash::{digest, uuid};
 pub use place::Place;
 use weir_sdk::Error;
+pub use writers::Writers;
 
 /// A storage error keeps its class on its way through the Parquet library.
 pub fn parquet_error(error: parquet::errors::ParquetError) -> Error {

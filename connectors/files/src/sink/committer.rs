@@ -193,10 +193,11 @@ impl Committer {
                 ));
             }
             (decision.replaces_own, plan.hold) = (true, true);
-            // What was there at the start has been overwritten. Other files came later, and are another job's.
-            if self.data_files(target)?.iter().any(|path| self.is_own(target, path)) {
-                decision.existing = None;
-            }
+        }
+        let has_published = || Ok::<_, Error>(self.data_files(target)?.iter().any(|path| self.is_own(target, path)));
+        // What was there at the start has been overwritten. Other files came later, and are another job's.
+        if kind == ChangeKind::Copied || (kind == ChangeKind::Reset && has_published()?) {
+            decision.existing = None;
         }
         if let ChangeKind::Truncate | ChangeKind::Drop = kind {
             // Totals over merged tables are written under any of their names.

@@ -1,5 +1,6 @@
 //! Makes room for a group whose key is NULL. Until one comes, a table is better off with its primary key.
 
+use weir_databases::landing::may_loosen_key;
 use weir_sdk::Result;
 use weir_sdk::sink::{Delivery, Target};
 
@@ -17,12 +18,15 @@ fn key_columns<'a>(target: &Target<Options>, shape: &'a Shape) -> [Vec<&'a Colum
     [key.map(|(_, column)| column).collect(), strict.map(|(_, column)| column).collect()]
 }
 
-/// Turns the primary key of a table that Weir made into a unique one. Returns whether `known` is out of date.
+/// Turns the primary key into a unique one. Returns whether `known` is out of date.
 pub fn admit(session: &Session, target: &Target<Options>, known: &Shape) -> Result<bool> {
     let [key, strict] = key_columns(target, known);
     // An ALTER would commit the open transaction.
     let commits_batches = target.plan.as_ref().is_some_and(|plan| plan.delivery == Delivery::Idempotent);
-    if strict.is_empty() || !commits_batches || !Landing::of(target)?.creates {
+    if strict.is_empty()
+        || !commits_batches
+        || !may_loosen_key(Landing::of(target)?.creates, target.options.existing, target.options.schema_changes)
+    {
         return Ok(false);
     }
     let loosen = |column: &&Column| {

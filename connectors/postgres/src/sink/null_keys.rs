@@ -1,5 +1,6 @@
 //! Makes room for a group whose key is NULL. Until one comes, a table is better off with its primary key.
 
+use weir_databases::landing::may_loosen_key;
 use weir_sdk::Result;
 use weir_sdk::sink::Target;
 
@@ -8,12 +9,13 @@ use super::landing::{Landing, match_columns};
 use crate::catalog::Shape;
 use crate::session::{Session, quote, quote_all, quote_table};
 
-/// Turns the primary key of a table that Weir made into a unique one. Returns whether `known` is out of date.
+/// Turns the primary key into a unique one. Returns whether `known` is out of date.
 pub fn admit(session: &mut Session, target: &Target<Options>, known: &Shape) -> Result<bool> {
     let (table, landing, columns) = (&target.table, Landing::of(target)?, match_columns(&target.table, known));
     let key = table.key_indices().into_iter().filter_map(|index| Some((&table.columns()[index], columns[index]?)));
     let strict = Vec::from_iter(key.clone().filter(|(field, column)| field.is_nullable() && !column.is_nullable));
-    if strict.is_empty() || !landing.is_created {
+    if strict.is_empty() || !may_loosen_key(landing.is_created, target.options.existing, target.options.schema_changes)
+    {
         return Ok(false);
     }
     let name = quote_table(&landing.table);

@@ -1,11 +1,12 @@
 //! The definition of a query's result.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::Field;
 use weir_sdk::cascade::Lineage;
 use weir_sdk::name::find_column;
-use weir_sdk::table::OPERATION_COLUMN;
+use weir_sdk::table::{Derivation, OPERATION_COLUMN};
 use weir_sdk::{ColumnMetadata, Error, Finding, Result, Table, TableInfo};
 
 use super::{Aggregation, ONLY_GROUP, Planning, unsupported};
@@ -15,6 +16,27 @@ const NEEDS_EXACT: &str =
     "the log may repeat changes that the copy already held: set consistency = \"exact\" on the source";
 
 impl Planning<'_> {
+    /// What is computed from a lookup's column that a later mask hides must be known to that mask too.
+    fn traced(&self, field: Field, inputs: impl IntoIterator<Item = usize>) -> Field {
+        let mut derivations = inputs.into_iter().filter_map(|index| self.origins[index].derivation());
+        match derivations.find(|derivation| matches!(derivation, Derivation::Copy(..))) {
+            Some(derivation) => field.with_derivation(&derivation),
+            None => field,
+        }
+    }
+
+    /// The scanned and joined columns whose values a column of the groups may show. A count shows none.
+    fn shown_by(&self, aggregation: &Aggregation, column: usize) -> Vec<usize> {
+        let place = match column.checked_sub(aggregation.width) {
+            None => column,
+            Some(call) if matches!(aggregation.functions[call], Function::Count | Function::CountDistinct) => {
+                return Vec::new();
+            }
+            Some(call) => aggregation.width + 2 * call,
+        };
+        self.before.inputs[place].iter().copied().collect()
+    }
+
     pub(super) fn grouped_table(
         &self,
         aggregation: &Aggregation,
@@ -72,7 +94,11 @@ impl Planning<'_> {
         let changes = !self.options.append_only;
         let info =
             TableInfo { repeats: changes && !key.is_empty(), key, changes, native: serde_json::Map::new(), ..info };
-        Table::new(info, after.schema.fields().iter().zip(&after.origins).map(field))
+        let fields = after.schema.fields().iter().zip(&after.origins).map(field).zip(&after.inputs);
+        let shown = |inputs: &BTreeSet<usize>| {
+            Vec::from_iter(inputs.iter().flat_map(|column| self.shown_by(aggregation, *column)))
+        };
+        Table::new(info, fields.map(|(field, inputs)| self.traced(field, shown(inputs))))
     }
 
     /// None if it goes by `_op`, which a change that is derived after it would not meet.
@@ -138,7 +164,8 @@ impl Planning<'_> {
             // A deletion may have nothing but its key.
             if joins_changes && !info.key.contains(field.name()) { own.with_nullable(true) } else { own }
         };
-        let fields = Vec::from_iter(steps.schema.fields().iter().zip(&steps.origins).map(field));
+        let fields = steps.schema.fields().iter().zip(&steps.origins).map(field).zip(&steps.inputs);
+        let fields = Vec::from_iter(fields.map(|(field, inputs)| self.traced(field, inputs.iter().copied())));
         Table::new(TableInfo { lineage: self.lineage(), ..info }, fields)
     }
 }

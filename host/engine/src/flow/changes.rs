@@ -82,19 +82,30 @@ pub fn plan_changes<'job>(
     }
 
     let mut findings = Vec::new();
-    for (change, id, branch) in designed.iter().filter(|_| transforms.have_masks()) {
-        let Some(branch) = branch else { continue };
-        if !has_nothing_masked {
-            masks::Round { job, transforms, tables, changes }.check(&tables[*id as usize], &change.table, branch)?;
+    if transforms.have_masks() {
+        let defined = designed.iter().filter_map(|(change, id, branch)| Some((&change.table, *id, branch.as_ref()?)));
+        let shapes = defined.clone().map(|(table, _, branch)| (table.column_names().collect(), branch.maskings(job)));
+        let shapes = shapes.filter(|(_, masks)| !masks.is_empty()).collect();
+        let round = masks::Round { job, transforms, tables, changes, is_first: has_nothing_masked, shapes };
+        for (table, id, branch) in defined {
+            round.check(&tables[id as usize], table, branch)?;
+            findings.extend(masks::notes(job, table, branch));
         }
-        findings.extend(masks::notes(job, &change.table, branch));
     }
     findings.extend(transforms.check(is_first && !changes.is_empty())?);
 
     let planned = Planned { findings, ..Planned::default() };
-    let mut planning =
-        Planning { job, has_masks: transforms.have_masks(), committers, sharers: HashMap::new(), planned };
+    let mut planning = Planning {
+        job,
+        has_masks: transforms.have_masks(),
+        committers,
+        sharers: HashMap::new(),
+        resets: BTreeSet::new(),
+        planned,
+    };
     planning.count_sharers(tables, &designed);
+    planning.resets =
+        designed.iter().filter(|(change, ..)| change.kind == ChangeKind::Reset).map(|(_, id, _)| *id).collect();
     let mut refusals = Vec::new();
     for (change, id, branch) in designed {
         let result = match branch {
@@ -125,6 +136,8 @@ struct Planning<'a, 'job, 'open> {
     committers: &'a mut [Committer<'open>],
     /// The tables that come to each name of each sink.
     sharers: HashMap<(usize, TableName), BTreeSet<u32>>,
+    /// The tables whose copy starts again in this round.
+    resets: BTreeSet<u32>,
     planned: Planned,
 }
 
@@ -214,18 +227,29 @@ impl Planning<'_, '_, '_> {
         Ok(())
     }
 
-    /// An aggregate over merged tables can't tell one table's rows from the others'.
-    fn check_recount(&self, transforms: &Transforms, state: &TableState) -> Result<()> {
-        for (sink, stage) in self.job.sinks.iter().enumerate().filter(|_| state.tally.read > 0) {
+    /// Whether every table that lands there is copied again, so that none has rows to keep.
+    fn are_all_reset(&self, sink: usize, name: &TableName) -> bool {
+        self.sharers.get(&(sink, name.clone())).is_none_or(|ids| ids.is_subset(&self.resets))
+    }
+
+    /// Fails if rows of a merged table come again, and nothing would take the place of the earlier ones.
+    fn check_recount(&self, transforms: &Transforms, state: &TableState, change: &Change) -> Result<()> {
+        let is_renamed = change.kind == ChangeKind::Drop && change.table.info.is_renamed;
+        if state.tally.read == 0 || !(is_renamed || change.kind == ChangeKind::Reset) {
+            return Ok(());
+        }
+        for (sink, stage) in self.job.sinks.iter().enumerate() {
             let Some(target) = state.targets.get(&stage.name).filter(|target| target.shares_keys()) else { continue };
             let counts = |index: &usize| {
                 transforms.info(*index).merges_tables && self.job.transforms[*index].settings.takes(&state.name)
             };
             let is_counted = self.job.transforms_before(stage).iter().any(counts);
-            if is_counted && self.sharers.get(&(sink, target.name.clone())).is_some_and(|ids| ids.len() > 1) {
+            let is_appended = is_renamed && change.table.info.key.is_empty();
+            if (is_counted || is_appended) && !self.are_all_reset(sink, &target.name) {
+                let (name, event) = (&state.name, if is_renamed { "was renamed" } else { "must be copied again" });
                 return Err(Error::config(format!(
-                    "{} must be copied again, but the totals in {} count its rows with those of other tables: start over with --fresh",
-                    state.name, target.name
+                    "{name} {event}, so {} would count its rows twice, among those of other tables: start over with --fresh",
+                    target.name
                 )));
             }
         }
@@ -256,10 +280,10 @@ impl Planning<'_, '_, '_> {
         if state.dropped || (change.kind == ChangeKind::Copied && state.copied) {
             return Ok(());
         }
+        self.check_recount(transforms, state, change)?;
         match change.kind {
             ChangeKind::Copied => (state.copied, state.restarts) = (true, false),
             ChangeKind::Reset => {
-                self.check_recount(transforms, state)?;
                 (state.copied, state.restarts, state.tally) =
                     (false, change.table.info.is_reset_by_host(), Tally::default());
                 self.planned.reset.insert(id);
@@ -294,7 +318,9 @@ impl Planning<'_, '_, '_> {
         previous: Option<&Vec<u8>>,
     ) -> Result<TargetState> {
         let stage = &self.job.sinks[sink];
-        let mut plan = self.committers[sink].plan(kind, &target.for_plan(stage, is_purged)?, previous)?;
+        let starts_over = kind == ChangeKind::Reset && target.shares_keys() && self.are_all_reset(sink, &target.name);
+        let asked = TargetState { shared: target.shared && !starts_over, ..target.clone() };
+        let mut plan = self.committers[sink].plan(kind, &asked.for_plan(stage, is_purged)?, previous)?;
         let findings = plan.findings.drain(..).map(|finding| stage.finding(finding));
         let (problems, others): (Vec<_>, Vec<_>) = findings.partition(|finding| finding.severity == Severity::Problem);
         Error::all(problems.into_iter().map(|problem| Error::config(problem.message)))?;

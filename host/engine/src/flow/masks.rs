@@ -1,6 +1,6 @@
 //! Follows masked columns back to the source, and stops a job in which one might get out under another name.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use weir_contract::cascade::Lineage;
@@ -139,6 +139,10 @@ pub struct Round<'a, 'job> {
     pub transforms: &'a Transforms<'job>,
     pub tables: &'a [TableState],
     pub changes: &'a [Change],
+    /// The table's copy began before any other's, so it can't be one of them under a new name.
+    pub is_first: bool,
+    /// For the columns of each masked table that the round defines: its masks.
+    pub shapes: HashMap<BTreeSet<&'a str>, BTreeMap<String, Masking>>,
 }
 
 impl Round<'_, '_> {
@@ -147,7 +151,19 @@ impl Round<'_, '_> {
         for index in (0..self.job.transforms.len()).filter(|index| self.transforms.info(*index).masks) {
             let mask = &self.job.transforms[index];
             let mut suspects = self.renamed_columns(mask, state, table)?;
-            let may_be_another = state.dropped || self.may_be_swapped(mask, state);
+            let formerly = masking(state, mask).into_iter().flat_map(|masking| &masking.origins);
+            let surviving = formerly.filter(|name| table.schema.index_of(name).is_ok());
+            suspects.extend(surviving.map(|name| (name.clone(), "it was until now".to_owned())));
+            // Only a log shows that two such tables have exchanged their names.
+            let twin =
+                self.shapes.get(&table.column_names().collect()).filter(|_| table.info.repeats && !table.info.changes);
+            let of_twin = twin.and_then(|masks| masks.get(&mask.name)).into_iter().flat_map(|masking| &masking.origins);
+            suspects.extend(of_twin.map(|name| {
+                (name.clone(), "a masked table has just the same columns, and could take its name unseen".to_owned())
+            }));
+            let own = BTreeSet::from_iter(root.maskings(self.job).into_values().flat_map(|masking| masking.origins));
+            suspects.retain(|(column, _)| !own.contains(column));
+            let may_be_another = !self.is_first && (state.dropped || self.may_be_swapped(mask, state));
             if suspects.is_empty() && !may_be_another {
                 continue;
             }
@@ -160,8 +176,7 @@ impl Round<'_, '_> {
             }
             let is_guarded = |sink: &usize| self.job.transforms_before(&self.job.sinks[*sink]).contains(&index);
             let sinks = Vec::from_iter((0..self.job.sinks.len()).filter(is_guarded));
-            let own = root.maskings(self.job).into_values().flat_map(|masking| masking.origins);
-            let safe = BTreeSet::from_iter(own.chain(lineage.declared_safe));
+            let safe = BTreeSet::from_iter(own.into_iter().chain(lineage.declared_safe));
             suspects.retain(|(column, _)| !safe.contains(column) && root.exposes(column, &sinks));
             if let Some((column, reason)) = suspects.first() {
                 let advice = match mask.settings.takes(table.name()) {

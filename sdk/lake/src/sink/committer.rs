@@ -11,12 +11,12 @@ use weir_sdk::source::ScanInfo;
 use weir_sdk::storage::Storage;
 use weir_sdk::{ChangeKind, Context, Finding, Result, Table, system};
 
-use super::decision::{Change, Decision, Removal, is_held};
+use super::decision::{Change, Decision, Removal, is_held, origin_of};
 use super::evolve::Evolution;
 use super::merge::Merge;
 use super::planner::Planner;
 use super::staged::{Changes, Staged, Work};
-use super::table::{Job, OpenTable, choose_compaction, missing};
+use super::table::{Job, OpenTable, choose_compaction, missing, writers_of};
 use crate::layout::Kind;
 use crate::path::{has_vended_keys, join, split, staging_folder};
 use crate::{Lake, Place};
@@ -125,7 +125,7 @@ impl<L: Lake> sink::Committer for Committer<L> {
             key: Some(key),
             time_zones,
             upserts: true,
-            has_other_writers: lake.has_other_writers(),
+            has_other_writers: lake.writers().has_other_writers,
             ..ScanInfo::default()
         })
     }
@@ -180,12 +180,15 @@ impl<L: Lake> Committer<L> {
     fn commit_table(&mut self, epoch: u64, targets: &[&Target<L::SinkOptions>], work: &[Staged]) -> Result<()> {
         let (source, options) = (&targets[0].table, targets[0].options.as_ref());
         let (mut removals, mut fresh, mut changes) = (Vec::new(), Vec::new(), Vec::new());
-        let mut is_recopied = false;
+        let origins = Vec::from_iter(targets.iter().filter_map(|target| origin_of(target)));
+        let mut recopied = Vec::new();
         let mut time = work.iter().map(|staged| staged.time).max().unwrap_or(0);
         for target in targets.iter().filter(|target| is_held(target)) {
             let decision = Decision::of(target)?;
             time = time.max(decision.held_since);
-            is_recopied |= decision.is_recopied && decision.replaces == Removal::All;
+            if decision.is_recopied && decision.replaces != Removal::Nothing {
+                recopied.push(origin_of(target));
+            }
             removals.extend(Some(decision.replaces).filter(|removal| *removal != Removal::Nothing));
         }
         for staged in work {
@@ -202,7 +205,8 @@ impl<L: Lake> Committer<L> {
         let table = self.table(targets[0])?.ok_or_else(missing)?;
         for (pieces, round) in rounds(changes, !fresh.is_empty() || keeps_others).iter().zip(0..) {
             let prepare = |lake: &L| {
-                if is_recopied && round == 0 && lake.has_other_writers() && !lake.files().is_empty() {
+                let writers = writers_of(lake);
+                if round == 0 && recopied.iter().any(|origin| writers.would_lose_rows(&lake.place().context, *origin)) {
                     return Err(sink::written_by_others());
                 }
                 let layout = lake.layout();
@@ -212,7 +216,15 @@ impl<L: Lake> Committer<L> {
                 let (removals, fresh) = if round == 0 { (&removals[..], &fresh[..]) } else { Default::default() };
                 let is_empty = merge.is_none() && fresh.is_empty() && (removals.is_empty() || lake.files().is_empty());
                 let partitions = partitions.iter().copied().collect();
-                Ok((!is_empty).then(|| Job { time, removals, partitions, fresh, merge, ..Job::default() }))
+                Ok((!is_empty).then(|| Job {
+                    time,
+                    removals,
+                    partitions,
+                    fresh,
+                    merge,
+                    origins: &origins,
+                    ..Job::default()
+                }))
             };
             table.commit(|marker| marker.rows = marker.rows.max((epoch, round)), prepare)?;
         }

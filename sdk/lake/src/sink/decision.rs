@@ -56,3 +56,7 @@ impl Decision {
 pub fn is_held<O>(target: &Target<O>) -> bool {
     !target.copied && target.plan.as_ref().is_some_and(|plan| plan.hold)
 }
+
+pub fn origin_of<O>(target: &Target<O>) -> Option<&str> {
+    target.origin.as_ref().map(|(_, value)| value.as_str())
+}

@@ -7,10 +7,10 @@ use weir_sdk::sink::{Delivery, Distribution, Existing, SchemaChanges, TablePlan,
 use weir_sdk::{ChangeKind, Context, Error, Finding, Result, Table, system};
 
 use super::SinkOptions;
-use super::decision::{Change, Decision, Removal, is_held};
+use super::decision::{Change, Decision, Removal, is_held, origin_of};
 use super::evolve::{Evolution, Origin, Steps};
 use crate::layout::{Kind, Layout};
-use crate::{Lake, Place};
+use crate::{Lake, Place, Writers};
 
 /// A table as it will be when the changes that are planned so far are applied.
 struct Outlook<L> {
@@ -18,7 +18,7 @@ struct Outlook<L> {
     table: Option<L>,
     layout: Option<Layout>,
     has_files: bool,
-    has_other_writers: bool,
+    writers: Writers,
     /// No rows can come before the next change either.
     is_blank: bool,
     /// Its rows are to be replaced by a first copy.
@@ -31,7 +31,7 @@ impl<L> Default for Outlook<L> {
             table: None,
             layout: None,
             has_files: false,
-            has_other_writers: false,
+            writers: Writers::default(),
             is_blank: false,
             is_overwritten: false,
         }
@@ -61,7 +61,7 @@ fn outlook<L: Lake>(place: &Place, options: &L::SinkOptions) -> Result<Outlook<L
             Ok(Outlook {
                 layout: Some(table.layout().clone()),
                 has_files: !table.files().is_empty(),
-                has_other_writers: table.has_other_writers() && !table.files().is_empty(),
+                writers: super::table::writers_of(&table),
                 table: Some(table),
                 ..Outlook::default()
             })
@@ -250,6 +250,10 @@ impl<L: Lake> Planning<'_, L> {
         Ok(())
     }
 
+    fn would_lose_rows(&self) -> bool {
+        self.outlook.writers.would_lose_rows(self.context, origin_of(self.target))
+    }
+
     fn own_rows(&self) -> Removal {
         match self.target.origin.clone() {
             Some((column, value)) => Removal::Origin(column, value),
@@ -259,14 +263,14 @@ impl<L: Lake> Planning<'_, L> {
 
     fn reset(&mut self) -> Result<()> {
         let table = &self.target.table;
-        let is_alone = self.decision.is_exclusive && !self.target.shared && !self.outlook.has_other_writers;
+        let is_told_apart = self.target.origin.is_some() || (self.decision.is_exclusive && !self.target.shared);
         if let Some(warning) = SchemaChanges::withholds_purge(self.target.options.as_ref().schema_changes, self.target)?
         {
             self.plan.findings.push(warning);
             self.decision.is_fresh = false;
         } else if self.plan.hold {
             // The host drops what it holds, and nothing else of the copy has landed.
-        } else if self.target.origin.is_some() || is_alone {
+        } else if is_told_apart && !self.would_lose_rows() {
             self.decision.is_recopied = true;
             (self.decision.replaces, self.decision.is_fresh, self.plan.hold) = (self.own_rows(), true, true);
         } else if self.target.options.as_ref().key(table)?.is_empty() {
@@ -289,7 +293,7 @@ impl<L: Lake> Planning<'_, L> {
         let (target, policy) = (self.target, self.target.options.as_ref().schema_changes);
         let (follows, warning) = SchemaChanges::follows_removal(policy, kind, target, target.origin.is_some())?;
         let overwrites = self.plan.hold && self.decision.replaces == Removal::All && !self.decision.is_recopied;
-        if follows && target.origin.is_none() && self.outlook.has_other_writers && !overwrites {
+        if follows && self.would_lose_rows() && !overwrites {
             return Err(weir_sdk::sink::written_by_others());
         }
         self.plan.findings.extend(warning);

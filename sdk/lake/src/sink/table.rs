@@ -18,7 +18,7 @@ use crate::convert::conform;
 use crate::filing::Filing;
 use crate::layout::{Column, Layout, schema_of};
 use crate::scan::{self, Request};
-use crate::{Commit, DataFile, Lake, Marker, Purpose, Step, Style};
+use crate::{Commit, DataFile, Lake, Marker, Purpose, Step, Style, Writers};
 
 const MOST_CONFLICTS: u32 = 10;
 /// So many small files of like size become one.
@@ -27,6 +27,11 @@ const COMPACTION_BYTES: u64 = 256 << 20;
 
 pub fn missing() -> Error {
     Error::config("the table is gone from the lake: start over with --fresh")
+}
+
+/// An empty table has nobody's rows.
+pub fn writers_of(lake: &impl Lake) -> Writers {
+    if lake.files().is_empty() { Writers::default() } else { lake.writers().clone() }
 }
 
 /// What one commit is to do.
@@ -38,6 +43,8 @@ pub struct Job<'a> {
     pub partitions: BTreeSet<&'a str>,
     pub fresh: &'a [&'a Fresh],
     pub merge: Option<Merge>,
+    /// The values that its rows have in an origin column.
+    pub origins: &'a [&'a str],
     pub evolution: Option<Evolution>,
     pub compacts: Vec<usize>,
 }
@@ -83,10 +90,6 @@ impl<L: Lake> OpenTable<L> {
         own.unwrap_or(Marker { version: Marker::VERSION, run, ..Marker::default() })
     }
 
-    pub fn has_other_writers(&self) -> bool {
-        self.lake.has_other_writers() && !self.lake.files().is_empty()
-    }
-
     /// `advance` moves a marker to this commit. `prepare` is asked again after each conflict, and may find nothing to do.
     pub fn commit<'a>(
         &mut self,
@@ -109,7 +112,9 @@ impl<L: Lake> OpenTable<L> {
                 self.lake.refresh()?;
             }
             let Some(job) = prepare(&self.lake)? else { return Ok(()) };
-            marker.has_other_writers = self.has_other_writers() && !job.removals.contains(&Removal::All);
+            marker.writers =
+                if job.removals.contains(&Removal::All) { Writers::default() } else { writers_of(&self.lake) };
+            job.origins.iter().for_each(|origin| marker.writers.add_origin(&self.lake.place().context, origin));
             wasted = self.attempt(marker, &job)?.unwrap_or_default();
             self.lake.refresh()?;
         }

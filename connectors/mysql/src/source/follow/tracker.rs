@@ -332,7 +332,15 @@ impl Tracker<'_> {
                         self.replace_parent(name)?;
                     }
                 }
-                None => self.remove(name),
+                None => {
+                    let is_heir = |(new, origin): (&TableName, &Option<TableName>)| {
+                        origin.as_ref() == Some(name) && self.definer.takes(new)
+                    };
+                    let is_renamed = origins.iter().any(is_heir);
+                    let earlier = self.changes.len();
+                    self.remove(name);
+                    self.changes[earlier..].iter_mut().for_each(|(_, table)| table.info.is_renamed = is_renamed);
+                }
             }
         }
         Ok(())

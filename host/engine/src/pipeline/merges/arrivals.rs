@@ -91,7 +91,13 @@ impl Arrivals {
             u128::from(hashers[0].finish()) << 64 | u128::from(hashers[1].finish())
         };
         let Self { latest, earlier, stored } = self;
-        let has_lost_track = latest.overflowed.union(&earlier.overflowed).any(|id| *id != rows.id && meets(*id));
+        let has_lost_track =
+            |generation: &&Generation| generation.overflowed.iter().any(|id| *id != rows.id && meets(*id));
+        let lost_at = [&*earlier, &*latest].into_iter().filter(has_lost_track).map(|own| own.time).max();
+        let time_of = |row: usize| {
+            let marks = &rows.origin.marks;
+            marks[..marks.partition_point(|mark| mark.row as usize <= row)].last().map(|mark| mark.time)
+        };
         let mut counts = vec![true; rows.len()];
         for (row, counts) in counts.iter_mut().enumerate() {
             match operations.get(row) {
@@ -105,7 +111,7 @@ impl Arrivals {
                     latest.holders.insert(hash(row), rows.id);
                     *stored = None;
                 }
-                Operation::Delete if has_lost_track => return Err(too_many(rows)),
+                Operation::Delete if lost_at.is_some() && time_of(row) <= lost_at => return Err(too_many(rows)),
                 _ if latest.holders.is_empty() && earlier.holders.is_empty() => {}
                 _ => {
                     let key = hash(row);
