@@ -4,9 +4,9 @@ use std::error::Error;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const SOURCES: [&str; 4] = ["LICENSE", "sdk/Cargo.toml", "sdk/src", "wit"];
+const SOURCES: [&str; 5] = ["LICENSE", "sdk/Cargo.toml", "sdk/src", "sdk/values", "wit"];
 
-/// What a new connector's project gets: the two crates in a workspace of their own, and the versions that were tested.
+/// What a new connector's project gets: the SDK's crates in a workspace of their own, and the versions that were tested.
 pub fn files(root: &Path) -> Result<Vec<(String, String)>, Box<dyn Error>> {
     for input in SOURCES.into_iter().chain(["Cargo.lock", "Cargo.toml"]) {
         crate::watch(input);
@@ -15,7 +15,10 @@ pub fn files(root: &Path) -> Result<Vec<(String, String)>, Box<dyn Error>> {
     let shared = manifest.find("[workspace.package]").zip(manifest.find("[workspace.lints.clippy]"));
     let shared = shared.map(|(start, end)| &manifest[start..end]).ok_or("Cargo.toml lacks a section")?;
     let mut files = vec![
-        ("weir/Cargo.toml".into(), format!("[workspace]\nresolver = \"3\"\nmembers = [\"sdk\", \"wit\"]\n\n{shared}")),
+        (
+            "weir/Cargo.toml".into(),
+            format!("[workspace]\nresolver = \"3\"\nmembers = [\"sdk\", \"sdk/values\", \"wit\"]\n\n{shared}"),
+        ),
         ("Cargo.lock".into(), fs::read_to_string(root.join("Cargo.lock"))?),
     ];
     let mut paths = Vec::from(SOURCES.map(PathBuf::from));

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use weir_contract::documents::Description;
-use weir_contract::units::options_schema;
+use weir_values::units::options_schema;
 
 use crate::bindings::exports::weir::connector::about;
 use crate::bindings::weir::connector::types;

@@ -81,11 +81,9 @@ pub use weir_contract::cascade;
 pub use weir_contract::documents::{ChangeKind, Context, Finding, MAIN_ENDPOINT, Mark};
 pub use weir_contract::name::{self, Pattern, TableName};
 pub use weir_contract::table::{self, ColumnMetadata, Operation, Table, TableInfo};
-pub use weir_contract::units::{Size, Span};
-pub use weir_contract::{
-    Error, ErrorClass, Result, batch, batch::Operations, builder, calendar, cell, grid, json, marks, nested, number,
-    text, time, value, zone,
-};
+pub use weir_contract::{Error, ErrorClass, Result, batch, batch::Operations, calendar, nested};
+pub use weir_values::units::{Size, Span};
+pub use weir_values::{builder, cell, grid, json, marks, number, text, time, value, zone};
 
 fn at_most_u32(number: impl TryInto<u32>) -> u32 {
     number.try_into().unwrap_or(u32::MAX)

@@ -39,7 +39,7 @@ pub use read::RowReader;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
-use weir_contract::units::options_schema;
+use weir_values::units::options_schema;
 pub use write::RowWriter;
 
 use crate::columns::typed_field;

@@ -88,7 +88,7 @@ impl ForeignKey {
     }
 }
 
-/// A parent row's values in a key's columns, as [`Cell::to_canonical`](crate::cell::Cell::to_canonical) gives them.
+/// A parent row's values in a key's columns, as `Cell::to_canonical` gives them.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ParentChange {
     /// A row with NULL in any of them has no children.

@@ -87,7 +87,7 @@ pub struct Context {
     pub is_among_its_own: bool,
     /// A sink of the job keeps each change, so a source should say which ones its copy held: see [`RowsInfo::overlap`].
     pub keeps_changes: bool,
-    /// The job's, as [`Zone::parse`](crate::zone::Zone::parse) takes it. With None, each server's own holds, and else UTC.
+    /// The job's, as `Zone::parse` takes it. With None, each server's own holds, and else UTC.
     pub time_zone: Option<String>,
     /// A transform waits for every partition, so a reader should give [`PollInfo::drained_at`].
     pub has_watermarks: bool,
@@ -558,7 +558,7 @@ pub struct Wanted {
     pub lookup: String,
     /// Among the lookup's.
     pub columns: Vec<String>,
-    /// Each has a value for each column, as [`Cell::to_canonical`](crate::cell::Cell::to_canonical) gives it.
+    /// Each has a value for each column, as `Cell::to_canonical` gives it.
     pub keys: Vec<Vec<String>>,
 }
 

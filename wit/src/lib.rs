@@ -1,30 +1,19 @@
 //! What the host and its connectors must agree on beyond the WIT files beside this crate: the JSON
-//! documents, the table metadata, and how rows and values are encoded.
+//! documents, the table metadata, and how rows are encoded.
 
 #![warn(missing_docs)]
 
 pub mod batch;
-pub mod builder;
 pub mod calendar;
 pub mod cascade;
-pub mod cell;
 pub mod documents;
 mod error;
-pub mod grid;
-pub mod json;
-pub mod marks;
 pub mod message;
 pub mod mysql;
 pub mod name;
 pub mod nested;
-pub mod number;
 pub mod share;
 pub mod table;
-pub mod text;
-pub mod time;
-pub mod units;
-pub mod value;
-pub mod zone;
 
 pub use error::{Error, ErrorClass, Result};
 

@@ -98,7 +98,7 @@ pub struct TableInfo {
     pub resets_itself: bool,
     /// The source's own description, under the name of its system.
     pub native: serde_json::Map<String, Value>,
-    /// A row may have [`UNCHANGED`](crate::cell::UNCHANGED) in place of a value that its key's previous row had.
+    /// A row may have `UNCHANGED` in place of a value that its key's previous row had.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub omits_values: bool,
     /// The version of those descriptions and of its columns', if that is not 1.
@@ -113,7 +113,7 @@ pub struct TableInfo {
     /// For a source to set in the table of a drop: its rows come again, under another name.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_renamed: bool,
-    /// The zone of the server that holds its clock times, as [`Zone::parse`](crate::zone::Zone::parse) takes it.
+    /// The zone of the server that holds its clock times, as `Zone::parse` takes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_zone: Option<String>,
     /// For a transform to set in a table that it defines. The host passes it on to no other stage.

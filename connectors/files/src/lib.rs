@@ -10,7 +10,7 @@ mod tests;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_lake::{parquet_error, path};
+use weir_lakehouse::{parquet_error, path};
 use weir_sdk::Connector;
 
 weir_sdk::export!(

@@ -11,7 +11,7 @@ mod table;
 mod timeline;
 
 use table::Hudi;
-use weir_lake::{sink, source};
+use weir_lakehouse::{sink, source};
 use weir_sdk::Connector;
 
 weir_sdk::export!(

@@ -5,8 +5,8 @@ use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
 use weir_formats::avro::legal_name;
-use weir_lake::layout::Layout;
-use weir_lake::partition::{Level, Transform};
+use weir_lakehouse::layout::Layout;
+use weir_lakehouse::partition::{Level, Transform};
 use weir_sdk::name::find_column;
 use weir_sdk::{Error, Result, TableName};
 

@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use overlay::Overlay;
 use serde::{Deserialize, Serialize};
-use weir_lake::layout::{Column, Kind};
-use weir_lake::path::split;
-use weir_lake::scan::{Request, Scan, scan_path};
-use weir_lake::{DataFile, Place};
+use weir_lakehouse::layout::{Column, Kind};
+use weir_lakehouse::path::split;
+use weir_lakehouse::scan::{Request, Scan, scan_path};
+use weir_lakehouse::{DataFile, Place};
 use weir_sdk::Result;
 
 use crate::log;

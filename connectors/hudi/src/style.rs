@@ -8,11 +8,12 @@ use arrow_array::{ArrayRef, StringArray};
 use arrow_schema::TimeUnit;
 use parquet::file::metadata::KeyValue;
 use serde_json::Value;
-use weir_lake::filing::{Blueprint, NewFile, calendar_note};
-use weir_lake::layout::{Kind, Layout};
-use weir_lake::partition::{LONGEST_FOLDER_NAME, TOO_LONG};
-use weir_lake::path::{NULL_PARTITION, join, split};
-use weir_lake::{Place, Style, digest, uuid};
+use weir_hive::path::NULL_PARTITION;
+use weir_lakehouse::filing::{Blueprint, NewFile, calendar_note};
+use weir_lakehouse::layout::{Kind, Layout};
+use weir_lakehouse::partition::{LONGEST_FOLDER_NAME, TOO_LONG};
+use weir_lakehouse::path::{join, split};
+use weir_lakehouse::{Place, Style, digest, uuid};
 use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::{RecordBatch, Rejection, Result};
 
@@ -141,7 +142,7 @@ impl Style for HudiStyle {
     }
 
     fn partition(&self, values: &[Cell]) -> Result<String, &'static str> {
-        let folder = |(level, cell): (&weir_lake::partition::Level, &Cell)| {
+        let folder = |(level, cell): (&weir_lakehouse::partition::Level, &Cell)| {
             let value = match cell.to_text() {
                 text if text.is_empty() => NULL_PARTITION.to_owned(),
                 text if self.escapes_values => escape(&text),

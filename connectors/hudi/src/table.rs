@@ -6,12 +6,12 @@ mod upkeep;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use weir_lake::hive::Metastore;
-use weir_lake::layout::{Column, Kind, Layout};
-use weir_lake::scan::{Request, Scan};
-use weir_lake::sink::{Evolution, Origin, has_clock_times};
-use weir_lake::source::SourceOptions;
-use weir_lake::{Commit, DataFile, Edit, Lake, Marker, Place, Step, Writers};
+use weir_hive::Metastore;
+use weir_lakehouse::layout::{Column, Kind, Layout};
+use weir_lakehouse::scan::{Request, Scan};
+use weir_lakehouse::sink::{Evolution, Origin, has_clock_times};
+use weir_lakehouse::source::SourceOptions;
+use weir_lakehouse::{Commit, DataFile, Edit, Lake, Marker, Place, Step, Writers};
 use weir_sdk::storage::Storage;
 use weir_sdk::{Context, Error, Result, Table, TableName};
 

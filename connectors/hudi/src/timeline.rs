@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
-use weir_lake::layout::{Column, Kind};
-use weir_lake::scan::{Request, scan_path};
-use weir_lake::{Place, avro_file};
+use weir_lakehouse::layout::{Column, Kind};
+use weir_lakehouse::scan::{Request, scan_path};
+use weir_lakehouse::{Place, avro_file};
 use weir_sdk::storage::{Object, Storage};
 use weir_sdk::{Error, Result};
 
@@ -88,8 +88,11 @@ impl Summary {
 
     /// The key and text of the marker, if Weir made the commit.
     pub fn marker(&self) -> Option<(String, String)> {
-        let (key, text) =
-            self.extra_metadata.iter().flatten().find(|(key, _)| key.starts_with(weir_lake::Marker::KEY_PREFIX))?;
+        let (key, text) = self
+            .extra_metadata
+            .iter()
+            .flatten()
+            .find(|(key, _)| key.starts_with(weir_lakehouse::Marker::KEY_PREFIX))?;
         Some((key.clone(), text.clone()?))
     }
 

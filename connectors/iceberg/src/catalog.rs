@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
-use weir_lake::path::has_vended_keys;
+use weir_lakehouse::path::has_vended_keys;
 use weir_sdk::http::{Request, Response, escape};
 use weir_sdk::{Context, Error, Result, TableName};
 

@@ -15,5 +15,5 @@ impl<C> AsRef<C> for Options<C> {
     }
 }
 
-pub type SinkOptions = Options<weir_lake::sink::SinkOptions>;
-pub type SourceOptions = Options<weir_lake::source::SourceOptions>;
+pub type SinkOptions = Options<weir_lakehouse::sink::SinkOptions>;
+pub type SourceOptions = Options<weir_lakehouse::source::SourceOptions>;

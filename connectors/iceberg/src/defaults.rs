@@ -1,7 +1,7 @@
 //! Values that the metadata gives for a column, as text in Weir's spelling.
 
 use serde_json::Value;
-use weir_lake::layout::Kind;
+use weir_lakehouse::layout::Kind;
 use weir_sdk::arrow_schema::TimeUnit;
 use weir_sdk::calendar::Date;
 use weir_sdk::cell::{Cell, Clock};

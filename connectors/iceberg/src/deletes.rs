@@ -6,10 +6,10 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{Int64Array, StringArray};
 use serde::{Deserialize, Serialize};
-use weir_lake::filing::{Blueprint, NewFile, OpenFile};
-use weir_lake::layout::{Column, Kind};
-use weir_lake::scan::{Request, scan_path};
-use weir_lake::sink::SinkOptions;
+use weir_lakehouse::filing::{Blueprint, NewFile, OpenFile};
+use weir_lakehouse::layout::{Column, Kind};
+use weir_lakehouse::scan::{Request, scan_path};
+use weir_lakehouse::sink::SinkOptions;
 use weir_sdk::storage::Storage;
 use weir_sdk::{Error, Result};
 

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
-use weir_lake::keys::{KeyMap, Keys};
-use weir_lake::layout::Column;
-use weir_lake::scan::{Piece, Request, Scan, scan_path};
+use weir_lakehouse::keys::{KeyMap, Keys};
+use weir_lakehouse::layout::Column;
+use weir_lakehouse::scan::{Piece, Request, Scan, scan_path};
 use weir_sdk::{Result, system};
 
 /// Beyond this many deleted keys, those that were read before are forgotten.

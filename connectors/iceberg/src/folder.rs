@@ -1,8 +1,8 @@
 //! Tables without a catalog: whoever creates the next `vN.metadata.json` has committed.
 
 use serde_json::{Value, json};
-use weir_lake::Place;
-use weir_lake::path::split;
+use weir_lakehouse::Place;
+use weir_lakehouse::path::split;
 use weir_sdk::storage::{Object, Storage};
 use weir_sdk::{Error, Result, system};
 

@@ -17,7 +17,7 @@ mod style;
 mod table;
 
 use table::Iceberg;
-use weir_lake::{sink, source};
+use weir_lakehouse::{sink, source};
 use weir_sdk::Connector;
 
 weir_sdk::export!(

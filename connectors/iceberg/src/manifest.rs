@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use weir_formats::avro::{Type, legal_names, write_bytes, write_long};
-use weir_lake::avro_file::{self, Datum};
+use weir_lakehouse::avro_file::{self, Datum};
 use weir_sdk::Result;
 
 use crate::deletes::PATH_ID;

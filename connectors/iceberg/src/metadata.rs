@@ -1,9 +1,9 @@
 //! A table's metadata document. It stays JSON, so that what Weir does not know of it is kept.
 
 use serde_json::{Value, json};
-use weir_lake::layout::{Column, Kind, Layout};
-use weir_lake::partition::{Level, Transform};
-use weir_lake::sink::SinkOptions;
+use weir_lakehouse::layout::{Column, Kind, Layout};
+use weir_lakehouse::partition::{Level, Transform};
+use weir_lakehouse::sink::SinkOptions;
 use weir_sdk::{Error, Result, system};
 
 use crate::schema::{self, kind_of, number_columns};
@@ -234,7 +234,7 @@ impl Metadata {
             let summary = &snapshot["summary"];
             let has_marker = summary
                 .as_object()
-                .is_some_and(|keys| keys.keys().any(|key| key.starts_with(weir_lake::Marker::KEY_PREFIX)));
+                .is_some_and(|keys| keys.keys().any(|key| key.starts_with(weir_lakehouse::Marker::KEY_PREFIX)));
             !has_marker && summary["operation"] != "replace" && summary["operation"] != "delete"
         };
         self.is_weirs() && (self.flag(UNPROVED, false) || items(&self.0["snapshots"]).iter().any(may_repeat_keys))

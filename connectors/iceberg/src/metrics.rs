@@ -1,8 +1,8 @@
 //! How much a table lets its manifests say of each column's values.
 
 use serde_json::{Value, json};
-use weir_lake::keys::Rank;
-use weir_lake::layout::{Column, Kind, Layout};
+use weir_lakehouse::keys::Rank;
+use weir_lakehouse::layout::{Column, Kind, Layout};
 
 use crate::metadata::Metadata;
 

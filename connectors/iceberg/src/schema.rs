@@ -1,7 +1,7 @@
 //! A column as a field of Iceberg's schema.
 
 use serde_json::{Value, json};
-use weir_lake::layout::{Column, Kind, Layout};
+use weir_lakehouse::layout::{Column, Kind, Layout};
 
 use crate::defaults;
 use crate::metadata::items;

@@ -3,9 +3,9 @@
 use parquet::file::metadata::ParquetMetaData;
 use serde_json::{Value, json};
 use weir_formats::avro::{write_bytes, write_long};
-use weir_lake::avro_file::Datum;
-use weir_lake::keys::Rank;
-use weir_lake::layout::{Column, Kind};
+use weir_lakehouse::avro_file::Datum;
+use weir_lakehouse::keys::Rank;
+use weir_lakehouse::layout::{Column, Kind};
 
 use crate::manifest::optional;
 use crate::metrics::{Mode, shortened};

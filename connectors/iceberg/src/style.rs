@@ -4,12 +4,12 @@ use arrow_array::ArrayRef;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use parquet::file::metadata::ParquetMetaData;
-use weir_lake::filing::Blueprint;
-use weir_lake::keys::Rank;
-use weir_lake::layout::Layout;
-use weir_lake::partition::Transform;
-use weir_lake::sink::SinkOptions;
-use weir_lake::{Style, uuid};
+use weir_lakehouse::filing::Blueprint;
+use weir_lakehouse::keys::Rank;
+use weir_lakehouse::layout::Layout;
+use weir_lakehouse::partition::Transform;
+use weir_lakehouse::sink::SinkOptions;
+use weir_lakehouse::{Style, uuid};
 use weir_sdk::cell::Cell;
 use weir_sdk::{RecordBatch, Result};
 

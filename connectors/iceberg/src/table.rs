@@ -7,13 +7,14 @@ mod snapshot;
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
-use weir_lake::hive::Metastore;
-use weir_lake::layout::{Column, Layout};
-use weir_lake::partition::{Level, Transform};
-use weir_lake::path::{canonical, has_vended_keys};
-use weir_lake::scan::{Request, Scan, scan_path};
-use weir_lake::sink::{Evolution, Origin};
-use weir_lake::{Commit, DataFile, Edit, Lake, Marker, Place, Step, Writers, digest, uuid};
+use weir_hive::Metastore;
+use weir_hive::path::canonical;
+use weir_lakehouse::layout::{Column, Layout};
+use weir_lakehouse::partition::{Level, Transform};
+use weir_lakehouse::path::has_vended_keys;
+use weir_lakehouse::scan::{Request, Scan, scan_path};
+use weir_lakehouse::sink::{Evolution, Origin};
+use weir_lakehouse::{Commit, DataFile, Edit, Lake, Marker, Place, Step, Writers, digest, uuid};
 use weir_sdk::storage::{Object, Storage};
 use weir_sdk::{Context, Error, Result, system};
 
@@ -75,7 +76,7 @@ impl Iceberg {
         format!("{}{}", Marker::KEY_PREFIX, self.place.writer())
     }
 
-    fn options(&self) -> Result<&weir_lake::sink::SinkOptions> {
+    fn options(&self) -> Result<&weir_lakehouse::sink::SinkOptions> {
         self.options.as_ref().map(AsRef::as_ref).ok_or_else(|| Error::internal("a source can't write"))
     }
 
@@ -390,11 +391,11 @@ impl Lake for Iceberg {
     }
 
     fn commit(&mut self, step: &Step, style: &IcebergStyle, commit: &Commit) -> Result<Option<Vec<String>>> {
-        let mut updates = self.metadata.schema_updates(weir_lake::Style::layout(style));
+        let mut updates = self.metadata.schema_updates(weir_lakehouse::Style::layout(style));
         updates.push(
             serde_json::json!({ "action": "set-properties", "updates": { self.marker_key(): step.marker.text() } }),
         );
-        updates.extend(metrics::follow_names(&self.metadata, &self.layout, weir_lake::Style::layout(style)));
+        updates.extend(metrics::follow_names(&self.metadata, &self.layout, weir_lakehouse::Style::layout(style)));
         updates.extend(self.metadata.retention_update(self.options()?));
         updates.extend(self.write_snapshot(step, style, commit)?);
         let (expiry, mut expired) = self.plan_expiry()?;

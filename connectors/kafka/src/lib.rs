@@ -1,3 +1,3 @@
 //! A source and sink for Kafka.
 
-weir_sdk::export!(weir_queues::connector("kafka", "Reads and writes Kafka topics"));
+weir_sdk::export!(weir_queue::connector("kafka", "Reads and writes Kafka topics"));

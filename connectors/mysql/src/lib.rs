@@ -10,7 +10,7 @@ mod sink;
 mod source;
 mod zone;
 
-use weir_databases::OWN_PREFIX;
+use weir_database::OWN_PREFIX;
 use weir_sdk::Connector;
 
 /// The name under which MySQL's own descriptions ride in a table's metadata.

@@ -25,7 +25,7 @@ use base64::prelude::BASE64_STANDARD;
 pub use planner::Planner;
 pub use reader::Reader;
 use serde::{Deserialize, Serialize};
-use weir_databases::snapshot::Snapshot;
+use weir_database::snapshot::Snapshot;
 use weir_sdk::{ChangeKind, Context, Error, Result, Stored, Table, TableName};
 
 use crate::session::{Session, quote, url_database};
@@ -43,7 +43,7 @@ pub struct Split {
     /// An SQL condition on its rows.
     condition: Option<String>,
     /// Set if the split looks for rows that are new by their cursor.
-    window: Option<weir_databases::window::Window>,
+    window: Option<weir_database::window::Window>,
     /// Set if the split reads the log.
     stream: Option<follow::Stream>,
     /// In place of rows: changes to tables in base64, from the process with this fence.

@@ -1,6 +1,6 @@
 //! The zone in which a session evaluates a user's SQL, defaults and triggers. Weir's own statements run in UTC.
 
-use weir_databases::zone::{Grid, measure};
+use weir_database::zone::{Grid, measure};
 use weir_sdk::calendar::MICROS_PER_SECOND;
 use weir_sdk::zone::{Zone, offset_text};
 use weir_sdk::{Error, Finding, Result, system};

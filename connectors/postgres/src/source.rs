@@ -14,8 +14,8 @@ pub use planner::Planner;
 pub use reader::Reader;
 pub use scan::Origin;
 use serde::{Deserialize, Serialize};
-use weir_databases::snapshot::Snapshot;
-use weir_databases::window::Window;
+use weir_database::snapshot::Snapshot;
+use weir_database::window::Window;
 use weir_sdk::{Context, Result, Stored, TableName};
 
 use crate::session::Session;

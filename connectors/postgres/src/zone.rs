@@ -1,6 +1,6 @@
 //! The zone of a session, which is the job's or else the server's own. Instants cross the wire with their offset.
 
-use weir_databases::zone::{Grid, measure, of_job};
+use weir_database::zone::{Grid, measure, of_job};
 use weir_sdk::calendar::MICROS_PER_SECOND;
 use weir_sdk::cell::Cell;
 use weir_sdk::zone::{Fold, Zone, offset_text};

@@ -1,3 +1,3 @@
 //! A source and sink for Pulsar.
 
-weir_sdk::export!(weir_queues::connector("pulsar", "Reads and writes Pulsar topics"));
+weir_sdk::export!(weir_queue::connector("pulsar", "Reads and writes Pulsar topics"));

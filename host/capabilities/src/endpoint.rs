@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use weir_contract::documents::EndpointInfo;
-use weir_contract::units::options_schema;
 use weir_contract::{Error, Result};
+use weir_values::units::options_schema;
 
 use crate::http::{self, HttpClient, Site};
 use crate::mysql::{MysqlClient, MysqlUrl, Server};

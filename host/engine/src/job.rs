@@ -29,8 +29,8 @@ pub use stage::{Role, Stage};
 pub use variables::{Reference, fill_with};
 use weir_contract::name::check_template;
 use weir_contract::share::{Share, Sharing};
-use weir_contract::units::options_schema;
 use weir_contract::{Error, Result};
+use weir_values::units::options_schema;
 
 use crate::checkpoint::Division;
 use crate::sandbox::Sandbox;

@@ -12,12 +12,12 @@ use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use weir_capabilities::bindings::types::Rejection;
 use weir_contract::batch::Operations;
-use weir_contract::cell::{Cell, Cells};
 use weir_contract::documents::Unreadable;
 use weir_contract::name::TableName;
 use weir_contract::table::Table;
-use weir_contract::text::write_json_object;
 use weir_contract::{Error, Result};
+use weir_values::cell::{Cell, Cells};
+use weir_values::text::write_json_object;
 
 use crate::checkpoint::State;
 use crate::flow::Rows;

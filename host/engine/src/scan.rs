@@ -8,12 +8,12 @@ use arrow_schema::{DataType, Field};
 use parking_lot::{Condvar, Mutex};
 use weir_capabilities::bindings::planner::{Next, Split};
 use weir_capabilities::bindings::reader::{Budget, Progress};
-use weir_contract::cell::Cell;
 use weir_contract::documents::{PollInfo, RowsInfo, ScanInfo, SplitInfo};
 use weir_contract::name::TableName;
 use weir_contract::table::Table;
-use weir_contract::zone::{Fold, Zone};
 use weir_contract::{Error, Result};
+use weir_values::cell::Cell;
+use weir_values::zone::{Fold, Zone};
 
 use crate::flow::{Origin, Rows};
 use crate::job::Stage;

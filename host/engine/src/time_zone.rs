@@ -1,8 +1,8 @@
 //! The zone that a job runs in. Its checkpoint keeps it, so that no row is converted otherwise than the earlier ones.
 
 use serde::{Deserialize, Serialize};
-use weir_contract::zone::Zone;
 use weir_contract::{Error, Result};
+use weir_values::zone::Zone;
 
 use crate::checkpoint::State;
 use crate::inspect::onlooker;

@@ -1,8 +1,8 @@
 //! `host preview`
 
 use weir_contract::Result;
-use weir_contract::grid::grid;
 use weir_engine::inspect;
+use weir_values::grid::grid;
 
 use super::JobArguments;
 use crate::Exit;

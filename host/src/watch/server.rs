@@ -18,9 +18,9 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
-use weir_contract::units::Size;
 use weir_contract::{Error, Result};
 use weir_engine::job::Rates;
+use weir_values::units::Size;
 
 use super::observed::Observed;
 use super::{metrics, page, status};

@@ -221,7 +221,7 @@ impl Committer {
             return Ok(Vec::new());
         }
         let last = self.data_files(target)?.into_iter().rfind(|path| path.ends_with(".parquet"));
-        let Some(file) = last.map(|path| weir_lake::scan::open(&path)).transpose()? else { return Ok(Vec::new()) };
+        let Some(file) = last.map(|path| weir_lakehouse::scan::open(&path)).transpose()? else { return Ok(Vec::new()) };
         let is_text = |name: &&String| file.schema().field_with_name(name).is_ok_and(|own| own.data_type().is_string());
         Ok(nested.into_iter().map(|field| field.name()).filter(is_text).cloned().collect())
     }

@@ -75,7 +75,7 @@ impl Options {
     pub fn within(&self, context: &Context) -> Self {
         Self {
             job_zone: context.time_zone.clone(),
-            has_metastore: weir_lake::hive::Metastore::is_wanted(context),
+            has_metastore: weir_hive::Metastore::is_wanted(context),
             ..self.clone()
         }
     }

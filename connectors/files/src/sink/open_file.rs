@@ -9,9 +9,9 @@ use parquet::basic::Compression as Codec;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use weir_formats::{csv, json};
 
-use weir_lake::convert::cast_all;
-use weir_lake::filing;
-use weir_lake::layout::{Column, Kind};
+use weir_lakehouse::convert::cast_all;
+use weir_lakehouse::filing;
+use weir_lakehouse::layout::{Column, Kind};
 use weir_sdk::storage::Upload;
 use weir_sdk::table::OPERATION_COLUMN;
 use weir_sdk::{ColumnMetadata, Operations, RecordBatch, Result, Table};

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use arrow_array::UInt32Array;
 use arrow_schema::{DataType, Field};
-use weir_lake::partition::{self, LONGEST_FOLDER_NAME, TOO_LONG, Transform};
+use weir_lakehouse::partition::{self, LONGEST_FOLDER_NAME, TOO_LONG, Transform};
 use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::zone::Zone;
 use weir_sdk::{Error, RecordBatch, Rejection, Result, Table, TableInfo};
 
 use super::config::Options;
 use super::text::Spelling;
-use crate::path::{NULL_PARTITION, escape};
+use crate::path::escape;
+use weir_hive::path::NULL_PARTITION;
 
 struct Level {
     column: usize,

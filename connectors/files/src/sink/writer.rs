@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use weir_lake::convert::bytes_of;
+use weir_lakehouse::convert::bytes_of;
 use weir_sdk::sink::{self, Committable, Target};
 use weir_sdk::storage::Storage;
 use weir_sdk::{Context, Error, RecordBatch, Rejection, Result};

@@ -16,8 +16,7 @@ use super::config::Options;
 use super::schema::{check_same_type, column_for};
 use super::text_file::{Next, Record, TextFile};
 use super::{Place, Portion};
-use crate::path;
-use weir_lake::parquet_file::{ParquetFile, ParquetRows};
+use weir_lakehouse::parquet_file::{ParquetFile, ParquetRows};
 
 /// The column, and the cause.
 type Refusal = (Option<String>, String);
@@ -25,7 +24,7 @@ type Refusal = (Option<String>, String);
 /// What each column is when the file lacks it: the value in a `name=value` folder, or None for NULL.
 fn folder_values(file: &Object, table: &Table) -> Vec<Option<String>> {
     let mut values = vec![None; table.columns().len()];
-    for (name, value) in path::partitions(&file.path) {
+    for (name, value) in weir_hive::path::partitions(&file.path) {
         column_for(table.column_names(), &name, &[]).inspect(|index| values[*index] = value);
     }
     values
@@ -34,8 +33,10 @@ fn folder_values(file: &Object, table: &Table) -> Vec<Option<String>> {
 /// The table's column for each name in a header.
 fn match_header(names: &[String], table: &Table, options: &Options, file: &Object) -> Result<Vec<Option<usize>>> {
     let columns: Vec<_> = names.iter().map(|name| column_for(table.column_names(), name, names)).collect();
-    let in_folders: Vec<_> =
-        path::partitions(&file.path).iter().map(|(name, _)| column_for(table.column_names(), name, &[])).collect();
+    let in_folders: Vec<_> = weir_hive::path::partitions(&file.path)
+        .iter()
+        .map(|(name, _)| column_for(table.column_names(), name, &[]))
+        .collect();
     let lacking = (0..table.columns().len())
         .find(|index| !columns.contains(&Some(*index)) && !in_folders.contains(&Some(*index)));
     match (&options.columns, names.iter().zip(&columns).find(|(_, column)| column.is_none()), lacking) {

@@ -13,8 +13,8 @@ use weir_sdk::{Error, ErrorClass, Result, Table, TableInfo, TableName, system};
 
 use super::config::Options;
 use super::text_file::{Next, TextFile};
-use crate::{Format, path};
-use weir_lake::parquet_file::ParquetFile;
+use crate::Format;
+use weir_lakehouse::parquet_file::ParquetFile;
 
 const SAMPLED_FILES: usize = 1000;
 const SAMPLED_BYTES: u64 = 256 << 20;
@@ -113,7 +113,7 @@ impl Survey<'_> {
         } else {
             self.add_text(file)?
         };
-        for (name, value) in path::partitions(&file.path)
+        for (name, value) in weir_hive::path::partitions(&file.path)
             .into_iter()
             .filter(|(name, _)| !names.iter().any(|own| loose(own) == loose(name)))
         {

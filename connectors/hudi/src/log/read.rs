@@ -2,12 +2,12 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use weir_formats::avro::{Type, read_bytes, read_long};
-use weir_lake::avro_file::Datum;
-use weir_lake::convert::{batch, cast_all, push_cell};
-use weir_lake::keys::Rank;
-use weir_lake::layout::{Column, Kind, schema_of};
-use weir_lake::parquet_file::ParquetFile;
-use weir_lake::scan::{Request, scan};
+use weir_lakehouse::avro_file::Datum;
+use weir_lakehouse::convert::{batch, cast_all, push_cell};
+use weir_lakehouse::keys::Rank;
+use weir_lakehouse::layout::{Column, Kind, schema_of};
+use weir_lakehouse::parquet_file::ParquetFile;
+use weir_lakehouse::scan::{Request, scan};
 use weir_sdk::builder::ColumnBuilder;
 use weir_sdk::storage::Storage;
 use weir_sdk::value::{Raw, ValueParser};

@@ -6,10 +6,10 @@ use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, BooleanArray};
 use arrow_select::filter::filter_record_batch;
 use arrow_select::interleave::interleave;
-use weir_lake::convert::batch;
-use weir_lake::keys::Rank;
-use weir_lake::layout::{Column, schema_of};
-use weir_lake::scan::Piece;
+use weir_lakehouse::convert::batch;
+use weir_lakehouse::keys::Rank;
+use weir_lakehouse::layout::{Column, schema_of};
+use weir_lakehouse::scan::Piece;
 use weir_sdk::cell::Cells;
 use weir_sdk::{Error, RecordBatch, Result};
 

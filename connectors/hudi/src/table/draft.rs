@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use serde_json::{Value, json};
-use weir_lake::filing::{NewFile, OpenFile};
-use weir_lake::layout::Layout;
-use weir_lake::path::split;
-use weir_lake::scan::{Request, scan_path};
-use weir_lake::{Commit, Edit, Lake, Purpose, Step, Style};
+use weir_lakehouse::filing::{NewFile, OpenFile};
+use weir_lakehouse::layout::Layout;
+use weir_lakehouse::path::split;
+use weir_lakehouse::scan::{Request, scan_path};
+use weir_lakehouse::{Commit, Edit, Lake, Purpose, Step, Style};
 use weir_sdk::storage::Storage;
 use weir_sdk::{Error, RecordBatch, Result, system};
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use weir_lake::hive::Metastore;
-use weir_lake::path::is_temporary;
+use weir_hive::Metastore;
+use weir_lakehouse::path::is_temporary;
 use weir_sdk::storage::Storage;
 use weir_sdk::{Error, Result, system};
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use weir_lake::DataFile;
+use weir_lakehouse::DataFile;
 use weir_sdk::{Error, Result};
 
 use super::Iceberg;

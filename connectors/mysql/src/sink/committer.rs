@@ -7,9 +7,9 @@ mod upkeep;
 
 use std::cell::OnceCell;
 
-use weir_databases::claims::Claims;
-use weir_databases::landing::{NO_STATE, Undo};
-use weir_databases::matching::{PairBy, by_position};
+use weir_database::claims::Claims;
+use weir_database::landing::{NO_STATE, Undo};
+use weir_database::matching::{PairBy, by_position};
 use weir_sdk::mysql::Failure;
 use weir_sdk::sink::{self, Committable, TablePlan, Target};
 use weir_sdk::source::ScanInfo;
@@ -105,7 +105,7 @@ impl sink::Committer for Committer {
 
     fn recover(&mut self, first: bool, _: Vec<Committable>) -> Result<Vec<(u32, u64)>> {
         if self.fence.is_absent && !first {
-            weir_databases::landing::check_resumable_without_state(self.options.write)?;
+            weir_database::landing::check_resumable_without_state(self.options.write)?;
         }
         let markers = self.fence.raise(&self.session, |database| self.create_database(database, None))?;
         if first {
@@ -145,13 +145,13 @@ impl sink::Committer for Committer {
             column.map_or(Ok(None), |column| self.server.zones.conversion(&target.table, index, column))
         };
         let conversions = match_columns(&target.table, &shape).into_iter().enumerate().map(conversion);
-        let time_zones = weir_databases::zone::for_scan(&target.table, conversions.collect::<Result<Vec<_>>>()?);
-        let upserts = write != weir_databases::landing::Write::Insert && has_key && !target.table.info.key.is_empty();
+        let time_zones = weir_database::zone::for_scan(&target.table, conversions.collect::<Result<Vec<_>>>()?);
+        let upserts = write != weir_database::landing::Write::Insert && has_key && !target.table.info.key.is_empty();
         let has_other_writers = !self.claims()?.on(&table).is_empty();
         Ok(ScanInfo {
             time_zones,
             has_other_writers,
-            ..weir_databases::scan::of_target(table, upserts, &self.context, &[])
+            ..weir_database::scan::of_target(table, upserts, &self.context, &[])
         })
     }
 

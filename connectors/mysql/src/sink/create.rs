@@ -1,7 +1,7 @@
 //! The statements that create a table: as it was, if it comes from MySQL.
 
 use arrow_schema::{DataType, Field};
-use weir_databases::foreign::Textual;
+use weir_database::foreign::Textual;
 use weir_sdk::{ColumnMetadata, Error, Result, Table, TableName};
 
 use super::Server;

@@ -1,7 +1,7 @@
 //! Works out the ALTER TABLE that follows a change in the source, as far as `schema_changes` allows.
 
 use arrow_schema::Field;
-use weir_databases::landing::former_column;
+use weir_database::landing::former_column;
 use weir_sdk::sink::{SchemaChanges, Target};
 use weir_sdk::{Error, Finding, Result, Table};
 

@@ -1,6 +1,6 @@
 //! The table that shuts out earlier processes, and records which epoch each writer has committed.
 
-use weir_databases::landing::StateTable;
+use weir_database::landing::StateTable;
 use weir_sdk::sink::{PROGRESS_SLOT, Target};
 use weir_sdk::{Context, Error, Result, TableName, system};
 
@@ -93,7 +93,7 @@ impl Fence {
 
     /// Says that this job writes to the table. Each writer has its own row, since it may stay locked until the checkpoint.
     pub fn claim_statement<O>(&self, table: &TableName, target: &Target<O>, slot: u32) -> Option<String> {
-        let name = weir_databases::claims::name(table, target, &self.sink);
+        let name = weir_database::claims::name(table, target, &self.sink);
         (!self.is_absent).then(|| {
             format!(
                 "INSERT INTO {} (sink, slot, version, run, number) VALUES (x'{}', {slot}, {VERSION}, '', 1) \
@@ -150,7 +150,7 @@ impl Fence {
     pub fn mark_progress(&mut self, session: &Session, number: u64) -> Result<()> {
         self.check(session)?;
         if !self.is_absent && self.stored_progress(session)? < self.progress {
-            return Err(weir_databases::set_back());
+            return Err(weir_database::set_back());
         }
         self.progress = number;
         self.record(session, MARK_SLOT, number)

@@ -1,9 +1,9 @@
 //! Makes a value into a parameter for its column. Even in strict mode the server rounds, pads and
 //! reinterprets some values without a word, so those are refused here.
 
-use weir_databases::debezium::{Decoding, Meaning};
-use weir_databases::foreign::{Textual, uuid_bytes};
-use weir_databases::zone::Conversion;
+use weir_database::debezium::{Decoding, Meaning};
+use weir_database::foreign::{Textual, uuid_bytes};
+use weir_database::zone::Conversion;
 use weir_sdk::calendar::Date;
 use weir_sdk::cell::{Cell, Clock};
 use weir_sdk::mysql::Value;

@@ -1,7 +1,7 @@
 //! Decides how a table's rows land exactly once.
 
 use serde::{Deserialize, Serialize};
-use weir_databases::landing::{Undo, Write};
+use weir_database::landing::{Undo, Write};
 use weir_sdk::sink::{Delivery, Distribution, Target};
 use weir_sdk::{Error, Result, Table, TableName};
 

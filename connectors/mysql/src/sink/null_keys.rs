@@ -1,6 +1,6 @@
 //! Makes room for a group whose key is NULL. Until one comes, a table is better off with its primary key.
 
-use weir_databases::landing::may_loosen_key;
+use weir_database::landing::may_loosen_key;
 use weir_sdk::Result;
 use weir_sdk::sink::{Delivery, Target};
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use weir_databases::landing::Write;
+use weir_database::landing::Write;
 use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::zone::Zone;
 use weir_sdk::{Error, RecordBatch, Rejection, Result, Table, TableName};

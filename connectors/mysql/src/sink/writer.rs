@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use weir_databases::landing::{Undo, Write};
-use weir_databases::steps::{
+use weir_database::landing::{Undo, Write};
+use weir_database::steps::{
     Step, by_omissions, has_null_keys, hides_changes, omits_values, steps, without_repeated_keys,
 };
 use weir_sdk::sink::{self, Committable, Delivery, Target};
@@ -178,7 +178,7 @@ impl sink::Writer for Writer {
         }
         let writer = self.tables.get_mut(&target.id).ok_or_else(undefined)?;
         let link = self.links[usize::from(writer.is_transactional)].as_mut().ok_or_else(undefined)?;
-        let rows = weir_databases::matching::empty_as_null(rows, &writer.emptied)?;
+        let rows = weir_database::matching::empty_as_null(rows, &writer.emptied)?;
         let written = writer.write(link, &self.fence, &target.table, &rows);
         written.map_err(|error| error.within(&writer.shape.name))
     }
@@ -322,7 +322,7 @@ impl TableWriter {
         rejections.extend(others.map(|row| Rejection {
             row,
             column: None,
-            cause: weir_databases::NOTHING_TO_KEEP.into(),
+            cause: weir_database::NOTHING_TO_KEEP.into(),
         }));
         Ok((found, Vec::new()))
     }

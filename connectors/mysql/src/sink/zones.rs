@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 
-use weir_databases::zone::{Conversion, Holds, of_job};
+use weir_database::zone::{Conversion, Holds, of_job};
 use weir_sdk::zone::{Fold, Zone};
 use weir_sdk::{Context, Result, Table};
 

@@ -2,9 +2,9 @@ use std::cell::OnceCell;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use weir_databases::matches;
-use weir_databases::snapshot::shares_snapshots;
-use weir_databases::window::Lookback;
+use weir_database::matches;
+use weir_database::snapshot::shares_snapshots;
+use weir_database::window::Lookback;
 use weir_sdk::source::Share;
 use weir_sdk::zone::Zone;
 use weir_sdk::{Context, Pattern, Result, Span, TableName};
@@ -152,7 +152,7 @@ pub struct Options {
 impl Options {
     pub fn within(self, context: &Context) -> Result<Self> {
         self.session.check()?;
-        let job_zone = weir_databases::zone::of_job(context)?;
+        let job_zone = weir_database::zone::of_job(context)?;
         Ok(Self { database: url_database(context), share: context.share.clone(), job_zone, ..self })
     }
 

@@ -1,8 +1,8 @@
 //! Makes a table's shape into the definition that sinks get. Nothing here talks to the server.
 
 use arrow_schema::{DataType, Field};
-use weir_databases::matches;
-use weir_databases::window::check_recognisable;
+use weir_database::matches;
+use weir_database::window::check_recognisable;
 use weir_sdk::cascade::{self, Effect};
 use weir_sdk::{ColumnMetadata, Error, Finding, Pattern, Result, Table, TableInfo, TableName};
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use weir_databases::matches;
+use weir_database::matches;
 use weir_sdk::{Error, ErrorClass, Finding, Pattern, Result, Table, TableName};
 
 use super::definition::{Definer, shape_of};

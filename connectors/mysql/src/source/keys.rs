@@ -1,7 +1,7 @@
 //! The keys of rows, as SQL that the server compares.
 
 use arrow_schema::Field;
-use weir_databases::scan::any_key;
+use weir_database::scan::any_key;
 use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::source::Keys;
 use weir_sdk::{ColumnMetadata, RecordBatch, Result, Table};

@@ -4,7 +4,7 @@
 use arrow_select::filter::filter_record_batch;
 use serde_json::Map;
 use twox_hash::XxHash64;
-use weir_databases::window::Sieve;
+use weir_database::window::Sieve;
 use weir_sdk::builder::BatchBuilder;
 use weir_sdk::mysql::{Page, Value, Values};
 use weir_sdk::source::{Budget, Output, PollInfo, Progress, Unreadable};

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
-use weir_databases::window::Window;
+use weir_database::window::Window;
 use weir_sdk::source::{self, Next, Plan, ScanInfo, Sharing};
 use weir_sdk::{Context, Error, Finding, MAIN_ENDPOINT, Result, Stored, Table, TableName};
 
@@ -88,7 +88,7 @@ impl source::Planner for Planner {
         } else if options.is_exact() && !matches!(options.mode, Mode::Snapshot | Mode::Cdc) {
             return Err(Error::config("consistency = \"exact\" needs mode = \"snapshot\" or \"cdc\""));
         }
-        weir_databases::snapshot::max_age(options.max_snapshot_age)?;
+        weir_database::snapshot::max_age(options.max_snapshot_age)?;
         let (session, options, context) = (open_session(context)?, Rc::new(options.within(context)?), context.clone());
         options.find_zone(&session)?;
         let url = context.endpoints.get(MAIN_ENDPOINT).map(|endpoint| endpoint.url.clone());
@@ -145,7 +145,7 @@ impl source::Planner for Planner {
     }
 
     fn scan(context: &Context) -> ScanInfo {
-        weir_databases::scan::of_source(context)
+        weir_database::scan::of_source(context)
     }
 
     fn discover(&mut self, known: Vec<Table>) -> Result<Vec<Table>> {

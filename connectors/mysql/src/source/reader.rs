@@ -117,7 +117,7 @@ impl source::Reader for Reader {
             system::warn(format_args!("{}: no index begins with {columns}, so each lookup reads it all", table.name()));
         }
         let (name, condition) = (table.name().clone(), Some(keys::condition(table, keys)));
-        weir_databases::scan::read_whole(
+        weir_database::scan::read_whole(
             self,
             Split { table: name, condition, is_lookup: true, ..Split::default() },
             table,

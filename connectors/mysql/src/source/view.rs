@@ -6,7 +6,7 @@ pub mod moment;
 use std::collections::BTreeMap;
 
 use lock::Lock;
-use weir_databases::snapshot::{self, Snapshot};
+use weir_database::snapshot::{self, Snapshot};
 use weir_sdk::{Context, Error, Finding, Result, Table, TableName, system};
 
 use super::config::Options;

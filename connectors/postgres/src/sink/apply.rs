@@ -1,8 +1,8 @@
 //! Carries out a planned change, in one transaction with its number.
 
 use twox_hash::XxHash64;
-use weir_databases::OWN_PREFIX;
-use weir_databases::landing::Undo;
+use weir_database::OWN_PREFIX;
+use weir_database::landing::Undo;
 use weir_sdk::builder::ColumnBuilder;
 use weir_sdk::cascade::ForeignKey;
 use weir_sdk::cell::Cells;

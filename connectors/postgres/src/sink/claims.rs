@@ -1,6 +1,6 @@
 //! Finds the other jobs that have written to a table.
 
-use weir_databases::claims::{Claim, Claims, PATTERN};
+use weir_database::claims::{Claim, Claims, PATTERN};
 use weir_sdk::{Context, Result, TableName};
 
 use super::fence::Fence;

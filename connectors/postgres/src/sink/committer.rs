@@ -2,9 +2,9 @@
 
 mod plan;
 
-use weir_databases::claims::Claims;
-use weir_databases::landing::{NO_STATE, Write};
-use weir_databases::matching::{PairBy, by_position};
+use weir_database::claims::Claims;
+use weir_database::landing::{NO_STATE, Write};
+use weir_database::matching::{PairBy, by_position};
 use weir_sdk::sink::{self, Committable, TablePlan, Target};
 use weir_sdk::source::ScanInfo;
 use weir_sdk::{ChangeKind, Context, Error, Finding, Result, Table, TableName};
@@ -99,7 +99,7 @@ impl sink::Committer for Committer {
 
     fn recover(&mut self, first: bool, _: Vec<Committable>) -> Result<Vec<(u32, u64)>> {
         if self.fence.is_absent && !first {
-            weir_databases::landing::check_resumable_without_state(self.options.write)?;
+            weir_database::landing::check_resumable_without_state(self.options.write)?;
         }
         if !self.fence.is_absent && Shape::read(&mut self.session, &self.fence.table)?.is_none() {
             self.session.run("BEGIN")?;
@@ -137,14 +137,14 @@ impl sink::Committer for Committer {
             if shape.has_heirs && stands_alone(&target.table) { heirs(&mut self.session, &table)? } else { Vec::new() };
         let has_other_writers = !self.claims()?.0.on(&table).is_empty();
         let mut scan =
-            ScanInfo { has_other_writers, ..weir_databases::scan::of_target(table, upserts, &self.context, &["tls"]) };
-        scan.options["exclude"] = apart.iter().map(|(heir, _)| weir_databases::scan::pattern(heir)).collect();
+            ScanInfo { has_other_writers, ..weir_database::scan::of_target(table, upserts, &self.context, &["tls"]) };
+        scan.options["exclude"] = apart.iter().map(|(heir, _)| weir_database::scan::pattern(heir)).collect();
         let zone = crate::zone::in_force(&mut self.session, &self.context)?;
         let columns = super::landing::match_columns(&target.table, &shape).into_iter().enumerate();
         let conversions = columns.map(|(index, column)| {
             column.map_or(Ok(None), |column| super::encode::conversion(&target.table, index, column.kind, &zone))
         });
-        scan.time_zones = weir_databases::zone::for_scan(&target.table, conversions.collect::<Result<Vec<_>>>()?);
+        scan.time_zones = weir_database::zone::for_scan(&target.table, conversions.collect::<Result<Vec<_>>>()?);
         Ok(scan)
     }
 

@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
-use weir_databases::landing::{StateTable, Write};
-use weir_databases::matching::PairBy;
+use weir_database::landing::{StateTable, Write};
+use weir_database::matching::PairBy;
 use weir_sdk::name::check_template;
 use weir_sdk::sink::{Existing, SchemaChanges};
 use weir_sdk::{Result, TableName};

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use weir_databases::debezium::{Decoding, Meaning};
-use weir_databases::foreign::Textual;
-use weir_databases::zone::{Conversion, Holds};
+use weir_database::debezium::{Decoding, Meaning};
+use weir_database::foreign::Textual;
+use weir_database::zone::{Conversion, Holds};
 use weir_sdk::calendar::Date;
 use weir_sdk::cell::{Cell, Cells, Clock};
 use weir_sdk::number::Number;

@@ -3,7 +3,7 @@
 //! Earlier changes of the same epoch have not been made yet, so this looks only at the definitions.
 
 use serde::{Deserialize, Serialize};
-use weir_databases::landing::former_column;
+use weir_database::landing::former_column;
 use weir_sdk::sink::{SchemaChanges, Target};
 use weir_sdk::{ColumnMetadata, Error, Finding, Result, Table};
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use twox_hash::XxHash64;
-use weir_databases::OWN_PREFIX;
-use weir_databases::landing::StateTable;
+use weir_database::OWN_PREFIX;
+use weir_database::landing::StateTable;
 use weir_sdk::sink::{PROGRESS_SLOT, Target};
 use weir_sdk::{Context, Error, Result, TableName};
 
@@ -93,7 +93,7 @@ impl Fence {
 
     /// Says that this job writes to the table. Each writer has its own row, since it may stay locked until the checkpoint.
     pub fn claim_statement<O>(&self, table: &TableName, target: &Target<O>, slot: u32) -> Option<String> {
-        let name = literal(&weir_databases::claims::name(table, target, &self.sink));
+        let name = literal(&weir_database::claims::name(table, target, &self.sink));
         let state = quote_table(&self.table);
         (!self.is_absent).then(|| {
             format!("INSERT INTO {state} VALUES ({name}, {slot}, {VERSION}, '', 1) ON CONFLICT (sink, slot) DO UPDATE SET number = 1")
@@ -161,7 +161,7 @@ impl Fence {
     pub fn mark_progress(&mut self, session: &mut Session, number: u64) -> Result<()> {
         self.begin(session)?;
         if !self.is_absent && self.recorded(session, Slot::Progress)?.unwrap_or(0) < self.progress {
-            return Err(weir_databases::set_back());
+            return Err(weir_database::set_back());
         }
         self.record(session, Slot::Progress, number)?;
         self.progress = number;

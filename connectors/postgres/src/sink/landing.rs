@@ -1,7 +1,7 @@
 //! What the committer decides of a table, and the writers follow.
 
 use serde::{Deserialize, Serialize};
-use weir_databases::landing::{Undo, Write};
+use weir_database::landing::{Undo, Write};
 use weir_sdk::name::loose;
 use weir_sdk::sink::{Delivery, Distribution, Target};
 use weir_sdk::{Error, Result, Table, TableName};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
-use weir_databases::steps::{self, by_omissions, hides_changes, omits_values, steps, without_repeated_keys};
+use weir_database::steps::{self, by_omissions, hides_changes, omits_values, steps, without_repeated_keys};
 use weir_sdk::sink::{self, Committable, Delivery, Target};
 use weir_sdk::zone::Zone;
 use weir_sdk::{Context, Error, Operations, RecordBatch, Rejection, Result, Table, TableName};
@@ -132,7 +132,7 @@ impl sink::Writer for Writer {
             .get_mut(&target.id)
             .and_then(|writer| Some((self.links[usize::from(writer.is_transactional)].as_mut()?, writer)));
         let (link, writer) = found.ok_or_else(|| Error::internal("rows came before their table"))?;
-        let rows = weir_databases::matching::empty_as_null(rows, &writer.emptied)?;
+        let rows = weir_database::matching::empty_as_null(rows, &writer.emptied)?;
         writer.write(link, &target.table, &rows).map_err(|error| error.within(&writer.name))
     }
 
@@ -304,7 +304,7 @@ impl Sending<'_> {
             return self.send(rows.start..middle).and_then(|()| self.send(middle..rows.end));
         }
         let is_missing = self.step.statements.needs_rows && failure.state == DIVISION_BY_ZERO;
-        let cause = is_missing.then_some(weir_databases::NOTHING_TO_KEEP).or(row_cause(&failure.state));
+        let cause = is_missing.then_some(weir_database::NOTHING_TO_KEEP).or(row_cause(&failure.state));
         let cause = cause.ok_or_else(|| failure.error.clone())?;
         let column = self.column_of(failure, rows.clone())?.map(|index| self.table.schema.field(index).name().clone());
         self.rejections.push(Rejection { row: self.step.encoded.numbers[rows.start], column, cause: cause.into() });

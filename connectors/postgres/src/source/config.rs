@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_databases::matches;
-use weir_databases::window::Lookback;
+use weir_database::matches;
+use weir_database::window::Lookback;
 use weir_sdk::{Pattern, Span, TableName};
 
 use crate::login::Security;

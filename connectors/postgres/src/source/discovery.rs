@@ -1,8 +1,8 @@
 //! Finds the tables that the job names, and defines them.
 
 use arrow_schema::Field;
-use weir_databases::window::check_recognisable;
-use weir_databases::{OWN_PREFIX, matches};
+use weir_database::window::check_recognisable;
+use weir_database::{OWN_PREFIX, matches};
 use weir_sdk::name::find_column;
 use weir_sdk::{ColumnMetadata, Error, Finding, Pattern, Result, Table, TableInfo, TableName};
 

@@ -1,8 +1,8 @@
 //! Keys as a condition that the server can answer from an index.
 
 use arrow_schema::FieldRef;
-use weir_databases::foreign::uuid_bytes;
-use weir_databases::scan::any_key;
+use weir_database::foreign::uuid_bytes;
+use weir_database::scan::any_key;
 use weir_sdk::ColumnMetadata;
 use weir_sdk::cell::Cell;
 use weir_sdk::source::Keys;

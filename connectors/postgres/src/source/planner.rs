@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use weir_databases::snapshot::{Snapshot, max_age, note_further, shares_snapshots};
-use weir_databases::window::Window;
+use weir_database::snapshot::{Snapshot, max_age, note_further, shares_snapshots};
+use weir_database::window::Window;
 use weir_sdk::source::{self, Next, Plan, ScanInfo, Sharing};
 use weir_sdk::{Context, Error, Finding, Result, Stored, Table};
 
@@ -96,7 +96,7 @@ impl source::Planner for Planner {
     }
 
     fn scan(context: &Context) -> ScanInfo {
-        weir_databases::scan::of_source(context)
+        weir_database::scan::of_source(context)
     }
 
     fn discover(&mut self, known: Vec<Table>) -> Result<Vec<Table>> {

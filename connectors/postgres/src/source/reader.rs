@@ -1,7 +1,7 @@
 //! Reads a split, a page at a time.
 
 use twox_hash::XxHash64;
-use weir_databases::window::{Manner, Sieve};
+use weir_database::window::{Manner, Sieve};
 use weir_sdk::builder::BatchBuilder;
 use weir_sdk::source::{self, Budget, Keys, Output, PollInfo, Progress, Unreadable};
 use weir_sdk::{Context, Error, RecordBatch, Result, Table};
@@ -117,7 +117,7 @@ impl source::Reader for Reader {
 
     fn get(&mut self, table: &Table, keys: &Keys) -> Result<RecordBatch> {
         let split = Split { table: table.name().clone(), condition: Some(keys::condition(keys)), ..Split::default() };
-        weir_databases::scan::read_whole(self, split, table)
+        weir_database::scan::read_whole(self, split, table)
     }
 }
 

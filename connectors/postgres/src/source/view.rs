@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use weir_databases::snapshot::{Snapshot, longest_idle_time};
+use weir_database::snapshot::{Snapshot, longest_idle_time};
 use weir_sdk::{Context, Result};
 
 use super::config::Options;
@@ -23,7 +23,7 @@ pub struct View {
 impl View {
     /// None if `other` can't use it, as when it leads to another server, or a pooler has but one connection.
     pub fn open(options: &Options, context: &Context, other: &mut Session) -> Result<Option<Self>> {
-        let max_age = weir_databases::snapshot::max_age(options.max_snapshot_age)?;
+        let max_age = weir_database::snapshot::max_age(options.max_snapshot_age)?;
         let mut holder = open_session(options, context)?;
         let idle = longest_idle_time(max_age).as_millis();
         holder

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_contract::documents::EndpointInfo;
-use weir_contract::units::Span;
 use weir_contract::{Error, Result};
+use weir_values::units::Span;
 
 use super::Connection;
 use super::failure::login_failure;

@@ -20,8 +20,8 @@ use reading::{Reading, listed};
 use settings::{KafkaClient, refusal, with_defaults};
 use weir_contract::documents::{QueueSettings, TopicInfo, TopicSettings};
 use weir_contract::message::{Message, Position};
-use weir_contract::units::options_schema;
 use weir_contract::{Error, Result};
+use weir_values::units::options_schema;
 
 use super::{Cluster, Login, System, Wire, too_large};
 use crate::bindings::weir::connector::queue::{Partition, Place, Run, Topic};

@@ -19,8 +19,8 @@ use serde::Deserialize;
 use tokio::runtime::Runtime;
 use weir_contract::documents::{QueueSettings, TopicSettings};
 use weir_contract::message::Position;
-use weir_contract::units::options_schema;
 use weir_contract::{Error, Result};
+use weir_values::units::options_schema;
 
 use super::{Cluster, QueueUrl, System, Wire, no_transactions};
 use crate::Waiter;

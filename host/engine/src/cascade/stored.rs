@@ -6,13 +6,13 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 use arrow_select::filter::filter_record_batch;
-use weir_contract::builder::ColumnBuilder;
-use weir_contract::cell::{Cell, Cells};
 use weir_contract::name::find_column;
 use weir_contract::table::{ColumnMetadata, Table};
-use weir_contract::value::{Raw, ValueParser};
-use weir_contract::zone::{Fold, Zone};
 use weir_contract::{Error, Result};
+use weir_values::builder::ColumnBuilder;
+use weir_values::cell::{Cell, Cells};
+use weir_values::value::{Raw, ValueParser};
+use weir_values::zone::{Fold, Zone};
 
 use super::Setback;
 use super::links::{Landing, Link, Links};

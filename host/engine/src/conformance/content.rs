@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use arrow_array::RecordBatch;
 use weir_contract::batch::Operations;
-use weir_contract::cell::{Cell, Cells, Clock};
 use weir_contract::table::{OPERATION_COLUMN, Operation, Table};
+use weir_values::cell::{Cell, Cells, Clock};
 
 use super::{Stop, Trial};
 

@@ -7,10 +7,10 @@ use std::time::Instant;
 use arrow_array::RecordBatch;
 use arrow_select::interleave::interleave_record_batch;
 use parking_lot::Mutex;
-use weir_contract::cell::Cells;
 use weir_contract::documents::Wanted;
 use weir_contract::table::{Operation, Table};
 use weir_contract::{Error, Result, batch};
+use weir_values::cell::Cells;
 
 use super::Rows;
 use crate::job::Stage;

@@ -14,10 +14,10 @@ use arrow_select::filter::filter_record_batch;
 use twox_hash::XxHash64;
 use weir_capabilities::bindings::types::Rejection;
 use weir_contract::calendar::{is_zero_days, is_zero_micros};
-use weir_contract::cell::Cells;
 use weir_contract::documents::{Mark, Overlap};
 use weir_contract::table::{ColumnMetadata, Operation, Table};
 use weir_contract::{Error, ErrorClass, Result, batch};
+use weir_values::cell::Cells;
 
 use crate::checkpoint::Blob;
 use crate::lag::Stamp;

@@ -3,7 +3,7 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use weir_contract::units::{Size, Span};
+use weir_values::units::{Size, Span};
 
 use super::document::{Document, Key};
 use super::schedule::{TimeOfDay, Zone};

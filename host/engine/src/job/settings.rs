@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use weir_contract::name::{Pattern, TableName, any_matches};
-use weir_contract::units::{Size, Span};
+use weir_values::units::{Size, Span};
 
 use super::schedule::ThrottleSettings;
 

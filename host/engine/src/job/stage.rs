@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use weir_capabilities::{Access, Address, Endpoint, Grants, client_schema};
 use weir_contract::documents::{Finding, MAIN_ENDPOINT, SINK_WIDE};
 use weir_contract::name::{Pattern, TableName, any_matches};
-use weir_contract::units::options_schema;
 use weir_contract::{Error, ErrorClass, Result};
+use weir_values::units::options_schema;
 
 use super::document::{Document, Key};
 use super::graph::Input;

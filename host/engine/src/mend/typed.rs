@@ -6,10 +6,10 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch, UInt8Array, new_null_array};
 use arrow_schema::FieldRef;
 use serde_json::value::RawValue;
-use weir_contract::builder::ColumnBuilder;
 use weir_contract::table::{ColumnMetadata, Operation, Table};
-use weir_contract::value::{Raw, ValueParser};
 use weir_contract::{Result, batch};
+use weir_values::builder::ColumnBuilder;
+use weir_values::value::{Raw, ValueParser};
 
 use crate::flow::{Origin, Rows};
 use crate::rejects::Record;

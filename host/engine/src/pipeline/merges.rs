@@ -11,9 +11,9 @@ pub use arrivals::Arrivals;
 use twox_hash::XxHash64;
 use weir_contract::Result;
 use weir_contract::cascade::Collation;
-use weir_contract::cell::{Cell, Cells};
 use weir_contract::documents::Overlap;
 use weir_contract::name::TableName;
+use weir_values::cell::{Cell, Cells};
 
 use crate::cascade::fold;
 use crate::flow::{Branch, Flow, Lane, Rows};

@@ -3,11 +3,11 @@
 use arrow_schema::{DataType, Field, FieldRef};
 use serde_json::Value;
 use twox_hash::XxHash64;
-use weir_contract::cell::{Cell, Cells};
 use weir_contract::name::find_column;
 use weir_contract::table::ColumnMetadata;
-use weir_contract::zone::Zone;
 use weir_contract::{Error, Result};
+use weir_values::cell::{Cell, Cells};
+use weir_values::zone::Zone;
 
 use crate::flow::Rows;
 

@@ -2,11 +2,11 @@
 
 use arrow_schema::{DataType, Field, TimeUnit};
 use serde_json::Value;
-use weir_contract::cell::Cell;
 use weir_contract::nested::members;
 use weir_contract::table::ColumnMetadata;
-use weir_contract::time::Moment;
-use weir_contract::zone::Zone;
+use weir_values::cell::Cell;
+use weir_values::time::Moment;
+use weir_values::zone::Zone;
 
 fn settle_time(text: &str, zone: &Zone) -> Option<String> {
     let moment = Moment::parse(text.as_bytes())?;

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use weir_capabilities::bindings::types::Rejection;
-use weir_contract::cell::{Cell, Cells};
 use weir_contract::documents::ScanInfo;
 use weir_contract::table::Operation;
-use weir_contract::zone::Zone;
 use weir_contract::{Error, ErrorClass, Result};
+use weir_values::cell::{Cell, Cells};
+use weir_values::zone::Zone;
 
 use super::digest::{Compared, Digest, Key, key_values};
 use crate::checkpoint::TableState;

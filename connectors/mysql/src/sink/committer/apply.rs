@@ -1,6 +1,6 @@
 //! Carries out what was planned. Every step may be repeated.
 
-use weir_databases::landing::{Undo, Write};
+use weir_database::landing::{Undo, Write};
 use weir_sdk::sink::Target;
 use weir_sdk::{Error, Result, TableName, system};
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use weir_databases::landing::{Undo, Write, check_existing, check_wider_key, keep_omitted, without_state};
+use weir_database::landing::{Undo, Write, check_existing, check_wider_key, keep_omitted, without_state};
 use weir_sdk::sink::{Delivery, Distribution, Existing, SchemaChanges, TablePlan, Target};
 use weir_sdk::{ChangeKind, Error, Finding, Result, Table, TableName};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use weir_databases::snapshot::note_further;
+use weir_database::snapshot::note_further;
 use weir_sdk::source::{Next, Plan, SplitInfo};
 use weir_sdk::{ChangeKind, Result, Table, TableName, system};
 

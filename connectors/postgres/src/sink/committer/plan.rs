@@ -1,7 +1,7 @@
 //! Plans changes to whole tables.
 
-use weir_databases::OWN_PREFIX;
-use weir_databases::landing::{Undo, Write, check_existing, check_wider_key, keep_omitted};
+use weir_database::OWN_PREFIX;
+use weir_database::landing::{Undo, Write, check_existing, check_wider_key, keep_omitted};
 use weir_sdk::sink::{Delivery, Existing, SchemaChanges, TablePlan, Target};
 use weir_sdk::{ChangeKind, Error, Finding, Result, Table, TableName};
 
@@ -90,7 +90,7 @@ impl Committer {
         };
         if self.fence.is_absent {
             keep_omitted(&mut plan, table, write);
-            weir_databases::landing::without_state(&mut plan, &mut undo);
+            weir_database::landing::without_state(&mut plan, &mut undo);
         }
         if let Some(shape) = existing.as_ref().filter(|_| !self.awaits_before_sql) {
             (destroys || write == Write::Replace).then(|| check_cascade(shape)).transpose()?;

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use arrow_array::{Array, ArrayRef, RecordBatch, UInt8Array};
 use arrow_select::interleave::interleave;
 use weir_contract::batch::{self, Operations};
-use weir_contract::builder::ColumnBuilder;
-use weir_contract::cell::Cells;
 use weir_contract::table::{ColumnMetadata, Operation, Table};
-use weir_contract::value::{Raw, ValueParser};
 use weir_contract::{Error, Result};
+use weir_values::builder::ColumnBuilder;
+use weir_values::cell::Cells;
+use weir_values::value::{Raw, ValueParser};
 
 use crate::cascade::links::{Landing, Link, Links};
 use crate::flow::{Origin, Rows};

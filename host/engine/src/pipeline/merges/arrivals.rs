@@ -6,9 +6,9 @@ use std::hash::Hasher;
 
 use twox_hash::XxHash64;
 use weir_contract::batch::Operations;
-use weir_contract::cell::Cells;
 use weir_contract::table::Operation;
 use weir_contract::{Error, Result};
+use weir_values::cell::Cells;
 
 use crate::checkpoint::StoredArrivals;
 use crate::flow::Rows;

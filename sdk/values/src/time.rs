@@ -1,8 +1,8 @@
 //! Dates and times as text.
 
-use crate::calendar::{Date, MICROS_PER_DAY, MICROS_PER_SECOND};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use weir_contract::calendar::{Date, MICROS_PER_DAY, MICROS_PER_SECOND};
 
 /// How to read a date whose year comes last.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::calendar::{Date, SECONDS_PER_DAY};
 use crate::cell::{Cell, Clock};
 use crate::time::Moment;
-use crate::{Error, Result};
+use weir_contract::calendar::{Date, SECONDS_PER_DAY};
+use weir_contract::{Error, Result};
 
 /// A server's rules are known up to this year, where MySQL's TIMESTAMP ends.
 const LAST_LISTED_YEAR: i32 = 2037;
@@ -38,7 +38,7 @@ pub enum Fold {
 /// A zone of the IANA database, a fixed offset, or the offsets that a server was seen to have. Its text names it again.
 ///
 /// ```
-/// use weir_contract::zone::Zone;
+/// use weir_values::zone::Zone;
 ///
 /// let berlin = Zone::parse("Europe/Berlin")?;
 /// assert_eq!([0, 1_720_000_000].map(|second| berlin.offset_at(second)), [3600, 7200]);

@@ -3,9 +3,9 @@
 use arrow_array::RecordBatch;
 use comfy_table::presets::UTF8_FULL_CONDENSED;
 
-use crate::batch::Operations;
 use crate::cell::{Cell, Cells};
-use crate::table::{OPERATION_COLUMN, Table};
+use weir_contract::batch::Operations;
+use weir_contract::table::{OPERATION_COLUMN, Table};
 
 const WIDEST_CELL: usize = 60;
 

@@ -7,8 +7,8 @@ use serde_json::value::RawValue;
 
 use super::{Raw, ValueParser};
 use crate::builder::ColumnBuilder;
-use crate::calendar::MICROS_PER_DAY;
 use crate::time::Moment;
+use weir_contract::calendar::MICROS_PER_DAY;
 
 type Object<'a> = BTreeMap<String, &'a RawValue>;
 
@@ -89,7 +89,7 @@ mod tests {
 
     use super::*;
     use crate::cell::Cells;
-    use crate::nested::{list_of, map_of};
+    use weir_contract::nested::{list_of, map_of};
 
     #[test]
     fn any_year_comes_back() {

@@ -1,5 +1,6 @@
 //! Keeps a Hive metastore's external tables like the files that they stand for.
 
+pub mod path;
 pub mod pointer;
 mod thrift;
 

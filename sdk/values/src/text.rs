@@ -7,8 +7,8 @@ use arrow_schema::DataType;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use crate::calendar::Date;
 use crate::cell::{Cell, Cells, Clock};
+use weir_contract::calendar::Date;
 
 /// As `extend_from_slice`, but quicker for a few bytes: a copy whose length is not a constant is a call to the host.
 #[inline]

@@ -7,9 +7,9 @@ use arrow_schema::{DataType, SchemaRef};
 
 use arrow_array::RecordBatch;
 
-use crate::nested::members;
-use crate::table::Table;
-use crate::{Error, Result};
+use weir_contract::nested::members;
+use weir_contract::table::Table;
+use weir_contract::{Error, Result};
 
 /// The width of a list, map or struct.
 const NESTED: usize = usize::MAX;
@@ -150,8 +150,8 @@ impl ColumnBuilder {
 /// Push one value to each of `columns`, then call `end_row` or `cancel_row`.
 ///
 /// ```
-/// use weir_contract::builder::BatchBuilder;
-/// use weir_contract::cell::Cells;
+/// use weir_values::builder::BatchBuilder;
+/// use weir_values::cell::Cells;
 /// use arrow_schema::{DataType, Field};
 /// use weir_contract::table::{Table, TableInfo};
 ///
@@ -215,7 +215,7 @@ mod tests {
 
     use super::*;
     use crate::cell::Cells;
-    use crate::table::TableInfo;
+    use weir_contract::table::TableInfo;
 
     #[test]
     fn a_cancelled_row_leaves_nothing() {

@@ -5,13 +5,13 @@ mod nested;
 use std::borrow::Cow;
 
 use crate::builder::ColumnBuilder;
-use crate::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND};
-use crate::table::ColumnMetadata;
-use crate::table::type_name;
 use arrow_schema::{DataType, Field, TimeUnit};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
+use weir_contract::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND};
+use weir_contract::table::ColumnMetadata;
+use weir_contract::table::type_name;
 
 use crate::json;
 use crate::marks::{Certainty, Doubt, Marks};
@@ -60,10 +60,10 @@ pub struct Style {
 /// Reads values for one column.
 ///
 /// ```
-/// use weir_contract::builder::ColumnBuilder;
-/// use weir_contract::cell::Cells;
+/// use weir_values::builder::ColumnBuilder;
+/// use weir_values::cell::Cells;
 /// use arrow_schema::{DataType, Field};
-/// use weir_contract::value::{Raw, ValueParser};
+/// use weir_values::value::{Raw, ValueParser};
 ///
 /// let field = Field::new("price", DataType::Decimal128(6, 2), true);
 /// let (parser, mut column) = (ValueParser::new(&field), ColumnBuilder::new(field.data_type(), 2)?);
@@ -120,7 +120,7 @@ impl ValueParser {
             is_required: !field.is_nullable(),
             takes_zero_dates: field.may_hold_zero_dates(),
             type_name: type_name(field),
-            members: crate::nested::members(field.data_type())
+            members: weir_contract::nested::members(field.data_type())
                 .iter()
                 .map(|own| (own.name().clone(), Self::new(own)))
                 .collect(),

@@ -5,8 +5,8 @@ use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, FixedSizeBinaryArr
 use arrow_buffer::{ArrowNativeType, NullBuffer, ScalarBuffer, i256};
 use arrow_schema::{DataType, Field, TimeUnit};
 
-use crate::calendar::{Date, SECONDS_PER_DAY};
-use crate::table::{ColumnMetadata, Table};
+use weir_contract::calendar::{Date, SECONDS_PER_DAY};
+use weir_contract::table::{ColumnMetadata, Table};
 
 /// What stands for an omitted value: as text, as bytes, or as a JSON string. It is Debezium's placeholder.
 pub const UNCHANGED: &str = "__debezium_unavailable_value";
@@ -140,7 +140,7 @@ enum Values<'a> {
 ///
 /// use arrow_array::{ArrayRef, Int32Array};
 /// use arrow_schema::{DataType, Field};
-/// use weir_contract::cell::{Cell, Cells};
+/// use weir_values::cell::{Cell, Cells};
 ///
 /// let column: ArrayRef = Arc::new(Int32Array::from(vec![Some(7), None]));
 /// let cells = Cells::new(&Field::new("count", DataType::Int32, true), &column);

@@ -5,7 +5,6 @@ pub mod convert;
 pub mod filing;
 mod format;
 mod hash;
-pub mod hive;
 pub mod keys;
 pub mod layout;
 pub mod parquet_file;
