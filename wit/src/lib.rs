@@ -15,7 +15,7 @@ pub mod nested;
 pub mod share;
 pub mod table;
 
-pub use error::{Error, ErrorClass, Result};
+pub use error::{Error, ErrorClass, ErrorCode, Result};
 
 /// Maps an enum to another with the same case names, such as its twin in generated bindings.
 #[doc(hidden)]
@@ -70,7 +70,7 @@ macro_rules! mirror_types {
         );
         impl From<$types::Error> for $crate::Error {
             fn from(error: $types::Error) -> Self {
-                Self { class: error.class.into(), message: error.message }
+                Self::new(error.class.into(), error.message)
             }
         }
         impl From<$crate::Error> for $types::Error {

@@ -133,7 +133,14 @@ pub(crate) fn read_client<T: DeserializeOwned + Default>(client: &Value) -> Resu
 
 /// For the file that a setting of `client` names.
 pub(crate) fn unreadable(setting: &str, file: &str, cause: impl std::fmt::Display) -> Error {
-    Error::config(format!("client.{setting}: can't read {file}: {cause}"))
+    let key = format!("client.{setting}");
+    Error::config(format!("{key}: can't read {file}: {cause}")).with_key(key)
+}
+
+/// `problem` goes on from the name of the setting, as in "needs client.user".
+pub(crate) fn bad_setting(setting: &str, problem: impl std::fmt::Display) -> Error {
+    let key = format!("client.{setting}");
+    Error::config(format!("{key} {problem}")).with_key(key)
 }
 
 #[derive(Clone)]

@@ -58,7 +58,7 @@ impl Certificates {
                     .map_err(|error| unreadable("key_file", key_file, error))?
             }
             (None, None) => builder.with_no_client_auth(),
-            _ => return Err(Error::config("client.cert_file and client.key_file go together")),
+            _ => return Err(crate::endpoint::bad_setting("cert_file", "and client.key_file go together")),
         }))
     }
 }

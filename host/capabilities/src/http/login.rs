@@ -117,7 +117,7 @@ impl Signer {
         let inherited =
             || ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"].map(|name| std::env::var(name).ok());
         let [Some(key_id), Some(secret_key), token] = (if given[0].is_some() { given } else { inherited() }) else {
-            return Err(Error::config("client.sigv4 needs access_key_id and secret_access_key"));
+            return Err(crate::endpoint::bad_setting("sigv4", "needs access_key_id and secret_access_key"));
         };
         let service = settings.service.unwrap_or("execute-api".into());
         Ok(Self { keys: AwsCredential { key_id, secret_key, token }, service, region: settings.region })
@@ -131,7 +131,7 @@ impl Signer {
         *request.uri_mut() = url.as_str().parse().map_err(Error::internal)?;
         (*request.method_mut(), *request.headers_mut()) = (method.clone(), headers);
         let signed = AwsAuthorizer::new(&self.keys, &self.service, &self.region).try_authorize(&mut request, None);
-        signed.map_err(|_| Error::config("client.sigv4 has a character that a header can't have"))?;
+        signed.map_err(|_| crate::endpoint::bad_setting("sigv4", "has a character that a header can't have"))?;
         Ok(request.into_parts().0.headers)
     }
 }

@@ -125,7 +125,7 @@ impl Server {
                 Some(ClientIdentity::new(read("cert_file", certificate)?.into(), read("key_file", key)?.into()))
             }
             (None, None) => None,
-            _ => return Err(Error::config("client.cert_file and client.key_file go together")),
+            _ => return Err(crate::endpoint::bad_setting("cert_file", "and client.key_file go together")),
         };
         let roots = match &client.ca_file {
             Some(file) => vec![read("ca_file", file)?.into()],

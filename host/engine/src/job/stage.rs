@@ -82,12 +82,11 @@ impl Grant {
         Some(Self { key: key.clone(), address, client })
     }
 
-    /// Notes an error of opening as a fault of the `client` setting that it starts with, or else of the `url`.
+    /// Notes an error of opening as a fault of the `client` setting that it names, or else of the `url`.
     pub fn keep<T>(&self, document: &mut Document, opened: Result<T>) -> Option<T> {
         match opened {
-            Err(Error { message, .. }) if message.starts_with("client.") => {
-                let setting = message.split([':', ' ']).next().unwrap_or_default();
-                document.fault(&self.key.child(setting), format!("{}.{message}", self.key.as_str()));
+            Err(error) if let Some(setting) = error.key() => {
+                document.fault(&self.key.child(setting), format!("{}.{error}", self.key.as_str()));
                 None
             }
             other => document.keep(&self.key.child("url"), other),

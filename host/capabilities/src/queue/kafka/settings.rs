@@ -72,7 +72,7 @@ const ALIASES: [(&str, &str); 3] = [
 /// TOML reads a name with dots as tables inside each other, unless it is quoted.
 fn add_property(name: String, value: Value, config: &mut ClientConfig) -> Result<()> {
     if RESERVED.contains(&name.trim_start_matches("topic.")) {
-        return Err(Error::config(format!("client.{name} can't be set: Weir's guarantees rest on its own value")));
+        return Err(crate::endpoint::bad_setting(name, "can't be set: Weir's guarantees rest on its own value"));
     }
     // Under two names, a setting and Weir's default would be applied in any order.
     let name = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, own)| (*own).into());
@@ -92,7 +92,7 @@ impl KafkaClient {
     pub(in crate::queue) fn config(self, url: &QueueUrl, base: &Path) -> Result<ClientConfig> {
         if self.user.is_none() && (self.password.is_some() || self.mechanism.is_some()) {
             let given = if self.password.is_some() { "password" } else { "mechanism" };
-            return Err(Error::config(format!("client.{given} needs client.user")));
+            return Err(crate::endpoint::bad_setting(given, "needs client.user"));
         }
         let (mut config, Certificates { ca_file, cert_file, key_file }) = (ClientConfig::new(), self.certificates);
         let protocol = match (self.user.is_some(), self.tls.unwrap_or(ca_file.is_some() || cert_file.is_some())) {
@@ -116,7 +116,7 @@ impl KafkaClient {
                 Mechanism::ScramSha256 => "SCRAM-SHA-256",
                 Mechanism::ScramSha512 => "SCRAM-SHA-512",
             };
-            let password = self.password.ok_or_else(|| Error::config("client.user needs client.password"))?;
+            let password = self.password.ok_or_else(|| crate::endpoint::bad_setting("user", "needs client.password"))?;
             config.set("sasl.mechanism", mechanism).set("sasl.username", user).set("sasl.password", password);
         }
         for (setting, name, file) in [

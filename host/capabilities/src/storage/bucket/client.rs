@@ -79,7 +79,7 @@ impl S3Client {
         let endpoint =
             self.endpoint.or_else(|| from_environment(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"]));
         if endpoint.as_ref().is_some_and(|url| !is_http_url(url)) {
-            return Err(Error::config("client.endpoint must be a URL such as https://host:9000"));
+            return Err(crate::endpoint::bad_setting("endpoint", "must be a URL such as https://host:9000"));
         }
         let plain = endpoint.as_ref().is_some_and(|url| url.starts_with("http://"));
         let settings = [
