@@ -186,11 +186,11 @@ impl Shape {
 }
 
 /// The name of each foreign key of these tables, after that of its table.
-pub fn foreign_keys<'a>(session: &Session, tables: &'a [Table]) -> Result<Vec<(&'a TableName, String)>> {
+pub fn foreign_keys<'a>(session: &Session, tables: &[&'a Table]) -> Result<Vec<(&'a TableName, String)>> {
     let mut keys = Vec::new();
     if session.select_one("SELECT @@version", &[])?.is_some_and(|version| version.contains("MariaDB")) {
         // Its catalog hides them from a user who may only read.
-        for table in tables.iter().map(Table::name) {
+        for table in tables.iter().copied().map(Table::name) {
             let own = Shape::read(session, table)?.unwrap_or_default().foreign_keys;
             keys.extend(own.into_iter().map(|key| (table, key.rule.name)));
         }
@@ -199,7 +199,8 @@ pub fn foreign_keys<'a>(session: &Session, tables: &'a [Table]) -> Result<Vec<(&
     let sql = "SELECT DISTINCT TABLE_SCHEMA, TABLE_NAME, CONSTRAINT_NAME FROM information_schema.KEY_COLUMN_USAGE \
                WHERE REFERENCED_TABLE_NAME IS NOT NULL ORDER BY 1, 2, 3";
     for row in session.select(sql, &[])? {
-        let table = tables.iter().map(Table::name).find(|name| name.database == row[0] && name.table == row[1]);
+        let table =
+            tables.iter().copied().map(Table::name).find(|name| name.database == row[0] && name.table == row[1]);
         keys.extend(table.map(|table| (table, row[2].clone())));
     }
     Ok(keys)

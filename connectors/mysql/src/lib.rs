@@ -10,7 +10,8 @@ mod sink;
 mod source;
 mod zone;
 
-use weir_database::OWN_PREFIX;
+use weir_database::sink::{Committer, Writer};
+use weir_database::source::{Planner, Reader};
 use weir_sdk::Connector;
 
 /// The name under which MySQL's own descriptions ride in a table's metadata.
@@ -18,7 +19,7 @@ const SYSTEM: &str = "mysql";
 
 weir_sdk::export!(
     Connector::new("mysql", "Copies tables out of MySQL, and into it")
-        .source::<source::Planner, source::Reader>()
+        .source::<Planner<source::Source>, Reader<source::Source>>()
         .mirrors()
-        .sink::<sink::Writer, sink::Committer>()
+        .sink::<Writer<sink::Sink>, Committer<sink::Sink>>()
 );

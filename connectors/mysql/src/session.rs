@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use twox_hash::XxHash64;
+use weir_database::short_hash;
 use weir_sdk::mysql::{Column, Connection, Failure, Value, Values};
 use weir_sdk::{Context, Error, MAIN_ENDPOINT, Result, TableName};
 
@@ -42,10 +42,6 @@ pub fn quote_all<'a>(names: impl IntoIterator<Item = &'a (impl AsRef<str> + ?Siz
 /// The database in the stage's URL, if it names one.
 pub fn url_database(context: &Context) -> Option<String> {
     context.endpoints.get(MAIN_ENDPOINT).map(|endpoint| endpoint.path.clone()).filter(|database| !database.is_empty())
-}
-
-pub fn short_hash(text: &str) -> String {
-    format!("{:016x}", XxHash64::oneshot(0, text.as_bytes()))
 }
 
 /// A row of a small result, as text. NULL is empty.

@@ -1,78 +1,147 @@
-//! Writes tables, each row once: by upserts where a key allows, and else in transactions that
-//! commit with the checkpoint.
+//! MySQL as a dialect of the shared database sink.
 
-mod committer;
-mod config;
+mod alteration;
 mod create;
-mod evolve;
-mod fence;
+mod ddl;
 mod fit;
 mod json_numbers;
 mod keyless;
-mod landing;
 mod load;
-mod null_keys;
+mod pairing;
 mod refusal;
+mod rows;
+mod rules;
+mod sender;
+mod server;
+mod state;
 mod statements;
-mod writer;
+mod upkeep;
 mod zones;
 
-pub use committer::Committer;
-use weir_sdk::{Context, Error, Result, system};
-pub use writer::Writer;
-use zones::Zones;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use server::{LENIENT_MODE, Server};
+use weir_database::sink::{self, Commit, Connection, Role, TargetTable};
+use weir_sdk::source::ScanInfo;
+use weir_sdk::{Context, Error, Finding, Result, Table, TableName};
 
-use crate::session::Session;
+use crate::catalog::Shape;
+use crate::session::{Session, UsersSettings, quote, url_database};
+use crate::zone;
 
-/// Beyond this, a round trip costs more than preparing a statement does.
-const FAR_MICROS: i64 = 5_000;
+type Options = sink::Options<OwnOptions>;
+type Target = sink::TargetOf<Sink>;
+type WritePlan = sink::WritePlanOf<Sink>;
 
-/// What differs between servers.
-struct Server {
-    is_mariadb: bool,
-    /// It takes `VALUES (...) AS new`, and warns of the older `VALUES(column)`.
-    has_row_alias: bool,
-    largest_packet: usize,
-    allows_load: bool,
-    is_read_only: bool,
-    is_far: bool,
-    zones: Zones,
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct OwnOptions {
+    /// Have the server check foreign keys. Tables are loaded in no fixed order, so their parents must be there already.
+    #[serde(default)]
+    #[schemars(extend("x-tunable" = true, "x-sink-wide" = true))]
+    foreign_key_checks: bool,
+    /// The database of the small table _weir_state, which makes restarts safe. The default is the database
+    /// that the URL or `table` names, and else "weir".
+    #[schemars(extend("x-sink-wide" = true))]
+    state_database: Option<String>,
+    #[serde(flatten)]
+    session: UsersSettings,
 }
 
-/// A value that the source holds, such as 0000-00-00, is no error.
-const LENIENT_MODE: &str = "ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION";
+pub struct Sink {
+    session: Session,
+    server: Server,
+    role: Role,
+    /// The writer's slot.
+    slot: u32,
+    url_database: Option<String>,
+    /// The session is in the URL's database, as the user's statements expect.
+    uses_url_database: bool,
+    /// It is asked for when it is first needed.
+    identity: Option<String>,
+}
 
-/// A value that does not fit is an error.
-fn open_session(checks_foreign_keys: bool, context: &Context) -> Result<(Session, Server)> {
-    let session = Session::open_for(
-        context,
-        &format!(
-            "SET SESSION sql_mode = 'STRICT_ALL_TABLES,{LENIENT_MODE}', \
-         autocommit = 1, unique_checks = 1, sql_notes = 1, explicit_defaults_for_timestamp = 1, foreign_key_checks = {}",
-            u8::from(checks_foreign_keys)
-        ),
-    )?;
-    let asked_at = system::now();
-    let settings =
-        session.show("SELECT @@version, @@max_allowed_packet, @@local_infile, @@read_only, @@binlog_format")?.concat();
-    let is_far = system::now() - asked_at > FAR_MICROS;
-    let [version, packet, local_infile, read_only, binlog_format] = &settings[..] else {
-        return Err(Error::internal("the server did not give its settings"));
-    };
-    // Without gap locks, writers of different keys never wait for each other.
-    if binlog_format != "STATEMENT" {
-        session.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")?;
+impl Sink {
+    /// None if there is no such table.
+    fn engine(&self, name: &TableName) -> Result<Option<String>> {
+        let sql = "SELECT ENGINE FROM information_schema.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
+        Ok(self.session.select_one(sql, &[&name.database, &name.table])?)
     }
-    let numbers: Vec<u32> = version.split(['.', '-']).map_while(|number| number.parse().ok()).collect();
-    let is_mariadb = version.contains("MariaDB");
-    let server = Server {
-        is_mariadb,
-        has_row_alias: !is_mariadb && numbers >= vec![8, 0, 19],
-        largest_packet: packet.parse().map_err(Error::internal)?,
-        allows_load: ["1", "ON"].contains(&local_infile.as_str()),
-        is_read_only: !["0", "OFF"].contains(&read_only.as_str()),
-        is_far,
-        zones: Zones::find(&session, context)?,
-    };
-    Ok((session, server))
+
+    fn commits_each_batch(&self) -> bool {
+        self.role == Role::Writer(Commit::EachBatch)
+    }
+
+    /// Does work that the server evaluates by the session's zone. Definitions are written in UTC.
+    fn in_local_zone<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        zone::within(&self.session, Some(&self.server.zones.usual.name), work)
+    }
+}
+
+impl Connection for Sink {
+    type Options = OwnOptions;
+    type Schema = Shape;
+    type Alteration = alteration::Alteration;
+
+    fn open(options: &Options, context: &Context, role: Role) -> Result<Self> {
+        options.own.session.check()?;
+        let (session, server) = server::open_session(options.own.foreign_key_checks, context)?;
+        if role == Role::Writer(Commit::EachBatch) {
+            // A batch then needs no BEGIN.
+            session.run("SET autocommit = 0")?;
+        }
+        Ok(Self {
+            session,
+            server,
+            role,
+            slot: context.slot,
+            url_database: url_database(context),
+            uses_url_database: false,
+            identity: None,
+        })
+    }
+
+    fn check_server(&mut self) -> Result<Vec<Finding>> {
+        let mut findings = Vec::new();
+        if self.server.is_read_only {
+            if self.session.show("SELECT 0 /*!50708 + @@super_read_only */")?.concat() != ["0"] {
+                return Err(Error::transient("the server is read-only: point `url` at the primary"));
+            }
+            findings.push(Finding::warning("the server is set read_only"));
+        }
+        findings.extend(self.server.zones.of_server().map(|setting| weir_database::zone::note(&setting.zone)));
+        Ok(findings)
+    }
+
+    fn exists(&mut self, name: &TableName) -> Result<bool> {
+        Ok(self.engine(name)?.is_some())
+    }
+
+    fn describe(&mut self, name: &TableName) -> Result<Option<Shape>> {
+        Shape::read(&self.session, name)
+    }
+
+    fn pair(table: &Table, shape: &Shape) -> TargetTable {
+        pairing::pair(table, shape)
+    }
+
+    fn run_user_sql(&mut self, statement: &str) -> Result<()> {
+        if let Some(database) = &self.url_database
+            && !self.uses_url_database
+        {
+            self.create_database(database, None)?;
+            self.session.run(&format!("USE {}", quote(database)))?;
+            self.uses_url_database = true;
+        }
+        self.in_local_zone(|| Ok(self.session.run(statement)?))?;
+        Ok(())
+    }
+
+    fn complete_scan(&mut self, table: &Table, _: &TableName, shape: &Shape, scan: &mut ScanInfo) -> Result<()> {
+        let mut conversions = Vec::new();
+        for (index, column) in pairing::match_columns(table, shape).into_iter().enumerate() {
+            conversions.push(column.map_or(Ok(None), |column| self.server.zones.conversion(table, index, column))?);
+        }
+        scan.time_zones = weir_database::zone::for_scan(table, conversions);
+        Ok(())
+    }
 }

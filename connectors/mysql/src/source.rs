@@ -1,4 +1,4 @@
-//! Reads tables in short queries over ranges of their keys.
+//! MySQL as a dialect of the shared database source.
 
 mod config;
 mod cursor;
@@ -8,92 +8,36 @@ mod discovery;
 mod follow;
 mod instants;
 mod keys;
+mod load;
 mod omissions;
 mod order;
 mod pages;
-mod planner;
-mod pressure;
-mod ranges;
-mod reader;
+mod probes;
 mod scan;
 mod view;
 
-use std::collections::BTreeSet;
+use std::rc::Rc;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-pub use planner::Planner;
-pub use reader::Reader;
-use serde::{Deserialize, Serialize};
-use weir_database::snapshot::Snapshot;
-use weir_sdk::{ChangeKind, Context, Error, Result, Stored, Table, TableName};
+use config::{Options, OwnOptions, OwnTableOptions, SourceOptions};
+use weir_database::source::window::Window;
+use weir_database::source::{Discovered, Filter, Key, KeyProbe, Known, Mode, SourceDialect, SplitOf};
+use weir_sdk::zone::Zone;
+use weir_sdk::{Context, Error, Finding, Result, Table, TableName};
 
-use crate::session::{Session, quote, url_database};
+use self::probes::Probes;
+use self::scan::Scan;
+use self::view::View;
+use crate::session::{Session, quote, quote_table, url_database};
 
 const SQL_MODE: &str = "ALLOW_INVALID_DATES";
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Split {
-    table: TableName,
-    /// The last row that was read, as SQL literals in the scan's order.
-    after: Option<Vec<String>>,
-    /// The last key of the range.
-    last: Option<Vec<String>>,
-    /// An SQL condition on its rows.
-    condition: Option<String>,
-    /// Set if the split looks for rows that are new by their cursor.
-    window: Option<weir_database::window::Window>,
-    /// Set if the split reads the log.
-    stream: Option<follow::Stream>,
-    /// In place of rows: changes to tables in base64, from the process with this fence.
-    changes: Option<(u64, Vec<(ChangeKind, String)>)>,
-    /// The fence of the process under whose snapshot alone it may be read.
-    view: Option<u64>,
-    /// The one that it is to be read under.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    snapshot: Option<Snapshot>,
-    /// The keys that changed while that snapshot was opened. Their rows come from the log.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    omitted: BTreeSet<String>,
-    /// Its reader gives it back, since that snapshot is gone or too old.
-    is_returned: bool,
-    /// Where it has none: the fence of its planner, and the server that this saw.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    server: Option<(u64, String)>,
-    filter: scan::Filter,
-    /// It is its planner's first look through the table.
-    is_first_look: bool,
-    /// Its table was altered while it was read, or its view is gone, so the copy must start again.
-    is_void: bool,
-    /// It asks for a few keys, so the server chooses the index.
-    #[serde(skip)]
-    is_lookup: bool,
+type Split = SplitOf<Source>;
+
+pub struct Source {
+    session: Session,
+    options: Rc<Options>,
+    context: Context,
 }
-
-impl Split {
-    fn of_changes(fence: u64, changes: &[(ChangeKind, Table)]) -> Result<Self> {
-        let encoded = changes.iter().map(|(kind, table)| Ok((*kind, BASE64_STANDARD.encode(table.encode()?))));
-        Ok(Self { changes: Some((fence, encoded.collect::<Result<_>>()?)), ..Self::default() })
-    }
-
-    fn returned(&self) -> Self {
-        Self { is_returned: true, snapshot: None, omitted: BTreeSet::new(), ..self.clone() }
-    }
-
-    fn void(table: &TableName) -> Self {
-        Self { table: table.clone(), is_void: true, ..Self::default() }
-    }
-
-    /// None of an earlier process: the tables are described anew.
-    fn changes(&self, fence: u64) -> Result<Vec<(ChangeKind, Table)>> {
-        let own = self.changes.iter().filter(|(own, _)| *own == fence).flat_map(|(_, changes)| changes);
-        own.map(|(kind, table)| Ok((*kind, Table::decode(&BASE64_STANDARD.decode(table).map_err(Error::internal)?)?)))
-            .collect()
-    }
-}
-
-impl Stored for Split {}
 
 /// The session can't change data, whatever a job's SQL says.
 fn open_session(context: &Context) -> Result<Session> {
@@ -105,4 +49,137 @@ fn open_session(context: &Context) -> Result<Session> {
          SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY{database}"
         ),
     )
+}
+
+impl Source {
+    /// The planner's session under the snapshot, or else its own.
+    fn session_in<'a>(&'a self, snapshot: Option<&'a View>) -> &'a Session {
+        snapshot.map_or(&self.session, View::session)
+    }
+
+    fn probes<'a>(&'a self, scan: &'a Scan, snapshot: Option<&'a View>) -> Probes<'a> {
+        Probes { session: self.session_in(snapshot), scan }
+    }
+}
+
+impl SourceDialect for Source {
+    type Options = OwnOptions;
+    type TableOptions = OwnTableOptions;
+    type Scan = Scan;
+    type Snapshot = View;
+    type Reader = pages::Reader;
+    type Load = load::Servers;
+    type Log = follow::Stream;
+
+    fn mode(options: &OwnOptions) -> Mode {
+        options.mode.into()
+    }
+
+    fn default_database(context: &Context) -> Option<String> {
+        url_database(context)
+    }
+
+    fn quote_table(name: &TableName) -> String {
+        quote_table(name)
+    }
+
+    fn connect(options: Rc<Options>, context: &Context) -> Result<Self> {
+        if options.own.start.is_some() && options.mode != Mode::LogOnly {
+            return Err(Error::config("`start` needs mode = \"binlog\""));
+        }
+        let session = open_session(context)?;
+        options.find_zone(&session)?;
+        Ok(Self { session, options, context: context.clone() })
+    }
+
+    fn server_identity(&mut self) -> Result<String> {
+        self.session.server_identity()
+    }
+
+    fn server_zone(&self) -> Option<&Zone> {
+        self.options.server_zone()
+    }
+
+    fn discover(&mut self, known: Known) -> Result<Discovered> {
+        discovery::discover(&self.session, &self.options, self.context.paced, &known)
+    }
+
+    fn check(&mut self, tables: &[&Table]) -> Result<Vec<Finding>> {
+        let is_exact = self.options.is_exact();
+        let needs_moment = |table: &&Table| is_exact || (self.options.mode == Mode::Cdc && table.info.resets_itself);
+        let exact = Vec::from_iter(tables.iter().copied().filter(needs_moment));
+        let mut findings = view::findings(&self.session, &exact, is_exact)?;
+        if self.context.keeps_changes {
+            let overlapping = Vec::from_iter(tables.iter().copied().filter(|table| table.info.overlaps));
+            for lack in view::findings(&self.session, &overlapping, false)? {
+                findings.push(Finding::warning(format!(
+                    "{}, so files and queues may get changes that its copy held",
+                    lack.message
+                )));
+            }
+        }
+        for table in tables {
+            for key in &table.info.foreign_keys {
+                findings.push(Finding::note(format!(
+                    "{}: the cascades of its foreign key {} are applied",
+                    table.name(),
+                    key.name
+                )));
+            }
+        }
+        if self.context.is_onlooker() && self.options.query.is_none() {
+            findings.extend(omissions::findings(&self.session, tables)?);
+        }
+        Ok(findings)
+    }
+
+    fn scan(&self, table: Table) -> Result<Scan> {
+        Scan::new(&self.options, table, false, false)
+    }
+
+    fn estimate_rows(&mut self, name: &TableName) -> Result<u64> {
+        let sql = "SELECT TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
+        let rows = self.session.select_one(sql, &[&name.database, &name.table])?;
+        Ok(rows.and_then(|rows| rows.parse().ok()).unwrap_or(0))
+    }
+
+    fn open_snapshot(&mut self) -> Result<Option<View>> {
+        let mut view = View::connect(&self.options, &self.context)?;
+        if view.begin_together(|_| Ok(Some(())))?.is_none() {
+            view.begin_apart()?;
+        }
+        view.is_one_moment &= view.is_on(view.session())?;
+        view.share(&self.options, &self.context)?;
+        Ok(Some(view))
+    }
+
+    fn open_exact_snapshot(&mut self, tables: &[&Table]) -> Result<View> {
+        let mut view = View::connect(&self.options, &self.context)?;
+        view.begin_locked(&self.context, tables, |_| Ok(()))?;
+        view.require_one_server(&self.session)?;
+        view.share(&self.options, &self.context)?;
+        Ok(view)
+    }
+
+    fn find_key(&mut self, scan: &Scan, snapshot: Option<&View>, probe: KeyProbe) -> Result<Option<Key>> {
+        self.probes(scan, snapshot).key(probe)
+    }
+
+    fn judge_filter(&mut self, scan: &Scan, snapshot: Option<&View>, rows: u64) -> Result<Filter> {
+        self.probes(scan, snapshot).judge_filter(rows)
+    }
+
+    fn column_extremes(&mut self, scan: &Scan, snapshot: Option<&View>) -> Result<Option<(i128, i128)>> {
+        self.probes(scan, snapshot).column_extremes()
+    }
+
+    fn column_quantiles(&mut self, scan: &Scan, snapshot: Option<&View>, parts: u64) -> Result<Vec<String>> {
+        self.probes(scan, snapshot).column_quantiles(parts)
+    }
+
+    fn first_window(&mut self, scan: &Scan) -> Result<Option<(Window, String)>> {
+        let Some(cursor) = &scan.reading.cursor else { return Ok(None) };
+        let zone = scan.reading.time_zone.as_deref();
+        crate::zone::within(&self.session, zone, || cursor.first_window(&self.session, scan)).map(Some)
+    }
 }

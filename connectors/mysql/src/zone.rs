@@ -3,7 +3,7 @@
 use weir_database::zone::{Grid, measure};
 use weir_sdk::calendar::MICROS_PER_SECOND;
 use weir_sdk::zone::{Zone, offset_text};
-use weir_sdk::{Error, Finding, Result, system};
+use weir_sdk::{Error, Result, system};
 
 use crate::session::{Session, hex};
 
@@ -102,9 +102,5 @@ impl Setting {
             ))),
             false => Ok(()),
         }
-    }
-
-    pub fn note(&self) -> Finding {
-        Finding::note(format!("its server's time zone is {}", self.zone.describe(system::now() / MICROS_PER_SECOND)))
     }
 }

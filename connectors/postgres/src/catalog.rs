@@ -62,6 +62,10 @@ impl Kind {
         }
     }
 
+    pub fn is_integer(self) -> bool {
+        matches!(self, Self::Int16 | Self::Int32 | Self::Int64)
+    }
+
     /// The column that holds its values without loss.
     pub fn field(self, name: &str) -> Field {
         let field = |data_type| Field::new(name, data_type, true);
@@ -280,6 +284,11 @@ impl Shape {
     pub fn column(&self, name: &str) -> Option<&Column> {
         weir_sdk::name::find_column(self.columns.iter().map(|column| column.name.as_str()), name)
             .map(|at| &self.columns[at])
+    }
+
+    /// Whether an index begins with this column.
+    pub fn is_indexed(&self, column: &str) -> bool {
+        self.indexes.iter().any(|index| index.columns.first().is_some_and(|first| first == column))
     }
 
     pub fn unique_indexes(&self) -> impl Iterator<Item = &Index> {

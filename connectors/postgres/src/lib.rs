@@ -12,6 +12,8 @@ mod special;
 mod wire;
 mod zone;
 
+use weir_database::sink::{Committer, Writer};
+use weir_database::source::{Planner, Reader};
 use weir_sdk::Connector;
 
 /// The name under which PostgreSQL's own descriptions ride in a table's metadata.
@@ -22,7 +24,7 @@ weir_sdk::export!(
     Connector::new("postgres", "Copies tables out of PostgreSQL, and into it")
         .scheme("postgres", PORT)
         .scheme("postgresql", PORT)
-        .source::<source::Planner, source::Reader>()
+        .source::<Planner<source::Source>, Reader<source::Source>>()
         .mirrors()
-        .sink::<sink::Writer, sink::Committer>()
+        .sink::<Writer<sink::Sink>, Committer<sink::Sink>>()
 );

@@ -1,50 +1,153 @@
-//! Reads tables in short queries by key, and then, in mode `incremental`, what is new by a cursor.
+//! PostgreSQL as a dialect of the shared database source.
 
 mod config;
 mod cursor;
 mod decode;
 mod discovery;
 mod keys;
-mod planner;
-mod reader;
+mod load;
+mod pages;
+mod probes;
 mod scan;
 mod view;
 
-pub use planner::Planner;
-pub use reader::Reader;
-pub use scan::Origin;
-use serde::{Deserialize, Serialize};
-use weir_database::snapshot::Snapshot;
-use weir_database::window::Window;
-use weir_sdk::{Context, Result, Stored, TableName};
+use std::collections::HashMap;
+use std::rc::Rc;
 
-use crate::session::Session;
+use config::{NoTableOptions, Options, OwnOptions};
+pub use scan::Origin;
+use serde_json::{Value, json};
+use weir_database::source::log::NoLog;
+use weir_database::source::window::Window;
+use weir_database::source::{Discovered, Filter, Key, KeyProbe, Known, Mode, SourceDialect, SplitOf};
+use weir_sdk::zone::Zone;
+use weir_sdk::{Context, Error, Finding, Result, Table, TableName};
+
+use self::cursor::Measuring;
+use self::discovery::Discovery;
+use self::scan::Scan;
+use self::view::View;
+use crate::session::{Session, quote_table};
 use crate::settings::Purpose;
 
-/// A key's values, in the server's text form.
-type Key = Vec<String>;
+type Split = SplitOf<Source>;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Split {
-    table: TableName,
-    /// It has the rows above `after`, up to `last`. Without `last`, it is one query.
-    after: Option<Key>,
-    last: Option<Key>,
-    /// Keeps a first copy under its cursor's floor.
-    condition: Option<String>,
-    /// It is a look for new rows.
-    window: Option<Window>,
-    /// It is the first look of its process.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    is_first_look: bool,
-    /// A finished split that still names one is returned, to be read under the next.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    snapshot: Option<Snapshot>,
+pub struct Source {
+    session: Session,
+    options: Rc<Options>,
+    context: Context,
+    /// The schema that a name without any means.
+    schema: String,
+    /// The server's zone, unless the job has its own.
+    zone: Option<Zone>,
+    estimated_rows: HashMap<TableName, u64>,
 }
 
-impl Stored for Split {}
+fn open_session(options: &Options, context: &Context) -> Result<Session> {
+    Session::open(context, options.own.security, options.own.search_path.as_deref(), "weir", Purpose::Reading)
+}
 
-fn open_session(options: &config::Options, context: &Context) -> Result<Session> {
-    Session::open(context, options.security, options.search_path.as_deref(), "weir", Purpose::Reading)
+impl SourceDialect for Source {
+    type Options = OwnOptions;
+    type TableOptions = NoTableOptions;
+    type Scan = Scan;
+    type Snapshot = View;
+    type Reader = pages::Reader;
+    type Load = load::Statistics;
+    type Log = NoLog;
+
+    const STATE_VERSION: u32 = 2;
+
+    /// Version 1 was the tables alone, and kept a copy's condition in what was left of it.
+    fn upgrade_state(_: u32, mut tables: Value) -> Result<Value> {
+        for table in tables.as_object_mut().into_iter().flat_map(|all| all.values_mut()) {
+            table["condition"] = table["rest"].get("condition").cloned().unwrap_or_default();
+        }
+        Ok(json!({ "tables": tables }))
+    }
+
+    fn mode(options: &OwnOptions) -> Mode {
+        options.mode.into()
+    }
+
+    /// Only the server knows the session's first schema.
+    fn default_database(_: &Context) -> Option<String> {
+        None
+    }
+
+    fn quote_table(name: &TableName) -> String {
+        quote_table(name)
+    }
+
+    fn connect(options: Rc<Options>, context: &Context) -> Result<Self> {
+        let mut session = open_session(&options, context)?;
+        Ok(Self {
+            schema: session.default_schema()?,
+            zone: crate::zone::of_server(&mut session, context)?,
+            session,
+            options,
+            context: context.clone(),
+            estimated_rows: HashMap::new(),
+        })
+    }
+
+    fn server_identity(&mut self) -> Result<String> {
+        self.session.identity()
+    }
+
+    fn server_zone(&self) -> Option<&Zone> {
+        self.zone.as_ref()
+    }
+
+    fn discover(&mut self, known: Known) -> Result<Discovered> {
+        Discovery::run(self, &known)
+    }
+
+    /// Discovery has found all that there is to say.
+    fn check(&mut self, _: &[&Table]) -> Result<Vec<Finding>> {
+        Ok(Vec::new())
+    }
+
+    fn scan(&self, table: Table) -> Result<Scan> {
+        Scan::new(&self.options, &self.schema, table)
+    }
+
+    fn estimate_rows(&mut self, name: &TableName) -> Result<u64> {
+        Ok(self.estimated_rows.get(name).copied().unwrap_or(0))
+    }
+
+    fn open_snapshot(&mut self) -> Result<Option<View>> {
+        View::open(&self.options, &self.context, &mut self.session)
+    }
+
+    /// An exported snapshot is one moment for all tables, so this takes no lock either.
+    fn open_exact_snapshot(&mut self, _: &[&Table]) -> Result<View> {
+        self.open_snapshot()?.ok_or_else(|| {
+            Error::config("an exact copy needs connections that can share a snapshot: point `url` at one server, or enlarge its pool")
+        })
+    }
+
+    fn find_key(&mut self, scan: &Scan, snapshot: Option<&View>, probe: KeyProbe) -> Result<Option<Key>> {
+        probes::key(&mut self.session, scan, snapshot, probe)
+    }
+
+    fn judge_filter(&mut self, scan: &Scan, _: Option<&View>, _: u64) -> Result<Filter> {
+        probes::judge_filter(&mut self.session, scan)
+    }
+
+    /// Ranges of a column are open at both ends, so any values will do, and need no snapshot.
+    fn column_extremes(&mut self, scan: &Scan, _: Option<&View>) -> Result<Option<(i128, i128)>> {
+        probes::column_extremes(&mut self.session, scan)
+    }
+
+    fn column_quantiles(&mut self, scan: &Scan, _: Option<&View>, parts: u64) -> Result<Vec<String>> {
+        probes::column_quantiles(&mut self.session, scan, parts)
+    }
+
+    fn first_window(&mut self, scan: &Scan) -> Result<Option<(Window, String)>> {
+        let Some(cursor) = &scan.reading.cursor else { return Ok(None) };
+        let window = Window::first(cursor.scale, &mut Measuring { cursor, session: &mut self.session, scan })?;
+        let condition = cursor.under(window.bounds().0);
+        Ok(Some((window, condition)))
+    }
 }

@@ -4,7 +4,7 @@ use weir_database::zone::{Grid, measure, of_job};
 use weir_sdk::calendar::MICROS_PER_SECOND;
 use weir_sdk::cell::Cell;
 use weir_sdk::zone::{Fold, Zone, offset_text};
-use weir_sdk::{Context, Error, Finding, Result, system};
+use weir_sdk::{Context, Error, Result, system};
 
 use crate::session::Session;
 
@@ -50,10 +50,6 @@ pub fn of_server(session: &mut Session, context: &Context) -> Result<Option<Zone
 /// The job's, or else the server's.
 pub fn in_force(session: &mut Session, context: &Context) -> Result<Zone> {
     of_job(context)?.map_or_else(|| of_session(session), Ok)
-}
-
-pub fn note(zone: &Zone) -> Finding {
-    Finding::note(format!("its server's time zone is {}", zone.describe(system::now() / MICROS_PER_SECOND)))
 }
 
 /// Whether the text of this type's values has instants, as that of an array or a range of them does.

@@ -1,8 +1,8 @@
 //! Makes a value into a parameter for its column. Even in strict mode the server rounds, pads and
 //! reinterprets some values without a word, so those are refused here.
 
-use weir_database::debezium::{Decoding, Meaning};
 use weir_database::foreign::{Textual, uuid_bytes};
+use weir_database::sink::debezium::{Decoding, Meaning};
 use weir_database::zone::Conversion;
 use weir_sdk::calendar::Date;
 use weir_sdk::cell::{Cell, Clock};

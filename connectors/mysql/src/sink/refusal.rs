@@ -3,6 +3,8 @@
 use weir_sdk::Error;
 use weir_sdk::mysql::Failure;
 
+pub const BAD_CHARACTER: &str = "the value is not valid for the column's type or character set";
+
 /// None if the error or warning is not about a row.
 pub fn cause(code: u16) -> Option<&'static str> {
     Some(match code {
@@ -12,7 +14,7 @@ pub fn cause(code: u16) -> Option<&'static str> {
         1264 | 1690 => "the value is out of the column's range",
         1265 | 1406 => "the value is too long for the column, or would be cut",
         1292 | 1367 | 1411 | 1525 => "the value is not valid for the column's type",
-        1300 | 1366 | 3854 | 3988 => "the value is not valid for the column's type or character set",
+        1300 | 1366 | 3854 | 3988 => BAD_CHARACTER,
         1118 => "the row is larger than the table allows",
         1216 | 1217 | 1451 | 1452 => "a foreign key forbids it",
         1365 | 3751..=3753 | 3903..=3907 => "a generated column or index can't be computed from it",

@@ -3,14 +3,14 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use weir_database::landing::Write;
+use weir_database::sink::Write;
 use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::zone::Zone;
-use weir_sdk::{Error, RecordBatch, Rejection, Result, Table, TableName};
+use weir_sdk::{Error, RecordBatch, Rejection, Result, Table};
 
 use super::Server;
 use super::fit::Fitter;
-use super::landing::{key_index, match_columns};
+use super::pairing::{key_index, match_columns};
 use crate::catalog::Shape;
 use crate::column::{Column, Kind};
 use crate::session::{quote, quote_all, quote_table};
@@ -18,9 +18,9 @@ use crate::session::{quote, quote_all, quote_table};
 /// Room in a packet for the statement's own bytes.
 const PACKET_MARGIN: usize = 1024;
 
-/// A statement for any number of rows: `head`, a tuple for each row, and `tail`.
 const LONGEST_REPEATED_KEY: usize = 256;
 
+/// A statement for any number of rows: `head`, a tuple for each row, and `tail`.
 pub struct Statement {
     /// Quoted.
     pub table: String,
@@ -389,8 +389,4 @@ fn is_collated_alike(table: &Table, index: usize, column: &Column) -> bool {
     is_exact
         || column.collation.is_none()
         || Column::of(&table.columns()[index]).and_then(|origin| origin.collation) == column.collation
-}
-
-pub fn missing_table(name: &TableName) -> Error {
-    Error::config(format!("{name} was dropped in the target: start over with --fresh"))
 }

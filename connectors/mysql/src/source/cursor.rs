@@ -5,7 +5,7 @@ mod uncommitted;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use weir_database::window::{Gauge, Lookback, Manner, Scale, Sieve, Storage, Survey, Window};
+use weir_database::source::window::{Gauge, Lookback, Manner, Scale, Sieve, Storage, Survey, Window};
 use weir_sdk::calendar::{Date, MICROS_PER_SECOND};
 use weir_sdk::cell::{Cell, Clock};
 use weir_sdk::mysql::Value;

@@ -1,23 +1,26 @@
 //! Makes a table's shape into the definition that sinks get. Nothing here talks to the server.
 
-use arrow_schema::{DataType, Field};
-use weir_database::matches;
-use weir_database::window::check_recognisable;
-use weir_sdk::cascade::{self, Effect};
-use weir_sdk::{ColumnMetadata, Error, Finding, Pattern, Result, Table, TableInfo, TableName};
+use std::borrow::Cow;
 
-use super::config::{Mode, Options, TableOptions, ZeroDates};
+use arrow_schema::Field;
+use weir_database::source::definition::{Chosen, Described};
+use weir_database::source::discovery::{Listed, Selection};
+use weir_database::source::window::check_recognisable;
+use weir_sdk::cascade::{self, Effect};
+use weir_sdk::{ColumnMetadata, Error, Finding, Pattern, Result, Table, TableName};
+
+use super::config::{Options, SourceOptions, TableOptions, ZeroDates};
 use super::cursor::Cursor;
 use super::follow::hidden_parent;
 use super::instants::Instants;
 use super::order::{Order, Part};
 use super::scan::{READING, Reading, holds_instants};
+use crate::SYSTEM;
 use crate::catalog::Shape;
 use crate::column::Column;
 use crate::ddl::with_fill;
 use crate::foreign_key::{ForeignKey, Parent};
 use crate::zone::UTC;
-use crate::{OWN_PREFIX, SYSTEM};
 
 pub const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
 /// The name under which a followed table's metadata holds all its columns, copied or not.
@@ -29,11 +32,6 @@ pub fn is_shadow(name: &TableName) -> bool {
         && ["_gho", "_ghc", "_del", "_new", "_old"].iter().any(|end| name.table.len() > 5 && name.table.ends_with(end))
 }
 
-/// Stands for a table of which only the name is needed.
-pub fn placeholder(name: &TableName) -> Result<Table> {
-    Table::new(TableInfo { name: name.clone(), ..TableInfo::default() }, [Field::new("none", DataType::Null, true)])
-}
-
 pub fn shape_of(table: &Table) -> Result<Shape> {
     let shape =
         table.native::<Shape>(SYSTEM).zip(table.native(ALL_COLUMNS)).map(|(shape, columns)| Shape { columns, ..shape });
@@ -43,44 +41,38 @@ pub fn shape_of(table: &Table) -> Result<Shape> {
 #[derive(Clone, Copy)]
 pub struct Definer<'a> {
     pub options: &'a Options,
-    /// The URL's.
-    pub database: Option<&'a str>,
     pub paced: bool,
 }
 
 impl Definer<'_> {
-    pub fn pattern_takes(&self, pattern: &Pattern, name: &TableName, is_view: bool) -> bool {
-        let parts = pattern.parts();
-        let names_database = parts.database == name.database || self.database == Some(&name.database);
-        let is_ordinary =
-            !(is_view || name.table.starts_with(OWN_PREFIX) || (self.options.follows_log() && is_shadow(name)));
-        let is_open = names_database || !SYSTEM_DATABASES.contains(&name.database.as_str());
-        let is_named = pattern.names(name) || (names_database && parts.table == name.table);
-        matches(pattern, name, self.database) && (is_named || (is_ordinary && is_open))
+    /// The option `tables`, or else all of the URL's database.
+    pub fn patterns(&self) -> Cow<'_, [Pattern]> {
+        match (&self.options.tables, &self.options.database) {
+            (Some(patterns), _) => patterns.into(),
+            (None, Some(_)) => vec![Pattern::from("*".to_owned())].into(),
+            (None, None) => Cow::default(),
+        }
     }
 
-    pub fn patterns(&self) -> Vec<Pattern> {
-        self.options
-            .tables
-            .clone()
-            .or_else(|| self.database.map(|_| vec![Pattern::from("*".to_owned())]))
-            .unwrap_or_default()
+    pub fn selection<'a>(&'a self, patterns: &'a [Pattern]) -> Selection<'a> {
+        Selection { tables: Some(patterns), exclude: &self.options.exclude, database: self.options.database.as_deref() }
     }
 
-    pub fn is_excluded(&self, name: &TableName) -> bool {
-        self.options.exclude.iter().any(|pattern| matches(pattern, name, self.database))
+    pub fn listed(&self, name: &TableName, is_view: bool) -> Listed {
+        Listed {
+            name: name.clone(),
+            is_base_table: !(is_view || (self.options.follows_log() && is_shadow(name))),
+            is_system: SYSTEM_DATABASES.contains(&name.database.as_str()),
+        }
     }
 
     /// Whether a base table of this name belongs to the job.
     pub fn takes(&self, name: &TableName) -> bool {
-        let takes = |patterns: &[Pattern]| patterns.iter().any(|pattern| self.pattern_takes(pattern, name, false));
-        self.options.tables.as_deref().map_or_else(|| takes(&self.patterns()), takes)
-            && !self.is_excluded(name)
-            && self.options.is_in_share(name)
+        self.selection(&self.patterns()).takes(&self.listed(name, false)) && self.options.is_in_share(name)
     }
 
     pub fn zero_dates(&self, name: &TableName) -> ZeroDates {
-        self.options.for_table(name).zero_dates.unwrap_or_default()
+        self.options.of_table(name).own.zero_dates.unwrap_or_default()
     }
 
     /// For a table that a statement in the log has created or altered.
@@ -111,7 +103,8 @@ impl Definer<'_> {
         known: Option<&Table>,
         findings: &mut Vec<Finding>,
     ) -> Result<Table> {
-        let (options, changes) = (self.options.for_table(&shape.name), self.options.follows_log());
+        let options = self.options.of_table(&shape.name);
+        let changes = self.options.follows_log();
         if !shape.is_whole && !is_view && (options.columns.is_none() || changes) {
             return Err(Error::config(
                 "the user may read only some of its columns: grant SELECT on the table, or list them in `columns`",
@@ -121,44 +114,28 @@ impl Definer<'_> {
                 "the log holds the rows of base tables as they are, so a view, `query`, `where` or `key` can't be followed",
             ));
         }
-        let columns = match &options.columns {
-            Some(names) => names.iter().map(|name| find(shape, "columns", name)).collect::<Result<Vec<_>>>()?,
-            None => shape.columns.iter().collect(),
+        let order = shape.key().and_then(|key| Order::of(shape, key));
+        let described = Described {
+            name: &shape.name,
+            columns: shape.columns.iter().map(|column| column.name.as_str()).collect(),
+            key: shape.key().into_iter().flat_map(|index| index.columns()).map(str::to_owned).collect(),
+            is_ordered: order.is_some(),
         };
-        let (reading, key) = (self.reading(shape, &options, findings)?, key(shape, &options, &columns, findings)?);
+        let chosen = described.choose(self.options.mode, &options, findings)?;
+        let columns = Vec::from_iter(chosen.columns.iter().map(|index| &shape.columns[*index]));
+        let reading = self.reading(shape, order, &chosen, &options, findings)?;
         let reading = self.zoned(reading, shape, options.filter.as_deref(), is_view)?;
-        // Without a key, a change that the copy holds already would be doubled.
-        let needs_moment = self.options.mode == Mode::Cdc && key.is_empty();
-        let resets_itself = known.map_or(self.options.is_exact() || needs_moment, |known| known.info.resets_itself);
-        let restarts = match known {
-            _ if resets_itself || changes => resets_itself,
-            // Its splits were made for that, whatever the throttle is now.
-            Some(known) => known.info.restarts,
-            None => reading.order.is_none() && reading.cursor.is_none() && (reading.split_by.is_none() || self.paced),
-        };
-        let mut native = vec![(SYSTEM, serde_json::to_value(shape)?), (READING, serde_json::to_value(&reading)?)];
-        native.extend(
-            changes.then(|| serde_json::to_value(&shape.columns)).transpose()?.map(|columns| (ALL_COLUMNS, columns)),
-        );
-        let repeats = !key.is_empty() && (reading.cursor.is_some() || options.key.is_some());
-        let native = native.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        let overlaps = self.options.mode == Mode::Cdc && !resets_itself;
-        let (name, foreign_keys) = (shape.name.clone(), self.cascading_keys(shape, &columns)?);
-        let info = TableInfo {
-            name,
-            key,
-            repeats,
-            changes,
-            overlaps,
-            restarts,
-            resets_itself,
-            native,
-            foreign_keys,
-            time_zone: self.options.server_zone().map(|setting| setting.zone.to_string()),
-            ..TableInfo::default()
-        };
+
+        let mut info = chosen.table_info(&shape.name, self.options, known, self.paced);
+        info.native.insert(SYSTEM.to_owned(), serde_json::to_value(shape)?);
+        info.native.insert(READING.to_owned(), serde_json::to_value(&reading)?);
+        if changes {
+            info.native.insert(ALL_COLUMNS.to_owned(), serde_json::to_value(&shape.columns)?);
+        }
+        info.foreign_keys = self.cascading_keys(shape, &columns)?;
+        info.time_zone = self.options.server_zone().map(ToString::to_string);
         let field = |column: &Column| {
-            Ok(match (column.kind()?.has_date(), options.zero_dates.unwrap_or_default()) {
+            Ok(match (column.kind()?.has_date(), options.own.zero_dates.unwrap_or_default()) {
                 (true, ZeroDates::Keep) => column.field()?.with_zero_dates(),
                 (true, ZeroDates::Null) if !info.key.contains(&column.name) => column.field()?.with_nullable(true),
                 _ => column.field()?,
@@ -166,10 +143,12 @@ impl Definer<'_> {
         };
         let fields = columns.into_iter().map(field).collect::<Result<Vec<_>>>()?;
         let table = Table::new(info, fields)?;
-        known
-            .filter(|_| reading.cursor.is_some())
-            .map_or(Ok(()), |known| check_recognisable(known, &table))
-            .map(|()| table)
+        if let Some(known) = known
+            && reading.cursor.is_some()
+        {
+            check_recognisable(known, &table)?;
+        }
+        Ok(table)
     }
 
     /// The same table with other foreign keys. Its columns no longer tell of an earlier ALTER, which sinks have had.
@@ -208,7 +187,7 @@ impl Definer<'_> {
     /// The server evaluates a user's SQL, a view and a virtual column by the session's zone.
     fn zoned(&self, reading: Reading, shape: &Shape, filter: Option<&str>, is_derived: bool) -> Result<Reading> {
         let setting =
-            self.options.session_zone.get().ok_or_else(|| Error::internal("the server's zone is not known"))?;
+            self.options.own.session_zone.get().ok_or_else(|| Error::internal("the server's zone is not known"))?;
         let mut instants = shape.columns.iter().filter(|column| holds_instants(column));
         let is_computed = shape.columns.iter().any(|column| column.generated) && instants.clone().next().is_some();
         let is_filtered =
@@ -222,53 +201,25 @@ impl Definer<'_> {
         Ok(if is_evaluated && setting.name != UTC { reading.in_zone(&setting.name, instants, shape) } else { reading })
     }
 
-    fn reading(&self, shape: &Shape, options: &TableOptions, findings: &mut Vec<Finding>) -> Result<Reading> {
-        let (name, order) = (&shape.name, shape.key().and_then(|key| Order::of(shape, key)));
-        let split_by = options
-            .split_by
-            .as_ref()
-            .map(|name| Part::for_ranges(shape, find(shape, "split_by", name)?))
-            .transpose()?;
-        if split_by.is_some() && order.is_some() {
-            findings.push(Finding::note(format!("{name} is read in ranges of its key, which makes split_by needless")));
-        } else if order.is_none() && self.paced {
+    fn reading(
+        &self,
+        shape: &Shape,
+        order: Option<Order>,
+        chosen: &Chosen,
+        options: &TableOptions,
+        findings: &mut Vec<Finding>,
+    ) -> Result<Reading> {
+        if order.is_none() && self.paced {
             findings.push(Finding::note(format!(
-                "{name} is read in one query, which runs ahead of the throttle by the network's buffers"
+                "{} is read in one query, which runs ahead of the throttle by the network's buffers",
+                shape.name
             )));
         }
-        let cursor = match (self.options.mode, &options.cursor) {
-            (Mode::Incremental, None) => return Err(Error::config("mode \"incremental\" needs a `cursor` column")),
-            (Mode::Incremental, Some(column)) => {
-                let cursor = Cursor::new(shape, find(shape, "cursor", column)?, order.as_ref());
-                findings.extend(cursor.findings(name, options.lookback, order.is_some())?);
-                Some(cursor)
-            }
-            (_, None) if self.options.poll_interval.is_none() => None,
-            _ => return Err(Error::config("`cursor` and `poll_interval` need mode = \"incremental\"")),
-        };
-        Ok(Reading { split_by: split_by.filter(|_| order.is_none()), order, cursor, ..Reading::default() })
+        let split_by = chosen.split_by.map(|index| Part::for_ranges(shape, &shape.columns[index])).transpose()?;
+        let cursor = chosen.cursor.map(|index| Cursor::new(shape, &shape.columns[index], order.as_ref()));
+        if let Some(cursor) = &cursor {
+            findings.extend(cursor.findings(&shape.name, options.lookback, order.is_some())?);
+        }
+        Ok(Reading { order, split_by, cursor, ..Reading::default() })
     }
-}
-
-fn key(shape: &Shape, options: &TableOptions, copied: &[&Column], findings: &mut Vec<Finding>) -> Result<Vec<String>> {
-    let is_copied = |name: &String| copied.iter().any(|column| column.name == *name);
-    if let Some(names) = &options.key {
-        return names.iter().map(|name| Ok(find(shape, "key", name)?.name.clone())).collect();
-    }
-    let key: Vec<String> = shape.key().into_iter().flat_map(|index| index.columns()).map(str::to_owned).collect();
-    if key.iter().all(is_copied) {
-        return Ok(key);
-    }
-    findings.push(Finding::warning(format!(
-        "{}: `columns` leaves out part of its key, so the copy has no key",
-        shape.name
-    )));
-    Ok(Vec::new())
-}
-
-fn find<'a>(shape: &'a Shape, option: &str, name: &str) -> Result<&'a Column> {
-    shape.column(name).ok_or_else(|| {
-        let names: Vec<_> = shape.columns.iter().map(|column| column.name.as_str()).collect();
-        Error::config(format!("`{option}` names {name}, but its columns are {}", names.join(", ")))
-    })
 }

@@ -1,11 +1,15 @@
-//! Finds the tables that a job names.
+//! Lists and describes the tables that a job names.
 
 use std::collections::{BTreeSet, HashMap};
 
-use weir_database::matches;
-use weir_sdk::{Error, ErrorClass, Finding, Pattern, Result, Table, TableName};
+use weir_database::source::discovery::{Catalog, Listed, find_tables};
+use weir_database::source::log::Definitions;
+use weir_database::source::{Discovered, Known};
+use weir_sdk::{Error, Finding, Pattern, Result, Table, TableName};
 
+use super::config::{Options, SourceOptions};
 use super::definition::{Definer, shape_of};
+use super::follow;
 use super::order::Part;
 use super::scan::{READING, Reading, Scan, derived_table};
 use crate::catalog::{Shape, foreign_keys};
@@ -16,7 +20,7 @@ use crate::{SYSTEM, ddl};
 
 const MOST_ERRORS_SHOWN: usize = 20;
 
-pub struct Discovery<'a> {
+struct Discovery<'a> {
     session: &'a Session,
     definer: &'a Definer<'a>,
     /// The definitions in the checkpoint.
@@ -25,19 +29,47 @@ pub struct Discovery<'a> {
     /// Each database, with its collation.
     databases: Vec<Vec<String>>,
     parents: HashMap<TableName, Parent>,
-    pub findings: Vec<Finding>,
+    /// The names of the views that were listed.
+    views: BTreeSet<TableName>,
+    findings: Vec<Finding>,
 }
 
-/// Each base table's definition, if it exists.
-pub type Described = Vec<(TableName, Option<Table>)>;
+pub fn discover(session: &Session, options: &Options, paced: bool, known: &Known) -> Result<Discovered> {
+    let definer = Definer { options, paced };
+    let patterns = definer.patterns();
+    let mut discovery = Discovery::new(session, &definer, known.tables)?;
+    let mut tables =
+        find_tables(&mut discovery, options, &definer.selection(&patterns), known, |name| definer.takes(name))?;
+    if options.follows_log() {
+        discovery.revise_foreign_keys(&mut tables, known.lacks_foreign_keys)?;
+    }
+    let seen_in_part = discovery.seen_in_part(&tables);
+    let mut discovered = Discovered { tables, findings: discovery.findings, ..Discovered::default() };
+    for database in seen_in_part {
+        *discovered.counters.entry("databases_seen_only_in_part".to_owned()).or_default() += 1;
+        discovered.findings.push(Finding::warning(format!(
+            "the account sees only part of {database}, so tables there that it has no grant on are not copied"
+        )));
+    }
+    if options.follows_log() {
+        discovered.findings.extend(follow::findings(session, &discovered.tables)?);
+    }
+    if options.start_in_the_past().is_some() {
+        // From the past, a table is defined when the log first tells of it. A child may change before that.
+        discovered.tables.retain(|table| (known.is_tracked)(table) || !table.info.foreign_keys.is_empty());
+    }
+    Ok(discovered)
+}
 
 pub fn describe_now<'a>(
     session: &Session,
     definer: &Definer,
     names: impl Iterator<Item = &'a TableName>,
-) -> Result<Described> {
-    let mut discovery = Discovery::new(session, definer, Vec::new())?;
-    names.map(|name| Ok((name.clone(), discovery.table(name, false)?))).collect()
+) -> Result<Definitions> {
+    let mut discovery = Discovery::new(session, definer, &[])?;
+    let define =
+        |name: &TableName| Ok((name.clone(), discovery.table(name, false).map_err(|error| error.within(name))?));
+    names.map(define).collect()
 }
 
 /// Whether a copy failed because its table is gone, or no longer has this definition. False if the server can't say.
@@ -52,13 +84,19 @@ pub fn has_changed(session: &Session, definer: &Definer, table: &Table) -> bool 
 }
 
 impl<'a> Discovery<'a> {
-    pub fn new(session: &'a Session, definer: &'a Definer<'a>, known: Vec<Table>) -> Result<Self> {
+    fn new(session: &'a Session, definer: &'a Definer<'a>, known: &[Table]) -> Result<Self> {
         definer.options.find_zone(session)?;
-        let databases =
-            session.select("SELECT SCHEMA_NAME, DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA", &[])?;
-        let known = known.into_iter().map(|table| (table.name().clone(), table)).collect();
-        let (server, (parents, findings)) = (session.server_identity()?, Default::default());
-        Ok(Self { session, definer, known, server, databases, parents, findings })
+        Ok(Self {
+            session,
+            definer,
+            known: known.iter().map(|table| (table.name().clone(), table.clone())).collect(),
+            server: session.server_identity()?,
+            databases: session
+                .select("SELECT SCHEMA_NAME, DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA", &[])?,
+            parents: HashMap::new(),
+            views: BTreeSet::new(),
+            findings: Vec::new(),
+        })
     }
 
     fn find_parents(&mut self, shape: &mut Shape) -> Result<()> {
@@ -72,8 +110,8 @@ impl<'a> Discovery<'a> {
     }
 
     /// Fits the foreign keys of stored definitions to today's options and grants. Definitions that `lack` them take the server's.
-    pub fn revise_foreign_keys(&mut self, tables: &mut [Table], lack: bool) -> Result<()> {
-        let listed = if lack { foreign_keys(self.session, tables)? } else { Vec::new() };
+    fn revise_foreign_keys(&mut self, tables: &mut [Table], lack: bool) -> Result<()> {
+        let listed = if lack { foreign_keys(self.session, &Vec::from_iter(&*tables))? } else { Vec::new() };
         let lacking = BTreeSet::from_iter(listed.into_iter().map(|(name, _)| name.clone()));
         let mut revise = |table: &mut Table| {
             let mut shape = shape_of(table)?;
@@ -91,11 +129,15 @@ impl<'a> Discovery<'a> {
     }
 
     /// The databases of which a glob may match more tables than the account can see.
-    pub fn seen_in_part(&self, tables: &[Table]) -> Vec<String> {
-        let patterns = if self.definer.options.query.is_some() { Vec::new() } else { self.definer.patterns() };
+    fn seen_in_part(&self, tables: &[Table]) -> Vec<String> {
+        if self.definer.options.query.is_some() {
+            return Vec::new();
+        }
+        let patterns = self.definer.patterns();
+        let selection = self.definer.selection(&patterns);
         let is_globbed = |name: &&TableName| {
             let globs = patterns.iter().filter(|pattern| pattern.parts().table.contains(['*', '?', '[']));
-            globs.into_iter().any(|pattern| self.definer.pattern_takes(pattern, name, false))
+            globs.into_iter().any(|pattern| selection.pattern_takes(pattern, &self.definer.listed(name, false)))
         };
         let databases =
             BTreeSet::from_iter(tables.iter().map(Table::name).filter(is_globbed).map(|name| &name.database));
@@ -107,134 +149,10 @@ impl<'a> Discovery<'a> {
         databases.into_iter().filter(is_limited).cloned().collect()
     }
 
-    /// `is_settled` tells the tables whose stored definition stands, since the log keeps it up to date.
-    pub fn tables(&mut self, is_settled: impl Fn(&Table) -> bool) -> Result<Vec<Table>> {
-        if let Some(query) = &self.definer.options.query {
-            return Ok(vec![self.query_table(query).map_err(|error| error.within("query"))?]);
-        }
-        if self.definer.options.table.is_some() {
-            return Err(Error::config(
-                "`table` names the result of a `query`: to read a table, write tables = [\"db.name\"]",
-            ));
-        }
-        let names = self.names()?;
-        let mut tables: Vec<_> = self
-            .known
-            .values()
-            .filter(|table| is_settled(table) && self.definer.takes(table.name()))
-            .cloned()
-            .collect();
-        let (settled, mut errors): (BTreeSet<_>, _) =
-            (tables.iter().map(|table| table.name().clone()).collect(), Vec::new());
-        for (name, is_view) in names.iter().filter(|(name, _)| !settled.contains(name)) {
-            match self.table(name, *is_view) {
-                Err(error) if error.class == ErrorClass::Config && errors.len() < MOST_ERRORS_SHOWN => {
-                    errors.push(error)
-                }
-                // An earlier fault may have cost the connection.
-                Err(_) if !errors.is_empty() => break,
-                other => tables.push(other?.ok_or_else(|| Error::transient(format!("{name} was dropped just now")))?),
-            }
-        }
-        tables.sort_by(|a, b| a.name().cmp(b.name()));
-        Error::all(errors).map(|()| tables)
-    }
-
     fn table(&mut self, name: &TableName, is_view: bool) -> Result<Option<Table>> {
+        let Some(shape) = Shape::read(self.session, name)? else { return Ok(None) };
         let database_collation = self.databases.iter().find(|row| row[0] == name.database).map(|row| row[1].clone());
-        let shape = Shape::read(self.session, name)
-            .map(|shape| shape.map(|shape| Shape { server: self.server.clone(), database_collation, ..shape }));
-        shape
-            .and_then(|shape| shape.map(|shape| self.describe(shape, is_view)).transpose())
-            .map_err(|error| error.within(name))
-    }
-
-    /// Each table to read, and whether it is a view.
-    fn names(&self) -> Result<Vec<(TableName, bool)>> {
-        let (Definer { options, database, .. }, patterns) = (*self.definer, self.definer.patterns());
-        if patterns.is_empty() {
-            return Err(Error::config("name what to read: tables = [\"db.*\"], or a `query`"));
-        }
-        let listed = self.list(&patterns)?;
-        let takes = |pattern: &Pattern, (name, is_view): &(TableName, bool)| {
-            self.definer.pattern_takes(pattern, name, *is_view)
-        };
-        let unmatched = |key: &str, pattern: &Pattern| {
-            let advice = match database {
-                None if pattern.parts().database.is_empty() => "write it as DATABASE.TABLE",
-                _ => "check its spelling and case, and that the user has SELECT on it",
-            };
-            Error::config(format!("{key}: \"{pattern}\" matches no table: {advice}"))
-        };
-        // A followed table may be gone, with the log still to tell of it.
-        let is_pardoned = options.follows_log() && !self.known.is_empty();
-        let missing =
-            patterns.iter().filter(|pattern| !is_pardoned && !listed.iter().any(|table| takes(pattern, table)));
-        let mut errors: Vec<_> = missing.map(|pattern| unmatched("tables", pattern)).collect();
-        if self.known.is_empty() && errors.is_empty() {
-            let overridden =
-                options.overrides.iter().flat_map(|entry| &entry.tables).map(|pattern| ("override", pattern));
-            let others = options.exclude.iter().map(|pattern| ("exclude", pattern)).chain(overridden);
-            let idle = others.filter(|(_, pattern)| !listed.iter().any(|(name, _)| matches(pattern, name, database)));
-            errors.extend(idle.map(|(key, pattern)| unmatched(key, pattern)));
-        }
-        Error::all(errors)?;
-        let is_taken = |table: &(TableName, bool)| {
-            patterns.iter().any(|pattern| takes(pattern, table)) && !self.definer.is_excluded(&table.0)
-        };
-        let taken: Vec<_> = listed.into_iter().filter(is_taken).collect();
-        if taken.is_empty() && !is_pardoned {
-            Err(Error::config("`exclude` leaves no table to read"))
-        } else {
-            Ok(taken.into_iter().filter(|(name, _)| options.is_in_share(name)).collect())
-        }
-    }
-
-    fn list(&self, patterns: &[Pattern]) -> Result<Vec<(TableName, bool)>> {
-        let database_of = |pattern| match Pattern::parts(pattern).database.as_str() {
-            "" => self.definer.database,
-            glob if glob.contains(['*', '?', '[']) || Pattern::parts(pattern).table.contains('.') => None,
-            name => Some(name),
-        };
-        let databases =
-            patterns.iter().map(database_of).collect::<Option<BTreeSet<_>>>().map(Vec::from_iter).unwrap_or_default();
-        let only = if databases.is_empty() {
-            String::new()
-        } else {
-            format!(" WHERE TABLE_SCHEMA IN ({})", vec!["?"; databases.len()].join(", "))
-        };
-        let rows = self.session.select(
-            &format!("SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE FROM information_schema.TABLES{only}"),
-            &databases,
-        )?;
-        Ok(rows
-            .iter()
-            .map(|row| (TableName::new(&row[0], &row[1]), row[2].contains("VIEW") || row[2] == "SEQUENCE"))
-            .collect())
-    }
-
-    fn query_table(&mut self, query: &str) -> Result<Table> {
-        let Definer { options, database, .. } = *self.definer;
-        if options.tables.is_some() {
-            return Err(Error::config(
-                "it takes the place of `tables`: keep one of them, and name the result with `table`",
-            ));
-        }
-        let described = self.session.describe(&format!("SELECT * FROM {}", derived_table(query)))?;
-        let mut name = TableName::parse(options.table.as_deref().unwrap_or("query"));
-        if name.database.is_empty() {
-            name.database = database.unwrap_or_default().to_owned();
-        }
-        self.describe(
-            Shape {
-                name,
-                server: self.server.clone(),
-                reads: self.tables_in(query, database.unwrap_or_default())?,
-                columns: described.iter().map(Column::of_result).collect(),
-                ..Shape::default()
-            },
-            true,
-        )
+        self.describe(Shape { server: self.server.clone(), database_collation, ..shape }, is_view).map(Some)
     }
 
     /// The tables that a query may read, also through the views whose text the user may see.
@@ -295,5 +213,55 @@ impl<'a> Discovery<'a> {
             Err(failure) if options.follows_log() && MISSING.contains(&failure.code) => Ok(table),
             other => Ok(other.map(|_| table)?),
         }
+    }
+}
+
+impl Catalog for Discovery<'_> {
+    fn list(&mut self, patterns: &[Pattern]) -> Result<Vec<Listed>> {
+        if patterns.is_empty() {
+            return Err(Error::config("name what to read: tables = [\"db.*\"], or a `query`"));
+        }
+        let database_of = |pattern| match Pattern::parts(pattern).database.as_str() {
+            "" => self.definer.options.database.as_deref(),
+            glob if glob.contains(['*', '?', '[']) || Pattern::parts(pattern).table.contains('.') => None,
+            name => Some(name),
+        };
+        // One pattern that may match any database has them all listed.
+        let databases =
+            Vec::from_iter(patterns.iter().map(database_of).collect::<Option<BTreeSet<_>>>().unwrap_or_default());
+        let mut sql = "SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE FROM information_schema.TABLES".to_owned();
+        if !databases.is_empty() {
+            sql += &format!(" WHERE TABLE_SCHEMA IN ({})", vec!["?"; databases.len()].join(", "));
+        }
+        let mut listed = Vec::new();
+        for row in self.session.select(&sql, &databases)? {
+            let name = TableName::new(&row[0], &row[1]);
+            let is_view = row[2].contains("VIEW") || row[2] == "SEQUENCE";
+            listed.push(self.definer.listed(&name, is_view));
+            if is_view {
+                self.views.insert(name);
+            }
+        }
+        Ok(listed)
+    }
+
+    fn define(&mut self, table: &Listed) -> Result<Option<Table>> {
+        self.table(&table.name, self.views.contains(&table.name))
+    }
+
+    fn define_query(&mut self, mut name: TableName, query: &str) -> Result<Table> {
+        let database = self.definer.options.database.as_deref().unwrap_or_default();
+        if name.database.is_empty() {
+            database.clone_into(&mut name.database);
+        }
+        let described = self.session.describe(&format!("SELECT * FROM {}", derived_table(query)))?;
+        let shape = Shape {
+            name,
+            server: self.server.clone(),
+            reads: self.tables_in(query, database)?,
+            columns: described.iter().map(Column::of_result).collect(),
+            ..Shape::default()
+        };
+        self.describe(shape, true)
     }
 }

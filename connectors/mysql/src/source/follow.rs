@@ -1,12 +1,12 @@
 //! Follows the binary log.
 
 mod cascades;
+mod change_log;
 mod clock;
 mod connection;
 mod follower;
 mod log_file;
 mod overlap;
-mod phases;
 mod position;
 mod readiness;
 mod rows;
@@ -17,14 +17,13 @@ mod tracker;
 use std::collections::BTreeMap;
 
 pub use cascades::hidden_parent;
-pub use follower::Follower;
+use follower::Follower;
 use log_file::LogFile;
-pub use overlap::{Omitted, Overlap};
-pub use phases::{Owed, Phases, Step};
+use overlap::Overlap;
 use position::Position;
 pub use readiness::findings;
 use serde::{Deserialize, Serialize};
-pub use start::Start;
+use start::Start;
 use weir_sdk::TableName;
 
 use crate::column::Column;

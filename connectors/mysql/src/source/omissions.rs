@@ -24,8 +24,8 @@ fn note(database: &str, kind: &str, mut names: Vec<String>) -> Option<Finding> {
         .then(|| Finding::note(format!("{database} has {kind}, which are not copied: {}", names.join(", "))))
 }
 
-pub fn findings(session: &Session, tables: &[Table]) -> Result<Vec<Finding>> {
-    let (copied, keys) = (BTreeSet::from_iter(tables.iter().map(Table::name)), foreign_keys(session, tables)?);
+pub fn findings(session: &Session, tables: &[&Table]) -> Result<Vec<Finding>> {
+    let (copied, keys) = (BTreeSet::from_iter(tables.iter().copied().map(Table::name)), foreign_keys(session, tables)?);
     let mut findings = Vec::new();
     for database in BTreeSet::from_iter(copied.iter().map(|name| name.database.as_str())) {
         let own = keys.iter().filter(|(table, _)| table.database == database);

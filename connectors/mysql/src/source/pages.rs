@@ -1,10 +1,16 @@
 //! Reads a split page by page. Each page is one short query of at most the budget's rows, so the
 //! server never runs ahead, and holds no lock or old row version while a sink is slow.
 
+mod reader;
+
+use std::rc::Rc;
+
 use arrow_select::filter::filter_record_batch;
+pub use reader::Reader;
 use serde_json::Map;
 use twox_hash::XxHash64;
-use weir_database::window::Sieve;
+use weir_database::source::window::Sieve;
+use weir_database::source::{Filter, Pages};
 use weir_sdk::builder::BatchBuilder;
 use weir_sdk::mysql::{Page, Value, Values};
 use weir_sdk::source::{Budget, Output, PollInfo, Progress, Unreadable};
@@ -12,17 +18,18 @@ use weir_sdk::{Error, Operation, RecordBatch, Result};
 
 use super::decode::{Decoder, Refusal, as_json, unreadable};
 use super::instants::IS_EXACT;
-use super::scan::{Filter, Scan};
-use super::{SQL_MODE, Split, cursor, keys};
+use super::scan::Scan;
+use super::{SQL_MODE, Source, Split, cursor, keys};
 use crate::session::{MISSING, REBUILT, Session};
 
 /// The first page shows how wide the rows are.
 const FIRST_PAGE_ROWS: usize = 512;
 
 pub struct Reading {
-    pub id: u64,
-    pub split: Split,
-    pub scan: Scan,
+    session: Rc<Session>,
+    id: u64,
+    split: Split,
+    scan: Scan,
     decoder: Decoder,
     sieve: Option<Sieve>,
     /// Conditions on the order that hold for the whole split.
@@ -31,7 +38,7 @@ pub struct Reading {
     blanks: Option<String>,
     /// While a query has unread rows: how many more it may give.
     open_query: Option<usize>,
-    pub row_bytes: Option<usize>,
+    row_bytes: Option<usize>,
     rows_read: u64,
     doubts: Doubts,
 }
@@ -46,19 +53,13 @@ enum Doubts {
 
 impl Reading {
     /// `row_bytes` is the width of the table's rows, if an earlier split has shown it.
-    pub fn open(
-        session: &Session,
-        id: u64,
-        mut split: Split,
-        mut scan: Scan,
-        row_bytes: Option<usize>,
-    ) -> Result<Self> {
+    fn open(session: Rc<Session>, id: u64, mut split: Split, mut scan: Scan, row_bytes: Option<usize>) -> Result<Self> {
         let mut bounds =
             Vec::from_iter(scan.order.as_ref().zip(split.last.as_ref()).map(|(order, last)| order.up_to(last)));
         let (mut filters, mut sieve, mut blanks) = (Vec::from_iter(split.condition.clone()), None, None);
         if let Some((window, cursor)) = split.window.take().zip(scan.reading.cursor.as_ref()) {
             let is_resumed = window.is_resumed();
-            let (opened, within, blank) = cursor.begin_look(session, &scan, window, split.is_first_look)?;
+            let (opened, within, blank) = cursor.begin_look(&session, &scan, window, split.is_first_poll)?;
             if cursor.order.is_some() {
                 bounds.push(within);
                 blanks = blank.filter(|_| !is_resumed);
@@ -68,8 +69,9 @@ impl Reading {
             sieve = Some(opened);
         }
         scan.add_filters(filters);
-        let decoder = Decoder::new(&scan.table, scan.options.zero_dates.unwrap_or_default())?;
+        let decoder = Decoder::new(&scan.table, scan.options.own.zero_dates.unwrap_or_default())?;
         Ok(Self {
+            session,
             id,
             split,
             scan,
@@ -84,7 +86,8 @@ impl Reading {
         })
     }
 
-    pub fn read(&mut self, session: &Session, budget: Budget) -> Result<Output<Split>> {
+    fn read(&mut self, budget: Budget) -> Result<Output<Split>> {
+        let session = &self.session.clone();
         let limit = match self.open_query.take() {
             Some(limit) => limit,
             None => self.start_query(session, budget)?,
@@ -138,24 +141,6 @@ impl Reading {
         Ok(filter_record_batch(&rows, &is_kept.into())?)
     }
 
-    /// Whether it has read a page, and no query is left half read.
-    pub fn has_read(&self) -> bool {
-        self.rows_read > 0 && !self.has_open_query()
-    }
-
-    pub fn has_open_query(&self) -> bool {
-        self.open_query.is_some()
-    }
-
-    /// The progress of a poll that reads nothing. None if that would hold up checkpoints.
-    pub fn pause(&mut self) -> Result<Option<Progress<Split>>> {
-        Ok(match self.progress(false)? {
-            Progress::Between if self.rows_read == 0 && self.sieve.is_none() => Some(Progress::At(self.split.clone())),
-            Progress::Between if !self.scan.table.info.restarts => None,
-            progress => Some(progress),
-        })
-    }
-
     /// Returns the most rows that the query may give.
     fn start_query(&mut self, session: &Session, budget: Budget) -> Result<usize> {
         if let Some(doubtful) = self.scan.doubtful.as_ref().filter(|_| self.doubts == Doubts::Met) {
@@ -182,11 +167,11 @@ impl Reading {
         if has_ended {
             let finished = self.sieve.take().zip(self.scan.reading.cursor.as_ref());
             let window = finished.map(|(sieve, cursor)| cursor.end_look(&self.scan, sieve)).transpose()?;
-            return Ok(Progress::Finished(Split { table: self.split.table.clone(), window, ..Split::default() }));
+            return Ok(Progress::Finished(self.split.ended(window)));
         }
         Ok(match self.sieve.as_ref().map(Sieve::pause) {
             // No other process reads from such a state.
-            _ if self.split.view.is_some() => Progress::At(self.split.clone()),
+            _ if self.split.exact_for.is_some() => Progress::At(self.split.clone()),
             _ if self.scan.order.is_none() || self.blanks.is_some() => Progress::Between,
             Some(None) => Progress::Between,
             paused => Progress::At(Split { window: paused.flatten(), ..self.split.clone() }),
@@ -274,6 +259,28 @@ impl Reading {
             .zip(row_values(row, self.scan.width())?.into_iter().map(as_json))
             .collect();
         Ok(unreadable(table, raw, format!("row {number} of its query"), column, cause))
+    }
+}
+
+impl Pages<Source> for Reading {
+    fn scan(&self) -> &Scan {
+        &self.scan
+    }
+
+    fn split(&mut self) -> &mut Split {
+        &mut self.split
+    }
+
+    fn is_between_queries(&self) -> bool {
+        self.rows_read > 0 && self.open_query.is_none()
+    }
+
+    fn pause(&mut self) -> Result<Option<Progress<Split>>> {
+        Ok(match self.progress(false)? {
+            Progress::Between if self.rows_read == 0 && self.sieve.is_none() => Some(Progress::At(self.split.clone())),
+            Progress::Between if !self.scan.table.info.restarts => None,
+            progress => Some(progress),
+        })
     }
 }
 

@@ -1,10 +1,12 @@
 //! The SELECT that reads a table, and what each of its columns is for.
 
 use serde::{Deserialize, Serialize};
+use weir_database::source::window::Window;
+use weir_database::source::{self, KeyOrder, SplitColumn};
 use weir_sdk::zone::Zone;
 use weir_sdk::{Error, Result, Table};
 
-use super::config::{Options, TableOptions};
+use super::config::{Options, SourceOptions, TableOptions};
 use super::cursor::Cursor;
 use super::instants::{Instants, is_near_change};
 use super::order::{Order, Part};
@@ -58,19 +60,6 @@ impl Reading {
     }
 }
 
-/// How a throttled copy applies the user's condition.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Filter {
-    /// As a column, so that the throttle sees the rows that it leaves out.
-    #[default]
-    Broad,
-    /// In one query, since an index finds its few rows.
-    Narrow,
-    /// In each page's query, since it only limits the key.
-    OnKey,
-}
-
 pub fn derived_table(query: &str) -> String {
     format!("(\n{}\n) AS `query`", query.trim().trim_end_matches(';'))
 }
@@ -108,7 +97,7 @@ pub struct Scan {
 impl Scan {
     pub fn new(all: &Options, table: Table, is_window: bool, paced: bool) -> Result<Self> {
         let reading: Reading = table.native(READING).ok_or_else(|| Error::internal("a table lacks its description"))?;
-        let options = all.for_table(table.name());
+        let options = all.of_table(table.name());
         let cursor = reading.cursor.clone().filter(|_| is_window);
         let order = cursor.as_ref().and_then(|cursor| cursor.order.clone()).or(reading.order.clone());
         let mut selected: Vec<_> = table.columns().iter().map(|field| reading.value(field)).collect();
@@ -181,6 +170,41 @@ impl Scan {
         // Another index may serve a user's filter better.
         let hint = if self.options.filter.is_none() || self.paced { order.hint() } else { String::new() };
         format!("SELECT {columns} FROM {relation} {hint} {conditions} {} LIMIT {limit}", order.order_by(false))
+    }
+}
+
+impl source::Scan for Scan {
+    fn table(&self) -> &Table {
+        &self.table
+    }
+
+    fn key_order(&self) -> Option<KeyOrder> {
+        Some(match &self.reading.order.as_ref()?.parts[..] {
+            [only] if only.is_rising_integer() => KeyOrder::Integer,
+            _ => KeyOrder::Opaque,
+        })
+    }
+
+    fn split_column(&self) -> Option<SplitColumn> {
+        let part = self.reading.split_by.as_ref()?;
+        Some(SplitColumn { is_integer: part.is_rising_integer(), is_indexed: part.is_indexed })
+    }
+
+    fn column_range(&self, after: Option<&str>, last: Option<&str>) -> String {
+        match (&self.reading.split_by, after, last) {
+            (Some(part), None, Some(last)) => {
+                format!("{} OR {} <=> NULL", part.compare("<=", last), quote(&part.column))
+            }
+            (Some(part), Some(after), Some(last)) => {
+                format!("{} AND {}", part.compare(">", after), part.compare("<=", last))
+            }
+            (Some(part), Some(after), None) => part.compare(">", after),
+            _ => "TRUE".into(),
+        }
+    }
+
+    fn position(&self, window: &Window) -> Option<String> {
+        self.reading.cursor.as_ref()?.position(window)
     }
 }
 

@@ -6,11 +6,11 @@ pub mod moment;
 use std::collections::BTreeMap;
 
 use lock::Lock;
-use weir_database::snapshot::{self, Snapshot};
+use weir_database::source::snapshot::{self, Snapshot};
+use weir_database::source::{OpenSnapshot, several_servers};
 use weir_sdk::{Context, Error, Finding, Result, Table, TableName, system};
 
 use super::config::Options;
-use super::follow::Omitted;
 use super::open_session;
 use crate::SYSTEM;
 use crate::catalog::Shape;
@@ -22,7 +22,6 @@ pub struct View {
     pub snapshot: Snapshot,
     /// Otherwise its sessions' snapshots may differ by a few transactions.
     pub is_one_moment: bool,
-    pub omitted: Omitted,
 }
 
 fn name(snapshot: &Snapshot, slot: u32) -> String {
@@ -57,14 +56,14 @@ fn base_tables<'a>(session: &Session, tables: impl IntoIterator<Item = &'a Table
 impl View {
     pub fn connect(options: &Options, context: &Context) -> Result<Self> {
         let sessions = (0..=context.parallelism).map(|_| open_session(context)).collect::<Result<Vec<_>>>()?;
-        if !options.is_exact() {
-            let seconds = snapshot::longest_idle_time(snapshot::max_age(options.max_snapshot_age)?).as_secs();
+        if let Some(max_age) = options.max_snapshot_age() {
+            let seconds = snapshot::longest_idle_time(max_age).as_secs();
             sessions
                 .iter()
                 .try_for_each(|session| session.run(&format!("SET SESSION wait_timeout = {seconds}")).map(drop))?;
         }
         let snapshot = Snapshot::new(format!("{:016x}", system::random()), context, None);
-        Ok(Self { sessions, snapshot, is_one_moment: false, omitted: Omitted::new() })
+        Ok(Self { sessions, snapshot, is_one_moment: false })
     }
 
     /// None if the server is never quiet for long enough.
@@ -104,15 +103,13 @@ impl View {
         self.is_on(other)?.then_some(()).ok_or_else(several_servers)
     }
 
-    pub fn restart_age(&mut self, options: &Options, context: &Context) -> Result<()> {
-        let max_age = (!options.is_exact()).then(|| snapshot::max_age(options.max_snapshot_age)).transpose()?;
-        self.snapshot = Snapshot::new(self.snapshot.id.clone(), context, max_age);
-        Ok(())
+    pub fn restart_age(&mut self, options: &Options, context: &Context) {
+        self.snapshot = Snapshot::new(self.snapshot.id.clone(), context, options.max_snapshot_age());
     }
 
     /// From now on it ages.
     pub fn share(&mut self, options: &Options, context: &Context) -> Result<()> {
-        self.restart_age(options, context)?;
+        self.restart_age(options, context);
         Ok((0..).zip(&self.sessions[1..]).try_for_each(|(slot, session)| session.share(&name(&self.snapshot, slot)))?)
     }
 
@@ -130,8 +127,18 @@ impl View {
     }
 }
 
-pub fn several_servers() -> Error {
-    Error::transient("`url` leads to more than one server, whose rows may differ: point it at one of them")
+impl OpenSnapshot for View {
+    fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    fn is_one_moment(&self) -> bool {
+        self.is_one_moment
+    }
+
+    fn release_locks(&self) -> Result<()> {
+        Self::release(self.session())
+    }
 }
 
 /// For the tables that must be read as of one moment. `locks` means that it is taken under a lock in any case.

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use weir_database::debezium::{Decoding, Meaning};
 use weir_database::foreign::Textual;
+use weir_database::sink::debezium::{Decoding, Meaning};
 use weir_database::zone::{Conversion, Holds};
 use weir_sdk::calendar::Date;
 use weir_sdk::cell::{Cell, Cells, Clock};

@@ -1,10 +1,10 @@
 //! The statements that write a table's rows. All but COPY take one `text[]` for each column.
 
-use weir_database::landing::Write;
+use weir_database::sink::Write;
 use weir_sdk::{Error, Result, Table, TableName};
 
 use super::encode::Place;
-use super::landing::{key_index, match_columns, relation, stands_alone};
+use super::pairing::{key_index, match_columns, relation, stands_alone};
 use crate::catalog::{Column, Shape};
 use crate::session::{quote, quote_all, quote_table};
 
@@ -150,7 +150,7 @@ impl Statements {
                  JOIN (SELECT {whole}, count(*) FROM {rows} GROUP BY 1) AS deleted(whole, copies) USING (whole)) AS found \
                  WHERE copy <= copies)"
             )
-        } else if weir_database::steps::admits_null_keys(table) {
+        } else if weir_database::sink::steps::admits_null_keys(table) {
             // IS NOT DISTINCT FROM could use no index.
             let equal = |(_, column): &Pair| match column.is_nullable {
                 true => format!(

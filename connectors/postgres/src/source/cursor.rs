@@ -4,7 +4,7 @@ mod gauge;
 
 pub use gauge::Measuring;
 use serde::{Deserialize, Serialize};
-use weir_database::window::{Scale, Window};
+use weir_database::source::window::{Scale, Window};
 use weir_sdk::calendar::Date;
 use weir_sdk::cell::{Cell, Clock};
 use weir_sdk::{Error, Result};

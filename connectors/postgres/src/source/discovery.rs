@@ -1,123 +1,122 @@
-//! Finds the tables that the job names, and defines them.
+//! Lists and defines the tables that a job names.
+
+use std::collections::HashMap;
 
 use arrow_schema::Field;
-use weir_database::window::check_recognisable;
-use weir_database::{OWN_PREFIX, matches};
-use weir_sdk::name::find_column;
-use weir_sdk::{ColumnMetadata, Error, Finding, Pattern, Result, Table, TableInfo, TableName};
+use weir_database::source::definition::Described;
+use weir_database::source::discovery::{Catalog, Listed, Selection, find_tables};
+use weir_database::source::window::check_recognisable;
+use weir_database::source::{Discovered, Known};
+use weir_sdk::{ColumnMetadata, Error, Finding, Pattern, Result, Table, TableName};
 
-use super::config::{Mode, Options};
+use super::Source;
+use super::config::{Options, TableOptions};
 use super::cursor::Cursor;
-use super::scan::{Origin, Reading, Scan, subquery};
+use super::scan::{Origin, Reading, Scan, SplitBy, subquery};
 use crate::SYSTEM;
 use crate::catalog::{Column, ColumnOrigin, Index, Kind, Shape, describe, heirs};
 use crate::session::{Session, quote, quote_table};
 
 pub struct Discovery<'a> {
-    pub session: &'a mut Session,
-    pub options: &'a Options,
-    pub schema: &'a str,
-    pub known: Vec<Table>,
-    pub findings: Vec<Finding>,
+    session: &'a mut Session,
+    options: &'a Options,
+    selection: &'a Selection<'a>,
+    schema: &'a str,
+    server: String,
+    time_zone: Option<String>,
+    is_paced: bool,
+    known: &'a [Table],
+    /// The tables that the job copies under their own names.
+    selected: Vec<TableName>,
+    estimated_rows: &'a mut HashMap<TableName, u64>,
+    findings: Vec<Finding>,
 }
 
-impl Discovery<'_> {
-    fn names(&mut self) -> Result<Vec<TableName>> {
-        let listed = self.session.select(
-            "SELECT nspname, relname, relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^pg_' \
-             AND nspname <> 'information_schema' FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace \
+impl Catalog for Discovery<'_> {
+    fn list(&mut self, _: &[Pattern]) -> Result<Vec<Listed>> {
+        let rows = self.session.select(
+            "SELECT nspname, relname, relkind IN ('r', 'p') AND NOT relispartition, \
+             nspname ~ '^pg_' OR nspname = 'information_schema' FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace \
              WHERE relkind IN ('r', 'p', 'v', 'm', 'f') ORDER BY 1, 2",
             &[],
         )?;
-        let all = listed.into_iter().map(|[schema, table, is_plain]| {
-            (is_plain == "t" && !table.starts_with(OWN_PREFIX), TableName::new(schema, table))
-        });
-        let (all, schema) = (Vec::from_iter(all), Some(self.schema));
-        let takes = |pattern: &Pattern, (is_plain, name): &(bool, TableName)| {
-            matches(pattern, name, schema) && (*is_plain || pattern.parts().table == name.table)
+        let table = |[schema, table, is_base_table, is_system]: [String; 4]| Listed {
+            name: TableName::new(schema, table),
+            is_base_table: is_base_table == "t",
+            is_system: is_system == "t",
         };
-        let overrides = self.options.overrides.iter().flat_map(|entry| &entry.tables);
-        let patterns = self.options.tables.iter().flatten().chain(&self.options.exclude).chain(overrides);
-        let idle = patterns.filter(|pattern| self.known.is_empty() && !all.iter().any(|entry| takes(pattern, entry)));
-        Error::all(idle.map(|pattern| {
-            Error::config(format!("no table matches {pattern}: names are SCHEMA.TABLE, in their own case"))
-        }))?;
-        let is_wanted = |entry: &&(bool, TableName)| {
-            self.options.tables.as_ref().map_or(entry.0, |tables| tables.iter().any(|pattern| takes(pattern, entry)))
-                && !self.options.exclude.iter().any(|pattern| matches(pattern, &entry.1, schema))
-        };
-        let names: Vec<_> = all.iter().filter(is_wanted).map(|(_, name)| name.clone()).collect();
-        if names.is_empty() && self.known.is_empty() {
-            return Err(Error::config("there is no table to copy: check the URL's database, `tables` and `exclude`"));
-        }
-        Ok(names)
+        let listed = Vec::from_iter(rows.into_iter().map(table));
+        self.selected =
+            listed.iter().filter(|table| self.selection.takes(table)).map(|table| table.name.clone()).collect();
+        Ok(listed)
     }
 
-    /// Each with its estimated rows.
-    pub fn scans(&mut self) -> Result<Vec<(Scan, u64)>> {
-        let names = match &self.options.query {
-            Some(_) if self.options.tables.is_some() => return Err(Error::config("set `tables` or `query`, not both")),
-            Some(_) => vec![TableName::parse(self.options.table.as_deref().unwrap_or("query"))],
-            None => self.names()?,
-        };
-        let (server, mut scans, mut faults) = (self.session.identity()?, Vec::new(), Vec::new());
-        for name in &names {
-            match self.scan(&server, name, &names) {
-                Ok(scan) => scans.push(scan),
-                Err(error) if error.class == weir_sdk::ErrorClass::Config => faults.push(error.within(name)),
-                Err(error) => return Err(error),
-            }
-        }
-        Error::all(faults).map(|()| scans)
+    fn define(&mut self, table: &Listed) -> Result<Option<Table>> {
+        let Some(shape) = Shape::read(self.session, &table.name)? else { return Ok(None) };
+        self.estimated_rows.insert(table.name.clone(), shape.estimated_rows);
+        self.table(&table.name, shape).map(Some)
     }
 
-    fn scan(&mut self, server: &str, name: &TableName, all: &[TableName]) -> Result<(Scan, u64)> {
-        let mut shape = match &self.options.query {
-            Some(query) => Shape {
-                columns: describe(self.session, &format!("SELECT * FROM {}", subquery(query)))?,
-                kind: "v".into(),
-                ..Shape::default()
-            },
-            None => Shape::read(self.session, name)?.ok_or_else(|| Error::transient("it was dropped just now"))?,
+    fn define_query(&mut self, name: TableName, query: &str) -> Result<Table> {
+        let columns = describe(self.session, &format!("SELECT * FROM {}", subquery(query)))?;
+        self.table(&name, Shape { columns, kind: "v".into(), ..Shape::default() })
+    }
+}
+
+impl Discovery<'_> {
+    pub fn run(source: &mut Source, known: &Known) -> Result<Discovered> {
+        let Source { session, options, context, schema, zone, estimated_rows } = source;
+        let selection =
+            &Selection { tables: options.tables.as_deref(), exclude: &options.exclude, database: Some(schema) };
+        let mut discovery = Discovery {
+            server: session.identity()?,
+            session,
+            options,
+            selection,
+            schema,
+            time_zone: zone.as_ref().map(ToString::to_string),
+            is_paced: context.paced,
+            known: known.tables,
+            selected: Vec::new(),
+            estimated_rows,
+            findings: Vec::new(),
         };
+        let tables = find_tables(&mut discovery, options, selection, known, |_| false)?;
+        Ok(Discovered { tables, findings: discovery.findings, ..Discovered::default() })
+    }
+
+    fn table(&mut self, name: &TableName, mut shape: Shape) -> Result<Table> {
         if shape.columns.is_empty() {
             return Err(Error::config("it has no columns: name it in `exclude`"));
         }
-        let reading = if shape.has_heirs { self.divide_heirs(name, all)? } else { Reading::default() };
+        let options = self.options.for_table(name, Some(self.schema));
+        let reading = if shape.has_heirs { self.divide_heirs(name)? } else { Reading::default() };
         if shape.has_heirs && !reading.is_only {
-            let options = self.options.for_table(name, self.schema);
-            let sees_updates =
-                options.cursor.and_then(|name| shape.column(&name)).is_some_and(|column| !column.is_serial);
-            if sees_updates && options.key.is_none() && shape.unique_indexes().next().is_some() {
-                return Err(Error::config(
-                    "its key does not cover the tables that inherit from it, so a changed row would come as a new one: \
-                     set `key` to columns that are unique across them all",
-                ));
-            }
-            shape.indexes.iter_mut().for_each(|index| index.is_unique = false);
+            forget_unique_indexes(&mut shape, &options)?;
         }
-        let origin = Origin { server: server.into(), reads: self.tables_behind(name, &shape)?, reading };
-        let scan = Scan::new(self.options, self.schema, self.define(origin, name, &shape)?)?;
-        // It reads no row, and tests the privileges and the condition.
+        let origin = Origin { server: self.server.clone(), reads: self.tables_behind(name, &shape)?, reading };
+        let table = self.definition(origin, name, &shape, &options)?;
+        let scan = Scan::new(self.options, self.schema, table)?;
+        // This reads no row, and tests the privileges and the condition.
         let columns = Vec::from_iter(scan.table.column_names().map(quote));
         self.session.select_any(&format!("{} LIMIT 0", scan.select(&columns, scan.filter().as_slice())), &[""; 0])?;
         if let Some(cursor) = &scan.reading.cursor {
             self.findings.push(cursor.scale.limits(name, &cursor.name, scan.lookback(cursor)?));
-            if !shape.indexes.iter().any(|index| index.columns.first() == Some(&cursor.name)) && shape.kind != "v" {
+            if !shape.is_indexed(&cursor.name) && shape.kind != "v" {
                 let warning =
                     format!("{name}: no index begins with {}, so each look reads the whole table", cursor.name);
                 self.findings.push(Finding::warning(warning));
             }
         }
-        Ok((scan, shape.estimated_rows))
+        Ok(scan.table)
     }
 
     /// A table has the rows of its heirs, but for those that the job copies under their own names, or excludes.
-    fn divide_heirs(&mut self, name: &TableName, all: &[TableName]) -> Result<Reading> {
-        let (heirs, mut skipped) = (heirs(self.session, name)?, Vec::new());
+    fn divide_heirs(&mut self, name: &TableName) -> Result<Reading> {
+        let heirs = heirs(self.session, name)?;
+        let mut skipped = Vec::new();
         for (heir, parent) in &heirs {
-            let is_excluded = self.options.exclude.iter().any(|pattern| matches(pattern, heir, Some(self.schema)));
-            if all.contains(heir) || is_excluded || skipped.contains(parent) {
+            if self.selected.contains(heir) || self.selection.excludes(heir) || skipped.contains(parent) {
                 skipped.push(heir.clone());
             }
         }
@@ -142,69 +141,101 @@ impl Discovery<'_> {
         Ok(found.into_iter().map(|[schema, table]| TableName::new(schema, table)).collect())
     }
 
-    fn define(&self, mut origin: Origin, name: &TableName, shape: &Shape) -> Result<Table> {
-        let options = self.options.for_table(name, self.schema);
-        let find = |name: &String| shape.column(name).ok_or_else(|| Error::config(format!("it has no column {name}")));
-        let columns: Vec<&Column> = match &options.columns {
-            Some(names) => names.iter().map(find).collect::<Result<_>>()?,
-            None => shape.columns.iter().collect(),
-        };
-        let is_key = |index: &&Index| {
-            !index.columns.is_empty()
-                && index.columns.iter().all(|name| find(name).is_ok_and(|column| !column.is_nullable))
-        };
-        let index = shape.unique_indexes().find(is_key);
-        let place = |name: &String| find_column(columns.iter().map(|column| column.name.as_str()), name);
-        let key = match &options.key {
-            Some(key) => key.iter().map(|name| place(name).map_or(name, |at| &columns[at].name).clone()).collect(),
-            None => index
-                .map(|index| index.columns.clone())
-                .filter(|key| key.iter().all(|name| place(name).is_some()))
-                .unwrap_or_default(),
-        };
-        let cursor = match (self.options.mode, &options.cursor) {
-            (Mode::Incremental, Some(cursor)) => Some(Cursor::new(find(cursor)?)?),
-            (Mode::Incremental, None) => return Err(Error::config("mode = \"incremental\" needs a `cursor`")),
-            (Mode::Snapshot, Some(_)) => return Err(Error::config("`cursor` needs mode = \"incremental\"")),
-            (Mode::Snapshot, None) => None,
-        };
-        let ordered =
-            index.filter(|index| index.is_ordered).map(|index| (index.columns.clone(), index.comparison.clone()));
-        let (order, comparison) = ordered.unwrap_or_default();
-        origin.reading = Reading { order, comparison, cursor, ..origin.reading };
+    fn definition(
+        &mut self,
+        mut origin: Origin,
+        name: &TableName,
+        shape: &Shape,
+        options: &TableOptions,
+    ) -> Result<Table> {
+        let is_required = |name: &String| shape.column(name).is_some_and(|column| !column.is_nullable);
+        let key =
+            shape.unique_indexes().find(|index| !index.columns.is_empty() && index.columns.iter().all(is_required));
+        if let Some(Index { columns, comparison, is_ordered: true, .. }) = key {
+            origin.reading.order.clone_from(columns);
+            origin.reading.comparison.clone_from(comparison);
+        }
         let known = self.known.iter().find(|known| known.name() == name);
         if let Some(earlier) = known.and_then(|known| known.native::<Origin>(SYSTEM)) {
-            // Stored ranges are in the order that the copy began with.
-            let (was, is) = (&earlier.reading, &origin.reading);
-            if !was.order.is_empty() && (&was.order, &was.comparison) != (&is.order, &is.comparison) {
-                return Err(Error::config(
-                    "its key, or the order of that, changed since the checkpoint: copy it again with `host resync`",
-                ));
-            }
-            if was.is_only && shape.has_heirs && !is.is_only {
-                return Err(Error::config(
-                    "it was copied without the tables that inherit from it: copy it again with `host resync`",
-                ));
-            }
-            let Reading { order, comparison, .. } = earlier.reading;
-            origin =
-                Origin { reading: Reading { order, comparison, ..origin.reading }, reads: origin.reads, ..earlier };
+            keep_order(&mut origin, earlier, shape)?;
         }
-        let has_cursor = origin.reading.cursor.is_some();
-        let info = TableInfo {
-            name: name.clone(),
-            repeats: !key.is_empty() && (origin.reading.cursor.is_some() || options.key.is_some()),
-            restarts: origin.reading.order.is_empty() && origin.reading.cursor.is_none(),
-            native: serde_json::Map::from_iter([(SYSTEM.to_owned(), serde_json::to_value(origin)?)]),
-            key,
-            ..TableInfo::default()
+        let described = Described {
+            name,
+            columns: shape.columns.iter().map(|column| column.name.as_str()).collect(),
+            key: key.map(|index| index.columns.clone()).unwrap_or_default(),
+            is_ordered: !origin.reading.order.is_empty(),
         };
-        let table = Table::new(info, columns.iter().map(|column| derived(field(column, known), column, shape)))?;
-        known.filter(|_| has_cursor).map_or(Ok(()), |known| check_recognisable(known, &table)).map(|()| table)
+        let chosen = described.choose(self.options.mode, options, &mut self.findings)?;
+        origin.reading.cursor = chosen.cursor.map(|index| Cursor::new(&shape.columns[index])).transpose()?;
+        origin.reading.split_by = chosen.split_by.map(|index| split_by(shape, &shape.columns[index])).transpose()?;
+
+        let mut info = chosen.table_info(name, self.options, known, self.is_paced);
+        info.native.insert(SYSTEM.to_owned(), serde_json::to_value(origin)?);
+        info.time_zone.clone_from(&self.time_zone);
+        let columns = chosen.columns.iter().map(|index| &shape.columns[*index]);
+        let table = Table::new(info, columns.map(|column| derived(field(column, known), column, shape)))?;
+        if let Some(known) = known
+            && chosen.cursor.is_some()
+        {
+            check_recognisable(known, &table)?;
+        }
+        Ok(table)
     }
 }
 
-/// With what has happened to the column since the `known` definition.
+/// For a table that is read with the rows of its heirs, which its indexes do not cover.
+fn forget_unique_indexes(shape: &mut Shape, options: &TableOptions) -> Result<()> {
+    let cursor = options.cursor.as_ref().and_then(|name| shape.column(name));
+    let sees_updates = cursor.is_some_and(|column| !column.is_serial);
+    if sees_updates && options.key.is_none() && shape.unique_indexes().next().is_some() {
+        return Err(Error::config(
+            "its key does not cover the tables that inherit from it, so a changed row would come as a new one: \
+             set `key` to columns that are unique across them all",
+        ));
+    }
+    for index in &mut shape.indexes {
+        index.is_unique = false;
+    }
+    Ok(())
+}
+
+/// Stored ranges are in the order that the copy began with.
+fn keep_order(origin: &mut Origin, earlier: Origin, shape: &Shape) -> Result<()> {
+    let was = earlier.reading;
+    let is = &mut origin.reading;
+    if !was.order.is_empty() && (&was.order, &was.comparison) != (&is.order, &is.comparison) {
+        return Err(Error::config(
+            "its key, or the order of that, changed since the checkpoint: copy it again with `host resync`",
+        ));
+    }
+    if was.is_only && shape.has_heirs && !is.is_only {
+        return Err(Error::config(
+            "it was copied without the tables that inherit from it: copy it again with `host resync`",
+        ));
+    }
+    is.order = was.order;
+    is.comparison = was.comparison;
+    // A restart of the server is no change of the definition.
+    origin.server = earlier.server;
+    Ok(())
+}
+
+fn split_by(shape: &Shape, column: &Column) -> Result<SplitBy> {
+    let is_uuid = column.type_name == "uuid";
+    if matches!(column.kind, Kind::Boolean | Kind::Json | Kind::Interval(_) | Kind::Other) && !is_uuid {
+        return Err(Error::config(format!(
+            "split_by needs a number, a date or a short string, and {} is {}",
+            column.name, column.type_name
+        )));
+    }
+    Ok(SplitBy {
+        column: column.name.clone(),
+        is_integer: column.kind.is_integer(),
+        is_indexed: shape.is_indexed(&column.name),
+    })
+}
+
+/// The column's field, with what has happened to it since the `known` definition.
 fn field(column: &Column, known: Option<&Table>) -> Field {
     let type_name = column.has_builtin_type().then(|| column.type_name.clone());
     let origin = ColumnOrigin { kind: column.kind, type_name, number: column.number };

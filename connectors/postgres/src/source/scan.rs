@@ -1,12 +1,14 @@
 //! How a table is read, and the SQL that does it.
 
 use serde::{Deserialize, Serialize};
+use weir_database::source::window::Window;
+use weir_database::source::{self, Key, KeyOrder, SplitColumn};
 use weir_sdk::{Error, Result, Table, TableName};
 
-use super::Key;
 use super::config::{Options, TableOptions};
 use super::cursor::Cursor;
 use crate::SYSTEM;
+use crate::catalog::ColumnOrigin;
 use crate::session::{literal, quote, quote_all, quote_table};
 
 /// What a table's definition keeps of its origin.
@@ -23,6 +25,17 @@ pub struct Reading {
     /// If only some are: those tables.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub skipped: Vec<TableName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub split_by: Option<SplitBy>,
+}
+
+/// The column by whose ranges a table without an order is read.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SplitBy {
+    pub column: String,
+    pub is_integer: bool,
+    /// An index begins with it.
+    pub is_indexed: bool,
 }
 
 /// Tells a sink which tables it must not write to.
@@ -57,7 +70,7 @@ impl Scan {
             Some(query) => subquery(query),
             None => format!("{}{}", if reading.is_only { "ONLY " } else { "" }, quote_table(table.name())),
         };
-        Ok(Self { options: options.for_table(table.name(), schema), table, reading, relation, reads })
+        Ok(Self { options: options.for_table(table.name(), Some(schema)), table, reading, relation, reads })
     }
 
     /// Begins a query in which `tree` has the `id` of each table that it reads, with their partitions and heirs.
@@ -106,5 +119,43 @@ impl Scan {
         let conditions = Vec::from_iter(conditions.iter().cloned().chain(skipped));
         let conditions = if conditions.is_empty() { "true".to_owned() } else { conditions.join(" AND ") };
         format!("SELECT {} FROM {} WHERE {conditions}", columns.join(", "), self.relation)
+    }
+}
+
+impl source::Scan for Scan {
+    fn table(&self) -> &Table {
+        &self.table
+    }
+
+    fn key_order(&self) -> Option<KeyOrder> {
+        let is_integer = |name: &String| {
+            let origin = self.table.schema.field_with_name(name).ok().and_then(ColumnOrigin::of);
+            origin.is_some_and(|origin| origin.kind.is_integer())
+        };
+        match &self.reading.order[..] {
+            [] => None,
+            [only] if is_integer(only) => Some(KeyOrder::Integer),
+            _ => Some(KeyOrder::Opaque),
+        }
+    }
+
+    fn split_column(&self) -> Option<SplitColumn> {
+        let &SplitBy { is_integer, is_indexed, .. } = self.reading.split_by.as_ref()?;
+        Some(SplitColumn { is_integer, is_indexed })
+    }
+
+    fn column_range(&self, after: Option<&str>, last: Option<&str>) -> String {
+        let column = self.reading.split_by.as_ref().map(|split_by| quote(&split_by.column));
+        match (column, after.map(literal), last.map(literal)) {
+            (Some(column), None, Some(last)) => format!("{column} <= {last} OR {column} IS NULL"),
+            (Some(column), Some(after), Some(last)) => format!("{column} > {after} AND {column} <= {last}"),
+            (Some(column), Some(after), None) => format!("{column} > {after}"),
+            _ => "true".into(),
+        }
+    }
+
+    fn position(&self, window: &Window) -> Option<String> {
+        let cursor = self.reading.cursor.as_ref()?;
+        Some(format!("{} = {}", cursor.name, cursor.literal(window.bounds().1?)))
     }
 }

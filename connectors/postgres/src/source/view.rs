@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use weir_database::snapshot::{Snapshot, longest_idle_time};
-use weir_sdk::{Context, Result};
+use weir_database::source::snapshot::{Snapshot, longest_idle_time};
+use weir_database::source::{OpenSnapshot, SNAPSHOT_LOST};
+use weir_sdk::{Context, Error, Result};
 
 use super::config::Options;
 use super::open_session;
 use super::scan::Scan;
 use crate::session::{Session, literal};
+use crate::wire::Failure;
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 /// How long a pooler may take to find a second connection.
@@ -23,13 +25,13 @@ pub struct View {
 impl View {
     /// None if `other` can't use it, as when it leads to another server, or a pooler has but one connection.
     pub fn open(options: &Options, context: &Context, other: &mut Session) -> Result<Option<Self>> {
-        let max_age = weir_database::snapshot::max_age(options.max_snapshot_age)?;
+        let max_age = options.max_snapshot_age();
         let mut holder = open_session(options, context)?;
-        let idle = longest_idle_time(max_age).as_millis();
+        let idle = max_age.map_or(0, |age| longest_idle_time(age).as_millis());
         holder
             .send_preamble(&[BEGIN.to_owned()], &[format!("SET LOCAL idle_in_transaction_session_timeout = {idle}")])?;
         let id = holder.select_one("SELECT pg_export_snapshot()", &[])?.unwrap_or_default();
-        let snapshot = Snapshot::new(id, context, Some(max_age));
+        let snapshot = Snapshot::new(id, context, max_age);
         other.send_preamble(&import(&snapshot), &[])?;
         other.commit_with_next_query();
         other.begin_query("SELECT", &[""; 0], &[])?;
@@ -45,6 +47,21 @@ impl View {
     }
 }
 
+impl OpenSnapshot for View {
+    fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    fn is_one_moment(&self) -> bool {
+        true
+    }
+
+    /// Each query under the snapshot is a transaction of its own, and so has left no lock.
+    fn release_locks(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
 fn import(snapshot: &Snapshot) -> [String; 2] {
     [BEGIN.to_owned(), format!("SET TRANSACTION SNAPSHOT {}", literal(&snapshot.id))]
 }
@@ -57,4 +74,13 @@ pub fn enter(session: &mut Session, snapshot: &Snapshot, scan: &Scan) -> Result<
     session.send_preamble(&import(snapshot), &[format!("SELECT FROM {} LIMIT 0", scan.relation), check])?;
     session.commit_with_next_query();
     Ok(())
+}
+
+/// The error of a query that may have followed [`enter`]. If the snapshot was at fault, the session can go on.
+pub fn explain(session: &mut Session, snapshot: Option<&Snapshot>, failure: Failure) -> Error {
+    if snapshot.is_some() && failure.is_in_preamble && session.run("ROLLBACK").is_ok() {
+        return Error::transient("the copy's snapshot has ended, or the table was rewritten since")
+            .with_code(SNAPSHOT_LOST);
+    }
+    failure.error
 }

@@ -1,33 +1,21 @@
-//! What Weir's connectors for SQL databases share.
+//! All that Weir's connectors for SQL databases share: the planner and the reader of a [`source`], and the committer and
+//! the writer of a [`sink`].
+//!
+//! A database supplies a dialect, which says things in its own SQL and decides nothing about exactly-once delivery.
+//! A dialect is called for each page or batch, and never for each value.
 
-pub mod claims;
-pub mod debezium;
 pub mod foreign;
-pub mod landing;
-pub mod matching;
 pub mod scan;
-pub mod snapshot;
-pub mod steps;
-pub mod window;
+pub mod sink;
+pub mod source;
 pub mod zone;
 
-use weir_sdk::{Error, Pattern, TableName};
+use twox_hash::XxHash64;
 
 /// Begins the names of a sink's own tables, which sources leave out.
 pub const OWN_PREFIX: &str = "_weir_";
 
-/// Why a row that omits a value is rejected.
-pub const NOTHING_TO_KEEP: &str = "it omits a value that did not change, and the target has no row with its key";
-
-/// The next attempt finds out which tables it concerns.
-pub fn set_back() -> Error {
-    Error::transient("the target has been set back while the job ran")
-}
-
-/// A pattern without a database means the default one, if there is one.
-pub fn matches(pattern: &Pattern, name: &TableName, database: Option<&str>) -> bool {
-    match database.filter(|_| pattern.parts().database.is_empty()) {
-        Some(database) => name.database == database && pattern.matches(&TableName::new("", &name.table)),
-        None => pattern.matches(name),
-    }
+/// Sixteen hexadecimal digits. Stored names are made of them, so they never change.
+pub fn short_hash(text: &str) -> String {
+    format!("{:016x}", XxHash64::oneshot(0, text.as_bytes()))
 }

@@ -10,13 +10,17 @@ use weir_sdk::{Context, Error, RecordBatch, Result, Table, TableName};
 const FOLLOWING: [&str; 6] = ["mode", "consistency", "start", "poll_interval", "cursor", "lookback"];
 
 /// The source's own options, for one copy.
-pub fn of_source(context: &Context) -> ScanInfo {
+pub(crate) fn of_source(context: &Context) -> ScanInfo {
     let strip = |options: &mut Value| {
-        options.as_object_mut().into_iter().for_each(|all| all.retain(|name, _| !FOLLOWING.contains(&name.as_str())))
+        if let Some(members) = options.as_object_mut() {
+            members.retain(|name, _| !FOLLOWING.contains(&name.as_str()));
+        }
     };
     let mut options = context.options.clone();
     strip(&mut options);
-    options.get_mut("override").and_then(Value::as_array_mut).into_iter().flatten().for_each(strip);
+    if let Some(overrides) = options.get_mut("override").and_then(Value::as_array_mut) {
+        overrides.iter_mut().for_each(strip);
+    }
     ScanInfo { options, gets: true, ..ScanInfo::default() }
 }
 
@@ -25,13 +29,10 @@ pub fn pattern(name: &TableName) -> String {
     [&name.database, &name.table].map(|part| format!("`{}`", part.replace('`', "``"))).join(".")
 }
 
-/// `kept` are the sink's options that its source has too.
-pub fn of_target(name: TableName, upserts: bool, context: &Context, kept: &[&str]) -> ScanInfo {
-    let mut options = json!({ "tables": [pattern(&name)] });
-    for (key, value) in kept.iter().filter_map(|key| Some((key, context.options.get(key)?))) {
-        options[key] = value.clone();
-    }
-    ScanInfo { options, table: Some(name), gets: true, upserts, ..ScanInfo::default() }
+/// How the connector's own source reads this table of a target.
+pub(crate) fn of_target(name: TableName) -> ScanInfo {
+    let options = json!({ "tables": [pattern(&name)] });
+    ScanInfo { options, table: Some(name), gets: true, ..ScanInfo::default() }
 }
 
 /// A condition that holds for these keys, whose names and values are SQL already.
@@ -47,7 +48,7 @@ pub fn any_key(columns: &[String], keys: &[Vec<String>]) -> String {
 }
 
 /// All the rows of a split.
-pub fn read_whole<R: Reader>(reader: &mut R, split: R::Split, table: &Table) -> Result<RecordBatch> {
+pub(crate) fn read_whole<R: Reader>(reader: &mut R, split: R::Split, table: &Table) -> Result<RecordBatch> {
     reader.assign(0, split, vec![table.clone()])?;
     let (budget, mut parts) = (Budget { rows: 8192, bytes: 4 << 20, wait: Duration::from_millis(200) }, Vec::new());
     loop {

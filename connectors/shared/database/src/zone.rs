@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use arrow_schema::{DataType, TimeUnit};
+use weir_sdk::calendar::MICROS_PER_SECOND;
 use weir_sdk::cell::Cell;
 use weir_sdk::zone::{Fold, Zone};
-use weir_sdk::{ColumnMetadata, Context, Error, Result, Table};
+use weir_sdk::{ColumnMetadata, Context, Error, Finding, Result, Table, system};
 
 const WEEK: i64 = 7 * 86_400;
 /// From 1970-01-02 to January 2038, within which MySQL converts.
@@ -46,6 +47,11 @@ pub fn measure(mut ask: impl FnMut(&Grid) -> Result<Vec<(i64, i32)>>) -> Result<
 
 pub fn of_job(context: &Context) -> Result<Option<Zone>> {
     context.time_zone.as_deref().map(Zone::parse).transpose()
+}
+
+/// Tells the user which zone a server is in.
+pub fn note(zone: &Zone) -> Finding {
+    Finding::note(format!("its server's time zone is {}", zone.describe(system::now() / MICROS_PER_SECOND)))
 }
 
 /// How a target's column holds a date and time.

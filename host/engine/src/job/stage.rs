@@ -85,7 +85,7 @@ impl Grant {
     /// Notes an error of opening as a fault of the `client` setting that it names, or else of the `url`.
     pub fn keep<T>(&self, document: &mut Document, opened: Result<T>) -> Option<T> {
         match opened {
-            Err(error) if let Some(setting) = error.key() => {
+            Err(ref error) if let Some(setting) = error.key() => {
                 document.fault(&self.key.child(setting), format!("{}.{error}", self.key.as_str()));
                 None
             }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use weir_database::source::Mode;
 use weir_sdk::calendar::MICROS_PER_SECOND;
 use weir_sdk::cascade::Cascade;
 use weir_sdk::source::{Budget, Output, PollInfo, Progress, RowsInfo};
@@ -26,7 +27,7 @@ use crate::binlog::gtid::Gtid;
 use crate::binlog::{Bytes, malformed, table_map};
 use crate::ddl::Collations;
 use crate::session::Session;
-use crate::source::config::{Mode, Options};
+use crate::source::config::{Options, SourceOptions};
 use crate::source::{Split, open_session};
 
 /// Beyond this, rows after a savepoint are passed on, and an XA transaction stops the job.
@@ -97,13 +98,8 @@ pub struct Follower {
 }
 
 impl Stream {
-    fn has_arrived(&self) -> bool {
+    pub(super) fn has_arrived(&self) -> bool {
         self.until.as_ref().is_some_and(|until| self.position.has_reached(until))
-    }
-
-    /// Whether this reader is to give the split back unread.
-    pub fn is_spent(&self, context: &Context) -> bool {
-        self.fence != context.fence || (self.has_arrived() && !context.until_caught_up)
     }
 }
 
@@ -128,7 +124,7 @@ impl Follower {
             captured,
             mapped_parents: HashMap::new(),
             side_effects: None,
-            log: LogConnection::open(&mut stream, options.server_id.map(|id| id.wrapping_add(share)))?,
+            log: LogConnection::open(&mut stream, options.own.server_id.map(|id| id.wrapping_add(share)))?,
             collations: Collations::read(&session)?,
             converter: Converter { session, charsets: HashMap::new(), time_zone: None },
             mapped: HashMap::new(),

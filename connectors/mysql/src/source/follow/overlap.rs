@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use arrow_select::take::take_record_batch;
 use serde::{Deserialize, Serialize};
+use weir_database::source::log::Omitted;
 use weir_sdk::arrow_array::{UInt8Array, UInt32Array};
 use weir_sdk::source::{self, Budget, Progress, RowsInfo};
 use weir_sdk::{Context, Error, Operation, Operations, RecordBatch, Result, Table, TableName, system};
@@ -26,9 +27,6 @@ const MOST_OMITTED_BYTES: usize = 1 << 20;
 const LONGEST_PROBE_MICROS: i64 = 60_000_000;
 const PROBE_BUDGET: Budget = Budget { rows: 16_384, bytes: 2 << 20, wait: Duration::from_millis(200) };
 
-/// Keys as [`keys::texts`] gives them, by the quoted name of their table.
-pub type Omitted = BTreeMap<String, BTreeSet<String>>;
-
 /// How one snapshot stands to the log.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Overlap {
@@ -39,7 +37,7 @@ pub struct Overlap {
     follows_interruption: bool,
     /// The tables among those that are copied again after a purge.
     purged: BTreeSet<String>,
-    /// The log has not come to these yet.
+    /// The keys, as [`keys::texts`] gives them, whose changes the log has not come to yet.
     pub omitted: Omitted,
     /// Their changes lie before this.
     end: Position,

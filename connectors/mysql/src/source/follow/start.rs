@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use weir_database::source::several_servers;
 use weir_sdk::{Context, Error, Result, Table, system};
 
 use super::position::{Identity, Position};
 use crate::session::{DENIED, Session};
 use crate::source::config::Options;
-use crate::source::view::{View, moment, several_servers};
+use crate::source::view::{View, moment};
 
 const XA_DENIED: u16 = 1401;
 /// For a moment in which nothing is committing, where the account can't see who is.
@@ -19,16 +20,20 @@ pub struct Start {
     pub last: Position,
     /// The copy has seen every XA transaction that commits before this.
     pub settled: Position,
-    pub view: Option<View>,
 }
 
 impl Start {
     /// `exact` are the tables whose copy must not overlap the log.
-    pub fn take(session: &Session, options: &Options, context: &Context, exact: &[&Table]) -> Result<Self> {
+    pub fn take(
+        session: &Session,
+        options: &Options,
+        context: &Context,
+        exact: &[&Table],
+    ) -> Result<(Self, Option<View>)> {
         let at = |position: Position| (position.clone(), position.clone(), position);
         if !options.is_exact() && !options.takes_snapshots(context) {
             let (first, settled, last) = at(Position::current(session)?);
-            return Ok(Self { first, last, settled, view: None });
+            return Ok((Self { first, last, settled }, None));
         }
         let mut view = View::connect(options, context)?;
         let (first, settled, last) = if options.is_exact() {
@@ -51,7 +56,7 @@ impl Start {
         view.require_one_server(session)?;
         (Identity::read(session)?.server == last.server).then_some(()).ok_or_else(several_servers)?;
         view.share(options, context)?;
-        Ok(Self { first, last, settled, view: Some(view) })
+        Ok((Self { first, last, settled }, Some(view)))
     }
 }
 

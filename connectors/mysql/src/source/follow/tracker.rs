@@ -16,9 +16,9 @@ use crate::catalog::Shape;
 use crate::column::Column;
 use crate::ddl::{Alteration, Cursor, Dialect, Statement};
 use crate::session::Session;
-use crate::source::config::Mode;
 use crate::source::definition::{Definer, is_shadow};
 use crate::source::discovery::describe_now;
+use weir_database::source::Mode;
 
 /// A table that is forgotten is only copied again, should it replace a captured one.
 const MOST_SHADOWS: usize = 16;
@@ -211,7 +211,7 @@ impl Tracker<'_> {
     pub fn define_from_map(&mut self, name: &TableName, raw: &[u8]) -> Result<bool> {
         let Dialect { collations, is_mariadb, .. } = self.dialect;
         let shape = TableMap::read(raw, is_mariadb)?.shape(name, collations);
-        let Some(shape) = shape.filter(|_| self.definer.options.mode == Mode::Binlog) else { return Ok(false) };
+        let Some(shape) = shape.filter(|_| self.definer.options.mode == Mode::LogOnly) else { return Ok(false) };
         let fits = |table: Table| {
             Captured::new(table, self.definer.zero_dates(name))
                 .and_then(|mut new| new.adopt_map(raw, collations, is_mariadb))

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use weir_database::window::{Gauge, Storage, Survey};
+use weir_database::source::window::{Gauge, Storage, Survey};
 use weir_sdk::{Error, Result, system};
 
 use super::Cursor;

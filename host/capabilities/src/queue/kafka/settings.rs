@@ -72,7 +72,7 @@ const ALIASES: [(&str, &str); 3] = [
 /// TOML reads a name with dots as tables inside each other, unless it is quoted.
 fn add_property(name: String, value: Value, config: &mut ClientConfig) -> Result<()> {
     if RESERVED.contains(&name.trim_start_matches("topic.")) {
-        return Err(crate::endpoint::bad_setting(name, "can't be set: Weir's guarantees rest on its own value"));
+        return Err(crate::endpoint::bad_setting(&name, "can't be set: Weir's guarantees rest on its own value"));
     }
     // Under two names, a setting and Weir's default would be applied in any order.
     let name = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, own)| (*own).into());
@@ -116,7 +116,8 @@ impl KafkaClient {
                 Mechanism::ScramSha256 => "SCRAM-SHA-256",
                 Mechanism::ScramSha512 => "SCRAM-SHA-512",
             };
-            let password = self.password.ok_or_else(|| crate::endpoint::bad_setting("user", "needs client.password"))?;
+            let password =
+                self.password.ok_or_else(|| crate::endpoint::bad_setting("user", "needs client.password"))?;
             config.set("sasl.mechanism", mechanism).set("sasl.username", user).set("sasl.password", password);
         }
         for (setting, name, file) in [
@@ -153,15 +154,16 @@ fn system_authorities() -> Result<String> {
 
 /// The library's own message would quote the value.
 pub(super) fn refusal(error: KafkaError) -> Error {
-    Error::config(match error {
-        KafkaError::ClientConfig(_, cause, name, _) if cause.starts_with("No such") => {
-            format!(
-                "client.{name} is none of librdkafka's properties, nor user, password, mechanism, tls, ca_file, cert_file or key_file"
-            )
+    match error {
+        KafkaError::ClientConfig(_, cause, name, _) if cause.starts_with("No such") => crate::endpoint::bad_setting(
+            &name,
+            "is none of librdkafka's properties, nor user, password, mechanism, tls, ca_file, cert_file or key_file",
+        ),
+        KafkaError::ClientConfig(_, _, name, _) => {
+            crate::endpoint::bad_setting(&name, "has a value that librdkafka does not take")
         }
-        KafkaError::ClientConfig(_, _, name, _) => format!("client.{name} has a value that librdkafka does not take"),
-        other => format!("`client` is wrong: {other}"),
-    })
+        other => Error::config(format!("`client` is wrong: {other}")),
+    }
 }
 
 /// The user's properties come before `defaults`.

@@ -9,10 +9,11 @@ use crate::binlog::charset::Charset;
 use crate::binlog::event::{Event, Query};
 use crate::binlog::malformed;
 use crate::ddl::{self, Cursor, Dialect, Statement, Write};
-use crate::source::config::Mode;
+use crate::source::config::SourceOptions;
 use crate::source::follow::cascades::{Standing, Watches};
 use crate::source::follow::side_effects::SideEffects;
 use crate::source::follow::tracker::Tracker;
+use weir_database::source::Mode;
 
 impl Follower {
     pub(super) fn handle_query(

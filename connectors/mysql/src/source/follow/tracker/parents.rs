@@ -6,6 +6,7 @@ use super::{Shadow, Tracker};
 use crate::catalog::Shape;
 use crate::ddl::Alteration;
 use crate::foreign_key::{ForeignKey, Parent};
+use crate::source::config::SourceOptions;
 
 impl Tracker<'_> {
     pub(super) fn find_parents(&self, shape: &mut Shape) -> Result<()> {

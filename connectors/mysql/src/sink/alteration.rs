@@ -1,0 +1,163 @@
+//! Spells the one `ALTER TABLE` that follows a change in the source.
+
+use arrow_schema::Field;
+use serde::{Deserialize, Serialize};
+use weir_database::short_hash;
+use weir_database::sink::{ColumnChange, Evolution, Retype};
+use weir_sdk::{Result, Table};
+
+use super::create::{Clause, Design};
+use super::pairing::needs_value;
+use super::upkeep::dropped_checks;
+use super::{Server, Target};
+use crate::catalog::Shape;
+use crate::column::Column;
+use crate::session::{quote, quote_all};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Alteration {
+    /// The clauses of the statement, and the [`shape_hash`] of the table that they were made for.
+    #[serde(rename = "alteration")]
+    pub clauses: Option<(String, String)>,
+    /// The names of the checks that are dropped before it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dropped_checks: Vec<String>,
+    /// The names of new columns whose definitions do not fill the earlier rows, each with the value of those.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fills: Vec<(String, String)>,
+}
+
+pub fn shape_hash(shape: &Shape) -> Result<String> {
+    Ok(short_hash(&serde_json::to_string(&(&shape.columns, &shape.indexes))?))
+}
+
+pub struct AlterTable<'a> {
+    pub target: &'a Target,
+    pub evolution: &'a Evolution<'a>,
+    /// The table as it is in the target.
+    pub shape: &'a Shape,
+    pub server: &'a Server,
+    /// Weir created the table, and so keeps its order of columns and its indexes like the source's.
+    pub is_mirror: bool,
+}
+
+impl<'a> AlterTable<'a> {
+    pub fn plan(&self) -> Result<Alteration> {
+        let table = &self.target.table;
+        let previous = self.evolution.previous;
+        let mut clauses = self.column_clauses();
+        if self.evolution.changes_key {
+            clauses.extend(self.key_clauses());
+        }
+        clauses.extend(self.counter_clause());
+        if self.is_mirror && self.target.copied {
+            clauses.extend(self.design(table).dropped_indexes(&self.design(previous), self.shape));
+        }
+        let mut alteration = Alteration { fills: self.fills(), ..Alteration::default() };
+        if !clauses.is_empty() {
+            alteration.clauses = Some((clauses.join(", "), shape_hash(self.shape)?));
+        }
+        if self.is_mirror {
+            alteration.dropped_checks = dropped_checks(previous, table, self.shape);
+        }
+        Ok(alteration)
+    }
+
+    fn design(&self, table: &'a Table) -> Design<'a> {
+        Design::new(table, self.target.shared, self.server)
+    }
+
+    fn existing(&self, name: &str) -> Option<&'a Column> {
+        self.shape.columns.iter().find(|column| column.name.to_lowercase() == name.to_lowercase())
+    }
+
+    fn column_clauses(&self) -> Vec<String> {
+        let design = self.design(&self.target.table);
+        let previous_design = self.design(self.evolution.previous);
+        let is_reordered = self.is_mirror && self.is_reordered();
+        let mut clauses = Vec::new();
+        let mut place = " FIRST".to_owned();
+        for change in &self.evolution.columns {
+            let (field, clause) = match *change {
+                ColumnChange::Drop(name) => {
+                    clauses.extend(self.existing(name).map(|column| format!("DROP COLUMN {}", quote(&column.name))));
+                    continue;
+                }
+                ColumnChange::Abandon(name) => {
+                    // A column that gets no more values must not demand any.
+                    clauses.extend(self.existing(name).filter(|column| needs_value(column)).map(allow_null));
+                    continue;
+                }
+                ColumnChange::Add { field, .. } if self.existing(field.name()).is_some() => (field, None),
+                ColumnChange::Add { field, .. } => {
+                    (field, Some(format!("ADD COLUMN {}", design.column(field, Clause::Add))))
+                }
+                ColumnChange::Keep { former, field, retype } => {
+                    let Some(existing) = self.existing(former.name()) else { continue };
+                    let new = design.as_column(field);
+                    let is_renamed = former.name() != field.name();
+                    let is_redefined = self.is_mirror && previous_design.as_column(former).definition != new.definition;
+                    let is_changed = match retype {
+                        Retype::Unchanged => is_renamed || is_reordered || (is_redefined && new.holds_all_of(existing)),
+                        Retype::Widen => is_renamed || new.holds_all_of(existing),
+                        Retype::Force => true,
+                        Retype::Withheld => false,
+                    };
+                    (field, is_changed.then(|| change_column(&design, existing, field)))
+                }
+            };
+            clauses.extend(clause.map(|clause| if self.is_mirror { clause + &place } else { clause }));
+            place = format!(" AFTER {}", quote(field.name()));
+        }
+        clauses
+    }
+
+    /// Whether the columns that stay are in another order than before.
+    fn is_reordered(&self) -> bool {
+        let former_place = |change: &ColumnChange| match change {
+            ColumnChange::Keep { former, .. } => self.evolution.previous.schema.index_of(former.name()).ok(),
+            _ => None,
+        };
+        !self.evolution.columns.iter().filter_map(former_place).is_sorted()
+    }
+
+    fn key_clauses(&self) -> Vec<String> {
+        let key = &self.target.table.info.key;
+        let mut clauses = Vec::new();
+        if self.shape.indexes.iter().any(|index| index.name == "PRIMARY") {
+            clauses.push("DROP PRIMARY KEY".to_owned());
+        }
+        if !key.is_empty() {
+            clauses.push(format!("ADD PRIMARY KEY ({})", quote_all(key)));
+        }
+        clauses
+    }
+
+    /// The counter follows the source's, so that no id of a deleted row is given out again after a cut-over.
+    fn counter_clause(&self) -> Option<String> {
+        let has_counter = self.shape.columns.iter().any(|column| column.auto_increment);
+        let next = self.design(&self.target.table).origin.next_id?;
+        (has_counter && next > self.shape.next_id.unwrap_or(1)).then(|| format!("AUTO_INCREMENT = {next}"))
+    }
+
+    fn fills(&self) -> Vec<(String, String)> {
+        let fill = |change: &ColumnChange| match change {
+            ColumnChange::Add { field, fill: Some(fill) } if self.existing(field.name()).is_none() => {
+                Some((field.name().clone(), fill.clone()))
+            }
+            _ => None,
+        };
+        self.evolution.columns.iter().filter_map(fill).collect()
+    }
+}
+
+fn change_column(design: &Design, existing: &Column, field: &Field) -> String {
+    format!("CHANGE COLUMN {} {}", quote(&existing.name), design.column(field, Clause::Change))
+}
+
+/// The clause by which a column takes NULL.
+pub fn allow_null(column: &Column) -> String {
+    let collation = column.collation.as_ref().map(|name| format!(" COLLATE {}", quote(name))).unwrap_or_default();
+    format!("MODIFY COLUMN {} {}{collation} NULL", quote(&column.name), column.column_type)
+}

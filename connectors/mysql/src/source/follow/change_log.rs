@@ -1,0 +1,149 @@
+//! The binary log as the shared planner and reader see it.
+
+use std::rc::Rc;
+
+use weir_database::source::log::{self, ChangeLog, Copies, Definitions, Omitted, Remaining, Setbacks};
+use weir_sdk::source::{Budget, Output};
+use weir_sdk::{Context, Result, Table, TableName};
+
+use super::position::Position;
+use super::{Ahead, Follower, Overlap, Start, Stream};
+use crate::column::Column;
+use crate::source::config::{Options, SourceOptions};
+use crate::source::definition::shape_of;
+use crate::source::discovery::{describe_now, has_changed};
+use crate::source::scan::{READING, Reading, Scan};
+use crate::source::view::View;
+use crate::source::{Source, Split, keys};
+
+impl ChangeLog<Source> for Stream {
+    type Start = Start;
+    type Columns = Vec<Column>;
+    type Follower = Follower;
+
+    fn has_defined(table: &Table) -> bool {
+        table.native::<Reading>(READING).is_some_and(|reading| reading.is_from_log)
+    }
+
+    fn has_changed(source: &mut Source, snapshot: Option<&View>, table: &Table) -> bool {
+        has_changed(source.session_in(snapshot), &source.options.definer(), table)
+    }
+
+    fn has_columns(table: &Table, columns: &Vec<Column>) -> Result<bool> {
+        let stored = |column: &Column| (column.name.clone(), column.kind().ok(), column.collation.clone());
+        Ok(shape_of(table)?.columns.iter().map(stored).eq(columns.iter().map(stored)))
+    }
+
+    fn describe(source: &mut Source, names: &[&TableName]) -> Result<Definitions> {
+        describe_now(&source.session, &source.options.definer(), names.iter().copied())
+    }
+
+    fn start(source: &mut Source, exact: &[&Table]) -> Result<(Start, Option<View>)> {
+        Start::take(&source.session, &source.options, &source.context, exact)
+    }
+
+    fn resume(source: &mut Source, earlier: Option<Self>, start: &Start) -> Result<Self> {
+        let mut stream = match (earlier, source.options.start_in_the_past()) {
+            (Some(stream), _) => stream,
+            (None, Some(past)) => Self::in_the_past(&source.session, past)?,
+            (None, None) => Self::at(start.first.clone()),
+        };
+        if stream.log_file.is_none() && stream.position.server == start.first.server {
+            stream.log_file = stream.check_log(&source.session)?;
+        }
+        Ok(stream)
+    }
+
+    fn check_server(&self, source: &mut Source) -> Result<()> {
+        self.check_log(&source.session)?;
+        self.ahead.iter().try_for_each(|ahead| ahead.position.check_server(&source.session))
+    }
+
+    fn place_copies(&mut self, start: &Start, copies: Copies) {
+        let Copies { tables, replayed, mut children, are_copied } = copies;
+        for ahead in &mut self.ahead {
+            ahead.tables.retain(|name| tables.iter().all(|(described, _)| described != name));
+        }
+        self.ahead.retain(|ahead| !ahead.tables.is_empty());
+        for (name, _) in tables {
+            self.forget_copy(name);
+        }
+        let mut exact = Vec::new();
+        let mut others = Vec::new();
+        for (name, table) in tables.iter().filter(|(name, _)| !replayed.contains(name)) {
+            let info = table.as_ref().map(|table| &table.info);
+            if info.is_some_and(|info| info.resets_itself) {
+                exact.push(name.clone());
+            } else {
+                others.push(name.clone());
+            }
+            if info.is_some_and(|info| !info.foreign_keys.is_empty()) {
+                children.push(name.clone());
+            }
+        }
+        for (position, tables) in [(&start.first, others), (&start.last, exact)] {
+            if !tables.is_empty() {
+                self.ahead.push(Ahead { position: position.clone(), tables, are_copied });
+            }
+        }
+        if are_copied {
+            self.settled.get_or_insert_with(|| start.settled.clone());
+            if !children.is_empty() {
+                self.overlaps.push((start.last.clone(), children));
+            }
+        }
+    }
+
+    fn note_overlap(&mut self, source: &mut Source, copies: log::Overlap<Source, Start>) -> Result<Omitted> {
+        let Source { options, context, .. } = source;
+        let rests =
+            copies.remaining.iter().map(|(scan, remaining)| (scan.table.clone(), key_condition(scan, remaining)));
+        let overlap = Overlap::find(copies.start, rests.collect(), copies.follows_interruption, options, context)?;
+        if let Some(view) = copies.snapshot {
+            // Finding the overlap may have taken much of the snapshot's time.
+            view.restart_age(options, context);
+        }
+        let omitted = overlap.omitted.clone();
+        self.add_snapshot(overlap, copies.purged.into_iter());
+        Ok(omitted)
+    }
+
+    fn take_setbacks(&mut self) -> Setbacks<Vec<Column>> {
+        Setbacks {
+            stale: std::mem::take(&mut self.stale),
+            blurred: std::mem::take(&mut self.blurred),
+            purged: std::mem::take(&mut self.purged),
+        }
+    }
+
+    fn hand_out(&mut self, source: &mut Source, ends_at_present: bool, fence: u64) -> Result<String> {
+        self.until = if ends_at_present { Some(Position::current(&source.session)?) } else { None };
+        self.fence = fence;
+        Ok(self.position.to_string())
+    }
+
+    fn is_spent(&self, context: &Context) -> bool {
+        self.fence != context.fence || (self.has_arrived() && !context.until_caught_up)
+    }
+
+    fn follow(self, id: u64, tables: Vec<Table>, options: Rc<Options>, context: &Context) -> Result<Follower> {
+        Follower::open(id, self, tables, options, context)
+    }
+}
+
+impl log::Follower<Stream> for Follower {
+    fn poll(&mut self, budget: Budget) -> Result<Option<Output<Split>>> {
+        Follower::poll(self, budget)
+    }
+}
+
+/// An SQL condition that the remaining keys meet.
+fn key_condition(scan: &Scan, remaining: &Remaining) -> String {
+    match (remaining, &scan.reading.order) {
+        (Remaining::Ranges(ranges), Some(order)) => {
+            Vec::from_iter(ranges.iter().map(|(after, last)| order.between(after.as_deref(), last.as_deref())))
+                .join(" OR ")
+        }
+        _ => keys::ALL.into(),
+    }
+}

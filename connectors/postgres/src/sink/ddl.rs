@@ -1,0 +1,242 @@
+//! The statements that change whole tables. They run in the transaction that records the change.
+
+use weir_database::sink::{Connection, Ddl, Fence, fill_value, table_is_gone};
+use weir_database::{OWN_PREFIX, short_hash};
+use weir_sdk::cascade::ForeignKey;
+use weir_sdk::cell::Cells;
+use weir_sdk::{Error, Result, Table, TableName};
+
+use super::alteration::Alteration;
+use super::encode::encode;
+use super::pairing::{match_column, match_columns, relation};
+use super::types::{column_type, is_wider};
+use super::{Sink, Target, WritePlan};
+use crate::catalog::{Column, Kind, Shape};
+use crate::loose;
+use crate::session::{Session, literal, quote, quote_all, quote_table};
+
+/// TRUNCATE needs a privilege of its own, and no foreign key that points to the table.
+const CANNOT_TRUNCATE: [&str; 2] = ["42501", "0A000"];
+
+/// In a transaction. Its lock keeps two jobs from creating the same thing at once, which IF NOT EXISTS does not.
+pub fn create_schema(session: &mut Session, name: &str) -> Result<()> {
+    session.select_any("SELECT pg_advisory_xact_lock(hashtext('weir ' || $1::text))", &[name])?;
+    // Even IF NOT EXISTS needs the privilege.
+    if session.select_one("SELECT 1 FROM pg_namespace WHERE nspname = $1::text", &[name])?.is_none() {
+        session.run(&format!("CREATE SCHEMA {}", quote(name)))?;
+    }
+    Ok(())
+}
+
+/// Fails if deleting the table's rows would change another table, which the source has not asked for.
+pub fn check_cascade(shape: &Shape) -> Result<()> {
+    let Some(other) = &shape.cascades_to else { return Ok(()) };
+    Err(Error::config(format!(
+        "removing its rows would cascade to {other}: drop that table's foreign key for the load"
+    )))
+}
+
+impl Ddl for Sink {
+    fn create_table(&mut self, target: &Target, plan: &WritePlan) -> Result<bool> {
+        let table = &target.table;
+        if self.exists(&plan.table)? {
+            return Ok(false);
+        }
+        // Only a first definition adds every column.
+        let adds = plan.alteration.alterations.iter().filter(|alteration| matches!(alteration, Alteration::Add { .. }));
+        if adds.count() < table.columns().len() {
+            return Err(table_is_gone());
+        }
+        create_schema(&mut self.session, &plan.table.database)?;
+        let columns = table.columns().iter().map(|field| format!("{} {}", quote(field.name()), column_type(field)));
+        let mut parts = Vec::from_iter(columns);
+        if !table.info.key.is_empty() {
+            parts.push(format!("PRIMARY KEY ({})", quote_all(&table.info.key)));
+        }
+        self.execute(&format!("CREATE TABLE IF NOT EXISTS {} ({})", quote_table(&plan.table), parts.join(", ")))?;
+        Ok(true)
+    }
+
+    fn alter_table(&mut self, target: &Target, plan: &WritePlan, name: &TableName) -> Result<()> {
+        if plan.alteration.alterations.is_empty() {
+            return Ok(());
+        }
+        let mut shape = self.shape(name)?;
+        for alteration in in_safe_order(&plan.alteration.alterations) {
+            let clauses = self.clauses(target, name, &shape, &alteration)?;
+            for clause in &clauses {
+                self.execute(&format!("ALTER TABLE {} {clause}", quote_table(name)))?;
+            }
+            if !clauses.is_empty() {
+                shape = self.shape(name)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Without an index on a foreign key, each cascade would read the whole table.
+    fn build_indexes(&mut self, target: &Target, plan: &WritePlan) -> Result<()> {
+        let table = &target.table;
+        let needs_index = |key: &&ForeignKey| {
+            let is_copied = key.columns.iter().all(|name| table.schema.index_of(name).is_ok());
+            let is_in_primary_key = table.info.key.starts_with(&key.columns) && key.collations.is_empty();
+            key.on_delete.is_some() && is_copied && !is_in_primary_key
+        };
+        for key in table.info.foreign_keys.iter().filter(needs_index) {
+            let part =
+                |name: &String| if key.collation(name).is_some() { loose::expression(name) } else { quote(name) };
+            let parts = Vec::from_iter(key.columns.iter().map(part)).join(", ");
+            let place = format!("{} ({parts})", quote_table(&plan.table));
+            let name = format!("{OWN_PREFIX}{}", short_hash(&place));
+            // Even IF NOT EXISTS would lock the table.
+            if !self.exists(&TableName::new(&plan.table.database, &name))? {
+                self.execute(&format!("CREATE INDEX {name} ON {place}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn remove_rows(&mut self, table: &Table, name: &TableName, origin: Option<&(String, String)>) -> Result<()> {
+        let shape = self.shape(name)?;
+        let relation = relation(table, name, &shape);
+        let condition = match origin {
+            Some((column, value)) => format!("{} = {}", quote(column), literal(value)),
+            None => match self.session.run(&format!("SAVEPOINT emptying; TRUNCATE {relation}")) {
+                Err(failure) if CANNOT_TRUNCATE.contains(&failure.state.as_str()) => {
+                    self.session.run("ROLLBACK TO emptying")?;
+                    "true".to_owned()
+                }
+                truncated => return Ok(truncated?),
+            },
+        };
+        check_cascade(&shape)?;
+        self.execute(&format!("DELETE FROM {relation} WHERE {condition}"))
+    }
+
+    fn drop_table(&mut self, name: &TableName) -> Result<()> {
+        self.execute(&format!("DROP TABLE IF EXISTS {}", quote_table(name)))
+    }
+
+    fn create_staging_table(&mut self, staging: &TableName, like: &TableName) -> Result<()> {
+        self.execute(&format!("CREATE TABLE {} (LIKE {} INCLUDING ALL)", quote_table(staging), quote_table(like)))
+    }
+
+    fn move_staged_rows(&mut self, _: &Fence, table: &Table, plan: &WritePlan, staging: &TableName) -> Result<()> {
+        let shape = self.shape(staging)?;
+        let filled = match_columns(table, &shape).into_iter().flatten().filter(|column| !column.is_generated);
+        let columns = quote_all(filled.map(|column| &column.name));
+        self.execute(&format!(
+            "INSERT INTO {} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {}",
+            quote_table(&plan.table),
+            quote_table(staging)
+        ))
+    }
+}
+
+/// Drops come first, and then renames. Two columns may swap their names, so each goes by a third.
+fn in_safe_order(alterations: &[Alteration]) -> Vec<Alteration> {
+    let mut drops = Vec::new();
+    let mut away = Vec::new();
+    let mut back = Vec::new();
+    let mut others = Vec::new();
+    for alteration in alterations.iter().cloned() {
+        match alteration {
+            Alteration::Drop(_) => drops.push(alteration),
+            Alteration::Rename { from, to } => {
+                let detour = format!("{OWN_PREFIX}renamed_{}", away.len());
+                away.push(Alteration::Rename { from, to: detour.clone() });
+                back.push(Alteration::Rename { from: detour, to });
+            }
+            _ => others.push(alteration),
+        }
+    }
+    [drops, away, back, others].concat()
+}
+
+impl Sink {
+    /// The statement is prepared, so that it can only be one.
+    fn execute(&mut self, sql: &str) -> Result<()> {
+        Ok(self.session.execute(sql)?)
+    }
+
+    fn shape(&mut self, name: &TableName) -> Result<Shape> {
+        self.describe(name)?.ok_or_else(table_is_gone)
+    }
+
+    /// The name of the constraint, if the table has one.
+    pub(super) fn primary_key(&mut self, name: &TableName) -> Result<Option<String>> {
+        let sql = "SELECT conname FROM pg_constraint WHERE conrelid = $1::text::regclass AND contype = 'p'";
+        Ok(self.session.select_one(sql, &[&quote_table(name)])?)
+    }
+
+    /// The clauses of `ALTER TABLE` that the table of this name and shape still needs for an alteration.
+    fn clauses(
+        &mut self,
+        target: &Target,
+        place: &TableName,
+        shape: &Shape,
+        alteration: &Alteration,
+    ) -> Result<Vec<String>> {
+        let table = &target.table;
+        let is_in_key =
+            |column: &Column| shape.unique_indexes().next().is_some_and(|key| key.columns.contains(&column.name));
+        let clause = match alteration {
+            Alteration::Drop(name) => shape.column(name).map(|column| format!("DROP COLUMN {}", quote(&column.name))),
+            Alteration::Loosen(name) => {
+                let required = shape.column(name).filter(|column| !column.is_nullable && !is_in_key(column));
+                required.map(|column| format!("ALTER COLUMN {} DROP NOT NULL", quote(&column.name)))
+            }
+            Alteration::Rename { from, to } => {
+                shape.column(from).map(|column| format!("RENAME COLUMN {} TO {}", quote(&column.name), quote(to)))
+            }
+            Alteration::Add { name, .. } if match_column(table, shape, name).is_some() => None,
+            Alteration::Add { name, type_name, fill: None } => Some(format!("ADD COLUMN {} {type_name}", quote(name))),
+            Alteration::Add { name, type_name, fill: Some(fill) } => return add_filled(target, name, type_name, fill),
+            Alteration::Retype { name, type_name, is_forced } => {
+                let column = shape.column(name).filter(|column| *is_forced || is_wider(type_name, &column.type_name));
+                column.map(|column| retype(column, type_name, *is_forced))
+            }
+            Alteration::Key(key) => return self.replace_key(place, shape, key),
+        };
+        Ok(Vec::from_iter(clause))
+    }
+
+    fn replace_key(&mut self, place: &TableName, shape: &Shape, key: &[String]) -> Result<Vec<String>> {
+        let mut clauses = Vec::new();
+        if let Some(old) = self.primary_key(place)? {
+            clauses.push(format!("DROP CONSTRAINT {}", quote(&old)));
+            let columns = shape.unique_indexes().take(1).flat_map(|index| &index.columns);
+            clauses.extend(columns.map(|name| format!("ALTER COLUMN {} DROP NOT NULL", quote(name))));
+        }
+        if !key.is_empty() {
+            clauses.push(format!("ADD PRIMARY KEY ({})", quote_all(key)));
+        }
+        Ok(clauses)
+    }
+}
+
+fn retype(column: &Column, type_name: &str, is_forced: bool) -> String {
+    let name = quote(&column.name);
+    let value = match column.kind {
+        Kind::Bytes => format!("convert_from({name}, 'UTF8')::{type_name}"),
+        _ if type_name == "bytea" => format!("convert_to({name}::text, 'UTF8')"),
+        _ if is_forced => format!("{name}::text::{type_name}"),
+        _ => format!("{name}::{type_name}"),
+    };
+    format!("ALTER COLUMN {name} TYPE {type_name} USING {value}")
+}
+
+/// The clauses that add a column in which the earlier rows hold `fill`.
+fn add_filled(target: &Target, name: &str, type_name: &str, fill: &str) -> Result<Vec<String>> {
+    let field = target.table.schema.field_with_name(name)?;
+    let kind = if type_name == "bytea" { Kind::Bytes } else { Kind::Other };
+    let mut text = Vec::new();
+    fill_value(field, fill, |value| encode(Cells::new(field, value).get(0), kind, &mut text))?;
+    let name = quote(name);
+    let mut clauses = vec![format!("ADD COLUMN {name} {type_name} DEFAULT {}", literal(&crate::wire::utf8(&text)?))];
+    // The rows of other tables that go here need the default until they have the column too.
+    if !target.shared {
+        clauses.push(format!("ALTER COLUMN {name} DROP DEFAULT"));
+    }
+    Ok(clauses)
+}

@@ -1,0 +1,120 @@
+//! Collects the rows of one page.
+
+use twox_hash::XxHash64;
+use weir_database::source::Key;
+use weir_database::source::window::Sieve;
+use weir_sdk::builder::BatchBuilder;
+use weir_sdk::source::{PollInfo, Unreadable};
+use weir_sdk::{RecordBatch, Result, Table};
+
+use super::PageSize;
+use crate::source::decode::Decoder;
+use crate::wire::{Fields, utf8};
+
+pub struct Page<'a> {
+    table: &'a Table,
+    decoders: &'a [Decoder],
+    sieve: Option<&'a mut Sieve>,
+    /// Each row has the filter's verdict.
+    sifts: bool,
+    batch: BatchBuilder,
+    unreadable: Vec<Unreadable>,
+    /// The fields of the last row that follow all others.
+    last_key: Vec<u8>,
+    /// All that the server has sent, with the rows that are left out.
+    pub size: PageSize,
+}
+
+impl<'a> Page<'a> {
+    pub fn new(
+        table: &'a Table,
+        decoders: &'a [Decoder],
+        sieve: Option<&'a mut Sieve>,
+        sifts: bool,
+        most: usize,
+    ) -> Result<Self> {
+        Ok(Self {
+            table,
+            decoders,
+            sieve,
+            sifts,
+            batch: BatchBuilder::new(table, most)?,
+            unreadable: Vec::new(),
+            last_key: Vec::new(),
+            size: PageSize { rows: 0, bytes: 0 },
+        })
+    }
+
+    #[inline]
+    pub fn take(&mut self, mut fields: Fields) -> Result<()> {
+        let row = fields.0;
+        self.size.rows += 1;
+        self.size.bytes += row.len();
+        let mut misfit = None;
+        for (index, (decoder, column)) in self.decoders.iter().zip(&mut self.batch.columns).enumerate() {
+            let value = fields.value()?;
+            if decoder.push(value, column).is_none() {
+                misfit = misfit.or(Some((index, decoder.cause(value))));
+            }
+        }
+        let mut is_wanted = true;
+        if let Some(sieve) = &mut self.sieve {
+            let cursor = fields.value()?.and_then(|text| str::from_utf8(text).ok()?.parse().ok());
+            is_wanted = sieve.is_new(cursor, XxHash64::oneshot(0, row))?;
+        }
+        if self.sifts {
+            is_wanted &= fields.value()? == Some(b"t");
+        }
+        self.last_key.clear();
+        self.last_key.extend_from_slice(fields.0);
+        match misfit {
+            None if is_wanted => self.batch.end_row(),
+            Some(misfit) if is_wanted => {
+                self.unreadable.push(unreadable(self.table, self.decoders, Fields(row), misfit)?);
+                self.batch.cancel_row();
+            }
+            _ => self.batch.cancel_row(),
+        }
+        Ok(())
+    }
+
+    /// The key of the last row, which has this many columns.
+    pub fn last_key(&self, columns: usize) -> Result<Key> {
+        let mut key = Fields(&self.last_key);
+        (0..columns).map(|_| utf8(key.value()?.unwrap_or_default())).collect()
+    }
+
+    pub fn finish(self) -> Result<(RecordBatch, PollInfo)> {
+        let scanned_rows = self.size.rows as u64;
+        let info = PollInfo {
+            scanned_rows,
+            scanned_bytes: Some(self.size.bytes as u64),
+            // Only a first copy has an estimate to count towards.
+            work: if self.sieve.is_some() { 0 } else { scanned_rows },
+            unreadable: self.unreadable,
+            ..PollInfo::default()
+        };
+        Ok((self.batch.finish()?, info))
+    }
+}
+
+fn unreadable(
+    table: &Table,
+    decoders: &[Decoder],
+    mut row: Fields,
+    (index, cause): (usize, &str),
+) -> Result<Unreadable> {
+    let mut raw = serde_json::Map::new();
+    for (field, decoder) in table.columns().iter().zip(decoders) {
+        raw.insert(field.name().clone(), decoder.show(row.value()?, field));
+    }
+    let key = serde_json::Value::from_iter(table.info.key.iter().map(|name| (name, raw[name].clone())));
+    Ok(Unreadable {
+        table: table.name().clone(),
+        position: if table.info.key.is_empty() { "a row without a key".into() } else { format!("key {key}") },
+        column: Some(table.schema.field(index).name().clone()),
+        cause: cause.into(),
+        raw: raw.into(),
+        is_row: true,
+    })
+}

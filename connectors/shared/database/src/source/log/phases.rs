@@ -1,0 +1,254 @@
+//! The planner's part in following the log: it stores a position, has tables copied, has the log
+//! replayed up to the present, and then hands out the split that never ends.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use weir_sdk::source::{Next, Plan, SplitInfo};
+use weir_sdk::{ChangeKind, Error, Result, Table, TableName, system};
+
+use super::{ChangeLog, Copies, Definitions, Omitted, Overlap, Remaining, placeholder};
+use crate::source::{SourceDialect, Split, SplitOf};
+
+const MOST_DESCRIPTIONS: usize = 10;
+/// How often one process copies a table again for a cascade that met its copy.
+const MOST_BLURS: u32 = 10;
+
+type StartOf<D> = <<D as SourceDialect>::Log as ChangeLog<D>>::Start;
+type ColumnsOf<D> = <<D as SourceDialect>::Log as ChangeLog<D>>::Columns;
+
+#[derive(Serialize, Deserialize)]
+#[serde(default, bound = "")]
+pub struct Phases<D: SourceDialect> {
+    /// None before the first position, and while a split has it.
+    stream: Option<D::Log>,
+    pub has_begun: bool,
+    /// Tables to describe and copy, and whether a sink has rows of each.
+    stale: Vec<(TableName, bool)>,
+    /// Those of them whose new definitions are on their way to the sinks.
+    announcing: Vec<(TableName, bool)>,
+    /// Tables that were described at a position.
+    described: BTreeSet<TableName>,
+    /// Tables that were taken out of the job, and so have missed changes.
+    left: BTreeSet<TableName>,
+    /// Stale tables that have lost a partition's rows, with their columns at that point.
+    purged: Vec<(TableName, ColumnsOf<D>)>,
+    /// Stored definitions have their foreign keys.
+    pub knows_foreign_keys: bool,
+
+    #[serde(skip)]
+    blurs: BTreeMap<TableName, u32>,
+    #[serde(skip)]
+    has_replayed: bool,
+}
+
+impl<D: SourceDialect> Default for Phases<D> {
+    fn default() -> Self {
+        Self {
+            stream: None,
+            has_begun: false,
+            stale: Vec::new(),
+            announcing: Vec::new(),
+            described: BTreeSet::new(),
+            left: BTreeSet::new(),
+            purged: Vec::new(),
+            knows_foreign_keys: false,
+            blurs: BTreeMap::new(),
+            has_replayed: false,
+        }
+    }
+}
+
+/// What is left of the copies.
+pub struct Owed {
+    pub needs_snapshot: bool,
+    /// The tables among them that have foreign keys.
+    pub children: Vec<TableName>,
+    /// Otherwise tables are only described, in order to follow them.
+    pub are_copied: bool,
+}
+
+pub enum Step<D: SourceDialect> {
+    Wait(Next),
+    /// These tables have new definitions as of the start, or none any more.
+    Described {
+        tables: Definitions,
+        start: StartOf<D>,
+        snapshot: Option<D::Snapshot>,
+    },
+    /// Copies may be handed out.
+    Copy,
+}
+
+impl<D: SourceDialect> Phases<D> {
+    pub fn mark_stale(&mut self, name: &TableName, has_rows: bool) {
+        let had_rows = self.stale.extract_if(.., |(other, _)| other == name).any(|(_, had_rows)| had_rows);
+        self.stale.push((name.clone(), has_rows || had_rows));
+    }
+
+    /// Checks a position that no reader holds, as during a copy.
+    pub fn check_server(&self, dialect: &mut D) -> Result<()> {
+        self.stream.as_ref().map_or(Ok(()), |stream| stream.check_server(dialect))
+    }
+
+    pub fn has_stale(&self) -> bool {
+        !self.stale.is_empty()
+    }
+
+    pub fn note_overlap(
+        &mut self,
+        dialect: &mut D,
+        start: &StartOf<D>,
+        snapshot: Option<&mut D::Snapshot>,
+        remaining: Vec<(&D::Scan, Remaining)>,
+        follows_interruption: bool,
+    ) -> Result<Omitted> {
+        let stream = self.stream.as_mut().ok_or_else(missing_position)?;
+        let purged = self.purged.iter().map(|(name, _)| name).collect();
+        stream.note_overlap(dialect, Overlap { start, snapshot, remaining, purged, follows_interruption })
+    }
+
+    /// Whether the log has kept the table's stored definition up to date.
+    pub fn is_tracked(&self, table: &Table) -> bool {
+        (D::Log::has_defined(table) || self.described.contains(table.name())) && !self.left.contains(table.name())
+    }
+
+    /// Notes which of the job's tables are new, or back, and which of the known ones have left it.
+    pub fn compare(&mut self, known: &[Table], tables: &[Table]) {
+        let [known_names, names] =
+            [known, tables].map(|tables| tables.iter().map(|table| table.name().clone()).collect::<BTreeSet<_>>());
+        self.described.retain(|name| known_names.contains(name));
+        for table in tables {
+            if !self.is_tracked(table) {
+                self.mark_stale(table.name(), self.left.contains(table.name()));
+            }
+        }
+        self.left = &known_names - &names;
+    }
+
+    /// From now on the tables keep their position, since their rows may reach a sink.
+    pub fn announced(&mut self) {
+        let announced = std::mem::take(&mut self.announcing);
+        self.purged.retain(|(name, _)| announced.iter().all(|(other, _)| other != name));
+    }
+
+    pub fn take_back(&mut self, mut stream: D::Log) -> Result<()> {
+        let setbacks = stream.take_setbacks();
+        for (name, has_rows) in &setbacks.stale {
+            self.mark_stale(name, *has_rows);
+        }
+        self.purged.extend(setbacks.purged);
+        for name in setbacks.blurred {
+            let count = self.blurs.entry(name.clone()).or_default();
+            *count += 1;
+            if *count > MOST_BLURS {
+                return Err(Error::data(format!(
+                    "cascades have met each of {count} copies of {name} between two snapshots: raise max_snapshot_age above \
+                     the time that its copy takes, or set consistency = \"exact\""
+                )));
+            }
+        }
+        self.stream = Some(stream);
+        Ok(())
+    }
+
+    /// Gives each stale table a place in the log, and tells the sinks of its definition there.
+    pub fn prepare(
+        &mut self,
+        dialect: &mut D,
+        fence: u64,
+        running: usize,
+        owed: Owed,
+        plan: &mut Plan<SplitOf<D>>,
+    ) -> Result<Step<D>> {
+        // An earlier process stopped before the sinks had these, and so before it copied a row.
+        for (name, has_rows) in std::mem::take(&mut self.announcing) {
+            self.mark_stale(&name, has_rows);
+        }
+        if self.has_begun && self.stale.is_empty() && self.stream.is_some() && !owed.needs_snapshot {
+            return Ok(Step::Copy);
+        }
+        if running > 0 {
+            return Ok(Step::Wait(Next::AfterSplits));
+        }
+        self.check_server(dialect)?;
+        let step = self.describe_stale(dialect)?;
+        let Step::Described { tables, start, .. } = &step else { return Ok(step) };
+        let Owed { children, are_copied, .. } = owed;
+        let mut stream = D::Log::resume(dialect, self.stream.take(), start)?;
+        stream.place_copies(start, Copies { tables, replayed: self.replayed(tables)?, children, are_copied });
+        self.stream = Some(stream);
+        self.described.extend(tables.iter().map(|(name, _)| name.clone()));
+        plan.splits.push((Split::of_changes(fence, &self.changes(tables, are_copied)?)?, SplitInfo::default()));
+        self.has_begun = true;
+        self.has_replayed = false;
+        self.announcing = std::mem::take(&mut self.stale);
+        Ok(step)
+    }
+
+    /// The purged tables for which the log is not skipped up to their new copy. A sink may keep their old rows, and must then
+    /// get each deletion.
+    fn replayed(&self, tables: &Definitions) -> Result<Vec<TableName>> {
+        let mut replayed = Vec::new();
+        for table in tables.iter().filter_map(|(_, table)| table.as_ref()).filter(|table| table.info.overlaps) {
+            let Some((name, columns)) = self.purged.iter().rfind(|(name, _)| name == table.name()) else { continue };
+            if D::Log::has_columns(table, columns)? {
+                replayed.push(name.clone());
+            }
+        }
+        Ok(replayed)
+    }
+
+    /// What the sinks must hear of the stale tables, which are described so.
+    fn changes(&self, tables: &Definitions, copies: bool) -> Result<Vec<(ChangeKind, Table)>> {
+        let mut changes = Vec::new();
+        for ((name, table), (_, has_rows)) in tables.iter().zip(&self.stale) {
+            let Some(table) = table else {
+                changes.push((ChangeKind::Drop, placeholder(name)?));
+                continue;
+            };
+            if *has_rows && copies {
+                system::info(format_args!(
+                    "{name} is copied again, since its copy was interrupted or the log does not hold all that happened to its rows"
+                ));
+                let mut reset = table.clone();
+                reset.info.is_purged = self.purged.iter().any(|(purged, _)| purged == name);
+                changes.push((ChangeKind::Reset, reset));
+            }
+            changes.push((ChangeKind::Define, table.clone()));
+        }
+        Ok(changes)
+    }
+
+    /// Takes a start at which the stale tables have known definitions: those are the same before and after it.
+    fn describe_stale(&self, dialect: &mut D) -> Result<Step<D>> {
+        let names = Vec::from_iter(self.stale.iter().map(|(name, _)| name));
+        let mut before = D::Log::describe(dialect, &names)?;
+        for _ in 0..MOST_DESCRIPTIONS {
+            let exact = before.iter().filter_map(|(_, table)| table.as_ref()).filter(|table| table.info.resets_itself);
+            let (start, snapshot) = D::Log::start(dialect, &Vec::from_iter(exact))?;
+            let after = D::Log::describe(dialect, &names)?;
+            if after == before {
+                return Ok(Step::Described { tables: after, start, snapshot });
+            }
+            before = after;
+        }
+        Err(Error::transient("tables are altered faster than they can be described"))
+    }
+
+    /// Hands out the log once every copy has been read: first up to the present, and then for ever.
+    pub fn follow(&mut self, dialect: &mut D, fence: u64, plan: &mut Plan<SplitOf<D>>) -> Result<Next> {
+        let mut stream = self.stream.take().ok_or_else(missing_position)?;
+        let endless = self.has_replayed;
+        self.has_replayed = true;
+        plan.info.position = Some(stream.hand_out(dialect, !endless, fence)?);
+        let split = Split { stream: Some(stream), ..Split::default() };
+        plan.splits.push((split, SplitInfo { endless, all_tables: true, ..SplitInfo::default() }));
+        Ok(if endless { Next::CaughtUp(Duration::ZERO) } else { Next::AfterSplits })
+    }
+}
+
+fn missing_position() -> Error {
+    Error::internal("the log's position is missing")
+}
