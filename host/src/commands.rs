@@ -22,7 +22,7 @@ use std::path::PathBuf;
 use weir_contract::{Error, Result};
 use weir_engine::job::{Job, JobFile, read_text};
 use weir_engine::sandbox::Sandbox;
-use weir_engine::time_zone::JobZone;
+use weir_engine::state::time_zone::JobZone;
 use weir_import::{Dialect, Imported};
 
 use crate::bundled;
@@ -117,7 +117,7 @@ impl JobArguments {
         crate::log::advise(advice);
         let parse = |toml: &str, run_id: Option<&str>| JobFile::parse(&self.file.job, toml, false, variables, run_id);
         let job = parse(&toml, self.run_id.as_deref())?;
-        let state = weir_engine::workers::overview(&job.places)?.filter(|state| state.has_begun());
+        let state = weir_engine::runtime::workers::overview(&job.places)?.filter(|state| state.has_begun());
         let goes_on = state.filter(|state| !(state.complete && job.repeats()));
         match (goes_on, parameterised.filter(|_| self.run_id.is_none())) {
             (Some(state), _) if state.time_zone == JobZone::Unrecorded && !self.starts_over => {

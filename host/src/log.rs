@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt::Debug;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
@@ -17,8 +17,8 @@ use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 use weir_engine::Control;
-use weir_engine::rejects::without_keys;
-use weir_engine::workers::Worker;
+use weir_engine::graph::without_keys;
+use weir_engine::runtime::workers::Worker;
 
 use crate::terminal::{Stderr, say};
 
@@ -151,8 +151,12 @@ pub fn follow(control: Arc<Control>, worker: Worker) {
     (subject.control, subject.worker) = (Some(control), worker.index);
 }
 
-pub fn recent() -> Vec<Line> {
-    RECENT.lock().iter().cloned().collect()
+pub fn for_console() -> weir_console::Log {
+    let is_watched = std::io::stderr().is_terminal() && !is_json();
+    weir_console::Log {
+        recent: || serde_json::json!(*RECENT.lock()),
+        tell_user: if is_watched { Some(|line| say(line)) } else { None },
+    }
 }
 
 /// For a job of another tool, whose user must find the keys that a message names.

@@ -4,7 +4,6 @@ mod bundled;
 mod commands;
 mod log;
 mod terminal;
-mod watch;
 
 use std::process::ExitCode;
 

@@ -1,7 +1,10 @@
 //! A stage's `url` and `client`: what they grant, and what of them may be shown.
+//!
+//! Each capability implements [`Capability`] for its URLs, and stands in the list `CAPABILITIES`.
 
+use std::any::Any;
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -9,14 +12,21 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use weir_contract::documents::EndpointInfo;
 use weir_contract::{Error, Result};
-use weir_values::units::options_schema;
 
-use crate::http::{self, HttpClient, Site};
-use crate::mysql::{MysqlClient, MysqlUrl, Server};
-use crate::queue::{Cluster, QueueUrl};
-use crate::storage::{HdfsClient, S3Client, Store};
-use crate::tcp::{Peer, TcpClient, TcpUrl};
-use crate::tls::host_and_port;
+use crate::http::HttpUrl;
+use crate::mysql::MysqlUrl;
+use crate::queue::QueueUrl;
+use crate::storage::StorageUrl;
+use crate::tcp::TcpUrl;
+
+/// `tcp` comes last, since it takes every scheme that a connector may speak itself.
+const CAPABILITIES: [Entry; 5] = [
+    Entry::of::<MysqlUrl>(),
+    Entry::of::<QueueUrl>(),
+    Entry::of::<HttpUrl>(),
+    Entry::of::<StorageUrl>(),
+    Entry::of::<TcpUrl>(),
+];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -26,102 +36,122 @@ pub enum Access {
     Write,
 }
 
-#[derive(Clone)]
-pub enum Address {
-    Mysql(MysqlUrl),
-    Queue(QueueUrl),
-    Http(reqwest::Url),
-    Tcp(TcpUrl),
-    Hdfs {
-        server: String,
-        path: String,
-    },
-    S3 {
-        bucket: String,
-        key: String,
-    },
-    /// `base` is kept apart so that it is never read as a glob.
-    Disk {
-        base: PathBuf,
-        path: String,
-    },
+/// A URL as the job gives it.
+pub struct UrlParts<'a> {
+    pub whole: &'a str,
+    /// In lower case. That of a plain path is `file`.
+    pub scheme: &'a str,
+    /// What follows `://`.
+    pub rest: &'a str,
+    /// Where relative paths start.
+    pub base: &'a Path,
 }
 
-impl Address {
-    /// Relative paths start at `base`. No error repeats the URL, which may hold a password.
-    pub fn parse(url: &str, base: &Path) -> Result<Self> {
-        let url = url.trim();
-        let disk = |path: &str| Ok(Self::Disk { base: base.to_owned(), path: path.to_owned() });
-        let Some((scheme, rest)) = url.split_once("://") else {
-            let before_slash = url.split('/').next().unwrap_or_default();
-            return match url {
-                "" => Err(Error::config("the URL is empty")),
-                _ if before_slash.contains(':') => Err(Error::config(
-                    "the URL needs a scheme such as mysql:// (begin a path that has a colon with ./)",
-                )),
-                _ => disk(url),
-            };
-        };
-        match scheme.to_ascii_lowercase().as_str() {
-            "mysql" | "mariadb" => MysqlUrl::parse(rest).map(Self::Mysql),
-            scheme @ ("kafka" | "pulsar" | "pulsar+ssl") => QueueUrl::parse(scheme, rest).map(Self::Queue),
-            "http" | "https" => http::parse(url).map(Self::Http),
+/// A URL that one capability has parsed, and can open.
+pub trait Capability: Any + Send + Sync {
+    /// None if the scheme is another capability's. No error repeats the URL, which may hold a password.
+    fn from_url(url: &UrlParts) -> Option<Result<Self>>
+    where
+        Self: Sized;
 
-            "hdfs" => match rest.split_once('/').unwrap_or((rest, "")) {
-                (server, path) if host_and_port(server, Some(0)).is_some() => {
-                    Ok(Self::Hdfs { server: server.to_owned(), path: path.to_owned() })
-                }
-                _ => Err(Error::config("an HDFS URL is hdfs://HOST:PORT/PATH, or hdfs://NAMESERVICE/PATH")),
-            },
-            "file" => disk(rest),
-            "s3" | "s3a" => match rest.split_once('/').unwrap_or((rest, "")) {
-                (bucket, key) if !bucket.is_empty() && !bucket.contains([':', '@']) => {
-                    Ok(Self::S3 { bucket: bucket.to_owned(), key: key.to_owned() })
-                }
-                _ => Err(Error::config("an S3 URL is s3://BUCKET/PATH, and its keys and endpoint go in `client`")),
-            },
-            "jdbc:mysql" => Err(Error::config("leave out `jdbc:`: the URL is mysql://USER:PASSWORD@HOST:PORT")),
-            "jdbc:postgresql" => {
-                Err(Error::config("leave out `jdbc:`: the URL is postgres://USER:PASSWORD@HOST/DATABASE"))
+    /// Whether this setting of `client` is a secret, beside those that are named so. Its parts are joined by dots.
+    fn has_secret(_setting: &str) -> bool
+    where
+        Self: Sized,
+    {
+        false
+    }
+
+    /// The URL without credentials, and without the folder of the job file.
+    fn public(&self) -> String;
+
+    /// The JSON Schema of `client`.
+    fn client_schema(&self) -> Value;
+
+    fn open(&self, client: &Value, access: Access, base: &Path) -> Result<Arc<dyn Opened>>;
+}
+
+/// What a connector may use under the name of an endpoint.
+pub trait Opened: Any + Send + Sync {
+    fn endpoint_info(&self) -> EndpointInfo;
+}
+
+/// The functions of a [`Capability`] that need no URL.
+struct Entry {
+    parse: fn(&UrlParts) -> Option<Result<Address>>,
+    has_secret: fn(&str) -> bool,
+}
+
+impl Entry {
+    const fn of<C: Capability>() -> Self {
+        Self { parse: |url| Some(C::from_url(url)?.map(Address::new)), has_secret: C::has_secret }
+    }
+}
+
+/// Whether any capability takes this setting of `client` for a secret. Its parts are joined by dots.
+pub fn is_secret_setting(setting: &str) -> bool {
+    let setting = setting.to_lowercase();
+    let name = setting.rsplit('.').next().unwrap_or_default();
+    let is_place = name.ends_with("_file") || name.ends_with("_url");
+    let is_named_so = ["password", "secret", "token"].iter().any(|word| name.contains(word)) && !is_place;
+    is_named_so || CAPABILITIES.iter().any(|capability| (capability.has_secret)(&setting))
+}
+
+/// The URL of any capability.
+#[derive(Clone)]
+pub struct Address(Arc<dyn Capability>);
+
+impl Address {
+    fn new(url: impl Capability) -> Self {
+        Self(Arc::new(url))
+    }
+
+    /// Relative paths start at `base`.
+    pub fn parse(url: &str, base: &Path) -> Result<Self> {
+        let whole = url.trim();
+        let (scheme, rest) = match whole.split_once("://") {
+            Some((scheme, rest)) => (scheme.to_ascii_lowercase(), rest),
+            None if whole.is_empty() => return Err(Error::config("the URL is empty")),
+            None if whole.split('/').next().is_some_and(|start| start.contains(':')) => {
+                return Err(Error::config(
+                    "the URL needs a scheme such as mysql:// (begin a path that has a colon with ./)",
+                ));
             }
-            scheme => TcpUrl::parse(scheme, rest).map(Self::Tcp),
+            None => ("file".to_owned(), whole),
+        };
+        if let Some(system) =
+            scheme.strip_prefix("jdbc:").filter(|system| system.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+        {
+            return Err(Error::config(format!(
+                "leave out `jdbc:`: the URL is {system}://USER:PASSWORD@HOST:PORT/DATABASE"
+            )));
         }
+        let parts = UrlParts { whole, scheme: &scheme, rest, base };
+        let parsed = CAPABILITIES.iter().find_map(|capability| (capability.parse)(&parts));
+        parsed.unwrap_or_else(|| Err(Error::config("the URL has a scheme that Weir does not know")))
+    }
+
+    /// None if the URL is another capability's.
+    pub fn get<C: Capability>(&self) -> Option<&C> {
+        (self.0.as_ref() as &dyn Any).downcast_ref()
     }
 
     /// Any scheme that the host does not know must be one of the connector's own, which has a default port.
     pub fn spoken_by(&self, schemes: &BTreeMap<String, u16>) -> Result<Self> {
-        if let Self::Tcp(url) = self { url.spoken_by(schemes).map(Self::Tcp) } else { Ok(self.clone()) }
+        self.get::<TcpUrl>().map_or_else(|| Ok(self.clone()), |url| url.spoken_by(schemes).map(Self::new))
     }
 
     /// Over `tcp`, the connector must log in itself.
     pub fn password_for_connector(&self) -> Option<String> {
-        if let Self::Tcp(url) = self { url.password.clone() } else { None }
+        self.get::<TcpUrl>()?.password.clone()
     }
 
-    /// The URL without credentials, and without the folder of the job file.
     pub fn public(&self) -> String {
-        match self {
-            Self::Mysql(url) => url.to_string(),
-            Self::Queue(url) => url.public(),
-            Self::Http(url) => http::public(url),
-            Self::S3 { bucket, key } => format!("s3://{bucket}/{key}"),
-            Self::Hdfs { server, path } => format!("hdfs://{server}/{path}"),
-            Self::Tcp(url) => url.to_string(),
-            Self::Disk { path, .. } => path.clone(),
-        }
+        self.0.public()
     }
-}
 
-/// The JSON Schema of `client` for this kind of address.
-pub fn client_schema(address: &Address) -> Value {
-    match address {
-        Address::Mysql(_) => options_schema::<MysqlClient>(),
-        Address::Queue(url) => url.client_schema(),
-        Address::Http(_) => options_schema::<HttpClient>(),
-        Address::Tcp(_) => options_schema::<TcpClient>(),
-        Address::Hdfs { .. } => options_schema::<HdfsClient>(),
-        // A path takes S3's settings and needs none, so that one job serves both through `${...}`.
-        Address::S3 { .. } | Address::Disk { .. } => options_schema::<S3Client>(),
+    pub fn client_schema(&self) -> Value {
+        self.0.client_schema()
     }
 }
 
@@ -144,32 +174,20 @@ pub(crate) fn bad_setting(setting: &str, problem: impl std::fmt::Display) -> Err
 }
 
 #[derive(Clone)]
-pub enum Endpoint {
-    Mysql(Arc<Server>),
-    Queue(Arc<Cluster>),
-    Http(Arc<Site>),
-    Tcp(Arc<Peer>),
-    Storage(Arc<Store>),
-}
+pub struct Endpoint(Arc<dyn Opened>);
 
 impl Endpoint {
     pub fn open(address: &Address, client: &Value, access: Access, base: &Path) -> Result<Self> {
-        Ok(match address {
-            Address::Mysql(url) => Self::Mysql(Arc::new(Server::new(url, read_client(client)?, base)?)),
-            Address::Queue(url) => Self::Queue(Arc::new(Cluster::new(url, client, access, base)?)),
-            Address::Http(url) => Self::Http(Arc::new(Site::new(url, read_client(client)?, base)?)),
-            Address::Tcp(url) => Self::Tcp(Arc::new(Peer::new(url, read_client(client)?, base)?)),
-            _ => Self::Storage(Arc::new(Store::open(address, client, access, base)?)),
-        })
+        address.0.open(client, access, base).map(Self)
+    }
+
+    /// None if it is another capability's.
+    pub fn get<T: Opened>(&self) -> Option<Arc<T>> {
+        let any: Arc<dyn Any + Send + Sync> = self.0.clone();
+        any.downcast().ok()
     }
 
     pub fn info(&self) -> EndpointInfo {
-        match self {
-            Self::Mysql(server) => server.info(),
-            Self::Queue(cluster) => cluster.info(),
-            Self::Http(site) => site.info(),
-            Self::Tcp(peer) => peer.info(),
-            Self::Storage(store) => store.info(),
-        }
+        self.0.endpoint_info()
     }
 }

@@ -1,6 +1,7 @@
 //! The `http` capability, on reqwest.
 
 mod login;
+mod url;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -19,11 +20,12 @@ use tokio::runtime::Runtime;
 use weir_contract::documents::{EndpointInfo, MAIN_ENDPOINT};
 use weir_contract::{Error, Result};
 
+pub(crate) use self::url::HttpUrl;
+use crate::Capabilities;
 use crate::bindings::types;
 use crate::bindings::weir::connector::http::{Host, Request, Response};
 use crate::storage::DELEGATION;
 use crate::tls::Certificates;
-use crate::{Capabilities, Endpoint};
 
 const LARGEST_BODY: usize = 128 << 20;
 const MOST_REDIRECTS: usize = 10;
@@ -218,7 +220,7 @@ impl Site {
 
 impl Host for Capabilities {
     fn send(&mut self, endpoint: String, request: Request) -> Result<Response, types::Error> {
-        let Endpoint::Http(site) = self.grants.endpoint(&endpoint)? else {
+        let Some(site) = &self.grants.endpoint(&endpoint)?.get::<Site>() else {
             return Err(Error::config(format!("the URL of `{endpoint}` must begin with http:// or https://")).into());
         };
         let asks_for_keys = request.method == "GET" && request.headers.iter().any(|(name, _)| name == DELEGATION);

@@ -22,7 +22,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-pub use endpoint::{Access, Address, Endpoint, client_schema};
+pub use endpoint::{Access, Address, Endpoint, is_secret_setting};
 pub use http::Site;
 pub use waiter::Waiter;
 use wasmtime::component::{HasSelf, Linker, Resource, ResourceTable};

@@ -5,6 +5,7 @@ mod failure;
 mod log;
 mod server;
 mod silence;
+mod url;
 
 use std::sync::Arc;
 
@@ -14,8 +15,8 @@ pub use server::{MysqlClient, MysqlUrl, Server};
 use wasmtime::component::Resource;
 use weir_contract::Error;
 
+use crate::Capabilities;
 use crate::bindings::weir::connector::mysql::{Column, Failure, Host, HostConnection, LogStart, Outcome, Page};
-use crate::{Capabilities, Endpoint};
 
 /// One instance's hold on a connection.
 pub struct Link {
@@ -27,10 +28,7 @@ type Handle = Resource<Link>;
 
 impl Capabilities {
     fn mysql_server(&self, endpoint: &str) -> Result<Arc<Server>, Error> {
-        match self.grants.endpoint(endpoint)? {
-            Endpoint::Mysql(server) => Ok(server.clone()),
-            _ => Err(Error::config("the URL must begin with mysql://")),
-        }
+        self.grants.endpoint(endpoint)?.get().ok_or_else(|| Error::config("the URL must begin with mysql://"))
     }
 }
 

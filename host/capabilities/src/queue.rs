@@ -4,6 +4,7 @@
 mod kafka;
 #[cfg(feature = "pulsar")]
 mod pulsar;
+mod url;
 
 use std::path::Path;
 use std::time::Duration;
@@ -18,7 +19,7 @@ use crate::bindings::types;
 use crate::bindings::weir::connector::queue::{self as wit, Host, HostClient, Partition, Place, Run, Topic};
 use crate::optional::lacking;
 use crate::tls::host_and_port;
-use crate::{Access, Capabilities, Endpoint, Waiter};
+use crate::{Access, Capabilities, Waiter};
 
 const LARGEST_RECEIPT: usize = 64 << 20;
 
@@ -163,7 +164,7 @@ type Answer<T> = Result<T, types::Error>;
 
 impl Host for Capabilities {
     fn connect(&mut self, endpoint: String, settings: String) -> Answer<Handle> {
-        let Endpoint::Queue(cluster) = self.grants.endpoint(&endpoint)? else {
+        let Some(cluster) = &self.grants.endpoint(&endpoint)?.get::<Cluster>() else {
             return Err(Error::config("the URL must begin with kafka:// or pulsar://").into());
         };
         let settings: QueueSettings = serde_json::from_str(&settings).map_err(Error::from)?;

@@ -4,6 +4,7 @@ mod bucket;
 mod disk;
 mod selection;
 mod store;
+mod url;
 
 use std::sync::Arc;
 
@@ -13,10 +14,11 @@ pub use store::{Store, Upload};
 use wasmtime::component::Resource;
 use weir_contract::{Error, Result};
 
+pub use self::url::StorageUrl;
 use crate::bindings::types;
 pub use crate::bindings::weir::connector::storage::Object;
 use crate::bindings::weir::connector::storage::{Host, HostUpload};
-use crate::{Capabilities, Endpoint, failpoint};
+use crate::{Capabilities, failpoint};
 
 const LONGEST_READ: u32 = 64 << 20;
 
@@ -28,10 +30,10 @@ fn changed<T>(result: Result<T>) -> Reply<T> {
 
 impl Capabilities {
     pub(crate) fn store(&self, endpoint: &str) -> Result<Arc<Store>> {
-        match self.grants.endpoint(endpoint)? {
-            Endpoint::Storage(store) => Ok(store.clone()),
-            _ => Err(Error::config("the URL must be a path, or begin with s3:// or hdfs://")),
-        }
+        self.grants
+            .endpoint(endpoint)?
+            .get()
+            .ok_or_else(|| Error::config("the URL must be a path, or begin with s3:// or hdfs://"))
     }
 }
 

@@ -1,5 +1,7 @@
 //! The `tcp` capability: bytes to and from one host and port.
 
+mod url;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -14,11 +16,11 @@ use wasmtime::component::Resource;
 use weir_contract::documents::EndpointInfo;
 use weir_contract::{Error, Result};
 
+use crate::Capabilities;
 use crate::bindings::types;
 use crate::bindings::weir::connector::tcp::{Host, HostSocket};
 use crate::login::{Login, decode};
 use crate::tls::{self, Certificates, Stream};
-use crate::{Capabilities, Endpoint};
 
 const LONGEST_READ: usize = 16 << 20;
 const METASTORE_PORT: u16 = 9083;
@@ -145,7 +147,7 @@ fn closed() -> Error {
 
 impl Host for Capabilities {
     fn connect(&mut self, endpoint: String) -> Reply<Resource<Socket>> {
-        let Endpoint::Tcp(peer) = self.grants.endpoint(&endpoint)?.clone() else {
+        let Some(peer) = self.grants.endpoint(&endpoint)?.get::<Peer>() else {
             return Err(Error::config(format!(
                 "the URL of `{endpoint}` must have the connector's own scheme, or tcp://"
             ))

@@ -8,8 +8,8 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use crate::job::{Job, Rates};
-use crate::latency::between;
-use crate::telemetry::{Figures, Telemetry};
+use crate::metrics::latency::between;
+use crate::metrics::telemetry::{Figures, Telemetry};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Progress {
@@ -21,7 +21,7 @@ pub struct Progress {
 }
 
 /// The part of the engine that is at work now.
-pub(crate) trait Controlled: Send + Sync {
+pub trait Controlled: Send + Sync {
     fn stop(&self);
 
     fn progress(&self) -> Option<Progress> {
@@ -98,7 +98,7 @@ impl Control {
         figures
     }
 
-    pub(crate) fn attach(&self, job: &Job, current: Arc<dyn Controlled>) {
+    pub fn attach(&self, job: &Job, current: Arc<dyn Controlled>) {
         let mut inner = self.inner.lock();
         if inner.stopped {
             current.stop();
@@ -107,7 +107,7 @@ impl Control {
     }
 
     /// Its figures no longer count, as those of another part take their place.
-    pub(crate) fn detach_all(&self) {
+    pub fn detach_all(&self) {
         self.inner.lock().current.clear();
         let mut figures = self.telemetry.lock();
         (figures.committed, figures.checkpoint_ends, figures.applied_to) = Default::default();

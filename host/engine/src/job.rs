@@ -17,13 +17,13 @@ use std::time::Duration;
 
 pub use document::read_text;
 use document::{Document, Key};
-pub(crate) use graph::Input;
+pub use graph::Input;
 pub use identity::JobIdentity;
 pub use places::{Place, Places};
 pub use schedule::Rates;
-pub(crate) use schedule::ThrottleSettings;
+pub use schedule::ThrottleSettings;
 use settings::JobSettings;
-pub(crate) use settings::{ErrorSettings, Keep, Limits, Route, Unmatched};
+pub use settings::{ErrorSettings, Keep, Route, Unmatched};
 use stage::Declared;
 pub use stage::{Role, Stage};
 pub use variables::{Reference, fill_with};
@@ -32,7 +32,6 @@ use weir_contract::share::{Share, Sharing};
 use weir_contract::{Error, Result};
 use weir_values::units::options_schema;
 
-use crate::checkpoint::Division;
 use crate::sandbox::Sandbox;
 
 const MOST_DEFAULT_PARALLELISM: usize = 8;
@@ -73,15 +72,15 @@ pub struct Job {
     /// The file has a `name`.
     is_named: bool,
     /// Set if this is one share of a job that workers have divided.
-    pub(crate) share: Option<Share>,
-    pub(crate) sharing: Sharing,
-    pub(crate) repeats: bool,
-    pub(crate) time_zone: Option<String>,
-    pub(crate) routes: Vec<Route>,
-    pub(crate) checkpoint_interval: Duration,
-    pub(crate) retry_timeout: Duration,
-    pub(crate) throttle: ThrottleSettings,
-    pub(crate) errors: ErrorSettings,
+    pub share: Option<Share>,
+    pub sharing: Sharing,
+    pub repeats: bool,
+    pub time_zone: Option<String>,
+    pub routes: Vec<Route>,
+    pub checkpoint_interval: Duration,
+    pub retry_timeout: Duration,
+    pub throttle: ThrottleSettings,
+    pub errors: ErrorSettings,
 }
 
 impl JobFile {
@@ -133,7 +132,7 @@ impl JobFile {
                 if route.to.trim().is_empty() { Err(Error::config("it is empty")) } else { check_template(&route.to) };
             document.keep(&root.child("route").item(index).child("to"), named);
         }
-        document.keep(&root.child("time_zone"), crate::time_zone::check(settings.time_zone.as_deref()));
+        document.keep(&root.child("time_zone"), check_time_zone(settings.time_zone.as_deref()));
         let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let name = settings.name.clone().unwrap_or_else(stem);
         document.check()?;
@@ -193,7 +192,7 @@ impl Job {
     }
 
     /// The indices of the transforms through which a stage's rows have come, in their order.
-    pub(crate) fn transforms_before(&self, stage: &Stage) -> Vec<usize> {
+    pub fn transforms_before(&self, stage: &Stage) -> Vec<usize> {
         let Input::Transform(index) = stage.input else { return Vec::new() };
         let mut earlier = self.transforms_before(&self.transforms[index]);
         earlier.push(index);
@@ -209,13 +208,20 @@ impl Job {
         self.throttle.rates_at(jiff::Timestamp::now)
     }
 
-    pub(crate) fn of_share(&self, run: &str, division: &Division, index: u32) -> Self {
-        let (places, share) = (self.places.of_share(run, index), Some(Share { index, ..division.share.clone() }));
-        Self { places, share, sharing: division.sharing, repeats: false, ..self.clone() }
+    pub fn of_share(&self, run: &str, sharing: Sharing, share: Share) -> Self {
+        let places = self.places.of_share(run, share.index);
+        Self { places, share: Some(share), sharing, repeats: false, ..self.clone() }
     }
 
     /// Whether its splits were planned before the job was divided.
-    pub(crate) fn only_reads_splits(&self) -> bool {
+    pub fn only_reads_splits(&self) -> bool {
         self.sharing == Sharing::Splits
     }
+}
+
+/// The `time_zone` that stands for that of the first source's server.
+pub const ZONE_OF_SOURCE: &str = "source";
+
+fn check_time_zone(setting: Option<&str>) -> Result<()> {
+    weir_values::zone::Zone::or_utc(setting.filter(|setting| *setting != ZONE_OF_SOURCE)).map(drop)
 }

@@ -1,42 +1,28 @@
 //! The engine owns the guarantees: order, checkpoints, throttling, rejected rows and retries.
 //! It names no connector.
+//!
+//! Its modules are layers, and each uses only those before it: [`sandbox`], [`job`], [`state`], [`metrics`], [`Control`],
+//! [`graph`], [`runtime`].
 
-mod cascade;
-pub mod checkpoint;
-pub mod conformance;
 mod control;
-mod flow;
-pub mod inspect;
+pub mod graph;
 pub mod job;
-mod lag;
-pub mod latency;
-pub mod mend;
-mod pipeline;
-pub mod rejects;
-mod requests;
-pub mod resync;
-mod run;
+pub mod metrics;
+pub mod runtime;
 pub mod sandbox;
-mod scan;
-mod setup;
-pub mod summary;
-pub mod telemetry;
-mod throttle;
-pub mod time_zone;
-pub mod verify;
-pub mod workers;
+mod spelling;
+pub mod state;
 
 pub use control::{Control, Progress};
-pub use run::RunOptions;
+pub use runtime::RunOptions;
 use weir_capabilities::failpoint;
-pub use workers::run;
 
 /// In hexadecimal.
 pub fn sha256(bytes: &[u8]) -> String {
     ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn random_id() -> String {
+pub fn random_id() -> String {
     format!("{:016x}", weir_capabilities::random())
 }
 

@@ -4,7 +4,7 @@ mod bundled;
 mod cache;
 mod instance;
 mod interfaces;
-mod roles;
+mod limits;
 mod wasi;
 
 use std::collections::{BTreeSet, HashMap};
@@ -15,9 +15,9 @@ use std::time::Duration;
 use bundled::Wasm;
 pub use bundled::{Bundled, Code};
 use cache::Cache;
-use instance::{Instance, State};
+pub(crate) use instance::{Instance, State};
+pub use limits::{Limits, STACK_BYTES};
 use parking_lot::Mutex;
-pub(crate) use roles::{Committer, Identity, Planner, Reader, Transformer, Writer, scan_source};
 use serde_json::Value;
 use wasmtime::Engine;
 use wasmtime::component::{InstancePre, Linker};
@@ -27,7 +27,7 @@ use weir_capabilities::{Access, Address, Waiter};
 use weir_contract::documents::Description;
 use weir_contract::{Error, Result};
 
-use crate::job::{Limits, Role, schema::nearest};
+use crate::spelling::nearest;
 
 const LARGEST_COMPONENT: u64 = 512 << 20;
 /// How often running code is asked whether it is late.
@@ -38,22 +38,13 @@ pub struct Connector {
     pub sha256: String,
     /// Those that it imports. It can use no other.
     pub capabilities: BTreeSet<String>,
-    pre: InstancePre<State>,
+    pub(crate) pre: InstancePre<State>,
 }
 
 impl Connector {
     /// Whether a transform can use lookups.
     pub fn joins(&self) -> bool {
         weir_capabilities::bindings::joiner::GuestIndices::new(&self.pre).is_ok()
-    }
-
-    /// None if it does not play the role.
-    pub fn options_schema(&self, role: Role) -> Option<&Value> {
-        match role {
-            Role::Source | Role::Lookup => self.description.source.as_ref(),
-            Role::Transform => self.description.transform.as_ref(),
-            Role::Sink => self.description.sink.as_ref(),
-        }
     }
 }
 

@@ -3,7 +3,7 @@
 use weir_contract::Result;
 use weir_contract::documents::{Delivery, Severity};
 use weir_contract::table::type_name;
-use weir_engine::inspect::{self, Landing, TableReport};
+use weir_operations::inspect::{self, Landing, TableReport};
 
 use super::JobArguments;
 use crate::Exit;

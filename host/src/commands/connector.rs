@@ -42,7 +42,7 @@ pub fn execute(command: Command) -> Result<Exit> {
             let line = |names: &[&str]| {
                 let connector = load(names[0])?;
                 let roles =
-                    Role::ALL.into_iter().filter(|role| connector.options_schema(*role).is_some()).map(Role::as_str);
+                    Role::ALL.into_iter().filter(|role| role.options_schema(&connector).is_some()).map(Role::as_str);
                 Ok(vec![names.join(", "), roles.collect::<Vec<_>>().join(", "), connector.description.summary.clone()])
             };
             show(columns(bundled::CONNECTORS.iter().map(|bundled| line(bundled.names)).collect::<Result<Vec<_>>>()?))?;
@@ -60,7 +60,8 @@ pub fn execute(command: Command) -> Result<Exit> {
             show(format_args!("sha256 {}\n\nIt imports these capabilities:", connector.sha256))?;
             let lines = connector.capabilities.iter().map(|name| vec![name.clone(), meaning(name).to_owned()]);
             show(if connector.capabilities.is_empty() { "  none".to_owned() } else { columns(lines) })?;
-            for (role, schema) in Role::ALL.into_iter().filter_map(|role| Some((role, connector.options_schema(role)?)))
+            for (role, schema) in
+                Role::ALL.into_iter().filter_map(|role| Some((role, role.options_schema(&connector)?)))
             {
                 show(format_args!("\nAs a {role}:"))?;
                 show_options(schema)?;

@@ -114,7 +114,8 @@ pub fn execute(arguments: Arguments) -> Result<Exit> {
     let table = text.parse::<toml::Table>().map_err(|error| {
         Error::config(format!("{} is not valid TOML: {}", file.job.display(), error.message().trim()))
     })?;
-    let needs = Needs::of(serde_json::to_value(&table)?, &arguments, &variables).map_err(|problems| {
+    let sandbox = weir_engine::sandbox::Sandbox::new(crate::bundled::CONNECTORS)?;
+    let needs = Needs::of(serde_json::to_value(&table)?, &arguments, &variables, &sandbox).map_err(|problems| {
         Error::config(
             Vec::from_iter(problems.iter().map(|problem| format!("{}: {problem}", file.job.display()))).join("\n"),
         )

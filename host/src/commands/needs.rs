@@ -35,13 +35,12 @@ pub fn execute(command: &Command) -> Result<Exit> {
             parts
         }
         Command::Connector(connector::Command::Show { connector, .. }) => BTreeSet::from([first_name(connector)]),
-        Command::Connector(connector::Command::List) | Command::Schema => {
+        Command::Connector(connector::Command::List) | Command::Schema | Command::K8s(_) => {
             bundled::CONNECTORS.iter().map(|bundled| bundled.names[0].to_owned()).collect()
         }
-        Command::Connector(connector::Command::New(_))
-        | Command::Import(_)
-        | Command::K8s(_)
-        | Command::Completions { .. } => BTreeSet::new(),
+        Command::Connector(connector::Command::New(_)) | Command::Import(_) | Command::Completions { .. } => {
+            BTreeSet::new()
+        }
     };
     parts.iter().try_for_each(show)?;
     Ok(Exit::Done)

@@ -1,7 +1,7 @@
 //! `host preview`
 
 use weir_contract::Result;
-use weir_engine::inspect;
+use weir_operations::inspect;
 use weir_values::grid::grid;
 
 use super::JobArguments;

@@ -3,8 +3,9 @@
 use serde::Serialize;
 use weir_contract::Result;
 use weir_contract::name::{Pattern, any_matches};
-use weir_engine::rejects::{Fate, Kept, Record};
-use weir_engine::{mend, workers};
+use weir_engine::runtime::workers;
+use weir_engine::state::rejects::{Fate, Kept, Record};
+use weir_operations::mend;
 
 use super::{JobArguments, signals};
 use crate::Exit;
@@ -90,7 +91,7 @@ fn list(arguments: ListArguments) -> Result<Exit> {
 
 fn replay(arguments: &JobArguments) -> Result<Exit> {
     let (job, control) = (arguments.load()?, signals::listen()?);
-    let mend::Mended { replayed, superseded, rejected, kept, .. } = mend::replay(&job, &control)?;
+    let weir_engine::state::requests::Mended { replayed, superseded, rejected, kept, .. } = mend::replay(&job, &control)?;
     say(format_args!(
         "{} sent again, {rejected} rejected again, {superseded} left out since a later change has superseded them.",
         count(replayed, "row")

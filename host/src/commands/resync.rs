@@ -1,7 +1,8 @@
 //! `host resync`
 
 use weir_contract::Result;
-use weir_engine::{RunOptions, resync};
+use weir_engine::RunOptions;
+use weir_operations::resync;
 
 use super::{JobArguments, run, signals};
 use crate::Exit;

@@ -6,16 +6,17 @@ use std::fs::File;
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
+use weir_console::Watchers;
 use weir_contract::{Error, Result};
+use weir_engine::Control;
+use weir_engine::RunOptions;
 use weir_engine::job::Job;
-use weir_engine::latency::{Figures, Latency, STAGES};
-use weir_engine::summary::Summary;
-use weir_engine::workers::Worker;
-use weir_engine::{Control, RunOptions};
+use weir_engine::metrics::latency::{Figures, Latency, STAGES};
+use weir_engine::metrics::summary::Summary;
+use weir_engine::runtime::workers::Worker;
 
 use super::{JobArguments, signals};
 use crate::terminal::{columns, count, say};
-use crate::watch::{self, Watchers};
 use crate::{Exit, log};
 
 #[derive(clap::Args)]
@@ -35,7 +36,7 @@ pub struct Arguments {
     #[arg(long, value_name = "I/N", default_value_t)]
     worker: Worker,
     #[command(flatten)]
-    watch: watch::Arguments,
+    watch: weir_console::Arguments,
 }
 
 pub fn execute(mut arguments: Arguments) -> Result<Exit> {
@@ -48,12 +49,18 @@ pub fn execute(mut arguments: Arguments) -> Result<Exit> {
         arguments.summary.iter().map(|path| Ok((File::create(path).map_err(|error| unwritable(path, error))?, path)));
     let report = report.collect::<Result<Vec<_>>>()?;
 
-    let watchers = Watchers::start(&arguments.watch, &control, arguments.worker, arguments.job.run_id.as_deref())?;
+    let watchers = Watchers::start(
+        &arguments.watch,
+        &control,
+        arguments.worker,
+        arguments.job.run_id.as_deref(),
+        crate::log::for_console(),
+    )?;
     let (summary, result) = match arguments.job.load() {
         Ok(job) => {
             let Arguments { fresh, until_caught_up, worker, .. } = arguments;
             watchers.as_ref().inspect(|watchers| watchers.begin(&job));
-            with_progress(&job, RunOptions { fresh, until_caught_up, worker }, &control)
+            with_progress(&job, RunOptions { fresh, until_caught_up, worker, only_tasks: false }, &control)
         }
         Err(error) => (Summary { error: Some(error.to_string()), ..Summary::default() }, Err(error)),
     };
@@ -68,7 +75,7 @@ pub fn execute(mut arguments: Arguments) -> Result<Exit> {
 
 pub(super) fn with_progress(job: &Job, options: RunOptions, control: &Control) -> (Summary, Result<()>) {
     let prints_rows = job.sinks.iter().any(|sink| sink.connector.description.prints) && std::io::stdout().is_terminal();
-    progress::show_during(control, !prints_rows, || weir_engine::run(job, options, control))
+    progress::show_during(control, !prints_rows, || weir_operations::run(job, options, control))
 }
 
 pub(super) fn conclude(summary: &Summary, result: Result<()>) -> Result<Exit> {

@@ -49,7 +49,7 @@ fn stage(role: Role, sandbox: &Sandbox) -> Result<Value> {
     let host_keys = Map::from_iter(host_keys.map(|key| (key.clone(), true.into())));
     for bundled in bundled::CONNECTORS {
         let connector = sandbox.load(bundled.names[0], None, &Value::Null, Path::new(""))?;
-        let Some(options) = connector.options_schema(role) else { continue };
+        let Some(options) = role.options_schema(&connector) else { continue };
         let mut properties = host_keys.clone();
         properties.extend(options["properties"].as_object().cloned().unwrap_or_default());
         let mut then = json!({ "properties": properties });

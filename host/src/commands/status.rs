@@ -6,9 +6,9 @@ use indicatif::{HumanCount, HumanDuration};
 use serde_json::json;
 use weir_contract::Result;
 use weir_contract::documents::LATE_ROWS;
-use weir_engine::checkpoint::{SourceState, State, TableState};
-use weir_engine::summary::Totals;
-use weir_engine::workers::{self, MissingShare};
+use weir_engine::metrics::summary::Totals;
+use weir_engine::runtime::workers::{self, MissingShare};
+use weir_engine::state::checkpoint::{SourceState, State, TableState};
 
 use super::JobArguments;
 use crate::Exit;

@@ -2,7 +2,7 @@
 
 use indicatif::HumanCount;
 use weir_contract::Result;
-use weir_engine::verify::{self, Comparison, Difference, Kind, Options};
+use weir_operations::verify::{self, Comparison, Difference, Kind, Options};
 
 use super::{JobArguments, signals};
 use crate::Exit;

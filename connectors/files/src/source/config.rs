@@ -45,7 +45,7 @@ pub struct Options {
     #[serde(default)]
     pub key: Vec<String>,
     /// Keep running and look for new files: true for every 5s, or a duration.
-    #[schemars(extend("x-tunable" = true))]
+    #[schemars(extend("x-tunable" = true, "x-unbounded" = true))]
     watch: Option<Watch>,
     /// What to do when a file that was read has changed. The default is "fail", and "reread" for "binary".
     #[schemars(extend("x-tunable" = true))]

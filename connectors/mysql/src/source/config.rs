@@ -73,7 +73,7 @@ pub struct OwnOptions {
     /// "snapshot" copies once. "incremental" copies what is new by `cursor` at each run.
     /// "cdc" copies, and then follows the binary log. "binlog" only follows it, from `start`.
     #[serde(default)]
-    #[schemars(extend("x-unbounded" = ["cdc", "binlog"]))]
+    #[schemars(extend("x-unbounded" = ["cdc", "binlog"], "x-incremental" = ["incremental"]))]
     pub mode: ModeName,
     /// The log lacks the rows that a foreign key deletes or changes. "apply" does the same in the target, and stops
     /// the job where it can't. "ignore" leaves those rows as they are.

@@ -40,6 +40,7 @@ impl Overridable for NoTableOptions {
 pub struct OwnOptions {
     /// "snapshot" copies once. "incremental" then copies, at each run, the rows that are new by `cursor`.
     #[serde(default)]
+    #[schemars(extend("x-incremental" = ["incremental"]))]
     pub mode: ModeName,
     /// The schemas in which names are sought, as in "sales, public". The default is the account's.
     pub search_path: Option<String>,

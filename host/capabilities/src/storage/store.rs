@@ -9,9 +9,11 @@ use weir_contract::documents::{EndpointInfo, PlannedFiles, RECORD_FOLDERS};
 use weir_contract::{Error, Result};
 
 use super::Object;
+use super::StorageUrl;
 use super::bucket::{Bucket, BucketUpload, S3Client, Vended};
 use super::disk::{Disk, DiskUpload};
 use super::selection::{Found, Selection};
+use crate::endpoint::Capability;
 use crate::endpoint::read_client;
 use crate::{Access, Address, Waiter};
 
@@ -47,7 +49,14 @@ fn is_plain(path: &str) -> bool {
 
 impl Store {
     pub fn open(address: &Address, client: &Value, access: Access, base: &Path) -> Result<Self> {
-        let s3: Option<S3Client> = matches!(address, Address::S3 { .. }).then(|| read_client(client)).transpose()?;
+        let url =
+            address.get().ok_or_else(|| Error::config("the URL must be a path, or begin with s3:// or hdfs://"))?;
+        Self::at(url, client, access, base)
+    }
+
+    pub(super) fn at(url: &StorageUrl, client: &Value, access: Access, base: &Path) -> Result<Self> {
+        let is_s3 = matches!(url, StorageUrl::S3 { .. });
+        let s3: Option<S3Client> = if is_s3 { Some(read_client(client)?) } else { None };
         let waiting = s3.clone().filter(|client| client.vended_credentials);
         let is_folder =
             |path: &str| access == Access::Write || waiting.is_some() || path.is_empty() || path.ends_with('/');
@@ -60,29 +69,28 @@ impl Store {
             let (folder, selection) = Selection::split(key, found)?;
             Ok((Backend::Bucket(bucket.under(folder)), selection))
         };
-        let (backend, selection) = match address {
-            Address::Disk { base, path } => {
+        let (backend, selection) = match url {
+            StorageUrl::Disk { base, path } => {
                 let found = if is_folder(path) { Found::Folder } else { Disk::find(&base.join(path)) };
                 let (folder, selection) = Selection::split(path, found)?;
                 let named_file = matches!(selection, Selection::File(_));
                 (Backend::Disk(Disk::new(base.join(folder), named_file)?), selection)
             }
-            Address::S3 { bucket, key } => in_bucket(Bucket::on_s3(bucket, s3.unwrap_or_default(), base)?, key)?,
-            Address::Hdfs { server, path } => in_bucket(Bucket::on_hdfs(server, read_client(client)?)?, path)?,
-            _ => return Err(Error::config("the URL must be a path, or begin with s3:// or hdfs://")),
+            StorageUrl::S3 { bucket, key } => in_bucket(Bucket::on_s3(bucket, s3.unwrap_or_default(), base)?, key)?,
+            StorageUrl::Hdfs { server, path } => in_bucket(Bucket::on_hdfs(server, read_client(client)?)?, path)?,
         };
-        let honours_create_new = if matches!(address, Address::S3 { .. }) { OnceLock::new() } else { true.into() };
+        let honours_create_new = if is_s3 { OnceLock::new() } else { true.into() };
         let vended = match (&backend, waiting) {
             (Backend::Bucket(bucket), Some(client)) => Some(Vended::new(bucket.clone(), client, base.to_owned())),
             _ => None,
         };
-        Ok(Self { backend, selection, access, url: address.public(), honours_create_new, vended })
+        Ok(Self { backend, selection, access, url: url.public(), honours_create_new, vended })
     }
 
     /// For Weir's own files, which only their owner may read. On S3, the bucket's policy decides that.
     pub fn open_private(address: &Address, client: &Value, base: &Path) -> Result<Self> {
         let mut client = client.clone();
-        if matches!(address, Address::Hdfs { .. }) {
+        if matches!(address.get(), Some(StorageUrl::Hdfs { .. })) {
             client["config"][HDFS_UMASK] = "077".into();
         }
         let mut store = Self::open(address, &client, Access::Write, base)?;

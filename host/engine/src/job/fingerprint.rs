@@ -18,11 +18,11 @@ pub(super) fn hash(salt: &str, value: &Value) -> String {
 
 impl Stage {
     fn is_tunable(&self, option: &str) -> bool {
-        self.connector.options_schema(self.role).is_some_and(|schema| schema["properties"][option][TUNABLE] == true)
+        self.role.options_schema(&self.connector).is_some_and(|schema| schema["properties"][option][TUNABLE] == true)
     }
 
     fn lasting_settings(&self) -> Vec<(String, Value)> {
-        let schema = self.connector.options_schema(self.role).unwrap_or(&Value::Null);
+        let schema = self.role.options_schema(&self.connector).unwrap_or(&Value::Null);
         let lasting = |options: &Members| {
             options.clone().into_iter().filter(|(name, _)| !self.is_tunable(name)).collect::<BTreeMap<_, _>>()
         };
@@ -49,7 +49,7 @@ impl Stage {
 }
 
 impl Job {
-    pub(crate) fn fingerprint(&self, salt: &str) -> BTreeMap<String, String> {
+    pub fn fingerprint(&self, salt: &str) -> BTreeMap<String, String> {
         let stages = self.sources.iter().chain(&self.transforms).chain(&self.sinks);
         let settings = stages.flat_map(Stage::lasting_settings).chain([("route".to_owned(), json!(self.routes))]);
         settings.map(|(name, value)| (name, hash(salt, &value))).collect()

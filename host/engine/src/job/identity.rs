@@ -1,12 +1,13 @@
 //! Tells a job's own checkpoint from that of another file with the same stem.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use weir_contract::{Error, Result};
 
 use super::fingerprint::hash;
 use super::{Job, Stage};
-use crate::checkpoint::State;
 
 /// A file may move, or its options may change, and still be the same job. One that has done both is taken for another.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -17,7 +18,7 @@ pub struct JobIdentity {
 }
 
 impl Job {
-    pub(crate) fn identity(&self, salt: &str) -> JobIdentity {
+    pub fn identity(&self, salt: &str) -> JobIdentity {
         let settings = |stage: &Stage| {
             let urls = Vec::from_iter(stage.grants.endpoints.values().map(|endpoint| endpoint.info().url));
             json!([urls, stage.options])
@@ -26,11 +27,19 @@ impl Job {
         JobIdentity { path: self.path.to_string_lossy().into_owned(), options: hash(salt, &stages.collect()) }
     }
 
-    /// Fails unless the job may go on from this checkpoint.
-    pub(crate) fn check_resumable(&self, state: &State) -> Result<()> {
-        let own = self.identity(&state.run);
-        let is_foreign = |stored: &&JobIdentity| stored.path != own.path && stored.options != own.options;
-        if let Some(other) = state.job_file.as_ref().filter(is_foreign).filter(|_| !self.is_named) {
+    /// Fails unless the job may go on from a checkpoint of this run, which has the `stored` identity and the fingerprint.
+    pub fn check_resumable(
+        &self,
+        run: &str,
+        stored: Option<&JobIdentity>,
+        fingerprint: &BTreeMap<String, String>,
+    ) -> Result<()> {
+        let own = self.identity(run);
+        if let Some(other) = stored
+            && !self.is_named
+            && other.path != own.path
+            && other.options != own.options
+        {
             return Err(Error::config(format!(
                 "the checkpoint in {} is that of {}, which has other options. If this is another job, give it a `name` \
                  of its own. If it is that one, moved and changed, set name = {:?}",
@@ -39,6 +48,6 @@ impl Job {
                 self.name
             )));
         }
-        self.check_fingerprint(&state.run, &state.fingerprint)
+        self.check_fingerprint(run, fingerprint)
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::Value;
 use weir_capabilities::Address;
+use weir_capabilities::storage::StorageUrl;
 use weir_capabilities::storage::Store;
 use weir_contract::{Error, Result};
 
@@ -52,7 +53,7 @@ fn path_part(name: &str) -> Result<String> {
 }
 
 impl Places {
-    pub(crate) fn of_share(&self, run: &str, index: u32) -> Self {
+    pub fn of_share(&self, run: &str, index: u32) -> Self {
         let inside = |place: &Place| Place { folder: place.path(&format!("shares/{run}/{index}")), ..place.clone() };
         Self { checkpoints: inside(&self.checkpoints), rejects: inside(&self.rejects) }
     }
@@ -92,9 +93,9 @@ impl Places {
 
 /// A place with no `client` of its own takes that of a stage in the same bucket or HDFS, sinks first.
 fn client_of_bucket(address: &Address, stages: &[Declared]) -> Option<Value> {
-    let is_same = |other: &Address| match (address, other) {
-        (Address::S3 { bucket, .. }, Address::S3 { bucket: other, .. }) => bucket == other,
-        (Address::Hdfs { server, .. }, Address::Hdfs { server: other, .. }) => server == other,
+    let is_same = |other: &Address| match (address.get(), other.get()) {
+        (Some(StorageUrl::S3 { bucket, .. }), Some(StorageUrl::S3 { bucket: other, .. })) => bucket == other,
+        (Some(StorageUrl::Hdfs { server, .. }), Some(StorageUrl::Hdfs { server: other, .. })) => server == other,
         _ => false,
     };
     let same = stages.iter().rev().flat_map(|stage| stage.grants.values()).find(|grant| is_same(&grant.address))?;

@@ -7,12 +7,11 @@ use weir_values::units::{Size, Span};
 
 use super::document::{Document, Key};
 use super::schedule::{TimeOfDay, Zone};
+use crate::spelling::nearest;
 
-/// Suggests the name that a typo was meant to be.
-pub fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = typed.to_lowercase();
-    let scored = names.into_iter().map(|name| (strsim::jaro_winkler(&typed, name), name));
-    scored.filter(|(score, _)| *score > 0.75).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+/// Whether a connector's schema marks this option as a secret.
+pub fn is_secret(options_schema: &Value, option: &str) -> bool {
+    options_schema["properties"][option]["x-secret"] == true
 }
 
 fn branches(schema: &Value) -> Vec<&Value> {

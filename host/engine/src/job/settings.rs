@@ -9,6 +9,8 @@ use serde_json::{Map, Value};
 use weir_contract::name::{Pattern, TableName, any_matches};
 use weir_values::units::{Size, Span};
 
+use crate::sandbox::Limits;
+
 use super::schedule::ThrottleSettings;
 
 pub type Members = Map<String, Value>;
@@ -167,32 +169,6 @@ impl CacheSettings {
 
     pub fn size(&self) -> u64 {
         self.size.map_or(64 << 20, |size| size.0)
-    }
-}
-
-#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
-pub struct Limits {
-    memory: Option<Size>,
-    call_timeout: Option<Span>,
-    server_timeout: Option<Span>,
-}
-
-impl Limits {
-    /// No job's limits apply yet, and a description takes no work.
-    pub fn for_describing() -> Self {
-        Self { call_timeout: Some(Span(Duration::from_secs(10))), ..Self::default() }
-    }
-
-    /// How long a patient call may wait for servers, as for an index to be built.
-    pub fn server_timeout(&self) -> Duration {
-        self.server_timeout.map_or(Duration::from_secs(24 * 3600), |span| span.0)
-    }
-    pub fn memory(&self) -> u64 {
-        self.memory.map_or(1 << 30, |size| size.0)
-    }
-
-    pub fn call_timeout(&self) -> Duration {
-        self.call_timeout.map_or(Duration::from_secs(300), |span| span.0)
     }
 }
 

@@ -6,7 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use weir_capabilities::{Access, Address, Endpoint, Grants, client_schema};
+use weir_capabilities::storage::{StorageUrl, Store};
+use weir_capabilities::{Access, Address, Endpoint, Grants};
 use weir_contract::documents::{Finding, MAIN_ENDPOINT, SINK_WIDE};
 use weir_contract::name::{Pattern, TableName, any_matches};
 use weir_contract::{Error, ErrorClass, Result};
@@ -59,6 +60,17 @@ impl Role {
     }
 }
 
+impl Role {
+    /// None if the connector does not play this role.
+    pub fn options_schema(self, connector: &Connector) -> Option<&Value> {
+        match self {
+            Self::Source | Self::Lookup => connector.description.source.as_ref(),
+            Self::Transform => connector.description.transform.as_ref(),
+            Self::Sink => connector.description.sink.as_ref(),
+        }
+    }
+}
+
 impl Display for Role {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(self.as_str())
@@ -76,7 +88,7 @@ impl Grant {
     pub fn read(document: &mut Document, key: &Key, url: &str, client: Option<Members>, base: &Path) -> Option<Self> {
         let address = document.keep(&key.child("url"), Address::parse(url, base))?;
         let client = client.map_or(Value::Null, |mut client| {
-            schema::check_members(document, &key.child("client"), &mut client, &client_schema(&address), &[]);
+            schema::check_members(document, &key.child("client"), &mut client, &address.client_schema(), &[]);
             client.into()
         });
         Some(Self { key: key.clone(), address, client })
@@ -110,11 +122,11 @@ pub struct Stage {
     pub role: Role,
     pub name: String,
     pub connector: Arc<Connector>,
-    pub(crate) input: Input,
-    pub(crate) settings: StageSettings,
-    pub(crate) options: Members,
-    pub(crate) overrides: Vec<(Vec<Pattern>, Members)>,
-    pub(crate) grants: Arc<Grants>,
+    pub input: Input,
+    pub settings: StageSettings,
+    pub options: Members,
+    pub overrides: Vec<(Vec<Pattern>, Members)>,
+    pub grants: Arc<Grants>,
 }
 
 impl Declared {
@@ -131,7 +143,9 @@ impl Declared {
         let is_for_host = |(name, _): &(String, Value)| host_schema["properties"].get(name).is_some();
         let (mut own, options): (Members, Members) = members.into_iter().partition(is_for_host);
         if !own.contains_key("connector") {
-            own.extend(options.clone().into_iter().filter(|(name, _)| schema::nearest(name, ["connector"]).is_some()));
+            own.extend(
+                options.clone().into_iter().filter(|(name, _)| crate::spelling::nearest(name, ["connector"]).is_some()),
+            );
         }
         schema::check_members(document, &key, &mut own, &host_schema, &[]);
         // The schema has refused all that could fail here.
@@ -164,14 +178,15 @@ impl Declared {
 
     /// None if the document has been told of a fault.
     pub fn bind(mut self, document: &mut Document, sandbox: &Sandbox, base: &Path) -> Result<Option<Stage>> {
-        let on_s3 = self.grants.get(MAIN_ENDPOINT).filter(|grant| matches!(grant.address, Address::S3 { .. }));
+        let on_s3 =
+            self.grants.get(MAIN_ENDPOINT).filter(|grant| matches!(grant.address.get(), Some(StorageUrl::S3 { .. })));
         let client = self.settings.connector_client.take().or(self.settings.client.take()).map(Value::from);
         let client = client.or(on_s3.map(|grant| grant.client.clone())).unwrap_or_default();
         let loaded = sandbox.load(&self.settings.connector, self.settings.sha256.as_deref(), &client, base);
         let Some(connector) = document.keep(&self.key.child("connector"), only_config_faults(loaded)?) else {
             return Ok(None);
         };
-        let Some(options_schema) = connector.options_schema(self.role) else {
+        let Some(options_schema) = self.role.options_schema(&connector) else {
             document.fault(&self.key.child("connector"), format!("{} is no {}", self.settings.connector, self.role));
             return Ok(None);
         };
@@ -196,7 +211,11 @@ impl Declared {
             let opened = address.and_then(|address| Endpoint::open(&address, &grant.client, access, base));
             endpoints.extend(grant.keep(document, only_config_faults(opened)?).map(|endpoint| (name, endpoint)));
         }
-        let secrets = self.settings.secrets.values().cloned().collect();
+        let mut secrets = Vec::from_iter(self.settings.secrets.values().cloned());
+        for members in [&self.options].into_iter().chain(overrides.iter().map(|(_, members)| members)) {
+            let secret_options = members.iter().filter(|(name, _)| schema::is_secret(options_schema, name));
+            secrets.extend(secret_options.filter_map(|(_, value)| Some(value.as_str()?.to_owned())));
+        }
         let grants = Arc::new(Grants {
             stage: self.name.clone(),
             endpoints,
@@ -247,30 +266,33 @@ impl Stage {
     }
 
     /// The options, with the first override that matches the table.
-    pub(crate) fn options_for(&self, table: &TableName) -> Value {
+    pub fn options_for(&self, table: &TableName) -> Value {
         let mut options = self.options.clone();
         let matching = self.overrides.iter().find(|(tables, _)| any_matches(tables, table));
         options.extend(matching.into_iter().flat_map(|(_, members)| members.clone()));
         options.into()
     }
 
+    /// None unless its `url` is a path, or of S3 or HDFS.
+    fn store(&self) -> Option<Arc<Store>> {
+        self.grants.endpoints.get(MAIN_ENDPOINT)?.get()
+    }
+
     /// A source must not find what a sink of the same job writes.
     pub(super) fn check_apart(&self, sink: &Self) -> Result<()> {
-        match [self, sink].map(|stage| stage.grants.endpoints.get(MAIN_ENDPOINT)) {
-            [Some(Endpoint::Storage(read)), Some(Endpoint::Storage(written))] if read.encloses(written) => {
-                Err(Error::config(format!(
-                    "the {sink} writes inside {}, so the {self} would read the job's own output: move one of them, or narrow it with a glob such as *.csv",
-                    read.info().url
-                )))
-            }
+        match [self, sink].map(Self::store) {
+            [Some(read), Some(written)] if read.encloses(&written) => Err(Error::config(format!(
+                "the {sink} writes inside {}, so the {self} would read the job's own output: move one of them, or narrow it with a glob such as *.csv",
+                read.info().url
+            ))),
             _ => Ok(()),
         }
     }
 
     /// Nor may one table's files replace a source's, or be taken for them.
-    pub(crate) fn check_files_apart(&self, sink: &Self, files: &weir_contract::documents::PlannedFiles) -> Result<()> {
-        match [self, sink].map(|stage| stage.grants.endpoints.get(MAIN_ENDPOINT)) {
-            [Some(Endpoint::Storage(read)), Some(Endpoint::Storage(written))] if read.meets(written, files) => {
+    pub fn check_files_apart(&self, sink: &Self, files: &weir_contract::documents::PlannedFiles) -> Result<()> {
+        match [self, sink].map(Self::store) {
+            [Some(read), Some(written)] if read.meets(&written, files) => {
                 let harm = if files.overwrites { "overwrite the input of" } else { "add files to the input of" };
                 let place = written.locate(&files.folder);
                 Err(Error::config(format!("in {place}, the {sink} would {harm} the {self}: move one of them")))
@@ -279,11 +301,11 @@ impl Stage {
         }
     }
 
-    pub(crate) fn fault(&self, error: Error) -> Error {
+    pub fn fault(&self, error: Error) -> Error {
         Error::new(error.class, self.grants.tidy(&error.message, LONGEST_MESSAGE)).within(self)
     }
 
-    pub(crate) fn finding(&self, finding: Finding) -> Finding {
+    pub fn finding(&self, finding: Finding) -> Finding {
         Finding { message: self.fault(Error::config(finding.message)).message, ..finding }
     }
 }

@@ -9,8 +9,8 @@ use weir_capabilities::bindings::types;
 use weir_capabilities::{Capabilities, Grants, OwnerCheck, Waiter};
 use weir_contract::{Error, Result, batch};
 
+use super::Limits;
 use super::wasi::{self, Wasi};
-use crate::job::Limits;
 
 const MAX_TABLE_ELEMENTS: usize = 1 << 20;
 
@@ -44,28 +44,28 @@ impl ResourceLimiter for Memory {
     }
 }
 
-pub(super) struct State {
-    pub(super) capabilities: Capabilities,
-    pub(super) wasi: Wasi,
+pub(crate) struct State {
+    pub(crate) capabilities: Capabilities,
+    pub(crate) wasi: Wasi,
     memory: Memory,
 }
 
 impl State {
-    pub(super) fn linker(engine: &Engine) -> wasmtime::Result<Linker<Self>> {
+    pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<Self>> {
         let mut linker = Linker::new(engine);
         Capabilities::link(&mut linker, |state: &mut Self| &mut state.capabilities)?;
         wasi::link(&mut linker).map(|()| linker)
     }
 }
 
-pub(super) struct Instance {
+pub(crate) struct Instance {
     store: Store<State>,
     instance: wasmtime::component::Instance,
     limits: Limits,
 }
 
 impl Instance {
-    pub(super) fn new(
+    pub(crate) fn new(
         pre: &InstancePre<State>,
         grants: Arc<Grants>,
         owner_check: Option<OwnerCheck>,
@@ -94,7 +94,7 @@ impl Instance {
         Ok(Self { store, instance, limits })
     }
 
-    pub(super) fn exports<T>(
+    pub(crate) fn exports<T>(
         &mut self,
         load: impl FnOnce(&mut Store<State>, &wasmtime::component::Instance) -> wasmtime::Result<T>,
     ) -> Result<T> {
@@ -102,16 +102,16 @@ impl Instance {
             .map_err(|error| Error::config(format!("it does not fit Weir's contract: {error:#}")))
     }
 
-    pub(super) fn memory(&self) -> u64 {
+    pub(crate) fn memory(&self) -> u64 {
         self.limits.memory() - self.store.data().memory.left
     }
 
-    pub(super) fn take_checkpoint_request(&mut self) -> bool {
+    pub(crate) fn take_checkpoint_request(&mut self) -> bool {
         std::mem::take(&mut self.store.data_mut().capabilities.wants_checkpoint)
     }
 
     /// In a `patient` call, such as one that builds an index, only the connector's own work is timed.
-    pub(super) fn call<T>(
+    pub(crate) fn call<T>(
         &mut self,
         patient: bool,
         call: impl FnOnce(&mut Store<State>) -> wasmtime::Result<Result<T, types::Error>>,

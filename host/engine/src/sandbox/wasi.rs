@@ -22,7 +22,7 @@ const LONGEST_LINE: usize = 64 << 10;
 /// The version that wasmtime-wasi links. A test of a long sleep fails if the two differ.
 const CLOCK: &str = "wasi:clocks/monotonic-clock@0.2.12";
 
-pub(super) struct Wasi {
+pub struct Wasi {
     context: WasiCtx,
     handles: ResourceTable,
 }

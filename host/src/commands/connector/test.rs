@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use weir_contract::Result;
-use weir_engine::conformance::{Outcome, ReadBack, Suite, Verdict};
 use weir_engine::job::JobFile;
 use weir_engine::sandbox::Sandbox;
+use weir_operations::conformance::{Outcome, ReadBack, Suite, Verdict};
 
 use crate::commands::JobArguments;
 use crate::terminal::{count, show};

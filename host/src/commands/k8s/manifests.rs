@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::needs::{CLAIM_FOLDER, Needs, Span};
 use super::{Arguments, Kind, Runs};
-use crate::watch::{GATEWAY_VARIABLE, TOKEN_VARIABLE};
 use crate::{Exit, log};
+use weir_console::{GATEWAY_VARIABLE, TOKEN_VARIABLE};
 
 const JOB_FOLDER: &str = "/etc/weir";
 const PORT: u16 = 9464;

@@ -1,9 +1,13 @@
 //! What a job needs of its pods, and what in it can't go into a ConfigMap.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde_json::Value;
-use weir_engine::job::{Reference, fill_with};
+use weir_capabilities::is_secret_setting;
+use weir_contract::Result;
+use weir_engine::job::{Reference, Role, fill_with, schema};
+use weir_engine::sandbox::Sandbox;
 
 use super::Arguments;
 use crate::bundled;
@@ -43,13 +47,15 @@ struct Survey<'a> {
     problems: Vec<String>,
 }
 
+/// Whether the key is among a stage's `secrets`, or is a secret setting of a `client`.
 fn is_secret(key: &str) -> bool {
-    let (name, parts) = (key.rsplit('.').next().unwrap_or(key).to_lowercase(), Vec::from_iter(key.split('.')));
-    let is_credential = ["password", "secret", "token", "jaas"].iter().any(|word| name.contains(word))
-        || key.contains("jaas")
-        || key.ends_with("key.pem")
-        || parts.contains(&"headers");
-    parts.get(1) == Some(&"secrets") || (is_credential && parts.iter().any(|part| part.ends_with("client")))
+    key.split('.').nth(1) == Some("secrets")
+        || key.split_once("client.").is_some_and(|(_, setting)| is_secret_setting(setting))
+}
+
+/// Whether the manifests would show this value as it is.
+fn is_spelled_out(secret: &str) -> bool {
+    !secret.is_empty() && !secret.contains(UNKNOWN)
 }
 
 fn password_in(url: &str) -> Option<&str> {
@@ -64,17 +70,46 @@ fn is_bundled(connector: &str) -> bool {
     bundled::CONNECTORS.iter().any(|bundled| bundled.names.contains(&connector))
 }
 
-fn span(source: &Value) -> Span {
-    let (connector, mode) =
-        (source["connector"].as_str().unwrap_or_default(), source["mode"].as_str().unwrap_or_default());
-    let watches = source.get("watch").is_some_and(|watch| *watch != false && *watch != "false");
-    match (connector, mode) {
-        _ if !is_bundled(connector) || mode.contains(UNKNOWN) || source["watch"] == UNKNOWN => Span::Unknown,
-        ("kafka" | "pulsar", _) | (_, "cdc" | "binlog") => Span::Endless,
-        _ if watches || source.get("poll_interval").is_some() => Span::Endless,
-        (_, "incremental") => Span::Growing,
-        _ => Span::Once,
+/// Whether the options set one that the schema marks with this keyword. The mark is `true` for any value but false, or
+/// lists the values that count. None if only the pod will know.
+fn has_marked_option(schema: &Value, options: &Value, keyword: &str) -> Option<bool> {
+    let mut has_one = schema[keyword] == true;
+    for (name, option) in schema["properties"].as_object().into_iter().flatten() {
+        let Some((mark, value)) = option.get(keyword).zip(options.get(name)) else { continue };
+        let is_unknown = value.as_str().is_some_and(|text| text.contains(UNKNOWN));
+        // An unknown value counts all the same if the option can't be switched off.
+        if is_unknown && (mark.is_array() || takes_booleans(option)) {
+            return None;
+        }
+        has_one |= mark.as_array().map_or(*value != false && *value != "false", |values| values.contains(value));
     }
+    Some(has_one)
+}
+
+fn takes_booleans(option: &Value) -> bool {
+    let is_boolean = |types: &Value| {
+        *types == "boolean" || types.as_array().is_some_and(|all| all.iter().any(|one| one == "boolean"))
+    };
+    is_boolean(&option["type"])
+        || option["anyOf"].as_array().is_some_and(|branches| branches.iter().any(takes_booleans))
+}
+
+/// `schema` is that of the source's options, if its connector is at hand.
+fn span(source: &Value, schema: Option<&Value>) -> Span {
+    let marked = |keyword| has_marked_option(schema?, source, keyword);
+    match (marked("x-unbounded"), marked("x-incremental")) {
+        (Some(true), _) => Span::Endless,
+        (None, _) | (_, None) => Span::Unknown,
+        (_, Some(true)) => Span::Growing,
+        (_, Some(false)) => Span::Once,
+    }
+}
+
+/// The schema of a stage's options. None unless its connector is bundled.
+fn options_schema(sandbox: &Sandbox, role: Role, stage: &Value) -> Result<Option<Value>> {
+    let Some(name) = stage["connector"].as_str().filter(|name| is_bundled(name)) else { return Ok(None) };
+    let connector = sandbox.load(name, None, &Value::Null, Path::new(""))?;
+    Ok(role.options_schema(&connector).cloned())
 }
 
 impl Survey<'_> {
@@ -122,12 +157,8 @@ impl Survey<'_> {
         }
         let (text, is_url) = (value.as_str().unwrap_or_default(), key.ends_with(".url"));
         let secret = if is_url { password_in(text) } else { is_secret(key).then_some(text) };
-        if secret.is_some_and(|secret| !secret.is_empty() && !secret.contains(UNKNOWN))
-            || (is_secret(key) && value.is_number())
-        {
-            self.problems.push(format!(
-                "{key} has a secret that the manifests would show: write ${{NAME}} for it, and leave NAME to the Secret"
-            ));
+        if secret.is_some_and(is_spelled_out) || (is_secret(key) && value.is_number()) {
+            self.refuse_secret(key);
         } else if key.contains("client.") && key.ends_with("_file") && !text.contains(UNKNOWN) {
             self.need_file(key, text);
         } else if is_url {
@@ -135,9 +166,31 @@ impl Survey<'_> {
         }
     }
 
+    fn refuse_secret(&mut self, key: &str) {
+        self.problems.push(format!(
+            "{key} has a secret that the manifests would show: write ${{NAME}} for it, and leave NAME to the Secret"
+        ));
+    }
+
+    /// Returns how long the stage has rows to give, if it is a source.
+    fn check_stage(&mut self, sandbox: &Sandbox, role: Role, stage: &Value) -> Option<Span> {
+        self.check_connector(role, stage);
+        let schema = options_schema(sandbox, role, stage).unwrap_or_else(|error| {
+            self.problems.push(format!("{role}.connector: {error}"));
+            None
+        });
+        for (name, value) in stage.as_object().into_iter().flatten() {
+            let is_secret = schema.as_ref().is_some_and(|schema| schema::is_secret(schema, name));
+            if is_secret && value.as_str().is_none_or(is_spelled_out) {
+                self.refuse_secret(&format!("{role}.{name}"));
+            }
+        }
+        (role == Role::Source).then(|| span(stage, schema.as_ref()))
+    }
+
     fn check_place(&mut self, key: &str, url: &str) {
         let path = url.trim().trim_start_matches("file://");
-        let is_mounted = self.arguments.claim.is_some() && std::path::Path::new(path).starts_with(CLAIM_FOLDER);
+        let is_mounted = self.arguments.claim.is_some() && Path::new(path).starts_with(CLAIM_FOLDER);
         if !path.contains("://") && !path.starts_with(UNKNOWN) && !is_mounted {
             self.problems.push(format!(
                 "{key}: a pod keeps no files. Give an s3:// or hdfs:// URL, or a path under {CLAIM_FOLDER} with --claim"
@@ -145,7 +198,7 @@ impl Survey<'_> {
         }
     }
 
-    fn check_connector(&mut self, role: &str, stage: &Value) {
+    fn check_connector(&mut self, role: Role, stage: &Value) {
         let connector = stage["connector"].as_str().unwrap_or_default();
         let is_pinned = connector.contains("://") && stage["sha256"].is_string();
         if !is_bundled(connector) && !is_pinned {
@@ -156,7 +209,12 @@ impl Survey<'_> {
 
 impl Needs {
     /// The error has a line for each problem.
-    pub fn of(mut job: Value, arguments: &Arguments, given: &BTreeMap<String, String>) -> Result<Self, Vec<String>> {
+    pub fn of(
+        mut job: Value,
+        arguments: &Arguments,
+        given: &BTreeMap<String, String>,
+        sandbox: &Sandbox,
+    ) -> Result<Self, Vec<String>> {
         let mut survey = Survey { arguments, given, needs: Self::default(), problems: Vec::new() };
         survey.visit("", &mut job);
         if job["checkpoint"]["url"].is_null() {
@@ -168,10 +226,12 @@ impl Needs {
                     .into(),
             );
         }
-        for role in ["source", "transform", "lookup", "sink"] {
-            stages(&job, role).iter().for_each(|stage| survey.check_connector(role, stage));
+        let mut span = None;
+        for role in [Role::Source, Role::Transform, Role::Lookup, Role::Sink] {
+            for stage in stages(&job, &role.to_string()) {
+                span = span.max(survey.check_stage(sandbox, role, stage));
+            }
         }
-        let span = stages(&job, "source").iter().map(span).max();
         survey.problems.extend(span.is_none().then(|| "the job needs a [source]".into()));
         let needs = Self { name: job["name"].as_str().map(Into::into), span: span.unwrap_or_default(), ..survey.needs };
         if survey.problems.is_empty() { Ok(needs) } else { Err(survey.problems) }

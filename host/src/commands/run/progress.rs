@@ -6,7 +6,8 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressDrawTarget, ProgressStyle};
-use weir_engine::{Control, Progress};
+use weir_engine::Control;
+use weir_engine::Progress;
 
 use crate::terminal::{PROGRESS, count};
 

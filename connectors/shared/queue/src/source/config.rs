@@ -31,6 +31,7 @@ pub enum Truncates {
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
+#[schemars(extend("x-unbounded" = true))]
 pub struct Options {
     /// Names, or globs such as "shop.*". New topics and partitions are found while the job runs, and read from their start.
     #[schemars(extend("x-tunable" = true))]

@@ -1,0 +1,33 @@
+//! The status page's files, which the binary carries.
+
+macro_rules! files {
+    ($($name:literal),*) => { &[$(($name, include_str!(concat!("../page/", $name)))),*] };
+}
+
+const FILES: &[(&str, &str)] = files![
+    "api.js",
+    "charts.js",
+    "controls.js",
+    "diagram.js",
+    "dom.js",
+    "events.js",
+    "format.js",
+    "index.html",
+    "latency.js",
+    "layout.js",
+    "page.css",
+    "page.js",
+    "tables.js"
+];
+
+/// With its content type.
+pub fn file(path: &str) -> Option<(&'static str, &'static str)> {
+    let wanted = if path == "/" { "index.html" } else { path.strip_prefix('/')? };
+    let (name, content) = FILES.iter().find(|(name, _)| *name == wanted)?;
+    let kind = match name.rsplit('.').next()? {
+        "html" => "text/html; charset=utf-8",
+        "css" => "text/css; charset=utf-8",
+        _ => "text/javascript; charset=utf-8",
+    };
+    Some((kind, content))
+}

@@ -1,0 +1,354 @@
+//! An instance in each of the contract's roles.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+use wasmtime::Store;
+use weir_capabilities::bindings::types::{self, Committable, Rejection, Target};
+use weir_capabilities::bindings::{committer, joiner, planner, reader, table_reader, transform, watermarks, writer};
+use weir_capabilities::{OwnerCheck, Waiter};
+use weir_contract::documents::{ChangeKind, Context, Finding, ScanInfo, SourceInfo, TablePlan, TransformInfo};
+use weir_contract::table::Table;
+use weir_contract::{Error, Result};
+
+use crate::graph::Rows;
+use crate::job::{Job, Role, Stage};
+use crate::metrics::telemetry::{Meter, Telemetry};
+use crate::sandbox::{Instance, State};
+use crate::state::checkpoint;
+
+/// What all instances of one attempt have in common.
+#[derive(Clone)]
+pub struct Identity<'job> {
+    pub job: &'job Job,
+    pub owner: String,
+    pub run: String,
+    pub fence: u64,
+    pub widest_parallelism: u32,
+    pub previewing: bool,
+    pub until_caught_up: bool,
+    pub plans_for_workers: bool,
+    pub time_zone: Option<String>,
+    pub has_watermarks: bool,
+    pub cancel: CancellationToken,
+    pub owner_check: Option<OwnerCheck>,
+    pub telemetry: Arc<Telemetry>,
+    /// Set if it reads tables as they are now: the options that take the place of the stage's.
+    pub scan_options: Option<Value>,
+}
+
+impl<'job> Identity<'job> {
+    /// For a command that must change nothing, such as `host check`.
+    pub fn read_only(job: &'job Job, state: &checkpoint::State, previewing: bool) -> Self {
+        Self {
+            job,
+            owner: state.owner.clone(),
+            run: state.run.clone(),
+            fence: 0,
+            widest_parallelism: state.widest_parallelism,
+            previewing,
+            until_caught_up: previewing,
+            plans_for_workers: false,
+            time_zone: state.time_zone.in_force(),
+            has_watermarks: false,
+            cancel: CancellationToken::new(),
+            owner_check: None,
+            telemetry: Arc::default(),
+            scan_options: None,
+        }
+    }
+
+    pub fn waiter(&self) -> Waiter {
+        Waiter::new(self.cancel.clone())
+    }
+
+    /// A scan changes nothing, and is not divided.
+    pub fn scanning(&self, options: Value) -> Self {
+        Self { scan_options: Some(options), until_caught_up: true, fence: 0, owner_check: None, ..self.clone() }
+    }
+
+    fn context(&self, stage: &Stage, slot: usize) -> Result<String> {
+        let is_throttled = self.job.throttle.is_set() || stage.settings.throttle.is_set();
+        Ok(serde_json::to_string(&Context {
+            job: self.job.name.clone(),
+            stage: stage.name.clone(),
+            options: self.scan_options.clone().unwrap_or_else(|| stage.options.clone().into()),
+            endpoints: stage.grants.endpoints.iter().map(|(name, endpoint)| (name.clone(), endpoint.info())).collect(),
+            secrets: stage.settings.secrets.clone(),
+            parallelism: if self.previewing { 1 } else { self.job.parallelism as u32 },
+            slot: slot as u32,
+            widest_parallelism: self.widest_parallelism,
+            checkpoint_interval_ms: self.job.checkpoint_interval.as_millis() as u64,
+            paced: (stage.role == Role::Source || self.scan_options.is_some()) && (self.previewing || is_throttled),
+            until_caught_up: self.until_caught_up,
+            owner: self.owner.clone(),
+            run: self.run.clone(),
+            fence: self.fence,
+            share: if self.scan_options.is_none() { self.job.share.clone() } else { None },
+            plans_for_workers: self.plans_for_workers,
+            time_zone: self.time_zone.clone(),
+            has_watermarks: self.has_watermarks,
+            merges_tables: self.job.routes.iter().any(|route| route.keys_unique),
+            keeps_changes: self.job.sinks.iter().any(|sink| !sink.connector.description.mirrors),
+            is_among_its_own: self.job.transforms.is_empty()
+                && self
+                    .job
+                    .sources
+                    .iter()
+                    .chain(&self.job.sinks)
+                    .all(|other| other.connector.sha256 == stage.connector.sha256),
+        })?)
+    }
+}
+
+/// An instance with the exports of one role. Its errors name the stage.
+pub struct Playing<'job, Exports> {
+    pub stage: &'job Stage,
+    pub meter: Arc<Meter>,
+    instance: Instance,
+    exports: Exports,
+}
+
+pub type Planner<'job> = Playing<'job, planner::Guest>;
+pub type Reader<'job> = Playing<'job, reader::Guest>;
+pub type Transformer<'job> = Playing<'job, transform::Guest>;
+pub type Writer<'job> = Playing<'job, writer::Guest>;
+pub type Committer<'job> = Playing<'job, committer::Guest>;
+
+/// Looks up one interface, so that a component need only export those of its roles.
+macro_rules! start {
+    ($interface:ident, $stage:ident, $identity:ident) => {{
+        let (pre, limits) = (&$stage.connector.pre, $stage.settings.limits);
+        Instance::new(pre, $stage.grants.clone(), $identity.owner_check.clone(), $identity.waiter(), limits)
+            .and_then(|mut instance| {
+                let exports =
+                    instance.exports(|store, instance| $interface::GuestIndices::new(pre)?.load(store, instance))?;
+                Ok(Playing { stage: $stage, meter: $identity.telemetry.meter(&$stage.name), instance, exports })
+            })
+            .map_err(|error| $stage.fault(error))
+    }};
+}
+
+/// Looks up an interface that a role may have beside its own.
+macro_rules! optional {
+    ($interface:ident, $playing:ident, $lack:literal) => {{
+        let stage = $playing.stage;
+        let load =
+            |store: &mut _, instance: &_| $interface::GuestIndices::new(&stage.connector.pre)?.load(store, instance);
+        $playing.instance.exports(load).map_err(|_| stage.fault(Error::config($lack)))
+    }};
+}
+
+type Reply<T> = wasmtime::Result<Result<T, types::Error>>;
+
+/// A source that can't say is scanned with the options that it has.
+pub fn scan_source(stage: &Stage, identity: &Identity) -> Result<ScanInfo> {
+    if table_reader::GuestIndices::new(&stage.connector.pre).is_err() {
+        return Ok(ScanInfo { options: stage.options.clone().into(), ..ScanInfo::default() });
+    }
+    let (mut reader, context) = (start!(table_reader, stage, identity)?, identity.context(stage, 0)?);
+    let info = reader.call(|exports, store| exports.call_scan_source(store, &context))?;
+    reader.document(&info)
+}
+
+impl<E> Playing<'_, E> {
+    fn call_untimed<T>(&mut self, patient: bool, call: impl FnOnce(&E, &mut Store<State>) -> Reply<T>) -> Result<T> {
+        let result = self.instance.call(patient, |store| call(&self.exports, store));
+        self.meter.set_memory(self.instance.memory());
+        result.map_err(|error| self.stage.fault(error))
+    }
+
+    fn call<T>(&mut self, call: impl FnOnce(&E, &mut Store<State>) -> Reply<T>) -> Result<T> {
+        let began = Instant::now();
+        self.call_untimed(false, call).inspect(|_| self.meter.add_busy(began.elapsed().as_micros() as u64))
+    }
+
+    fn call_patiently<T>(&mut self, call: impl FnOnce(&E, &mut Store<State>) -> Reply<T>) -> Result<T> {
+        let began = Instant::now();
+        self.call_untimed(true, call).inspect(|_| self.meter.add_busy(began.elapsed().as_micros() as u64))
+    }
+
+    /// Reads a document that the connector returned.
+    pub fn document<T: DeserializeOwned>(&self, json: &str) -> Result<T> {
+        serde_json::from_str(json).map_err(|error| self.stage.fault(Error::from(error)))
+    }
+
+    pub fn table(&self, bytes: &[u8]) -> Result<Table> {
+        crate::graph::decode_table(bytes).map_err(|error| self.stage.fault(error))
+    }
+}
+
+impl<'job> Planner<'job> {
+    pub fn open(stage: &'job Stage, identity: &Identity, state: Option<&[u8]>) -> Result<(Self, SourceInfo)> {
+        let (mut planner, context) = (start!(planner, stage, identity)?, identity.context(stage, 0)?);
+        let info = planner.call(|exports, store| exports.call_open(store, &context, state.map(Vec::from).as_ref()))?;
+        planner.document(&info).map(|info| (planner, info))
+    }
+
+    pub fn discover(&mut self, known: &[Vec<u8>]) -> Result<Vec<Table>> {
+        let tables = self.call_patiently(|exports, store| exports.call_discover(store, known))?;
+        tables.iter().map(|table| self.table(table)).collect()
+    }
+
+    pub fn check(&mut self) -> Result<Vec<Finding>> {
+        let findings = self.call(|exports, store| exports.call_check(store))?;
+        self.document(&findings)
+    }
+
+    pub fn plan(&mut self, finished: Vec<Vec<u8>>, running: usize) -> Result<planner::Planned> {
+        let request = planner::Request { finished, running: running as u32 };
+        self.call(|exports, store| exports.call_plan(store, &request))
+    }
+}
+
+impl<'job> Reader<'job> {
+    pub fn open(stage: &'job Stage, identity: &Identity, slot: usize) -> Result<Self> {
+        let (mut reader, context) = (start!(reader, stage, identity)?, identity.context(stage, slot)?);
+        reader.call(|exports, store| exports.call_open(store, &context)).map(|()| reader)
+    }
+
+    pub fn assign(&mut self, split: u64, state: &[u8], tables: &[Vec<u8>]) -> Result<()> {
+        self.call(|exports, store| exports.call_assign(store, split, &state.to_vec(), tables))
+    }
+
+    /// Only the caller can tell its work from its wait for input.
+    pub fn poll(&mut self, budget: reader::Budget) -> Result<Option<reader::Output>> {
+        self.call_untimed(false, |exports, store| exports.call_poll(store, budget))
+    }
+
+    pub fn get(&mut self, table: &Vec<u8>, columns: &[String], keys: &[Vec<String>]) -> Result<Vec<u8>> {
+        let exports = optional!(table_reader, self, "it can't find rows by their keys")?;
+        self.call(|_, store| exports.call_get(store, table, columns, keys))
+    }
+
+    pub fn ack(&mut self, states: &[(u64, Vec<u8>)]) -> Result<()> {
+        self.call(|exports, store| exports.call_ack(store, states))
+    }
+}
+
+impl<'job> Transformer<'job> {
+    pub fn open(stage: &'job Stage, identity: &Identity, state: Option<&[u8]>) -> Result<(Self, TransformInfo)> {
+        let (mut transformer, context) = (start!(transform, stage, identity)?, identity.context(stage, 0)?);
+        let info =
+            transformer.call(|exports, store| exports.call_open(store, &context, state.map(Vec::from).as_ref()))?;
+        transformer.document(&info).map(|info| (transformer, info))
+    }
+
+    pub fn define(&mut self, id: u32, table: &Table) -> Result<Table> {
+        let table = table.encode()?;
+        let output = self.call(|exports, store| exports.call_define(store, id, &table))?;
+        self.table(&output)
+    }
+
+    pub fn check(&mut self, has_all_tables: bool) -> Result<Vec<Finding>> {
+        let findings = self.call(|exports, store| exports.call_check(store, has_all_tables))?;
+        self.document(&findings)
+    }
+
+    pub fn apply(&mut self, id: u32, batch: &Vec<u8>) -> Result<transform::Output> {
+        self.call(|exports, store| exports.call_apply(store, id, batch))
+    }
+
+    pub fn offer(&mut self, lookups: &[(String, Vec<u8>)]) -> Result<()> {
+        let exports = optional!(joiner, self, "it can't use lookups")?;
+        self.call(|_, store| exports.call_offer(store, lookups))
+    }
+
+    pub fn supply(&mut self, found: &Vec<u8>, keys: &[u32]) -> Result<transform::Output> {
+        let exports = optional!(joiner, self, "it can't use lookups")?;
+        self.call(|_, store| exports.call_supply(store, found, keys))
+    }
+
+    pub fn note(&mut self, inputs: &weir_contract::documents::Inputs) -> Result<()> {
+        let (exports, inputs) =
+            (optional!(watermarks, self, "it can't keep watermarks")?, serde_json::to_string(inputs)?);
+        self.call(|_, store| exports.call_note(store, &inputs))
+    }
+
+    pub fn clear(&mut self, id: u32) -> Result<()> {
+        self.call(|exports, store| exports.call_clear(store, id))
+    }
+
+    pub fn tick(&mut self, last: bool) -> Result<Vec<(u32, Vec<u8>)>> {
+        self.call(|exports, store| exports.call_tick(store, last))
+    }
+
+    pub fn save(&mut self) -> Result<Vec<u8>> {
+        self.call(|exports, store| exports.call_save(store))
+    }
+}
+
+impl<'job> Writer<'job> {
+    pub fn open(stage: &'job Stage, identity: &Identity, slot: usize) -> Result<Self> {
+        let (mut writer, context) = (start!(writer, stage, identity)?, identity.context(stage, slot)?);
+        writer.call(|exports, store| exports.call_open(store, &context)).map(|()| writer)
+    }
+
+    pub fn define(&mut self, target: &Target) -> Result<()> {
+        self.call(|exports, store| exports.call_define(store, target))
+    }
+
+    pub fn write(&mut self, with_marks: bool, rows: &Rows, epoch_began: i64) -> Result<Vec<Rejection>> {
+        let marks = serde_json::to_string(if with_marks { &rows.origin.marks[..] } else { &[] })?;
+        let info = format!("{{\"marks\":{marks},\"epoch_began\":{epoch_began}}}");
+        self.call(|exports, store| exports.call_write(store, rows.id, &rows.bytes.0, &info))
+    }
+
+    pub fn take_checkpoint_request(&mut self) -> bool {
+        self.instance.take_checkpoint_request()
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.call(|exports, store| exports.call_flush(store))
+    }
+
+    pub fn prepare(&mut self, epoch: u64) -> Result<Vec<Committable>> {
+        self.call(|exports, store| exports.call_prepare(store, epoch))
+    }
+
+    pub fn committed(&mut self, epoch: u64) -> Result<()> {
+        self.call(|exports, store| exports.call_committed(store, epoch))
+    }
+}
+
+impl<'job> Committer<'job> {
+    pub fn open(stage: &'job Stage, identity: &Identity) -> Result<Self> {
+        let (mut committer, context) = (start!(committer, stage, identity)?, identity.context(stage, 0)?);
+        committer.call(|exports, store| exports.call_open(store, &context)).map(|()| committer)
+    }
+
+    pub fn check(&mut self) -> Result<Vec<Finding>> {
+        let findings = self.call(|exports, store| exports.call_check(store))?;
+        self.document(&findings)
+    }
+
+    pub fn plan(&mut self, kind: ChangeKind, target: &Target, previous: Option<&Vec<u8>>) -> Result<TablePlan> {
+        let plan = self.call(|exports, store| exports.call_plan(store, kind.into(), target, previous))?;
+        self.document(&plan)
+    }
+
+    pub fn recover(&mut self, first: bool, keep: &[Committable]) -> Result<Vec<(u32, u64)>> {
+        self.call_patiently(|exports, store| exports.call_recover(store, first, keep))
+    }
+
+    pub fn commit(&mut self, epoch: u64, targets: &[Target], committables: &[Committable]) -> Result<()> {
+        self.call_patiently(|exports, store| exports.call_commit(store, epoch, targets, committables))
+    }
+
+    pub fn apply(&mut self, kind: ChangeKind, target: &Target) -> Result<()> {
+        self.call_patiently(|exports, store| exports.call_apply(store, kind.into(), target))
+    }
+
+    pub fn scan(&mut self, target: &Target) -> Result<ScanInfo> {
+        let exports = optional!(table_reader, self, "it can't read back what it has written")?;
+        let info = self.call(|_, store| exports.call_scan_target(store, target))?;
+        self.document(&info)
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        self.call_patiently(|exports, store| exports.call_finish(store))
+    }
+}

@@ -1,0 +1,291 @@
+//! A checked batch on its way, and the few things that the host does to rows.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::hash::Hasher;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Once};
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Date32Type, TimestampMicrosecondType};
+use arrow_array::{BooleanArray, RecordBatch, StringArray, UInt8Array};
+use arrow_select::concat::concat_batches;
+use arrow_select::filter::filter_record_batch;
+use twox_hash::XxHash64;
+use weir_capabilities::bindings::types::Rejection;
+use weir_contract::calendar::{is_zero_days, is_zero_micros};
+use weir_contract::documents::{Mark, Overlap};
+use weir_contract::table::{ColumnMetadata, Operation, Table};
+use weir_contract::{Error, ErrorClass, Result, batch};
+use weir_values::cell::Cells;
+
+use crate::metrics::lag::Stamp;
+use crate::metrics::latency::Timing;
+use crate::metrics::telemetry::Label;
+use crate::state::checkpoint::Blob;
+
+/// Where a batch comes from.
+#[derive(Clone)]
+pub struct Origin {
+    pub label: Label,
+    pub timing: Timing,
+    pub marks: Arc<[Mark]>,
+    pub group: Option<String>,
+    /// Such as a file, and the word for its rows.
+    pub place: Option<String>,
+    /// The number of the first row there, as long as none has been taken out.
+    pub first: Option<u64>,
+    /// The columns that a mask has yet to hide.
+    pub masked: Option<Arc<BTreeSet<String>>>,
+}
+
+impl Origin {
+    pub fn unknown() -> Self {
+        Self {
+            label: Label::default(),
+            timing: Timing::from_now(),
+            marks: Arc::default(),
+            group: None,
+            place: None,
+            first: None,
+            masked: None,
+        }
+    }
+
+    /// For rows that a transform made of these. If their number differs, the first mark stands for all.
+    pub fn transformed(&self, keeps_count: bool) -> Self {
+        let marks = if keeps_count { self.marks.clone() } else { self.marks.iter().take(1).cloned().collect() };
+        Self { first: None, marks, masked: None, ..self.clone() }
+    }
+
+    fn filtered(&self, keep: &BooleanArray) -> Self {
+        let (mut marks, mut kept) = (Vec::new(), 0);
+        let ends = self.marks.iter().skip(1).map(|next| next.row as usize).chain([keep.len()]);
+        for (mark, end) in self.marks.iter().zip(ends) {
+            let count = keep.slice(mark.row as usize, end - mark.row as usize).true_count() as u32;
+            marks.extend((count > 0).then(|| Mark { row: kept, ..mark.clone() }));
+            kept += count;
+        }
+        Self { first: None, marks: marks.into(), ..self.clone() }
+    }
+
+    pub fn stamp(&self) -> Option<Stamp> {
+        let committed_at = self.timing.oldest_change(&self.marks)?;
+        Some(Stamp { table: self.label.clone(), committed_at })
+    }
+
+    pub fn position(&self, row: usize) -> Option<String> {
+        let place = self.place.as_ref()?;
+        Some(self.first.map_or(place.clone(), |first| format!("{place} {}", first + row as u64)))
+    }
+}
+
+#[derive(Clone)]
+pub struct Rows {
+    /// The id of the source's table.
+    pub id: u32,
+    pub table: Arc<Table>,
+    pub bytes: Blob,
+    /// A view of `bytes`.
+    pub batch: RecordBatch,
+    pub origin: Origin,
+}
+
+thread_local! {
+    static IS_GUARDED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Arrow's decoders panic on some malformed input. That is the connector's fault, and is reported as such.
+fn guarded<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
+    static QUIET: Once = Once::new();
+    QUIET.call_once(|| {
+        let usual = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            if !IS_GUARDED.get() {
+                usual(panic)
+            }
+        }));
+    });
+    IS_GUARDED.set(true);
+    let decoded = catch_unwind(AssertUnwindSafe(decode));
+    IS_GUARDED.set(false);
+    match decoded.unwrap_or_else(|_| Err(Error::internal("its parts do not fit together"))) {
+        Err(error) if error.class == ErrorClass::Internal => Err(error.within("it sent malformed Arrow data")),
+        other => other,
+    }
+}
+
+pub fn decode_table(bytes: &[u8]) -> Result<Table> {
+    guarded(|| Table::decode(bytes))
+}
+
+impl Rows {
+    pub fn decode(id: u32, table: &Arc<Table>, bytes: Vec<u8>, origin: Origin) -> Result<Self> {
+        let bytes = Blob::from(bytes);
+        let batch = guarded(|| batch::decode(table, bytes::Bytes::from_owner(bytes.clone()).into()));
+        Ok(Self { id, table: table.clone(), batch: batch.map_err(|error| error.within(table.name()))?, bytes, origin })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn len(&self) -> usize {
+        self.batch.num_rows()
+    }
+
+    pub fn are_only_read(&self) -> bool {
+        let operations = batch::Operations::of(&self.table, &self.batch);
+        !self.table.info.changes || (0..self.len()).all(|row| operations.get(row) == Operation::Read)
+    }
+
+    fn with_batch(&self, table: &Arc<Table>, batch: &RecordBatch, origin: Origin) -> Result<Self> {
+        Self::decode(self.id, table, batch::encode(batch)?, origin)
+    }
+
+    /// Batches of one table as one. Either all have marks, or none has. None if there is no batch.
+    pub fn merge(parts: &[Self]) -> Result<Option<Self>> {
+        let [first, _, ..] = parts else { return Ok(parts.first().cloned()) };
+        let (mut marks, mut start) = (Vec::new(), 0);
+        for part in parts {
+            marks.extend(part.origin.marks.iter().map(|mark| Mark { row: start + mark.row, ..mark.clone() }));
+            start += part.len() as u32;
+        }
+        let origin = Origin { marks: marks.into(), place: None, first: None, ..first.origin.clone() };
+        let batch = concat_batches(first.batch.schema_ref(), parts.iter().map(|part| &part.batch))?;
+        first.with_batch(&first.table, &batch, origin).map(Some)
+    }
+
+    /// None if no row is left.
+    pub fn filter(&self, keep: Vec<bool>) -> Result<Option<Self>> {
+        let keep = BooleanArray::from(keep);
+
+        match keep.true_count() {
+            0 => Ok(None),
+            kept if kept == self.len() => Ok(Some(self.clone())),
+            _ => self
+                .with_batch(&self.table, &filter_record_batch(&self.batch, &keep)?, self.origin.filtered(&keep))
+                .map(Some),
+        }
+    }
+
+    pub fn slice(&self, range: std::ops::Range<usize>) -> Result<Self> {
+        if range.len() == self.len() {
+            return Ok(self.clone());
+        }
+        let marks = &self.origin.marks;
+        let first = marks.partition_point(|mark| mark.row as usize <= range.start).saturating_sub(1);
+        let own = marks[first..].iter().take_while(|mark| (mark.row as usize) < range.end);
+        let marks = own.map(|mark| Mark { row: mark.row.saturating_sub(range.start as u32), ..mark.clone() }).collect();
+        let origin =
+            Origin { marks, first: self.origin.first.map(|first| first + range.start as u64), ..self.origin.clone() };
+        self.with_batch(&self.table, &self.batch.slice(range.start, range.len()), origin)
+    }
+
+    /// The rows as a stage gets them before a mask hides these columns.
+    pub fn before_mask(&self, masked: &Arc<BTreeSet<String>>) -> Self {
+        Self { origin: Origin { masked: Some(masked.clone()), ..self.origin.clone() }, ..self.clone() }
+    }
+
+    /// The changes that the table's copy did not hold. None if no row is left.
+    pub fn beyond(&self, overlap: &Overlap) -> Result<Option<Self>> {
+        self.filter((0..self.len() as u32).map(|row| overlap.rows.binary_search(&row).is_err()).collect())
+    }
+
+    /// The rows as those of a routed table, whose last data column may name their origin.
+    pub fn routed(&self, table: &Arc<Table>, origin_name: Option<&str>) -> Result<Self> {
+        let Some(name) = origin_name else { return Ok(Self { table: table.clone(), ..self.clone() }) };
+        let mut columns = self.batch.columns().to_vec();
+        columns.insert(self.table.columns().len(), Arc::new(StringArray::new_repeated(name, self.len())));
+        self.with_batch(table, &RecordBatch::try_new(table.schema.clone(), columns)?, self.origin.clone())
+    }
+
+    /// The rows as those of a table with the same columns. In a table of changes, they get this operation.
+    pub fn recast(&self, id: u32, table: &Arc<Table>, operation: Operation) -> Result<Self> {
+        if !table.info.changes && table.schema.fields() == self.table.schema.fields() {
+            return Ok(Self { id, table: table.clone(), ..self.clone() });
+        }
+        let column = |field: &arrow_schema::FieldRef| {
+            let found =
+                self.batch.column_by_name(field.name()).filter(|column| column.data_type() == field.data_type());
+            found.cloned().ok_or_else(|| {
+                let (table, column) = (table.name(), field.name());
+                Error::data(format!("{table} has changed its column {column} since the job read it: run the job first"))
+            })
+        };
+        let mut columns = table.columns().iter().map(column).collect::<Result<Vec<_>>>()?;
+        columns.extend(table.info.changes.then(|| Arc::new(UInt8Array::from_value(operation as u8, self.len())) as _));
+        Self::decode(
+            id,
+            table,
+            batch::encode(&RecordBatch::try_new(table.schema.clone(), columns)?)?,
+            self.origin.clone(),
+        )
+    }
+
+    /// Divides the rows so that equal keys always get the same part.
+    pub fn divide_by_key(&self, parts: usize) -> Result<Vec<Option<Self>>> {
+        let cells = Cells::of(&self.table, &self.batch);
+        let (key, mut text) = (self.table.key_indices(), Vec::new());
+        let part_of = |row: usize| {
+            let mut hasher = XxHash64::default();
+            for column in &key {
+                text.clear();
+                cells[*column].get(row).write_text(&mut text);
+                hasher.write(&text);
+            }
+            hasher.finish() as usize % parts
+        };
+        let chosen: Vec<usize> = (0..self.len()).map(part_of).collect();
+        (0..parts).map(|part| self.filter(chosen.iter().map(|chosen| *chosen == part).collect())).collect()
+    }
+
+    /// The rows that omit a value.
+    pub fn omissions(&self) -> Vec<Rejection> {
+        let mut rejections = Vec::new();
+        let cells = if self.table.info.omits_values { Cells::of(&self.table, &self.batch) } else { Vec::new() };
+        for (field, cells) in
+            self.table.columns().iter().zip(cells).filter(|(field, _)| !field.data_type().is_primitive())
+        {
+            let cause = "the source has left out a value that did not change, and the stored one can't be kept here: \
+                         give the source's table REPLICA IDENTITY FULL";
+            let rows = (0..self.len()).filter(|row| cells.get(*row).is_omitted());
+            rejections.extend(rows.map(|row| Rejection {
+                row: row as u32,
+                column: Some(field.name().clone()),
+                cause: cause.into(),
+            }));
+        }
+        rejections
+    }
+
+    /// The rows that hold a date which no calendar has.
+    pub fn zero_dates(&self) -> Vec<Rejection> {
+        let mut rejections = Vec::new();
+        for (field, column) in self.table.columns().iter().zip(self.batch.columns()) {
+            if !field.may_hold_zero_dates() {
+                continue;
+            }
+            let mut reject = |row: usize| {
+                let cause = "the sink can't store a date such as 0000-00-00: have the source make it NULL";
+                let rejection = Rejection { row: row as u32, column: Some(field.name().clone()), cause: cause.into() };
+                rejections.extend(column.is_valid(row).then_some(rejection));
+            };
+            if let Some(days) = column.as_primitive_opt::<Date32Type>() {
+                days.values()
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, days)| is_zero_days(**days))
+                    .for_each(|(row, _)| reject(row));
+            } else if let Some(times) = column.as_primitive_opt::<TimestampMicrosecondType>() {
+                times
+                    .values()
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, time)| is_zero_micros(**time))
+                    .for_each(|(row, _)| reject(row));
+            }
+        }
+        rejections
+    }
+}

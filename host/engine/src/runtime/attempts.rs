@@ -1,0 +1,300 @@
+//! Runs a job in attempts. Each one claims the checkpoint, and goes on from it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio_util::sync::CancellationToken;
+use weir_capabilities::Waiter;
+use weir_capabilities::bindings::planner::{Next, Planned};
+use weir_contract::documents::Severity;
+use weir_contract::{Error, ErrorClass, Result};
+
+use crate::Control;
+use crate::failpoint;
+use crate::graph::roles::Identity;
+use crate::job::Job;
+use crate::metrics::summary::{Ledger, Summary};
+use crate::metrics::telemetry::Phase;
+use crate::runtime::pipeline;
+use crate::runtime::setup::{OpenSource, Setup, absent_tables, open_sources, starting_state};
+use crate::runtime::workers::{self, Worker};
+use crate::state::checkpoint::{self, Checkpoints, State};
+use crate::state::rejects;
+use crate::state::requests::{self, Task, Ticket};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct RunOptions {
+    pub fresh: bool,
+    pub until_caught_up: bool,
+    pub worker: Worker,
+    /// Carry out the repairs and replays that wait, and read no source.
+    pub only_tasks: bool,
+}
+
+/// Carries out a repair or a replay as an epoch of its own, and answers its ticket.
+pub type TaskRunner = fn(Setup, &mut State, &Checkpoints, &Ticket, &Task) -> Result<()>;
+
+/// What a process is to do with one line of checkpoints.
+pub enum Part {
+    Whole,
+    /// All that comes before this many shares.
+    Divide(u32),
+    /// With the state that it begins with.
+    Share(Box<State>),
+    /// What comes after the shares, where nothing is left to read.
+    Finish,
+    /// Just the repairs and replays that wait.
+    Mend,
+}
+
+pub(super) fn run_line(
+    job: &Job,
+    options: RunOptions,
+    part: Part,
+    control: &Control,
+    run_task: TaskRunner,
+) -> (Summary, Result<()>) {
+    let (id, ledger) = (crate::random_id(), Ledger::default());
+    let mut process = Process { job, options, part, control, run_task, id, ledger, has_mended: false };
+    let (mut retries, mut backoff, mut stuck_since) = (0, FIRST_BACKOFF, None);
+    let result = loop {
+        let before = process.ledger.summary().total;
+        let began = Instant::now();
+        let result = process.attempt();
+        let begins_again = std::mem::take(&mut process.has_mended) | std::mem::take(&mut process.ledger.begins_again);
+        let error = match result {
+            Ok(()) if begins_again && !control.is_stopped() => continue,
+            Err(error) if error.class == ErrorClass::Transient && control.is_stopped() => break Ok(()),
+            // A fault before anything has worked is most likely in the job, and the user is waiting.
+            Err(error) if error.class == ErrorClass::Transient && process.ledger.has_begun() => error,
+            other => break other,
+        };
+        let ran_idle = process.ledger.endless && began.elapsed() > job.checkpoint_interval + LONGEST_BACKOFF * 3;
+        if ran_idle || process.ledger.summary().total.rows_read > before.rows_read {
+            (backoff, stuck_since) = (FIRST_BACKOFF, None);
+        }
+        if stuck_since.get_or_insert_with(Instant::now).elapsed() + backoff > job.retry_timeout {
+            let timeout = humantime::format_duration(job.retry_timeout);
+            break Err(Error::transient(format!(
+                "{error}\nGave up, as retry.timeout is {timeout}. Running the job again resumes it"
+            )));
+        }
+        tracing::warn!("{error}; going back to the last checkpoint in {}", humantime::format_duration(backoff));
+        let mut figures = control.telemetry.lock();
+        (figures.phase, figures.fault, figures.retries) = (Phase::Retrying, Some(error.message), figures.retries + 1);
+        drop(figures);
+        control.sleep(backoff);
+        (retries, backoff) = (retries + 1, (backoff * 2).min(LONGEST_BACKOFF));
+    };
+    let summary = process.ledger.summary();
+    let folder = job.places.rejects.locate(&rejects::folder(&process.ledger.latest.run));
+    let summary = Summary {
+        complete: summary.complete && result.is_ok(),
+        retries,
+        rejects: (summary.total.rows_rejected > 0).then_some(folder),
+        ..summary
+    };
+    (summary, result)
+}
+
+struct Process<'job> {
+    job: &'job Job,
+    options: RunOptions,
+    part: Part,
+    control: &'job Control,
+    run_task: TaskRunner,
+    id: String,
+    ledger: Ledger,
+    /// The last attempt only carried out a task, so another must follow.
+    has_mended: bool,
+}
+
+/// A checkpoint, and the means to store those after it.
+struct Base<'job> {
+    state: State,
+    checkpoints: Checkpoints,
+    identity: Identity<'job>,
+    /// The requests that `state` has taken in.
+    resyncs: Vec<Ticket>,
+    mends: Vec<(Ticket, Task)>,
+}
+
+impl<'job> Process<'job> {
+    fn load(&self, cancel: &CancellationToken) -> Result<Base<'job>> {
+        let (job, is_retry) = (self.job, self.ledger.has_begun());
+        let newest = checkpoint::newest(&job.places.checkpoints, &mut Waiter::new(cancel.clone()))?;
+        let mut state = match (newest.state, &self.part) {
+            (Ok(Some(state)), _) if is_retry && state.holder == self.id => state,
+            (Ok(_), _) if is_retry => {
+                return Err(Error::fenced("another process has taken or removed this job's checkpoint"));
+            }
+            (stored, Part::Share(seed)) => stored?.unwrap_or_else(|| State::clone(seed)),
+            (stored, Part::Mend) => stored?.ok_or_else(|| Error::data("the job's checkpoint has been removed"))?,
+            (stored, _) => starting_state(job, stored, self.options.fresh && !is_retry)?,
+        };
+        if matches!(self.part, Part::Whole) && state.division.as_ref().is_some_and(|division| division.is_in_force()) {
+            return Err(Error::fenced("workers have divided this job meanwhile, so this process stops"));
+        }
+        let (mut resyncs, mut mends) = (Vec::new(), Vec::new());
+        for (ticket, run, task) in requests::tasks(&job.places.checkpoints, &mut Waiter::new(cancel.clone()))? {
+            match task {
+                Task::Resync(ids) => {
+                    if run == state.run {
+                        requests::mark_resyncs(&mut state, &ids);
+                    }
+                    resyncs.push(ticket);
+                }
+                task if run == state.run => mends.push((ticket, task)),
+                _ => ticket.answer(&job.places.checkpoints, &run, Err("the job has been started over".into()))?,
+            }
+        }
+        self.control.telemetry.lock().run.clone_from(&state.run);
+        state.widest_parallelism = state.widest_parallelism.max(job.parallelism as u32);
+        let checkpoints = Checkpoints::after(&job.places.checkpoints, newest.number);
+        let identity = Identity {
+            job,
+            owner: state.owner.clone(),
+            run: state.run.clone(),
+            fence: checkpoints.next_number(),
+            widest_parallelism: state.widest_parallelism,
+            previewing: false,
+            until_caught_up: self.options.until_caught_up,
+            plans_for_workers: matches!(self.part, Part::Divide(_)),
+            time_zone: state.time_zone.in_force(),
+            has_watermarks: false,
+            cancel: cancel.clone(),
+            owner_check: Some(checkpoints.owner_check()),
+            telemetry: self.control.telemetry.clone(),
+            scan_options: None,
+        };
+        Ok(Base { state, checkpoints, identity, resyncs, mends })
+    }
+
+    /// False if another process stored a checkpoint first.
+    fn claim(&mut self, base: &mut Base) -> Result<bool> {
+        let mut claimed = State { holder: self.id.clone(), ..base.state.clone() };
+        claimed.complete &= !base.mends.is_empty();
+        claimed.stopped &= matches!(self.part, Part::Mend);
+        // A stop must not leave it open whether the claim was stored.
+        match base.checkpoints.store(&mut Waiter::default(), &mut claimed) {
+            Err(error) if error.class == ErrorClass::Fenced => return Ok(false),
+            other => other?,
+        }
+        self.ledger.begin(&base.state);
+        self.ledger.latest.complete = claimed.complete;
+        base.state = claimed;
+        let place = &self.job.places.checkpoints;
+        base.resyncs.iter().try_for_each(|ticket| ticket.remove(place, &["ask", "taken"]))?;
+        base.mends.iter().try_for_each(|(ticket, _)| ticket.take(place))?;
+        failpoint::pass("claimed");
+        Ok(true)
+    }
+
+    /// Carries out one task.
+    fn mend(&mut self, mut base: Base<'job>) -> Result<()> {
+        self.has_mended = true;
+        if self.claim(&mut base)? {
+            let (setup, (ticket, task)) =
+                (Setup::open(base.identity.clone(), &base.state, Ok(Vec::new()))?, &base.mends[0]);
+            (self.run_task)(setup, &mut base.state, &base.checkpoints, ticket, task)?;
+            self.ledger.latest = base.state;
+        }
+        Ok(())
+    }
+
+    fn open_sources(&self, base: &Base<'job>) -> Result<Vec<OpenSource<'job>>> {
+        let is_planned = self.job.only_reads_splits() || matches!(self.part, Part::Finish);
+        if is_planned { Ok(Vec::new()) } else { open_sources(&base.identity, &base.state) }
+    }
+
+    fn attempt(&mut self) -> Result<()> {
+        let cancel = CancellationToken::new();
+        self.control.attach(self.job, Arc::new(cancel.clone()));
+        let mut base = self.load(&cancel)?;
+        if !base.mends.is_empty() {
+            return self.mend(base);
+        } else if matches!(self.part, Part::Mend) {
+            return Ok(());
+        }
+        let mut sources = self.open_sources(&base);
+        let mut first_plans = Vec::new();
+        if let Ok(sources) = &mut sources {
+            self.ledger.endless = !self.options.until_caught_up && sources.iter().any(|source| source.info.endless);
+            let is_done = base.state.complete && base.state.pending.is_empty() && !self.ledger.endless;
+            if is_done && !find_work(sources, &base.state, &mut first_plans)? {
+                self.ledger.begin(&base.state);
+                self.control.telemetry.note_checkpoint(&base.state, Duration::ZERO);
+                return Ok(());
+            }
+        }
+        let mut setup = Setup::open(base.identity.clone(), &base.state, sources)?;
+        if !self.ledger.has_begun() {
+            let warnings = setup.findings.iter().filter(|finding| finding.severity == Severity::Warning);
+            warnings.for_each(|warning| tracing::warn!("{}", warning.message));
+        }
+        if !base.state.has_begun() {
+            // So that a job which can't start leaves nothing behind, and stops no other process.
+            setup.rehearse(&base.state)?;
+            base.checkpoints.check_create_only(&mut base.identity.waiter())?;
+        }
+        if !self.claim(&mut base)? {
+            // A live process stores checkpoints, maybe faster than connectors open: claim first, then open.
+            base = self.load(&cancel)?;
+            while !self.claim(&mut base)? {
+                base = self.load(&cancel)?;
+            }
+            first_plans.clear();
+            setup = Setup::open(base.identity.clone(), &base.state, self.open_sources(&base))?;
+        }
+        base.state.is_endless = setup.sources.iter().any(|source| source.info.endless)
+            || (base.state.is_endless && matches!(self.part, Part::Finish));
+        if let Part::Divide(count) = self.part {
+            match &base.state.division {
+                None if !base.state.has_begun() => {
+                    base.state.division = Some(workers::sharing(&mut setup, &base.state, count)?)
+                }
+                Some(division) if !division.is_stored => {}
+                // Another process came first.
+                _ => return Ok(()),
+            }
+        }
+        let opening = pipeline::Opening { setup, first_plans };
+        let ran = pipeline::run(opening, base.state, &base.checkpoints, &mut self.ledger, self.control);
+        // What a successor does to the target looks like any number of other faults.
+        ran.map_err(|error| match error.class {
+            ErrorClass::Transient | ErrorClass::Fenced => error,
+            _ => base
+                .checkpoints
+                .ensure_owner(&mut Waiter::default())
+                .err()
+                .filter(|other| other.class == ErrorClass::Fenced)
+                .unwrap_or(error),
+        })
+    }
+}
+
+/// Asks the sources of a finished job whether there is more, and keeps their answers.
+fn find_work(sources: &mut [OpenSource], state: &State, plans: &mut Vec<Planned>) -> Result<bool> {
+    if sources.is_empty() {
+        return Ok(false);
+    }
+    let absent = absent_tables(sources, state);
+    let known = state.tables.iter().zip(0..).filter(|(table, id)| !table.dropped && !absent.contains(id));
+    let listed: usize = sources.iter().map(|source| source.tables.len()).sum();
+    let is_owed = state
+        .sources
+        .values()
+        .any(|source| !source.finished.is_empty() || source.splits.values().any(|split| split.info.endless));
+    if is_owed || known.filter(|(table, _)| table.copied).count() != listed {
+        return Ok(true);
+    }
+    for source in sources {
+        plans.push(source.planner.plan(Vec::new(), 0)?);
+    }
+    Ok(plans
+        .iter()
+        .any(|plan| !plan.splits.is_empty() || !matches!(plan.next, Next::Done | Next::CaughtUp(_) | Next::Watch(_))))
+}

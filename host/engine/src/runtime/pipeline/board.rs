@@ -1,0 +1,291 @@
+//! What the threads tell each other, under one lock.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::time::Instant;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use weir_contract::Result;
+use weir_contract::documents::Inputs;
+
+use super::barrier::Barrier;
+use super::ended;
+use super::writer::Prepared;
+use crate::Progress;
+use crate::control::Controlled;
+use crate::graph::Change;
+use crate::job::Job;
+use crate::metrics::lag::{AppliedTo, Backlog};
+use crate::metrics::latency::between;
+use crate::metrics::telemetry::Figures;
+use crate::state::checkpoint::{Blob, SourceState, State};
+use crate::state::rejects::Rejected;
+
+/// One of a source's readers.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ReaderId {
+    /// Readers of endless splits are a pool of their own, so that they never starve the others.
+    pub endless: bool,
+    pub slot: usize,
+}
+
+/// A source as far as its rows have been queued.
+#[derive(Default)]
+pub struct Source {
+    name: String,
+    pub state: SourceState,
+    /// Splits that end, and that no reader has yet.
+    pub waiting: VecDeque<u64>,
+    /// Splits that end, and have not ended.
+    pub unfinished: usize,
+    pub endless: Vec<u64>,
+    /// The time up to which each reader of a log or queue has read.
+    pub read_to: BTreeMap<ReaderId, i64>,
+    /// How far the log had been read when a reader last had it.
+    pub last_read_to: Option<i64>,
+    /// The planner's state is of this attempt.
+    pub has_planned: bool,
+    /// The planner keeps a partition back.
+    pub holds_back: bool,
+    /// All that existed at the start has been planned.
+    pub caught_up: bool,
+    /// When the planner last began to look for more.
+    pub looked_at: i64,
+    /// The planner will not be called again.
+    pub done: bool,
+    /// The planner does not want to hear of finished splits, not even in a later run.
+    pub forgets_finished: bool,
+    /// The last committed state of each split that asks for it, and whether its reader has been told.
+    pub committed: BTreeMap<u64, (Blob, bool)>,
+    /// When each partition was last seen to have no more rows. Those that have ended only for this run are there too.
+    pub drained_at: BTreeMap<String, i64>,
+}
+
+impl Source {
+    /// All that its log or queue had at this time has been queued.
+    pub fn queued_to(&self) -> Option<i64> {
+        let has_ended = self.done && self.endless.is_empty() && self.unfinished == 0;
+        let between_readers = self.last_read_to.map(|time| if has_ended { weir_capabilities::now() } else { time });
+        self.read_to.values().min().copied().or(between_readers)
+    }
+
+    /// The split's name among the partitions.
+    pub fn partition(&self, split: u64) -> String {
+        let named = self.state.splits.get(&split).and_then(|split| split.info.partition.clone());
+        named.unwrap_or_else(|| split.to_string())
+    }
+
+    pub fn inputs(&self, current: Option<u64>) -> Inputs {
+        // A run that ends when it has caught up leaves some endless splits unread.
+        let ending = self.state.splits.iter().filter(|(_, split)| !split.info.endless).map(|(id, _)| id);
+        let mut partitions = BTreeMap::from_iter(ending.chain(&self.endless).map(|id| (self.partition(*id), None)));
+        partitions.extend(self.drained_at.iter().map(|(name, time)| (name.clone(), Some(*time))));
+        let is_following = !self.endless.is_empty() || !self.drained_at.is_empty();
+        Inputs {
+            source: self.name.clone(),
+            partitions,
+            has_unplanned: !self.has_planned || self.holds_back || !(self.caught_up || is_following),
+            current: current.map(|id| self.partition(id)),
+        }
+    }
+
+    pub fn seconds_unread(&self) -> Option<u64> {
+        self.queued_to().map(|time| between(time, weir_capabilities::now()) / 1_000_000)
+    }
+
+    /// The splits whose readers have yet to hear of a commit.
+    pub fn untold(&self) -> impl Iterator<Item = (u64, &Blob)> {
+        let untold = self.committed.iter().filter(|(id, (_, is_told))| !is_told && self.endless.contains(id));
+        untold.map(|(id, (state, _))| (*id, state))
+    }
+
+    pub fn offer(&mut self, id: u64, endless: bool) {
+        if endless {
+            self.endless.push(id);
+        } else {
+            self.waiting.push_back(id);
+            self.unfinished += 1;
+        }
+    }
+}
+
+/// What readers have done since the last barrier.
+#[derive(Default)]
+pub struct Intake {
+    /// By table id.
+    pub rows: HashMap<u32, u64>,
+    /// Tables whose one split has ended.
+    pub read_whole: Vec<u32>,
+    pub rejected: Rejected,
+    pub counters: BTreeMap<String, u64>,
+    pub changes: Vec<Change>,
+    /// Source, split and state of readers whose progress is just those changes.
+    pub progress_with_changes: Vec<(usize, u64, Blob)>,
+}
+
+impl Intake {
+    pub fn count(&mut self, counters: impl IntoIterator<Item = (String, u64)>) {
+        counters.into_iter().for_each(|(name, count)| *self.counters.entry(name).or_default() += count);
+    }
+}
+
+#[derive(Default)]
+pub struct Notices {
+    pub sources: Vec<Source>,
+    pub intake: Intake,
+    pub rows_read: u64,
+    pub barrier: Barrier,
+    /// What each writer has prepared for the barrier that was sent last.
+    pub prepared: Vec<Prepared>,
+    pub stop_asked: Option<Instant>,
+    outcome: Option<Result<()>>,
+}
+
+impl Notices {
+    pub fn is_caught_up(&self) -> bool {
+        self.sources.iter().all(|source| source.caught_up && source.unfinished == 0)
+    }
+
+    /// All that the sources had at this time has been queued.
+    pub fn read_to(&self) -> Option<i64> {
+        let one = |source: &Source| match (&source.endless[..], source.done) {
+            ([], true) => Some(i64::MAX),
+            ([], false) => Some(source.looked_at),
+            _ => source.read_to.values().min().copied(),
+        };
+        if self.is_caught_up() { self.sources.iter().map(one).min().flatten() } else { None }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.is_caught_up() && self.sources.iter().all(|source| source.done && source.endless.is_empty())
+    }
+
+    pub fn progress(&self) -> Progress {
+        let sum = |work: fn(&SourceState) -> u64| self.sources.iter().map(|source| work(&source.state)).sum();
+        Progress {
+            rows_read: self.rows_read,
+            work_done: sum(|state| state.work_done),
+            work_total: sum(|state| state.work_total),
+        }
+    }
+}
+
+pub struct Board {
+    notices: Mutex<Notices>,
+    changed: Condvar,
+    pub backlog: Backlog,
+    /// The share of the job that it serves.
+    share: Option<u32>,
+}
+
+impl Board {
+    /// Splits of `absent` tables stay in the checkpoint, unread.
+    pub fn new(job: &Job, state: &State, absent: &HashSet<u32>, changes: Vec<Change>, is_planned: bool) -> Self {
+        let absent: HashSet<_> =
+            absent.iter().map(|id| &state.tables[*id as usize]).map(|table| (&table.source, &table.name)).collect();
+        let resume = |stage: &crate::job::Stage| {
+            let mut stored = state.sources.get(&stage.name).cloned().unwrap_or_default();
+            for table in state.tables.iter().filter(|table| table.resyncs && table.source == stage.name) {
+                stored.splits.retain(|_, split| split.info.table.as_ref() != Some(&table.name));
+            }
+            let mut source =
+                Source { name: stage.name.clone(), caught_up: is_planned, done: is_planned, ..Source::default() };
+            for (id, split) in &stored.splits {
+                if !split.info.table.as_ref().is_some_and(|table| absent.contains(&(&stage.name, table))) {
+                    source.offer(*id, split.info.endless);
+                }
+            }
+            Source { state: stored, ..source }
+        };
+        let notices = Notices {
+            sources: job.sources.iter().map(resume).collect(),
+            intake: Intake { changes, ..Intake::default() },
+            rows_read: state.lasting_tallies().map(|tally| tally.read).sum(),
+            ..Notices::default()
+        };
+        let share = job.share.as_ref().map(|share| share.index);
+        Self { notices: Mutex::new(notices), changed: Condvar::new(), backlog: Backlog::default(), share }
+    }
+
+    /// The lag grows from these times until the logs are read again.
+    pub fn resume_lag(&self, applied_to: &AppliedTo) {
+        for source in &mut self.lock().sources {
+            source.last_read_to = applied_to.get(&source.name).copied();
+        }
+    }
+
+    pub fn applied_to(&self) -> AppliedTo {
+        let one = |source: &Source| {
+            let earliest = [source.queued_to(), self.backlog.oldest(&source.name)].into_iter().flatten().min()?;
+            Some((source.name.clone(), earliest))
+        };
+        self.lock().sources.iter().filter_map(one).collect()
+    }
+
+    /// Locks the state for a change that no other thread waits for.
+    pub fn lock(&self) -> MutexGuard<'_, Notices> {
+        self.notices.lock()
+    }
+
+    pub fn wake(&self) {
+        self.changed.notify_all();
+    }
+
+    /// Makes a change, and wakes the threads that wait.
+    pub fn post<T>(&self, change: impl FnOnce(&mut Notices) -> T) -> T {
+        let result = change(&mut self.lock());
+        self.wake();
+        result
+    }
+
+    /// Fails if the attempt ends first.
+    pub fn wait(&self, is_ready: impl FnMut(&Notices) -> bool) -> Result<MutexGuard<'_, Notices>> {
+        self.wait_until(None, is_ready)
+    }
+
+    /// Also returns at the deadline.
+    pub fn wait_until(
+        &self,
+        deadline: Option<Instant>,
+        mut is_ready: impl FnMut(&Notices) -> bool,
+    ) -> Result<MutexGuard<'_, Notices>> {
+        let mut notices = self.lock();
+        let is_waiting = |notices: &mut Notices| notices.outcome.is_none() && !is_ready(notices);
+        match deadline {
+            Some(deadline) => _ = self.changed.wait_while_until(&mut notices, is_waiting, deadline),
+            None => self.changed.wait_while(&mut notices, is_waiting),
+        }
+        if notices.outcome.is_some() { Err(ended()) } else { Ok(notices) }
+    }
+
+    pub fn end(&self, outcome: Result<()>) {
+        self.post(|notices| _ = notices.outcome.get_or_insert(outcome));
+    }
+
+    pub fn outcome(&self) -> Result<()> {
+        self.lock().outcome.clone().unwrap_or_else(|| Err(ended()))
+    }
+}
+
+impl Controlled for Board {
+    fn stop(&self) {
+        self.post(|notices| _ = notices.stop_asked.get_or_insert_with(Instant::now));
+    }
+
+    fn progress(&self) -> Option<Progress> {
+        Some(self.lock().progress())
+    }
+
+    fn observe(&self, figures: &mut Figures) {
+        figures.applied_to.insert(self.share, self.applied_to());
+        for source in &self.lock().sources {
+            let state = &source.state;
+            figures.stages.entry(source.name.clone()).or_default();
+            let mut own = Vec::from_iter(figures.tables.iter_mut().filter(|(label, _)| label.0 == source.name));
+            let whole = (own.len() == 1).then_some((state.work_done, state.work_total));
+            for (label, table) in &mut own {
+                let (done, total) = whole.or_else(|| state.table_work.get(&label.1).copied()).unwrap_or_default();
+                (table.work_done, table.work_total) = (table.work_done + done, table.work_total.saturating_add(total));
+            }
+        }
+    }
+}

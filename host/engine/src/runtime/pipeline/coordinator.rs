@@ -1,0 +1,386 @@
+//! Ends epochs: a barrier follows the rows, the writers prepare, and one checkpoint decides it all.
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::{Duration, Instant};
+
+use weir_contract::documents::{ChangeKind, Severity};
+use weir_contract::share::Sharing;
+use weir_contract::{Error, Result};
+
+use super::board::{Intake, Notices};
+use super::dispatch::Dispatch;
+use super::writer::{Prepared, Unseen, note_visible};
+use super::{Pipeline, commit, marks};
+use crate::Progress;
+use crate::control::Controlled;
+use crate::failpoint;
+use crate::graph::roles::Committer;
+use crate::graph::{Change, Conveyor, Planned, plan_changes};
+use crate::metrics::summary::{Ledger, Totals};
+use crate::runtime::setup::OpenSource;
+use crate::runtime::workers;
+use crate::state::checkpoint::{Checkpoints, Pending, Split, State};
+use crate::state::rejects::Rejected;
+use crate::state::requests::Probes;
+
+/// How long a stop waits for a reader that can't resume where it is.
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
+/// How often it looks whether the sources have come as far as another command waits for.
+const PROBE_EVERY: Duration = Duration::from_millis(50);
+/// An endless job's first rejected rows are judged as part of this many.
+const FEWEST_JUDGED_ROWS: u64 = 10_000;
+
+pub struct Coordinator<'a, 'job> {
+    pipeline: &'a Pipeline<'job>,
+    committers: Vec<Committer<'job>>,
+    checkpoints: &'a Checkpoints,
+    /// The last checkpoint.
+    state: State,
+    absent: HashSet<u32>,
+    conveyor: Conveyor<'a, 'job>,
+    ledger: &'a mut Ledger,
+    /// Rows that wait for a commit.
+    unseen: Vec<Unseen>,
+}
+
+/// The sources at a barrier.
+struct Cut {
+    intake: Intake,
+    progress: Progress,
+    caught_up: bool,
+    read_to: Option<i64>,
+    done: bool,
+    stopping: bool,
+}
+
+impl<'a, 'job> Coordinator<'a, 'job> {
+    /// Decides the opening changes, which the board holds.
+    pub fn open(
+        pipeline: &'a Pipeline<'job>,
+        committers: Vec<Committer<'job>>,
+        checkpoints: &'a Checkpoints,
+        state: State,
+        absent: HashSet<u32>,
+        ledger: &'a mut Ledger,
+    ) -> Result<Self> {
+        for (table, id) in state.tables.iter().zip(0..) {
+            pipeline.catalog.write().update(pipeline.job, &pipeline.transforms, id, table)?;
+            if absent.contains(&id) && !table.copied {
+                tracing::warn!("{} is no longer among the source's tables, so its copy stays unfinished", table.name);
+            }
+        }
+        let conveyor = Conveyor::new(&pipeline.transforms);
+        let mut coordinator =
+            Self { pipeline, committers, checkpoints, state, absent, conveyor, ledger, unseen: Vec::new() };
+        coordinator.end_epoch().map(|_| coordinator)
+    }
+
+    pub fn run(&mut self) -> Result<()> {
+        let (mut began, mut probes) = (Instant::now(), Probes::default());
+        loop {
+            self.await_epoch(began + self.pipeline.job.checkpoint_interval, probes.earliest())?;
+            began = Instant::now();
+            let read_to = match self.end_epoch()? {
+                Some(cut) if cut.done => return self.finish(),
+                Some(cut) if !cut.stopping => cut.read_to,
+                Some(_) => return self.await_acknowledgements(),
+                None => return Ok(()),
+            };
+            // The next attempt carries out the task.
+            if probes.look(&self.pipeline.job.places.checkpoints, &mut self.pipeline.identity.waiter(), read_to)? {
+                self.ledger.begins_again = true;
+                self.pipeline.board.stop();
+            }
+        }
+    }
+
+    /// Takes the place of `run` where workers divide the job: does what must come before the shares, and lets them begin.
+    pub fn divide(&mut self, sources: &mut [OpenSource]) -> Result<()> {
+        if self.state.division.as_ref().is_some_and(|division| division.sharing == Sharing::Parts) {
+            self.pipeline.board.lock().sources.iter_mut().for_each(|source| source.caught_up = true);
+            self.end_epoch()?;
+        }
+        workers::divide(sources, &mut self.state)?;
+        failpoint::pass("dividing");
+        self.checkpoints.store(&mut self.pipeline.identity.waiter(), &mut self.state)
+    }
+
+    /// `probed_at` is a time up to which another command waits for the sources to be committed.
+    fn await_epoch(&self, deadline: Instant, probed_at: Option<i64>) -> Result<()> {
+        let is_copying = self.uncopied().next().is_some();
+        let is_due = |notices: &Notices| {
+            let is_asked =
+                notices.barrier.is_requested() || notices.stop_asked.is_some() || !notices.intake.changes.is_empty();
+            let is_probed = probed_at.is_some() && notices.read_to() >= probed_at;
+            is_asked || is_probed || notices.is_done() || (is_copying && notices.is_caught_up())
+        };
+        loop {
+            let until = probed_at.map_or(deadline, |_| deadline.min(Instant::now() + PROBE_EVERY));
+            if is_due(&*self.pipeline.board.wait_until(Some(until), is_due)?) || until == deadline {
+                return Ok(());
+            }
+        }
+    }
+
+    fn await_acknowledgements(&self) -> Result<()> {
+        let are_told = |notices: &Notices| notices.sources.iter().all(|source| source.untold().next().is_none());
+        self.pipeline.board.wait_until(Some(Instant::now() + STOP_PATIENCE / 2), are_told).map(drop)
+    }
+
+    /// A share of the splits can't tell when a copy ends.
+    fn uncopied(&self) -> impl Iterator<Item = u32> {
+        let tables = if self.pipeline.job.only_reads_splits() { &[] } else { &self.state.tables[..] };
+        tables
+            .iter()
+            .zip(0..)
+            .filter(|(table, id)| !table.copied && !table.dropped && !self.absent.contains(id))
+            .map(|(_, id)| id)
+    }
+
+    /// Closes the gate, and waits until every reader's progress matches its queued rows.
+    /// None if a stop could not wait for that.
+    fn cut(&self, next: &mut State) -> Result<Option<Cut>> {
+        let board = &self.pipeline.board;
+        board.lock().barrier.close();
+        let mut notices = board.wait(|notices| notices.barrier.is_aligned() || notices.stop_asked.is_some())?;
+        while !notices.barrier.is_aligned() {
+            if notices.barrier.has_reader_in_mid_split()
+                && notices.stop_asked.is_some_and(|asked| asked.elapsed() > STOP_PATIENCE)
+            {
+                tracing::warn!("a reader can't resume from where it is, so the previous checkpoint stands");
+                return Ok(None);
+            }
+            drop(notices);
+            notices =
+                board.wait_until(Some(Instant::now() + STOP_PATIENCE / 5), |notices| notices.barrier.is_aligned())?;
+        }
+        let mut intake = std::mem::take(&mut notices.intake);
+        for (source, id, state) in intake.progress_with_changes.drain(..) {
+            notices.sources[source].state.splits.entry(id).and_modify(|split| split.state = state);
+        }
+        notices.sources.iter_mut().for_each(|source| source.state.lag = source.seconds_unread());
+        let sources = self.pipeline.job.sources.iter().zip(&notices.sources);
+        for (stage, _) in sources.clone().filter(|(_, source)| source.has_planned) {
+            next.tables.iter_mut().filter(|table| table.source == stage.name).for_each(|table| table.resyncs = false);
+        }
+        next.stopped = notices.stop_asked.is_some() && !self.ledger.begins_again;
+        next.sources = sources.map(|(stage, source)| (stage.name.clone(), source.state.clone())).collect();
+        notices.barrier.begin_next_epoch();
+        let (caught_up, done, stopping) = (notices.is_caught_up(), notices.is_done(), notices.stop_asked.is_some());
+        Ok(Some(Cut { intake, progress: notices.progress(), caught_up, read_to: notices.read_to(), done, stopping }))
+    }
+
+    fn end_epoch(&mut self) -> Result<Option<Cut>> {
+        let (pipeline, board, job) = (self.pipeline, &self.pipeline.board, self.pipeline.job);
+        let (began, epoch, mut next) = (Instant::now(), self.checkpoints.next_number(), self.state.clone());
+        let Some(mut cut) = self.cut(&mut next)? else { return Ok(None) };
+        let mut dispatch = Dispatch::new(pipeline);
+        if pipeline.identity.has_watermarks {
+            self.conveyor.inputs = board.lock().sources.iter().map(|source| source.inputs(None)).collect();
+        }
+        self.conveyor.tick(&pipeline.catalog.read(), cut.done, &mut dispatch)?;
+        let mut rejected = dispatch.rejected;
+        rejected.append(std::mem::take(&mut cut.intake.rejected));
+        let changes = self.changes_at(&mut cut)?;
+        pipeline.transforms.save(&mut next)?;
+        let arrivals = job.sources.iter().zip(&pipeline.arrivals);
+        next.arrivals = arrivals.filter_map(|(source, own)| Some((source.name.clone(), own.lock().save()?))).collect();
+        let now = weir_capabilities::now();
+        pipeline.queues.iter().for_each(|queues| queues.push_barrier(epoch, now));
+        if changes.is_empty() && !cut.stopping {
+            board.post(|notices| notices.barrier.open());
+        }
+
+        let writers = job.sinks.len() * job.parallelism;
+        let prepared = std::mem::take(&mut board.wait(|notices| notices.prepared.len() == writers)?.prepared);
+        let transactions = prepared.iter().filter(|prepared| prepared.journal.is_some()).count();
+        self.gather(&mut next, &cut.intake, prepared, &mut rejected)?;
+        self.judge(&next, &cut, &rejected)?;
+        let planned = self.plan(&mut next, &changes)?;
+        planned.emptied.iter().for_each(|id| next.tables[*id as usize].emptied_at = epoch);
+        self.choose_commits(&mut next, &planned);
+
+        if next == self.state {
+            self.checkpoints.ensure_owner(&mut pipeline.identity.waiter())?;
+        } else {
+            self.decide(&mut next, epoch, &rejected, &planned)?;
+            self.commit(next, transactions)?;
+        }
+        self.note_visible();
+        pipeline.identity.telemetry.note_checkpoint(&self.state, began.elapsed());
+        for id in planned.changed {
+            self.absent.remove(&id);
+            pipeline.catalog.write().update(job, &pipeline.transforms, id, &self.state.tables[id as usize])?;
+        }
+        board.post(|notices| self.announce_commit(notices, cut.stopping));
+        Ok(Some(cut))
+    }
+
+    /// Stores the checkpoint that decides the epoch, after all that must be durable before it.
+    fn decide(&mut self, next: &mut State, epoch: u64, rejected: &Rejected, planned: &Planned) -> Result<()> {
+        let waiter = &mut self.pipeline.identity.waiter();
+        failpoint::pass("prepared");
+        if !rejected.is_empty() {
+            self.checkpoints.ensure_owner(waiter)?;
+            rejected.store(&self.pipeline.job.places.rejects, waiter, &next.run, epoch)?;
+            failpoint::pass("rejects-stored");
+        }
+        marks::advance_all(&mut self.committers, self.checkpoints, &self.state, next)?;
+        next.epoch = epoch;
+        self.checkpoints.store(waiter, next)?;
+        failpoint::pass("decided");
+        for id in &planned.reset {
+            self.ledger.forget(*id);
+        }
+        self.ledger.latest = next.clone();
+        Ok(())
+    }
+
+    /// Has the writers commit their transactions, and then the committers publish the decided epoch.
+    fn commit(&mut self, mut decided: State, transactions: usize) -> Result<()> {
+        let board = &self.pipeline.board;
+        board.post(|notices| notices.barrier.decide(decided.epoch));
+        drop(board.wait(|notices| notices.barrier.commits() == transactions)?);
+        commit::publish(&self.pipeline.identity, &mut self.committers, self.checkpoints, &mut decided)?;
+        self.state = decided;
+        Ok(())
+    }
+
+    /// The readers' changes, then the end of the first copy.
+    fn changes_at(&self, cut: &mut Cut) -> Result<Vec<Change>> {
+        let mut changes = std::mem::take(&mut cut.intake.changes);
+        if !cut.caught_up {
+            return Ok(changes);
+        }
+        for id in self.uncopied() {
+            let (state, sources) = (&self.state.tables[id as usize], &self.pipeline.job.sources);
+            let source = sources.iter().position(|source| source.name == state.source);
+            let (source, flow) = source
+                .zip(self.pipeline.catalog.read().get(id))
+                .ok_or_else(|| Error::internal("a table has no flow"))?;
+            // Before the others, so that a reader's reset is not undone.
+            changes.insert(0, Change { source, kind: ChangeKind::Copied, table: flow.table.clone() });
+        }
+        Ok(changes)
+    }
+
+    /// Adds what readers and writers did in the epoch.
+    fn gather(
+        &mut self,
+        next: &mut State,
+        intake: &Intake,
+        prepared: Vec<Prepared>,
+        rejected: &mut Rejected,
+    ) -> Result<()> {
+        intake.rows.iter().for_each(|(id, rows)| next.tally(*id).read += rows);
+        intake.read_whole.iter().for_each(|id| next.tables[*id as usize].restarts = false);
+        intake.counters.iter().for_each(|(name, count)| *next.counters.entry(name.clone()).or_default() += count);
+        for writer in prepared {
+            let sink = &self.pipeline.job.sinks[writer.sink];
+            for (id, rows) in writer.written {
+                *next.tables[id as usize].tally.written.entry(sink.name.clone()).or_default() += rows;
+            }
+            for staged in writer.staged {
+                if !next.tables.get(staged.table as usize).is_some_and(|table| table.targets.contains_key(&sink.name)) {
+                    return Err(sink.fault(Error::internal("it staged work for a table that it was not given")));
+                }
+                next.held.entry(sink.name.clone()).or_default().push(staged);
+            }
+            if let Some(journal) = writer.journal {
+                next.pending.entry(sink.name.clone()).or_default().journals.push(journal);
+            }
+            rejected.append(writer.rejected);
+            self.unseen.extend(writer.unseen);
+        }
+        rejected.counts().for_each(|(id, rows)| next.tally(id).rejected += rows);
+        Ok(())
+    }
+
+    /// Bad rows may come early, so until the end they are judged against all the rows that may yet come.
+    fn judge(&self, next: &State, cut: &Cut, latest: &Rejected) -> Result<()> {
+        let Totals { rows_read, rows_rejected, .. } = Totals::of(next.tallies());
+        let Progress { work_done, work_total, .. } = cut.progress;
+        let rows = match () {
+            () if cut.done => rows_read,
+            () if cut.caught_up => rows_read.max(FEWEST_JUDGED_ROWS),
+            () if work_done > 0 && work_total > work_done => {
+                (2.0 * rows_read as f64 * work_total as f64 / work_done as f64) as u64
+            }
+            () => return Ok(()),
+        };
+        self.pipeline.allowance.check_ratio(rows_rejected, rows, latest)
+    }
+
+    fn plan(&mut self, next: &mut State, changes: &[Change]) -> Result<Planned> {
+        let (job, transforms) = (self.pipeline.job, &self.pipeline.transforms);
+        if changes.is_empty() {
+            return Ok(Planned::default());
+        }
+        let is_opening = !self.pipeline.board.lock().barrier.has_settled_after(0);
+        let planned = plan_changes(job, transforms, &mut self.committers, &mut next.tables, changes, is_opening)?;
+        // The gate is still closed, so this adds only what the changes did to their state.
+        transforms.save(next)?;
+        let warnings = planned.findings.iter().filter(|finding| finding.severity == Severity::Warning);
+        warnings.for_each(|warning| tracing::warn!("{}", warning.message));
+        for (sink, kind, target) in &planned.steps {
+            next.pending.entry(job.sinks[*sink].name.clone()).or_default().changes.push((*kind, target.clone()));
+        }
+        Ok(planned)
+    }
+
+    /// Moves staged work into the decision, except that of tables which are still held.
+    fn choose_commits(&self, next: &mut State, planned: &Planned) {
+        for sink in &self.pipeline.job.sinks {
+            let target_in = |state: &State, id: u32| state.tables.get(id as usize)?.targets.get(&sink.name).cloned();
+            let is_held = |state: &State, id: u32| target_in(state, id).is_some_and(|target| target.is_held());
+            let mut all = next.held.remove(&sink.name).unwrap_or_default();
+            all.retain(|staged| !planned.reset.contains(&staged.table));
+            let (held, staged): (Vec<_>, Vec<_>) = all.into_iter().partition(|staged| is_held(next, staged.table));
+            let released = planned.changed.iter().filter(|id| is_held(&self.state, **id) && !is_held(next, **id));
+            let ids: BTreeSet<u32> = staged.iter().map(|staged| staged.table).chain(released.copied()).collect();
+            if !ids.is_empty() {
+                // The work was staged under the definitions from before this epoch's changes.
+                let targets = ids.into_iter().filter_map(|id| target_in(&self.state, id)).collect();
+                let pending = next.pending.entry(sink.name.clone()).or_default();
+                *pending = Pending { staged, targets, ..std::mem::take(pending) };
+            }
+            if !held.is_empty() {
+                next.held.insert(sink.name.clone(), held);
+            }
+        }
+    }
+
+    fn note_visible(&mut self) {
+        let is_held = |id: u32| self.state.tables[id as usize].targets.values().any(|target| target.is_held());
+        let shown = self.unseen.extract_if(.., |unseen| !is_held(unseen.table));
+        note_visible(self.pipeline, shown, Some(weir_capabilities::now()));
+    }
+
+    fn announce_commit(&self, notices: &mut Notices, stopping: bool) {
+        for (stage, source) in self.pipeline.job.sources.iter().zip(&mut notices.sources) {
+            let splits = self.state.sources.get(&stage.name).into_iter().flat_map(|source| &source.splits);
+            let entry = |(id, split): (&u64, &Split)| {
+                let is_told =
+                    source.committed.get(id).is_some_and(|(known, is_told)| *is_told && *known == split.state);
+                (*id, (split.state.clone(), is_told))
+            };
+            source.committed = splits.filter(|(_, split)| split.info.acknowledges).map(entry).collect();
+        }
+        notices.barrier.settle(stopping);
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        // Tables that a reader defined in the last epoch have not been told that their copy ended.
+        if self.uncopied().next().is_some() {
+            self.end_epoch()?;
+        }
+        if self.pipeline.job.share.is_none() {
+            self.committers.iter_mut().try_for_each(Committer::finish)?;
+        }
+        failpoint::pass("finished");
+        self.state.complete = true;
+        self.checkpoints.store(&mut self.pipeline.identity.waiter(), &mut self.state)?;
+        self.ledger.latest.complete = true;
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! Gives rows to the writer that their sink asks for.
+
+use std::sync::Arc;
+
+use twox_hash::XxHash64;
+use weir_capabilities::bindings::types::Rejection;
+use weir_contract::documents::Distribution;
+use weir_contract::{Error, Result};
+
+use super::Pipeline;
+use crate::graph::cascade::Entry;
+use crate::graph::{Destination, Flow, Lane, Outlet, Rows};
+use crate::job::Stage;
+use crate::state::rejects::Rejected;
+
+pub struct Dispatch<'a, 'job> {
+    pipeline: &'a Pipeline<'job>,
+    pub rejected: Rejected,
+    pub counters: Vec<(String, u64)>,
+    /// Microseconds spent waiting for a checkpoint, or for room in a queue.
+    pub blocked: u64,
+    /// If set, rows are only noted here.
+    pub held: Option<Vec<Entry>>,
+    /// Set while it carries changes from the log of this source.
+    pub log: Option<usize>,
+}
+
+impl<'a, 'job> Dispatch<'a, 'job> {
+    pub fn new(pipeline: &'a Pipeline<'job>) -> Self {
+        Self { pipeline, rejected: Rejected::default(), counters: Vec::new(), blocked: 0, held: None, log: None }
+    }
+
+    /// With no `slot`, any writer may take the rows.
+    pub fn push(&mut self, sink: usize, slot: Option<usize>, lane: &Arc<Lane>, mut rows: Rows) -> Result<()> {
+        (rows.origin.timing.blocked, rows.origin.timing.queued_at) = (self.blocked, weir_capabilities::now());
+        rows.origin.stamp().inspect(|stamp| self.pipeline.board.backlog.add(stamp));
+        self.blocked += self.pipeline.queues[sink].push(slot, lane.clone(), rows)?;
+        Ok(())
+    }
+
+    /// Leaves out the changes to rows that have moved to another of the merged tables. None if no row is left.
+    fn without_moved(&self, outlet: &Outlet, rows: Rows) -> Result<Option<Rows>> {
+        let source = match self.log {
+            Some(source) if outlet.takes_moved_rows() => source,
+            _ => return Ok(Some(rows)),
+        };
+        let meets = |id: u32| {
+            let other = self.pipeline.catalog.read().get(id);
+            other.is_some_and(|other| {
+                other.lanes[outlet.sink].as_ref().is_some_and(|lane| lane.state.name == *outlet.table.name())
+            })
+        };
+        let counts = self.pipeline.arrivals[source].lock().sift(outlet.sink, &rows, meets)?;
+        rows.filter(counts)
+    }
+
+    pub fn distribute(&mut self, sink: usize, lane: &Arc<Lane>, rows: Rows) -> Result<()> {
+        let writers = self.pipeline.job.parallelism;
+        let slot_of = |name: &str| XxHash64::oneshot(0, name.as_bytes()) as usize % writers;
+        let slot = match lane.distribution {
+            Distribution::Any => None,
+            Distribution::Group => rows.origin.group.as_deref().map(slot_of),
+            Distribution::Key if writers > 1 && !rows.table.info.key.is_empty() => {
+                for (slot, part) in rows.divide_by_key(writers)?.into_iter().enumerate() {
+                    part.map_or(Ok(()), |part| self.push(sink, Some(slot), lane, part))?;
+                }
+                return Ok(());
+            }
+            Distribution::Changes if rows.are_only_read() => None,
+            Distribution::Key | Distribution::Table | Distribution::Changes => {
+                Some(slot_of(&rows.table.name().to_string()))
+            }
+            Distribution::Single => Some(0),
+        };
+        self.push(sink, slot, lane, rows)
+    }
+}
+
+impl Destination for Dispatch<'_, '_> {
+    fn deliver(&mut self, flow: &Flow, outlet: &Outlet, rows: Rows) -> Result<()> {
+        let Some(rows) = self.without_moved(outlet, rows)? else { return Ok(()) };
+        let Some(held) = &mut self.held else { return self.distribute(outlet.sink, flow.lane(outlet.sink)?, rows) };
+        let flow = self.pipeline.catalog.read().get(flow.id).ok_or_else(|| Error::internal("a table has no flow"))?;
+        held.push(Entry::Rows(outlet.sink, flow, rows));
+        Ok(())
+    }
+
+    fn count(&mut self, name: String, count: u64) {
+        self.counters.push((name, count));
+    }
+
+    fn reject(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>> {
+        self.pipeline.allowance.reject(&mut self.rejected, stage, rows, rejections)
+    }
+
+    fn judge(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<()> {
+        self.pipeline.allowance.judge(&mut self.rejected, stage, rows, rejections).map(drop)
+    }
+}

@@ -1,0 +1,490 @@
+//! A thread that polls splits and queues their rows.
+
+mod window;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use twox_hash::XxHash64;
+use weir_capabilities::bindings::reader::{self, Budget, Output, Progress};
+use weir_capabilities::now;
+use weir_contract::documents::{Overlap, PollInfo, RowsInfo, Unreadable};
+use weir_contract::{Error, Result};
+
+use self::window::Window;
+use super::barrier::Alignment;
+use super::board::{Notices, ReaderId};
+use super::dispatch::Dispatch;
+use super::merges::{self, Batch};
+use super::{Pipeline, ended};
+use crate::graph::cascade::{Cascader, Entry};
+use crate::graph::roles::Reader;
+use crate::graph::throttle::{Account, Amount, LARGEST_POLL};
+use crate::graph::{Catalog, Change, Conveyor, Flow, Origin, Rows};
+use crate::metrics::latency::{Stalls, Timing, Waits, between};
+use crate::state::checkpoint::NO_TABLE;
+
+const POLL_WAIT_MS: u32 = 200;
+/// How often a paused reader looks whether it may go on.
+const PAUSE: Duration = Duration::from_millis(50);
+/// More rejected rows than this in memory bring the next checkpoint forward.
+pub(super) const MOST_REJECTED_BYTES: usize = 8 << 20;
+
+struct Held {
+    /// Its table, if that starts again after an interruption.
+    restarting: Option<u32>,
+    /// Names its table in the log.
+    span: tracing::Span,
+}
+
+/// What a poll gave, before its rows are checked.
+struct Polled {
+    output: Output,
+    info: PollInfo,
+    began_at: i64,
+    ended_at: i64,
+    throttled: u64,
+    /// It had to wait before its rows could be queued.
+    is_held_up: bool,
+}
+
+/// The rows that polls gave.
+#[derive(Default)]
+struct Count {
+    /// By table id.
+    rows: BTreeMap<u32, u64>,
+    bytes: u64,
+}
+
+struct Reading<'a, 'job> {
+    pipeline: &'a Pipeline<'job>,
+    source: usize,
+    id: ReaderId,
+    held: HashMap<u64, Held>,
+    alignment: Alignment,
+    conveyor: Conveyor<'a, 'job>,
+    account: Account<'a>,
+    stalls: Stalls,
+    window: Option<Window>,
+    cascader: Cascader<'job>,
+    /// How many barriers came before the last rows that it knows of.
+    queued_in: u64,
+}
+
+pub fn read(pipeline: &Pipeline, source: usize, slot: usize, endless: bool) -> Result<()> {
+    let account = Account::new([&pipeline.job_throttle, &pipeline.source_throttles[source]]);
+    let conveyor = Conveyor::new(&pipeline.transforms);
+    let mut reading = Reading {
+        pipeline,
+        source,
+        id: ReaderId { endless, slot },
+        held: HashMap::new(),
+        alignment: Alignment::Aligned,
+        conveyor,
+        account,
+        stalls: Stalls::default(),
+        window: None,
+        cascader: Cascader::new(&pipeline.identity),
+        queued_in: 0,
+    };
+    // An idle reader opens no connection.
+    let mut splits = reading.take_splits()?;
+    let mut reader = Reader::open(&pipeline.job.sources[source], &pipeline.identity, slot)?;
+    loop {
+        splits.into_iter().try_for_each(|id| reading.assign(&mut reader, id))?;
+        if endless {
+            reading.acknowledge(&mut reader)?;
+        }
+        if !reading.is_paused()? {
+            reading.poll(&mut reader)?;
+        }
+        splits = reading.take_splits()?;
+    }
+}
+
+/// Checks a batch from a reader against its table.
+pub fn decode_rows(
+    reader: &Reader,
+    catalog: &Catalog,
+    source: usize,
+    rows: reader::Rows,
+    timing: Timing,
+) -> Result<(Arc<Flow>, Rows, Option<Overlap>)> {
+    let info: RowsInfo = reader.document(&rows.info)?;
+    let decoded = catalog.find(source, &info.table).and_then(|flow| {
+        let RowsInfo { group, origin: place, first, .. } = info;
+        let origin =
+            Origin { label: flow.label.clone(), timing, marks: info.marks.into(), group, place, first, masked: None };
+        let rows = Rows::decode(flow.id, &flow.table, rows.batch, origin)?;
+        let starts = rows.origin.marks.iter().map(|mark| mark.row as usize).chain([rows.len()]);
+        let is_in_order = rows.origin.marks.first().is_none_or(|mark| mark.row == 0) && starts.is_sorted();
+        let fault = || Error::internal("a batch's marks do not fit its rows");
+        is_in_order.then_some((flow, rows, info.overlap)).ok_or_else(fault)
+    });
+    decoded.map_err(|error| reader.stage.fault(error))
+}
+
+/// Of a table that is not defined, any column may be masked.
+fn masked_columns(flow: Option<&Flow>, input: &Unreadable) -> BTreeSet<String> {
+    match (flow, input.raw.as_object()) {
+        (Some(flow), _) => flow.root.masked(),
+        (None, Some(values)) if input.is_row => values.keys().cloned().collect(),
+        (None, _) => BTreeSet::new(),
+    }
+}
+
+impl Reading<'_, '_> {
+    /// Waits until this reader has work.
+    fn take_splits(&self) -> Result<Vec<u64>> {
+        let new_endless = |notices: &Notices| -> Vec<u64> {
+            let source = &notices.sources[self.source];
+            let is_new = |id: &u64| {
+                let group = || source.state.splits.get(id)?.info.group.as_ref();
+                let number = || group().map_or(*id, |group| XxHash64::oneshot(0, group.as_bytes()));
+                !self.held.contains_key(id) && number() as usize % self.pipeline.job.parallelism == self.id.slot
+            };
+            source.endless.iter().copied().filter(is_new).collect()
+        };
+        let board = &self.pipeline.board;
+        match (self.id.endless, self.held.is_empty()) {
+            (true, idle) => {
+                board.wait(|notices| !idle || !new_endless(notices).is_empty()).map(|notices| new_endless(&notices))
+            }
+            (false, false) => Ok(Vec::new()),
+            (false, true) => {
+                let split = board.wait(|notices| !notices.sources[self.source].waiting.is_empty())?.sources
+                    [self.source]
+                    .waiting
+                    .pop_front();
+                board.wake();
+                Ok(Vec::from_iter(split))
+            }
+        }
+    }
+
+    fn assign(&mut self, reader: &mut Reader, id: u64) -> Result<()> {
+        let split = self.pipeline.board.lock().sources[self.source].state.splits[&id].clone();
+        self.queued_in = self.pipeline.board.lock().barrier.sent();
+        let catalog = self.pipeline.catalog.read();
+        let tables = catalog.definitions_for(self.source, &split.info).map_err(|error| reader.stage.fault(error))?;
+        let span = tracing::info_span!(
+            "read",
+            stage = reader.stage.name,
+            table = split.info.table.as_ref().map(ToString::to_string)
+        );
+        let flow = split.info.table.and_then(|name| catalog.find(self.source, &name).ok());
+        drop(catalog);
+        reader.assign(id, split.state.as_ref(), &tables)?;
+        let restarting = flow.filter(|flow| flow.table.info.is_reset_by_host()).map(|flow| flow.id);
+        self.held.insert(id, Held { restarting, span });
+        Ok(())
+    }
+
+    fn untold(&self, notices: &Notices) -> Vec<(u64, Vec<u8>)> {
+        let own = notices.sources[self.source].untold().filter(|(id, _)| self.held.contains_key(id));
+        own.map(|(id, state)| (id, state.0.to_vec())).collect()
+    }
+
+    fn acknowledge(&self, reader: &mut Reader) -> Result<()> {
+        let states = self.untold(&self.pipeline.board.lock());
+        if !states.is_empty() {
+            reader.ack(&states)?;
+            self.pipeline.board.post(|notices| {
+                for (id, told) in &states {
+                    let committed = notices.sources[self.source].committed.entry(*id);
+                    committed.and_modify(|(state, is_told)| *is_told = *state.0 == *told);
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// Returns whether it had to wait. After a stop the gate stays closed, and the last commit is told meanwhile.
+    fn enter_gate(&self, reader: &mut Reader) -> Result<bool> {
+        let mut has_waited = false;
+        loop {
+            let mut notices = self.pipeline.board.wait(|notices| {
+                has_waited |= notices.barrier.is_closed();
+                !notices.barrier.is_closed() || !self.untold(notices).is_empty()
+            })?;
+            if notices.barrier.try_enter() {
+                return Ok(has_waited);
+            }
+            drop(notices);
+            self.acknowledge(reader)?;
+        }
+    }
+
+    /// Returns true, after a short wait, while the job is paused. A reader in mid-split goes on while a checkpoint waits for it.
+    fn is_paused(&mut self) -> Result<bool> {
+        let (board, is_needed) =
+            (&self.pipeline.board, |notices: &Notices| self.is_mid_split() && notices.barrier.is_closed());
+        if !self.pipeline.control.is_paused() || is_needed(&*board.wait_until(Some(Instant::now() + PAUSE), is_needed)?)
+        {
+            return Ok(false);
+        }
+        self.stalls.add(now(), Waits { throttled: PAUSE.as_micros() as u64, blocked: 0 });
+        Ok(true)
+    }
+
+    fn is_mid_split(&self) -> bool {
+        self.alignment == Alignment::MidSplit
+    }
+
+    /// Polls once, and passes on what that gave.
+    fn poll(&mut self, reader: &mut Reader) -> Result<()> {
+        let _span = self.only_split().map(|held| held.span.clone().entered());
+        let Some((polled, slice)) = self.receive(reader)? else { return self.close_window_if_due(reader, true) };
+        self.check(reader, &polled)?;
+        let has_changes = !polled.output.changes.is_empty();
+        if has_changes || self.window.as_ref().is_some_and(|window| !window.is_of(polled.output.split)) {
+            self.close_window(reader)?;
+        }
+        if has_changes {
+            self.await_changes(reader, &polled.output, &polled.info)?;
+        }
+        if self.window.is_some() || !polled.info.cascades.is_empty() {
+            // The rows are not counted before the window closes, so the throttle is paid the whole slice.
+            self.account.spend(slice);
+            self.hold(polled);
+            return self.close_window_if_due(reader, false);
+        }
+        self.queue_at_once(reader, polled)
+    }
+
+    fn only_split(&self) -> Option<&Held> {
+        if self.held.len() == 1 { self.held.values().next() } else { None }
+    }
+
+    /// Fails if the connector has broken the contract.
+    fn check(&self, reader: &Reader, polled: &Polled) -> Result<()> {
+        let needs_boundary = !polled.output.changes.is_empty() || !polled.info.cascades.is_empty();
+        if !self.held.contains_key(&polled.output.split) || (self.is_mid_split() && needs_boundary) {
+            let fault = "it gave a split that it does not hold, or a change or cascade in mid-split";
+            return Err(reader.stage.fault(Error::internal(fault)));
+        }
+        Ok(())
+    }
+
+    fn queue_at_once(&mut self, reader: &mut Reader, mut polled: Polled) -> Result<()> {
+        // A reader in mid-split is inside the gate already.
+        let has_waited = !self.is_mid_split() && self.enter_gate(reader)?;
+        polled.is_held_up = has_waited || !polled.output.changes.is_empty();
+        let PollInfo { scanned_rows, scanned_bytes, .. } = polled.info;
+        let used = self.queue(reader, vec![polled], false)?;
+        self.account.spend(Amount { rows: used.rows.max(scanned_rows), bytes: scanned_bytes.unwrap_or(used.bytes) });
+        Ok(())
+    }
+
+    /// Returns what one poll gave, with the slice of the throttle that it was allowed. None if the source is idle.
+    fn receive(&mut self, reader: &mut Reader) -> Result<Option<(Polled, Amount)>> {
+        let pipeline = self.pipeline;
+        let busy = |source: &super::board::Source| {
+            source.unfinished - source.waiting.len() + source.endless.len().min(pipeline.job.parallelism)
+        };
+        let readers = pipeline.board.wait(|_| true)?.sources.iter().map(busy).sum();
+        let (slice, throttled) =
+            self.account.draw(LARGEST_POLL, readers, || !pipeline.identity.cancel.is_cancelled()).ok_or_else(ended)?;
+        self.stalls.add(now(), Waits { throttled, blocked: 0 });
+        let wait_ms = if self.window.as_ref().is_none_or(Window::is_patient) { POLL_WAIT_MS } else { 0 };
+        let began_at = now();
+        let Some(output) = reader.poll(Budget { rows: slice.rows as u32, bytes: slice.bytes as u32, wait_ms })? else {
+            self.note_idle(began_at);
+            return Ok(None);
+        };
+        let ended_at = now();
+        let info = reader.document::<PollInfo>(&output.info)?;
+        let throttled = throttled.saturating_add(info.paused_micros);
+        Ok(Some((Polled { output, info, began_at, ended_at, throttled, is_held_up: false }, slice)))
+    }
+
+    /// Notes that the source had no more rows at this time.
+    fn note_idle(&self, time: i64) {
+        let source = &mut self.pipeline.board.lock().sources[self.source];
+        if self.window.is_none() && (self.id.endless || source.read_to.contains_key(&self.id)) {
+            source.read_to.insert(self.id, time);
+        }
+        if !self.id.endless || !self.pipeline.identity.has_watermarks {
+            return;
+        }
+        for id in self.held.keys() {
+            // A named partition's reader says so itself, since a poll also gives nothing while its server is away.
+            if source.state.splits.get(id).is_some_and(|split| split.info.partition.is_none()) {
+                source.drained_at.insert(source.partition(*id), time);
+            }
+        }
+    }
+
+    /// Checks the poll's rows, and takes them through the transforms.
+    fn carry(
+        &mut self,
+        reader: &Reader,
+        polled: &mut Polled,
+        dispatch: &mut Dispatch,
+        count: &mut Count,
+    ) -> Result<()> {
+        let (pipeline, telemetry, stage) = (self.pipeline, &self.pipeline.identity.telemetry, &reader.stage.name);
+        if pipeline.identity.has_watermarks {
+            self.conveyor.inputs = vec![pipeline.board.lock().sources[self.source].inputs(Some(polled.output.split))];
+        }
+        let (info, decoded_at, throttled) = (&mut polled.info, polled.ended_at, polled.throttled);
+        let received_at = info.received_at.unwrap_or(decoded_at);
+        let worked_since = if self.id.endless { received_at.max(polled.began_at) } else { polled.began_at };
+        reader.meter.add_busy(between(worked_since, decoded_at).saturating_sub(info.paused_micros));
+        let (clock_skew_micros, later_waits) = (info.clock_skew_micros, self.stalls.between(received_at, decoded_at));
+        let timing = Timing { clock_skew_micros, received_at, later_waits, decoded_at, ..Timing::default() };
+        for input in &info.unreadable {
+            let flow = pipeline.catalog.read().find(self.source, &input.table).ok();
+            let id = flow.as_ref().map_or(NO_TABLE, |flow| flow.id);
+            let masked = pipeline.transforms.have_masks().then(|| masked_columns(flow.as_deref(), input));
+            pipeline.allowance.unreadable(&mut dispatch.rejected, reader.stage, id, input, masked.as_ref())?;
+            *count.rows.entry(id).or_default() += 1;
+            telemetry.count(stage, &Arc::new((stage.clone(), input.table.to_string())), 1, 0);
+        }
+        let mut batches = Vec::new();
+        for rows in std::mem::take(&mut polled.output.rows) {
+            let (flow, mut rows, overlap) = decode_rows(reader, &pipeline.catalog.read(), self.source, rows, timing)?;
+            rows.origin.timing.waits = match rows.origin.marks.first() {
+                Some(mark) => self.stalls.between(mark.time.saturating_sub(clock_skew_micros), received_at),
+                None => Waits { throttled, blocked: 0 },
+            };
+            *count.rows.entry(flow.id).or_default() += rows.len() as u64;
+            count.bytes += rows.bytes.0.len() as u64;
+            telemetry.count(stage, &flow.label, rows.len() as u64, rows.bytes.0.len());
+            batches.push(Batch { flow, rows, overlap });
+        }
+        dispatch.log = self.note_transactions(&batches).then_some(self.source);
+        let (mut batches, mut carried) = (batches.into_iter(), 0);
+        for cascade in std::mem::take(&mut info.cascades) {
+            let due = (cascade.batches_before as usize).saturating_sub(carried);
+            self.carry_batches(batches.by_ref().take(due).collect(), dispatch)?;
+            carried += due;
+            dispatch.held.get_or_insert_default().push(Entry::Cascade(cascade, timing));
+        }
+        self.carry_batches(batches.collect(), dispatch)
+    }
+
+    /// False unless the batches tell their order, as those from a log do where tables may be merged.
+    fn note_transactions(&self, batches: &[Batch]) -> bool {
+        let ends = batches.iter().flat_map(|batch| [batch.rows.origin.marks.first(), batch.rows.origin.marks.last()]);
+        let times = ends.flatten().filter_map(|mark| Some((mark.sequence?, mark.time)));
+        let Some(((_, first), (_, last))) = times.clone().min().zip(times.max()) else { return false };
+        self.pipeline.arrivals[self.source].lock().begin(first, last);
+        true
+    }
+
+    fn carry_batches(&mut self, batches: Vec<Batch>, dispatch: &mut Dispatch) -> Result<()> {
+        for Batch { flow, rows, overlap } in merges::in_order(batches)? {
+            let Some(overlap) = overlap.filter(|overlap| !overlap.rows.is_empty()) else {
+                self.conveyor.carry(&flow, &flow.root, &rows, dispatch)?;
+                continue;
+            };
+            let [to_mirrors, to_others] = flow.divide(&overlap);
+            self.conveyor.carry(&flow, &to_mirrors, &rows, dispatch)?;
+            if let Some(rows) = rows.beyond(&overlap)? {
+                self.conveyor.carry(&flow, &to_others, &rows, dispatch)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Inside the gate: queues the polls' rows, and records the last one's progress. Returns how much they held.
+    fn queue(&mut self, reader: &Reader, mut polls: Vec<Polled>, is_window: bool) -> Result<Amount> {
+        let (pipeline, mut dispatch, mut count) = (self.pipeline, Dispatch::new(self.pipeline), Count::default());
+        dispatch.blocked = polls.last().filter(|last| last.is_held_up).map_or(0, |last| between(last.ended_at, now()));
+        dispatch.held = is_window.then(Vec::new);
+        polls.iter_mut().try_for_each(|polled| self.carry(reader, polled, &mut dispatch, &mut count))?;
+        if let Some(entries) = dispatch.held.take() {
+            self.release(&entries, &mut dispatch)?;
+        }
+        let total = |part: fn(&Polled) -> u64| polls.iter().map(part).fold(0, u64::saturating_add);
+        self.stalls
+            .add(now(), Waits { throttled: total(|polled| polled.info.paused_micros), blocked: dispatch.blocked });
+        pipeline.identity.telemetry.note(&reader.stage.name, |stage| {
+            stage.throttled = stage.throttled.saturating_add(total(|polled| polled.throttled));
+            stage.blocked += dispatch.blocked;
+        });
+
+        let (mut notices, rows) = (pipeline.board.lock(), count.rows.values().sum());
+        notices.rows_read += rows;
+        count.rows.into_iter().for_each(|(id, rows)| *notices.intake.rows.entry(id).or_default() += rows);
+        notices.intake.count(dispatch.counters);
+        notices.intake.rejected.append(dispatch.rejected);
+        if is_window || notices.intake.rejected.bytes() > MOST_REJECTED_BYTES {
+            notices.barrier.request();
+        }
+        let mut last = None;
+        for Polled { output, info, .. } in polls {
+            notices.intake.count(info.counters);
+            let source = &mut notices.sources[self.source];
+            source.state.add_work(output.split, info.work);
+            if let Some(time) = info.drained_at {
+                source.drained_at.insert(source.partition(output.split), time);
+            }
+            source.state.position = info.position.or(source.state.position.take());
+            if let Some(time) = info.read_to {
+                source.read_to.insert(self.id, time.saturating_sub(info.clock_skew_micros));
+            }
+            last = Some(output);
+        }
+        let has_ended = last.as_ref().is_some_and(|output| matches!(output.progress, Progress::Finished(_)));
+        if let Some(output) = last {
+            self.record(&mut notices, output.split, output.progress);
+        }
+        if rows > 0 || is_window {
+            self.queued_in = notices.barrier.sent();
+        }
+        if has_ended || notices.barrier.is_closed() || notices.barrier.is_requested() {
+            pipeline.board.wake();
+        }
+        Ok(Amount { rows, bytes: count.bytes })
+    }
+
+    /// Records the progress that matches the queued rows, and leaves the gate if there is one.
+    fn record(&mut self, notices: &mut Notices, id: u64, progress: Progress) {
+        let (source, restarting) = (&mut notices.sources[self.source], self.held[&id].restarting);
+        // A copy that starts again after a failure needs no progress.
+        let is_mid_split = matches!(progress, Progress::Between) && restarting.is_none();
+        let alignment = if is_mid_split { Alignment::MidSplit } else { Alignment::Aligned };
+        match progress {
+            Progress::At(state) if restarting.is_none() => {
+                _ = source.state.splits.entry(id).and_modify(|split| split.state = state.into())
+            }
+            Progress::At(_) | Progress::Between => {}
+            Progress::Finished(state) => {
+                self.held.remove(&id);
+                source.drained_at.remove(&id.to_string());
+                source.state.splits.remove(&id);
+                source.last_read_to = source.queued_to();
+                if self.held.is_empty() {
+                    source.read_to.remove(&self.id);
+                }
+                if !source.forgets_finished {
+                    source.state.finished.push(state.into());
+                }
+                source.endless.retain(|other| *other != id);
+                source.unfinished -= usize::from(!self.id.endless);
+                notices.intake.read_whole.extend(restarting);
+            }
+        }
+        notices.barrier.record(self.alignment, alignment);
+        self.alignment = alignment;
+    }
+
+    /// Changes end an epoch, and the rows after them wait until they are applied.
+    fn await_changes(&self, reader: &Reader, output: &Output, info: &PollInfo) -> Result<()> {
+        let change = |change: &reader::Change| {
+            Ok(Change { source: self.source, kind: change.kind.into(), table: Arc::new(reader.table(&change.table)?) })
+        };
+        let changes = output.changes.iter().map(change).collect::<Result<Vec<_>>>()?;
+        let sent = self.pipeline.board.post(|notices| {
+            notices.intake.changes.extend(changes);
+            if let (Progress::At(state), [], []) = (&output.progress, &output.rows[..], &info.unreadable[..]) {
+                notices.intake.progress_with_changes.push((self.source, output.split, state.clone().into()));
+            }
+            notices.barrier.sent()
+        });
+        self.pipeline.board.wait(|notices| notices.barrier.has_settled_after(sent)).map(drop)
+    }
+}

@@ -1,0 +1,220 @@
+//! A thread that feeds one writer slot of a sink.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use weir_capabilities::bindings::types::Rejection;
+use weir_capabilities::now;
+use weir_contract::Result;
+use weir_contract::documents::Delivery;
+
+use super::Pipeline;
+use super::journal::JournalWriter;
+use super::queue::Item;
+use super::reader::MOST_REJECTED_BYTES;
+use crate::failpoint;
+use crate::graph::roles::Writer;
+use crate::graph::{Lane, Rows};
+use crate::job::Stage;
+use crate::metrics::lag::Stamp;
+use crate::metrics::latency::Sample;
+use crate::state::checkpoint::{Journal, Staged};
+use crate::state::rejects::Rejected;
+
+/// One writer's part of an epoch.
+pub struct Prepared {
+    pub sink: usize,
+    /// By table id.
+    pub written: HashMap<u32, u64>,
+    pub rejected: Rejected,
+    pub staged: Vec<Staged>,
+    pub journal: Option<Journal>,
+    /// Rows that the epoch's commit shows.
+    pub unseen: Vec<Unseen>,
+}
+
+/// A batch that is written, until it can be seen in the target.
+pub struct Unseen {
+    /// The id of its table.
+    pub table: u32,
+    samples: Vec<Sample>,
+    stamp: Option<Stamp>,
+}
+
+/// With no `visible_at`, the rows could be seen once they were written.
+pub fn note_visible(pipeline: &Pipeline, shown: impl IntoIterator<Item = Unseen>, visible_at: Option<i64>) {
+    for Unseen { samples, stamp, .. } in shown {
+        stamp.inspect(|stamp| pipeline.board.backlog.remove(stamp));
+        pipeline.identity.telemetry.latency.lock().record(samples, visible_at);
+    }
+}
+
+impl Prepared {
+    fn new(sink: usize) -> Self {
+        Self {
+            sink,
+            written: HashMap::new(),
+            rejected: Rejected::default(),
+            staged: Vec::new(),
+            journal: None,
+            unseen: Vec::new(),
+        }
+    }
+}
+
+struct Writing<'a, 'job> {
+    pipeline: &'a Pipeline<'job>,
+    slot: usize,
+    /// The version of each table that the writer knows.
+    defined: HashMap<u32, Arc<Lane>>,
+    journal: Option<JournalWriter>,
+    epoch: Prepared,
+    epoch_began: i64,
+    barriers: u64,
+    /// Rows that the next flush shows.
+    unflushed: Vec<Unseen>,
+}
+
+pub fn write(pipeline: &Pipeline, sink: usize, slot: usize) -> Result<()> {
+    let mut writing = Writing {
+        pipeline,
+        slot,
+        defined: HashMap::new(),
+        journal: None,
+        epoch: Prepared::new(sink),
+        epoch_began: now(),
+        barriers: 0,
+        unflushed: Vec::new(),
+    };
+    // An idle writer opens no connection.
+    let (mut writer, mut is_flushed) = (None::<Writer>, true);
+    loop {
+        let item = pipeline.queues[sink].pop(slot, is_flushed)?;
+        is_flushed = !matches!(item, Some(Item::Rows(..)));
+        match item {
+            Some(Item::Rows(lane, parts)) => {
+                let writer = match &mut writer {
+                    Some(writer) => writer,
+                    None => writer.insert(Writer::open(&pipeline.job.sinks[sink], &pipeline.identity, slot)?),
+                };
+                writing.write(writer, &lane, &parts.batches)?;
+            }
+            Some(Item::Barrier(epoch, time)) => {
+                (writing.epoch_began, writing.barriers) = (time, writing.barriers + 1);
+                writing.end_epoch(writer.as_mut(), epoch)?
+            }
+            None => writer.as_mut().map_or(Ok(()), Writer::flush).map(|()| writing.note_flush())?,
+        }
+    }
+}
+
+impl Writing<'_, '_> {
+    fn write(&mut self, writer: &mut Writer, lane: &Arc<Lane>, parts: &[Rows]) -> Result<()> {
+        let (pipeline, taken_at) = (self.pipeline, now());
+        let Some(rows) = Rows::merge(parts)? else { return Ok(()) };
+        let _span = tracing::info_span!("write", stage = writer.stage.name, table = rows.origin.label.1).entered();
+        if !self.defined.insert(rows.id, lane.clone()).is_some_and(|known| Arc::ptr_eq(&known, lane)) {
+            writer.define(&lane.target)?;
+        }
+        parts.iter().for_each(|_| failpoint::pass("writing"));
+        let rejections = writer.write(lane.takes_marks, &rows, self.epoch_began)?;
+        if writer.take_checkpoint_request() {
+            pipeline.board.post(|notices| notices.barrier.report_full(self.barriers));
+        }
+        let mut accepted = Vec::new();
+        for (part, own) in parts.iter().zip(divide(&rejections, parts.iter().map(Rows::len))) {
+            let taken = self.judge(writer.stage, part, &own)?;
+            self.note_written(writer.stage, lane, part, taken.as_ref(), taken_at);
+            accepted.extend(taken);
+        }
+        if lane.delivery == Delivery::Transactional {
+            let journal = match &mut self.journal {
+                Some(journal) => journal,
+                None => self.journal.insert(JournalWriter::create(&pipeline.identity, self.slot)?),
+            };
+            // A replay must write the same batch, since a sink may leave out changes that later ones in it supersede.
+            let accepted = if rejections.is_empty() { Some(rows) } else { Rows::merge(&accepted)? };
+            accepted.map_or(Ok(()), |rows| journal.append(lane, &rows))?;
+        }
+        Ok(())
+    }
+
+    /// Keeps the rejected rows, and returns the others.
+    fn judge(&mut self, sink: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Option<Rows>> {
+        let remaining = self.pipeline.allowance.judge(&mut self.epoch.rejected, sink, rows, rejections)?;
+        if rejections.is_empty() {
+            return Ok(Some(rows.clone()));
+        }
+        if self.epoch.rejected.bytes() > MOST_REJECTED_BYTES {
+            self.pipeline.board.post(|notices| notices.barrier.request());
+        }
+        rows.filter(remaining)
+    }
+
+    fn note_written(&mut self, sink: &Stage, lane: &Lane, given: &Rows, taken: Option<&Rows>, taken_at: i64) {
+        let (count, bytes) = taken.map_or((0, 0), |rows| (rows.len() as u64, rows.bytes.0.len()));
+        *self.epoch.written.entry(given.id).or_default() += count;
+        self.pipeline.identity.telemetry.count(&sink.name, &given.origin.label, count, bytes);
+        let samples = taken.map(|rows| rows.origin.timing.samples(&rows.origin.marks, rows.len(), taken_at));
+        let unseen = Unseen { table: given.id, samples: samples.unwrap_or_default(), stamp: given.origin.stamp() };
+        match lane.delivery {
+            Delivery::Staged | Delivery::Transactional => self.epoch.unseen.push(unseen),
+            _ if lane.shows_at_once => note_visible(self.pipeline, [unseen], None),
+            _ => self.unflushed.push(unseen),
+        }
+    }
+
+    fn note_flush(&mut self) {
+        note_visible(self.pipeline, self.unflushed.drain(..), Some(now()));
+    }
+
+    fn end_epoch(&mut self, writer: Option<&mut Writer>, epoch: u64) -> Result<()> {
+        let (board, sink) = (&self.pipeline.board, self.epoch.sink);
+        let mut prepared = std::mem::replace(&mut self.epoch, Prepared::new(sink));
+        let writer = match writer {
+            Some(writer) if !prepared.written.is_empty() => writer,
+            _ => {
+                board.post(|notices| notices.prepared.push(prepared));
+                return Ok(());
+            }
+        };
+        let committables = writer.prepare(epoch)?.into_iter();
+        self.note_flush();
+        prepared.staged =
+            committables.map(|staged| Staged { table: staged.target, data: staged.data.into() }).collect();
+        prepared.journal = self.journal.take().map(JournalWriter::finish).transpose()?;
+        let has_transaction = prepared.journal.is_some();
+        board.post(|notices| notices.prepared.push(prepared));
+        if has_transaction {
+            drop(board.wait(|notices| notices.barrier.is_decided(epoch))?);
+            writer.committed(epoch)?;
+            failpoint::pass("writer-committed");
+            board.post(|notices| notices.barrier.note_commit());
+        }
+        Ok(())
+    }
+}
+
+/// The rejections of a merged batch, by its parts. One beyond its end goes to the last part, whose check refuses it.
+fn divide(rejections: &[Rejection], lengths: impl Iterator<Item = usize>) -> Vec<Vec<Rejection>> {
+    let starts = Vec::from_iter(lengths.scan(0, |next, length| Some(std::mem::replace(next, *next + length as u32))));
+    let mut parts = vec![Vec::new(); starts.len()];
+    for rejection in rejections {
+        let part = starts.partition_point(|start| *start <= rejection.row) - 1;
+        parts[part].push(Rejection { row: rejection.row - starts[part], ..rejection.clone() });
+    }
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rejection_keeps_its_place_in_the_batch_that_was_read() {
+        let rejections = [4, 0, 2, 1, 9].map(|row| Rejection { row, column: None, cause: String::new() });
+        let parts = divide(&rejections, [2, 0, 3].into_iter());
+        let rows = Vec::from_iter(parts.iter().map(|part| Vec::from_iter(part.iter().map(|one| one.row))));
+        assert_eq!(rows, [vec![0, 1], vec![], vec![2, 0, 7]]);
+    }
+}

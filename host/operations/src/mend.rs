@@ -1,0 +1,185 @@
+//! Writes repairs and replays as an epoch of their own. The checkpoint's owner does that before any reader starts, so the
+//! log stands still, and whatever it holds is applied afterwards.
+
+mod repair;
+mod replay;
+mod typed;
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+
+use weir_capabilities::bindings::types::Rejection;
+use weir_contract::documents::Delivery;
+use weir_contract::{ErrorClass, Result};
+
+use crate::submit::submit;
+use weir_engine::Control;
+use weir_engine::graph::Allowance;
+use weir_engine::graph::roles::{Identity, Writer};
+use weir_engine::graph::{Destination, Flow, Lane, Outlet, Rows};
+use weir_engine::job::{Job, Stage};
+use weir_engine::runtime::pipeline::{JournalWriter, commit, marks};
+use weir_engine::runtime::setup::Setup;
+use weir_engine::runtime::workers::{Line, lines};
+use weir_engine::state::checkpoint::{Checkpoints, Staged, State};
+use weir_engine::state::rejects::{self, Rejected};
+use weir_engine::state::requests::{Mended, Repair, Task, Ticket};
+
+struct OpenWriter<'job> {
+    writer: Writer<'job>,
+    journal: Option<JournalWriter>,
+    /// With the rows that each has taken.
+    lanes: BTreeMap<u32, (Arc<Lane>, u64)>,
+}
+
+struct Mender<'a, 'job> {
+    identity: &'a Identity<'job>,
+    allowance: Allowance,
+    began: i64,
+    /// By sink.
+    writers: BTreeMap<usize, OpenWriter<'job>>,
+    rejected: Rejected,
+    outcome: Mended,
+}
+
+impl Mender<'_, '_> {
+    /// Returns how many rows the sink took.
+    fn write(&mut self, sink: usize, lane: &Arc<Lane>, rows: &Rows) -> Result<u64> {
+        let stage = &self.identity.job.sinks[sink];
+        // A copy that restarts takes its rows back after a failure, which this can't do.
+        let is_unguarded = lane.delivery == Delivery::Idempotent && rows.table.info.restarts;
+        let lane = &if is_unguarded { Arc::new(lane.as_transactional(stage)?) } else { lane.clone() };
+        let open = match self.writers.entry(sink) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(place) => place.insert(OpenWriter {
+                writer: Writer::open(stage, self.identity, 0)?,
+                journal: None,
+                lanes: BTreeMap::new(),
+            }),
+        };
+        if !open.lanes.contains_key(&lane.state.id) {
+            open.writer.define(&lane.target)?;
+        }
+        let (_, written) = open.lanes.entry(lane.state.id).or_insert_with(|| (lane.clone(), 0));
+        let rejections = open.writer.write(false, rows, self.began)?;
+        let taken = rows.filter(self.allowance.judge(&mut self.rejected, stage, rows, &rejections)?)?;
+        let count = taken.as_ref().map_or(0, Rows::len) as u64;
+        (*written, self.outcome.rejected) = (*written + count, self.outcome.rejected + rows.len() as u64 - count);
+        if lane.delivery == Delivery::Transactional {
+            let journal = match &mut open.journal {
+                Some(journal) => journal,
+                none => none.insert(JournalWriter::create(self.identity, 0)?),
+            };
+            taken.map_or(Ok(()), |rows| journal.append(lane, &Rows { id: lane.state.id, ..rows }))?;
+        }
+        Ok(count)
+    }
+
+    fn count_rejected(&mut self, remaining: Vec<bool>) -> Vec<bool> {
+        self.outcome.rejected += remaining.iter().filter(|remains| !**remains).count() as u64;
+        remaining
+    }
+
+    /// Ends the writers' epoch, and puts it into the state.
+    fn prepare(&mut self, next: &mut State) -> Result<()> {
+        for OpenWriter { writer, journal, lanes } in self.writers.values_mut() {
+            let (name, staged) = (writer.stage.name.clone(), writer.prepare(next.epoch)?);
+            let pending = next.pending.entry(name.clone()).or_default();
+            pending.staged =
+                staged.into_iter().map(|staged| Staged { table: staged.target, data: staged.data.into() }).collect();
+            let has_work = |id: &u32| pending.staged.iter().any(|staged| staged.table == *id);
+            pending.targets =
+                lanes.iter().filter(|(id, _)| has_work(id)).map(|(_, (lane, _))| lane.state.clone()).collect();
+            pending.journals.extend(journal.take().map(JournalWriter::finish).transpose()?);
+            lanes.iter().for_each(|(id, (_, rows))| *next.tally(*id).written.entry(name.clone()).or_default() += rows);
+        }
+        self.rejected.counts().for_each(|(id, rows)| next.tally(id).rejected += rows);
+        Ok(())
+    }
+}
+
+impl Destination for Mender<'_, '_> {
+    fn deliver(&mut self, flow: &Flow, outlet: &Outlet, rows: Rows) -> Result<()> {
+        self.write(outlet.sink, flow.lane(outlet.sink)?, &rows).map(drop)
+    }
+
+    fn reject(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>> {
+        let remaining = self.allowance.reject(&mut self.rejected, stage, rows, rejections)?;
+        Ok(self.count_rejected(remaining))
+    }
+
+    fn judge(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<()> {
+        let remaining = self.allowance.judge(&mut self.rejected, stage, rows, rejections)?;
+        self.count_rejected(remaining);
+        Ok(())
+    }
+}
+
+/// Has the job, or each of its shares, send its rejected rows again.
+pub fn replay(job: &Job, control: &Control) -> Result<Mended> {
+    let mut sum = Mended::default();
+    // An earlier replay may be decided, and not yet committed.
+    let has_work =
+        |line: &&Line| line.state.tallies().any(|tally| tally.rejected > 0) || !line.state.pending.is_empty();
+    for Line { job, state } in lines(job)?.iter().filter(has_work) {
+        let Mended { replayed, superseded, rejected, kept, .. } = submit(job, &state.run, &Task::Replay, control)?;
+        (sum.replayed, sum.superseded, sum.rejected) =
+            (sum.replayed + replayed, sum.superseded + superseded, sum.rejected + rejected);
+        kept.into_iter().for_each(|(reason, count)| *sum.kept.entry(reason).or_default() += count);
+    }
+    Ok(sum)
+}
+
+/// A task that can't be done is answered with the cause, and costs the job nothing. The attempt must end either way.
+pub(crate) fn carry_out(
+    setup: Setup,
+    state: &mut State,
+    checkpoints: &Checkpoints,
+    ticket: &Ticket,
+    task: &Task,
+) -> Result<()> {
+    let Setup { identity, transforms, mut committers, .. } = setup;
+    commit::recover(&identity, &mut committers, checkpoints, state)?;
+    let (places, allowance, began) = (&identity.job.places, Allowance::unlimited(&identity), weir_capabilities::now());
+    let mut mender = Mender {
+        identity: &identity,
+        allowance,
+        began,
+        writers: BTreeMap::new(),
+        rejected: Rejected::default(),
+        outcome: Mended::default(),
+    };
+    let mut next = State { epoch: checkpoints.next_number(), ..state.clone() };
+    let written = match task {
+        Task::Repair(repairs) => {
+            repairs.iter().for_each(|repair| marks::clear(&mut next, &repair.sink, repair.table));
+            let differing = Vec::from_iter(repairs.iter().filter(|repair| !repair.keys.is_empty()));
+            repair::repair(&mut mender, &transforms, &mut committers, state, &differing)
+        }
+        Task::Replay => replay::replay(&mut mender, &transforms, state, &mut next),
+        Task::Resync(_) => Ok(()),
+    };
+    match written.and_then(|()| transforms.save(&mut next)).and_then(|()| mender.prepare(&mut next)) {
+        Err(error) if ![ErrorClass::Transient, ErrorClass::Fenced].contains(&error.class) => {
+            return ticket.answer(&places.checkpoints, &state.run, Err(error.message));
+        }
+        other => other?,
+    }
+    let waiter = &mut identity.waiter();
+    weir_capabilities::failpoint::pass("mend-prepared");
+    checkpoints.ensure_owner(waiter)?;
+    mender.rejected.store(&places.rejects, waiter, &next.run, next.epoch)?;
+    marks::advance_all(&mut committers, checkpoints, state, &mut next)?;
+    checkpoints.store(waiter, &mut next)?;
+    weir_capabilities::failpoint::pass("mend-decided");
+    for OpenWriter { writer, .. } in mender.writers.values_mut() {
+        if next.pending.get(&writer.stage.name).is_some_and(|pending| !pending.journals.is_empty()) {
+            writer.committed(next.epoch)?;
+        }
+    }
+    commit::publish(&identity, &mut committers, checkpoints, &mut next)?;
+    rejects::sweep(&places.rejects, checkpoints, waiter, &next)?;
+    *state = next;
+    ticket.answer(&places.checkpoints, &state.run, Ok(mender.outcome))
+}
