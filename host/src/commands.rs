@@ -101,7 +101,9 @@ impl JobArguments {
     }
 
     fn read(&self) -> Result<JobFile> {
-        let (path, variables, run_id) = (&self.file.job, self.variables()?, self.run_id.as_deref());
+        let path = &self.file.job;
+        let variables = self.variables()?;
+        let run_id = self.run_id.as_deref();
         let job = if self.file.is_foreign() {
             self.read_foreign(&variables)?
         } else {

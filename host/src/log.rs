@@ -143,12 +143,14 @@ pub fn is_json() -> bool {
 
 pub fn name_job(job: &str, run_id: Option<&str>) {
     let mut subject = SUBJECT.lock();
-    (subject.job, subject.run_id) = (Some(job.into()), run_id.map(Into::into));
+    subject.job = Some(job.into());
+    subject.run_id = run_id.map(Into::into);
 }
 
 pub fn follow(control: Arc<Control>, worker: Worker) {
     let mut subject = SUBJECT.lock();
-    (subject.control, subject.worker) = (Some(control), worker.index);
+    subject.control = Some(control);
+    subject.worker = worker.index;
 }
 
 pub fn for_console() -> weir_console::Log {

@@ -31,7 +31,8 @@ pub fn typed_field(name: &str, type_name: &str) -> Result<Field> {
     let decimal = || {
         let arguments = spelled.strip_prefix("decimal(")?.strip_suffix(')')?;
         let (precision, scale) = arguments.split_once(',').unwrap_or((arguments, "0"));
-        let (precision, scale): (u8, u8) = (precision.parse().ok()?, scale.parse().ok()?);
+        let precision: u8 = precision.parse().ok()?;
+        let scale: u8 = scale.parse().ok()?;
         ((1..=76).contains(&precision) && scale <= precision).then(|| decimal_type(precision, scale as i8))
     };
     let digits = spelled.strip_suffix(')').and_then(|rest| rest.split_once('('));

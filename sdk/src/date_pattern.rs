@@ -6,7 +6,8 @@ pub fn to_strftime(pattern: &str) -> Result<String, String> {
     if pattern.contains('%') {
         return Ok(pattern.to_owned());
     }
-    let (mut out, mut is_quoted) = (String::new(), false);
+    let mut out = String::new();
+    let mut is_quoted = false;
     for run in Vec::from_iter(pattern.chars()).chunk_by(|a, b| a == b) {
         let text = String::from_iter(run);
         out += match text.as_str() {

@@ -55,8 +55,10 @@ pub fn read_all<S: Source>(source: &mut S, position: &mut S::Position) -> Result
     crate::system::start();
     #[cfg(not(target_arch = "wasm32"))]
     let _read_only = endpoints::ReadOnly::begin();
-    let (table, mut all) = (simple::table_of(source)?, Vec::new());
-    let (writer, mut batch) = (RowWriter::new(&table), BatchBuilder::new(&table, 0)?);
+    let table = simple::table_of(source)?;
+    let mut all = Vec::new();
+    let writer = RowWriter::new(&table);
+    let mut batch = BatchBuilder::new(&table, 0)?;
     while let Some(rows) = simple::read_page(source, position, 2)? {
         rows.iter().try_for_each(|row| push(&writer, row, &mut batch))?;
         *position = crate::stored::load(&crate::stored::store(position)?)?;

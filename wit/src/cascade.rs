@@ -147,7 +147,9 @@ mod tests {
     #[test]
     fn a_key_reacts_only_to_its_own_event_and_columns() {
         let names = |name: &str| vec![name.to_owned()];
-        let (own, referenced, other) = (names("parent"), names("id"), names("note"));
+        let own = names("parent");
+        let referenced = names("id");
+        let other = names("note");
         let key = |on_delete, on_update| ForeignKey {
             columns: own.clone(),
             parent_columns: referenced.clone(),
@@ -155,7 +157,8 @@ mod tests {
             on_update,
             ..ForeignKey::default()
         };
-        let (deleting, nulling) = (key(Some(Action::Cascade), None), key(Some(Action::SetNull), Some(Action::Cascade)));
+        let deleting = key(Some(Action::Cascade), None);
+        let nulling = key(Some(Action::SetNull), Some(Action::Cascade));
         let events = [Effect::Delete, Effect::Update(&referenced), Effect::Update(&other)];
         let update = Some(Effect::Update(&own));
         assert_eq!(events.map(|event| deleting.reaction(event)), [Some(Effect::Delete), None, None]);

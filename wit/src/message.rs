@@ -116,7 +116,11 @@ impl<'a> Message<'a> {
     #[inline]
     fn try_unpack(bytes: &mut &'a [u8]) -> Option<Self> {
         let mut number = || take(bytes).map(u64::from_le_bytes);
-        let (ledger, offset, time, last, origin) = (number()?, number()?, number()? as i64, number()?, number()?);
+        let ledger = number()?;
+        let offset = number()?;
+        let time = number()? as i64;
+        let last = number()?;
+        let origin = number()?;
         Some(Self {
             position: Position { ledger, offset, index: last as u32 },
             time: Some(time).filter(|time| *time >= 0),
@@ -137,7 +141,8 @@ mod tests {
 
     #[test]
     fn null_and_empty_stay_apart_and_a_cut_is_noticed() {
-        let (mut headers, mut packed) = (Vec::new(), Vec::new());
+        let mut headers = Vec::new();
+        let mut packed = Vec::new();
         Headers::pack(b"a", None, &mut headers);
         Headers::pack(b"a", Some(b""), &mut headers);
         let position = Position { ledger: 1, offset: 2, index: 3 };

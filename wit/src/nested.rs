@@ -47,7 +47,8 @@ pub fn extended(values: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
     if values.data_type() == wanted {
         return Ok(values.clone());
     }
-    let (data, own) = (values.to_data(), members(values.data_type()));
+    let data = values.to_data();
+    let own = members(values.data_type());
     let child = |member: &FieldRef| {
         let place = own.iter().position(|own| own.name() == member.name() || !matches!(wanted, DataType::Struct(_)));
         let found = place.map(|place| extended(&make_array(data.child_data()[place].clone()), member.data_type()));
@@ -78,7 +79,8 @@ pub fn map_values(
     if members(wanted).is_empty() {
         return leaf(values);
     }
-    let (data, mut children) = (values.to_data(), Vec::new());
+    let data = values.to_data();
+    let mut children = Vec::new();
     for (child, member) in data.child_data().iter().zip(members(wanted)) {
         children.push(map_values(&make_array(child.clone()), member.data_type(), leaf)?.to_data());
     }

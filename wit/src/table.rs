@@ -185,7 +185,8 @@ impl Table {
 
     /// The table with these names for its columns, by position.
     pub fn with_column_names(&self, names: &[String]) -> Result<Self> {
-        let (own, given) = (self.columns().len(), names.len());
+        let own = self.columns().len();
+        let given = names.len();
         if own != given {
             let name = self.name();
             return Err(Error::config(format!(

@@ -47,8 +47,8 @@ impl<'a> Piece<'a> {
 
     pub fn at(batch: &'a RecordBatch, row: usize) -> Self {
         let number = |column: usize| batch.column(column).as_primitive::<UInt64Type>().value(row);
-        let (path, data) =
-            (batch.column(0).as_string::<i32>().value(row), batch.column(3).as_binary::<i32>().value(row));
+        let path = batch.column(0).as_string::<i32>().value(row);
+        let data = batch.column(3).as_binary::<i32>().value(row);
         Self { path, offset: number(1), size: number(2), data }
     }
 }

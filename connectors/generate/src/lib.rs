@@ -160,7 +160,9 @@ impl Reader for Generator {
         range.done += count;
         let progress = if range.done < range.end { Progress::At(*range) } else { Progress::Finished(*range) };
         let mut output = Output::new(*id, progress).with_rows(self.table.name(), batch.finish()?);
-        (output.rows[0].1.origin, output.rows[0].1.first, output.info.work) = (Some("row".into()), Some(first), count);
+        output.rows[0].1.origin = Some("row".into());
+        output.rows[0].1.first = Some(first);
+        output.info.work = count;
         Ok(Some(output))
     }
 }

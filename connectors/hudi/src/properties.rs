@@ -67,7 +67,8 @@ impl Own {
 pub struct Properties(BTreeMap<String, String>);
 
 fn unescape(text: &str) -> String {
-    let (mut units, mut chars) = (Vec::new(), text.chars());
+    let mut units = Vec::new();
+    let mut chars = text.chars();
     while let Some(c) = chars.next() {
         match if c == '\\' { chars.next().map(|c| (true, c)) } else { Some((false, c)) } {
             Some((true, 'u')) => units.extend(u16::from_str_radix(&chars.by_ref().take(4).collect::<String>(), 16)),
@@ -108,7 +109,8 @@ impl Properties {
     }
 
     pub fn new(name: &TableName, layout: &Layout, options: &Options) -> Result<Self> {
-        let (database, table) = (legal_name(&name.database), legal_name(&name.table));
+        let database = legal_name(&name.database);
+        let table = legal_name(&name.table);
         let is_merged = options.table_type == Some(TableType::MergeOnRead);
         let settings = [
             ("table.checksum", crc32fast::hash(format!("{database}.{table}").as_bytes()).to_string()),
@@ -150,7 +152,7 @@ impl Properties {
             new.set(KEY, layout.key.join(","));
         }
         if self.order().is_none_or(|name| layout.index(name).is_err()) {
-            let order = asked_order(layout, options).filter(|_| !has_logs);
+            let order = if !has_logs { asked_order(layout, options) } else { None };
             new.set(ORDER, order.map(|index| layout.columns[index].name.clone()).unwrap_or_default());
         }
         new

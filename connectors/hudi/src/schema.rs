@@ -176,7 +176,8 @@ pub fn adapt(layout: &mut Layout, options: &Options) -> Result<()> {
         while names().any(|taken| taken.eq_ignore_ascii_case(&name)) {
             name.push('_');
         }
-        (layout.columns[index].name, layout.columns[index].required) = (name, false);
+        layout.columns[index].name = name;
+        layout.columns[index].required = false;
     }
     layout.columns.iter_mut().for_each(|column| column.change_with_members(&mut adapt_type));
     for level in layout.levels.clone() {

@@ -39,8 +39,8 @@ impl<'a> Name<'a> {
         let (id, instant, log) = match name.strip_prefix('.') {
             Some(name) => {
                 let (front, back) = name.split_once(".log.").filter(|(_, back)| !back.contains('.'))?;
-                let ((id, instant), (number, token)) =
-                    (front.rsplit_once('_')?, back.split_once('_').unwrap_or((back, "")));
+                let (id, instant) = front.rsplit_once('_')?;
+                let (number, token) = back.split_once('_').unwrap_or((back, ""));
                 (id, instant, Some((number.parse().ok()?, token)))
             }
             None => {
@@ -113,7 +113,8 @@ fn partitions<'a>(place: &Place, objects: &'a BTreeMap<String, u64>) -> BTreeSet
 }
 
 pub fn groups<'a>(place: &Place, objects: &'a BTreeMap<String, u64>) -> Groups<'a> {
-    let (mut groups, partitions) = (Groups::new(), partitions(place, objects));
+    let mut groups = Groups::new();
+    let partitions = partitions(place, objects);
     let named = objects.iter().filter_map(|(path, size)| Some((path, Name::parse(place, path)?, *size)));
     for (path, name, size) in named.filter(|(_, name, _)| partitions.contains(name.partition)) {
         groups.entry((name.partition, name.id)).or_default().push((path, name, size));
@@ -127,7 +128,8 @@ pub fn current(
     timeline: &Timeline,
     merging: impl Fn() -> Result<Merging>,
 ) -> Result<Vec<DataFile<Slice>>> {
-    let (committed, mut slices) = (timeline.committed(), Vec::new());
+    let committed = timeline.committed();
+    let mut slices = Vec::new();
     let replaced = timeline.replaced(timeline.last_commit().map_or("", String::as_str));
     for ((partition, id), files) in groups.iter().filter(|(group, _)| !replaced.contains(*group)) {
         let bases = files.iter().filter(|(_, name, _)| name.log.is_none() && committed.holds(name.instant));
@@ -143,7 +145,8 @@ pub fn current(
         let mut logs: Vec<_> = files.iter().filter(|(_, name, _)| is_current(name)).collect();
         logs.sort_by_key(|(_, name, _)| (name.instant, name.log));
         let Some((path, ..)) = base.or(logs.first().copied()) else { continue };
-        let (base_bytes, log_bytes) = (base.map_or(0, |base| base.2), logs.iter().map(|log| log.2).sum::<u64>());
+        let base_bytes = base.map_or(0, |base| base.2);
+        let log_bytes = logs.iter().map(|log| log.2).sum::<u64>();
         let is_worn =
             logs.len() as u64 >= 16 + (base_bytes >> 20) || log_bytes > (base_bytes / 2).clamp(1 << 20, MOST_LOG_BYTES);
         let mut detail = Slice {
@@ -156,7 +159,8 @@ pub fn current(
             // Weir has judged the order of what it logged.
             if logs.iter().all(|(_, name, _)| name.log.is_some_and(|(_, token)| log::instant_of_token(token).is_some()))
             {
-                (detail.merging.order, detail.merging.is_weirs) = (None, true);
+                detail.merging.order = None;
+                detail.merging.is_weirs = true;
             }
             detail.logs = logs.into_iter().map(|(path, ..)| (*path).clone()).collect();
         }
@@ -182,7 +186,8 @@ pub fn scan(file: &DataFile<Slice>, request: Request) -> Result<Scan> {
     let blocks = log::read(&slice.logs, &slice.committed, &columns, &slice.merging)?;
     let mut overlay = Overlay::new(request.columns, blocks, &slice.merging);
     let base = slice.base_instant.as_ref().map(|_| scan_path(&file.path, Request { columns: &columns, ..request }));
-    let (mut base, mut blocks) = (base.transpose()?.into_iter().flatten(), 0..);
+    let mut base = base.transpose()?.into_iter().flatten();
+    let mut blocks = 0..;
     Ok(Box::new(std::iter::from_fn(move || match base.next() {
         Some(piece) => Some(piece.and_then(|piece| overlay.cover(piece))),
         None => overlay.logged(blocks.next()?),

@@ -41,7 +41,8 @@ pub struct HudiStyle {
 /// None for a decimal that Java writes without an exponent.
 fn scientific(digits: &str, scale: u8) -> Option<String> {
     let (sign, digits) = digits.split_at(usize::from(digits.starts_with('-')));
-    let (exponent, point) = (digits.len() as i32 - 1 - i32::from(scale), if digits.len() > 1 { "." } else { "" });
+    let exponent = digits.len() as i32 - 1 - i32::from(scale);
+    let point = if digits.len() > 1 { "." } else { "" };
     (exponent < -6).then(|| format!("{sign}{}{point}{}E{exponent}", &digits[..1], &digits[1..]))
 }
 
@@ -95,7 +96,8 @@ impl HudiStyle {
             (&self.layout.columns[*index].name, Cells::new(rows.schema_ref().field(*index), rows.column(*index)))
         };
         let parts: Vec<_> = self.key.iter().map(part).collect();
-        let (mut keys, mut key) = (StringBuilder::with_capacity(rows.num_rows(), 16 * rows.num_rows()), Vec::new());
+        let mut keys = StringBuilder::with_capacity(rows.num_rows(), 16 * rows.num_rows());
+        let mut key = Vec::new();
         for row in 0..rows.num_rows() {
             key.clear();
             for (name, cells) in &parts {
@@ -115,7 +117,8 @@ impl HudiStyle {
 
     fn sequence_numbers(&self, file: &NewFile, count: usize) -> ArrayRef {
         let prefix = format!("{}_{}_", self.instant, digest(&file.path) as u32 >> 1);
-        let (mut numbers, mut digits) = (StringBuilder::with_capacity(count, 40 * count), itoa::Buffer::new());
+        let mut numbers = StringBuilder::with_capacity(count, 40 * count);
+        let mut digits = itoa::Buffer::new();
         for number in file.rows..file.rows + count as u64 {
             let _ = std::fmt::Write::write_str(&mut numbers, &prefix);
             numbers.append_value(digits.format(number));

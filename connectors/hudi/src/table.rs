@@ -52,7 +52,8 @@ impl Hudi {
         }
         let (properties, timeline, layout, marker, read_at, objects, listed_at, files, draft, synced) =
             Default::default();
-        let (place, options) = (place.clone(), options.cloned());
+        let place = place.clone();
+        let options = options.cloned();
         let mut table = Self {
             place,
             options,
@@ -102,8 +103,12 @@ impl Hudi {
     }
 
     fn read_commits(&mut self, is_made_by_java: bool) -> Result<()> {
-        let (mut described, mut marker, mut is_last_weirs, mut own) = (None, None, None, None);
-        let (mut of_upkeep, mut newest_marker) = (None, None);
+        let mut described = None;
+        let mut marker = None;
+        let mut is_last_weirs = None;
+        let mut own = None;
+        let mut of_upkeep = None;
+        let mut newest_marker = None;
         for (_, object) in self.timeline.commits().rev() {
             let summary = Summary::read(object)?;
             is_last_weirs.get_or_insert(summary.extra(KEY).is_some());
@@ -127,7 +132,8 @@ impl Hudi {
         let has_plain_keys = own.as_ref().is_some_and(|own| own.has_plain_keys);
         let (levels, zone) = self.properties.levels(own.as_ref())?;
         let (is_others, clock_zone) = own.map_or((true, None), |own| (own.is_others, own.clock_zone));
-        let (columns, zone) = (schema::parse(&text)?, zone.or(Some("UTC".into())));
+        let columns = schema::parse(&text)?;
+        let zone = zone.or(Some("UTC".into()));
         self.layout = Layout { columns, key, levels, zone, clock_zone, is_others, is_unproved, has_plain_keys };
         if !self.layout.key.iter().all(|name| self.layout.index(name).is_ok()) && self.options.is_none() {
             // It lies in a nested column.
@@ -142,7 +148,8 @@ impl Hudi {
 
     /// For a table whose last commits are others', or from before there was a record. None if Weir never wrote it.
     fn earlier_record(&self) -> Result<Option<Own>> {
-        let (mut is_first_weirs, mut has_weirs) = (false, false);
+        let mut is_first_weirs = false;
+        let mut has_weirs = false;
         for (_, object) in self.timeline.commits().rev() {
             let summary = Summary::read(object)?;
             if let Some(own) = summary.extra(Own::KEY) {

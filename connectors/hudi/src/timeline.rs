@@ -64,7 +64,8 @@ pub struct Summary {
 
 impl Summary {
     pub fn read(object: &Object) -> Result<Self> {
-        let (bytes, mut summary) = (Storage::main().read_all(object)?, Self::default());
+        let bytes = Storage::main().read_all(object)?;
+        let mut summary = Self::default();
         if bytes.starts_with(avro_file::MAGIC) {
             avro_file::read(&object.path, &bytes, |commit| {
                 let extra =
@@ -223,8 +224,8 @@ impl Timeline {
             .writes()
             .map(|(time, _)| time.clone())
             // Those after a savepoint may have been archived.
-            .find(|time| !is_stray(time) && !self.instants.contains_key(&format!("{time} ")))
-            .filter(|_| self.last_commit().is_some());
+            .find(|time| !is_stray(time) && !self.instants.contains_key(&format!("{time} ")));
+        let first = if self.last_commit().is_some() { first } else { None };
         Committed {
             first: first.unwrap_or_default(),
             completed: self.commits().map(|(time, _)| time.clone()).collect(),

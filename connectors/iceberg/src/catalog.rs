@@ -49,7 +49,8 @@ fn get(path: &str) -> Result<Value> {
 
 /// The items of every page.
 fn list(path: &str, key: &str) -> Result<Vec<Value>> {
-    let (mut all, mut page) = (Vec::new(), get(path)?);
+    let mut all = Vec::new();
+    let mut page = get(path)?;
     loop {
         all.extend_from_slice(items(&page[key]));
         let Some(token) = page["next-page-token"].as_str().filter(|token| !token.is_empty()) else { return Ok(all) };
@@ -89,7 +90,8 @@ impl Catalog {
 
     /// A nested namespace counts as a database with dots in its name.
     pub fn tables(&mut self, is_left_out: impl Fn(&str) -> bool) -> Result<Vec<TableName>> {
-        let (mut names, mut waiting) = (Vec::new(), list(&format!("{}/namespaces", self.prefix), "namespaces")?);
+        let mut names = Vec::new();
+        let mut waiting = list(&format!("{}/namespaces", self.prefix), "namespaces")?;
         while let Some(namespace) = waiting.pop() {
             let levels = Vec::from_iter(items(&namespace).iter().filter_map(|level| Some(level.as_str()?.to_owned())));
             let database = levels.join(".");

@@ -62,7 +62,8 @@ impl Deletes {
             let file = Storage::main().stat(path)?.ok_or_else(damaged)?;
             return read_vector(&Storage::main().read(&file, *offset, *length)?).ok_or_else(damaged);
         }
-        let (columns, mut positions) = (columns(), Vec::new());
+        let columns = columns();
+        let mut positions = Vec::new();
         for (path, is_own) in &self.files {
             for piece in scan_path(path, Request::of(&columns[usize::from(*is_own)..]))? {
                 let rows = piece?.rows;

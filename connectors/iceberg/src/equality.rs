@@ -51,7 +51,8 @@ pub fn apply(scan: Scan, wanted: usize, all: &[Equalities]) -> Result<Scan> {
     let sets = all.iter().map(load).collect::<Result<Vec<_>>>()?;
     Ok(Box::new(scan.map(move |piece| {
         let Piece { rows, first, live } = piece?;
-        let (mut live, mut start) = (live.unwrap_or_else(|| vec![true; rows.num_rows()]), wanted);
+        let mut live = live.unwrap_or_else(|| vec![true; rows.num_rows()]);
+        let mut start = wanted;
         for (width, deleted) in &sets {
             let keys = KEYS.with(|keys| keys.of(&rows.columns()[start..start + width], rows.num_rows()));
             live.iter_mut()

@@ -132,9 +132,12 @@ impl Entry {
                 .text()
                 .or(bound("lower_bounds").filter(|low| Some(*low) == bound("upper_bounds")))
                 .map(Into::into),
-            vector: (file["content_offset"].long().zip(file["content_size_in_bytes"].long()))
-                .and_then(|(offset, length)| offset.try_into().ok().zip(length.try_into().ok()))
-                .filter(|_| file["key_metadata"].bytes().is_none()),
+            vector: if file["key_metadata"].bytes().is_none() {
+                (file["content_offset"].long().zip(file["content_size_in_bytes"].long()))
+                    .and_then(|(offset, length)| offset.try_into().ok().zip(length.try_into().ok()))
+            } else {
+                None
+            },
             compared: file["equality_ids"].items().iter().filter_map(Datum::long).collect(),
             statistics: statistics::of_entry(file),
         })
@@ -221,7 +224,8 @@ impl Manifest {
         };
         let live = entries.iter().filter(|entry| entry.status != Status::Deleted);
         let least_sequence = live.filter_map(|entry| Some(entry.sequence?.0)).fold(sequence, i64::min);
-        let (length, summaries) = (bytes.len() as i64, parts.iter().enumerate().map(summary).collect());
+        let length = bytes.len() as i64;
+        let summaries = parts.iter().enumerate().map(summary).collect();
         Ok((Self { url, length, spec: spec.0, content, sequence, least_sequence, snapshot, counts, summaries }, bytes))
     }
 
@@ -229,7 +233,8 @@ impl Manifest {
         let read = |file: Datum| {
             // Format 1 may leave them out.
             let count = |index: usize| {
-                let (status, unit) = (COUNTED[index % 3].1, if index < 3 { "files" } else { "rows" });
+                let status = COUNTED[index % 3].1;
+                let unit = if index < 3 { "files" } else { "rows" };
                 file[format!("{status}_{unit}_count").as_str()]
                     .long()
                     .or(file[format!("{status}_data_{unit}_count").as_str()].long())

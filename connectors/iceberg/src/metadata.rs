@@ -40,8 +40,8 @@ pub fn items(list: &Value) -> &[Value] {
 
 /// The properties by which others' expiry keeps what Weir's does.
 fn retention(options: &SinkOptions) -> Value {
-    let (age, count) =
-        (options.keep_for().max(1).to_string(), options.keep_commits.unwrap_or(KEPT_COMMITS).to_string());
+    let age = options.keep_for().max(1).to_string();
+    let count = options.keep_commits.unwrap_or(KEPT_COMMITS).to_string();
     json!({ RETENTION: format!("{age} {count}"), MOST_AGE: age, FEWEST_SNAPSHOTS: count })
 }
 
@@ -70,7 +70,8 @@ pub fn spec_fields(layout: &Layout) -> Result<Value> {
 
 impl Metadata {
     pub fn new(uuid: &str, location: &str, layout: &Layout, options: &SinkOptions) -> Result<Self> {
-        let (mut layout, mut properties) = (layout.clone(), retention(options));
+        let mut layout = layout.clone();
+        let mut properties = retention(options);
         properties["write.metadata.delete-after-commit.enabled"] = "true".into();
         properties["write.metadata.previous-versions-max"] = "10".into();
         let last_column = number_columns(&mut layout, 0);
@@ -125,7 +126,8 @@ impl Metadata {
             .iter()
             .map(|name| Some(&layout.columns[layout.index(name).ok()?]).filter(|column| column.required));
         let key: Value = key.map(|column| Some(column?.id)).collect::<Option<Vec<_>>>().unwrap_or_default().into();
-        let (fields, schemas) = (schema::fields(&layout.columns, &self.schema()["fields"]), items(&self.0["schemas"]));
+        let fields = schema::fields(&layout.columns, &self.schema()["fields"]);
+        let schemas = items(&self.0["schemas"]);
         let same = schemas
             .iter()
             .find(|schema| schema["fields"] == fields && items(&schema["identifier-field-ids"]) == items(&key));
@@ -172,8 +174,8 @@ impl Metadata {
     /// In the newest schema that has it, as a column that is not nested.
     pub fn column_of(&self, id: i64) -> Result<Option<Column>> {
         let schemas = [self.schema()].into_iter().chain(items(&self.0["schemas"]).iter().rev());
-        let (field, mapping) =
-            (schemas.flat_map(|schema| items(&schema["fields"])).find(|field| field["id"] == id), self.mapping()?);
+        let field = schemas.flat_map(|schema| items(&schema["fields"])).find(|field| field["id"] == id);
+        let mapping = self.mapping()?;
         Ok(field.and_then(|field| self.column(field, mapping.as_ref())))
     }
 
@@ -184,7 +186,11 @@ impl Metadata {
     /// For each field of the spec, the id of the column whose value it is.
     pub fn identities(&self, spec: i64) -> impl Iterator<Item = Option<i64>> {
         let source = |field: &Value| {
-            field["source-id"].as_i64().or(field["source-ids"][0].as_i64()).filter(|_| field["transform"] == "identity")
+            if field["transform"] == "identity" {
+                field["source-id"].as_i64().or(field["source-ids"][0].as_i64())
+            } else {
+                None
+            }
         };
         items(self.spec(spec)).iter().map(source)
     }
@@ -267,7 +273,8 @@ impl Metadata {
 
     /// What makes this the table's schema, as a REST catalog takes it.
     pub fn schema_updates(&self, layout: &Layout) -> Vec<Value> {
-        let (schema, mut updates) = (self.schema_for(layout), Vec::new());
+        let schema = self.schema_for(layout);
+        let mut updates = Vec::new();
         let last = layout
             .columns
             .iter()

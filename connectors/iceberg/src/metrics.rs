@@ -55,7 +55,9 @@ pub fn shortened([low, high]: [Rank; 2], kind: Kind, length: usize) -> [Option<R
         Kind::Bytes => Rank::Bytes(units.iter().map(|unit| *unit as u8).collect()),
         _ => Rank::Bytes(String::from_iter(units).into()),
     };
-    let (low, mut high, last) = (units(low), units(high), if kind == Kind::Bytes { '\u{ff}' } else { char::MAX });
+    let low = units(low);
+    let mut high = units(high);
+    let last = if kind == Kind::Bytes { '\u{ff}' } else { char::MAX };
     if high.len() > length {
         high.truncate(length);
         while high.pop_if(|unit| *unit == last).is_some() {}
@@ -67,7 +69,8 @@ pub fn shortened([low, high]: [Rank; 2], kind: Kind, length: usize) -> [Option<R
 
 /// Moves the properties that name a column to its new name, and removes those of one that is dropped.
 pub fn follow_names(metadata: &Metadata, old: &Layout, new: &Layout) -> Vec<Value> {
-    let (mut removals, mut updates) = (Vec::new(), serde_json::Map::new());
+    let mut removals = Vec::new();
+    let mut updates = serde_json::Map::new();
     for (column, prefix) in old.columns.iter().flat_map(|column| BY_NAME.map(|prefix| (column, prefix))) {
         let key = format!("{prefix}{}", column.name);
         let Some(value) = metadata.property(&key) else { continue };

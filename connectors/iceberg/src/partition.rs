@@ -188,7 +188,8 @@ impl Part {
         if self.level.transform == Transform::Identity {
             return Ok(column.clone());
         }
-        let (cells, kind) = (Cells::new(&Column::new("", self.kind).field(), column), self.result());
+        let cells = Cells::new(&Column::new("", self.kind).field(), column);
+        let kind = self.result();
         let mut values = ColumnBuilder::new(&kind.data_type(), column.len())?;
         for row in 0..column.len() {
             match (Rank::of(cells.get(row)).and_then(|value| self.transform(value)), kind) {

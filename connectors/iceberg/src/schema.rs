@@ -26,7 +26,8 @@ pub fn kind_of(name: &Value) -> Option<(Kind, bool)> {
     if let Some((precision, scale)) =
         name.strip_prefix("decimal(").and_then(|rest| rest.strip_suffix(')')?.split_once(','))
     {
-        let (precision, scale) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
+        let precision = precision.trim().parse().ok()?;
+        let scale = scale.trim().parse().ok()?;
         return ((1..=38).contains(&precision) && scale <= precision).then_some((Decimal(precision, scale), false));
     }
     let mut plain = [Boolean, Int, Long, Float, Double, Date, Time, DateTime, Timestamp, Text, Bytes].into_iter();
@@ -55,7 +56,8 @@ fn part(kind: &Value, name: &str) -> Value {
 }
 
 pub fn column(field: &Value, mapping: Option<&Value>) -> Option<Column> {
-    let ((kind, is_foreign), id) = (kind_of(&field["type"])?, i32::try_from(field["id"].as_i64()?).ok()?);
+    let (kind, is_foreign) = kind_of(&field["type"])?;
+    let id = i32::try_from(field["id"].as_i64()?).ok()?;
     let (aliases, inner) = mapped(mapping, id);
     // Writers have names of their own for the parts of a list or map.
     let of_part = |name: &&str| Some(Column { aliases: None, ..column(&part(&field["type"], name), inner)? });
@@ -83,7 +85,8 @@ pub fn fields(columns: &[Column], old: &Value) -> Value {
     let field = |column: &Column| {
         let mut field =
             items(old).iter().find(|field| field["id"] == column.id).cloned().unwrap_or(json!({ "id": column.id }));
-        (field["name"], field["required"]) = (column.name.as_str().into(), column.required.into());
+        field["name"] = column.name.as_str().into();
+        field["required"] = column.required.into();
         field["type"] = type_of(column, &field["type"]);
         field
     };
@@ -102,7 +105,8 @@ fn type_of(column: &Column, old: &Value) -> Value {
         return kind;
     }
     for member @ Column { name, .. } in &column.members {
-        (kind[format!("{name}-id")], kind[name]) = (member.id.into(), type_of(member, &kind[name]));
+        kind[format!("{name}-id")] = member.id.into();
+        kind[name] = type_of(member, &kind[name]);
         if name != "key" {
             kind[format!("{name}-required")] = member.required.into();
         }

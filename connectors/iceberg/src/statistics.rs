@@ -90,7 +90,8 @@ pub fn of_entry(file: &Datum) -> Vec<u8> {
 
 /// For a file of position deletes that all concern one file.
 pub fn of_deletes(path_id: i32, url: &str) -> Vec<u8> {
-    let (none, bound) = (Vec::new, || vec![Datum::Long(path_id.into()), Datum::Bytes(url.into())]);
+    let none = Vec::new;
+    let bound = || vec![Datum::Long(path_id.into()), Datum::Bytes(url.into())];
     encode([none(), none(), none(), none(), bound(), bound()], &[], &Datum::Null)
 }
 
@@ -102,8 +103,8 @@ pub fn of_footer(footer: &ParquetMetaData, columns: &[Column], modes: &[Mode]) -
         if modes[index] == Mode::Nothing || column.kind.has_members() {
             continue;
         }
-        let (chunks, id) =
-            (|| footer.row_groups().iter().map(move |group| group.column(leaf)), || Datum::Long(column.id.into()));
+        let chunks = || footer.row_groups().iter().map(move |group| group.column(leaf));
+        let id = || Datum::Long(column.id.into());
         sizes.extend([id(), Datum::Long(chunks().map(|chunk| chunk.compressed_size()).sum())]);
         values.extend([id(), Datum::Long(chunks().map(|chunk| chunk.num_values()).sum())]);
         let null_count =

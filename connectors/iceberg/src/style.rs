@@ -31,12 +31,13 @@ pub struct IcebergStyle {
 
 impl IcebergStyle {
     pub fn new(folder: String, metadata: &Metadata, layout: Layout, options: &SinkOptions) -> Result<Self> {
-        let (spec, mut blueprint) =
-            (metadata.number("default-spec-id"), Blueprint::new("table", &layout.columns, false, options)?);
+        let spec = metadata.number("default-spec-id");
+        let mut blueprint = Blueprint::new("table", &layout.columns, false, options)?;
         blueprint.plain_columns = (0..layout.columns.len())
             .filter(|index| !metrics::is_in_footer(metadata, &layout.columns[*index]))
             .collect();
-        let (modes, parts) = (metrics::modes(metadata, &layout.columns), metadata.parts(spec, &layout)?);
+        let modes = metrics::modes(metadata, &layout.columns);
+        let parts = metadata.parts(spec, &layout)?;
         let shows_partitions = !metadata.flag("write.object-storage.enabled", false)
             || metadata.flag("write.object-storage.partitioned-paths", true);
         Ok(Self { folder, spec, parts, layout, blueprint, modes, shows_partitions })

@@ -52,7 +52,8 @@ pub struct Iceberg {
 impl Iceberg {
     fn load(place: &Place, catalog: Option<Catalog>, options: Option<&SinkOptions>) -> Result<Option<Self>> {
         let (versions, metadata, layout, marker, list, manifests, files, draft, expired) = Default::default();
-        let (place, options) = (place.clone(), options.cloned());
+        let place = place.clone();
+        let options = options.cloned();
         let mut table = Self {
             place,
             options,
@@ -94,7 +95,8 @@ impl Iceberg {
                 self.metadata =
                     folder::read(&file.ok_or_else(|| Error::data(format!("the table's file {url} is missing")))?)?;
             }
-            (self.place.folder, self.pointer) = (self.under_root(self.metadata.location())?, Some(url));
+            self.place.folder = self.under_root(self.metadata.location())?;
+            self.pointer = Some(url);
         } else if Metastore::is_wanted(&self.place.context)
             && (self.pointer.is_some() || !folder::has_hint(&self.place)?)
         {
@@ -107,7 +109,8 @@ impl Iceberg {
             }
             self.versions = versions;
         }
-        let (metadata, format) = (&self.metadata, self.metadata.number("format-version"));
+        let metadata = &self.metadata;
+        let format = self.metadata.number("format-version");
         if !known.is_null() && known != metadata.0["table-uuid"] {
             return Err(Error::config("the table was dropped and made again: start over with --fresh"));
         } else if format != 2 && (!(1..=3).contains(&format) || self.options.is_some()) {
@@ -216,7 +219,8 @@ impl Lake for Iceberg {
     const KEEPS_KEYS_IN_PLACE: bool = false;
 
     fn find(options: &SourceOptions, context: &Rc<Context>) -> Result<Vec<Self>> {
-        let (mut catalog, common) = (Catalog::connect(context, options.warehouse.as_deref())?, &options.common);
+        let mut catalog = Catalog::connect(context, options.warehouse.as_deref())?;
+        let common = &options.common;
         let is_left_out = |database: &str| common.leaves_out(database);
         let named = match &mut catalog {
             Some(catalog) => Some(catalog.tables(is_left_out)?),
@@ -341,7 +345,8 @@ impl Lake for Iceberg {
             list.map(|list| list.ok_or_else(|| Error::config("its snapshot has no manifest list"))).transpose()?;
         if list != self.list {
             self.manifests = list.as_deref().map(|list| self.read_manifests(list)).transpose()?.unwrap_or_default();
-            (self.files, self.list) = (self.data_files()?, list);
+            self.files = self.data_files()?;
+            self.list = list;
         }
         Ok(())
     }
@@ -365,8 +370,8 @@ impl Lake for Iceberg {
         for column in &mut columns {
             constants.iter().filter(|(id, _)| *id == column.id).for_each(|(_, value)| column.initial.clone_from(value));
         }
-        let (positions, pieces) =
-            (file.detail.positions()?, scan_path(&file.path, Request { columns: &columns, ..request })?);
+        let positions = file.detail.positions()?;
+        let pieces = scan_path(&file.path, Request { columns: &columns, ..request })?;
         let scan = Box::new(pieces.map(move |piece| Ok(piece?.without(&positions))));
         if equalities.is_empty() { Ok(scan) } else { equality::apply(scan, request.columns.len(), equalities) }
     }
@@ -376,7 +381,8 @@ impl Lake for Iceberg {
     }
 
     fn begin(&mut self, step: &Step, layout: &Layout) -> Result<(IcebergStyle, String)> {
-        let (mut layout, base) = (layout.clone(), &self.metadata.0);
+        let mut layout = layout.clone();
+        let base = &self.metadata.0;
         number_columns(&mut layout, self.metadata.number("last-column-id") as i32);
         let state =
             ["table-uuid", "current-snapshot-id", "last-sequence-number", "current-schema-id", "default-spec-id"]

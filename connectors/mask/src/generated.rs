@@ -27,7 +27,9 @@ impl MySqlColumn {
 }
 
 fn without_literals(sql: &str) -> String {
-    let (mut kept, mut quote, mut characters) = (String::new(), None, sql.chars());
+    let mut kept = String::new();
+    let mut quote = None;
+    let mut characters = sql.chars();
     while let Some(character) = characters.next() {
         match (quote, character) {
             (Some('\''), '\\') => _ = characters.next(),

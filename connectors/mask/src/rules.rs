@@ -107,7 +107,8 @@ impl Rules {
             let Some(verdict) = verdicts[index].as_ref().filter(|verdict| verdict.action > Action::Hash) else {
                 continue;
             };
-            let (name, column) = (table.name(), table.columns()[index].name());
+            let name = table.name();
+            let column = table.columns()[index].name();
             let advice = verdict
                 .origin
                 .as_ref()
@@ -201,7 +202,8 @@ mod tests {
         let computed = |name: &str| Derivation::Computed(vec![name.to_owned()]);
         let copy = Derivation::Copy(TableName::parse("crm.leads"), "mail".into());
         let columns = [("c", computed("b")), ("b", computed("phone")), ("raw", Derivation::Row), ("m", copy)];
-        let (redact, drop) = (Some(Action::Redact), Some(Action::Drop));
+        let redact = Some(Action::Redact);
+        let drop = Some(Action::Drop);
         assert_eq!(judge(&[], &columns).unwrap(), [redact, redact, redact, drop, redact]);
         assert_eq!(judge(&["b", "users.raw", "phone"], &columns).unwrap(), [None, None, None, drop, redact]);
     }

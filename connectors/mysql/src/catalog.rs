@@ -89,12 +89,14 @@ impl Shape {
         };
         let unreadable = || Error::internal(format!("can't read the definition of {name}"));
         let created = created.map(|row| CreateTable::parse(&row[1]).ok_or_else(unreadable)).transpose()?;
-        let (is_whole, created) = (created.is_some(), created.unwrap_or_default());
+        let is_whole = created.is_some();
+        let created = created.unwrap_or_default();
         let definition_in = |clauses: &[(String, String)], name: &str| {
             clauses.iter().find(|(own, _)| own == name).map(|(_, text)| text.clone())
         };
 
-        let (mut columns, mut history) = (Vec::new(), created.is_versioned.then_some(History::Hidden));
+        let mut columns = Vec::new();
+        let mut history = created.is_versioned.then_some(History::Hidden);
         for row in &rows {
             let [name, column_type, collation, null, _, default, extra, ..] = &row[..] else {
                 return Err(unreadable());
@@ -153,7 +155,8 @@ impl Shape {
         };
         let foreign_keys = created.foreign_keys.iter().map(foreign_key).collect::<Result<_>>()?;
         let CreateTable { checks, options, partitioning, next_id, is_innodb, .. } = created;
-        let (name, column_count) = (name.clone(), columns.len());
+        let name = name.clone();
+        let column_count = columns.len();
         Ok(Some(Self {
             name,
             columns,

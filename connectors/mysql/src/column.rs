@@ -69,7 +69,8 @@ impl Column {
         const BINARY_COLLATION: u16 = 63;
         let unsigned = column.flag_bits & UNSIGNED != 0;
         let integer = |name: &str| format!("{name}{}", if unsigned { " unsigned" } else { "" });
-        let (digits, scale) = (column.decimals.min(6), u32::from(column.decimals.min(30)));
+        let digits = column.decimals.min(6);
+        let scale = u32::from(column.decimals.min(30));
         let column_type = match column.type_code {
             1 => integer("tinyint"),
             2 => integer("smallint"),

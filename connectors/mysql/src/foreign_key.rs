@@ -71,7 +71,7 @@ impl ForeignKey {
         let own = self.rule.columns.iter().filter_map(|name| child.column(name));
         let collations = own.filter_map(|column| Some((column.name.clone(), collation(column)?))).collect();
         let is_computed = |column: &&Column| {
-            let text = column.definition.as_deref().filter(|_| column.generated && is_copied(column));
+            let text = if column.generated && is_copied(column) { column.definition.as_deref() } else { None };
             text.is_some_and(|text| self.rule.columns.iter().any(|name| ddl::mentions(text, name)))
         };
         let computed_column = child.columns.iter().find(is_computed).map(|column| column.name.clone());
@@ -94,7 +94,8 @@ impl Shape {
             let mut key = self.foreign_keys[index].clone();
             if key.rule.parent == self.name {
                 // InnoDB refuses an update that would cascade within its table.
-                (key.rule.on_update, key.parent) = (None, Parent::Missing);
+                key.rule.on_update = None;
+                key.parent = Parent::Missing;
             } else if key.acts() && !matches!(key.parent, Parent::Known(..)) {
                 key.parent = find(&key.rule.parent)?;
             }

@@ -48,7 +48,8 @@ fn rules_of(session: &Session, name: &str) -> Result<Zone> {
     measure(|Grid { starts, step, count }| {
         let rows =
             |numbers: Vec<i64>| Vec::from_iter(numbers.iter().map(|n| format!("SELECT {n} AS n"))).join(" UNION ALL ");
-        let (starts, steps) = (rows(starts.clone()), rows((0..=*count).map(|n| n * step).collect()));
+        let starts = rows(starts.clone());
+        let steps = rows((0..=*count).map(|n| n * step).collect());
         let time = "TIMESTAMP'1970-01-01 00:00:00' + INTERVAL a.n + b.n SECOND";
         let offset = format!("TIMESTAMPDIFF(SECOND, {time}, CONVERT_TZ({time}, '{UTC}', {}))", literal(name));
         let rows = session.show(&format!("SELECT a.n + b.n, {offset} FROM ({starts}) AS a, ({steps}) AS b"))?;

@@ -39,7 +39,8 @@ pub enum Kind {
 
 impl Kind {
     pub fn of(&Described { type_id, modifier, .. }: &Described) -> Self {
-        let (digits, declared) = ((modifier & 0xffff).min(6) as u8, Some(modifier - 4).filter(|_| modifier >= 4));
+        let digits = (modifier & 0xffff).min(6) as u8;
+        let declared = if modifier >= 4 { Some(modifier - 4) } else { None };
         match type_id {
             16 => Self::Boolean,
             21 => Self::Int16,
@@ -237,7 +238,9 @@ impl Shape {
         for [name, number, fill, inputs, flags @ ..] in traits as Vec<[String; 10]> {
             let Some(column) = columns.iter_mut().find(|column| column.name == name) else { continue };
             let [has_fill, is_fixed, is_required, has_default, is_generated, is_serial] = flags.map(|flag| flag == "t");
-            let (number, fill, is_nullable) = (number.parse().unwrap_or(0), has_fill.then_some(fill), !is_required);
+            let number = number.parse().unwrap_or(0);
+            let fill = has_fill.then_some(fill);
+            let is_nullable = !is_required;
             let inputs = serde_json::from_str(&inputs)?;
             *column = Column {
                 is_nullable,

@@ -105,7 +105,8 @@ impl Session {
         let time_zone = crate::zone::setting(&mut session, context)?;
         let chosen = [("TimeZone", time_zone.as_deref()), ("search_path", search_path)];
         // A pooler gives its clients ids of its own.
-        let (own, lasting) = (session.wire.process, settings::statement(purpose, &chosen, false));
+        let own = session.wire.process;
+        let lasting = settings::statement(purpose, &chosen, false);
         let sql = format!("SELECT CASE WHEN pg_backend_pid() = {own} THEN NOT EXISTS ({lasting}) END");
         let is_direct = session.select_one(&sql, &[])?.as_deref() == Some("t");
         session.local_settings = (!is_direct).then(|| settings::statement(purpose, &chosen, true));
@@ -368,8 +369,12 @@ fn columns(body: &[u8]) -> Result<Vec<Described>> {
     let mut fields = Fields(body);
     let count = fields.short()?;
     let column = |_| {
-        let (name, _table_and_place) = (fields.text()?, fields.take(6)?);
-        let (type_id, _size, modifier, _format) = (fields.int()?, fields.short()?, fields.int()?, fields.short()?);
+        let name = fields.text()?;
+        let _table_and_place = fields.take(6)?;
+        let type_id = fields.int()?;
+        let _size = fields.short()?;
+        let modifier = fields.int()?;
+        let _format = fields.short()?;
         Ok(Described { name, type_id: type_id.cast_unsigned(), modifier })
     };
     (0..count).map(column).collect()

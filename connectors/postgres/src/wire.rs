@@ -73,7 +73,8 @@ impl Wire {
     pub fn receive(&mut self) -> Result<(u8, &[u8])> {
         self.await_bytes(5)?;
         let mut header = Fields(&self.received[self.start..]);
-        let (kind, length) = (header.take(1)?[0], header.int()?);
+        let kind = header.take(1)?[0];
+        let length = header.int()?;
         let length = usize::try_from(length).ok().filter(|length| *length >= 4).ok_or_else(garbled)?;
         if length > LARGEST_MESSAGE {
             return Err(if kind == b'D' { Error::data("a row is larger than 256 MiB") } else { garbled() });
@@ -153,7 +154,9 @@ pub fn row_cause(state: &str) -> Option<&'static str> {
 
 impl Failure {
     pub fn read(body: &[u8]) -> Self {
-        let (mut fields, [mut state, mut message, mut context], mut column) = (Fields(body), Default::default(), None);
+        let mut fields = Fields(body);
+        let [mut state, mut message, mut context] = Default::default();
+        let mut column = None;
         while let Ok((code, text)) = fields.take(1).and_then(|code| Ok((code[0], fields.text()?))) {
             match code {
                 b'C' => state = text,

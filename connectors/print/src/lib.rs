@@ -92,7 +92,9 @@ impl Writer for Printer {
     }
 
     fn write(&mut self, target: &Target<Options>, rows: RecordBatch) -> Result<Vec<Rejection>> {
-        let (table, text, mut written) = (&target.table, &mut self.text, Ok(()));
+        let table = &target.table;
+        let text = &mut self.text;
+        let mut written = Ok(());
         let Some((format, encoder)) = self.encoders.get_mut(&target.id) else {
             let shown = format!("{}\n{}\n", table.name().to_string().escape_debug(), grid(table, &[rows]));
             return console::write(shown.as_bytes()).map(|()| Vec::new());

@@ -107,7 +107,8 @@ impl Sum {
             _ => {
                 // Neither the digits nor the power need fit a float alone.
                 let dropped = self.digits.bits().saturating_sub(900) as i32;
-                let (digits, power) = ((&self.digits >> dropped).to_f64().unwrap_or(f64::NAN), self.power + dropped);
+                let digits = (&self.digits >> dropped).to_f64().unwrap_or(f64::NAN);
+                let power = self.power + dropped;
                 digits * 2_f64.powi(power / 2) * 2_f64.powi(power - power / 2)
             }
         }

@@ -90,7 +90,8 @@ impl Casting {
         let (Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field })) = &value else {
             return crate::operators::exact(value, schema);
         };
-        let (own, wanted) = (expr.get_type(schema)?, field.data_type());
+        let own = expr.get_type(schema)?;
+        let wanted = field.data_type();
         let is_time =
             |kind: &DataType| matches!(kind, DataType::Time32(_) | DataType::Time64(_) | DataType::Duration(_));
         let given = match () {

@@ -55,9 +55,11 @@ pub fn plan(
     let mut options = ConfigOptions::new();
     options.optimizer.max_passes = 1;
     let parser = &mut options.sql_parser;
-    (parser.enable_ident_normalization, parser.map_string_types_to_utf8view) = (false, false);
+    parser.enable_ident_normalization = false;
+    parser.map_string_types_to_utf8view = false;
     // So that amount * 1.1 stays exact.
-    (parser.parse_float_as_decimal, parser.collect_spans) = (true, true);
+    parser.parse_float_as_decimal = true;
+    parser.collect_spans = true;
     let planners: Vec<Arc<dyn ExprPlanner>> = vec![
         Arc::new(Nesting),
         Arc::new(Computing),

@@ -84,7 +84,9 @@ pub fn strict_shorthand(name: &str, arguments: usize) -> Option<String> {
 /// A position below 1 counts from the end, but 0 is the beginning, as in Flink.
 pub fn substring() -> ScalarUDF {
     let part = |((text, position), length): ((Option<&str>, Option<i64>), Option<i64>)| {
-        let (text, position, length) = (text?, position?, u64::try_from(length?).ok()?);
+        let text = text?;
+        let position = position?;
+        let length = u64::try_from(length?).ok()?;
         let start = if position < 0 { position + text.chars().count() as i64 } else { position.max(1) - 1 };
         let [start, length] = [start.try_into(), length.try_into()].map(|count| count.unwrap_or(usize::MAX));
         Some(String::from_iter(text.chars().skip(start).take(length)))
@@ -101,8 +103,8 @@ pub fn substring() -> ScalarUDF {
 fn find<'a>(text: &'a str, path: &str) -> Result<Option<&'a str>> {
     let malformed = || exec_datafusion_err!("a JSON path is like $.a[0]['b']");
     weir_sdk::json::check(text).map_err(|_| exec_datafusion_err!("the text is not JSON"))?;
-    let (mut value, mut rest) =
-        (text.trim(), path.trim().trim_start_matches("lax ").strip_prefix('$').ok_or_else(malformed)?);
+    let mut value = text.trim();
+    let mut rest = path.trim().trim_start_matches("lax ").strip_prefix('$').ok_or_else(malformed)?;
     while !rest.is_empty() {
         let (name, is_index);
         (name, rest, is_index) = match (rest.strip_prefix("['"), rest.strip_prefix('['), rest.strip_prefix('.')) {

@@ -122,7 +122,9 @@ impl Groups {
         passed: &mut Passed,
         inputs: Option<&Inputs>,
     ) -> (BTreeSet<usize>, Vec<Option<i64>>) {
-        let (mut late, mut closed, mut own) = (BTreeSet::new(), Vec::new(), self.watermark.of_current(inputs));
+        let mut late = BTreeSet::new();
+        let mut closed = Vec::new();
+        let mut own = self.watermark.of_current(inputs);
         let others = self.watermark.of_others(inputs, window.idle_timeout);
         for (place, (start, time)) in columns[window.column].iter().zip(&columns[columns.len() - 1]).enumerate() {
             closed.push(self.closed_to);
@@ -164,11 +166,12 @@ impl Groups {
         inputs: Option<&Inputs>,
     ) -> Result<Applied> {
         self.check_meaning(program, aggregation)?;
-        let (columns, window) =
-            (passed.batch.columns().iter().map(datum::read).collect::<Result<Vec<_>>>()?, aggregation.window.as_ref());
+        let columns = passed.batch.columns().iter().map(datum::read).collect::<Result<Vec<_>>>()?;
+        let window = aggregation.window.as_ref();
         let (late, closed) =
             window.map(|window| self.pass_time(window, &columns, &mut passed, inputs)).unwrap_or_default();
-        let (rejected, mut touched) = (with_partners(&passed.failures, operations), BTreeSet::new());
+        let rejected = with_partners(&passed.failures, operations);
+        let mut touched = BTreeSet::new();
         for (place, row) in
             passed.rows.iter().enumerate().filter(|(place, row)| !rejected.contains(row) && !late.contains(place))
         {
@@ -183,7 +186,8 @@ impl Groups {
             let is_open = |start: &i64| closed[place].is_none_or(|closed| window.end(*start) > closed);
             let mut key = (0, values);
             for start in window.starts(key.1[window.column].integer().unwrap_or(0) as i64).take_while(is_open) {
-                (key.0, key.1[window.column]) = (start, Datum::Whole(arrow::datatypes::i256::from_i128(start.into())));
+                key.0 = start;
+                key.1[window.column] = Datum::Whole(arrow::datatypes::i256::from_i128(start.into()));
                 self.count(aggregation, &key, &columns, place, sign)?;
             }
         }
@@ -277,7 +281,9 @@ impl Groups {
 
 /// Runs the rest of the query on the groups' old and new results.
 fn changes(program: &Program, aggregation: &Aggregation, turns: Vec<Turn>) -> Result<Option<RecordBatch>> {
-    let (width, output, after) = (aggregation.width, &program.output, &aggregation.after);
+    let width = aggregation.width;
+    let output = &program.output;
+    let after = &aggregation.after;
     let versions = Vec::from_iter(
         turns.iter().flat_map(|turn| [&turn.old, &turn.new].into_iter().flatten().map(|results| (&turn.key, results))),
     );
@@ -295,7 +301,9 @@ fn changes(program: &Program, aggregation: &Aggregation, turns: Vec<Turn>) -> Re
             failure.cause
         )));
     }
-    let (mut next, mut picks, mut codes) = (0.., Vec::new(), Vec::new());
+    let mut next = 0..;
+    let mut picks = Vec::new();
+    let mut codes = Vec::new();
     for (number, turn) in turns.iter().enumerate() {
         let mut shown =
             |version: &Option<Vec<Datum>>| passed.rows.binary_search(&version.as_ref().and_then(|_| next.next())?).ok();
@@ -311,7 +319,8 @@ fn changes(program: &Program, aggregation: &Aggregation, turns: Vec<Turn>) -> Re
     }
     let one = Datum::Whole(1.into());
     let column = |(index, shown): (usize, &Arc<dyn Array>)| {
-        let (name, data_type) = (output.schema.field(index).name(), shown.data_type());
+        let name = output.schema.field(index).name();
+        let data_type = shown.data_type();
         let bare_keys = match after.origins[index].filter(|origin| *origin < width) {
             Some(origin) => datum::build(name, data_type, turns.iter().map(|turn| &turn.key[origin]))?,
             None if output.info.key.contains(name) => datum::build(name, data_type, turns.iter().map(|_| &one))?,

@@ -91,8 +91,8 @@ impl Join {
     /// Also returns the number of each row's key. A key with a NULL has none.
     pub fn wants(&self, passed: &Passed) -> (Wanted, Vec<Option<usize>>) {
         let columns = self.before.schema.fields().iter().zip(passed.batch.columns()).skip(self.width());
-        let (cells, mut numbers) =
-            (Vec::from_iter(columns.map(|(field, column)| Cells::new(field, column))), HashMap::new());
+        let cells = Vec::from_iter(columns.map(|(field, column)| Cells::new(field, column)));
+        let mut numbers = HashMap::new();
         let mut wanted = Wanted { lookup: self.lookup.clone(), columns: self.columns.clone(), keys: Vec::new() };
         let number = |row: usize| {
             let key = cells.iter().map(|cells| cells.get(row).to_canonical()).collect::<Option<Vec<_>>>()?;
@@ -114,7 +114,8 @@ impl Join {
     ) -> Result<Passed> {
         let mut matches = HashMap::<usize, Vec<u32>>::new();
         keys.iter().zip(0..).for_each(|(key, row)| matches.entry(*key as usize).or_default().push(row));
-        let (mut left, mut right) = (Vec::new(), Vec::new());
+        let mut left = Vec::new();
+        let mut right = Vec::new();
         for (number, place) in numbers.iter().zip(0_u32..) {
             match number.and_then(|number| matches.get(&number)).map_or(&[][..], Vec::as_slice) {
                 [] => right.extend(self.keeps_unmatched.then_some(None)),
@@ -127,7 +128,8 @@ impl Join {
             left.resize(right.len(), place);
         }
         let rows = left.iter().map(|place| passed.rows[*place as usize]).collect();
-        let (left, right) = (UInt32Array::from(left), UInt32Array::from(right));
+        let left = UInt32Array::from(left);
+        let right = UInt32Array::from(right);
         let own = passed.batch.columns()[..self.width()].iter().map(|column| take(column, &left, None));
         let columns =
             own.chain(found.columns().iter().map(|column| take(column, &right, None))).collect::<Result<_, _>>()?;

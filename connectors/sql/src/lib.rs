@@ -125,7 +125,8 @@ impl Sql {
             self.waiting = Some((batch, passed, numbers));
             return Ok(Applied { wants: Some(wanted), ..Applied::default() });
         }
-        let (Underway { id, table, input, .. }, passed) = (&batch, passed.through(&program.before)?);
+        let Underway { id, table, input, .. } = &batch;
+        let passed = passed.through(&program.before)?;
         let Some(aggregation) = &program.aggregation else { return rowwise::finish(program, table, input, passed) };
         let has_many_sources = self.state.is_merged(*id) && self.inputs.len() > 1;
         let together = has_many_sources.then(|| all_inputs(&self.inputs, Some(&self.source)));

@@ -116,7 +116,8 @@ fn element_type(arguments: ReturnFieldArgs) -> Result<DataType> {
 
 /// NULL where the container is, or lacks the element.
 fn element(arguments: &[ArrayRef]) -> Result<ArrayRef> {
-    let (all, keys) = (&arguments[0], &arguments[1]);
+    let all = &arguments[0];
+    let keys = &arguments[1];
     let chosen = |values: &ArrayRef, place: &dyn Fn(usize) -> Option<usize>| {
         let place = |row| (all.is_valid(row) && keys.is_valid(row)).then(|| Some(place(row)? as u64)).flatten();
         Ok(take(values, &UInt64Array::from_iter((0..all.len()).map(place)), None)?)
@@ -129,13 +130,16 @@ fn element(arguments: &[ArrayRef]) -> Result<ArrayRef> {
             chosen(all.as_struct().column(place), &Some)
         }
         DataType::List(_) => {
-            let (list, numbers) = (all.as_list::<i32>(), cast(keys, &DataType::Int64)?);
+            let list = all.as_list::<i32>();
+            let numbers = cast(keys, &DataType::Int64)?;
             let index = |row| usize::try_from(numbers.as_primitive::<Int64Type>().value(row)).ok()?.checked_sub(1);
             chosen(list.values(), &|row| span(list.offsets(), row).nth(index(row)?))
         }
         _ => {
-            let (map, plain) = (all.as_map(), Field::new("", DataType::Null, true));
-            let (own, wanted) = (Cells::new(&plain, map.keys()), Cells::new(&plain, keys));
+            let map = all.as_map();
+            let plain = Field::new("", DataType::Null, true);
+            let own = Cells::new(&plain, map.keys());
+            let wanted = Cells::new(&plain, keys);
             chosen(map.values(), &|row| {
                 let key = wanted.get(row).to_text();
                 span(map.offsets(), row).rfind(|entry| own.get(*entry).to_text() == key)

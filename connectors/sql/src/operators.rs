@@ -45,7 +45,8 @@ fn align(mut values: Vec<&mut Expr>, stays_text: bool, schema: &DFSchema) -> Res
     let types = values.iter().map(|value| value.get_type(schema)).collect::<Result<Vec<_>>>()?;
     let traits = Vec::from_iter(values.iter().map(|value| Traits::of(value, schema)));
     let has = |is_it: fn(&DataType) -> bool| types.iter().any(is_it);
-    let (has_dates, has_text) = (has(is_dated), has(DataType::is_string));
+    let has_dates = has(is_dated);
+    let has_text = has(DataType::is_string);
     let has_numbers = has(DataType::is_numeric) || (traits.iter().any(|own| own.is_number) && !stays_text);
     let number = if has(DataType::is_floating) { DataType::Float64 } else { ANY_NUMBER };
     // A lookup is asked for its own values, so the others take its form.
@@ -135,7 +136,8 @@ impl ExprPlanner for Computing {
                 _ => value.clone(),
             })
         };
-        let (left, right) = (widened(&sum.left, &sum.right)?, widened(&sum.right, &sum.left)?);
+        let left = widened(&sum.left, &sum.right)?;
+        let right = widened(&sum.right, &sum.left)?;
         Ok(PlannerResult::Original(RawBinaryExpr { left, right, ..sum }))
     }
 

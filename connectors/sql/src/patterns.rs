@@ -4,7 +4,8 @@ use chrono::format::{Item, StrftimeItems};
 
 /// MySQL's specifiers. The library's own stay as they are where MySQL has none of that letter.
 fn of_mysql(pattern: &str) -> Result<String, String> {
-    let (mut out, mut letters) = (String::new(), pattern.chars());
+    let mut out = String::new();
+    let mut letters = pattern.chars();
     while let Some(next) = letters.next() {
         let Some(letter) = (next == '%').then(|| letters.next()).flatten() else {
             out.push(next);

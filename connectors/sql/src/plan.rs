@@ -145,7 +145,8 @@ impl Planning<'_> {
     }
 
     fn join(&mut self, join: &datafusion_expr::Join) -> Result<()> {
-        let (rows, keeps_unmatched) = (join.left.schema(), join.join_type == JoinType::Left);
+        let rows = join.left.schema();
+        let keeps_unmatched = join.join_type == JoinType::Left;
         let found = scanned_name(&join.right).and_then(|name| self.lookups.get_key_value(&name));
         let (name, lookup) = found.ok_or_else(|| unsupported("it can join only a [[lookup]]"))?;
         let condition = join.filter.as_ref().map(|condition| Condition::of(condition, rows, join.right.schema()));
@@ -169,7 +170,8 @@ impl Planning<'_> {
         self.before.project(values.into_iter().map(|(name, value)| (name, value, true)), rows)?;
         let after = self.before.joined(rows.fields().len(), &Schema::new(Vec::from_iter(plain_columns(lookup, true))));
         self.origins.extend(lookup.columns().iter().map(|field| Arc::new(Field::clone(field).with_nullable(true))));
-        let (schema, before) = (after.schema.clone(), std::mem::replace(&mut self.before, after));
+        let schema = after.schema.clone();
+        let before = std::mem::replace(&mut self.before, after);
         self.joins.push(Join { before, lookup: name.clone(), columns, keeps_unmatched, is_unique, schema });
         rest.iter().try_for_each(|condition| self.before.filter(condition, &join.schema))
     }
@@ -266,16 +268,18 @@ impl Planning<'_> {
             if origin.is_some_and(|origin| origin.may_hold_zero_dates()) { plain.with_zero_dates() } else { plain }
         };
         let schema = Arc::new(Schema::new(Vec::from_iter(output.fields().iter().enumerate().map(field))));
-        let (retracts, after) = (self.table.info.changes, Steps::new(schema.clone(), self.options.lacks_zone));
+        let retracts = self.table.info.changes;
+        let after = Steps::new(schema.clone(), self.options.lacks_zone);
         self.aggregation = Some(Aggregation { width: groups.len(), functions, window, retracts, types, schema, after });
         Ok(())
     }
 
     /// Casts what is computed into the types that Weir carries, and adds the key of a result with one row.
     fn finish(&mut self, schema: &DFSchema) -> Result<()> {
-        let (is_whole, is_grouped) =
-            (self.aggregation.as_ref().is_some_and(|aggregation| aggregation.width == 0), self.aggregation.is_some());
-        let (wanted, count) = (self.options.columns.as_ref().map(|columns| &columns.0), schema.fields().len());
+        let is_whole = self.aggregation.as_ref().is_some_and(|aggregation| aggregation.width == 0);
+        let is_grouped = self.aggregation.is_some();
+        let wanted = self.options.columns.as_ref().map(|columns| &columns.0);
+        let count = schema.fields().len();
         if let Some(wanted) = wanted.filter(|wanted| wanted.len() != count) {
             return Err(Error::config(format!(
                 "the query gives {count} columns, and `columns` names {}",
@@ -283,7 +287,8 @@ impl Planning<'_> {
             )));
         }
         let zoning = times::Zoning(self.options.time_zone.clone());
-        let (steps, mut values) = (self.steps(), Vec::new());
+        let steps = self.steps();
+        let mut values = Vec::new();
         let mut origins = steps.origins.clone();
         for (place, (value, field)) in columns_of(schema).into_iter().zip(schema.fields()).enumerate() {
             let (name, kind) = wanted.map_or((field.name(), &None), |wanted| (&wanted[place].0, &wanted[place].1));
@@ -348,7 +353,8 @@ impl Program {
         }
         planning.finish(plan.schema())?;
         let name = options.table.as_ref().map_or(table.name().clone(), |template| table.name().rename(template));
-        let (info, mut warnings) = (TableInfo { name, ..table.info.clone() }, Vec::new());
+        let info = TableInfo { name, ..table.info.clone() };
+        let mut warnings = Vec::new();
         let output = match &planning.aggregation {
             Some(aggregation) => planning.grouped_table(aggregation, info, &mut warnings),
             None => planning.rowwise_table(info, &mut warnings),
@@ -359,7 +365,8 @@ impl Program {
 
     /// The rows with the hidden columns that the query names.
     pub fn scan(&self, table: &Table, rows: &RecordBatch) -> Result<RecordBatch> {
-        let (count, operations) = (rows.num_rows(), Operations::of(table, rows));
+        let count = rows.num_rows();
+        let operations = Operations::of(table, rows);
         // Both halves of an update must meet the same fate.
         let operation = |row| match operations.get(row) {
             Operation::UpdateBefore | Operation::UpdateAfter => "update",

@@ -26,7 +26,8 @@ fn add_lost_deletions(
     columns: &mut [ArrayRef],
     rows: &mut Vec<usize>,
 ) -> Result<()> {
-    let (key, operations) = (program.output.key_indices(), Operations::of(table, input));
+    let key = program.output.key_indices();
+    let operations = Operations::of(table, input);
     let origin = |index: usize| {
         program.before.origins[index].filter(|origin| key.contains(&index) && *origin < table.columns().len())
     };
@@ -55,7 +56,8 @@ fn add_lost_deletions(
 }
 
 pub fn finish(program: &Program, table: &Table, input: &RecordBatch, passed: Passed) -> Result<Applied> {
-    let (Passed { mut batch, mut rows, failures }, output) = (passed, &program.output);
+    let Passed { mut batch, mut rows, failures } = passed;
+    let output = &program.output;
     let operations = Operations::of(table, input);
     let rejected = with_partners(&failures, operations);
     if !rejected.is_empty() && (table.info.changes || !program.joins.is_empty()) {

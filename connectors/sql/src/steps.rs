@@ -170,7 +170,8 @@ impl Steps {
     }
 
     pub fn filter(&mut self, condition: &Expr, schema: &DFSchema) -> Result<()> {
-        (self.filters, self.is_volatile) = (true, self.is_volatile || condition.is_volatile());
+        self.filters = true;
+        self.is_volatile = self.is_volatile || condition.is_volatile();
         self.note_reads(condition, schema);
         self.steps.push(Step::Filter(physical(condition, schema).map_err(refusal)?));
         Ok(())
@@ -178,10 +179,13 @@ impl Steps {
 
     /// Each value is named, and says whether a column that it merely copies may hold a date such as 0000-00-00.
     pub fn project(&mut self, values: impl IntoIterator<Item = (String, Expr, bool)>, schema: &DFSchema) -> Result<()> {
-        let (mut columns, mut fields, mut origins) = (Vec::new(), Vec::new(), Vec::new());
+        let mut columns = Vec::new();
+        let mut fields = Vec::new();
+        let mut origins = Vec::new();
         let mut inputs = Vec::new();
         for (name, value, keeps_zero_dates) in values {
-            let (value, place) = (value.unalias_nested().data, |column| schema.maybe_index_of_column(column));
+            let value = value.unalias_nested().data;
+            let place = |column| schema.maybe_index_of_column(column);
             let origin =
                 value.try_as_col().and_then(place).and_then(|index| self.origins[index]).filter(|_| keeps_zero_dates);
             let may_be_zero = |index: &usize| {
@@ -212,7 +216,8 @@ impl Steps {
                     .collect(),
             );
         }
-        (self.schema, self.origins) = (Arc::new(Schema::new(fields)), origins);
+        self.schema = Arc::new(Schema::new(fields));
+        self.origins = origins;
         self.inputs = inputs;
         self.steps.push(Step::Project(columns, self.schema.clone()));
         Ok(())
@@ -249,7 +254,9 @@ impl Steps {
 
     /// Halves a batch that fails, until one row is left.
     pub fn run(&self, batch: RecordBatch) -> Result<Passed> {
-        let (mut parts, mut rows, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+        let mut parts = Vec::new();
+        let mut rows = Vec::new();
+        let mut failures = Vec::new();
         let mut open = Vec::from_iter(std::iter::once(0..batch.num_rows()));
         while let Some(range) = open.pop() {
             match self.run_all(batch.slice(range.start, range.len()), range.clone().collect()) {

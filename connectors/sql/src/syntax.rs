@@ -76,7 +76,8 @@ impl Syntax {
             Ok([statement @ Statement::Query(_)]) => statement,
             _ => return Err(Error::config("query: it must be one SELECT")),
         };
-        let (mut survey, mut statement) = (Survey { is_renamed, ..Survey::default() }, statement);
+        let mut survey = Survey { is_renamed, ..Survey::default() };
+        let mut statement = statement;
         VisitMut::visit(&mut statement, &mut survey).break_value().map_or(Ok(()), Err)?;
         Ok(Self {
             statement,
@@ -88,15 +89,13 @@ impl Syntax {
 
     /// The query with this table's own spelling of its columns, and the hidden ones that it names.
     pub fn for_table(&self, table: &Table, lookups: &Lookups) -> (Statement, Vec<&'static str>) {
-        let (mut statement, mut naming) = (
-            self.statement.clone(),
-            Naming {
-                table,
-                aliases: lookups.values().flat_map(Table::column_names).map(str::to_owned).collect(),
-                hidden: Vec::new(),
-                is_second_pass: false,
-            },
-        );
+        let mut statement = self.statement.clone();
+        let mut naming = Naming {
+            table,
+            aliases: lookups.values().flat_map(Table::column_names).map(str::to_owned).collect(),
+            hidden: Vec::new(),
+            is_second_pass: false,
+        };
         for is_second_pass in [false, true] {
             naming.is_second_pass = is_second_pass;
             let _ = VisitMut::visit(&mut statement, &mut naming);
@@ -255,10 +254,11 @@ impl VisitorMut for Survey {
             *value = expanded.map_or_else(|| Break(Error::internal("a shorthand is malformed")), Continue)?;
         }
         let Expr::Function(function) = value else { return Continue(()) };
-        let (name, place) = (function.name.to_string().to_lowercase(), function.name.span());
+        let name = function.name.to_string().to_lowercase();
+        let place = function.name.span();
         function.name = ObjectName::from(vec![Ident::with_span(place, &name)]);
-        (self.aggregates, self.has_window) =
-            (self.aggregates || AGGREGATES.contains(&name.as_str()), self.has_window || name == "tumble");
+        self.aggregates = self.aggregates || AGGREGATES.contains(&name.as_str());
+        self.has_window = self.has_window || name == "tumble";
         let Some(mut arguments) = arguments(function) else { return Continue(()) };
         if ["hop", "hop_start", "hop_end"].contains(&name.as_str()) {
             let expanded = crate::hop::template(&name, &arguments)

@@ -136,7 +136,8 @@ impl Zoning {
 
     /// It keeps its name and arguments, by which a window is known.
     fn bin(&self, arguments: &[Expr], width: i64, gives: DataType, schema: &DFSchema) -> Result<Expr> {
-        let (zone, wanted) = (self.0.clone(), gives.clone());
+        let zone = self.0.clone();
+        let wanted = gives.clone();
         let start = move |instant: i64| {
             let clock = to_clock(&zone, instant);
             period_start(&zone, instant, clock - clock.rem_euclid(width), width)

@@ -40,7 +40,8 @@ impl Traits {
 /// DataFusion acts on some metadata, and must not count on NOT NULL where a later definition may allow it.
 pub fn plain_columns(table: &Table, is_of_lookup: bool) -> impl Iterator<Item = Field> {
     table.columns().iter().map(move |field| {
-        let (plain, traits) = (Field::new(field.name(), field.data_type().clone(), true), Traits::of_column(field));
+        let plain = Field::new(field.name(), field.data_type().clone(), true);
+        let traits = Traits::of_column(field);
         let plain = plain.with_native(SYSTEM, &Traits { is_of_lookup, ..traits });
         if field.may_hold_zero_dates() { plain.with_zero_dates() } else { plain }
     })

@@ -63,8 +63,8 @@ impl Watermark {
             self.partitions.retain(|name, _| partitions.contains_key(name));
             self.partitions.extend(current.clone().map(|name| (name, Partition { highest, heard_at: now })));
         }
-        let (highest, period) =
-            (self.highest().unwrap_or(highest).max(highest), idle_timeout / SAMPLES_PER_TIMEOUT + 1);
+        let highest = self.highest().unwrap_or(highest).max(highest);
+        let period = idle_timeout / SAMPLES_PER_TIMEOUT + 1;
         self.samples.pop_back_if(|(time, _)| *time / period >= now / period);
         self.samples.push_back((now, highest));
         self.samples.drain(..self.samples.len().saturating_sub(MOST_SAMPLES));
@@ -84,7 +84,8 @@ mod tests {
 
     #[test]
     fn a_partition_holds_time_back_until_it_is_seen_to_be_idle() {
-        let (mut watermark, a) = (Watermark::default(), inputs(Some("a"), [None; 2]));
+        let mut watermark = Watermark::default();
+        let a = inputs(Some("a"), [None; 2]);
         watermark.advance(Some(&a), 500, 1000, TIMEOUT);
         assert_eq!(watermark.of_others(Some(&a), TIMEOUT), i64::MIN);
         assert_eq!(watermark.of_others(Some(&inputs(Some("a"), [None, Some(1059)])), TIMEOUT), i64::MIN);

@@ -13,7 +13,8 @@ struct Failpoint {
 static ARMED: LazyLock<Option<Failpoint>> = LazyLock::new(|| {
     let setting = std::env::var("WEIR_FAILPOINT").ok()?;
     let mut parts = setting.split(':');
-    let (step, pass) = (parts.next()?.to_owned(), parts.next()?.parse().ok()?);
+    let step = parts.next()?.to_owned();
+    let pass = parts.next()?.parse().ok()?;
     Some(Failpoint { step, pass, signal: if parts.next() == Some("stop") { libc::SIGSTOP } else { libc::SIGKILL } })
 });
 

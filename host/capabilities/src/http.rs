@@ -181,7 +181,8 @@ impl Site {
         let method =
             method.ok_or_else(|| Error::internal("the connector asked for an HTTP method that is not allowed"))?;
         let failed = |error: reqwest::Error| {
-            let (is_redirect, error) = (error.is_redirect(), error.without_url());
+            let is_redirect = error.is_redirect();
+            let error = error.without_url();
             let message = format!("the request to {} failed: {}", self.granted, crate::innermost(&error));
             if is_redirect || crate::tls::is_refusal(&error) {
                 Error::config(message)
@@ -201,7 +202,9 @@ impl Site {
                 .map_err(failed)
         };
         let mut answer = attempt().await?;
-        if let Some(tokens) = self.tokens.as_ref().filter(|_| EXPIRED.contains(&answer.status().as_u16())) {
+        if let Some(tokens) = self.tokens.as_ref()
+            && EXPIRED.contains(&answer.status().as_u16())
+        {
             tokens.forget();
             answer = attempt().await?;
         }

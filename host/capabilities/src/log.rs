@@ -31,13 +31,16 @@ impl Grants {
     }
 
     fn may_log(&self) -> bool {
-        let (mut spent, now) = (self.log_budget.0.lock(), Instant::now());
+        let mut spent = self.log_budget.0.lock();
+        let now = Instant::now();
         let until = spent.until.map_or(now, |until| until.max(now));
         if until - now < INTERVAL * BURST {
-            (spent.until, spent.is_told) = (Some(until + INTERVAL), spent.is_told && until > now);
+            spent.until = Some(until + INTERVAL);
+            spent.is_told = spent.is_told && until > now;
             return true;
         } else if !std::mem::replace(&mut spent.is_told, true) {
-            let (stage, rate) = (&self.stage, 1000 / INTERVAL.as_millis());
+            let stage = &self.stage;
+            let rate = 1000 / INTERVAL.as_millis();
             tracing::warn!(stage, "the connector floods the log, so all but {rate} of its lines a second are dropped");
         }
         false
@@ -47,7 +50,8 @@ impl Grants {
         if (level == Level::DEBUG && !tracing::enabled!(Level::DEBUG)) || !self.may_log() {
             return;
         }
-        let (stage, message) = (&self.stage, on_one_line(&self.tidy(message, MAX_MESSAGE_BYTES)));
+        let stage = &self.stage;
+        let message = on_one_line(&self.tidy(message, MAX_MESSAGE_BYTES));
         match level {
             Level::DEBUG => tracing::debug!(stage, "{message}"),
             Level::INFO => tracing::info!(stage, "{message}"),

@@ -96,7 +96,8 @@ impl HostConnection for Capabilities {
 
     fn share(&mut self, handle: Handle, name: String) -> Result<(), Failure> {
         let (link, _) = self.held(&handle)?;
-        let (mut shared, own) = (link.server.shared.lock(), Arc::downgrade(&link.connection));
+        let mut shared = link.server.shared.lock();
+        let own = Arc::downgrade(&link.connection);
         shared.retain(|_, other| other.strong_count() > 0 && !other.ptr_eq(&own));
         shared.insert(name, own);
         Ok(())

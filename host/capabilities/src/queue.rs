@@ -65,7 +65,7 @@ impl QueueUrl {
             ),
         };
         let servers = servers.split(',').map(|server| host_and_port(server.trim(), Some(port))).collect::<Option<_>>();
-        let servers = servers.filter(|_| fits && !path.contains(['?', '@']));
+        let servers = if fits && !path.contains(['?', '@']) { servers } else { None };
         let servers =
             servers.ok_or_else(|| Error::config(format!("the URL is {form}. Logins and settings go in `client`")))?;
         let path = if path.is_empty() && scheme != "kafka" { "public/default" } else { path };
@@ -239,8 +239,8 @@ impl HostClient for Capabilities {
     }
 
     fn receive(&mut self, handle: Handle, max_messages: u32, max_bytes: u32, wait_ms: u32) -> Answer<Vec<Run>> {
-        let (max_bytes, wait) =
-            ((max_bytes as usize).min(LARGEST_RECEIPT), Duration::from_millis(wait_ms.min(1000).into()));
+        let max_bytes = (max_bytes as usize).min(LARGEST_RECEIPT);
+        let wait = Duration::from_millis(wait_ms.min(1000).into());
         self.on_wire(&handle, Access::Read, |wire, waiter| {
             wire.receive(waiter, max_messages.max(1) as usize, max_bytes, wait)
         })

@@ -102,7 +102,8 @@ impl Peer {
     }
 
     pub(crate) fn info(&self) -> EndpointInfo {
-        let (url, TcpClient { tls, verify, certificates }) = (&self.url, &self.client);
+        let url = &self.url;
+        let TcpClient { tls, verify, certificates } = &self.client;
         EndpointInfo {
             url: url.to_string(),
             path: url.path.clone(),
@@ -178,8 +179,8 @@ impl HostSocket for Capabilities {
 
     fn read(&mut self, handle: Resource<Socket>, most: u32, wait_ms: Option<u32>) -> Reply<Option<Vec<u8>>> {
         let (Socket { peer, stream, runtime }, waiter) = self.held(&handle)?;
-        let (stream, mut bytes) =
-            (stream.as_mut().ok_or_else(closed)?, Vec::with_capacity(LONGEST_READ.min(most as usize)));
+        let stream = stream.as_mut().ok_or_else(closed)?;
+        let mut bytes = Vec::with_capacity(LONGEST_READ.min(most as usize));
         let wait = wait_ms.map_or(Duration::MAX, |milliseconds| Duration::from_millis(milliseconds.into()));
         let Ok(count) = waiter
             .wait(runtime, async { tokio::time::timeout(wait, stream.take(most.into()).read_buf(&mut bytes)).await })?

@@ -126,7 +126,8 @@ pub(crate) fn host_and_port(server: &str, default_port: Option<u16>) -> Option<(
 
 /// With this, the kernel ends an idle connection within a minute of the other machine's vanishing.
 fn tune(stream: &TcpStream) -> std::io::Result<()> {
-    let (socket, pause) = (socket2::SockRef::from(stream), Duration::from_secs(15));
+    let socket = socket2::SockRef::from(stream);
+    let pause = Duration::from_secs(15);
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(pause).with_interval(pause).with_retries(2))
 }

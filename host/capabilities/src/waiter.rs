@@ -22,8 +22,9 @@ impl Waiter {
 
     pub fn begin_call(&mut self, timeout: Duration, patience: Option<Duration>) {
         let now = Instant::now();
-        (self.deadline, self.patience, self.overdue) =
-            (Some(now + timeout), patience.map(|patience| now + patience), None);
+        self.deadline = Some(now + timeout);
+        self.patience = patience.map(|patience| now + patience);
+        self.overdue = None;
     }
 
     pub fn time_left(&self) -> Option<Duration> {
@@ -57,7 +58,8 @@ impl Waiter {
     }
 
     pub(crate) fn wait<T>(&mut self, runtime: &Runtime, work: impl Future<Output = T>) -> Result<T> {
-        let (cancel, deadline) = (self.cancel.clone(), self.patience.or(self.deadline));
+        let cancel = self.cancel.clone();
+        let deadline = self.patience.or(self.deadline);
         let overdue = if self.patience.is_some() { out_of_patience } else { late };
         let timeout = async {
             match deadline {
@@ -80,8 +82,8 @@ impl Waiter {
     pub(crate) fn block<T>(&mut self, work: impl FnOnce() -> T) -> T {
         let start = Instant::now();
         let result = work();
-        if let Some(deadline) =
-            self.deadline.as_mut().filter(|_| self.patience.is_some_and(|patience| start < patience))
+        if let Some(deadline) = self.deadline.as_mut()
+            && self.patience.is_some_and(|patience| start < patience)
         {
             *deadline += start.elapsed();
         }

@@ -41,8 +41,8 @@ impl Exposition {
     }
 
     fn histogram(&mut self, labels: &[(&str, &str)], buckets: &Buckets) {
-        let (bounds, mut so_far) =
-            (Buckets::BOUNDS.iter().map(|bound| seconds(*bound).to_string()).chain(["+Inf".into()]), 0);
+        let bounds = Buckets::BOUNDS.iter().map(|bound| seconds(*bound).to_string()).chain(["+Inf".into()]);
+        let mut so_far = 0;
         for (bound, count) in bounds.zip(buckets.counts) {
             so_far += count;
             self.line("_bucket", &[labels, &[("le", &bound)]].concat(), so_far);
@@ -58,7 +58,8 @@ fn table_name(job: &Job, table: &Label) -> String {
 }
 
 fn of_tables(out: &mut Exposition, job: &Job, now: &Sample) {
-    let (rows, bytes): (Measure, Measure) = (|counts| counts.rows, |counts| counts.bytes);
+    let rows: Measure = |counts| counts.rows;
+    let bytes: Measure = |counts| counts.bytes;
     let counters = [
         (Role::Source, rows, "rows_read_total", "Rows that a source read, with those read again after a retry."),
         (Role::Source, bytes, "bytes_read_total", "The size of the rows that a source read."),
@@ -123,8 +124,8 @@ fn of_stages(out: &mut Exposition, job: &Job, now: &Sample) {
 /// Empty until the job is loaded.
 pub fn text(observed: &Observed) -> String {
     let Some(job) = observed.job.get() else { return String::new() };
-    let (now, common) =
-        (observed.now(), format!("{},worker=\"{}\"", label("job_name", &job.name), observed.worker.index));
+    let now = observed.now();
+    let common = format!("{},worker=\"{}\"", label("job_name", &job.name), observed.worker.index);
     let mut out = Exposition { text: String::new(), common, family: "" };
     out.family("gauge", "build_info", "Always 1.").value(&[("version", env!("CARGO_PKG_VERSION"))], 1);
     out.family("gauge", "state", "1 for the state that the job is in.");

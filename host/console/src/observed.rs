@@ -73,7 +73,8 @@ impl Sample {
 
 impl Observed {
     pub fn new(control: Arc<Control>, worker: Worker, run_id: Option<&str>, log: Log) -> Self {
-        let (run_id, started) = (run_id.map(Into::into), Instant::now());
+        let run_id = run_id.map(Into::into);
+        let started = Instant::now();
         Self {
             log,
             control,
@@ -101,7 +102,9 @@ impl Observed {
     }
 
     pub fn sample(&self) {
-        let (now, mut window, mut history) = (self.now(), self.window.lock(), self.history.lock());
+        let now = self.now();
+        let mut window = self.window.lock();
+        let mut history = self.history.lock();
         if let Some((job, last)) = self.job.get().zip(window.back()) {
             let speed = |stages: &[Stage]| now.rate(last, |sample| stages.iter().map(|stage| sample.rows(stage)).sum());
             history.push_back(Point {

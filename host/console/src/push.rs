@@ -32,7 +32,8 @@ fn push(gateway: &Site, observed: &Observed) {
 
 impl Pusher {
     pub fn start(url: &str, observed: Arc<Observed>) -> Result<Self> {
-        let (gateway, (running, ended)) = (Site::at(url).map_err(|error| error.within("--push"))?, channel());
+        let gateway = Site::at(url).map_err(|error| error.within("--push"))?;
+        let (running, ended) = channel();
         let thread = std::thread::spawn(move || {
             while ended.recv_timeout(PUSH_EVERY) == Err(RecvTimeoutError::Timeout) {
                 push(&gateway, &observed);

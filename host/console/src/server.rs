@@ -140,7 +140,8 @@ async fn rejects(State(served): Shared) -> Response {
     answer(Value::from_iter(rejects.iter().map(|record| {
         let mut shown = status::reject(record);
         // As text, since a browser would round large numbers.
-        (shown["position"], shown["row"]) = (json!(record.position), json!(record.row.as_ref().map(|row| row.get())));
+        shown["position"] = json!(record.position);
+        shown["row"] = json!(record.row.as_ref().map(|row| row.get()));
         shown
     })))
 }
@@ -220,10 +221,8 @@ impl Server {
             scrapes: Visits::default(),
             views: Visits::default(),
         });
-        let (routes, runtime) = (
-            routes(served.clone()),
-            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal)?,
-        );
+        let routes = routes(served.clone());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal)?;
         std::thread::spawn(move || {
             let ended =
                 runtime.block_on(async { axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await });
@@ -234,7 +233,8 @@ impl Server {
 
     /// Waits until those who poll have seen how the job ended, unless it was told to stop.
     pub fn linger(self) {
-        let (end, Served { observed, scrapes, views, .. }) = (Instant::now(), &*self.0);
+        let end = Instant::now();
+        let Served { observed, scrapes, views, .. } = &*self.0;
         let mut has_waited = false;
         while (scrapes.is_awaited(end) || views.is_awaited(end))
             && end.elapsed() < LONGEST_LINGER

@@ -60,7 +60,8 @@ impl Period<'_> {
     }
 
     fn stage(&self, stage: &Stage) -> Value {
-        let (own, joins) = (self.now.stage(stage), stage.role == Role::Transform && stage.connector.joins());
+        let own = self.now.stage(stage);
+        let joins = stage.role == Role::Transform && stage.connector.joins();
         let inputs = self.job.inputs(stage).iter().chain(self.job.lookups.iter().filter(|_| joins));
         json!({
             "name": stage.name,
@@ -84,9 +85,11 @@ impl Period<'_> {
             table.progress = is_copied
                 .then_some(1.0)
                 .or((*work_total > 0).then(|| (*work_done as f64 / *work_total as f64).min(1.0)));
-            table.seconds_left = self
-                .seconds_left(*work_total, |sample| sample.figures.tables.get(label).map_or(0, |own| own.work_done))
-                .filter(|_| !is_copied);
+            table.seconds_left = if !is_copied {
+                self.seconds_left(*work_total, |sample| sample.figures.tables.get(label).map_or(0, |own| own.work_done))
+            } else {
+                None
+            };
         }
         for (stage, own) in self.job.stages().filter_map(|stage| Some((stage, self.now.stage(stage)?))) {
             own.rejected.iter().for_each(|((label, _), rows)| tables.entry(label).or_default().rows_rejected += rows);
@@ -113,7 +116,9 @@ pub fn throttle(observed: &Observed) -> Value {
 }
 
 pub fn status(observed: &Observed) -> Value {
-    let (now, then, end) = (observed.now(), observed.then(), observed.end.get());
+    let now = observed.now();
+    let then = observed.then();
+    let end = observed.end.get();
     let period = observed.job.get().map(|job| Period { job, now: &now, then: &then });
     let period = period.as_ref();
     json!({

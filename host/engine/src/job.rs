@@ -118,7 +118,8 @@ impl JobFile {
         ];
         let mut stages = Vec::new();
         for ((role, tables), is_list) in roles.into_iter().zip(is_list) {
-            let (key, count) = (root.child(role.as_str()), tables.len());
+            let key = root.child(role.as_str());
+            let count = tables.len();
             if count == 0 && matches!(role, Role::Source | Role::Sink) {
                 document.fault(&key, format!("the job needs a [{role}]"));
             }

@@ -129,7 +129,8 @@ impl Sandbox {
 
 fn fetch(name: &str, client: &Value, base: &Path) -> Result<Vec<u8>> {
     let store = Store::open(&Address::parse(name, base)?, client, Access::Read, base)?;
-    let (file, waiter) = (store.info().path, &mut Waiter::default());
+    let file = store.info().path;
+    let waiter = &mut Waiter::default();
     let found = if file.is_empty() { None } else { store.stat(waiter, &file)? };
     match found {
         Some(object) if object.size <= LARGEST_COMPONENT => store.read(waiter, &object, 0, object.size),

@@ -106,7 +106,8 @@ pub fn bridge(
     sink: &Sink,
     report: &Report,
 ) -> Option<Value> {
-    let (given, taken) = (source.columns.len(), sink.columns.len());
+    let given = source.columns.len();
+    let taken = sink.columns.len();
     if keeps_columns && given > 0 && taken > 0 && given != taken {
         report.problem(format!("columns are paired by position, but {given} are read and {taken} are written"));
     }
@@ -167,8 +168,8 @@ impl Draft {
         }
         let one_or_many =
             |mut stages: Vec<Value>| if stages.len() < 2 { stages.pop().into() } else { Value::from(stages) };
-        let (routes, stages) =
-            ((!self.routes.is_empty()).then_some(self.routes), [self.sources, self.transforms, self.sinks]);
+        let routes = (!self.routes.is_empty()).then_some(self.routes);
+        let stages = [self.sources, self.transforms, self.sinks];
         let [sources, transforms, sinks] = stages.map(one_or_many);
         let lookups = (!self.lookups.is_empty()).then_some(self.lookups).into();
         let stages = [

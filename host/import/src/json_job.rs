@@ -73,7 +73,8 @@ fn parse(text: &str, report: &Report) -> Result<Value, String> {
 fn settings(mut setting: Keys, is_datax: bool, draft: &mut Draft) -> i64 {
     setting.tuning("restore restart log dirty metricPluginConf metricPluginConfig");
     setting.only("dryRun", &["false"]);
-    let (mut speed, mut limit) = (setting.child("speed"), setting.child("errorLimit"));
+    let mut speed = setting.child("speed");
+    let mut limit = setting.child("errorLimit");
     speed.tuning("rebalance batchSize");
     let [both, readers, writers] = ["channel", "readerChannel", "writerChannel"].map(|name| speed.positive(name));
     draft.set("parallelism", both.max(readers).max(writers).map(|channels| channels.min(256)));
@@ -142,7 +143,8 @@ fn plugin<'a>(content: &mut Keys<'a>, role: &str, dialect: Dialect, channels: i6
         ["reader", "source", "writer", "sink"].iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(&name);
     // FlinkX has a plugin for each old version of Kafka.
     let system = if ["kafka09", "kafka10", "kafka11"].contains(&system) { "kafka" } else { system };
-    let (mut keys, table) = (end.child("parameter"), end.child("table").text("tableName"));
+    let mut keys = end.child("parameter");
+    let table = end.child("table").text("tableName");
     if let Some(semantic) = end.take("semantic") {
         keys.take("semantic");
         keys.absorb(Keys::new(end.report, String::new(), json!({ "semantic": semantic })));
@@ -151,8 +153,9 @@ fn plugin<'a>(content: &mut Keys<'a>, role: &str, dialect: Dialect, channels: i6
 }
 
 fn translate_as(root: Value, dialect: Dialect, report: &Report) -> Draft {
-    let (mut root, mut draft, is_datax) =
-        (Keys::new(report, String::new(), root), Draft::default(), dialect == Dialect::DataX);
+    let mut root = Keys::new(report, String::new(), root);
+    let mut draft = Draft::default();
+    let is_datax = dialect == Dialect::DataX;
     report.takes_bare_variables.set(is_datax);
     let mut job = root.child("job");
     job.tuning("jobInfo");
@@ -168,8 +171,8 @@ fn translate_as(root: Value, dialect: Dialect, report: &Report) -> Draft {
     let mut content = contents.pop().unwrap_or_default();
     let further = if is_datax { further_readers(&mut content) } else { Vec::new() };
     let mut content = Keys::new(report, String::new(), content);
-    let ((reader, table), (writer, _)) =
-        (plugin(&mut content, "reader", dialect, channels), plugin(&mut content, "writer", dialect, channels));
+    let (reader, table) = plugin(&mut content, "reader", dialect, channels);
+    let (writer, _) = plugin(&mut content, "writer", dialect, channels);
     let source = reader.source(&mut draft);
     let sink = writer.sink(&source);
     let (query, keeps_columns) = if is_datax {

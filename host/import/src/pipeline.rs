@@ -30,8 +30,8 @@ fn source(mut keys: Keys) -> Value {
     }
     let mut stage = log_stage(&mut keys, "hostname");
     jdbc::driver_settings(keys.group("jdbc.properties."), &mut stage, true);
-    (stage["tables"], stage["exclude"]) =
-        (patterns(&keys.need("tables")).into(), keys.text("tables.exclude").as_deref().map(patterns).into());
+    stage["tables"] = patterns(&keys.need("tables")).into();
+    stage["exclude"] = keys.text("tables.exclude").as_deref().map(patterns).into();
     flink_start(&mut keys, &mut stage);
     keys.only("schema-change.enabled", &["true"]);
     keys.only("use.legacy.json.format", &["false"]);
@@ -54,7 +54,8 @@ fn sink(mut keys: Keys) -> Value {
             keys.only("debezium-json.include-schema.enabled", &["false"]);
             keys.only("sink.add-tableId-to-header-enabled", &["false"]);
             stage["delivery"] = keys.choice("sink.delivery-guarantee", &DELIVERIES).flatten().into();
-            (stage["topic"], stage["format"]) = (keys.text("topic").into(), "flink-cdc-json".into());
+            stage["topic"] = keys.text("topic").into();
+            stage["format"] = "flink-cdc-json".into();
             stage
         }
         "hudi" => {
@@ -123,11 +124,12 @@ fn queries(groups: &[Group], draft: &mut Draft) {
 
 /// A table gets the first `source-table` that matches it.
 fn transforms(rules: Vec<Keys>, sink: &mut Value, draft: &mut Draft) {
-    let (mut groups, mut overrides) = (Vec::<Group>::new(), Vec::new());
+    let mut groups = Vec::<Group>::new();
+    let mut overrides = Vec::new();
     for mut rule in rules {
         rule.text("description");
-        let (tables, key) =
-            (patterns(&rule.need("source-table")), Some(rule.names("primary-keys")).filter(|key| !key.is_empty()));
+        let tables = patterns(&rule.need("source-table"));
+        let key = Some(rule.names("primary-keys")).filter(|key| !key.is_empty());
         let own = Rule { projection: expression(&mut rule, "projection"), filter: expression(&mut rule, "filter") };
         let options = rule
             .names("table-options")
@@ -135,8 +137,8 @@ fn transforms(rules: Vec<Keys>, sink: &mut Value, draft: &mut Draft) {
             .filter_map(|pair| pair.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.trim().into())));
         let mut options = rule.item("table-options", 0, Value::Object(options.collect()));
         options.tuning("comment");
-        let (order, partitions) =
-            (options.text("ordering.fields"), Some(rule.names("partition-keys")).filter(|all| !all.is_empty()));
+        let order = options.text("ordering.fields");
+        let partitions = Some(rule.names("partition-keys")).filter(|all| !all.is_empty());
         if (order.is_some() || partitions.is_some()) && !sink["existing"].is_null() {
             (!draft.routes.is_empty()).then(|| {
                 rule.problem("source-table", "Weir can't tell which of the routed tables its options are for")
@@ -158,10 +160,12 @@ fn transforms(rules: Vec<Keys>, sink: &mut Value, draft: &mut Draft) {
 }
 
 fn routes(rules: Vec<Keys>, takes_all: bool) -> Vec<Value> {
-    let (mut routes, mut earlier) = (Vec::new(), Vec::<String>::new());
+    let mut routes = Vec::new();
+    let mut earlier = Vec::<String>::new();
     for mut rule in rules {
         rule.text("description");
-        let (from, to) = (patterns(&rule.need("source-table")), rule.need("sink-table"));
+        let from = patterns(&rule.need("source-table"));
+        let to = rule.need("sink-table");
         let to = rule.text("replace-symbol").map_or(to.clone(), |symbol| to.replace(&symbol, "{table}"));
         if takes_all && !from.iter().all(|own| earlier.iter().all(|other| are_apart(own, other))) {
             rule.problem("source-table", "a table may match an earlier route too, and Weir takes only the first: if that is right, set route-mode: FIRST_MATCH");
@@ -186,11 +190,13 @@ pub fn translate(text: &str, report: &Report) -> Result<Draft, String> {
     if !root["source"].is_object() || !root["sink"].is_object() {
         return Err("it is no pipeline of Flink CDC: it needs a source and a sink".into());
     }
-    let (mut root, mut draft) = (Keys::new(report, String::new(), root), Draft::default());
+    let mut root = Keys::new(report, String::new(), root);
+    let mut draft = Draft::default();
     let mut parts = ["source", "sink", "pipeline"].map(|name| root.child(name));
     let [of_source, of_sink, of_job] = parts.each_mut().map(Keys::own);
     let [source_keys, sink_keys, mut pipeline] = parts;
-    let (mut source, mut sink) = (source(source_keys), sink(sink_keys));
+    let mut source = source(source_keys);
+    let mut sink = sink(sink_keys);
     pipeline.tuning("name schema-operator.* operator.uid.prefix schema.operator.uid sink.partitioning.strategy execution.runtime-mode");
     report.state_zone(ZoneRank::Job, pipeline.text("local-time-zone").filter(|zone| zone != "systemDefault"));
     draft.set("parallelism", pipeline.positive("parallelism").map(|count| count.min(256)));

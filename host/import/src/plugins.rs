@@ -100,33 +100,37 @@ impl<'a> Plugin<'a> {
         if let Some(declared) = self.declared.take() {
             return declared;
         }
-        let (items, mut columns) = (self.keys.list("column"), Vec::new());
-        for (index, item) in items.iter().enumerate().filter(|_| items != [Value::from("*")]) {
-            if !item.is_object() {
-                columns.push(Column::named(self.keys.as_text("column", item.clone())));
-                continue;
+        let items = self.keys.list("column");
+        let mut columns = Vec::new();
+        if items != [Value::from("*")] {
+            for (index, item) in items.iter().enumerate() {
+                if !item.is_object() {
+                    columns.push(Column::named(self.keys.as_text("column", item.clone())));
+                    continue;
+                }
+                let mut keys = self.keys.item("column", index, item.clone());
+                let mut column = Column::named(keys.text("name").unwrap_or_else(|| format!("column_{}", index + 1)));
+                let value =
+                    keys.raw("value").filter(|value| !value.is_null()).map(|value| keys.as_text("value", value));
+                // In ChunJun, an empty value is no constant.
+                let value = value.filter(|value| self.is_datax() || !value.is_empty());
+                if let Some(name) = keys.word("type") {
+                    // DataX has one type for all dates and times.
+                    let is_time = self.is_datax() && name == "date" && item.get("name").is_none();
+                    column.kind = weir_type(if is_time { "datetime" } else { &name }, "decimal(38,18)");
+                    (column.kind.is_none() && (is_typed || value.is_some()))
+                        .then(|| keys.problem("type", format!("Weir knows no type {name}")));
+                }
+                column.value = value.map(|value| constant(&value, column.kind.as_deref()));
+                more(&mut keys, &mut column, index);
+                keys.refuse(
+                    "format parseFormat",
+                    "Weir takes a date's pattern only for a queue's reader and for DataX's text files",
+                );
+                // Both tools pass over what they don't know in a column.
+                keys.tuning("*");
+                columns.push(column);
             }
-            let mut keys = self.keys.item("column", index, item.clone());
-            let mut column = Column::named(keys.text("name").unwrap_or_else(|| format!("column_{}", index + 1)));
-            let value = keys.raw("value").filter(|value| !value.is_null()).map(|value| keys.as_text("value", value));
-            // In ChunJun, an empty value is no constant.
-            let value = value.filter(|value| self.is_datax() || !value.is_empty());
-            if let Some(name) = keys.word("type") {
-                // DataX has one type for all dates and times.
-                let is_time = self.is_datax() && name == "date" && item.get("name").is_none();
-                column.kind = weir_type(if is_time { "datetime" } else { &name }, "decimal(38,18)");
-                (column.kind.is_none() && (is_typed || value.is_some()))
-                    .then(|| keys.problem("type", format!("Weir knows no type {name}")));
-            }
-            column.value = value.map(|value| constant(&value, column.kind.as_deref()));
-            more(&mut keys, &mut column, index);
-            keys.refuse(
-                "format parseFormat",
-                "Weir takes a date's pattern only for a queue's reader and for DataX's text files",
-            );
-            // Both tools pass over what they don't know in a column.
-            keys.tuning("*");
-            columns.push(column);
         }
         columns
     }

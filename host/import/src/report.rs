@@ -52,7 +52,9 @@ impl Report {
     /// Among those of one rank, the first counts.
     pub fn state_zone(&self, rank: ZoneRank, written: Option<String>) {
         let mut known = self.zone.borrow_mut();
-        if let Some(written) = written.filter(|_| known.as_ref().is_none_or(|(other, _)| *other < rank)) {
+        if let Some(written) = written
+            && known.as_ref().is_none_or(|(other, _)| *other < rank)
+        {
             *known = Some((rank, zone_name(&written)));
         }
     }
@@ -67,7 +69,8 @@ impl Report {
 
     /// Fills the variables that are given, so that the host will not read their values as templates.
     pub fn fill(&self, text: &str) -> String {
-        let (mut filled, mut rest) = (String::new(), text);
+        let mut filled = String::new();
+        let mut rest = text;
         while let Some((before, after)) = rest.split_once('$') {
             let bare = || after.split_at(after.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(after.len()));
             let reference = match after.strip_prefix('{') {
@@ -89,11 +92,12 @@ impl Report {
 
     /// The notes, or else the problems.
     pub fn conclude(self) -> Result<Vec<String>, Vec<String>> {
-        let (problems, mut notes, ignored) = (self.problems.take(), self.notes.take(), self.ignored.take());
-        notes.extend(
-            (!ignored.is_empty())
-                .then(|| format!("left out, since it only tunes the old tool: {}", ignored.join(", "))),
-        );
+        let problems = self.problems.take();
+        let mut notes = self.notes.take();
+        let ignored = self.ignored.take();
+        if !ignored.is_empty() {
+            notes.push(format!("left out, since it only tunes the old tool: {}", ignored.join(", ")));
+        }
         if problems.is_empty() { Ok(notes) } else { Err(problems) }
     }
 }

@@ -74,8 +74,10 @@ impl Script<'_> {
 
     fn query(&mut self, cursor: &Cursor) -> Result<Query, String> {
         let plain = without_system_time(cursor.rest());
-        let (is_temporal, grouped) = (plain.len() < cursor.rest().len(), rewrite::with_group_window(&plain)?);
-        let (grouped, line) = (tokens(&grouped)?, plain.first().map_or(1, |first| first.line));
+        let is_temporal = plain.len() < cursor.rest().len();
+        let grouped = rewrite::with_group_window(&plain)?;
+        let grouped = tokens(&grouped)?;
+        let line = plain.first().map_or(1, |first| first.line);
         let origin = |place: &usize| {
             let name = grouped[*place].name()?;
             self.tables.get(self.views.get(&name).map_or(&name, |view| &view.table))
@@ -156,9 +158,10 @@ impl Script<'_> {
     }
 
     fn deliver(&mut self, query: Query, target: &Table) {
-        let (report, number) = (self.report, self.draft.transforms.len() + 1);
-        let (lateness, is_own) =
-            (self.tables[&query.table].lateness.clone(), stages::is_own(&self.tables[&query.table]));
+        let report = self.report;
+        let number = self.draft.transforms.len() + 1;
+        let lateness = self.tables[&query.table].lateness.clone();
+        let is_own = stages::is_own(&self.tables[&query.table]);
         let is_keyless = self.tables[&query.table].key.is_empty() && target.key.is_empty();
         let source = self.source(&query.table);
         let mut sink = stages::sink(target, source, report);
@@ -174,11 +177,13 @@ impl Script<'_> {
         let route = merged.map(|name| json!({ "from": format!("merged{number}.*"), "to": name.unwrap_or(identifier(&target.name)), "keys_unique": true }));
         let keeps_columns = query.sql == source.selection();
         let is_by_clock = query.sql.as_ref().is_some_and(|sql| stages::is_windowed_by_clock(sql, source));
-        let (mut input, is_endless) = (query.table, source.is_endless);
+        let mut input = query.table;
+        let is_endless = source.is_endless;
         if let Some(mut transform) = bridge(source, query.sql, keeps_columns, &sink, report) {
             if query.has_window && !is_by_clock {
                 // Flink drops late rows.
-                (transform["lateness"], transform["late_rows"]) = (lateness.into(), "drop".into());
+                transform["lateness"] = lateness.into();
+                transform["late_rows"] = "drop".into();
                 transform["idle_timeout"] = self.idle_timeout.clone().into();
             }
             let is_appended = query.has_window && is_endless && target.key.is_empty() && !stages::is_own(target);

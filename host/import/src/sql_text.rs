@@ -59,7 +59,9 @@ fn quoted_length(text: &str, quote: char) -> Option<usize> {
 }
 
 pub fn tokens(mut text: &str) -> Result<Vec<Token<'_>>, String> {
-    let (mut all, mut line, mut is_spaced) = (Vec::new(), 1, false);
+    let mut all = Vec::new();
+    let mut line = 1;
+    let mut is_spaced = false;
     while let Some(first) = text.chars().next() {
         let (length, counts) = match first {
             '-' if text.starts_with("--") => (Some(text.find('\n').unwrap_or(text.len())), false),
@@ -72,8 +74,12 @@ pub fn tokens(mut text: &str) -> Result<Vec<Token<'_>>, String> {
         };
         let (own, rest) =
             text.split_at(length.ok_or_else(|| format!("line {line}: a quote, comment or variable is never closed"))?);
-        all.extend(counts.then_some(Token { text: own, line, is_spaced }));
-        (text, line, is_spaced) = (rest, line + own.matches('\n').count(), !counts);
+        if counts {
+            all.push(Token { text: own, line, is_spaced });
+        }
+        text = rest;
+        line += own.matches('\n').count();
+        is_spaced = !counts;
     }
     Ok(all)
 }
@@ -93,7 +99,9 @@ pub fn spelled(tokens: &[Token]) -> String {
 
 /// Divides at each `mark` that is outside all brackets, and leaves out empty parts.
 pub fn divide<'a, 'text>(tokens: &'a [Token<'text>], mark: &str) -> Vec<&'a [Token<'text>]> {
-    let (mut parts, mut start, mut closers) = (Vec::new(), 0, Vec::new());
+    let mut parts = Vec::new();
+    let mut start = 0;
+    let mut closers = Vec::new();
     for (place, token) in tokens.iter().enumerate() {
         match token.text {
             "(" => closers.push(")"),
@@ -115,7 +123,8 @@ pub fn divide<'a, 'text>(tokens: &'a [Token<'text>], mark: &str) -> Vec<&'a [Tok
 /// The places at which a query names a table to read.
 pub fn table_places(tokens: &[Token]) -> Vec<usize> {
     // FROM also stands inside EXTRACT, SUBSTRING, TRIM and IS DISTINCT FROM.
-    let (mut places, mut selects) = (Vec::new(), vec![false]);
+    let mut places = Vec::new();
+    let mut selects = vec![false];
     for (place, token) in tokens.iter().enumerate() {
         let names_table = (token.is("from") || token.is("join")) && !(place > 0 && tokens[place - 1].is("distinct"));
         match selects.last_mut() {

@@ -21,12 +21,13 @@ const SAMPLES: [(&str, &str); 3] = [
 
 #[test]
 fn a_damaged_job_is_refused_or_gives_toml() {
-    let (mut random, pieces) =
-        (fastrand::Rng::with_seed(1), ["", "'", "\"", "`", "(", ")", ",", ";", "${", "$", "é", "\n", "[]", "-1", "."]);
+    let mut random = fastrand::Rng::with_seed(1);
+    let pieces = ["", "'", "\"", "`", "(", ")", ",", ";", "${", "$", "é", "\n", "[]", "-1", "."];
     for (name, sample) in SAMPLES {
         assert!(import(Path::new(name), sample, None, &BTreeMap::new(), false).is_ok(), "{name}");
         for _ in 0..3000 {
-            let (mut text, start) = (sample.to_owned(), random.usize(..sample.len()));
+            let mut text = sample.to_owned();
+            let start = random.usize(..sample.len());
             text.replace_range(start..sample.len().min(start + random.usize(..12)), random.choice(pieces).unwrap());
             if let Ok(imported) = import(Path::new(name), &text, None, &BTreeMap::new(), false) {
                 assert!(toml::from_str::<toml::Table>(&imported.toml).is_ok(), "{text}");

@@ -65,7 +65,8 @@ impl Mender<'_, '_> {
         let rejections = open.writer.write(false, rows, self.began)?;
         let taken = rows.filter(self.allowance.judge(&mut self.rejected, stage, rows, &rejections)?)?;
         let count = taken.as_ref().map_or(0, Rows::len) as u64;
-        (*written, self.outcome.rejected) = (*written + count, self.outcome.rejected + rows.len() as u64 - count);
+        *written += count;
+        self.outcome.rejected = self.outcome.rejected + rows.len() as u64 - count;
         if lane.delivery == Delivery::Transactional {
             let journal = match &mut open.journal {
                 Some(journal) => journal,
@@ -84,7 +85,8 @@ impl Mender<'_, '_> {
     /// Ends the writers' epoch, and puts it into the state.
     fn prepare(&mut self, next: &mut State) -> Result<()> {
         for OpenWriter { writer, journal, lanes } in self.writers.values_mut() {
-            let (name, staged) = (writer.stage.name.clone(), writer.prepare(next.epoch)?);
+            let name = writer.stage.name.clone();
+            let staged = writer.prepare(next.epoch)?;
             let pending = next.pending.entry(name.clone()).or_default();
             pending.staged =
                 staged.into_iter().map(|staged| Staged { table: staged.target, data: staged.data.into() }).collect();
@@ -124,8 +126,9 @@ pub fn replay(job: &Job, control: &Control) -> Result<Mended> {
         |line: &&Line| line.state.tallies().any(|tally| tally.rejected > 0) || !line.state.pending.is_empty();
     for Line { job, state } in lines(job)?.iter().filter(has_work) {
         let Mended { replayed, superseded, rejected, kept, .. } = submit(job, &state.run, &Task::Replay, control)?;
-        (sum.replayed, sum.superseded, sum.rejected) =
-            (sum.replayed + replayed, sum.superseded + superseded, sum.rejected + rejected);
+        sum.replayed += replayed;
+        sum.superseded += superseded;
+        sum.rejected += rejected;
         kept.into_iter().for_each(|(reason, count)| *sum.kept.entry(reason).or_default() += count);
     }
     Ok(sum)
@@ -141,7 +144,9 @@ pub(crate) fn carry_out(
 ) -> Result<()> {
     let Setup { identity, transforms, mut committers, .. } = setup;
     commit::recover(&identity, &mut committers, checkpoints, state)?;
-    let (places, allowance, began) = (&identity.job.places, Allowance::unlimited(&identity), weir_capabilities::now());
+    let places = &identity.job.places;
+    let allowance = Allowance::unlimited(&identity);
+    let began = weir_capabilities::now();
     let mut mender = Mender {
         identity: &identity,
         allowance,

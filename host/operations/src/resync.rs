@@ -21,7 +21,8 @@ fn agreed_tables(Line { job, state }: &Line, patterns: &[Pattern]) -> Result<Vec
     if job.only_reads_splits() {
         return Err(Error::config("workers have not finished the first copy: run them to their end first"));
     }
-    let (identity, mut state) = (Identity::read_only(job, state, false), state.clone());
+    let identity = Identity::read_only(job, state, false);
+    let mut state = state.clone();
     // Before the sources open, since they may refuse to go on with such a table as it is.
     state.tables.iter_mut().for_each(|table| table.resyncs |= !table.dropped && any_matches(patterns, &table.name));
     let sources = open_sources(&identity, &state)?;

@@ -18,7 +18,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// Whether a running job removes the files with these extensions.
 pub fn is_noticed(ticket: &Ticket, job: &Job, extensions: &[&str], control: &Control) -> Result<bool> {
-    let (place, began) = (&job.places.checkpoints, Instant::now());
+    let place = &job.places.checkpoints;
+    let began = Instant::now();
     for turn in 0.. {
         let state = checkpoint::newest(place, &mut Waiter::default())?.state?.unwrap_or_default();
         let is_late = began.elapsed() > job.checkpoint_interval * 2 + PATIENCE;
@@ -61,7 +62,8 @@ pub fn submit(job: &Job, run: &str, task: &Task, control: &Control) -> Result<Me
 
 /// Waits until the job has committed all that its sources had when this was called. False if it is not running.
 pub fn await_catching_up(job: &Job, patience: Duration, control: &Control) -> Result<bool> {
-    let (place, began) = (&job.places.checkpoints, Instant::now());
+    let place = &job.places.checkpoints;
+    let began = Instant::now();
     let ticket = Ticket::probe(place)?;
     let is_running = is_noticed(&ticket, job, &["ping"], control)?;
     while is_running && ticket.has(place, "seen")?.is_some() {

@@ -120,7 +120,9 @@ fn spill_rows(spill: &Spill, pair: &Pair, index: usize, rows: &Rows, is_target: 
     } else {
         pair.members.iter().any(|member| may_repeat(&member.flow.table.info))
     };
-    let (mut entries, mut key, replaces) = (Entries::new(), Key::new(), !pair.key.is_empty() && is_ordered);
+    let mut entries = Entries::new();
+    let mut key = Key::new();
+    let replaces = !pair.key.is_empty() && is_ordered;
     for (row, removes) in removals.into_iter().enumerate() {
         let hash = digest.row(row);
         key.clear();
@@ -137,13 +139,15 @@ fn spill_rows(spill: &Spill, pair: &Pair, index: usize, rows: &Rows, is_target: 
 type Found = Vec<BTreeMap<Key, Difference>>;
 
 fn compare(sides: &Sides, job: &Job, report: &mut Report) -> Result<Found> {
-    let (spill, pairs, mut kept) = (Spill::new()?, &sides.pairs, 0);
+    let spill = Spill::new()?;
+    let pairs = &sides.pairs;
+    let mut kept = 0;
     let lost = sides.read_expected(&Vec::from_iter(0..pairs.len()), &|index, rows| {
         spill_rows(&spill, &pairs[index], index, rows, false)
     })?;
-    report.notes.extend(
-        (lost > 0).then(|| format!("{lost} rows of the source can't be read or transformed, and so are not expected")),
-    );
+    if lost > 0 {
+        report.notes.push(format!("{lost} rows of the source can't be read or transformed, and so are not expected"));
+    }
     for (index, pair) in pairs.iter().enumerate() {
         sides.read_actual(index, &|_, rows| spill_rows(&spill, pair, index, rows, true))?;
         report.comparisons.push(Comparison {
@@ -155,8 +159,8 @@ fn compare(sides: &Sides, job: &Job, report: &mut Report) -> Result<Found> {
     let mut found = Found::from_iter(pairs.iter().map(|_| BTreeMap::new()));
     spill.settle(|index, key, [source, target], kind| {
         let comparison = &mut report.comparisons[index];
-        (comparison.source_rows, comparison.target_rows) =
-            (comparison.source_rows + source, comparison.target_rows + target);
+        comparison.source_rows += source;
+        comparison.target_rows += target;
         let Some(kind) = kind else { return };
         *comparison.count(kind) += source.abs_diff(target).max(1);
         kept += 1;
@@ -215,8 +219,8 @@ fn verify_line(Line { job, state }: &Line, options: &Options, control: &Control)
     let sides = Sides::open(&identity, &transforms, &mut committers, &state.tables, is_chosen)?;
     let mut report =
         Report { skipped: sides.skipped.clone(), unfinished: sides.unfinished.clone(), ..Report::default() };
-    let (mut found, mut recheck) =
-        (compare(&sides, job, &mut report)?, Recheck { sides: &sides, committers: &mut committers });
+    let mut found = compare(&sides, job, &mut report)?;
+    let mut recheck = Recheck { sides: &sides, committers: &mut committers };
 
     let follows = |pair: &Pair| {
         state.is_endless
@@ -260,9 +264,12 @@ fn repair(
     report: &mut Report,
     control: &Control,
 ) -> Result<()> {
-    let (mut repairs, mut indices) = (Vec::new(), Vec::new());
+    let mut repairs = Vec::new();
+    let mut indices = Vec::new();
     for (index, pair) in sides.pairs.iter().enumerate().filter(|(index, _)| !found[*index].is_empty()) {
-        let (sink, destination, first) = (&job.sinks[pair.sink], pair.destination.clone(), &pair.members[0]);
+        let sink = &job.sinks[pair.sink];
+        let destination = pair.destination.clone();
+        let first = &pair.members[0];
         let appends = sink.options_for(&first.lane.state.name)["existing"]
             .as_str()
             .is_some_and(|existing| existing != "overwrite");
@@ -288,17 +295,17 @@ fn repair(
     // A table that was behind its checkpoint may be used again once it is equal.
     for (index, pair) in sides.pairs.iter().enumerate() {
         let is_mended = found[index].is_empty() || (!pair.key.is_empty() && pair.info.upserts);
-        let (sink, ids) = (&job.sinks[pair.sink].name, pair.members.iter().map(|member| member.flow.id));
+        let sink = &job.sinks[pair.sink].name;
+        let ids = pair.members.iter().map(|member| member.flow.id);
         let cleared = ids.filter(|id| is_mended && (!indices.is_empty() || marks::is_behind(state, sink, *id)));
         repairs.extend(cleared.map(|table| Repair { table, sink: sink.clone(), keys: Vec::new() }));
     }
     if !repairs.is_empty() {
         let mended = submit(job, &state.run, &Task::Repair(repairs), control)?;
         indices.into_iter().zip(mended.repaired).for_each(|(index, count)| report.comparisons[index].repaired = count);
-        report.notes.extend(
-            (mended.rejected > 0)
-                .then(|| format!("{} rows were rejected: `host rejects list` shows why", mended.rejected)),
-        );
+        if mended.rejected > 0 {
+            report.notes.push(format!("{} rows were rejected: `host rejects list` shows why", mended.rejected));
+        }
     }
     Ok(())
 }

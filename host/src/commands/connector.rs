@@ -50,7 +50,8 @@ pub fn execute(command: Command) -> Result<Exit> {
         Command::Show { connector, json: true } => {
             let connector = load(&connector)?;
             let mut about = serde_json::to_value(&connector.description)?;
-            (about["sha256"], about["capabilities"]) = (json!(connector.sha256), json!(connector.capabilities));
+            about["sha256"] = json!(connector.sha256);
+            about["capabilities"] = json!(connector.capabilities);
             show(serde_json::to_string_pretty(&about)?)?;
         }
         Command::Show { connector, json: false } => {

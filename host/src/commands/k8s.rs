@@ -108,7 +108,8 @@ fn check_schedule(arguments: &Arguments) -> Result<()> {
 
 pub fn execute(arguments: Arguments) -> Result<Exit> {
     check_schedule(&arguments)?;
-    let (file, variables) = (&arguments.file, arguments.file.variables()?);
+    let file = &arguments.file;
+    let variables = arguments.file.variables()?;
     let text = if file.is_foreign() { file.imported(&variables)?.toml } else { read_text(&file.job)? };
     // The parser's own rendering quotes the line, which may hold a password.
     let table = text.parse::<toml::Table>().map_err(|error| {

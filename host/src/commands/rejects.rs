@@ -60,7 +60,8 @@ fn show_record(
 }
 
 fn list(arguments: ListArguments) -> Result<Exit> {
-    let (job, mut listed) = (arguments.job.read()?, 0);
+    let job = arguments.job.read()?;
+    let mut listed = 0;
     let tables = Vec::from_iter(arguments.table.into_iter().map(Pattern::from));
     for (places, state) in workers::states(&job.places)? {
         Kept::open(&places.rejects, &state)?.each(
@@ -90,8 +91,10 @@ fn list(arguments: ListArguments) -> Result<Exit> {
 }
 
 fn replay(arguments: &JobArguments) -> Result<Exit> {
-    let (job, control) = (arguments.load()?, signals::listen()?);
-    let weir_engine::state::requests::Mended { replayed, superseded, rejected, kept, .. } = mend::replay(&job, &control)?;
+    let job = arguments.load()?;
+    let control = signals::listen()?;
+    let weir_engine::state::requests::Mended { replayed, superseded, rejected, kept, .. } =
+        mend::replay(&job, &control)?;
     say(format_args!(
         "{} sent again, {rejected} rejected again, {superseded} left out since a later change has superseded them.",
         count(replayed, "row")

@@ -18,7 +18,8 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: Arguments) -> Result<Exit> {
-    let (job, control) = (arguments.job.load()?, signals::listen()?);
+    let job = arguments.job.load()?;
+    let control = signals::listen()?;
     let asked = resync::ask(&job, &Vec::from_iter(arguments.table.into_iter().map(Into::into)))?;
     asked.tables.iter().for_each(|table| say(format_args!("{table} is to be copied again.")));
     if asked.is_taken(&control)? {

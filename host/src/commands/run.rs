@@ -97,7 +97,8 @@ fn tell_latency(latency: &Latency) {
 }
 
 fn tell(summary: &Summary) {
-    let (job, own) = (&summary.job, summary.own);
+    let job = &summary.job;
+    let own = summary.own;
     if summary.nothing_new {
         return say(format_args!(
             "{job} is complete and found nothing new, so nothing was written. --fresh starts it over."

@@ -43,7 +43,9 @@ fn as_the_host_reads(schema: &mut Value) {
 }
 
 fn stage(role: Role, sandbox: &Sandbox) -> Result<Value> {
-    let (mut stage, mut names, mut cases) = (role.host_schema(), Vec::<&str>::new(), Vec::new());
+    let mut stage = role.host_schema();
+    let mut names = Vec::<&str>::new();
+    let mut cases = Vec::new();
     as_the_host_reads(&mut stage);
     let host_keys = stage["properties"].as_object().into_iter().flat_map(Map::keys);
     let host_keys = Map::from_iter(host_keys.map(|key| (key.clone(), true.into())));
@@ -59,12 +61,14 @@ fn stage(role: Role, sandbox: &Sandbox) -> Result<Value> {
     }
     stage["properties"]["connector"]["anyOf"] = json!([{ "enum": names }, { "pattern": "\\.wasm$|/|\\$\\{" }]);
     // A third party's options are not known here.
-    (stage["additionalProperties"], stage["allOf"]) = (true.into(), json!(cases));
+    stage["additionalProperties"] = true.into();
+    stage["allOf"] = json!(cases);
     Ok(stage)
 }
 
 pub fn execute() -> Result<Exit> {
-    let (sandbox, mut job) = (Sandbox::new(bundled::CONNECTORS)?, settings_schema());
+    let sandbox = Sandbox::new(bundled::CONNECTORS)?;
+    let mut job = settings_schema();
     as_the_host_reads(&mut job);
     for role in [Role::Source, Role::Transform, Role::Sink, Role::Lookup] {
         let one = json!({ "$ref": format!("#/definitions/{role}") });

@@ -75,8 +75,8 @@ fn as_json(job: &str, state: &State, missing: &[MissingShare]) -> serde_json::Va
 }
 
 fn show_text(job: &str, state: &State, missing: &[MissingShare]) -> Result<()> {
-    let (phase_of_job, age) =
-        (if state.complete { "complete" } else { "not complete" }, HumanDuration(age(state).unwrap_or_default()));
+    let phase_of_job = if state.complete { "complete" } else { "not complete" };
+    let age = HumanDuration(age(state).unwrap_or_default());
     show(format_args!("{job} is {phase_of_job}. Its last checkpoint is from {}, {age} ago.", state.stored_at))?;
     for (name, source) in &state.sources {
         let share = (!state.complete && source.work_done < source.work_total)

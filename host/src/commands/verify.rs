@@ -30,7 +30,8 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: Arguments) -> Result<Exit> {
-    let (job, control) = (arguments.job.load()?, signals::listen()?);
+    let job = arguments.job.load()?;
+    let control = signals::listen()?;
     let tables = arguments.table.into_iter().map(Into::into).collect();
     let report =
         match verify::verify(&job, &Options { tables, repairs: arguments.repair, patience: *arguments.wait }, &control)

@@ -76,10 +76,12 @@ impl<S: Sink> Writer for OpenSink<S> {
 
     fn write(&mut self, target: &Target<S>, rows: RecordBatch) -> Result<Vec<Rejection>> {
         let table = &target.table;
-        let (reader, operations) = (RowReader::new(table, &rows), Operations::of(table, &rows));
-        let (mut changes, mut rejections) = (Vec::new(), Vec::new());
+        let reader = RowReader::new(table, &rows);
+        let operations = Operations::of(table, &rows);
+        let mut changes = Vec::new();
+        let mut rejections = Vec::new();
         for row in (0..rows.num_rows()).filter(|row| operations.get(*row) != Operation::UpdateBefore) {
-            let before = operations.partner(row).filter(|_| table.info.key.is_empty());
+            let before = if table.info.key.is_empty() { operations.partner(row) } else { None };
             let read = before.map(|before| reader.get(before)).transpose().and_then(|old| Ok((old, reader.get(row)?)));
             match read {
                 Err(misfit) => rejections.push(misfit.of_row(row)),

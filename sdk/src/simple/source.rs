@@ -127,12 +127,14 @@ impl<S: Source> Reader for SourceReader<S> {
 
     fn open(mut source: S, context: &Context) -> Result<Self> {
         source.open(context)?;
-        let (table, (split, position, unsent)) = (table_of(&source)?, Default::default());
+        let table = table_of(&source)?;
+        let (split, position, unsent) = Default::default();
         Ok(Self { source, writer: RowWriter::new(&table), table, split, position, unsent, row_bytes: USUAL_ROW_BYTES })
     }
 
     fn assign(&mut self, split: u64, position: S::Position, _: Vec<Table>) -> Result<()> {
-        (self.split, self.position) = (split, position);
+        self.split = split;
+        self.position = position;
         Ok(())
     }
 
@@ -145,7 +147,8 @@ impl<S: Source> Reader for SourceReader<S> {
             }
         }
         let count = most.min(self.unsent.len());
-        let (mut batch, mut unreadable) = (BatchBuilder::new(&self.table, count)?, Vec::new());
+        let mut batch = BatchBuilder::new(&self.table, count)?;
+        let mut unreadable = Vec::new();
         for row in self.unsent.drain(..count) {
             unreadable.extend(self.writer.push(&row, &mut batch).err().map(|misfit| Unreadable {
                 table: self.table.name().clone(),

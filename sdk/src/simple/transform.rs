@@ -105,16 +105,22 @@ impl<T: Transform> transform::Transform for Mapper<T> {
     }
 
     fn apply(&mut self, _: u32, table: &Table, rows: RecordBatch) -> Result<Applied> {
-        let (reader, operations) = (RowReader::new(table, &rows), Operations::of(table, &rows));
-        let (writer, mut set) = (RowWriter::new(&self.set), BatchBuilder::new(&self.set, rows.num_rows())?);
-        let (mut kept, mut codes, mut rejections) = (vec![false; rows.num_rows()], Vec::new(), Vec::new());
+        let reader = RowReader::new(table, &rows);
+        let operations = Operations::of(table, &rows);
+        let writer = RowWriter::new(&self.set);
+        let mut set = BatchBuilder::new(&self.set, rows.num_rows())?;
+        let mut kept = vec![false; rows.num_rows()];
+        let mut codes = Vec::new();
+        let mut rejections = Vec::new();
         for last in (0..rows.num_rows()).filter(|row| operations.get(*row) != Operation::UpdateBefore) {
-            let (halves, count) = (operations.partner(last).unwrap_or(last)..=last, set.rows());
+            let halves = operations.partner(last).unwrap_or(last)..=last;
+            let count = set.rows();
             let mut misfit = None;
             for row in halves.clone() {
                 let pushed =
                     self.map(&reader, row)?.and_then(|new| new.map(|new| writer.push(&new, &mut set)).transpose());
-                (kept[row], misfit) = (matches!(pushed, Ok(Some(()))), misfit.or(pushed.err()));
+                kept[row] = matches!(pushed, Ok(Some(())));
+                misfit = misfit.or(pushed.err());
             }
             if let Some(misfit) = misfit {
                 set.truncate(count);
@@ -129,7 +135,9 @@ impl<T: Transform> transform::Transform for Mapper<T> {
                 other => other as u8,
             }));
         }
-        let (output, set, kept) = (self.output(table)?, set.finish()?, BooleanArray::from(kept));
+        let output = self.output(table)?;
+        let set = set.finish()?;
+        let kept = BooleanArray::from(kept);
         let column = |field: &FieldRef| match set.column_by_name(field.name()) {
             Some(own) => Ok(own.clone()),
             None if table.info.changes && field.name() == OPERATION_COLUMN => {
@@ -179,7 +187,8 @@ mod tests {
         let mut mapper = Mapper::open(DoublesPositives {}, &Context::default(), ()).unwrap();
         let applied = mapper.apply(0, &table, batch.finish().unwrap()).unwrap();
         let rows = applied.rows.unwrap();
-        let (reader, operations) = (RowReader::new(&table, &rows), Operations::of(&table, &rows));
+        let reader = RowReader::new(&table, &rows);
+        let operations = Operations::of(&table, &rows);
         let shown = |row| format!("{} {}", operations.get(row).name(), reader.get::<Row>(row).unwrap().n);
         let all = Vec::from_iter((0..rows.num_rows()).map(shown));
         assert_eq!(all, ["update-before 2", "update-after 4", "delete 6", "insert 8"]);

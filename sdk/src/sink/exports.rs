@@ -133,7 +133,8 @@ trait AnyCommitter {
 
 impl<C: Committer> AnyCommitter for C {
     fn scan(&mut self, target: &types::Target) -> Result<String> {
-        let (given, target) = (Table::decode(&target.table)?, read_target(target)?);
+        let given = Table::decode(&target.table)?;
+        let target = read_target(target)?;
         let mut info = C::scan(self, &target)?;
         if given.column_names().ne(target.table.column_names()) {
             info.columns = target.table.column_names().map(String::from).collect();

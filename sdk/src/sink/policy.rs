@@ -53,7 +53,8 @@ impl SchemaChanges {
     /// For a reset: the warning if the table keeps its rows, as it would at a truncate. The new copy then replaces those that the
     /// source still has.
     pub fn withholds_purge<O>(policy: Option<Self>, target: &Target<O>) -> Result<Option<Finding>> {
-        let (name, what) = (target.table.name(), "the source has dropped or truncated a partition");
+        let name = target.table.name();
+        let what = "the source has dropped or truncated a partition";
         match target.purged && policy == Some(Self::Additive) {
             false => Ok(None),
             true if target.table.info.overlaps => {

@@ -184,7 +184,7 @@ impl Log {
     }
 
     fn starting_at(&self, offset: u64) -> Result<&[Option<StoredMessage>]> {
-        let rest = self.entries.get(offset as usize..).filter(|_| offset >= self.first_kept);
+        let rest = if offset >= self.first_kept { self.entries.get(offset as usize..) } else { None };
         let bounds = || format!("the offset {offset} is outside {}..{}", self.first_kept, self.end());
         rest.ok_or_else(|| Error::position_lost(bounds()))
     }

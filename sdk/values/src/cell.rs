@@ -27,7 +27,8 @@ pub struct Clock {
 impl Clock {
     /// The time that is this many of the unit long. It asks for no digits of a second.
     pub fn of_ticks(ticks: i64, unit: TimeUnit) -> Self {
-        let (size, per_second) = (ticks.unsigned_abs(), ticks_per_second(unit) as u64);
+        let size = ticks.unsigned_abs();
+        let per_second = ticks_per_second(unit) as u64;
         let nanos = (size % per_second * (1_000_000_000 / per_second)) as u32;
         Self { negative: ticks < 0, seconds: size / per_second, nanos, digits: 0 }
     }
@@ -99,8 +100,8 @@ impl Cell<'_> {
             Self::Time(clock) => (0, clock),
             _ => return None,
         };
-        let (per_second, seconds) =
-            (ticks_per_second(unit), i64::from(days) * SECONDS_PER_DAY + i64::try_from(clock.seconds).ok()?);
+        let per_second = ticks_per_second(unit);
+        let seconds = i64::from(days) * SECONDS_PER_DAY + i64::try_from(clock.seconds).ok()?;
         let per_tick = (1_000_000_000 / per_second) as u32;
         let ticks = seconds.checked_mul(per_second)?.checked_add((clock.nanos / per_tick).into())?;
         clock.nanos.is_multiple_of(per_tick).then_some(if clock.negative { -ticks } else { ticks })

@@ -22,7 +22,8 @@ pub fn grid(table: &Table, batches: &[RecordBatch]) -> String {
     let header = table.column_names().chain(table.info.changes.then_some(OPERATION_COLUMN));
     grid.load_style(UTF8_FULL_CONDENSED).set_header(header.map(shown));
     for rows in batches {
-        let (columns, operations) = (Cells::of(table, rows), Operations::of(table, rows));
+        let columns = Cells::of(table, rows);
+        let operations = Operations::of(table, rows);
         for row in 0..rows.num_rows() {
             let cells = columns.iter().map(|column| match column.get(row) {
                 Cell::Null => "NULL".to_owned(),

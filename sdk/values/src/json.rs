@@ -22,7 +22,8 @@ impl Display for TooDeep {
 
 /// The length of the value at the start of `text`, or None if it goes on. Fails if it is nested too deep.
 pub fn value_length(text: &[u8], most_levels: usize) -> Result<Option<usize>, TooDeep> {
-    let (mut at, mut depth) = (0, 0_usize);
+    let mut at = 0;
+    let mut depth = 0_usize;
     while let Some(byte) = text.get(at) {
         match byte {
             b'"' => loop {

@@ -66,7 +66,9 @@ impl Form {
     pub fn of(text: &str) -> Self {
         let size = text.strip_prefix(['-', '+']).unwrap_or(text).as_bytes();
         let Some(last) = size.iter().rposition(|byte| matches!(byte, b'.' | b',')) else { return Self::Unmarked };
-        let (whole, mark, fraction) = (&size[..last], size[last], &size[last + 1..]);
+        let whole = &size[..last];
+        let mark = size[last];
+        let fraction = &size[last + 1..];
         match () {
             () if is_grouped(size, mark) && whole.len() <= 3 => Self::Ambiguous(mark),
             () if is_grouped(size, mark) => Self::Groups(mark),
@@ -90,7 +92,8 @@ impl Marks {
     /// A number with a decimal point and no groups, and the decimal mark that it had. Any other text stays as it is.
     #[inline]
     pub fn plain(self, text: &str) -> Result<(Cow<'_, str>, Option<u8>), Doubt> {
-        let (groups, is_open) = (self.certainty == Certainty::Grouped, self.certainty == Certainty::Assumed);
+        let groups = self.certainty == Certainty::Grouped;
+        let is_open = self.certainty == Certainty::Assumed;
         let is_own = |mark| self.decimal == Some(mark);
         let decimal = match Form::of(text) {
             Form::Unmarked => return Ok((text.into(), None)),
@@ -117,7 +120,8 @@ mod tests {
     #[test]
     fn a_number_is_read_only_as_its_marks_allow() {
         let marks = |decimal, certainty| Marks { decimal, certainty };
-        let (german, unknown) = (marks(Some(b','), Certainty::Grouped), marks(None, Certainty::Assumed));
+        let german = marks(Some(b','), Certainty::Grouped);
+        let unknown = marks(None, Certainty::Assumed);
         let cases = [
             (german, "1.200", Ok("1200")),
             (german, "-1.234,50", Ok("-1234.50")),

@@ -109,7 +109,8 @@ impl<'a> Number<'a> {
 
     /// Whether two texts spell the same number.
     pub fn equals(&self, other: &Number) -> bool {
-        let (own, others) = (self.significant(), other.significant());
+        let own = self.significant();
+        let others = other.significant();
         own == others && (own.0.is_empty() || self.is_negative() == other.is_negative())
     }
 
@@ -134,7 +135,8 @@ impl<'a> Number<'a> {
 
 /// Two's complement, and where its shortest form begins.
 pub fn to_big_endian(digits: i256) -> ([u8; 32], usize) {
-    let (bytes, sign) = (digits.to_be_bytes(), if digits.is_negative() { 0xff } else { 0 });
+    let bytes = digits.to_be_bytes();
+    let sign = if digits.is_negative() { 0xff } else { 0 };
     let skipped = if digits.to_i128().is_some_and(|narrow| i64::try_from(narrow).is_ok()) { 24 } else { 0 };
     let start = (skipped..31).find(|index| bytes[*index] != sign || (bytes[index + 1] ^ sign) >= 0x80);
     (bytes, start.unwrap_or(31))

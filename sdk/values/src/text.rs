@@ -119,7 +119,7 @@ impl Cell<'_> {
     pub fn to_canonical(&self) -> Option<String> {
         let mut out = Vec::new();
         self.write_canonical(&mut out);
-        String::from_utf8(out).ok().filter(|_| !matches!(self, Self::Null))
+        if !matches!(self, Self::Null) { String::from_utf8(out).ok() } else { None }
     }
 }
 
@@ -214,7 +214,8 @@ fn write_date(date: Date, out: &mut Vec<u8>) {
         out.push(b'-');
     }
     write_padded(date.year.unsigned_abs().into(), 4, out);
-    let ([m1, m2], [d1, d2]) = (two_digits(date.month), two_digits(date.day));
+    let [m1, m2] = two_digits(date.month);
+    let [d1, d2] = two_digits(date.day);
     out.extend_from_slice(&[b'-', m1, m2, b'-', d1, d2]);
 }
 
@@ -223,7 +224,8 @@ fn write_clock(clock: Clock, out: &mut Vec<u8>) {
         out.push(b'-');
     }
     write_padded(clock.seconds / 3600, 2, out);
-    let ([m1, m2], [s1, s2]) = (two_digits((clock.seconds / 60 % 60) as u8), two_digits((clock.seconds % 60) as u8));
+    let [m1, m2] = two_digits((clock.seconds / 60 % 60) as u8);
+    let [s1, s2] = two_digits((clock.seconds % 60) as u8);
     out.extend_from_slice(&[b':', m1, m2, b':', s1, s2]);
     if clock.nanos > 0 || clock.digits > 0 {
         out.push(b'.');

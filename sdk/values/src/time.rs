@@ -53,7 +53,8 @@ impl Scanner<'_> {
     fn clock(&mut self) -> Option<i64> {
         let (hours, _) = self.number(6)?;
         self.one_of(b":")?;
-        let (minutes, mut micros) = (self.sixtieths()?, 0);
+        let minutes = self.sixtieths()?;
+        let mut micros = 0;
         if self.one_of(b":").is_some() {
             micros = self.sixtieths()? * MICROS_PER_SECOND;
             if self.one_of(b".,").is_some() {
@@ -82,7 +83,8 @@ impl Moment {
     /// Reads a date with a year of four digits at either end. It refuses digits finer than a microsecond.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let mut text = Scanner(text);
-        let (first, separator) = (text.number(4)?, text.one_of(b"-/.")?);
+        let first = text.number(4)?;
+        let separator = text.one_of(b"-/.")?;
         let (second, _) = text.number(2)?;
         text.one_of(&[separator])?;
         let (year, pair, year_first) = match (first, text.number(4)?) {

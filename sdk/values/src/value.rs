@@ -139,7 +139,7 @@ impl ValueParser {
 
     /// Lets a column that is declared to hold instants take this zone's clock times, unless one occurs twice.
     pub fn with_zone(self, zone: Option<Zone>) -> Self {
-        Self { zone: zone.filter(|_| !self.style.is_inferred), ..self }
+        Self { zone: if !self.style.is_inferred { zone } else { None }, ..self }
     }
 
     /// A number with a decimal point and no groups.
@@ -261,7 +261,9 @@ impl ValueParser {
             _ => {
                 let whole =
                     text.parse::<i64>().ok().map(i128::from).or_else(|| self.number(text)?.scaled(20, 0)?.to_i128())?;
-                column.push_integer(whole).then_some(())?;
+                if !column.push_integer(whole) {
+                    return None;
+                }
             }
         }
         Some(())
@@ -276,7 +278,8 @@ mod tests {
     #[test]
     fn a_time_is_stored_in_its_columns_unit_or_refused() {
         let stored = |data_type: DataType, text| {
-            let (mut column, field) = (ColumnBuilder::new(&data_type, 1).ok()?, Field::new("t", data_type, true));
+            let mut column = ColumnBuilder::new(&data_type, 1).ok()?;
+            let field = Field::new("t", data_type, true);
             ValueParser::new(&field).push(&Raw::Untyped(text), &mut column).ok()?;
             Some(Cells::new(&field, &column.finish().ok()?).get(0).to_text())
         };

@@ -50,15 +50,16 @@ pub struct Zone(Rules);
 
 /// An offset in seconds as `+08:00`.
 pub fn offset_text(offset: i32) -> String {
-    let (sign, size) = (if offset < 0 { '-' } else { '+' }, offset.unsigned_abs());
-    let seconds = if size % 60 == 0 { String::new() } else { format!(":{:02}", size % 60) };
+    let sign = if offset < 0 { '-' } else { '+' };
+    let size = offset.unsigned_abs();
+    let seconds = if size.is_multiple_of(60) { String::new() } else { format!(":{:02}", size % 60) };
     format!("{sign}{:02}:{:02}{seconds}", size / 3600, size / 60 % 60)
 }
 
 fn parse_offset(text: &str) -> Option<i32> {
     let micros = crate::time::parse_duration(text.strip_prefix('+').unwrap_or(text).as_bytes())?;
     let offset = i32::try_from(micros / 1_000_000).ok().filter(|offset| offset.abs() <= 18 * 3600);
-    offset.filter(|_| text.starts_with(['+', '-']))
+    if text.starts_with(['+', '-']) { offset } else { None }
 }
 
 fn parse_list(text: &str) -> Option<Zone> {
@@ -184,7 +185,8 @@ impl Zone {
             let offset = self.offset_at(clock.saturating_add(shift));
             Some(clock.saturating_sub(offset.into())).filter(|second| self.offset_at(*second) == offset)
         };
-        let (before, after) = (around(-SECONDS_PER_DAY), around(SECONDS_PER_DAY));
+        let before = around(-SECONDS_PER_DAY);
+        let after = around(SECONDS_PER_DAY);
         Some([before.or(after)?, after.or(before)?])
     }
 

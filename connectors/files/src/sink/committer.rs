@@ -70,7 +70,8 @@ impl sink::Committer for Committer {
 
     fn recover(&mut self, _: bool, keep: Vec<Committable>) -> Result<Vec<(u32, u64)>> {
         let keep = keep.iter().map(|work| Ok(work.work::<Staged>()?.file)).collect::<Result<HashSet<_>>>()?;
-        let (staged, segments) = (self.storage.list(&staging_folder(&self.context))?, self.segments_folder());
+        let staged = self.storage.list(&staging_folder(&self.context))?;
+        let segments = self.segments_folder();
         self.delete(
             staged
                 .into_iter()
@@ -127,8 +128,8 @@ impl sink::Committer for Committer {
     fn scan(&mut self, target: &Target<Options>) -> Result<ScanInfo> {
         let files = self.data_files(target)?;
         let is_empty = files.iter().all(|path| path.contains("0000000000-empty-t"));
-        let (own, of_any_run) =
-            (run_prefix(&self.context, &target.options), format!("{}part-", target.options.file_prefix));
+        let own = run_prefix(&self.context, &target.options);
+        let of_any_run = format!("{}part-", target.options.file_prefix);
         let is_others = |name: &str| name.starts_with(&of_any_run) && !name.starts_with(&own);
         let has_other_writers = files.iter().any(|path| is_others(split(path).1));
         Ok(ScanInfo { has_other_writers, ..super::scan::scan(target, &self.context, is_empty)? })
@@ -165,7 +166,8 @@ impl Committer {
         previous: Option<Table>,
         mut plan: TablePlan,
     ) -> Result<TablePlan> {
-        let (policy, mut decision) = (target.options.schema_changes, target.planned::<Decision>()?.unwrap_or_default());
+        let policy = target.options.schema_changes;
+        let mut decision = target.planned::<Decision>()?.unwrap_or_default();
         if let Some(previous) = previous {
             Partitioning::new(&target.table, &target.options)?;
             match target.table.breaks(&previous) {
@@ -192,7 +194,8 @@ impl Committer {
                  \"additive\" keeps: set schema_changes = \"evolve\" to give them up",
                 ));
             }
-            (decision.replaces_own, plan.hold) = (true, true);
+            decision.replaces_own = true;
+            plan.hold = true;
         }
         let has_published = || Ok::<_, Error>(self.data_files(target)?.iter().any(|path| self.is_own(target, path)));
         // What was there at the start has been overwritten. Other files came later, and are another job's.
@@ -227,14 +230,18 @@ impl Committer {
     }
 
     fn plan_first(&self, target: &Target<Options>) -> Result<TablePlan> {
-        let (table, options, info) = (&target.table, &target.options, &target.table.info);
-        let (format, folder) = (options.format(table)?, options.folder(table)?);
+        let table = &target.table;
+        let options = &target.options;
+        let info = &target.table.info;
+        let format = options.format(table)?;
+        let folder = options.folder(table)?;
         Partitioning::new(table, options)?;
         options.delimiter()?;
         let as_json = self.text_columns(target)?;
         hive::check(&self.context, target, &as_json)?;
         let url = self.context.endpoints.get(MAIN_ENDPOINT).map_or("", |endpoint| endpoint.url.trim_end_matches('/'));
-        let (destination, is_taken) = (format!("{url}/{folder}"), !self.data_files(target)?.is_empty());
+        let destination = format!("{url}/{folder}");
+        let is_taken = !self.data_files(target)?.is_empty();
         let files = weir_sdk::sink::PlannedFiles {
             folder,
             prefix: options.file_prefix.clone(),
@@ -247,7 +254,7 @@ impl Committer {
                 "{destination} already holds files. Set `existing` on the sink to \"append\", \"overwrite\" or \"overwrite-partitions\""
             )));
         }
-        let existing = options.existing.filter(|_| is_taken);
+        let existing = if is_taken { options.existing } else { None };
         Ok(TablePlan {
             destination: Some(destination),
             files: Some(files),
@@ -273,8 +280,8 @@ impl Committer {
 
     /// The files that readers take for the table's: those in its folder, and in partition folders under it.
     fn data_files(&self, target: &Target<Options>) -> Result<Vec<String>> {
-        let (folder, is_binary) =
-            (target.options.folder(&target.table)?, target.options.format(&target.table)? == Format::Binary);
+        let folder = target.options.folder(&target.table)?;
+        let is_binary = target.options.format(&target.table)? == Format::Binary;
         let has_partitions = target.options.file_prefix.is_empty() || !target.options.partition_by.is_empty();
         let is_data = |path: &String| {
             let inside = path[folder.len()..].trim_start_matches('/');
@@ -299,7 +306,9 @@ impl Committer {
 
     /// An empty table gets one empty file, so that readers find its columns.
     fn show_if_empty(&self, target: &Target<Options>) -> Result<()> {
-        let (table, options, format) = (&target.table, &target.options, target.options.format(&target.table)?);
+        let table = &target.table;
+        let options = &target.options;
+        let format = target.options.format(&target.table)?;
         if format == Format::Binary || !options.partition_by.is_empty() || !self.data_files(target)?.is_empty() {
             return Ok(());
         }

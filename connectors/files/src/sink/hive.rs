@@ -20,7 +20,8 @@ fn location(context: &Context, target: &Target<Options>) -> Result<String> {
 }
 
 fn describe(context: &Context, target: &Target<Options>, as_json: &[String]) -> Result<HiveTable> {
-    let (table, partitioning) = (&target.table, Partitioning::new(&target.table, &target.options)?);
+    let table = &target.table;
+    let partitioning = Partitioning::new(&target.table, &target.options)?;
     let operation = table.info.changes.then(|| Field::new(OPERATION_COLUMN, DataType::Utf8, false));
     Ok(HiveTable {
         name: table.name().clone(),
@@ -58,8 +59,8 @@ pub fn sync(
     all: impl FnOnce() -> Result<Vec<String>>,
 ) -> Result<()> {
     Metastore::with(context, |metastore| {
-        let (described, folder) =
-            (describe(context, target, &json_columns(target)?)?, target.options.folder(&target.table)?);
+        let described = describe(context, target, &json_columns(target)?)?;
+        let folder = target.options.folder(&target.table)?;
         let partitions = |paths: Vec<String>| {
             let folders = paths.iter().map(|path| split(path[folder.len()..].trim_start_matches('/')).0.to_owned());
             Vec::from_iter(folders.filter(|folder| !folder.is_empty()).collect::<BTreeSet<_>>())

@@ -18,11 +18,13 @@ pub struct OpenKeys(HashMap<TableName, HashMap<u32, HashSet<u64>>>);
 impl OpenKeys {
     /// Returns the ids of the tables whose files must be closed before these rows are written.
     pub fn add(&mut self, target: &Target<Options>, rows: &RecordBatch) -> Vec<u32> {
-        let (table, key) = (&target.table, target.table.key_indices());
+        let table = &target.table;
+        let key = target.table.key_indices();
         if !target.shared || target.origin.is_some() || !table.info.changes || key.is_empty() {
             return Vec::new();
         }
-        let (cells, operations) = (Cells::of(table, rows), Operations::of(table, rows));
+        let cells = Cells::of(table, rows);
+        let operations = Operations::of(table, rows);
         let hash = |row: usize| {
             let mut hasher = XxHash64::default();
             key.iter()

@@ -42,7 +42,8 @@ impl OpenFile {
         let spelling = Spelling::new(table, options)?;
         Ok(match format {
             Format::Csv => {
-                let (mut encoder, mut header) = (options.compression().encoder(upload)?, Vec::new());
+                let mut encoder = options.compression().encoder(upload)?;
+                let mut header = Vec::new();
                 if options.header.unwrap_or(true) {
                     csv::write_header(table, options.delimiter()?, &mut header);
                 }
@@ -75,8 +76,8 @@ impl OpenFile {
                 encoder.write_all(&text)
             }
             Self::Parquet(writer, schema) => {
-                let (mut columns, operations) =
-                    (rows.columns()[..table.columns().len()].to_vec(), Operations::of(table, rows));
+                let mut columns = rows.columns()[..table.columns().len()].to_vec();
+                let operations = Operations::of(table, rows);
                 for ((values, field), stored) in columns.iter_mut().zip(table.columns()).zip(schema.fields()) {
                     if field.data_type() != stored.data_type() {
                         *values = cast_all(field, values, &Column::new(field.name(), Kind::Text))?;

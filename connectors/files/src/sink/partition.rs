@@ -99,7 +99,8 @@ impl Partitioning {
         if self.is_flat() && !self.spelling.may_refuse() {
             return Ok(vec![(String::new(), rows.clone())]);
         }
-        let (cells, mut folders) = (Cells::of(table, rows), BTreeMap::<String, Vec<u32>>::new());
+        let cells = Cells::of(table, rows);
+        let mut folders = BTreeMap::<String, Vec<u32>>::new();
         let names: Vec<_> = self.levels.iter().map(|level| escape(&level.name)).collect();
         let folder_of = |row: usize| {
             let part = |(level, name): (&Level, &String)| {

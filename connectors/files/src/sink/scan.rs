@@ -11,8 +11,11 @@ use super::partition::Partitioning;
 use crate::Format;
 
 pub fn scan(target: &Target<Options>, context: &Context, is_empty: bool) -> Result<ScanInfo> {
-    let (table, options, info) = (&target.table, &target.options.within(context), &target.table.info);
-    let (format, partitioning) = (options.format(table)?, Partitioning::new(table, options)?);
+    let table = &target.table;
+    let options = &target.options.within(context);
+    let info = &target.table.info;
+    let format = options.format(table)?;
+    let partitioning = Partitioning::new(table, options)?;
     let is_ordered = !info.key.is_empty() && (info.changes || info.repeats);
     if format == Format::Binary {
         return Err(Error::config("files that are copied as they are have no rows to compare"));

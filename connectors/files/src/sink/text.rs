@@ -37,14 +37,16 @@ fn formatted(cell: Cell, pattern: &str) -> Option<String> {
     };
     let [hour, minute, second] =
         [clock.seconds / 3600, clock.seconds / 60 % 60, clock.seconds % 60].map(|part| part as i8);
-    let (year, nanos) = (date.year.try_into().ok()?, clock.nanos as i32);
+    let year = date.year.try_into().ok()?;
+    let nanos = clock.nanos as i32;
     let time = DateTime::new(year, date.month as i8, date.day as i8, hour, minute, second, nanos).ok()?;
     jiff::fmt::strtime::format(pattern, time).ok()
 }
 
 impl Spelling {
     pub fn new(table: &Table, options: &Options) -> Result<Self> {
-        let (format, manner) = (options.format(table)?, options.manner());
+        let format = options.format(table)?;
+        let manner = options.manner();
         let encoding = options.encoding.as_deref().map_or(Ok(UTF_8), encoding_named)?;
         let pattern = options.date_format.as_deref().map(to_strftime).transpose().map_err(Error::config)?;
         let sample = Cell::Date(weir_sdk::calendar::Date::after_epoch(0));
@@ -124,7 +126,8 @@ impl Spelling {
         if !table.columns().iter().any(is_respelled) {
             return Ok((Cow::Borrowed(table), rows.clone()));
         }
-        let (mut fields, mut columns) = (table.columns().to_vec(), rows.columns().to_vec());
+        let mut fields = table.columns().to_vec();
+        let mut columns = rows.columns().to_vec();
         for (field, column) in fields.iter_mut().zip(&mut columns).filter(|(field, _)| is_respelled(field)) {
             let cells = Cells::new(field, column);
             let texts = StringArray::from_iter((0..rows.num_rows()).map(|row| self.text(cells.get(row))));

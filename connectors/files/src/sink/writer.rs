@@ -73,10 +73,12 @@ impl sink::Writer for Writer {
     }
 
     fn define(&mut self, target: &Target<Options>) -> Result<()> {
-        let (table, mut options) = (&target.table, target.options.within(&self.context));
+        let table = &target.table;
+        let mut options = target.options.within(&self.context);
         options.as_json = super::committer::json_columns(target)?;
-        let (format, folder, partitioning) =
-            (options.format(table)?, options.folder(table)?, Partitioning::new(table, &options)?);
+        let format = options.format(table)?;
+        let folder = options.folder(table)?;
+        let partitioning = Partitioning::new(table, &options)?;
         self.layouts.insert(target.id, Rc::new(Layout { id: target.id, options, format, folder, partitioning }));
         Ok(())
     }
@@ -121,11 +123,9 @@ impl sink::Writer for Writer {
         let first_slot = self.context.share.as_ref().map_or(0, |share| (share.index + 1) * 1000);
         // Names sort in the order in which a writer got the rows.
         for (number, (layout, partition, file)) in self.closed.drain(..).enumerate() {
-            let (prefix, slot, extension) = (
-                run_prefix(&self.context, &layout.options),
-                self.context.slot + first_slot,
-                layout.options.extension(layout.format),
-            );
+            let prefix = run_prefix(&self.context, &layout.options);
+            let slot = self.context.slot + first_slot;
+            let extension = layout.options.extension(layout.format);
             let name =
                 format!("{partition}{prefix}{epoch:010}-{slot:03}-{number:05}{}{extension}", table_suffix(layout.id));
             let destination = join(&layout.folder, &name);
@@ -167,10 +167,11 @@ impl Writer {
 
     fn write_waiting(&mut self, key: &FolderKey) -> Result<()> {
         let Some(folder) = self.folders.get_mut(key).filter(|folder| !folder.waiting.is_empty()) else { return Ok(()) };
-        let (layout, waiting, bytes) =
-            (folder.layout.clone(), std::mem::take(&mut folder.waiting), std::mem::take(&mut folder.waiting_bytes));
-        let (rows, largest) =
-            (arrow_select::concat::concat_batches(&waiting[0].schema(), &waiting)?, layout.options.max_file_size());
+        let layout = folder.layout.clone();
+        let waiting = std::mem::take(&mut folder.waiting);
+        let bytes = std::mem::take(&mut folder.waiting_bytes);
+        let rows = arrow_select::concat::concat_batches(&waiting[0].schema(), &waiting)?;
+        let largest = layout.options.max_file_size();
         let step = ((largest / SLICES_PER_FILE).saturating_mul(rows.num_rows() as u64) / bytes as u64).clamp(1, 1 << 20)
             as usize;
         for start in (0..rows.num_rows()).step_by(step) {
@@ -187,7 +188,9 @@ impl Writer {
         let name = self.staged_name();
         if self.folders[key].open.is_none() {
             let open = self.folders.iter().filter_map(|(key, folder)| Some((folder.open.as_ref()?.2, key)));
-            if let Some((_, idlest)) = open.clone().min().filter(|_| open.count() >= MOST_OPEN_FILES) {
+            if let Some((_, idlest)) = open.clone().min()
+                && open.count() >= MOST_OPEN_FILES
+            {
                 self.close(&idlest.clone())?;
             }
         }

@@ -114,7 +114,8 @@ impl source::Planner for Planner {
             self.state.handed_out.remove(&hash(&file.path));
             self.state.read.insert(hash(&file.path), hash(&file.version));
         }
-        let (mut plan, before) = (Plan::new(Next::AfterSplits), self.table.clone());
+        let mut plan = Plan::new(Next::AfterSplits);
+        let before = self.table.clone();
         if self.waiting.is_none() {
             self.look()?;
         }
@@ -126,7 +127,10 @@ impl source::Planner for Planner {
         // With a key, a later file's rows must follow an earlier one's.
         let most_splits = if self.options.key.is_empty() { SPLITS_PER_PLAN } else { usize::from(running == 0) };
         let mut waiting = self.waiting.take().filter(|_| self.table.is_some()).unwrap_or_default();
-        while let Some(table) = self.table.as_ref().filter(|_| !waiting.is_empty() && plan.splits.len() < most_splits) {
+        while let Some(table) = self.table.as_ref()
+            && !waiting.is_empty()
+            && plan.splits.len() < most_splits
+        {
             let most_files = waiting.len().div_ceil(self.context.parallelism as usize).min(FILES_PER_SPLIT);
             let totals = (1..=most_files).map(|count| waiting.range(..count).map(|file| file.size).sum::<u64>());
             let count = totals.take_while(|total| *total <= BYTES_PER_SPLIT).count().max(1);
@@ -142,7 +146,7 @@ impl source::Planner for Planner {
             Some(interval) => Next::CaughtUp(interval),
             None => Next::Done,
         };
-        self.waiting = Some(waiting).filter(|_| !matches!(plan.next, Next::CaughtUp(_)));
+        self.waiting = if !matches!(plan.next, Next::CaughtUp(_)) { Some(waiting) } else { None };
         Ok(plan)
     }
 
@@ -166,8 +170,8 @@ impl Planner {
     /// Lists the files that wait, and widens the table to their columns. Returns how many files there are.
     fn look(&mut self) -> Result<usize> {
         let folder = self.options.folder.as_deref().map(|folder| folder.trim_matches('/'));
-        let (mut files, is_binary) =
-            (Storage::main().list(folder.unwrap_or_default())?, self.options.format == Some(Format::Binary));
+        let mut files = Storage::main().list(folder.unwrap_or_default())?;
+        let is_binary = self.options.format == Some(Format::Binary);
         let selection = self.context.endpoints.get(MAIN_ENDPOINT).map_or("", |endpoint| &endpoint.path);
         let is_one_file = matches!(&files[..], [only] if only.path == selection);
         let is_wanted = |path: &str| {
@@ -188,7 +192,8 @@ impl Planner {
             is_one_file
                 || (is_wanted(&file.path) && !path::is_unfinished(&file.path) && !file.path.starts_with(".weir/"))
         });
-        let (found, mut unread) = (files.len(), Vec::new());
+        let found = files.len();
+        let mut unread = Vec::new();
         for file in files {
             let default = if is_binary { ChangedFiles::Reread } else { ChangedFiles::Fail };
             match (self.state.read.get(&hash(&file.path)), self.options.changed_files.unwrap_or(default)) {

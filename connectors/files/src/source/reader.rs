@@ -40,7 +40,10 @@ impl source::Reader for Reader {
     }
 
     fn assign(&mut self, id: u64, split: Split, mut tables: Vec<Table>) -> Result<()> {
-        (self.id, self.split, self.table, self.open) = (id, split, tables.pop(), None);
+        self.id = id;
+        self.split = split;
+        self.table = tables.pop();
+        self.open = None;
         Ok(())
     }
 
@@ -62,7 +65,8 @@ impl source::Reader for Reader {
 
 impl Reader {
     fn open_file(&mut self, table: &Table, budget: Budget) -> Result<Open> {
-        let (file, place) = (&mut self.split.files[self.split.done], self.split.place);
+        let file = &mut self.split.files[self.split.done];
+        let place = self.split.place;
         let now = Storage::main().stat(&file.path)?;
         let now = now
             .ok_or_else(|| Error::data("it was removed before it was read: restore it, or start over with --fresh"))?;
@@ -131,8 +135,8 @@ impl Reader {
 
 fn read_piece(file: &Object, table: &Table, offset: u64, budget: Budget) -> Result<Portion> {
     let data = Storage::main().read(file, offset, budget.bytes)?;
-    let (rows, end) =
-        (Piece { path: &file.path, offset, size: file.size, data: &data }.to_batch(table)?, offset + data.len() as u64);
+    let rows = Piece { path: &file.path, offset, size: file.size, data: &data }.to_batch(table)?;
+    let end = offset + data.len() as u64;
     let next = (end < file.size).then_some(Place { mark: Mark { offset: end, ..Mark::default() }, framing: None });
     Ok(Portion { rows, numbering: None, unreadable: Vec::new(), blank_lines: 0, stored_bytes: end, next })
 }

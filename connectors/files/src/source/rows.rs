@@ -88,9 +88,12 @@ impl TextReading {
     }
 
     pub fn read(&mut self, table: &Table, budget: Budget) -> Result<Portion> {
-        let (mut batch, end) =
-            (BatchBuilder::new(table, budget.rows.min(1024))?, self.file.offset() + budget.bytes as u64);
-        let (mut unreadable, mut blank_lines, mut lines, mut has_ended) = (Vec::new(), 0, None, false);
+        let mut batch = BatchBuilder::new(table, budget.rows.min(1024))?;
+        let end = self.file.offset() + budget.bytes as u64;
+        let mut unreadable = Vec::new();
+        let mut blank_lines = 0;
+        let mut lines = None;
+        let mut has_ended = false;
         while batch.rows() + unreadable.len() < budget.rows && self.file.offset() < end && !has_ended {
             match self.file.read()? {
                 Next::End => has_ended = true,
@@ -119,7 +122,8 @@ impl TextReading {
         }
         let numbering =
             lines.filter(|(first, last)| last - first + 1 == batch.rows() as u64).map(|(first, _)| ("line", first));
-        let (stored_bytes, next) = (self.file.stored_bytes.get(), (!has_ended).then(|| self.file.place()));
+        let stored_bytes = self.file.stored_bytes.get();
+        let next = (!has_ended).then(|| self.file.place());
         Ok(Portion { rows: batch.finish()?, numbering, unreadable, blank_lines, stored_bytes, next })
     }
 }
@@ -187,7 +191,8 @@ impl ParquetReading {
     fn constant(&self, table: &Table, index: usize, rows: usize) -> Result<ArrayRef> {
         let field = &table.columns()[index];
         let Some(value) = &self.defaults[index] else { return Ok(new_null_array(field.data_type(), rows)) };
-        let (parser, mut column) = (ValueParser::new(field), ColumnBuilder::new(field.data_type(), rows)?);
+        let parser = ValueParser::new(field);
+        let mut column = ColumnBuilder::new(field.data_type(), rows)?;
         let pushed = (0..rows).try_for_each(|_| parser.push(&Raw::Untyped(value), &mut column));
         pushed
             .map_err(|cause| Error::data(format!("its folder for {}: {cause}", field.name())))

@@ -72,7 +72,9 @@ pub fn infer(name: TableName, files: &[Object], options: &Options, known: Option
     for file in files.iter().take(SAMPLED_FILES) {
         survey.add_file(file).map_err(|error| error.within(&file.path))?;
     }
-    if let Some(refusal) = survey.first_refusal.take().filter(|_| survey.columns.is_empty()) {
+    if let Some(refusal) = survey.first_refusal.take()
+        && survey.columns.is_empty()
+    {
         return Err(Error::config(refusal));
     }
     let fixed = known.map_or(&[][..], Table::columns);
@@ -165,9 +167,12 @@ impl Survey<'_> {
                 file.path, text.titles
             ));
         }
-        let (header, marks) = (text.names.all.clone(), text.marks.clone());
+        let header = text.names.all.clone();
+        let marks = text.marks.clone();
         let mut columns: Vec<_> = header.iter().map(|name| self.column(name, &header)).collect();
-        let (limit, mut invalid_lines, mut foreign_lines) = (self.bytes_left.max(BYTES_OF_EACH_FILE), Vec::new(), 0);
+        let limit = self.bytes_left.max(BYTES_OF_EACH_FILE);
+        let mut invalid_lines = Vec::new();
+        let mut foreign_lines = 0;
         while text.offset() < limit {
             let record = match text.read()? {
                 Next::Record(record) => record,
@@ -186,7 +191,9 @@ impl Survey<'_> {
                     }
                 }
                 Err(cause) => {
-                    invalid_lines.extend((cause == NOT_TEXT).then_some(record.line));
+                    if cause == NOT_TEXT {
+                        invalid_lines.push(record.line);
+                    }
                     self.first_refusal.get_or_insert_with(|| format!("{}, line {}: {cause}", file.path, record.line));
                 }
             }

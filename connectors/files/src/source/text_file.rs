@@ -77,7 +77,9 @@ impl TextFile {
             transcode::open(file, encoding, mark.offset).map(|text| (Input::new(text.reader, mark), text.stored_bytes))
         };
         let (mut input, mut stored_bytes) = open_at(Mark::default())?;
-        let (mut names, mut titles, mut marks) = (Names::default(), 0, Vec::new());
+        let mut names = Names::default();
+        let mut titles = 0;
+        let mut marks = Vec::new();
         let syntax = if options.format_of(&file.path)? == Format::Json {
             Syntax::Json(place.and_then(|place| place.framing).map_or_else(|| Framing::detect(&mut input), Ok)?)
         } else {
@@ -93,7 +95,8 @@ impl TextFile {
             let stated = options.decimal_comma.map(|is_comma| if is_comma { b',' } else { b'.' });
             let stated = stated.map(|mark| Marks { decimal: Some(mark), certainty: Certainty::Grouped });
             let found = |index: usize| stated.or(layout.marks.get(index).copied()).unwrap_or(Marks::UNSEEN);
-            (titles, marks) = (layout.titles, (0..names.all.len()).map(found).collect());
+            titles = layout.titles;
+            marks = (0..names.all.len()).map(found).collect();
             Syntax::Csv(layout.delimiter, csv::Record::new(layout.skips_spaces, &manner))
         };
         if let Some(place) = place {

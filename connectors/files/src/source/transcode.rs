@@ -53,14 +53,17 @@ fn detect(head: &[u8], stated: Option<&'static Encoding>) -> Result<(&'static En
 }
 
 pub fn open(file: &Object, stated: Option<&'static Encoding>, offset: u64) -> Result<Text> {
-    let (storage, stored_bytes) = (Storage::main(), Rc::new(Cell::new(0)));
+    let storage = Storage::main();
+    let stored_bytes = Rc::new(Cell::new(0));
     let from = |start: u64| {
         stored_bytes.set(start);
         Counting(storage.reader(file, start), stored_bytes.clone())
     };
     let stored_head = storage.read(file, 0, HEAD_BYTES)?;
-    let (compression, rest) = (Compression::of(&stored_head), from(stored_head.len() as u64));
-    let (mut plain, mut head) = (compression.decoder(Cursor::new(stored_head).chain(rest))?, Vec::new());
+    let compression = Compression::of(&stored_head);
+    let rest = from(stored_head.len() as u64);
+    let mut plain = compression.decoder(Cursor::new(stored_head).chain(rest))?;
+    let mut head = Vec::new();
     plain.by_ref().take(HEAD_BYTES as u64).read_to_end(&mut head)?;
     let (encoding, mark) = detect(&head, stated)?;
     if compression == Compression::None && encoding == UTF_8 {
@@ -95,11 +98,14 @@ impl Read for Transcoder {
             let mut chunk = vec![0; CHUNK_BYTES];
             let length = self.input.read(&mut chunk)?;
             // No byte becomes more than three, and a few may be left over from the last chunk.
-            let (mut rest, mut text, mut filled) = (&chunk[..length], vec![0; 3 * length + 64], 0);
+            let mut rest = &chunk[..length];
+            let mut text = vec![0; 3 * length + 64];
+            let mut filled = 0;
             loop {
                 let (result, read, written) =
                     decoder.decode_to_utf8_without_replacement(rest, &mut text[filled..], length == 0);
-                (rest, filled) = (&rest[read..], filled + written);
+                rest = &rest[read..];
+                filled += written;
                 match result {
                     DecoderResult::InputEmpty => break,
                     DecoderResult::OutputFull => text.resize(2 * text.len(), 0),

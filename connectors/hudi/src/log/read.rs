@@ -54,7 +54,9 @@ fn frame(file: &Bytes, bytes: &mut &[u8]) -> Option<Frame> {
     bytes.split_off(..MAGIC.len()).filter(|magic| *magic == MAGIC)?;
     let whole = long_sized(bytes)?;
     let (mut body, end) = whole.split_last_chunk()?;
-    (u64::from_be_bytes(*end) == (whole.len() + MAGIC.len()) as u64 && int(&mut body)? == 1).then_some(())?;
+    if u64::from_be_bytes(*end) != (whole.len() + MAGIC.len()) as u64 || int(&mut body)? != 1 {
+        return None;
+    }
     let kind = int(&mut body)?;
     let entries =
         (0..int(&mut body)?).map(|_| Some((int(&mut body)?, str::from_utf8(sized(&mut body)?).ok()?.to_owned())));
@@ -65,7 +67,8 @@ fn frames(path: &str) -> Result<Vec<Frame>> {
     let storage = Storage::main();
     let object = storage.stat(path)?.ok_or_else(|| Error::data("it is missing"))?;
     let file = Bytes::from(storage.read_all(&object)?);
-    let (mut frames, mut rest) = (Vec::new(), &file[..]);
+    let mut frames = Vec::new();
+    let mut rest = &file[..];
     while !rest.is_empty() {
         // Hudi skips the broken blocks that a crash may leave, but such a block could as well be a committed one.
         let is_own = path.rsplit('_').next().and_then(instant_of_token).is_some();
@@ -91,7 +94,9 @@ fn avro_rows(frame: &Frame, columns: &[Column]) -> Result<Vec<RecordBatch>> {
         }
     }
     let parsers = Vec::from_iter(read.iter().map(ValueParser::new));
-    let (mut bytes, mut json, mut blocks) = (&frame.content[..], Vec::new(), Vec::new());
+    let mut bytes = &frame.content[..];
+    let mut json = Vec::new();
+    let mut blocks = Vec::new();
     let mut left = int(&mut bytes).and_then(|_| int(&mut bytes)).ok_or_else(damaged)? as usize;
     while left > 0 {
         let count = left.min(BATCH_ROWS);
@@ -134,16 +139,19 @@ fn avro_rows(frame: &Frame, columns: &[Column]) -> Result<Vec<RecordBatch>> {
 
 /// `per_tick` is the microseconds in one unit of the ordering column.
 fn deletes(mut bytes: &[u8], merging: &Merging, per_tick: i128) -> Option<Block> {
-    let (order, is_event_time) = (merging.order.as_ref(), merging.rule == Rule::EventTime);
+    let order = merging.order.as_ref();
+    let is_event_time = merging.rule == Rule::EventTime;
     int(&mut bytes).filter(|version| *version == 3)?;
-    let (bytes, mut deletes) = (&mut sized(&mut bytes)?, Vec::new());
+    let bytes = &mut sized(&mut bytes)?;
+    let mut deletes = Vec::new();
     let text = |bytes: &mut &[u8]| match read_long(bytes)? {
         0 => Some(String::new()),
         _ => String::from_utf8(read_bytes(bytes)?.into()).ok(),
     };
     while let Some(count) = Some(read_long(bytes)?).filter(|count| *count != 0) {
         for _ in 0..u64::try_from(count).ok()? {
-            let (key, _partition) = (text(bytes)?, text(bytes)?);
+            let key = text(bytes)?;
+            let _partition = text(bytes)?;
             // The branches of Hudi's union of wrapped values.
             let branch = read_long(bytes)?;
             let rank = match branch {
@@ -182,9 +190,10 @@ fn deletes(mut bytes: &[u8], merging: &Merging, per_tick: i128) -> Option<Block>
 }
 
 fn lacking(frame: &Frame, columns: &[Column]) -> Result<Vec<usize>> {
-    let Some(schema) =
-        frame.header.get(&SCHEMA).filter(|_| frame.header.get(&IS_PARTIAL).is_some_and(|is| is == "true"))
-    else {
+    if frame.header.get(&IS_PARTIAL).is_none_or(|is| is != "true") {
+        return Ok(Vec::new());
+    }
+    let Some(schema) = frame.header.get(&SCHEMA) else {
         return Ok(Vec::new());
     };
     let fields = schema::fields(schema)?;

@@ -17,17 +17,16 @@ fn block(kind: u32, instant: &str, schema: &Value, content: &[&[u8]], out: &mut 
     let content_length = content.iter().map(|part| part.len() as u64).sum::<u64>();
     // With the content's length, an empty footer, and the length of the whole.
     let length = head.len() as u64 + 8 + content_length + 4 + 8;
-    let (front, back) = (
-        [MAGIC, &length.to_be_bytes(), &head, &content_length.to_be_bytes()],
-        [&[0; 4][..], &(length + MAGIC.len() as u64).to_be_bytes()],
-    );
+    let front = [MAGIC, &length.to_be_bytes(), &head, &content_length.to_be_bytes()];
+    let back = [&[0; 4][..], &(length + MAGIC.len() as u64).to_be_bytes()];
     front.iter().chain(content).chain(&back).for_each(|part| out.extend_from_slice(part));
 }
 
 /// Each batch has the columns of the schema.
 pub fn rows_block(instant: &str, schema: &Value, batches: &[Vec<ArrayRef>], out: &mut Vec<u8>) -> Result<()> {
     let Type::Record(fields) = Type::parse(schema)? else { return Err(Error::internal("a schema is no record")) };
-    let (mut records, mut count) = (Vec::new(), 0_u32);
+    let mut records = Vec::new();
+    let mut count = 0_u32;
     for columns in batches {
         let cells: Vec<_> = fields
             .iter()

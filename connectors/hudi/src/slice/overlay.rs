@@ -103,7 +103,9 @@ impl Overlay {
 
     /// Every piece of the base file must pass here before `logged` is asked.
     pub fn cover(&mut self, base: Piece) -> Result<Piece> {
-        let (mut live, mut needed, mut places) = (Vec::new(), Vec::new(), (0..).map(|row| (self.blocks.len(), row)));
+        let mut live = Vec::new();
+        let mut needed = Vec::new();
+        let mut places = (0..).map(|row| (self.blocks.len(), row));
         if base.rows.column(self.wanted.len()).null_count() > 0 {
             return Err(Error::data("it has a row without a record key, which logs can't be merged with"));
         }
@@ -115,7 +117,8 @@ impl Overlay {
                     return Err(Error::data("a log changes a key that its file has twice, which readers take differently: compact the table"));
                 }
                 Some(logged) if logged.rank.is_some() && logged.rank < rank && is_judged(logged) => {
-                    (logged.row, logged.is_met) = (None, true);
+logged.row = None;
+logged.is_met = true;
                     true
                 }
                 logged => logged.map(|logged| logged.is_met = true).is_none(),

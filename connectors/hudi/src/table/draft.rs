@@ -70,7 +70,8 @@ impl Hudi {
     }
 
     pub(super) fn copy_on_write(&mut self, style: &HudiStyle, index: usize, edit: Edit) -> Result<()> {
-        let (old, columns) = (&self.files[index], [self.layout.columns.clone(), Self::carried()].concat());
+        let old = &self.files[index];
+        let columns = [self.layout.columns.clone(), Self::carried()].concat();
         if !old.detail.logs.is_empty() {
             return Err(Error::config("it has logs but no key: compact it first"));
         }
@@ -100,8 +101,10 @@ impl Hudi {
     }
 
     pub(super) fn append_log(&mut self, style: &HudiStyle, index: usize, edit: Edit) -> Result<()> {
-        let (base, instant) = (&self.files[index], &style.instant);
-        let (slice, base_instant) = (&base.detail, base.detail.base_instant.as_deref().unwrap_or_default());
+        let base = &self.files[index];
+        let instant = &style.instant;
+        let slice = &base.detail;
+        let base_instant = base.detail.base_instant.as_deref().unwrap_or_default();
         if !base.path.contains("_0-0-0_") {
             self.check_spelling(style, &base.path)?;
         }
@@ -113,7 +116,8 @@ impl Hudi {
             partition: base.partition.clone(),
             ..NewFile::default()
         };
-        let (mut bytes, mut batches) = (Vec::new(), Vec::new());
+        let mut bytes = Vec::new();
+        let mut batches = Vec::new();
         for rows in &edit.upserts {
             batches.push(style.dress(&file, rows)?);
             file.rows += rows.num_rows() as u64;
@@ -152,8 +156,9 @@ impl Hudi {
     }
 
     pub(super) fn complete_instant(&mut self, step: &Step, style: &HudiStyle, commit: &Commit) -> Result<()> {
-        let (storage, instant, Draft { action, is_repeat, edited }) =
-            (Storage::main(), &style.instant, std::mem::take(&mut self.draft));
+        let storage = Storage::main();
+        let instant = &style.instant;
+        let Draft { action, is_repeat, edited } = std::mem::take(&mut self.draft);
         let written: Vec<_> = commit.added.iter().map(|file| (file.clone(), Value::Null)).chain(edited).collect();
         if is_repeat {
             self.delete_files_of(
@@ -161,12 +166,13 @@ impl Hudi {
                 &written.iter().map(|(file, _)| file.path.as_str()).collect::<BTreeSet<_>>(),
             )?;
         }
-        let (mut statistics, mut replaced) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut statistics = BTreeMap::<_, Vec<_>>::new();
+        let mut replaced = BTreeMap::<_, Vec<_>>::new();
         for (file, own) in &written {
             statistics.entry(&file.partition).or_default().push(self.statistics(file, own));
             self.objects.insert(file.path.clone(), file.size);
-            let (path, depth) =
-                (style.path(&file.partition, PARTITION_METADATA), file.partition.split_terminator('/').count());
+            let path = style.path(&file.partition, PARTITION_METADATA);
+            let depth = file.partition.split_terminator('/').count();
             if self.objects.insert(path.clone(), 0).is_none() {
                 storage.put(&path, format!("commitTime={instant}\npartitionDepth={depth}\n").as_bytes())?;
             }
@@ -191,7 +197,9 @@ impl Hudi {
             },
         });
         // Other writers look for their position only in the timeline, which Weir trims.
-        if let Some((_, last)) = self.timeline.commits().next_back().filter(|_| layout.is_others) {
+        if let Some((_, last)) = self.timeline.commits().next_back()
+            && layout.is_others
+        {
             Summary::read(last)?
                 .positions()
                 .for_each(|(key, value)| content["extraMetadata"][key] = value.as_str().into());

@@ -121,8 +121,9 @@ impl Hudi {
             instant_at(self.properties.instant_time(system::now()).saturating_sub(keep_for.saturating_mul(1000)));
         let due = self.timeline.commits().rev().skip(kept - 1).find(|(time, _)| keep_for == 0 || **time < limit);
         let Some((oldest, _)) = due else { return Ok(()) };
-        let (committed, replaced, mut needless) =
-            (self.timeline.committed(), self.timeline.replaced(oldest), Vec::new());
+        let committed = self.timeline.committed();
+        let replaced = self.timeline.replaced(oldest);
+        let mut needless = Vec::new();
         for (group, files) in slice::groups(&self.place, &self.objects) {
             let bases = files
                 .iter()

@@ -21,7 +21,8 @@ fn list_of(snapshot: &Value) -> &str {
 impl Iceberg {
     /// Oldest first. Empty unless the history is one line, in which a file that is gone never comes back.
     fn history(&self) -> Result<Vec<&Value>> {
-        let (metadata, count) = (&self.metadata, items(&self.metadata.0["snapshots"]).len());
+        let metadata = &self.metadata;
+        let count = items(&self.metadata.0["snapshots"]).len();
         let parent = |snapshot: &&Value| metadata.snapshot(&snapshot["parent-snapshot-id"]);
         let mut line: Vec<_> = std::iter::successors(metadata.current_snapshot()?, parent).take(count).collect();
         let has_other_refs = metadata.0["refs"].as_object().is_some_and(|refs| refs.keys().any(|name| name != "main"));
@@ -45,10 +46,8 @@ impl Iceberg {
             .keep_commits
             .unwrap_or(KEPT_COMMITS)
             .max(setting("min-snapshots-to-keep").unwrap_or(2) as usize);
-        let (line, limit) = (
-            self.history()?,
-            (system::now() / 1000).saturating_sub(setting("max-snapshot-age-ms").unwrap_or(FIVE_DAYS)),
-        );
+        let line = self.history()?;
+        let limit = (system::now() / 1000).saturating_sub(setting("max-snapshot-age-ms").unwrap_or(FIVE_DAYS));
         // The new snapshot counts too.
         let due = line.iter().take((line.len() + 1).saturating_sub(kept.max(2)).min(MOST_AT_ONCE));
         let count =
@@ -56,7 +55,8 @@ impl Iceberg {
         if count == 0 {
             return Ok((None, Vec::new()));
         }
-        let (mut urls, mut manifests) = (Vec::new(), self.manifests_of(line[0])?);
+        let mut urls = Vec::new();
+        let mut manifests = self.manifests_of(line[0])?;
         for pair in line[..=count].windows(2) {
             let next = self.manifests_of(pair[1])?;
             if next.is_empty() && self.read(list_of(pair[1]))?.is_none() {

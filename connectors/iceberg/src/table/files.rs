@@ -94,7 +94,8 @@ impl Iceberg {
                     .equalities(by_value.into_iter().filter(|delete| sequence(delete) > sequence(entry)))?,
                 constants: self.constants(entry),
             };
-            let (size, is_worn) = (entry.size as u64, deleted > entry.rows / 3);
+            let size = entry.size as u64;
+            let is_worn = deleted > entry.rows / 3;
             Ok(DataFile { path: self.path_of(&entry.url)?, partition, size, is_worn, detail })
         };
         self.entries().filter(|entry| entry.content == DATA).map(file).collect()

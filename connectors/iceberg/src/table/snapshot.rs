@@ -117,7 +117,9 @@ impl Iceberg {
     /// The manifests that stay as they are, and by content and spec the entries for new ones.
     #[expect(clippy::type_complexity)]
     fn sort_entries(&self, commit: &Commit) -> Result<(Vec<usize>, BTreeMap<(i64, i64), Vec<Entry>>)> {
-        let (mut kept, mut new, survivors) = (Vec::new(), BTreeMap::<_, Vec<_>>::new(), self.survivors(commit));
+        let mut kept = Vec::new();
+        let mut new = BTreeMap::<_, Vec<_>>::new();
+        let survivors = self.survivors(commit);
         let added = commit
             .added
             .iter()
@@ -155,11 +157,13 @@ impl Iceberg {
         let schema = self.metadata.schema_for(style.layout());
 
         let (kept, new) = self.sort_entries(commit)?;
-        let (id, sequence, mut manifests) =
-            (self.draft.snapshot_id(), self.metadata.number("last-sequence-number") + 1, Vec::new());
+        let id = self.draft.snapshot_id();
+        let sequence = self.metadata.number("last-sequence-number") + 1;
+        let mut manifests = Vec::new();
         system::ensure_owner()?;
         for ((content, spec), entries) in &new {
-            let (parts, fields) = (self.metadata.parts(*spec, style.layout())?, self.metadata.spec(*spec).clone());
+            let parts = self.metadata.parts(*spec, style.layout())?;
+            let fields = self.metadata.spec(*spec).clone();
             for entries in entries.chunks(MANIFEST_ENTRIES) {
                 let name = format!("{}-m0.avro", uuid(self.draft.next_id()));
                 let url = self.url_of(&self.place.path(&format!("metadata/{name}")));
@@ -205,8 +209,10 @@ impl Iceberg {
             snapshot["parent-snapshot-id"] = parent;
         }
         let mut reference = self.metadata.0["refs"]["main"].clone();
-        (reference["action"], reference["ref-name"]) = ("set-snapshot-ref".into(), "main".into());
-        (reference["type"], reference["snapshot-id"]) = ("branch".into(), id.into());
+        reference["action"] = "set-snapshot-ref".into();
+        reference["ref-name"] = "main".into();
+        reference["type"] = "branch".into();
+        reference["snapshot-id"] = id.into();
         Ok(vec![json!({ "action": "add-snapshot", "snapshot": snapshot }), reference])
     }
 }

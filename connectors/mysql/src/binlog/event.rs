@@ -87,9 +87,12 @@ pub enum Content<'a> {
 impl<'a> Event<'a> {
     pub fn read(bytes: &mut Bytes<'a>) -> Result<Self> {
         let start = bytes.0;
-        let (time, kind) = (bytes.little(4)? as u32, bytes.byte()?);
+        let time = bytes.little(4)? as u32;
+        let kind = bytes.byte()?;
         let server = bytes.little(8)? as u32;
-        let (end, flags, body) = (bytes.little(4)? as u32, bytes.little(2)? as u16, bytes.counted(4)?);
+        let end = bytes.little(4)? as u32;
+        let flags = bytes.little(2)? as u16;
+        let body = bytes.counted(4)?;
         Ok(Self { frame: &start[..start.len() - bytes.0.len()], time, kind, server, end, flags, body })
     }
 
@@ -119,7 +122,8 @@ impl<'a> Event<'a> {
             39 => rows(body, RowsKind::PartialUpdate, true)?,
             27 => Content::Heartbeat,
             33 | 34 => {
-                let (uuid, number) = (&body.take(17)?[1..], body.little(8)?);
+                let uuid = &body.take(17)?[1..];
+                let number = body.little(8)?;
                 let gtid = (self.kind == 33).then(|| Gtid { origin: origin(uuid, b""), number });
                 // The top bit says whether the time on the first server follows.
                 let committed_at =
@@ -163,7 +167,8 @@ fn rows(mut body: Bytes, kind: RowsKind, has_extra: bool) -> Result<Content> {
         let length = body.little(2)? as usize;
         body.take(length.checked_sub(2).ok_or_else(malformed)?)?;
     }
-    let (columns, mut is_full) = (body.packed()?, true);
+    let columns = body.packed()?;
+    let mut is_full = true;
     for _ in 0..if matches!(kind, RowsKind::Insert | RowsKind::Delete) { 1 } else { 2 } {
         let present = body.take(columns.div_ceil(8))?;
         is_full &= (0..columns).all(|column| super::has_bit(present, column));
@@ -204,9 +209,11 @@ fn query(mut body: Bytes, further_header: usize) -> Result<Query> {
 }
 
 fn prepare(mut body: Bytes) -> Result<Content> {
-    let (is_one_phase, format) = (body.byte()? != 0, body.little(4)?);
+    let is_one_phase = body.byte()? != 0;
+    let format = body.little(4)?;
     let lengths = [body.little(4)?, body.little(4)?];
-    let (global, branch) = (body.take(lengths[0] as usize)?, body.take(lengths[1] as usize)?);
+    let global = body.take(lengths[0] as usize)?;
+    let branch = body.take(lengths[1] as usize)?;
     let id = format!("x'{}',x'{}',{format}", hex(global), hex(branch));
     Ok(Content::Prepare((!is_one_phase).then_some(id)))
 }

@@ -24,7 +24,9 @@ impl Display for Gtid {
 pub fn origin(uuid: &[u8], tag: &[u8]) -> String {
     let mut origin = String::with_capacity(36);
     for (index, byte) in uuid.iter().enumerate() {
-        origin.extend([4, 6, 8, 10].contains(&index).then_some('-'));
+        if [4, 6, 8, 10].contains(&index) {
+            origin.push('-');
+        }
         origin.extend([byte >> 4, byte & 15].into_iter().filter_map(|digit| char::from_digit(digit.into(), 16)));
     }
     if tag.is_empty() { origin } else { format!("{origin}:{}", text(tag)) }
@@ -64,7 +66,8 @@ impl GtidSet {
 
     /// Reads the set at the start of each log file.
     pub fn decode(body: &[u8]) -> Result<Self> {
-        let (mut bytes, mut set) = (Bytes(body), Self::default());
+        let mut bytes = Bytes(body);
+        let mut set = Self::default();
         let header = bytes.little(8)?;
         let is_tagged = header >> 56 == 1;
         for _ in 0..if is_tagged { header << 8 >> 16 } else { header } {

@@ -47,19 +47,22 @@ impl<'a> Node<'a> {
     /// Opens one level of an object or array.
     fn open(&mut self) -> Result<()> {
         let Self::Stored(kind @ 0..=3, data) = *self else { return Ok(()) };
-        let (width, mut entries) = (if kind % 2 == 0 { 2 } else { 4 }, Bytes(data));
+        let width = if kind % 2 == 0 { 2 } else { 4 };
+        let mut entries = Bytes(data);
         let count = entries.little(width)?;
         entries.take(width)?;
         // What an entry points to lies after the entries, so no value can contain itself.
         let from = |offset: u64| data.get(offset as usize..).filter(|_| offset > count).ok_or_else(malformed);
         let mut keys = Vec::new();
         for _ in 0..if kind < 2 { count } else { 0 } {
-            let (offset, length) = (entries.little(width)?, entries.little(2)?);
+            let offset = entries.little(width)?;
+            let length = entries.little(2)?;
             keys.push(Cow::from(utf8(Bytes(from(offset)?).take(length as usize)?)?));
         }
         let mut values = Vec::new();
         for _ in 0..count {
-            let (kind, field) = (entries.byte()?, entries.take(width)?);
+            let kind = entries.byte()?;
+            let field = entries.take(width)?;
             let is_inline = matches!(kind, 4..=6) || (width == 4 && matches!(kind, 7 | 8));
             values.push(Self::Stored(kind, if is_inline { field } else { from(Bytes(field).little(width)?)? }));
         }
@@ -159,7 +162,8 @@ fn write_scalar(kind: u8, mut data: Bytes, out: &mut Vec<u8>) -> Result<()> {
 fn write_double(number: f64, out: &mut Vec<u8>) {
     let scientific = format!("{number:e}");
     let (digits, exponent) = scientific.split_once('e').unwrap_or_default();
-    let (count, point) = (digits.bytes().filter(u8::is_ascii_digit).count() as i32, exponent.parse().unwrap_or(0) + 1);
+    let count = digits.bytes().filter(u8::is_ascii_digit).count() as i32;
+    let point = exponent.parse().unwrap_or(0) + 1;
     let text = if point >= -14 && (point <= 15 || count > point) { format!("{number}") } else { scientific };
     out.extend_from_slice(text.as_bytes());
     out.extend_from_slice(if text.contains(['.', 'e']) { b"" } else { b".0" });
@@ -168,12 +172,14 @@ fn write_double(number: f64, out: &mut Vec<u8>) {
 /// A value of one of MySQL's own types.
 fn write_opaque(column_type: u8, mut data: Bytes, out: &mut Vec<u8>) -> Result<()> {
     if column_type == 246 {
-        let (precision, scale) = (data.byte()?, data.byte()?);
+        let precision = data.byte()?;
+        let scale = data.byte()?;
         return write_decimal(data.0, precision, scale, out);
     }
     let text = if matches!(column_type, 7 | 10..=12) {
         let signed = data.little(8)? as i64;
-        let (packed, fraction) = (signed.unsigned_abs() >> 24, (signed.unsigned_abs() & 0xff_ffff) as i64);
+        let packed = signed.unsigned_abs() >> 24;
+        let fraction = (signed.unsigned_abs() & 0xff_ffff) as i64;
         let (date, micros) = date_time(packed);
         match column_type {
             10 => Cell::Date(date),
@@ -199,7 +205,8 @@ pub fn write(document: &[u8], out: &mut Vec<u8>) -> Result<()> {
 
 /// Prints a document as a partial update leaves it.
 pub fn apply_differences(before: &[u8], differences: &[u8], out: &mut Vec<u8>) -> Result<()> {
-    let (mut document, mut bytes) = (Node::of(before), Bytes(differences));
+    let mut document = Node::of(before);
+    let mut bytes = Bytes(differences);
     while let Ok(operation) = bytes.byte() {
         let path = utf8(bytes.packed_counted()?)?.strip_prefix('$').ok_or_else(malformed)?;
         match ((operation != 2).then(|| bytes.packed_counted()).transpose()?.map(Node::of), path) {

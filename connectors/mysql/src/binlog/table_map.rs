@@ -98,11 +98,13 @@ fn layout(code: u8, details: &mut Bytes) -> Result<Layout> {
 impl TableMap {
     pub fn read(rest: &[u8], is_mariadb: bool) -> Result<Self> {
         let mut bytes = Bytes(rest);
-        let (codes, mut details) = (bytes.packed_counted()?, Bytes(bytes.packed_counted()?));
+        let codes = bytes.packed_counted()?;
+        let mut details = Bytes(bytes.packed_counted()?);
         let nullable = bytes.take(codes.len().div_ceil(8))?;
         let mut map = Self { columns: Vec::new(), key: Vec::new() };
         for (index, code) in codes.iter().enumerate() {
-            let (layout, nullable) = (layout(*code, &mut details)?, has_bit(nullable, index));
+            let layout = layout(*code, &mut details)?;
+            let nullable = has_bit(nullable, index);
             map.columns.push(MappedColumn {
                 layout,
                 nullable,
@@ -146,7 +148,8 @@ impl TableMap {
             }
         }
         while matches!(field, 2 | 8 | 9 | 10) && !value.0.is_empty() {
-            let (index, second) = (value.packed()?, if field == 8 { 0 } else { value.packed()? });
+            let index = value.packed()?;
+            let second = if field == 8 { 0 } else { value.packed()? };
             match field {
                 8 | 9 => self.key.push(index),
                 _ => listed.get_mut(index).ok_or_else(malformed)?.collation = Some(second as u16),

@@ -39,7 +39,8 @@ pub fn take<'a>(layout: Layout, image: &mut Bytes<'a>) -> Result<&'a [u8]> {
 /// Text is left in its column's character set. `scratch` holds what had to be spelled out.
 #[inline]
 pub fn read<'a>(layout: Layout, kind: &Kind, raw: &'a [u8], scratch: &'a mut Vec<u8>) -> Result<Value<'a>> {
-    let (mut bytes, length) = (Bytes(raw), raw.len());
+    let mut bytes = Bytes(raw);
+    let length = raw.len();
     scratch.clear();
     match (layout, kind) {
         (Layout::Integer(_), Kind::Integer { unsigned: true, .. }) => return Ok(Value::UInt(bytes.little(length)?)),
@@ -73,7 +74,8 @@ pub fn read<'a>(layout: Layout, kind: &Kind, raw: &'a [u8], scratch: &'a mut Vec
         }
         (Layout::Time(_), _) => {
             // The whole value, with its fraction, is one signed number.
-            let (signed, fraction_bits) = (bytes.big(length)? as i64 - (1 << (8 * length - 1)), 8 * (length - 3));
+            let signed = bytes.big(length)? as i64 - (1 << (8 * length - 1));
+            let fraction_bits = 8 * (length - 3);
             let size = signed.unsigned_abs();
             let micros = clock(size >> fraction_bits) + fraction(size & ((1 << fraction_bits) - 1), length - 3);
             return Ok(Value::Time(micros * signed.signum()));
@@ -93,7 +95,9 @@ pub fn read<'a>(layout: Layout, kind: &Kind, raw: &'a [u8], scratch: &'a mut Vec
         (Layout::Set(_), Kind::Set(labels)) => {
             let members = bytes.little(length)?;
             for index in (0..64).filter(|index| members >> index & 1 == 1) {
-                scratch.extend((!scratch.is_empty()).then_some(b','));
+                if !scratch.is_empty() {
+                    scratch.push(b',');
+                }
                 scratch.extend_from_slice(labels.get(index).ok_or_else(malformed)?.as_bytes());
             }
         }
@@ -124,19 +128,24 @@ pub(super) fn date_time(packed: u64) -> (Date, i64) {
 pub(super) fn write_decimal(raw: &[u8], precision: u8, scale: u8, out: &mut Vec<u8>) -> Result<()> {
     let whole = precision.checked_sub(scale).ok_or_else(malformed)?;
     let is_negative = raw.first().ok_or_else(malformed)? & 0x80 == 0;
-    out.extend(is_negative.then_some(b'-'));
-    let (mut bytes, start) = (Bytes(raw), out.len());
+    if is_negative {
+        out.push(b'-');
+    }
+    let mut bytes = Bytes(raw);
+    let start = out.len();
     let nines = |digits: u8| std::iter::repeat_n(9, (digits / 9).into());
     for digits in
         [whole % 9].into_iter().chain(nines(whole)).chain(nines(scale)).chain([scale % 9]).filter(|digits| *digits > 0)
     {
-        let (is_first, length) = (bytes.0.len() == raw.len(), DIGIT_BYTES[usize::from(digits)]);
+        let is_first = bytes.0.len() == raw.len();
+        let length = DIGIT_BYTES[usize::from(digits)];
         let stored = bytes.big(length)? ^ if is_first { 1 << (8 * length - 1) } else { 0 };
         let mut group = (if is_negative { !stored & ((1 << (8 * length)) - 1) } else { stored }) as u32;
         let end = out.len() + usize::from(digits);
         out.resize(end, 0);
         for digit in out[end - usize::from(digits)..].iter_mut().rev() {
-            (*digit, group) = (b'0' + (group % 10) as u8, group / 10);
+            *digit = b'0' + (group % 10) as u8;
+            group /= 10;
         }
     }
     let zeros = out[start..][..whole.into()].iter().take_while(|digit| **digit == b'0').count();

@@ -28,7 +28,8 @@ impl Column {
 
     pub fn holds_all_of(&self, old: &Self) -> bool {
         let (Ok(kind), Ok(old_kind)) = (self.kind(), old.kind()) else { return false };
-        let (room, needed) = (self.capacity(), old.capacity());
+        let room = self.capacity();
+        let needed = old.capacity();
         let is_wide_enough = match (&kind, &old_kind) {
             (Kind::Integer { unsigned, .. }, Kind::Integer { unsigned: was_unsigned, .. }) => {
                 match (unsigned, was_unsigned) {

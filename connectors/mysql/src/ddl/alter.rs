@@ -97,7 +97,8 @@ impl<'a> Alteration<'a> {
         let usual = shape.database_collation.as_deref().unwrap_or("utf8mb4_bin");
         let collation = dialect.collations.resolve(option("CHARSET="), option("COLLATE="), usual)?.name.clone();
         let former_names = shape.columns.iter().map(|column| Some(column.name.clone())).collect();
-        let (shape, (dropped_keys, unindexed)) = (Shape { repartitioning: None, ..shape }, Default::default());
+        let shape = Shape { repartitioning: None, ..shape };
+        let (dropped_keys, unindexed) = Default::default();
         Ok(Self {
             shape,
             former_names,
@@ -164,7 +165,8 @@ impl<'a> Alteration<'a> {
         for column in
             self.shape.columns.iter_mut().filter(|column| column.nullable && key.contains(&column.name.as_str()))
         {
-            (column.nullable, column.definition) = (false, None);
+            column.nullable = false;
+            column.definition = None;
         }
         // It may name columns that have changed.
         self.shape.partitioning = None;
@@ -227,19 +229,24 @@ impl<'a> Alteration<'a> {
             "change" | "modify" => {
                 let index = self.position(&if verb == "change" { clause.name()? } else { clause.clone().name()? })?;
                 let defined = definition::column(&mut clause, self.dialect, &self.collation)?;
-                let (old, former) = (self.shape.columns.remove(index), self.former_names.remove(index));
+                let old = self.shape.columns.remove(index);
+                let former = self.former_names.remove(index);
                 self.rewrites_rows |= defined.column.may_change_values_of(&old, self.dialect.sql_mode & STRICT != 0)
                     || (defined.column.generated && defined.column.definition != old.definition);
                 self.rename_in_indexes(&old.name, &defined.column.name);
                 self.place(defined, former, index, clause)?;
             }
             "rename column" => {
-                let (index, _, name) = (self.position(&clause.name()?)?, clause.eat("to"), clause.name()?);
+                let index = self.position(&clause.name()?)?;
+                let _ = clause.eat("to");
+                let name = clause.name()?;
                 let old = std::mem::replace(&mut self.shape.columns[index].name, name.clone());
                 self.rename_in_indexes(&old, &name);
             }
             "rename index" | "rename key" => {
-                let (old, _, name) = (clause.name()?, clause.eat("to"), clause.name()?);
+                let old = clause.name()?;
+                let _ = clause.eat("to");
+                let name = clause.name()?;
                 for index in self.shape.indexes.iter_mut().filter(|index| same(&index.name, &old)) {
                     index.definition =
                         index.definition.as_ref().map(|text| text.replacen(&quote(&index.name), &quote(&name), 1));
@@ -276,7 +283,9 @@ impl<'a> Alteration<'a> {
                 self.shape.ignores_foreign_keys = !same(&value, "InnoDB");
             } else {
                 self.shape.options.retain(|option| option != ENCRYPTED);
-                self.shape.options.extend(same(&value, "Y").then(|| ENCRYPTED.to_owned()));
+                if same(&value, "Y") {
+                    self.shape.options.push(ENCRYPTED.to_owned());
+                }
             }
         }
         self.set_collation(options)

@@ -27,7 +27,8 @@ impl Collations {
         let sql = "SELECT ID, COLLATION_NAME, CHARACTER_SET_NAME, IS_DEFAULT, MAXLEN \
                    FROM information_schema.COLLATIONS JOIN information_schema.CHARACTER_SETS USING (CHARACTER_SET_NAME)";
         let collation = |row: Vec<String>| {
-            let (id, most_bytes) = (row[0].parse().ok()?, row[4].parse().ok()?);
+            let id = row[0].parse().ok()?;
+            let most_bytes = row[4].parse().ok()?;
             Some(Collation {
                 id,
                 name: row[1].clone(),

@@ -210,7 +210,8 @@ fn attributes(cursor: &mut Cursor) -> Result<Attributes> {
             }
             "invisible" => found.others.push("INVISIBLE".into()),
             "generated always as" | "as" => {
-                let (expression, storage) = (cursor.item().sql(), cursor.eat_any(&["virtual", "stored", "persistent"]));
+                let expression = cursor.item().sql();
+                let storage = cursor.eat_any(&["virtual", "stored", "persistent"]);
                 found.generated = Some(format!(
                     "{expression} {}",
                     if storage.is_none_or(|word| word == "virtual") { "VIRTUAL" } else { "STORED" }
@@ -364,7 +365,8 @@ pub fn index(kind: &str, name: String, parts: Cursor, spell: impl Fn(&str) -> Re
     let mut clauses = Vec::new();
     for mut part in parts.list() {
         let column = if part.peek() == Some(&Token::Symbol('(')) { String::new() } else { spell(&part.name()?)? };
-        let (length, descends) = (part.brackets().map(|inside| format!("({})", inside.sql())), part.eat("desc"));
+        let length = part.brackets().map(|inside| format!("({})", inside.sql()));
+        let descends = part.eat("desc");
         index.ordered &= length.is_none();
         let quoted = if column.is_empty() { String::new() } else { quote(&column) };
         clauses.push(format!("{quoted}{}{}", length.unwrap_or_default(), if descends { " DESC" } else { "" }));

@@ -11,7 +11,8 @@ fn names(cursor: &mut Cursor) -> Result<Vec<String>> {
 
 /// What follows the parent's columns.
 pub fn actions(mut cursor: Cursor) -> (Option<Action>, Option<Action>) {
-    let (mut on_delete, mut on_update) = (None, None);
+    let mut on_delete = None;
+    let mut on_update = None;
     while !cursor.is_empty() {
         let Some(event) = cursor.eat_any(&["on delete", "on update"]) else {
             cursor.item();
@@ -26,12 +27,17 @@ pub fn actions(mut cursor: Cursor) -> (Option<Action>, Option<Action>) {
 
 /// From `FOREIGN KEY` on. The key has the name of its index, if the clause gives one. `database` is the child's.
 pub fn foreign_key(mut cursor: Cursor, database: &str) -> Result<ForeignKey> {
-    cursor.eat("foreign key").then_some(()).ok_or_else(unknown_syntax)?;
+    if !cursor.eat("foreign key") {
+        return Err(unknown_syntax());
+    }
     cursor.eat("if not exists");
     let name = if cursor.peek() == Some(&Token::Symbol('(')) { String::new() } else { cursor.name()? };
     let columns = names(&mut cursor)?;
-    cursor.eat("references").then_some(()).ok_or_else(unknown_syntax)?;
-    let (parent, parent_columns) = (cursor.table(database)?, names(&mut cursor)?);
+    if !cursor.eat("references") {
+        return Err(unknown_syntax());
+    }
+    let parent = cursor.table(database)?;
+    let parent_columns = names(&mut cursor)?;
     let (on_delete, on_update) = actions(cursor);
     Ok(ForeignKey { name, columns, parent, parent_columns, on_delete, on_update, ..ForeignKey::default() })
 }

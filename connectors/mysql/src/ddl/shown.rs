@@ -5,7 +5,10 @@ use super::unquote;
 /// Cuts at each separator that is outside quotes and brackets, up to a bracket that was never opened.
 /// Returns the pieces and the text from that bracket on. None if a quote or bracket stays open.
 fn split(text: &str, is_separator: impl Fn(char) -> bool) -> Option<(Vec<&str>, &str)> {
-    let (mut pieces, mut start, mut rest, mut depth) = (Vec::new(), 0, text, 0);
+    let mut pieces = Vec::new();
+    let mut start = 0;
+    let mut rest = text;
+    let mut depth = 0;
     while let Some(c) = rest.chars().next().filter(|c| *c != ')' || depth > 0) {
         let at = text.len() - rest.len();
         rest = if matches!(c, '\'' | '"' | '`') { unquote(rest)?.1 } else { &rest[c.len_utf8()..] };

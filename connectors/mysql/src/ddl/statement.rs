@@ -107,7 +107,8 @@ pub fn parse<'a>(mut cursor: Cursor<'a>, database: &str) -> Result<Statement<'a>
 }
 
 fn write(all: Cursor, database: &str) -> Result<Write> {
-    let (mut cursor, names) = (all, possible_tables(all, database).collect());
+    let mut cursor = all;
+    let names = possible_tables(all, database).collect();
     while !cursor.is_at(&["insert", "replace", "update", "delete", "load", "select"]) && !cursor.item().is_empty() {}
     let verb = cursor.eat_any(&["insert", "replace", "update", "delete", "load"]);
     while cursor.eat_any(&["low_priority", "high_priority", "delayed", "quick", "ignore", "into", "from"]).is_some() {}
@@ -180,7 +181,8 @@ fn alter<'a>(mut cursor: Cursor<'a>, database: &str) -> Result<Statement<'a>> {
     let may_refuse = has(&["unique", "primary", "check", "modify", "change", "convert", "partition"]);
     // Any server deletes the rows whose value is no longer listed.
     let lists_anew = has(&["reorganize partition"]) && has(&["values in"]);
-    let (partner, new_name) = (partner_of_partition(cursor, database)?, new_name(cursor, database));
+    let partner = partner_of_partition(cursor, database)?;
+    let new_name = new_name(cursor, database);
     if partner.is_some() || lists_anew || (ignores_errors && may_refuse) {
         return Ok(Statement::MoveRows([name].into_iter().chain(partner).chain(new_name).collect()));
     }

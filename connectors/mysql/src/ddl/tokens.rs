@@ -28,7 +28,9 @@ type Spaced = (Token, bool);
 
 pub fn tokenize(mut sql: &str, sql_mode: u64) -> Vec<Spaced> {
     let is_word = |c: char| c.is_ascii_alphanumeric() || "_$".contains(c) || !c.is_ascii();
-    let (mut tokens, mut spaced, mut in_code_comment) = (Vec::new(), false, false);
+    let mut tokens = Vec::new();
+    let mut spaced = false;
+    let mut in_code_comment = false;
     while let Some(first) = sql.chars().next() {
         let after = |end: &str| sql[1..].split_once(end).map_or("", |(_, rest)| rest);
         let (token, rest) = match first {
@@ -59,7 +61,8 @@ pub fn tokenize(mut sql: &str, sql_mode: u64) -> Vec<Spaced> {
         };
         let is_gap = token.is_none();
         tokens.extend(token.map(|token| (token, spaced)));
-        (sql, spaced) = (rest, is_gap);
+        sql = rest;
+        spaced = is_gap;
     }
     tokens
 }
@@ -72,12 +75,15 @@ pub fn mentions(sql: &str, name: &str) -> bool {
 
 /// Replaces each name that follows `keyword`. None if `respell` changes none.
 pub fn respell_words(sql: &str, keyword: &str, respell: impl Fn(&str) -> Option<String>) -> Option<String> {
-    let (mut tokens, mut is_changed, mut is_next) = (tokenize(sql, 0), false, false);
+    let mut tokens = tokenize(sql, 0);
+    let mut is_changed = false;
+    let mut is_next = false;
     for (token, _) in tokens.iter_mut().filter(|(token, _)| *token != Token::Symbol('=')) {
         if let (Token::Word(name) | Token::Name(name), true) = (&mut *token, is_next)
             && let Some(other) = respell(name)
         {
-            (*name, is_changed) = (other, true);
+            *name = other;
+            is_changed = true;
         }
         is_next = matches!(token, Token::Word(word) if word.eq_ignore_ascii_case(keyword));
     }
@@ -141,7 +147,8 @@ impl<'a> Cursor<'a> {
 
     /// Passes one token, or all from an opening bracket to its closing one.
     pub fn item(&mut self) -> Self {
-        let (start, mut depth) = (self.0, 0);
+        let start = self.0;
+        let mut depth = 0;
         while let Some(token) = self.next() {
             depth += i32::from(*token == Token::Symbol('(')) - i32::from(*token == Token::Symbol(')'));
             if depth <= 0 {

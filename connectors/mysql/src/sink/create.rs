@@ -237,7 +237,9 @@ impl<'a> Design<'a> {
         let counter = self.origin.next_id.map(|next| format!("AUTO_INCREMENT={next}"));
         let mut options: Vec<_> =
             self.origin.options.iter().filter(|option| is_one_clause(option)).map(String::as_str).collect();
-        options.extend(options.is_empty().then_some("CHARSET=utf8mb4"));
+        if options.is_empty() {
+            options.push("CHARSET=utf8mb4");
+        }
         options.extend(counter.as_deref());
         // FIXED belongs to MyISAM.
         options.retain(|option| !["ROW_FORMAT=FIXED", "ROW_FORMAT=PAGE"].contains(option));

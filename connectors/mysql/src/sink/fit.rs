@@ -36,8 +36,9 @@ pub struct Fitter {
 
 impl Fitter {
     pub fn new(table: &Table, index: usize, column: &Column, zones: &Zones) -> Result<Self> {
-        let (field, kind, conversion) =
-            (&table.columns()[index], column.kind()?, zones.conversion(table, index, column)?);
+        let field = &table.columns()[index];
+        let kind = column.kind()?;
+        let conversion = zones.conversion(table, index, column)?;
         let meaning = match kind {
             Kind::Decimal(_, scale) => Some(Meaning::Decimal(scale)),
             Kind::Date => Some(Meaning::Date),

@@ -11,8 +11,11 @@ pub fn repairs(text: &str, keeps_scale: bool) -> Result<Vec<(String, String)>, &
         Member(&'a str),
         Item(usize),
     }
-    let (bytes, mut at) = (text.as_bytes(), 0);
-    let (mut path, mut last_string, mut repairs) = (Vec::new(), "", Vec::new());
+    let bytes = text.as_bytes();
+    let mut at = 0;
+    let mut path = Vec::new();
+    let mut last_string = "";
+    let mut repairs = Vec::new();
     while let Some(byte) = bytes.get(at) {
         let start = at;
         at += 1;

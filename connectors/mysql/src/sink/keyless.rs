@@ -17,7 +17,8 @@ const MOST_ROWS: usize = 512;
 
 /// Returns the rows that are yet to be deleted, one by one. None if the caller must roll back, and delete all so.
 pub fn delete_together(session: &Session, statement: &Statement, packed: &Packed) -> Result<Option<Vec<Row>>> {
-    let (all, mut left) = (gather_equal(packed), Vec::new());
+    let all = gather_equal(packed);
+    let mut left = Vec::new();
     let mut rest = &all[..];
     while !rest.is_empty() {
         // The count names each value twice.
@@ -36,7 +37,8 @@ pub fn delete_together(session: &Session, statement: &Statement, packed: &Packed
 }
 
 fn gather_equal(packed: &Packed) -> Vec<Vec<&Row>> {
-    let (mut places, mut all) = (HashMap::new(), Vec::<Vec<&Row>>::new());
+    let mut places = HashMap::new();
+    let mut all = Vec::<Vec<&Row>>::new();
     for row in &packed.rows {
         let place = *places.entry((&packed.parameters[row.parameters.clone()], &row.tuple)).or_insert(all.len());
         if place == all.len() {
@@ -62,7 +64,8 @@ fn delete_part(
     };
     let any_of = |rows: &[&Row]| Vec::from_iter(rows.iter().map(|row| statement.tuple_of(row))).join(" OR ");
 
-    let (table, samples) = (&statement.table, Vec::from_iter(part.iter().map(|equal| equal[0])));
+    let table = &statement.table;
+    let samples = Vec::from_iter(part.iter().map(|equal| equal[0]));
     let cases =
         samples.iter().enumerate().map(|(place, row)| format!(" WHEN {} THEN {place}", statement.tuple_of(row)));
     let counting = format!(
@@ -72,7 +75,8 @@ fn delete_part(
     );
     let counts = session.text_rows(&session.query(&counting, &parameters(&samples).repeat(2))?)?;
 
-    let (mut deleted, mut expected) = (vec![false; part.len()], 0);
+    let mut deleted = vec![false; part.len()];
+    let mut expected = 0;
     for row in counts {
         let (Ok(place), Ok(count)) = (row[0].parse::<usize>(), row[1].parse::<usize>()) else { return Ok(None) };
         if part.get(place).is_some_and(|equal| count <= equal.len()) {

@@ -19,7 +19,8 @@ pub fn suits(statement: &Statement, packed: &Packed) -> bool {
 
 /// False if the caller must roll back, and write the rows another way.
 pub fn load(session: &Session, table: &TableName, statement: &Statement, packed: &Packed) -> Result<bool> {
-    let (mut values, mut text) = (Values(&packed.parameters), Vec::with_capacity(packed.parameters.len()));
+    let mut values = Values(&packed.parameters);
+    let mut text = Vec::with_capacity(packed.parameters.len());
     for _ in &packed.rows {
         for _ in &statement.fitters {
             match values.read()? {

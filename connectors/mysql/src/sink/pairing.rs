@@ -65,7 +65,8 @@ pub fn has_unique_values(table: &Table, shape: &Shape) -> bool {
 /// A replay, or a batch's last changes, may meet a stale row that still has a unique value. If the source compares such
 /// values in the same way, that row is certain to be written again, so it can be replaced. Columns of the target's own would be lost.
 pub fn may_replace(table: &Table, shape: &Shape) -> bool {
-    let (origin, given) = (table.native::<Shape>(crate::SYSTEM).unwrap_or_default(), match_columns(table, shape));
+    let origin = table.native::<Shape>(crate::SYSTEM).unwrap_or_default();
+    let given = match_columns(table, shape);
     let unique = Vec::from_iter(shape.indexes.iter().filter(|index| index.unique));
     let is_alike = |name: &str| {
         let origin = table.schema.field_with_name(name).ok().and_then(Column::of);

@@ -116,7 +116,9 @@ impl Statement {
 
     /// By the key, or else one row that has all the values.
     pub fn delete(table: &Table, shape: &Shape, server: &Server) -> Result<Self> {
-        let (key, mut frame, mut all) = (table.key_indices(), vec!["(".to_owned()], Vec::new());
+        let key = table.key_indices();
+        let mut frame = vec!["(".to_owned()];
+        let mut all = Vec::new();
         let mut compare = |(index, fitter): (usize, Fitter), left: String, [before, after]: [&str; 2]| {
             let joint = if all.is_empty() { "" } else { " AND " };
             frame.last_mut().into_iter().for_each(|text| *text += &format!("{joint}{left} <=> {before}"));
@@ -208,7 +210,8 @@ impl Statement {
 
     /// Sets all but the `omitted` columns of one row.
     pub fn update(table: &Table, shape: &Shape, omitted: &[usize], server: &Server) -> Result<Self> {
-        let (by_key, mut frame) = (Self::delete(table, shape, server)?, Vec::new());
+        let by_key = Self::delete(table, shape, server)?;
+        let mut frame = Vec::new();
         let mut assigned =
             fitters(table, shape, server, |index, column| !omitted.contains(&index) && !column.generated)?;
         for (_, fitter) in &assigned {
@@ -250,7 +253,8 @@ impl Statement {
             same_key.push(format!("{} <=> {}", compared(old(&column.name)), compared(new(&column.name))));
         }
         let assign = |(position, (_, fitter)): (usize, &(usize, Fitter))| {
-            let (name, value) = (quote(&fitter.column.name), new(&fitter.column.name));
+            let name = quote(&fitter.column.name);
+            let value = new(&fitter.column.name);
             let value = if keeps_on_null { format!("COALESCE({value}, {})", old(&fitter.column.name)) } else { value };
             if position == 0 && is_guarded && !same_key.is_empty() {
                 let same = same_key.join(" AND ");
@@ -299,7 +303,8 @@ impl Statement {
                 other => other.is_ok_and(|cell| zone.is_ambiguous(cell)),
             })
         };
-        let (verdicts, mut rest) = (Vec::from_iter(numbers.iter().map(|row| is_ambiguous(*row))), numbers);
+        let verdicts = Vec::from_iter(numbers.iter().map(|row| is_ambiguous(*row)));
+        let mut rest = numbers;
         let runs = verdicts.chunk_by(|one, next| one == next);
         runs.map(|run| (run[0], rest.split_off(..run.len()).unwrap_or_default())).collect()
     }
@@ -313,9 +318,11 @@ impl Statement {
         zone: &Zone,
         rejections: &mut Vec<Rejection>,
     ) -> Packed {
-        let (cells, mut packed) = (Cells::of(table, batch), Packed::default());
+        let cells = Cells::of(table, batch);
+        let mut packed = Packed::default();
         'rows: for &number in numbers {
-            let (start, mut expressions) = (packed.parameters.len(), Vec::new());
+            let start = packed.parameters.len();
+            let mut expressions = Vec::new();
             for (position, (index, fitter)) in self.fitters.iter_mut().enumerate() {
                 let fitted = fitter.pack(cells[*index].get(number), zone, &mut packed.parameters);
                 let is_too_large = packed.parameters.len() - start + PACKET_MARGIN > self.largest_packet;
@@ -372,7 +379,8 @@ impl Statement {
     /// How many of the first rows have room in a packet, with no more than this many parameters.
     pub fn rows_within<'a>(&self, rows: impl IntoIterator<Item = &'a Row>, most_parameters: usize) -> usize {
         const MOST_BYTES: usize = 4 << 20;
-        let (mut parameters, mut bytes) = (0, PACKET_MARGIN + self.head.len() + self.tail.len());
+        let mut parameters = 0;
+        let mut bytes = PACKET_MARGIN + self.head.len() + self.tail.len();
         let fits = |row: &&Row| {
             parameters += self.fitters.len();
             bytes += row.parameters.len() + 2 * self.tuple.len() + row.tuple.as_ref().map_or(0, String::len);

@@ -126,7 +126,8 @@ impl Cursor {
         window: Window,
         is_first: bool,
     ) -> Result<(Sieve, String, Option<String>)> {
-        let (by_cursor, has_key) = (self.order.is_some(), !scan.table.info.key.is_empty());
+        let by_cursor = self.order.is_some();
+        let has_key = !scan.table.info.key.is_empty();
         let manner = Manner { scale: self.scale()?, by_cursor, has_key, is_first };
         let sieve = Sieve::open(window, manner, &mut Measuring { cursor: self, session, scan })?;
         let (floor, top) = sieve.window.bounds();
@@ -158,7 +159,9 @@ impl Measuring<'_> {
 
     /// The lowest and the highest value among these rows.
     fn extremes(&self, condition: &str) -> Result<[Option<i128>; 2]> {
-        let (column, value, relation) = (quote(&self.cursor.column.name), self.cursor.value(), &self.scan.relation);
+        let column = quote(&self.cursor.column.name);
+        let value = self.cursor.value();
+        let relation = &self.scan.relation;
         if self.cursor.instants.are_plain() {
             return self.values(&format!("MIN({column}), MAX({column})"), condition);
         }
@@ -219,8 +222,11 @@ impl Measuring<'_> {
 impl Gauge for Measuring<'_> {
     fn survey(&mut self, known_floor: Option<i128>, _: &[String]) -> Result<Survey> {
         let Self { cursor, session, scan } = *self;
-        let (scale, [lowest, top]) = (cursor.scale()?, self.extremes("TRUE")?);
-        let (mut high, mut depth, mut survey) = (top, cursor.lookback(scan.options.lookback)?, Survey::default());
+        let scale = cursor.scale()?;
+        let [lowest, top] = self.extremes("TRUE")?;
+        let mut high = top;
+        let mut depth = cursor.lookback(scan.options.lookback)?;
+        let mut survey = Survey::default();
         let writers = uncommitted::writers(session)?;
         if scale.is_integer() {
             (survey.storage, survey.next_id) = self.storage(lowest)?;
@@ -244,8 +250,8 @@ impl Gauge for Measuring<'_> {
         if !matches!(self.cursor.column.kind()?, Kind::DateTime(_)) {
             return Ok(None);
         }
-        let (column, [low, high]) =
-            (quote(&self.cursor.column.name), [range.start, range.end].map(|end| self.cursor.literal(end)));
+        let column = quote(&self.cursor.column.name);
+        let [low, high] = [range.start, range.end].map(|end| self.cursor.literal(end));
         let [count] = self.values("COUNT(*)", &format!("{column} >= {low} AND {column} < {high}"))?;
         Ok(count.map(|count| count as u64))
     }

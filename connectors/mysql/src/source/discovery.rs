@@ -157,7 +157,8 @@ impl<'a> Discovery<'a> {
 
     /// The tables that a query may read, also through the views whose text the user may see.
     fn tables_in(&self, query: &str, database: &str) -> Result<Vec<TableName>> {
-        let (mut found, mut unvisited) = (BTreeSet::new(), ddl::names_in(query, database));
+        let mut found = BTreeSet::new();
+        let mut unvisited = ddl::names_in(query, database);
         let sql = "SELECT VIEW_DEFINITION FROM information_schema.TABLES LEFT JOIN information_schema.VIEWS USING (TABLE_SCHEMA, TABLE_NAME) \
                    WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
         while let Some(name) = unvisited.pop_first() {
@@ -185,7 +186,7 @@ impl<'a> Discovery<'a> {
         } else {
             (shape.foreign_keys, shape.ignores_foreign_keys, shape.history) = Default::default();
         }
-        let known = self.known.get(&shape.name).filter(|_| !options.follows_log());
+        let known = if !options.follows_log() { self.known.get(&shape.name) } else { None };
         // It grows with each insert, which is no change of the definition.
         shape.next_id = known
             .map_or(shape.next_id, |known| known.native::<Shape>(SYSTEM)?.next_id)

@@ -54,7 +54,11 @@ impl Instants {
         };
         let lower = (!operator.starts_with('<')).then(|| format!("{column} >= LEAST({}, {})", local(0), local(2)));
         let upper = (!operator.starts_with('>')).then(|| format!("{column} <= GREATEST({}, {})", local(0), local(-2)));
-        let bounds = lower.into_iter().chain(upper).filter(|_| CONVERTIBLE.contains(&literal));
-        format!("({})", Vec::from_iter(bounds.chain([exact])).join(" AND "))
+        let mut conditions = Vec::new();
+        if CONVERTIBLE.contains(&literal) {
+            conditions.extend(lower.into_iter().chain(upper));
+        }
+        conditions.push(exact);
+        format!("({})", conditions.join(" AND "))
     }
 }

@@ -45,7 +45,8 @@ fn literal(cell: Cell, column: Option<&Column>) -> Option<String> {
 
 /// The column as it is to be compared.
 fn compared(field: &Field, reading: &Reading) -> (String, Option<Column>) {
-    let (name, column) = (reading.value(field), Column::of(field));
+    let name = reading.value(field);
+    let column = Column::of(field);
     let own = column.as_ref().and_then(|column| column.collation.as_ref());
     if field.collation().is_none_or(|wanted| own.is_none_or(|own| *own == wanted.name)) {
         return (name, column);
@@ -70,7 +71,8 @@ pub fn are_indexed(table: &Table, keys: &Keys) -> bool {
 
 /// A text for each row that only rows with the same key bytes share.
 pub fn texts(table: &Table, rows: &RecordBatch) -> Vec<String> {
-    let (cells, key) = (Cells::of(table, rows), table.key_indices());
+    let cells = Cells::of(table, rows);
+    let key = table.key_indices();
     let text = |row| serde_json::Value::from_iter(key.iter().map(|column| cells[*column].get(row).to_canonical()));
     (0..rows.num_rows()).map(|row| text(row).to_string()).collect()
 }
@@ -106,7 +108,8 @@ pub fn meeting(session: &Session, table: &Table, rows: &RecordBatch, condition: 
         let values: Vec<_> = key.iter().map(value).collect::<Option<_>>()?;
         Some(format!("SELECT {row} AS _weir_row, {}", values.join(", ")))
     };
-    let (selects, mut found) = (Vec::from_iter(all.iter().filter_map(select)), Vec::new());
+    let selects = Vec::from_iter(all.iter().filter_map(select));
+    let mut found = Vec::new();
     for selects in selects.chunks(KEYS_PER_QUERY) {
         let sql = format!("SELECT _weir_row FROM ({}) AS changed WHERE {condition}", selects.join(" UNION ALL "));
         found.extend(session.show(&sql)?.concat().iter().filter_map(|row| row.parse::<u32>().ok()));

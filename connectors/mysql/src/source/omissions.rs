@@ -19,13 +19,16 @@ const KINDS: [(&str, &str); 4] = [
 
 fn note(database: &str, kind: &str, mut names: Vec<String>) -> Option<Finding> {
     let more = names.split_off(names.len().min(MOST_NAMES_SHOWN)).len();
-    names.extend((more > 0).then(|| format!("and {more} more")));
+    if more > 0 {
+        names.push(format!("and {more} more"));
+    }
     (!names.is_empty())
         .then(|| Finding::note(format!("{database} has {kind}, which are not copied: {}", names.join(", "))))
 }
 
 pub fn findings(session: &Session, tables: &[&Table]) -> Result<Vec<Finding>> {
-    let (copied, keys) = (BTreeSet::from_iter(tables.iter().copied().map(Table::name)), foreign_keys(session, tables)?);
+    let copied = BTreeSet::from_iter(tables.iter().copied().map(Table::name));
+    let keys = foreign_keys(session, tables)?;
     let mut findings = Vec::new();
     for database in BTreeSet::from_iter(copied.iter().map(|name| name.database.as_str())) {
         let own = keys.iter().filter(|(table, _)| table.database == database);

@@ -124,7 +124,8 @@ impl Part {
 
     /// The rows that sort after the literal (`later`), or before it.
     fn beyond(&self, literal: &str, later: bool) -> String {
-        let (column, greater) = (quote(&self.column), later != self.descending);
+        let column = quote(&self.column);
+        let greater = later != self.descending;
         match (&self.spelling, literal.parse::<usize>()) {
             // The server uses no index for `>` on an ENUM.
             (Spelling::Enum(labels), Ok(ordinal)) => {
@@ -177,12 +178,15 @@ impl Order {
 
     /// Spelled out, since the server uses no range for `(a, b) > (1, 2)`.
     fn compare(&self, place: &[String], later: bool) -> String {
-        let (mut equal, mut alternatives) = (Vec::new(), Vec::new());
+        let mut equal = Vec::new();
+        let mut alternatives = Vec::new();
         for (part, literal) in self.parts.iter().zip(place) {
             alternatives.push([&equal[..], &[part.beyond(literal, later)]].concat().join(" AND "));
             equal.push(part.compare("=", literal));
         }
-        alternatives.extend((!later).then(|| equal.join(" AND ")));
+        if !later {
+            alternatives.push(equal.join(" AND "));
+        }
         alternatives.join(" OR ")
     }
 }

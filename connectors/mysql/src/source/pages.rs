@@ -56,13 +56,15 @@ impl Reading {
     fn open(session: Rc<Session>, id: u64, mut split: Split, mut scan: Scan, row_bytes: Option<usize>) -> Result<Self> {
         let mut bounds =
             Vec::from_iter(scan.order.as_ref().zip(split.last.as_ref()).map(|(order, last)| order.up_to(last)));
-        let (mut filters, mut sieve, mut blanks) = (Vec::from_iter(split.condition.clone()), None, None);
+        let mut filters = Vec::from_iter(split.condition.clone());
+        let mut sieve = None;
+        let mut blanks = None;
         if let Some((window, cursor)) = split.window.take().zip(scan.reading.cursor.as_ref()) {
             let is_resumed = window.is_resumed();
             let (opened, within, blank) = cursor.begin_look(&session, &scan, window, split.is_first_poll)?;
             if cursor.order.is_some() {
                 bounds.push(within);
-                blanks = blank.filter(|_| !is_resumed);
+                blanks = if !is_resumed { blank } else { None };
             } else {
                 filters.push(blank.map_or(within.clone(), |blank| format!("({within}) OR {blank}")));
             }
@@ -95,7 +97,8 @@ impl Reading {
         // Asking for one more than the query has shows its end at once.
         let page = session
             .fetch(if limit <= budget.rows { limit + 1 } else { budget.rows }, budget.bytes.saturating_mul(2))?;
-        let (count, first) = (page.rows as usize, self.rows_read + 1);
+        let count = page.rows as usize;
+        let first = self.rows_read + 1;
         self.open_query = (!page.last).then(|| limit - count);
         self.row_bytes = page.values.len().checked_div(count).or(self.row_bytes);
 
@@ -105,11 +108,15 @@ impl Reading {
             self.decode(&page, wanted.as_deref(), false).or_else(|_| self.decode(&page, wanted.as_deref(), true))?;
         let rows = self.without_omitted(rows)?;
         self.rows_read += count as u64;
-        (info.scanned_rows, info.scanned_bytes) = (count as u64, Some(page.values.len() as u64));
+        info.scanned_rows = count as u64;
+        info.scanned_bytes = Some(page.values.len() as u64);
         info.work = if self.sieve.is_none() { count as u64 } else { 0 };
         let were_blanks = self.blanks.is_some();
         self.blanks.take_if(|_| page.last);
-        if let Some(order) = self.scan.order.as_ref().filter(|_| count > 0 && !were_blanks) {
+        if let Some(order) = self.scan.order.as_ref()
+            && count > 0
+            && !were_blanks
+        {
             let values = row_values(last_row, self.scan.width())?;
             self.split.after = Some(
                 order.parts.iter().zip(&self.scan.places).map(|(part, place)| part.literal(values[*place])).collect(),
@@ -127,7 +134,8 @@ impl Reading {
         let mut output = Output::new(self.id, self.progress(page.last && count < limit && !goes_on)?)
             .with_rows(&self.split.table, rows);
         if is_numbered && self.scan.table.info.key.is_empty() {
-            (output.rows[0].1.origin, output.rows[0].1.first) = (Some("row".into()), Some(first));
+            output.rows[0].1.origin = Some("row".into());
+            output.rows[0].1.first = Some(first);
         }
         Ok(Output { info, ..output })
     }
@@ -143,7 +151,9 @@ impl Reading {
 
     /// Returns the most rows that the query may give.
     fn start_query(&mut self, session: &Session, budget: Budget) -> Result<usize> {
-        if let Some(doubtful) = self.scan.doubtful.as_ref().filter(|_| self.doubts == Doubts::Met) {
+        if let Some(doubtful) = self.scan.doubtful.as_ref()
+            && self.doubts == Doubts::Met
+        {
             self.doubts = Doubts::Reading;
             session.run(&format!("SET {IS_EXACT} = 1, SESSION sql_mode = ''"))?;
             return query(session, &self.scan.select_doubtful(doubtful)).map(|()| usize::MAX);
@@ -183,9 +193,11 @@ impl Reading {
         if self.scan.passes.is_none() && self.sieve.is_none() {
             return Ok(None);
         }
-        let (mut values, mut wanted) = (Values(&page.values), Vec::new());
+        let mut values = Values(&page.values);
+        let mut wanted = Vec::new();
         for _ in 0..page.rows {
-            let (start, mut cursor) = (values.0, None);
+            let start = values.0;
+            let mut cursor = None;
             for index in 0..self.scan.passes.unwrap_or(self.scan.width()) {
                 let value = values.read()?;
                 cursor = cursor.or(cursor::number(value).filter(|_| self.scan.cursor == Some(index)));
@@ -210,8 +222,10 @@ impl Reading {
         wanted: Option<&[bool]>,
         checks_text: bool,
     ) -> Result<(RecordBatch, PollInfo, &'a [u8])> {
-        let (mut batch, mut info) = (BatchBuilder::new(&self.scan.table, page.rows as usize)?, PollInfo::default());
-        let (mut values, mut row) = (Values(&page.values), &page.values[..]);
+        let mut batch = BatchBuilder::new(&self.scan.table, page.rows as usize)?;
+        let mut info = PollInfo::default();
+        let mut values = Values(&page.values);
+        let mut row = &page.values[..];
         self.decoder.nulled_dates = 0;
         for number in 0..page.rows as usize {
             row = values.0;

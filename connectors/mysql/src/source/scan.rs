@@ -98,7 +98,7 @@ impl Scan {
     pub fn new(all: &Options, table: Table, is_window: bool, paced: bool) -> Result<Self> {
         let reading: Reading = table.native(READING).ok_or_else(|| Error::internal("a table lacks its description"))?;
         let options = all.of_table(table.name());
-        let cursor = reading.cursor.clone().filter(|_| is_window);
+        let cursor = if is_window { reading.cursor.clone() } else { None };
         let order = cursor.as_ref().and_then(|cursor| cursor.order.clone()).or(reading.order.clone());
         let mut selected: Vec<_> = table.columns().iter().map(|field| reading.value(field)).collect();
         let derived = table.columns().iter().filter(|field| {
@@ -162,8 +162,9 @@ impl Scan {
 
     /// `bounds` are conditions on the order.
     pub fn select(&self, bounds: &[String], limit: Option<usize>) -> String {
-        let (columns, relation, conditions) =
-            (self.selected.join(", "), &self.relation, where_clause(bounds.iter().chain(&self.filters)));
+        let columns = self.selected.join(", ");
+        let relation = &self.relation;
+        let conditions = where_clause(bounds.iter().chain(&self.filters));
         let Some((order, limit)) = self.order.as_ref().zip(limit) else {
             return format!("SELECT {columns} FROM {relation} {conditions}");
         };

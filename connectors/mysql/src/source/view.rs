@@ -30,7 +30,8 @@ fn name(snapshot: &Snapshot, slot: u32) -> String {
 
 /// The base tables that reading these reads, with their engines. A view whose text is hidden stands for its tables.
 fn base_tables<'a>(session: &Session, tables: impl IntoIterator<Item = &'a Table>) -> Result<Vec<(TableName, String)>> {
-    let (mut engines, mut found) = (BTreeMap::<String, BTreeMap<String, String>>::new(), BTreeMap::new());
+    let mut engines = BTreeMap::<String, BTreeMap<String, String>>::new();
+    let mut found = BTreeMap::new();
     for table in tables {
         let reads = table.native::<Shape>(SYSTEM).map(|shape| shape.reads).filter(|reads| !reads.is_empty());
         let mut own = Vec::new();

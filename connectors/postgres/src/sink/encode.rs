@@ -27,7 +27,8 @@ fn write_hex(bytes: &[u8], out: &mut Vec<u8>) {
 
 /// The server has no year 0: that is 1 BC.
 fn write_dated(cell: Cell, date: Date, out: &mut Vec<u8>) {
-    let (start, year) = (out.len(), date.year);
+    let start = out.len();
+    let year = date.year;
     cell.write_text(out);
     if year < 1 {
         let end = start + 1 + out[start + 1..].iter().position(|byte| *byte == b'-').unwrap_or(0);
@@ -140,7 +141,8 @@ pub fn conversion(table: &Table, index: usize, kind: Kind, zone: &Zone) -> Resul
 impl Place {
     pub fn new(table: &Table, index: usize, column: &Column) -> Self {
         let field = &table.columns()[index];
-        let (textual, may_be_special) = (Textual::of(field), ColumnOrigin::of(field).is_some());
+        let textual = Textual::of(field);
+        let may_be_special = ColumnOrigin::of(field).is_some();
         let meaning = match column.kind {
             Kind::Numeric(Some((_, scale))) => scale.try_into().ok().map(Meaning::Decimal),
             Kind::Date => Some(Meaning::Date),
@@ -209,11 +211,15 @@ impl Encoded {
         columns: &[Place],
         rejections: &mut Vec<Rejection>,
     ) -> Self {
-        let (cells, width) = (Cells::of(table, rows), columns.len());
-        let (mut text, mut values, mut kept) = (Vec::new(), Vec::with_capacity(numbers.len() * width), Vec::new());
+        let cells = Cells::of(table, rows);
+        let width = columns.len();
+        let mut text = Vec::new();
+        let mut values = Vec::with_capacity(numbers.len() * width);
+        let mut kept = Vec::new();
         for &row in numbers {
             let encoded = columns.iter().try_for_each(|place| {
-                let (cell, start) = (cells[place.index].get(row), text.len());
+                let cell = cells[place.index].get(row);
+                let start = text.len();
                 let is_null = matches!(cell, Cell::Null);
                 if !is_null {
                     place.encode(cell, &mut text).map_err(|cause| (place.index, cause))?;

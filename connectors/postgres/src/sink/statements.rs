@@ -66,11 +66,14 @@ impl Statements {
     }
 
     pub fn write(table: &Table, name: &TableName, shape: &Shape, write: Write, keeps_on_null: bool) -> Result<Self> {
-        let (alone, name, mut columns) = (relation(table, name, shape), quote_table(name), pairs(table, shape)?);
+        let alone = relation(table, name, shape);
+        let name = quote_table(name);
+        let mut columns = pairs(table, shape)?;
         let key = Vec::from_iter(table.key_indices().into_iter().map(|index| &columns[index].1.name));
         columns.retain(|(_, column)| !column.is_generated);
         let names = Vec::from_iter(columns.iter().map(|(_, column)| &column.name));
-        let (list, rows) = (quote_all(&names), incoming(&columns, |column| &column.bare_type));
+        let list = quote_all(&names);
+        let rows = incoming(&columns, |column| &column.bare_type);
         let insert = format!("INSERT INTO {name} AS stored ({list}) OVERRIDING SYSTEM VALUE SELECT * FROM {rows}");
         let assignments = |new: &str| {
             let set = names.iter().filter(|name| !key.contains(name)).map(|name| match keeps_on_null {
@@ -117,13 +120,16 @@ impl Statements {
 
     /// Sets all but the `omitted` columns. It divides by zero unless every row is there.
     pub fn update(table: &Table, name: &TableName, shape: &Shape, omitted: &[usize]) -> Result<Self> {
-        let (name, mut columns, key) = (relation(table, name, shape), pairs(table, shape)?, table.key_indices());
+        let name = relation(table, name, shape);
+        let mut columns = pairs(table, shape)?;
+        let key = table.key_indices();
         columns.retain(|(index, column)| !omitted.contains(index) && !column.is_generated);
         let equal = |is_key: bool, left: &str| {
             let own = columns.iter().filter(|(index, _)| key.contains(index) == is_key);
             Vec::from_iter(own.map(|(_, column)| format!("{left}{0} = incoming.{0}", quote(&column.name))))
         };
-        let (rows, same) = (incoming(&columns, |column| &column.bare_type), equal(true, "stored.").join(" AND "));
+        let rows = incoming(&columns, |column| &column.bare_type);
+        let same = equal(true, "stored.").join(" AND ");
         let found = match equal(false, "").join(", ") {
             set if set.is_empty() => format!("SELECT FROM {name} AS stored, {rows} WHERE {same}"),
             set => format!("UPDATE {name} AS stored SET {set} FROM {rows} WHERE {same} RETURNING 1"),
@@ -134,15 +140,15 @@ impl Statements {
 
     /// Without a key, each deletion takes one row that has all its values.
     pub fn delete(table: &Table, name: &TableName, shape: &Shape) -> Result<Self> {
-        let (name, mut columns, key) = (relation(table, name, shape), pairs(table, shape)?, table.key_indices());
+        let name = relation(table, name, shape);
+        let mut columns = pairs(table, shape)?;
+        let key = table.key_indices();
         columns.retain(|(index, column)| if key.is_empty() { !column.is_generated } else { key.contains(index) });
         let names = columns.iter().map(|(_, column)| &column.name);
         let sql = if key.is_empty() {
             // As text, since some types have no equality, and others hold different values to be equal.
-            let (whole, rows) = (
-                format!("ROW({})::text COLLATE \"C\"", quote_all(names)),
-                incoming(&columns, |column| &column.type_name),
-            );
+            let whole = format!("ROW({})::text COLLATE \"C\"", quote_all(names));
+            let rows = incoming(&columns, |column| &column.type_name);
             format!(
                 "DELETE FROM {name} WHERE (tableoid, ctid) IN (SELECT part, place FROM \
                  (SELECT part, place, copies, row_number() OVER (PARTITION BY whole) AS copy \
@@ -159,8 +165,8 @@ impl Statements {
                 ),
                 false => format!("present.{0} = incoming.{0}", quote(&column.name)),
             };
-            let (rows, equal) =
-                (incoming(&columns, |column| &column.bare_type), Vec::from_iter(columns.iter().map(equal)));
+            let rows = incoming(&columns, |column| &column.bare_type);
+            let equal = Vec::from_iter(columns.iter().map(equal));
             format!("DELETE FROM {name} AS present USING {rows} WHERE {}", equal.join(" AND "))
         } else {
             deletion(&name, &incoming(&columns, |column| &column.bare_type), names)

@@ -55,7 +55,8 @@ fn digits(type_name: &str) -> Option<(i32, i32)> {
         "numeric" => Some((i32::MAX, i32::MAX)),
         _ => {
             let (precision, scale) = type_name.strip_prefix("numeric(")?.strip_suffix(')')?.split_once(',')?;
-            let (precision, scale): (i32, i32) = (precision.parse().ok()?, scale.parse().ok()?);
+            let precision: i32 = precision.parse().ok()?;
+            let scale: i32 = scale.parse().ok()?;
             Some((precision - scale, scale))
         }
     }

@@ -61,7 +61,8 @@ impl Cursor {
 
     /// The rows of a look: those in the window, and those whose cursor says nothing.
     pub fn within(&self, window: &Window) -> String {
-        let (column, (floor, top)) = (quote(&self.name), window.bounds());
+        let column = quote(&self.name);
+        let (floor, top) = window.bounds();
         let above = floor.map(|floor| format!("{column} >= {} AND ", self.literal(floor))).unwrap_or_default();
         let within = top.map_or("false".into(), |top| format!("{above}{column} <= {}", self.literal(top)));
         let infinite =

@@ -37,8 +37,8 @@ impl Decoder {
     #[inline]
     pub fn push(&self, value: Option<&[u8]>, column: &mut ColumnBuilder) -> Option<()> {
         let Some(bytes) = value else { return self.is_nullable.then(|| column.push_null()) };
-        let (int, long) =
-            (|| bytes.try_into().ok().map(i32::from_be_bytes), || bytes.try_into().ok().map(i64::from_be_bytes));
+        let int = || bytes.try_into().ok().map(i32::from_be_bytes);
+        let long = || bytes.try_into().ok().map(i64::from_be_bytes);
         match (self.kind, column.data_type()) {
             (Kind::Boolean, _) => column.push(*bytes.first()?),
             (Kind::Int16, _) => column.push(i16::from_be_bytes(bytes.try_into().ok()?)),

@@ -240,7 +240,10 @@ fn field(column: &Column, known: Option<&Table>) -> Field {
     let type_name = column.has_builtin_type().then(|| column.type_name.clone());
     let origin = ColumnOrigin { kind: column.kind, type_name, number: column.number };
     let field = column.kind.field(&column.name).with_nullable(column.is_nullable).with_native(SYSTEM, &origin);
-    let Some(known) = known.filter(|_| column.number > 0) else { return field };
+    if column.number <= 0 {
+        return field;
+    }
+    let Some(known) = known else { return field };
     let former =
         known.columns().iter().find(|old| ColumnOrigin::of(old).is_some_and(|old| old.number == column.number));
     match former {

@@ -50,7 +50,8 @@ pub fn condition(keys: &Keys) -> String {
         }
         other => Some(literal(&other.to_text())),
     };
-    let (columns, values) = (Vec::from_iter(keys.table.columns().iter().enumerate().map(column)), keys.spelled(value));
+    let columns = Vec::from_iter(keys.table.columns().iter().enumerate().map(column));
+    let values = keys.spelled(value);
     if !(0..columns.len()).any(is_loose) {
         return any_key(&columns, &values);
     }

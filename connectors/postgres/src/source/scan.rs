@@ -103,7 +103,8 @@ impl Scan {
 
     /// The conditions that keep to a range of keys, and their parameters.
     pub fn range(&self, after: Option<&Key>, last: Option<&Key>) -> (Vec<String>, Key) {
-        let (mut conditions, mut parameters) = (Vec::new(), Key::new());
+        let mut conditions = Vec::new();
+        let mut parameters = Key::new();
         for (operator, key) in [(">", after), ("<=", last)] {
             let Some(key) = key else { continue };
             let places = Vec::from_iter((1..=key.len()).map(|place| format!("${}", parameters.len() + place)));

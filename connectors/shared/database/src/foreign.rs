@@ -32,7 +32,7 @@ struct Origin {
 
 impl Textual {
     pub fn of(field: &Field) -> Self {
-        let origin = field.native::<Origin>("postgres").filter(|_| *field.data_type() == DataType::Utf8);
+        let origin = if *field.data_type() == DataType::Utf8 { field.native::<Origin>("postgres") } else { None };
         let name = origin.and_then(|origin| origin.type_name).unwrap_or_default();
         let length = || name.strip_prefix("character varying(")?.strip_suffix(')')?.parse().ok();
         match name.strip_suffix("[]").and_then(|element| element.split('(').next()) {
@@ -53,7 +53,8 @@ impl Textual {
 impl Element {
     /// An array's text as `to_json` gives it. None if it is no array, or has bounds of its own, which JSON would lose.
     pub fn array_to_json(self, text: &str) -> Option<String> {
-        let (mut rest, mut json) = (text.starts_with('{').then_some(text)?, String::new());
+        let mut rest = text.starts_with('{').then_some(text)?;
+        let mut json = String::new();
         while let Some(first) = rest.chars().next() {
             let end = rest.find([',', '}']).unwrap_or(rest.len());
             let (written, after) = match first {
@@ -82,7 +83,8 @@ impl Element {
 
 /// The text up to the closing quote, and what follows that.
 fn unquote(text: &str) -> Option<(String, &str)> {
-    let (mut characters, mut element) = (text.chars(), String::new());
+    let mut characters = text.chars();
+    let mut element = String::new();
     loop {
         match characters.next()? {
             '"' => return Some((element, characters.as_str())),

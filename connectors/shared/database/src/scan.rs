@@ -50,7 +50,8 @@ pub fn any_key(columns: &[String], keys: &[Vec<String>]) -> String {
 /// All the rows of a split.
 pub(crate) fn read_whole<R: Reader>(reader: &mut R, split: R::Split, table: &Table) -> Result<RecordBatch> {
     reader.assign(0, split, vec![table.clone()])?;
-    let (budget, mut parts) = (Budget { rows: 8192, bytes: 4 << 20, wait: Duration::from_millis(200) }, Vec::new());
+    let budget = Budget { rows: 8192, bytes: 4 << 20, wait: Duration::from_millis(200) };
+    let mut parts = Vec::new();
     loop {
         let Some(output) = reader.poll(budget)? else { continue };
         if let Some(input) = output.info.unreadable.first() {

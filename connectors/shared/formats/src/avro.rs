@@ -89,8 +89,8 @@ impl Parser {
             ("string", logical) => Type::Text(logical == "json"),
             ("fixed", _) if size.is_none() => return None,
             ("bytes" | "fixed", "decimal") => {
-                let (precision, scale) =
-                    (digits("precision")?, schema.get("scale").map_or(Some(0), |_| digits("scale"))?);
+                let precision = digits("precision")?;
+                let scale = schema.get("scale").map_or(Some(0), |_| digits("scale"))?;
                 (precision >= scale.max(1)).then_some(Type::Decimal(precision, scale, size))?
             }
             ("bytes" | "fixed", _) => Type::Bytes(size),

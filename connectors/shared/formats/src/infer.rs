@@ -115,7 +115,8 @@ impl Guess {
         else {
             return false;
         };
-        let (key, written) = ((digits, length as u8), number.fraction.len() as u8);
+        let key = (digits, length as u8);
+        let written = number.fraction.len() as u8;
         if self.spellings.len() < MOST_SPELLINGS {
             self.spellings.entry(key).or_insert(written);
         }
@@ -177,7 +178,8 @@ impl Guess {
     /// without. None if every value was null.
     pub fn stream_field(&self, name: &str) -> Option<Field> {
         let field = self.field(name, None, None).unwrap_or_else(|_| Field::new(name, DataType::Utf8, true));
-        let (is_whole, digits) = (self.scale == 0 && !self.has_exponent, self.whole_digits + self.scale);
+        let is_whole = self.scale == 0 && !self.has_exponent;
+        let digits = self.whole_digits + self.scale;
         let data_type = match self.kind? {
             Kind::Number if self.has_comma || self.may_be_list || (is_whole && !self.exceeds_int64) => {
                 return Some(field);

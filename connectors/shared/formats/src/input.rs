@@ -82,13 +82,16 @@ impl<R: Read> Input<R> {
         }
         self.mark();
         self.buffer.drain(..self.start);
-        (self.start, self.summed) = (0, 0);
-        let (length, wanted) = (self.buffer.len(), self.buffer.len().clamp(READ_BYTES, MAX_RECORD_BYTES / 4));
+        self.start = 0;
+        self.summed = 0;
+        let length = self.buffer.len();
+        let wanted = self.buffer.len().clamp(READ_BYTES, MAX_RECORD_BYTES / 4);
         self.buffer.resize(length + wanted, 0);
         let mut filled = length;
         while filled < self.buffer.len() && !self.ended {
             let count = self.reader.read(&mut self.buffer[filled..])?;
-            (filled, self.ended) = (filled + count, count == 0);
+            filled += count;
+            self.ended = count == 0;
         }
         self.buffer.truncate(filled);
         Ok(())

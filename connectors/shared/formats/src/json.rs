@@ -69,7 +69,8 @@ impl<'de> de::Visitor<'de> for Members<'de> {
 
 /// The same text with a number of the same length in place of each NaN or Infinity among the object's own values.
 fn with_finite_numbers(text: &str) -> String {
-    let (mut mended, mut at) = (text.to_owned(), text.find('{').map_or(text.len(), |open| open + 1));
+    let mut mended = text.to_owned();
+    let mut at = text.find('{').map_or(text.len(), |open| open + 1);
     while let Some(rest) = text.get(at..).filter(|rest| !rest.is_empty()) {
         at += match NON_FINITE.iter().find(|word| rest.starts_with(**word)) {
             Some(word) => {
@@ -123,7 +124,8 @@ pub fn read_object(text: &[u8]) -> Result<Vec<(Cow<'_, str>, Raw<'_>)>, String> 
 
 /// The same JSON value without white space between its tokens.
 pub fn compact(text: &str) -> Cow<'_, str> {
-    let (mut in_string, mut escaped) = (false, false);
+    let mut in_string = false;
+    let mut escaped = false;
     let mut is_kept = |c: &char| {
         in_string ^= *c == '"' && !escaped;
         escaped = in_string && *c == '\\' && !escaped;

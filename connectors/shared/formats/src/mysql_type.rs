@@ -42,7 +42,8 @@ impl Kind {
             .and_then(|rest| rest.rsplit_once(')'))
             .map_or("", |(inside, _)| inside);
         let numbers: Vec<u8> = arguments.split(',').map_while(|number| number.parse().ok()).collect();
-        let (first, pair) = (numbers.first().copied(), numbers.first().copied().zip(numbers.get(1).copied()));
+        let first = numbers.first().copied();
+        let pair = numbers.first().copied().zip(numbers.get(1).copied());
         let integer = |bytes| Self::Integer { bytes, unsigned: column_type.contains("unsigned") };
         Some(match name {
             "tinyint" => integer(1),
@@ -117,7 +118,8 @@ pub fn unquote(text: &str) -> Option<(String, &str)> {
 
 pub fn unquote_with(text: &str, has_escapes: bool) -> Option<(String, &str)> {
     let mut characters = text.chars();
-    let (quote, mut content) = (characters.next().filter(|c| matches!(c, '\'' | '"' | '`'))?, String::new());
+    let quote = characters.next().filter(|c| matches!(c, '\'' | '"' | '`'))?;
+    let mut content = String::new();
     loop {
         content.push(match characters.next()? {
             c if c == quote && characters.as_str().starts_with(quote) => characters.next()?,

@@ -114,7 +114,8 @@ fn is_weirs(table: &Value) -> bool {
 
 /// The columns that another's entry is to have: its own, and then the new ones.
 fn extended(table: &HiveTable, known: &Value) -> Result<Columns> {
-    let (name, mut columns) = (&table.name, read_columns(known.get(STORAGE).and_then(|storage| storage.get(COLUMNS))));
+    let name = &table.name;
+    let mut columns = read_columns(known.get(STORAGE).and_then(|storage| storage.get(COLUMNS)));
     let refusal = |what: String| {
         Error::config(format!("its table {name} is not Weir's, and {what}: change it, or write elsewhere"))
     };
@@ -220,7 +221,8 @@ impl Metastore {
             columns = kept.chain(added).collect();
         }
         let others = known.as_ref().filter(|known| !is_weirs(known));
-        let (columns, is_others) = (others.map_or(Ok(columns), |known| extended(table, known))?, others.is_some());
+        let columns = others.map_or(Ok(columns), |known| extended(table, known))?;
+        let is_others = others.is_some();
         let storage = storage(table, &columns);
         let keys = columns_of(&table.partition_keys);
         // The server refuses most changes of type, and judges them by position.
@@ -235,7 +237,9 @@ impl Metastore {
             _ => {
                 self.remove(&table.name, &table.location)?;
                 let mut marked = table.clone();
-                marked.parameters.extend((!keys.is_empty()).then(|| (UNFINISHED.to_owned(), "true".to_owned())));
+                if !keys.is_empty() {
+                    marked.parameters.insert(UNFINISHED.to_owned(), "true".to_owned());
+                }
                 self.create(&marked, storage.clone(), &keys)?;
                 (all_folders()?, true)
             }
@@ -315,7 +319,8 @@ impl Metastore {
     }
 
     fn alter(&mut self, table: &HiveTable, mut known: Value, columns: Option<&Columns>) -> Result<()> {
-        let (old, follows) = (parameters_of(&known), columns.is_some() || is_weirs(&known));
+        let old = parameters_of(&known);
+        let follows = columns.is_some() || is_weirs(&known);
         let own = table.parameters.clone().into_iter().filter(|(key, _)| follows || !key.starts_with("spark."));
         let mut parameters: BTreeMap<_, _> = old.clone().into_iter().chain(own).collect();
         // Spark's own copy of the columns would hide the new ones.
@@ -326,7 +331,8 @@ impl Metastore {
         parameters.retain(|key, _| columns.is_none() || !is_copy(key) || table.parameters.contains_key(key));
         if let Some((columns, storage)) = columns.zip(known.get(STORAGE).cloned()) {
             // The old columns keep their comments.
-            let (kept, new) = (storage.get(COLUMNS).map_or(&[][..], Value::items), column_list(columns));
+            let kept = storage.get(COLUMNS).map_or(&[][..], Value::items);
+            let new = column_list(columns);
             let all = Value::structs(kept.iter().chain(new.items().iter().skip(kept.len())).cloned());
             known = known.with(STORAGE, storage.with(COLUMNS, all));
         } else if parameters == old {

@@ -57,8 +57,8 @@ impl Metastore {
         let mut reply = self.0.call("lock", Value::of([(1, request)]), None)?;
         let id =
             reply.as_ref().and_then(|reply| reply.get(1)).cloned().ok_or_else(|| Error::data("it gave no lock"))?;
-        let (lock, state) =
-            (Value::of([(1, Value::of([(1, id)]))]), |reply: &Option<Value>| reply.as_ref()?.get(2)?.int());
+        let lock = Value::of([(1, Value::of([(1, id)]))]);
+        let state = |reply: &Option<Value>| reply.as_ref()?.get(2)?.int();
         let attempt = || {
             for _ in 0..MOST_LOCK_CHECKS {
                 match state(&reply) {
@@ -76,7 +76,8 @@ impl Metastore {
 
     /// Makes `new` the table's metadata, unless that is no longer `old`. Without `old`, it creates the table.
     pub fn swap_pointer(&mut self, table: &HiveTable, old: Option<&str>, new: &str) -> Result<bool> {
-        let (columns, name) = (columns_of(&table.columns), &table.name);
+        let columns = columns_of(&table.columns);
+        let name = &table.name;
         let own = [("table_type", "ICEBERG"), (CURRENT, new), ("DO_NOT_UPDATE_STATS", "true")];
         let own = own.into_iter().chain(old.map(|old| ("previous_metadata_location", old)));
         let own = BTreeMap::from_iter(own.map(|(key, value)| (key.to_owned(), value.to_owned())));

@@ -127,7 +127,9 @@ pub fn read(path: &str, mut bytes: &[u8], mut take: impl FnMut(Datum) -> Option<
             bytes.split_off(..sync.len()).filter(|end| *end == sync && (0..=block.len() as i64).contains(&count))?;
             let mut rest = &block[..];
             (0..count).try_for_each(|_| take(Datum::read(&kind, &mut rest)?))?;
-            rest.is_empty().then_some(())?;
+            if !rest.is_empty() {
+                return None;
+            }
         }
         Some(())
     };
@@ -136,7 +138,8 @@ pub fn read(path: &str, mut bytes: &[u8], mut take: impl FnMut(Datum) -> Option<
 
 /// `records` are `count` encoded ones.
 pub fn write(schema: &serde_json::Value, header: &[(&str, String)], count: usize, records: &[u8]) -> Result<Vec<u8>> {
-    let (mut bytes, own) = (MAGIC.to_vec(), [("avro.schema", schema.to_string()), ("avro.codec", "deflate".into())]);
+    let mut bytes = MAGIC.to_vec();
+    let own = [("avro.schema", schema.to_string()), ("avro.codec", "deflate".into())];
     write_long((own.len() + header.len()) as i64, &mut bytes);
     for (key, value) in own.iter().chain(header) {
         write_bytes(key.as_bytes(), &mut bytes);

@@ -64,7 +64,8 @@ pub fn cast(
     column: &Column,
     misfits: &mut Vec<usize>,
 ) -> Result<ArrayRef> {
-    let (kind, wanted) = (column.kind, column.kind.data_type());
+    let kind = column.kind;
+    let wanted = column.kind.data_type();
     let is_placed =
         !zone.is_utc() && matches!((Kind::of(field.data_type()), kind), (Kind::Date | Kind::DateTime, Kind::Timestamp));
     match (values.data_type(), kind) {
@@ -75,7 +76,8 @@ pub fn cast(
         }
         _ => {}
     }
-    let (cells, mut column) = (Cells::new(field, values), ColumnBuilder::new(&wanted, values.len())?);
+    let cells = Cells::new(field, values);
+    let mut column = ColumnBuilder::new(&wanted, values.len())?;
     for row in 0..values.len() {
         let cell = match (cells.get(row), kind) {
             (Cell::Date(date), Kind::DateTime | Kind::Timestamp) => {
@@ -108,7 +110,8 @@ pub fn cast_all_in(zone: &Zone, field: &Field, values: &ArrayRef, column: &Colum
 
 /// One value, from text in Weir's own spelling.
 pub fn parse(zone: &Zone, field: &Field, text: &str, wanted: &Column) -> Option<ArrayRef> {
-    let (mut column, mut misfits) = (ColumnBuilder::new(field.data_type(), 1).ok()?, Vec::new());
+    let mut column = ColumnBuilder::new(field.data_type(), 1).ok()?;
+    let mut misfits = Vec::new();
     ValueParser::new(field).push(&Raw::Untyped(text), &mut column).ok()?;
     cast(zone, field, &column.finish().ok()?, wanted, &mut misfits).ok().filter(|_| misfits.is_empty())
 }

@@ -40,7 +40,8 @@ pub fn calendar_note() -> KeyValue {
 pub fn properties<'a>(columns: impl Iterator<Item = (&'a Field, &'a ArrayRef)>) -> WriterPropertiesBuilder {
     let mut properties = WriterProperties::builder().set_write_batch_size(4096);
     for (field, values) in columns {
-        let (cells, count) = (Cells::new(field, values), values.len().min(SAMPLED_ROWS));
+        let cells = Cells::new(field, values);
+        let count = values.len().min(SAMPLED_ROWS);
         let distinct: HashSet<_> = (0..count).map(|row| cells.get(row * values.len() / count).to_text()).collect();
         if distinct.len() * 100 >= count * 98 {
             properties = properties.set_column_dictionary_enabled(field.name().as_str().into(), false);
@@ -248,7 +249,8 @@ impl<S: Style> Filing<S> {
 
     /// Every row must have a partition.
     pub fn write(&mut self, table: u32, style: &Rc<S>, rows: &RecordBatch) -> Result<()> {
-        let (mut partitions, mut members) = (Partitions::default(), Vec::<Vec<u32>>::new());
+        let mut partitions = Partitions::default();
+        let mut members = Vec::<Vec<u32>>::new();
         let numbers = partitions.of(style.as_ref(), rows)?;
         members.resize(partitions.names.len(), Vec::new());
         for (number, row) in numbers.into_iter().zip(0..) {
@@ -288,7 +290,8 @@ impl<S: Style> Filing<S> {
             self.folders.get_mut(&fullest).map_or(Ok(()), |folder| close(fullest.0, folder, &mut self.finished))?;
         }
         let Some(folder) = self.folders.get_mut(key) else { return Ok(()) };
-        let (waiting, largest) = (std::mem::take(&mut folder.waiting), folder.style.blueprint().largest);
+        let waiting = std::mem::take(&mut folder.waiting);
+        let largest = folder.style.blueprint().largest;
         let root = self.staging_roots.get(&key.0).map_or("", String::as_str);
         folder.waiting_bytes = 0;
         for alike in waiting.chunk_by(|a, b| a.num_columns() == b.num_columns()) {

@@ -148,7 +148,8 @@ mod tests {
     #[test]
     fn a_number_has_one_key_with_and_without_nulls_beside_it() {
         let keys = |values: Vec<Option<i64>>| Keys::new(1).of(&[Arc::new(Int64Array::from(values).slice(1, 2))], 2);
-        let (plain, with_null) = (keys(vec![Some(9), Some(-7), Some(0)]), keys(vec![Some(8), Some(-7), None]));
+        let plain = keys(vec![Some(9), Some(-7), Some(0)]);
+        let with_null = keys(vec![Some(8), Some(-7), None]);
         assert_eq!(plain[0], with_null[0]);
         assert_ne!(plain[1], with_null[1]);
     }

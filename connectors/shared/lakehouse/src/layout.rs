@@ -155,7 +155,8 @@ impl Layout {
 
     /// For each of these columns of a source, the column here that takes it.
     pub fn places<'a>(&self, names: impl Iterator<Item = &'a str>) -> Vec<Option<usize>> {
-        let (names, mut taken) = (names.collect::<Vec<_>>(), vec![false; self.columns.len()]);
+        let names = names.collect::<Vec<_>>();
+        let mut taken = vec![false; self.columns.len()];
         let mut places = vec![None; names.len()];
         type Matcher<'a> = dyn Fn(&Column, &str) -> bool + 'a;
         // Spark forgets the source's names.

@@ -160,7 +160,8 @@ impl ParquetFile {
         let mut offset = skipped;
         for group in groups {
             let Some(rest) = offset.checked_sub(group.num_rows() as u64) else { break };
-            (range.start, offset) = (range.start + 1, rest);
+            range.start += 1;
+            offset = rest;
         }
         self.blocks.cache().columns = self.metadata.parquet_schema().num_columns();
         let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(self.blocks.clone(), self.metadata.clone())

@@ -74,7 +74,8 @@ pub struct Level {
 
 impl fmt::Display for Level {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (function, column) = (self.transform.name(), &self.column);
+        let function = self.transform.name();
+        let column = &self.column;
         match self.transform {
             Transform::Identity => formatter.write_str(column),
             Transform::Bucket(size) | Transform::Truncate(size) => write!(formatter, "{function}({size}, {column})"),
@@ -94,7 +95,8 @@ impl Level {
     pub fn parse(table: &Table, text: &str, has_sizes: bool) -> Result<Self> {
         let find = |name: &str| find_column(table.column_names(), name.trim());
         let refusal = |cause: &str| Error::config(format!("partition_by \"{text}\": {cause}"));
-        let call = text.strip_suffix(')').and_then(|text| text.split_once('(')).filter(|_| find(text).is_none());
+        let call =
+            if find(text).is_none() { text.strip_suffix(')').and_then(|text| text.split_once('(')) } else { None };
         let transformed = |(function, arguments): (&str, _)| {
             let is_it = |transform: &Transform| function.trim().eq_ignore_ascii_case(transform.name());
             let sized = || {
@@ -129,7 +131,8 @@ impl Level {
 pub fn derive(layout: &Layout, columns: &mut [ArrayRef]) -> Result<()> {
     for level in layout.derived_levels() {
         let zone = if level.is_zoned { &layout.zone } else { &layout.clock_zone };
-        let (zone, from) = (Zone::or_utc(zone.as_deref())?, layout.index(&level.column)?);
+        let zone = Zone::or_utc(zone.as_deref())?;
+        let from = layout.index(&level.column)?;
         let cells = Cells::new(&layout.columns[from].field(), &columns[from]);
         let periods = (0..columns[from].len()).map(|row| level.transform.period(cells.get(row), &zone));
         columns[layout.index(&level.name)?] = Arc::new(StringArray::from_iter(periods));
@@ -166,7 +169,8 @@ impl Partitions {
         if columns.is_empty() {
             return Ok(vec![number_of(0); rows.num_rows()]);
         }
-        let (keys, mut known) = (Keys::new(system::random()).of(&columns, rows.num_rows()), KeyMap::default());
+        let keys = Keys::new(system::random()).of(&columns, rows.num_rows());
+        let mut known = KeyMap::default();
         Ok(keys.into_iter().enumerate().map(|(row, key)| *known.entry(key).or_insert_with(|| number_of(row))).collect())
     }
 }

@@ -37,7 +37,8 @@ pub struct Piece {
 impl Piece {
     /// Takes the rows at these positions, which are in order, for deleted.
     pub fn without(mut self, positions: &[u64]) -> Self {
-        let (start, end) = (positions.partition_point(|at| *at < self.first), self.first + self.rows.num_rows() as u64);
+        let start = positions.partition_point(|at| *at < self.first);
+        let end = self.first + self.rows.num_rows() as u64;
         for position in positions[start..].iter().take_while(|at| **at < end) {
             self.live.get_or_insert_with(|| vec![true; self.rows.num_rows()])[(position - self.first) as usize] = false;
         }
@@ -66,7 +67,7 @@ fn locate(file: &ParquetFile, column: &Column) -> Result<Option<usize>> {
     if column.id != 0 && infos().any(|info| info.has_id()) {
         return Ok(infos().position(|info| info.has_id() && info.id() == column.id));
     }
-    let aliases = column.aliases.clone().filter(|_| column.id != 0);
+    let aliases = if column.id != 0 { column.aliases.clone() } else { None };
     match infos().position(|info| is_named(info.name(), &column.name, &aliases)) {
         None if column.id != 0 && aliases.is_none() => {
             Err(Error::data(format!("it has no field ids, and no column {}", column.name)))
@@ -77,7 +78,8 @@ fn locate(file: &ParquetFile, column: &Column) -> Result<Option<usize>> {
 
 /// For each row group, the values between which the column lies.
 pub fn bounds(file: &ParquetFile, column: &Column) -> Result<Vec<Option<[Rank; 2]>>> {
-    let (root, schema) = (locate(file, column)?, file.footer().file_metadata().schema_descr());
+    let root = locate(file, column)?;
+    let schema = file.footer().file_metadata().schema_descr();
     // Another's file may count in another unit.
     let is_comparable = |root: &usize| match (file.schema().field(*root).data_type(), &column.kind.data_type()) {
         (DataType::Timestamp(own, _), DataType::Timestamp(wanted, _)) => own == wanted,
@@ -104,7 +106,8 @@ struct FileScan {
 }
 
 pub fn scan_path(path: &str, request: Request) -> Result<Scan> {
-    let (scan, path) = (scan(open(path)?, request).map_err(|error| error.within(path))?, path.to_owned());
+    let scan = scan(open(path)?, request).map_err(|error| error.within(path))?;
+    let path = path.to_owned();
     Ok(Box::new(scan.map(move |piece| piece.map_err(|error| error.within(&path)))))
 }
 
@@ -114,12 +117,17 @@ pub fn scan(file: ParquetFile, request: Request) -> Result<Scan> {
     read.sort_unstable();
     read.dedup();
     let places = found.iter().map(|index| read.binary_search(index.as_ref()?).ok()).collect();
-    let (mut groups, mut first) = (Vec::new(), 0);
+    let mut groups = Vec::new();
+    let mut first = 0;
     for (index, group) in file.footer().row_groups().iter().enumerate() {
-        groups.extend(request.groups.is_none_or(|wanted| wanted.get(index) != Some(&false)).then_some((index, first)));
+        if request.groups.is_none_or(|wanted| wanted.get(index) != Some(&false)) {
+            groups.push((index, first));
+        }
         first += group.num_rows() as u64;
     }
-    let (columns, schema, groups) = (request.columns.to_vec(), schema_of(request.columns), groups.into_iter());
+    let columns = request.columns.to_vec();
+    let schema = schema_of(request.columns);
+    let groups = groups.into_iter();
     let mut scan = FileScan { file, columns, schema, read, places, groups, current: None };
     Ok(Box::new(std::iter::from_fn(move || scan.next_piece().transpose())))
 }

@@ -82,7 +82,8 @@ pub struct Planner<L: Lake> {
 struct Native(i32, Kind, Vec<Column>, #[serde(default)] Option<String>, #[serde(default)] Option<Vec<String>>);
 
 fn definition(table: &impl Lake) -> Result<Table> {
-    let (name, layout) = (table.place().name.clone(), table.layout());
+    let name = table.place().name.clone();
+    let layout = table.layout();
     let field = |column: &Column| {
         let Column { id, kind, members, initial, aliases, .. } = column.clone();
         column.read_field().with_native(SYSTEM, &Native(id, kind, members, initial, aliases))
@@ -123,7 +124,8 @@ impl<L: Lake> source::Planner for Planner<L> {
         let mut places = std::collections::HashMap::new();
         for place in self.tables.iter().map(Lake::place) {
             if let Some(first) = places.insert(&place.name, place.url()) {
-                let (name, second) = (&place.name, place.url());
+                let name = &place.name;
+                let second = place.url();
                 return Err(Error::config(format!(
                     "both {first} and {second} are named {name}: give each a source of its own"
                 )));
@@ -188,10 +190,8 @@ impl<L: Lake> source::Reader for Reader<L> {
         };
         let columns = table.columns().iter().map(|field| column(field)).collect::<Option<Vec<_>>>();
         let columns = columns.ok_or_else(|| Error::internal("a table lacks its description"))?;
-        let (scan, last) = (
-            L::scan(&split.file, Request::of(&columns)).map_err(advise)?,
-            RecordBatch::new_empty(table.schema.clone()),
-        );
+        let scan = L::scan(&split.file, Request::of(&columns)).map_err(advise)?;
+        let last = RecordBatch::new_empty(table.schema.clone());
         self.0 = Some(Reading { id, split, table, scan, scanned: 0, last });
         Ok(())
     }
@@ -201,7 +201,8 @@ impl<L: Lake> source::Reader for Reader<L> {
         while *scanned <= split.read {
             let Some(piece) = scan.next().transpose().map_err(advise)? else {
                 let mut output = Output::new(*id, Progress::Finished(split.clone()));
-                (output.info.work, self.0) = (split.file.size, None);
+                output.info.work = split.file.size;
+                self.0 = None;
                 return Ok(Some(output));
             };
             *last = piece.live_rows()?;

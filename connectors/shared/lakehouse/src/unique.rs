@@ -15,7 +15,9 @@ const MOST_ROWS: usize = 30_000_000;
 fn is_unique<L: Lake>(table: &L, key: &[String]) -> Result<Option<bool>> {
     let layout = table.layout();
     let columns = key.iter().map(|name| Ok(layout.columns[layout.index(name)?].clone())).collect::<Result<Vec<_>>>()?;
-    let (keys, hasher, mut hashes) = (Keys::new(system::random()), RandomState::new(), Vec::new());
+    let keys = Keys::new(system::random());
+    let hasher = RandomState::new();
+    let mut hashes = Vec::new();
     for file in table.files() {
         for piece in L::scan(file, Request::of(&columns))? {
             let rows = piece?.live_rows()?;
@@ -31,7 +33,8 @@ fn is_unique<L: Lake>(table: &L, key: &[String]) -> Result<Option<bool>> {
 
 /// The declared key, or that with the partitions' columns. Empty if neither tells the rows apart.
 pub fn key_of<L: Lake>(table: &L) -> Result<Vec<String>> {
-    let (layout, name) = (table.layout(), &table.place().name);
+    let layout = table.layout();
+    let name = &table.place().name;
     if layout.key.is_empty() || !(layout.is_others || layout.is_unproved) {
         return Ok(layout.key.clone());
     }

@@ -107,8 +107,10 @@ impl Coding {
 
     /// The value's usual text. None if it is malformed.
     pub fn read(self, raw: &Raw) -> Option<String> {
-        let (text, is_string) = (raw.text(), matches!(raw, Raw::String(..)));
-        let (number, bytes) = (|| text.parse::<i64>().ok(), |text: &str| BASE64_STANDARD.decode(text).ok());
+        let text = raw.text();
+        let is_string = matches!(raw, Raw::String(..));
+        let number = || text.parse::<i64>().ok();
+        let bytes = |text: &str| BASE64_STANDARD.decode(text).ok();
         Some(match self {
             Self::Bits(_) => bytes(text)?
                 .iter()
@@ -181,7 +183,8 @@ impl Coding {
             };
         let mut schema = json!({ "type": kind, "optional": field.is_nullable() });
         if let Some(name) = name {
-            (schema["name"], schema["version"]) = (name.into(), 1.into());
+            schema["name"] = name.into();
+            schema["version"] = 1.into();
         }
         parameters.into_iter().for_each(|parameters| schema["parameters"] = parameters);
         schema["field"] = field.name().as_str().into();
@@ -190,7 +193,8 @@ impl Coding {
 
     /// The column that a field of a struct's schema stands for.
     pub fn column(schema: &Value) -> Option<(Field, Self)> {
-        let (name, parameters) = (schema["field"].as_str()?, &schema["parameters"]);
+        let name = schema["field"].as_str()?;
+        let parameters = &schema["parameters"];
         let field = |data_type| Field::new(name, data_type, true);
         let number = |name: &str| parameters[name].as_str().and_then(|text| text.parse::<u8>().ok());
         let datetime = |digits, unit| {
@@ -251,12 +255,12 @@ impl Coding {
 fn write_geometry(bytes: &[u8], is_point: bool, out: &mut Vec<u8>) -> Option<()> {
     let (system, shape) = bytes.split_first_chunk()?;
     out.push(b'{');
-    for (label, start) in
-        [(&b"\"x\":"[..], 9), (b"\"y\":", 17)].into_iter().filter(|_| is_point && bytes.len() == POINT_BYTES)
-    {
-        out.extend_from_slice(label);
-        Cell::Double(f64::from_le_bytes(*bytes[start..].first_chunk()?)).write_json(out);
-        out.push(b',');
+    if is_point && bytes.len() == POINT_BYTES {
+        for (label, start) in [(&b"\"x\":"[..], 9), (b"\"y\":", 17)].into_iter() {
+            out.extend_from_slice(label);
+            Cell::Double(f64::from_le_bytes(*bytes[start..].first_chunk()?)).write_json(out);
+            out.push(b',');
+        }
     }
     out.extend_from_slice(b"\"wkb\":");
     write_base64(shape, out);

@@ -179,10 +179,14 @@ impl Decoder {
 
     /// Takes messages until the limit, or until what has been gathered must go first.
     pub fn decode(&mut self, backlog: &mut Backlog, most_messages: usize) -> Result<Decoded> {
-        let (mut decoded, mut has_surveyed, mut taken) = (Decoded::default(), false, 0);
+        let mut decoded = Decoded::default();
+        let mut has_surveyed = false;
+        let mut taken = 0;
         let topic_table = self.definer.name_of_topic(&backlog.partition.topic);
         self.runs = self.runs.map(|_| (0, usize::MAX));
-        while let Some((message, rest)) = backlog.first_of(backlog.messages)?.filter(|_| taken < most_messages) {
+        while let Some((message, rest)) = backlog.first_of(backlog.messages)?
+            && taken < most_messages
+        {
             let has_rows = !self.touched.is_empty() || !decoded.info.unreadable.is_empty();
             match self.take(&message, backlog, &topic_table, &mut decoded.info)? {
                 Outcome::Taken => {}
@@ -196,7 +200,8 @@ impl Decoder {
                 }
                 Outcome::Misfit(..) | Outcome::Truncates(_) if has_rows || has_surveyed => break,
                 Outcome::Misfit(..) => {
-                    (decoded.changes, has_surveyed) = (self.survey(backlog, &topic_table, &mut decoded.info)?, true);
+                    decoded.changes = self.survey(backlog, &topic_table, &mut decoded.info)?;
+                    has_surveyed = true;
                     continue;
                 }
                 Outcome::Truncates(table) => {
@@ -204,7 +209,9 @@ impl Decoder {
                     break;
                 }
             }
-            (backlog.messages, decoded.time, taken) = (rest, message.time, taken + 1);
+            backlog.messages = rest;
+            decoded.time = message.time;
+            taken += 1;
         }
         for index in std::mem::take(&mut self.touched) {
             decoded.rows.extend(self.batches[index].finish(backlog.partition, self.has_ledgers)?);
@@ -218,7 +225,8 @@ impl Decoder {
         definer: &Definer,
         message: &Message<'a>,
     ) -> Result<Result<Content<'a>, String>> {
-        let (size, limit) = (message.value.map_or(0, <[u8]>::len) as u64, definer.options.largest_message());
+        let size = message.value.map_or(0, <[u8]>::len) as u64;
+        let limit = definer.options.largest_message();
         match message.fault {
             Some(fault) => Ok(Err(String::from_utf8_lossy(fault).into_owned())),
             None if size > limit => Ok(Err(format!("it has {size} bytes, and max_message_size is {limit}"))),
@@ -233,7 +241,8 @@ impl Decoder {
         topic_table: &TableName,
         info: &mut PollInfo,
     ) -> Result<Vec<(ChangeKind, Table)>> {
-        let (mut survey, mut messages) = (Survey::default(), backlog.messages);
+        let mut survey = Survey::default();
+        let mut messages = backlog.messages;
         while let Some((message, rest)) = backlog.first_of(messages)? {
             match Self::parse(self.parser.as_mut(), &self.definer, &message)? {
                 Ok(Content::Records(records)) => {
@@ -286,13 +295,16 @@ impl Decoder {
             *runs = runs.map(|(count, last)| (count + u32::from(last != index), index));
             let sequence = runs.map(|(count, _)| count);
             let added = batches[index].add(records, message, sequence, backlog.partition, definer);
-            touched.extend((added.is_ok() && !touched.contains(&index)).then_some(index));
+            if added.is_ok() && !touched.contains(&index) {
+                touched.push(index);
+            }
             added
         };
         let (name, added) = match Self::parse(parser.as_mut(), definer, message)? {
             Ok(Content::Records(records)) => {
                 let Some(first) = records.first() else { return Ok(Outcome::Taken) };
-                let (name, deletes) = (definer.name_of(first, topic_table), first.operation == Operation::Delete);
+                let name = definer.name_of(first, topic_table);
+                let deletes = first.operation == Operation::Delete;
                 if definer.options.format == Format::DebeziumJson {
                     let origin = Origin::new(&name, &backlog.partition.topic, first.catalog.as_deref());
                     definer.options.table.is_none().then(|| origins.add(&origin)).transpose()?;
@@ -307,7 +319,8 @@ impl Decoder {
                 return Ok(Outcome::Taken);
             }
             Ok(Content::Tombstone(key)) => {
-                let (topic, earlier) = ((backlog.partition.topic.as_str(), topic_table), &backlog.memory.origins);
+                let topic = (backlog.partition.topic.as_str(), topic_table);
+                let earlier = &backlog.memory.origins;
                 let table = key
                     .as_ref()
                     .map_or(Ok(None), |key| definer.table_of_tombstone(key, topic, earlier, indices.keys()));

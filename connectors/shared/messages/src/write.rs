@@ -191,7 +191,8 @@ impl Encoder {
             Format::Raw => Manner::Raw(plain::RawColumns::new(table)?),
         };
         let has_keys = channel.topic.is_some() && !table.info.key.is_empty();
-        let (format, is_split) = (channel.format, options.images == Some(chunjun::Images::Split));
+        let format = channel.format;
+        let is_split = options.images == Some(chunjun::Images::Split);
         let is_split = format == Format::ChangelogJson || (is_split && format == Format::ChunjunJson);
         let joins_updates = (has_keys || format.is_of_changes()) && !is_split;
         let shows_deleted = options.operations != Some(false);
@@ -218,10 +219,8 @@ impl Encoder {
     /// The value of a message that empties the table, if the format has one.
     pub fn truncate(&mut self) -> Option<Vec<u8>> {
         let Manner::Styled(style) = &mut self.manner else { return None };
-        let (change, mut value) = (
-            Change { operation: Operation::Delete, before: None, after: None, mark: None, now: system::now() },
-            Vec::new(),
-        );
+        let change = Change { operation: Operation::Delete, before: None, after: None, mark: None, now: system::now() };
+        let mut value = Vec::new();
         style.truncate(&change, &mut value).then_some(value)
     }
 
@@ -232,8 +231,12 @@ impl Encoder {
         marks: &[Mark],
         mut emit: impl FnMut(usize, Message),
     ) -> Vec<Rejection> {
-        let (cells, operations, now) = (Cells::of(&self.table, rows), Operations::of(&self.table, rows), system::now());
-        let (mut rejections, mut marks, mut mark) = (Vec::new(), marks.iter().peekable(), None);
+        let cells = Cells::of(&self.table, rows);
+        let operations = Operations::of(&self.table, rows);
+        let now = system::now();
+        let mut rejections = Vec::new();
+        let mut marks = marks.iter().peekable();
+        let mut mark = None;
         for row in 0..rows.num_rows() {
             while let Some(next) = marks.next_if(|next| next.row as usize <= row) {
                 mark = Some((next, 0));
@@ -255,8 +258,8 @@ impl Encoder {
                 Operation::Insert => row.checked_sub(1).filter(|last| operations.get(*last) == Operation::Delete),
                 _ => None,
             };
-            let (twin, change) =
-                (twin.filter(|twin| is_in_event(*twin)), Change { operation, before, after, mark, now });
+            let twin = twin.filter(|twin| is_in_event(*twin));
+            let change = Change { operation, before, after, mark, now };
             if let Err((column, cause)) = self.emit_change(&cells, &change, twin, &mut emit) {
                 rejections.push(Rejection {
                     row,
@@ -277,7 +280,8 @@ impl Encoder {
         emit: &mut impl FnMut(usize, Message),
     ) -> Result<(), (usize, &'static str)> {
         self.buffers.iter_mut().for_each(Vec::clear);
-        let ([key, value, headers, other_key], row) = (&mut self.buffers, change.row());
+        let [key, value, headers, other_key] = &mut self.buffers;
+        let row = change.row();
         let style = match &mut self.manner {
             Manner::Styled(style) => style,
             Manner::Raw(columns) => return columns.message(cells, row, headers).map(|message| emit(row, message)),
@@ -287,7 +291,10 @@ impl Encoder {
         if self.has_keys {
             style.key(cells, row, key).map_err(refusal)?;
         }
-        if let Some(twin) = twin.filter(|_| self.has_keys && self.format == Format::DebeziumJson) {
+        if let Some(twin) = twin
+            && self.has_keys
+            && self.format == Format::DebeziumJson
+        {
             style.key(cells, twin, other_key).map_err(refusal)?;
             Headers::pack(
                 if twin > row { b"__debezium.newkey" } else { b"__debezium.oldkey" },

@@ -43,7 +43,8 @@ impl Planning<'_> {
         info: TableInfo,
         warnings: &mut Vec<Finding>,
     ) -> Result<Table> {
-        let (input, after) = (&self.table.info, &aggregation.after);
+        let input = &self.table.info;
+        let after = &aggregation.after;
         if input.repeats {
             return Err(Error::config(
                 "its rows may come again without their old values, so an aggregate would count them twice",
@@ -103,7 +104,8 @@ impl Planning<'_> {
 
     /// None if it goes by `_op`, which a change that is derived after it would not meet.
     fn lineage(&self) -> Option<Lineage> {
-        let (steps, width) = (&self.before, self.table.columns().len());
+        let steps = &self.before;
+        let width = self.table.columns().len();
         let mut used = steps.reads.iter().chain(steps.origins.iter().flatten());
         if used.any(|index| *index >= width && self.origins[*index].name() == OPERATION_COLUMN) {
             return None;
@@ -120,7 +122,8 @@ impl Planning<'_> {
     }
 
     pub(super) fn rowwise_table(&self, mut info: TableInfo, warnings: &mut Vec<Finding>) -> Result<Table> {
-        let (steps, input) = (&self.before, self.table);
+        let steps = &self.before;
+        let input = self.table;
         let names = steps.schema.fields().iter().map(|field| field.name().as_str());
         let carrier = |index: usize| {
             Some(steps.schema.field(steps.origins.iter().position(|origin| *origin == Some(index))?).name().clone())

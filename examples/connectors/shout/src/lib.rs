@@ -32,7 +32,8 @@ impl Transform for Shout {
     }
 
     fn apply(&mut self, _: u32, table: &Table, rows: RecordBatch) -> Result<Applied> {
-        let (index, mut columns) = (table.schema.index_of(&self.column)?, rows.columns().to_vec());
+        let index = table.schema.index_of(&self.column)?;
+        let mut columns = rows.columns().to_vec();
         let texts = columns[index].as_string::<i32>().iter();
         columns[index] = Arc::new(texts.map(|text| text.map(str::to_uppercase)).collect::<StringArray>());
         Ok(RecordBatch::try_new(rows.schema(), columns)?.into())

@@ -53,7 +53,8 @@ fn it_reads_until_a_page_is_empty() {
         "tickets?project=a%26b&after=0&limit=2" => (200, r#"[{"id": 7, "title": "Help", "labels": []}]"#.into()),
         _ => (200, "[]".into()),
     });
-    let (mut source, mut after) = (Tickets { project: "a&b".into(), poll_interval: None }, 0);
+    let mut source = Tickets { project: "a&b".into(), poll_interval: None };
+    let mut after = 0;
     let tickets = weir_sdk::testing::read_all(&mut source, &mut after).unwrap();
     assert_eq!((tickets.len(), after), (1, 7));
 }

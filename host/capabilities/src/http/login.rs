@@ -76,8 +76,10 @@ impl Tokens {
             .post(self.url.clone())
             .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
             .body(self.form.clone());
-        let (asked_at, answer) = (Instant::now(), request.send().await.map_err(failed)?);
-        let (status, body) = (answer.status(), answer.bytes().await.map_err(failed)?);
+        let asked_at = Instant::now();
+        let answer = request.send().await.map_err(failed)?;
+        let status = answer.status();
+        let body = answer.bytes().await.map_err(failed)?;
         let Some(grant) = serde_json::from_slice::<Grant>(&body).ok().filter(|_| status.is_success()) else {
             let message = format!("{place} gave no token, with the status {}", status.as_u16());
             let is_passing = status.is_server_error() || status.as_u16() == 429;
@@ -129,7 +131,8 @@ impl Signer {
         }
         let mut request = HttpRequest::new(body.to_vec().into());
         *request.uri_mut() = url.as_str().parse().map_err(Error::internal)?;
-        (*request.method_mut(), *request.headers_mut()) = (method.clone(), headers);
+        *request.method_mut() = method.clone();
+        *request.headers_mut() = headers;
         let signed = AwsAuthorizer::new(&self.keys, &self.service, &self.region).try_authorize(&mut request, None);
         signed.map_err(|_| crate::endpoint::bad_setting("sigv4", "has a character that a header can't have"))?;
         Ok(request.into_parts().0.headers)

@@ -53,7 +53,7 @@ impl Connection {
         self.unread = Unread::Nothing;
         let watched = silence::watch(&self.route, conn.id(), work(&mut conn));
         let result = waiter.wait(&self.runtime, watched)??;
-        self.conn = Some(conn).filter(|_| !result.as_ref().is_err_and(|error| error.is_fatal()));
+        self.conn = if !result.as_ref().is_err_and(|error| error.is_fatal()) { Some(conn) } else { None };
         result.map_err(failure)
     }
 
@@ -111,7 +111,8 @@ impl Connection {
     }
 
     pub(super) fn fetch(&mut self, waiter: &mut Waiter, max_rows: u32, max_bytes: usize) -> Result<Page, Failure> {
-        let (unread, max_bytes) = (self.unread, max_bytes.min(LARGEST_PAGE));
+        let unread = self.unread;
+        let max_bytes = max_bytes.min(LARGEST_PAGE);
         let page = self.exchange(waiter, async |conn| match unread {
             Unread::Nothing => Ok(Page { values: Vec::new(), rows: 0, last: true }),
             Unread::BinaryRows => read_page::<BinaryProtocol>(conn, max_rows, max_bytes).await,
@@ -127,7 +128,9 @@ impl Connection {
 impl Drop for Connection {
     /// Says goodbye where that needs no reading, so that the server counts no aborted client.
     fn drop(&mut self) {
-        if let Some(conn) = self.conn.take().filter(|_| self.unread == Unread::Nothing) {
+        if let Some(conn) = self.conn.take()
+            && self.unread == Unread::Nothing
+        {
             let _ = self
                 .runtime
                 .block_on(async { tokio::time::timeout(Duration::from_millis(100), conn.disconnect()).await });
@@ -214,7 +217,8 @@ fn to_wire(value: Value) -> Wire {
 }
 
 fn unpack(packed: &[u8]) -> Result<Params> {
-    let (mut values, mut parameters) = (Values(packed), Vec::new());
+    let mut values = Values(packed);
+    let mut parameters = Vec::new();
     while !values.is_empty() {
         parameters.push(to_wire(values.read()?));
     }

@@ -34,7 +34,8 @@ impl Log {
     /// Waits for one event, and adds those that are there already.
     pub(super) async fn events(&mut self, max_bytes: usize, wait: Duration) -> Result<Vec<u8>, Failure> {
         self.failure.take().map_or(Ok(()), Err)?;
-        let (mut frames, mut next) = (Vec::new(), tokio::time::timeout(wait, self.stream.next()).await.ok());
+        let mut frames = Vec::new();
+        let mut next = tokio::time::timeout(wait, self.stream.next()).await.ok();
         while let Some(received) = next {
             let event = received
                 .ok_or_else(|| Error::transient("the server ended its log").into())
@@ -56,11 +57,15 @@ fn origin(text: &str) -> Result<Sid<'static>> {
 }
 
 fn frame(event: &Event, out: &mut Vec<u8>) -> Result<()> {
-    let (header, footer) = (event.header(), event.footer());
+    let header = event.header();
+    let footer = event.footer();
     let crc = BinlogChecksumAlg::BINLOG_CHECKSUM_ALG_CRC32;
     // Events inside a compressed transaction are covered by its checksum.
-    let stored =
-        event.checksum().filter(|_| footer.get_checksum_enabled() && footer.get_checksum_alg() == Ok(Some(crc)));
+    let stored = if footer.get_checksum_enabled() && footer.get_checksum_alg() == Ok(Some(crc)) {
+        event.checksum()
+    } else {
+        None
+    };
     if stored.is_some_and(|stored| u32::from_le_bytes(stored) != event.calc_checksum(crc)) {
         return Err(Error::data(format!(
             "the event that ends at offset {} of the log fails its checksum",

@@ -19,7 +19,8 @@ const IDLE_POLLS: u32 = 2;
 
 /// Fails if the session will never answer.
 pub(super) async fn watch<T>(route: &Route, session: u32, work: impl Future<Output = T>) -> Result<T> {
-    let (mut work, mut suspicions) = (pin!(work), 0);
+    let mut work = pin!(work);
+    let mut suspicions = 0;
     while suspicions < SUSPECT_PROBES {
         let mut polls = 0;
         let counted = poll_fn(|context| {

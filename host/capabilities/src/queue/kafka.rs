@@ -107,7 +107,8 @@ impl Kafka {
         openssl_sys::init();
         let faults = Faults::new(url);
         let producer = with_defaults(config, &defaults).create_with_context(faults.clone()).map_err(refusal)?;
-        let (config, destinations) = (config.clone(), HashMap::new());
+        let config = config.clone();
+        let destinations = HashMap::new();
         let kafka = Self { config, settings, faults, producer, reading: None, destinations, in_transaction: false };
         if kafka.settings.transactions.is_some() {
             kafka.faults.persist(waiter, |wait| kafka.producer.init_transactions(wait))?;
@@ -172,7 +173,8 @@ impl Kafka {
     fn check_wait(&self, waiter: &mut Waiter, heard_at: Instant) -> Result<()> {
         waiter.check().and(self.check_deliveries())?;
         if self.in_transaction && heard_at.elapsed() > LONGEST_STALL {
-            let (url, seconds) = (&self.faults.url, LONGEST_STALL.as_secs());
+            let url = &self.faults.url;
+            let seconds = LONGEST_STALL.as_secs();
             return Err(Error::transient(format!("{url} has acknowledged no message for {seconds} seconds")));
         }
         Ok(())
@@ -187,8 +189,10 @@ impl Kafka {
         headers: Option<OwnedHeaders>,
     ) -> Result<()> {
         let mut record = BaseRecord::<[u8], [u8]>::to(topic);
-        (record.key, record.payload, record.timestamp, record.headers) =
-            (message.key, message.value, message.time, headers);
+        record.key = message.key;
+        record.payload = message.value;
+        record.timestamp = message.time;
+        record.headers = headers;
         record.partition = message.partition.map(|number| (number % partitions) as i32);
         let mut full_since = None;
         loop {
@@ -331,11 +335,13 @@ impl Wire for Kafka {
     }
 
     fn flush(&mut self, waiter: &mut Waiter) -> Result<()> {
-        let (mut fewest, mut heard_at) = (i32::MAX, Instant::now());
+        let mut fewest = i32::MAX;
+        let mut heard_at = Instant::now();
         while !waiter.block(|| fetch::await_deliveries(self.producer.client(), Duration::from_millis(100))) {
             let unanswered = self.producer.in_flight_count();
             if unanswered < fewest {
-                (fewest, heard_at) = (unanswered, Instant::now());
+                fewest = unanswered;
+                heard_at = Instant::now();
             }
             self.check_wait(waiter, heard_at)?;
         }
@@ -359,7 +365,8 @@ impl Wire for Kafka {
     }
 
     fn marker(&mut self, waiter: &mut Waiter, topic: &str) -> Result<Option<String>> {
-        let (faults, list) = (self.faults.clone(), listed(topic, 0, Offset::Invalid)?);
+        let faults = self.faults.clone();
+        let list = listed(topic, 0, Offset::Invalid)?;
         let consumer = &self.reading()?.consumer;
         faults.persist(waiter, |wait| {
             let found = consumer.committed_offsets(list.clone(), wait)?;

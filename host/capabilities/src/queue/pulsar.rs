@@ -51,7 +51,8 @@ pub struct Login {
 
 impl PulsarClient {
     pub(super) fn login(self, url: &QueueUrl, base: &Path) -> Result<Login> {
-        let (is_secure, has_certificate) = (url.scheme != "pulsar", self.certificates.cert_file.is_some());
+        let is_secure = url.scheme != "pulsar";
+        let has_certificate = self.certificates.cert_file.is_some();
         if !is_secure && (has_certificate || self.certificates.ca_file.is_some()) {
             return Err(Error::config("`client` names a certificate, so the URL must begin with pulsar+ssl://"));
         }
@@ -106,7 +107,8 @@ impl Session {
         } else if topic.contains('/') {
             return Err(Error::config(format!("{topic} is outside the namespace that `url` names")));
         }
-        let (link, name) = (self.links.link(None, false).await?, self.prefix() + topic);
+        let link = self.links.link(None, false).await?;
+        let name = self.prefix() + topic;
         let ask = |request_id| command!(PartitionedMetadata, partition_metadata: CommandPartitionedTopicMetadata { topic: name, request_id, });
         let answer = self.links.ask(&link, ask).await?.partition_metadata_response.unwrap_or_default();
         if answer.error.is_some() {
@@ -121,10 +123,12 @@ impl Session {
     }
 
     async fn topics(&mut self) -> Result<Vec<Topic>> {
-        let (link, namespace) = (self.links.link(None, false).await?, self.links.login.url.path.clone());
+        let link = self.links.link(None, false).await?;
+        let namespace = self.links.login.url.path.clone();
         let ask = |request_id| command!(GetTopicsOfNamespace, get_topics_of_namespace: CommandGetTopicsOfNamespace { request_id, namespace, });
         let listed = self.links.ask(&link, ask).await?.get_topics_of_namespace_response.unwrap_or_default().topics;
-        let (mut topics, prefix) = (BTreeMap::<&str, u32>::new(), self.prefix());
+        let mut topics = BTreeMap::<&str, u32>::new();
+        let prefix = self.prefix();
         for name in listed.iter().filter_map(|name| name.strip_prefix(&prefix)) {
             let part =
                 name.rsplit_once(PARTITION).and_then(|(topic, number)| Some((topic, number.parse::<u32>().ok()?)));

@@ -53,7 +53,8 @@ impl Bucket {
 
     pub(super) fn on_s3(name: &str, client: S3Client, base: &std::path::Path) -> Result<Self> {
         let endpoint = client.endpoint.clone().unwrap_or_default();
-        let ([store, creating], root) = (client.unless_vended().connect(name, base, None)?, format!("s3://{name}"));
+        let [store, creating] = client.unless_vended().connect(name, base, None)?;
+        let root = format!("s3://{name}");
         Ok(Self {
             store,
             creating,
@@ -67,7 +68,8 @@ impl Bucket {
 
     pub(super) fn on_hdfs(server: &str, client: HdfsClient) -> Result<Self> {
         let root = format!("hdfs://{server}");
-        let ((store, umask), endpoint) = (client.connect(&root)?, String::new());
+        let (store, umask) = client.connect(&root)?;
+        let endpoint = String::new();
         Ok(Self {
             creating: store.clone(),
             umask,
@@ -155,13 +157,14 @@ impl Bucket {
 
     /// Some servers cut a listing short without a token for the rest, so one of whole pages is asked to go on.
     async fn list_all(&self, folder: &str) -> Result<Vec<ObjectMeta>> {
-        let (key, failed) = (self.key(folder)?, |error: StoreError| self.fault("list", folder, &error));
+        let key = self.key(folder)?;
+        let failed = |error: StoreError| self.fault("list", folder, &error);
         let mut all: Vec<ObjectMeta> = self.store.list(Some(&key)).try_collect().await.map_err(failed)?;
         let mut added = all.len();
-        while let Some(last) = all
-            .last()
-            .map(|meta| meta.location.clone())
-            .filter(|_| added > 0 && added.is_multiple_of(SMALLEST_PAGE) && !self.is_hdfs())
+        while let Some(last) = all.last().map(|meta| meta.location.clone())
+            && added > 0
+            && added.is_multiple_of(SMALLEST_PAGE)
+            && !self.is_hdfs()
         {
             let more: Vec<ObjectMeta> =
                 self.store.list_with_offset(Some(&key), &last).try_collect().await.map_err(failed)?;
@@ -199,8 +202,8 @@ impl Bucket {
     /// None if the file no longer has the object's version.
     pub(super) async fn read(&self, object: &Object, range: Range<u64>) -> Result<Option<Vec<u8>>> {
         let if_match = Some(object.version.clone()).filter(|version| !version.is_empty());
-        let (key, options) =
-            (self.key(&object.path)?, GetOptions { range: Some(range.into()), if_match, ..Default::default() });
+        let key = self.key(&object.path)?;
+        let options = GetOptions { range: Some(range.into()), if_match, ..Default::default() };
         let bytes = async { self.store.get_opts(&key, options).await?.bytes().await };
         Ok(self.unless_missing("read", &object.path, bytes.await)?.map(Vec::from))
     }

@@ -121,7 +121,8 @@ impl Disk {
     }
 
     pub(super) fn list(&self, folder: &str, selection: &Selection) -> Result<Vec<Object>> {
-        let (top, mut objects) = (self.resolve(folder)?, Vec::new());
+        let top = self.resolve(folder)?;
+        let mut objects = Vec::new();
         for entry in walkdir::WalkDir::new(&top).min_depth(1).max_depth(selection.depth()) {
             let entry = match entry {
                 Ok(entry) if entry.file_type().is_dir() => continue,
@@ -143,8 +144,10 @@ impl Disk {
             if entry.path_is_symlink() {
                 // A link to a folder inside the root only repeats files that the listing finds anyway.
                 objects.extend(self.stat(path)?);
-            } else if let Ok(metadata) = entry.metadata() {
-                objects.extend(metadata.is_file().then(|| object(path, &metadata)));
+            } else if let Ok(metadata) = entry.metadata()
+                && metadata.is_file()
+            {
+                objects.push(object(path, &metadata));
             }
         }
         Ok(objects)
@@ -214,7 +217,8 @@ impl Disk {
     }
 
     pub(super) fn rename(&self, origin: &str, destination: &str) -> Result<bool> {
-        let (origin, destination) = (self.resolve(origin)?, self.resolve(destination)?);
+        let origin = self.resolve(origin)?;
+        let destination = self.resolve(destination)?;
         let moved = || if origin.exists() { fs::rename(&origin, &destination).map(|()| true) } else { Ok(false) };
         if !origin.exists() || !in_folder(folder_of(&destination), moved).map_err(fault("create", &destination))? {
             return Ok(false);

@@ -137,7 +137,8 @@ impl Store {
 
     /// Whether a listing would find these files of the other's, or any that they replace.
     pub fn meets(&self, other: &Self, files: &PlannedFiles) -> bool {
-        let (own, others) = (self.identity(""), other.identity(&files.folder));
+        let own = self.identity("");
+        let others = other.identity(&files.folder);
         // Beside its own folder, a table has only those of its partitions.
         let is_partition = |below: &str| below.split_terminator('/').all(|name| name.contains('='));
         match (others.strip_prefix(&own), &files.extension) {

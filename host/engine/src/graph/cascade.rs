@@ -91,7 +91,8 @@ impl<'job> Cascader<'job> {
 
     /// `flows` are the source's tables that have foreign keys.
     pub fn resolve(&mut self, sink: usize, flows: &[Arc<Flow>], window: &[Entry]) -> Result<Outcome, Setback> {
-        let (links, mut found) = (Links::new(self.job, sink, flows), Found::default());
+        let links = Links::new(self.job, sink, flows);
+        let mut found = Found::default();
         links.check_window(window)?;
         // Each round shows which children the next level needs.
         loop {

@@ -56,9 +56,12 @@ pub fn plan_changes<'job>(
         tables.iter().zip(0..).map(|(table, id)| ((table.source.clone(), table.name.clone()), id)).collect();
     let mut designed = Vec::new();
     for change in changes {
-        let (source, name) = (job.sources[change.source].name.clone(), change.table.name().clone());
+        let source = job.sources[change.source].name.clone();
+        let name = change.table.name().clone();
         let id = *ids.entry((source.clone(), name.clone())).or_insert_with(|| {
-            let (definition, targets, tally) = (Vec::new().into(), Default::default(), Tally::default());
+            let definition = Vec::new().into();
+            let targets = Default::default();
+            let tally = Tally::default();
             tables.push(TableState {
                 source,
                 name,
@@ -166,7 +169,8 @@ impl Planning<'_, '_, '_> {
         state.copied &= !known.dropped;
         state.masks = self.has_masks.then(|| branch.maskings(self.job));
         for outlet in branch.outlets() {
-            let (sink, name) = (&self.job.sinks[outlet.sink], outlet.table.name().clone());
+            let sink = &self.job.sinks[outlet.sink];
+            let name = outlet.table.name().clone();
             let others = self.sharers[&(outlet.sink, name.clone())].iter().filter(|other| **other != id);
             let others: Vec<_> = others.map(|other| &tables[*other as usize]).collect();
             self.check_merge(outlet, &state, others.first().copied())?;
@@ -246,7 +250,8 @@ impl Planning<'_, '_, '_> {
             let is_counted = self.job.transforms_before(stage).iter().any(counts);
             let is_appended = is_renamed && change.table.info.key.is_empty();
             if (is_counted || is_appended) && !self.are_all_reset(sink, &target.name) {
-                let (name, event) = (&state.name, if is_renamed { "was renamed" } else { "must be copied again" });
+                let name = &state.name;
+                let event = if is_renamed { "was renamed" } else { "must be copied again" };
                 return Err(Error::config(format!(
                     "{name} {event}, so {} would count its rows twice, among those of other tables: start over with --fresh",
                     target.name
@@ -284,8 +289,9 @@ impl Planning<'_, '_, '_> {
         match change.kind {
             ChangeKind::Copied => (state.copied, state.restarts) = (true, false),
             ChangeKind::Reset => {
-                (state.copied, state.restarts, state.tally) =
-                    (false, change.table.info.is_reset_by_host(), Tally::default());
+                state.copied = false;
+                state.restarts = change.table.info.is_reset_by_host();
+                state.tally = Tally::default();
                 self.planned.reset.insert(id);
             }
             ChangeKind::Drop => (state.dropped, state.restarts) = (true, false),

@@ -119,12 +119,14 @@ pub struct Designer<'a, 'job> {
 
 impl<'a, 'job> Designer<'a, 'job> {
     pub fn new(job: &'job Job, transforms: &'a Transforms<'job>) -> Self {
-        let (at_transforms, at_sinks) = (vec![Vec::new(); job.transforms.len()], vec![Vec::new(); job.sinks.len()]);
+        let at_transforms = vec![Vec::new(); job.transforms.len()];
+        let at_sinks = vec![Vec::new(); job.sinks.len()];
         Self { job, transforms, at_transforms, at_routes: Vec::new(), at_sinks }
     }
 
     pub fn design(&mut self, source: usize, id: u32, table: &Arc<Table>) -> Result<Branch> {
-        let (subject, mut root) = (Subject { source, id, name: table.name() }, Branch::default());
+        let subject = Subject { source, id, name: table.name() };
+        let mut root = Branch::default();
         for input in [Input::AllSources, Input::Source(source)] {
             self.attach_readers(&mut root, input, &subject, table)?;
         }
@@ -144,7 +146,8 @@ impl<'a, 'job> Designer<'a, 'job> {
             if takes(stage, subject.name)? {
                 let mut output = self.transforms.define(index, subject.id, table)?;
                 let lineage = output.info.lineage.take();
-                let (output, mut next) = (Arc::new(output), Branch::default());
+                let output = Arc::new(output);
+                let mut next = Branch::default();
                 self.attach_readers(&mut next, Input::Transform(index), subject, &output)?;
                 let masked = Arc::default();
                 let mut step = Step { transform: index, input: table.clone(), output, lineage, masked, next };
@@ -254,7 +257,9 @@ fn takes(stage: &Stage, name: &TableName) -> Result<bool> {
 
 fn routed(table: &Table, route: &Route) -> Result<Table> {
     let mut info = TableInfo { name: table.name().rename(&route.to), ..table.info.clone() };
-    if let Some(column) = route.origin_column.as_ref().filter(|_| !info.key.is_empty()) {
+    if let Some(column) = route.origin_column.as_ref()
+        && !info.key.is_empty()
+    {
         info.key.push(column.clone());
     }
     let origin = route.origin_column.iter().map(|column| Arc::new(Field::new(column, DataType::Utf8, false)));

@@ -52,7 +52,8 @@ fn object(table: &Table, cells: &[Cells], columns: &[usize], row: usize) -> Resu
 impl Allowance {
     /// Takes any number, and knows of no earlier rejected row.
     pub fn unlimited(identity: &Identity) -> Self {
-        let (keeps_rows, telemetry) = (identity.job.errors.store == Keep::Row, identity.telemetry.clone());
+        let keeps_rows = identity.job.errors.store == Keep::Row;
+        let telemetry = identity.telemetry.clone();
         Self {
             max_rows: Some(u64::MAX),
             max_ratio: None,
@@ -64,7 +65,8 @@ impl Allowance {
     }
 
     pub fn resume(identity: &Identity, state: &State) -> Result<Self> {
-        let (errors, so_far) = (&identity.job.errors, state.lasting_tallies().map(|tally| tally.rejected).sum::<u64>());
+        let errors = &identity.job.errors;
+        let so_far = state.lasting_tallies().map(|tally| tally.rejected).sum::<u64>();
         let allowance = Self {
             max_rows: errors.max_rows,
             max_ratio: errors.max_ratio,
@@ -106,7 +108,7 @@ impl Allowance {
         masked: Option<&BTreeSet<String>>,
     ) -> Result<()> {
         let mut record = record(stage, &input.table, input.position.clone(), input.column.clone(), &input.cause);
-        let mut raw = Some(input.raw.clone()).filter(|_| self.keeps_rows);
+        let mut raw = if self.keeps_rows { Some(input.raw.clone()) } else { None };
         if let Some(masked) = masked {
             // Any part of a line or a message may be a masked value.
             raw.take_if(|raw| !(input.is_row && raw.is_object()));
@@ -145,10 +147,13 @@ impl Allowance {
         if rejections.is_empty() && self.count.load(Ordering::Relaxed) == 0 {
             return Ok(vec![true; rows.len()]);
         }
-        let (ids, table, key) = (self.keep(kept, stage, rows, rejections)?, &rows.table, rows.table.key_indices());
+        let ids = self.keep(kept, stage, rows, rejections)?;
+        let table = &rows.table;
+        let key = rows.table.key_indices();
         if !key.is_empty() && (table.info.changes || table.info.repeats) {
             let open = self.open.lock().entry((stage.name.clone(), rows.id)).or_default().clone();
-            let (mut open, cells) = (open.lock(), Cells::of(table, &rows.batch));
+            let mut open = open.lock();
+            let cells = Cells::of(table, &rows.batch);
             for (row, id) in ids.iter().enumerate() {
                 let text = || object(table, &cells, &key, row).map(|text| text.get().to_owned());
                 match id {
@@ -169,13 +174,15 @@ impl Allowance {
         rows: &Rows,
         rejections: &[Rejection],
     ) -> Result<Vec<Option<String>>> {
-        let (table, mut ids) = (&rows.table, vec![None; rows.len()]);
+        let table = &rows.table;
+        let mut ids = vec![None; rows.len()];
         if rejections.iter().any(|rejection| rejection.row as usize >= rows.len()) {
             return Err(stage.fault(Error::internal("it rejected a row that the batch does not have")));
         } else if rejections.is_empty() {
             return Ok(ids);
         }
-        let (cells, operations) = (Cells::of(table, &rows.batch), Operations::of(table, &rows.batch));
+        let cells = Cells::of(table, &rows.batch);
+        let operations = Operations::of(table, &rows.batch);
         let masked = Vec::from_iter(rows.origin.masked.iter().flat_map(|masked| masked.iter().cloned()));
         let shown =
             Vec::from_iter((0..cells.len()).filter(|index| !masked.contains(table.schema.field(*index).name())));

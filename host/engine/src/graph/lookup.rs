@@ -87,12 +87,14 @@ impl<'job> Lookup<'job> {
         let [table] = <[_; 1]>::try_from(scanner.tables()?).map_err(|tables| {
             stage.fault(Error::config(format!("a lookup is one table, and this has {}", tables.len())))
         })?;
-        let (telemetry, label) = (identity.telemetry.clone(), Arc::new((stage.name.clone(), table.name().to_string())));
+        let telemetry = identity.telemetry.clone();
+        let label = Arc::new((stage.name.clone(), table.name().to_string()));
         Ok(Self { stage, table, telemetry, label, inner: Mutex::new((scanner, HashMap::new())) })
     }
 
     fn fetch_all(&self, scanner: &Scanner, columns: &[String]) -> Result<Fetch> {
-        let (most, mut fetch) = (self.stage.settings.cache.size(), [Fetch::default()]);
+        let most = self.stage.settings.cache.size();
+        let mut fetch = [Fetch::default()];
         let unreadable = scanner.read(
             |_| true,
             &mut fetch,
@@ -118,7 +120,8 @@ impl<'job> Lookup<'job> {
         if columns.is_empty() || keys.iter().any(|key| key.len() != columns.len()) {
             return Err(self.stage.fault(Error::internal("a transform wants keys that do not fit their columns")));
         }
-        let ((scanner, caches), settings) = (&mut *self.inner.lock(), self.stage.settings.cache);
+        let (scanner, caches) = &mut *self.inner.lock();
+        let settings = self.stage.settings.cache;
         if !caches.contains_key(columns) && caches.len() >= 16 {
             caches.clear();
         }
@@ -126,7 +129,8 @@ impl<'job> Lookup<'job> {
         cache.forget_while(|time, bytes| time.elapsed() >= settings.ttl() || bytes > settings.size());
         let unknown = Vec::from_iter(keys.iter().filter(|key| !cache.by_key.contains_key(*key)).cloned());
         if !unknown.is_empty() && (scanner.info.gets || cache.fetches.is_empty()) {
-            let (began, rows) = (Instant::now(), unknown.iter().map(|key| (key.clone(), Vec::new())).collect());
+            let began = Instant::now();
+            let rows = unknown.iter().map(|key| (key.clone(), Vec::new())).collect();
             let mut fetch = Fetch { rows, bytes: unknown.iter().map(size).sum(), ..Fetch::default() };
             if scanner.info.gets {
                 let keys = crate::graph::scan::in_own_types(
@@ -144,13 +148,17 @@ impl<'job> Lookup<'job> {
             } else {
                 fetch = self.fetch_all(scanner, columns)?;
             }
-            let (count, fetch) = (fetch.batches.iter().map(RecordBatch::num_rows).sum::<usize>(), Arc::new(fetch));
+            let count = fetch.batches.iter().map(RecordBatch::num_rows).sum::<usize>();
+            let fetch = Arc::new(fetch);
             self.telemetry.count(&self.stage.name, &self.label, count as u64, fetch.bytes as usize);
             cache.by_key.extend(fetch.rows.keys().map(|key| (key.clone(), fetch.clone())));
             cache.bytes += fetch.bytes;
             cache.fetches.push_back((if scanner.info.gets { began } else { Instant::now() }, fetch));
         }
-        let (mut batches, mut places, mut picks, mut numbers) = (Vec::new(), HashMap::new(), Vec::new(), Vec::new());
+        let mut batches = Vec::new();
+        let mut places = HashMap::new();
+        let mut picks = Vec::new();
+        let mut numbers = Vec::new();
         for ((key, fetch), number) in
             keys.iter().zip(0..).filter_map(|(key, number)| Some((cache.by_key.get_key_value(key)?, number)))
         {

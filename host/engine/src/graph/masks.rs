@@ -83,7 +83,8 @@ pub fn check_unchanged(job: &Job, state: &TableState, root: &Branch) -> Result<(
         let columns =
             [stored, &current].into_iter().filter_map(|all| all.get(&mask.name)).flat_map(|own| own.columns.keys());
         for column in columns {
-            let (was, is) = (how(stored, mask, column), how(&current, mask, column));
+            let was = how(stored, mask, column);
+            let is = how(&current, mask, column);
             if was != is {
                 return Err(mask.fault(Error::config(format!(
                     "{}: {column} was {was}, and would now be {is}. Undo the change to the globs or to secrets.key, or start \
@@ -155,8 +156,11 @@ impl Round<'_, '_> {
             let surviving = formerly.filter(|name| table.schema.index_of(name).is_ok());
             suspects.extend(surviving.map(|name| (name.clone(), "it was until now".to_owned())));
             // Only a log shows that two such tables have exchanged their names.
-            let twin =
-                self.shapes.get(&table.column_names().collect()).filter(|_| table.info.repeats && !table.info.changes);
+            let twin = if table.info.repeats && !table.info.changes {
+                self.shapes.get(&table.column_names().collect())
+            } else {
+                None
+            };
             let of_twin = twin.and_then(|masks| masks.get(&mask.name)).into_iter().flat_map(|masking| &masking.origins);
             suspects.extend(of_twin.map(|name| {
                 (name.clone(), "a masked table has just the same columns, and could take its name unseen".to_owned())
@@ -203,8 +207,10 @@ impl Round<'_, '_> {
     ) -> Result<BTreeSet<String>> {
         let lowered = |table: &Table| BTreeSet::from_iter(table.column_names().map(str::to_lowercase));
         let named = lineage.masked.keys().chain(&lineage.masked_elsewhere);
-        let (own, mut doubtful) = (lowered(table), BTreeSet::from_iter(named.map(|name| name.to_lowercase())));
-        let (mut common, mut of_lookalikes) = (BTreeSet::new(), BTreeSet::new());
+        let own = lowered(table);
+        let mut doubtful = BTreeSet::from_iter(named.map(|name| name.to_lowercase()));
+        let mut common = BTreeSet::new();
+        let mut of_lookalikes = BTreeSet::new();
         for other in self.tables.iter().filter(|other| other.masks.is_some() && !std::ptr::eq(*other, state)) {
             let columns = lowered(&decode_table(other.definition.as_ref())?);
             let masked = masking(other, mask).into_iter().flat_map(|masking| &masking.origins);
@@ -255,7 +261,8 @@ impl Round<'_, '_> {
         for (place, masked) in
             old.columns().iter().enumerate().filter(|(_, field)| masking.origins.contains(field.name()))
         {
-            let (name, columns) = (masked.name(), table.columns().iter().zip(&formers));
+            let name = masked.name();
+            let columns = table.columns().iter().zip(&formers);
             if !survives(&name.as_str()) {
                 let new = columns.filter(|(_, former)| former.is_none());
                 suspects.extend(

@@ -121,7 +121,8 @@ pub type Committer<'job> = Playing<'job, committer::Guest>;
 /// Looks up one interface, so that a component need only export those of its roles.
 macro_rules! start {
     ($interface:ident, $stage:ident, $identity:ident) => {{
-        let (pre, limits) = (&$stage.connector.pre, $stage.settings.limits);
+        let pre = &$stage.connector.pre;
+        let limits = $stage.settings.limits;
         Instance::new(pre, $stage.grants.clone(), $identity.owner_check.clone(), $identity.waiter(), limits)
             .and_then(|mut instance| {
                 let exports =
@@ -149,7 +150,8 @@ pub fn scan_source(stage: &Stage, identity: &Identity) -> Result<ScanInfo> {
     if table_reader::GuestIndices::new(&stage.connector.pre).is_err() {
         return Ok(ScanInfo { options: stage.options.clone().into(), ..ScanInfo::default() });
     }
-    let (mut reader, context) = (start!(table_reader, stage, identity)?, identity.context(stage, 0)?);
+    let mut reader = start!(table_reader, stage, identity)?;
+    let context = identity.context(stage, 0)?;
     let info = reader.call(|exports, store| exports.call_scan_source(store, &context))?;
     reader.document(&info)
 }
@@ -183,7 +185,8 @@ impl<E> Playing<'_, E> {
 
 impl<'job> Planner<'job> {
     pub fn open(stage: &'job Stage, identity: &Identity, state: Option<&[u8]>) -> Result<(Self, SourceInfo)> {
-        let (mut planner, context) = (start!(planner, stage, identity)?, identity.context(stage, 0)?);
+        let mut planner = start!(planner, stage, identity)?;
+        let context = identity.context(stage, 0)?;
         let info = planner.call(|exports, store| exports.call_open(store, &context, state.map(Vec::from).as_ref()))?;
         planner.document(&info).map(|info| (planner, info))
     }
@@ -206,7 +209,8 @@ impl<'job> Planner<'job> {
 
 impl<'job> Reader<'job> {
     pub fn open(stage: &'job Stage, identity: &Identity, slot: usize) -> Result<Self> {
-        let (mut reader, context) = (start!(reader, stage, identity)?, identity.context(stage, slot)?);
+        let mut reader = start!(reader, stage, identity)?;
+        let context = identity.context(stage, slot)?;
         reader.call(|exports, store| exports.call_open(store, &context)).map(|()| reader)
     }
 
@@ -231,7 +235,8 @@ impl<'job> Reader<'job> {
 
 impl<'job> Transformer<'job> {
     pub fn open(stage: &'job Stage, identity: &Identity, state: Option<&[u8]>) -> Result<(Self, TransformInfo)> {
-        let (mut transformer, context) = (start!(transform, stage, identity)?, identity.context(stage, 0)?);
+        let mut transformer = start!(transform, stage, identity)?;
+        let context = identity.context(stage, 0)?;
         let info =
             transformer.call(|exports, store| exports.call_open(store, &context, state.map(Vec::from).as_ref()))?;
         transformer.document(&info).map(|info| (transformer, info))
@@ -263,8 +268,8 @@ impl<'job> Transformer<'job> {
     }
 
     pub fn note(&mut self, inputs: &weir_contract::documents::Inputs) -> Result<()> {
-        let (exports, inputs) =
-            (optional!(watermarks, self, "it can't keep watermarks")?, serde_json::to_string(inputs)?);
+        let exports = optional!(watermarks, self, "it can't keep watermarks")?;
+        let inputs = serde_json::to_string(inputs)?;
         self.call(|_, store| exports.call_note(store, &inputs))
     }
 
@@ -283,7 +288,8 @@ impl<'job> Transformer<'job> {
 
 impl<'job> Writer<'job> {
     pub fn open(stage: &'job Stage, identity: &Identity, slot: usize) -> Result<Self> {
-        let (mut writer, context) = (start!(writer, stage, identity)?, identity.context(stage, slot)?);
+        let mut writer = start!(writer, stage, identity)?;
+        let context = identity.context(stage, slot)?;
         writer.call(|exports, store| exports.call_open(store, &context)).map(|()| writer)
     }
 
@@ -316,7 +322,8 @@ impl<'job> Writer<'job> {
 
 impl<'job> Committer<'job> {
     pub fn open(stage: &'job Stage, identity: &Identity) -> Result<Self> {
-        let (mut committer, context) = (start!(committer, stage, identity)?, identity.context(stage, 0)?);
+        let mut committer = start!(committer, stage, identity)?;
+        let context = identity.context(stage, 0)?;
         committer.call(|exports, store| exports.call_open(store, &context)).map(|()| committer)
     }
 

@@ -59,11 +59,14 @@ impl Origin {
     }
 
     fn filtered(&self, keep: &BooleanArray) -> Self {
-        let (mut marks, mut kept) = (Vec::new(), 0);
+        let mut marks = Vec::new();
+        let mut kept = 0;
         let ends = self.marks.iter().skip(1).map(|next| next.row as usize).chain([keep.len()]);
         for (mark, end) in self.marks.iter().zip(ends) {
             let count = keep.slice(mark.row as usize, end - mark.row as usize).true_count() as u32;
-            marks.extend((count > 0).then(|| Mark { row: kept, ..mark.clone() }));
+            if count > 0 {
+                marks.push(Mark { row: kept, ..mark.clone() });
+            }
             kept += count;
         }
         Self { first: None, marks: marks.into(), ..self.clone() }
@@ -146,7 +149,8 @@ impl Rows {
     /// Batches of one table as one. Either all have marks, or none has. None if there is no batch.
     pub fn merge(parts: &[Self]) -> Result<Option<Self>> {
         let [first, _, ..] = parts else { return Ok(parts.first().cloned()) };
-        let (mut marks, mut start) = (Vec::new(), 0);
+        let mut marks = Vec::new();
+        let mut start = 0;
         for part in parts {
             marks.extend(part.origin.marks.iter().map(|mark| Mark { row: start + mark.row, ..mark.clone() }));
             start += part.len() as u32;
@@ -209,12 +213,15 @@ impl Rows {
             let found =
                 self.batch.column_by_name(field.name()).filter(|column| column.data_type() == field.data_type());
             found.cloned().ok_or_else(|| {
-                let (table, column) = (table.name(), field.name());
+                let table = table.name();
+                let column = field.name();
                 Error::data(format!("{table} has changed its column {column} since the job read it: run the job first"))
             })
         };
         let mut columns = table.columns().iter().map(column).collect::<Result<Vec<_>>>()?;
-        columns.extend(table.info.changes.then(|| Arc::new(UInt8Array::from_value(operation as u8, self.len())) as _));
+        if table.info.changes {
+            columns.push(Arc::new(UInt8Array::from_value(operation as u8, self.len())) as _);
+        }
         Self::decode(
             id,
             table,
@@ -226,7 +233,8 @@ impl Rows {
     /// Divides the rows so that equal keys always get the same part.
     pub fn divide_by_key(&self, parts: usize) -> Result<Vec<Option<Self>>> {
         let cells = Cells::of(&self.table, &self.batch);
-        let (key, mut text) = (self.table.key_indices(), Vec::new());
+        let key = self.table.key_indices();
+        let mut text = Vec::new();
         let part_of = |row: usize| {
             let mut hasher = XxHash64::default();
             for column in &key {
@@ -269,7 +277,9 @@ impl Rows {
             let mut reject = |row: usize| {
                 let cause = "the sink can't store a date such as 0000-00-00: have the source make it NULL";
                 let rejection = Rejection { row: row as u32, column: Some(field.name().clone()), cause: cause.into() };
-                rejections.extend(column.is_valid(row).then_some(rejection));
+                if column.is_valid(row) {
+                    rejections.push(rejection);
+                }
             };
             if let Some(days) = column.as_primitive_opt::<Date32Type>() {
                 days.values()

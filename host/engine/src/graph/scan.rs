@@ -110,7 +110,9 @@ impl<'job> Scanner<'job> {
             next: Next::More,
             has_failed: false,
         };
-        let (work, changed, threads) = (Mutex::new(work), Condvar::new(), states.len());
+        let work = Mutex::new(work);
+        let changed = Condvar::new();
+        let threads = states.len();
         let scan = Scan { scanner: self, tables, work, changed, threads, unreadable: 0.into() };
         let read = |(slot, state): (usize, &mut S)| {
             scan.read(slot, &is_wanted, |rows| visit(state, rows)).inspect_err(|_| {
@@ -142,7 +144,9 @@ impl<'job> Scanner<'job> {
             Some(reader) => reader,
             none => none.insert(Reader::open(self.stage, &self.identity, 0)?),
         };
-        let (mut account, mut rest, definition) = (Account::new(&self.throttles), keys, table.encode()?);
+        let mut account = Account::new(&self.throttles);
+        let mut rest = keys;
+        let definition = table.encode()?;
         while !rest.is_empty() {
             let most = Amount { rows: MOST_KEYS, ..LARGEST_POLL };
             let (slice, _) = account.draw(most, 1, || !self.identity.cancel.is_cancelled()).ok_or_else(given_up)?;
@@ -206,9 +210,11 @@ impl Scan<'_, '_> {
             match work.next {
                 Next::AfterSplits | Next::AfterCommit if work.running > 0 => self.changed.wait(&mut work),
                 Next::More | Next::AfterSplits | Next::AfterCommit => {
-                    let (finished, running) = (std::mem::take(&mut work.finished), work.running);
+                    let finished = std::mem::take(&mut work.finished);
+                    let running = work.running;
                     let planned = work.planner.plan(finished, running)?;
-                    (work.waiting, work.next) = (planned.splits.into(), planned.next);
+                    work.waiting = planned.splits.into();
+                    work.next = planned.next;
                 }
                 Next::CaughtUp(_) | Next::Watch(_) | Next::Done => return Ok(None),
             }
@@ -221,7 +227,8 @@ impl Scan<'_, '_> {
         is_wanted: impl Fn(&TableName) -> bool,
         mut visit: impl FnMut(Rows) -> Result<()>,
     ) -> Result<()> {
-        let (Scanner { stage, identity, throttles, .. }, mut open) = (self.scanner, None);
+        let Scanner { stage, identity, throttles, .. } = self.scanner;
+        let mut open = None;
         let mut account = Account::new(throttles);
         while let Some(split) = self.take_split()? {
             let info: SplitInfo = serde_json::from_str(&split.info).map_err(|error| stage.fault(error.into()))?;
@@ -252,7 +259,8 @@ impl Scan<'_, '_> {
         is_wanted: impl Fn(&TableName) -> bool,
         mut visit: impl FnMut(Rows) -> Result<()>,
     ) -> Result<Vec<u8>> {
-        let (stage, cancel) = (reader.stage, &self.scanner.identity.cancel);
+        let stage = reader.stage;
+        let cancel = &self.scanner.identity.cancel;
         let changed = || stage.fault(Error::transient("a table changed its definition while it was read: try again"));
         loop {
             let (slice, _) =
@@ -262,8 +270,11 @@ impl Scan<'_, '_> {
             else {
                 continue;
             };
-            let (info, mut used) = (reader.document::<PollInfo>(&output.info)?, Amount { rows: 0, bytes: 0 });
-            output.changes.is_empty().then_some(()).ok_or_else(changed)?;
+            let info = reader.document::<PollInfo>(&output.info)?;
+            let mut used = Amount { rows: 0, bytes: 0 };
+            if !output.changes.is_empty() {
+                return Err(changed());
+            }
             self.unreadable.fetch_add(info.unreadable.len() as u64, Ordering::Relaxed);
             for rows in output.rows {
                 let name = reader.document::<RowsInfo>(&rows.info)?.table;

@@ -130,8 +130,9 @@ impl<'a> Account<'a> {
         }
         for Balance { throttle, meter, rate, credit } in &mut self.0 {
             let due = (*(meter.measure)(&mut most) as i64).saturating_sub(*credit).max(0);
-            rate.is_none_or(|rate| meter.pay((due as u64).saturating_mul(throttle.shares), rate, &go_on))
-                .then_some(())?;
+            if !rate.is_none_or(|rate| meter.pay((due as u64).saturating_mul(throttle.shares), rate, &go_on)) {
+                return None;
+            }
             *credit += due;
         }
         Some((most, began.elapsed().as_micros() as u64))

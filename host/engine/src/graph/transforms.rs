@@ -67,7 +67,8 @@ impl<'job> Running<'job> {
     }
 
     fn apply(&mut self, step: &Step, rows: &Rows, all: &Transforms) -> Result<(transform::Output, AppliedInfo)> {
-        let (stage, mut output) = (self.transformer.stage, self.begin(rows.id, &step.input, &rows.bytes.0)?);
+        let stage = self.transformer.stage;
+        let mut output = self.begin(rows.id, &step.input, &rows.bytes.0)?;
         for _ in 0..MOST_LOOKUPS {
             let info: AppliedInfo = self.transformer.document(&output.info)?;
             let Some(wanted) = &info.wants else { return Ok((output, info)) };
@@ -242,7 +243,8 @@ impl<'a, 'job> Conveyor<'a, 'job> {
             let whole =
                 (!omissions.is_empty()).then(|| rows.filter(to.reject(stage, rows, &omissions)?)).transpose()?;
             let Some(rows) = whole.as_ref().map_or(Some(rows), Option::as_ref) else { continue };
-            let (transforms, (shared, info)) = (self.transforms, &self.transforms.first[step.transform]);
+            let transforms = self.transforms;
+            let (shared, info) = &self.transforms.first[step.transform];
             // Held until the output is queued, so that results keep the order in which they were made.
             let mut shared = info.stateful.then(|| shared.lock());
             let (output, info) = match &mut shared {

@@ -29,9 +29,11 @@ impl Stage {
         let mut all = lasting(&self.options);
         all.retain(|name, value| schema["properties"][name]["default"] != *value);
         all.insert("connector".into(), json!(self.connector.description.name));
-        for (name, endpoint) in self.grants.endpoints.iter().filter(|_| schema[JUDGES_SERVER] != true) {
-            let key = if name == MAIN_ENDPOINT { "url".into() } else { format!("endpoints.{name}") };
-            all.insert(key, json!(endpoint.info().url.trim_end_matches('/')));
+        if schema[JUDGES_SERVER] != true {
+            for (name, endpoint) in self.grants.endpoints.iter() {
+                let key = if name == MAIN_ENDPOINT { "url".into() } else { format!("endpoints.{name}") };
+                all.insert(key, json!(endpoint.info().url.trim_end_matches('/')));
+            }
         }
         if self.role != Role::Source {
             let overrides = self.overrides.iter().map(|(tables, options)| (tables, lasting(options)));

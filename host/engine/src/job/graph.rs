@@ -14,7 +14,8 @@ pub enum Input {
 pub(super) fn connect(document: &mut Document, stages: &mut [Declared]) {
     let branched = stages.iter().any(|stage| stage.settings.input.is_some());
     let mut readable: Vec<(String, Input)> = Vec::new();
-    let (mut previous, mut transforms) = (Input::AllSources, 0);
+    let mut previous = Input::AllSources;
+    let mut transforms = 0;
     for index in 0..stages.len() {
         let is_taken = stages[..index].iter().any(|earlier| earlier.name == stages[index].name);
         let stage = &mut stages[index];

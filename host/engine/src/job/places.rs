@@ -80,7 +80,8 @@ impl Places {
             let store = Store::open_private(&grant.address, &grant.client, base);
             Some(Place { store: Arc::new(grant.keep(document, store)?), folder: folder.clone() })
         };
-        let (checkpoint, errors) = (&settings.checkpoint, &settings.errors);
+        let checkpoint = &settings.checkpoint;
+        let errors = &settings.errors;
         let checkpoints =
             open("checkpoint", checkpoint.url.as_deref().unwrap_or(DEFAULT_URL), checkpoint.client.as_ref())?;
         let rejects = match &errors.url {

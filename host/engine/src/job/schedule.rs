@@ -82,7 +82,8 @@ impl Period {
         let is_on = |day: Weekday| {
             self.days.as_ref().is_none_or(|days| days.iter().any(|own| *own as i8 == day.to_monday_zero_offset()))
         };
-        let (has_begun, has_ended) = (moment.time() >= self.from.0, moment.time() >= self.to.0);
+        let has_begun = moment.time() >= self.from.0;
+        let has_ended = moment.time() >= self.to.0;
         if self.from.0 < self.to.0 {
             has_begun && !has_ended && is_on(moment.weekday())
         } else {

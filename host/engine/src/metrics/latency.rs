@@ -40,7 +40,8 @@ impl Stalls {
         if self.0.len() == MOST_STALLS {
             self.0 = self.0.iter().copied().skip(1).step_by(2).collect();
         }
-        let (throttled, blocked) = (throttled.saturating_add(waits.throttled), blocked + waits.blocked);
+        let throttled = throttled.saturating_add(waits.throttled);
+        let blocked = blocked + waits.blocked;
         self.0.push((ended_at, Waits { throttled, blocked }));
     }
 
@@ -90,7 +91,8 @@ impl Timing {
 
     /// For a batch whose writing began at `taken_at`, and has just ended.
     pub fn samples(&self, marks: &[Mark], rows: usize, taken_at: i64) -> Vec<Sample> {
-        let (written_at, later) = (now(), self.later_waits);
+        let written_at = now();
+        let later = self.later_waits;
         let sample = |age: Option<u64>, rows: u64| {
             let throttled = self.waits.throttled.min(age.unwrap_or(u64::MAX));
             let stalled = self.waits.blocked.min(age.unwrap_or(0).saturating_sub(throttled));

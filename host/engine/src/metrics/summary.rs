@@ -92,7 +92,8 @@ impl Summary {
 
     /// With what the process did before. This total has that in it, unless it has no rows.
     pub fn after(self, earlier: Self) -> Self {
-        let (complete, nothing_new) = (self.complete, self.nothing_new && earlier.own == Totals::default());
+        let complete = self.complete;
+        let nothing_new = self.nothing_new && earlier.own == Totals::default();
         let total = if self.total == Totals::default() { earlier.total } else { self.total };
         Self { complete, nothing_new, total, ..self.beside(earlier) }
     }
@@ -128,7 +129,8 @@ impl Ledger {
     }
 
     pub fn summary(&self) -> Summary {
-        let (latest, start) = (&self.latest, self.start.as_ref().unwrap_or(&self.latest));
+        let latest = &self.latest;
+        let start = self.start.as_ref().unwrap_or(&self.latest);
         let [before, total] = [start, latest].map(|state| Totals::of(state.tallies()));
         let written = |state: &State| {
             let mut sums = BTreeMap::new();

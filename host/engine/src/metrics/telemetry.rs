@@ -140,7 +140,8 @@ impl Telemetry {
         }
         figures.committed.insert(state.owner.clone(), Totals::of(state.tallies()));
         figures.checkpoint_ends.insert(state.owner.clone(), Instant::now());
-        (figures.phase, figures.fault) = (Phase::Running, None);
+        figures.phase = Phase::Running;
+        figures.fault = None;
         figures.checkpoint_durations.add(took.as_micros() as u64, 1);
     }
 
@@ -155,10 +156,8 @@ impl Telemetry {
     pub fn figures(&self) -> Figures {
         let mut figures = self.lock().clone();
         for (stage, meters) in self.meters.lock().iter() {
-            let (own, live) = (
-                figures.stages.entry(stage.clone()).or_default(),
-                meters.iter().filter(|meter| Arc::strong_count(meter) > 1),
-            );
+            let own = figures.stages.entry(stage.clone()).or_default();
+            let live = meters.iter().filter(|meter| Arc::strong_count(meter) > 1);
             own.busy = meters.iter().map(|meter| meter.busy.load(Ordering::Relaxed)).collect();
             own.memory = live.map(|meter| meter.memory.load(Ordering::Relaxed)).max().unwrap_or(0);
         }

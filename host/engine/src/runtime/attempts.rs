@@ -57,9 +57,12 @@ pub(super) fn run_line(
     control: &Control,
     run_task: TaskRunner,
 ) -> (Summary, Result<()>) {
-    let (id, ledger) = (crate::random_id(), Ledger::default());
+    let id = crate::random_id();
+    let ledger = Ledger::default();
     let mut process = Process { job, options, part, control, run_task, id, ledger, has_mended: false };
-    let (mut retries, mut backoff, mut stuck_since) = (0, FIRST_BACKOFF, None);
+    let mut retries = 0;
+    let mut backoff = FIRST_BACKOFF;
+    let mut stuck_since = None;
     let result = loop {
         let before = process.ledger.summary().total;
         let began = Instant::now();
@@ -74,7 +77,8 @@ pub(super) fn run_line(
         };
         let ran_idle = process.ledger.endless && began.elapsed() > job.checkpoint_interval + LONGEST_BACKOFF * 3;
         if ran_idle || process.ledger.summary().total.rows_read > before.rows_read {
-            (backoff, stuck_since) = (FIRST_BACKOFF, None);
+            backoff = FIRST_BACKOFF;
+            stuck_since = None;
         }
         if stuck_since.get_or_insert_with(Instant::now).elapsed() + backoff > job.retry_timeout {
             let timeout = humantime::format_duration(job.retry_timeout);
@@ -84,10 +88,13 @@ pub(super) fn run_line(
         }
         tracing::warn!("{error}; going back to the last checkpoint in {}", humantime::format_duration(backoff));
         let mut figures = control.telemetry.lock();
-        (figures.phase, figures.fault, figures.retries) = (Phase::Retrying, Some(error.message), figures.retries + 1);
+        figures.phase = Phase::Retrying;
+        figures.fault = Some(error.message);
+        figures.retries += 1;
         drop(figures);
         control.sleep(backoff);
-        (retries, backoff) = (retries + 1, (backoff * 2).min(LONGEST_BACKOFF));
+        retries += 1;
+        backoff = (backoff * 2).min(LONGEST_BACKOFF);
     };
     let summary = process.ledger.summary();
     let folder = job.places.rejects.locate(&rejects::folder(&process.ledger.latest.run));
@@ -124,7 +131,8 @@ struct Base<'job> {
 
 impl<'job> Process<'job> {
     fn load(&self, cancel: &CancellationToken) -> Result<Base<'job>> {
-        let (job, is_retry) = (self.job, self.ledger.has_begun());
+        let job = self.job;
+        let is_retry = self.ledger.has_begun();
         let newest = checkpoint::newest(&job.places.checkpoints, &mut Waiter::new(cancel.clone()))?;
         let mut state = match (newest.state, &self.part) {
             (Ok(Some(state)), _) if is_retry && state.holder == self.id => state,
@@ -138,7 +146,8 @@ impl<'job> Process<'job> {
         if matches!(self.part, Part::Whole) && state.division.as_ref().is_some_and(|division| division.is_in_force()) {
             return Err(Error::fenced("workers have divided this job meanwhile, so this process stops"));
         }
-        let (mut resyncs, mut mends) = (Vec::new(), Vec::new());
+        let mut resyncs = Vec::new();
+        let mut mends = Vec::new();
         for (ticket, run, task) in requests::tasks(&job.places.checkpoints, &mut Waiter::new(cancel.clone()))? {
             match task {
                 Task::Resync(ids) => {
@@ -197,8 +206,8 @@ impl<'job> Process<'job> {
     fn mend(&mut self, mut base: Base<'job>) -> Result<()> {
         self.has_mended = true;
         if self.claim(&mut base)? {
-            let (setup, (ticket, task)) =
-                (Setup::open(base.identity.clone(), &base.state, Ok(Vec::new()))?, &base.mends[0]);
+            let setup = Setup::open(base.identity.clone(), &base.state, Ok(Vec::new()))?;
+            let (ticket, task) = &base.mends[0];
             (self.run_task)(setup, &mut base.state, &base.checkpoints, ticket, task)?;
             self.ledger.latest = base.state;
         }

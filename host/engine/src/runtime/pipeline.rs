@@ -85,7 +85,8 @@ pub(super) fn run<'job>(
         Some(Sharing::Whole | Sharing::Tables) => Vec::new(),
         _ => opening_changes(job, &sources, &state)?,
     };
-    let (absent, shares) = (absent_tables(&sources, &state), job.share.as_ref().map_or(1, |share| share.count));
+    let absent = absent_tables(&sources, &state);
+    let shares = job.share.as_ref().map_or(1, |share| share.count);
     marks::check(&state, &absent)?;
     let arrivals = |source: &Stage| state.arrivals.get(&source.name).map(Arrivals::resume);
     let pipeline = Pipeline {
@@ -106,7 +107,8 @@ pub(super) fn run<'job>(
         arrivals: job.sources.iter().map(|source| Mutex::new(arrivals(source).unwrap_or_default())).collect(),
         control,
     };
-    let (pipeline, is_endless) = (&pipeline, state.is_endless);
+    let pipeline = &pipeline;
+    let is_endless = state.is_endless;
     pipeline.board.resume_lag(&pipeline.applied_before(&state)?);
     std::thread::scope(|scope| {
         pipeline.guard(|| {

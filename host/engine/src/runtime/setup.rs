@@ -24,8 +24,10 @@ pub fn starting_state(job: &Job, stored: Result<Option<State>>, fresh: bool) -> 
         }
         other => {
             let widest_parallelism = other.as_ref().map_or(0, |state| state.widest_parallelism);
-            let (owner, run) = (other.map_or_else(crate::random_id, |state| state.owner), crate::random_id());
-            let (fingerprint, time_zone) = (job.fingerprint(&run), time_zone(job)?);
+            let owner = other.map_or_else(crate::random_id, |state| state.owner);
+            let run = crate::random_id();
+            let fingerprint = job.fingerprint(&run);
+            let time_zone = time_zone(job)?;
             let job_file = Some(job.identity(&run));
             Ok(State { fingerprint, job_file, time_zone, owner, run, widest_parallelism, ..State::default() })
         }
@@ -76,7 +78,8 @@ pub struct Setup<'job> {
 impl<'job> Setup<'job> {
     /// Reports the problems of all stages at once.
     pub fn open(identity: Identity<'job>, state: &State, sources: Result<Vec<OpenSource<'job>>>) -> Result<Self> {
-        let (mut errors, mut findings) = (Vec::new(), Vec::new());
+        let mut errors = Vec::new();
+        let mut findings = Vec::new();
         let mut sources = sources.unwrap_or_else(|error| {
             errors.push(error);
             Vec::new()
@@ -102,7 +105,8 @@ impl<'job> Setup<'job> {
 
     /// Plans the opening changes on a copy of the state, which it returns.
     pub fn rehearse(&mut self, state: &State) -> Result<(State, Planned)> {
-        let (mut state, job) = (state.clone(), self.identity.job);
+        let mut state = state.clone();
+        let job = self.identity.job;
         let changes = opening_changes(job, &self.sources, &state)?;
         let planned = plan_changes(job, &self.transforms, &mut self.committers, &mut state.tables, &changes, true)?;
         Ok((state, planned))
@@ -111,7 +115,8 @@ impl<'job> Setup<'job> {
 
 /// What must happen before rows flow: interrupted copies start again, and tables get today's definitions.
 pub fn opening_changes(job: &Job, sources: &[OpenSource], state: &State) -> Result<Vec<Change>> {
-    let (mut resets, mut definitions) = (Vec::new(), Vec::new());
+    let mut resets = Vec::new();
+    let mut definitions = Vec::new();
     for (source, stage) in job.sources.iter().enumerate() {
         for known in state.tables.iter().filter(|known| known.restarts && known.source == stage.name) {
             resets.push(Change {

@@ -220,7 +220,8 @@ impl Working<'_> {
     }
 
     fn work(&mut self) -> Result<()> {
-        let (job, Worker { index, count }) = (self.job, self.options.worker);
+        let job = self.job;
+        let Worker { index, count } = self.options.worker;
         if (self.options.fresh || job.repeats) && count > 1 {
             return Err(Error::config(
                 "workers can't agree on a fresh start: in place of --fresh or `repeat`, give them all a new --run-id",
@@ -295,7 +296,8 @@ impl Working<'_> {
     }
 
     fn run_shares(&mut self, lead: &State, division: &checkpoint::Division) -> Result<()> {
-        let (Self { job, options, control, run_task, .. }, Worker { index, count }) = (&*self, self.options.worker);
+        let Self { job, options, control, run_task, .. } = &*self;
+        let Worker { index, count } = self.options.worker;
         let run_share = |number: u32| {
             let seed = Box::new(division::seed(lead, division, number));
             let ended = run_line(

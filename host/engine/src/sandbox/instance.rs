@@ -23,7 +23,8 @@ struct Memory {
 impl ResourceLimiter for Memory {
     fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
         let left = self.left.checked_sub((desired - current) as u64);
-        (self.left, self.exceeded) = (left.unwrap_or(self.left), left.is_none());
+        self.left = left.unwrap_or(self.left);
+        self.exceeded = left.is_none();
         Ok(left.is_some())
     }
 

@@ -29,7 +29,8 @@ pub struct Wasi {
 
 impl Wasi {
     pub(super) fn new(grants: &Arc<Grants>) -> Self {
-        let (mut handles, log) = (ResourceTable::new(), || Lines { grants: grants.clone(), line: Vec::new() });
+        let mut handles = ResourceTable::new();
+        let log = || Lines { grants: grants.clone(), line: Vec::new() };
         handles.set_max_capacity(MAX_HANDLES);
         let mut context = WasiCtx::builder();
         context.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false).stdout(log()).stderr(log());

@@ -99,7 +99,8 @@ impl Checkpoints {
     }
 
     pub fn store(&self, waiter: &mut Waiter, state: &mut State) -> Result<()> {
-        let (store, number) = (&self.place.store, self.number.fetch_add(1, Ordering::SeqCst) + 1);
+        let store = &self.place.store;
+        let number = self.number.fetch_add(1, Ordering::SeqCst) + 1;
         state.stored_at = crate::now_text();
         let path = self.place.path(&file_name(number));
         if !store.create_new(waiter, &path, &encode(state)?)? {
@@ -115,7 +116,8 @@ impl Checkpoints {
 
     /// Some servers that speak S3 ignore the condition that fencing rests on.
     pub fn check_create_only(&self, waiter: &mut Waiter) -> Result<()> {
-        let (store, path) = (&self.place.store, self.place.path(&format!("probe-{}", crate::random_id())));
+        let store = &self.place.store;
+        let path = self.place.path(&format!("probe-{}", crate::random_id()));
         let replaced = store.create_new(waiter, &path, b"1")? && store.create_new(waiter, &path, b"2")?;
         store.delete(waiter, &path)?;
         if replaced {

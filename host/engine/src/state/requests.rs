@@ -181,7 +181,8 @@ impl Probes {
 pub fn mark_resyncs(state: &mut State, ids: &[u32]) {
     for id in ids {
         if let Some(table) = state.tables.get_mut(*id as usize).filter(|table| !table.dropped) {
-            (table.resyncs, state.complete) = (true, false);
+            table.resyncs = true;
+            state.complete = false;
             state.marks.values_mut().for_each(|marks| _ = marks.remove(id));
         }
     }

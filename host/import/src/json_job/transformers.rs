@@ -44,7 +44,8 @@ fn effect(name: &str, value: &str, is_text: bool, arguments: &[String]) -> Optio
             number(length)?
         )),
         ("dx_replace", [start, length, new]) => {
-            let (start, length) = (number(start)?, number(length)?);
+            let start = number(start)?;
+            let length = number(length)?;
             Effect::Value(format!(
                 "substr({}, 1, {start}) || {} || substr({text}, {})",
                 long_enough(start),
@@ -87,11 +88,14 @@ fn effect(name: &str, value: &str, is_text: bool, arguments: &[String]) -> Optio
 
 /// DataX's list of calls.
 pub fn calls(calls: Vec<Keys>, source: &Source) -> Option<String> {
-    let (mut columns, mut conditions, is_empty) = (source.columns.clone(), String::new(), calls.is_empty());
+    let mut columns = source.columns.clone();
+    let mut conditions = String::new();
+    let is_empty = calls.is_empty();
     for mut call in calls {
-        let (name, mut parameter) = (call.need("name"), call.child("parameter"));
-        let (index, arguments) =
-            (parameter.parsed::<usize>("columnIndex", "a column's number, from 0"), parameter.texts("paras"));
+        let name = call.need("name");
+        let mut parameter = call.child("parameter");
+        let index = parameter.parsed::<usize>("columnIndex", "a column's number, from 0");
+        let arguments = parameter.texts("paras");
         parameter.abandon();
         if name == "dx_groovy" {
             call.problem("name", "Weir can't run dx_groovy's code");

@@ -40,7 +40,8 @@ pub fn are_apart(one: &str, other: &str) -> bool {
         }
         None => pattern.split_once('*').map_or(format!("{pattern}{ANY}"), |(start, _)| start.into()),
     };
-    let (one, other) = (start(one), start(other));
+    let one = start(one);
+    let other = start(other);
     !one.starts_with(&other) && !other.starts_with(&one)
 }
 

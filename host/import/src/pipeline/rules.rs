@@ -47,7 +47,8 @@ impl Rule {
                     .filter(|item| item.name.is_some())
                     .all(|item| own.iter().any(|own| own.name == item.name))
         };
-        let (own, other) = (self.items(), other.items());
+        let own = self.items();
+        let other = other.items();
         covers(&own, &other) && covers(&other, &own)
     }
 }

@@ -20,7 +20,9 @@ const KINDS: [&str; 3] = ["insert", "update", "delete"];
 
 /// Where in the log to start, by the keys of these names.
 fn log_start(keys: &mut Keys, [time, file, offset]: [&str; 3]) -> Option<String> {
-    let (time, file, offset) = (keys.positive(time).and_then(instant), keys.text(file), keys.positive(offset));
+    let time = keys.positive(time).and_then(instant);
+    let file = keys.text(file);
+    let offset = keys.positive(offset);
     time.or(file.map(|file| format!("{file}:{}", offset.unwrap_or(4))))
 }
 
@@ -60,7 +62,8 @@ pub fn flink_source(plugin: &mut Plugin) -> Source {
     jdbc::driver_settings(keys.group("jdbc.properties."), &mut stage, true);
     flink_start(keys, &mut stage);
     let pattern = pattern(format!("{}\\.{}", keys.need("database-name"), keys.need("table-name")));
-    let (is_merged, follows) = (pattern.starts_with('/'), stage["mode"] != "snapshot");
+    let is_merged = pattern.starts_with('/');
+    let follows = stage["mode"] != "snapshot";
     stage["tables"] = json!([pattern]);
     Source { is_merged, has_changes: follows, is_endless: follows, ..finish(plugin, stage) }
 }
@@ -84,7 +87,8 @@ pub fn log_stage(keys: &mut Keys, host: &str) -> Value {
 
 /// Canal takes each as a regular expression.
 fn tables(keys: &mut Keys, database: &str) -> Vec<String> {
-    let (listed, filter) = (keys.texts("table"), keys.names("filter"));
+    let listed = keys.texts("table");
+    let filter = keys.names("filter");
     let full = |table: String| if table.contains('.') { table } else { format!("{database}.{table}") };
     match (listed.is_empty(), filter.is_empty()) {
         (false, _) => listed.into_iter().map(full).map(pattern).collect(),
@@ -117,12 +121,13 @@ pub fn source(plugin: &mut Plugin, draft: &mut Draft) -> Source {
     stage["mode"] = "binlog".into();
     let start = keys.child("start");
     keys.absorb(start);
-    (stage["tables"], stage["start"]) =
-        (tables(keys, &database).into(), log_start(keys, ["timestamp", "journal-name", "position"]).into());
+    stage["tables"] = tables(keys, &database).into();
+    stage["start"] = log_start(keys, ["timestamp", "journal-name", "position"]).into();
     let listed = keys.word("cat");
     let kinds =
         Vec::from_iter(KINDS.into_iter().filter(|kind| listed.as_ref().is_none_or(|listed| listed.contains(kind))));
-    let (is_paved, is_split) = (keys.flag("pavingData") != Some(false), keys.flag("split") == Some(true));
+    let is_paved = keys.flag("pavingData") != Some(false);
+    let is_split = keys.flag("split") == Some(true);
     if keys.flag("splitUpdate") == Some(true) && !is_split {
         keys.report
             .note("ChunJun passes over splitUpdate, and so does this job: the key that splits an update is `split`");
@@ -152,6 +157,7 @@ pub fn copying_source(plugin: &mut Plugin) -> Source {
     let keys = &mut plugin.keys;
     keys.tuning("serverId databaseList writeMode");
     let mut stage = log_stage(keys, "host");
-    (stage["mode"], stage["tables"]) = ("cdc".into(), keys.texts("tableList").into_iter().map(pattern).collect());
+    stage["mode"] = "cdc".into();
+    stage["tables"] = keys.texts("tableList").into_iter().map(pattern).collect();
     finish(plugin, stage)
 }

@@ -27,7 +27,8 @@ struct Connection<'a> {
 }
 
 fn connect<'a>(plugin: &mut Plugin<'a>) -> Connection<'a> {
-    let (is_datax, keys) = (plugin.is_datax(), &mut plugin.keys);
+    let is_datax = plugin.is_datax();
+    let keys = &mut plugin.keys;
     let mut connections = keys.children("connection");
     if connections.len() > 1 {
         keys.problem("connection", "Weir takes one connection here: write a job with several stages");
@@ -44,8 +45,9 @@ fn connect<'a>(plugin: &mut Plugin<'a>) -> Connection<'a> {
     connections.into_iter().take(1).for_each(|first| keys.absorb(first));
     keys.tuning(TUNING);
     keys.only("dryRun", &["false"]);
-    let ((stage, settings), schema, mut tables) =
-        (jdbc::stage(keys, &plugin.system), keys.text("schema"), keys.texts("table"));
+    let (stage, settings) = jdbc::stage(keys, &plugin.system);
+    let schema = keys.text("schema");
+    let mut tables = keys.texts("table");
     if is_datax {
         tables = tables.iter().flat_map(|listed| listed.split(',')).flat_map(|one| expanded(one.trim())).collect();
     } else if tables.len() > 1 {
@@ -98,8 +100,8 @@ fn increment(plugin: &mut Plugin, stage: &mut Value, columns: &[Column]) -> Opti
     let keys = &mut plugin.keys;
     let interval = keys.positive("pollingInterval");
     let polls = keys.flag("polling").unwrap_or(plugin.dialect == Dialect::Sql && interval.is_some());
-    let (start, includes_start) =
-        (keys.text("startLocation").filter(|start| start != "null"), keys.flag("useMaxFunc") == Some(true));
+    let start = keys.text("startLocation").filter(|start| start != "null");
+    let includes_start = keys.flag("useMaxFunc") == Some(true);
     keys.only("pollingFromMax", &["false"]);
     let named = keys.text("increColumn")?;
     let column = named
@@ -107,10 +109,12 @@ fn increment(plugin: &mut Plugin, stage: &mut Value, columns: &[Column]) -> Opti
         .map_or_else(|_| columns.iter().find(|column| column.name == named), |index: usize| columns.get(index));
     let name = column.map_or(named, |column| column.name.clone());
     if polls {
-        (stage["mode"], stage["cursor"]) = ("incremental".into(), name.as_str().into());
+        stage["mode"] = "incremental".into();
+        stage["cursor"] = name.as_str().into();
         stage["poll_interval"] = format!("{}ms", interval.unwrap_or(5000)).into();
     }
-    let (start, kind) = (start?, column.and_then(|column| column.kind.as_deref()));
+    let start = start?;
+    let kind = column.and_then(|column| column.kind.as_deref());
     let Some(value) = start_value(start.trim(), kind, &plugin.system) else {
         let advice = crate::keys::advice(&start);
         keys.problem(
@@ -135,7 +139,8 @@ fn bounds(keys: &mut Keys, column: Option<String>) -> Option<String> {
 fn union_of(tables: &[String], columns: &mut [Column], condition: Option<&str>, folds: bool) -> String {
     let mut items = Vec::new();
     for (index, column) in columns.iter_mut().enumerate() {
-        let (name, made_up) = (bare_name(&column.name, folds), format!("column_{}", index + 1));
+        let name = bare_name(&column.name, folds);
+        let made_up = format!("column_{}", index + 1);
         // An expression may have its own alias, which can't stand before another.
         let words = tokens(&column.name).unwrap_or_default();
         let alias = words
@@ -172,12 +177,14 @@ fn each_alone(columns: Vec<Column>) -> Vec<Column> {
 
 pub fn source(plugin: &mut Plugin) -> Source {
     let split_column = plugin.is_flink.then(|| plugin.keys.text("splitPk")).flatten();
-    let (Connection { mut stage, tables, settings }, is_datax, folds) =
-        (connect(plugin), plugin.is_datax(), plugin.folds_names());
+    let Connection { mut stage, tables, settings } = connect(plugin);
+    let is_datax = plugin.is_datax();
+    let folds = plugin.folds_names();
     let mut columns = plugin.columns_with(false, |_, _, _| {});
     let start = increment(plugin, &mut stage, &columns).or(bounds(&mut plugin.keys, split_column));
     columns.iter_mut().for_each(|column| column.kind = None);
-    let (mut columns, keys) = (if is_datax { each_alone(columns) } else { columns }, &mut plugin.keys);
+    let mut columns = if is_datax { each_alone(columns) } else { columns };
+    let keys = &mut plugin.keys;
     keys.only("mandatoryEncoding", &["utf-8", "utf8"]);
     let queries = keys.texts(if is_datax { "querySql" } else { "customSql" });
     keys.tuning("postSql querySql");
@@ -197,12 +204,14 @@ pub fn source(plugin: &mut Plugin) -> Source {
             if is_datax {
                 columns.clear();
             } else {
-                (stage["where"], stage["columns"]) = (condition.into(), names.filter(|names| !names.is_empty()).into());
+                stage["where"] = condition.into();
+                stage["columns"] = names.filter(|names| !names.is_empty()).into();
             }
         }
         ([], _) => keys.problem("table", "it is missing"),
         ([table], Some(names)) => {
-            (stage["tables"], stage["where"]) = (json!([table_name(table, folds)]), condition.into());
+            stage["tables"] = json!([table_name(table, folds)]);
+            stage["where"] = condition.into();
             for (column, name) in columns.iter_mut().filter(|column| column.value.is_none()).zip(&names) {
                 match is_datax {
                     true => column.name.clone_from(name),
@@ -257,21 +266,24 @@ fn statements(keys: &mut Keys, name: &str, is_script: bool) -> Vec<String> {
 }
 
 pub fn sink(plugin: &mut Plugin, source: &Source) -> Sink {
-    let (Connection { mut stage, tables, settings }, is_datax, folds) =
-        (connect(plugin), plugin.is_datax(), plugin.folds_names());
+    let Connection { mut stage, tables, settings } = connect(plugin);
+    let is_datax = plugin.is_datax();
+    let folds = plugin.folds_names();
     let in_table = |name: &mut String| match is_datax {
         true => *name = bare_name(name, folds).unwrap_or(name.clone()),
         false if folds => name.make_ascii_lowercase(),
         false => {}
     };
     let columns = plugin.sink_columns(false);
-    let (mut columns, keys) = (if is_datax { each_alone(columns) } else { columns }, &mut plugin.keys);
+    let mut columns = if is_datax { each_alone(columns) } else { columns };
+    let keys = &mut plugin.keys;
     columns.iter_mut().for_each(|column| in_table(&mut column.name));
     stage["pair_by"] = columns.is_empty().then_some("position").into();
     if tables.len() != 1 {
         keys.problem("table", "it must name one table");
     }
-    let ((write, named_key), mut key) = (write_mode(keys), std::mem::take(&mut plugin.key));
+    let (write, named_key) = write_mode(keys);
+    let mut key = std::mem::take(&mut plugin.key);
     let write = write.unwrap_or(if key.is_empty() { "insert" } else { "upsert" });
     // In MySQL, the target's own unique keys decide.
     if key.is_empty() && plugin.system != "mysql" && write == "upsert" {
@@ -284,12 +296,11 @@ pub fn sink(plugin: &mut Plugin, source: &Source) -> Sink {
     stage["keep_on_null"] = (keeps_on_null && write == "upsert").then_some(true).into();
     stage["empty_as_null"] = keys.flag("emptyAsNull").unwrap_or(is_datax).then_some(true).into();
     let table = tables.concat();
-    (stage["table"], stage["write"]) = (
-        table_name(&table, folds).into(),
-        if source.has_changes && write == "insert" { "upsert" } else { write }.into(),
-    );
-    (stage["existing"], stage["schema_changes"], stage["state_table"]) =
-        ("append".into(), "fail".into(), "optional".into());
+    stage["table"] = table_name(&table, folds).into();
+    stage["write"] = if source.has_changes && write == "insert" { "upsert" } else { write }.into();
+    stage["existing"] = "append".into();
+    stage["schema_changes"] = "fail".into();
+    stage["state_table"] = "optional".into();
     for (own, theirs) in [("before_sql", "preSql"), ("after_sql", "postSql")] {
         let written = statements(keys, theirs, plugin.dialect == Dialect::Sql).into_iter();
         let all = Vec::from_iter(written.map(|sql| if is_datax { sql.replace("@table", &table) } else { sql }));

@@ -21,7 +21,8 @@ const TUNING: &str = "nextCheckRows rowGroupSize enableDictionary scan.paralleli
 pub fn hadoop_client(mut settings: Keys) -> Value {
     settings.tuning("fs.hdfs.impl* fs.file.impl* fs.defaultFS job-identifier");
     settings.alias(&[("HADOOP_USER_NAME", "hadoop.user.name")]);
-    let (user, config) = (settings.text("hadoop.user.name"), settings.take_prefixed("dfs."));
+    let user = settings.text("hadoop.user.name");
+    let config = settings.take_prefixed("dfs.");
     let config = config.into_iter().map(|(name, value)| (format!("dfs.{name}"), settings.as_text(&name, value).into()));
     json!({ "user": user, "config": Map::from_iter(config) })
 }
@@ -34,7 +35,8 @@ pub fn on_hdfs(keys: &mut Keys, path: String) -> String {
 }
 
 fn on_oss(keys: &mut Keys, path: &str) -> (String, Value) {
-    let (bucket, endpoint) = (keys.need("bucket"), keys.need("endpoint"));
+    let bucket = keys.need("bucket");
+    let endpoint = keys.need("endpoint");
     let (scheme, host) = endpoint.split_once("://").unwrap_or(("https", &endpoint));
     // Aliyun's own servers take the bucket only in the host's name.
     let is_virtual = host.contains(".aliyuncs.com");
@@ -71,7 +73,8 @@ fn locate(plugin: &mut Plugin, path_key: &str) -> Value {
             keys.only("haveKerberos", &["false"]);
             let settings =
                 if plugin.dialect == Dialect::Sql { keys.group("properties.") } else { keys.child("hadoopConfig") };
-            let (url, client) = (on_hdfs(keys, path), hadoop_client(settings));
+            let url = on_hdfs(keys, path);
+            let client = hadoop_client(settings);
             (url.clone(), if url.contains("://") { client } else { Value::Null })
         }
         "oss" => on_oss(keys, &path),
@@ -98,11 +101,13 @@ fn locate(plugin: &mut Plugin, path_key: &str) -> Value {
 
 /// Sets the format. Returns whether it is text.
 fn format(plugin: &mut Plugin, stage: &mut Value, is_source: bool) -> bool {
-    let (is_datax, system, keys) = (plugin.is_datax(), plugin.system.as_str(), &mut plugin.keys);
+    let is_datax = plugin.is_datax();
+    let system = plugin.system.as_str();
+    let keys = &mut plugin.keys;
     keys.alias(&[("fileFormat", "fileType")]);
     let kind = keys.choice("fileType", &[("text", "text"), ("csv", "csv"), ("parquet", "parquet")]).unwrap_or("text");
-    let (delimiter, null_text) =
-        (keys.text("fieldDelimiter"), keys.raw("nullFormat").map(|text| keys.as_text("nullFormat", text)));
+    let delimiter = keys.text("fieldDelimiter");
+    let null_text = keys.raw("nullFormat").map(|text| keys.as_text("nullFormat", text));
     stage["format"] = if kind == "parquet" { "parquet" } else { "csv" }.into();
     if kind == "parquet" {
         keys.tuning("encoding");
@@ -144,17 +149,20 @@ fn parsed_time(field: &str, pattern: &str) -> String {
 
 pub fn source(plugin: &mut Plugin) -> Source {
     let mut stage = locate(plugin, "objects");
-    let (is_text, is_datax) = (format(plugin, &mut stage, true), plugin.is_datax());
+    let is_text = format(plugin, &mut stage, true);
+    let is_datax = plugin.is_datax();
     if let Some(folder) = plugin.keys.text("fileName") {
         stage["url"] = format!("{}/{folder}", stage["url"].as_str().unwrap_or_default()).into();
     }
-    let (url, mut types) = (stage["url"].as_str().unwrap_or_default().to_owned(), Map::new());
+    let url = stage["url"].as_str().unwrap_or_default().to_owned();
+    let mut types = Map::new();
     let mut columns = plugin.columns_with(true, |keys, column, place| {
         let field = format!(
             "column_{}",
             keys.parsed::<u16>("index", "a field's number, from 0").map_or(place, usize::from) + 1
         );
-        let (pattern, is_folder) = (keys.text("format"), keys.flag("isPart") == Some(true));
+        let pattern = keys.text("format");
+        let is_folder = keys.flag("isPart") == Some(true);
         let in_path = url
             .split('/')
             .find_map(|folder| folder.strip_prefix(&column.name)?.strip_prefix('='))
@@ -182,8 +190,8 @@ pub fn source(plugin: &mut Plugin) -> Source {
         return Source { stage, columns, ..Source::default() };
     }
     keys.alias(&[("isFirstLineHeader", "skipHeader")]);
-    (stage["header"], stage["skip_lines"]) =
-        (false.into(), (keys.flag("skipHeader") == Some(true)).then_some(1).into());
+    stage["header"] = false.into();
+    stage["skip_lines"] = (keys.flag("skipHeader") == Some(true)).then_some(1).into();
     stage["encoding"] = keys.word("encoding").filter(|name| name != "utf-8").into();
     // Only a script's columns are left.
     for (place, column) in columns.iter_mut().enumerate().filter(|(_, column)| column.value.is_none()) {
@@ -198,8 +206,11 @@ pub fn source(plugin: &mut Plugin) -> Source {
 
 pub fn sink(plugin: &mut Plugin) -> Sink {
     let mut stage = locate(plugin, "object");
-    let (is_text, is_datax, is_s3) = (format(plugin, &mut stage, false), plugin.is_datax(), plugin.system == "s3");
-    let (mut columns, keys) = (plugin.sink_columns(!is_text || is_datax), &mut plugin.keys);
+    let is_text = format(plugin, &mut stage, false);
+    let is_datax = plugin.is_datax();
+    let is_s3 = plugin.system == "s3";
+    let mut columns = plugin.sink_columns(!is_text || is_datax);
+    let keys = &mut plugin.keys;
     // In text, only a date differs from the value that it is made of.
     columns.iter_mut().for_each(|column| drop(column.kind.take_if(|kind| is_text && kind != "date")));
     let is_hive = is_datax && plugin.system == "hdfs";
@@ -212,10 +223,11 @@ pub fn sink(plugin: &mut Plugin) -> Sink {
     keys.tuning(if is_datax { "writeSingleObject maxFileSize" } else { "writeSingleObject" });
     keys.report.note("Weir names its files itself");
     let mut name = if is_datax && plugin.system != "oss" { Some(keys.need("fileName")) } else { keys.text("fileName") };
-    if let Some((folder, prefix)) =
-        stage["url"].clone().as_str().and_then(|url| url.rsplit_once('/')).filter(|_| plugin.system == "oss")
+    if let Some((folder, prefix)) = stage["url"].clone().as_str().and_then(|url| url.rsplit_once('/'))
+        && plugin.system == "oss"
     {
-        (stage["url"], name) = (folder.into(), Some(prefix.into()));
+        stage["url"] = folder.into();
+        name = Some(prefix.into());
     }
     stage["file_prefix"] = name.take_if(|_| is_datax).into();
     stage["url"] = name

@@ -67,8 +67,8 @@ fn mysql_settings(settings: &mut Keys, stage: &mut Value, is_source: bool) {
     if let Some(variables) = settings.text("sessionVariables") {
         sessions::apply(settings, "sessionVariables", &format!("SET {variables}"), stage, is_source);
     }
-    let (asked, is_checked) =
-        (["useSSL", "requireSSL"].map(|name| settings.flag(name)), settings.flag("verifyServerCertificate"));
+    let asked = ["useSSL", "requireSSL"].map(|name| settings.flag(name));
+    let is_checked = settings.flag("verifyServerCertificate");
     let modes = [
         ("disabled", ("disabled", None)),
         ("preferred", ("preferred", None)),
@@ -78,7 +78,8 @@ fn mysql_settings(settings: &mut Keys, stage: &mut Value, is_source: bool) {
     ];
     let older = asked.contains(&Some(true)).then_some(("required", Some(is_checked.unwrap_or(false))));
     if let Some((tls, verify)) = settings.choice("sslMode", &modes).or(older) {
-        (stage["client"]["tls"], stage["client"]["verify"]) = (tls.into(), verify.into());
+        stage["client"]["tls"] = tls.into();
+        stage["client"]["verify"] = verify.into();
     }
 }
 
@@ -117,7 +118,8 @@ fn postgres_settings(settings: &mut Keys, stage: &mut Value) {
     );
     let older = (settings.flag("ssl") == Some(true)).then_some(("required", Some(trusts_any != Some(true))));
     if let Some((tls, verify)) = settings.choice("sslmode", &modes).or(older) {
-        (stage["tls"], stage["client"]["verify"]) = (tls.into(), verify.into());
+        stage["tls"] = tls.into();
+        stage["client"]["verify"] = verify.into();
     }
     for (theirs, own) in [("sslrootcert", "ca_file"), ("sslcert", "cert_file"), ("sslkey", "key_file")] {
         settings.text(theirs).into_iter().for_each(|file| stage["client"][own] = file.into());

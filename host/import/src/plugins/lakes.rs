@@ -28,15 +28,16 @@ pub fn hudi_source(plugin: &mut Plugin) -> Source {
     plugin.keys.tuning("table.type key partition precombine.field hive_sync.* write.*");
     plugin.keys.only("read.streaming.enabled", &["false"]);
     let path = plugin.keys.need("path");
-    let (stage, columns) =
-        (json!({ "connector": "hudi", "url": on_hdfs(&mut plugin.keys, path) }), plugin.columns(false));
+    let stage = json!({ "connector": "hudi", "url": on_hdfs(&mut plugin.keys, path) });
+    let columns = plugin.columns(false);
     let has_more = stored(&columns).next().is_some();
     Source { stage, columns, has_more, ..Source::default() }
 }
 
 pub fn hudi_sink(plugin: &mut Plugin) -> Sink {
     flatten(&mut plugin.keys);
-    let (columns, keys) = (plugin.sink_columns(true), &mut plugin.keys);
+    let columns = plugin.sink_columns(true);
+    let keys = &mut plugin.keys;
     // FlinkX's own writer has a key of its own, and orders by nothing.
     let is_older = keys.peek("hiveJdbcUrl").is_some() || keys.peek("hiveMetastore").is_some();
     keys.tuning("hiveJdbcUrl hiveUser hivePass read.*");
@@ -52,8 +53,9 @@ pub fn hudi_sink(plugin: &mut Plugin) -> Sink {
         .into_iter()
         .find(|key| !key.is_empty());
     let usual_order = columns.iter().any(|column| column.name == "ts" && !is_older).then(|| "ts".to_owned());
-    let (mut metastore, mut name, mut sync) =
-        (keys.text("hiveMetastore"), keys.text("tableName"), keys.group("hive_sync."));
+    let mut metastore = keys.text("hiveMetastore");
+    let mut name = keys.text("tableName");
+    let mut sync = keys.group("hive_sync.");
     if sync.flag("enable").or(sync.flag("enabled")) == Some(true) {
         let part = |given: Option<String>, own: &str| given.unwrap_or(own.into());
         name = Some(format!("{}.{}", part(sync.text("db"), database), part(sync.text("table"), table)));
@@ -74,7 +76,8 @@ pub fn hudi_sink(plugin: &mut Plugin) -> Sink {
 
 /// Flink's own connector, which has its catalog in the table's options.
 pub fn iceberg_sink(plugin: &mut Plugin) -> Sink {
-    let (columns, keys) = (plugin.sink_columns(true), &mut plugin.keys);
+    let columns = plugin.sink_columns(true);
+    let keys = &mut plugin.keys;
     keys.tuning("catalog-name property-version clients cache-enabled write.upsert.enabled write.distribution-mode engine.hive.enabled");
     keys.only("format-version", &["2"]);
     keys.only("write.format.default", &["parquet"]);
@@ -86,7 +89,8 @@ pub fn iceberg_sink(plugin: &mut Plugin) -> Sink {
         stage["endpoints"][endpoint]["url"] = keys.need("uri").into();
     }
     stage["partition_by"] = Some(keys.names("partition")).filter(|all| !all.is_empty()).into();
-    let (database, table) = (keys.text("catalog-database"), keys.need("catalog-table"));
+    let database = keys.text("catalog-database");
+    let table = keys.need("catalog-table");
     keys.tuning("catalog-table");
     let table = format!("`{}`.`{table}`", database.as_deref().unwrap_or("default_database"));
     Sink { stage, columns, key: std::mem::take(&mut plugin.key), table: Some(table) }

@@ -64,7 +64,8 @@ fn start(keys: &mut Keys, properties: &mut Keys, topics: &[String]) -> Value {
         ("scan.startup.timestamp-millis", "timestamp"),
         ("scan.startup.specific-offsets", "offset"),
     ]);
-    let (time, listed) = (keys.positive("timestamp"), keys.text("offset"));
+    let time = keys.positive("timestamp");
+    let listed = keys.text("offset");
     let modes = [
         ("group-offsets", "group"),
         ("earliest-offset", "earliest"),
@@ -103,17 +104,20 @@ fn decode(plugin: &mut Plugin, mut stage: Value) -> Source {
     let codec = keys
         .choice("codec", &[("text", "text"), ("plain", "text"), ("json", "json"), ("flat", "flat")])
         .unwrap_or("text");
-    let (adds_message, delimiter) = (keys.flag("addMessage") != Some(false), keys.text("fieldDelimiter"));
+    let adds_message = keys.flag("addMessage") != Some(false);
+    let delimiter = keys.text("fieldDelimiter");
     if codec == "json" && columns.is_empty() && adds_message {
-        (stage["raw_column"], stage["types"]) = ("message".into(), json!({ "message": "text" }));
+        stage["raw_column"] = "message".into();
+        stage["types"] = json!({ "message": "text" });
     } else if codec == "json" {
         stage["columns"] = declared(stored(&columns));
     } else if columns.len() > 1 && plugin.system != "pulsar" {
         keys.problem("codec", "the codec \"text\" gives one column, and the job lists several");
     } else if columns.len() > 1 || codec == "flat" {
         keys.report.note("each message is read as a line of CSV, whose fields are the listed columns");
-        (stage["format"], stage["delimiter"], stage["columns"]) =
-            ("csv".into(), delimiter.into(), declared(stored(&columns)));
+        stage["format"] = "csv".into();
+        stage["delimiter"] = delimiter.into();
+        stage["columns"] = declared(stored(&columns));
     } else {
         stage["format"] = "raw".into();
         columns = vec![Column {
@@ -125,10 +129,8 @@ fn decode(plugin: &mut Plugin, mut stage: Value) -> Source {
     // ChunJun gives such a column as text in that pattern.
     for (place, pattern) in patterns {
         if let Some(column) = columns.get_mut(place).filter(|column| column.value.is_none()) {
-            (column.value, column.kind) = (
-                Some(format!("date_format({}, {})", identifier(&column.name), literal(&pattern))),
-                Some("text".into()),
-            );
+            column.value = Some(format!("date_format({}, {})", identifier(&column.name), literal(&pattern)));
+            column.kind = Some("text".into());
         }
     }
     Source { stage, columns, is_endless: true, ..Source::default() }
@@ -156,29 +158,34 @@ fn script_format(keys: &mut Keys, stage: &mut Value, is_source: bool) -> &'stati
 }
 
 pub fn kafka_source(plugin: &mut Plugin) -> Source {
-    let (mut properties, keys) = (properties(plugin, "consumerSettings"), &mut plugin.keys);
+    let mut properties = properties(plugin, "consumerSettings");
+    let keys = &mut plugin.keys;
     keys.alias(&[("topics", "topic")]);
     keys.tuning("scan.parallelism scan.topic-partition-discovery.interval");
-    let (mut stage, topics, is_upsert) =
-        (kafka_stage(&mut properties), keys.names("topic"), plugin.system == "upsert-kafka");
+    let mut stage = kafka_stage(&mut properties);
+    let topics = keys.names("topic");
+    let is_upsert = plugin.system == "upsert-kafka";
     topics.is_empty().then(|| keys.problem("topic", "it is missing"));
     stage["start"] = if is_upsert { Value::Null } else { start(keys, &mut properties, &topics) };
     stage["table"] = (topics.len() > 1).then_some("messages").into();
-    (stage["topics"], stage["group"]) = (topics.into(), keys.text("groupId").or(properties.text("group.id")).into());
+    stage["topics"] = topics.into();
+    stage["group"] = keys.text("groupId").or(properties.text("group.id")).into();
     if plugin.dialect != Dialect::Sql {
         return decode(plugin, stage);
     }
     keys.tuning("sink.* key.fields");
     keys.only("scan.bounded.mode", &["unbounded"]);
     let format = script_format(keys, &mut stage, true);
-    let (columns, has_changes) = (plugin.columns(true), is_upsert || format.ends_with("-json"));
+    let columns = plugin.columns(true);
+    let has_changes = is_upsert || format.ends_with("-json");
     let is_used = |name: &str| {
         columns
             .iter()
             .any(|column| column.value.as_ref().is_some_and(|value| value.split(['(', ' ']).any(|word| word == name)))
     };
     let metadata = Vec::from_iter(METADATA.into_iter().filter(|name| is_used(&format!("_{}", name.replace('-', "_")))));
-    (stage["format"], stage["columns"]) = ((format != "json").then_some(format).into(), declared(stored(&columns)));
+    stage["format"] = (format != "json").then_some(format).into();
+    stage["columns"] = declared(stored(&columns));
     stage["metadata"] = (!metadata.is_empty()).then_some(metadata).into();
     stage["key"] = (has_changes && !plugin.key.is_empty()).then(|| plugin.key.clone()).into();
     Source { stage, columns, has_changes, is_endless: true, ..Source::default() }
@@ -189,23 +196,27 @@ fn fields(keys: &mut Keys) -> Vec<Column> {
 }
 
 pub fn kafka_sink(plugin: &mut Plugin, source: &Source) -> Sink {
-    let (mut properties, is_script) = (properties(plugin, "producerSettings"), plugin.dialect == Dialect::Sql);
+    let mut properties = properties(plugin, "producerSettings");
+    let is_script = plugin.dialect == Dialect::Sql;
     // One table of a script may be both read and written.
     properties.tuning("group.id auto.offset.reset");
     let mut stage = kafka_stage(&mut properties);
-    let (mut columns, keys) = (plugin.sink_columns(plugin.is_flink), &mut plugin.keys);
+    let mut columns = plugin.sink_columns(plugin.is_flink);
+    let keys = &mut plugin.keys;
     keys.alias(&[
         ("sink.semantic", "semantic"),
         ("sink.delivery-guarantee", "semantic"),
         ("partitionAssignColumns", "key.fields"),
     ]);
     keys.tuning("sink.parallelism sink.partitioner sink.buffer-flush.* sink.transaction* scan.* partitionStrategy dataCompelOrder");
-    (stage["topic"], stage["delivery"]) =
-        (keys.need("topic").into(), keys.choice("semantic", &DELIVERIES).flatten().into());
+    stage["topic"] = keys.need("topic").into();
+    stage["delivery"] = keys.choice("semantic", &DELIVERIES).flatten().into();
     let format = if is_script { script_format(keys, &mut stage, false) } else { "json" };
-    (stage["format"], stage["schema"]) = (format.into(), (format == "debezium-json").then_some(false).into());
+    stage["format"] = format.into();
+    stage["schema"] = (format == "debezium-json").then_some(false).into();
     if let Some(images) = source.events {
-        (stage["format"], stage["images"]) = ("chunjun-json".into(), images.into());
+        stage["format"] = "chunjun-json".into();
+        stage["images"] = images.into();
         return Sink { stage, ..Sink::default() };
     }
     // ChunJun passes over a list that is too short.
@@ -234,7 +245,8 @@ pub fn kafka_sink(plugin: &mut Plugin, source: &Source) -> Sink {
 /// Also returns the topics' short names.
 fn pulsar_stage(keys: &mut Keys) -> (Value, Vec<String>) {
     keys.tuning("timeout blankIgnore batch* consumerSettings producerSettings");
-    let (url, topics) = (keys.need("pulsarServiceUrl"), keys.names("topic"));
+    let url = keys.need("pulsarServiceUrl");
+    let topics = keys.names("topic");
     let split = |topic| {
         str::rsplit_once(str::trim_start_matches(topic, "persistent://"), '/').unwrap_or(("public/default", topic))
     };
@@ -257,13 +269,16 @@ pub fn pulsar_source(plugin: &mut Plugin) -> Source {
         .choice("initialPosition", &[("latest", "latest"), ("earliest", "earliest")])
         .unwrap_or("latest")
         .into();
-    (stage["table"], stage["topics"]) = ((topics.len() > 1).then_some("messages").into(), topics.into());
+    stage["table"] = (topics.len() > 1).then_some("messages").into();
+    stage["topics"] = topics.into();
     decode(plugin, stage)
 }
 
 pub fn pulsar_sink(plugin: &mut Plugin) -> Sink {
     let (mut stage, topics) = pulsar_stage(&mut plugin.keys);
     (topics.len() > 1).then(|| plugin.keys.problem("topic", "it must name one topic"));
-    (stage["topic"], stage["format"], stage["key"]) = (topics.concat().into(), "json".into(), json!([]));
+    stage["topic"] = topics.concat().into();
+    stage["format"] = "json".into();
+    stage["key"] = json!([]);
     Sink { stage, columns: fields(&mut plugin.keys), ..Sink::default() }
 }

@@ -35,8 +35,10 @@ pub fn sink(plugin: &mut Plugin, source: &Source) -> Sink {
     // Only a script's sink names what it prints.
     let columns =
         Some(plugin.sink_columns(plugin.is_flink)).filter(|_| plugin.dialect == Dialect::Sql).unwrap_or_default();
-    let (is_begun_in_utc, keys) = (plugin.keys.report.is_begun_in_utc, &mut plugin.keys);
-    let (file, delimiter) = (keys.text("path").zip(keys.text("fileName")), keys.text("fieldDelimiter"));
+    let is_begun_in_utc = plugin.keys.report.is_begun_in_utc;
+    let keys = &mut plugin.keys;
+    let file = keys.text("path").zip(keys.text("fileName"));
+    let delimiter = keys.text("fieldDelimiter");
     keys.tuning(
         "encoding recordNumBeforeSleep sleepTime sink.parallelism writeMode dateFormat fileFormat suffix header",
     );

@@ -55,7 +55,8 @@ impl<'a> Cursor<'a> {
 
     /// All of `'key' = 'value'`.
     pub fn assignment(&mut self) -> Result<(String, String), String> {
-        let (key, value) = (self.string()?, self.expect("=").and_then(|()| self.string())?);
+        let key = self.string()?;
+        let value = self.expect("=").and_then(|()| self.string())?;
         self.expect_end().map(|()| (key, value))
     }
 
@@ -71,8 +72,9 @@ impl<'a> Cursor<'a> {
 
     /// Moves past the tokens before the first of these words that is outside a nested type.
     pub fn until(&mut self, words: &[&str]) -> &'a [Token<'a>] {
-        let (mut depth, is_nested) =
-            (0, self.rest.first().is_some_and(|first| ["row", "array", "map"].iter().any(|kind| first.is(kind))));
+        let mut depth = 0;
+        let is_nested =
+            self.rest.first().is_some_and(|first| ["row", "array", "map"].iter().any(|kind| first.is(kind)));
         let goes_on = |token: &&Token| {
             depth += i32::from(is_nested && (token.is("<") || token.is("(")))
                 - i32::from(is_nested && (token.is(">") || token.is(")")));

@@ -22,7 +22,8 @@ fn is_selected(tokens: &[Token], start: usize, end: usize) -> bool {
 
 /// A ROW is carried as JSON, so its fields are found by their paths.
 pub fn with_fields(tokens: &[Token], fields: &[(Vec<String>, String)]) -> String {
-    let (mut replaced, mut start) = (vec![None; tokens.len()], 0);
+    let mut replaced = vec![None; tokens.len()];
+    let mut start = 0;
     while start < tokens.len() {
         let dotted = tokens[start + 1..].chunks_exact(2).map_while(|pair| pair[1].name().filter(|_| pair[0].is(".")));
         let names = Vec::from_iter(
@@ -59,7 +60,8 @@ pub fn with_group_window(tokens: &[Token]) -> Result<String, String> {
     let mut after = Cursor::new(&tokens[start + 2..]);
     let unknown = after.fault("Weir runs TABLE(TUMBLE(TABLE name, DESCRIPTOR(column), length)) and HOP without an offset, with GROUP BY window_start");
     let mut call = Cursor::new(after.parenthesised().ok_or(&unknown)?);
-    let (kind, end) = (call.name()?.to_uppercase(), tokens.len() - after.rest().len());
+    let kind = call.name()?.to_uppercase();
+    let end = tokens.len() - after.rest().len();
     let arguments = divide(call.parenthesised().ok_or(&unknown)?, ",");
     let (table, time, lengths) = match (&arguments[..], kind.as_str()) {
         ([[_, table], [_, _, time, _], lengths @ ..], "TUMBLE" | "HOP")

@@ -68,7 +68,8 @@ fn plugin<'a>(table: &Table, report: &'a Report) -> Option<Plugin<'a>> {
     if !system.ends_with("kafka") && system != "mysql-cdc" {
         keys.alias(&DATABASE_OPTIONS);
     }
-    let (declared, key) = (Some(table.columns.clone()), table.key.clone());
+    let declared = Some(table.columns.clone());
+    let key = table.key.clone();
     Some(Plugin { declared, key, is_flink: of_flink.is_some(), ..Plugin::new(Dialect::Sql, system, keys) })
 }
 
@@ -80,9 +81,11 @@ pub fn is_own(table: &Table) -> bool {
 /// MySQL has no booleans, so Flink makes them of numbers.
 pub fn cast_booleans(table: &Table, source: &mut Source) {
     let is_mysql = source.stage["connector"] == "mysql" && !is_own(table);
-    for (column, declared) in source.columns.iter_mut().zip(&table.columns).filter(|_| is_mysql) {
-        if declared.kind.as_deref() == Some("boolean") && column.value.is_none() {
-            column.value = Some(format!("CAST({} AS BOOLEAN)", identifier(&column.name)));
+    if is_mysql {
+        for (column, declared) in source.columns.iter_mut().zip(&table.columns) {
+            if declared.kind.as_deref() == Some("boolean") && column.value.is_none() {
+                column.value = Some(format!("CAST({} AS BOOLEAN)", identifier(&column.name)));
+            }
         }
     }
 }
@@ -109,7 +112,8 @@ pub fn source(table: &Table, report: &Report, draft: &mut Draft) -> Source {
     if let Some(plugin) = plugin(table, report) {
         return plugin.source(draft);
     }
-    let (mut stage, columns) = (own_stage(table, report), table.columns.clone());
+    let mut stage = own_stage(table, report);
+    let columns = table.columns.clone();
     let connector = stage["connector"].as_str().unwrap_or_default().to_owned();
     let is_added = |column: &Column| stage["raw_column"] == column.name;
     let stored = Vec::from_iter(columns.iter().filter(|column| column.value.is_none() && !is_added(column)).cloned());
@@ -134,10 +138,12 @@ pub fn lookup(table: &Table, report: &Report) -> Value {
     table.options = others;
     let mut keys = Keys::new(report, format!("{}: ", table.name), Value::Object(own));
     keys.alias(&[("lookup.partial-cache.expire-after-write", "lookup.cache.ttl")]);
-    let (period, ttl) = (keys.text("lookup.cache-period"), keys.text("lookup.cache.ttl"));
+    let period = keys.text("lookup.cache-period");
+    let ttl = keys.text("lookup.cache.ttl");
     // Flink caches nothing unless it is told to.
     let usual = table.options.get("connector").is_some_and(|own| own == "jdbc").then_some("0");
-    let (all, some) = (period.as_deref().or(Some("1h")), ttl.as_deref());
+    let all = period.as_deref().or(Some("1h"));
+    let some = ttl.as_deref();
     let ttl =
         keys.choice("lookup.cache-type", &[("none", Some("0")), ("lru", some), ("all", all)]).unwrap_or(some.or(usual));
     keys.tuning("lookup.*");
@@ -162,7 +168,8 @@ pub fn sink(table: &Table, source: &Source, report: &Report) -> Sink {
     if let Some(plugin) = plugin(table, report) {
         return plugin.sink(source);
     }
-    let (mut stage, columns) = (own_stage(table, report), table.columns.clone());
+    let mut stage = own_stage(table, report);
+    let columns = table.columns.clone();
     let is_database = ["mysql", "postgres"].iter().any(|name| stage["connector"] == *name);
     let is_lake = ["hudi", "iceberg"].iter().any(|name| stage["connector"] == *name);
     if is_database && stage["table"].is_null() {
@@ -173,7 +180,7 @@ pub fn sink(table: &Table, source: &Source, report: &Report) -> Sink {
         || (["files", "s3", "hdfs"].iter().any(|name| stage["connector"] == *name) && stage["folder"].is_null());
     let own_name =
         (!columns.is_empty() || !source.columns.is_empty()).then(|| format!("`{}`", table.name.replace('`', "``")));
-    let own_name = own_name.filter(|_| !report.is_begun_in_utc);
+    let own_name = if !report.is_begun_in_utc { own_name } else { None };
     let name = takes_name.then(|| stage["table"].take().as_str().map(String::from).or(own_name)).flatten();
     Sink { stage, columns, key: table.key.clone(), table: name }
 }

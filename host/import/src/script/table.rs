@@ -39,7 +39,9 @@ fn metadata(name: &str, kind: &str) -> Option<String> {
 }
 
 fn lateness(mut cursor: Cursor) -> Result<String, String> {
-    let (column, _, same) = (cursor.name()?, cursor.expect("as")?, cursor.name()?);
+    let column = cursor.name()?;
+    cursor.expect("as")?;
+    let same = cursor.name()?;
     let unknown = cursor.fault("a watermark is its column, less an INTERVAL of seconds, minutes, hours or days");
     let (count, unit) = match cursor.skip("- interval") {
         true => (cursor.string()?, cursor.name()?.to_lowercase()),
@@ -85,12 +87,15 @@ impl Table {
 
     fn note_fields(&mut self, path: &[String], written: &[Token]) {
         let [kind, _, members @ .., _] = written else { return };
-        for member in divide(members, ",").into_iter().filter(|_| kind.is("row") && path.len() < MOST_LEVELS) {
-            let mut cursor = Cursor::new(member);
-            let Ok(name) = cursor.name() else { continue };
-            let (path, written) = ([path, &[name]].concat(), cursor.until(&["not", "null"]));
-            self.fields.extend(weir_type(&spelled(written), "decimal(10,0)").map(|kind| (path.clone(), kind)));
-            self.note_fields(&path, written);
+        if kind.is("row") && path.len() < MOST_LEVELS {
+            for member in divide(members, ",").into_iter() {
+                let mut cursor = Cursor::new(member);
+                let Ok(name) = cursor.name() else { continue };
+                let path = [path, &[name]].concat();
+                let written = cursor.until(&["not", "null"]);
+                self.fields.extend(weir_type(&spelled(written), "decimal(10,0)").map(|kind| (path.clone(), kind)));
+                self.note_fields(&path, written);
+            }
         }
     }
 

@@ -38,8 +38,8 @@ fn text(cell: Cell) -> Option<String> {
 
 /// A file of changes names each operation in a text column.
 pub fn changes(table: &Table, rows: &RecordBatch) -> Vec<Change> {
-    let (columns, operations) =
-        (Vec::from_iter(table.column_names().zip(Cells::of(table, rows))), Operations::of(table, rows));
+    let columns = Vec::from_iter(table.column_names().zip(Cells::of(table, rows)));
+    let operations = Operations::of(table, rows);
     let change = |number| {
         let mut row = Row::from_iter(
             columns.iter().filter_map(|(name, cells)| Some(((*name).to_owned(), text(cells.get(number))?))),

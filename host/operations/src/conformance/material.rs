@@ -40,7 +40,8 @@ impl Material {
     pub fn new(table: &Table, batches: &[RecordBatch]) -> Result<Self> {
         let all = concat_batches(&table.schema, batches)?;
         let all = Rows::decode(0, &Arc::new(table.clone()), batch::encode(&all)?, Origin::unknown())?;
-        let (odd, mut keys) = (all.zero_dates(), HashSet::new());
+        let odd = all.zero_dates();
+        let mut keys = HashSet::new();
         let changes = changes(table, &all.batch);
         let is_usable = |row: &usize| {
             let is_new = table.info.key.is_empty() || keys.insert(changes[*row].key(&table.info.key));
@@ -110,7 +111,8 @@ impl Material {
     pub fn rows(&self, table: &Arc<Table>, edits: &[Edit]) -> Result<Rows> {
         let pick =
             |choose: fn(&Edit) -> usize| UInt32Array::from_iter_values(edits.iter().map(|edit| choose(edit) as u32));
-        let (key, picks) = (table.key_indices(), [pick(|edit| edit.values), pick(|edit| edit.key)]);
+        let key = table.key_indices();
+        let picks = [pick(|edit| edit.values), pick(|edit| edit.key)];
         let own = self
             .columns
             .iter()

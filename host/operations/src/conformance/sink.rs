@@ -83,7 +83,8 @@ impl<'job> Tests<'_, 'job> {
     }
 
     fn half(&self, second: bool) -> Vec<Edit> {
-        let (middle, end) = (self.material.count / 2, self.material.count);
+        let middle = self.material.count / 2;
+        let end = self.material.count;
         self.material.inserts(if second { middle..end } else { 0..middle })
     }
 
@@ -101,7 +102,8 @@ impl<'job> Tests<'_, 'job> {
     }
 
     fn crashes(&self) -> Trial {
-        let (mut driver, share) = (self.open(false, 1)?, self.material.count / CRASHES.len());
+        let mut driver = self.open(false, 1)?;
+        let share = self.material.count / CRASHES.len();
         for (index, (last, when)) in CRASHES.into_iter().enumerate() {
             let rows = self.material.rows(&driver.table, &self.material.inserts(index * share..(index + 1) * share))?;
             let mut epoch = || {
@@ -110,7 +112,10 @@ impl<'job> Tests<'_, 'job> {
                 } else {
                     Some(driver.prepare(&rows)?)
                 };
-                let Some(epoch) = prepared.filter(|_| last >= Step::Decided) else {
+                if last < Step::Decided {
+                    return driver.crash(None).and_then(|()| driver.land(&rows));
+                }
+                let Some(epoch) = prepared else {
                     return driver.crash(None).and_then(|()| driver.land(&rows));
                 };
                 driver.decide(&epoch);
@@ -168,7 +173,8 @@ impl<'job> Tests<'_, 'job> {
 
     fn check(&self, driver: &Driver, may_repeat: bool, when: &str) -> Trial {
         let Some(read_back) = self.read_back else { return Ok(()) };
-        let (own, job) = (&driver.table, read_back(&driver.table.name().table)?);
+        let own = &driver.table;
+        let job = read_back(&driver.table.name().table)?;
         let readings = match job.sources.iter().map(|stage| source::read(&job, stage)).collect::<Result<Vec<_>>>() {
             // A table without rows may have left nothing to find.
             Err(error) if error.class == ErrorClass::Config && driver.written.is_empty() => return Ok(()),

@@ -98,10 +98,12 @@ impl Reading {
 
 impl<'job> Driver<'job> {
     fn finish(job: &'job Job, stage: &'job Stage, reading: Reading, pace: Pace) -> Result<Self> {
-        let (identity, (polls, rows, overdraft, is_log, interruptions)) = (identity(job), Default::default());
+        let identity = identity(job);
+        let (polls, rows, overdraft, is_log, interruptions) = Default::default();
         let mut driver = Self { stage, identity, reading, pace, polls, rows, overdraft, is_log, interruptions };
         while !driver.attempt()? {
-            (driver.identity.fence, driver.interruptions) = (driver.identity.fence + 1, driver.interruptions + 1);
+            driver.identity.fence += 1;
+            driver.interruptions += 1;
         }
         Ok(driver)
     }
@@ -116,8 +118,8 @@ impl<'job> Driver<'job> {
         let mut readers = [None, None];
         for _ in 0..MOST_PLANS {
             let planned = planner.plan(std::mem::take(&mut self.reading.finished), self.reading.splits.len())?;
-            let (mut waiting, is_last) =
-                (Vec::new(), matches!(planned.next, Next::Done | Next::CaughtUp(_) | Next::Watch(_)));
+            let mut waiting = Vec::new();
+            let is_last = matches!(planned.next, Next::Done | Next::CaughtUp(_) | Next::Watch(_));
             for split in planned.splits {
                 let info: SplitInfo = planner.document(&split.info)?;
                 match info.endless && is_last && !matches!(planned.next, Next::Done) {
@@ -132,7 +134,9 @@ impl<'job> Driver<'job> {
                 let mut reader = place.take().map_or_else(|| Reader::open(self.stage, &self.identity, 0), Ok)?;
                 match self.read_split(&mut reader, &info, &mut state)? {
                     Ending::Finished(last) => {
-                        self.reading.finished.extend((!matches!(planned.next, Next::Done)).then_some(last));
+                        if !matches!(planned.next, Next::Done) {
+                            self.reading.finished.push(last);
+                        }
                         *place = Some(reader);
                     }
                     Ending::Silent => {
@@ -183,9 +187,11 @@ impl<'job> Driver<'job> {
             .table
             .as_ref()
             .filter(|name| self.reading.tables.get(name).is_some_and(|read| read.table.info.is_reset_by_host()));
-        let (mut heard_at, unreadable) = (Instant::now(), self.reading.unreadable);
+        let mut heard_at = Instant::now();
+        let unreadable = self.reading.unreadable;
         loop {
-            let (budget, rows) = (self.budget(), self.rows);
+            let budget = self.budget();
+            let rows = self.rows;
             let output = reader.poll(budget)?;
             let has_moved =
                 output.as_ref().is_some_and(|output| !matches!(&output.progress, Progress::At(next) if next == state));
@@ -199,7 +205,8 @@ impl<'job> Driver<'job> {
                 (Some(_), Some(name)) if self.is_interrupted() => {
                     // Its copy starts again, so it would never end if it were always interrupted.
                     self.reading.clear(name);
-                    (self.reading.unreadable, self.interruptions) = (unreadable, MOST_INTERRUPTIONS);
+                    self.reading.unreadable = unreadable;
+                    self.interruptions = MOST_INTERRUPTIONS;
                     return Ok(Ending::Interrupted);
                 }
                 (Some(Progress::At(next)), None) if has_moved => {
@@ -240,7 +247,8 @@ impl<'job> Driver<'job> {
             }
         }
         let unreadable = reader.document::<PollInfo>(&output.info)?.unreadable.len();
-        (self.reading.unreadable, self.rows) = (self.reading.unreadable + unreadable, self.rows + unreadable);
+        self.reading.unreadable += unreadable;
+        self.rows += unreadable;
         for rows in output.rows {
             let info: RowsInfo = reader.document(&rows.info)?;
             let read = self
@@ -250,7 +258,8 @@ impl<'job> Driver<'job> {
                 .ok_or_else(|| fault("it gave rows of a table that it has not defined"))?;
             let rows =
                 Rows::decode(0, &read.table, rows.batch, Origin::unknown()).map_err(|error| self.stage.fault(error))?;
-            (self.rows, self.is_log) = (self.rows + rows.len(), !info.marks.is_empty());
+            self.rows += rows.len();
+            self.is_log = !info.marks.is_empty();
             read.changes.extend(changes(&read.table, &rows.batch));
             read.batches.push(rows.batch);
         }
@@ -281,7 +290,8 @@ fn agree(expected: &Reading, found: &Reading, when: &str) -> Trial {
             };
             settle(&Vec::from_iter(read.changes.iter().map(named)), &[])
         };
-        let (when, key) = (format!("{when}, in {name}"), &expected.table.info.key);
+        let when = format!("{when}, in {name}");
+        let key = &expected.table.info.key;
         compare(&all(expected), &all(found), &when)?;
         compare(
             &settle(&expected.changes, key),
@@ -295,7 +305,8 @@ fn agree(expected: &Reading, found: &Reading, when: &str) -> Trial {
 fn check_keys(reading: &Reading) -> Trial {
     for (name, Read { table, changes, .. }) in reading.tables.iter().filter(|(_, read)| !read.table.info.key.is_empty())
     {
-        let (info, mut seen) = (&table.info, HashSet::new());
+        let info = &table.info;
+        let mut seen = HashSet::new();
         if changes.iter().any(|change| change.key(&info.key).contains(&None)) {
             return Err(Stop::Broken(format!("a row of {name} has NULL in its key")));
         } else if !info.changes && !info.repeats && !changes.iter().all(|change| seen.insert(change.key(&info.key))) {

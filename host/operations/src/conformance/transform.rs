@@ -26,7 +26,8 @@ struct Running<'a, 'job> {
 
 impl<'a, 'job> Running<'a, 'job> {
     fn open(job: &'job Job, stage: &'job Stage, material: &'a Material, changes: bool) -> Result<Self> {
-        let (identity, input) = (identity(job), material.table(material.name(), changes, false)?);
+        let identity = identity(job);
+        let input = material.table(material.name(), changes, false)?;
         let (mut transformer, info) = Transformer::open(stage, &identity, None)?;
         let output = Arc::new(transformer.define(0, &input)?);
         Ok(Self {
@@ -89,7 +90,8 @@ pub fn output(job: &Job, stage: &Stage, material: &Material) -> Result<Material>
 }
 
 pub fn test(job: &Job, stage: &Stage, material: &Material, tell: Tell) -> Result<()> {
-    let (open, inserts) = (|changes| Running::open(job, stage, material, changes), material.inserts(0..material.count));
+    let open = |changes| Running::open(job, stage, material, changes);
+    let inserts = material.inserts(0..material.count);
     let at_once =
         |edits: &[Edit]| open(false).and_then(|mut running| running.apply(edits).and_then(|()| running.finish()));
     let whole = at_once(&inserts)?;
@@ -111,7 +113,8 @@ pub fn test(job: &Job, stage: &Stage, material: &Material, tell: Tell) -> Result
         compare(&expected, &running.finish()?, "beside what it makes of the final table")
     };
     let widened = || {
-        let (mut running, (earlier, later)) = (open(false)?, inserts.split_at(inserts.len() / 2));
+        let mut running = open(false)?;
+        let (earlier, later) = inserts.split_at(inserts.len() / 2);
         running.apply(earlier)?;
         running.tick(false)?;
         running.input = material.table(material.name(), false, true)?;

@@ -83,7 +83,8 @@ struct Preview<'a, 'job> {
 pub fn preview(job: &Job, limit: usize) -> Result<Vec<Sample<'_>>> {
     let state = starting_state(job, Ok(None), true)?;
     let identity = Identity::read_only(job, &state, true);
-    let (sources, transforms) = (open_sources(&identity, &state)?, Transforms::open(&identity, &state)?);
+    let sources = open_sources(&identity, &state)?;
+    let transforms = Transforms::open(&identity, &state)?;
     let mut preview = Preview {
         identity: &identity,
         designer: Designer::new(job, &transforms),
@@ -111,7 +112,8 @@ impl Preview<'_, '_> {
         if self.catalog.find(source, table.name()).is_ok_and(|flow| flow.table == *table) {
             return Ok(());
         }
-        let (id, sinks) = (self.tables, &self.identity.job.sinks);
+        let id = self.tables;
+        let sinks = &self.identity.job.sinks;
         self.tables += 1;
         let root = self.designer.design(source, id, table)?;
         let sample = |outlet: &Outlet| {
@@ -133,7 +135,8 @@ impl Preview<'_, '_> {
     }
 
     fn read_source(&mut self, index: usize, mut source: OpenSource) -> Result<()> {
-        let (mut finished, mut abandoned) = (Vec::new(), 0);
+        let mut finished = Vec::new();
+        let mut abandoned = 0;
         loop {
             let planned = source.planner.plan(std::mem::take(&mut finished), abandoned)?;
             for split in &planned.splits {

@@ -18,7 +18,8 @@ const DELETIONS_PER_BATCH: usize = 4096;
 
 /// The table as one of changes, whose deletions need only their key.
 fn as_changes(pair: &Pair, lane: &Lane, mender: &Mender) -> Result<(Arc<Lane>, Arc<Table>)> {
-    let (table, key) = (decode_table(lane.state.definition.as_ref())?, pair.key_names());
+    let table = decode_table(lane.state.definition.as_ref())?;
+    let key = pair.key_names();
     let relaxed = table
         .columns()
         .iter()
@@ -52,7 +53,8 @@ pub fn repair<'job>(
             .iter()
             .position(is_it)
             .ok_or_else(|| Error::data("a table has changed since it was compared"))?;
-        let (pair, keys) = (&sides.pairs[index], BTreeSet::from_iter(keys.iter().map(|key| key.0.to_vec())));
+        let pair = &sides.pairs[index];
+        let keys = BTreeSet::from_iter(keys.iter().map(|key| key.0.to_vec()));
         let lanes = pair
             .members
             .iter()
@@ -75,7 +77,10 @@ pub fn repair<'job>(
             spool.lock().clear();
             sides.read_expected(&[index], &collect)?;
         }
-        let (present, (lane, changes), names, mut taken) = (present.into_inner(), &lanes[table], pair.key_names(), 0);
+        let present = present.into_inner();
+        let (lane, changes) = &lanes[table];
+        let names = pair.key_names();
+        let mut taken = 0;
         let zones = pair.zones_of(&names);
         let deletion = |key: &&Key| {
             let values = key_values(key);

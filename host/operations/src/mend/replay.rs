@@ -45,7 +45,7 @@ fn way<'job>(
     let sinks = Vec::from_iter(rest.outlets().iter().map(|outlet| outlet.sink));
     let whole = flow.root.pruned(&|_| true, &|outlet| sinks.contains(&outlet.sink));
     let has_state = |branch: &Branch| branch.all_steps().iter().any(|step| transforms.is_stateful(step.transform));
-    let source = job.sources.iter().find(|source| source.name == flow.label.0).filter(|_| !has_state(&whole));
+    let source = if !has_state(&whole) { job.sources.iter().find(|source| source.name == flow.label.0) } else { None };
     let again = match source.zip(carried_key(&flow.table, &table)) {
         Some((source, key)) => {
             Some(Scanner::of_source(source, mender.identity)?).filter(|scanner| scanner.info.gets).zip(Some(key))
@@ -79,7 +79,8 @@ impl Mender<'_, '_> {
     /// Returns the records that this does not settle: deletions, and those of which the source can't say.
     fn read_again(&mut self, way: &mut Way, conveyor: &mut Conveyor, records: Vec<Record>) -> Result<Vec<Record>> {
         let Some((scanner, table, whole, names)) = &mut way.again else { return Ok(records) };
-        let (flow, mut left) = (&way.flow, Vec::new());
+        let flow = &way.flow;
+        let mut left = Vec::new();
         for record in records {
             let Some(key) = key_of(&record, names) else {
                 left.push(record);
@@ -90,7 +91,9 @@ impl Mender<'_, '_> {
             let asked = match way.sent.contains(&key) {
                 true => Ok(()),
                 false => scanner.get(table, &flow.table.info.key, std::slice::from_ref(&key), |rows| {
-                    found.extend((!rows.is_empty()).then_some(rows));
+                    if !rows.is_empty() {
+                        found.push(rows);
+                    }
                     Ok(())
                 }),
             };
@@ -114,7 +117,8 @@ impl Mender<'_, '_> {
     }
 
     fn send_stored(&mut self, way: &Way, conveyor: &mut Conveyor, records: &[Record]) -> Result<()> {
-        let (id, mut parts) = (way.flow.id, Vec::new());
+        let id = way.flow.id;
+        let mut parts = Vec::new();
         let is_update = |before: &Record, after: &Record| {
             [before, after].map(typed::operation) == [Operation::UpdateBefore, Operation::UpdateAfter]
         };
@@ -143,7 +147,9 @@ pub fn replay<'job>(
     state: &State,
     next: &mut State,
 ) -> Result<()> {
-    let (job, mut catalog, mut conveyor) = (mender.identity.job, Catalog::default(), Conveyor::new(transforms));
+    let job = mender.identity.job;
+    let mut catalog = Catalog::default();
+    let mut conveyor = Conveyor::new(transforms);
     let kept = Kept::open(&job.places.rejects, state)?;
     // A key's rejected row is newer the earlier its stage, or it would have superseded the later stage's.
     for stage in job.sinks.iter().chain(job.transforms.iter().rev()).chain(&job.sources) {
@@ -152,7 +158,7 @@ pub fn replay<'job>(
             |_| true,
             |id, mut records| {
                 records.retain(|(record, _)| record.stage == stage.name);
-                let table = state.tables.get(id as usize).filter(|_| !records.is_empty());
+                let table = if !records.is_empty() { state.tables.get(id as usize) } else { None };
                 if let Some(table) = table.filter(|table| table.copied && !ways.contains_key(&id)) {
                     // Only one table's connection is kept.
                     ways.values_mut()
@@ -164,7 +170,8 @@ pub fn replay<'job>(
                         catalog.get(id).map(|flow| way(mender, transforms, flow, stage)).transpose()?.flatten(),
                     );
                 }
-                let (way, count) = (ways.get_mut(&id).and_then(Option::as_mut), records.len());
+                let way = ways.get_mut(&id).and_then(Option::as_mut);
+                let count = records.len();
                 let counts_all = way.as_ref().is_some_and(|way| way.has_state);
                 let records = Vec::from_iter(
                     records.into_iter().filter(|(_, fate)| !fate.is_needless(counts_all)).map(|(record, _)| record),

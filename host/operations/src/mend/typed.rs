@@ -16,7 +16,8 @@ use weir_engine::state::rejects::Record;
 
 /// The error is the reason, without the value.
 fn column(field: &FieldRef, text: Option<&str>) -> Result<ArrayRef, String> {
-    let (name, plain) = (field.name(), field.as_ref().clone().with_native("", &()));
+    let name = field.name();
+    let plain = field.as_ref().clone().with_native("", &());
     let Some(text) = text else {
         return field
             .is_nullable()
@@ -38,7 +39,9 @@ pub fn row(
 ) -> Result<RecordBatch, String> {
     let mut columns =
         table.columns().iter().map(|field| column(field, text_of(field).as_deref())).collect::<Result<Vec<_>, _>>()?;
-    columns.extend(table.info.changes.then(|| Arc::new(UInt8Array::from(vec![operation as u8])) as ArrayRef));
+    if table.info.changes {
+        columns.push(Arc::new(UInt8Array::from(vec![operation as u8])) as ArrayRef);
+    }
     RecordBatch::try_new(table.schema.clone(), columns).map_err(|error| error.to_string())
 }
 

@@ -45,10 +45,8 @@ impl Recheck<'_, '_, '_> {
         is_target: bool,
         may_scan: bool,
     ) -> Result<Option<Versions>> {
-        let (pair, versions) = (
-            &self.sides.pairs[index],
-            Mutex::new(Versions::from_iter(keys.iter().map(|key| (key.clone(), Version::default())))),
-        );
+        let pair = &self.sides.pairs[index];
+        let versions = Mutex::new(Versions::from_iter(keys.iter().map(|key| (key.clone(), Version::default()))));
         let replaces = !pair.key.is_empty() && (!is_target || pair.info.is_ordered);
         let visit = |_, rows: &Rows| {
             let (mut digest, removals) = if is_target {
@@ -127,7 +125,8 @@ impl Recheck<'_, '_, '_> {
                 let targets = self.versions(index, &suspects.open, true, true)?.unwrap_or_default();
                 let after = self.versions(index, &suspects.open, false, true)?.unwrap_or_default();
                 for (key, target) in targets {
-                    let (stood, is_still) = (suspects.standing.remove(&key), before[&key] == after[&key]);
+                    let stood = suspects.standing.remove(&key);
+                    let is_still = before[&key] == after[&key];
                     if target == before[&key] || target == after[&key] {
                         suspects.open.remove(&key);
                     } else if is_still && stood.as_ref() == Some(&target) {

@@ -84,10 +84,8 @@ impl Pair {
     pub fn removals(&self, rows: &Rows) -> Result<Vec<bool>> {
         let Some(name) = &self.info.operation_column else { return Ok(vec![false; rows.len()]) };
         let index = rows.table.schema.index_of(name).map_err(|_| Error::data(format!("it has no column {name}")))?;
-        let (cells, names) = (
-            Cells::new(rows.table.schema.field(index), rows.batch.column(index)),
-            [Operation::Delete, Operation::UpdateBefore].map(Operation::name),
-        );
+        let cells = Cells::new(rows.table.schema.field(index), rows.batch.column(index));
+        let names = [Operation::Delete, Operation::UpdateBefore].map(Operation::name);
         Ok((0..rows.len()).map(|row| matches!(cells.get(row), Cell::Text(text) if names.contains(&text))).collect())
     }
 
@@ -102,9 +100,11 @@ impl Pair {
     }
 
     fn open(sink: usize, destination: String, members: Vec<Member>, committer: &mut Committer) -> Result<Self> {
-        let (mut columns, mut first) = (Vec::<Compared>::new(), None);
+        let mut columns = Vec::<Compared>::new();
+        let mut first = None;
         for member in &members {
-            let (info, table) = (committer.scan(&member.lane.target)?, &member.branch.outlets()[0].table);
+            let info = committer.scan(&member.lane.target)?;
+            let table = &member.branch.outlets()[0].table;
             for (index, field) in table.columns().iter().enumerate() {
                 if columns.iter().all(|known| known.field.name() != field.name()) {
                     let stored_name = info.columns.get(index).unwrap_or(field.name()).clone();
@@ -129,7 +129,9 @@ impl<'a, 'job> Sides<'a, 'job> {
         tables: &[TableState],
         is_chosen: impl Fn(&TableState) -> bool,
     ) -> Result<Self> {
-        let (job, mut catalog, mut places) = (identity.job, Catalog::default(), BTreeMap::<_, Vec<_>>::new());
+        let job = identity.job;
+        let mut catalog = Catalog::default();
+        let mut places = BTreeMap::<_, Vec<_>>::new();
         for (table, id) in tables.iter().zip(0..).filter(|(table, _)| !table.dropped) {
             for (sink, target) in
                 job.sinks.iter().enumerate().filter_map(|(sink, stage)| Some((sink, table.targets.get(&stage.name)?)))
@@ -199,7 +201,9 @@ impl<'a, 'job> Sides<'a, 'job> {
 
     /// Reads each source's table once. Returns how many rows could not be read or transformed.
     pub fn read_expected(&self, pairs: &[usize], visit: Visit) -> Result<u64> {
-        let (members, job, mut lost) = (self.members(pairs), self.identity.job, 0);
+        let members = self.members(pairs);
+        let job = self.identity.job;
+        let mut lost = 0;
         let flows = pairs.iter().flat_map(|index| &self.pairs[*index].members).map(|member| &member.flow);
         for stage in &job.sources {
             let way =
@@ -223,7 +227,8 @@ impl<'a, 'job> Sides<'a, 'job> {
     }
 
     pub fn read_actual(&self, index: usize, visit: Visit) -> Result<()> {
-        let (Pair { sink, info, destination, .. }, job) = (&self.pairs[index], self.identity.job);
+        let Pair { sink, info, destination, .. } = &self.pairs[index];
+        let job = self.identity.job;
         let is_wanted = |name: &_| info.table.as_ref().is_none_or(|own| own == name);
         let scanner = Scanner::new(&job.sinks[*sink], self.identity, info.clone());
         match if info.is_empty {
@@ -238,7 +243,9 @@ impl<'a, 'job> Sides<'a, 'job> {
 
     /// At least the expected rows that have these keys. False, and nothing is read, if that needs a scan which it may not make.
     pub fn find_expected(&self, index: usize, keys: &BTreeSet<Key>, may_scan: bool, visit: Visit) -> Result<bool> {
-        let (pair, members, mut ways) = (&self.pairs[index], self.members(&[index]), Vec::new());
+        let pair = &self.pairs[index];
+        let members = self.members(&[index]);
+        let mut ways = Vec::new();
         for member in &pair.members {
             let stage = self.identity.job.sources.iter().find(|stage| stage.name == member.flow.label.0);
             let scanner =

@@ -75,7 +75,8 @@ impl Spill {
             let passes = file.metadata().map_err(fault)?.len().div_ceil(BYTES_IN_MEMORY);
             for pass in 0..passes {
                 let bytes = part(&mut file, pass, passes).map_err(fault)?;
-                let (mut keys, mut rest) = (HashMap::<&[u8], [Side; 2]>::with_capacity(bytes.len() / 64), &bytes[..]);
+                let mut keys = HashMap::<&[u8], [Side; 2]>::with_capacity(bytes.len() / 64);
+                let mut rest = &bytes[..];
                 while let Some(([a, b, c, d, role, hash @ ..], after)) = rest.split_first_chunk::<13>() {
                     let key;
                     (key, rest) = after.split_at(4 + u32::from_le_bytes([*a, *b, *c, *d]) as usize);
@@ -102,12 +103,14 @@ impl Spill {
 /// The entries of one pass, in their order.
 fn part(file: &mut File, pass: u64, passes: u64) -> io::Result<Vec<u8>> {
     file.rewind()?;
-    let (mut input, mut bytes) = (BufReader::with_capacity(1 << 20, file), Vec::new());
+    let mut input = BufReader::with_capacity(1 << 20, file);
+    let mut bytes = Vec::new();
     if passes == 1 {
         return input.read_to_end(&mut bytes).map(|_| bytes);
     }
     while !input.fill_buf()?.is_empty() {
-        let (start, mut length) = (bytes.len(), [0; 4]);
+        let start = bytes.len();
+        let mut length = [0; 4];
         input.read_exact(&mut length)?;
         bytes.extend_from_slice(&length);
         bytes.resize(start + 17 + u32::from_le_bytes(length) as usize, 0);
@@ -125,7 +128,8 @@ mod tests {
 
     #[test]
     fn a_file_too_large_for_memory_is_matched_in_passes() {
-        let (spill, role) = (Spill::new().unwrap(), |is_target| Role { is_target, replaces: false, removes: false });
+        let spill = Spill::new().unwrap();
+        let role = |is_target| Role { is_target, replaces: false, removes: false };
         let keys = (0_u64..)
             .map(|number| number.to_le_bytes().repeat(512))
             .filter(|key| (XxHash64::oneshot(0, key) as usize).is_multiple_of(FILES));

@@ -43,9 +43,10 @@ pub fn execute(arguments: Arguments) -> Result<Exit> {
         .as_ref()
         .map(|file| |table: &str| JobFile::read(file, &arguments.read_back_variables(table)?, None)?.bind(&sandbox));
     let read_back = read_back.as_ref().map(|read_back| read_back as ReadBack);
-    let (suite, [mut kept, mut untested, mut broken]) =
-        (Suite { stage: arguments.stage.as_deref(), may_write: arguments.write, read_back }, [0; 3]);
-    let (mut heading, mut shown) = (String::new(), Ok(()));
+    let suite = Suite { stage: arguments.stage.as_deref(), may_write: arguments.write, read_back };
+    let [mut kept, mut untested, mut broken] = [0; 3];
+    let mut heading = String::new();
+    let mut shown = Ok(());
     suite.run(&job, |Outcome { stage, promise, verdict }| {
         let (tally, line) = match verdict {
             Verdict::Kept => (&mut kept, format!("  kept      {promise}")),

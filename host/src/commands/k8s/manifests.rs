@@ -83,7 +83,9 @@ impl Plan<'_> {
                     .map(String::from),
             );
         }
-        words.extend((self.kind == Kind::Job && self.needs.span >= Span::Unknown).then(|| "--until-caught-up".into()));
+        if self.kind == Kind::Job && self.needs.span >= Span::Unknown {
+            words.push("--until-caught-up".into());
+        }
         words.extend(self.needs.given.iter().map(|(name, value)| literal(&format!("--set={name}={value}"))));
         words
     }
@@ -134,8 +136,8 @@ impl Plan<'_> {
     }
 
     fn pod(&self) -> Value {
-        let (Arguments { image, cpu, memory, service_account, .. }, (volumes, mounts)) =
-            (self.arguments, self.volumes());
+        let Arguments { image, cpu, memory, service_account, .. } = self.arguments;
+        let (volumes, mounts) = self.volumes();
         let probe = |path| json!({ "httpGet": { "path": path, "port": "http" }, "periodSeconds": 10, "timeoutSeconds": 5, "failureThreshold": 6 });
         let resources = json!({ "cpu": cpu, "memory": memory });
         let mut spec = json!({

@@ -155,7 +155,8 @@ impl Survey<'_> {
             },
             _ => {}
         }
-        let (text, is_url) = (value.as_str().unwrap_or_default(), key.ends_with(".url"));
+        let text = value.as_str().unwrap_or_default();
+        let is_url = key.ends_with(".url");
         let secret = if is_url { password_in(text) } else { is_secret(key).then_some(text) };
         if secret.is_some_and(is_spelled_out) || (is_secret(key) && value.is_number()) {
             self.refuse_secret(key);
@@ -232,7 +233,9 @@ impl Needs {
                 span = span.max(survey.check_stage(sandbox, role, stage));
             }
         }
-        survey.problems.extend(span.is_none().then(|| "the job needs a [source]".into()));
+        if span.is_none() {
+            survey.problems.push("the job needs a [source]".into());
+        }
         let needs = Self { name: job["name"].as_str().map(Into::into), span: span.unwrap_or_default(), ..survey.needs };
         if survey.problems.is_empty() { Ok(needs) } else { Err(survey.problems) }
     }

@@ -22,7 +22,8 @@ pub fn show_during<T>(control: &Control, may_draw: bool, work: impl FnOnce() -> 
     let (running, ended) = channel::<()>();
     std::thread::scope(|scope| {
         scope.spawn(move || {
-            let (mut history, mut logged) = (VecDeque::new(), Instant::now());
+            let mut history = VecDeque::new();
+            let mut logged = Instant::now();
             while ended.recv_timeout(REDRAW) == Err(RecvTimeoutError::Timeout) {
                 let Some(now) = control.progress() else { continue };
                 history.push_back((Instant::now(), now));

@@ -30,7 +30,8 @@ fn distant_micros(text: &str) -> Option<i64> {
 
 impl ValueParser {
     pub(super) fn push_nested(&self, text: &str, column: &mut ColumnBuilder) -> Option<()> {
-        let (rows, pushed) = (column.len(), self.push_members(text, column));
+        let rows = column.len();
+        let pushed = self.push_members(text, column);
         if pushed.is_some() {
             column.end_nested(true)
         } else {
@@ -94,8 +95,8 @@ mod tests {
     #[test]
     fn any_year_comes_back() {
         let instant = Field::new("", DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())), true);
-        let (list, text) =
-            (Field::new("l", list_of(instant), true), r#"["10000-01-01T04:59:59Z","-0044-03-15T00:00:00Z"]"#);
+        let list = Field::new("l", list_of(instant), true);
+        let text = r#"["10000-01-01T04:59:59Z","-0044-03-15T00:00:00Z"]"#;
         let mut column = ColumnBuilder::new(list.data_type(), 0).unwrap();
         ValueParser::new(&list).push(&Raw::Json(text), &mut column).unwrap();
         assert_eq!(Cells::new(&list, &column.finish().unwrap()).get(0).to_text(), text);
@@ -106,7 +107,8 @@ mod tests {
         let field = |name: &str, data_type| Field::new(name, data_type, true);
         let counts = map_of(field("", DataType::Int8), field("", list_of(field("", DataType::Int8))));
         let whole = Field::new_struct("s", vec![field("a", DataType::Utf8), field("b", counts)], true);
-        let (parser, mut column) = (ValueParser::new(&whole), ColumnBuilder::new(whole.data_type(), 0).unwrap());
+        let parser = ValueParser::new(&whole);
+        let mut column = ColumnBuilder::new(whole.data_type(), 0).unwrap();
         let good = [r#"{"a":"","b":{"4":[1,null],"2":null}}"#, "", r#"{"a":null,"b":{"3":[]}}"#];
         for text in good {
             for bad in [r#"{"a":"x","b":{"1":[1],"2":[3,300]}}"#, r#"{"a":"x","c":1}"#, r#"{"b":{"":[]}}"#, "[]"] {

@@ -26,7 +26,8 @@ impl Writer for Lines {
     fn write(&mut self, Target { id, table, .. }: &Target<Options>, rows: RecordBatch) -> Result<Vec<Rejection>> {
         let has = |flaw| self.options.has(flaw);
         let &mut (.., width) = self.table.get_or_insert((*id, table.name().table.clone(), table.columns().len()));
-        let (reader, operations) = (RowReader::new(table, &rows), Operations::of(table, &rows));
+        let reader = RowReader::new(table, &rows);
+        let operations = Operations::of(table, &rows);
         for number in 0..rows.num_rows() - usize::from(has(Flaw::DropsLastRow)) {
             let row: Map<String, Value> = reader.get(number).map_err(|misfit| Error::internal(misfit.cause))?;
             let mut row =
@@ -72,9 +73,12 @@ impl Committer for Lines {
     }
 
     fn commit(&mut self, epoch: u64, targets: Vec<Target<Options>>, work: Vec<Committable>) -> Result<()> {
-        let (storage, name) = (Storage::main(), &targets[0].table.name().table);
+        let storage = Storage::main();
+        let name = &targets[0].table.name().table;
         let published = format!("{name}/{epoch}.jsonl");
-        if let Some(file) = storage.stat(&published)?.filter(|_| self.options.has(Flaw::CommitsTwice)) {
+        if let Some(file) = storage.stat(&published)?
+            && self.options.has(Flaw::CommitsTwice)
+        {
             storage.put(&format!("{name}/{}.jsonl", system::random()), &storage.read_all(&file)?)?;
         }
         storage.rename(&work[0].work::<String>()?, &published).map(drop)

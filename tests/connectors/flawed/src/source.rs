@@ -59,14 +59,16 @@ impl Reader for Numbers {
     }
 
     fn assign(&mut self, split: u64, done: u64, _: Vec<Table>) -> Result<()> {
-        (self.split, self.done) = (split, done);
+        self.split = split;
+        self.done = done;
         Ok(())
     }
 
     fn poll(&mut self, budget: Budget) -> Result<Option<Output<u64>>> {
         let has = |flaw| self.options.has(flaw);
         let end = ROWS.min(self.done + if has(Flaw::IgnoresBudget) { 7 } else { budget.rows as u64 });
-        let (writer, mut batch) = (RowWriter::new(&self.table), BatchBuilder::new(&self.table, 0)?);
+        let writer = RowWriter::new(&self.table);
+        let mut batch = BatchBuilder::new(&self.table, 0)?;
         for n in self.done..end {
             let row = Row { id: if has(Flaw::RepeatsKeys) { n / 2 } else { n }, n };
             writer.push(&row, &mut batch).map_err(|misfit| Error::internal(misfit.cause))?;

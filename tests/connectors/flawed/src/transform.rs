@@ -42,7 +42,8 @@ impl Transform for Counter {
     }
 
     fn apply(&mut self, _: u32, table: &Table, rows: RecordBatch) -> Result<Applied> {
-        let (reader, operations) = (RowReader::new(table, &rows), Operations::of(table, &rows));
+        let reader = RowReader::new(table, &rows);
+        let operations = Operations::of(table, &rows);
         for row in 0..rows.num_rows() {
             let Row { n } = reader.get(row).map_err(|misfit| Error::internal(misfit.cause))?;
             self.sum += match operations.get(row) {
@@ -51,7 +52,8 @@ impl Transform for Counter {
                 _ => n,
             };
         }
-        (self.sum, self.has_rows) = (self.sum + i64::from(self.options.has(Flaw::CountsBatches)), true);
+        self.sum += i64::from(self.options.has(Flaw::CountsBatches));
+        self.has_rows = true;
         Ok(Applied::default())
     }
 

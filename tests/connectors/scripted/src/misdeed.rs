@@ -46,7 +46,8 @@ fn recurse(depth: u64) -> u64 {
 
 impl Options {
     pub fn commit(&self, context: &Context) -> Result<()> {
-        let (storage, object) = (Storage::main(), &self.object);
+        let storage = Storage::main();
+        let object = &self.object;
         match self.misdeed {
             None => Ok(()),
             Some(Misdeed::Panic) => panic!("the scripted panic"),

@@ -109,12 +109,10 @@ impl Planner for Script {
 
     fn plan(&mut self, _: Vec<u64>, _: usize) -> Result<Plan<u64>> {
         let mut plan = Plan::new(Next::Done);
-        plan.splits.extend(
-            (self.count == 0).then_some((
-                0,
-                SplitInfo { endless: self.options.endless, acknowledges: true, ..SplitInfo::default() },
-            )),
-        );
+        if self.count == 0 {
+            plan.splits
+                .push((0, SplitInfo { endless: self.options.endless, acknowledges: true, ..SplitInfo::default() }));
+        }
         self.count = 1;
         Ok(plan)
     }
@@ -133,7 +131,8 @@ impl Reader for Script {
     }
 
     fn assign(&mut self, split: u64, count: u64, _: Vec<Table>) -> Result<()> {
-        (self.split, self.count) = (split, count);
+        self.split = split;
+        self.count = count;
         Ok(())
     }
 

@@ -54,7 +54,9 @@ impl Transform for Summer {
     }
 
     fn apply(&mut self, id: u32, table: &Table, rows: RecordBatch) -> Result<Applied> {
-        let (cells, mut values, mut rejections) = (Cells::of(table, &rows), Vec::new(), Vec::new());
+        let cells = Cells::of(table, &rows);
+        let mut values = Vec::new();
+        let mut rejections = Vec::new();
         for row in 0..rows.num_rows() {
             match cells[0].get(row) {
                 Cell::Int(value) if self.options.reject_every.is_none_or(|every| value % every != 0) => {

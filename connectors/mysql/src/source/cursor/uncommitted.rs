@@ -55,8 +55,10 @@ impl Cursor {
     fn list(&self, session: &Session, scan: &Scan, low: i128, high: i128) -> Result<Vec<(Option<i128>, Option<i128>)>> {
         let key = scan.reading.order.iter().flat_map(|order| &order.parts);
         let key = String::from_iter(key.map(|part| format!(", CAST({} AS BINARY)", quote(&part.column))));
-        let (value, relation) = (self.value(), &scan.relation);
-        let (above, under) = (self.compare(">=", low), self.compare("<=", high));
+        let value = self.value();
+        let relation = &scan.relation;
+        let above = self.compare(">=", low);
+        let under = self.compare("<=", high);
         session.query(
             &format!(
                 "SELECT {value}, CRC32(CONCAT_WS(',', ''{key})) FROM {relation} WHERE {above} AND {under} LIMIT {}",
@@ -85,7 +87,8 @@ impl Cursor {
         session.run("SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")?;
         let all = self.list(session, scan, low, high);
         session.run("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
-        let (all, committed) = (all?, HashSet::<_>::from_iter(committed));
+        let all = all?;
+        let committed = HashSet::<_>::from_iter(committed);
         let lowest = all.iter().filter(|row| !committed.contains(row)).filter_map(|(value, _)| *value).min();
         Ok(if all.len() > MOST_ROWS { Some(low) } else { lowest })
     }

@@ -120,7 +120,9 @@ impl Watch {
         let captured = match &mut self.decoding {
             Decoding::Known(captured, true) => captured,
             Decoding::Hidden(_, layouts, suspects) => {
-                let (mut images, mut before, mut after) = (rows.images, Vec::new(), Vec::new());
+                let mut images = rows.images;
+                let mut before = Vec::new();
+                let mut after = Vec::new();
                 while !images.0.is_empty() {
                     split_image(layouts, &mut images, false, &mut before)?;
                     split_image(layouts, &mut images, rows.kind == RowsKind::PartialUpdate, &mut after)?;
@@ -135,7 +137,8 @@ impl Watch {
         let mut info = PollInfo::default();
         let count = captured.add(rows, skipped, converter, &mut info)?;
         let Some((batch, _)) = captured.take_batch(&mut info)? else { return Ok(Some((count, Vec::new()))) };
-        let (cells, operations) = (Cells::of(&captured.table, &batch), Operations::of(&captured.table, &batch));
+        let cells = Cells::of(&captured.table, &batch);
+        let operations = Operations::of(&captured.table, &batch);
         let values = |row: usize| Vec::from_iter(cells.iter().map(|cells| cells.get(row).to_canonical()));
         // A change of these columns is a deletion and an insertion.
         let change = |row: usize| {
@@ -239,7 +242,8 @@ impl Watches {
             let count_of = |counts: &BTreeMap<String, u64>| counts.get(&watch.label).copied().unwrap_or(0);
             let skipped = count_of(place.delivered).saturating_sub(count_of(place.rows));
             let read = watch.changes(rows, skipped, converter)?;
-            let (watch, mut reach) = (&self.by_parent[parent][index], Reach::default());
+            let watch = &self.by_parent[parent][index];
+            let mut reach = Reach::default();
             if read.as_ref().is_none_or(|(_, changes)| !changes.is_empty()) {
                 let event = if deletes { Effect::Delete } else { Effect::Update(&watch.key.parent_columns) };
                 self.walk(watch, event, read.is_none(), place, &mut reach);
@@ -247,7 +251,8 @@ impl Watches {
             consequences.blurred.extend(reach.blurred);
             let (count, mut changes) = read.unwrap_or_default();
             changes.retain(|_| !reach.tables.is_empty());
-            let (table, key) = (watch.child.clone(), watch.key.name.clone());
+            let table = watch.child.clone();
+            let key = watch.key.name.clone();
             let cascade = Cascade { table, key, changes, reaches: reach.tables, ..Cascade::default() };
             consequences.cascades.push((watch.label.clone(), count, cascade));
         }

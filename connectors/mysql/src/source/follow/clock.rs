@@ -24,12 +24,14 @@ impl Clock {
             let sent_at = system::now();
             let time =
                 session.show("SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))")?.concat().concat();
-            let (took, time) = (system::now() - sent_at, time.parse::<i64>().map_err(Error::internal)?);
+            let took = system::now() - sent_at;
+            let time = time.parse::<i64>().map_err(Error::internal)?;
             Ok((took, time - sent_at - took / 2))
         };
         let (took, skew) = (0..5).map(trip).collect::<Result<Vec<_>>>()?.into_iter().min().unwrap_or_default();
         // Within that, the clocks may as well be the same.
-        (self.skew, self.measured_at) = (if skew.abs() <= took / 2 { 0 } else { skew }, system::now());
+        self.skew = if skew.abs() <= took / 2 { 0 } else { skew };
+        self.measured_at = system::now();
         Ok(())
     }
 }

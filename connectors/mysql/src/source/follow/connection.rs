@@ -52,8 +52,8 @@ impl LogConnection {
     pub fn open(stream: &mut Stream, server_id: Option<u32>) -> Result<Self> {
         let session = open_for_log(Duration::from_secs(HEARTBEAT_SECONDS as u64))?;
         stream.log_file = stream.check_log(&session)?;
-        let (Identity { server, has_gtids, is_mariadb, .. }, position) =
-            (Identity::read(&session)?, &mut stream.position);
+        let Identity { server, has_gtids, is_mariadb, .. } = Identity::read(&session)?;
+        let position = &mut stream.position;
         position.gtids.take_if(|_| !has_gtids);
         // Only the beginning of a file tells the GTIDs so far, and a request takes only 32 bits of offset.
         let awaits_gtids = has_gtids && position.gtids.is_none();

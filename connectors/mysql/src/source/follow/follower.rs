@@ -111,7 +111,8 @@ impl Follower {
         options: Rc<Options>,
         context: &Context,
     ) -> Result<Self> {
-        let (session, definer) = (open_session(context)?, options.definer());
+        let session = open_session(context)?;
+        let definer = options.definer();
         options.find_zone(&session)?;
         let tables = tables.into_iter().filter(|table| definer.takes(table.name()));
         let captured = tables
@@ -167,7 +168,8 @@ impl Follower {
         while let Some((events, start)) =
             (!harvest.is_full && !self.has_ended()).then(|| self.log.take_unread()).flatten()
         {
-            let (mut unread, mut inserted) = (Bytes(&events[start..]), None);
+            let mut unread = Bytes(&events[start..]);
+            let mut inserted = None;
             while !unread.0.is_empty() && inserted.is_none() && !harvest.is_full && !self.has_ended() {
                 inserted = self.handle(Event::read(&mut unread)?, &mut harvest).map_err(|error| match error.class {
                     ErrorClass::Data => error.within(format_args!("in the log after {}", self.stream.position)),
@@ -224,7 +226,8 @@ impl Follower {
         for name in harvest.touched.drain(..) {
             let Some(captured) = self.captured.get_mut(&name) else { continue };
             if let Some(batch) = captured.take_batch(&mut harvest.info)?.filter(|(rows, _)| rows.num_rows() > 0) {
-                let (passed, session) = (self.snapshots_passed, &self.converter.session);
+                let passed = self.snapshots_passed;
+                let session = &self.converter.session;
                 harvest.batches.push(self.stream.reconcile(passed, session, &captured.table, batch)?);
             }
         }
@@ -252,7 +255,8 @@ impl Follower {
                 self.end();
             }
             Content::Format if self.transaction.is_none() => {
-                let (name, known) = (&self.log.place().file, &mut self.stream.log_file);
+                let name = &self.log.place().file;
+                let known = &mut self.stream.log_file;
                 // Older files may be purged before the job's next start.
                 if known.as_ref().is_none_or(|known| file_number(&known.name) < file_number(name)) {
                     *known = Some(LogFile { name: name.clone(), created_at: event.time, first_commit: None });
@@ -273,8 +277,8 @@ impl Follower {
         }
         self.stream.position.file.clone_from(&self.log.place().file);
         self.stream.position.offset = self.log.event_offset;
-        let (start, committed_at) =
-            (&self.stream.position, committed_at.unwrap_or(i64::from(time) * MICROS_PER_SECOND));
+        let start = &self.stream.position;
+        let committed_at = committed_at.unwrap_or(i64::from(time) * MICROS_PER_SECOND);
         self.read_to = Some(committed_at);
         self.stream.begin.take_if(|begin| !begin.includes(start, None));
         self.stream.begin_time.take_if(|begin| time >= *begin);
@@ -286,8 +290,8 @@ impl Follower {
             .filter(|(other, _)| *other == id)
             .map(|(_, rows)| rows.clone())
             .unwrap_or_default();
-        let (is_ignored, held) =
-            (self.stream.begin.is_some() || self.stream.begin_time.is_some(), is_xa.then(Vec::new));
+        let is_ignored = self.stream.begin.is_some() || self.stream.begin_time.is_some();
+        let held = is_xa.then(Vec::new);
         self.transaction = Some(Transaction {
             gtid,
             id,
@@ -339,7 +343,8 @@ impl Follower {
     }
 
     fn advance(&mut self) {
-        let (Stream { position, ahead, overlaps, .. }, place) = (&mut self.stream, self.log.place());
+        let Stream { position, ahead, overlaps, .. } = &mut self.stream;
+        let place = self.log.place();
         position.file.clone_from(&place.file);
         position.offset = place.offset;
         ahead.retain(|ahead| !position.has_reached(&ahead.position));
@@ -402,9 +407,13 @@ impl Follower {
 
     fn add_rows(&mut self, event: Event, rows: Rows, harvest: &mut Harvest) -> Result<Option<Vec<u8>>> {
         self.open_transaction()?;
-        let (mapped, parent) = (self.mapped.get(&rows.table_id), self.mapped_parents.get(&rows.table_id));
-        let parent = parent.filter(|_| rows.hides_cascades);
-        let Some(open) = self.transaction.as_mut().filter(|_| mapped.is_some() || parent.is_some()) else {
+        let mapped = self.mapped.get(&rows.table_id);
+        let parent = self.mapped_parents.get(&rows.table_id);
+        let parent = if rows.hides_cascades { parent } else { None };
+        if mapped.is_none() && parent.is_none() {
+            return Ok(None);
+        }
+        let Some(open) = self.transaction.as_mut() else {
             return Ok(None);
         };
         if let Some(held) = &mut open.held {
@@ -438,7 +447,9 @@ impl Follower {
         let mut cascades = Vec::new();
         for (label, count, cascade) in consequences.cascades {
             *open.rows.entry(label).or_default() += count;
-            cascades.extend((!cascade.changes.is_empty()).then(|| Cascade { mark: mark.clone(), ..cascade }));
+            if !cascade.changes.is_empty() {
+                cascades.push(Cascade { mark: mark.clone(), ..cascade });
+            }
         }
         // A target with the same key would take the children that come after this deletion, if they passed it.
         let ends_batches =
@@ -451,8 +462,11 @@ impl Follower {
             let count = captured
                 .add(rows, skipped, &mut self.converter, &mut harvest.info)
                 .map_err(|error| error.within(name))?;
-            (*so_far, harvest.rows) = (*so_far + count, harvest.rows + count);
-            harvest.touched.extend((!harvest.touched.contains(name)).then(|| name.clone()));
+            *so_far += count;
+            harvest.rows += count;
+            if !harvest.touched.contains(name) {
+                harvest.touched.push(name.clone());
+            }
         }
         harvest.bytes += event.frame.len();
         if ends_batches || !cascades.is_empty() {

@@ -82,16 +82,20 @@ fn probe(
     stream.until = Some(Position { gtids: None, ..start.last.clone() });
     stream.settled = Some(start.settled.clone());
     if stream.position.gtids.is_some() {
-        (stream.position.file, stream.position.offset) = (String::new(), 0);
+        stream.position.file = String::new();
+        stream.position.offset = 0;
     }
     let tables = rests.iter().map(|(table, _)| table.clone()).collect();
     let mut follower = Follower::open(0, stream, tables, options.clone(), context)?.into_probe();
-    let (mut omitted, mut bytes, began) = (Omitted::new(), 0, system::now());
+    let mut omitted = Omitted::new();
+    let mut bytes = 0;
+    let began = system::now();
     while bytes <= MOST_OMITTED_BYTES && system::now() - began < LONGEST_PROBE_MICROS {
         let Some(output) = follower.poll(PROBE_BUDGET)? else { continue };
         for (rows, info) in &output.rows {
             let Some((table, rest)) = rests.iter().find(|(table, _)| *table.name() == info.table) else { continue };
-            let (texts, own) = (keys::texts(table, rows), omitted.entry(quote_table(table.name())).or_default());
+            let texts = keys::texts(table, rows);
+            let own = omitted.entry(quote_table(table.name())).or_default();
             for row in keys::meeting(follower.session(), table, rows, rest)? {
                 let key = &texts[row as usize];
                 bytes += if own.insert(key.clone()) { key.len() } else { 0 };
@@ -100,7 +104,9 @@ fn probe(
         if let Progress::Finished(Split { stream: Some(stream), .. }) = output.progress
             && bytes <= MOST_OMITTED_BYTES
         {
-            (overlap.omitted, overlap.end, overlap.awaited) = (omitted, stream.position, follower.into_awaited());
+            overlap.omitted = omitted;
+            overlap.end = stream.position;
+            overlap.awaited = follower.into_awaited();
             return Ok(());
         }
     }
@@ -109,7 +115,9 @@ fn probe(
 
 /// Puts an insertion of its old values before each of these changes.
 fn with_insertions(table: &Table, rows: &RecordBatch, info: &mut RowsInfo, changes: &[u32]) -> Result<RecordBatch> {
-    let (operations, mut indices, mut codes) = (Operations::of(table, rows), Vec::new(), Vec::new());
+    let operations = Operations::of(table, rows);
+    let mut indices = Vec::new();
+    let mut codes = Vec::new();
     for row in 0..rows.num_rows() as u32 {
         if changes.binary_search(&row).is_ok() {
             indices.push(row);
@@ -198,8 +206,8 @@ impl Stream {
         }
         if let Some((snapshot, rest)) = later.iter().find_map(|own| Some((own, own.rests.get(&name)?))) {
             let held = keys::meeting(session, table, &rows, rest)?;
-            let (follows_interruption, follows_purge) =
-                (snapshot.follows_interruption, snapshot.purged.contains(&name));
+            let follows_interruption = snapshot.follows_interruption;
+            let follows_purge = snapshot.purged.contains(&name);
             info.overlap = Some(source::Overlap { rows: held, follows_interruption, follows_purge });
         }
         Ok((rows, info))

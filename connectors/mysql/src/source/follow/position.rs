@@ -63,7 +63,8 @@ pub fn log_status(session: &Session) -> Result<Vec<Row>, weir_sdk::mysql::Failur
 
 impl Position {
     pub fn current(session: &Session) -> Result<Self> {
-        let (identity, status) = (Identity::read(session)?, log_status(session)?.concat());
+        let identity = Identity::read(session)?;
+        let status = log_status(session)?.concat();
         let [file, offset, ..] = &status[..] else {
             return Err(Error::config("the server keeps no binary log: start it with log_bin"));
         };
@@ -138,7 +139,8 @@ impl Stream {
 
     /// `start` is "earliest", a time, a file with an offset, or a GTID set.
     pub fn in_the_past(session: &Session, start: &str) -> Result<Self> {
-        let (identity, files) = (Identity::read(session)?, session.show("SHOW BINARY LOGS")?);
+        let identity = Identity::read(session)?;
+        let files = session.show("SHOW BINARY LOGS")?;
         let first =
             files.first().ok_or_else(|| Error::config("the server keeps no binary log: start it with log_bin"))?;
         let at = |file: &str, offset| Position {

@@ -19,8 +19,8 @@ fn unlogged_replication(session: &Session, is_mariadb: bool) -> Result<Option<Fi
     };
     Ok(match channels {
         Err(failure) if DENIED.contains(&failure.code) => {
-            let (privilege, account) =
-                (if is_mariadb { "SLAVE MONITOR" } else { "REPLICATION CLIENT" }, session.account()?);
+            let privilege = if is_mariadb { "SLAVE MONITOR" } else { "REPLICATION CLIENT" };
+            let account = session.account()?;
             Some(Finding::problem(format!(
                 "the user can't see whether the server is a replica, whose log would lack what it replicates: \
                  run GRANT {privilege} ON *.* TO {account}"
@@ -90,7 +90,9 @@ pub fn findings(session: &Session, tables: &[Table]) -> Result<Vec<Finding>> {
     if [setting("log_slave_updates"), setting("log_replica_updates")].contains(&Some("OFF")) {
         let in_cluster =
             "the server is a Galera node, and its log lacks the other nodes' writes: start it with log_slave_updates";
-        findings.extend((setting("wsrep_on") == Some("ON")).then(|| Finding::problem(in_cluster)));
+        if setting("wsrep_on") == Some("ON") {
+            findings.push(Finding::problem(in_cluster));
+        }
         findings.extend(unlogged_replication(session, is_mariadb)?);
     }
     findings.extend(unlogged_databases(session, tables)?);

@@ -96,7 +96,8 @@ pub fn split_image<'a>(
 ) -> Result<()> {
     let documents = || layouts.iter().filter(|layout| matches!(layout, Layout::Json(_))).count();
     let partial = if may_be_partial && images.packed()? & 1 == 1 { images.take(documents().div_ceil(8))? } else { &[] };
-    let (nulls, mut document) = (images.take(layouts.len().div_ceil(8))?, 0);
+    let nulls = images.take(layouts.len().div_ceil(8))?;
+    let mut document = 0;
     out.clear();
     for (index, layout) in layouts.iter().enumerate() {
         let is_json = matches!(layout, Layout::Json(_));
@@ -159,7 +160,8 @@ impl Captured {
         if self.map == raw {
             return Ok(());
         }
-        let (map, columns) = (TableMap::read(raw, is_mariadb)?, &self.shape.columns);
+        let map = TableMap::read(raw, is_mariadb)?;
+        let columns = &self.shape.columns;
         let mismatch = |what: String| {
             Error::data(format!(
                 "{what}. Its definition was changed outside the log, or before the job's start: start over with --fresh"
@@ -193,8 +195,8 @@ impl Captured {
         }
         let reading = |name: &str| {
             let column = columns.iter().position(|column| column.name == name).ok_or_else(malformed)?;
-            let (kind, logged) =
-                (columns[column].kind()?, map.columns[column].collation.and_then(|id| collations.with_id(id)));
+            let kind = columns[column].kind()?;
+            let logged = map.columns[column].collation.and_then(|id| collations.with_id(id));
             let kind = match (columns[column].doubtful_labels(), &map.columns[column].labels, kind) {
                 (None, _, kind) => kind,
                 (_, Some(labels), kind) if columns[column].charset() == Some("utf8mb4") => {
@@ -216,7 +218,8 @@ impl Captured {
         };
         self.readings = self.table.column_names().map(reading).collect::<Result<_>>()?;
         self.is_named = map.columns.iter().all(|column| column.name.is_some());
-        (self.layouts, self.map) = (map.columns.iter().map(|column| column.layout).collect(), raw.to_vec());
+        self.layouts = map.columns.iter().map(|column| column.layout).collect();
+        self.map = raw.to_vec();
         Ok(())
     }
 
@@ -243,7 +246,9 @@ impl Captured {
         } else if rows.columns != self.layouts.len() {
             return Err(malformed());
         }
-        let (mut first, mut second, mut count) = (Vec::new(), Vec::new(), 0);
+        let mut first = Vec::new();
+        let mut second = Vec::new();
+        let mut count = 0;
         while !rows.images.0.is_empty() {
             split_image(&self.layouts, &mut rows.images, false, &mut first)?;
             let changes: &[(Operation, &[Stored])] = match rows.kind {
@@ -279,7 +284,8 @@ impl Captured {
             Some(batch) => batch,
             none => none.insert(BatchBuilder::new(&self.table, 64)?),
         };
-        let (before, mut refusal) = (changes[0].1, None);
+        let before = changes[0].1;
+        let mut refusal = None;
         for (operation, image) in changes {
             for (index, (reading, column)) in self.readings.iter().zip(&mut batch.columns).enumerate() {
                 let pushed =

@@ -65,7 +65,7 @@ impl SideEffects {
             if is_written && !reach.tables.insert(name.clone()) {
                 continue;
             }
-            let written = self.on_write.get(&lower(&name)).filter(|_| is_written);
+            let written = if is_written { self.on_write.get(&lower(&name)) } else { None };
             for text in self.on_call.get(&lower(&name)).into_iter().chain(written).flatten() {
                 match text {
                     Some(text) => unvisited.extend(names_in(text, &name.database).into_iter().map(|name| (name, true))),

@@ -41,7 +41,8 @@ impl Start {
         } else if let Some(position) = view.begin_together(snapshot_position)? {
             at(position)
         } else {
-            let (first, settled) = (visible_position(session)?, Position::current(session)?);
+            let first = visible_position(session)?;
+            let settled = Position::current(session)?;
             let last = match exact {
                 [] => view.begin_apart().and_then(|()| Position::current(session))?,
                 _ => view.begin_locked(context, exact, locked_position).map_err(|error| {
@@ -54,7 +55,9 @@ impl Start {
             (first, settled, last)
         };
         view.require_one_server(session)?;
-        (Identity::read(session)?.server == last.server).then_some(()).ok_or_else(several_servers)?;
+        if Identity::read(session)?.server != last.server {
+            return Err(several_servers());
+        }
         view.share(options, context)?;
         Ok((Self { first, last, settled }, Some(view)))
     }

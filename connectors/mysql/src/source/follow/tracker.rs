@@ -124,7 +124,7 @@ impl Tracker<'_> {
     }
 
     fn find(&self, name: &TableName) -> Option<Shadow> {
-        let captured = self.captured.get(name).filter(|_| self.stream.lead_of(name, self.gtid).is_none());
+        let captured = if self.stream.lead_of(name, self.gtid).is_none() { self.captured.get(name) } else { None };
         captured
             .map(|captured| Shadow::of(Shape { repartitioning: None, ..captured.shape.clone() }))
             .or_else(|| self.stream.shadows.iter().find(|shadow| shadow.shape.name == *name).cloned())
@@ -211,7 +211,10 @@ impl Tracker<'_> {
     pub fn define_from_map(&mut self, name: &TableName, raw: &[u8]) -> Result<bool> {
         let Dialect { collations, is_mariadb, .. } = self.dialect;
         let shape = TableMap::read(raw, is_mariadb)?.shape(name, collations);
-        let Some(shape) = shape.filter(|_| self.definer.options.mode == Mode::LogOnly) else { return Ok(false) };
+        if self.definer.options.mode != Mode::LogOnly {
+            return Ok(false);
+        }
+        let Some(shape) = shape else { return Ok(false) };
         let fits = |table: Table| {
             Captured::new(table, self.definer.zero_dates(name))
                 .and_then(|mut new| new.adopt_map(raw, collations, is_mariadb))
@@ -258,8 +261,8 @@ impl Tracker<'_> {
             return Ok(self.find(&like.table(database)?).map(copy));
         }
         let sql = "SELECT DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = ? UNION ALL SELECT @@collation_server";
-        let (server, database_collation) =
-            (self.session.server_identity()?, self.session.select_one(sql, &[&name.database])?);
+        let server = self.session.server_identity()?;
+        let database_collation = self.session.select_one(sql, &[&name.database])?;
         Alteration::new(Shape { name: name.clone(), server, database_collation, ..Shape::default() }, self.dialect)?
             .create(body)
             .map(Some)
@@ -274,7 +277,8 @@ impl Tracker<'_> {
         if self.captured.get(name).is_some_and(|captured| captured.is_named) {
             self.track_from_here(name);
         }
-        if let Some(captured) = self.captured.get(name).filter(|_| self.stream.lead_of(name, self.gtid) == Some(false))
+        if let Some(captured) = self.captured.get(name)
+            && self.stream.lead_of(name, self.gtid) == Some(false)
         {
             let altered = Alteration::new(captured.shape.clone(), self.dialect).and_then(change);
             if !altered.is_ok_and(|altered| altered.shape.columns == captured.shape.columns) {

@@ -58,18 +58,23 @@ fn is_calm(session: &Session) -> Result<bool> {
 impl Lock {
     pub fn take(context: &Context, tables: &[TableName]) -> Result<Self> {
         let mut sessions = vec![open_session(context)?];
-        let (first, is_few) = (&sessions[0], tables.len() <= MOST_SESSIONS);
+        let first = &sessions[0];
+        let is_few = tables.len() <= MOST_SESSIONS;
         if tables.len() > 1 && may_lock_all(first)? && is_calm(first)? {
             match first.run(&format!("{TIMEOUT}; FLUSH TABLES WITH READ LOCK")) {
                 Err(failure) if is_few && (failure.code == REFUSED || DENIED.contains(&failure.code)) => {}
                 other => return other.map(|_| Self(sessions)).map_err(explain),
             }
         }
-        is_few.then_some(()).ok_or_else(busy)?;
+        if !is_few {
+            return Err(busy());
+        }
         (1..tables.len()).try_for_each(|_| open_session(context).map(|session| sessions.push(session)))?;
         let began = system::now();
         for (session, table) in sessions.iter().zip(tables) {
-            (system::now() - began < LONGEST_HOLD_MICROS).then_some(()).ok_or_else(busy)?;
+            if system::now() - began >= LONGEST_HOLD_MICROS {
+                return Err(busy());
+            }
             session.run(&format!("{TIMEOUT}; LOCK TABLES {} READ", quote_table(table))).map_err(explain)?;
         }
         Ok(Self(sessions))
@@ -87,16 +92,16 @@ impl Lock {
     pub fn findings(session: &Session, tables: &[TableName]) -> Result<Vec<Finding>> {
         let mut lacks = Vec::new();
         if tables.len() > MOST_SESSIONS {
-            lacks.extend((!may_lock_all(session)?).then(|| "RELOAD, PROCESS ON *.*".to_owned()));
+            if !may_lock_all(session)? {
+                lacks.push("RELOAD, PROCESS ON *.*".to_owned());
+            }
         } else {
             for database in tables.chunk_by(|a, b| a.database == b.database).map(|names| quote(&names[0].database)) {
                 // The privilege is tested before the table is looked for.
                 let trial = session.run(&format!("LOCK TABLES {database}.`_weir_no such table` READ"));
-                lacks.extend(
-                    trial
-                        .is_err_and(|failure| failure.code == DENIED[0])
-                        .then(|| format!("LOCK TABLES ON {database}.*")),
-                );
+                if trial.is_err_and(|failure| failure.code == DENIED[0]) {
+                    lacks.push(format!("LOCK TABLES ON {database}.*"));
+                }
             }
         }
         let account = session.account()?;

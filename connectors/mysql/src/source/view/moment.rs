@@ -71,7 +71,8 @@ pub fn begin_together<T>(
     sessions: &[Session],
     mut meanwhile: impl FnMut(&Session) -> Result<Option<T>>,
 ) -> Result<Option<T>> {
-    let (first, began) = (&sessions[0], system::now());
+    let first = &sessions[0];
+    let began = system::now();
     let witness = Witness::of(first)?;
     for _ in (0..).take_while(|tries| *tries < FEWEST_TRIES || system::now() - began < PATIENCE_MICROS) {
         let before = witness.count(first)?;

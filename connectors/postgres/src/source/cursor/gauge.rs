@@ -93,8 +93,10 @@ impl Measuring<'_> {
     }
 
     fn survey_integers(&mut self) -> Result<Survey> {
-        let (lowest, top) = (self.extreme("min", "true")?, self.extreme("max", "true")?);
-        let (mut survey, table) = (Survey { lowest, top, floor: top, ..Survey::default() }, &self.scan.table);
+        let lowest = self.extreme("min", "true")?;
+        let top = self.extreme("max", "true")?;
+        let mut survey = Survey { lowest, top, floor: top, ..Survey::default() };
+        let table = &self.scan.table;
         if self.scan.reads.contains(table.name()) && self.may_see_writers()? {
             // The first row has another writer once the table is filled anew, in whichever way.
             let is_first = lowest.map_or("false".into(), |lowest| format!("{} = {lowest}", quote(&self.cursor.name)));
@@ -107,7 +109,8 @@ impl Measuring<'_> {
     fn survey_times(&mut self) -> Result<Survey> {
         // A time in the future must not lift the floor over the rows that are still to come. One without a zone may be
         // in UTC, in the job's zone, or in the one that sessions begin with.
-        let (column, is_instant) = (quote(&self.cursor.name), self.is_of_type("timestamptz"));
+        let column = quote(&self.cursor.name);
+        let is_instant = self.is_of_type("timestamptz");
         let present = format!(
             "CASE WHEN {is_instant} THEN localtimestamp ELSE \
              greatest(localtimestamp, now() AT TIME ZONE 'UTC', now() AT TIME ZONE {ZONE}) END + interval '1 second'"
@@ -148,8 +151,8 @@ impl Gauge for Measuring<'_> {
         if self.cursor.scale.is_integer() {
             return Ok(None);
         }
-        let (column, [low, high]) =
-            (quote(&self.cursor.name), [range.start, range.end].map(|end| self.cursor.literal(end)));
+        let column = quote(&self.cursor.name);
+        let [low, high] = [range.start, range.end].map(|end| self.cursor.literal(end));
         let counting =
             self.scan.select(&["count(*)".to_owned()], &[format!("{column} >= {low} AND {column} < {high}")]);
         let [count] = self.numbers(&format!("SELECT ({counting}) WHERE {}", self.is_of_type("timestamp")))?;

@@ -170,7 +170,8 @@ pub struct Manner {
 impl Window {
     /// The window above a table's first copy, which takes the rows under the floor.
     pub fn first(scale: Scale, gauge: &mut impl Gauge) -> Result<Self> {
-        let (survey, mut history) = (gauge.survey(None, &[])?, History::default());
+        let survey = gauge.survey(None, &[])?;
+        let mut history = History::default();
         let deep = survey.floor.map(|floor| scale.floor(floor, scale.first_depth()));
         let floor = history.safe_floor(&survey).or(deep);
         if scale.is_integer() {
@@ -196,7 +197,8 @@ impl Window {
     }
 
     fn begin_look(&mut self, manner: Manner, gauge: &mut impl Gauge) -> Result<Look> {
-        let (began, survey) = (system::now(), gauge.survey(self.floor, self.history.open())?);
+        let began = system::now();
+        let survey = gauge.survey(self.floor, self.history.open())?;
         let is_rebuilt = manner.scale.is_integer() && self.history.check_integers(&survey, self.floor)?;
         let refill = |(earlier_top, _)| Refill { earlier_top, is_likely: survey.top < Some(earlier_top) };
         let refill = self.top.filter(|_| is_rebuilt).map(refill);
@@ -251,7 +253,9 @@ impl Sieve {
         if (cursor >= self.look.next_floor || cursor.is_none()) && !is_spared {
             self.look.next_seen.0.push(hash);
         }
-        self.blanks.extend(cursor.is_none().then_some(hash));
+        if cursor.is_none() {
+            self.blanks.push(hash);
+        }
         if self.look.next_seen.0.len() > MOST_HASHES {
             let advice = match cursor {
                 None => "have no cursor: give them one",
@@ -297,7 +301,8 @@ impl Sieve {
             && i128::from(began - since) > lookback + i128::from(MICROS_PER_SECOND)
             && !self.is_resumed
         {
-            (window.floor, window.seen) = (Some(value + scale.step()), Hashes(self.blanks));
+            window.floor = Some(value + scale.step());
+            window.seen = Hashes(self.blanks);
         }
         Ok(window)
     }

@@ -150,7 +150,8 @@ impl Type {
             }
             _ => return None,
         };
-        let (keys, cells) = (keys.as_ref().map(|(field, keys)| Cells::new(field, keys)), Cells::new(&field, &values));
+        let keys = keys.as_ref().map(|(field, keys)| Cells::new(field, keys));
+        let cells = Cells::new(&field, &values);
         if !values.is_empty() {
             write_long(values.len() as i64, out);
         }

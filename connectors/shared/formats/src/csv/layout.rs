@@ -60,7 +60,8 @@ struct Sample {
 
 impl Sample {
     fn take<R: Read>(input: &Input<R>, most: usize, delimiter: &[u8], skips_spaces: bool, manner: &Manner) -> Self {
-        let (mut text, is_all) = (input.unread(), input.has_ended());
+        let mut text = input.unread();
+        let is_all = input.has_ended();
         let mut sample = Self { records: Vec::new(), gaps: Vec::new() };
         while sample.records.len() < most {
             let mut record = Record::new(skips_spaces, manner);

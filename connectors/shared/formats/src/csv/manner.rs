@@ -36,7 +36,8 @@ impl Manner {
 
     pub fn write_rows(&self, table: &Table, rows: &RecordBatch, delimiter: u8, out: &mut Vec<u8>) {
         let Some(null_text) = &self.null_text else { return super::write_rows(table, rows, delimiter, out) };
-        let (columns, operations) = (Cells::of(table, rows), Operations::of(table, rows));
+        let columns = Cells::of(table, rows);
+        let operations = Operations::of(table, rows);
         for row in 0..rows.num_rows() {
             let operation = table.info.changes.then(|| Cell::Text(operations.get(row).name()));
             for cell in columns.iter().map(|column| column.get(row)).chain(operation) {

@@ -57,12 +57,14 @@ impl Record {
         {
             return Some((length, 1));
         }
-        let (mut at, mut lines) = (0, 1);
+        let mut at = 0;
+        let mut lines = 1;
         loop {
             if self.skips_spaces && !self.fields.is_empty() {
                 at += input[at..].iter().take_while(|byte| **byte == b' ').count();
             }
-            let (start, quoted) = (self.text.len(), input.get(at) == Some(&b'"') && !self.manner.is_unquoted);
+            let start = self.text.len();
+            let quoted = input.get(at) == Some(&b'"') && !self.manner.is_unquoted;
             while quoted && input.get(at) == Some(&b'"') {
                 let length = memchr::memchr(b'"', &input[at + 1..])?;
                 let is_doubled = input.get(at + length + 2) == Some(&b'"');
@@ -180,7 +182,8 @@ mod tests {
             let row: [Option<String>; 2] = std::array::from_fn(|_| {
                 random.bool().then(|| (0..random.usize(..4)).map(|_| random.choice(pieces).unwrap()).collect())
             });
-            let (mut batch, mut text) = (BatchBuilder::new(&table, 1).unwrap(), Vec::new());
+            let mut batch = BatchBuilder::new(&table, 1).unwrap();
+            let mut text = Vec::new();
             for (value, column) in row.iter().zip(&mut batch.columns) {
                 value.as_ref().map(|value| column.push_bytes(value.as_bytes())).unwrap_or_else(|| column.push_null());
             }

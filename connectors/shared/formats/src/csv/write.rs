@@ -7,7 +7,9 @@ pub(super) fn write_quoted(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     for piece in text.split_inclusive(|byte| *byte == b'"') {
         out.extend_from_slice(piece);
-        out.extend(piece.ends_with(b"\"").then_some(b'"'));
+        if piece.ends_with(b"\"") {
+            out.push(b'"');
+        }
     }
     out.push(b'"');
 }
@@ -40,7 +42,8 @@ pub fn write_record<'a>(
     scratch: &mut Vec<u8>,
     out: &mut Vec<u8>,
 ) {
-    let (start, mut width) = (out.len(), 0);
+    let start = out.len();
+    let mut width = 0;
     for cell in cells {
         match cell {
             Cell::Null => out.push(delimiter),
@@ -61,7 +64,9 @@ pub fn write_record<'a>(
 }
 
 pub fn write_rows(table: &Table, rows: &RecordBatch, delimiter: u8, out: &mut Vec<u8>) {
-    let (columns, operations, mut scratch) = (Cells::of(table, rows), Operations::of(table, rows), Vec::new());
+    let columns = Cells::of(table, rows);
+    let operations = Operations::of(table, rows);
+    let mut scratch = Vec::new();
     for row in 0..rows.num_rows() {
         let operation = table.info.changes.then(|| Cell::Text(operations.get(row).name()));
         write_record(columns.iter().map(|column| column.get(row)).chain(operation), delimiter, &mut scratch, out);

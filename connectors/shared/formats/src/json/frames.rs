@@ -57,7 +57,8 @@ impl Framing {
     /// The next record and its line. None at the end of the text.
     pub fn read<'a, R: Read>(&mut self, input: &'a mut Input<R>) -> Result<Option<(&'a [u8], u64)>> {
         loop {
-            let (next, line) = (peek(input)?, input.line());
+            let next = peek(input)?;
+            let line = input.line();
             let fault = |cause: &str| Err(Error::data(format!("line {line}: {cause}")));
             match (*self, next) {
                 (Self::InArray, None) => return fault("the file ends before its array does"),
@@ -90,7 +91,8 @@ mod tests {
 
     fn records(text: &str) -> Result<Vec<String>> {
         let mut input = Input::new(text.as_bytes(), Mark::default());
-        let (mut framing, mut records) = (Framing::detect(&mut input)?, Vec::new());
+        let mut framing = Framing::detect(&mut input)?;
+        let mut records = Vec::new();
         while let Some((record, _)) = framing.read(&mut input)? {
             records.push(crate::json::compact(str::from_utf8(record).unwrap()).into_owned());
         }
@@ -99,7 +101,8 @@ mod tests {
 
     #[test]
     fn every_framing_gives_the_same_records() {
-        let (first, second) = (r#"{"a":"} \"\\"}"#, r#"{"a":[{}]}"#);
+        let first = r#"{"a":"} \"\\"}"#;
+        let second = r#"{"a":[{}]}"#;
         for text in [
             format!("{first}\r\n\r\n{second}"),
             format!(" [{first},\n{second}]\n"),

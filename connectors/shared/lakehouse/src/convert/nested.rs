@@ -36,7 +36,9 @@ fn owners(offsets: &OffsetBuffer<i32>, items: &[usize]) -> Vec<usize> {
 }
 
 pub fn cast(zone: &Zone, values: &ArrayRef, column: &Column, misfits: &mut Vec<usize>) -> Result<ArrayRef> {
-    let (wanted, nulls, mut faults) = (column.field().data_type().clone(), values.logical_nulls(), Vec::new());
+    let wanted = column.field().data_type().clone();
+    let nulls = values.logical_nulls();
+    let mut faults = Vec::new();
     let inner = members(&wanted);
     let cast: ArrayRef = match (values.data_type(), column.kind, &column.members[..]) {
         (DataType::Struct(fields), Kind::Struct, all) => {
@@ -55,7 +57,8 @@ pub fn cast(zone: &Zone, values: &ArrayRef, column: &Column, misfits: &mut Vec<u
             Arc::new(ListArray::try_new(inner[0].clone(), list.offsets().clone(), items, nulls.clone())?)
         }
         (DataType::Map(..), Kind::Map, [key, value]) => {
-            let (map, fields) = (values.as_map(), values.as_map().entries().fields());
+            let map = values.as_map();
+            let fields = values.as_map().entries().fields();
             let keys = cast_member(zone, &fields[0], map.keys(), key, &mut faults)?;
             if !faults.is_empty() {
                 return Err(Error::data(format!("the map {} has a key that its type can't hold exactly", column.name)));
@@ -81,7 +84,8 @@ pub fn renamed(values: &ArrayRef, members: &[Column]) -> Result<ArrayRef> {
     Ok(match values.data_type() {
         _ if members.first().is_none_or(|member| member.id == 0) => values.clone(),
         DataType::Struct(old) => {
-            let (mut fields, mut columns) = (Vec::new(), Vec::new());
+            let mut fields = Vec::new();
+            let mut columns = Vec::new();
             for member in members {
                 let is_it = |own: &FieldRef| match own.metadata().get(PARQUET_FIELD_ID_META_KEY) {
                     Some(id) => id.parse() == Ok(member.id),

@@ -64,7 +64,9 @@ pub fn of(about: &FileMetaData, plain: &Schema, written: &Schema) -> Result<(Sch
         _ => false,
     };
     let mut described = written.fields().iter().flat_map(|field| leaves(field)).zip(about.schema_descr().columns());
-    let (mut read, mut given, mut columns) = (Vec::new(), Vec::new(), Vec::new());
+    let mut read = Vec::new();
+    let mut given = Vec::new();
+    let mut columns = Vec::new();
     for field in plain.fields() {
         let mut corrections = Vec::new();
         let field = map_fields(field, &mut |leaf| {

@@ -79,7 +79,8 @@ impl<L: Lake> sink::Committer for Committer<L> {
     }
 
     fn commit(&mut self, epoch: u64, targets: Vec<Target<Self::Options>>, work: Vec<Committable>) -> Result<()> {
-        let (mut sharers, mut staged) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<Staged>>::new());
+        let mut sharers = BTreeMap::<_, Vec<_>>::new();
+        let mut staged = BTreeMap::<_, Vec<Staged>>::new();
         for target in &targets {
             sharers.entry(Place::of(target.table.name(), &self.context).folder).or_default().push(target);
         }
@@ -94,14 +95,16 @@ impl<L: Lake> sink::Committer for Committer<L> {
     }
 
     fn scan(&mut self, target: &Target<Self::Options>) -> Result<ScanInfo> {
-        let (table, place) = (&target.table, Place::of(target.table.name(), &self.context));
+        let table = &target.table;
+        let place = Place::of(target.table.name(), &self.context);
         let lake = L::open(&place, &target.options)?.ok_or_else(missing)?;
         let quoted = |part: &str| format!("`{}`", part.replace('`', "``"));
         let mut options =
             json!({ "tables": [format!("{}.{}", quoted(&place.name.database), quoted(&place.name.table))] });
         options["warehouse"] = self.context.options["warehouse"].clone();
         let columns = lake.layout().stored_names(table, &Vec::from_iter(table.column_names().map(str::to_owned)))?;
-        let (layout, mut key) = (lake.layout(), target.options.as_ref().key(table)?);
+        let layout = lake.layout();
+        let mut key = target.options.as_ref().key(table)?;
         let further = super::partition_key::<L>(layout, &layout.stored_names(table, &key)?);
         key.extend(
             table
@@ -143,7 +146,8 @@ impl<L: Lake> sink::Committer for Committer<L> {
 /// The changes of each commit. Those that may meet the rows of new files wait for a commit of their own.
 fn rounds(mut changes: Vec<&Changes>, comes_second: bool) -> Vec<Vec<&Changes>> {
     changes.sort_by_key(|changes| changes.order);
-    let (mut rounds, mut weight) = (vec![Vec::new()], 0);
+    let mut rounds = vec![Vec::new()];
+    let mut weight = 0;
     for piece in changes {
         if (weight > 0 && weight + piece.weight > COMMIT_WEIGHT) || (comes_second && rounds.len() == 1) {
             weight = 0;
@@ -178,8 +182,11 @@ impl<L: Lake> Committer<L> {
     }
 
     fn commit_table(&mut self, epoch: u64, targets: &[&Target<L::SinkOptions>], work: &[Staged]) -> Result<()> {
-        let (source, options) = (&targets[0].table, targets[0].options.as_ref());
-        let (mut removals, mut fresh, mut changes) = (Vec::new(), Vec::new(), Vec::new());
+        let source = &targets[0].table;
+        let options = targets[0].options.as_ref();
+        let mut removals = Vec::new();
+        let mut fresh = Vec::new();
+        let mut changes = Vec::new();
         let origins = Vec::from_iter(targets.iter().filter_map(|target| origin_of(target)));
         let mut recopied = Vec::new();
         let mut time = work.iter().map(|staged| staged.time).max().unwrap_or(0);
@@ -201,7 +208,8 @@ impl<L: Lake> Committer<L> {
             fresh.iter().map(|fresh| &fresh.file.partition).chain(changes.iter().flat_map(|piece| &piece.partitions));
         let partitions: Vec<_> = partitions.map(String::as_str).collect();
         let keeps_others = removals.iter().any(|removal| matches!(removal, Removal::Origin(..)));
-        let (has_key, order_by) = (!options.key(source)?.is_empty(), Vec::from_iter(options.order_column(source)?));
+        let has_key = !options.key(source)?.is_empty();
+        let order_by = Vec::from_iter(options.order_column(source)?);
         let table = self.table(targets[0])?.ok_or_else(missing)?;
         for (pieces, round) in rounds(changes, !fresh.is_empty() || keeps_others).iter().zip(0..) {
             let prepare = |lake: &L| {

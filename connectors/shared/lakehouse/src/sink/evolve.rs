@@ -33,7 +33,9 @@ impl Steps {
         target: &Target<O>,
         findings: &mut Vec<Finding>,
     ) -> Result<Self> {
-        let (table, options, mut steps) = (&target.table, target.options.as_ref(), Self::default());
+        let table = &target.table;
+        let options = target.options.as_ref();
+        let mut steps = Self::default();
         // Other tables that land here may still need what this one gives up.
         let mut follows_loss = |what: String| {
             let follows = SchemaChanges::follows_loss(options.schema_changes, &format!("in the source, {what}"))?;
@@ -51,7 +53,9 @@ impl Steps {
         };
         let kept: Vec<_> = table.column_names().filter_map(former).map(|field| field.name().as_str()).collect();
         for name in previous.column_names().filter(|name| !kept.contains(name)) {
-            steps.dropped.extend(follows_loss(format!("column {name} was dropped"))?.then(|| name.to_owned()));
+            if follows_loss(format!("column {name} was dropped"))? {
+                steps.dropped.push(name.to_owned());
+            }
         }
         for (field, name) in table.columns().iter().zip(table.column_names()) {
             let old = former(name);
@@ -107,12 +111,14 @@ impl Evolution {
         steps: &Steps,
         context: &Context,
     ) -> Result<Self> {
-        let (table, options) = (&target.table, target.options.as_ref());
+        let table = &target.table;
+        let options = target.options.as_ref();
         let mut new = Self::unchanged(old.unwrap_or(&Layout::default()));
         new.drop_and_rename(steps)?;
         L::set_zones(&mut new.layout, table, &target.options, context.time_zone.as_deref());
         let zone = Zone::or_utc(new.layout.clock_zone.as_deref())?;
-        let (key, places) = (options.key(table)?, new.layout.places(table.column_names()));
+        let key = options.key(table)?;
+        let places = new.layout.places(table.column_names());
         for (index, column) in new.layout.columns.iter_mut().enumerate().filter(|(_, column)| column.required) {
             let field = places.iter().position(|place| *place == Some(index)).map(|place| &table.columns()[place]);
             // In another's table, a row with NULL is rejected instead.
@@ -126,12 +132,15 @@ impl Evolution {
             let data_type = if is_plain && field.data_type().is_nested() { &DataType::Utf8 } else { field.data_type() };
             let mut adapted = Layout { columns: vec![Column::of("column", data_type)], ..Layout::default() };
             L::adapt(&mut adapted, &target.options)?;
-            let (wanted, is_touched) = (adapted.columns.remove(0), steps.touched.contains(field.name()));
+            let wanted = adapted.columns.remove(0);
+            let is_touched = steps.touched.contains(field.name());
             let kind = wanted.kind;
             match place {
                 Some(index) if is_touched && new.gains_time_of_day(index, field) => {
                     let column = &mut new.layout.columns[index];
-                    (column.kind, column.fill, column.initial) = (kind, None, None);
+                    column.kind = kind;
+                    column.fill = None;
+                    column.initial = None;
                 }
                 Some(index) => new.retype::<L>(index, wanted, is_blank || old.is_none(), is_touched)?,
                 None if !is_touched && new.layout.is_mask_shared(field.name(), &names) => {
@@ -143,7 +152,7 @@ impl Evolution {
                 None => {
                     let is_exact = !matches!(kind, Kind::Float | Kind::Double);
                     let required = old.is_none() && key.contains(field.name()) && !field.is_nullable() && is_exact;
-                    let fill = field.fill().filter(|_| is_touched);
+                    let fill = if is_touched { field.fill() } else { None };
                     let value = fill.as_ref().and_then(|text| parse(&zone, field, text.as_deref()?, &wanted));
                     let column = Column { required, members: wanted.members, ..Column::new(field.name(), kind) };
                     let text = value.map(|value| Cells::new(&column.field(), &value).get(0).to_text());
@@ -156,7 +165,7 @@ impl Evolution {
                     new.origins.push(text.clone().map_or(Origin::Null, Origin::Value));
                     new.layout.columns.push(Column {
                         name: String::new(),
-                        fill: text.filter(|_| target.shared),
+                        fill: if target.shared { text } else { None },
                         ..column
                     });
                 }
@@ -199,14 +208,18 @@ impl Evolution {
     }
 
     fn retype<L: Lake>(&mut self, index: usize, wanted: Column, is_blank: bool, is_touched: bool) -> Result<()> {
-        let (column, kind) = (&mut self.layout.columns[index], wanted.kind);
-        if let Some(grown) = column.grown(&wanted).filter(|_| kind.has_members()) {
+        let column = &mut self.layout.columns[index];
+        let kind = wanted.kind;
+        if let Some(grown) = column.grown(&wanted)
+            && kind.has_members()
+        {
             *column = grown;
             return Ok(());
         }
-        let (holds, promotes) =
-            (kind.holds(column.kind) && !kind.has_members(), kind.promotes(column.kind) && !kind.has_members());
-        let (old, is_level) = (column.kind, self.layout.levels.iter().any(|level| level.column == column.name));
+        let holds = kind.holds(column.kind) && !kind.has_members();
+        let promotes = kind.promotes(column.kind) && !kind.has_members();
+        let old = column.kind;
+        let is_level = self.layout.levels.iter().any(|level| level.column == column.name);
         let is_spelled_alike = kind == Kind::Text
             && (old.has_members() || matches!(old, Kind::Int | Kind::Long | Kind::Decimal(..) | Kind::Date));
         if (old.holds(kind) && !kind.has_members()) || (old == Kind::Time && !is_touched) {
@@ -228,9 +241,14 @@ impl Evolution {
                 if is_touched { ADVICE } else { "Remove the table, or write elsewhere" }
             )));
         }
-        (column.kind, column.members, column.fill) = (kind, wanted.members, column.fill.take().filter(|_| holds));
+        column.kind = kind;
+        column.members = wanted.members;
+        column.fill = column.fill.take().filter(|_| holds);
         if !promotes {
-            (column.id, column.required, column.initial, column.aliases) = (0, false, None, None);
+            column.id = 0;
+            column.required = false;
+            column.initial = None;
+            column.aliases = None;
         }
         Ok(())
     }
@@ -241,14 +259,16 @@ impl Evolution {
         target: &Target<L::SinkOptions>,
         steps: &Steps,
     ) -> Result<()> {
-        let (table, options) = (&target.table, target.options.as_ref());
+        let table = &target.table;
+        let options = target.options.as_ref();
         let key = self.layout.stored_names(table, &options.key(table)?)?;
         let whole_key = [self.layout.key.clone(), super::partition_key::<L>(&self.layout, &self.layout.key)].concat();
         if old.is_none() || steps.changes_key {
             self.layout.key = key;
         } else if !steps.renamed.is_empty() {
             // A partition's columns stay out of another's record key.
-            let own = key.strip_suffix(&whole_key[self.layout.key.len()..]).filter(|_| key.len() == whole_key.len());
+            let own =
+                if key.len() == whole_key.len() { key.strip_suffix(&whole_key[self.layout.key.len()..]) } else { None };
             self.layout.key = own.unwrap_or(&key).to_vec();
         } else if !L::KEEPS_KEYS_IN_PLACE && !self.layout.key.is_empty() && key != self.layout.key {
             self.layout.is_unproved |= !self.layout.is_others;
@@ -266,7 +286,8 @@ impl Evolution {
         if old.is_none() {
             self.layout.levels = levels;
         } else if !levels.is_empty() && spelled(&levels) != spelled(&self.layout.levels) {
-            let (own, asked) = (spelled(&self.layout.levels), spelled(&levels));
+            let own = spelled(&self.layout.levels);
+            let asked = spelled(&levels);
             return Err(Error::config(format!(
                 "the table is partitioned by {own:?}, not {asked:?}: correct `partition_by`"
             )));
@@ -280,7 +301,8 @@ impl Evolution {
     pub fn differences<L: Lake>(&self, old: &Layout) -> Vec<(String, bool)> {
         let mut found = Vec::new();
         for (column, origin) in self.layout.columns.iter().zip(&self.origins) {
-            let (name, kind) = (&column.name, L::type_name(column));
+            let name = &column.name;
+            let kind = L::type_name(column);
             let Origin::Column(index) = origin else {
                 found.push((format!("the table lacks the column {name}, which is added as {kind}"), false));
                 continue;

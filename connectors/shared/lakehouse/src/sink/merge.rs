@@ -54,8 +54,10 @@ pub struct Merge {
 
 impl Merge {
     pub fn load(pieces: &[&Changes], layout: &Layout, has_key: bool, order_by: Option<usize>) -> Result<Self> {
-        let (schema, mut compared) = (schema_of(&layout.columns), None::<Vec<String>>);
-        let (mut batches, mut numbered) = (Vec::new(), Vec::new());
+        let schema = schema_of(&layout.columns);
+        let mut compared = None::<Vec<String>>;
+        let mut batches = Vec::new();
+        let mut numbered = Vec::new();
         for (piece, batch) in pieces.iter().zip(0..) {
             let (table, rows) = read_changes(&piece.path)?;
             compared.get_or_insert_with(|| table.info.key.clone()).retain(|name| table.info.key.contains(name));
@@ -69,7 +71,8 @@ impl Merge {
         // Tables that a route merges are staged apart.
         numbered.sort_by_key(|(order, _)| *order);
         let compared = compared.iter().flatten().map(|name| layout.index(name)).collect::<Result<_>>()?;
-        let (events, keys) = (numbered.into_iter().map(|(_, event)| event).collect(), Keys::new(system::random()));
+        let events = numbered.into_iter().map(|(_, event)| event).collect();
+        let keys = Keys::new(system::random());
         let mut merge = Self { batches, events, compared, has_key, order_by, keys, slots: KeyMap::default() };
         merge.number_keys();
         Ok(merge)
@@ -124,53 +127,64 @@ impl Merge {
         let layout = table.layout();
         let columns: Vec<Column> =
             self.compared.iter().chain(&self.order_by).map(|index| layout.columns[*index].clone()).collect();
-        let (candidates, mut old_bounds) = (self.candidates(layout), std::mem::take(bounds));
-        let (mut found, mut stored) = (Vec::new(), vec![None; self.order_by.map_or(0, |_| self.slots.len())]);
-        for (index, file) in table.files().iter().enumerate().filter(|_| !self.slots.is_empty()) {
-            let known = old_bounds.remove(&file.path).filter(|(name, _)| *name == columns[0].name);
-            let ranges = match known {
-                Some((_, ranges)) => ranges,
-                None => scan::bounds(&scan::open(&file.path)?, &columns[0])?,
-            };
-            let may_hold = |range: &Option<[Rank; 2]>| {
-                range.as_ref().zip(candidates.as_ref()).is_none_or(|([low, high], ranks)| {
-                    ranks.get(ranks.partition_point(|rank| rank < low)).is_some_and(|rank| rank <= high)
-                })
-            };
-            let groups: Vec<_> = ranges.iter().map(may_hold).collect();
-            bounds.insert(file.path.clone(), (columns[0].name.clone(), ranges));
-            if !groups.contains(&true) || removed.binary_search(&index).is_ok() {
-                continue;
-            }
-            let (is_rough, mut hits) = (self.has_key && self.order_by.is_none(), Vec::new());
-            for piece in L::scan(file, Request { columns: &columns, groups: Some(&groups), is_rough })? {
-                let piece = piece?;
-                let (compared, order) = piece.rows.columns().split_at(self.compared.len());
-                let order = order.first().map(|values| Cells::new(&columns[compared.len()].field(), values));
-                for (row, key) in self.keys.of(compared, piece.rows.num_rows()).iter().enumerate() {
-                    let Some(&slot) = self.slots.get(key) else { continue };
-                    let is_live = piece.live.as_ref().is_none_or(|live| live[row]);
-                    hits.push(Hit { position: piece.first + row as u64, slot, is_live });
-                    if let Some(order) = order.as_ref().filter(|_| is_live) {
-                        stored[slot as usize] = Rank::of(order.get(row));
+        let candidates = self.candidates(layout);
+        let mut old_bounds = std::mem::take(bounds);
+        let mut found = Vec::new();
+        let mut stored = vec![None; self.order_by.map_or(0, |_| self.slots.len())];
+        if !self.slots.is_empty() {
+            for (index, file) in table.files().iter().enumerate() {
+                let known = old_bounds.remove(&file.path).filter(|(name, _)| *name == columns[0].name);
+                let ranges = match known {
+                    Some((_, ranges)) => ranges,
+                    None => scan::bounds(&scan::open(&file.path)?, &columns[0])?,
+                };
+                let may_hold = |range: &Option<[Rank; 2]>| {
+                    range.as_ref().zip(candidates.as_ref()).is_none_or(|([low, high], ranks)| {
+                        ranks.get(ranks.partition_point(|rank| rank < low)).is_some_and(|rank| rank <= high)
+                    })
+                };
+                let groups: Vec<_> = ranges.iter().map(may_hold).collect();
+                bounds.insert(file.path.clone(), (columns[0].name.clone(), ranges));
+                if !groups.contains(&true) || removed.binary_search(&index).is_ok() {
+                    continue;
+                }
+                let is_rough = self.has_key && self.order_by.is_none();
+                let mut hits = Vec::new();
+                for piece in L::scan(file, Request { columns: &columns, groups: Some(&groups), is_rough })? {
+                    let piece = piece?;
+                    let (compared, order) = piece.rows.columns().split_at(self.compared.len());
+                    let order = order.first().map(|values| Cells::new(&columns[compared.len()].field(), values));
+                    for (row, key) in self.keys.of(compared, piece.rows.num_rows()).iter().enumerate() {
+                        let Some(&slot) = self.slots.get(key) else { continue };
+                        let is_live = piece.live.as_ref().is_none_or(|live| live[row]);
+                        hits.push(Hit { position: piece.first + row as u64, slot, is_live });
+                        if let Some(order) = order.as_ref()
+                            && is_live
+                        {
+                            stored[slot as usize] = Rank::of(order.get(row));
+                        }
                     }
                 }
+                if !hits.is_empty() {
+                    found.push((index, hits));
+                }
             }
-            found.extend((!hits.is_empty()).then_some((index, hits)));
         }
         Ok((found, stored))
     }
 
     /// For each key, the event that decides its row. None if all are late.
     fn winners(&self, mut stored: Vec<Option<Rank>>) -> Vec<Option<Event>> {
-        let (mut winners, ranks) = (vec![None; self.slots.len()], self.order_by.map(|index| self.ranks(index)));
+        let mut winners = vec![None; self.slots.len()];
+        let ranks = self.order_by.map(|index| self.ranks(index));
         for event in &self.events {
             if let Some(rank_of) = &ranks {
-                let (rank, current) = (rank_of(event), &mut stored[event.slot as usize]);
+                let rank = rank_of(event);
+                let current = &mut stored[event.slot as usize];
                 if rank.is_some() && rank < *current {
                     continue;
                 }
-                *current = rank.filter(|_| !event.is_delete);
+                *current = if !event.is_delete { rank } else { None };
             }
             winners[event.slot as usize] = Some(*event);
         }
@@ -234,20 +248,25 @@ impl Merge {
         stored: Vec<Option<Rank>>,
         mut is_in: impl FnMut(&Event, &str) -> bool,
     ) -> Result<Vec<Event>> {
-        let (winners, ranks) = (self.winners(stored.clone()), self.order_by.map(|index| self.ranks(index)));
+        let winners = self.winners(stored.clone());
+        let ranks = self.order_by.map(|index| self.ranks(index));
         let is_reborn =
             |event: &Event| ranks.as_ref().is_some_and(|rank_of| rank_of(event) < stored[event.slot as usize]);
         let gather = |events: &[Event]| self.gather(events).collect::<Result<Vec<_>>>();
         // The file that keeps each key.
         let mut homes = vec![NONE; winners.len()];
         for (file, hits) in found {
-            let (mut positions, mut upserts, mut deletes) = (Vec::new(), Vec::new(), Vec::new());
+            let mut positions = Vec::new();
+            let mut upserts = Vec::new();
+            let mut deletes = Vec::new();
             let partition = &table.files()[file].partition;
             for hit in hits {
                 let (Some(winner), home) = (winners[hit.slot as usize], &mut homes[hit.slot as usize]) else {
                     continue;
                 };
-                positions.extend(hit.is_live.then_some(hit.position));
+                if hit.is_live {
+                    positions.push(hit.position);
+                }
                 if !L::KEEPS_KEYS_IN_PLACE {
                     continue;
                 }

@@ -98,7 +98,8 @@ impl<L: Lake> Planner<L> {
         target: &Target<L::SinkOptions>,
         previous: Option<Table>,
     ) -> Result<TablePlan> {
-        let (place, options) = (Place::of(target.table.name(), context), target.options.as_ref());
+        let place = Place::of(target.table.name(), context);
+        let options = target.options.as_ref();
         let change = Change { id, time: system::now(), ..Change::default() };
         let decision = Decision { change, ..Decision::of(target)? };
         if let (ChangeKind::Copied, Some(plan)) = (kind, &target.plan) {
@@ -108,8 +109,8 @@ impl<L: Lake> Planner<L> {
             self.outlooks.insert(place.folder.clone(), outlook::<L>(&place, &target.options)?);
         }
         let plan = TablePlan { hold: is_held(target), ..TablePlan::default() };
-        let (outlook, is_newly_held) =
-            (self.outlooks.entry(place.folder.clone()).or_default(), self.newly_held.contains(&target.id));
+        let outlook = self.outlooks.entry(place.folder.clone()).or_default();
+        let is_newly_held = self.newly_held.contains(&target.id);
         let mut planning = Planning::<L> { target, context, outlook, decision, plan, is_newly_held };
         match (kind, previous) {
             (ChangeKind::Define, Some(previous)) if !planning.decision.is_dropped => planning.alter(&previous)?,
@@ -118,7 +119,9 @@ impl<L: Lake> Planner<L> {
             _ => planning.remove(kind)?,
         }
         let Planning { decision, plan, is_newly_held, .. } = planning;
-        self.newly_held.extend(is_newly_held.then_some(target.id));
+        if is_newly_held {
+            self.newly_held.insert(target.id);
+        }
         options.order_column(&target.table)?;
         Ok(TablePlan {
             destination: Some(place.url()),
@@ -139,7 +142,8 @@ impl<L: Lake> Planner<L> {
 impl<L: Lake> Planning<'_, L> {
     /// `previous` is that of a dropped table of the same name.
     fn begin(&mut self, place: &Place, previous: Option<Table>) -> Result<()> {
-        let (target, existing) = (self.target, self.target.options.as_ref().existing);
+        let target = self.target;
+        let existing = self.target.options.as_ref().existing;
         let is_foreign = self.outlook.has_files && !target.joins && previous.is_none();
         if is_foreign && existing.is_none() {
             return Err(Error::config(format!(
@@ -167,7 +171,8 @@ impl<L: Lake> Planning<'_, L> {
         self.plan.hold =
             self.outlook.is_overwritten || (target.table.info.restarts && !is_exclusive && target.origin.is_none());
         self.is_newly_held = self.plan.hold;
-        let (change, held_since) = (self.decision.change.clone(), self.decision.change.time + 1000);
+        let change = self.decision.change.clone();
+        let held_since = self.decision.change.time + 1000;
         self.decision = Decision {
             is_fresh: is_empty || has_own_keys,
             is_exclusive,
@@ -177,7 +182,7 @@ impl<L: Lake> Planning<'_, L> {
             is_dropped: false,
             change,
         };
-        let old = self.outlook.layout.clone().filter(|_| self.outlook.table.is_some());
+        let old = if self.outlook.table.is_some() { self.outlook.layout.clone() } else { None };
         let new = self.evolve(self.outlook.is_blank)?;
         let differences = old.map(|old| new.differences::<L>(&old)).unwrap_or_default();
         let policy = target.options.as_ref().schema_changes;
@@ -195,7 +200,8 @@ impl<L: Lake> Planning<'_, L> {
     }
 
     fn evolve(&mut self, is_blank: bool) -> Result<Evolution> {
-        let (table, old) = (&self.target.table, self.outlook.layout.as_ref());
+        let table = &self.target.table;
+        let old = self.outlook.layout.as_ref();
         let new = Evolution::new::<L>(old, is_blank, self.target, &self.decision.change.steps, self.context)?;
         self.outlook.table.iter().try_for_each(|lake| lake.admit(&new.layout))?;
         let zone = weir_sdk::zone::Zone::or_utc(new.layout.clock_zone.as_deref())?;
@@ -272,7 +278,9 @@ impl<L: Lake> Planning<'_, L> {
             // The host drops what it holds, and nothing else of the copy has landed.
         } else if is_told_apart && !self.would_lose_rows() {
             self.decision.is_recopied = true;
-            (self.decision.replaces, self.decision.is_fresh, self.plan.hold) = (self.own_rows(), true, true);
+            self.decision.replaces = self.own_rows();
+            self.decision.is_fresh = true;
+            self.plan.hold = true;
         } else if self.target.options.as_ref().key(table)?.is_empty() {
             return Err(Error::config(
                 "it is to be copied again, but has no key, and its rows can't be told from others in the table: \
@@ -290,7 +298,8 @@ impl<L: Lake> Planning<'_, L> {
     }
 
     fn remove(&mut self, kind: ChangeKind) -> Result<()> {
-        let (target, policy) = (self.target, self.target.options.as_ref().schema_changes);
+        let target = self.target;
+        let policy = self.target.options.as_ref().schema_changes;
         let (follows, warning) = SchemaChanges::follows_removal(policy, kind, target, target.origin.is_some())?;
         let overwrites = self.plan.hold && self.decision.replaces == Removal::All && !self.decision.is_recopied;
         if follows && self.would_lose_rows() && !overwrites {
@@ -308,7 +317,8 @@ impl<L: Lake> Planning<'_, L> {
             *self.outlook = Outlook { layout, is_blank: true, ..Outlook::default() };
         } else {
             // The epoch's rows are not committed yet.
-            (self.outlook.has_files, self.decision.is_fresh) = (true, false);
+            self.outlook.has_files = true;
+            self.decision.is_fresh = false;
         }
         Ok(())
     }

@@ -98,7 +98,8 @@ impl<L: Lake> OpenTable<L> {
     ) -> Result<()> {
         let mut wasted = Vec::new();
         for conflicts in 0..=MOST_CONFLICTS {
-            let (current, mut marker) = (self.marker(), self.marker());
+            let current = self.marker();
+            let mut marker = self.marker();
             advance(&mut marker);
             // The names of wasted files are those of a successor that made this commit.
             if (marker.rows, marker.change) == (current.rows, current.change) {
@@ -123,11 +124,14 @@ impl<L: Lake> OpenTable<L> {
 
     /// The files that go whole, and those that are rewritten.
     fn sort_files(&self, job: &Job) -> Result<(Vec<usize>, Vec<usize>)> {
-        let (lake, mut dropped, mut rewritten) = (&self.lake, Vec::new(), Vec::new());
+        let lake = &self.lake;
+        let mut dropped = Vec::new();
+        let mut rewritten = Vec::new();
         let rewrites_all = job.evolution.as_ref().is_some_and(|new| !L::can_evolve(lake.layout(), new));
         let compacts = BTreeSet::from_iter(&job.compacts);
         for (index, file) in lake.files().iter().enumerate() {
-            let (mut is_dropped, mut is_rewritten) = (false, rewrites_all || compacts.contains(&index));
+            let mut is_dropped = false;
+            let mut is_rewritten = rewrites_all || compacts.contains(&index);
             for removal in job.removals {
                 match removal {
                     Removal::Nothing => {}
@@ -162,13 +166,17 @@ impl<L: Lake> OpenTable<L> {
             () if job.compacts.is_empty() => Purpose::Overwrite,
             () => Purpose::Compaction,
         };
-        let (step, unchanged) = (Step { marker, time: job.time, purpose }, Evolution::unchanged(self.lake.layout()));
+        let step = Step { marker, time: job.time, purpose };
+        let unchanged = Evolution::unchanged(self.lake.layout());
         let evolution = job.evolution.as_ref().unwrap_or(&unchanged);
         system::ensure_owner()?;
         let (style, seed) = self.lake.begin(&step, &evolution.layout)?;
-        let (style, mut filing, mut added) = (Rc::new(style), Filing::new(seed, None), Vec::new());
+        let style = Rc::new(style);
+        let mut filing = Filing::new(seed, None);
+        let mut added = Vec::new();
 
-        let (files, carried) = (self.lake.files(), L::carried());
+        let files = self.lake.files();
+        let carried = L::carried();
         let columns = [&self.lake.layout().columns[..], &carried].concat();
         rewritten.sort_by_key(|index| &files[*index].partition);
         for index in rewritten {
@@ -185,7 +193,9 @@ impl<L: Lake> OpenTable<L> {
             }
         }
         for fresh in job.fresh {
-            added.extend(adopt(fresh, &style, &mut filing)?.then(|| fresh.file.clone()));
+            if adopt(fresh, &style, &mut filing)? {
+                added.push(fresh.file.clone());
+            }
         }
         if let Some(merge) = &job.merge {
             merge.apply(&mut self.lake, &style, &removed, &mut self.bounds, &mut filing)?;
@@ -200,8 +210,10 @@ impl<L: Lake> OpenTable<L> {
 
 /// Moves a writer's file into the table. If it does not fit there any more, files its rows anew and returns false.
 fn adopt<S: Style>(fresh: &Fresh, style: &Rc<S>, filing: &mut Filing<S>) -> Result<bool> {
-    let (storage, layout): (_, &Layout) = (Storage::main(), style.layout());
-    let (staged, path) = (fresh.file.staged.as_deref().unwrap_or_default(), &fresh.file.path);
+    let storage = Storage::main();
+    let layout: &Layout = style.layout();
+    let staged = fresh.file.staged.as_deref().unwrap_or_default();
+    let path = &fresh.file.path;
     if fresh.stamp == style.stamp() && fresh.columns.1 == layout.signature(fresh.columns.0) {
         let is_there = storage.rename(staged, path)? || storage.stat(path)?.is_some();
         return if is_there { Ok(true) } else { Err(lost(staged)) };

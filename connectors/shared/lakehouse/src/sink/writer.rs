@@ -165,7 +165,9 @@ fn is_delete(operation: Operation) -> bool {
 
 impl<L: Lake> Writer<L> {
     fn open_lane(&mut self, target: &Target<L::SinkOptions>) -> Result<Lane<L::Style>> {
-        let (table, options, decision) = (&target.table, target.options.as_ref(), Decision::of(target)?);
+        let table = &target.table;
+        let options = target.options.as_ref();
+        let decision = Decision::of(target)?;
         // Another table that lands there may have changed it.
         if target.shared || !self.tables.contains_key(&target.id) {
             let opened = L::open(&Place::of(table.name(), &self.context), &target.options)?;
@@ -174,9 +176,11 @@ impl<L: Lake> Writer<L> {
         self.filing.staging_roots.insert(target.id, self.tables[&target.id].place().staging_root().to_owned());
         let time = if is_held(target) { decision.held_since } else { self.epoch_began };
         let style = Rc::new(self.tables[&target.id].style(time)?);
-        let (layout, key) = (style.layout(), options.key(table)?);
+        let layout = style.layout();
+        let key = options.key(table)?;
         let all: Vec<_> = table.column_names().map(str::to_owned).collect();
-        let (stored, places) = (layout.stored_names(table, &all)?, layout.places(table.column_names()));
+        let stored = layout.stored_names(table, &all)?;
+        let places = layout.places(table.column_names());
         let order = layout.stored_names(table, &Vec::from_iter(options.order_column(table)?))?;
         let is_needed = |column: &Column| column.required || order.contains(&column.name);
         let mut compared = if key.is_empty() { stored } else { layout.stored_names(table, &key)? };
@@ -240,7 +244,9 @@ impl<L: Lake> Writer<L> {
 impl<S: Style> Lane<S> {
     /// The rows with the layout's columns, and those of them that the table can't take.
     fn conform(&mut self, table: &Table, rows: &RecordBatch) -> Result<(RecordBatch, Vec<Rejection>)> {
-        let (layout, operations, mut rejections) = (self.style.layout(), Operations::of(table, rows), Vec::new());
+        let layout = self.style.layout();
+        let operations = Operations::of(table, rows);
+        let mut rejections = Vec::new();
         let rejection = |row, column: &Column, cause: &str| Rejection {
             row,
             column: Some(column.source.clone()),

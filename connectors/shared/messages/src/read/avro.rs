@@ -75,9 +75,11 @@ impl Avro {
         let [0, a, b, c, d, ref rest @ ..] = *bytes else {
             return Ok(Err("it does not begin with a zero byte and a schema's id".into()));
         };
-        let (id, mut datum) = (u32::from_be_bytes([a, b, c, d]), rest);
+        let id = u32::from_be_bytes([a, b, c, d]);
+        let mut datum = rest;
         if !self.schemas.contains_key(&id) {
-            let (schema, has_room) = (self.load(id, alone)?, self.schemas.len() < MOST_SCHEMAS);
+            let schema = self.load(id, alone)?;
+            let has_room = self.schemas.len() < MOST_SCHEMAS;
             self.schemas.retain(|_, _| has_room);
             self.schemas.insert(id, schema);
         }

@@ -119,7 +119,9 @@ impl Batch {
         let mut codings = self.codings.to_vec();
         for (field, coding) in stated.iter().filter(|(field, _)| !field.name().starts_with("__dbz__")) {
             let Some(index) = self.indices.get(field.name()).copied() else {
-                definer.has_fixed_columns().then_some(()).ok_or_else(|| self.lacks(field.name()))?;
+                if !definer.has_fixed_columns() {
+                    return Err(self.lacks(field.name()));
+                }
                 continue;
             };
             let own = self.table.schema.field(index);
@@ -180,7 +182,8 @@ impl Batch {
         omits: bool,
     ) -> Result<(), Misfit> {
         for (index, (value, parser)) in values.iter().zip(&self.parsers).enumerate() {
-            let (value, column) = (value.unwrap_or(&Raw::Null), &mut self.rows.columns[index]);
+            let value = value.unwrap_or(&Raw::Null);
+            let column = &mut self.rows.columns[index];
             let pushed = match (codings[index], value) {
                 _ if omits && is_unavailable(value) => push_omitted(self.table.schema.field(index), column),
                 (Some(Coding::Plain), _) | (_, Raw::Null) | (None, Raw::String(..)) => parser.push(value, column),
@@ -194,7 +197,8 @@ impl Batch {
                 }
             };
             if let Err(cause) = pushed {
-                let (field, mut guess) = (self.table.schema.field(index), Guess::default());
+                let field = self.table.schema.field(index);
+                let mut guess = Guess::default();
                 guess.observe(value);
                 let could_widen = is_inferred(field)
                     && guess.stream_field(field.name()).is_some_and(|new| widened(field, &new, false) != *field);
@@ -275,7 +279,8 @@ impl Batch {
             Ok(count)
         };
         let count = push_all().inspect_err(|_| self.rows.cancel_row())?;
-        let (row, time) = (self.rows.rows() as u32, message.time.map(|time| time.saturating_mul(1000)));
+        let row = self.rows.rows() as u32;
+        let time = message.time.map(|time| time.saturating_mul(1000));
         let begins_run =
             |time: &i64| self.marks.last().map_or(row == 0, |last| last.time != *time || last.sequence != sequence);
         if let Some(time) = time.filter(begins_run) {

@@ -174,14 +174,12 @@ impl Canal {
             Some((_, types)) => Ok(types),
             None => read_types(text.get()).map(|types| self.types.add(text.get(), Rc::new(types))),
         };
-        let (types, mut old) = (
-            flat.mysql_type.map(known).transpose()?,
-            flat.old.filter(|_| flat.r#type.0 == "UPDATE").map(rows).transpose()?.into_iter().flatten(),
-        );
+        let types = flat.mysql_type.map(known).transpose()?;
+        let mut old = flat.old.filter(|_| flat.r#type.0 == "UPDATE").map(rows).transpose()?.into_iter().flatten();
         let key = flat.pk_names.map(|names| Vec::from_iter(names.into_iter().map(|name| name.0)));
         let record = |object| {
-            let (values, stated) =
-                (self.row(object, types.as_deref())?, types.as_ref().map(|types| types.stated.clone()));
+            let values = self.row(object, types.as_deref())?;
+            let stated = types.as_ref().map(|types| types.stated.clone());
             let record =
                 Record { table: table.clone(), operation, values, key: key.clone(), stated, ..Record::default() };
             Ok(match old.next() {

@@ -136,8 +136,8 @@ impl Debezium {
         let names = |(members, _): (Members<'a>, _)| {
             members.into_iter().map(|(name, _)| name).filter(|name| !name.starts_with("__dbz__")).collect()
         };
-        let (key, values) =
-            (self.key(message).map(names), members(image.ok_or("it lacks the row that its `op` needs")?)?);
+        let key = self.key(message).map(names);
+        let values = members(image.ok_or("it lacks the row that its `op` needs")?)?;
         let mut record = Record {
             table,
             catalog,

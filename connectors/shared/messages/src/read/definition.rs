@@ -145,7 +145,8 @@ impl Definer {
             return Ok(Some(self.name_of(key, topic_table).into_owned()));
         }
         let mut parts = key.table.as_ref().map_or(topic, |(_, identifier)| identifier).rsplit('.');
-        let (table, database) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let table = parts.next().unwrap_or_default();
+        let database = parts.next().unwrap_or_default();
         let name = self.rename(&TableName::new(database, table), topic_table);
         let candidates = match earlier {
             _ if known.clone().any(|own| *own == name) => vec![&name],
@@ -176,7 +177,8 @@ impl Definer {
             .map(|field| (!key.contains(field.name()), field))
             .map(|(nullable, field)| field.with_nullable(nullable))
             .collect();
-        let (repeats, changes) = (!key.is_empty(), self.has_changes());
+        let repeats = !key.is_empty();
+        let changes = self.has_changes();
         // A sink whose columns have types can then decode what came without a schema.
         let spelling = ("debezium".to_owned(), serde_json::json!({ "decimals": self.options.decimals }));
         let native = (self.options.format == Format::DebeziumJson).then_some(spelling).into_iter().collect();

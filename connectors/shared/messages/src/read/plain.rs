@@ -44,7 +44,8 @@ impl Json {
 
     /// An object, or the one key column's value.
     fn read_key<'a>(&'a self, bytes: &'a [u8]) -> Result<Members<'a>, String> {
-        let (text, columns) = (as_text(bytes)?, self.key.as_deref().unwrap_or_default());
+        let text = as_text(bytes)?;
+        let columns = self.key.as_deref().unwrap_or_default();
         match (columns, json::read_object(text.as_bytes())) {
             ([only], Err(_)) => {
                 let value = serde_json::from_str::<String>(text)
@@ -59,7 +60,8 @@ impl Json {
 
 impl Parser for Json {
     fn parse<'a>(&'a mut self, message: &Message<'a>) -> Result<Result<Content<'a>, String>> {
-        let (this, has_key) = (&*self, self.key.is_some());
+        let this = &*self;
+        let has_key = self.key.is_some();
         Ok(match message.value {
             Some(value) => {
                 as_text(value).and_then(|text| Record::plain(json::read_object(text.as_bytes())?, has_key, None))

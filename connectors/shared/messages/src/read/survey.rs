@@ -101,8 +101,8 @@ pub fn widened(old: &Field, new: &Field, is_stated: bool) -> Field {
         (own, other) if own.is_integer() && other.is_integer() => {
             let bits =
                 |kind: &DataType| kind.primitive_width().unwrap_or(8) * 8 - usize::from(kind.is_signed_integer());
-            let (most, are_unsigned) =
-                (bits(own).max(bits(other)), own.is_unsigned_integer() && other.is_unsigned_integer());
+            let most = bits(own).max(bits(other));
+            let are_unsigned = own.is_unsigned_integer() && other.is_unsigned_integer();
             let kinds = if are_unsigned { [UInt8, UInt16, UInt32, UInt64] } else { [Int8, Int16, Int32, Int64] };
             retyped(kinds.into_iter().find(|kind| bits(kind) >= most).unwrap_or(Decimal128(20, 0)))
         }
@@ -173,8 +173,8 @@ impl Draft {
             }
         }
         for (column, stated, guess) in self.columns {
-            let (declared, index) =
-                (definer.declared(name, &column), fields.iter().position(|field| *field.name() == column));
+            let declared = definer.declared(name, &column);
+            let index = fields.iter().position(|field| *field.name() == column);
             let is_reserved = definer.parts.iter().any(|(field, _)| *field.name() == column)
                 || (column == OPERATION_COLUMN && self.key.is_some());
             match (index, declared, stated) {
@@ -182,7 +182,7 @@ impl Draft {
                 (Some(_), Some(_), _) => {}
                 (Some(index), None, Some(stated)) => fields[index] = widened(&fields[index], &stated, true),
                 (Some(index), None, None) => {
-                    let guessed = guess.stream_field(&column).filter(|_| is_inferred(&fields[index]));
+                    let guessed = if is_inferred(&fields[index]) { guess.stream_field(&column) } else { None };
                     fields[index] =
                         guessed.map_or(fields[index].clone(), |guessed| widened(&fields[index], &guessed, false));
                 }
@@ -259,7 +259,9 @@ impl Survey {
         }
         let Some(stated) = &record.stated else {
             for (name, value) in record.before.iter().flatten().chain(&record.values) {
-                if let Some((.., guess)) = draft.column(name).filter(|_| *value != Raw::Null) {
+                if let Some((.., guess)) = draft.column(name)
+                    && *value != Raw::Null
+                {
                     guess.observe(value);
                     if definer.options.format == Format::DebeziumJson {
                         *draft.encoded.entry(name.to_string()).or_insert(true) &= may_be_encoded(value);

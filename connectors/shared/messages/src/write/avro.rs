@@ -33,7 +33,8 @@ fn text_fields(subject: &str) -> Result<Vec<String>> {
 impl Avro {
     pub fn new(table: &Table, channel: &Channel, context: &Context) -> Result<Self> {
         registry::require(context)?;
-        let (topic, key) = (channel.topic.map_or_else(|| table.name().to_string(), str::to_owned), table.key_indices());
+        let topic = channel.topic.map_or_else(|| table.name().to_string(), str::to_owned);
+        let key = table.key_indices();
         let parts = [&table.name().database, &table.name().table].into_iter().filter(|part| !part.is_empty());
         let namespace = parts.map(|part| legal_name(part)).collect::<Vec<_>>().join(".");
         let subject = |name: &str| match channel.is_shared {
@@ -42,7 +43,8 @@ impl Avro {
         };
         let has_nested = table.columns().iter().any(|field| field.data_type().is_nested());
         let texts = if has_nested { text_fields(&subject("Value"))? } else { Vec::new() };
-        let (mut fields, mut types) = (Vec::new(), Vec::new());
+        let mut fields = Vec::new();
+        let mut types = Vec::new();
         for ((column, field), name) in table.columns().iter().enumerate().zip(legal_names(table.column_names())) {
             let as_json = Field::new(field.name(), DataType::Utf8, true).with_json();
             let stays_json = field.data_type().is_nested() && texts.contains(field.name());
@@ -56,9 +58,9 @@ impl Avro {
             registry::register(&subject(name), &schema)
         };
         let key_fields: Vec<_> = key.iter().map(|column| fields[*column].clone()).collect();
-        fields.extend(
-            table.info.changes.then(|| json!({ "name": OPERATION_COLUMN, "type": "string", "default": "insert" })),
-        );
+        if table.info.changes {
+            fields.push(json!({ "name": OPERATION_COLUMN, "type": "string", "default": "insert" }));
+        }
         let openings = [if key.is_empty() { [0; 5] } else { register("Key", key_fields)? }, register("Value", fields)?];
         Ok(Self { types, key, openings, has_changes: table.info.changes })
     }

@@ -117,7 +117,8 @@ impl Style for Canal {
         let Self { database, table, mysql_types, key_names, sql_types, .. } = &*self;
         out.extend_from_slice(b"{\"data\":");
         self.write_row(cells, change.row(), |_| true, out)?;
-        let (committed, id) = (change.committed_at() / 1000, change.mark.map_or(0, |(mark, _)| mark.offset));
+        let committed = change.committed_at() / 1000;
+        let id = change.mark.map_or(0, |(mark, _)| mark.offset);
         let gtid = json_text(change.mark.and_then(|(mark, _)| mark.id.as_deref()).unwrap_or_default());
         let _ = write!(
             out,
@@ -143,7 +144,8 @@ impl Style for Canal {
     }
 
     fn truncate(&mut self, change: &Change, out: &mut Vec<u8>) -> bool {
-        let (Self { database, table, truncation, .. }, now) = (self, change.now / 1000);
+        let Self { database, table, truncation, .. } = self;
+        let now = change.now / 1000;
         let _ = write!(
             out,
             r#"{{"data":null,"database":{database},"es":{now},"gtid":"","id":0,"isDdl":true,"mysqlType":null,"old":null,"#

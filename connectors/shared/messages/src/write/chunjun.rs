@@ -70,7 +70,8 @@ impl Style for ChunJun {
     }
 
     fn value(&mut self, cells: &[Cells], change: &Change, out: &mut Vec<u8>) -> Written {
-        let (is_split, is_nested) = (self.images == Images::Split, self.images == Images::Nested);
+        let is_split = self.images == Images::Split;
+        let is_nested = self.images == Images::Nested;
         let kind = match change.operation {
             Operation::Read | Operation::Insert => "INSERT",
             Operation::UpdateBefore => "UPDATE_BEFORE",
@@ -82,12 +83,16 @@ impl Style for ChunJun {
         self.last_id =
             if kind == "UPDATE_AFTER" { self.last_id } else { (self.last_id + 1).max((change.now / 1000) << 22) };
         let place = change.mark.map(|(mark, _)| format!("{}/{:018}", mark.file, mark.offset)).unwrap_or_default();
-        let (names, id, place, time) = (&self.names, self.last_id, json_text(&place), change.committed_at() / 1000);
+        let names = &self.names;
+        let id = self.last_id;
+        let place = json_text(&place);
+        let time = change.committed_at() / 1000;
         out.extend_from_slice(if is_nested { b"{\"message\":" } else { b"" });
         let _ = write!(out, r#"{names},"ts":{id},"lsn":{place},"opTime":"{time}","type":"{kind}""#);
         let rows = [change.before.filter(|_| !is_split || change.after.is_none()), change.after];
         for ((name, labels), row) in ["before", "after"].iter().zip(&self.labels).zip(rows) {
-            let (joint, cell) = (out.len(), |column: usize| row.map(|row| cells[column].get(row)));
+            let joint = out.len();
+            let cell = |column: usize| row.map(|row| cells[column].get(row));
             if is_nested {
                 let _ = write!(out, ",\"{name}\":");
                 labels.open(out, |_| row.is_some(), |column, out| write_as_text(cell(column)?, out))?;

@@ -92,7 +92,8 @@ impl Debezium {
     pub fn new(table: &Table, options: &WriteOptions, channel: &Channel, context: &Context) -> Self {
         let codings: Vec<_> =
             table.columns().iter().map(|field| Coding::of(field, options.decimals.unwrap_or_default())).collect();
-        let (server, name) = (options.server_name.as_deref().unwrap_or(&context.job), table.name());
+        let server = options.server_name.as_deref().unwrap_or(&context.job);
+        let name = table.name();
         let parts = [server, &name.database, &name.table].into_iter().filter(|part| !part.is_empty());
         let full_name = parts.clone().map(legal_name).collect::<Vec<_>>().join(".");
         let columns: Vec<_> = codings.iter().zip(table.columns()).map(|(coding, field)| coding.schema(field)).collect();
@@ -135,7 +136,8 @@ impl Debezium {
     }
 
     fn renew_head(&mut self, change: &Change) {
-        let (out, mark) = (&mut self.head.0, change.mark.map(|(mark, _)| mark));
+        let out = &mut self.head.0;
+        let mark = change.mark.map(|(mark, _)| mark);
         out.clear();
         out.extend_from_slice(self.source[0].as_bytes());
         let between = format!(",\"snapshot\":\"{}\",{}", change.operation == Operation::Read, self.source[1]);

@@ -69,7 +69,9 @@ impl Style for Maxwell {
             Operation::UpdateBefore | Operation::UpdateAfter => "update",
             Operation::Delete => "delete",
         };
-        let (names, key_names, seconds) = (&self.names, &self.key_names, change.committed_at() / 1_000_000);
+        let names = &self.names;
+        let key_names = &self.key_names;
+        let seconds = change.committed_at() / 1_000_000;
         let _ = write!(out, r#"{names},"type":"{kind}","ts":{seconds},"primary_key_columns":{key_names},"data":"#);
         self.write_row(&self.columns, cells, change.row(), |_| true, out)?;
         if let Some((before, after)) = change.before.zip(change.after) {

@@ -113,7 +113,9 @@ struct Header {
 impl RawColumns {
     pub fn new(table: &Table) -> Result<Self> {
         let find = |name: &str| table.column_names().position(|own| own == name);
-        let ([key, value, headers], time, partition) = (RAW_COLUMNS.map(find), find("_time"), find("_partition"));
+        let [key, value, headers] = RAW_COLUMNS.map(find);
+        let time = find("_time");
+        let partition = find("_partition");
         let value = value.or((table.columns().len() == 1).then_some(0));
         let is_bytes =
             |column: &usize| matches!(table.schema.field(*column).data_type(), DataType::Utf8 | DataType::Binary);

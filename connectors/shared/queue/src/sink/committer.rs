@@ -60,11 +60,9 @@ impl Committer {
         if self.topics.contains_key(topic) {
             return Ok(());
         }
-        if let Some(main) = self
-            .context
-            .endpoints
-            .get(MAIN_ENDPOINT)
-            .filter(|_| is_pulsar(&self.context) && self.context.endpoints.contains_key(ADMIN))
+        if let Some(main) = self.context.endpoints.get(MAIN_ENDPOINT)
+            && is_pulsar(&self.context)
+            && self.context.endpoints.contains_key(ADMIN)
         {
             let path = format!("admin/v2/persistent/{}/{}", main.path, escape(topic));
             let request = match options.partitions {
@@ -87,7 +85,9 @@ impl Committer {
         self.client = self.options.connect(&self.context, None)?;
         self.list()?;
         let partitions = *self.topics.get(topic).ok_or_else(|| Error::transient("the topic is not listed"))?;
-        let (value, mut headers, mut packed) = (encoder.truncate(), Vec::new(), Vec::new());
+        let value = encoder.truncate();
+        let mut headers = Vec::new();
+        let mut packed = Vec::new();
         Headers::pack(TRUNCATE_HEADER, Some(format!("{id}/{partitions}").as_bytes()), &mut headers);
         // With one time for all copies, a consumer that starts at a time gets all of them or none.
         let time = Some(system::now() / 1000);
@@ -107,9 +107,12 @@ impl Committer {
     }
 
     fn plan_table(&self, kind: ChangeKind, target: &Target<Options>) -> Result<TablePlan> {
-        let (table, options) = (keyed(target)?, &target.options);
+        let table = keyed(target)?;
+        let options = &target.options;
         let topic = options.topic(table.name(), &self.context)?;
-        let (channel, mut findings, mut decision) = (options.channel(&table, &topic), Vec::new(), Decision::default());
+        let channel = options.channel(&table, &topic);
+        let mut findings = Vec::new();
+        let mut decision = Decision::default();
         self.check_options(options)?;
         let can_truncate = matches!(channel.format, Format::DebeziumJson | Format::CanalJson);
         let may_remove = options.schema_changes != Some(SchemaChanges::Additive);
@@ -188,26 +191,29 @@ impl sink::Committer for Committer {
             slots.insert(prepared.slot, Some(prepared));
         }
         let mut epochs = Vec::new();
-        for (slot, prepared) in slots.into_iter().filter(|_| self.options.delivery == Promise::ExactlyOnce) {
-            // This ends the slot's open transaction, so that its marker can no longer change.
-            let client = self.options.connect(&self.context, Some(slot))?;
-            let Some(Prepared { topic, time, .. }) = prepared else { continue };
-            let marker = client.marker(&topic)?;
-            if marker.is_none() && system::now() - time > MARKER_LIFE {
-                return Err(Error::position_lost(
-                    "the job stopped in mid-commit over a week ago, and Kafka no longer knows whether that went through: start over with --fresh",
-                ));
+        if self.options.delivery == Promise::ExactlyOnce {
+            for (slot, prepared) in slots.into_iter() {
+                // This ends the slot's open transaction, so that its marker can no longer change.
+                let client = self.options.connect(&self.context, Some(slot))?;
+                let Some(Prepared { topic, time, .. }) = prepared else { continue };
+                let marker = client.marker(&topic)?;
+                if marker.is_none() && system::now() - time > MARKER_LIFE {
+                    return Err(Error::position_lost(
+                        "the job stopped in mid-commit over a week ago, and Kafka no longer knows whether that went through: start over with --fresh",
+                    ));
+                }
+                let epoch = marker
+                    .as_ref()
+                    .and_then(|marker| marker.strip_prefix(&super::marker_prefix(&self.context.run))?.parse().ok());
+                epochs.extend(epoch.map(|epoch| (slot, epoch)));
             }
-            let epoch = marker
-                .as_ref()
-                .and_then(|marker| marker.strip_prefix(&super::marker_prefix(&self.context.run))?.parse().ok());
-            epochs.extend(epoch.map(|epoch| (slot, epoch)));
         }
         Ok(epochs)
     }
 
     fn apply(&mut self, kind: ChangeKind, target: &Target<Options>) -> Result<()> {
-        let (table, options) = (keyed(target)?, &target.options);
+        let table = keyed(target)?;
+        let options = &target.options;
         let topic = options.topic(table.name(), &self.context)?;
         let applied = match (kind, target.planned::<Decision>()?.unwrap_or_default().truncate) {
             (ChangeKind::Define, _) => self.create(&topic, options),

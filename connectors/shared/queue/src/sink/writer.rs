@@ -35,8 +35,8 @@ impl sink::Writer for Writer {
     type Options = Options;
 
     fn open(options: Options, context: &Context) -> Result<Self> {
-        let (client, is_transactional) =
-            (options.connect(context, Some(context.slot))?, options.delivery == Promise::ExactlyOnce);
+        let client = options.connect(context, Some(context.slot))?;
+        let is_transactional = options.delivery == Promise::ExactlyOnce;
         // Connecting has shut out whoever had the transactions, which may be this process's successor.
         system::ensure_owner()?;
         let (outlets, marks, packed) = Default::default();
@@ -44,7 +44,8 @@ impl sink::Writer for Writer {
     }
 
     fn define(&mut self, target: &Target<Options>) -> Result<()> {
-        let (table, options) = (keyed(target)?, &target.options);
+        let table = keyed(target)?;
+        let options = &target.options;
         let topic = options.topic(table.name(), &self.context)?;
         let encoder = Encoder::new(&options.writing, &options.channel(&table, &topic), &table, &self.context)?;
         let partition = (table.info.changes && table.info.key.is_empty()).then_some(0);
@@ -59,7 +60,9 @@ impl sink::Writer for Writer {
     fn write(&mut self, target: &Target<Options>, rows: RecordBatch) -> Result<Vec<Rejection>> {
         let Outlet { encoder, topic, partition } =
             self.outlets.get_mut(&target.id).ok_or_else(|| Error::internal("rows came before their table"))?;
-        let (mut numbers, mut refusals, mut sent) = (Vec::new(), Vec::new(), Ok(()));
+        let mut numbers = Vec::new();
+        let mut refusals = Vec::new();
+        let mut sent = Ok(());
         let mut send = |packed: &mut Vec<u8>, numbers: &mut Vec<usize>| -> Result<()> {
             let refused = self.client.send(topic, packed).map_err(|error| error.within(&topic))?;
             refusals.extend(refused.into_iter().filter_map(|(index, cause)| {

@@ -19,7 +19,8 @@ pub struct Drain {
 impl Drain {
     /// A time at which the partition had no more than has now been read. The reader holds this many `partitions`.
     pub fn advance(&mut self, client: &Client, split: &Split, partitions: usize) -> Result<Option<i64>> {
-        let (pause, now) = (SHORTEST_PAUSE_MICROS.max(PAUSE_FOR_EACH_MICROS * partitions as i64), system::now());
+        let pause = SHORTEST_PAUSE_MICROS.max(PAUSE_FOR_EACH_MICROS * partitions as i64);
+        let now = system::now();
         if self.end.is_none() && now - self.asked_at >= pause {
             self.asked_at = now;
             self.end = Some(client.locate(&split.partition(), Place::End)?.unwrap_or_default());

@@ -90,7 +90,9 @@ impl Planner {
     }
 
     fn new_splits(&mut self) -> Result<Vec<Split>> {
-        let (mut splits, earliest, topics) = (Vec::new(), Beginning::At(Place::Earliest), self.topics()?);
+        let mut splits = Vec::new();
+        let earliest = Beginning::At(Place::Earliest);
+        let topics = self.topics()?;
         self.check_ids(&topics)?;
         let beginning = if self.state.has_begun { &earliest } else { &self.beginning };
         let keeps_order = self.decoder.has_changes() && !self.context.is_onlooker();
@@ -174,7 +176,7 @@ impl source::Planner for Planner {
             .iter()
             .filter(|pattern| !topics.iter().any(|topic| Options::pattern_takes(pattern, &topic.name)));
         // Pulsar lists no topics for a namespace that does not exist, and does not say so.
-        let main = self.context.endpoints.get(MAIN_ENDPOINT).filter(|_| is_pulsar(&self.context));
+        let main = if is_pulsar(&self.context) { self.context.endpoints.get(MAIN_ENDPOINT) } else { None };
         let within = main.map(|main| format!(" in the namespace {}", main.path)).unwrap_or_default();
         let finding = |pattern: &String| match is_glob(pattern) {
             true => Finding::warning(format!("no topic matches \"{pattern}\" yet{within}")),
@@ -198,7 +200,8 @@ impl source::Planner for Planner {
 
     fn plan(&mut self, finished: Vec<Split>, _: usize) -> Result<Plan<Split>> {
         self.state.parked.extend(finished);
-        let (is_first, ends) = (!std::mem::replace(&mut self.has_planned, true), self.context.until_caught_up);
+        let is_first = !std::mem::replace(&mut self.has_planned, true);
+        let ends = self.context.until_caught_up;
         let mut splits = self.release()?;
         if ends && !is_first && splits.is_empty() {
             self.check_ids(&self.topics()?)?;

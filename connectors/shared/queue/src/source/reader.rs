@@ -77,9 +77,10 @@ impl source::Reader for Reader {
     type Split = Split;
 
     fn open(options: Options, context: &Context) -> Result<Self> {
-        let (options, has_ledgers) = (options.within(context), is_pulsar(context));
-        let (client, decoder) =
-            (options.connect(context)?, Decoder::new(options.reading.clone(), context, has_ledgers)?);
+        let options = options.within(context);
+        let has_ledgers = is_pulsar(context);
+        let client = options.connect(context)?;
+        let decoder = Decoder::new(options.reading.clone(), context, has_ledgers)?;
         let (held, waiting, applied, pending, passed, beginnings) = Default::default();
         Ok(Self {
             client,
@@ -105,7 +106,8 @@ impl source::Reader for Reader {
                 self.decoder.adopt(table)?;
             }
         }
-        let (is_followed, assigned_at) = (self.options.takes(&split.topic), system::now());
+        let is_followed = self.options.takes(&split.topic);
+        let assigned_at = system::now();
         let end = match () {
             () if !is_followed => Some(split.next),
             () if self.until_caught_up => self.client.locate(&split.partition(), Place::End)?,
@@ -132,7 +134,8 @@ impl source::Reader for Reader {
     }
 
     fn poll(&mut self, budget: Budget) -> Result<Option<Output<Split>>> {
-        let (looks, count) = (self.has_watermarks && !self.until_caught_up, self.held.len());
+        let looks = self.has_watermarks && !self.until_caught_up;
+        let count = self.held.len();
         for (id, held) in &mut self.held {
             if looks && let Some(time) = held.drain.advance(&self.client, &held.split, count)? {
                 let info = PollInfo { drained_at: Some(time), ..PollInfo::default() };
@@ -206,12 +209,14 @@ impl Reader {
     fn leave(&mut self, id: u64) -> Result<()> {
         self.waiting.retain(|waiting| waiting.id != id);
         let held = self.held(id)?;
-        let (was_followed, partition) = (std::mem::take(&mut held.is_followed), held.split.partition());
+        let was_followed = std::mem::take(&mut held.is_followed);
+        let partition = held.split.partition();
         if was_followed { self.client.leave(&partition) } else { Ok(()) }
     }
 
     fn decode(&mut self, waiting: Waiting, budget: Budget) -> Result<Output<Split>> {
-        let (id, run) = (waiting.id, &waiting.run);
+        let id = waiting.id;
+        let run = &waiting.run;
         let (end, mut split) = self.held(id).map(|held| (held.end, held.split.clone()))?;
         let mut backlog = Backlog {
             partition: &run.partition,
@@ -221,7 +226,8 @@ impl Reader {
         };
         let Decoded { mut changes, rows, mut info, truncation, time } =
             self.decoder.decode(&mut backlog, budget.rows)?;
-        let (mut left, mut must_wait) = (backlog.messages, false);
+        let mut left = backlog.messages;
+        let mut must_wait = false;
         if split.began_at.is_none() && time.is_some() {
             split.began_at = Message::unpack(&mut &run.messages[waiting.taken..])?.time;
             self.beginnings.extend(split.began_at.map(|time| ((split.topic.clone(), split.number), time)));
@@ -240,7 +246,8 @@ impl Reader {
                 None => must_wait = true,
             }
             if !must_wait {
-                (left, split.truncated) = (after, truncation.round.map(|(round, _)| round).or(split.truncated));
+                left = after;
+                split.truncated = truncation.round.map(|(round, _)| round).or(split.truncated);
             }
         }
         split.next = if left.is_empty() { run.next } else { Message::unpack(&mut { left })?.position }.max(split.next);
@@ -249,7 +256,8 @@ impl Reader {
         }
         let taken = run.messages.len() - left.len();
         info.position = Some(format!("{} {}", place(&run.partition), spelled(split.next, self.has_ledgers)));
-        (info.received_at, info.read_to) = (Some(self.received_at), time.map(|time| time.saturating_mul(1000)));
+        info.received_at = Some(self.received_at);
+        info.read_to = time.map(|time| time.saturating_mul(1000));
         info.scanned_bytes = Some((taken - waiting.taken) as u64);
         self.held(id)?.split = split.clone();
         if must_wait {
@@ -292,7 +300,8 @@ impl Reader {
                 "{} is truncated once every partition of {topic} has come that far",
                 truncation.table
             ));
-            let (table, awaited_since) = (truncation.table.clone(), Some(system::now()));
+            let table = truncation.table.clone();
+            let awaited_since = Some(system::now());
             self.pending
                 .insert(round.clone(), Pending { topic, table, partitions: *partitions, sent_at, awaited_since });
         }

@@ -105,7 +105,8 @@ pub fn note_passed_truncates(client: &Client, mut splits: Vec<&mut Split>) -> Re
         for run in client.receive(splits.len(), 1 << 20, Duration::from_millis(100))? {
             let is_it = |split: &&mut Split| split.number == run.partition.number && split.topic == run.partition.topic;
             let Some(index) = splits.iter().position(is_it) else { continue };
-            let (split, mut messages) = (splits.swap_remove(index), &run.messages[..]);
+            let split = splits.swap_remove(index);
+            let mut messages = &run.messages[..];
             let first = (!messages.is_empty()).then(|| Message::unpack(&mut messages)).transpose()?;
             let passed = first.filter(|message| message.position < split.next);
             split.began_after = passed.as_ref().and_then(truncate_round).map(|(round, _)| round);

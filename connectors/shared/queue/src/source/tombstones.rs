@@ -25,9 +25,11 @@ impl Watch {
 
     /// Returns whether the split has changed.
     pub fn advance(&mut self, client: &Client, split: &mut Split) -> Result<bool> {
-        let (now, before) = (system::now(), split.complete_at);
+        let now = system::now();
+        let before = split.complete_at;
         if self.end.is_none() && now - self.looked_at > self.life_micros / LOOKS {
-            (self.end, self.looked_at) = (client.locate(&split.partition(), Place::End)?, now);
+            self.end = client.locate(&split.partition(), Place::End)?;
+            self.looked_at = now;
         }
         let is_reached = self.end.take_if(|end| split.next >= *end).is_some();
         split.complete_at = Some(if is_reached { self.looked_at } else { before.unwrap_or(now) });
@@ -39,7 +41,8 @@ impl Watch {
         if split.complete_at.is_none_or(|time| system::now() - time < self.life_micros) || split.began_at.is_none() {
             return Ok(());
         }
-        let (mut messages, mut next) = (&run.messages[..], split.next.offset);
+        let mut messages = &run.messages[..];
+        let mut next = split.next.offset;
         while !messages.is_empty() && Message::unpack(&mut messages)?.position.offset == next {
             next += 1;
         }

@@ -112,7 +112,8 @@ impl Faults {
 
     /// Why no broker answers, if that will not mend itself or none has ever answered.
     fn hopeless(&self) -> Option<Error> {
-        let (reports, url) = (self.reports.lock(), &self.url);
+        let reports = self.reports.lock();
+        let url = &self.url;
         let (code, cause) = reports.connection.as_ref().filter(|_| !reports.has_answered)?;
         Some(match code {
             Code::Authentication => {
@@ -156,7 +157,9 @@ impl Faults {
             }
             waiter.check()?;
             // By then each of several brokers has had its turn.
-            if let Some(error) = self.hopeless().filter(|_| turn >= 2) {
+            if let Some(error) = self.hopeless()
+                && turn >= 2
+            {
                 return Err(error);
             }
         }

@@ -46,8 +46,11 @@ impl Fetched {
     }
 
     pub fn pack(&self, scratch: &mut Vec<u8>, out: &mut Vec<u8>) {
-        let (fields, mut headers) = (self.fields(), ptr::null_mut());
-        let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
+        let fields = self.fields();
+        let mut headers = ptr::null_mut();
+        let mut name = ptr::null();
+        let mut value = ptr::null();
+        let mut length = 0;
         let is_done = |code| code == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
         scratch.clear();
         // SAFETY: every pointer comes from the message, and is used only while that lives.

@@ -15,10 +15,12 @@ use super::faults::Faults;
 /// A topic is left out if it is not there, or the brokers are too old to have ids.
 pub fn topic_ids(client: &Client<Faults>, topics: &[String], wait: Duration) -> KafkaResult<HashMap<String, String>> {
     let names = topics.iter().map(|topic| CString::new(topic.as_str())).collect::<Result<Vec<_>, _>>()?;
-    let (mut pointers, millis) = (Vec::from_iter(names.iter().map(|name| name.as_ptr())), wait.as_millis() as i32);
+    let mut pointers = Vec::from_iter(names.iter().map(|name| name.as_ptr()));
+    let millis = wait.as_millis() as i32;
     // SAFETY: the request copies the names and the options, and each object is destroyed once, after its last use.
     unsafe {
-        let (client, mut unused) = (client.native_ptr(), [0; 128]);
+        let client = client.native_ptr();
+        let mut unused = [0; 128];
         let collection = native::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
         let options = native::rd_kafka_AdminOptions_new(client, RDKafkaAdminOp::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS);
         native::rd_kafka_AdminOptions_set_request_timeout(options, millis, unused.as_mut_ptr(), unused.len());
@@ -45,7 +47,9 @@ unsafe fn read(event: *mut native::rd_kafka_event_t) -> KafkaResult<HashMap<Stri
         if code != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
             return Err(KafkaError::MetadataFetch(code.into()));
         }
-        let (result, mut count, mut ids) = (native::rd_kafka_event_DescribeTopics_result(event), 0, HashMap::new());
+        let result = native::rd_kafka_event_DescribeTopics_result(event);
+        let mut count = 0;
+        let mut ids = HashMap::new();
         let topics = native::rd_kafka_DescribeTopics_result_topics(result, &mut count);
         for topic in (0..count).map(|index| *topics.add(index)) {
             let uuid = native::rd_kafka_TopicDescription_topic_id(topic);

@@ -153,7 +153,10 @@ impl Reading {
         max_bytes: usize,
         mut wait: Duration,
     ) -> Result<Vec<Run>> {
-        let (mut runs, mut scratch, mut count, mut bytes) = (Vec::new(), Vec::new(), 0, 0);
+        let mut runs = Vec::new();
+        let mut scratch = Vec::new();
+        let mut count = 0;
+        let mut bytes = 0;
         while count < max_messages && (bytes < max_bytes || count == 0) {
             let room = (max_bytes - bytes).checked_div(bytes / count.max(1)).unwrap_or(1);
             let all = fetch(&self.consumer, room.clamp(1, max_messages - count), std::mem::take(&mut wait));
@@ -186,7 +189,9 @@ impl Reading {
         }
         if runs.is_empty() && self.heard_at.elapsed() < SILENCE {
             return Ok(runs);
-        } else if let Some((topic, number)) = self.next.keys().next().filter(|_| runs.is_empty()) {
+        } else if let Some((topic, number)) = self.next.keys().next()
+            && runs.is_empty()
+        {
             self.bounds(waiter, topic, *number)?;
         }
         self.heard_at = Instant::now();

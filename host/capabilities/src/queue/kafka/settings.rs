@@ -94,7 +94,8 @@ impl KafkaClient {
             let given = if self.password.is_some() { "password" } else { "mechanism" };
             return Err(crate::endpoint::bad_setting(given, "needs client.user"));
         }
-        let (mut config, Certificates { ca_file, cert_file, key_file }) = (ClientConfig::new(), self.certificates);
+        let mut config = ClientConfig::new();
+        let Certificates { ca_file, cert_file, key_file } = self.certificates;
         let protocol = match (self.user.is_some(), self.tls.unwrap_or(ca_file.is_some() || cert_file.is_some())) {
             (true, true) => "sasl_ssl",
             (true, false) => "sasl_plaintext",

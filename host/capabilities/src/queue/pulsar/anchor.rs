@@ -32,7 +32,8 @@ pub fn made_anew(partition: &Partition) -> Error {
 
 impl Anchor {
     pub fn new(position: Position, metadata: &MessageMetadata, previous: Option<&Self>) -> Self {
-        let (first, producer) = (metadata.sequence_id, metadata.producer_name.clone());
+        let first = metadata.sequence_id;
+        let producer = metadata.producer_name.clone();
         let sequence = first..first.saturating_add(metadata.num_messages_in_batch().max(1) as u64);
         let is_counted =
             first == 0 || previous.is_some_and(|own| own.producer == producer && own.sequence.end == first);
@@ -70,9 +71,10 @@ mod tests {
 
     #[test]
     fn a_gap_counts_only_in_the_numbers_of_a_producer_that_leaves_none() {
-        let (partition, next) =
-            (Partition { topic: "t".into(), number: 0 }, Position { ledger: 3, offset: 1, index: 0 });
-        let (counted, uncounted) = (entry(3, "a", 5, Some(&entry(2, "a", 4, None))), entry(3, "a", 5, None));
+        let partition = Partition { topic: "t".into(), number: 0 };
+        let next = Position { ledger: 3, offset: 1, index: 0 };
+        let counted = entry(3, "a", 5, Some(&entry(2, "a", 4, None)));
+        let uncounted = entry(3, "a", 5, None);
         let passes = |last: &Anchor, ledger, producer, sequence| {
             last.check(&partition, &entry(ledger, producer, sequence, None), next).is_ok()
         };

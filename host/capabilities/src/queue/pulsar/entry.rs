@@ -95,7 +95,8 @@ pub fn unpack(entry: Position, start: Position, Payload { metadata, data }: Payl
         }
     };
     let Some(members) = members else { return refuse("its batch is malformed", Some(&data)) };
-    let (mut count, mut headers) = (0, Vec::new());
+    let mut count = 0;
+    let mut headers = Vec::new();
     for ((single, value), index) in members.into_iter().zip(0..) {
         let position = Position { index, ..entry };
         if position < start || single.compacted_out() {
@@ -112,7 +113,7 @@ pub fn unpack(entry: Position, start: Position, Payload { metadata, data }: Payl
             .filter(|_| single.partition_key_b64_encoded())
             .and_then(|key| BASE64_STANDARD.decode(key).ok());
         let key = binary.as_deref().or(single.partition_key.as_deref().map(str::as_bytes));
-        let value = Some(value).filter(|_| !single.null_value());
+        let value = if !single.null_value() { Some(value) } else { None };
         Message { position, time, key, value, headers: Headers(&headers), ..Message::default() }.pack(out);
         count += 1;
     }

@@ -135,7 +135,8 @@ impl Links {
             Some(config) => tls::secure(config.clone(), host, socket).await?,
             None => Box::new(socket),
         };
-        let (mut framed, token) = (Framed::new(stream, Codec), &self.login.token);
+        let mut framed = Framed::new(stream, Codec);
+        let token = &self.login.token;
         let hello = command!(Connect, connect: CommandConnect {
             client_version: concat!("weir-", env!("CARGO_PKG_VERSION")).into(),
             protocol_version: Some(PROTOCOL_VERSION),
@@ -217,7 +218,8 @@ impl Links {
 
     /// The link to the broker that has a topic, or a partition of one.
     pub async fn owner_of(&mut self, topic: &str) -> Result<Link> {
-        let (mut link, mut authoritative) = (self.link(None, false).await?, None);
+        let mut link = self.link(None, false).await?;
+        let mut authoritative = None;
         for _ in 0..MOST_REDIRECTS {
             let lookup = |request_id| command!(Lookup, lookup_topic: CommandLookupTopic { topic: topic.into(), request_id, authoritative, });
             let answer: proto::CommandLookupTopicResponse =

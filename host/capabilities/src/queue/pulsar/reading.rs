@@ -52,8 +52,9 @@ fn entry_before(position: Position) -> MessageIdData {
 impl Session {
     async fn subscribe(&mut self, partition: &Partition, cursor: Cursor) -> Result<(Link, u64)> {
         let topic = self.full_name(partition).await?;
-        let (link, consumer_id) = (self.links.owner_of(&topic).await?, self.links.next_id());
-        let group = self.group.clone().filter(|_| matches!(cursor, Cursor::Durable));
+        let link = self.links.owner_of(&topic).await?;
+        let consumer_id = self.links.next_id();
+        let group = if matches!(cursor, Cursor::Durable) { self.group.clone() } else { None };
         let latest = MessageIdData { ledger_id: i64::MAX as u64, entry_id: i64::MAX as u64, ..Default::default() };
         let (start_message_id, rollback) = match cursor {
             Cursor::Durable => (None, None),
@@ -211,7 +212,10 @@ impl Session {
     }
 
     pub(super) async fn receive(&mut self, max_messages: usize, max_bytes: usize, wait: Duration) -> Result<Vec<Run>> {
-        let (mut runs, mut count, mut bytes, share) = (Vec::new(), 0, 0, PREFETCH_BYTES / self.followed.len().max(1));
+        let mut runs = Vec::new();
+        let mut count = 0;
+        let mut bytes = 0;
+        let share = PREFETCH_BYTES / self.followed.len().max(1);
         let mut next = tokio::time::timeout(wait, self.links.next()).await.ok().transpose()?;
         while let Some(Frame { command, payload }) = next {
             if command.close_consumer.is_some_and(|closed| self.followed.contains_key(&closed.consumer_id)) {

@@ -53,7 +53,8 @@ impl Session {
     ) -> Result<&mut Producer> {
         let name = self.full_name(&Partition { topic: topic.to_owned(), number }).await?;
         if !self.producers.contains_key(&name) {
-            let (link, producer_id) = (self.links.owner_of(&name).await?, self.links.next_id());
+            let link = self.links.owner_of(&name).await?;
+            let producer_id = self.links.next_id();
             let ask = |request_id| command!(Producer, producer: CommandProducer { topic: name.clone(), producer_id, request_id, initial_subscription_name, user_provided_producer_name: Some(false), });
             let answer = self.links.ask(&link, ask).await?.producer_success.unwrap_or_default();
             self.producers
@@ -66,7 +67,8 @@ impl Session {
         self.await_receipts(MOST_UNANSWERED).await?;
         let codec = self.codec;
         let producer = self.producer(topic, number, None).await?;
-        let (sequence_id, last) = (producer.sequence, producer.sequence + batch.count as u64 - 1);
+        let sequence_id = producer.sequence;
+        let last = producer.sequence + batch.count as u64 - 1;
         let (partition_key, partition_key_b64_encoded) = batch.key.unzip();
         let metadata = MessageMetadata {
             producer_name: producer.name.clone(),
@@ -95,10 +97,12 @@ impl Session {
     }
 
     pub(super) async fn send(&mut self, topic: &str, mut messages: &[u8]) -> Result<Vec<(u32, String)>> {
-        let (partitions, any) = (self.partitions(topic).await?.max(1), crate::random() as u32);
+        let partitions = self.partitions(topic).await?.max(1);
+        let any = crate::random() as u32;
         // A proxy tells the limit only on a link to a broker.
         let limit = self.producer(topic, 0, None).await?.link.largest_message.saturating_sub(MARGIN);
-        let (mut batches, mut refusals) = (BTreeMap::<u32, Batch>::new(), Vec::new());
+        let mut batches = BTreeMap::<u32, Batch>::new();
+        let mut refusals = Vec::new();
         for index in 0.. {
             if messages.is_empty() {
                 break;

@@ -48,7 +48,8 @@ impl HdfsClient {
     }
 
     pub(super) fn connect(self, url: &str) -> Result<(Arc<dyn ObjectStore>, Option<Umask>)> {
-        let (bits, builder) = (self.umask()?, ClientBuilder::new().with_url(url).with_config(self.config));
+        let bits = self.umask()?;
+        let builder = ClientBuilder::new().with_url(url).with_config(self.config);
         let builder = self.user.into_iter().fold(builder, ClientBuilder::with_user);
         let client = builder.with_io_runtime(Bucket::runtime().handle().clone()).build();
         let client = client.map_err(|error| Error::config(explain(&error)).within(url))?;
@@ -78,7 +79,8 @@ pub(super) struct Umask {
 impl Umask {
     /// Each is made by itself, since the server would give the outer ones the permissions of theirs.
     pub async fn make_folders(&self, file: &Path) -> Result<()> {
-        let (path, mut missing) = (format!("/{file}"), Vec::new());
+        let path = format!("/{file}");
+        let mut missing = Vec::new();
         for folder in path.rmatch_indices('/').map(|(end, _)| &path[..end]).filter(|folder| !folder.is_empty()) {
             match self.client.get_file_info(folder).await {
                 Err(HdfsError::FileNotFound(_)) => missing.push(folder),

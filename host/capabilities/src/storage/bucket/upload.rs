@@ -78,7 +78,8 @@ impl BucketUpload {
             self.send_part().await?;
         }
         self.await_part().await?;
-        let (multipart, content) = (self.multipart.take(), std::mem::take(&mut self.buffer).freeze());
+        let multipart = self.multipart.take();
+        let content = std::mem::take(&mut self.buffer).freeze();
         let finished = match multipart {
             Some(mut multipart) => self.bucket.making(&self.path, multipart.complete()).await?,
             None => self.bucket.making(&self.path, self.bucket.store.put(&self.key, content)).await?,

@@ -74,7 +74,8 @@ fn keys(settings: &Settings) -> Result<(Arc<AwsCredential>, i64)> {
             if signs { "wants to sign each request, which Weir can't ask of it" } else { "gave no keys for S3" };
         return Err(Error::config(format!("the catalog {cause}: set keys in `client` in place of vended_credentials")));
     };
-    let (now, end) = (crate::now(), get("s3.session-token-expires-at-ms").and_then(|text| text.parse::<i64>().ok()));
+    let now = crate::now();
+    let end = get("s3.session-token-expires-at-ms").and_then(|text| text.parse::<i64>().ok());
     let lifetime = end.map_or(SHORTEST_LIFETIME, |end| end.saturating_mul(1000).saturating_sub(now).max(0));
     let due = now.saturating_add(lifetime - (lifetime / 2).min(MOST_HEAD_START));
     Ok((Arc::new(AwsCredential { key_id, secret_key, token: get("s3.session-token") }), due))
@@ -136,16 +137,20 @@ impl Vended {
     pub fn lease(&self, catalog: &Arc<Site>, request: &Request, body: &[u8]) -> Result<()> {
         let table = LoadedTable::parse(body)?;
         for folder in table.folders() {
-            let (settings, mut leases) = (table.settings(folder), self.leases.lock());
+            let settings = table.settings(folder);
+            let mut leases = self.leases.lock();
             if let Some((lease, _)) =
                 leases.get(&folder_url(folder)).filter(|(own, _)| own.request.path == request.path)
             {
                 *lease.current.lock() = keys(&settings)?;
                 continue;
             }
-            let (catalog, request, current) = (catalog.clone(), request.clone(), keys(&settings)?.into());
+            let catalog = catalog.clone();
+            let request = request.clone();
+            let current = keys(&settings)?.into();
             let lease = Arc::new(Lease { catalog, request, folder: folder.clone(), current });
-            let (name, client) = (&self.whole.root["s3://".len()..], self.client.clone().completed(&settings)?);
+            let name = &self.whole.root["s3://".len()..];
+            let client = self.client.clone().completed(&settings)?;
             let [store, creating] = client.connect(name, &self.base, Some(lease.clone()))?;
             leases.insert(folder_url(folder), (lease, Bucket { store, creating, ..self.whole.clone() }));
         }
@@ -154,7 +159,8 @@ impl Vended {
 
     /// With the keys of the innermost table that holds the path.
     pub(in crate::storage) fn bucket(&self, path: &str) -> Result<Bucket> {
-        let (url, leases) = (folder_url(&self.whole.locate(path)), self.leases.lock());
+        let url = folder_url(&self.whole.locate(path));
+        let leases = self.leases.lock();
         let found = url.rmatch_indices('/').find_map(|(end, _)| leases.get(&url[..=end]));
         found.map(|(_, bucket)| bucket.clone()).ok_or_else(|| {
             Error::config(format!(

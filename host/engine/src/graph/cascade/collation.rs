@@ -44,7 +44,8 @@ pub fn are_surely_equal(one: &str, other: &str, collation: Option<&Collation>) -
     let is_plain =
         |character: char| character.is_ascii() && !(collation.is_some_and(is_turkish) && "iI".contains(character));
     let are_alike = |(one, other): (char, char)| one == other || (is_plain(one) && is_plain(other));
-    let (one, other) = (one.trim_end_matches(' '), other.trim_end_matches(' '));
+    let one = one.trim_end_matches(' ');
+    let other = other.trim_end_matches(' ');
     one.len() == other.len() && one.chars().zip(other.chars()).all(are_alike)
 }
 

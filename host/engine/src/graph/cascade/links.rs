@@ -94,7 +94,8 @@ impl Landing {
 
     /// Why its rows can't be found by these columns.
     fn obstacle(&self, columns: &[String]) -> Option<String> {
-        let (name, state) = (self.table.name(), &self.lane.state);
+        let name = self.table.name();
+        let state = &self.lane.state;
         if !state.plan.as_ref().is_some_and(|plan| plan.finds_rows) {
             return Some("it can't be asked for the rows that it holds".to_owned());
         } else if let Err(transform) = &self.lineage {
@@ -118,7 +119,8 @@ impl<'a> Links<'a> {
     pub fn new(job: &'a Job, sink: usize, flows: &'a [Arc<Flow>]) -> Self {
         let child = |flow: &Arc<Flow>| Child { flow: flow.clone(), landing: Landing::of(job, flow, sink) };
         let children = Vec::from_iter(flows.iter().map(child));
-        let (mut all, mut by_parent) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+        let mut all = Vec::new();
+        let mut by_parent = HashMap::<_, Vec<_>>::new();
         for (child, flow) in flows.iter().enumerate() {
             for key in &flow.table.info.foreign_keys {
                 let columns = children[child].landing.iter().flat_map(|own| own.places(&key.columns)).collect();
@@ -146,7 +148,8 @@ impl<'a> Links<'a> {
 
     /// Why the key's children can't be changed so. `parent` is set if their parents are found in the target too.
     fn obstacle(&self, link: &Link, effect: Effect, parent: Option<usize>) -> Option<String> {
-        let (landing, key) = (self.children[link.child].landing.as_ref()?, link.key);
+        let landing = self.children[link.child].landing.as_ref()?;
+        let key = link.key;
         let computed = landing.lineage.iter().flat_map(|lineage| &lineage.computed_from);
         let read =
             computed.filter(|name| key.columns.contains(name)).map(|name| format!("a transform computes with {name}"));
@@ -163,10 +166,14 @@ impl<'a> Links<'a> {
 
     /// Fails unless all that follows from this event on the key's parent can be carried out.
     fn check(&self, first: usize, event: Effect<'a>, reaches: impl Fn(&TableName) -> bool) -> Result<()> {
-        let (mut seen, mut unvisited) = (HashSet::new(), vec![(first, event, None)]);
+        let mut seen = HashSet::new();
+        let mut unvisited = vec![(first, event, None)];
         while let Some((index, event, parent)) = unvisited.pop() {
             let link = &self.all[index];
-            let Some(effect) = link.key.reaction(event).filter(|_| reaches(self.name_of(link.child))) else { continue };
+            if !reaches(self.name_of(link.child)) {
+                continue;
+            }
+            let Some(effect) = link.key.reaction(event) else { continue };
             if let Some(obstacle) = self.obstacle(link, effect, parent) {
                 return Err(self.stage.fault(Error::config(format!(
                     "the foreign key {} changes rows of {} without a trace in the log, and Weir can't do the same here: \
@@ -184,7 +191,8 @@ impl<'a> Links<'a> {
     /// The earlier rows would keep their values under the old name, where no cascade looks.
     fn withheld_rename(&self) -> Option<Error> {
         self.all.iter().find_map(|link| {
-            let (table, own) = (&self.children[link.child].flow.table, self.children[link.child].landing.as_ref()?);
+            let table = &self.children[link.child].flow.table;
+            let own = self.children[link.child].landing.as_ref()?;
             let is_renamed =
                 |name: &&String| table.schema.field_with_name(name).is_ok_and(|field| field.former_name().is_some());
             let column = link.key.columns.iter().find(is_renamed)?;

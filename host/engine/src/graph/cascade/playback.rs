@@ -73,13 +73,17 @@ impl<'a> Playback<'a> {
     }
 
     fn follow(&mut self, entry: usize, cascade: &Cascade) -> Result<(), Setback> {
-        let (links, first) = (self.links, self.links.find(&cascade.table, &cascade.key)?);
+        let links = self.links;
+        let first = self.links.find(&cascade.table, &cascade.key)?;
         for change in &cascade.changes {
             let mut unvisited = VecDeque::from([(first, change.clone())]);
             while let Some((index, change)) = unvisited.pop_front() {
                 let link = &links.all[index];
                 let action = if change.new.is_some() { link.key.on_update } else { link.key.on_delete };
-                let Some(action) = action.filter(|_| cascade.reaches.contains(links.name_of(link.child))) else {
+                if !cascade.reaches.contains(links.name_of(link.child)) {
+                    continue;
+                }
+                let Some(action) = action else {
                     continue;
                 };
                 for row in self.children(index, &change.old)? {
@@ -144,7 +148,8 @@ impl<'a> Playback<'a> {
         let consequence = |below: &usize| {
             let columns = contents.landing.places(&self.links.all[*below].key.parent_columns);
             let values = |row: usize| Vec::from_iter(columns.iter().map(|column| contents.value(row, *column)));
-            let (before, after) = (values(old), new.map(values));
+            let before = values(old);
+            let after = new.map(values);
             let old = (after.as_ref() != Some(&before)).then(|| before.into_iter().collect::<Option<_>>())??;
             Some((*below, ParentChange { old, new: after }))
         };
@@ -173,7 +178,8 @@ impl<'a> Playback<'a> {
             let (Piece::Logged(entry) | Piece::Derived(entry, ..)) = piece;
             match (piece, &self.window[*entry]) {
                 (Piece::Derived(_, child, rows), Entry::Cascade(cascade, timing)) => {
-                    let (flow, marks) = (&self.links.children[*child].flow, Arc::from([cascade.first_mark()]));
+                    let flow = &self.links.children[*child].flow;
+                    let marks = Arc::from([cascade.first_mark()]);
                     let origin = Origin { label: flow.label.clone(), timing: *timing, marks, ..Origin::unknown() };
                     let Some(contents) = &self.contents[*child] else { continue };
                     outcome.add(self.links.sink, flow, contents.as_rows(flow.id, rows, origin)?);

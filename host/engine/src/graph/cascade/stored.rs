@@ -45,7 +45,8 @@ impl Found {
     fn add(&mut self, child: usize, table: &Table, answer: Vec<RecordBatch>) -> Result<()> {
         let mut counts = HashMap::<RowIdentity, usize>::new();
         for batch in answer {
-            let (cells, key) = (Cells::of(table, &batch), table.key_indices());
+            let cells = Cells::of(table, &batch);
+            let key = table.key_indices();
             let is_new = |row: usize| {
                 let identity = identity_of(table, &key, |column| cells[column].get(row).to_canonical());
                 let count = counts.entry(identity.clone()).or_default();
@@ -101,7 +102,8 @@ fn convert(values: &ArrayRef, stored: &Field, sent: &Field, zone: &Zone) -> Resu
     }
     let refusal = |cause: String| Error::data(format!("its column {} can't be read back: {cause}", stored.name()));
     let mut column = ColumnBuilder::new(sent.data_type(), values.len()).map_err(|error| refusal(error.message))?;
-    let (cells, parser) = (Cells::new(stored, values), ValueParser::new(&sent.clone().with_native("", &())));
+    let cells = Cells::new(stored, values);
+    let parser = ValueParser::new(&sent.clone().with_native("", &()));
     for row in 0..values.len() {
         let cell = match (cells.get(row), sent.data_type()) {
             (Cell::Text(text), DataType::Binary) => Cell::Bytes(text.as_bytes()),
@@ -140,7 +142,8 @@ impl Selection<'_> {
     }
 
     fn pick(&self, rows: &Rows) -> Result<RecordBatch> {
-        let (table, origin) = (&self.landing.table, self.landing.lane.state.origin.as_ref());
+        let table = &self.landing.table;
+        let origin = self.landing.lane.state.origin.as_ref();
         let origin_column = origin.map(|(column, _)| table.schema.index_of(column)).transpose()?;
         let places = Vec::from_iter(self.link.columns.iter().copied().chain(origin_column));
         let columns = places.iter().map(|index| self.column(&rows.batch, *index)).collect::<Result<Vec<_>>>()?;
@@ -237,7 +240,8 @@ impl<'job> Targets<'job> {
         keys: BTreeSet<Vec<String>>,
         found: &mut Found,
     ) -> Result<(), Setback> {
-        let (link, sink) = (&links.all[index], links.sink);
+        let link = &links.all[index];
+        let sink = links.sink;
         let child = &links.children[link.child];
         let landing = child.landing.as_ref().ok_or_else(|| Error::internal("a cascade leads out of its sink"))?;
         let place = self.open.iter().position(|(own, stored)| *own == sink && stored.lane.state.id == child.flow.id);

@@ -284,7 +284,8 @@ impl Controlled for Board {
             let whole = (own.len() == 1).then_some((state.work_done, state.work_total));
             for (label, table) in &mut own {
                 let (done, total) = whole.or_else(|| state.table_work.get(&label.1).copied()).unwrap_or_default();
-                (table.work_done, table.work_total) = (table.work_done + done, table.work_total.saturating_add(total));
+                table.work_done += done;
+                table.work_total = table.work_total.saturating_add(total);
             }
         }
     }

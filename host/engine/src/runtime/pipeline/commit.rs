@@ -14,7 +14,8 @@ use crate::state::rejects;
 
 /// Keeps what the state has decided. Returns each slot's last epoch.
 pub fn shut_out(committer: &mut Committer, state: &State, is_fresh: bool) -> Result<Vec<(u32, u64)>> {
-    let (pending, held) = (state.pending.get(&committer.stage.name), state.held.get(&committer.stage.name));
+    let pending = state.pending.get(&committer.stage.name);
+    let held = state.held.get(&committer.stage.name);
     let held = held.into_iter().flatten().filter(|staged| !state.tables[staged.table as usize].restarts);
     let keep = held.chain(pending.iter().flat_map(|pending| &pending.staged)).map(Staged::for_sink);
     committer.recover(is_fresh, &Vec::from_iter(keep))
@@ -41,8 +42,8 @@ pub fn recover(
 ) -> Result<()> {
     for committer in committers.iter_mut() {
         check_resumable(committer.stage, state)?;
-        let (sink, markers) =
-            (committer.stage, shut_out(committer, state, !state.has_begun() && identity.job.share.is_none())?);
+        let sink = committer.stage;
+        let markers = shut_out(committer, state, !state.has_begun() && identity.job.share.is_none())?;
         // Stored at once, since the target's number will pass the tables' again.
         if marks::compare(state, &sink.name, &markers) {
             checkpoints.store(&mut identity.waiter(), state)?;
@@ -111,7 +112,8 @@ pub fn publish(
         marks::advance(committer, checkpoints, state, changed.get(&sink.name).cloned().unwrap_or_default())?;
     }
     // From here on users may move the published files, which a repeated commit would miss.
-    let (place, waiter) = (&identity.job.places.checkpoints, &mut identity.waiter());
+    let place = &identity.job.places.checkpoints;
+    let waiter = &mut identity.waiter();
     state.pending.clear();
     checkpoints.store(waiter, state)?;
     failpoint::pass("settled");

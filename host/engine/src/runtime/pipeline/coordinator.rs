@@ -76,7 +76,8 @@ impl<'a, 'job> Coordinator<'a, 'job> {
     }
 
     pub fn run(&mut self) -> Result<()> {
-        let (mut began, mut probes) = (Instant::now(), Probes::default());
+        let mut began = Instant::now();
+        let mut probes = Probes::default();
         loop {
             self.await_epoch(began + self.pipeline.job.checkpoint_interval, probes.earliest())?;
             began = Instant::now();
@@ -166,13 +167,19 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         next.stopped = notices.stop_asked.is_some() && !self.ledger.begins_again;
         next.sources = sources.map(|(stage, source)| (stage.name.clone(), source.state.clone())).collect();
         notices.barrier.begin_next_epoch();
-        let (caught_up, done, stopping) = (notices.is_caught_up(), notices.is_done(), notices.stop_asked.is_some());
+        let caught_up = notices.is_caught_up();
+        let done = notices.is_done();
+        let stopping = notices.stop_asked.is_some();
         Ok(Some(Cut { intake, progress: notices.progress(), caught_up, read_to: notices.read_to(), done, stopping }))
     }
 
     fn end_epoch(&mut self) -> Result<Option<Cut>> {
-        let (pipeline, board, job) = (self.pipeline, &self.pipeline.board, self.pipeline.job);
-        let (began, epoch, mut next) = (Instant::now(), self.checkpoints.next_number(), self.state.clone());
+        let pipeline = self.pipeline;
+        let board = &self.pipeline.board;
+        let job = self.pipeline.job;
+        let began = Instant::now();
+        let epoch = self.checkpoints.next_number();
+        let mut next = self.state.clone();
         let Some(mut cut) = self.cut(&mut next)? else { return Ok(None) };
         let mut dispatch = Dispatch::new(pipeline);
         if pipeline.identity.has_watermarks {
@@ -253,7 +260,8 @@ impl<'a, 'job> Coordinator<'a, 'job> {
             return Ok(changes);
         }
         for id in self.uncopied() {
-            let (state, sources) = (&self.state.tables[id as usize], &self.pipeline.job.sources);
+            let state = &self.state.tables[id as usize];
+            let sources = &self.pipeline.job.sources;
             let source = sources.iter().position(|source| source.name == state.source);
             let (source, flow) = source
                 .zip(self.pipeline.catalog.read().get(id))
@@ -312,7 +320,8 @@ impl<'a, 'job> Coordinator<'a, 'job> {
     }
 
     fn plan(&mut self, next: &mut State, changes: &[Change]) -> Result<Planned> {
-        let (job, transforms) = (self.pipeline.job, &self.pipeline.transforms);
+        let job = self.pipeline.job;
+        let transforms = &self.pipeline.transforms;
         if changes.is_empty() {
             return Ok(Planned::default());
         }

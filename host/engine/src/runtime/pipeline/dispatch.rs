@@ -32,7 +32,8 @@ impl<'a, 'job> Dispatch<'a, 'job> {
 
     /// With no `slot`, any writer may take the rows.
     pub fn push(&mut self, sink: usize, slot: Option<usize>, lane: &Arc<Lane>, mut rows: Rows) -> Result<()> {
-        (rows.origin.timing.blocked, rows.origin.timing.queued_at) = (self.blocked, weir_capabilities::now());
+        rows.origin.timing.blocked = self.blocked;
+        rows.origin.timing.queued_at = weir_capabilities::now();
         rows.origin.stamp().inspect(|stamp| self.pipeline.board.backlog.add(stamp));
         self.blocked += self.pipeline.queues[sink].push(slot, lane.clone(), rows)?;
         Ok(())

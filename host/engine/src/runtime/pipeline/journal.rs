@@ -32,9 +32,11 @@ pub struct JournalWriter {
 
 impl JournalWriter {
     pub fn create(identity: &Identity, slot: usize) -> Result<Self> {
-        let (place, file) = (&identity.job.places.checkpoints, crate::random_id());
+        let place = &identity.job.places.checkpoints;
+        let file = crate::random_id();
         let upload = place.store.create(&place.path(&format!("{FOLDER}/{file}")))?;
-        let (waiter, checksum) = (identity.waiter(), XxHash64::default());
+        let waiter = identity.waiter();
+        let checksum = XxHash64::default();
         let mut journal = Self { file, slot: slot as u32, upload, waiter, checksum, targets: BTreeMap::new() };
         journal.write(HEADER).map(|()| journal)
     }
@@ -65,7 +67,8 @@ impl JournalWriter {
 
 /// Writes a journal's rows in a new transaction, and commits it as the epoch's.
 pub fn replay(identity: &Identity, sink: &Stage, journal: &Journal, epoch: u64) -> Result<()> {
-    let (place, waiter) = (&identity.job.places.checkpoints, &mut identity.waiter());
+    let place = &identity.job.places.checkpoints;
+    let waiter = &mut identity.waiter();
     let path = place.path(&format!("{FOLDER}/{}", journal.file));
     let damaged = || {
         let journal = place.store.locate(&path);
@@ -96,7 +99,8 @@ pub fn replay(identity: &Identity, sink: &Stage, journal: &Journal, epoch: u64) 
     read(HEADER.len())?;
     while let (&[id, rows_length, marks_length], []) = read(12)?.as_chunks() {
         let [id, rows_length, marks_length] = [id, rows_length, marks_length].map(u32::from_le_bytes);
-        let (bytes, marks) = (read(rows_length as usize)?, read(marks_length as usize)?);
+        let bytes = read(rows_length as usize)?;
+        let marks = read(marks_length as usize)?;
         let origin = Origin { marks: serde_json::from_slice::<Vec<_>>(&marks)?.into(), ..Origin::unknown() };
         let rows = Rows::decode(id, tables.get(&id).ok_or_else(damaged)?, bytes, origin).map_err(|_| damaged())?;
         if let Some(rejection) = writer.write(true, &rows, weir_capabilities::now())?.first() {

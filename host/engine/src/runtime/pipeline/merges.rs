@@ -30,7 +30,8 @@ pub struct Batch {
 
 /// For each row, a hash that all keys share which a target may take for equal.
 fn key_hashes(rows: &Rows, seed: u64) -> Vec<u64> {
-    let (cells, key) = (Cells::of(&rows.table, &rows.batch), rows.table.key_indices());
+    let cells = Cells::of(&rows.table, &rows.batch);
+    let key = rows.table.key_indices();
     let hash = |row: usize| {
         let mut hasher = XxHash64::with_seed(seed);
         for cell in key.iter().map(|column| cells[*column].get(row)) {
@@ -101,7 +102,9 @@ fn runs(batches: &[Batch]) -> Option<Vec<Run>> {
 
 /// Parts of the batches, in an order in which no key passes itself. `keys` has those of each batch, or none.
 fn cut(runs: Vec<Run>, keys: &[Vec<u64>]) -> Vec<(usize, Range<usize>)> {
-    let (mut parts, mut open, mut holders) = (Vec::<(usize, Range<usize>)>::new(), HashMap::new(), HashMap::new());
+    let mut parts = Vec::<(usize, Range<usize>)>::new();
+    let mut open = HashMap::new();
+    let mut holders = HashMap::new();
     for Run { batch, rows, .. } in runs {
         let own = keys[batch].get(rows.clone()).unwrap_or_default();
         let latest = own.iter().filter_map(|key| holders.get(key).copied()).max();
@@ -157,7 +160,8 @@ mod tests {
 
     /// Each change is a batch's number and a key.
     fn parts(log: &[(usize, u64)]) -> Vec<(usize, Range<usize>)> {
-        let (mut keys, mut runs) = (vec![Vec::new(); 3], Vec::new());
+        let mut keys = vec![Vec::new(); 3];
+        let mut runs = Vec::new();
         for (&(batch, key), sequence) in log.iter().zip(1..) {
             runs.push(Run { sequence, batch, rows: keys[batch].len()..keys[batch].len() + 1 });
             keys[batch].push(key);

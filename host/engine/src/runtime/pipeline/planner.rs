@@ -11,7 +11,8 @@ use crate::graph::roles::Planner;
 use crate::state::checkpoint::Split;
 
 pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_plan: Option<Planned>) -> Result<()> {
-    let (board, mut looked_at) = (&pipeline.board, weir_capabilities::now());
+    let board = &pipeline.board;
+    let mut looked_at = weir_capabilities::now();
     loop {
         let (finished, running) = {
             let source = &board.lock().sources[index];
@@ -40,10 +41,12 @@ pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_p
                 source.state.splits.insert(source.state.next_split, split);
                 source.state.next_split += 1;
             }
-            (source.state.planner, source.has_planned) = (Some(planned.state.into()), true);
+            source.state.planner = Some(planned.state.into());
+            source.has_planned = true;
             source.state.finished.drain(..told);
             source.state.expect(&info);
-            (source.looked_at, source.holds_back) = (looked_at, info.holds_back);
+            source.looked_at = looked_at;
+            source.holds_back = info.holds_back;
             // Where a source begins, such as at its present end, must be stored before it moves on.
             if source.state.position.is_none() && info.position.is_some() {
                 notices.barrier.request();

@@ -44,7 +44,8 @@ impl Parts {
     /// Together they are no larger than what one poll may give.
     fn admits(&self, rows: &Rows) -> bool {
         let is_alike = self.batches[0].origin.marks.is_empty() == rows.origin.marks.is_empty();
-        let (count, bytes) = (self.rows + rows.len(), self.bytes + rows.bytes.0.len());
+        let count = self.rows + rows.len();
+        let bytes = self.bytes + rows.bytes.0.len();
         is_alike && count as u64 <= LARGEST_POLL.rows && bytes as u64 <= LARGEST_POLL.bytes
     }
 
@@ -100,7 +101,9 @@ impl Queues {
     /// With no `slot`, the rows go to the writer that has least to do. Returns the microseconds that it waited for room.
     pub fn push(&self, slot: Option<usize>, lane: Arc<Lane>, rows: Rows) -> Result<u64> {
         let keys = footprint(&lane, &rows);
-        let (size, mut guard, mut waiting_since) = (rows.bytes.0.len(), self.slots.lock(), None::<Instant>);
+        let size = rows.bytes.0.len();
+        let mut guard = self.slots.lock();
+        let mut waiting_since = None::<Instant>;
         loop {
             let slots = guard.as_mut().ok_or_else(ended)?;
             let choices = if size > LARGE_BATCH_BYTES { slots.len().div_ceil(2) } else { slots.len() };

@@ -218,8 +218,8 @@ impl Reading<'_, '_> {
 
     /// Returns true, after a short wait, while the job is paused. A reader in mid-split goes on while a checkpoint waits for it.
     fn is_paused(&mut self) -> Result<bool> {
-        let (board, is_needed) =
-            (&self.pipeline.board, |notices: &Notices| self.is_mid_split() && notices.barrier.is_closed());
+        let board = &self.pipeline.board;
+        let is_needed = |notices: &Notices| self.is_mid_split() && notices.barrier.is_closed();
         if !self.pipeline.control.is_paused() || is_needed(&*board.wait_until(Some(Instant::now() + PAUSE), is_needed)?)
         {
             return Ok(false);
@@ -324,15 +324,20 @@ impl Reading<'_, '_> {
         dispatch: &mut Dispatch,
         count: &mut Count,
     ) -> Result<()> {
-        let (pipeline, telemetry, stage) = (self.pipeline, &self.pipeline.identity.telemetry, &reader.stage.name);
+        let pipeline = self.pipeline;
+        let telemetry = &self.pipeline.identity.telemetry;
+        let stage = &reader.stage.name;
         if pipeline.identity.has_watermarks {
             self.conveyor.inputs = vec![pipeline.board.lock().sources[self.source].inputs(Some(polled.output.split))];
         }
-        let (info, decoded_at, throttled) = (&mut polled.info, polled.ended_at, polled.throttled);
+        let info = &mut polled.info;
+        let decoded_at = polled.ended_at;
+        let throttled = polled.throttled;
         let received_at = info.received_at.unwrap_or(decoded_at);
         let worked_since = if self.id.endless { received_at.max(polled.began_at) } else { polled.began_at };
         reader.meter.add_busy(between(worked_since, decoded_at).saturating_sub(info.paused_micros));
-        let (clock_skew_micros, later_waits) = (info.clock_skew_micros, self.stalls.between(received_at, decoded_at));
+        let clock_skew_micros = info.clock_skew_micros;
+        let later_waits = self.stalls.between(received_at, decoded_at);
         let timing = Timing { clock_skew_micros, received_at, later_waits, decoded_at, ..Timing::default() };
         for input in &info.unreadable {
             let flow = pipeline.catalog.read().find(self.source, &input.table).ok();
@@ -355,7 +360,8 @@ impl Reading<'_, '_> {
             batches.push(Batch { flow, rows, overlap });
         }
         dispatch.log = self.note_transactions(&batches).then_some(self.source);
-        let (mut batches, mut carried) = (batches.into_iter(), 0);
+        let mut batches = batches.into_iter();
+        let mut carried = 0;
         for cascade in std::mem::take(&mut info.cascades) {
             let due = (cascade.batches_before as usize).saturating_sub(carried);
             self.carry_batches(batches.by_ref().take(due).collect(), dispatch)?;
@@ -391,7 +397,9 @@ impl Reading<'_, '_> {
 
     /// Inside the gate: queues the polls' rows, and records the last one's progress. Returns how much they held.
     fn queue(&mut self, reader: &Reader, mut polls: Vec<Polled>, is_window: bool) -> Result<Amount> {
-        let (pipeline, mut dispatch, mut count) = (self.pipeline, Dispatch::new(self.pipeline), Count::default());
+        let pipeline = self.pipeline;
+        let mut dispatch = Dispatch::new(self.pipeline);
+        let mut count = Count::default();
         dispatch.blocked = polls.last().filter(|last| last.is_held_up).map_or(0, |last| between(last.ended_at, now()));
         dispatch.held = is_window.then(Vec::new);
         polls.iter_mut().try_for_each(|polled| self.carry(reader, polled, &mut dispatch, &mut count))?;
@@ -406,7 +414,8 @@ impl Reading<'_, '_> {
             stage.blocked += dispatch.blocked;
         });
 
-        let (mut notices, rows) = (pipeline.board.lock(), count.rows.values().sum());
+        let mut notices = pipeline.board.lock();
+        let rows = count.rows.values().sum();
         notices.rows_read += rows;
         count.rows.into_iter().for_each(|(id, rows)| *notices.intake.rows.entry(id).or_default() += rows);
         notices.intake.count(dispatch.counters);
@@ -443,7 +452,8 @@ impl Reading<'_, '_> {
 
     /// Records the progress that matches the queued rows, and leaves the gate if there is one.
     fn record(&mut self, notices: &mut Notices, id: u64, progress: Progress) {
-        let (source, restarting) = (&mut notices.sources[self.source], self.held[&id].restarting);
+        let source = &mut notices.sources[self.source];
+        let restarting = self.held[&id].restarting;
         // A copy that starts again after a failure needs no progress.
         let is_mid_split = matches!(progress, Progress::Between) && restarting.is_none();
         let alignment = if is_mid_split { Alignment::MidSplit } else { Alignment::Aligned };

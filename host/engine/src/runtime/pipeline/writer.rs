@@ -87,7 +87,8 @@ pub fn write(pipeline: &Pipeline, sink: usize, slot: usize) -> Result<()> {
         unflushed: Vec::new(),
     };
     // An idle writer opens no connection.
-    let (mut writer, mut is_flushed) = (None::<Writer>, true);
+    let mut writer = None::<Writer>;
+    let mut is_flushed = true;
     loop {
         let item = pipeline.queues[sink].pop(slot, is_flushed)?;
         is_flushed = !matches!(item, Some(Item::Rows(..)));
@@ -100,7 +101,8 @@ pub fn write(pipeline: &Pipeline, sink: usize, slot: usize) -> Result<()> {
                 writing.write(writer, &lane, &parts.batches)?;
             }
             Some(Item::Barrier(epoch, time)) => {
-                (writing.epoch_began, writing.barriers) = (time, writing.barriers + 1);
+                writing.epoch_began = time;
+                writing.barriers += 1;
                 writing.end_epoch(writer.as_mut(), epoch)?
             }
             None => writer.as_mut().map_or(Ok(()), Writer::flush).map(|()| writing.note_flush())?,
@@ -110,7 +112,8 @@ pub fn write(pipeline: &Pipeline, sink: usize, slot: usize) -> Result<()> {
 
 impl Writing<'_, '_> {
     fn write(&mut self, writer: &mut Writer, lane: &Arc<Lane>, parts: &[Rows]) -> Result<()> {
-        let (pipeline, taken_at) = (self.pipeline, now());
+        let pipeline = self.pipeline;
+        let taken_at = now();
         let Some(rows) = Rows::merge(parts)? else { return Ok(()) };
         let _span = tracing::info_span!("write", stage = writer.stage.name, table = rows.origin.label.1).entered();
         if !self.defined.insert(rows.id, lane.clone()).is_some_and(|known| Arc::ptr_eq(&known, lane)) {
@@ -169,7 +172,8 @@ impl Writing<'_, '_> {
     }
 
     fn end_epoch(&mut self, writer: Option<&mut Writer>, epoch: u64) -> Result<()> {
-        let (board, sink) = (&self.pipeline.board, self.epoch.sink);
+        let board = &self.pipeline.board;
+        let sink = self.epoch.sink;
         let mut prepared = std::mem::replace(&mut self.epoch, Prepared::new(sink));
         let writer = match writer {
             Some(writer) if !prepared.written.is_empty() => writer,

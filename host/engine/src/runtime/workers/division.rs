@@ -25,7 +25,8 @@ fn takes_many_workers(table: &TableState) -> Result<bool> {
 
 /// Says how the job can be divided, and whose each table is. Nothing is written here.
 pub fn sharing(setup: &mut Setup, state: &State, count: u32) -> Result<Division> {
-    let (job, tables) = (setup.identity.job, setup.rehearse(state)?.0.tables);
+    let job = setup.identity.job;
+    let tables = setup.rehearse(state)?.0.tables;
     let mut renames = false;
     for (table, id) in tables.iter().zip(0..) {
         let source = job.sources.iter().position(|source| source.name == table.source).unwrap_or(0);
@@ -56,16 +57,15 @@ pub fn sharing(setup: &mut Setup, state: &State, count: u32) -> Result<Division>
     };
     obstacle.inspect(|obstacle| tracing::warn!("worker 0 does the whole job, since {obstacle}"));
     let routes = job.routes.iter().map(|route| (route.from.to_string(), route.to.clone())).collect();
-    let (share, sharing) = (
-        Share { count, routes, ..Share::default() },
-        if obstacle.is_some() || count == 1 { Sharing::Whole } else { kinds[0] },
-    );
+    let share = Share { count, routes, ..Share::default() };
+    let sharing = if obstacle.is_some() || count == 1 { Sharing::Whole } else { kinds[0] };
     let mut division = Division { sharing, share, is_stored: false, is_merged: false };
     choose_owners(&mut division, &tables).map(|()| division)
 }
 
 fn choose_owners(Division { sharing, share, .. }: &mut Division, tables: &[TableState]) -> Result<()> {
-    let (mut are_divided, mut turns) = (BTreeMap::new(), (0..share.count).cycle());
+    let mut are_divided = BTreeMap::new();
+    let mut turns = (0..share.count).cycle();
     for table in tables {
         *are_divided.entry(share.routed(&table.name)).or_insert(true) &=
             *sharing != Sharing::Tables && takes_many_workers(table)?;
@@ -110,7 +110,8 @@ pub fn divide(sources: &mut [OpenSource], state: &mut State) -> Result<()> {
 
 /// The state with which a share begins.
 pub fn seed(lead: &State, division: &Division, index: u32) -> State {
-    let (share, owner) = (&division.share, format!("{}s{index}", lead.owner));
+    let share = &division.share;
+    let owner = format!("{}s{index}", lead.owner);
     let mut tables = lead.tables.clone();
     for table in &mut tables {
         let is_foreign = share.owner(&table.name).is_some_and(|owner| owner != index);
@@ -118,15 +119,17 @@ pub fn seed(lead: &State, division: &Division, index: u32) -> State {
         table.dropped |= is_foreign && division.sharing == Sharing::Parts;
     }
     let part = |whole: &SourceState| {
-        let (mut own, mut counts) =
-            (SourceState { next_split: whole.next_split, ..SourceState::default() }, HashMap::<_, (u64, u64)>::new());
+        let mut own = SourceState { next_split: whole.next_split, ..SourceState::default() };
+        let mut counts = HashMap::<_, (u64, u64)>::new();
         for (id, split) in &whole.splits {
             let name = split.info.table.as_ref();
             let is_own =
                 name.and_then(|name| share.owner(name)).unwrap_or((id % u64::from(share.count)) as u32) == index;
             let count = counts.entry(name.map(ToString::to_string).unwrap_or_default()).or_default();
             *count = (count.0 + u64::from(is_own), count.1 + 1);
-            own.splits.extend(is_own.then(|| (*id, split.clone())));
+            if is_own {
+                own.splits.insert(*id, split.clone());
+            }
         }
         for (name, (taken, all)) in counts {
             let total = whole.table_work.get(&name).map_or(0, |(_, total)| total * taken / all);
@@ -138,7 +141,8 @@ pub fn seed(lead: &State, division: &Division, index: u32) -> State {
         own
     };
     let sources = lead.sources.iter().map(|(name, whole)| (name.clone(), part(whole))).collect();
-    let (fingerprint, time_zone) = (lead.fingerprint.clone(), lead.time_zone.clone());
+    let fingerprint = lead.fingerprint.clone();
+    let time_zone = lead.time_zone.clone();
     State { owner, run: lead.run.clone(), fingerprint, time_zone, tables, sources, ..State::default() }
 }
 
@@ -164,14 +168,13 @@ pub fn check_sources(job: &Job, lead: &State) -> Result<()> {
 pub fn shut_out_shares(job: &Job, lead: &State) -> Result<()> {
     let Some(division) = lead.division.as_ref().filter(|division| division.is_in_force()) else { return Ok(()) };
     for index in 0..division.share.count {
-        let (job, waiter) = (division.job_of_share(job, &lead.run, index), &mut Waiter::default());
+        let job = division.job_of_share(job, &lead.run, index);
+        let waiter = &mut Waiter::default();
         let (state, checkpoints) = loop {
             let newest = checkpoint::newest(&job.places.checkpoints, waiter)?;
             let state = newest.state.ok().flatten().unwrap_or_else(|| seed(lead, division, index));
-            let (mut state, checkpoints) = (
-                State { holder: crate::random_id(), ..state },
-                Checkpoints::after(&job.places.checkpoints, newest.number),
-            );
+            let mut state = State { holder: crate::random_id(), ..state };
+            let checkpoints = Checkpoints::after(&job.places.checkpoints, newest.number);
             match checkpoints.store(waiter, &mut state) {
                 Err(error) if error.class == ErrorClass::Fenced => {}
                 stored => break stored.map(|()| (state, checkpoints))?,
@@ -193,8 +196,8 @@ pub fn shut_out_shares(job: &Job, lead: &State) -> Result<()> {
 pub fn merge(job: &Job, mut lead: State, shares: Vec<(Places, State)>, checkpoints: &Checkpoints) -> Result<()> {
     let Some(division) = lead.division.as_mut() else { return Ok(()) };
     division.is_merged = true;
-    let (owners, mut rejected) =
-        (Vec::from_iter(lead.tables.iter().map(|table| division.share.owner(&table.name))), Rejected::default());
+    let owners = Vec::from_iter(lead.tables.iter().map(|table| division.share.owner(&table.name)));
+    let mut rejected = Rejected::default();
     lead.sources.values_mut().for_each(|source| source.splits.clear());
     for ((places, state), index) in shares.into_iter().zip(0..) {
         Kept::open(&places.rejects, &state)?.each(
@@ -227,6 +230,7 @@ pub fn merge(job: &Job, mut lead: State, shares: Vec<(Places, State)>, checkpoin
 }
 
 pub fn add(sum: &mut Tally, part: Tally) {
-    (sum.read, sum.rejected) = (sum.read + part.read, sum.rejected + part.rejected);
+    sum.read += part.read;
+    sum.rejected += part.rejected;
     part.written.into_iter().for_each(|(sink, rows)| *sum.written.entry(sink).or_default() += rows);
 }

@@ -263,7 +263,9 @@ impl TargetState {
 
     pub fn for_plan(&self, sink: &Stage, purged: bool) -> Result<types::Target> {
         let Self { shared, joins, copied, .. } = *self;
-        let (options, plan, origin) = (sink.options_for(&self.name), self.plan.clone(), self.origin.clone());
+        let options = sink.options_for(&self.name);
+        let plan = self.plan.clone();
+        let origin = self.origin.clone();
         let info = TargetInfo { options, plan, shared, joins, copied, purged, origin };
         Ok(types::Target { id: self.id, table: self.definition.0.to_vec(), info: serde_json::to_string(&info)? })
     }

@@ -44,7 +44,8 @@ impl<'job> Driver<'job> {
         let problems = committer.check()?.into_iter().filter(|finding| finding.severity == Severity::Problem);
         Error::all(problems.map(|problem| stage.fault(Error::config(problem.message))))?;
         committer.recover(true, &[])?;
-        let (name, definition) = (table.name().clone(), table.encode()?.into());
+        let name = table.name().clone();
+        let definition = table.encode()?.into();
         let target = TargetState {
             id: 0,
             name,
@@ -93,7 +94,9 @@ impl<'job> Driver<'job> {
         let warnings = found(Severity::Warning).collect();
         (plan.findings, plan.column_types) = Default::default();
         self.target.plan = Some(plan);
-        if let Some(held) = held.filter(|_| !self.target.is_held()) {
+        if let Some(held) = held
+            && !self.target.is_held()
+        {
             self.committer.commit(self.number, &[held], &[])?;
         }
         let target = self.for_sink()?;
@@ -114,7 +117,8 @@ impl<'job> Driver<'job> {
 
     /// Returns the rows that the writer did not reject.
     pub fn write(&mut self, rows: &Rows) -> Result<Option<Rows>> {
-        let (writer, mut kept) = (self.writer()?, vec![true; rows.len()]);
+        let writer = self.writer()?;
+        let mut kept = vec![true; rows.len()];
         for rejection in writer.write(false, rows, weir_capabilities::now())? {
             let row = rejection.row as usize;
             *kept.get_mut(row).ok_or_else(|| Error::internal("it rejected a row that the batch does not have"))? =
@@ -127,7 +131,8 @@ impl<'job> Driver<'job> {
 
     pub fn prepare(&mut self, rows: &Rows) -> Result<Prepared> {
         self.number += 1;
-        let (number, rows) = (self.number, self.write(rows)?);
+        let number = self.number;
+        let rows = self.write(rows)?;
         let staged = self.writer()?.prepare(number)?;
         if staged.iter().any(|staged| staged.target != self.target.id) {
             return Err(Error::internal("it staged work for a table that it was not given"));
@@ -158,13 +163,17 @@ impl<'job> Driver<'job> {
 
     /// A new process takes over, and finishes the epoch that was decided, if any.
     pub fn crash(&mut self, decided: Option<&Prepared>) -> Result<()> {
-        (self.writer, self.number) = (None, self.number + 1);
+        self.writer = None;
+        self.number += 1;
         self.identity.fence = self.number;
         self.committer = Committer::open(self.committer.stage, &self.identity)?;
         let markers = self.committer.recover(false, decided.map_or(&[], |epoch| &epoch.staged))?;
         let Some(epoch) = decided else { return Ok(()) };
         let is_marked = markers.iter().any(|(slot, number)| *slot == 0 && *number >= epoch.number);
-        if let Some(rows) = epoch.rows.as_ref().filter(|_| self.delivery() == Delivery::Transactional && !is_marked) {
+        if let Some(rows) = epoch.rows.as_ref()
+            && self.delivery() == Delivery::Transactional
+            && !is_marked
+        {
             self.write(rows)?;
             self.writer()?.prepare(epoch.number)?;
             self.commit_transaction(epoch)?;

@@ -27,7 +27,8 @@ impl Follower {
             open.has_body = true;
             return Ok(None);
         }
-        let (mut text, collation) = (Vec::new(), query.collation.and_then(|id| self.collations.with_id(id)));
+        let mut text = Vec::new();
+        let collation = query.collation.and_then(|id| self.collations.with_id(id));
         let charset =
             collation.map(|collation| collation.charset.as_str()).filter(|charset| !Charset::is_utf8(charset));
         let is_converted =
@@ -70,7 +71,8 @@ impl Follower {
                 return Ok(Some(event.frame.to_vec()));
             }
             other => {
-                let (is_ignored, has_body) = (open.is_ignored, open.has_body);
+                let is_ignored = open.is_ignored;
+                let has_body = open.has_body;
                 if !is_ignored && !self.is_probe {
                     harvest.changes = self.track(other, query)?;
                     harvest.is_full = !harvest.changes.is_empty();

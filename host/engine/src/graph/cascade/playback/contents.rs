@@ -118,7 +118,8 @@ impl<'a> Contents<'a> {
 
     /// It takes the place of any row with its key.
     pub fn insert(&mut self, row: Row) -> usize {
-        let (identity, index) = (self.identity(&row), self.rows.len());
+        let identity = self.identity(&row);
+        let index = self.rows.len();
         if !self.key.is_empty() {
             self.remove_one(&identity);
         }
@@ -156,19 +157,23 @@ impl<'a> Contents<'a> {
         let patches = Vec::from_iter(rows.iter().filter_map(|row| row.patches.get(&column)));
         let mut arrays = Vec::new();
         if !patches.is_empty() {
-            let (parser, mut values) = (ValueParser::new(field), ColumnBuilder::new(field.data_type(), patches.len())?);
+            let parser = ValueParser::new(field);
+            let mut values = ColumnBuilder::new(field.data_type(), patches.len())?;
             for raw in patches.iter().map(|value| value.as_deref().map_or(Raw::Null, Raw::Untyped)) {
                 let refusal = |cause| Error::data(format!("a cascade can't set the column {}: {cause}", field.name()));
                 parser.push(&raw, &mut values).map_err(refusal)?;
             }
             arrays.push(values.finish()?);
         }
-        let (mut places, mut patched) = (HashMap::new(), 0..);
+        let mut places = HashMap::new();
+        let mut patched = 0..;
         let pick = |row: &&Row| match row.patches.contains_key(&column) {
             true => (0, patched.next().unwrap_or_default()),
             false => {
                 let place = *places.entry(row.batch).or_insert(arrays.len());
-                arrays.extend((place == arrays.len()).then(|| self.batches[row.batch].0.column(column).clone()));
+                if place == arrays.len() {
+                    arrays.push(self.batches[row.batch].0.column(column).clone());
+                }
                 (place, row.number)
             }
         };
@@ -177,7 +182,8 @@ impl<'a> Contents<'a> {
     }
 
     pub fn as_rows(&self, id: u32, changes: &[(Operation, usize)], origin: Origin) -> Result<Rows> {
-        let (table, rows) = (&self.landing.table, Vec::from_iter(changes.iter().map(|(_, row)| &self.rows[*row])));
+        let table = &self.landing.table;
+        let rows = Vec::from_iter(changes.iter().map(|(_, row)| &self.rows[*row]));
         let mut columns =
             (0..table.columns().len()).map(|column| self.column(column, &rows)).collect::<Result<Vec<_>>>()?;
         columns.push(Arc::new(UInt8Array::from_iter_values(changes.iter().map(|(operation, _)| *operation as u8))));

@@ -74,8 +74,10 @@ impl Arrivals {
     /// Says which of the rows count. Those of a table that the key has left do not. `meets` says whether the table of
     /// an id lands in the same place.
     pub fn sift(&mut self, sink: usize, rows: &Rows, meets: impl Fn(u32) -> bool) -> Result<Vec<bool>> {
-        let (cells, operations) = (Cells::of(&rows.table, &rows.batch), Operations::of(&rows.table, &rows.batch));
-        let (key, place) = (rows.table.key_indices(), format!("{sink} {}", rows.table.name()));
+        let cells = Cells::of(&rows.table, &rows.batch);
+        let operations = Operations::of(&rows.table, &rows.batch);
+        let key = rows.table.key_indices();
+        let place = format!("{sink} {}", rows.table.name());
         let hash = |row: usize| {
             let mut hashers = [0, 1].map(XxHash64::with_seed);
             for text in key

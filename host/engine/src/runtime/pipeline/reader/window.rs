@@ -136,7 +136,8 @@ impl Reading<'_, '_> {
 
     /// The next attempt takes the request.
     fn copy_again(&self, id: u32, reason: &str) -> Error {
-        let (pipeline, source) = (self.pipeline, &self.pipeline.job.sources[self.source]);
+        let pipeline = self.pipeline;
+        let source = &self.pipeline.job.sources[self.source];
         let name = pipeline.catalog.read().get(id).map(|flow| flow.table.name().to_string()).unwrap_or_default();
         if !pipeline.copies_again.get(self.source).is_some_and(|copies_again| *copies_again) {
             let advice = "only a source that copies can mend that: start over with one, or set cascades = \"ignore\"";
