@@ -46,7 +46,7 @@ pub struct Run {
 pub struct Client(queue::Client);
 
 impl Client {
-    /// With `transactions`, it shuts out every earlier client of that name and ends its transaction.
+    /// With `transactions`, it fences every earlier client of that name and ends its transaction.
     pub fn open(settings: &QueueSettings) -> Result<Self> {
         Ok(Self(queue::connect(MAIN_ENDPOINT, &serde_json::to_string(settings)?)?))
     }

@@ -76,7 +76,7 @@ pub struct Target<O> {
     /// A route may send other tables to the same name.
     pub shared: bool,
     /// Another table of this run has opened that name already, so its rows are not foreign.
-    pub joins: bool,
+    pub is_already_open: bool,
     /// The table's first copy has ended.
     pub copied: bool,
     /// In the plan of a reset: the source has removed rows in bulk, as a truncate does.
@@ -94,7 +94,7 @@ impl<O> Target<O> {
             options,
             plan: None,
             shared: false,
-            joins: false,
+            is_already_open: false,
             copied: false,
             purged: false,
             origin: None,
@@ -182,7 +182,7 @@ pub trait Committer: Sized + 'static {
     /// Decides how a change will land, or refuses it. `previous` is the definition so far. Writes nothing.
     fn plan(&mut self, kind: ChangeKind, target: &Target<Self::Options>, previous: Option<Table>) -> Result<TablePlan>;
 
-    /// Shuts out every earlier process and removes what they staged, except `keep`. `first` means that
+    /// Fences every earlier process and removes what they staged, except `keep`. `first` means that
     /// no table of this run has been begun. Returns each writer slot's newest committed epoch, and maybe [`PROGRESS_SLOT`].
     fn recover(&mut self, _first: bool, _keep: Vec<Committable>) -> Result<Vec<(u32, u64)>> {
         Ok(Vec::new())

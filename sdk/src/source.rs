@@ -129,7 +129,7 @@ pub trait Planner: Sized + 'static {
     fn open(options: Self::Options, context: &Context, state: Self::State) -> Result<Self>;
 
     /// Whether the source keeps waiting for more rows.
-    fn is_endless(&self) -> bool {
+    fn is_unbounded(&self) -> bool {
         false
     }
 
@@ -218,13 +218,13 @@ pub trait Reader: Sized + 'static {
     /// Comes before any other call. After a failure, the host opens a new reader.
     fn open(options: Self::Options, context: &Context) -> Result<Self>;
 
-    /// A reader holds one split that ends, or any number of endless ones.
+    /// A reader holds one split that ends, or any number of unbounded ones.
     fn assign(&mut self, id: u64, split: Self::Split, tables: Vec<Table>) -> Result<()>;
 
     /// Returns what is there as soon as the input is idle, and `None` if the wait passed.
     fn poll(&mut self, budget: Budget) -> Result<Option<Output<Self::Split>>>;
 
-    /// These states are committed, of endless splits whose [`SplitInfo`] asks to be told.
+    /// These states are committed, of unbounded splits whose [`SplitInfo`] asks to be told.
     fn ack(&mut self, _states: Vec<(u64, Self::Split)>) -> Result<()> {
         Ok(())
     }

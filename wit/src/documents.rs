@@ -63,7 +63,7 @@ pub struct Context {
     /// How many slots for readers or writers the stage has.
     pub parallelism: u32,
     /// Which reader or writer this is, from 0. It is 0 in every other role.
-    /// A source has two readers in each slot: one for splits that end, and one for endless ones.
+    /// A source has two readers in each slot: one for splits that end, and one for unbounded ones.
     pub slot: u32,
     /// The highest parallelism of any process of this owner, this one too.
     pub widest_parallelism: u32,
@@ -103,7 +103,7 @@ impl Context {
     }
 
     /// Whether it serves a command that must change nothing, such as `host check`.
-    pub fn is_onlooker(&self) -> bool {
+    pub fn is_read_only(&self) -> bool {
         self.fence == 0
     }
 }
@@ -172,7 +172,8 @@ impl Finding {
 #[serde(default)]
 pub struct SourceInfo {
     /// The source keeps waiting for more rows.
-    pub endless: bool,
+    #[serde(rename = "endless")]
+    pub unbounded: bool,
     /// A table that `discover` does not get as known is read from its beginning, which `host resync` needs.
     pub copies_again: bool,
     /// How its work can be divided among workers.
@@ -190,13 +191,14 @@ pub struct SplitInfo {
     /// The reader gets the definitions of all the source's tables, as they are at the split's state.
     pub all_tables: bool,
     /// The split keeps waiting for more rows, as in a log or queue. One reader may hold many such splits.
-    pub endless: bool,
-    /// Endless splits of one group go to the same reader.
+    #[serde(rename = "endless")]
+    pub unbounded: bool,
+    /// Unbounded splits of one group go to the same reader.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
     /// Its reader gets an `ack` after each commit.
     pub acknowledges: bool,
-    /// For an endless split that is one of several: a name that it keeps in later runs. Its reader gives
+    /// For an unbounded split that is one of several: a name that it keeps in later runs. Its reader gives
     /// [`PollInfo::drained_at`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partition: Option<String>,
@@ -436,9 +438,11 @@ pub struct TablePlan {
     /// The sink can store dates that no calendar has. Otherwise the host rejects their rows.
     pub zero_dates: bool,
     /// Rows can be seen in the target when `write` returns, and not only after `flush`.
-    pub shows_at_once: bool,
+    #[serde(rename = "shows_at_once")]
+    pub is_visible_on_write: bool,
     /// Other tables may land in the same destination, since each row names its table.
-    pub mingles: bool,
+    #[serde(rename = "mingles")]
+    pub is_multi_table: bool,
     /// Writers and committers of other shares may add rows to the table at the same time.
     pub takes_many_workers: bool,
     /// Cascades can reach it: its rows can be read back, and a change replaces or removes one. If it is `Idempotent`, the
@@ -493,7 +497,8 @@ pub struct TargetInfo {
     /// A route may send other tables to the same name.
     pub shared: bool,
     /// Another table of this run has opened that name already, so its rows are not foreign.
-    pub joins: bool,
+    #[serde(rename = "joins")]
+    pub is_already_open: bool,
     /// The table's first copy has ended.
     pub copied: bool,
     /// In the plan of a reset: the source has removed rows in bulk, as a truncate does.
@@ -508,7 +513,7 @@ pub struct TargetInfo {
 pub struct QueueSettings {
     /// Kafka's consumer group, or Pulsar's subscription.
     pub group: Option<String>,
-    /// Messages are sent in transactions of this name. Connecting shuts out every earlier client that has it.
+    /// Messages are sent in transactions of this name. Connecting fences every earlier client that has it.
     pub transactions: Option<String>,
     /// How long the stage keeps a transaction open. A client whose timeout forbids that is refused.
     pub commit_interval_ms: Option<u64>,

@@ -147,7 +147,7 @@ pub fn current(
         let Some((path, ..)) = base.or(logs.first().copied()) else { continue };
         let base_bytes = base.map_or(0, |base| base.2);
         let log_bytes = logs.iter().map(|log| log.2).sum::<u64>();
-        let is_worn =
+        let needs_compaction =
             logs.len() as u64 >= 16 + (base_bytes >> 20) || log_bytes > (base_bytes / 2).clamp(1 << 20, MOST_LOG_BYTES);
         let mut detail = Slice {
             id: (*id).to_owned(),
@@ -168,7 +168,7 @@ pub fn current(
             path: (*path).clone(),
             partition: (*partition).to_owned(),
             size: base_bytes + log_bytes,
-            is_worn,
+            needs_compaction,
             detail,
         });
     }

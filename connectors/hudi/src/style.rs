@@ -9,11 +9,11 @@ use arrow_schema::TimeUnit;
 use parquet::file::metadata::KeyValue;
 use serde_json::Value;
 use weir_hive::path::NULL_PARTITION;
-use weir_lakehouse::filing::{Blueprint, NewFile, calendar_note};
 use weir_lakehouse::layout::{Kind, Layout};
 use weir_lakehouse::partition::{LONGEST_FOLDER_NAME, TOO_LONG};
 use weir_lakehouse::path::{join, split};
-use weir_lakehouse::{Place, Style, digest, uuid};
+use weir_lakehouse::rolling_writer::{Blueprint, NewFile, calendar_note};
+use weir_lakehouse::{FileLayout, Place, digest, uuid};
 use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::{RecordBatch, Rejection, Result};
 
@@ -127,7 +127,7 @@ impl HudiStyle {
     }
 }
 
-impl Style for HudiStyle {
+impl FileLayout for HudiStyle {
     fn layout(&self) -> &Layout {
         &self.layout
     }
@@ -184,7 +184,7 @@ impl Style for HudiStyle {
         Ok(self.base_path(partition, &format!("{}-0", uuid(id))))
     }
 
-    fn dress(&self, file: &NewFile, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    fn file_columns(&self, file: &NewFile, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let (data, carried) = rows.columns().split_at(self.layout.columns.len());
         let repeated = |text: &str| Arc::new(StringArray::new_repeated(text, rows.num_rows())) as ArrayRef;
         let (time, number, old_key) = match carried {

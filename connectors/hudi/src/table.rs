@@ -192,7 +192,7 @@ impl Hudi {
 impl Lake for Hudi {
     type SinkOptions = Options;
     type SourceOptions = SourceOptions;
-    type Style = HudiStyle;
+    type FileLayout = HudiStyle;
     type Detail = Slice;
 
     const KEEPS_KEYS_IN_PLACE: bool = true;

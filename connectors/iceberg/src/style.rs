@@ -4,12 +4,12 @@ use arrow_array::ArrayRef;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use parquet::file::metadata::ParquetMetaData;
-use weir_lakehouse::filing::Blueprint;
 use weir_lakehouse::keys::Rank;
 use weir_lakehouse::layout::Layout;
 use weir_lakehouse::partition::Transform;
+use weir_lakehouse::rolling_writer::Blueprint;
 use weir_lakehouse::sink::SinkOptions;
-use weir_lakehouse::{Style, uuid};
+use weir_lakehouse::{FileLayout, uuid};
 use weir_sdk::cell::Cell;
 use weir_sdk::{RecordBatch, Result};
 
@@ -44,7 +44,7 @@ impl IcebergStyle {
     }
 }
 
-impl Style for IcebergStyle {
+impl FileLayout for IcebergStyle {
     fn layout(&self) -> &Layout {
         &self.layout
     }

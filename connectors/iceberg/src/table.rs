@@ -213,7 +213,7 @@ fn inside(url: &str, folder: &str) -> Option<String> {
 impl Lake for Iceberg {
     type SinkOptions = SinkOptions;
     type SourceOptions = SourceOptions;
-    type Style = IcebergStyle;
+    type FileLayout = IcebergStyle;
     type Detail = Deletes;
 
     const KEEPS_KEYS_IN_PLACE: bool = false;
@@ -397,11 +397,11 @@ impl Lake for Iceberg {
     }
 
     fn commit(&mut self, step: &Step, style: &IcebergStyle, commit: &Commit) -> Result<Option<Vec<String>>> {
-        let mut updates = self.metadata.schema_updates(weir_lakehouse::Style::layout(style));
+        let mut updates = self.metadata.schema_updates(weir_lakehouse::FileLayout::layout(style));
         updates.push(
             serde_json::json!({ "action": "set-properties", "updates": { self.marker_key(): step.marker.text() } }),
         );
-        updates.extend(metrics::follow_names(&self.metadata, &self.layout, weir_lakehouse::Style::layout(style)));
+        updates.extend(metrics::follow_names(&self.metadata, &self.layout, weir_lakehouse::FileLayout::layout(style)));
         updates.extend(self.metadata.retention_update(self.options()?));
         updates.extend(self.write_snapshot(step, style, commit)?);
         let (expiry, mut expired) = self.plan_expiry()?;

@@ -42,7 +42,7 @@ impl Index {
 /// It rides in the table's metadata, but for `columns`, which ride with their fields.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Shape {
+pub struct TableSchema {
     pub name: TableName,
     /// Tells a sink that it is about to write into this very table.
     pub server: String,
@@ -73,7 +73,7 @@ pub struct Shape {
     pub repartitioning: Option<String>,
 }
 
-impl Shape {
+impl TableSchema {
     /// None if there is no such table.
     pub fn read(session: &Session, name: &TableName) -> Result<Option<Self>> {
         let table = quote_table(name);
@@ -194,7 +194,7 @@ pub fn foreign_keys<'a>(session: &Session, tables: &[&'a Table]) -> Result<Vec<(
     if session.select_one("SELECT @@version", &[])?.is_some_and(|version| version.contains("MariaDB")) {
         // Its catalog hides them from a user who may only read.
         for table in tables.iter().copied().map(Table::name) {
-            let own = Shape::read(session, table)?.unwrap_or_default().foreign_keys;
+            let own = TableSchema::read(session, table)?.unwrap_or_default().foreign_keys;
             keys.extend(own.into_iter().map(|key| (table, key.rule.name)));
         }
         return Ok(keys);

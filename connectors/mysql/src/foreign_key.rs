@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use weir_sdk::cascade::{self, Collation};
 use weir_sdk::{ErrorClass, Result, TableName};
 
-use crate::catalog::Shape;
+use crate::catalog::TableSchema;
 use crate::column::{Column, Kind};
 use crate::ddl;
 use crate::session::Session;
@@ -18,7 +18,7 @@ pub enum Parent {
     /// The account may not read it.
     Hidden,
     /// As it was at its child's place in the log. The job need not have it, or may have it as of another place.
-    Known(Box<Shape>, Vec<Column>),
+    Known(Box<TableSchema>, Vec<Column>),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -30,34 +30,34 @@ pub struct ForeignKey {
 
 impl Parent {
     /// Keeps what decoding its rows and following its ALTERs needs.
-    pub fn of(shape: &Shape) -> Self {
+    pub fn of(table_schema: &TableSchema) -> Self {
         let columns =
-            shape.columns.iter().map(|column| Column { definition: None, has_default: false, ..column.clone() });
+            table_schema.columns.iter().map(|column| Column { definition: None, has_default: false, ..column.clone() });
         let own_keys =
-            shape.foreign_keys.iter().map(|key| ForeignKey { rule: key.rule.clone(), parent: Self::Missing });
-        let kept = Shape {
-            name: shape.name.clone(),
-            indexes: shape.indexes.iter().filter(|index| index.unique && !index.ordered).cloned().collect(),
-            database_collation: shape.database_collation.clone(),
+            table_schema.foreign_keys.iter().map(|key| ForeignKey { rule: key.rule.clone(), parent: Self::Missing });
+        let kept = TableSchema {
+            name: table_schema.name.clone(),
+            indexes: table_schema.indexes.iter().filter(|index| index.unique && !index.ordered).cloned().collect(),
+            database_collation: table_schema.database_collation.clone(),
             foreign_keys: own_keys.collect(),
-            history: shape.history.clone(),
-            ..Shape::default()
+            history: table_schema.history.clone(),
+            ..TableSchema::default()
         };
         Self::Known(Box::new(kept), columns.collect())
     }
 
     pub fn read(session: &Session, name: &TableName) -> Result<Self> {
-        match Shape::read(session, name) {
-            Ok(Some(shape)) if shape.is_whole => Ok(Self::of(&shape)),
+        match TableSchema::read(session, name) {
+            Ok(Some(table_schema)) if table_schema.is_whole => Ok(Self::of(&table_schema)),
             Ok(None) => Ok(Self::Missing),
             Err(error) if error.class != ErrorClass::Config => Err(error),
             Ok(Some(_)) | Err(_) => Ok(Self::Hidden),
         }
     }
 
-    pub fn shape(&self) -> Option<Shape> {
-        let Self::Known(shape, columns) = self else { return None };
-        Some(Shape { columns: columns.clone(), ..Shape::clone(shape) })
+    pub fn table_schema(&self) -> Option<TableSchema> {
+        let Self::Known(table_schema, columns) = self else { return None };
+        Some(TableSchema { columns: columns.clone(), ..TableSchema::clone(table_schema) })
     }
 }
 
@@ -67,7 +67,7 @@ impl ForeignKey {
     }
 
     /// The key as the host is to know it. `is_copied` tells the columns that the job reads.
-    pub fn reported(&self, child: &Shape, is_copied: impl Fn(&Column) -> bool) -> cascade::ForeignKey {
+    pub fn reported(&self, child: &TableSchema, is_copied: impl Fn(&Column) -> bool) -> cascade::ForeignKey {
         let own = self.rule.columns.iter().filter_map(|name| child.column(name));
         let collations = own.filter_map(|column| Some((column.name.clone(), collation(column)?))).collect();
         let is_computed = |column: &&Column| {
@@ -87,7 +87,7 @@ fn collation(column: &Column) -> Option<Collation> {
     (ignores_case || ignores_accents || pads).then_some(Collation { name, ignores_case, ignores_accents, pads })
 }
 
-impl Shape {
+impl TableSchema {
     /// Looks for the parents that acting keys lack.
     pub fn find_parents(&mut self, mut find: impl FnMut(&TableName) -> Result<Parent>) -> Result<()> {
         for index in 0..self.foreign_keys.len() {
@@ -99,7 +99,7 @@ impl Shape {
             } else if key.acts() && !matches!(key.parent, Parent::Known(..)) {
                 key.parent = find(&key.rule.parent)?;
             }
-            let parent = if key.rule.parent == self.name { Some(self.clone()) } else { key.parent.shape() };
+            let parent = if key.rule.parent == self.name { Some(self.clone()) } else { key.parent.table_schema() };
             respell(&mut key.rule.columns, self);
             parent.inspect(|parent| respell(&mut key.rule.parent_columns, parent));
             self.foreign_keys[index] = key;
@@ -109,9 +109,9 @@ impl Shape {
 }
 
 /// A statement may name a column in any case.
-fn respell(names: &mut [String], shape: &Shape) {
+fn respell(names: &mut [String], table_schema: &TableSchema) {
     for name in names {
-        let column = shape.columns.iter().find(|column| column.name.to_lowercase() == name.to_lowercase());
+        let column = table_schema.columns.iter().find(|column| column.name.to_lowercase() == name.to_lowercase());
         column.inspect(|column| name.clone_from(&column.name));
     }
 }

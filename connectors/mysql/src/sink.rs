@@ -25,7 +25,7 @@ use weir_database::sink::{self, Commit, Connection, Role, TargetTable};
 use weir_sdk::source::ScanInfo;
 use weir_sdk::{Context, Error, Finding, Result, Table, TableName};
 
-use crate::catalog::Shape;
+use crate::catalog::TableSchema;
 use crate::session::{Session, UsersSettings, quote, url_database};
 use crate::zone;
 
@@ -79,7 +79,7 @@ impl Sink {
 
 impl Connection for Sink {
     type Options = OwnOptions;
-    type Schema = Shape;
+    type Schema = TableSchema;
     type Alteration = alteration::Alteration;
 
     fn open(options: &Options, context: &Context, role: Role) -> Result<Self> {
@@ -116,12 +116,12 @@ impl Connection for Sink {
         Ok(self.engine(name)?.is_some())
     }
 
-    fn describe(&mut self, name: &TableName) -> Result<Option<Shape>> {
-        Shape::read(&self.session, name)
+    fn describe(&mut self, name: &TableName) -> Result<Option<TableSchema>> {
+        TableSchema::read(&self.session, name)
     }
 
-    fn pair(table: &Table, shape: &Shape) -> TargetTable {
-        pairing::pair(table, shape)
+    fn pair(table: &Table, table_schema: &TableSchema) -> TargetTable {
+        pairing::pair(table, table_schema)
     }
 
     fn run_user_sql(&mut self, statement: &str) -> Result<()> {
@@ -136,9 +136,15 @@ impl Connection for Sink {
         Ok(())
     }
 
-    fn complete_scan(&mut self, table: &Table, _: &TableName, shape: &Shape, scan: &mut ScanInfo) -> Result<()> {
+    fn complete_scan(
+        &mut self,
+        table: &Table,
+        _: &TableName,
+        table_schema: &TableSchema,
+        scan: &mut ScanInfo,
+    ) -> Result<()> {
         let mut conversions = Vec::new();
-        for (index, column) in pairing::match_columns(table, shape).into_iter().enumerate() {
+        for (index, column) in pairing::match_columns(table, table_schema).into_iter().enumerate() {
             conversions.push(column.map_or(Ok(None), |column| self.server.zones.conversion(table, index, column))?);
         }
         scan.time_zones = weir_database::zone::for_scan(table, conversions);

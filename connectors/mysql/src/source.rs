@@ -14,19 +14,19 @@ mod order;
 mod pages;
 mod probes;
 mod scan;
-mod view;
+mod shared_snapshot;
 
 use std::rc::Rc;
 
 use config::{Options, OwnOptions, OwnTableOptions, SourceOptions};
-use weir_database::source::window::Window;
+use weir_database::source::window::CursorWindow;
 use weir_database::source::{Discovered, Filter, Key, KeyProbe, Known, Mode, SourceDialect, SplitOf};
 use weir_sdk::zone::Zone;
 use weir_sdk::{Context, Error, Finding, Result, Table, TableName};
 
 use self::probes::Probes;
 use self::scan::Scan;
-use self::view::View;
+use self::shared_snapshot::SharedSnapshot;
 use crate::session::{Session, quote, quote_table, url_database};
 
 const SQL_MODE: &str = "ALLOW_INVALID_DATES";
@@ -53,11 +53,11 @@ fn open_session(context: &Context) -> Result<Session> {
 
 impl Source {
     /// The planner's session under the snapshot, or else its own.
-    fn session_in<'a>(&'a self, snapshot: Option<&'a View>) -> &'a Session {
-        snapshot.map_or(&self.session, View::session)
+    fn session_in<'a>(&'a self, snapshot: Option<&'a SharedSnapshot>) -> &'a Session {
+        snapshot.map_or(&self.session, SharedSnapshot::session)
     }
 
-    fn probes<'a>(&'a self, scan: &'a Scan, snapshot: Option<&'a View>) -> Probes<'a> {
+    fn probes<'a>(&'a self, scan: &'a Scan, snapshot: Option<&'a SharedSnapshot>) -> Probes<'a> {
         Probes { session: self.session_in(snapshot), scan }
     }
 }
@@ -66,7 +66,7 @@ impl SourceDialect for Source {
     type Options = OwnOptions;
     type TableOptions = OwnTableOptions;
     type Scan = Scan;
-    type Snapshot = View;
+    type Snapshot = SharedSnapshot;
     type Reader = pages::Reader;
     type Load = load::Servers;
     type Log = follow::Stream;
@@ -108,10 +108,10 @@ impl SourceDialect for Source {
         let is_exact = self.options.is_exact();
         let needs_moment = |table: &&Table| is_exact || (self.options.mode == Mode::Cdc && table.info.resets_itself);
         let exact = Vec::from_iter(tables.iter().copied().filter(needs_moment));
-        let mut findings = view::findings(&self.session, &exact, is_exact)?;
+        let mut findings = shared_snapshot::findings(&self.session, &exact, is_exact)?;
         if self.context.keeps_changes {
             let overlapping = Vec::from_iter(tables.iter().copied().filter(|table| table.info.overlaps));
-            for lack in view::findings(&self.session, &overlapping, false)? {
+            for lack in shared_snapshot::findings(&self.session, &overlapping, false)? {
                 findings.push(Finding::warning(format!(
                     "{}, so files and queues may get changes that its copy held",
                     lack.message
@@ -127,7 +127,7 @@ impl SourceDialect for Source {
                 )));
             }
         }
-        if self.context.is_onlooker() && self.options.query.is_none() {
+        if self.context.is_read_only() && self.options.query.is_none() {
             findings.extend(omissions::findings(&self.session, tables)?);
         }
         Ok(findings)
@@ -143,43 +143,43 @@ impl SourceDialect for Source {
         Ok(rows.and_then(|rows| rows.parse().ok()).unwrap_or(0))
     }
 
-    fn open_snapshot(&mut self) -> Result<Option<View>> {
-        let mut view = View::connect(&self.options, &self.context)?;
-        if view.begin_together(|_| Ok(Some(())))?.is_none() {
-            view.begin_apart()?;
+    fn open_snapshot(&mut self) -> Result<Option<SharedSnapshot>> {
+        let mut shared_snapshot = SharedSnapshot::connect(&self.options, &self.context)?;
+        if shared_snapshot.begin_together(|_| Ok(Some(())))?.is_none() {
+            shared_snapshot.begin_apart()?;
         }
-        view.is_one_moment &= view.is_on(view.session())?;
-        view.share(&self.options, &self.context)?;
-        Ok(Some(view))
+        shared_snapshot.is_one_moment &= shared_snapshot.is_on(shared_snapshot.session())?;
+        shared_snapshot.share(&self.options, &self.context)?;
+        Ok(Some(shared_snapshot))
     }
 
-    fn open_exact_snapshot(&mut self, tables: &[&Table]) -> Result<View> {
-        let mut view = View::connect(&self.options, &self.context)?;
-        view.begin_locked(&self.context, tables, |_| Ok(()))?;
-        view.require_one_server(&self.session)?;
-        view.share(&self.options, &self.context)?;
-        Ok(view)
+    fn open_exact_snapshot(&mut self, tables: &[&Table]) -> Result<SharedSnapshot> {
+        let mut shared_snapshot = SharedSnapshot::connect(&self.options, &self.context)?;
+        shared_snapshot.begin_locked(&self.context, tables, |_| Ok(()))?;
+        shared_snapshot.require_one_server(&self.session)?;
+        shared_snapshot.share(&self.options, &self.context)?;
+        Ok(shared_snapshot)
     }
 
-    fn find_key(&mut self, scan: &Scan, snapshot: Option<&View>, probe: KeyProbe) -> Result<Option<Key>> {
+    fn find_key(&mut self, scan: &Scan, snapshot: Option<&SharedSnapshot>, probe: KeyProbe) -> Result<Option<Key>> {
         self.probes(scan, snapshot).key(probe)
     }
 
-    fn judge_filter(&mut self, scan: &Scan, snapshot: Option<&View>, rows: u64) -> Result<Filter> {
+    fn judge_filter(&mut self, scan: &Scan, snapshot: Option<&SharedSnapshot>, rows: u64) -> Result<Filter> {
         self.probes(scan, snapshot).judge_filter(rows)
     }
 
-    fn column_extremes(&mut self, scan: &Scan, snapshot: Option<&View>) -> Result<Option<(i128, i128)>> {
+    fn column_extremes(&mut self, scan: &Scan, snapshot: Option<&SharedSnapshot>) -> Result<Option<(i128, i128)>> {
         self.probes(scan, snapshot).column_extremes()
     }
 
-    fn column_quantiles(&mut self, scan: &Scan, snapshot: Option<&View>, parts: u64) -> Result<Vec<String>> {
+    fn column_quantiles(&mut self, scan: &Scan, snapshot: Option<&SharedSnapshot>, parts: u64) -> Result<Vec<String>> {
         self.probes(scan, snapshot).column_quantiles(parts)
     }
 
-    fn first_window(&mut self, scan: &Scan) -> Result<Option<(Window, String)>> {
-        let Some(cursor) = &scan.reading.cursor else { return Ok(None) };
-        let zone = scan.reading.time_zone.as_deref();
+    fn first_window(&mut self, scan: &Scan) -> Result<Option<(CursorWindow, String)>> {
+        let Some(cursor) = &scan.read_plan.cursor else { return Ok(None) };
+        let zone = scan.read_plan.time_zone.as_deref();
         crate::zone::within(&self.session, zone, || cursor.first_window(&self.session, scan)).map(Some)
     }
 }

@@ -196,7 +196,7 @@ pub struct Index {
 }
 
 #[derive(Default)]
-pub struct Shape {
+pub struct TableSchema {
     /// As in `pg_class.relkind`.
     pub kind: String,
     pub estimated_rows: u64,
@@ -212,7 +212,7 @@ pub struct Shape {
     pub has_heirs: bool,
 }
 
-impl Shape {
+impl TableSchema {
     pub fn read(session: &mut Session, name: &TableName) -> Result<Option<Self>> {
         let found = session.select(
             "SELECT c.oid, relkind, greatest(reltuples, 0)::bigint, \

@@ -17,7 +17,7 @@ use weir_sdk::source::ScanInfo;
 use weir_sdk::zone::Zone;
 use weir_sdk::{Context, Error, Finding, Result, Table, TableName};
 
-use crate::catalog::{Shape, heirs};
+use crate::catalog::{TableSchema, heirs};
 use crate::login::Security;
 use crate::session::Session;
 use crate::settings::Purpose;
@@ -71,14 +71,14 @@ impl Sink {
 
 impl Connection for Sink {
     type Options = OwnOptions;
-    type Schema = Shape;
+    type Schema = TableSchema;
     type Alteration = alteration::Alterations;
 
     const SOURCE_OPTIONS: &[&str] = &["tls"];
 
     fn open(options: &Options, context: &Context, role: Role) -> Result<Self> {
         // The session's name tells a successor whose it is.
-        let name = match context.is_onlooker() {
+        let name = match context.is_read_only() {
             true => "weir".to_owned(),
             false => format!("weir {} {}", Fence::sink_name(context), context.fence),
         };
@@ -110,26 +110,32 @@ impl Connection for Sink {
         Ok(self.session.select_one(sql, &[&name.database, &name.table])?.is_some())
     }
 
-    fn describe(&mut self, name: &TableName) -> Result<Option<Shape>> {
-        Shape::read(&mut self.session, name)
+    fn describe(&mut self, name: &TableName) -> Result<Option<TableSchema>> {
+        TableSchema::read(&mut self.session, name)
     }
 
-    fn pair(table: &Table, shape: &Shape) -> TargetTable {
-        pairing::pair(table, shape)
+    fn pair(table: &Table, table_schema: &TableSchema) -> TargetTable {
+        pairing::pair(table, table_schema)
     }
 
     fn run_user_sql(&mut self, statement: &str) -> Result<()> {
         Ok(self.session.run_users(statement)?)
     }
 
-    fn complete_scan(&mut self, table: &Table, name: &TableName, shape: &Shape, scan: &mut ScanInfo) -> Result<()> {
-        if shape.has_heirs && pairing::stands_alone(table) {
+    fn complete_scan(
+        &mut self,
+        table: &Table,
+        name: &TableName,
+        table_schema: &TableSchema,
+        scan: &mut ScanInfo,
+    ) -> Result<()> {
+        if table_schema.has_heirs && pairing::stands_alone(table) {
             let heirs = heirs(&mut self.session, name)?;
             scan.options["exclude"] = heirs.iter().map(|(heir, _)| weir_database::scan::pattern(heir)).collect();
         }
         let zone = self.zone()?;
         let mut conversions = Vec::new();
-        for (index, column) in pairing::match_columns(table, shape).into_iter().enumerate() {
+        for (index, column) in pairing::match_columns(table, table_schema).into_iter().enumerate() {
             conversions.push(column.map_or(Ok(None), |column| encode::conversion(table, index, column.kind, zone))?);
         }
         scan.time_zones = weir_database::zone::for_scan(table, conversions);

@@ -9,7 +9,7 @@ mod load;
 mod pages;
 mod probes;
 mod scan;
-mod view;
+mod shared_snapshot;
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -18,15 +18,15 @@ use config::{NoTableOptions, Options, OwnOptions};
 pub use scan::Origin;
 use serde_json::{Value, json};
 use weir_database::source::log::NoLog;
-use weir_database::source::window::Window;
+use weir_database::source::window::CursorWindow;
 use weir_database::source::{Discovered, Filter, Key, KeyProbe, Known, Mode, SourceDialect, SplitOf};
 use weir_sdk::zone::Zone;
 use weir_sdk::{Context, Error, Finding, Result, Table, TableName};
 
-use self::cursor::Measuring;
+use self::cursor::CursorQueries;
 use self::discovery::Discovery;
 use self::scan::Scan;
-use self::view::View;
+use self::shared_snapshot::SharedSnapshot;
 use crate::session::{Session, quote_table};
 use crate::settings::Purpose;
 
@@ -51,7 +51,7 @@ impl SourceDialect for Source {
     type Options = OwnOptions;
     type TableOptions = NoTableOptions;
     type Scan = Scan;
-    type Snapshot = View;
+    type Snapshot = SharedSnapshot;
     type Reader = pages::Reader;
     type Load = load::Statistics;
     type Log = NoLog;
@@ -116,38 +116,39 @@ impl SourceDialect for Source {
         Ok(self.estimated_rows.get(name).copied().unwrap_or(0))
     }
 
-    fn open_snapshot(&mut self) -> Result<Option<View>> {
-        View::open(&self.options, &self.context, &mut self.session)
+    fn open_snapshot(&mut self) -> Result<Option<SharedSnapshot>> {
+        SharedSnapshot::open(&self.options, &self.context, &mut self.session)
     }
 
     /// An exported snapshot is one moment for all tables, so this takes no lock either.
-    fn open_exact_snapshot(&mut self, _: &[&Table]) -> Result<View> {
+    fn open_exact_snapshot(&mut self, _: &[&Table]) -> Result<SharedSnapshot> {
         self.open_snapshot()?.ok_or_else(|| {
             Error::config("an exact copy needs connections that can share a snapshot: point `url` at one server, or enlarge its pool")
         })
     }
 
-    fn find_key(&mut self, scan: &Scan, snapshot: Option<&View>, probe: KeyProbe) -> Result<Option<Key>> {
+    fn find_key(&mut self, scan: &Scan, snapshot: Option<&SharedSnapshot>, probe: KeyProbe) -> Result<Option<Key>> {
         probes::key(&mut self.session, scan, snapshot, probe)
     }
 
-    fn judge_filter(&mut self, scan: &Scan, _: Option<&View>, _: u64) -> Result<Filter> {
+    fn judge_filter(&mut self, scan: &Scan, _: Option<&SharedSnapshot>, _: u64) -> Result<Filter> {
         probes::judge_filter(&mut self.session, scan)
     }
 
     /// Ranges of a column are open at both ends, so any values will do, and need no snapshot.
-    fn column_extremes(&mut self, scan: &Scan, _: Option<&View>) -> Result<Option<(i128, i128)>> {
+    fn column_extremes(&mut self, scan: &Scan, _: Option<&SharedSnapshot>) -> Result<Option<(i128, i128)>> {
         probes::column_extremes(&mut self.session, scan)
     }
 
-    fn column_quantiles(&mut self, scan: &Scan, _: Option<&View>, parts: u64) -> Result<Vec<String>> {
+    fn column_quantiles(&mut self, scan: &Scan, _: Option<&SharedSnapshot>, parts: u64) -> Result<Vec<String>> {
         probes::column_quantiles(&mut self.session, scan, parts)
     }
 
-    fn first_window(&mut self, scan: &Scan) -> Result<Option<(Window, String)>> {
-        let Some(cursor) = &scan.reading.cursor else { return Ok(None) };
-        let window = Window::first(cursor.scale, &mut Measuring { cursor, session: &mut self.session, scan })?;
-        let condition = cursor.under(window.bounds().0);
+    fn first_window(&mut self, scan: &Scan) -> Result<Option<(CursorWindow, String)>> {
+        let Some(cursor) = &scan.read_plan.cursor else { return Ok(None) };
+        let window =
+            CursorWindow::first(cursor.scale, &mut CursorQueries { cursor, session: &mut self.session, scan })?;
+        let condition = cursor.under(window.range().0);
         Ok(Some((window, condition)))
     }
 }

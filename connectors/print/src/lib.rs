@@ -131,7 +131,7 @@ impl Committer for Printer {
         let format = channel.map(|channel| channel.format).unwrap_or_default();
         Ok(TablePlan {
             zero_dates: Encoder::takes_zero_dates(format),
-            shows_at_once: true,
+            is_visible_on_write: true,
             takes_marks: format.is_of_changes(),
             ..TablePlan::default()
         })

@@ -1,8 +1,8 @@
 //! The way of each table from its source, through transforms and routes, to its sinks.
 
+mod builder;
 pub mod cascade;
 mod changes;
-mod design;
 mod error_budget;
 mod json;
 mod lookup;
@@ -17,12 +17,12 @@ mod views;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub use builder::{Branch, GraphBuilder, SinkEdge, carried_key};
 pub use changes::{Change, Planned, plan_changes};
-pub use design::{Branch, Designer, Outlet, carried_key};
-pub use error_budget::{Allowance, without_keys};
+pub use error_budget::{ErrorBudget, without_keys};
 pub use json::canonical_json;
 pub use rows::{Origin, Rows, decode_table};
-pub use transforms::{Conveyor, Destination, Transforms};
+pub use transforms::{Destination, TransformChain, Transforms};
 use weir_capabilities::bindings::types;
 use weir_contract::documents::{Delivery, Distribution, Overlap, SplitInfo};
 use weir_contract::name::TableName;
@@ -34,7 +34,7 @@ use crate::metrics::telemetry::Label;
 use crate::state::checkpoint::{Blob, TableState, TargetState};
 
 /// One version of a table in one sink.
-pub struct Lane {
+pub struct SinkTable {
     pub state: TargetState,
     pub target: types::Target,
     pub delivery: Delivery,
@@ -42,10 +42,10 @@ pub struct Lane {
     pub takes_zero_dates: bool,
     pub keeps_omitted: bool,
     pub takes_marks: bool,
-    pub shows_at_once: bool,
+    pub is_visible_on_write: bool,
 }
 
-impl Lane {
+impl SinkTable {
     pub fn new(state: &TargetState, sink: &Stage) -> Result<Self> {
         let plan = state.plan.clone().unwrap_or_default();
         Ok(Self {
@@ -56,7 +56,7 @@ impl Lane {
             takes_zero_dates: plan.zero_dates,
             keeps_omitted: plan.keeps_omitted,
             takes_marks: plan.takes_marks,
-            shows_at_once: plan.shows_at_once,
+            is_visible_on_write: plan.is_visible_on_write,
         })
     }
 
@@ -83,37 +83,40 @@ impl Lane {
     /// Whether the sink may count on the order between this table's rows and the other's. `keys_meet` says whether
     /// they have a key in common.
     pub fn is_ordered_with(&self, other: &Self, keys_meet: impl FnOnce() -> bool) -> bool {
-        let is_sequential = |lane: &Self| matches!(lane.distribution, Distribution::Single | Distribution::Group);
+        let is_sequential =
+            |sink_table: &Self| matches!(sink_table.distribution, Distribution::Single | Distribution::Group);
         let share_keys = self.state.shares_keys() && self.state.name == other.state.name && keys_meet();
-        let [own, others] = [self, other].map(|lane| lane.state.plan.as_ref().filter(|plan| plan.mingles));
+        let [own, others] =
+            [self, other].map(|sink_table| sink_table.state.plan.as_ref().filter(|plan| plan.is_multi_table));
         let mingle = own.zip(others).is_some_and(|(own, others)| own.destination == others.destination);
         share_keys || mingle || (is_sequential(self) && is_sequential(other))
     }
 }
 
 /// One version of a source's table.
-pub struct Flow {
+pub struct TableFlow {
     pub id: u32,
     pub label: Label,
     pub table: Arc<Table>,
     pub definition: Blob,
     pub root: Branch,
     /// By sink.
-    pub lanes: Vec<Option<Arc<Lane>>>,
+    pub sink_tables: Vec<Option<Arc<SinkTable>>>,
 }
 
-impl Flow {
-    pub fn lane(&self, sink: usize) -> Result<&Arc<Lane>> {
-        self.lanes[sink].as_ref().ok_or_else(|| Error::internal("a sink has not planned a table"))
+impl TableFlow {
+    pub fn sink_table(&self, sink: usize) -> Result<&Arc<SinkTable>> {
+        self.sink_tables[sink].as_ref().ok_or_else(|| Error::internal("a sink has not planned a table"))
     }
 
     /// The ways to the sinks that need these changes, and to those that must not get them.
     pub fn divide(&self, overlap: &Overlap) -> [Branch; 2] {
         // A row that has moved may be deleted from a table that was copied earlier.
-        let needs = |outlet: &Outlet| {
-            outlet.takes_moved_rows() || self.lanes[outlet.sink].as_ref().is_none_or(|lane| lane.needs(overlap))
+        let needs = |edge: &SinkEdge| {
+            edge.takes_moved_rows()
+                || self.sink_tables[edge.sink].as_ref().is_none_or(|sink_table| sink_table.needs(overlap))
         };
-        [true, false].map(|wanted| self.root.pruned(&|_| true, &|outlet| needs(outlet) == wanted))
+        [true, false].map(|wanted| self.root.pruned(&|_| true, &|edge| needs(edge) == wanted))
     }
 
     /// Rows that were scanned, as a reader of the job would give them.
@@ -127,7 +130,7 @@ impl Flow {
 /// Every table's flow. It changes only between epochs.
 #[derive(Default)]
 pub struct Catalog {
-    flows: HashMap<u32, Arc<Flow>>,
+    flows: HashMap<u32, Arc<TableFlow>>,
     ids: HashMap<(usize, TableName), u32>,
 }
 
@@ -145,43 +148,44 @@ impl Catalog {
             self.flows.remove(&id);
             return Ok(());
         }
-        let lane =
-            |sink: &Stage| state.targets.get(&sink.name).map(|state| Lane::new(state, sink).map(Arc::new)).transpose();
+        let sink_table = |sink: &Stage| {
+            state.targets.get(&sink.name).map(|state| SinkTable::new(state, sink).map(Arc::new)).transpose()
+        };
         let table = Arc::new(decode_table(state.definition.as_ref())?);
-        let root = Designer::new(job, transforms).design(source, id, &table)?;
+        let root = GraphBuilder::new(job, transforms).build(source, id, &table)?;
         masks::check_unchanged(job, state, &root)?;
-        for outlet in root.outlets() {
-            let sink = &job.sinks[outlet.sink];
+        for edge in root.edges() {
+            let sink = &job.sinks[edge.sink];
             // Sinks read batches unchecked, by the definition that they were given.
             let known =
                 state.targets.get(&sink.name).map(|target| decode_table(target.definition.as_ref())).transpose()?;
-            if known.as_ref() != Some(&outlet.table) {
+            if known.as_ref() != Some(&edge.table) {
                 return Err(Error::config(format!(
                     "{} no longer reaches the {sink} as it did at the checkpoint: start over with --fresh",
                     state.name
                 )));
             }
         }
-        let lanes = job.sinks.iter().map(lane).collect::<Result<_>>()?;
+        let sink_tables = job.sinks.iter().map(sink_table).collect::<Result<_>>()?;
         self.insert(
             source,
-            Flow { id, label: state.label(), table, definition: state.definition.clone(), root, lanes },
+            TableFlow { id, label: state.label(), table, definition: state.definition.clone(), root, sink_tables },
         );
         Ok(())
     }
 
-    pub fn insert(&mut self, source: usize, flow: Flow) {
+    pub fn insert(&mut self, source: usize, flow: TableFlow) {
         self.ids.insert((source, flow.table.name().clone()), flow.id);
         self.flows.insert(flow.id, Arc::new(flow));
     }
 
-    pub fn get(&self, id: u32) -> Option<Arc<Flow>> {
+    pub fn get(&self, id: u32) -> Option<Arc<TableFlow>> {
         self.flows.get(&id).cloned()
     }
 
     /// The source's tables that have foreign keys, by their ids.
-    pub fn children(&self, source: &Stage) -> Vec<Arc<Flow>> {
-        let is_child = |flow: &&Arc<Flow>| !flow.table.info.foreign_keys.is_empty() && flow.label.0 == source.name;
+    pub fn children(&self, source: &Stage) -> Vec<Arc<TableFlow>> {
+        let is_child = |flow: &&Arc<TableFlow>| !flow.table.info.foreign_keys.is_empty() && flow.label.0 == source.name;
         let mut children = Vec::from_iter(self.flows.values().filter(is_child).cloned());
         children.sort_by_key(|flow| flow.id);
         children
@@ -198,7 +202,7 @@ impl Catalog {
         Ok(named.into_iter().chain(all).map(|flow| flow.definition.0.to_vec()).collect())
     }
 
-    pub fn find(&self, source: usize, name: &TableName) -> Result<Arc<Flow>> {
+    pub fn find(&self, source: usize, name: &TableName) -> Result<Arc<TableFlow>> {
         let flow = self.ids.get(&(source, name.clone())).and_then(|id| self.get(*id));
         flow.ok_or_else(|| Error::internal(format!("it names the table {name}, which it has not defined")))
     }

@@ -42,7 +42,7 @@ pub struct Source {
     /// The stage gives other columns too.
     pub has_more: bool,
     pub has_changes: bool,
-    pub is_endless: bool,
+    pub is_unbounded: bool,
     /// The stage may give several tables, which the job takes as one.
     pub is_merged: bool,
     /// Its changes are to be written as ChunJun's events, with these `images`.
@@ -126,8 +126,8 @@ impl Draft {
     }
 
     /// The old tools keep nothing of a run that has ended, and schedulers count on that.
-    pub fn repeat_unless(&mut self, is_endless: bool) {
-        self.set("repeat", (!is_endless).then_some(true));
+    pub fn repeat_unless(&mut self, is_unbounded: bool) {
+        self.set("repeat", (!is_unbounded).then_some(true));
     }
 
     /// A single line of stages needs no names.

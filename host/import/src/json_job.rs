@@ -182,7 +182,7 @@ fn translate_as(root: Value, dialect: Dialect, report: &Report) -> Draft {
         (own.clone(), own.is_none())
     };
     draft.transforms.extend(bridge(&source, query.or(source.selection()), keeps_columns, &sink, report));
-    draft.repeat_unless(source.is_endless);
+    draft.repeat_unless(source.is_unbounded);
     draft.sources.push(source.stage);
     for content in further {
         let (reader, _) = plugin(&mut Keys::new(report, String::new(), content), "reader", dialect, channels);

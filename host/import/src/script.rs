@@ -178,7 +178,7 @@ impl Script<'_> {
         let keeps_columns = query.sql == source.selection();
         let is_by_clock = query.sql.as_ref().is_some_and(|sql| stages::is_windowed_by_clock(sql, source));
         let mut input = query.table;
-        let is_endless = source.is_endless;
+        let is_unbounded = source.is_unbounded;
         if let Some(mut transform) = bridge(source, query.sql, keeps_columns, &sink, report) {
             if query.has_window && !is_by_clock {
                 // Flink drops late rows.
@@ -186,7 +186,7 @@ impl Script<'_> {
                 transform["late_rows"] = "drop".into();
                 transform["idle_timeout"] = self.idle_timeout.clone().into();
             }
-            let is_appended = query.has_window && is_endless && target.key.is_empty() && !stages::is_own(target);
+            let is_appended = query.has_window && is_unbounded && target.key.is_empty() && !stages::is_own(target);
             transform["append_only"] = (is_appended && !report.is_begun_in_utc).then_some(true).into();
             let own_name = format!("{}-{number}", target.name);
             self.draft.transforms.push(named(json!({ "name": own_name, "input": input }), transform));
@@ -278,7 +278,7 @@ pub fn translate(text: &str, report: &Report) -> Result<Draft, String> {
     if draft.sinks.is_empty() && problems.is_empty() {
         return Err("the script has no INSERT INTO".into());
     } else if !draft.settings.contains_key("repeat") {
-        draft.repeat_unless(sources.iter().any(|(_, source)| source.is_endless));
+        draft.repeat_unless(sources.iter().any(|(_, source)| source.is_unbounded));
     }
     draft.sources = sources.into_iter().map(|(name, source)| named(json!({ "name": name }), source.stage)).collect();
     draft.simplify_names();

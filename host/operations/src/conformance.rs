@@ -109,7 +109,7 @@ impl Suite<'_> {
 }
 
 /// Rows such as the stage gets in the job.
-fn input_of(job: &Job, stage: &Stage, readings: &[source::Reading]) -> Result<Material> {
+fn input_of(job: &Job, stage: &Stage, readings: &[source::ReadResult]) -> Result<Material> {
     let readings = match stage.input {
         Input::AllSources => readings,
         Input::Source(index) => &readings[index..=index],

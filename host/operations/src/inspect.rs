@@ -28,11 +28,11 @@ pub struct Report<'job> {
 pub struct TableReport<'job> {
     pub source: String,
     pub table: Arc<Table>,
-    pub landings: Vec<Landing<'job>>,
+    pub sink_reports: Vec<SinkReport<'job>>,
 }
 
 /// How a table lands in one sink.
-pub struct Landing<'job> {
+pub struct SinkReport<'job> {
     pub sink: &'job Stage,
     pub table: Table,
     /// With its column types, unless the table was begun in an earlier run.
@@ -50,17 +50,17 @@ pub fn check(job: &Job, fresh: bool) -> Result<Report<'_>> {
     let (next, mut planned) = setup.rehearse(&state)?;
     let mut tables = Vec::new();
     for table in next.tables.iter().filter(|table| !table.dropped) {
-        let mut landings = Vec::new();
+        let mut sink_reports = Vec::new();
         for (index, sink) in job.sinks.iter().enumerate() {
             let Some(target) = table.targets.get(&sink.name) else { continue };
             let column_types = planned.column_types.remove(&(index, target.id)).unwrap_or_default();
             let plan = TablePlan { column_types, ..target.plan.clone().unwrap_or_default() };
-            landings.push(Landing { sink, table: decode_table(target.definition.as_ref())?, plan });
+            sink_reports.push(SinkReport { sink, table: decode_table(target.definition.as_ref())?, plan });
         }
         tables.push(TableReport {
             source: table.source.clone(),
             table: Arc::new(decode_table(table.definition.as_ref())?),
-            landings,
+            sink_reports,
         });
     }
     let told = |stage: &Stage| {

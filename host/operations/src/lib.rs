@@ -3,9 +3,9 @@
 
 pub mod conformance;
 pub mod inspect;
-pub mod mend;
 pub mod resync;
 mod submit;
+pub mod tasks;
 pub mod verify;
 
 use weir_contract::Result;
@@ -15,5 +15,5 @@ use weir_engine::{Control, RunOptions};
 
 /// Runs a job, which then also carries out the repairs and replays that other commands ask of it.
 pub fn run(job: &Job, options: RunOptions, control: &Control) -> (Summary, Result<()>) {
-    weir_engine::runtime::run(job, options, control, mend::carry_out)
+    weir_engine::runtime::run(job, options, control, tasks::carry_out)
 }

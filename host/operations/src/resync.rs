@@ -8,7 +8,7 @@ use weir_engine::Control;
 use weir_engine::graph::roles::Identity;
 use weir_engine::job::Job;
 use weir_engine::runtime::setup::{Setup, absent_tables, open_sources};
-use weir_engine::runtime::workers::{Line, lines};
+use weir_engine::runtime::workers::{CheckpointLineage, lineages};
 use weir_engine::state::requests::{Task, Ticket};
 
 pub struct Asked {
@@ -17,7 +17,7 @@ pub struct Asked {
 }
 
 /// The ids of the named tables, once the sources and sinks have agreed that they can copy them again.
-fn agreed_tables(Line { job, state }: &Line, patterns: &[Pattern]) -> Result<Vec<u32>> {
+fn agreed_tables(CheckpointLineage { job, state }: &CheckpointLineage, patterns: &[Pattern]) -> Result<Vec<u32>> {
     if job.only_reads_splits() {
         return Err(Error::config("workers have not finished the first copy: run them to their end first"));
     }
@@ -40,21 +40,23 @@ fn agreed_tables(Line { job, state }: &Line, patterns: &[Pattern]) -> Result<Vec
 
 /// Leaves a request with each share that has one of the tables.
 pub fn ask(job: &Job, patterns: &[Pattern]) -> Result<Asked> {
-    let lines = lines(job)?;
-    if lines.iter().all(|line| line.state.tables.is_empty() || (job.repeats && line.state.complete)) {
+    let lineages = lineages(job)?;
+    if lineages.iter().all(|lineage| lineage.state.tables.is_empty() || (job.repeats && lineage.state.complete)) {
         return Err(Error::config("the job has not begun a table yet, so there is nothing to copy again: run it"));
     }
-    let ids = lines.iter().map(|line| agreed_tables(line, patterns)).collect::<Result<Vec<_>>>()?;
-    let named =
-        lines.iter().zip(&ids).flat_map(|(line, ids)| ids.iter().map(|id| &line.state.tables[*id as usize].name));
+    let ids = lineages.iter().map(|lineage| agreed_tables(lineage, patterns)).collect::<Result<Vec<_>>>()?;
+    let named = lineages
+        .iter()
+        .zip(&ids)
+        .flat_map(|(lineage, ids)| ids.iter().map(|id| &lineage.state.tables[*id as usize].name));
     let tables = Vec::from_iter(named.cloned());
     if let Some(idle) = patterns.iter().find(|pattern| !tables.iter().any(|name| pattern.matches(name))) {
         return Err(Error::config(format!("\"{idle}\" matches none of the tables that `host status` lists")));
     }
-    let ask = |(Line { job, state }, ids)| {
+    let ask = |(CheckpointLineage { job, state }, ids)| {
         Ticket::ask(&job.places.checkpoints, &state.run, &Task::Resync(ids)).map(|ticket| (job, ticket))
     };
-    let tickets = lines.into_iter().zip(ids).filter(|(_, ids)| !ids.is_empty()).map(ask).collect::<Result<_>>()?;
+    let tickets = lineages.into_iter().zip(ids).filter(|(_, ids)| !ids.is_empty()).map(ask).collect::<Result<_>>()?;
     Ok(Asked { tables, tickets })
 }
 

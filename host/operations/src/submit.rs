@@ -9,7 +9,7 @@ use weir_engine::Control;
 use weir_engine::RunOptions;
 use weir_engine::job::Job;
 use weir_engine::state::checkpoint;
-use weir_engine::state::requests::{Mended, Task, Ticket};
+use weir_engine::state::requests::{Task, TaskOutcome, Ticket};
 
 /// A running job may need two intervals to notice a request. It is given this much more.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -39,7 +39,7 @@ pub fn is_noticed(ticket: &Ticket, job: &Job, extensions: &[&str], control: &Con
 }
 
 /// Has the job's owner carry out a task. If the job is not running, this process is that owner for the while.
-pub fn submit(job: &Job, run: &str, task: &Task, control: &Control) -> Result<Mended> {
+pub fn submit(job: &Job, run: &str, task: &Task, control: &Control) -> Result<TaskOutcome> {
     let place = &job.places.checkpoints;
     let ticket = Ticket::ask(place, run, task)?;
     if !is_noticed(&ticket, job, &["ask"], control)? && !control.is_stopped() {

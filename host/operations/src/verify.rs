@@ -26,7 +26,7 @@ use weir_engine::graph::roles::Identity;
 use weir_engine::graph::{Rows, Transforms};
 use weir_engine::job::Job;
 use weir_engine::runtime::pipeline::marks;
-use weir_engine::runtime::workers::{Line, lines, missing_shares};
+use weir_engine::runtime::workers::{CheckpointLineage, lineages, missing_shares};
 use weir_engine::state::checkpoint::State;
 use weir_engine::state::requests::{Repair, Task};
 
@@ -178,8 +178,8 @@ fn compare(sides: &Sides, job: &Job, report: &mut Report) -> Result<Found> {
 pub fn verify(job: &Job, options: &Options, control: &Control) -> Result<Report> {
     let unfinished = Vec::from_iter(missing_shares(&job.places)?.iter().map(ToString::to_string));
     let mut report = Report { unfinished, ..Report::default() };
-    let lines = lines(job)?;
-    let known = lines.iter().flat_map(|line| &line.state.tables).filter(|table| !table.dropped);
+    let lineages = lineages(job)?;
+    let known = lineages.iter().flat_map(|lineage| &lineage.state.tables).filter(|table| !table.dropped);
     if known.clone().next().is_none() && !report.unfinished.is_empty() {
         return Ok(report);
     } else if known.clone().next().is_none() {
@@ -189,8 +189,8 @@ pub fn verify(job: &Job, options: &Options, control: &Control) -> Result<Report>
     {
         return Err(Error::config(format!("\"{idle}\" matches none of the tables that `host status` lists")));
     }
-    for line in &lines {
-        let own = verify_line(line, options, control)?;
+    for lineage in &lineages {
+        let own = verify_line(lineage, options, control)?;
         report.comparisons.extend(own.comparisons);
         report.skipped.extend(own.skipped);
         report.unfinished.extend(own.unfinished);
@@ -207,7 +207,11 @@ pub fn verify(job: &Job, options: &Options, control: &Control) -> Result<Report>
     }
 }
 
-fn verify_line(Line { job, state }: &Line, options: &Options, control: &Control) -> Result<Report> {
+fn verify_line(
+    CheckpointLineage { job, state }: &CheckpointLineage,
+    options: &Options,
+    control: &Control,
+) -> Result<Report> {
     let identity = Identity::read_only(job, state, false);
     control.attach(job, Arc::new(identity.cancel.clone()));
     let transforms = Transforms::open(&identity, &State::default())?;
@@ -223,7 +227,7 @@ fn verify_line(Line { job, state }: &Line, options: &Options, control: &Control)
     let mut recheck = Recheck { sides: &sides, committers: &mut committers };
 
     let follows = |pair: &Pair| {
-        state.is_endless
+        state.is_unbounded
             || pair.members.iter().any(|member| member.flow.table.info.changes || member.flow.table.info.repeats)
     };
     let followed = found.iter().enumerate().filter(|(index, keys)| !keys.is_empty() && follows(&sides.pairs[*index]));
@@ -270,7 +274,7 @@ fn repair(
         let sink = &job.sinks[pair.sink];
         let destination = pair.destination.clone();
         let first = &pair.members[0];
-        let appends = sink.options_for(&first.lane.state.name)["existing"]
+        let appends = sink.options_for(&first.sink_table.state.name)["existing"]
             .as_str()
             .is_some_and(|existing| existing != "overwrite");
         let is_shared = appends || pair.info.has_other_writers;
@@ -301,10 +305,10 @@ fn repair(
         repairs.extend(cleared.map(|table| Repair { table, sink: sink.clone(), keys: Vec::new() }));
     }
     if !repairs.is_empty() {
-        let mended = submit(job, &state.run, &Task::Repair(repairs), control)?;
-        indices.into_iter().zip(mended.repaired).for_each(|(index, count)| report.comparisons[index].repaired = count);
-        if mended.rejected > 0 {
-            report.notes.push(format!("{} rows were rejected: `host rejects list` shows why", mended.rejected));
+        let outcome = submit(job, &state.run, &Task::Repair(repairs), control)?;
+        indices.into_iter().zip(outcome.repaired).for_each(|(index, count)| report.comparisons[index].repaired = count);
+        if outcome.rejected > 0 {
+            report.notes.push(format!("{} rows were rejected: `host rejects list` shows why", outcome.rejected));
         }
     }
     Ok(())

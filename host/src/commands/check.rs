@@ -3,7 +3,7 @@
 use weir_contract::Result;
 use weir_contract::documents::{Delivery, Severity};
 use weir_contract::table::type_name;
-use weir_operations::inspect::{self, Landing, TableReport};
+use weir_operations::inspect::{self, SinkReport, TableReport};
 
 use super::JobArguments;
 use crate::Exit;
@@ -24,13 +24,14 @@ pub fn execute(mut arguments: Arguments) -> Result<Exit> {
     let report = inspect::check(&job, arguments.fresh)?;
     for table in &report.tables {
         let source = if job.sources.len() > 1 { format!(" of \"{}\"", table.source) } else { String::new() };
-        if table.landings.is_empty() {
+        if table.sink_reports.is_empty() {
             show(format_args!("{}{source} reaches no sink\n", table.table.name()))?;
         }
-        for landing in &table.landings {
-            let destination = landing.plan.destination.clone().unwrap_or_else(|| landing.table.name().to_string());
-            show(format_args!("{}{source} -> {destination} ({})", table.table.name(), landing.sink))?;
-            show(format_args!("  {}\n{}\n", guarantee(table, landing), column_mapping(landing)))?;
+        for sink_report in &table.sink_reports {
+            let destination =
+                sink_report.plan.destination.clone().unwrap_or_else(|| sink_report.table.name().to_string());
+            show(format_args!("{}{source} -> {destination} ({})", table.table.name(), sink_report.sink))?;
+            show(format_args!("  {}\n{}\n", guarantee(table, sink_report), column_mapping(sink_report)))?;
         }
     }
     for finding in &report.findings {
@@ -41,8 +42,8 @@ pub fn execute(mut arguments: Arguments) -> Result<Exit> {
         ))?;
     }
     show(format_args!("time zone: {}", report.time_zone.describe()?))?;
-    let mut landings = report.tables.iter().flat_map(|table| &table.landings);
-    let overall = if landings.any(|landing| landing.plan.delivery == Delivery::AtLeastOnce) {
+    let mut sink_reports = report.tables.iter().flat_map(|table| &table.sink_reports);
+    let overall = if sink_reports.any(|sink_report| sink_report.plan.delivery == Delivery::AtLeastOnce) {
         "at least once"
     } else {
         "exactly once"
@@ -60,8 +61,8 @@ pub fn execute(mut arguments: Arguments) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-fn guarantee(table: &TableReport, landing: &Landing) -> String {
-    let plan = &landing.plan;
+fn guarantee(table: &TableReport, sink_report: &SinkReport) -> String {
+    let plan = &sink_report.plan;
     let (promise, restarts) = match plan.delivery {
         Delivery::Staged if plan.hold => ("exactly once: staged, and published when the copy ends", true),
         Delivery::Staged => ("exactly once: staged, and published at each checkpoint", true),
@@ -79,10 +80,10 @@ fn guarantee(table: &TableReport, landing: &Landing) -> String {
     }
 }
 
-fn column_mapping(landing: &Landing) -> String {
-    columns(landing.table.columns().iter().enumerate().map(|(index, column)| {
-        let target = landing.plan.column_types.get(index).map(|name| format!("-> {name}"));
-        let key = if landing.table.info.key.contains(column.name()) { "key" } else { "" };
+fn column_mapping(sink_report: &SinkReport) -> String {
+    columns(sink_report.table.columns().iter().enumerate().map(|(index, column)| {
+        let target = sink_report.plan.column_types.get(index).map(|name| format!("-> {name}"));
+        let key = if sink_report.table.info.key.contains(column.name()) { "key" } else { "" };
         vec![column.name().clone(), type_name(column), target.unwrap_or_default(), key.to_owned()]
     }))
 }

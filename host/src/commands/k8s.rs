@@ -18,7 +18,7 @@ const LARGEST_CONFIG_MAP: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Kind {
-    /// It runs until the copy is complete, or until an endless source has caught up
+    /// It runs until the copy is complete, or until an unbounded source has caught up
     Job,
     /// It runs without end
     StatefulSet,
@@ -45,10 +45,10 @@ pub struct Arguments {
     /// The zone of the schedule and of ${RUN_DATE}
     #[arg(long, value_name = "ZONE", default_value = "Etc/UTC")]
     time_zone: String,
-    /// The default is continuing for an incremental or endless source, and else separate
+    /// The default is continuing for an incremental or unbounded source, and else separate
     #[arg(long, value_enum, requires = "schedule")]
     runs: Option<Runs>,
-    /// The default is stateful-set for an endless source, and else job
+    /// The default is stateful-set for an unbounded source, and else job
     #[arg(long, value_enum)]
     kind: Option<Kind>,
     /// Keep a separate checkpoint for this ID
@@ -139,7 +139,7 @@ pub fn execute(arguments: Arguments) -> Result<Exit> {
             return Err(Error::config("the job comes to an end, so a StatefulSet would start it again and again"));
         }
         (Some(kind), _) => kind,
-        (None, Span::Endless) => Kind::StatefulSet,
+        (None, Span::Unbounded) => Kind::StatefulSet,
         (None, Span::Unknown) => {
             return Err(Error::config("give a --kind, since only the source's connector knows whether the job ends"));
         }

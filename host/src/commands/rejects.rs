@@ -5,7 +5,7 @@ use weir_contract::Result;
 use weir_contract::name::{Pattern, any_matches};
 use weir_engine::runtime::workers;
 use weir_engine::state::rejects::{Fate, Kept, Record};
-use weir_operations::mend;
+use weir_operations::tasks;
 
 use super::{JobArguments, signals};
 use crate::Exit;
@@ -93,8 +93,8 @@ fn list(arguments: ListArguments) -> Result<Exit> {
 fn replay(arguments: &JobArguments) -> Result<Exit> {
     let job = arguments.load()?;
     let control = signals::listen()?;
-    let weir_engine::state::requests::Mended { replayed, superseded, rejected, kept, .. } =
-        mend::replay(&job, &control)?;
+    let weir_engine::state::requests::TaskOutcome { replayed, superseded, rejected, kept, .. } =
+        tasks::replay(&job, &control)?;
     say(format_args!(
         "{} sent again, {rejected} rejected again, {superseded} left out since a later change has superseded them.",
         count(replayed, "row")

@@ -26,7 +26,7 @@ pub struct Arguments {
     /// Start over, ignoring the checkpoint
     #[arg(long)]
     fresh: bool,
-    /// Stop an endless job once it has committed all that existed when it started
+    /// Stop an unbounded job once it has committed all that existed when it started
     #[arg(long)]
     until_caught_up: bool,
     /// Write the final report to this file, as JSON
@@ -82,7 +82,7 @@ pub(super) fn conclude(summary: &Summary, result: Result<()>) -> Result<Exit> {
     if result.is_ok() || summary.own.rows_read > 0 {
         tell(summary);
     }
-    result.map(|()| if summary.complete || summary.endless { Exit::Done } else { Exit::Stopped })
+    result.map(|()| if summary.complete || summary.unbounded { Exit::Done } else { Exit::Stopped })
 }
 
 fn tell_latency(latency: &Latency) {

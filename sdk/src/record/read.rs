@@ -27,7 +27,7 @@ impl<'a> RowReader<'a> {
     /// The row of this number.
     pub fn get<T: DeserializeOwned>(&self, row: usize) -> Result<T, Misfit> {
         let mut latest = None;
-        let members = self.columns.iter().map(|(name, cells)| (*name, Reading(cells.get(row))));
+        let members = self.columns.iter().map(|(name, cells)| (*name, CellDeserializer(cells.get(row))));
         let read = T::deserialize(MapDeserializer::new(members.inspect(|(name, _)| latest = Some(*name))));
         read.map_err(|Cause(cause)| Misfit { column: latest.map(str::to_owned), cause })
     }
@@ -62,9 +62,9 @@ impl de::Error for Cause {
     }
 }
 
-struct Reading<'a>(Cell<'a>);
+struct CellDeserializer<'a>(Cell<'a>);
 
-impl<'de> IntoDeserializer<'de, Cause> for Reading<'_> {
+impl<'de> IntoDeserializer<'de, Cause> for CellDeserializer<'_> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -76,7 +76,7 @@ fn unreadable(error: impl Display) -> Cause {
     de::Error::custom(error)
 }
 
-impl Reading<'_> {
+impl CellDeserializer<'_> {
     /// None unless it is JSON or nested.
     fn json(&self) -> Option<Result<Value, Cause>> {
         matches!(self.0, Cell::Json(_) | Cell::Nested(..))
@@ -100,7 +100,7 @@ macro_rules! parse_numbers {
     )*};
 }
 
-impl<'de> Deserializer<'de> for Reading<'_> {
+impl<'de> Deserializer<'de> for CellDeserializer<'_> {
     type Error = Cause;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Cause> {

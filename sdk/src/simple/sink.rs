@@ -101,7 +101,8 @@ impl<S: Sink> Committer for OpenSink<S> {
     }
 
     fn plan(&mut self, _: ChangeKind, target: &Target<S>, _: Option<Table>) -> Result<TablePlan> {
-        check_readable::<S::Row>(&target.table).map(|()| TablePlan { shows_at_once: true, ..TablePlan::default() })
+        check_readable::<S::Row>(&target.table)
+            .map(|()| TablePlan { is_visible_on_write: true, ..TablePlan::default() })
     }
 
     fn apply(&mut self, kind: ChangeKind, target: &Target<S>) -> Result<()> {

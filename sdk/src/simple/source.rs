@@ -85,7 +85,7 @@ impl<S: Source> Planner for SourcePlanner<S> {
         source.open(context).map(|()| Self { source, position })
     }
 
-    fn is_endless(&self) -> bool {
+    fn is_unbounded(&self) -> bool {
         self.source.poll_interval().is_some()
     }
 

@@ -40,9 +40,20 @@ fn as_planned(table: Table, plan: Option<&TablePlan>) -> Result<Table> {
 }
 
 fn read_target<O: Options>(target: &types::Target) -> Result<Target<O>> {
-    let TargetInfo { options, plan, shared, joins, copied, purged, origin } = serde_json::from_str(&target.info)?;
+    let TargetInfo { options, plan, shared, is_already_open, copied, purged, origin } =
+        serde_json::from_str(&target.info)?;
     let table = as_planned(Table::decode(&target.table)?, plan.as_ref())?;
-    Ok(Target { id: target.id, table, options: read_options(&options)?, plan, shared, joins, copied, purged, origin })
+    Ok(Target {
+        id: target.id,
+        table,
+        options: read_options(&options)?,
+        plan,
+        shared,
+        is_already_open,
+        copied,
+        purged,
+        origin,
+    })
 }
 
 fn read_committables(committables: Vec<types::Committable>) -> Vec<Committable> {

@@ -56,7 +56,7 @@ trait AnyPlanner {
 impl<P: Planner> AnyPlanner for P {
     fn info(&self) -> Result<String> {
         Ok(to_string(&SourceInfo {
-            endless: self.is_endless(),
+            unbounded: self.is_unbounded(),
             copies_again: self.copies_again(),
             sharing: self.sharing(),
             time_zone: self.time_zone(),

@@ -249,7 +249,7 @@ impl Committer {
             overwrites: format != Format::Binary
                 && options.existing.is_some_and(|existing| existing != Existing::Append),
         };
-        if is_taken && !target.joins && options.existing.is_none() {
+        if is_taken && !target.is_already_open && options.existing.is_none() {
             return Err(Error::config(format!(
                 "{destination} already holds files. Set `existing` on the sink to \"append\", \"overwrite\" or \"overwrite-partitions\""
             )));

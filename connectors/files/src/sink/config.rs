@@ -1,6 +1,6 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
-use weir_formats::csv::Manner;
+use weir_formats::csv::CsvDialect;
 use weir_sdk::name::check_template;
 use weir_sdk::sink::{Existing, SchemaChanges};
 use weir_sdk::zone::Zone;
@@ -121,8 +121,8 @@ impl Options {
         self.delimiter.as_deref().map_or(Ok(b','), delimiter_byte)
     }
 
-    pub fn manner(&self) -> Manner {
-        Manner::new(self.null_text.clone(), self.quotes)
+    pub fn dialect(&self) -> CsvDialect {
+        CsvDialect::new(self.null_text.clone(), self.quotes)
     }
 
     pub fn folder(&self, table: &Table) -> Result<String> {

@@ -10,8 +10,8 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use weir_formats::{csv, json};
 
 use weir_lakehouse::convert::cast_all;
-use weir_lakehouse::filing;
 use weir_lakehouse::layout::{Column, Kind};
+use weir_lakehouse::rolling_writer;
 use weir_sdk::storage::Upload;
 use weir_sdk::table::OPERATION_COLUMN;
 use weir_sdk::{ColumnMetadata, Operations, RecordBatch, Result, Table};
@@ -26,7 +26,7 @@ const LARGE_VALUE_BYTES: usize = 4 << 20;
 
 pub enum OpenFile {
     Parquet(Box<ArrowWriter<Upload>>, SchemaRef),
-    Csv(Encoder, u8, csv::Manner, Spelling),
+    Csv(Encoder, u8, csv::CsvDialect, Spelling),
     Json(Encoder, Spelling),
 }
 
@@ -48,7 +48,7 @@ impl OpenFile {
                     csv::write_header(table, options.delimiter()?, &mut header);
                 }
                 encoder.write_all(&spelling.encode(&header)?)?;
-                Self::Csv(encoder, options.delimiter()?, options.manner(), spelling)
+                Self::Csv(encoder, options.delimiter()?, options.dialect(), spelling)
             }
             Format::Json => Self::Json(options.compression().encoder(upload)?, spelling),
             Format::Parquet | Format::Binary => {
@@ -65,9 +65,9 @@ impl OpenFile {
     pub fn write(&mut self, table: &Table, rows: &RecordBatch) -> Result<()> {
         let mut text = Vec::new();
         match self {
-            Self::Csv(encoder, delimiter, manner, spelling) => {
+            Self::Csv(encoder, delimiter, dialect, spelling) => {
                 let (table, rows) = spelling.respell(table, rows)?;
-                manner.write_rows(&table, &rows, *delimiter, &mut text);
+                dialect.write_rows(&table, &rows, *delimiter, &mut text);
                 encoder.write_all(&spelling.encode(&text)?)
             }
             Self::Json(encoder, spelling) => {
@@ -126,12 +126,12 @@ fn properties(table: &Table, options: &Options, sample: &RecordBatch) -> WriterP
         Compression::Zstd => Codec::ZSTD(Default::default()),
         Compression::Snappy => Codec::SNAPPY,
     };
-    let mut properties = filing::properties(columns.clone());
+    let mut properties = rolling_writer::properties(columns.clone());
     for (field, values) in columns {
         if values.to_data().get_slice_memory_size().unwrap_or(0) / values.len().max(1) > LARGE_VALUE_BYTES {
             properties =
                 properties.set_column_statistics_enabled(field.name().as_str().into(), EnabledStatistics::None);
         }
     }
-    properties.set_compression(codec).set_key_value_metadata(Some(vec![filing::calendar_note()])).build()
+    properties.set_compression(codec).set_key_value_metadata(Some(vec![rolling_writer::calendar_note()])).build()
 }

@@ -7,7 +7,7 @@ use arrow_array::{ArrayRef, StringArray};
 use arrow_schema::{DataType, Field, FieldRef};
 use encoding_rs::{Encoding, UTF_8};
 use jiff::civil::DateTime;
-use weir_formats::csv::Manner;
+use weir_formats::csv::CsvDialect;
 use weir_sdk::cell::{Cell, Cells, Clock};
 use weir_sdk::date_pattern::to_strftime;
 use weir_sdk::zone::Zone;
@@ -26,7 +26,7 @@ pub struct Spelling {
     pattern: Option<String>,
     replacement: Option<String>,
     encoding: &'static Encoding,
-    unquoted: Option<(Manner, u8)>,
+    unquoted: Option<(CsvDialect, u8)>,
 }
 
 fn formatted(cell: Cell, pattern: &str) -> Option<String> {
@@ -46,7 +46,7 @@ fn formatted(cell: Cell, pattern: &str) -> Option<String> {
 impl Spelling {
     pub fn new(table: &Table, options: &Options) -> Result<Self> {
         let format = options.format(table)?;
-        let manner = options.manner();
+        let dialect = options.dialect();
         let encoding = options.encoding.as_deref().map_or(Ok(UTF_8), encoding_named)?;
         let pattern = options.date_format.as_deref().map(to_strftime).transpose().map_err(Error::config)?;
         let sample = Cell::Date(weir_sdk::calendar::Date::after_epoch(0));
@@ -64,7 +64,7 @@ impl Spelling {
             is_local: options.timestamps == Some(Timestamps::Local),
             pattern,
             replacement: options.replacement.clone(),
-            unquoted: (format == Format::Csv && manner.is_unquoted).then_some((manner, options.delimiter()?)),
+            unquoted: (format == Format::Csv && dialect.is_unquoted).then_some((dialect, options.delimiter()?)),
             encoding,
         };
         match table.column_names().find(|name| !spelling.can_encode(name)) {
@@ -107,7 +107,7 @@ impl Spelling {
             _ if is_dated && own.is_none() && self.pattern.is_some() => {
                 Some("date_format takes only the years up to 9999")
             }
-            (cell, Some((manner, delimiter))) if !manner.can_write(cell, *delimiter) => Some(NEEDS_QUOTES),
+            (cell, Some((dialect, delimiter))) if !dialect.can_write(cell, *delimiter) => Some(NEEDS_QUOTES),
             (cell, _) if self.encoding != UTF_8 && !self.can_encode(&cell.to_text()) => {
                 Some("the file's encoding lacks one of its characters")
             }

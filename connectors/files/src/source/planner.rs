@@ -81,12 +81,12 @@ impl source::Planner for Planner {
         Ok(Self { options, context: context.clone(), state, table: None, waiting: None, unannounced_work: 0 })
     }
 
-    fn is_endless(&self) -> bool {
+    fn is_unbounded(&self) -> bool {
         self.options.watch().is_some()
     }
 
     fn sharing(&self) -> Sharing {
-        if self.is_endless() || !self.options.key.is_empty() { Sharing::Whole } else { Sharing::Splits }
+        if self.is_unbounded() || !self.options.key.is_empty() { Sharing::Whole } else { Sharing::Splits }
     }
 
     fn scan(context: &Context) -> ScanInfo {
@@ -101,10 +101,10 @@ impl source::Planner for Planner {
         let found = self.look()?;
         let url = self.url().to_owned();
         match &self.table {
-            _ if is_first && found == 0 && !self.is_endless() => {
+            _ if is_first && found == 0 && !self.is_unbounded() => {
                 Err(Error::config(format!("there is no file at {url} (a relative path starts at the job file)")))
             }
-            None if !self.is_endless() => Err(Error::config(format!("{url} holds no header and no row"))),
+            None if !self.is_unbounded() => Err(Error::config(format!("{url} holds no header and no row"))),
             table => Ok(table.iter().cloned().collect()),
         }
     }

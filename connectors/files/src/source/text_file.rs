@@ -83,8 +83,8 @@ impl TextFile {
         let syntax = if options.format_of(&file.path)? == Format::Json {
             Syntax::Json(place.and_then(|place| place.framing).map_or_else(|| Framing::detect(&mut input), Ok)?)
         } else {
-            let manner = csv::Manner::new(options.null_text.clone(), options.quotes);
-            let layout = Layout::read(&mut input, preferences(&file.path, options, &manner)?)?;
+            let dialect = csv::CsvDialect::new(options.null_text.clone(), options.quotes);
+            let layout = Layout::read(&mut input, preferences(&file.path, options, &dialect)?)?;
             for (index, name) in header_names(&layout, options)?.iter().enumerate() {
                 if names.number(name, index) != index {
                     return Err(Error::config(format!(
@@ -97,7 +97,7 @@ impl TextFile {
             let found = |index: usize| stated.or(layout.marks.get(index).copied()).unwrap_or(Marks::UNSEEN);
             titles = layout.titles;
             marks = (0..names.all.len()).map(found).collect();
-            Syntax::Csv(layout.delimiter, csv::Record::new(layout.skips_spaces, &manner))
+            Syntax::Csv(layout.delimiter, csv::Record::new(layout.skips_spaces, &dialect))
         };
         if let Some(place) = place {
             (input, stored_bytes) = open_at(place.mark)?;
@@ -168,9 +168,9 @@ pub fn has_same_beginning(file: &Object, options: &Options, place: Place) -> Res
     Input::new(transcode::open(file, encoding, 0)?.reader, Mark::default()).agrees_with(place.mark)
 }
 
-fn preferences<'a>(path: &str, options: &'a Options, manner: &'a csv::Manner) -> Result<Preferences<'a>> {
+fn preferences<'a>(path: &str, options: &'a Options, dialect: &'a csv::CsvDialect) -> Result<Preferences<'a>> {
     Ok(Preferences {
-        manner,
+        dialect,
         delimiter: options.delimiter.as_deref().map(csv::delimiter).transpose()?,
         likely_delimiter: match stem_and_extension(path).1.as_str() {
             "tsv" => b"\t",

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use serde_json::{Value, json};
-use weir_lakehouse::filing::{NewFile, OpenFile};
 use weir_lakehouse::layout::Layout;
 use weir_lakehouse::path::split;
+use weir_lakehouse::rolling_writer::{NewFile, OpenFile};
 use weir_lakehouse::scan::{Request, scan_path};
-use weir_lakehouse::{Commit, Edit, Lake, Purpose, Step, Style};
+use weir_lakehouse::{Commit, Edit, FileLayout, Lake, Purpose, Step};
 use weir_sdk::storage::Storage;
 use weir_sdk::{Error, RecordBatch, Result, system};
 
@@ -119,7 +119,7 @@ impl Hudi {
         let mut bytes = Vec::new();
         let mut batches = Vec::new();
         for rows in &edit.upserts {
-            batches.push(style.dress(&file, rows)?);
+            batches.push(style.file_columns(&file, rows)?);
             file.rows += rows.num_rows() as u64;
         }
         let keys_of = |batches: &[RecordBatch]| Vec::from_iter(batches.iter().map(|rows| style.record_keys(rows)));

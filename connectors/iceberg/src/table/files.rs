@@ -95,8 +95,8 @@ impl Iceberg {
                 constants: self.constants(entry),
             };
             let size = entry.size as u64;
-            let is_worn = deleted > entry.rows / 3;
-            Ok(DataFile { path: self.path_of(&entry.url)?, partition, size, is_worn, detail })
+            let needs_compaction = deleted > entry.rows / 3;
+            Ok(DataFile { path: self.path_of(&entry.url)?, partition, size, needs_compaction, detail })
         };
         self.entries().filter(|entry| entry.content == DATA).map(file).collect()
     }

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashSet};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value, json};
-use weir_lakehouse::filing::{NewFile, OpenFile};
-use weir_lakehouse::{Commit, Purpose, Step, Style, digest, uuid};
+use weir_lakehouse::rolling_writer::{NewFile, OpenFile};
+use weir_lakehouse::{Commit, FileLayout, Purpose, Step, digest, uuid};
 use weir_sdk::storage::Storage;
 use weir_sdk::{Error, Result, system};
 

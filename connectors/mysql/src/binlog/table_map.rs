@@ -1,6 +1,6 @@
 //! The event that says how a table's rows are laid out.
 
-mod shape;
+mod table_schema;
 
 use weir_sdk::{Error, Result, TableName};
 

@@ -1,4 +1,4 @@
-//! Carries out CREATE TABLE and ALTER TABLE on a table's shape.
+//! Carries out CREATE TABLE and ALTER TABLE on a table's schema.
 
 mod constraints;
 
@@ -6,7 +6,7 @@ use weir_sdk::Result;
 
 use super::definition::{self, Defined, Dialect, INDEX_WORDS, SIZES};
 use super::tokens::{Cursor, Token, tokenize, unknown_syntax};
-use crate::catalog::{ENCRYPTED, Shape};
+use crate::catalog::{ENCRYPTED, TableSchema};
 use crate::column::Column;
 use crate::session::quote;
 
@@ -57,7 +57,7 @@ const HARMLESS: [&str; 38] = [
 const PARTITIONING: [&str; 4] = ["partition by", "remove partitioning", "add partition", "reorganize partition"];
 
 pub struct Alteration<'a> {
-    pub shape: Shape,
+    pub table_schema: TableSchema,
     /// For each column, its name before the statement. None if it is new.
     pub former_names: Vec<Option<String>>,
     /// Rows have changed in a way that the log does not hold, so the table must be copied again.
@@ -92,15 +92,15 @@ fn text_options(mut cursor: Cursor) -> Result<(Option<String>, Option<String>)> 
 }
 
 impl<'a> Alteration<'a> {
-    pub fn new(shape: Shape, dialect: Dialect<'a>) -> Result<Self> {
-        let option = |key: &str| shape.options.iter().find_map(|option| option.strip_prefix(key));
-        let usual = shape.database_collation.as_deref().unwrap_or("utf8mb4_bin");
+    pub fn new(table_schema: TableSchema, dialect: Dialect<'a>) -> Result<Self> {
+        let option = |key: &str| table_schema.options.iter().find_map(|option| option.strip_prefix(key));
+        let usual = table_schema.database_collation.as_deref().unwrap_or("utf8mb4_bin");
         let collation = dialect.collations.resolve(option("CHARSET="), option("COLLATE="), usual)?.name.clone();
-        let former_names = shape.columns.iter().map(|column| Some(column.name.clone())).collect();
-        let shape = Shape { repartitioning: None, ..shape };
+        let former_names = table_schema.columns.iter().map(|column| Some(column.name.clone())).collect();
+        let table_schema = TableSchema { repartitioning: None, ..table_schema };
         let (dropped_keys, unindexed) = Default::default();
         Ok(Self {
-            shape,
+            table_schema,
             former_names,
             rewrites_rows: false,
             purges_rows: false,
@@ -112,7 +112,7 @@ impl<'a> Alteration<'a> {
     }
 
     /// `body` follows the table's name.
-    pub fn create(mut self, mut body: Cursor) -> Result<Shape> {
+    pub fn create(mut self, mut body: Cursor) -> Result<TableSchema> {
         let clauses = body.brackets().ok_or_else(unknown_syntax)?.list();
         self.set_options(body)?;
         let (indexes, columns): (Vec<_>, Vec<_>) = clauses.into_iter().partition(|clause| clause.is_at(&INDEX_WORDS));
@@ -126,14 +126,15 @@ impl<'a> Alteration<'a> {
                 return Err(unknown_syntax());
             }
         }
-        Ok(self.finish().shape)
+        Ok(self.finish().table_schema)
     }
 
     pub fn alter(mut self, clauses: Cursor) -> Result<Self> {
         let mut rest = clauses;
         while !rest.is_at(&PARTITIONING) && !rest.item().is_empty() {}
-        self.shape.repartitioning = Some(rest.sql().trim_end_matches(';').to_owned()).filter(|sql| !sql.is_empty());
-        let keys_before = Vec::from_iter(self.shape.foreign_keys.iter().map(|key| key.rule.name.clone()));
+        self.table_schema.repartitioning =
+            Some(rest.sql().trim_end_matches(';').to_owned()).filter(|sql| !sql.is_empty());
+        let keys_before = Vec::from_iter(self.table_schema.foreign_keys.iter().map(|key| key.rule.name.clone()));
         let mut clauses = rest.since(clauses.0).list();
         // What follows these is their own list.
         clauses.truncate(
@@ -156,21 +157,21 @@ impl<'a> Alteration<'a> {
 
     pub fn finish(mut self) -> Self {
         let key: Vec<_> = self
-            .shape
+            .table_schema
             .indexes
             .iter()
             .filter(|index| index.name == "PRIMARY")
             .flat_map(|index| index.columns())
             .collect();
         for column in
-            self.shape.columns.iter_mut().filter(|column| column.nullable && key.contains(&column.name.as_str()))
+            self.table_schema.columns.iter_mut().filter(|column| column.nullable && key.contains(&column.name.as_str()))
         {
             column.nullable = false;
             column.definition = None;
         }
         // It may name columns that have changed.
-        self.shape.partitioning = None;
-        (self.shape.is_whole, self.shape.column_count) = (true, self.shape.columns.len());
+        self.table_schema.partitioning = None;
+        (self.table_schema.is_whole, self.table_schema.column_count) = (true, self.table_schema.columns.len());
         self
     }
 
@@ -222,14 +223,14 @@ impl<'a> Alteration<'a> {
             "drop partition" | "truncate partition" => (self.rewrites_rows, self.purges_rows) = (true, true),
             "alter" => {
                 let index = self.position(&clause.name()?)?;
-                definition::alter_default(&mut self.shape.columns[index], clause, self.dialect)?;
+                definition::alter_default(&mut self.table_schema.columns[index], clause, self.dialect)?;
             }
             "convert to" => self.convert(clause)?,
             "drop" => self.drop_column(self.position(&clause.name()?)?),
             "change" | "modify" => {
                 let index = self.position(&if verb == "change" { clause.name()? } else { clause.clone().name()? })?;
                 let defined = definition::column(&mut clause, self.dialect, &self.collation)?;
-                let old = self.shape.columns.remove(index);
+                let old = self.table_schema.columns.remove(index);
                 let former = self.former_names.remove(index);
                 self.rewrites_rows |= defined.column.may_change_values_of(&old, self.dialect.sql_mode & STRICT != 0)
                     || (defined.column.generated && defined.column.definition != old.definition);
@@ -240,14 +241,14 @@ impl<'a> Alteration<'a> {
                 let index = self.position(&clause.name()?)?;
                 let _ = clause.eat("to");
                 let name = clause.name()?;
-                let old = std::mem::replace(&mut self.shape.columns[index].name, name.clone());
+                let old = std::mem::replace(&mut self.table_schema.columns[index].name, name.clone());
                 self.rename_in_indexes(&old, &name);
             }
             "rename index" | "rename key" => {
                 let old = clause.name()?;
                 let _ = clause.eat("to");
                 let name = clause.name()?;
-                for index in self.shape.indexes.iter_mut().filter(|index| same(&index.name, &old)) {
+                for index in self.table_schema.indexes.iter_mut().filter(|index| same(&index.name, &old)) {
                     index.definition =
                         index.definition.as_ref().map(|text| text.replacen(&quote(&index.name), &quote(&name), 1));
                     index.name.clone_from(&name);
@@ -267,7 +268,7 @@ impl<'a> Alteration<'a> {
     }
 
     fn current_position(&self, name: &str) -> Result<usize> {
-        self.shape.columns.iter().position(|column| same(&column.name, name)).ok_or_else(unknown_syntax)
+        self.table_schema.columns.iter().position(|column| same(&column.name, name)).ok_or_else(unknown_syntax)
     }
 
     fn set_options(&mut self, options: Cursor) -> Result<()> {
@@ -280,11 +281,11 @@ impl<'a> Alteration<'a> {
             cursor.eat_symbol('=');
             let value = cursor.name()?;
             if option == "engine" {
-                self.shape.ignores_foreign_keys = !same(&value, "InnoDB");
+                self.table_schema.ignores_foreign_keys = !same(&value, "InnoDB");
             } else {
-                self.shape.options.retain(|option| option != ENCRYPTED);
+                self.table_schema.options.retain(|option| option != ENCRYPTED);
                 if same(&value, "Y") {
-                    self.shape.options.push(ENCRYPTED.to_owned());
+                    self.table_schema.options.push(ENCRYPTED.to_owned());
                 }
             }
         }
@@ -294,9 +295,15 @@ impl<'a> Alteration<'a> {
     fn set_collation(&mut self, options: Cursor) -> Result<()> {
         let (charset, collation) = text_options(options)?;
         let resolved = self.dialect.collations.resolve(charset.as_deref(), collation.as_deref(), &self.collation)?;
-        if resolved.name != self.collation || !self.shape.options.iter().any(|option| option.starts_with("CHARSET=")) {
-            self.shape.options.retain(|option| !option.starts_with("CHARSET=") && !option.starts_with("COLLATE="));
-            self.shape.options.extend([format!("CHARSET={}", resolved.charset), format!("COLLATE={}", resolved.name)]);
+        if resolved.name != self.collation
+            || !self.table_schema.options.iter().any(|option| option.starts_with("CHARSET="))
+        {
+            self.table_schema
+                .options
+                .retain(|option| !option.starts_with("CHARSET=") && !option.starts_with("COLLATE="));
+            self.table_schema
+                .options
+                .extend([format!("CHARSET={}", resolved.charset), format!("COLLATE={}", resolved.name)]);
             self.collation = resolved.name.clone();
         }
         Ok(())
@@ -309,7 +316,7 @@ impl<'a> Alteration<'a> {
         if new.charset == "binary" {
             return Err(unknown_syntax());
         }
-        for column in &mut self.shape.columns {
+        for column in &mut self.table_schema.columns {
             let Some(old) =
                 column.collation.as_ref().map(|old| self.dialect.collations.resolve(None, None, old)).transpose()?
             else {
@@ -341,7 +348,7 @@ impl<'a> Alteration<'a> {
         }
         let defined = definition::column(&mut clause, self.dialect, &self.collation)?;
         self.rewrites_rows |= defined.is_volatile;
-        self.place(defined, None, self.shape.columns.len(), clause)
+        self.place(defined, None, self.table_schema.columns.len(), clause)
     }
 
     /// `rest` may hold FIRST or AFTER.
@@ -352,7 +359,7 @@ impl<'a> Alteration<'a> {
             None => usual,
         };
         let clause = defined.index.map(|kind| tokenize(&format!("{kind} KEY ({})", quote(&defined.column.name)), 0));
-        self.shape.columns.insert(index, defined.column);
+        self.table_schema.columns.insert(index, defined.column);
         self.former_names.insert(index, former);
         clause.map_or(Ok(()), |clause| self.add_index(Cursor(&clause), None))
     }
@@ -362,40 +369,41 @@ impl<'a> Alteration<'a> {
         let (kind, name) = definition::index_head(&mut head)?;
         let Some(kind) = kind else { return self.add_constraint(name, head) };
         let parts = parts.unwrap_or(head).brackets().ok_or_else(unknown_syntax)?;
-        let spell = |name: &str| Ok(self.shape.columns[self.current_position(name)?].name.clone());
+        let spell = |name: &str| Ok(self.table_schema.columns[self.current_position(name)?].name.clone());
         let first = if parts.peek() == Some(&Token::Symbol('(')) {
             "functional_index".into()
         } else {
             spell(&parts.clone().name()?)?
         };
         let numbered = (1..).map(|number| if number == 1 { first.clone() } else { format!("{first}_{number}") });
-        let free = numbered.into_iter().find(|name| !self.shape.indexes.iter().any(|index| same(&index.name, name)));
+        let free =
+            numbered.into_iter().find(|name| !self.table_schema.indexes.iter().any(|index| same(&index.name, name)));
         let name = if kind == "PRIMARY" { kind.into() } else { name.or(free).unwrap_or_default() };
         let index = definition::index(kind, name, parts, spell)?;
         self.drop_index(&index.name);
-        self.shape.indexes.push(index);
+        self.table_schema.indexes.push(index);
         Ok(())
     }
 
     pub fn drop_index(&mut self, name: &str) {
-        self.shape.indexes.retain(|index| !same(&index.name, name));
+        self.table_schema.indexes.retain(|index| !same(&index.name, name));
     }
 
     fn drop_column(&mut self, position: usize) {
-        let Column { name, .. } = self.shape.columns.remove(position);
+        let Column { name, .. } = self.table_schema.columns.remove(position);
         self.former_names.remove(position);
         self.drop_checks_on(&name);
-        for index in self.shape.indexes.iter_mut().filter(|index| index.columns().any(|column| column == name)) {
+        for index in self.table_schema.indexes.iter_mut().filter(|index| index.columns().any(|column| column == name)) {
             index.parts.retain(|(column, _)| *column != name);
             // Its sink shortens it in the same way.
             index.definition = None;
         }
-        self.shape.indexes.retain(|index| !index.parts.is_empty());
+        self.table_schema.indexes.retain(|index| !index.parts.is_empty());
     }
 
     fn rename_in_indexes(&mut self, old: &str, new: &str) {
         self.rename_in_constraints(old, new);
-        for index in &mut self.shape.indexes {
+        for index in &mut self.table_schema.indexes {
             index.parts.iter_mut().filter(|(column, _)| column == old).for_each(|(column, _)| *column = new.to_owned());
             let parts = index.definition.as_ref().and_then(|text| text.split_once(" ("));
             index.definition =

@@ -6,18 +6,18 @@ use weir_database::short_hash;
 use weir_database::sink::{ColumnChange, Evolution, Retype};
 use weir_sdk::{Result, Table};
 
-use super::create::{Clause, Design};
+use super::create::{Clause, TableDdl};
 use super::pairing::needs_value;
 use super::upkeep::dropped_checks;
 use super::{Server, Target};
-use crate::catalog::Shape;
+use crate::catalog::TableSchema;
 use crate::column::Column;
 use crate::session::{quote, quote_all};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Alteration {
-    /// The clauses of the statement, and the [`shape_hash`] of the table that they were made for.
+    /// The clauses of the statement, and the [`schema_hash`] of the table that they were made for.
     #[serde(rename = "alteration")]
     pub clauses: Option<(String, String)>,
     /// The names of the checks that are dropped before it.
@@ -28,15 +28,15 @@ pub struct Alteration {
     pub fills: Vec<(String, String)>,
 }
 
-pub fn shape_hash(shape: &Shape) -> Result<String> {
-    Ok(short_hash(&serde_json::to_string(&(&shape.columns, &shape.indexes))?))
+pub fn schema_hash(table_schema: &TableSchema) -> Result<String> {
+    Ok(short_hash(&serde_json::to_string(&(&table_schema.columns, &table_schema.indexes))?))
 }
 
 pub struct AlterTable<'a> {
     pub target: &'a Target,
     pub evolution: &'a Evolution<'a>,
     /// The table as it is in the target.
-    pub shape: &'a Shape,
+    pub table_schema: &'a TableSchema,
     pub server: &'a Server,
     /// Weir created the table, and so keeps its order of columns and its indexes like the source's.
     pub is_mirror: bool,
@@ -52,29 +52,29 @@ impl<'a> AlterTable<'a> {
         }
         clauses.extend(self.counter_clause());
         if self.is_mirror && self.target.copied {
-            clauses.extend(self.design(table).dropped_indexes(&self.design(previous), self.shape));
+            clauses.extend(self.table_ddl(table).dropped_indexes(&self.table_ddl(previous), self.table_schema));
         }
         let mut alteration = Alteration { fills: self.fills(), ..Alteration::default() };
         if !clauses.is_empty() {
-            alteration.clauses = Some((clauses.join(", "), shape_hash(self.shape)?));
+            alteration.clauses = Some((clauses.join(", "), schema_hash(self.table_schema)?));
         }
         if self.is_mirror {
-            alteration.dropped_checks = dropped_checks(previous, table, self.shape);
+            alteration.dropped_checks = dropped_checks(previous, table, self.table_schema);
         }
         Ok(alteration)
     }
 
-    fn design(&self, table: &'a Table) -> Design<'a> {
-        Design::new(table, self.target.shared, self.server)
+    fn table_ddl(&self, table: &'a Table) -> TableDdl<'a> {
+        TableDdl::new(table, self.target.shared, self.server)
     }
 
     fn existing(&self, name: &str) -> Option<&'a Column> {
-        self.shape.columns.iter().find(|column| column.name.to_lowercase() == name.to_lowercase())
+        self.table_schema.columns.iter().find(|column| column.name.to_lowercase() == name.to_lowercase())
     }
 
     fn column_clauses(&self) -> Vec<String> {
-        let design = self.design(&self.target.table);
-        let previous_design = self.design(self.evolution.previous);
+        let table_ddl = self.table_ddl(&self.target.table);
+        let previous_ddl = self.table_ddl(self.evolution.previous);
         let is_reordered = self.is_mirror && self.is_reordered();
         let mut clauses = Vec::new();
         let mut place = " FIRST".to_owned();
@@ -91,20 +91,20 @@ impl<'a> AlterTable<'a> {
                 }
                 ColumnChange::Add { field, .. } if self.existing(field.name()).is_some() => (field, None),
                 ColumnChange::Add { field, .. } => {
-                    (field, Some(format!("ADD COLUMN {}", design.column(field, Clause::Add))))
+                    (field, Some(format!("ADD COLUMN {}", table_ddl.column(field, Clause::Add))))
                 }
                 ColumnChange::Keep { former, field, retype } => {
                     let Some(existing) = self.existing(former.name()) else { continue };
-                    let new = design.as_column(field);
+                    let new = table_ddl.as_column(field);
                     let is_renamed = former.name() != field.name();
-                    let is_redefined = self.is_mirror && previous_design.as_column(former).definition != new.definition;
+                    let is_redefined = self.is_mirror && previous_ddl.as_column(former).definition != new.definition;
                     let is_changed = match retype {
                         Retype::Unchanged => is_renamed || is_reordered || (is_redefined && new.holds_all_of(existing)),
                         Retype::Widen => is_renamed || new.holds_all_of(existing),
                         Retype::Force => true,
                         Retype::Withheld => false,
                     };
-                    (field, is_changed.then(|| change_column(&design, existing, field)))
+                    (field, is_changed.then(|| change_column(&table_ddl, existing, field)))
                 }
             };
             clauses.extend(clause.map(|clause| if self.is_mirror { clause + &place } else { clause }));
@@ -125,7 +125,7 @@ impl<'a> AlterTable<'a> {
     fn key_clauses(&self) -> Vec<String> {
         let key = &self.target.table.info.key;
         let mut clauses = Vec::new();
-        if self.shape.indexes.iter().any(|index| index.name == "PRIMARY") {
+        if self.table_schema.indexes.iter().any(|index| index.name == "PRIMARY") {
             clauses.push("DROP PRIMARY KEY".to_owned());
         }
         if !key.is_empty() {
@@ -136,9 +136,9 @@ impl<'a> AlterTable<'a> {
 
     /// The counter follows the source's, so that no id of a deleted row is given out again after a cut-over.
     fn counter_clause(&self) -> Option<String> {
-        let has_counter = self.shape.columns.iter().any(|column| column.auto_increment);
-        let next = self.design(&self.target.table).origin.next_id?;
-        (has_counter && next > self.shape.next_id.unwrap_or(1)).then(|| format!("AUTO_INCREMENT = {next}"))
+        let has_counter = self.table_schema.columns.iter().any(|column| column.auto_increment);
+        let next = self.table_ddl(&self.target.table).origin.next_id?;
+        (has_counter && next > self.table_schema.next_id.unwrap_or(1)).then(|| format!("AUTO_INCREMENT = {next}"))
     }
 
     fn fills(&self) -> Vec<(String, String)> {
@@ -152,8 +152,8 @@ impl<'a> AlterTable<'a> {
     }
 }
 
-fn change_column(design: &Design, existing: &Column, field: &Field) -> String {
-    format!("CHANGE COLUMN {} {}", quote(&existing.name), design.column(field, Clause::Change))
+fn change_column(table_ddl: &TableDdl, existing: &Column, field: &Field) -> String {
+    format!("CHANGE COLUMN {} {}", quote(&existing.name), table_ddl.column(field, Clause::Change))
 }
 
 /// The clause by which a column takes NULL.

@@ -7,7 +7,7 @@ use weir_sdk::{ColumnMetadata, Error, Result, Table, TableName};
 use super::Server;
 use super::zones::IN_UTC;
 use crate::SYSTEM;
-use crate::catalog::{Index, Shape};
+use crate::catalog::{Index, TableSchema};
 use crate::column::Column;
 use crate::ddl::{default_of, is_one_clause};
 use crate::session::{quote, quote_all, quote_table};
@@ -54,9 +54,9 @@ pub enum Clause {
     Change,
 }
 
-pub struct Design<'a> {
+pub struct TableDdl<'a> {
     table: &'a Table,
-    pub origin: Shape,
+    pub origin: TableSchema,
     /// Every column of the origin is there unchanged, so expressions over them still hold.
     is_whole: bool,
     /// Other tables land in it too, and their rows may share unique values.
@@ -66,9 +66,9 @@ pub struct Design<'a> {
     is_in_utc: bool,
 }
 
-impl<'a> Design<'a> {
+impl<'a> TableDdl<'a> {
     pub fn new(table: &'a Table, is_shared: bool, server: &Server) -> Self {
-        let origin: Shape = table.native(SYSTEM).unwrap_or_default();
+        let origin: TableSchema = table.native(SYSTEM).unwrap_or_default();
         let unchanged =
             table.columns().iter().filter(|field| Column::of(field).is_some_and(|column| column.name == *field.name()));
         Self {
@@ -262,7 +262,7 @@ impl<'a> Design<'a> {
     }
 
     /// The clauses that drop the indexes which the origin no longer has, or has on other columns.
-    pub fn dropped_indexes(&self, previous: &Self, existing: &Shape) -> Vec<String> {
+    pub fn dropped_indexes(&self, previous: &Self, existing: &TableSchema) -> Vec<String> {
         let former = |name: &String| {
             self.table.schema.field_with_name(name).ok().and_then(|field| field.former_name()).unwrap_or(name).clone()
         };
@@ -281,7 +281,7 @@ impl<'a> Design<'a> {
     }
 
     /// The statements that add the indexes which `existing` lacks. Building them after the load is quicker.
-    pub fn add_indexes(&self, existing: &Shape) -> Vec<String> {
+    pub fn add_indexes(&self, existing: &TableSchema) -> Vec<String> {
         let is_missing = |index: &&Index| {
             index.name != "PRIMARY"
                 && !existing.indexes.iter().any(|other| other.name.eq_ignore_ascii_case(&index.name))

@@ -6,12 +6,12 @@ use weir_sdk::mysql::Failure;
 use weir_sdk::zone::Zone;
 use weir_sdk::{Result, Table, TableName, system};
 
-use super::alteration::shape_hash;
+use super::alteration::schema_hash;
 use super::create::{Clause, create_database, nearest_collation};
 use super::fit::Fitter;
 use super::pairing::match_columns;
 use super::{LENIENT_MODE, Sink, Target, WritePlan, refusal};
-use crate::catalog::Shape;
+use crate::catalog::TableSchema;
 use crate::column::Column;
 use crate::ddl::{mentions, respell_words};
 use crate::session::{DENIED, pack, quote, quote_all, quote_table};
@@ -28,10 +28,12 @@ impl Ddl for Sink {
         if !plan.is_created || plan.alteration.clauses.is_some() || self.exists(&plan.table)? {
             return Ok(false);
         }
-        let design = self.design(target, &target.table);
-        self.create_database(&plan.table.database, design.origin.database_collation.as_deref())?;
-        match self.try_ddl(&design.create_table(&plan.table, true)) {
-            Err(failure) if failure.code == CHECK_NAME_TAKEN => self.ddl(&design.create_table(&plan.table, false))?,
+        let table_ddl = self.table_ddl(target, &target.table);
+        self.create_database(&plan.table.database, table_ddl.origin.database_collation.as_deref())?;
+        match self.try_ddl(&table_ddl.create_table(&plan.table, true)) {
+            Err(failure) if failure.code == CHECK_NAME_TAKEN => {
+                self.ddl(&table_ddl.create_table(&plan.table, false))?
+            }
             created => created?,
         }
         Ok(false)
@@ -42,26 +44,27 @@ impl Ddl for Sink {
         self.drop_checks(name, &plan.alteration.dropped_checks)?;
         // The statement is atomic, so a table that differs from the planned one has had it already.
         if let Some((clauses, planned_for)) = &plan.alteration.clauses
-            && shape_hash(&self.shape(name)?)? == *planned_for
+            && schema_hash(&self.table_schema(name)?)? == *planned_for
         {
             self.ddl(&format!("ALTER TABLE {} {clauses}", quote_table(name)))?;
         }
-        let shape = self.shape(name)?;
-        let design = self.design(target, table);
-        let missing = table.columns().iter().zip(match_columns(table, &shape)).filter(|(_, column)| column.is_none());
+        let table_schema = self.table_schema(name)?;
+        let table_ddl = self.table_ddl(target, table);
+        let missing =
+            table.columns().iter().zip(match_columns(table, &table_schema)).filter(|(_, column)| column.is_none());
         let additions =
-            Vec::from_iter(missing.map(|(field, _)| format!("ADD COLUMN {}", design.column(field, Clause::Add))));
+            Vec::from_iter(missing.map(|(field, _)| format!("ADD COLUMN {}", table_ddl.column(field, Clause::Add))));
         if !additions.is_empty() {
             self.ddl(&format!("ALTER TABLE {} {}", quote_table(name), additions.join(", ")))?;
         }
         for (column, fill) in &plan.alteration.fills {
-            self.fill_column(table, &self.shape(name)?, column, fill)?;
+            self.fill_column(table, &self.table_schema(name)?, column, fill)?;
         }
-        self.follow_storage(target, plan, &shape)
+        self.follow_storage(target, plan, &table_schema)
     }
 
     fn build_indexes(&mut self, target: &Target, plan: &WritePlan) -> Result<()> {
-        for statement in self.design(target, &target.table).add_indexes(&self.shape(&plan.table)?) {
+        for statement in self.table_ddl(target, &target.table).add_indexes(&self.table_schema(&plan.table)?) {
             system::debug(format_args!("building the indexes of {}", plan.table));
             self.session.execute(&statement, &[]).map_err(refusal::without_values)?;
         }
@@ -89,8 +92,8 @@ impl Ddl for Sink {
 
     /// The rows leave the staging table in the transaction that adds them, so a repeat finds none.
     fn move_staged_rows(&mut self, fence: &Fence, table: &Table, plan: &WritePlan, staging: &TableName) -> Result<()> {
-        let shape = self.shape(&plan.table)?;
-        let columns = match_columns(table, &shape).into_iter().flatten().filter(|column| !column.generated);
+        let table_schema = self.table_schema(&plan.table)?;
+        let columns = match_columns(table, &table_schema).into_iter().flatten().filter(|column| !column.generated);
         let names = Vec::from_iter(columns.map(|column| column.name.as_str()));
         let list = quote_all(&names);
         let target = quote_table(&plan.table);
@@ -116,8 +119,8 @@ impl Ddl for Sink {
 }
 
 impl Sink {
-    pub(super) fn shape(&self, name: &TableName) -> Result<Shape> {
-        Shape::read(&self.session, name)?.ok_or_else(table_is_gone)
+    pub(super) fn table_schema(&self, name: &TableName) -> Result<TableSchema> {
+        TableSchema::read(&self.session, name)?.ok_or_else(table_is_gone)
     }
 
     fn truncate(&self, name: &TableName) -> Result<()> {
@@ -131,10 +134,10 @@ impl Sink {
     }
 
     /// Gives the earlier rows their value in a new column. No row is written between this and any repeat of it.
-    fn fill_column(&self, table: &Table, shape: &Shape, name: &str, fill: &str) -> Result<()> {
+    fn fill_column(&self, table: &Table, table_schema: &TableSchema, name: &str, fill: &str) -> Result<()> {
         let index = table.schema.index_of(name)?;
         let field = &table.columns()[index];
-        let column = match_columns(table, shape)[index].ok_or_else(table_is_gone)?;
+        let column = match_columns(table, table_schema)[index].ok_or_else(table_is_gone)?;
         let mut fitter = Fitter::new(table, index, column, &self.server.zones)?;
         let mut parameters = Vec::new();
         let value = fill_value(field, fill, |value| {
@@ -145,9 +148,10 @@ impl Sink {
         let is_touched = |other: &&Column| {
             !other.generated && other.definition.as_deref().is_some_and(|text| mentions(text, "update"))
         };
-        assignments
-            .extend(shape.columns.iter().filter(is_touched).map(|other| format!("{0} = {0}", quote(&other.name))));
-        let statement = format!("UPDATE {} SET {}", quote_table(&shape.name), assignments.join(", "));
+        assignments.extend(
+            table_schema.columns.iter().filter(is_touched).map(|other| format!("{0} = {0}", quote(&other.name))),
+        );
+        let statement = format!("UPDATE {} SET {}", quote_table(&table_schema.name), assignments.join(", "));
         self.session.execute(&statement, &parameters).map_err(refusal::without_values)?;
         Ok(())
     }

@@ -3,20 +3,24 @@
 use weir_database::sink::{TargetColumn, TargetIndex, TargetTable};
 use weir_sdk::Table;
 
-use crate::catalog::{Index, Shape};
+use crate::catalog::{Index, TableSchema};
 use crate::column::{Column, Kind};
 
 /// The column of the target that takes each of the table's, if it has one.
-pub fn match_columns<'a>(table: &Table, shape: &'a Shape) -> Vec<Option<&'a Column>> {
+pub fn match_columns<'a>(table: &Table, table_schema: &'a TableSchema) -> Vec<Option<&'a Column>> {
     let is_named_by = |column: &Column, name: &str| column.name.to_lowercase() == name.to_lowercase();
     let find = |name: &str| {
         let is_free = |column: &&Column| !table.column_names().any(|other| is_named_by(column, other));
-        shape.columns.iter().find(|column| is_named_by(column, name)).or(shape.column(name).filter(is_free))
+        table_schema
+            .columns
+            .iter()
+            .find(|column| is_named_by(column, name))
+            .or(table_schema.column(name).filter(is_free))
     };
     table.column_names().map(find).collect()
 }
 
-pub fn pair(table: &Table, shape: &Shape) -> TargetTable {
+pub fn pair(table: &Table, table_schema: &TableSchema) -> TargetTable {
     let column = |column: &Column| TargetColumn {
         name: column.name.clone(),
         type_name: column.column_type.clone(),
@@ -33,12 +37,12 @@ pub fn pair(table: &Table, shape: &Shape) -> TargetTable {
         is_unique: index.unique,
         serves_upserts: true,
     };
-    let place = |column: Option<&Column>| shape.columns.element_offset(column?);
+    let place = |column: Option<&Column>| table_schema.columns.element_offset(column?);
     TargetTable {
-        columns: shape.columns.iter().map(column).collect(),
-        indexes: shape.indexes.iter().map(index).collect(),
-        pairs: match_columns(table, shape).into_iter().map(place).collect(),
-        is_partitioned: shape.partitioning.is_some(),
+        columns: table_schema.columns.iter().map(column).collect(),
+        indexes: table_schema.indexes.iter().map(index).collect(),
+        pairs: match_columns(table, table_schema).into_iter().map(place).collect(),
+        is_partitioned: table_schema.partitioning.is_some(),
     }
 }
 
@@ -48,35 +52,37 @@ pub fn needs_value(column: &Column) -> bool {
 }
 
 /// The unique index by which an upsert finds a row.
-pub fn key_index<'a>(table: &Table, shape: &'a Shape) -> Option<&'a Index> {
-    pair(table, shape).key_index(table).map(|index| &shape.indexes[index])
+pub fn key_index<'a>(table: &Table, table_schema: &'a TableSchema) -> Option<&'a Index> {
+    pair(table, table_schema).key_index(table).map(|index| &table_schema.indexes[index])
 }
 
 /// Whether two of the table's rows could collide in the target. They can't in an id that the target counts itself.
-pub fn has_unique_values(table: &Table, shape: &Shape) -> bool {
-    let given = match_columns(table, shape);
+pub fn has_unique_values(table: &Table, table_schema: &TableSchema) -> bool {
+    let given = match_columns(table, table_schema);
     let is_counted = |name: &str| {
         let is_given = given.iter().flatten().any(|column| column.name == name);
-        !is_given && shape.column(name).is_some_and(|column| column.auto_increment)
+        !is_given && table_schema.column(name).is_some_and(|column| column.auto_increment)
     };
-    shape.indexes.iter().any(|index| index.unique && !index.columns().any(is_counted))
+    table_schema.indexes.iter().any(|index| index.unique && !index.columns().any(is_counted))
 }
 
 /// A replay, or a batch's last changes, may meet a stale row that still has a unique value. If the source compares such
 /// values in the same way, that row is certain to be written again, so it can be replaced. Columns of the target's own would be lost.
-pub fn may_replace(table: &Table, shape: &Shape) -> bool {
-    let origin = table.native::<Shape>(crate::SYSTEM).unwrap_or_default();
-    let given = match_columns(table, shape);
-    let unique = Vec::from_iter(shape.indexes.iter().filter(|index| index.unique));
+pub fn may_replace(table: &Table, table_schema: &TableSchema) -> bool {
+    let origin = table.native::<TableSchema>(crate::SYSTEM).unwrap_or_default();
+    let given = match_columns(table, table_schema);
+    let unique = Vec::from_iter(table_schema.indexes.iter().filter(|index| index.unique));
     let is_alike = |name: &str| {
         let origin = table.schema.field_with_name(name).ok().and_then(Column::of);
-        origin.zip(shape.column(name)).is_some_and(|(origin, own)| origin.collation == own.collation && !own.generated)
+        origin
+            .zip(table_schema.column(name))
+            .is_some_and(|(origin, own)| origin.collation == own.collation && !own.generated)
     };
     let is_in_origin = |index: &&Index| {
         let is_same =
             |own: &Index| own.columns().eq(index.columns()) && (index.ordered || own.definition == index.definition);
         origin.indexes.iter().any(|own| own.unique && is_same(own)) && index.columns().all(is_alike)
     };
-    let has_own_columns = shape.columns.iter().any(|column| !column.generated && !given.contains(&Some(column)));
+    let has_own_columns = table_schema.columns.iter().any(|column| !column.generated && !given.contains(&Some(column)));
     table.info.changes && unique.len() > 1 && unique.iter().all(is_in_origin) && !has_own_columns
 }

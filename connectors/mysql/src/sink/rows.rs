@@ -10,12 +10,12 @@ use super::pairing::{has_unique_values, may_replace};
 use super::sender::RowSender;
 use super::statements::{Packed, Row, Statement};
 use super::{Sink, Target, WritePlan, keyless, load};
-use crate::catalog::Shape;
+use crate::catalog::TableSchema;
 use crate::column::Column;
 use crate::session::{Session, quote_all, quote_table};
 
 pub struct TableStatements {
-    shape: Shape,
+    table_schema: TableSchema,
     write: Statement,
     delete: Option<Statement>,
     /// Comes before `write`, if an upsert would not find a row that has moved to another partition.
@@ -26,32 +26,34 @@ pub struct TableStatements {
 impl RowWriter for Sink {
     type Statements = TableStatements;
 
-    fn prepare(&mut self, target: &Target, plan: &WritePlan, shape: Shape) -> Result<TableStatements> {
+    fn prepare(&mut self, target: &Target, plan: &WritePlan, table_schema: TableSchema) -> Result<TableStatements> {
         if self.commits_each_batch() {
             // An open transaction would keep the committer from changing the table.
             self.commit()?;
         }
         let table = &target.table;
         let server = &self.server;
-        let has_generated = shape.columns.iter().any(|column| column.generated);
-        if has_generated && shape.columns.iter().any(|column| column.column_type.starts_with("timestamp")) {
+        let has_generated = table_schema.columns.iter().any(|column| column.generated);
+        if has_generated && table_schema.columns.iter().any(|column| column.column_type.starts_with("timestamp")) {
             server.zones.usual.require_rules("a generated column beside a TIMESTAMP")?;
         }
         let keeps_on_null = target.options.keep_on_null;
-        let replaces = plan.write == Write::Upsert && !keeps_on_null && !target.shared && may_replace(table, &shape);
+        let replaces =
+            plan.write == Write::Upsert && !keeps_on_null && !target.shared && may_replace(table, &table_schema);
         let write = if replaces { Write::Replace } else { plan.write };
-        let write = Statement::write(table, &shape, write, keeps_on_null, server)?;
-        let delete = if table.info.changes { Some(Statement::delete(table, &shape, server)?) } else { None };
-        let find_moved = if plan.write == Write::Insert { None } else { Statement::find_moved(table, &shape, server)? };
+        let write = Statement::write(table, &table_schema, write, keeps_on_null, server)?;
+        let delete = if table.info.changes { Some(Statement::delete(table, &table_schema, server)?) } else { None };
+        let find_moved =
+            if plan.write == Write::Insert { None } else { Statement::find_moved(table, &table_schema, server)? };
         if find_moved.is_some() && keeps_on_null {
             return Err(Error::config("keep_on_null needs a unique index on just the key"));
         }
         let may_collide = match table.info.key[..] {
-            [] => has_unique_values(table, &shape),
-            _ => !replaces && shape.indexes.iter().filter(|index| index.unique).count() > 1,
+            [] => has_unique_values(table, &table_schema),
+            _ => !replaces && table_schema.indexes.iter().filter(|index| index.unique).count() > 1,
         };
         let keeps_order = may_collide || target.options.own.foreign_key_checks;
-        Ok(TableStatements { shape, write, delete, find_moved, keeps_order })
+        Ok(TableStatements { table_schema, write, delete, find_moved, keeps_order })
     }
 
     fn keeps_order(statements: &TableStatements) -> bool {
@@ -63,7 +65,7 @@ impl RowWriter for Sink {
     }
 
     fn admit_null_keys(&mut self, statements: &TableStatements, key: &[usize], loosened: &[usize]) -> Result<()> {
-        let Shape { name, columns, .. } = &statements.shape;
+        let TableSchema { name, columns, .. } = &statements.table_schema;
         let statement = format!(
             "ALTER TABLE {} DROP PRIMARY KEY, {}, ADD UNIQUE KEY ({})",
             quote_table(name),
@@ -72,7 +74,7 @@ impl RowWriter for Sink {
         );
         let Err(failure) = self.session.execute(&statement, &[]) else { return Ok(()) };
         // Another writer may have come first.
-        let now = self.shape(name)?;
+        let now = self.table_schema(name)?;
         let takes_null = |column: &Column| now.column(&column.name).is_some_and(|column| column.nullable);
         if loosened.iter().all(|index| takes_null(&columns[*index])) {
             return Ok(());
@@ -133,9 +135,9 @@ impl Attempt<'_> {
         let Batch { table, rows, may_bulk_load, isolates_statements, .. } = *self.batch;
         let Sink { session, server, .. } = self.sink;
         let Divided { updated, others } = self.divide(step, numbers, zone)?;
-        let TableStatements { shape, write, delete, .. } = &mut *self.statements;
+        let TableStatements { table_schema, write, delete, .. } = &mut *self.statements;
         if !updated.is_empty() {
-            let mut update = Statement::update(table, shape, &step.omitted, server)?;
+            let mut update = Statement::update(table, table_schema, &step.omitted, server)?;
             let packed = &update.pack(table, rows, &updated, zone, &mut self.rejections);
             if !(RowSender { session, table, statement: &update, packed, isolates_statements })
                 .send_all(&mut self.rejections)?
@@ -149,7 +151,7 @@ impl Attempt<'_> {
         };
         let mut packed = statement.pack(table, rows, &others, zone, &mut self.rejections);
         if may_bulk_load && server.allows_load && !step.is_deletion && load::suits(statement, &packed) {
-            let is_loaded = load::load(session, &shape.name, statement, &packed)?;
+            let is_loaded = load::load(session, &table_schema.name, statement, &packed)?;
             return Ok(if is_loaded { None } else { Some(Outcome::BulkLoadFailed) });
         }
         if step.is_deletion && table.info.key.is_empty() && !isolates_statements {
@@ -167,7 +169,7 @@ impl Attempt<'_> {
         let mut by_key;
         let find = match &mut self.statements.find_moved {
             _ if !step.omitted.is_empty() => {
-                by_key = Statement::find_each(table, &self.statements.shape, &self.sink.server)?;
+                by_key = Statement::find_each(table, &self.statements.table_schema, &self.sink.server)?;
                 &mut by_key
             }
             Some(find_moved) if !step.is_deletion => find_moved,

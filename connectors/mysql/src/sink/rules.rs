@@ -9,11 +9,11 @@ use weir_database::sink::{
 use weir_sdk::{Error, Finding, Result, Table, TableName};
 
 use super::alteration::{AlterTable, Alteration};
-use super::create::{Design, check_name};
+use super::create::{TableDdl, check_name};
 use super::pairing::{match_columns, may_replace};
 use super::{OwnOptions, Sink, Target, WritePlan};
 use crate::SYSTEM;
-use crate::catalog::Shape;
+use crate::catalog::TableSchema;
 use crate::column::Column;
 use crate::session::{DENIED, quote, quote_table};
 
@@ -36,7 +36,7 @@ impl SchemaRules for Sink {
     }
 
     fn check_columns(table: &Table) -> Result<()> {
-        table.check_native::<Shape, Column>(SYSTEM)?;
+        table.check_native::<TableSchema, Column>(SYSTEM)?;
         let mut names = HashSet::new();
         for name in table.column_names() {
             check_name(name)?;
@@ -48,7 +48,7 @@ impl SchemaRules for Sink {
     }
 
     fn source_reads(&mut self, table: &Table, name: &TableName) -> Result<SourceReads> {
-        let origin = table.native::<Shape>(SYSTEM).unwrap_or_default();
+        let origin = table.native::<TableSchema>(SYSTEM).unwrap_or_default();
         let is_target = |read: &TableName| read.to_string().to_lowercase() == name.to_string().to_lowercase();
         let reads = if is_target(&origin.name) {
             SourceReads::Directly
@@ -65,13 +65,13 @@ impl SchemaRules for Sink {
         &mut self,
         target: &Target,
         name: &TableName,
-        existing: Option<&Shape>,
+        existing: Option<&TableSchema>,
         write: Write,
     ) -> Result<()> {
-        let stored = existing.and_then(|shape| shape.columns.iter().find(|column| !column.generated));
+        let stored = existing.and_then(|table_schema| table_schema.columns.iter().find(|column| !column.generated));
         let column = quote(stored.map_or("c", |column| &column.name));
         let table = quote_table(name);
-        let design = self.design(target, &target.table);
+        let table_ddl = self.table_ddl(target, &target.table);
         let mut statements = vec![format!("INSERT INTO {table} ({column}) VALUES (NULL)")];
         if write == Write::Upsert {
             statements.push(format!("UPDATE {table} SET {column} = NULL"));
@@ -80,10 +80,10 @@ impl SchemaRules for Sink {
             statements.push(format!("DELETE FROM {table}"));
         }
         if existing.is_none() {
-            statements.push(design.create_table(name, false));
+            statements.push(table_ddl.create_table(name, false));
         }
         let mut denial = self.denial(&statements)?;
-        if denial.is_none() && existing.is_none() && design.has_late_indexes() {
+        if denial.is_none() && existing.is_none() && table_ddl.has_late_indexes() {
             // Preparing an ALTER tests nothing. This one has no clause, and no table to alter.
             let failure = self.session.run(&format!("ALTER TABLE {table}")).err();
             denial = failure.filter(|failure| DENIED.contains(&failure.code)).map(|failure| failure.error);
@@ -95,23 +95,23 @@ impl SchemaRules for Sink {
         )))
     }
 
-    fn holds_rows(&mut self, _: &Table, name: &TableName, _: &Shape) -> Result<bool> {
+    fn holds_rows(&mut self, _: &Table, name: &TableName, _: &TableSchema) -> Result<bool> {
         Ok(!self.session.show(&format!("SELECT 1 FROM {} LIMIT 1", quote_table(name)))?.is_empty())
     }
 
-    fn inspect(&mut self, table: &Table, shape: &Shape, _: &WritePlan) -> Result<Vec<Finding>> {
-        if self.engine(&shape.name)?.as_deref() != Some("InnoDB") {
+    fn inspect(&mut self, table: &Table, table_schema: &TableSchema, _: &WritePlan) -> Result<Vec<Finding>> {
+        if self.engine(&table_schema.name)?.as_deref() != Some("InnoDB") {
             return Err(Error::config(
                 "it is no InnoDB table, and without transactions a restart could double its rows",
             ));
         }
-        for column in match_columns(table, shape).into_iter().flatten() {
+        for column in match_columns(table, table_schema).into_iter().flatten() {
             column.kind()?;
         }
         Ok(Vec::new())
     }
 
-    fn foreign_keys(options: &OwnOptions, _: Option<&Shape>) -> ForeignKeys {
+    fn foreign_keys(options: &OwnOptions, _: Option<&TableSchema>) -> ForeignKeys {
         if options.foreign_key_checks { ForeignKeys::Checked } else { ForeignKeys::Unchecked }
     }
 
@@ -121,17 +121,17 @@ impl SchemaRules for Sink {
         if !table.info.repeats && !table.info.changes {
             return of_key;
         }
-        let origin = table.native::<Shape>(SYSTEM).unwrap_or_default();
+        let origin = table.native::<TableSchema>(SYSTEM).unwrap_or_default();
         origin.indexes.iter().filter(|index| index.unique).count().max(of_key)
     }
 
-    fn replaces_stale_rows(table: &Table, shape: &Shape) -> bool {
-        may_replace(table, shape)
+    fn replaces_stale_rows(table: &Table, table_schema: &TableSchema) -> bool {
+        may_replace(table, table_schema)
     }
 
     fn column_types(&self, target: &Target) -> Vec<String> {
-        let design = self.design(target, &target.table);
-        target.table.columns().iter().map(|field| design.column_type(field).replace('`', "")).collect()
+        let table_ddl = self.table_ddl(target, &target.table);
+        target.table.columns().iter().map(|field| table_ddl.column_type(field).replace('`', "")).collect()
     }
 
     fn copies_default(field: &Field) -> bool {
@@ -139,8 +139,8 @@ impl SchemaRules for Sink {
     }
 
     fn compare_types(&self, target: &Target, previous: &Table, former: &Field, field: &Field) -> TypeChange {
-        let old = self.design(target, previous).as_column(former);
-        let new = self.design(target, &target.table).as_column(field);
+        let old = self.table_ddl(target, previous).as_column(former);
+        let new = self.table_ddl(target, &target.table).as_column(field);
         if (&old.column_type, &old.collation, old.nullable) == (&new.column_type, &new.collation, new.nullable) {
             TypeChange::Same
         } else if new.holds_all_of(&old) {
@@ -159,19 +159,25 @@ impl SchemaRules for Sink {
         &self,
         target: &Target,
         evolution: &Evolution,
-        existing: Option<&Shape>,
+        existing: Option<&TableSchema>,
         plan: &WritePlan,
     ) -> Result<Alteration> {
-        let shape = existing.ok_or_else(table_is_gone)?;
-        AlterTable { target, evolution, shape, server: &self.server, is_mirror: plan.is_created && !target.shared }
-            .plan()
+        let table_schema = existing.ok_or_else(table_is_gone)?;
+        AlterTable {
+            target,
+            evolution,
+            table_schema,
+            server: &self.server,
+            is_mirror: plan.is_created && !target.shared,
+        }
+        .plan()
     }
 }
 
 impl Sink {
     /// How this definition of the target's table would be created.
-    pub(super) fn design<'a>(&self, target: &Target, table: &'a Table) -> Design<'a> {
-        Design::new(table, target.shared, &self.server)
+    pub(super) fn table_ddl<'a>(&self, target: &Target, table: &'a Table) -> TableDdl<'a> {
+        TableDdl::new(table, target.shared, &self.server)
     }
 
     /// Preparing a statement tests its privileges, and runs nothing.

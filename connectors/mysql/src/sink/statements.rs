@@ -11,7 +11,7 @@ use weir_sdk::{Error, RecordBatch, Rejection, Result, Table};
 use super::Server;
 use super::fit::Fitter;
 use super::pairing::{key_index, match_columns};
-use crate::catalog::Shape;
+use crate::catalog::TableSchema;
 use crate::column::{Column, Kind};
 use crate::session::{quote, quote_all, quote_table};
 
@@ -69,12 +69,12 @@ impl Packed {
 
 fn fitters(
     table: &Table,
-    shape: &Shape,
+    table_schema: &TableSchema,
     server: &Server,
     is_wanted: impl Fn(usize, &Column) -> bool,
 ) -> Result<Vec<(usize, Fitter)>> {
     let mut fitters = Vec::new();
-    for (index, (field, column)) in table.columns().iter().zip(match_columns(table, shape)).enumerate() {
+    for (index, (field, column)) in table.columns().iter().zip(match_columns(table, table_schema)).enumerate() {
         let column =
             column.ok_or_else(|| Error::config(format!("the column {} was dropped in the target", field.name())))?;
         fitters.extend(
@@ -88,13 +88,19 @@ fn fitters(
 }
 
 impl Statement {
-    pub fn write(table: &Table, shape: &Shape, write: Write, keeps_on_null: bool, server: &Server) -> Result<Self> {
-        let fitters = fitters(table, shape, server, |_, column| !column.generated)?;
+    pub fn write(
+        table: &Table,
+        table_schema: &TableSchema,
+        write: Write,
+        keeps_on_null: bool,
+        server: &Server,
+    ) -> Result<Self> {
+        let fitters = fitters(table, table_schema, server, |_, column| !column.generated)?;
         let verb = if write == Write::Replace { "REPLACE" } else { "INSERT" };
         let frame = [vec!["(".to_owned()], vec![",".to_owned(); fitters.len().saturating_sub(1)], vec![")".to_owned()]]
             .concat();
         let mut statement = Self {
-            table: quote_table(&shape.name),
+            table: quote_table(&table_schema.name),
             head: String::new(),
             tuple: if fitters.is_empty() { "()".into() } else { frame.join("?") },
             frame,
@@ -107,15 +113,16 @@ impl Statement {
             is_far: server.is_far,
             keeps_on_null,
         };
-        statement.head = format!("{verb} INTO {} ({}) VALUES ", quote_table(&shape.name), statement.column_list());
+        statement.head =
+            format!("{verb} INTO {} ({}) VALUES ", quote_table(&table_schema.name), statement.column_list());
         if write == Write::Upsert {
-            statement.tail = statement.on_duplicate(table, shape, keeps_on_null, server);
+            statement.tail = statement.on_duplicate(table, table_schema, keeps_on_null, server);
         }
         Ok(statement)
     }
 
     /// By the key, or else one row that has all the values.
-    pub fn delete(table: &Table, shape: &Shape, server: &Server) -> Result<Self> {
+    pub fn delete(table: &Table, table_schema: &TableSchema, server: &Server) -> Result<Self> {
         let key = table.key_indices();
         let mut frame = vec!["(".to_owned()];
         let mut all = Vec::new();
@@ -126,7 +133,7 @@ impl Statement {
             all.push((index, fitter));
         };
         let is_compared = |index: usize, column: &Column| key.contains(&index) || (key.is_empty() && !column.generated);
-        for (index, fitter) in fitters(table, shape, server, is_compared)? {
+        for (index, fitter) in fitters(table, table_schema, server, is_compared)? {
             let name = quote(&fitter.column.name);
             match fitter.column.kind()? {
                 // As JSON, 1 would equal 1.0.
@@ -141,7 +148,7 @@ impl Statement {
         let is_float = |_, column: &Column| {
             key.is_empty() && !column.generated && matches!(column.kind(), Ok(Kind::Float(_) | Kind::Double(_)))
         };
-        for (index, fitter) in fitters(table, shape, server, is_float)? {
+        for (index, fitter) in fitters(table, table_schema, server, is_float)? {
             let angle = format!("SIGN(ATAN2({}, -1))", quote(&fitter.column.name));
             compare((index, fitter), angle, ["SIGN(ATAN2(", ", -1))"]);
         }
@@ -150,14 +157,14 @@ impl Statement {
             [] => is_compared(index, column) && column.collation.is_some(),
             key => key.contains(&index) && !is_collated_alike(table, index, column),
         };
-        for (index, fitter) in fitters(table, shape, server, is_blurred)? {
+        for (index, fitter) in fitters(table, table_schema, server, is_blurred)? {
             let bytes = format!("CAST(CONVERT({} USING utf8mb4) AS BINARY)", quote(&fitter.column.name));
             compare((index, fitter), bytes, ["", ""]);
         }
         frame.last_mut().into_iter().for_each(|text| text.push(')'));
         Ok(Self {
-            table: quote_table(&shape.name),
-            head: format!("DELETE FROM {} WHERE ", quote_table(&shape.name)),
+            table: quote_table(&table_schema.name),
+            head: format!("DELETE FROM {} WHERE ", quote_table(&table_schema.name)),
             tuple: frame.join("?"),
             frame,
             separator: " OR ",
@@ -177,27 +184,27 @@ impl Statement {
     }
 
     /// Gives a row if the target has any of these keys.
-    fn find(table: &Table, shape: &Shape, server: &Server) -> Result<Self> {
-        let by_key = Self::delete(table, shape, server)?;
+    fn find(table: &Table, table_schema: &TableSchema, server: &Server) -> Result<Self> {
+        let by_key = Self::delete(table, table_schema, server)?;
         Ok(Self { head: format!("SELECT 1 FROM {} WHERE ", by_key.table), tail: " LIMIT 1".into(), ..by_key })
     }
 
     /// As `find`, for one key at a time.
-    pub fn find_each(table: &Table, shape: &Shape, server: &Server) -> Result<Self> {
-        Ok(Self { most_parameters: 0, ..Self::find(table, shape, server)? })
+    pub fn find_each(table: &Table, table_schema: &TableSchema, server: &Server) -> Result<Self> {
+        Ok(Self { most_parameters: 0, ..Self::find(table, table_schema, server)? })
     }
 
     /// For a target whose unique index is wider than the key: gives a row if any of these lies in another partition.
-    pub fn find_moved(table: &Table, shape: &Shape, server: &Server) -> Result<Option<Self>> {
+    pub fn find_moved(table: &Table, table_schema: &TableSchema, server: &Server) -> Result<Option<Self>> {
         let key = table.key_indices();
-        let Some(index) = key_index(table, shape).filter(|index| index.parts.len() > key.len()) else {
+        let Some(index) = key_index(table, table_schema).filter(|index| index.parts.len() > key.len()) else {
             return Ok(None);
         };
-        let mut statement = Self::find(table, shape, server)?;
+        let mut statement = Self::find(table, table_schema, server)?;
         let is_further =
             |place, column: &Column| !key.contains(&place) && index.columns().any(|name| name == column.name);
         let mut joint = " AND NOT (";
-        for (place, fitter) in fitters(table, shape, server, is_further)? {
+        for (place, fitter) in fitters(table, table_schema, server, is_further)? {
             let comparison = format!("{joint}{} <=> ", quote(&fitter.column.name));
             statement.frame.last_mut().into_iter().for_each(|text| *text += &comparison);
             statement.frame.push(String::new());
@@ -209,11 +216,11 @@ impl Statement {
     }
 
     /// Sets all but the `omitted` columns of one row.
-    pub fn update(table: &Table, shape: &Shape, omitted: &[usize], server: &Server) -> Result<Self> {
-        let by_key = Self::delete(table, shape, server)?;
+    pub fn update(table: &Table, table_schema: &TableSchema, omitted: &[usize], server: &Server) -> Result<Self> {
+        let by_key = Self::delete(table, table_schema, server)?;
         let mut frame = Vec::new();
         let mut assigned =
-            fitters(table, shape, server, |index, column| !omitted.contains(&index) && !column.generated)?;
+            fitters(table, table_schema, server, |index, column| !omitted.contains(&index) && !column.generated)?;
         for (_, fitter) in &assigned {
             frame.push(format!("{}{} = ", if frame.is_empty() { "" } else { ", " }, quote(&fitter.column.name)));
         }
@@ -229,8 +236,8 @@ impl Statement {
     }
 
     /// The server updates whichever row collides, also one with another key. A guard makes that an error.
-    fn on_duplicate(&self, table: &Table, shape: &Shape, keeps_on_null: bool, server: &Server) -> String {
-        let alias = quote(if shape.name.table.eq_ignore_ascii_case("new") { "newer" } else { "new" });
+    fn on_duplicate(&self, table: &Table, table_schema: &TableSchema, keeps_on_null: bool, server: &Server) -> String {
+        let alias = quote(if table_schema.name.table.eq_ignore_ascii_case("new") { "newer" } else { "new" });
         let new = |name: &str| {
             match (server.has_row_alias, server.is_mariadb) {
                 (true, _) => format!("{alias}.{}", quote(name)),
@@ -239,10 +246,10 @@ impl Statement {
                 _ => format!("VALUES({})", quote(name)),
             }
         };
-        let old = |name: &str| format!("{}.{}", quote_table(&shape.name), quote(name));
-        let key = key_index(table, shape);
-        let mut is_guarded =
-            key.is_some_and(|key| !key.ordered || shape.indexes.iter().any(|other| other.unique && other != key));
+        let old = |name: &str| format!("{}.{}", quote_table(&table_schema.name), quote(name));
+        let key = key_index(table, table_schema);
+        let mut is_guarded = key
+            .is_some_and(|key| !key.ordered || table_schema.indexes.iter().any(|other| other.unique && other != key));
         let mut same_key = Vec::new();
         for (index, Fitter { column, .. }) in
             self.fitters.iter().filter(|(index, _)| table.key_indices().contains(index))

@@ -4,7 +4,7 @@ use weir_sdk::{Result, Table, TableName};
 
 use super::{Sink, Target, WritePlan};
 use crate::SYSTEM;
-use crate::catalog::{ENCRYPTED, Shape};
+use crate::catalog::{ENCRYPTED, TableSchema};
 use crate::ddl::{Cursor, tokenize};
 use crate::session::{quote, quote_table};
 
@@ -14,8 +14,8 @@ const ALREADY_PARTITIONED: [u16; 6] = [1481, 1493, 1495, 1505, 1507, 1517];
 const NO_PARTITION: u16 = 1526;
 
 /// The target's names of the checks that the origin no longer has.
-pub fn dropped_checks(previous: &Table, table: &Table, target: &Shape) -> Vec<String> {
-    let [old, new] = [previous, table].map(|table| table.native::<Shape>(SYSTEM).unwrap_or_default().checks);
+pub fn dropped_checks(previous: &Table, table: &Table, target: &TableSchema) -> Vec<String> {
+    let [old, new] = [previous, table].map(|table| table.native::<TableSchema>(SYSTEM).unwrap_or_default().checks);
     let gone = Vec::from_iter(old.iter().filter(|(_, rule)| !new.iter().any(|(_, kept)| kept == rule)));
     let is_gone = |(name, rule): &&(String, String)| gone.iter().any(|old| old.0 == *name || old.1 == *rule);
     target.checks.iter().filter(is_gone).map(|(name, _)| name.clone()).collect()
@@ -30,27 +30,27 @@ impl Sink {
     pub(super) fn drop_checks(&self, table: &TableName, names: &[String]) -> Result<()> {
         let verb = if self.server.is_mariadb { "DROP CONSTRAINT" } else { "DROP CHECK" };
         for name in names {
-            if self.shape(table)?.checks.iter().any(|(own, _)| own == name) {
+            if self.table_schema(table)?.checks.iter().any(|(own, _)| own == name) {
                 self.ddl(&format!("ALTER TABLE {} {verb} {}", quote_table(table), quote(name)))?;
             }
         }
         Ok(())
     }
 
-    pub(super) fn follow_storage(&self, target: &Target, plan: &WritePlan, shape: &Shape) -> Result<()> {
+    pub(super) fn follow_storage(&self, target: &Target, plan: &WritePlan, table_schema: &TableSchema) -> Result<()> {
         if !plan.is_created {
             return Ok(());
         }
-        let design = self.design(target, &target.table);
-        let alter = |clause: &str| format!("ALTER TABLE {} {clause}", quote_table(&shape.name));
-        let is_encrypted = |shape: &Shape| shape.options.iter().any(|option| option == ENCRYPTED);
-        if is_encrypted(&design.origin) && !is_encrypted(shape) {
+        let table_ddl = self.table_ddl(target, &target.table);
+        let alter = |clause: &str| format!("ALTER TABLE {} {clause}", quote_table(&table_schema.name));
+        let is_encrypted = |table_schema: &TableSchema| table_schema.options.iter().any(|option| option == ENCRYPTED);
+        if is_encrypted(&table_ddl.origin) && !is_encrypted(table_schema) {
             self.ddl(&alter(ENCRYPTED))?;
         }
-        if !design.keeps_partitions() {
+        if !table_ddl.keeps_partitions() {
             return Ok(());
         }
-        let Some(clause) = repartitioning(&design.origin, shape, target.copied) else { return Ok(()) };
+        let Some(clause) = repartitioning(&table_ddl.origin, table_schema, target.copied) else { return Ok(()) };
         match self.try_ddl(&alter(&clause)) {
             Err(failure) if ALREADY_PARTITIONED.contains(&failure.code) => Ok(()),
             // The rows that a withheld purge has kept may fit none of the origin's partitions.
@@ -61,7 +61,7 @@ impl Sink {
 }
 
 /// The origin's last change to its partitions. Before a copy, the table may be partitioned anew instead.
-fn repartitioning(origin: &Shape, target: &Shape, is_copied: bool) -> Option<String> {
+fn repartitioning(origin: &TableSchema, target: &TableSchema, is_copied: bool) -> Option<String> {
     if let Some(clause) = &origin.repartitioning {
         return Some(plain(clause));
     }

@@ -1,11 +1,13 @@
-//! The column by which new rows are found, and the SQL for its [`Window`].
+//! The column by which new rows are found, and the SQL for its [`CursorWindow`].
 
 mod uncommitted;
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use weir_database::source::window::{Gauge, Lookback, Manner, Scale, Sieve, Storage, Survey, Window};
+use weir_database::source::window::{
+    CursorBounds, CursorProbe, CursorWindow, Deduplicator, Lookback, PollMethod, Scale, Storage,
+};
 use weir_sdk::calendar::{Date, MICROS_PER_SECOND};
 use weir_sdk::cell::{Cell, Clock};
 use weir_sdk::mysql::Value;
@@ -14,7 +16,7 @@ use weir_sdk::{Error, Finding, Result, TableName};
 use super::instants::Instants;
 use super::order::{Order, Part};
 use super::scan::Scan;
-use crate::catalog::Shape;
+use crate::catalog::TableSchema;
 use crate::column::{Column, Kind};
 use crate::session::{Session, quote};
 
@@ -31,16 +33,16 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    pub fn new(shape: &Shape, column: &Column, key: Option<&Order>) -> Self {
+    pub fn new(table_schema: &TableSchema, column: &Column, key: Option<&Order>) -> Self {
         let order = key.and_then(|key| {
             if key.parts[0].column == column.name {
                 return Some(key.clone()).filter(|key| !key.parts[0].place().1);
             }
             // InnoDB ends each index with the primary key.
             let rest: Vec<_> = key.parts.iter().filter(|part| part.column != column.name).cloned().collect();
-            let parts = [vec![Part::new(shape, column, false)?], rest].concat();
+            let parts = [vec![Part::new(table_schema, column, false)?], rest].concat();
             let wanted: Vec<_> = parts.iter().map(|part| (part.column.clone(), part.place().1)).collect();
-            let index = shape.indexes.iter().find(|index| index.ordered && wanted.starts_with(&index.parts))?;
+            let index = table_schema.indexes.iter().find(|index| index.ordered && wanted.starts_with(&index.parts))?;
             Some(Order { index: index.name.clone(), parts })
         });
         Self { column: column.clone(), order, instants: Instants::Plain }
@@ -67,7 +69,7 @@ impl Cursor {
         let limits = self.scale()?.limits(table, name, self.lookback(lookback)?);
         let unindexed = (has_key && self.order.is_none()).then(|| {
             Finding::warning(format!(
-                "{table}: no index is on {name} alone, so each look reads the whole table, partly unthrottled"
+                "{table}: no index is on {name} alone, so each poll reads the whole table, partly unthrottled"
             ))
         });
         Ok(unindexed.into_iter().chain([limits]).collect())
@@ -107,46 +109,46 @@ impl Cursor {
     }
 
     /// The window above a table's first copy, which takes the rows that meet the returned condition.
-    pub fn first_window(&self, session: &Session, scan: &Scan) -> Result<(Window, String)> {
-        let window = Window::first(self.scale()?, &mut Measuring { cursor: self, session, scan })?;
+    pub fn first_window(&self, session: &Session, scan: &Scan) -> Result<(CursorWindow, String)> {
+        let window = CursorWindow::first(self.scale()?, &mut CursorQueries { cursor: self, session, scan })?;
         let dated = self.above(None)?;
-        let under = window.bounds().0.map(|floor| format!("{dated} AND {}", self.compare("<", floor)));
+        let under = window.range().0.map(|floor| format!("{dated} AND {}", self.compare("<", floor)));
         Ok((window, under.unwrap_or_else(|| "FALSE".into())))
     }
 
-    pub fn position(&self, window: &Window) -> Option<String> {
-        Some(format!("{} = {}", self.column.name, self.literal(window.bounds().1?)))
+    pub fn position(&self, window: &CursorWindow) -> Option<String> {
+        Some(format!("{} = {}", self.column.name, self.literal(window.range().1?)))
     }
 
     /// Also returns the condition for the rows in the window, and that for the blanks.
-    pub fn begin_look(
+    pub fn begin_poll(
         &self,
         session: &Session,
         scan: &Scan,
-        window: Window,
+        window: CursorWindow,
         is_first: bool,
-    ) -> Result<(Sieve, String, Option<String>)> {
+    ) -> Result<(Deduplicator, String, Option<String>)> {
         let by_cursor = self.order.is_some();
         let has_key = !scan.table.info.key.is_empty();
-        let manner = Manner { scale: self.scale()?, by_cursor, has_key, is_first };
-        let sieve = Sieve::open(window, manner, &mut Measuring { cursor: self, session, scan })?;
-        let (floor, top) = sieve.window.bounds();
+        let method = PollMethod { scale: self.scale()?, by_cursor, has_key, is_first };
+        let deduplicator = Deduplicator::open(window, method, &mut CursorQueries { cursor: self, session, scan })?;
+        let (floor, top) = deduplicator.window.range();
         let under = top.map(|top| format!(" AND {}", self.compare("<=", top)));
-        Ok((sieve, self.above(floor)? + &under.unwrap_or_default(), self.blanks()?))
+        Ok((deduplicator, self.above(floor)? + &under.unwrap_or_default(), self.blanks()?))
     }
 
-    pub fn end_look(&self, scan: &Scan, sieve: Sieve) -> Result<Window> {
-        sieve.finish(self.scale()?, self.lookback(scan.options.lookback)?)
+    pub fn end_poll(&self, scan: &Scan, deduplicator: Deduplicator) -> Result<CursorWindow> {
+        deduplicator.finish(self.scale()?, self.lookback(scan.options.lookback)?)
     }
 }
 
-struct Measuring<'a> {
+struct CursorQueries<'a> {
     cursor: &'a Cursor,
     session: &'a Session,
     scan: &'a Scan,
 }
 
-impl Measuring<'_> {
+impl CursorQueries<'_> {
     fn values<const N: usize>(&self, list: &str, condition: &str) -> Result<[Option<i128>; N]> {
         self.row(&format!("SELECT {list} FROM {} WHERE {condition}", self.scan.relation))
     }
@@ -219,17 +221,17 @@ impl Measuring<'_> {
     }
 }
 
-impl Gauge for Measuring<'_> {
-    fn survey(&mut self, known_floor: Option<i128>, _: &[String]) -> Result<Survey> {
+impl CursorProbe for CursorQueries<'_> {
+    fn bounds(&mut self, known_floor: Option<i128>, _: &[String]) -> Result<CursorBounds> {
         let Self { cursor, session, scan } = *self;
         let scale = cursor.scale()?;
         let [lowest, top] = self.extremes("TRUE")?;
         let mut high = top;
         let mut depth = cursor.lookback(scan.options.lookback)?;
-        let mut survey = Survey::default();
+        let mut bounds = CursorBounds::default();
         let writers = uncommitted::writers(session)?;
         if scale.is_integer() {
-            (survey.storage, survey.next_id) = self.storage(lowest)?;
+            (bounds.storage, bounds.next_id) = self.storage(lowest)?;
         } else {
             let (present, set_back) = self.clock()?;
             depth += set_back + writers.age;
@@ -243,7 +245,7 @@ impl Gauge for Measuring<'_> {
         let range = deepest.zip(high).filter(|(low, high)| !writers.are_absent && low <= high);
         let late = range.map(|(low, high)| cursor.lowest_uncommitted(session, scan, low, high)).transpose()?.flatten();
         let floor = floor.map(|floor| late.map_or(floor, |late| floor.min(scale.floor(late, 0))));
-        Ok(Survey { lowest, top, floor, has_uncommitted: late.is_some() || writers.age > 0, ..survey })
+        Ok(CursorBounds { lowest, top, floor, has_uncommitted: late.is_some() || writers.age > 0, ..bounds })
     }
 
     fn count_local(&mut self, range: Range<i128>) -> Result<Option<u64>> {

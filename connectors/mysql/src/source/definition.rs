@@ -1,4 +1,4 @@
-//! Makes a table's shape into the definition that sinks get. Nothing here talks to the server.
+//! Makes a table's schema into the definition that sinks get. Nothing here talks to the server.
 
 use std::borrow::Cow;
 
@@ -14,9 +14,9 @@ use super::cursor::Cursor;
 use super::follow::hidden_parent;
 use super::instants::Instants;
 use super::order::{Order, Part};
-use super::scan::{READING, Reading, holds_instants};
+use super::scan::{READ_PLAN, ReadPlan, holds_instants};
 use crate::SYSTEM;
-use crate::catalog::Shape;
+use crate::catalog::TableSchema;
 use crate::column::Column;
 use crate::ddl::with_fill;
 use crate::foreign_key::{ForeignKey, Parent};
@@ -32,10 +32,12 @@ pub fn is_shadow(name: &TableName) -> bool {
         && ["_gho", "_ghc", "_del", "_new", "_old"].iter().any(|end| name.table.len() > 5 && name.table.ends_with(end))
 }
 
-pub fn shape_of(table: &Table) -> Result<Shape> {
-    let shape =
-        table.native::<Shape>(SYSTEM).zip(table.native(ALL_COLUMNS)).map(|(shape, columns)| Shape { columns, ..shape });
-    shape.ok_or_else(|| Error::internal("a table lacks its description"))
+pub fn table_schema_of(table: &Table) -> Result<TableSchema> {
+    let table_schema = table
+        .native::<TableSchema>(SYSTEM)
+        .zip(table.native(ALL_COLUMNS))
+        .map(|(table_schema, columns)| TableSchema { columns, ..table_schema });
+    table_schema.ok_or_else(|| Error::internal("a table lacks its description"))
 }
 
 #[derive(Clone, Copy)]
@@ -76,19 +78,19 @@ impl Definer<'_> {
     }
 
     /// For a table that a statement in the log has created or altered.
-    pub fn define_from_log(&self, shape: Shape, former_names: &[Option<String>]) -> Result<Table> {
+    pub fn define_from_log(&self, table_schema: TableSchema, former_names: &[Option<String>]) -> Result<Table> {
         let former_name = |name: &String| {
-            former_names[shape.columns.iter().position(|column| column.name == *name)?]
+            former_names[table_schema.columns.iter().position(|column| column.name == *name)?]
                 .clone()
                 .filter(|former| former != name)
         };
-        let mut table = self.define(&shape, false, None, &mut Vec::new())?;
-        let reading = table.native(READING).map(|reading| Reading { is_from_log: true, ..reading });
-        table.info.native.insert(READING.to_owned(), serde_json::to_value(reading)?);
+        let mut table = self.define(&table_schema, false, None, &mut Vec::new())?;
+        let read_plan = table.native(READ_PLAN).map(|read_plan| ReadPlan { is_from_log: true, ..read_plan });
+        table.info.native.insert(READ_PLAN.to_owned(), serde_json::to_value(read_plan)?);
         let is_altered = former_names.iter().any(Option::is_some);
         let fields = table.columns().iter().map(|field| {
             let field = former_name(field.name()).into_iter().fold(Field::clone(field), Field::with_former_name);
-            let mut columns = shape.columns.iter().zip(former_names);
+            let mut columns = table_schema.columns.iter().zip(former_names);
             let added = columns.find(|(column, former)| is_altered && former.is_none() && column.name == *field.name());
             added.into_iter().fold(field, |field, (column, _)| with_fill(field, column))
         });
@@ -98,14 +100,14 @@ impl Definer<'_> {
     /// `known` is its definition in the checkpoint.
     pub fn define(
         &self,
-        shape: &Shape,
+        table_schema: &TableSchema,
         is_view: bool,
         known: Option<&Table>,
         findings: &mut Vec<Finding>,
     ) -> Result<Table> {
-        let options = self.options.of_table(&shape.name);
+        let options = self.options.of_table(&table_schema.name);
         let changes = self.options.follows_log();
-        if !shape.is_whole && !is_view && (options.columns.is_none() || changes) {
+        if !table_schema.is_whole && !is_view && (options.columns.is_none() || changes) {
             return Err(Error::config(
                 "the user may read only some of its columns: grant SELECT on the table, or list them in `columns`",
             ));
@@ -114,25 +116,25 @@ impl Definer<'_> {
                 "the log holds the rows of base tables as they are, so a view, `query`, `where` or `key` can't be followed",
             ));
         }
-        let order = shape.key().and_then(|key| Order::of(shape, key));
+        let order = table_schema.key().and_then(|key| Order::of(table_schema, key));
         let described = Described {
-            name: &shape.name,
-            columns: shape.columns.iter().map(|column| column.name.as_str()).collect(),
-            key: shape.key().into_iter().flat_map(|index| index.columns()).map(str::to_owned).collect(),
+            name: &table_schema.name,
+            columns: table_schema.columns.iter().map(|column| column.name.as_str()).collect(),
+            key: table_schema.key().into_iter().flat_map(|index| index.columns()).map(str::to_owned).collect(),
             is_ordered: order.is_some(),
         };
         let chosen = described.choose(self.options.mode, &options, findings)?;
-        let columns = Vec::from_iter(chosen.columns.iter().map(|index| &shape.columns[*index]));
-        let reading = self.reading(shape, order, &chosen, &options, findings)?;
-        let reading = self.zoned(reading, shape, options.filter.as_deref(), is_view)?;
+        let columns = Vec::from_iter(chosen.columns.iter().map(|index| &table_schema.columns[*index]));
+        let read_plan = self.read_plan(table_schema, order, &chosen, &options, findings)?;
+        let read_plan = self.zoned(read_plan, table_schema, options.filter.as_deref(), is_view)?;
 
-        let mut info = chosen.table_info(&shape.name, self.options, known, self.paced);
-        info.native.insert(SYSTEM.to_owned(), serde_json::to_value(shape)?);
-        info.native.insert(READING.to_owned(), serde_json::to_value(&reading)?);
+        let mut info = chosen.table_info(&table_schema.name, self.options, known, self.paced);
+        info.native.insert(SYSTEM.to_owned(), serde_json::to_value(table_schema)?);
+        info.native.insert(READ_PLAN.to_owned(), serde_json::to_value(&read_plan)?);
         if changes {
-            info.native.insert(ALL_COLUMNS.to_owned(), serde_json::to_value(&shape.columns)?);
+            info.native.insert(ALL_COLUMNS.to_owned(), serde_json::to_value(&table_schema.columns)?);
         }
-        info.foreign_keys = self.cascading_keys(shape, &columns)?;
+        info.foreign_keys = self.cascading_keys(table_schema, &columns)?;
         info.time_zone = self.options.server_zone().map(ToString::to_string);
         let field = |column: &Column| {
             Ok(match (column.kind()?.has_date(), options.own.zero_dates.unwrap_or_default()) {
@@ -144,7 +146,7 @@ impl Definer<'_> {
         let fields = columns.into_iter().map(field).collect::<Result<Vec<_>>>()?;
         let table = Table::new(info, fields)?;
         if let Some(known) = known
-            && reading.cursor.is_some()
+            && read_plan.cursor.is_some()
         {
             check_recognisable(known, &table)?;
         }
@@ -152,17 +154,21 @@ impl Definer<'_> {
     }
 
     /// The same table with other foreign keys. Its columns no longer tell of an earlier ALTER, which sinks have had.
-    pub fn redefine(&self, known: &Table, shape: &Shape) -> Result<Table> {
-        let mut table = self.define(shape, false, Some(known), &mut Vec::new())?;
-        table.info.native.extend(known.info.native.get(READING).map(|reading| (READING.to_owned(), reading.clone())));
-        let is_same = shape_of(known)? == *shape && table.info.foreign_keys == known.info.foreign_keys;
+    pub fn redefine(&self, known: &Table, table_schema: &TableSchema) -> Result<Table> {
+        let mut table = self.define(table_schema, false, Some(known), &mut Vec::new())?;
+        table
+            .info
+            .native
+            .extend(known.info.native.get(READ_PLAN).map(|read_plan| (READ_PLAN.to_owned(), read_plan.clone())));
+        let is_same = table_schema_of(known)? == *table_schema && table.info.foreign_keys == known.info.foreign_keys;
         Ok(if is_same { known.clone() } else { table })
     }
 
     /// Fails on a key whose cascades the log does not even show the cause of.
-    fn cascading_keys(&self, shape: &Shape, copied: &[&Column]) -> Result<Vec<cascade::ForeignKey>> {
-        let keys =
-            Vec::from_iter(shape.foreign_keys.iter().filter(|key| key.acts() && self.options.applies_cascades()));
+    fn cascading_keys(&self, table_schema: &TableSchema, copied: &[&Column]) -> Result<Vec<cascade::ForeignKey>> {
+        let keys = Vec::from_iter(
+            table_schema.foreign_keys.iter().filter(|key| key.acts() && self.options.applies_cascades()),
+        );
         for ForeignKey { rule, parent } in &keys {
             match parent {
                 Parent::Hidden if rule.on_delete.is_some() => return Err(Error::config(hidden_parent(rule))),
@@ -181,15 +187,22 @@ impl Definer<'_> {
                 _ => {}
             }
         }
-        Ok(keys.iter().map(|key| key.reported(shape, |column| copied.contains(&column))).collect())
+        Ok(keys.iter().map(|key| key.reported(table_schema, |column| copied.contains(&column))).collect())
     }
 
     /// The server evaluates a user's SQL, a view and a virtual column by the session's zone.
-    fn zoned(&self, reading: Reading, shape: &Shape, filter: Option<&str>, is_derived: bool) -> Result<Reading> {
+    fn zoned(
+        &self,
+        read_plan: ReadPlan,
+        table_schema: &TableSchema,
+        filter: Option<&str>,
+        is_derived: bool,
+    ) -> Result<ReadPlan> {
         let setting =
             self.options.own.session_zone.get().ok_or_else(|| Error::internal("the server's zone is not known"))?;
-        let mut instants = shape.columns.iter().filter(|column| holds_instants(column));
-        let is_computed = shape.columns.iter().any(|column| column.generated) && instants.clone().next().is_some();
+        let mut instants = table_schema.columns.iter().filter(|column| holds_instants(column));
+        let is_computed =
+            table_schema.columns.iter().any(|column| column.generated) && instants.clone().next().is_some();
         let is_filtered =
             filter.is_some_and(|filter| instants.any(|column| crate::ddl::mentions(filter, &column.name)));
         if is_derived || is_filtered || is_computed {
@@ -198,28 +211,33 @@ impl Definer<'_> {
         let instants =
             if is_derived && setting.zone.fixed_offset().is_none() { Instants::Derived } else { Instants::Stored };
         let is_evaluated = is_derived || filter.is_some() || is_computed;
-        Ok(if is_evaluated && setting.name != UTC { reading.in_zone(&setting.name, instants, shape) } else { reading })
+        Ok(if is_evaluated && setting.name != UTC {
+            read_plan.in_zone(&setting.name, instants, table_schema)
+        } else {
+            read_plan
+        })
     }
 
-    fn reading(
+    fn read_plan(
         &self,
-        shape: &Shape,
+        table_schema: &TableSchema,
         order: Option<Order>,
         chosen: &Chosen,
         options: &TableOptions,
         findings: &mut Vec<Finding>,
-    ) -> Result<Reading> {
+    ) -> Result<ReadPlan> {
         if order.is_none() && self.paced {
             findings.push(Finding::note(format!(
                 "{} is read in one query, which runs ahead of the throttle by the network's buffers",
-                shape.name
+                table_schema.name
             )));
         }
-        let split_by = chosen.split_by.map(|index| Part::for_ranges(shape, &shape.columns[index])).transpose()?;
-        let cursor = chosen.cursor.map(|index| Cursor::new(shape, &shape.columns[index], order.as_ref()));
+        let split_by =
+            chosen.split_by.map(|index| Part::for_ranges(table_schema, &table_schema.columns[index])).transpose()?;
+        let cursor = chosen.cursor.map(|index| Cursor::new(table_schema, &table_schema.columns[index], order.as_ref()));
         if let Some(cursor) = &cursor {
-            findings.extend(cursor.findings(&shape.name, options.lookback, order.is_some())?);
+            findings.extend(cursor.findings(&table_schema.name, options.lookback, order.is_some())?);
         }
-        Ok(Reading { order, split_by, cursor, ..Reading::default() })
+        Ok(ReadPlan { order, split_by, cursor, ..ReadPlan::default() })
     }
 }

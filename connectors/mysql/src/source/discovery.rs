@@ -8,11 +8,11 @@ use weir_database::source::{Discovered, Known};
 use weir_sdk::{Error, Finding, Pattern, Result, Table, TableName};
 
 use super::config::{Options, SourceOptions};
-use super::definition::{Definer, shape_of};
+use super::definition::{Definer, table_schema_of};
 use super::follow;
 use super::order::Part;
-use super::scan::{READING, Reading, Scan, derived_table};
-use crate::catalog::{Shape, foreign_keys};
+use super::scan::{READ_PLAN, ReadPlan, Scan, derived_table};
+use crate::catalog::{TableSchema, foreign_keys};
 use crate::column::Column;
 use crate::foreign_key::Parent;
 use crate::session::{DENIED, MISSING, REBUILT, Session, quote, quote_table};
@@ -99,8 +99,8 @@ impl<'a> Discovery<'a> {
         })
     }
 
-    fn find_parents(&mut self, shape: &mut Shape) -> Result<()> {
-        shape.find_parents(|name| match self.parents.get(name) {
+    fn find_parents(&mut self, table_schema: &mut TableSchema) -> Result<()> {
+        table_schema.find_parents(|name| match self.parents.get(name) {
             _ if !self.definer.options.applies_cascades() => Ok(Parent::Missing),
             Some(parent) => Ok(parent.clone()),
             None => {
@@ -114,13 +114,14 @@ impl<'a> Discovery<'a> {
         let listed = if lack { foreign_keys(self.session, &Vec::from_iter(&*tables))? } else { Vec::new() };
         let lacking = BTreeSet::from_iter(listed.into_iter().map(|(name, _)| name.clone()));
         let mut revise = |table: &mut Table| {
-            let mut shape = shape_of(table)?;
-            if shape.foreign_keys.is_empty() && lacking.contains(&shape.name) {
-                shape.foreign_keys = Shape::read(self.session, &shape.name)?.unwrap_or_default().foreign_keys;
+            let mut table_schema = table_schema_of(table)?;
+            if table_schema.foreign_keys.is_empty() && lacking.contains(&table_schema.name) {
+                table_schema.foreign_keys =
+                    TableSchema::read(self.session, &table_schema.name)?.unwrap_or_default().foreign_keys;
             }
-            if !shape.foreign_keys.is_empty() {
-                self.find_parents(&mut shape)?;
-                *table = self.definer.redefine(table, &shape)?;
+            if !table_schema.foreign_keys.is_empty() {
+                self.find_parents(&mut table_schema)?;
+                *table = self.definer.redefine(table, &table_schema)?;
             }
             Ok(())
         };
@@ -150,9 +151,10 @@ impl<'a> Discovery<'a> {
     }
 
     fn table(&mut self, name: &TableName, is_view: bool) -> Result<Option<Table>> {
-        let Some(shape) = Shape::read(self.session, name)? else { return Ok(None) };
+        let Some(table_schema) = TableSchema::read(self.session, name)? else { return Ok(None) };
         let database_collation = self.databases.iter().find(|row| row[0] == name.database).map(|row| row[1].clone());
-        self.describe(Shape { server: self.server.clone(), database_collation, ..shape }, is_view).map(Some)
+        self.describe(TableSchema { server: self.server.clone(), database_collation, ..table_schema }, is_view)
+            .map(Some)
     }
 
     /// The tables that a query may read, also through the views whose text the user may see.
@@ -166,35 +168,38 @@ impl<'a> Discovery<'a> {
                 self.databases.iter().any(|row| row[0] == name.database) && name.table.chars().all(|c| c <= '\u{ffff}');
             if is_possible
                 && !found.contains(&name)
-                && let Some(view) = self.session.select_one(sql, &[&name.database, &name.table])?
+                && let Some(shared_snapshot) = self.session.select_one(sql, &[&name.database, &name.table])?
             {
-                unvisited.extend(ddl::names_in(&view, &name.database));
+                unvisited.extend(ddl::names_in(&shared_snapshot, &name.database));
                 found.insert(name);
             }
         }
         Ok(found.into_iter().collect())
     }
 
-    fn describe(&mut self, mut shape: Shape, is_view: bool) -> Result<Table> {
+    fn describe(&mut self, mut table_schema: TableSchema, is_view: bool) -> Result<Table> {
         if is_view && self.definer.options.query.is_none() {
-            shape.reads = self.tables_in(&quote_table(&shape.name), "")?;
+            table_schema.reads = self.tables_in(&quote_table(&table_schema.name), "")?;
         }
         let options = self.definer.options;
-        shape.columns.iter_mut().for_each(|column| column.nullable |= is_view);
+        table_schema.columns.iter_mut().for_each(|column| column.nullable |= is_view);
         if options.follows_log() {
-            self.find_parents(&mut shape)?;
+            self.find_parents(&mut table_schema)?;
         } else {
-            (shape.foreign_keys, shape.ignores_foreign_keys, shape.history) = Default::default();
+            (table_schema.foreign_keys, table_schema.ignores_foreign_keys, table_schema.history) = Default::default();
         }
-        let known = if !options.follows_log() { self.known.get(&shape.name) } else { None };
+        let known = if !options.follows_log() { self.known.get(&table_schema.name) } else { None };
         // It grows with each insert, which is no change of the definition.
-        shape.next_id = known
-            .map_or(shape.next_id, |known| known.native::<Shape>(SYSTEM)?.next_id)
+        table_schema.next_id = known
+            .map_or(table_schema.next_id, |known| known.native::<TableSchema>(SYSTEM)?.next_id)
             .filter(|_| !options.follows_log());
-        let table = self.definer.define(&shape, is_view, known, &mut self.findings)?;
+        let table = self.definer.define(&table_schema, is_view, known, &mut self.findings)?;
         // Stored ranges mean nothing under another key or order.
         let places = |table: &Table| {
-            table.native::<Reading>(READING)?.order.map(|order| order.parts.iter().map(Part::place).collect::<Vec<_>>())
+            table
+                .native::<ReadPlan>(READ_PLAN)?
+                .order
+                .map(|order| order.parts.iter().map(Part::place).collect::<Vec<_>>())
         };
         if known.is_some_and(|known| places(known) != places(&table)) {
             return Err(Error::config("its key has changed since the checkpoint: start over with --fresh"));
@@ -256,13 +261,13 @@ impl Catalog for Discovery<'_> {
             database.clone_into(&mut name.database);
         }
         let described = self.session.describe(&format!("SELECT * FROM {}", derived_table(query)))?;
-        let shape = Shape {
+        let table_schema = TableSchema {
             name,
             server: self.server.clone(),
             reads: self.tables_in(query, database)?,
             columns: described.iter().map(Column::of_result).collect(),
-            ..Shape::default()
+            ..TableSchema::default()
         };
-        self.describe(shape, true)
+        self.describe(table_schema, true)
     }
 }

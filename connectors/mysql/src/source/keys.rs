@@ -6,10 +6,10 @@ use weir_sdk::cell::{Cell, Cells};
 use weir_sdk::source::Keys;
 use weir_sdk::{ColumnMetadata, RecordBatch, Result, Table};
 
-use super::scan::{READING, Reading};
+use super::scan::{READ_PLAN, ReadPlan};
 use crate::SYSTEM;
 use crate::binlog::address;
-use crate::catalog::Shape;
+use crate::catalog::TableSchema;
 use crate::column::{Column, Kind};
 use crate::session::{Session, hex, quote};
 
@@ -44,8 +44,8 @@ fn literal(cell: Cell, column: Option<&Column>) -> Option<String> {
 }
 
 /// The column as it is to be compared.
-fn compared(field: &Field, reading: &Reading) -> (String, Option<Column>) {
-    let name = reading.value(field);
+fn compared(field: &Field, read_plan: &ReadPlan) -> (String, Option<Column>) {
+    let name = read_plan.value(field);
     let column = Column::of(field);
     let own = column.as_ref().and_then(|column| column.collation.as_ref());
     if field.collation().is_none_or(|wanted| own.is_none_or(|own| *own == wanted.name)) {
@@ -56,16 +56,18 @@ fn compared(field: &Field, reading: &Reading) -> (String, Option<Column>) {
 }
 
 pub fn condition(table: &Table, keys: &Keys) -> String {
-    let reading: Reading = table.native(READING).unwrap_or_default();
-    let (names, columns): (Vec<_>, Vec<_>) = keys.table.columns().iter().map(|field| compared(field, &reading)).unzip();
+    let read_plan: ReadPlan = table.native(READ_PLAN).unwrap_or_default();
+    let (names, columns): (Vec<_>, Vec<_>) =
+        keys.table.columns().iter().map(|field| compared(field, &read_plan)).unzip();
     any_key(&names, &keys.spelled(|place, cell| literal(cell, columns[place].as_ref())))
 }
 
 /// False only for a base table, whose indexes are known.
 pub fn are_indexed(table: &Table, keys: &Keys) -> bool {
     let begins = |first: &str| keys.table.column_names().any(|name| name == first);
-    table.native::<Shape>(SYSTEM).is_none_or(|shape| {
-        !shape.reads.is_empty() || shape.indexes.iter().any(|index| index.columns().next().is_some_and(begins))
+    table.native::<TableSchema>(SYSTEM).is_none_or(|table_schema| {
+        !table_schema.reads.is_empty()
+            || table_schema.indexes.iter().any(|index| index.columns().next().is_some_and(begins))
     })
 }
 

@@ -6,7 +6,7 @@ use weir_sdk::mysql::Value;
 use weir_sdk::{Error, Result};
 
 use super::instants::Instants;
-use crate::catalog::{Index, Shape};
+use crate::catalog::{Index, TableSchema};
 use crate::column::{Column, Kind};
 use crate::session::{hex, quote};
 
@@ -39,7 +39,7 @@ pub struct Part {
 
 impl Part {
     /// None if the column's values have no usable order.
-    pub fn new(shape: &Shape, column: &Column, descending: bool) -> Option<Self> {
+    pub fn new(table_schema: &TableSchema, column: &Column, descending: bool) -> Option<Self> {
         let spelling = match column.kind().ok()? {
             Kind::Integer { .. } => Spelling::Integer,
             Kind::Bit => Spelling::Bit,
@@ -51,7 +51,7 @@ impl Part {
             Kind::Set(_) | Kind::Json | Kind::Geometry => return None,
             _ => Spelling::Plain,
         };
-        let is_indexed = shape.indexes.iter().any(|index| index.ordered && index.parts[0].0 == column.name);
+        let is_indexed = table_schema.indexes.iter().any(|index| index.ordered && index.parts[0].0 == column.name);
         Some(Self {
             column: column.name.clone(),
             descending,
@@ -62,10 +62,10 @@ impl Part {
         })
     }
 
-    pub fn for_ranges(shape: &Shape, column: &Column) -> Result<Self> {
+    pub fn for_ranges(table_schema: &TableSchema, column: &Column) -> Result<Self> {
         // Long values are sorted by their beginning alone.
         let is_long = column.column_type.ends_with("text") || column.column_type.ends_with("blob");
-        let part = Self::new(shape, column, false)
+        let part = Self::new(table_schema, column, false)
             .filter(|part| !is_long && !matches!(part.spelling, Spelling::Enum(_) | Spelling::Bit));
         part.ok_or_else(|| {
             Error::config(format!(
@@ -146,8 +146,11 @@ pub struct Order {
 }
 
 impl Order {
-    pub fn of(shape: &Shape, index: &Index) -> Option<Self> {
-        let parts = index.parts.iter().map(|(name, descending)| Part::new(shape, shape.column(name)?, *descending));
+    pub fn of(table_schema: &TableSchema, index: &Index) -> Option<Self> {
+        let parts = index
+            .parts
+            .iter()
+            .map(|(name, descending)| Part::new(table_schema, table_schema.column(name)?, *descending));
         index.ordered.then_some(Self { index: index.name.clone(), parts: parts.collect::<Option<_>>()? })
     }
 

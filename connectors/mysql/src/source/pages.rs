@@ -9,7 +9,7 @@ use arrow_select::filter::filter_record_batch;
 pub use reader::Reader;
 use serde_json::Map;
 use twox_hash::XxHash64;
-use weir_database::source::window::Sieve;
+use weir_database::source::window::Deduplicator;
 use weir_database::source::{Filter, Pages};
 use weir_sdk::builder::BatchBuilder;
 use weir_sdk::mysql::{Page, Value, Values};
@@ -25,16 +25,16 @@ use crate::session::{MISSING, REBUILT, Session};
 /// The first page shows how wide the rows are.
 const FIRST_PAGE_ROWS: usize = 512;
 
-pub struct Reading {
+pub struct SplitPages {
     session: Rc<Session>,
     id: u64,
     split: Split,
     scan: Scan,
     decoder: Decoder,
-    sieve: Option<Sieve>,
+    deduplicator: Option<Deduplicator>,
     /// Conditions on the order that hold for the whole split.
     bounds: Vec<String>,
-    /// A condition on the rows that a look reads in one query, before its pages by cursor.
+    /// A condition on the rows that a poll reads in one query, before its pages by cursor.
     blanks: Option<String>,
     /// While a query has unread rows: how many more it may give.
     open_query: Option<usize>,
@@ -51,24 +51,24 @@ enum Doubts {
     Reading,
 }
 
-impl Reading {
+impl SplitPages {
     /// `row_bytes` is the width of the table's rows, if an earlier split has shown it.
     fn open(session: Rc<Session>, id: u64, mut split: Split, mut scan: Scan, row_bytes: Option<usize>) -> Result<Self> {
         let mut bounds =
             Vec::from_iter(scan.order.as_ref().zip(split.last.as_ref()).map(|(order, last)| order.up_to(last)));
         let mut filters = Vec::from_iter(split.condition.clone());
-        let mut sieve = None;
+        let mut deduplicator = None;
         let mut blanks = None;
-        if let Some((window, cursor)) = split.window.take().zip(scan.reading.cursor.as_ref()) {
+        if let Some((window, cursor)) = split.window.take().zip(scan.read_plan.cursor.as_ref()) {
             let is_resumed = window.is_resumed();
-            let (opened, within, blank) = cursor.begin_look(&session, &scan, window, split.is_first_poll)?;
+            let (opened, within, blank) = cursor.begin_poll(&session, &scan, window, split.is_first_poll)?;
             if cursor.order.is_some() {
                 bounds.push(within);
                 blanks = if !is_resumed { blank } else { None };
             } else {
                 filters.push(blank.map_or(within.clone(), |blank| format!("({within}) OR {blank}")));
             }
-            sieve = Some(opened);
+            deduplicator = Some(opened);
         }
         scan.add_filters(filters);
         let decoder = Decoder::new(&scan.table, scan.options.own.zero_dates.unwrap_or_default())?;
@@ -78,7 +78,7 @@ impl Reading {
             split,
             scan,
             decoder,
-            sieve,
+            deduplicator,
             bounds,
             blanks,
             open_query: None,
@@ -110,7 +110,7 @@ impl Reading {
         self.rows_read += count as u64;
         info.scanned_rows = count as u64;
         info.scanned_bytes = Some(page.values.len() as u64);
-        info.work = if self.sieve.is_none() { count as u64 } else { 0 };
+        info.work = if self.deduplicator.is_none() { count as u64 } else { 0 };
         let were_blanks = self.blanks.is_some();
         self.blanks.take_if(|_| page.last);
         if let Some(order) = self.scan.order.as_ref()
@@ -130,7 +130,7 @@ impl Reading {
             && self.split.condition.is_none()
             && rows.num_rows() == count
             && self.doubts == Doubts::Unmet
-            && self.sieve.is_none();
+            && self.deduplicator.is_none();
         let mut output = Output::new(self.id, self.progress(page.last && count < limit && !goes_on)?)
             .with_rows(&self.split.table, rows);
         if is_numbered && self.scan.table.info.key.is_empty() {
@@ -175,11 +175,12 @@ impl Reading {
 
     fn progress(&mut self, has_ended: bool) -> Result<Progress<Split>> {
         if has_ended {
-            let finished = self.sieve.take().zip(self.scan.reading.cursor.as_ref());
-            let window = finished.map(|(sieve, cursor)| cursor.end_look(&self.scan, sieve)).transpose()?;
+            let finished = self.deduplicator.take().zip(self.scan.read_plan.cursor.as_ref());
+            let window =
+                finished.map(|(deduplicator, cursor)| cursor.end_poll(&self.scan, deduplicator)).transpose()?;
             return Ok(Progress::Finished(self.split.ended(window)));
         }
-        Ok(match self.sieve.as_ref().map(Sieve::pause) {
+        Ok(match self.deduplicator.as_ref().map(Deduplicator::pause) {
             // No other process reads from such a state.
             _ if self.split.exact_for.is_some() => Progress::At(self.split.clone()),
             _ if self.scan.order.is_none() || self.blanks.is_some() => Progress::Between,
@@ -190,7 +191,7 @@ impl Reading {
 
     /// Which rows pass the filters and are new. None if all do.
     fn sift(&mut self, page: &Page) -> Result<Option<Vec<bool>>> {
-        if self.scan.passes.is_none() && self.sieve.is_none() {
+        if self.scan.passes.is_none() && self.deduplicator.is_none() {
             return Ok(None);
         }
         let mut values = Values(&page.values);
@@ -209,7 +210,10 @@ impl Reading {
             }
             wanted.push(
                 passes
-                    && self.sieve.as_mut().map_or(Ok(true), |sieve| sieve.is_new(cursor, XxHash64::oneshot(0, row)))?,
+                    && self
+                        .deduplicator
+                        .as_mut()
+                        .map_or(Ok(true), |deduplicator| deduplicator.is_new(cursor, XxHash64::oneshot(0, row)))?,
             );
         }
         Ok(Some(wanted))
@@ -276,7 +280,7 @@ impl Reading {
     }
 }
 
-impl Pages<Source> for Reading {
+impl Pages<Source> for SplitPages {
     fn scan(&self) -> &Scan {
         &self.scan
     }
@@ -291,7 +295,9 @@ impl Pages<Source> for Reading {
 
     fn pause(&mut self) -> Result<Option<Progress<Split>>> {
         Ok(match self.progress(false)? {
-            Progress::Between if self.rows_read == 0 && self.sieve.is_none() => Some(Progress::At(self.split.clone())),
+            Progress::Between if self.rows_read == 0 && self.deduplicator.is_none() => {
+                Some(Progress::At(self.split.clone()))
+            }
             Progress::Between if !self.scan.table.info.restarts => None,
             progress => Some(progress),
         })

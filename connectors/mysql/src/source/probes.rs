@@ -23,7 +23,7 @@ impl Probes<'_> {
     }
 
     pub fn key(&self, probe: KeyProbe) -> Result<Option<Key>> {
-        let Some(order) = &self.scan.reading.order else { return Ok(None) };
+        let Some(order) = &self.scan.read_plan.order else { return Ok(None) };
         let (bounds, skipped) = match probe {
             KeyProbe::First | KeyProbe::Last => (Vec::new(), 0),
             KeyProbe::Within { after, last, skipped } => {
@@ -43,7 +43,7 @@ impl Probes<'_> {
 
     /// Asks the server how it would find the rows of the user's condition.
     pub fn judge_filter(&self, estimated_rows: u64) -> Result<Filter> {
-        let (Some(order), Some(_)) = (&self.scan.reading.order, &self.scan.options.filter) else {
+        let (Some(order), Some(_)) = (&self.scan.read_plan.order, &self.scan.options.filter) else {
             return Ok(Filter::Broad);
         };
         let columns =
@@ -67,7 +67,7 @@ impl Probes<'_> {
     }
 
     pub fn column_extremes(&self) -> Result<Option<(i128, i128)>> {
-        let Some(part) = &self.scan.reading.split_by else { return Ok(None) };
+        let Some(part) = &self.scan.read_plan.split_by else { return Ok(None) };
         let column = quote(&part.column);
         let sql = format!("SELECT MIN({column}), MAX({column}) FROM {}", self.scan.relation);
         let extremes = self.literals(&[part.clone(), part.clone()], &sql)?.concat();
@@ -76,7 +76,7 @@ impl Probes<'_> {
     }
 
     pub fn column_quantiles(&self, count: u64) -> Result<Vec<String>> {
-        let Some(part) = &self.scan.reading.split_by else { return Ok(Vec::new()) };
+        let Some(part) = &self.scan.read_plan.split_by else { return Ok(Vec::new()) };
         let column = quote(&part.column);
         let tiles = format!(
             "SELECT {column} AS v, NTILE({count}) OVER (ORDER BY {column}) AS n FROM {} WHERE NOT {column} <=> NULL",

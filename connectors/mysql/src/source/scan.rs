@@ -1,7 +1,7 @@
 //! The SELECT that reads a table, and what each of its columns is for.
 
 use serde::{Deserialize, Serialize};
-use weir_database::source::window::Window;
+use weir_database::source::window::CursorWindow;
 use weir_database::source::{self, KeyOrder, SplitColumn};
 use weir_sdk::zone::Zone;
 use weir_sdk::{Error, Result, Table};
@@ -10,19 +10,19 @@ use super::config::{Options, SourceOptions, TableOptions};
 use super::cursor::Cursor;
 use super::instants::{Instants, is_near_change};
 use super::order::{Order, Part};
-use crate::catalog::Shape;
+use crate::catalog::TableSchema;
 use crate::column::{Column, Kind};
 use crate::session::{quote, quote_table};
 
-/// The name under which a [`Reading`] rides in a table's metadata.
-pub const READING: &str = "mysql.reading";
+/// The name under which a [`ReadPlan`] rides in a table's metadata.
+pub const READ_PLAN: &str = "mysql.reading";
 /// Each of their characters is in Unicode.
 const LOSSLESS_CHARSETS: [&str; 8] = ["utf8mb4", "utf8mb3", "utf8", "latin1", "ucs2", "utf16", "utf16le", "utf32"];
 
 /// How a table can be cut up.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Reading {
+pub struct ReadPlan {
     /// None if it has no key that gives rows in order.
     pub order: Option<Order>,
     pub split_by: Option<Part>,
@@ -40,11 +40,12 @@ pub fn holds_instants(column: &Column) -> bool {
     matches!(column.kind(), Ok(Kind::Timestamp(_)))
 }
 
-impl Reading {
+impl ReadPlan {
     /// The same, for a session in this zone.
-    pub fn in_zone(mut self, name: &str, instants: Instants, shape: &Shape) -> Self {
-        let of =
-            |name: &str| shape.column(name).filter(|own| holds_instants(own)).map_or(Instants::Plain, |_| instants);
+    pub fn in_zone(mut self, name: &str, instants: Instants, table_schema: &TableSchema) -> Self {
+        let of = |name: &str| {
+            table_schema.column(name).filter(|own| holds_instants(own)).map_or(Instants::Plain, |_| instants)
+        };
         let orders = self.order.iter_mut().chain(self.cursor.iter_mut().filter_map(|cursor| cursor.order.as_mut()));
         for part in orders.flat_map(|order| &mut order.parts).chain(&mut self.split_by) {
             part.instants = of(&part.column);
@@ -73,7 +74,7 @@ pub fn where_clause<'a>(conditions: impl IntoIterator<Item = &'a String>) -> Str
 pub struct Scan {
     pub table: Table,
     pub options: TableOptions,
-    pub reading: Reading,
+    pub read_plan: ReadPlan,
     /// The table or query, as it follows FROM.
     pub relation: String,
     /// The order of this scan's pages. None if it is one query.
@@ -96,13 +97,14 @@ pub struct Scan {
 
 impl Scan {
     pub fn new(all: &Options, table: Table, is_window: bool, paced: bool) -> Result<Self> {
-        let reading: Reading = table.native(READING).ok_or_else(|| Error::internal("a table lacks its description"))?;
+        let read_plan: ReadPlan =
+            table.native(READ_PLAN).ok_or_else(|| Error::internal("a table lacks its description"))?;
         let options = all.of_table(table.name());
-        let cursor = if is_window { reading.cursor.clone() } else { None };
-        let order = cursor.as_ref().and_then(|cursor| cursor.order.clone()).or(reading.order.clone());
-        let mut selected: Vec<_> = table.columns().iter().map(|field| reading.value(field)).collect();
+        let cursor = if is_window { read_plan.cursor.clone() } else { None };
+        let order = cursor.as_ref().and_then(|cursor| cursor.order.clone()).or(read_plan.order.clone());
+        let mut selected: Vec<_> = table.columns().iter().map(|field| read_plan.value(field)).collect();
         let derived = table.columns().iter().filter(|field| {
-            reading.instants == Instants::Derived && Column::of(field).is_some_and(|column| holds_instants(&column))
+            read_plan.instants == Instants::Derived && Column::of(field).is_some_and(|column| holds_instants(&column))
         });
         let doubtful =
             derived.map(|field| is_near_change(&quote(field.name()))).reduce(|all, one| format!("{all} OR {one}"));
@@ -113,7 +115,7 @@ impl Scan {
             })
         };
         // The key comes first in either order, so that a row's hash stays the same.
-        reading.order.iter().flat_map(|order| &order.parts).for_each(|part| _ = select(part.probe()));
+        read_plan.order.iter().flat_map(|order| &order.parts).for_each(|part| _ = select(part.probe()));
         let cursor = cursor.map(|cursor| select(cursor.value()));
         let places = order.iter().flat_map(|order| &order.parts).map(|part| select(part.probe())).collect();
         let garbled = garbled_column(&table).map(&mut select);
@@ -127,7 +129,7 @@ impl Scan {
             passes,
             table,
             options,
-            reading,
+            read_plan,
             order,
             selected,
             places,
@@ -180,19 +182,19 @@ impl source::Scan for Scan {
     }
 
     fn key_order(&self) -> Option<KeyOrder> {
-        Some(match &self.reading.order.as_ref()?.parts[..] {
+        Some(match &self.read_plan.order.as_ref()?.parts[..] {
             [only] if only.is_rising_integer() => KeyOrder::Integer,
             _ => KeyOrder::Opaque,
         })
     }
 
     fn split_column(&self) -> Option<SplitColumn> {
-        let part = self.reading.split_by.as_ref()?;
+        let part = self.read_plan.split_by.as_ref()?;
         Some(SplitColumn { is_integer: part.is_rising_integer(), is_indexed: part.is_indexed })
     }
 
     fn column_range(&self, after: Option<&str>, last: Option<&str>) -> String {
-        match (&self.reading.split_by, after, last) {
+        match (&self.read_plan.split_by, after, last) {
             (Some(part), None, Some(last)) => {
                 format!("{} OR {} <=> NULL", part.compare("<=", last), quote(&part.column))
             }
@@ -204,8 +206,8 @@ impl source::Scan for Scan {
         }
     }
 
-    fn position(&self, window: &Window) -> Option<String> {
-        self.reading.cursor.as_ref()?.position(window)
+    fn position(&self, window: &CursorWindow) -> Option<String> {
+        self.read_plan.cursor.as_ref()?.position(window)
     }
 }
 

@@ -11,7 +11,7 @@ use super::encode::encode;
 use super::pairing::{match_column, match_columns, relation};
 use super::types::{column_type, is_wider};
 use super::{Sink, Target, WritePlan};
-use crate::catalog::{Column, Kind, Shape};
+use crate::catalog::{Column, Kind, TableSchema};
 use crate::loose;
 use crate::session::{Session, literal, quote, quote_all, quote_table};
 
@@ -29,8 +29,8 @@ pub fn create_schema(session: &mut Session, name: &str) -> Result<()> {
 }
 
 /// Fails if deleting the table's rows would change another table, which the source has not asked for.
-pub fn check_cascade(shape: &Shape) -> Result<()> {
-    let Some(other) = &shape.cascades_to else { return Ok(()) };
+pub fn check_cascade(table_schema: &TableSchema) -> Result<()> {
+    let Some(other) = &table_schema.cascades_to else { return Ok(()) };
     Err(Error::config(format!(
         "removing its rows would cascade to {other}: drop that table's foreign key for the load"
     )))
@@ -61,14 +61,14 @@ impl Ddl for Sink {
         if plan.alteration.alterations.is_empty() {
             return Ok(());
         }
-        let mut shape = self.shape(name)?;
+        let mut table_schema = self.table_schema(name)?;
         for alteration in in_safe_order(&plan.alteration.alterations) {
-            let clauses = self.clauses(target, name, &shape, &alteration)?;
+            let clauses = self.clauses(target, name, &table_schema, &alteration)?;
             for clause in &clauses {
                 self.execute(&format!("ALTER TABLE {} {clause}", quote_table(name)))?;
             }
             if !clauses.is_empty() {
-                shape = self.shape(name)?;
+                table_schema = self.table_schema(name)?;
             }
         }
         Ok(())
@@ -97,8 +97,8 @@ impl Ddl for Sink {
     }
 
     fn remove_rows(&mut self, table: &Table, name: &TableName, origin: Option<&(String, String)>) -> Result<()> {
-        let shape = self.shape(name)?;
-        let relation = relation(table, name, &shape);
+        let table_schema = self.table_schema(name)?;
+        let relation = relation(table, name, &table_schema);
         let condition = match origin {
             Some((column, value)) => format!("{} = {}", quote(column), literal(value)),
             None => match self.session.run(&format!("SAVEPOINT emptying; TRUNCATE {relation}")) {
@@ -109,7 +109,7 @@ impl Ddl for Sink {
                 truncated => return Ok(truncated?),
             },
         };
-        check_cascade(&shape)?;
+        check_cascade(&table_schema)?;
         self.execute(&format!("DELETE FROM {relation} WHERE {condition}"))
     }
 
@@ -122,8 +122,8 @@ impl Ddl for Sink {
     }
 
     fn move_staged_rows(&mut self, _: &Fence, table: &Table, plan: &WritePlan, staging: &TableName) -> Result<()> {
-        let shape = self.shape(staging)?;
-        let filled = match_columns(table, &shape).into_iter().flatten().filter(|column| !column.is_generated);
+        let table_schema = self.table_schema(staging)?;
+        let filled = match_columns(table, &table_schema).into_iter().flatten().filter(|column| !column.is_generated);
         let columns = quote_all(filled.map(|column| &column.name));
         self.execute(&format!(
             "INSERT INTO {} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {}",
@@ -159,7 +159,7 @@ impl Sink {
         Ok(self.session.execute(sql)?)
     }
 
-    fn shape(&mut self, name: &TableName) -> Result<Shape> {
+    fn table_schema(&mut self, name: &TableName) -> Result<TableSchema> {
         self.describe(name)?.ok_or_else(table_is_gone)
     }
 
@@ -169,43 +169,47 @@ impl Sink {
         Ok(self.session.select_one(sql, &[&quote_table(name)])?)
     }
 
-    /// The clauses of `ALTER TABLE` that the table of this name and shape still needs for an alteration.
+    /// The clauses of `ALTER TABLE` that the table of this name and schema still needs for an alteration.
     fn clauses(
         &mut self,
         target: &Target,
         place: &TableName,
-        shape: &Shape,
+        table_schema: &TableSchema,
         alteration: &Alteration,
     ) -> Result<Vec<String>> {
         let table = &target.table;
-        let is_in_key =
-            |column: &Column| shape.unique_indexes().next().is_some_and(|key| key.columns.contains(&column.name));
+        let is_in_key = |column: &Column| {
+            table_schema.unique_indexes().next().is_some_and(|key| key.columns.contains(&column.name))
+        };
         let clause = match alteration {
-            Alteration::Drop(name) => shape.column(name).map(|column| format!("DROP COLUMN {}", quote(&column.name))),
+            Alteration::Drop(name) => {
+                table_schema.column(name).map(|column| format!("DROP COLUMN {}", quote(&column.name)))
+            }
             Alteration::Loosen(name) => {
-                let required = shape.column(name).filter(|column| !column.is_nullable && !is_in_key(column));
+                let required = table_schema.column(name).filter(|column| !column.is_nullable && !is_in_key(column));
                 required.map(|column| format!("ALTER COLUMN {} DROP NOT NULL", quote(&column.name)))
             }
-            Alteration::Rename { from, to } => {
-                shape.column(from).map(|column| format!("RENAME COLUMN {} TO {}", quote(&column.name), quote(to)))
-            }
-            Alteration::Add { name, .. } if match_column(table, shape, name).is_some() => None,
+            Alteration::Rename { from, to } => table_schema
+                .column(from)
+                .map(|column| format!("RENAME COLUMN {} TO {}", quote(&column.name), quote(to))),
+            Alteration::Add { name, .. } if match_column(table, table_schema, name).is_some() => None,
             Alteration::Add { name, type_name, fill: None } => Some(format!("ADD COLUMN {} {type_name}", quote(name))),
             Alteration::Add { name, type_name, fill: Some(fill) } => return add_filled(target, name, type_name, fill),
             Alteration::Retype { name, type_name, is_forced } => {
-                let column = shape.column(name).filter(|column| *is_forced || is_wider(type_name, &column.type_name));
+                let column =
+                    table_schema.column(name).filter(|column| *is_forced || is_wider(type_name, &column.type_name));
                 column.map(|column| retype(column, type_name, *is_forced))
             }
-            Alteration::Key(key) => return self.replace_key(place, shape, key),
+            Alteration::Key(key) => return self.replace_key(place, table_schema, key),
         };
         Ok(Vec::from_iter(clause))
     }
 
-    fn replace_key(&mut self, place: &TableName, shape: &Shape, key: &[String]) -> Result<Vec<String>> {
+    fn replace_key(&mut self, place: &TableName, table_schema: &TableSchema, key: &[String]) -> Result<Vec<String>> {
         let mut clauses = Vec::new();
         if let Some(old) = self.primary_key(place)? {
             clauses.push(format!("DROP CONSTRAINT {}", quote(&old)));
-            let columns = shape.unique_indexes().take(1).flat_map(|index| &index.columns);
+            let columns = table_schema.unique_indexes().take(1).flat_map(|index| &index.columns);
             clauses.extend(columns.map(|name| format!("ALTER COLUMN {} DROP NOT NULL", quote(name))));
         }
         if !key.is_empty() {

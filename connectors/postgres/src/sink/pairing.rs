@@ -4,21 +4,21 @@ use weir_database::sink::{TargetColumn, TargetIndex, TargetTable};
 use weir_sdk::name::loose;
 use weir_sdk::{Table, TableName};
 
-use crate::catalog::{Column, Index, Kind, Shape};
+use crate::catalog::{Column, Index, Kind, TableSchema};
 use crate::session::quote_table;
 use crate::source::Origin;
 
 /// The column of the target that takes the table's of this name, unless a second might mean it too.
-pub fn match_column<'a>(table: &Table, shape: &'a Shape, name: &str) -> Option<&'a Column> {
+pub fn match_column<'a>(table: &Table, table_schema: &'a TableSchema, name: &str) -> Option<&'a Column> {
     let is_rival = |other: &str| other != name && loose(other) == loose(name);
-    shape.column(name).filter(|column| column.name == name || !table.column_names().any(is_rival))
+    table_schema.column(name).filter(|column| column.name == name || !table.column_names().any(is_rival))
 }
 
-pub fn match_columns<'a>(table: &Table, shape: &'a Shape) -> Vec<Option<&'a Column>> {
-    table.column_names().map(|name| match_column(table, shape, name)).collect()
+pub fn match_columns<'a>(table: &Table, table_schema: &'a TableSchema) -> Vec<Option<&'a Column>> {
+    table.column_names().map(|name| match_column(table, table_schema, name)).collect()
 }
 
-pub fn pair(table: &Table, shape: &Shape) -> TargetTable {
+pub fn pair(table: &Table, table_schema: &TableSchema) -> TargetTable {
     let column = |column: &Column| TargetColumn {
         name: column.name.clone(),
         type_name: column.type_name.clone(),
@@ -35,28 +35,28 @@ pub fn pair(table: &Table, shape: &Shape) -> TargetTable {
         is_unique: index.is_unique,
         serves_upserts: index.is_immediate,
     };
-    let place = |column: Option<&Column>| shape.columns.element_offset(column?);
+    let place = |column: Option<&Column>| table_schema.columns.element_offset(column?);
     TargetTable {
-        columns: shape.columns.iter().map(column).collect(),
-        indexes: shape.indexes.iter().map(index).collect(),
-        pairs: match_columns(table, shape).into_iter().map(place).collect(),
-        is_partitioned: shape.kind == "p" || shape.has_heirs,
+        columns: table_schema.columns.iter().map(column).collect(),
+        indexes: table_schema.indexes.iter().map(index).collect(),
+        pairs: match_columns(table, table_schema).into_iter().map(place).collect(),
+        is_partitioned: table_schema.kind == "p" || table_schema.has_heirs,
     }
 }
 
 /// The unique index by which an upsert finds a row.
-pub fn key_index<'a>(table: &Table, shape: &'a Shape) -> Option<&'a Index> {
-    pair(table, shape).key_index(table).map(|index| &shape.indexes[index])
+pub fn key_index<'a>(table: &Table, table_schema: &'a TableSchema) -> Option<&'a Index> {
+    pair(table, table_schema).key_index(table).map(|index| &table_schema.indexes[index])
 }
 
 /// Whether the source's table is copied without some of its heirs, which have their own targets.
 pub fn stands_alone(table: &Table) -> bool {
     table
         .native(crate::SYSTEM)
-        .is_some_and(|origin: Origin| origin.reading.is_only || !origin.reading.skipped.is_empty())
+        .is_some_and(|origin: Origin| origin.read_plan.is_only || !origin.read_plan.skipped.is_empty())
 }
 
 /// The target's name in a query or a deletion.
-pub fn relation(table: &Table, name: &TableName, shape: &Shape) -> String {
-    format!("{}{}", if shape.has_heirs && stands_alone(table) { "ONLY " } else { "" }, quote_table(name))
+pub fn relation(table: &Table, name: &TableName, table_schema: &TableSchema) -> String {
+    format!("{}{}", if table_schema.has_heirs && stands_alone(table) { "ONLY " } else { "" }, quote_table(name))
 }

@@ -10,7 +10,7 @@ use weir_sdk::{Operations, Rejection, Result, Table, TableName};
 use super::encode::Encoded;
 use super::statements::Statements;
 use super::{Sink, Target, WritePlan, state};
-use crate::catalog::Shape;
+use crate::catalog::TableSchema;
 use crate::session::{Reply, Session, quote, quote_all, quote_table};
 use crate::wire::{Failure, row_cause};
 
@@ -23,26 +23,26 @@ pub struct TableStatements {
     delete: Statements,
     /// Where the rows go.
     place: TableName,
-    shape: Shape,
+    table_schema: TableSchema,
     keeps_order: bool,
 }
 
 impl RowWriter for Sink {
     type Statements = TableStatements;
 
-    fn prepare(&mut self, target: &Target, plan: &WritePlan, shape: Shape) -> Result<TableStatements> {
+    fn prepare(&mut self, target: &Target, plan: &WritePlan, table_schema: TableSchema) -> Result<TableStatements> {
         let table = &target.table;
         let place = plan.place();
         let zone = self.zone()?;
-        let write = Statements::write(table, place, &shape, plan.write, target.options.keep_on_null)?;
+        let write = Statements::write(table, place, &table_schema, plan.write, target.options.keep_on_null)?;
         Ok(TableStatements {
             write: write.in_zone(table, zone)?,
-            delete: Statements::delete(table, place, &shape)?.in_zone(table, zone)?,
-            keeps_order: shape.is_referenced
-                || (table.info.repeats && (shape.has_heirs || shape.kind == "p"))
-                || shape.unique_indexes().count() > usize::from(!table.info.key.is_empty()),
+            delete: Statements::delete(table, place, &table_schema)?.in_zone(table, zone)?,
+            keeps_order: table_schema.is_referenced
+                || (table.info.repeats && (table_schema.has_heirs || table_schema.kind == "p"))
+                || table_schema.unique_indexes().count() > usize::from(!table.info.key.is_empty()),
             place: place.clone(),
-            shape,
+            table_schema,
         })
     }
 
@@ -57,7 +57,7 @@ impl RowWriter for Sink {
 
     fn admit_null_keys(&mut self, statements: &TableStatements, key: &[usize], loosened: &[usize]) -> Result<()> {
         let table = quote_table(&statements.place);
-        let name = |column: &usize| &statements.shape.columns[*column].name;
+        let name = |column: &usize| &statements.table_schema.columns[*column].name;
         self.session.run(&format!("BEGIN; LOCK TABLE {table}"))?;
         if let Some(primary) = self.primary_key(&statements.place)? {
             let loosened = loosened.iter().map(|column| format!("ALTER COLUMN {} DROP NOT NULL", quote(name(column))));
@@ -131,7 +131,7 @@ impl Sink {
         let mut updates = Updates::new();
         for omitted in batch.steps.iter().map(|step| &step.omitted) {
             if !omitted.is_empty() && !updates.contains_key(omitted) {
-                let update = Statements::update(batch.table, &statements.place, &statements.shape, omitted)?;
+                let update = Statements::update(batch.table, &statements.place, &statements.table_schema, omitted)?;
                 updates.insert(omitted.clone(), update.in_zone(batch.table, self.zone()?)?);
             }
         }

@@ -5,7 +5,7 @@ use weir_sdk::{Error, Result, Table, TableName};
 
 use super::encode::Place;
 use super::pairing::{key_index, match_columns, relation, stands_alone};
-use crate::catalog::{Column, Shape};
+use crate::catalog::{Column, TableSchema};
 use crate::session::{quote, quote_all, quote_table};
 
 #[derive(Default)]
@@ -39,13 +39,13 @@ fn deletion<'a>(table: &str, incoming: &str, key: impl IntoIterator<Item = &'a S
     format!("DELETE FROM {table} AS present USING {incoming} WHERE {}", equal.join(" AND "))
 }
 
-fn pairs<'a>(table: &Table, shape: &'a Shape) -> Result<Vec<Pair<'a>>> {
+fn pairs<'a>(table: &Table, table_schema: &'a TableSchema) -> Result<Vec<Pair<'a>>> {
     let pair = |(index, (name, column)): (usize, (&str, Option<&'a Column>))| {
         column
             .map(|column| (index, column))
             .ok_or_else(|| Error::config(format!("its column {name} is gone from the target")))
     };
-    table.column_names().zip(match_columns(table, shape)).enumerate().map(pair).collect()
+    table.column_names().zip(match_columns(table, table_schema)).enumerate().map(pair).collect()
 }
 
 impl Statements {
@@ -65,10 +65,16 @@ impl Statements {
         self.columns.iter_mut().try_for_each(|place| place.convert_in(table, zone)).map(|()| self)
     }
 
-    pub fn write(table: &Table, name: &TableName, shape: &Shape, write: Write, keeps_on_null: bool) -> Result<Self> {
-        let alone = relation(table, name, shape);
+    pub fn write(
+        table: &Table,
+        name: &TableName,
+        table_schema: &TableSchema,
+        write: Write,
+        keeps_on_null: bool,
+    ) -> Result<Self> {
+        let alone = relation(table, name, table_schema);
         let name = quote_table(name);
-        let mut columns = pairs(table, shape)?;
+        let mut columns = pairs(table, table_schema)?;
         let key = Vec::from_iter(table.key_indices().into_iter().map(|index| &columns[index].1.name));
         columns.retain(|(_, column)| !column.is_generated);
         let names = Vec::from_iter(columns.iter().map(|(_, column)| &column.name));
@@ -82,10 +88,10 @@ impl Statements {
             });
             set.reduce(|all, next| format!("{all}, {next}"))
         };
-        let index = key_index(table, shape);
+        let index = key_index(table, table_schema);
         // A conflict would not show a row that lies in another partition, or in an heir.
-        let hides_rows =
-            index.is_some_and(|index| index.columns.len() > key.len() || (shape.has_heirs && !stands_alone(table)));
+        let hides_rows = index
+            .is_some_and(|index| index.columns.len() > key.len() || (table_schema.has_heirs && !stands_alone(table)));
         let sql = match write {
             Write::Upsert if hides_rows => {
                 let same = Vec::from_iter(key.iter().map(|name| format!("stored.{0} = incoming.{0}", quote(name))))
@@ -104,7 +110,7 @@ impl Statements {
             Write::Replace => {
                 let is_given =
                     |columns: &&Vec<String>| !columns.is_empty() && columns.iter().all(|name| names.contains(&name));
-                let indexes = shape.unique_indexes().map(|index| &index.columns).filter(is_given);
+                let indexes = table_schema.unique_indexes().map(|index| &index.columns).filter(is_given);
                 let by_key = hides_rows.then(|| deletion(&alone, &rows, key));
                 indexes.map(|columns| deletion(&alone, &rows, columns)).chain(by_key).chain([insert]).collect()
             }
@@ -119,9 +125,9 @@ impl Statements {
     }
 
     /// Sets all but the `omitted` columns. It divides by zero unless every row is there.
-    pub fn update(table: &Table, name: &TableName, shape: &Shape, omitted: &[usize]) -> Result<Self> {
-        let name = relation(table, name, shape);
-        let mut columns = pairs(table, shape)?;
+    pub fn update(table: &Table, name: &TableName, table_schema: &TableSchema, omitted: &[usize]) -> Result<Self> {
+        let name = relation(table, name, table_schema);
+        let mut columns = pairs(table, table_schema)?;
         let key = table.key_indices();
         columns.retain(|(index, column)| !omitted.contains(index) && !column.is_generated);
         let equal = |is_key: bool, left: &str| {
@@ -139,9 +145,9 @@ impl Statements {
     }
 
     /// Without a key, each deletion takes one row that has all its values.
-    pub fn delete(table: &Table, name: &TableName, shape: &Shape) -> Result<Self> {
-        let name = relation(table, name, shape);
-        let mut columns = pairs(table, shape)?;
+    pub fn delete(table: &Table, name: &TableName, table_schema: &TableSchema) -> Result<Self> {
+        let name = relation(table, name, table_schema);
+        let mut columns = pairs(table, table_schema)?;
         let key = table.key_indices();
         columns.retain(|(index, column)| if key.is_empty() { !column.is_generated } else { key.contains(index) });
         let names = columns.iter().map(|(_, column)| &column.name);

@@ -1,10 +1,10 @@
 //! The column by which new rows are found.
 
-mod gauge;
+mod probe;
 
-pub use gauge::Measuring;
+pub use probe::CursorQueries;
 use serde::{Deserialize, Serialize};
-use weir_database::source::window::{Scale, Window};
+use weir_database::source::window::{CursorWindow, Scale};
 use weir_sdk::calendar::Date;
 use weir_sdk::cell::{Cell, Clock};
 use weir_sdk::{Error, Result};
@@ -52,17 +52,17 @@ impl Cursor {
         format!("'{}+00'", Cell::DateTime(date, Clock::of_micros(micros)).to_text())
     }
 
-    /// The rows of a first copy, which no look takes.
+    /// The rows of a first copy, which no poll takes.
     pub fn under(&self, floor: Option<i128>) -> String {
         let column = quote(&self.name);
         let under = |floor| format!("{} IS NOT NULL AND {column} < {}", self.number(&column), self.literal(floor));
         floor.map_or("false".into(), under)
     }
 
-    /// The rows of a look: those in the window, and those whose cursor says nothing.
-    pub fn within(&self, window: &Window) -> String {
+    /// The rows of a poll: those in the window, and those whose cursor says nothing.
+    pub fn within(&self, window: &CursorWindow) -> String {
         let column = quote(&self.name);
-        let (floor, top) = window.bounds();
+        let (floor, top) = window.range();
         let above = floor.map(|floor| format!("{column} >= {} AND ", self.literal(floor))).unwrap_or_default();
         let within = top.map_or("false".into(), |top| format!("{above}{column} <= {}", self.literal(top)));
         let infinite =

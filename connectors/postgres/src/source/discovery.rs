@@ -12,9 +12,9 @@ use weir_sdk::{ColumnMetadata, Error, Finding, Pattern, Result, Table, TableName
 use super::Source;
 use super::config::{Options, TableOptions};
 use super::cursor::Cursor;
-use super::scan::{Origin, Reading, Scan, SplitBy, subquery};
+use super::scan::{Origin, ReadPlan, Scan, SplitBy, subquery};
 use crate::SYSTEM;
-use crate::catalog::{Column, ColumnOrigin, Index, Kind, Shape, describe, heirs};
+use crate::catalog::{Column, ColumnOrigin, Index, Kind, TableSchema, describe, heirs};
 use crate::session::{Session, quote, quote_table};
 
 pub struct Discovery<'a> {
@@ -52,14 +52,14 @@ impl Catalog for Discovery<'_> {
     }
 
     fn define(&mut self, table: &Listed) -> Result<Option<Table>> {
-        let Some(shape) = Shape::read(self.session, &table.name)? else { return Ok(None) };
-        self.estimated_rows.insert(table.name.clone(), shape.estimated_rows);
-        self.table(&table.name, shape).map(Some)
+        let Some(table_schema) = TableSchema::read(self.session, &table.name)? else { return Ok(None) };
+        self.estimated_rows.insert(table.name.clone(), table_schema.estimated_rows);
+        self.table(&table.name, table_schema).map(Some)
     }
 
     fn define_query(&mut self, name: TableName, query: &str) -> Result<Table> {
         let columns = describe(self.session, &format!("SELECT * FROM {}", subquery(query)))?;
-        self.table(&name, Shape { columns, kind: "v".into(), ..Shape::default() })
+        self.table(&name, TableSchema { columns, kind: "v".into(), ..TableSchema::default() })
     }
 }
 
@@ -85,26 +85,26 @@ impl Discovery<'_> {
         Ok(Discovered { tables, findings: discovery.findings, ..Discovered::default() })
     }
 
-    fn table(&mut self, name: &TableName, mut shape: Shape) -> Result<Table> {
-        if shape.columns.is_empty() {
+    fn table(&mut self, name: &TableName, mut table_schema: TableSchema) -> Result<Table> {
+        if table_schema.columns.is_empty() {
             return Err(Error::config("it has no columns: name it in `exclude`"));
         }
         let options = self.options.for_table(name, Some(self.schema));
-        let reading = if shape.has_heirs { self.divide_heirs(name)? } else { Reading::default() };
-        if shape.has_heirs && !reading.is_only {
-            forget_unique_indexes(&mut shape, &options)?;
+        let read_plan = if table_schema.has_heirs { self.divide_heirs(name)? } else { ReadPlan::default() };
+        if table_schema.has_heirs && !read_plan.is_only {
+            forget_unique_indexes(&mut table_schema, &options)?;
         }
-        let origin = Origin { server: self.server.clone(), reads: self.tables_behind(name, &shape)?, reading };
-        let table = self.definition(origin, name, &shape, &options)?;
+        let origin = Origin { server: self.server.clone(), reads: self.tables_behind(name, &table_schema)?, read_plan };
+        let table = self.definition(origin, name, &table_schema, &options)?;
         let scan = Scan::new(self.options, self.schema, table)?;
         // This reads no row, and tests the privileges and the condition.
         let columns = Vec::from_iter(scan.table.column_names().map(quote));
         self.session.select_any(&format!("{} LIMIT 0", scan.select(&columns, scan.filter().as_slice())), &[""; 0])?;
-        if let Some(cursor) = &scan.reading.cursor {
+        if let Some(cursor) = &scan.read_plan.cursor {
             self.findings.push(cursor.scale.limits(name, &cursor.name, scan.lookback(cursor)?));
-            if !shape.is_indexed(&cursor.name) && shape.kind != "v" {
+            if !table_schema.is_indexed(&cursor.name) && table_schema.kind != "v" {
                 let warning =
-                    format!("{name}: no index begins with {}, so each look reads the whole table", cursor.name);
+                    format!("{name}: no index begins with {}, so each poll reads the whole table", cursor.name);
                 self.findings.push(Finding::warning(warning));
             }
         }
@@ -112,7 +112,7 @@ impl Discovery<'_> {
     }
 
     /// A table has the rows of its heirs, but for those that the job copies under their own names, or excludes.
-    fn divide_heirs(&mut self, name: &TableName) -> Result<Reading> {
+    fn divide_heirs(&mut self, name: &TableName) -> Result<ReadPlan> {
         let heirs = heirs(self.session, name)?;
         let mut skipped = Vec::new();
         for (heir, parent) in &heirs {
@@ -121,12 +121,12 @@ impl Discovery<'_> {
             }
         }
         let is_only = heirs.iter().all(|(heir, _)| skipped.contains(heir));
-        Ok(Reading { is_only, skipped: if is_only { Vec::new() } else { skipped }, ..Reading::default() })
+        Ok(ReadPlan { is_only, skipped: if is_only { Vec::new() } else { skipped }, ..ReadPlan::default() })
     }
 
-    fn tables_behind(&mut self, name: &TableName, shape: &Shape) -> Result<Vec<TableName>> {
+    fn tables_behind(&mut self, name: &TableName, table_schema: &TableSchema) -> Result<Vec<TableName>> {
         let mut scanned = vec![quote_table(name)];
-        if !["r", "p"].contains(&shape.kind.as_str()) {
+        if !["r", "p"].contains(&table_schema.kind.as_str()) {
             let relation = self.options.query.as_deref().map_or(quote_table(name), subquery);
             let plan =
                 self.session.select_one(&format!("EXPLAIN (VERBOSE, FORMAT JSON) SELECT FROM {relation}"), &[])?;
@@ -145,35 +145,37 @@ impl Discovery<'_> {
         &mut self,
         mut origin: Origin,
         name: &TableName,
-        shape: &Shape,
+        table_schema: &TableSchema,
         options: &TableOptions,
     ) -> Result<Table> {
-        let is_required = |name: &String| shape.column(name).is_some_and(|column| !column.is_nullable);
-        let key =
-            shape.unique_indexes().find(|index| !index.columns.is_empty() && index.columns.iter().all(is_required));
+        let is_required = |name: &String| table_schema.column(name).is_some_and(|column| !column.is_nullable);
+        let key = table_schema
+            .unique_indexes()
+            .find(|index| !index.columns.is_empty() && index.columns.iter().all(is_required));
         if let Some(Index { columns, comparison, is_ordered: true, .. }) = key {
-            origin.reading.order.clone_from(columns);
-            origin.reading.comparison.clone_from(comparison);
+            origin.read_plan.order.clone_from(columns);
+            origin.read_plan.comparison.clone_from(comparison);
         }
         let known = self.known.iter().find(|known| known.name() == name);
         if let Some(earlier) = known.and_then(|known| known.native::<Origin>(SYSTEM)) {
-            keep_order(&mut origin, earlier, shape)?;
+            keep_order(&mut origin, earlier, table_schema)?;
         }
         let described = Described {
             name,
-            columns: shape.columns.iter().map(|column| column.name.as_str()).collect(),
+            columns: table_schema.columns.iter().map(|column| column.name.as_str()).collect(),
             key: key.map(|index| index.columns.clone()).unwrap_or_default(),
-            is_ordered: !origin.reading.order.is_empty(),
+            is_ordered: !origin.read_plan.order.is_empty(),
         };
         let chosen = described.choose(self.options.mode, options, &mut self.findings)?;
-        origin.reading.cursor = chosen.cursor.map(|index| Cursor::new(&shape.columns[index])).transpose()?;
-        origin.reading.split_by = chosen.split_by.map(|index| split_by(shape, &shape.columns[index])).transpose()?;
+        origin.read_plan.cursor = chosen.cursor.map(|index| Cursor::new(&table_schema.columns[index])).transpose()?;
+        origin.read_plan.split_by =
+            chosen.split_by.map(|index| split_by(table_schema, &table_schema.columns[index])).transpose()?;
 
         let mut info = chosen.table_info(name, self.options, known, self.is_paced);
         info.native.insert(SYSTEM.to_owned(), serde_json::to_value(origin)?);
         info.time_zone.clone_from(&self.time_zone);
-        let columns = chosen.columns.iter().map(|index| &shape.columns[*index]);
-        let table = Table::new(info, columns.map(|column| derived(field(column, known), column, shape)))?;
+        let columns = chosen.columns.iter().map(|index| &table_schema.columns[*index]);
+        let table = Table::new(info, columns.map(|column| derived(field(column, known), column, table_schema)))?;
         if let Some(known) = known
             && chosen.cursor.is_some()
         {
@@ -184,31 +186,31 @@ impl Discovery<'_> {
 }
 
 /// For a table that is read with the rows of its heirs, which its indexes do not cover.
-fn forget_unique_indexes(shape: &mut Shape, options: &TableOptions) -> Result<()> {
-    let cursor = options.cursor.as_ref().and_then(|name| shape.column(name));
+fn forget_unique_indexes(table_schema: &mut TableSchema, options: &TableOptions) -> Result<()> {
+    let cursor = options.cursor.as_ref().and_then(|name| table_schema.column(name));
     let sees_updates = cursor.is_some_and(|column| !column.is_serial);
-    if sees_updates && options.key.is_none() && shape.unique_indexes().next().is_some() {
+    if sees_updates && options.key.is_none() && table_schema.unique_indexes().next().is_some() {
         return Err(Error::config(
             "its key does not cover the tables that inherit from it, so a changed row would come as a new one: \
              set `key` to columns that are unique across them all",
         ));
     }
-    for index in &mut shape.indexes {
+    for index in &mut table_schema.indexes {
         index.is_unique = false;
     }
     Ok(())
 }
 
 /// Stored ranges are in the order that the copy began with.
-fn keep_order(origin: &mut Origin, earlier: Origin, shape: &Shape) -> Result<()> {
-    let was = earlier.reading;
-    let is = &mut origin.reading;
+fn keep_order(origin: &mut Origin, earlier: Origin, table_schema: &TableSchema) -> Result<()> {
+    let was = earlier.read_plan;
+    let is = &mut origin.read_plan;
     if !was.order.is_empty() && (&was.order, &was.comparison) != (&is.order, &is.comparison) {
         return Err(Error::config(
             "its key, or the order of that, changed since the checkpoint: copy it again with `host resync`",
         ));
     }
-    if was.is_only && shape.has_heirs && !is.is_only {
+    if was.is_only && table_schema.has_heirs && !is.is_only {
         return Err(Error::config(
             "it was copied without the tables that inherit from it: copy it again with `host resync`",
         ));
@@ -220,7 +222,7 @@ fn keep_order(origin: &mut Origin, earlier: Origin, shape: &Shape) -> Result<()>
     Ok(())
 }
 
-fn split_by(shape: &Shape, column: &Column) -> Result<SplitBy> {
+fn split_by(table_schema: &TableSchema, column: &Column) -> Result<SplitBy> {
     let is_uuid = column.type_name == "uuid";
     if matches!(column.kind, Kind::Boolean | Kind::Json | Kind::Interval(_) | Kind::Other) && !is_uuid {
         return Err(Error::config(format!(
@@ -231,7 +233,7 @@ fn split_by(shape: &Shape, column: &Column) -> Result<SplitBy> {
     Ok(SplitBy {
         column: column.name.clone(),
         is_integer: column.kind.is_integer(),
-        is_indexed: shape.is_indexed(&column.name),
+        is_indexed: table_schema.is_indexed(&column.name),
     })
 }
 
@@ -256,8 +258,8 @@ fn field(column: &Column, known: Option<&Table>) -> Field {
     }
 }
 
-fn derived(field: Field, column: &Column, shape: &Shape) -> Field {
-    let inputs = shape.columns.iter().filter(|other| column.inputs.contains(&other.number));
+fn derived(field: Field, column: &Column, table_schema: &TableSchema) -> Field {
+    let inputs = table_schema.columns.iter().filter(|other| column.inputs.contains(&other.number));
     let names = Vec::from_iter(inputs.map(|other| other.name.clone()));
     if names.is_empty() { field } else { field.with_derivation(&weir_sdk::table::Derivation::Computed(names)) }
 }

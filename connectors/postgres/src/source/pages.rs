@@ -5,15 +5,15 @@ mod reader;
 
 use page::Page;
 pub use reader::Reader;
-use weir_database::source::window::{Manner, Sieve};
+use weir_database::source::window::{Deduplicator, PollMethod};
 use weir_database::source::{self, Filter};
 use weir_sdk::source::{Budget, Output, Progress};
 use weir_sdk::{Context, Error, Result};
 
-use super::cursor::Measuring;
+use super::cursor::CursorQueries;
 use super::decode::Decoder;
 use super::scan::Scan;
-use super::{Source, Split, view};
+use super::{Source, Split, shared_snapshot};
 use crate::catalog::Kind;
 use crate::session::{Described, Pause, Session, quote};
 
@@ -40,7 +40,7 @@ pub struct Pages {
     is_ordered: bool,
     /// The filter is a column, so that the throttle sees the rows that it leaves out.
     sifts: bool,
-    sieve: Option<Sieve>,
+    deduplicator: Option<Deduplicator>,
     /// Where the last query stands.
     pause: Pause,
     has_read: bool,
@@ -51,18 +51,18 @@ pub struct Pages {
 
 impl Pages {
     fn open(session: &mut Session, context: &Context, id: u64, mut split: Split, scan: Scan) -> Result<Self> {
-        let is_ordered = !scan.reading.order.is_empty() && split.window.is_none() && !split.is_lookup;
+        let is_ordered = !scan.read_plan.order.is_empty() && split.window.is_none() && !split.is_lookup;
         let mut selected = Vec::from_iter(scan.table.column_names().map(quote));
         let mut conditions = Vec::from_iter(split.condition.iter().map(|condition| format!("({condition})")));
         conditions.extend(scan.filter());
-        let mut sieve = None;
-        if let Some((window, cursor)) = split.window.take().zip(scan.reading.cursor.as_ref()) {
+        let mut deduplicator = None;
+        if let Some((window, cursor)) = split.window.take().zip(scan.read_plan.cursor.as_ref()) {
             let has_key = !scan.table.info.key.is_empty();
-            let manner = Manner { scale: cursor.scale, by_cursor: false, has_key, is_first: split.is_first_poll };
-            let opened = Sieve::open(window, manner, &mut Measuring { cursor, session, scan: &scan })?;
+            let method = PollMethod { scale: cursor.scale, by_cursor: false, has_key, is_first: split.is_first_poll };
+            let opened = Deduplicator::open(window, method, &mut CursorQueries { cursor, session, scan: &scan })?;
             conditions.push(cursor.within(&opened.window));
             selected.push(cursor.number(&quote(&cursor.name)));
-            sieve = Some(opened);
+            deduplicator = Some(opened);
         }
         let sifts = context.paced && is_ordered && split.filter == Filter::Broad && !conditions.is_empty();
         if sifts {
@@ -82,7 +82,7 @@ impl Pages {
             conditions,
             is_ordered,
             sifts,
-            sieve,
+            deduplicator,
             pause: Pause::Ended,
             has_read: false,
             allowed: 0,
@@ -111,7 +111,7 @@ impl Pages {
             sql += &format!(" LIMIT {most}");
         }
         if let Some(snapshot) = &self.split.snapshot {
-            view::enter(session, snapshot, &self.scan)?;
+            shared_snapshot::enter(session, snapshot, &self.scan)?;
         }
         let formats = self.decoders.iter().map(Decoder::format).chain(std::iter::repeat(0)).take(self.selected.len());
         session.begin_query(&sql, &parameters, &Vec::from_iter(formats))?;
@@ -128,7 +128,7 @@ impl Pages {
         if !is_continued {
             session.request(if self.is_paged() { None } else { Some(most) })?;
         }
-        let mut page = Page::new(&self.scan.table, &self.decoders, self.sieve.as_mut(), self.sifts, most)?;
+        let mut page = Page::new(&self.scan.table, &self.decoders, self.deduplicator.as_mut(), self.sifts, most)?;
         let fetched = session.fetch(
             |described| check_types(&described, &self.decoders),
             |row| {
@@ -137,13 +137,14 @@ impl Pages {
                 Ok(page.size.bytes < 2 * budget.bytes && !(is_continued && page.size.rows == most))
             },
         );
-        self.pause = fetched.map_err(|failure| view::explain(session, self.split.snapshot.as_ref(), failure))?;
+        self.pause =
+            fetched.map_err(|failure| shared_snapshot::explain(session, self.split.snapshot.as_ref(), failure))?;
         self.has_read = true;
         self.allowed = self.allowed.saturating_sub(page.size.rows);
         if page.size.rows > 0 {
             self.previous = Some(page.size);
             if self.is_ordered {
-                self.split.after = Some(page.last_key(self.scan.reading.order.len())?);
+                self.split.after = Some(page.last_key(self.scan.read_plan.order.len())?);
             }
         }
         let (rows, info) = page.finish()?;
@@ -157,8 +158,8 @@ impl Pages {
         if self.pause != Pause::Ended || was_page_full {
             return Ok(if self.is_ordered { Progress::At(self.split.clone()) } else { Progress::Between });
         }
-        let window = match (self.sieve.take(), &self.scan.reading.cursor) {
-            (Some(sieve), Some(cursor)) => Some(sieve.finish(cursor.scale, self.scan.lookback(cursor)?)?),
+        let window = match (self.deduplicator.take(), &self.scan.read_plan.cursor) {
+            (Some(deduplicator), Some(cursor)) => Some(deduplicator.finish(cursor.scale, self.scan.lookback(cursor)?)?),
             _ => None,
         };
         Ok(Progress::Finished(self.split.ended(window)))
@@ -179,7 +180,7 @@ impl source::Pages<Source> for Pages {
     }
 
     fn pause(&mut self) -> Result<Option<Progress<Split>>> {
-        let can_resume = self.is_ordered || (!self.has_read && self.sieve.is_none());
+        let can_resume = self.is_ordered || (!self.has_read && self.deduplicator.is_none());
         Ok(match can_resume {
             true => Some(Progress::At(self.split.clone())),
             false if self.scan.table.info.restarts => Some(Progress::Between),

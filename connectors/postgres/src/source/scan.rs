@@ -1,7 +1,7 @@
 //! How a table is read, and the SQL that does it.
 
 use serde::{Deserialize, Serialize};
-use weir_database::source::window::Window;
+use weir_database::source::window::CursorWindow;
 use weir_database::source::{self, Key, KeyOrder, SplitColumn};
 use weir_sdk::{Error, Result, Table, TableName};
 
@@ -14,7 +14,7 @@ use crate::session::{literal, quote, quote_all, quote_table};
 /// What a table's definition keeps of its origin.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Reading {
+pub struct ReadPlan {
     /// The columns of a unique index by which it is read in pages. Without any, it is read in one query.
     pub order: Vec<String>,
     /// How that index compares them.
@@ -45,12 +45,13 @@ pub struct Origin {
     pub server: String,
     /// The tables whose rows it has: itself, or those behind a view, a query or partitions.
     pub reads: Vec<TableName>,
-    pub reading: Reading,
+    #[serde(rename = "reading")]
+    pub read_plan: ReadPlan,
 }
 
 pub struct Scan {
     pub table: Table,
-    pub reading: Reading,
+    pub read_plan: ReadPlan,
     pub options: TableOptions,
     /// What follows FROM.
     pub relation: String,
@@ -65,12 +66,12 @@ pub fn subquery(query: &str) -> String {
 impl Scan {
     pub fn new(options: &Options, schema: &str, table: Table) -> Result<Self> {
         let origin = table.native(SYSTEM).ok_or_else(|| Error::internal("a table lacks its origin"))?;
-        let Origin { reading, reads, .. } = origin;
+        let Origin { read_plan, reads, .. } = origin;
         let relation = match &options.query {
             Some(query) => subquery(query),
-            None => format!("{}{}", if reading.is_only { "ONLY " } else { "" }, quote_table(table.name())),
+            None => format!("{}{}", if read_plan.is_only { "ONLY " } else { "" }, quote_table(table.name())),
         };
-        Ok(Self { options: options.for_table(table.name(), Some(schema)), table, reading, relation, reads })
+        Ok(Self { options: options.for_table(table.name(), Some(schema)), table, read_plan, relation, reads })
     }
 
     /// Begins a query in which `tree` has the `id` of each table that it reads, with their partitions and heirs.
@@ -92,13 +93,13 @@ impl Scan {
 
     /// The order's columns as text.
     pub fn key_texts(&self) -> Vec<String> {
-        self.reading.order.iter().map(|column| format!("{}::text", quote(column))).collect()
+        self.read_plan.order.iter().map(|column| format!("{}::text", quote(column))).collect()
     }
 
     /// With the table's name, so that it can't mean a column of the result.
     pub fn order_by(&self, direction: &str) -> String {
         let column = |name: &String| format!("{}.{}{direction}", quote_table(self.table.name()), quote(name));
-        format!("ORDER BY {}", Vec::from_iter(self.reading.order.iter().map(column)).join(", "))
+        format!("ORDER BY {}", Vec::from_iter(self.read_plan.order.iter().map(column)).join(", "))
     }
 
     /// The conditions that keep to a range of keys, and their parameters.
@@ -108,7 +109,7 @@ impl Scan {
         for (operator, key) in [(">", after), ("<=", last)] {
             let Some(key) = key else { continue };
             let places = Vec::from_iter((1..=key.len()).map(|place| format!("${}", parameters.len() + place)));
-            conditions.push(format!("({}) {operator} ({})", quote_all(&self.reading.order), places.join(", ")));
+            conditions.push(format!("({}) {operator} ({})", quote_all(&self.read_plan.order), places.join(", ")));
             parameters.extend_from_slice(key);
         }
         (conditions, parameters)
@@ -116,7 +117,7 @@ impl Scan {
 
     pub fn select(&self, columns: &[String], conditions: &[String]) -> String {
         let skipped =
-            self.reading.skipped.iter().map(|name| format!("tableoid <> {}::regclass", literal(&quote_table(name))));
+            self.read_plan.skipped.iter().map(|name| format!("tableoid <> {}::regclass", literal(&quote_table(name))));
         let conditions = Vec::from_iter(conditions.iter().cloned().chain(skipped));
         let conditions = if conditions.is_empty() { "true".to_owned() } else { conditions.join(" AND ") };
         format!("SELECT {} FROM {} WHERE {conditions}", columns.join(", "), self.relation)
@@ -133,7 +134,7 @@ impl source::Scan for Scan {
             let origin = self.table.schema.field_with_name(name).ok().and_then(ColumnOrigin::of);
             origin.is_some_and(|origin| origin.kind.is_integer())
         };
-        match &self.reading.order[..] {
+        match &self.read_plan.order[..] {
             [] => None,
             [only] if is_integer(only) => Some(KeyOrder::Integer),
             _ => Some(KeyOrder::Opaque),
@@ -141,12 +142,12 @@ impl source::Scan for Scan {
     }
 
     fn split_column(&self) -> Option<SplitColumn> {
-        let &SplitBy { is_integer, is_indexed, .. } = self.reading.split_by.as_ref()?;
+        let &SplitBy { is_integer, is_indexed, .. } = self.read_plan.split_by.as_ref()?;
         Some(SplitColumn { is_integer, is_indexed })
     }
 
     fn column_range(&self, after: Option<&str>, last: Option<&str>) -> String {
-        let column = self.reading.split_by.as_ref().map(|split_by| quote(&split_by.column));
+        let column = self.read_plan.split_by.as_ref().map(|split_by| quote(&split_by.column));
         match (column, after.map(literal), last.map(literal)) {
             (Some(column), None, Some(last)) => format!("{column} <= {last} OR {column} IS NULL"),
             (Some(column), Some(after), Some(last)) => format!("{column} > {after} AND {column} <= {last}"),
@@ -155,8 +156,8 @@ impl source::Scan for Scan {
         }
     }
 
-    fn position(&self, window: &Window) -> Option<String> {
-        let cursor = self.reading.cursor.as_ref()?;
-        Some(format!("{} = {}", cursor.name, cursor.literal(window.bounds().1?)))
+    fn position(&self, window: &CursorWindow) -> Option<String> {
+        let cursor = self.read_plan.cursor.as_ref()?;
+        Some(format!("{} = {}", cursor.name, cursor.literal(window.range().1?)))
     }
 }

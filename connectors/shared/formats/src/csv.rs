@@ -1,14 +1,14 @@
 //! CSV in which NULL and the empty string differ: a bare empty field or `\N` is NULL, and whatever
 //! is in quotes is data. The usual CSV crates do not say whether a field had quotes.
 
+mod dialect;
 mod layout;
-mod manner;
 mod marks;
 mod read;
 mod write;
 
+pub use dialect::CsvDialect;
 pub use layout::{Layout, Preferences};
-pub use manner::Manner;
 pub use read::Record;
 use weir_sdk::{Error, Result};
 pub use write::{write_header, write_record, write_rows};

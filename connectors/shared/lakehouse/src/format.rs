@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use weir_sdk::cell::Cell;
 use weir_sdk::{Context, Error, Options, RecordBatch, Rejection, Result, Table};
 
-use crate::filing::{Blueprint, NewFile};
 use crate::layout::{Column, Layout};
 use crate::place::Place;
+use crate::rolling_writer::{Blueprint, NewFile};
 use crate::scan::{Request, Scan};
 use crate::sink::{Evolution, SinkOptions};
 use crate::source::SourceOptions;
@@ -77,7 +77,7 @@ pub struct DataFile<D> {
     pub size: u64,
     /// So much of it is changed or deleted that it should be rewritten.
     #[serde(skip)]
-    pub is_worn: bool,
+    pub needs_compaction: bool,
     /// What else a reader needs.
     pub detail: D,
 }
@@ -96,7 +96,7 @@ pub struct Edit {
 }
 
 /// How the new files of one commit are written.
-pub trait Style: Sized + 'static {
+pub trait FileLayout: Sized + 'static {
     fn layout(&self) -> &Layout;
 
     fn blueprint(&self) -> &Blueprint;
@@ -121,7 +121,7 @@ pub trait Style: Sized + 'static {
     fn file_path(&self, partition: &str, id: u128) -> Result<String>;
 
     /// The columns of the file. `rows` may end in the format's carried columns.
-    fn dress(&self, _file: &NewFile, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    fn file_columns(&self, _file: &NewFile, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
         Ok(rows.columns().to_vec())
     }
 
@@ -135,7 +135,7 @@ pub trait Style: Sized + 'static {
 pub trait Lake: Sized + 'static {
     type SinkOptions: Options + Clone + AsRef<SinkOptions>;
     type SourceOptions: Options + AsRef<SourceOptions>;
-    type Style: Style;
+    type FileLayout: FileLayout;
     type Detail: Clone + Serialize + DeserializeOwned;
 
     /// A key stays in its file for as long as it stays in its partition, and so is part of the table's definition.
@@ -204,15 +204,15 @@ pub trait Lake: Sized + 'static {
     fn scan(file: &DataFile<Self::Detail>, request: Request) -> Result<Scan>;
 
     /// For files that writers stage for the commit of this time.
-    fn style(&self, time: i64) -> Result<Self::Style>;
+    fn style(&self, time: i64) -> Result<Self::FileLayout>;
 
     /// Also returns a name that differs whenever a repeat of the step could write other files.
-    fn begin(&mut self, step: &Step, layout: &Layout) -> Result<(Self::Style, String)>;
+    fn begin(&mut self, step: &Step, layout: &Layout) -> Result<(Self::FileLayout, String)>;
 
-    fn edit(&mut self, style: &Self::Style, file: usize, edit: Edit) -> Result<()>;
+    fn edit(&mut self, style: &Self::FileLayout, file: usize, edit: Edit) -> Result<()>;
 
     /// If another writer came first, returns the files that the format wrote in vain.
-    fn commit(&mut self, step: &Step, style: &Self::Style, commit: &Commit) -> Result<Option<Vec<String>>>;
+    fn commit(&mut self, step: &Step, style: &Self::FileLayout, commit: &Commit) -> Result<Option<Vec<String>>>;
 
     /// All that follows a commit and may be repeated, such as cleaning.
     fn settle(&mut self) -> Result<()>;

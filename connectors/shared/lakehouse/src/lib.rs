@@ -2,7 +2,6 @@
 
 pub mod avro_file;
 pub mod convert;
-pub mod filing;
 mod format;
 mod hash;
 pub mod keys;
@@ -11,13 +10,14 @@ pub mod parquet_file;
 pub mod partition;
 pub mod path;
 mod place;
+pub mod rolling_writer;
 pub mod scan;
 pub mod sink;
 pub mod source;
 mod unique;
 mod writers;
 
-pub use format::{Commit, DataFile, Edit, Lake, Marker, Purpose, Step, Style};
+pub use format::{Commit, DataFile, Edit, FileLayout, Lake, Marker, Purpose, Step};
 pub use hash::{digest, uuid};
 pub use place::Place;
 use weir_sdk::Error;

@@ -12,7 +12,7 @@ use weir_sdk::name::find_column;
 use weir_sdk::zone::Zone;
 use weir_sdk::{Error, RecordBatch, Result, Table, system};
 
-use crate::Style;
+use crate::FileLayout;
 use crate::keys::{KeyMap, Keys};
 use crate::layout::{Kind, Layout};
 
@@ -157,7 +157,7 @@ impl Partitions {
     }
 
     /// For each row, its partition or why it can have none.
-    pub fn of(&mut self, style: &impl Style, rows: &RecordBatch) -> Result<Vec<Result<u32, &'static str>>> {
+    pub fn of(&mut self, style: &impl FileLayout, rows: &RecordBatch) -> Result<Vec<Result<u32, &'static str>>> {
         let columns = style.partition_columns(rows)?;
         let cells = |column| Cells::new(&Field::new("", ArrayRef::as_ref(column).data_type().clone(), true), column);
         let cells: Vec<_> = columns.iter().map(cells).collect();

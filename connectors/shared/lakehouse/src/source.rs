@@ -161,7 +161,7 @@ fn advise(error: Error) -> Error {
     Error::new(error.class, format!("{error}{advice}"))
 }
 
-struct Reading<D> {
+struct OpenSplit<D> {
     id: u64,
     split: Split<D>,
     table: Table,
@@ -172,7 +172,7 @@ struct Reading<D> {
     last: RecordBatch,
 }
 
-pub struct Reader<L: Lake>(Option<Reading<L::Detail>>, PhantomData<L>);
+pub struct Reader<L: Lake>(Option<OpenSplit<L::Detail>>, PhantomData<L>);
 
 impl<L: Lake> source::Reader for Reader<L> {
     type Options = L::SourceOptions;
@@ -192,12 +192,12 @@ impl<L: Lake> source::Reader for Reader<L> {
         let columns = columns.ok_or_else(|| Error::internal("a table lacks its description"))?;
         let scan = L::scan(&split.file, Request::of(&columns)).map_err(advise)?;
         let last = RecordBatch::new_empty(table.schema.clone());
-        self.0 = Some(Reading { id, split, table, scan, scanned: 0, last });
+        self.0 = Some(OpenSplit { id, split, table, scan, scanned: 0, last });
         Ok(())
     }
 
     fn poll(&mut self, budget: Budget) -> Result<Option<Output<Self::Split>>> {
-        let Some(Reading { id, split, table, scan, scanned, last }) = &mut self.0 else { return Ok(None) };
+        let Some(OpenSplit { id, split, table, scan, scanned, last }) = &mut self.0 else { return Ok(None) };
         while *scanned <= split.read {
             let Some(piece) = scan.next().transpose().map_err(advise)? else {
                 let mut output = Output::new(*id, Progress::Finished(split.clone()));

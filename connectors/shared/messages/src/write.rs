@@ -149,14 +149,14 @@ fn differs(cells: &Cells, rows: [usize; 2]) -> bool {
     }
 }
 
-enum Manner {
+enum FormatWriter {
     Styled(Box<dyn Style>),
     Raw(plain::RawColumns),
 }
 
 pub struct Encoder {
     table: Table,
-    manner: Manner,
+    format_writer: FormatWriter,
     format: Format,
     has_keys: bool,
     tombstones: bool,
@@ -177,8 +177,8 @@ impl Encoder {
     }
 
     pub fn new(options: &WriteOptions, channel: &Channel, table: &Table, context: &Context) -> Result<Self> {
-        let styled = |style: Box<dyn Style>| Manner::Styled(style);
-        let manner = match channel.format {
+        let styled = |style: Box<dyn Style>| FormatWriter::Styled(style);
+        let format_writer = match channel.format {
             Format::Json => styled(Box::new(plain::Json::new(table, options)?)),
             Format::Csv => styled(Box::new(plain::Csv::new(table, options)?)),
             Format::Avro => styled(Box::new(avro::Avro::new(table, channel, context)?)),
@@ -188,7 +188,7 @@ impl Encoder {
             Format::FlinkCdcJson => styled(Box::new(flink_cdc::FlinkCdc::new(table))),
             Format::ChangelogJson => styled(Box::new(flink_cdc::Changelog::new(table))),
             Format::ChunjunJson => styled(Box::new(chunjun::ChunJun::new(table, options.images.unwrap_or_default()))),
-            Format::Raw => Manner::Raw(plain::RawColumns::new(table)?),
+            Format::Raw => FormatWriter::Raw(plain::RawColumns::new(table)?),
         };
         let has_keys = channel.topic.is_some() && !table.info.key.is_empty();
         let format = channel.format;
@@ -202,7 +202,7 @@ impl Encoder {
         Ok(Self {
             shows_deleted,
             table: table.clone(),
-            manner,
+            format_writer,
             format,
             has_keys,
             tombstones: channel.tombstones && has_keys,
@@ -218,7 +218,7 @@ impl Encoder {
 
     /// The value of a message that empties the table, if the format has one.
     pub fn truncate(&mut self) -> Option<Vec<u8>> {
-        let Manner::Styled(style) = &mut self.manner else { return None };
+        let FormatWriter::Styled(style) = &mut self.format_writer else { return None };
         let change = Change { operation: Operation::Delete, before: None, after: None, mark: None, now: system::now() };
         let mut value = Vec::new();
         style.truncate(&change, &mut value).then_some(value)
@@ -282,9 +282,11 @@ impl Encoder {
         self.buffers.iter_mut().for_each(Vec::clear);
         let [key, value, headers, other_key] = &mut self.buffers;
         let row = change.row();
-        let style = match &mut self.manner {
-            Manner::Styled(style) => style,
-            Manner::Raw(columns) => return columns.message(cells, row, headers).map(|message| emit(row, message)),
+        let style = match &mut self.format_writer {
+            FormatWriter::Styled(style) => style,
+            FormatWriter::Raw(columns) => {
+                return columns.message(cells, row, headers).map(|message| emit(row, message));
+            }
         };
         let refusal = |column| (column, "the format can't hold the value exactly");
         style.value(cells, change, value).map_err(refusal)?;

@@ -16,7 +16,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
 use rdkafka::{ClientConfig, Offset};
-use reading::{Reading, listed};
+use reading::{PartitionReader, listed};
 use settings::{KafkaClient, refusal, with_defaults};
 use weir_contract::documents::{QueueSettings, TopicInfo, TopicSettings};
 use weir_contract::message::{Message, Position};
@@ -56,7 +56,7 @@ pub struct Kafka {
     faults: Faults,
     /// It also serves for asking about topics.
     producer: ThreadedProducer<Faults>,
-    reading: Option<Reading>,
+    reading: Option<PartitionReader>,
     destinations: HashMap<String, Destination>,
     in_transaction: bool,
 }
@@ -116,11 +116,11 @@ impl Kafka {
         Ok(kafka)
     }
 
-    fn reading(&mut self) -> Result<&mut Reading> {
+    fn reading(&mut self) -> Result<&mut PartitionReader> {
         let group = self.settings.transactions.as_deref().or(self.settings.group.as_deref()).unwrap_or("weir");
         Ok(match &mut self.reading {
             Some(reading) => reading,
-            none => none.insert(Reading::open(&self.config, group, &self.faults)?),
+            none => none.insert(PartitionReader::open(&self.config, group, &self.faults)?),
         })
     }
 

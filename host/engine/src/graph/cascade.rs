@@ -23,14 +23,14 @@ use weir_contract::name::TableName;
 use weir_contract::{Error, Result};
 
 use crate::graph::roles::Identity;
-use crate::graph::{Flow, Lane, Rows};
+use crate::graph::{Rows, SinkTable, TableFlow};
 use crate::job::Job;
 use crate::metrics::latency::Timing;
 
 /// One step of a window.
 pub enum Entry {
     /// As the sink of this index would get them.
-    Rows(usize, Arc<Flow>, Rows),
+    Rows(usize, Arc<TableFlow>, Rows),
     Cascade(Cascade, Timing),
 }
 
@@ -51,7 +51,7 @@ impl From<Error> for Setback {
 #[derive(Default)]
 pub struct Outcome {
     /// Each table's rows in their order, and the tables in that of their first. A table may come again.
-    pub tables: Vec<(Arc<Flow>, Vec<Rows>)>,
+    pub tables: Vec<(Arc<TableFlow>, Vec<Rows>)>,
     places: HashMap<u32, usize>,
     /// How many rows its cascades delete or change.
     pub cascaded: u64,
@@ -60,11 +60,11 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    fn add(&mut self, sink: usize, flow: &Arc<Flow>, rows: Rows) {
+    fn add(&mut self, sink: usize, flow: &Arc<TableFlow>, rows: Rows) {
         // Such a target may have the foreign keys too, or others' keys, and then one table's rows must not pass another's.
-        let keeps_order = flow.lanes[sink]
-            .as_ref()
-            .is_some_and(|lane| lane.distribution == Distribution::Single || lane.state.shares_keys());
+        let keeps_order = flow.sink_tables[sink].as_ref().is_some_and(|sink_table| {
+            sink_table.distribution == Distribution::Single || sink_table.state.shares_keys()
+        });
         if keeps_order && self.tables.last().is_some_and(|(last, _)| last.id != flow.id) {
             self.places.remove(&flow.id);
         }
@@ -80,8 +80,8 @@ impl Outcome {
 pub struct Cascader<'job> {
     job: &'job Job,
     targets: Targets<'job>,
-    /// By sink and table id: the lane as planned, and as one that commits with the checkpoint.
-    transactional: HashMap<(usize, u32), (Arc<Lane>, Arc<Lane>)>,
+    /// By sink and table id: the sink table as planned, and as one that commits with the checkpoint.
+    transactional: HashMap<(usize, u32), (Arc<SinkTable>, Arc<SinkTable>)>,
 }
 
 impl<'job> Cascader<'job> {
@@ -90,7 +90,7 @@ impl<'job> Cascader<'job> {
     }
 
     /// `flows` are the source's tables that have foreign keys.
-    pub fn resolve(&mut self, sink: usize, flows: &[Arc<Flow>], window: &[Entry]) -> Result<Outcome, Setback> {
+    pub fn resolve(&mut self, sink: usize, flows: &[Arc<TableFlow>], window: &[Entry]) -> Result<Outcome, Setback> {
         let links = Links::new(self.job, sink, flows);
         let mut found = Found::default();
         links.check_window(window)?;
@@ -108,17 +108,20 @@ impl<'job> Cascader<'job> {
         }
     }
 
-    /// A writer defines a table anew for each lane that it has not seen, so the same one is given again.
-    pub fn transactional(&mut self, sink: usize, lane: &Arc<Lane>) -> Result<Arc<Lane>> {
-        if lane.delivery != Delivery::Idempotent {
-            return Ok(lane.clone());
+    /// A writer defines a table anew for each sink table that it has not seen, so the same one is given again.
+    pub fn transactional(&mut self, sink: usize, sink_table: &Arc<SinkTable>) -> Result<Arc<SinkTable>> {
+        if sink_table.delivery != Delivery::Idempotent {
+            return Ok(sink_table.clone());
         }
-        let known = self.transactional.get(&(sink, lane.state.id)).filter(|(planned, _)| Arc::ptr_eq(planned, lane));
+        let known = self
+            .transactional
+            .get(&(sink, sink_table.state.id))
+            .filter(|(planned, _)| Arc::ptr_eq(planned, sink_table));
         let twin = match known {
             Some((_, twin)) => twin.clone(),
-            None => Arc::new(lane.as_transactional(&self.job.sinks[sink])?),
+            None => Arc::new(sink_table.as_transactional(&self.job.sinks[sink])?),
         };
-        self.transactional.insert((sink, lane.state.id), (lane.clone(), twin.clone()));
+        self.transactional.insert((sink, sink_table.state.id), (sink_table.clone(), twin.clone()));
         Ok(twin)
     }
 }

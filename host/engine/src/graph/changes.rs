@@ -8,7 +8,7 @@ use weir_contract::name::TableName;
 use weir_contract::table::Table;
 use weir_contract::{Error, ErrorClass, Result};
 
-use super::{Branch, Designer, Outlet, Transforms, decode_table, masks};
+use super::{Branch, GraphBuilder, SinkEdge, Transforms, decode_table, masks};
 use crate::graph::roles::Committer;
 use crate::job::Job;
 use crate::state::checkpoint::{TableState, Tally, TargetState};
@@ -51,10 +51,10 @@ pub fn plan_changes<'job>(
     if is_opening && transforms.have_masks() {
         masks::resume(job, transforms, tables)?;
     }
-    let mut designer = Designer::new(job, transforms);
+    let mut builder = GraphBuilder::new(job, transforms);
     let mut ids: HashMap<_, _> =
         tables.iter().zip(0..).map(|(table, id)| ((table.source.clone(), table.name.clone()), id)).collect();
-    let mut designed = Vec::new();
+    let mut built = Vec::new();
     for change in changes {
         let source = job.sources[change.source].name.clone();
         let name = change.table.name().clone();
@@ -77,16 +77,16 @@ pub fn plan_changes<'job>(
             });
             tables.len() as u32 - 1
         });
-        let branch = (change.kind == ChangeKind::Define).then(|| designer.design(change.source, id, &change.table));
-        designed.push((change, id, branch.transpose()?));
+        let branch = (change.kind == ChangeKind::Define).then(|| builder.build(change.source, id, &change.table));
+        built.push((change, id, branch.transpose()?));
     }
     if is_first && !changes.is_empty() {
-        designer.check_patterns()?;
+        builder.check_patterns()?;
     }
 
     let mut findings = Vec::new();
     if transforms.have_masks() {
-        let defined = designed.iter().filter_map(|(change, id, branch)| Some((&change.table, *id, branch.as_ref()?)));
+        let defined = built.iter().filter_map(|(change, id, branch)| Some((&change.table, *id, branch.as_ref()?)));
         let shapes = defined.clone().map(|(table, _, branch)| (table.column_names().collect(), branch.maskings(job)));
         let shapes = shapes.filter(|(_, masks)| !masks.is_empty()).collect();
         let round = masks::Round { job, transforms, tables, changes, is_first: has_nothing_masked, shapes };
@@ -106,11 +106,11 @@ pub fn plan_changes<'job>(
         resets: BTreeSet::new(),
         planned,
     };
-    planning.count_sharers(tables, &designed);
+    planning.count_sharers(tables, &built);
     planning.resets =
-        designed.iter().filter(|(change, ..)| change.kind == ChangeKind::Reset).map(|(_, id, _)| *id).collect();
+        built.iter().filter(|(change, ..)| change.kind == ChangeKind::Reset).map(|(_, id, _)| *id).collect();
     let mut refusals = Vec::new();
-    for (change, id, branch) in designed {
+    for (change, id, branch) in built {
         let result = match branch {
             Some(branch) => planning.define(tables, id, &change.table, &branch),
             None => planning.change(transforms, &mut tables[id as usize], id, change),
@@ -145,16 +145,16 @@ struct Planning<'a, 'job, 'open> {
 }
 
 impl Planning<'_, '_, '_> {
-    fn count_sharers(&mut self, tables: &[TableState], designed: &[(&Change, u32, Option<Branch>)]) {
+    fn count_sharers(&mut self, tables: &[TableState], built: &[(&Change, u32, Option<Branch>)]) {
         let mut count = |sink, name: &TableName, id| self.sharers.entry((sink, name.clone())).or_default().insert(id);
         for (sink, stage) in self.job.sinks.iter().enumerate() {
             for target in tables.iter().filter_map(|table| table.targets.get(&stage.name)) {
                 count(sink, &target.name, target.id);
             }
         }
-        for (_, id, branch) in designed {
-            for outlet in branch.iter().flat_map(Branch::outlets) {
-                count(outlet.sink, outlet.table.name(), *id);
+        for (_, id, branch) in built {
+            for edge in branch.iter().flat_map(Branch::edges) {
+                count(edge.sink, edge.table.name(), *id);
             }
         }
     }
@@ -168,28 +168,30 @@ impl Planning<'_, '_, '_> {
         state.restarts |= known.dropped && table.info.is_reset_by_host();
         state.copied &= !known.dropped;
         state.masks = self.has_masks.then(|| branch.maskings(self.job));
-        for outlet in branch.outlets() {
-            let sink = &self.job.sinks[outlet.sink];
-            let name = outlet.table.name().clone();
-            let others = self.sharers[&(outlet.sink, name.clone())].iter().filter(|other| **other != id);
+        for edge in branch.edges() {
+            let sink = &self.job.sinks[edge.sink];
+            let name = edge.table.name().clone();
+            let others = self.sharers[&(edge.sink, name.clone())].iter().filter(|other| **other != id);
             let others: Vec<_> = others.map(|other| &tables[*other as usize]).collect();
-            self.check_merge(outlet, &state, others.first().copied())?;
+            self.check_merge(edge, &state, others.first().copied())?;
             let previous = state.targets.remove(&sink.name);
             let target = TargetState {
                 id,
                 name,
-                definition: outlet.table.encode()?.into(),
+                definition: edge.table.encode()?.into(),
                 plan: previous.as_ref().and_then(|previous| previous.plan.clone()),
-                shared: outlet.may_merge || !others.is_empty(),
-                joins: previous.as_ref().map_or(others.iter().any(|other| !other.dropped), |previous| previous.joins),
+                shared: edge.may_merge || !others.is_empty(),
+                is_already_open: previous
+                    .as_ref()
+                    .map_or(others.iter().any(|other| !other.dropped), |previous| previous.is_already_open),
                 copied: state.copied,
-                origin: outlet
+                origin: edge
                     .route
                     .and_then(|route| self.job.routes[route].origin_column.clone())
-                    .zip(outlet.origin_name.clone()),
+                    .zip(edge.origin_name.clone()),
             };
             let target = self.ask(
-                outlet.sink,
+                edge.sink,
                 (ChangeKind::Define, false),
                 target,
                 previous.as_ref().map(|previous| &*previous.definition.0),
@@ -261,12 +263,12 @@ impl Planning<'_, '_, '_> {
         Ok(())
     }
 
-    fn check_merge(&self, outlet: &Outlet, table: &TableState, other: Option<&TableState>) -> Result<()> {
+    fn check_merge(&self, edge: &SinkEdge, table: &TableState, other: Option<&TableState>) -> Result<()> {
         let Some(other) = other else { return Ok(()) };
-        let advice = match outlet.route.map(|index| &self.job.routes[index]) {
+        let advice = match edge.route.map(|index| &self.job.routes[index]) {
             None => "Add a [[route]] that merges them, or keeps them apart",
-            Some(_) if outlet.is_total => return Ok(()),
-            Some(route) if outlet.table.info.key.is_empty() || route.keys_unique || route.origin_column.is_some() => {
+            Some(_) if edge.is_total => return Ok(()),
+            Some(route) if edge.table.info.key.is_empty() || route.keys_unique || route.origin_column.is_some() => {
                 return Ok(());
             }
             Some(_) => "Equal keys would overwrite each other: give the route an origin_column, or keys_unique = true",
@@ -277,7 +279,7 @@ impl Planning<'_, '_, '_> {
         };
         let mut names = [name(table), name(other)];
         names.sort();
-        Err(Error::config(format!("{} both become {}. {advice}", names.join(" and "), outlet.table.name())))
+        Err(Error::config(format!("{} both become {}. {advice}", names.join(" and "), edge.table.name())))
     }
 
     fn change(&mut self, transforms: &Transforms, state: &mut TableState, id: u32, change: &Change) -> Result<()> {
@@ -346,7 +348,7 @@ fn check_destinations(job: &Job, tables: &[TableState]) -> Result<()> {
             if let Some(files) = target.plan.as_ref().and_then(|plan| plan.files.as_ref()) {
                 job.sources.iter().chain(&job.lookups).try_for_each(|source| source.check_files_apart(sink, files))?;
             }
-            let plan = target.plan.as_ref().filter(|plan| !plan.mingles);
+            let plan = target.plan.as_ref().filter(|plan| !plan.is_multi_table);
             let Some(destination) = plan.and_then(|plan| plan.destination.as_ref()) else { continue };
             let first = *taken.entry((&sink.name, destination)).or_insert(&target.name);
             if *first != target.name {

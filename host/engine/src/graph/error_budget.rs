@@ -29,7 +29,7 @@ const MASKED_KEY: &str = "a row whose key is masked";
 type Open = Arc<Mutex<HashMap<String, Vec<String>>>>;
 
 /// Counts a run's rejected rows against `[errors]`.
-pub struct Allowance {
+pub struct ErrorBudget {
     max_rows: Option<u64>,
     max_ratio: Option<f64>,
     keeps_rows: bool,
@@ -49,7 +49,7 @@ fn object(table: &Table, cells: &[Cells], columns: &[usize], row: usize) -> Resu
     serde_json::from_slice(&text).or_else(|_| Ok(serde_json::value::to_raw_value(&String::from_utf8_lossy(&text))?))
 }
 
-impl Allowance {
+impl ErrorBudget {
     /// Takes any number, and knows of no earlier rejected row.
     pub fn unlimited(identity: &Identity) -> Self {
         let keeps_rows = identity.job.errors.store == Keep::Row;
@@ -67,7 +67,7 @@ impl Allowance {
     pub fn resume(identity: &Identity, state: &State) -> Result<Self> {
         let errors = &identity.job.errors;
         let so_far = state.lasting_tallies().map(|tally| tally.rejected).sum::<u64>();
-        let allowance = Self {
+        let error_budget = Self {
             max_rows: errors.max_rows,
             max_ratio: errors.max_ratio,
             count: so_far.into(),
@@ -81,7 +81,7 @@ impl Allowance {
                         records.into_iter().filter(|(_, fate)| *fate == Fate::Open)
                     {
                         let Some(key) = key else { continue };
-                        allowance
+                        error_budget
                             .open
                             .lock()
                             .entry((stage, id))
@@ -95,7 +95,7 @@ impl Allowance {
                 },
             )?;
         }
-        Ok(allowance)
+        Ok(error_budget)
     }
 
     /// `masked` are the columns that a mask hides. None in a job without masks.

@@ -8,8 +8,8 @@ use weir_contract::documents::{ChangeKind, Finding};
 use weir_contract::table::{ColumnMetadata, Table};
 use weir_contract::{Error, Result};
 
-use super::design::Step;
-use super::{Branch, Change, Designer, Transforms, decode_table};
+use super::builder::Step;
+use super::{Branch, Change, GraphBuilder, Transforms, decode_table};
 use crate::job::{Job, Stage};
 use crate::state::checkpoint::{Masking, TableState};
 
@@ -66,9 +66,9 @@ impl Branch {
             Some(lineage) if !lineage.computed_from.iter().any(|name| name == column) => {
                 lineage.copies.iter().any(|(origin, own)| origin == column && step.next.exposes(own, sinks))
             }
-            _ => step.next.outlets().iter().any(|outlet| sinks.contains(&outlet.sink)),
+            _ => step.next.edges().iter().any(|edge| sinks.contains(&edge.sink)),
         };
-        self.ends.iter().any(|outlet| sinks.contains(&outlet.sink)) || self.steps.iter().any(passes)
+        self.ends.iter().any(|edge| sinks.contains(&edge.sink)) || self.steps.iter().any(passes)
     }
 }
 
@@ -102,7 +102,7 @@ pub fn resume<'job>(job: &'job Job, transforms: &Transforms<'job>, tables: &mut 
     for (state, id) in tables.iter_mut().zip(0..).filter(|(state, _)| !state.dropped) {
         let source = job.sources.iter().position(|source| source.name == state.source).unwrap_or(0);
         let table = Arc::new(decode_table(state.definition.as_ref())?);
-        let root = Designer::new(job, transforms).design(source, id, &table)?;
+        let root = GraphBuilder::new(job, transforms).build(source, id, &table)?;
         check_unchanged(job, state, &root)?;
         state.masks = Some(root.maskings(job));
     }

@@ -105,18 +105,18 @@ impl<'job> Identity<'job> {
 }
 
 /// An instance with the exports of one role. Its errors name the stage.
-pub struct Playing<'job, Exports> {
+pub struct RoleInstance<'job, Exports> {
     pub stage: &'job Stage,
     pub meter: Arc<Meter>,
     instance: Instance,
     exports: Exports,
 }
 
-pub type Planner<'job> = Playing<'job, planner::Guest>;
-pub type Reader<'job> = Playing<'job, reader::Guest>;
-pub type Transformer<'job> = Playing<'job, transform::Guest>;
-pub type Writer<'job> = Playing<'job, writer::Guest>;
-pub type Committer<'job> = Playing<'job, committer::Guest>;
+pub type Planner<'job> = RoleInstance<'job, planner::Guest>;
+pub type Reader<'job> = RoleInstance<'job, reader::Guest>;
+pub type Transformer<'job> = RoleInstance<'job, transform::Guest>;
+pub type Writer<'job> = RoleInstance<'job, writer::Guest>;
+pub type Committer<'job> = RoleInstance<'job, committer::Guest>;
 
 /// Looks up one interface, so that a component need only export those of its roles.
 macro_rules! start {
@@ -127,7 +127,7 @@ macro_rules! start {
             .and_then(|mut instance| {
                 let exports =
                     instance.exports(|store, instance| $interface::GuestIndices::new(pre)?.load(store, instance))?;
-                Ok(Playing { stage: $stage, meter: $identity.telemetry.meter(&$stage.name), instance, exports })
+                Ok(RoleInstance { stage: $stage, meter: $identity.telemetry.meter(&$stage.name), instance, exports })
             })
             .map_err(|error| $stage.fault(error))
     }};
@@ -156,7 +156,7 @@ pub fn scan_source(stage: &Stage, identity: &Identity) -> Result<ScanInfo> {
     reader.document(&info)
 }
 
-impl<E> Playing<'_, E> {
+impl<E> RoleInstance<'_, E> {
     fn call_untimed<T>(&mut self, patient: bool, call: impl FnOnce(&E, &mut Store<State>) -> Reply<T>) -> Result<T> {
         let result = self.instance.call(patient, |store| call(&self.exports, store));
         self.meter.set_memory(self.instance.memory());

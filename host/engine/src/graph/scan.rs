@@ -72,7 +72,7 @@ impl<'job> Scanner<'job> {
 
     fn open(&self) -> Result<(Planner<'job>, Vec<Arc<Table>>)> {
         let (mut planner, info) = Planner::open(self.stage, &self.identity, None)?;
-        if info.endless {
+        if info.unbounded {
             return Err(self.stage.fault(Error::config("it only follows, and can't read a table as it is now")));
         }
         let tables = planner.discover(&[])?;

@@ -11,10 +11,10 @@ use weir_contract::documents::{AppliedInfo, Finding, Inputs, LATE_ROWS, Severity
 use weir_contract::table::Table;
 use weir_contract::{Error, Result};
 
-use super::design::Step;
+use super::builder::Step;
 use super::lookup::Lookup;
 use super::views::View;
-use super::{Branch, Catalog, Flow, Origin, Outlet, Rows};
+use super::{Branch, Catalog, Origin, Rows, SinkEdge, TableFlow};
 use crate::graph::roles::{Identity, Transformer};
 use crate::job::Stage;
 use crate::state::checkpoint::{Blob, NO_TABLE, State};
@@ -193,9 +193,9 @@ impl<'job> Transforms<'job> {
     }
 }
 
-/// Where a conveyor puts rows.
+/// Where a transform chain puts rows.
 pub trait Destination {
-    fn deliver(&mut self, flow: &Flow, outlet: &Outlet, rows: Rows) -> Result<()>;
+    fn deliver(&mut self, flow: &TableFlow, edge: &SinkEdge, rows: Rows) -> Result<()>;
 
     /// Returns which of the rows remain.
     fn reject(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>>;
@@ -209,31 +209,38 @@ pub trait Destination {
 }
 
 /// One thread's way through the transforms, with its own instances of those that have no state.
-pub struct Conveyor<'a, 'job> {
+pub struct TransformChain<'a, 'job> {
     transforms: &'a Transforms<'job>,
     own: HashMap<usize, Running<'job>>,
     /// Of the source whose rows it carries next, or of each before a tick.
     pub inputs: Vec<Inputs>,
 }
 
-impl<'a, 'job> Conveyor<'a, 'job> {
+impl<'a, 'job> TransformChain<'a, 'job> {
     pub fn new(transforms: &'a Transforms<'job>) -> Self {
         Self { transforms, own: HashMap::new(), inputs: Vec::new() }
     }
 
-    pub fn carry(&mut self, flow: &Flow, branch: &Branch, rows: &Rows, to: &mut impl Destination) -> Result<()> {
+    pub fn carry(&mut self, flow: &TableFlow, branch: &Branch, rows: &Rows, to: &mut impl Destination) -> Result<()> {
         let job = self.transforms.identity.job;
-        for outlet in &branch.ends {
-            let routed = rows.routed(&outlet.table, outlet.origin_name.as_deref())?;
-            let lane = flow.lanes[outlet.sink].as_ref();
-            let mut rejections =
-                if lane.is_none_or(|lane| lane.takes_zero_dates) { Vec::new() } else { routed.zero_dates() };
-            rejections.extend(if lane.is_none_or(|lane| lane.keeps_omitted) { Vec::new() } else { routed.omissions() });
+        for edge in &branch.ends {
+            let routed = rows.routed(&edge.table, edge.origin_name.as_deref())?;
+            let sink_table = flow.sink_tables[edge.sink].as_ref();
+            let mut rejections = if sink_table.is_none_or(|sink_table| sink_table.takes_zero_dates) {
+                Vec::new()
+            } else {
+                routed.zero_dates()
+            };
+            rejections.extend(if sink_table.is_none_or(|sink_table| sink_table.keeps_omitted) {
+                Vec::new()
+            } else {
+                routed.omissions()
+            });
             let remaining = match rejections[..] {
                 [] => Some(routed),
-                _ => routed.filter(to.reject(&job.sinks[outlet.sink], &routed, &rejections)?)?,
+                _ => routed.filter(to.reject(&job.sinks[edge.sink], &routed, &rejections)?)?,
             };
-            remaining.map_or(Ok(()), |rows| to.deliver(flow, outlet, rows))?;
+            remaining.map_or(Ok(()), |rows| to.deliver(flow, edge, rows))?;
         }
         let omissions = if branch.steps.is_empty() { Vec::new() } else { rows.omissions() };
         for step in &branch.steps {
@@ -281,7 +288,7 @@ impl<'a, 'job> Conveyor<'a, 'job> {
 
     fn carry_output(
         &mut self,
-        flow: &Flow,
+        flow: &TableFlow,
         step: &Step,
         bytes: Vec<u8>,
         input: Option<&Rows>,

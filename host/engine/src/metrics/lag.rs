@@ -120,9 +120,9 @@ fn read(place: &Place, waiter: &mut Waiter) -> Result<Option<Vec<u8>>> {
     Ok(None)
 }
 
-/// Puts each endless source's present lag in place of that at the checkpoint.
+/// Puts each unbounded source's present lag in place of that at the checkpoint.
 pub fn refresh(place: &Place, state: &mut State) -> Result<()> {
-    if state.is_endless {
+    if state.is_unbounded {
         let report = Report::load(place, &mut Waiter::default(), state)?;
         for (name, source) in &mut state.sources {
             source.lag = report.seconds_behind(name, now());

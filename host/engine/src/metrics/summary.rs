@@ -48,7 +48,8 @@ pub struct Summary {
     /// It had reached its end before, and found nothing to add.
     pub nothing_new: bool,
     /// A source waits for more rows, so only a signal ends the job.
-    pub endless: bool,
+    #[serde(rename = "endless")]
+    pub unbounded: bool,
     /// What this process has committed.
     #[serde(flatten)]
     pub own: Totals,
@@ -81,7 +82,7 @@ impl Summary {
         Self {
             complete: self.complete && other.complete,
             nothing_new: self.nothing_new && other.nothing_new,
-            endless: self.endless || other.endless,
+            unbounded: self.unbounded || other.unbounded,
             own: self.own + other.own,
             total: self.total + other.total,
             retries: self.retries + other.retries,
@@ -105,7 +106,7 @@ pub struct Ledger {
     /// The checkpoint at which this process came in.
     start: Option<State>,
     pub latest: State,
-    pub endless: bool,
+    pub unbounded: bool,
     /// The attempt stopped only to make way for the next.
     pub begins_again: bool,
 }
@@ -156,7 +157,7 @@ impl Ledger {
                 && latest.complete
                 && own == Totals::default()
                 && start.tables.len() == latest.tables.len(),
-            endless: self.endless,
+            unbounded: self.unbounded,
             own,
             total,
             sinks: since(written(latest), &written(start)),

@@ -84,7 +84,7 @@ pub struct Figures {
     pub retries: u64,
     pub stages: BTreeMap<String, StageFigures>,
     pub tables: BTreeMap<Label, TableFigures>,
-    /// By the owner of each line of checkpoints.
+    /// By the owner of each checkpoint lineage.
     pub committed: BTreeMap<String, Totals>,
     pub checkpoint_ends: BTreeMap<String, Instant>,
     /// By share. It outlives an attempt, so that the lag grows while the job is tried again.

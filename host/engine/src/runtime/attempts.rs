@@ -37,7 +37,7 @@ pub struct RunOptions {
 /// Carries out a repair or a replay as an epoch of its own, and answers its ticket.
 pub type TaskRunner = fn(Setup, &mut State, &Checkpoints, &Ticket, &Task) -> Result<()>;
 
-/// What a process is to do with one line of checkpoints.
+/// What a process is to do with one checkpoint lineage.
 pub enum Part {
     Whole,
     /// All that comes before this many shares.
@@ -47,10 +47,10 @@ pub enum Part {
     /// What comes after the shares, where nothing is left to read.
     Finish,
     /// Just the repairs and replays that wait.
-    Mend,
+    Tasks,
 }
 
-pub(super) fn run_line(
+pub(super) fn run_attempts(
     job: &Job,
     options: RunOptions,
     part: Part,
@@ -59,7 +59,7 @@ pub(super) fn run_line(
 ) -> (Summary, Result<()>) {
     let id = crate::random_id();
     let ledger = Ledger::default();
-    let mut process = Process { job, options, part, control, run_task, id, ledger, has_mended: false };
+    let mut process = Process { job, options, part, control, run_task, id, ledger, has_run_task: false };
     let mut retries = 0;
     let mut backoff = FIRST_BACKOFF;
     let mut stuck_since = None;
@@ -67,7 +67,7 @@ pub(super) fn run_line(
         let before = process.ledger.summary().total;
         let began = Instant::now();
         let result = process.attempt();
-        let begins_again = std::mem::take(&mut process.has_mended) | std::mem::take(&mut process.ledger.begins_again);
+        let begins_again = std::mem::take(&mut process.has_run_task) | std::mem::take(&mut process.ledger.begins_again);
         let error = match result {
             Ok(()) if begins_again && !control.is_stopped() => continue,
             Err(error) if error.class == ErrorClass::Transient && control.is_stopped() => break Ok(()),
@@ -75,7 +75,7 @@ pub(super) fn run_line(
             Err(error) if error.class == ErrorClass::Transient && process.ledger.has_begun() => error,
             other => break other,
         };
-        let ran_idle = process.ledger.endless && began.elapsed() > job.checkpoint_interval + LONGEST_BACKOFF * 3;
+        let ran_idle = process.ledger.unbounded && began.elapsed() > job.checkpoint_interval + LONGEST_BACKOFF * 3;
         if ran_idle || process.ledger.summary().total.rows_read > before.rows_read {
             backoff = FIRST_BACKOFF;
             stuck_since = None;
@@ -116,7 +116,7 @@ struct Process<'job> {
     id: String,
     ledger: Ledger,
     /// The last attempt only carried out a task, so another must follow.
-    has_mended: bool,
+    has_run_task: bool,
 }
 
 /// A checkpoint, and the means to store those after it.
@@ -126,7 +126,7 @@ struct Base<'job> {
     identity: Identity<'job>,
     /// The requests that `state` has taken in.
     resyncs: Vec<Ticket>,
-    mends: Vec<(Ticket, Task)>,
+    tasks: Vec<(Ticket, Task)>,
 }
 
 impl<'job> Process<'job> {
@@ -140,14 +140,14 @@ impl<'job> Process<'job> {
                 return Err(Error::fenced("another process has taken or removed this job's checkpoint"));
             }
             (stored, Part::Share(seed)) => stored?.unwrap_or_else(|| State::clone(seed)),
-            (stored, Part::Mend) => stored?.ok_or_else(|| Error::data("the job's checkpoint has been removed"))?,
+            (stored, Part::Tasks) => stored?.ok_or_else(|| Error::data("the job's checkpoint has been removed"))?,
             (stored, _) => starting_state(job, stored, self.options.fresh && !is_retry)?,
         };
         if matches!(self.part, Part::Whole) && state.division.as_ref().is_some_and(|division| division.is_in_force()) {
             return Err(Error::fenced("workers have divided this job meanwhile, so this process stops"));
         }
         let mut resyncs = Vec::new();
-        let mut mends = Vec::new();
+        let mut tasks = Vec::new();
         for (ticket, run, task) in requests::tasks(&job.places.checkpoints, &mut Waiter::new(cancel.clone()))? {
             match task {
                 Task::Resync(ids) => {
@@ -156,7 +156,7 @@ impl<'job> Process<'job> {
                     }
                     resyncs.push(ticket);
                 }
-                task if run == state.run => mends.push((ticket, task)),
+                task if run == state.run => tasks.push((ticket, task)),
                 _ => ticket.answer(&job.places.checkpoints, &run, Err("the job has been started over".into()))?,
             }
         }
@@ -179,14 +179,14 @@ impl<'job> Process<'job> {
             telemetry: self.control.telemetry.clone(),
             scan_options: None,
         };
-        Ok(Base { state, checkpoints, identity, resyncs, mends })
+        Ok(Base { state, checkpoints, identity, resyncs, tasks })
     }
 
     /// False if another process stored a checkpoint first.
     fn claim(&mut self, base: &mut Base) -> Result<bool> {
         let mut claimed = State { holder: self.id.clone(), ..base.state.clone() };
-        claimed.complete &= !base.mends.is_empty();
-        claimed.stopped &= matches!(self.part, Part::Mend);
+        claimed.complete &= !base.tasks.is_empty();
+        claimed.stopped &= matches!(self.part, Part::Tasks);
         // A stop must not leave it open whether the claim was stored.
         match base.checkpoints.store(&mut Waiter::default(), &mut claimed) {
             Err(error) if error.class == ErrorClass::Fenced => return Ok(false),
@@ -197,17 +197,17 @@ impl<'job> Process<'job> {
         base.state = claimed;
         let place = &self.job.places.checkpoints;
         base.resyncs.iter().try_for_each(|ticket| ticket.remove(place, &["ask", "taken"]))?;
-        base.mends.iter().try_for_each(|(ticket, _)| ticket.take(place))?;
+        base.tasks.iter().try_for_each(|(ticket, _)| ticket.take(place))?;
         failpoint::pass("claimed");
         Ok(true)
     }
 
     /// Carries out one task.
-    fn mend(&mut self, mut base: Base<'job>) -> Result<()> {
-        self.has_mended = true;
+    fn carry_out_task(&mut self, mut base: Base<'job>) -> Result<()> {
+        self.has_run_task = true;
         if self.claim(&mut base)? {
             let setup = Setup::open(base.identity.clone(), &base.state, Ok(Vec::new()))?;
-            let (ticket, task) = &base.mends[0];
+            let (ticket, task) = &base.tasks[0];
             (self.run_task)(setup, &mut base.state, &base.checkpoints, ticket, task)?;
             self.ledger.latest = base.state;
         }
@@ -223,16 +223,16 @@ impl<'job> Process<'job> {
         let cancel = CancellationToken::new();
         self.control.attach(self.job, Arc::new(cancel.clone()));
         let mut base = self.load(&cancel)?;
-        if !base.mends.is_empty() {
-            return self.mend(base);
-        } else if matches!(self.part, Part::Mend) {
+        if !base.tasks.is_empty() {
+            return self.carry_out_task(base);
+        } else if matches!(self.part, Part::Tasks) {
             return Ok(());
         }
         let mut sources = self.open_sources(&base);
         let mut first_plans = Vec::new();
         if let Ok(sources) = &mut sources {
-            self.ledger.endless = !self.options.until_caught_up && sources.iter().any(|source| source.info.endless);
-            let is_done = base.state.complete && base.state.pending.is_empty() && !self.ledger.endless;
+            self.ledger.unbounded = !self.options.until_caught_up && sources.iter().any(|source| source.info.unbounded);
+            let is_done = base.state.complete && base.state.pending.is_empty() && !self.ledger.unbounded;
             if is_done && !find_work(sources, &base.state, &mut first_plans)? {
                 self.ledger.begin(&base.state);
                 self.control.telemetry.note_checkpoint(&base.state, Duration::ZERO);
@@ -258,8 +258,8 @@ impl<'job> Process<'job> {
             first_plans.clear();
             setup = Setup::open(base.identity.clone(), &base.state, self.open_sources(&base))?;
         }
-        base.state.is_endless = setup.sources.iter().any(|source| source.info.endless)
-            || (base.state.is_endless && matches!(self.part, Part::Finish));
+        base.state.is_unbounded = setup.sources.iter().any(|source| source.info.unbounded)
+            || (base.state.is_unbounded && matches!(self.part, Part::Finish));
         if let Part::Divide(count) = self.part {
             match &base.state.division {
                 None if !base.state.has_begun() => {
@@ -296,7 +296,7 @@ fn find_work(sources: &mut [OpenSource], state: &State, plans: &mut Vec<Planned>
     let is_owed = state
         .sources
         .values()
-        .any(|source| !source.finished.is_empty() || source.splits.values().any(|split| split.info.endless));
+        .any(|source| !source.finished.is_empty() || source.splits.values().any(|split| split.info.unbounded));
     if is_owed || known.filter(|(table, _)| table.copied).count() != listed {
         return Ok(true);
     }

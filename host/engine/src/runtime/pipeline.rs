@@ -2,7 +2,6 @@
 //! coordinator, which cuts the flow of rows into epochs and commits them.
 
 mod barrier;
-mod board;
 pub mod commit;
 mod coordinator;
 mod dispatch;
@@ -13,26 +12,27 @@ mod planner;
 mod queue;
 mod reader;
 mod reporter;
+mod shared_state;
 mod writer;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::Scope;
 
-use board::Board;
 use coordinator::Coordinator;
 pub use journal::JournalWriter;
 use merges::Arrivals;
 use parking_lot::{Mutex, RwLock};
 use queue::Queues;
 pub use reader::decode_rows;
+use shared_state::SharedState;
 use weir_capabilities::Waiter;
 use weir_capabilities::bindings::planner::Planned;
 use weir_contract::share::Sharing;
 use weir_contract::{Error, Result};
 
 use crate::Control;
-use crate::graph::Allowance;
+use crate::graph::ErrorBudget;
 use crate::graph::roles::Identity;
 use crate::graph::throttle::Throttle;
 use crate::graph::{Catalog, Transforms};
@@ -53,12 +53,12 @@ pub struct Opening<'job> {
 struct Pipeline<'job> {
     job: &'job Job,
     identity: Identity<'job>,
-    board: Arc<Board>,
+    shared_state: Arc<SharedState>,
     catalog: RwLock<Catalog>,
     transforms: Transforms<'job>,
     /// By sink.
     queues: Vec<Queues>,
-    allowance: Allowance,
+    error_budget: ErrorBudget,
     job_throttle: Throttle<'job>,
     source_throttles: Vec<Throttle<'job>>,
     /// By source.
@@ -91,8 +91,8 @@ pub(super) fn run<'job>(
     let arrivals = |source: &Stage| state.arrivals.get(&source.name).map(Arrivals::resume);
     let pipeline = Pipeline {
         job,
-        board: Arc::new(Board::new(job, &state, &absent, changes, sources.is_empty())),
-        allowance: Allowance::resume(&identity, &state)?,
+        shared_state: Arc::new(SharedState::new(job, &state, &absent, changes, sources.is_empty())),
+        error_budget: ErrorBudget::resume(&identity, &state)?,
         identity,
         catalog: RwLock::default(),
         transforms,
@@ -108,8 +108,8 @@ pub(super) fn run<'job>(
         control,
     };
     let pipeline = &pipeline;
-    let is_endless = state.is_endless;
-    pipeline.board.resume_lag(&pipeline.applied_before(&state)?);
+    let is_unbounded = state.is_unbounded;
+    pipeline.shared_state.resume_lag(&pipeline.applied_before(&state)?);
     std::thread::scope(|scope| {
         pipeline.guard(|| {
             for (sink, slot) in (0..job.sinks.len()).flat_map(|sink| (0..job.parallelism).map(move |slot| (sink, slot)))
@@ -120,7 +120,7 @@ pub(super) fn run<'job>(
             if dividing.is_some() {
                 return coordinator.divide(&mut sources);
             }
-            control.attach(job, pipeline.board.clone());
+            control.attach(job, pipeline.shared_state.clone());
             let mut first_plans = opening.first_plans.into_iter();
             for (index, source) in sources.into_iter().enumerate() {
                 let first_plan = first_plans.next();
@@ -132,17 +132,17 @@ pub(super) fn run<'job>(
                 pipeline.spawn(scope, "reader", move || reader::read(pipeline, index, slot, false))?;
                 pipeline.spawn(scope, "follower", move || reader::read(pipeline, index, slot, true))?;
             }
-            if is_endless {
+            if is_unbounded {
                 pipeline.spawn(scope, "reporter", move || reporter::report_lag(pipeline))?;
             }
             coordinator.run()
         });
         pipeline.end(Ok(()));
     });
-    let applied_to = pipeline.board.applied_to();
+    let applied_to = pipeline.shared_state.applied_to();
     control.telemetry.lock().applied_to.insert(pipeline.share(), applied_to);
-    pipeline.board.outcome()?;
-    if is_endless {
+    pipeline.shared_state.outcome()?;
+    if is_unbounded {
         reporter::store(pipeline, &mut Waiter::default(), None);
     }
     Ok(())
@@ -157,7 +157,7 @@ impl Pipeline<'_> {
     fn applied_before(&self, state: &State) -> Result<AppliedTo> {
         let of_last_attempt = self.control.telemetry.lock().applied_to.get(&self.share()).cloned();
         match of_last_attempt {
-            None if state.is_endless => {
+            None if state.is_unbounded => {
                 Ok(Report::load(&self.job.places.checkpoints, &mut self.identity.waiter(), state)?.into_applied_to())
             }
             known => Ok(known.unwrap_or_default()),
@@ -186,7 +186,7 @@ impl Pipeline<'_> {
 
     /// The first outcome stands. Every wait then ends with an error, which is ignored.
     fn end(&self, outcome: Result<()>) {
-        self.board.end(outcome);
+        self.shared_state.end(outcome);
         self.identity.cancel.cancel();
         self.queues.iter().for_each(Queues::close);
     }

@@ -1,7 +1,7 @@
 //! Divides a job among workers.
 //!
 //! Worker 0 does all that is done once, and stores a division into shares. Each share then has checkpoints of its own, and
-//! whoever claims those shuts out the share's earlier process. So any number of workers can go on with the shares.
+//! whoever claims those fences the share's earlier process. So any number of workers can go on with the shares.
 
 mod division;
 
@@ -19,7 +19,7 @@ use crate::Control;
 use crate::RunOptions;
 use crate::job::{Job, Places};
 use crate::metrics::summary::Summary;
-use crate::runtime::attempts::{Part, TaskRunner, run_line};
+use crate::runtime::attempts::{Part, TaskRunner, run_attempts};
 use crate::sandbox::STACK_BYTES;
 use crate::state::checkpoint::{self, Checkpoints, State};
 
@@ -56,8 +56,8 @@ impl std::fmt::Display for Worker {
     }
 }
 
-/// One line of checkpoints: a job's own, or a share's.
-pub struct Line {
+/// One checkpoint lineage: a job's own, or a share's.
+pub struct CheckpointLineage {
     pub job: Job,
     pub state: State,
 }
@@ -149,15 +149,15 @@ pub fn missing_shares(places: &Places) -> Result<Vec<MissingShare>> {
 }
 
 /// As [`states`], each with the job as it runs there.
-pub fn lines(job: &Job) -> Result<Vec<Line>> {
+pub fn lineages(job: &Job) -> Result<Vec<CheckpointLineage>> {
     let Some(lead) = newest(&job.places)?.filter(State::has_begun) else { return Ok(Vec::new()) };
     lead.check_resumable_by(job)?;
     let division = lead.division.as_ref().filter(|division| division.is_in_force());
-    let line = |((_, state), index)| Line {
+    let lineage = |((_, state), index)| CheckpointLineage {
         job: division.map_or_else(|| job.clone(), |division| division.job_of_share(job, &lead.run, index)),
         state,
     };
-    Ok(states(&job.places)?.into_iter().zip(0..).map(line).collect())
+    Ok(states(&job.places)?.into_iter().zip(0..).map(lineage).collect())
 }
 
 struct Working<'a> {
@@ -171,7 +171,7 @@ struct Working<'a> {
 /// The one way to begin a run. It returns when the job has ended, has failed, or has stopped as `control` asked.
 pub fn run(job: &Job, options: RunOptions, control: &Control, run_task: TaskRunner) -> (Summary, Result<()>) {
     if options.only_tasks {
-        return run_line(job, options, Part::Mend, control, run_task);
+        return run_attempts(job, options, Part::Tasks, control, run_task);
     }
     let started = Instant::now();
     let mut working = Working { job, options, control, run_task, summary: Summary::default() };
@@ -189,7 +189,7 @@ pub fn run(job: &Job, options: RunOptions, control: &Control, run_task: TaskRunn
 
 impl Working<'_> {
     fn lead(&mut self, part: Part) -> Result<()> {
-        let (summary, result) = run_line(self.job, self.options, part, self.control, self.run_task);
+        let (summary, result) = run_attempts(self.job, self.options, part, self.control, self.run_task);
         self.summary = summary.after(std::mem::take(&mut self.summary));
         result
     }
@@ -234,7 +234,7 @@ impl Working<'_> {
             newest => newest?.state,
         };
         if let (Ok(Some(earlier)), true) = (&stored, self.options.fresh) {
-            division::shut_out_shares(job, earlier)?;
+            division::fence_shares(job, earlier)?;
         }
         let stored = if self.options.fresh { None } else { stored? };
         let stored = stored.filter(|state| !(job.repeats && state.complete));
@@ -283,13 +283,13 @@ impl Working<'_> {
         self.lead(if division.sharing == Sharing::Splits { Part::Whole } else { Part::Finish })
     }
 
-    /// An endless job's worker stays, since Kubernetes would only start it again.
+    /// An unbounded job's worker stays, since Kubernetes would only start it again.
     fn idle(&mut self, lead: &State) -> Result<()> {
         tracing::info!("no share of the job is left for this worker");
-        let is_endless = lead.is_endless && !self.options.until_caught_up;
-        self.summary = Summary { complete: !is_endless, endless: is_endless, ..Summary::default() };
+        let is_unbounded = lead.is_unbounded && !self.options.until_caught_up;
+        self.summary = Summary { complete: !is_unbounded, unbounded: is_unbounded, ..Summary::default() };
         self.control.telemetry.lock().phase = crate::metrics::telemetry::Phase::Running;
-        while is_endless && !self.control.is_stopped() {
+        while is_unbounded && !self.control.is_stopped() {
             self.control.sleep(LOOK_EVERY);
         }
         Ok(())
@@ -300,7 +300,7 @@ impl Working<'_> {
         let Worker { index, count } = self.options.worker;
         let run_share = |number: u32| {
             let seed = Box::new(division::seed(lead, division, number));
-            let ended = run_line(
+            let ended = run_attempts(
                 &division.job_of_share(job, &lead.run, number),
                 *options,
                 Part::Share(seed),

@@ -35,7 +35,7 @@ pub struct Repair {
 
 /// What a repair or a replay has done.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Mended {
+pub struct TaskOutcome {
     /// The keys of each repair.
     pub repaired: Vec<u64>,
     /// Rejected rows that were sent again.
@@ -114,9 +114,9 @@ impl Ticket {
     }
 
     /// Takes the job's answer, if it has come.
-    pub fn take_answer(&self, place: &Place) -> Result<Option<Mended>> {
+    pub fn take_answer(&self, place: &Place) -> Result<Option<TaskOutcome>> {
         let Some(file) = self.has(place, "done")? else { return Ok(None) };
-        let answer = read::<Result<Mended, String>>(place, &mut Waiter::default(), &file)?;
+        let answer = read::<Result<TaskOutcome, String>>(place, &mut Waiter::default(), &file)?;
         self.remove(place, &["done"])?;
         answer.ok_or_else(|| Error::data("the job's answer was removed"))?.content.map(Some).map_err(Error::data)
     }
@@ -128,7 +128,7 @@ impl Ticket {
         self.has(place, "ask")?.map_or(Ok(()), rename)
     }
 
-    pub fn answer(&self, place: &Place, run: &str, outcome: Result<Mended, String>) -> Result<()> {
+    pub fn answer(&self, place: &Place, run: &str, outcome: Result<TaskOutcome, String>) -> Result<()> {
         self.write(place, "done", run, outcome).and_then(|()| self.remove(place, &["ask", "taken"]))
     }
 }

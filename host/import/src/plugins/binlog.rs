@@ -65,7 +65,7 @@ pub fn flink_source(plugin: &mut Plugin) -> Source {
     let is_merged = pattern.starts_with('/');
     let follows = stage["mode"] != "snapshot";
     stage["tables"] = json!([pattern]);
-    Source { is_merged, has_changes: follows, is_endless: follows, ..finish(plugin, stage) }
+    Source { is_merged, has_changes: follows, is_unbounded: follows, ..finish(plugin, stage) }
 }
 
 /// A regular expression as a name, if it is no more than that.
@@ -101,7 +101,7 @@ fn finish(plugin: &mut Plugin, mut stage: Value) -> Source {
     let columns = plugin.columns(false);
     stage["columns"] =
         Some(Vec::from_iter(stored(&columns).map(|column| column.name.clone()))).filter(|all| !all.is_empty()).into();
-    Source { stage, columns, has_changes: true, is_endless: true, ..Source::default() }
+    Source { stage, columns, has_changes: true, is_unbounded: true, ..Source::default() }
 }
 
 pub fn source(plugin: &mut Plugin, draft: &mut Draft) -> Source {
@@ -150,7 +150,7 @@ pub fn source(plugin: &mut Plugin, draft: &mut Draft) -> Source {
     } else {
         "nested"
     };
-    Source { stage, has_changes: true, is_endless: true, events: Some(images), ..Source::default() }
+    Source { stage, has_changes: true, is_unbounded: true, events: Some(images), ..Source::default() }
 }
 
 pub fn copying_source(plugin: &mut Plugin) -> Source {

@@ -223,7 +223,7 @@ pub fn source(plugin: &mut Plugin) -> Source {
         _ => stage["query"] = union_of(&tables, &mut columns, condition.as_deref(), folds).into(),
     }
     set_up_sessions(plugin, settings, &mut stage, true);
-    Source { is_endless: !stage["poll_interval"].is_null(), stage, columns, ..Source::default() }
+    Source { is_unbounded: !stage["poll_interval"].is_null(), stage, columns, ..Source::default() }
 }
 
 /// Also returns the columns by which the job tells rows apart.

@@ -133,7 +133,7 @@ fn decode(plugin: &mut Plugin, mut stage: Value) -> Source {
             column.kind = Some("text".into());
         }
     }
-    Source { stage, columns, is_endless: true, ..Source::default() }
+    Source { stage, columns, is_unbounded: true, ..Source::default() }
 }
 
 fn script_format(keys: &mut Keys, stage: &mut Value, is_source: bool) -> &'static str {
@@ -188,7 +188,7 @@ pub fn kafka_source(plugin: &mut Plugin) -> Source {
     stage["columns"] = declared(stored(&columns));
     stage["metadata"] = (!metadata.is_empty()).then_some(metadata).into();
     stage["key"] = (has_changes && !plugin.key.is_empty()).then(|| plugin.key.clone()).into();
-    Source { stage, columns, has_changes, is_endless: true, ..Source::default() }
+    Source { stage, columns, has_changes, is_unbounded: true, ..Source::default() }
 }
 
 fn fields(keys: &mut Keys) -> Vec<Column> {

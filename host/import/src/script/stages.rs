@@ -128,7 +128,7 @@ pub fn source(table: &Table, report: &Report, draft: &mut Draft) -> Source {
     }
     let follows = ["cdc", "binlog"].iter().any(|mode| stage["mode"] == *mode);
     // Weir's own connectors keep their rule that a complete job copies only what is new.
-    Source { has_changes: follows, is_endless: true, stage, columns, has_more, ..Source::default() }
+    Source { has_changes: follows, is_unbounded: true, stage, columns, has_more, ..Source::default() }
 }
 
 /// A table that a query joins.

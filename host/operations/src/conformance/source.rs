@@ -25,7 +25,7 @@ const CHECKPOINTS: usize = 20;
 const MOST_INTERRUPTIONS: usize = 60;
 const USUAL_ROWS: u32 = 8192;
 const USUAL_BYTES: u32 = 8 << 20;
-/// An endless split that gives nothing for this long has caught up. Any other should not be silent for ten times that.
+/// An unbounded split that gives nothing for this long has caught up. Any other should not be silent for ten times that.
 const SILENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
@@ -38,7 +38,7 @@ pub struct Read {
 
 /// What was read, and the checkpoint that goes with it.
 #[derive(Clone, Default)]
-pub struct Reading {
+pub struct ReadResult {
     pub tables: BTreeMap<TableName, Read>,
     unreadable: usize,
     planner: Option<Vec<u8>>,
@@ -58,7 +58,7 @@ enum Pace {
 struct Driver<'job> {
     stage: &'job Stage,
     identity: Identity<'job>,
-    reading: Reading,
+    reading: ReadResult,
     pace: Pace,
     polls: usize,
     rows: usize,
@@ -75,7 +75,7 @@ enum Ending {
     Interrupted,
 }
 
-impl Reading {
+impl ReadResult {
     fn define(&mut self, table: Table) {
         let new = || Read { table: Arc::new(table.clone()), batches: Vec::new(), changes: Vec::new() };
         let read = self.tables.entry(table.name().clone()).or_insert_with(new);
@@ -97,7 +97,7 @@ impl Reading {
 }
 
 impl<'job> Driver<'job> {
-    fn finish(job: &'job Job, stage: &'job Stage, reading: Reading, pace: Pace) -> Result<Self> {
+    fn finish(job: &'job Job, stage: &'job Stage, reading: ReadResult, pace: Pace) -> Result<Self> {
         let identity = identity(job);
         let (polls, rows, overdraft, is_log, interruptions) = Default::default();
         let mut driver = Self { stage, identity, reading, pace, polls, rows, overdraft, is_log, interruptions };
@@ -122,7 +122,7 @@ impl<'job> Driver<'job> {
             let is_last = matches!(planned.next, Next::Done | Next::CaughtUp(_) | Next::Watch(_));
             for split in planned.splits {
                 let info: SplitInfo = planner.document(&split.info)?;
-                match info.endless && is_last && !matches!(planned.next, Next::Done) {
+                match info.unbounded && is_last && !matches!(planned.next, Next::Done) {
                     true => waiting.push((info, split.state)),
                     false => self.reading.splits.push_back((info, split.state)),
                 }
@@ -130,7 +130,7 @@ impl<'job> Driver<'job> {
             self.reading.planner = Some(planned.state);
             let mut is_silent = false;
             while let Some((info, mut state)) = self.reading.splits.pop_front() {
-                let place = &mut readers[usize::from(info.endless)];
+                let place = &mut readers[usize::from(info.unbounded)];
                 let mut reader = place.take().map_or_else(|| Reader::open(self.stage, &self.identity, 0), Ok)?;
                 match self.read_split(&mut reader, &info, &mut state)? {
                     Ending::Finished(last) => {
@@ -199,7 +199,7 @@ impl<'job> Driver<'job> {
             if self.rows - rows > budget.rows as usize && !self.is_log {
                 self.overdraft.get_or_insert((self.rows - rows, budget.rows));
             }
-            heard_at = if self.rows > rows || (has_moved && !info.endless) { Instant::now() } else { heard_at };
+            heard_at = if self.rows > rows || (has_moved && !info.unbounded) { Instant::now() } else { heard_at };
             match (progress, restarts) {
                 (Some(Progress::Finished(last)), _) => return Ok(Ending::Finished(last)),
                 (Some(_), Some(name)) if self.is_interrupted() => {
@@ -219,7 +219,7 @@ impl<'job> Driver<'job> {
                 _ => {}
             }
             match heard_at.elapsed() {
-                silence if silence > SILENCE && info.endless => return Ok(Ending::Silent),
+                silence if silence > SILENCE && info.unbounded => return Ok(Ending::Silent),
                 silence if silence > SILENCE * 10 => {
                     return Err(self.stage.fault(Error::internal("a split neither gives rows nor ends")));
                 }
@@ -273,11 +273,11 @@ impl<'job> Driver<'job> {
 }
 
 /// All that the source has now.
-pub fn read(job: &Job, stage: &Stage) -> Result<Reading> {
-    Driver::finish(job, stage, Reading::default(), Pace::Free).map(|driver| driver.reading)
+pub fn read(job: &Job, stage: &Stage) -> Result<ReadResult> {
+    Driver::finish(job, stage, ReadResult::default(), Pace::Free).map(|driver| driver.reading)
 }
 
-fn agree(expected: &Reading, found: &Reading, when: &str) -> Trial {
+fn agree(expected: &ReadResult, found: &ReadResult, when: &str) -> Trial {
     if !expected.tables.keys().eq(found.tables.keys()) || expected.unreadable != found.unreadable {
         return Err(Stop::Broken(format!("{when}, it gives other tables, or rejects another number of rows")));
     }
@@ -302,7 +302,7 @@ fn agree(expected: &Reading, found: &Reading, when: &str) -> Trial {
     Ok(())
 }
 
-fn check_keys(reading: &Reading) -> Trial {
+fn check_keys(reading: &ReadResult) -> Trial {
     for (name, Read { table, changes, .. }) in reading.tables.iter().filter(|(_, read)| !read.table.info.key.is_empty())
     {
         let info = &table.info;
@@ -318,17 +318,17 @@ fn check_keys(reading: &Reading) -> Trial {
     Ok(())
 }
 
-pub fn test(job: &Job, stage: &Stage, whole: &Reading, tell: Tell) {
+pub fn test(job: &Job, stage: &Stage, whole: &ReadResult, tell: Tell) {
     let small = whole.len().div_ceil(CHECKPOINTS).max(1) as u32;
-    let again = |from: Reading, pace: Pace| Driver::finish(job, stage, from, pace).map_err(Stop::from);
+    let again = |from: ReadResult, pace: Pace| Driver::finish(job, stage, from, pace).map_err(Stop::from);
     tell("its keys identify its rows", check_keys(whole));
-    let budgeted = again(Reading::default(), Pace::Budgeted(small)).and_then(|driver| match driver.overdraft {
+    let budgeted = again(ReadResult::default(), Pace::Budgeted(small)).and_then(|driver| match driver.overdraft {
         Some((rows, budget)) => Err(Stop::Broken(format!("a poll for at most {budget} gave {rows} rows"))),
         None => agree(whole, &driver.reading, "under small budgets"),
     });
     tell("it keeps to its budgets", budgeted);
     let interrupted =
-        again(Reading::default(), Pace::Interrupted(small)).and_then(|driver| match driver.interruptions {
+        again(ReadResult::default(), Pace::Interrupted(small)).and_then(|driver| match driver.interruptions {
             0 => Err(Stop::Untested("it gave no checkpoint before its end: test it on more rows".into())),
             _ => agree(whole, &driver.reading, "after resuming"),
         });

@@ -13,7 +13,7 @@ use weir_contract::documents::{ChangeKind, PollInfo, SplitInfo};
 use weir_contract::table::Table;
 
 use weir_engine::graph::roles::{Identity, Reader};
-use weir_engine::graph::{Catalog, Conveyor, Designer, Destination, Flow, Outlet, Rows, Transforms};
+use weir_engine::graph::{Catalog, Destination, GraphBuilder, Rows, SinkEdge, TableFlow, TransformChain, Transforms};
 use weir_engine::job::{Job, Stage};
 use weir_engine::metrics::latency::Timing;
 use weir_engine::runtime::pipeline::decode_rows;
@@ -52,8 +52,8 @@ impl Samples<'_> {
 }
 
 impl Destination for Samples<'_> {
-    fn deliver(&mut self, flow: &Flow, outlet: &Outlet, rows: Rows) -> Result<()> {
-        for (.., sample) in self.all.iter_mut().filter(|(id, sink, _)| (*id, *sink) == (flow.id, outlet.sink)) {
+    fn deliver(&mut self, flow: &TableFlow, edge: &SinkEdge, rows: Rows) -> Result<()> {
+        for (.., sample) in self.all.iter_mut().filter(|(id, sink, _)| (*id, *sink) == (flow.id, edge.sink)) {
             sample.rows.push(rows.batch.slice(0, rows.len().min(self.limit - sample.len())));
         }
         Ok(())
@@ -73,8 +73,8 @@ impl Destination for Samples<'_> {
 
 struct Preview<'a, 'job> {
     identity: &'a Identity<'job>,
-    designer: Designer<'a, 'job>,
-    conveyor: Conveyor<'a, 'job>,
+    builder: GraphBuilder<'a, 'job>,
+    transform_chain: TransformChain<'a, 'job>,
     catalog: Catalog,
     samples: Samples<'job>,
     tables: u32,
@@ -87,8 +87,8 @@ pub fn preview(job: &Job, limit: usize) -> Result<Vec<Sample<'_>>> {
     let transforms = Transforms::open(&identity, &state)?;
     let mut preview = Preview {
         identity: &identity,
-        designer: Designer::new(job, &transforms),
-        conveyor: Conveyor::new(&transforms),
+        builder: GraphBuilder::new(job, &transforms),
+        transform_chain: TransformChain::new(&transforms),
         catalog: Catalog::default(),
         samples: Samples { limit, all: Vec::new(), polls: HashMap::new() },
         tables: 0,
@@ -97,13 +97,13 @@ pub fn preview(job: &Job, limit: usize) -> Result<Vec<Sample<'_>>> {
         source.tables.iter().try_for_each(|table| preview.define(index, table))?;
     }
     if preview.tables > 0 {
-        preview.designer.check_patterns()?;
+        preview.builder.check_patterns()?;
         transforms.check(true)?;
     }
     for (index, source) in sources.into_iter().enumerate() {
         preview.read_source(index, source)?;
     }
-    preview.conveyor.tick(&preview.catalog, true, &mut preview.samples)?;
+    preview.transform_chain.tick(&preview.catalog, true, &mut preview.samples)?;
     Ok(preview.samples.all.into_iter().map(|(.., sample)| sample).collect())
 }
 
@@ -115,20 +115,20 @@ impl Preview<'_, '_> {
         let id = self.tables;
         let sinks = &self.identity.job.sinks;
         self.tables += 1;
-        let root = self.designer.design(source, id, table)?;
-        let sample = |outlet: &Outlet| {
-            (id, outlet.sink, Sample { sink: &sinks[outlet.sink], table: outlet.table.clone(), rows: Vec::new() })
+        let root = self.builder.build(source, id, table)?;
+        let sample = |edge: &SinkEdge| {
+            (id, edge.sink, Sample { sink: &sinks[edge.sink], table: edge.table.clone(), rows: Vec::new() })
         };
-        self.samples.all.extend(root.outlets().into_iter().map(sample));
+        self.samples.all.extend(root.edges().into_iter().map(sample));
         self.catalog.insert(
             source,
-            Flow {
+            TableFlow {
                 id,
                 label: Arc::default(),
                 table: table.clone(),
                 definition: table.encode()?.into(),
                 root,
-                lanes: vec![None; sinks.len()],
+                sink_tables: vec![None; sinks.len()],
             },
         );
         Ok(())
@@ -160,7 +160,7 @@ impl Preview<'_, '_> {
     fn read_split(&mut self, source: usize, info: SplitInfo, split: &planner::Split) -> Result<Option<Vec<u8>>> {
         let flow = info.table.as_ref().map(|name| self.catalog.find(source, name)).transpose()?;
         let id = flow.as_ref().map(|flow| flow.id);
-        if (id.is_some() || (info.endless && self.tables > 0)) && !self.samples.wants(id) {
+        if (id.is_some() || (info.unbounded && self.tables > 0)) && !self.samples.wants(id) {
             return Ok(None);
         }
         let mut reader = Reader::open(&self.identity.job.sources[source], self.identity, 0)?;
@@ -183,7 +183,7 @@ impl Preview<'_, '_> {
             id.inspect(|id| *self.samples.polls.entry(*id).or_default() += 1);
             for rows in output.rows {
                 let (flow, rows, _) = decode_rows(&reader, &self.catalog, source, rows, Timing::default())?;
-                self.conveyor.carry(&flow, &flow.root, &rows, &mut self.samples)?;
+                self.transform_chain.carry(&flow, &flow.root, &rows, &mut self.samples)?;
             }
             if let Progress::Finished(state) = output.progress {
                 return Ok(Some(state));

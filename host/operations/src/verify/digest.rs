@@ -28,7 +28,7 @@ pub fn key_values(mut key: &[u8]) -> Vec<Option<String>> {
 }
 
 #[derive(Clone, Copy)]
-enum Manner<'a> {
+enum CanonicalForm<'a> {
     Plain,
     /// Servers order its members, and space them, as they like.
     Json,
@@ -61,21 +61,21 @@ fn in_other_form<T>(cell: Cell, take: impl FnOnce(Cell) -> T) -> T {
 }
 
 #[inline]
-fn write(cell: Cell, manner: Manner, out: &mut Vec<u8>) {
-    match (cell, manner) {
-        (_, Manner::Uuid) => in_other_form(cell, |cell| cell.write_canonical(out)),
-        (_, Manner::Nested(field, zone)) => {
+fn write(cell: Cell, form: CanonicalForm, out: &mut Vec<u8>) {
+    match (cell, form) {
+        (_, CanonicalForm::Uuid) => in_other_form(cell, |cell| cell.write_canonical(out)),
+        (_, CanonicalForm::Nested(field, zone)) => {
             out.extend(canonical_json(&super::nested::settled(cell, field, zone)).bytes())
         }
-        (_, Manner::Local(zone)) => write(zone.to_clock(cell), Manner::Plain, out),
+        (_, CanonicalForm::Local(zone)) => write(zone.to_clock(cell), CanonicalForm::Plain, out),
         (Cell::DateTime(date, clock) | Cell::Timestamp(date, clock), _) if (clock.seconds, clock.nanos) == (0, 0) => {
             Cell::Date(date).write_text(out)
         }
         (Cell::Timestamp(date, clock), _) => Cell::DateTime(date, clock).write_canonical(out),
-        (Cell::Text(text), Manner::Fraction) if text.contains('.') => {
+        (Cell::Text(text), CanonicalForm::Fraction) if text.contains('.') => {
             out.extend(text.trim_end_matches('0').trim_end_matches('.').bytes())
         }
-        (_, Manner::Json) => out.extend(canonical_json(&cell.to_text()).bytes()),
+        (_, CanonicalForm::Json) => out.extend(canonical_json(&cell.to_text()).bytes()),
         _ => cell.write_canonical(out),
     }
 }
@@ -91,7 +91,7 @@ pub struct Compared {
 /// One batch, by the columns that are compared.
 pub struct Digest<'a> {
     /// None where the rows lack the column.
-    columns: Vec<Option<(Cells<'a>, Manner<'a>)>>,
+    columns: Vec<Option<(Cells<'a>, CanonicalForm<'a>)>>,
     key: &'a [usize],
     text: Vec<u8>,
 }
@@ -105,10 +105,10 @@ impl<'a> Digest<'a> {
         key: &'a [usize],
         needs_all: bool,
     ) -> Result<Self> {
-        let manner = |field: &Field| match field.data_type() {
-            _ if field.is_json() => Manner::Json,
-            DataType::Utf8 => Manner::Plain,
-            _ => Manner::Fraction,
+        let form = |field: &Field| match field.data_type() {
+            _ if field.is_json() => CanonicalForm::Json,
+            DataType::Utf8 => CanonicalForm::Plain,
+            _ => CanonicalForm::Fraction,
         };
         let column = |(Compared { field, zone, .. }, name): (&'a Compared, &str)| {
             let exact = rows.table.column_names().position(|own| own == name);
@@ -118,13 +118,13 @@ impl<'a> Digest<'a> {
                     let is_bytes =
                         |field: &Field| matches!(field.data_type(), DataType::Binary | DataType::FixedSizeBinary(_));
                     let is_uuid = (is_bytes(own) && holds_uuids(field)) || (is_bytes(field) && holds_uuids(own));
-                    let manner = match () {
-                        () if is_uuid => Manner::Uuid,
-                        () if field.data_type().is_nested() => Manner::Nested(field, zone),
-                        () if !zone.is_utc() => Manner::Local(zone),
-                        () => manner(field),
+                    let form = match () {
+                        () if is_uuid => CanonicalForm::Uuid,
+                        () if field.data_type().is_nested() => CanonicalForm::Nested(field, zone),
+                        () if !zone.is_utc() => CanonicalForm::Local(zone),
+                        () => form(field),
                     };
-                    Ok(Some((Cells::new(own, rows.batch.column(index)), manner)))
+                    Ok(Some((Cells::new(own, rows.batch.column(index)), form)))
                 }
                 None if needs_all => Err(Error::data(format!("{} has no column {name}", rows.table.name()))),
                 None => Ok(None),
@@ -136,18 +136,18 @@ impl<'a> Digest<'a> {
     /// Zero for NULL.
     #[inline]
     pub fn value(&mut self, column: usize, row: usize) -> u64 {
-        let Some((cells, manner)) = &self.columns[column] else { return 0 };
-        match (cells.get(row), manner) {
+        let Some((cells, form)) = &self.columns[column] else { return 0 };
+        match (cells.get(row), form) {
             (Cell::Null, _) => 0,
-            (cell, Manner::Uuid) => in_other_form(cell, |cell| match cell {
+            (cell, CanonicalForm::Uuid) => in_other_form(cell, |cell| match cell {
                 Cell::Bytes(bytes) => XxHash64::oneshot(column as u64, bytes),
                 text => XxHash64::oneshot(column as u64, text.to_text().as_bytes()),
             }),
             (Cell::Bytes(bytes), _) => XxHash64::oneshot(column as u64, bytes),
-            (Cell::Text(text), Manner::Plain) => XxHash64::oneshot(column as u64, text.as_bytes()),
-            (cell, manner) => {
+            (Cell::Text(text), CanonicalForm::Plain) => XxHash64::oneshot(column as u64, text.as_bytes()),
+            (cell, form) => {
                 self.text.clear();
-                write(cell, *manner, &mut self.text);
+                write(cell, *form, &mut self.text);
                 XxHash64::oneshot(column as u64, &self.text)
             }
         }
@@ -165,9 +165,9 @@ impl<'a> Digest<'a> {
         for column in self.key {
             let start = out.len();
             out.extend_from_slice(&[0xff; 4]);
-            let value = self.columns[*column].as_ref().map(|(cells, manner)| (cells.get(row), *manner));
-            if let Some((cell, manner)) = value.filter(|(cell, _)| !matches!(cell, Cell::Null)) {
-                write(cell, manner, out);
+            let value = self.columns[*column].as_ref().map(|(cells, form)| (cells.get(row), *form));
+            if let Some((cell, form)) = value.filter(|(cell, _)| !matches!(cell, Cell::Null)) {
+                write(cell, form, out);
                 let length = (out.len() - start - 4) as u32;
                 out[start..start + 4].copy_from_slice(&length.to_le_bytes());
             }

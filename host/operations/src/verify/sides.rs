@@ -13,7 +13,9 @@ use weir_values::zone::Zone;
 use super::digest::{Compared, Digest, Key, key_values};
 use weir_engine::graph::roles::{Committer, Identity};
 use weir_engine::graph::scan::{Scanner, in_own_types};
-use weir_engine::graph::{Branch, Catalog, Conveyor, Destination, Flow, Lane, Outlet, Rows, Transforms, carried_key};
+use weir_engine::graph::{
+    Branch, Catalog, Destination, Rows, SinkEdge, SinkTable, TableFlow, TransformChain, Transforms, carried_key,
+};
 use weir_engine::job::Stage;
 use weir_engine::state::checkpoint::TableState;
 
@@ -29,8 +31,8 @@ pub struct Pair {
 }
 
 pub struct Member {
-    pub flow: Arc<Flow>,
-    pub lane: Arc<Lane>,
+    pub flow: Arc<TableFlow>,
+    pub sink_table: Arc<SinkTable>,
     /// Just the way to this sink.
     pub branch: Branch,
 }
@@ -55,8 +57,8 @@ struct Visiting<'v> {
 }
 
 impl Destination for Visiting<'_> {
-    fn deliver(&mut self, flow: &Flow, outlet: &Outlet, rows: Rows) -> Result<()> {
-        (self.visit)(self.pairs[&(flow.id, outlet.sink)], &rows)
+    fn deliver(&mut self, flow: &TableFlow, edge: &SinkEdge, rows: Rows) -> Result<()> {
+        (self.visit)(self.pairs[&(flow.id, edge.sink)], &rows)
     }
 
     fn reject(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>> {
@@ -103,8 +105,8 @@ impl Pair {
         let mut columns = Vec::<Compared>::new();
         let mut first = None;
         for member in &members {
-            let info = committer.scan(&member.lane.target)?;
-            let table = &member.branch.outlets()[0].table;
+            let info = committer.scan(&member.sink_table.target)?;
+            let table = &member.branch.edges()[0].table;
             for (index, field) in table.columns().iter().enumerate() {
                 if columns.iter().all(|known| known.field.name() != field.name()) {
                     let stored_name = info.columns.get(index).unwrap_or(field.name()).clone();
@@ -165,9 +167,9 @@ impl<'a, 'job> Sides<'a, 'job> {
                 catalog.update(job, transforms, *id, table)?;
                 let flow = catalog.get(*id).ok_or_else(|| Error::internal("a table has no flow"))?;
                 let branch =
-                    flow.root.pruned(&|step| !transforms.is_stateful(step.transform), &|outlet| outlet.sink == sink);
-                match flow.lanes[sink].clone() {
-                    Some(lane) if !branch.is_empty() => Ok(Member { flow, lane, branch }),
+                    flow.root.pruned(&|step| !transforms.is_stateful(step.transform), &|edge| edge.sink == sink);
+                match flow.sink_tables[sink].clone() {
+                    Some(sink_table) if !branch.is_empty() => Ok(Member { flow, sink_table, branch }),
                     _ => Err(Error::config("its rows come from an aggregate, or another transform with state")),
                 }
             };
@@ -186,8 +188,8 @@ impl<'a, 'job> Sides<'a, 'job> {
         &self,
         pairs: &'v HashMap<(u32, usize), usize>,
         visit: Visit<'v>,
-    ) -> (Conveyor<'a, 'job>, Visiting<'v>) {
-        (Conveyor::new(self.transforms), Visiting { pairs, visit, rejected: 0 })
+    ) -> (TransformChain<'a, 'job>, Visiting<'v>) {
+        (TransformChain::new(self.transforms), Visiting { pairs, visit, rejected: 0 })
     }
 
     fn members(&self, pairs: &[usize]) -> HashMap<(u32, usize), usize> {
@@ -206,8 +208,9 @@ impl<'a, 'job> Sides<'a, 'job> {
         let mut lost = 0;
         let flows = pairs.iter().flat_map(|index| &self.pairs[*index].members).map(|member| &member.flow);
         for stage in &job.sources {
-            let way =
-                |flow: &Arc<Flow>| flow.root.pruned(&|_| true, &|outlet| members.contains_key(&(flow.id, outlet.sink)));
+            let way = |flow: &Arc<TableFlow>| {
+                flow.root.pruned(&|_| true, &|edge| members.contains_key(&(flow.id, edge.sink)))
+            };
             let own = flows.clone().filter(|flow| flow.label.0 == stage.name);
             let own: HashMap<_, _> = own.map(|flow| (flow.table.name(), (flow, way(flow)))).collect();
             if !own.is_empty() {
@@ -215,9 +218,9 @@ impl<'a, 'job> Sides<'a, 'job> {
                 lost += Scanner::of_source(stage, self.identity)?.read(
                     |name| own.contains_key(name),
                     &mut states,
-                    |(conveyor, to), rows| {
+                    |(transform_chain, to), rows| {
                         let (flow, branch) = &own[rows.table.name()];
-                        conveyor.carry(flow, branch, &flow.admit(&rows, Operation::Read)?, to)
+                        transform_chain.carry(flow, branch, &flow.admit(&rows, Operation::Read)?, to)
                     },
                 )?;
                 lost += states.iter().map(|(_, to)| to.rejected).sum::<u64>();
@@ -250,7 +253,7 @@ impl<'a, 'job> Sides<'a, 'job> {
             let stage = self.identity.job.sources.iter().find(|stage| stage.name == member.flow.label.0);
             let scanner =
                 Scanner::of_source(stage.ok_or_else(|| Error::internal("a table has no source"))?, self.identity)?;
-            let carried = carried_key(&member.flow.table, &member.branch.outlets()[0].table);
+            let carried = carried_key(&member.flow.table, &member.branch.edges()[0].table);
             let places = carried.and_then(|names| {
                 names.iter().map(|name| pair.key_names().iter().position(|own| own == name)).collect::<Option<Vec<_>>>()
             });
@@ -260,12 +263,12 @@ impl<'a, 'job> Sides<'a, 'job> {
                 None => return Ok(false),
             }
         }
-        let (mut conveyor, mut to) = self.visiting(&members, visit);
+        let (mut transform_chain, mut to) = self.visiting(&members, visit);
         for (Member { flow, branch, .. }, mut scanner, keys) in ways {
             let table = scanner.table(Some(flow.table.name()))?;
             let key = &flow.table.info.key;
             scanner.get(&table, key, &in_own_types(&table, key, &pair.zones_of(key), &keys), |rows| {
-                conveyor.carry(flow, branch, &flow.admit(&rows, Operation::Read)?, &mut to)
+                transform_chain.carry(flow, branch, &flow.admit(&rows, Operation::Read)?, &mut to)
             })?;
         }
         Ok(true)
@@ -281,7 +284,7 @@ impl<'a, 'job> Sides<'a, 'job> {
     ) -> Result<()> {
         let pair = &self.pairs[index];
         // It may have got its first rows meanwhile.
-        let info = committer.scan(&pair.members[0].lane.target)?;
+        let info = committer.scan(&pair.members[0].sink_table.target)?;
         let mut scanner = Scanner::new(&self.identity.job.sinks[pair.sink], self.identity, info.clone());
         let is_wanted = |name: &_| info.table.as_ref().is_none_or(|own| own == name);
         match picked(keys, &Vec::from_iter(0..pair.key.len())).filter(|_| info.gets) {

@@ -25,7 +25,7 @@ pub enum Span {
     /// Each run reads what is new.
     Growing,
     Unknown,
-    Endless,
+    Unbounded,
 }
 
 #[derive(Default)]
@@ -98,7 +98,7 @@ fn takes_booleans(option: &Value) -> bool {
 fn span(source: &Value, schema: Option<&Value>) -> Span {
     let marked = |keyword| has_marked_option(schema?, source, keyword);
     match (marked("x-unbounded"), marked("x-incremental")) {
-        (Some(true), _) => Span::Endless,
+        (Some(true), _) => Span::Unbounded,
         (None, _) | (_, None) => Span::Unknown,
         (_, Some(true)) => Span::Growing,
         (_, Some(false)) => Span::Once,

@@ -35,7 +35,7 @@ pub struct Options {
     steps: Vec<Step>,
     /// The split stays open after its last step, and logs each acknowledgement.
     #[serde(default)]
-    endless: bool,
+    unbounded: bool,
     /// The misdeed comes in `discover`, which may wait long for a server.
     #[serde(default)]
     misbehaves_early: bool,
@@ -96,8 +96,8 @@ impl Planner for Script {
         Ok(Self { options, count, split: 0 })
     }
 
-    fn is_endless(&self) -> bool {
-        self.options.endless
+    fn is_unbounded(&self) -> bool {
+        self.options.unbounded
     }
 
     fn discover(&mut self, known: Vec<Table>) -> Result<Vec<Table>> {
@@ -111,7 +111,7 @@ impl Planner for Script {
         let mut plan = Plan::new(Next::Done);
         if self.count == 0 {
             plan.splits
-                .push((0, SplitInfo { endless: self.options.endless, acknowledges: true, ..SplitInfo::default() }));
+                .push((0, SplitInfo { unbounded: self.options.unbounded, acknowledges: true, ..SplitInfo::default() }));
         }
         self.count = 1;
         Ok(plan)
@@ -138,7 +138,7 @@ impl Reader for Script {
 
     fn poll(&mut self, _: Budget) -> Result<Option<Output<u64>>> {
         let Some(step) = self.options.steps.get(self.count as usize) else {
-            return Ok((!self.options.endless).then(|| Output::new(self.split, Progress::Finished(self.count))));
+            return Ok((!self.options.unbounded).then(|| Output::new(self.split, Progress::Finished(self.count))));
         };
         self.count += 1;
         let table = self.table(self.count as usize)?;

@@ -11,10 +11,10 @@ use crate::session::{quote, quote_all};
 impl Alteration<'_> {
     /// `clause` begins with FOREIGN or CHECK. A new check is not tracked, since a target is right without it.
     pub(super) fn add_constraint(&mut self, name: Option<String>, clause: Cursor) -> Result<()> {
-        if !clause.is_at(&["foreign"]) || self.shape.ignores_foreign_keys {
+        if !clause.is_at(&["foreign"]) || self.table_schema.ignores_foreign_keys {
             return Ok(());
         }
-        let mut rule = foreign_key(clause, &self.shape.name.database)?;
+        let mut rule = foreign_key(clause, &self.table_schema.name.database)?;
         if self.dialect.lowers_names {
             rule.parent.database = rule.parent.database.to_lowercase();
             rule.parent.table = rule.parent.table.to_lowercase();
@@ -22,17 +22,17 @@ impl Alteration<'_> {
         let of_index = Some(std::mem::take(&mut rule.name)).filter(|name| !name.is_empty());
         let index_name = name.clone().or(of_index.clone());
         rule.name = name.or(of_index.filter(|_| self.dialect.is_mariadb)).unwrap_or_else(|| self.generated_name());
-        if self.shape.foreign_keys.iter().all(|key| !same(&key.rule.name, &rule.name)) {
+        if self.table_schema.foreign_keys.iter().all(|key| !same(&key.rule.name, &rule.name)) {
             self.unindexed.push((index_name, rule.columns.clone()));
-            self.shape.foreign_keys.push(ForeignKey { rule, ..ForeignKey::default() });
+            self.table_schema.foreign_keys.push(ForeignKey { rule, ..ForeignKey::default() });
         }
         Ok(())
     }
 
     fn generated_name(&self) -> String {
-        let prefix = format!("{}_ibfk_", self.shape.name.table);
+        let prefix = format!("{}_ibfk_", self.table_schema.name.table);
         let number = |name: &String| name.strip_prefix(&prefix)?.parse::<u64>().ok();
-        let names = self.shape.foreign_keys.iter().map(|key| &key.rule.name).chain(&self.dropped_keys);
+        let names = self.table_schema.foreign_keys.iter().map(|key| &key.rule.name).chain(&self.dropped_keys);
         format!("{prefix}{}", names.filter_map(number).max().unwrap_or(0) + 1)
     }
 
@@ -42,7 +42,7 @@ impl Alteration<'_> {
             let serves = |parts: &[(String, bool)]| {
                 parts.len() >= columns.len() && parts.iter().zip(&columns).all(|((part, _), column)| same(part, column))
             };
-            if !self.shape.indexes.iter().any(|index| serves(&index.parts)) {
+            if !self.table_schema.indexes.iter().any(|index| serves(&index.parts)) {
                 let clause =
                     format!("KEY {} ({})", name.as_deref().map(quote).unwrap_or_default(), quote_all(&columns));
                 self.add_index(Cursor(&tokenize(&clause, 0)), None)?;
@@ -53,39 +53,39 @@ impl Alteration<'_> {
 
     /// Returns whether the table had it.
     pub(super) fn drop_foreign_key(&mut self, name: &str) -> bool {
-        let dropped = self.shape.foreign_keys.extract_if(.., |key| same(&key.rule.name, name)).next();
+        let dropped = self.table_schema.foreign_keys.extract_if(.., |key| same(&key.rule.name, name)).next();
         dropped.map(|key| self.dropped_keys.push(key.rule.name)).is_some()
     }
 
     /// A server may name a key otherwise than was foreseen, and then only it knows which keys are left.
     pub(super) fn require_foreign_key(&mut self, name: &str, if_there: bool) -> Result<()> {
         let is_settled =
-            self.drop_foreign_key(name) || if_there || !self.shape.foreign_keys.iter().any(ForeignKey::acts);
+            self.drop_foreign_key(name) || if_there || !self.table_schema.foreign_keys.iter().any(ForeignKey::acts);
         is_settled.then_some(()).ok_or_else(unknown_syntax)
     }
 
     pub(super) fn drop_check(&mut self, name: &str) {
-        self.shape.checks.retain(|(own, _)| !same(own, name));
+        self.table_schema.checks.retain(|(own, _)| !same(own, name));
     }
 
     pub(super) fn drop_checks_on(&mut self, column: &str) {
-        self.shape.checks.retain(|(_, rule)| !mentions(rule, column));
+        self.table_schema.checks.retain(|(_, rule)| !mentions(rule, column));
     }
 
     pub(super) fn rename_in_constraints(&mut self, old: &str, new: &str) {
-        self.shape.checks.iter_mut().for_each(|(_, rule)| *rule = rule.replace(&quote(old), &quote(new)));
+        self.table_schema.checks.iter_mut().for_each(|(_, rule)| *rule = rule.replace(&quote(old), &quote(new)));
     }
 
     /// Follows all clauses, since two columns may swap their names.
     pub(super) fn rename_in_foreign_keys(&mut self, keys_before: &[String]) {
-        let mut keys = std::mem::take(&mut self.shape.foreign_keys);
+        let mut keys = std::mem::take(&mut self.table_schema.foreign_keys);
         for rule in keys.iter_mut().map(|key| &mut key.rule).filter(|rule| keys_before.contains(&rule.name)) {
             self.rename_columns(&mut rule.columns);
-            if rule.parent == self.shape.name {
+            if rule.parent == self.table_schema.name {
                 self.rename_columns(&mut rule.parent_columns);
             }
         }
-        self.shape.foreign_keys = keys;
+        self.table_schema.foreign_keys = keys;
     }
 
     /// From their names before the statement to those after it.
@@ -93,7 +93,7 @@ impl Alteration<'_> {
         for name in names {
             let place =
                 self.former_names.iter().position(|former| former.as_ref().is_some_and(|former| same(former, name)));
-            place.inspect(|place| name.clone_from(&self.shape.columns[*place].name));
+            place.inspect(|place| name.clone_from(&self.table_schema.columns[*place].name));
         }
     }
 }

@@ -53,7 +53,7 @@ fn blocked_statements(session: &Session) -> Result<Writers> {
 impl Cursor {
     /// Each row's cursor, with a checksum of its key.
     fn list(&self, session: &Session, scan: &Scan, low: i128, high: i128) -> Result<Vec<(Option<i128>, Option<i128>)>> {
-        let key = scan.reading.order.iter().flat_map(|order| &order.parts);
+        let key = scan.read_plan.order.iter().flat_map(|order| &order.parts);
         let key = String::from_iter(key.map(|part| format!(", CAST({} AS BINARY)", quote(&part.column))));
         let value = self.value();
         let relation = &scan.relation;

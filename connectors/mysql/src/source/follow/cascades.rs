@@ -90,23 +90,26 @@ fn may_be_referenced(mapped: &MappedColumn, child: &Column, names: &[String]) ->
 
 impl Watch {
     fn new(child: &Captured, key: &ForeignKey) -> Result<Self> {
-        let own = child.shape.foreign_keys.iter().find(|own| own.rule.name == key.name);
-        let shape = if key.parent == child.shape.name {
-            Some(child.shape.clone())
+        let own = child.table_schema.foreign_keys.iter().find(|own| own.rule.name == key.name);
+        let table_schema = if key.parent == child.table_schema.name {
+            Some(child.table_schema.clone())
         } else {
-            own.and_then(|own| own.parent.shape())
+            own.and_then(|own| own.parent.table_schema())
         };
-        let has_columns =
-            |shape: &crate::catalog::Shape| key.parent_columns.iter().all(|name| shape.column(name).is_some());
-        let decoding = match shape.filter(has_columns) {
-            Some(shape) => Decoding::Known(Box::new(Captured::of_columns(shape, &key.parent_columns)?), false),
+        let has_columns = |table_schema: &crate::catalog::TableSchema| {
+            key.parent_columns.iter().all(|name| table_schema.column(name).is_some())
+        };
+        let decoding = match table_schema.filter(has_columns) {
+            Some(table_schema) => {
+                Decoding::Known(Box::new(Captured::of_columns(table_schema, &key.parent_columns)?), false)
+            }
             None if own.is_some_and(|own| own.parent == Parent::Hidden) => {
-                let columns = key.columns.iter().filter_map(|name| child.shape.column(name)).cloned();
+                let columns = key.columns.iter().filter_map(|name| child.table_schema.column(name)).cloned();
                 Decoding::Hidden(columns.collect(), Vec::new(), Vec::new())
             }
             None => Decoding::Missing,
         };
-        let child = child.shape.name.clone();
+        let child = child.table_schema.name.clone();
         Ok(Self { label: format!("{} of {child}", key.name), child, key: key.clone(), decoding })
     }
 
@@ -160,7 +163,7 @@ pub fn hidden_parent(key: &ForeignKey) -> String {
 
 impl Watches {
     pub fn new(captured: &HashMap<TableName, Captured>) -> Result<Self> {
-        let keys = captured.values().flat_map(|child| &child.shape.foreign_keys).map(|key| &key.rule);
+        let keys = captured.values().flat_map(|child| &child.table_schema.foreign_keys).map(|key| &key.rule);
         let acting = keys.filter(|key| key.on_delete.is_some()).map(|key| key.parent.clone()).collect();
         let mut watches = Self { acting, ..Self::default() };
         let is_child = |(_, child): &(&TableName, &Captured)| !child.table.info.foreign_keys.is_empty();

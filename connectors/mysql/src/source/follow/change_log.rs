@@ -10,10 +10,10 @@ use super::position::Position;
 use super::{Ahead, Follower, Overlap, Start, Stream};
 use crate::column::Column;
 use crate::source::config::{Options, SourceOptions};
-use crate::source::definition::shape_of;
+use crate::source::definition::table_schema_of;
 use crate::source::discovery::{describe_now, has_changed};
-use crate::source::scan::{READING, Reading, Scan};
-use crate::source::view::View;
+use crate::source::scan::{READ_PLAN, ReadPlan, Scan};
+use crate::source::shared_snapshot::SharedSnapshot;
 use crate::source::{Source, Split, keys};
 
 impl ChangeLog<Source> for Stream {
@@ -22,23 +22,23 @@ impl ChangeLog<Source> for Stream {
     type Follower = Follower;
 
     fn has_defined(table: &Table) -> bool {
-        table.native::<Reading>(READING).is_some_and(|reading| reading.is_from_log)
+        table.native::<ReadPlan>(READ_PLAN).is_some_and(|read_plan| read_plan.is_from_log)
     }
 
-    fn has_changed(source: &mut Source, snapshot: Option<&View>, table: &Table) -> bool {
+    fn has_changed(source: &mut Source, snapshot: Option<&SharedSnapshot>, table: &Table) -> bool {
         has_changed(source.session_in(snapshot), &source.options.definer(), table)
     }
 
     fn has_columns(table: &Table, columns: &Vec<Column>) -> Result<bool> {
         let stored = |column: &Column| (column.name.clone(), column.kind().ok(), column.collation.clone());
-        Ok(shape_of(table)?.columns.iter().map(stored).eq(columns.iter().map(stored)))
+        Ok(table_schema_of(table)?.columns.iter().map(stored).eq(columns.iter().map(stored)))
     }
 
     fn describe(source: &mut Source, names: &[&TableName]) -> Result<Definitions> {
         describe_now(&source.session, &source.options.definer(), names.iter().copied())
     }
 
-    fn start(source: &mut Source, exact: &[&Table]) -> Result<(Start, Option<View>)> {
+    fn start(source: &mut Source, exact: &[&Table]) -> Result<(Start, Option<SharedSnapshot>)> {
         Start::take(&source.session, &source.options, &source.context, exact)
     }
 
@@ -99,9 +99,9 @@ impl ChangeLog<Source> for Stream {
         let rests =
             copies.remaining.iter().map(|(scan, remaining)| (scan.table.clone(), key_condition(scan, remaining)));
         let overlap = Overlap::find(copies.start, rests.collect(), copies.follows_interruption, options, context)?;
-        if let Some(view) = copies.snapshot {
+        if let Some(shared_snapshot) = copies.snapshot {
             // Finding the overlap may have taken much of the snapshot's time.
-            view.restart_age(options, context);
+            shared_snapshot.restart_age(options, context);
         }
         let omitted = overlap.omitted.clone();
         self.add_snapshot(overlap, copies.purged.into_iter());
@@ -139,7 +139,7 @@ impl log::Follower<Stream> for Follower {
 
 /// An SQL condition that the remaining keys meet.
 fn key_condition(scan: &Scan, remaining: &Remaining) -> String {
-    match (remaining, &scan.reading.order) {
+    match (remaining, &scan.read_plan.order) {
         (Remaining::Ranges(ranges), Some(order)) => {
             Vec::from_iter(ranges.iter().map(|(after, last)| order.between(after.as_deref(), last.as_deref())))
                 .join(" OR ")

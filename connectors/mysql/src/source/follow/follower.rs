@@ -53,7 +53,7 @@ struct Transaction {
 
 /// What one poll has gathered.
 #[derive(Default)]
-struct Harvest {
+struct PollBuffer {
     info: PollInfo,
     changes: Vec<(ChangeKind, Table)>,
     batches: Vec<(RecordBatch, RowsInfo)>,
@@ -156,26 +156,26 @@ impl Follower {
     }
 
     pub fn poll(&mut self, budget: Budget) -> Result<Option<Output<Split>>> {
-        let mut harvest = Harvest::default();
+        let mut buffer = PollBuffer::default();
         if self.has_ended() {
             if self.stream.stale.is_empty() && std::mem::take(&mut self.owes_counters) {
-                harvest.changes = self.tracker(0).counters()?;
+                buffer.changes = self.tracker(0).counters()?;
             }
-            return self.output(harvest);
+            return self.output(buffer);
         }
         self.clock.keep_measured(&self.converter.session)?;
         let has_events = self.log.receive(budget)?;
         while let Some((events, start)) =
-            (!harvest.is_full && !self.has_ended()).then(|| self.log.take_unread()).flatten()
+            (!buffer.is_full && !self.has_ended()).then(|| self.log.take_unread()).flatten()
         {
             let mut unread = Bytes(&events[start..]);
             let mut inserted = None;
-            while !unread.0.is_empty() && inserted.is_none() && !harvest.is_full && !self.has_ended() {
-                inserted = self.handle(Event::read(&mut unread)?, &mut harvest).map_err(|error| match error.class {
+            while !unread.0.is_empty() && inserted.is_none() && !buffer.is_full && !self.has_ended() {
+                inserted = self.handle(Event::read(&mut unread)?, &mut buffer).map_err(|error| match error.class {
                     ErrorClass::Data => error.within(format_args!("in the log after {}", self.stream.position)),
                     _ => error,
                 })?;
-                harvest.is_full |= harvest.rows >= budget.rows as u64 || harvest.bytes >= budget.bytes;
+                buffer.is_full |= buffer.rows >= budget.rows as u64 || buffer.bytes >= budget.bytes;
             }
             let read = events.len() - unread.0.len();
             self.log.put_back(events, read);
@@ -187,14 +187,14 @@ impl Follower {
             self.read_to = Some(system::now() + self.clock.skew);
             return Ok(None);
         }
-        self.output(harvest)
+        self.output(buffer)
     }
 
     fn has_ended(&self) -> bool {
         !self.stream.stale.is_empty() || (self.transaction.is_none() && self.stream.has_arrived())
     }
 
-    fn output(&mut self, mut harvest: Harvest) -> Result<Option<Output<Split>>> {
+    fn output(&mut self, mut buffer: PollBuffer) -> Result<Option<Output<Split>>> {
         if let Some(open) = self.transaction.as_ref().filter(|open| !open.rows.is_empty()) {
             let mut counts = open.delivered.clone();
             open.rows.iter().for_each(|(table, rows)| {
@@ -202,40 +202,40 @@ impl Follower {
             });
             self.stream.partial = Some((open.id.clone(), counts));
         }
-        self.end_batches(&mut harvest)?;
+        self.end_batches(&mut buffer)?;
         if self.transaction.is_none() {
             self.stream.forget_snapshots(self.captured.keys().cloned());
         }
         let split = Split { stream: Some(self.stream.clone()), ..Split::default() };
         // Only a state that goes on is stored with the changes, and no statement may be applied twice.
         let has_ended =
-            self.has_ended() && harvest.changes.is_empty() && !(self.owes_counters && self.stream.stale.is_empty());
+            self.has_ended() && buffer.changes.is_empty() && !(self.owes_counters && self.stream.stale.is_empty());
         let mut output = Output::new(self.id, if has_ended { Progress::Finished(split) } else { Progress::At(split) });
-        output.rows = harvest.batches;
+        output.rows = buffer.batches;
         let info = PollInfo {
             position: Some(self.stream.position.to_string()),
             read_to: self.read_to,
             received_at: Some(self.log.heard_at),
             clock_skew_micros: self.clock.skew,
-            ..harvest.info
+            ..buffer.info
         };
-        Ok(Some(Output { changes: harvest.changes, info, ..output }))
+        Ok(Some(Output { changes: buffer.changes, info, ..output }))
     }
 
-    fn end_batches(&mut self, harvest: &mut Harvest) -> Result<()> {
-        for name in harvest.touched.drain(..) {
+    fn end_batches(&mut self, buffer: &mut PollBuffer) -> Result<()> {
+        for name in buffer.touched.drain(..) {
             let Some(captured) = self.captured.get_mut(&name) else { continue };
-            if let Some(batch) = captured.take_batch(&mut harvest.info)?.filter(|(rows, _)| rows.num_rows() > 0) {
+            if let Some(batch) = captured.take_batch(&mut buffer.info)?.filter(|(rows, _)| rows.num_rows() > 0) {
                 let passed = self.snapshots_passed;
                 let session = &self.converter.session;
-                harvest.batches.push(self.stream.reconcile(passed, session, &captured.table, batch)?);
+                buffer.batches.push(self.stream.reconcile(passed, session, &captured.table, batch)?);
             }
         }
         Ok(())
     }
 
     /// Returns any events that are to be read next, before those that follow this one.
-    fn handle(&mut self, event: Event, harvest: &mut Harvest) -> Result<Option<Vec<u8>>> {
+    fn handle(&mut self, event: Event, buffer: &mut PollBuffer) -> Result<Option<Vec<u8>>> {
         let content = event.content()?;
 
         self.log.pass(&event, &content);
@@ -243,11 +243,11 @@ impl Follower {
             Content::Start(start) => {
                 self.begin(start, event.time)?;
                 let gtid = self.transaction.as_ref().and_then(|open| open.gtid.as_ref());
-                self.pass_snapshots(self.stream.snapshots_passed(gtid), harvest)?;
+                self.pass_snapshots(self.stream.snapshots_passed(gtid), buffer)?;
             }
-            Content::Query(query) => return self.handle_query(event, &query, harvest),
-            Content::TableMap(body) => return self.map_table(event, body, harvest),
-            Content::Rows(rows) => return self.add_rows(event, rows, harvest),
+            Content::Query(query) => return self.handle_query(event, &query, buffer),
+            Content::TableMap(body) => return self.map_table(event, body, buffer),
+            Content::Rows(rows) => return self.add_rows(event, rows, buffer),
             Content::Commit | Content::Prepare(None) => return Ok(self.commit(event)),
             Content::Prepare(Some(id)) => {
                 let held = self.transaction.as_mut().and_then(|open| open.held.take()).unwrap_or_default();
@@ -307,9 +307,9 @@ impl Follower {
     }
 
     /// A batch's rows must all stand alike to the copy.
-    fn pass_snapshots(&mut self, passed: usize, harvest: &mut Harvest) -> Result<()> {
+    fn pass_snapshots(&mut self, passed: usize, buffer: &mut PollBuffer) -> Result<()> {
         if passed != self.snapshots_passed {
-            self.end_batches(harvest)?;
+            self.end_batches(buffer)?;
             self.snapshots_passed = passed;
         }
         Ok(())
@@ -353,7 +353,7 @@ impl Follower {
         });
     }
 
-    fn map_table(&mut self, event: Event, body: &[u8], harvest: &mut Harvest) -> Result<Option<Vec<u8>>> {
+    fn map_table(&mut self, event: Event, body: &[u8], buffer: &mut PollBuffer) -> Result<Option<Vec<u8>>> {
         let (id, name, map) = table_map::identify(body)?;
         let open = self.transaction.as_mut().ok_or_else(malformed)?;
         self.mapped.remove(&id);
@@ -389,15 +389,15 @@ impl Follower {
             return Ok(None);
         } else if let Err(error) = adopted {
             // The rows so far go first. The event is read again, under whatever definition the table gets here.
-            if harvest.rows == 0 {
+            if buffer.rows == 0 {
                 let mut tracker = self.tracker(0);
                 match tracker.define_from_map(&name, map).map_err(|error| error.within(&name))? {
-                    true => harvest.changes = tracker.changes,
+                    true => buffer.changes = tracker.changes,
                     false if lead.is_some() || self.captured.contains_key(&name) => return Err(error.within(&name)),
                     false => self.stream.stale.push((name, false)),
                 }
             }
-            harvest.is_full = true;
+            buffer.is_full = true;
             return Ok(Some(event.frame.to_vec()));
         }
         let key = name.to_string();
@@ -405,7 +405,7 @@ impl Follower {
         Ok(None)
     }
 
-    fn add_rows(&mut self, event: Event, rows: Rows, harvest: &mut Harvest) -> Result<Option<Vec<u8>>> {
+    fn add_rows(&mut self, event: Event, rows: Rows, buffer: &mut PollBuffer) -> Result<Option<Vec<u8>>> {
         self.open_transaction()?;
         let mapped = self.mapped.get(&rows.table_id);
         let parent = self.mapped_parents.get(&rows.table_id);
@@ -434,10 +434,10 @@ impl Follower {
         if !consequences.blurred.is_empty() {
             return self.copy_blurred(consequences.blurred).map(|()| None);
         }
-        harvest.events += 1;
+        buffer.events += 1;
         let mark = Mark {
             row: 0,
-            sequence: self.numbers_events.then_some(harvest.events),
+            sequence: self.numbers_events.then_some(buffer.events),
             time: open.committed_at,
             file: self.log.place().file.clone(),
             offset: self.log.event_offset,
@@ -460,21 +460,21 @@ impl Follower {
             let skipped = open.delivered.get(key).map_or(0, |delivered| delivered.saturating_sub(*so_far));
             captured.mark(mark);
             let count = captured
-                .add(rows, skipped, &mut self.converter, &mut harvest.info)
+                .add(rows, skipped, &mut self.converter, &mut buffer.info)
                 .map_err(|error| error.within(name))?;
             *so_far += count;
-            harvest.rows += count;
-            if !harvest.touched.contains(name) {
-                harvest.touched.push(name.clone());
+            buffer.rows += count;
+            if !buffer.touched.contains(name) {
+                buffer.touched.push(name.clone());
             }
         }
-        harvest.bytes += event.frame.len();
+        buffer.bytes += event.frame.len();
         if ends_batches || !cascades.is_empty() {
-            self.end_batches(harvest)?;
+            self.end_batches(buffer)?;
         }
         for cascade in cascades {
-            harvest.rows += cascade.changes.len() as u64;
-            harvest.info.cascades.push(Cascade { batches_before: harvest.batches.len() as u32, ..cascade });
+            buffer.rows += cascade.changes.len() as u64;
+            buffer.info.cascades.push(Cascade { batches_before: buffer.batches.len() as u32, ..cascade });
         }
         Ok(None)
     }

@@ -12,13 +12,13 @@ use crate::binlog::charset::Charset;
 use crate::binlog::event::{Rows, RowsKind};
 use crate::binlog::table_map::{Layout, TableMap};
 use crate::binlog::{Bytes, address, has_bit, malformed, value};
-use crate::catalog::{History, Shape};
+use crate::catalog::{History, TableSchema};
 use crate::column::Kind;
 use crate::ddl::{Collations, InUtc};
 use crate::session::Session;
 use crate::source::config::ZeroDates;
 use crate::source::decode::{Decoder, Refusal, as_json, unreadable};
-use crate::source::definition::shape_of;
+use crate::source::definition::table_schema_of;
 use crate::source::instants::Instants;
 use crate::zone;
 
@@ -60,7 +60,7 @@ impl Converter {
 /// A column's stored bytes, or None for NULL, and whether they are differences to the image before.
 pub type Stored<'a> = (Option<&'a [u8]>, bool);
 
-struct Reading {
+struct ColumnDecoder {
     /// Among the columns in the log.
     column: usize,
     kind: Kind,
@@ -72,12 +72,12 @@ struct Reading {
 
 pub struct Captured {
     pub table: Table,
-    pub shape: Shape,
+    pub table_schema: TableSchema,
     decoder: Decoder,
-    /// The table map that `layouts` and `readings` were made for.
+    /// The table map that `layouts` and `decoders` were made for.
     map: Vec<u8>,
     layouts: Vec<Layout>,
-    readings: Vec<Reading>,
+    decoders: Vec<ColumnDecoder>,
     /// The key's columns in the log.
     key: Vec<usize>,
     period_end: Option<usize>,
@@ -112,40 +112,42 @@ pub fn split_image<'a>(
 
 impl Captured {
     pub fn new(table: Table, zero_dates: ZeroDates) -> Result<Self> {
-        Self::of_shape(shape_of(&table)?, table, zero_dates)
+        Self::of_shape(table_schema_of(&table)?, table, zero_dates)
     }
 
     /// Just these columns, as if they were the key.
-    pub fn of_columns(shape: Shape, names: &[String]) -> Result<Self> {
-        let columns = names.iter().filter_map(|name| shape.column(name));
+    pub fn of_columns(table_schema: TableSchema, names: &[String]) -> Result<Self> {
+        let columns = names.iter().filter_map(|name| table_schema.column(name));
         let fields = columns.map(|column| Ok(column.field()?.with_nullable(true))).collect::<Result<Vec<_>>>()?;
         let key = fields.iter().map(|field| field.name().clone()).collect();
-        let table =
-            Table::new(TableInfo { name: shape.name.clone(), key, changes: true, ..TableInfo::default() }, fields)?;
-        Self::of_shape(shape, table, ZeroDates::Keep)
+        let table = Table::new(
+            TableInfo { name: table_schema.name.clone(), key, changes: true, ..TableInfo::default() },
+            fields,
+        )?;
+        Self::of_shape(table_schema, table, ZeroDates::Keep)
     }
 
-    fn of_shape(shape: Shape, table: Table, zero_dates: ZeroDates) -> Result<Self> {
+    fn of_shape(table_schema: TableSchema, table: Table, zero_dates: ZeroDates) -> Result<Self> {
         let decoder = Decoder::new(&table, zero_dates)?;
-        let period_end = shape.history.as_ref().and_then(|history| match history {
-            History::Column(name) => shape.columns.iter().position(|column| column.name == *name),
-            History::Hidden => Some(shape.columns.len() + 1),
+        let period_end = table_schema.history.as_ref().and_then(|history| match history {
+            History::Column(name) => table_schema.columns.iter().position(|column| column.name == *name),
+            History::Hidden => Some(table_schema.columns.len() + 1),
         });
-        let key = shape
+        let key = table_schema
             .columns
             .iter()
             .enumerate()
             .filter(|(_, column)| table.info.key.contains(&column.name))
             .map(|(index, _)| index)
             .collect();
-        let (map, layouts, readings, scratch) = Default::default();
+        let (map, layouts, decoders, scratch) = Default::default();
         Ok(Self {
             table,
-            shape,
+            table_schema,
             decoder,
             map,
             layouts,
-            readings,
+            decoders,
             key,
             period_end,
             batch: None,
@@ -161,7 +163,7 @@ impl Captured {
             return Ok(());
         }
         let map = TableMap::read(raw, is_mariadb)?;
-        let columns = &self.shape.columns;
+        let columns = &self.table_schema.columns;
         let mismatch = |what: String| {
             Error::data(format!(
                 "{what}. Its definition was changed outside the log, or before the job's start: start over with --fresh"
@@ -169,13 +171,13 @@ impl Captured {
         };
         // MariaDB keeps a long unique key as a hidden hash, and Aliyun's RDS numbers the rows of a table without a key.
         let is_hidden = |index: usize| {
-            let is_hash = is_mariadb && self.shape.indexes.iter().any(|index| !index.ordered);
+            let is_hash = is_mariadb && self.table_schema.indexes.iter().any(|index| !index.ordered);
             let is_row_id = index == columns.len()
-                && self.shape.key().is_none()
+                && self.table_schema.key().is_none()
                 && map.columns[index].name.as_ref().is_none_or(|name| name == "__#alibaba_rds_row_id#__");
             map.columns[index].layout == Layout::Integer(8) && (is_hash || is_row_id)
         };
-        let expected = columns.len() + if self.shape.history == Some(History::Hidden) { 2 } else { 0 };
+        let expected = columns.len() + if self.table_schema.history == Some(History::Hidden) { 2 } else { 0 };
         if map.columns.len() < expected || !(expected..map.columns.len()).all(is_hidden) {
             return Err(mismatch(format!(
                 "the log has {} columns where {} are expected",
@@ -193,7 +195,7 @@ impl Captured {
                 )));
             }
         }
-        let reading = |name: &str| {
+        let column_decoder = |name: &str| {
             let column = columns.iter().position(|column| column.name == name).ok_or_else(malformed)?;
             let kind = columns[column].kind()?;
             let logged = map.columns[column].collation.and_then(|id| collations.with_id(id));
@@ -214,9 +216,9 @@ impl Captured {
                 .filter(|name| matches!(kind, Kind::Char | Kind::Text) && !Charset::is_utf8(name))
                 .map(str::to_owned);
             let address = Some(&columns[column].column_type).filter(|name| address::width(name).is_some()).cloned();
-            Ok(Reading { column, kind, charset, address })
+            Ok(ColumnDecoder { column, kind, charset, address })
         };
-        self.readings = self.table.column_names().map(reading).collect::<Result<_>>()?;
+        self.decoders = self.table.column_names().map(column_decoder).collect::<Result<_>>()?;
         self.is_named = map.columns.iter().all(|column| column.name.is_some());
         self.layouts = map.columns.iter().map(|column| column.layout).collect();
         self.map = raw.to_vec();
@@ -287,12 +289,17 @@ impl Captured {
         let before = changes[0].1;
         let mut refusal = None;
         for (operation, image) in changes {
-            for (index, (reading, column)) in self.readings.iter().zip(&mut batch.columns).enumerate() {
-                let pushed =
-                    match reading.value(self.layouts[reading.column], before, image, &mut self.scratch, converter)? {
-                        Some(value) => self.decoder.push(index, value, column, true),
-                        None => Err(Refusal::Row("the text has a character that Unicode lacks")),
-                    };
+            for (index, (column_decoder, column)) in self.decoders.iter().zip(&mut batch.columns).enumerate() {
+                let pushed = match column_decoder.value(
+                    self.layouts[column_decoder.column],
+                    before,
+                    image,
+                    &mut self.scratch,
+                    converter,
+                )? {
+                    Some(value) => self.decoder.push(index, value, column, true),
+                    None => Err(Refusal::Row("the text has a character that Unicode lacks")),
+                };
                 match pushed {
                     Ok(()) => {}
                     Err(Refusal::Row(cause)) => refusal = refusal.or(Some((index, cause))),
@@ -304,7 +311,7 @@ impl Captured {
                     }
                 }
             }
-            batch.columns[self.readings.len()].push(*operation as u8);
+            batch.columns[self.decoders.len()].push(*operation as u8);
         }
         let Some((column, cause)) = refusal else {
             changes.iter().for_each(|_| batch.end_row());
@@ -313,11 +320,17 @@ impl Captured {
         batch.cancel_row();
         for (operation, image) in changes {
             let mut raw = Map::new();
-            for (name, reading) in self.table.column_names().zip(&self.readings) {
-                let value = reading.value(self.layouts[reading.column], before, image, &mut self.scratch, converter)?;
+            for (name, column_decoder) in self.table.column_names().zip(&self.decoders) {
+                let value = column_decoder.value(
+                    self.layouts[column_decoder.column],
+                    before,
+                    image,
+                    &mut self.scratch,
+                    converter,
+                )?;
                 raw.insert(
                     name.to_owned(),
-                    as_json(value.or(image[reading.column].0.map(Value::Bytes)).unwrap_or(Value::Null)),
+                    as_json(value.or(image[column_decoder.column].0.map(Value::Bytes)).unwrap_or(Value::Null)),
                 );
             }
             raw.insert(weir_sdk::table::OPERATION_COLUMN.into(), operation.name().into());
@@ -337,7 +350,7 @@ impl Captured {
     }
 }
 
-impl Reading {
+impl ColumnDecoder {
     /// None if its text can't be converted.
     #[inline]
     fn value<'a>(

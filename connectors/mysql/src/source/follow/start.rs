@@ -8,7 +8,7 @@ use weir_sdk::{Context, Error, Result, Table, system};
 use super::position::{Identity, Position};
 use crate::session::{DENIED, Session};
 use crate::source::config::Options;
-use crate::source::view::{View, moment};
+use crate::source::shared_snapshot::{SharedSnapshot, moment};
 
 const XA_DENIED: u16 = 1401;
 /// For a moment in which nothing is committing, where the account can't see who is.
@@ -29,23 +29,23 @@ impl Start {
         options: &Options,
         context: &Context,
         exact: &[&Table],
-    ) -> Result<(Self, Option<View>)> {
+    ) -> Result<(Self, Option<SharedSnapshot>)> {
         let at = |position: Position| (position.clone(), position.clone(), position);
         if !options.is_exact() && !options.takes_snapshots(context) {
             let (first, settled, last) = at(Position::current(session)?);
             return Ok((Self { first, last, settled }, None));
         }
-        let mut view = View::connect(options, context)?;
+        let mut shared_snapshot = SharedSnapshot::connect(options, context)?;
         let (first, settled, last) = if options.is_exact() {
-            at(view.begin_locked(context, exact, locked_position)?)
-        } else if let Some(position) = view.begin_together(snapshot_position)? {
+            at(shared_snapshot.begin_locked(context, exact, locked_position)?)
+        } else if let Some(position) = shared_snapshot.begin_together(snapshot_position)? {
             at(position)
         } else {
             let first = visible_position(session)?;
             let settled = Position::current(session)?;
             let last = match exact {
-                [] => view.begin_apart().and_then(|()| Position::current(session))?,
-                _ => view.begin_locked(context, exact, locked_position).map_err(|error| {
+                [] => shared_snapshot.begin_apart().and_then(|()| Position::current(session))?,
+                _ => shared_snapshot.begin_locked(context, exact, locked_position).map_err(|error| {
                     error.within(format_args!(
                         "{} has no key, and the server is too busy to copy it without a lock",
                         exact[0].name()
@@ -54,12 +54,12 @@ impl Start {
             };
             (first, settled, last)
         };
-        view.require_one_server(session)?;
+        shared_snapshot.require_one_server(session)?;
         if Identity::read(session)?.server != last.server {
             return Err(several_servers());
         }
-        view.share(options, context)?;
-        Ok((Self { first, last, settled }, Some(view)))
+        shared_snapshot.share(options, context)?;
+        Ok((Self { first, last, settled }, Some(shared_snapshot)))
     }
 }
 

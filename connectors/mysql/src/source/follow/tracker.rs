@@ -12,7 +12,7 @@ use super::cascades::Standing;
 use super::rows::Captured;
 use crate::binlog::gtid::Gtid;
 use crate::binlog::table_map::TableMap;
-use crate::catalog::Shape;
+use crate::catalog::TableSchema;
 use crate::column::Column;
 use crate::ddl::{Alteration, Cursor, Dialect, Statement};
 use crate::session::Session;
@@ -26,7 +26,7 @@ const MOST_SHADOWS: usize = 16;
 /// A table's definition, and how it came from the one that sinks know.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Shadow {
-    shape: Shape,
+    table_schema: TableSchema,
     columns: Vec<Column>,
     former_names: Vec<Option<String>>,
     rewrites_rows: bool,
@@ -38,11 +38,11 @@ pub struct Shadow {
 }
 
 impl Shadow {
-    fn of(shape: Shape) -> Self {
-        let former_names = shape.columns.iter().map(|column| Some(column.name.clone())).collect();
+    fn of(table_schema: TableSchema) -> Self {
+        let former_names = table_schema.columns.iter().map(|column| Some(column.name.clone())).collect();
         Self {
-            columns: shape.columns.clone(),
-            shape,
+            columns: table_schema.columns.clone(),
+            table_schema,
             former_names,
             rewrites_rows: false,
             purges_rows: false,
@@ -50,8 +50,8 @@ impl Shadow {
         }
     }
 
-    fn shape(&self) -> Shape {
-        Shape { columns: self.columns.clone(), ..self.shape.clone() }
+    fn table_schema(&self) -> TableSchema {
+        TableSchema { columns: self.columns.clone(), ..self.table_schema.clone() }
     }
 
     fn after(&self, altered: Alteration) -> Self {
@@ -64,17 +64,17 @@ impl Shadow {
             former.is_none() && self.former_names.contains(&Some(column.name.clone()))
         };
         // A schema tool drops the rows that a new unique index refuses.
-        let unique = |shape: &Shape| shape.indexes.iter().filter(|index| index.unique).count();
+        let unique = |table_schema: &TableSchema| table_schema.indexes.iter().filter(|index| index.unique).count();
         let rewrites_rows = self.rewrites_rows
-            || (is_shadow(&self.shape.name) && unique(&altered.shape) > unique(&self.shape))
+            || (is_shadow(&self.table_schema.name) && unique(&altered.table_schema) > unique(&self.table_schema))
             || altered.rewrites_rows
-            || altered.shape.columns.iter().zip(&former_names).any(is_reborn);
+            || altered.table_schema.columns.iter().zip(&former_names).any(is_reborn);
         Self {
             former_names,
             rewrites_rows,
             purges_rows: altered.purges_rows,
             is_synced: self.is_synced,
-            ..Self::of(altered.shape)
+            ..Self::of(altered.table_schema)
         }
     }
 }
@@ -126,8 +126,8 @@ impl Tracker<'_> {
     fn find(&self, name: &TableName) -> Option<Shadow> {
         let captured = if self.stream.lead_of(name, self.gtid).is_none() { self.captured.get(name) } else { None };
         captured
-            .map(|captured| Shadow::of(Shape { repartitioning: None, ..captured.shape.clone() }))
-            .or_else(|| self.stream.shadows.iter().find(|shadow| shadow.shape.name == *name).cloned())
+            .map(|captured| Shadow::of(TableSchema { repartitioning: None, ..captured.table_schema.clone() }))
+            .or_else(|| self.stream.shadows.iter().find(|shadow| shadow.table_schema.name == *name).cloned())
     }
 
     pub fn apply(&mut self, statement: Statement, database: &str) -> Result<()> {
@@ -149,7 +149,7 @@ impl Tracker<'_> {
             }
             Statement::CreateTrigger(table, names) => {
                 let is_fed = |shadow: &&mut Shadow| {
-                    names.contains(&shadow.shape.name) && is_shadow_of(&shadow.shape.name, &table)
+                    names.contains(&shadow.table_schema.name) && is_shadow_of(&shadow.table_schema.name, &table)
                 };
                 self.stream.shadows.iter_mut().filter(is_fed).for_each(|shadow| shadow.is_synced = true);
             }
@@ -210,11 +210,11 @@ impl Tracker<'_> {
     /// name the columns, or the server's own definition fits, which also has indexes and defaults.
     pub fn define_from_map(&mut self, name: &TableName, raw: &[u8]) -> Result<bool> {
         let Dialect { collations, is_mariadb, .. } = self.dialect;
-        let shape = TableMap::read(raw, is_mariadb)?.shape(name, collations);
+        let table_schema = TableMap::read(raw, is_mariadb)?.table_schema(name, collations);
         if self.definer.options.mode != Mode::LogOnly {
             return Ok(false);
         }
-        let Some(shape) = shape else { return Ok(false) };
+        let Some(table_schema) = table_schema else { return Ok(false) };
         let fits = |table: Table| {
             Captured::new(table, self.definer.zero_dates(name))
                 .and_then(|mut new| new.adopt_map(raw, collations, is_mariadb))
@@ -224,48 +224,53 @@ impl Tracker<'_> {
         if is_new && describe_now(self.session, &self.definer, [name].into_iter())?.remove(0).1.is_some_and(fits) {
             return Ok(false);
         }
-        let shape = Shape { server: self.session.server_identity()?, ..shape };
-        if !fits(self.definer.define_from_log(shape.clone(), &vec![None; shape.columns.len()])?) {
+        let table_schema = TableSchema { server: self.session.server_identity()?, ..table_schema };
+        if !fits(self.definer.define_from_log(table_schema.clone(), &vec![None; table_schema.columns.len()])?) {
             return Ok(false);
         }
         self.track_from_here(name);
-        self.put(name, Some(Shadow::of(shape))).map(|()| true)
+        self.put(name, Some(Shadow::of(table_schema))).map(|()| true)
     }
 
     /// Definitions with the next AUTO_INCREMENT value of each table in which that has moved.
     pub fn counters(mut self) -> Result<Vec<(ChangeKind, Table)>> {
-        let counted =
-            self.captured.values().filter(|captured| captured.shape.columns.iter().any(|column| column.auto_increment));
-        let mut shapes: Vec<_> = counted.map(|captured| captured.shape.clone()).collect();
+        let counted = self
+            .captured
+            .values()
+            .filter(|captured| captured.table_schema.columns.iter().any(|column| column.auto_increment));
+        let mut shapes: Vec<_> = counted.map(|captured| captured.table_schema.clone()).collect();
         shapes.sort_by(|a, b| a.name.cmp(&b.name));
-        for shape in shapes {
-            let name = shape.name.clone();
-            let next_id = Shape::read(self.session, &name)?.and_then(|now| now.next_id);
-            if next_id > shape.next_id {
-                self.put(&name, Some(Shadow::of(Shape { next_id, repartitioning: None, ..shape })))?;
+        for table_schema in shapes {
+            let name = table_schema.name.clone();
+            let next_id = TableSchema::read(self.session, &name)?.and_then(|now| now.next_id);
+            if next_id > table_schema.next_id {
+                self.put(&name, Some(Shadow::of(TableSchema { next_id, repartitioning: None, ..table_schema })))?;
             }
         }
         Ok(self.changes)
     }
 
     /// None if it is like a table that is not tracked.
-    fn create(&self, name: &TableName, body: Cursor, database: &str) -> Result<Option<Shape>> {
+    fn create(&self, name: &TableName, body: Cursor, database: &str) -> Result<Option<TableSchema>> {
         let mut like = body.clone().brackets().filter(|inside| inside.is_at(&["like"])).unwrap_or(body);
         if like.eat("like") {
-            let copy = |model: Shadow| Shape {
+            let copy = |model: Shadow| TableSchema {
                 name: name.clone(),
                 foreign_keys: Vec::new(),
                 repartitioning: None,
-                ..model.shape()
+                ..model.table_schema()
             };
             return Ok(self.find(&like.table(database)?).map(copy));
         }
         let sql = "SELECT DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = ? UNION ALL SELECT @@collation_server";
         let server = self.session.server_identity()?;
         let database_collation = self.session.select_one(sql, &[&name.database])?;
-        Alteration::new(Shape { name: name.clone(), server, database_collation, ..Shape::default() }, self.dialect)?
-            .create(body)
-            .map(Some)
+        Alteration::new(
+            TableSchema { name: name.clone(), server, database_collation, ..TableSchema::default() },
+            self.dialect,
+        )?
+        .create(body)
+        .map(Some)
     }
 
     fn alter(
@@ -280,14 +285,14 @@ impl Tracker<'_> {
         if let Some(captured) = self.captured.get(name)
             && self.stream.lead_of(name, self.gtid) == Some(false)
         {
-            let altered = Alteration::new(captured.shape.clone(), self.dialect).and_then(change);
-            if !altered.is_ok_and(|altered| altered.shape.columns == captured.shape.columns) {
+            let altered = Alteration::new(captured.table_schema.clone(), self.dialect).and_then(change);
+            if !altered.is_ok_and(|altered| altered.table_schema.columns == captured.table_schema.columns) {
                 return Err(Error::data(format!(
                     "{name} was altered after `start`, and its earlier columns are not in the log: choose a later start"
                 )));
             }
         } else if let Some(before) = self.find(name) {
-            let altered = Alteration::new(before.shape(), self.dialect)
+            let altered = Alteration::new(before.table_schema(), self.dialect)
                 .and_then(change)
                 .ok()
                 .map(|altered| before.after(altered));
@@ -352,14 +357,14 @@ impl Tracker<'_> {
 
     /// pt-online-schema-change feeds its table by triggers, and gh-ost keeps a log of its own beside it.
     fn is_synced(&self, shadow: &Shadow) -> bool {
-        let TableName { database, table } = &shadow.shape.name;
+        let TableName { database, table } = &shadow.table_schema.name;
         let log = table.strip_suffix("_gho").map(|stem| TableName::new(database, format!("{stem}_ghc")));
-        shadow.is_synced || self.stream.shadows.iter().any(|other| Some(&other.shape.name) == log.as_ref())
+        shadow.is_synced || self.stream.shadows.iter().any(|other| Some(&other.table_schema.name) == log.as_ref())
     }
 
     /// With no `definition`, the log does not tell what the table is now.
     fn put(&mut self, name: &TableName, definition: Option<Shadow>) -> Result<()> {
-        self.stream.shadows.retain(|shadow| shadow.shape.name != *name);
+        self.stream.shadows.retain(|shadow| shadow.table_schema.name != *name);
         if !self.definer.takes(name) {
             self.stream.shadows.extend(definition.filter(|_| is_shadow(name)));
             self.stream.shadows.drain(..self.stream.shadows.len().saturating_sub(MOST_SHADOWS));
@@ -370,11 +375,11 @@ impl Tracker<'_> {
             }
             match definition.filter(|definition| !definition.rewrites_rows || self.definer.options.mode != Mode::Cdc) {
                 Some(definition) => {
-                    let mut shape = definition.shape();
-                    self.find_parents(&mut shape)?;
+                    let mut table_schema = definition.table_schema();
+                    self.find_parents(&mut table_schema)?;
                     let table = self
                         .definer
-                        .define_from_log(shape, &definition.former_names)
+                        .define_from_log(table_schema, &definition.former_names)
                         .map_err(|error| error.within(name))?;
                     let is_outgrown = |old: &Captured| {
                         table.breaks(&old.table).is_some() || table.columns().len() > old.table.columns().len()
@@ -392,7 +397,7 @@ impl Tracker<'_> {
     }
 
     fn remove(&mut self, name: &TableName) {
-        self.stream.shadows.retain(|shadow| shadow.shape.name != *name);
+        self.stream.shadows.retain(|shadow| shadow.table_schema.name != *name);
         if self.is_followed(name) {
             self.stream.forget_copy(name);
             self.changes.extend(self.captured.remove(name).map(|captured| (ChangeKind::Drop, captured.table)));

@@ -6,12 +6,12 @@ use weir_database::source::{Filter, PageReader, TABLE_CHANGED};
 use weir_sdk::source::{Budget, Keys, Output};
 use weir_sdk::{Context, Result, Table, TableName, system};
 
-use super::Reading;
+use super::SplitPages;
 use crate::session::Session;
 use crate::source::config::{Options, SourceOptions};
 use crate::source::discovery::has_changed;
 use crate::source::scan::Scan;
-use crate::source::view::View;
+use crate::source::shared_snapshot::SharedSnapshot;
 use crate::source::{Source, Split, keys, open_session};
 use crate::zone;
 
@@ -35,7 +35,7 @@ impl Reader {
 }
 
 impl PageReader<Source> for Reader {
-    type Pages = Reading;
+    type Pages = SplitPages;
 
     fn new(options: Rc<Options>, context: &Context) -> Self {
         Self { session: None, options, context: context.clone(), row_bytes: None, has_checked_index: false }
@@ -54,19 +54,19 @@ impl PageReader<Source> for Reader {
         Ok(scan)
     }
 
-    fn begin(&mut self, id: u64, split: Split, scan: Scan) -> Result<Reading> {
+    fn begin(&mut self, id: u64, split: Split, scan: Scan) -> Result<SplitPages> {
         let session = match &split.snapshot {
-            Some(snapshot) => Rc::new(View::attach(snapshot, &self.context)?),
+            Some(snapshot) => Rc::new(SharedSnapshot::attach(snapshot, &self.context)?),
             None => self.own_session()?,
         };
-        if let Some(name) = &scan.reading.time_zone {
+        if let Some(name) = &scan.read_plan.time_zone {
             session.run(&zone::statement(name))?;
         }
         let row_bytes = self.row_bytes.take().filter(|(last, _)| *last == split.table).map(|(_, bytes)| bytes);
-        Reading::open(session, id, split, scan, row_bytes)
+        SplitPages::open(session, id, split, scan, row_bytes)
     }
 
-    fn read(&mut self, pages: &mut Reading, budget: Budget) -> Result<Output<Split>> {
+    fn read(&mut self, pages: &mut SplitPages, budget: Budget) -> Result<Output<Split>> {
         let output = match pages.read(budget) {
             Ok(output) if pages.open_query.is_some() => return Ok(output),
             Ok(output) => Ok(output),
@@ -76,13 +76,13 @@ impl PageReader<Source> for Reader {
             Err(error) => return Err(error),
         };
         if pages.split.snapshot.is_some() {
-            View::release(&pages.session)?;
+            SharedSnapshot::release(&pages.session)?;
         }
         output
     }
 
-    fn end(&mut self, pages: Reading) -> Result<()> {
-        if pages.scan.reading.time_zone.is_some() {
+    fn end(&mut self, pages: SplitPages) -> Result<()> {
+        if pages.scan.read_plan.time_zone.is_some() {
             pages.session.run(&zone::statement(zone::UTC))?;
         }
         self.row_bytes = pages.row_bytes.map(|bytes| (pages.split.table, bytes));

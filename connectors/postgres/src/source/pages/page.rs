@@ -2,7 +2,7 @@
 
 use twox_hash::XxHash64;
 use weir_database::source::Key;
-use weir_database::source::window::Sieve;
+use weir_database::source::window::Deduplicator;
 use weir_sdk::builder::BatchBuilder;
 use weir_sdk::source::{PollInfo, Unreadable};
 use weir_sdk::{RecordBatch, Result, Table};
@@ -14,7 +14,7 @@ use crate::wire::{Fields, utf8};
 pub struct Page<'a> {
     table: &'a Table,
     decoders: &'a [Decoder],
-    sieve: Option<&'a mut Sieve>,
+    deduplicator: Option<&'a mut Deduplicator>,
     /// Each row has the filter's verdict.
     sifts: bool,
     batch: BatchBuilder,
@@ -29,14 +29,14 @@ impl<'a> Page<'a> {
     pub fn new(
         table: &'a Table,
         decoders: &'a [Decoder],
-        sieve: Option<&'a mut Sieve>,
+        deduplicator: Option<&'a mut Deduplicator>,
         sifts: bool,
         most: usize,
     ) -> Result<Self> {
         Ok(Self {
             table,
             decoders,
-            sieve,
+            deduplicator,
             sifts,
             batch: BatchBuilder::new(table, most)?,
             unreadable: Vec::new(),
@@ -58,9 +58,9 @@ impl<'a> Page<'a> {
             }
         }
         let mut is_wanted = true;
-        if let Some(sieve) = &mut self.sieve {
+        if let Some(deduplicator) = &mut self.deduplicator {
             let cursor = fields.value()?.and_then(|text| str::from_utf8(text).ok()?.parse().ok());
-            is_wanted = sieve.is_new(cursor, XxHash64::oneshot(0, row))?;
+            is_wanted = deduplicator.is_new(cursor, XxHash64::oneshot(0, row))?;
         }
         if self.sifts {
             is_wanted &= fields.value()? == Some(b"t");
@@ -90,7 +90,7 @@ impl<'a> Page<'a> {
             scanned_rows,
             scanned_bytes: Some(self.size.bytes as u64),
             // Only a first copy has an estimate to count towards.
-            work: if self.sieve.is_some() { 0 } else { scanned_rows },
+            work: if self.deduplicator.is_some() { 0 } else { scanned_rows },
             unreadable: self.unreadable,
             ..PollInfo::default()
         };

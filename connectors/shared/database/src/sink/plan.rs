@@ -98,7 +98,7 @@ impl<D: SinkDialect> Committer<D> {
             delivery,
             distribution,
             zero_dates: D::TAKES_ZERO_DATES,
-            shows_at_once: true,
+            is_visible_on_write: true,
             takes_many_workers: distribution == Distribution::Any,
             column_types: self.connection.column_types(target),
             ..TablePlan::default()
@@ -108,7 +108,7 @@ impl<D: SinkDialect> Committer<D> {
             Some(schema) => self.connection.holds_rows(table, name, schema)?,
             None => false,
         };
-        let holds_foreign_rows = holds_rows && !target.joins;
+        let holds_foreign_rows = holds_rows && !target.is_already_open;
         let destroys = holds_foreign_rows && options.existing == Some(Existing::Overwrite);
         let is_exclusive = destroys || !holds_rows;
         let replaces_itself = constraints.has_key && write != Write::Insert;

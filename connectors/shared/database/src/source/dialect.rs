@@ -10,7 +10,7 @@ use weir_sdk::{Context, Error, ErrorCode, Finding, Result, Table, TableName};
 
 use super::log::ChangeLog;
 use super::snapshot::Snapshot;
-use super::window::Window;
+use super::window::CursorWindow;
 use super::{Filter, Key, LoadProbe, Mode, Options, Overridable, Split};
 
 pub type OptionsOf<D> = Options<<D as SourceDialect>::Options, <D as SourceDialect>::TableOptions>;
@@ -99,7 +99,7 @@ pub trait SourceDialect: Sized + 'static {
     ) -> Result<Vec<String>>;
 
     /// For a table with a cursor: the window above its first copy, and a condition on the rows of that copy.
-    fn first_window(&mut self, scan: &Self::Scan) -> Result<Option<(Window, String)>>;
+    fn first_window(&mut self, scan: &Self::Scan) -> Result<Option<(CursorWindow, String)>>;
 }
 
 /// What the checkpoint knows of the tables.
@@ -162,7 +162,7 @@ pub trait Scan {
     fn column_range(&self, after: Option<&str>, last: Option<&str>) -> String;
 
     /// How far the cursor has come, for `host status`.
-    fn position(&self, window: &Window) -> Option<String>;
+    fn position(&self, window: &CursorWindow) -> Option<String>;
 }
 
 /// The sessions that keep a snapshot open. Dropping them ends it.

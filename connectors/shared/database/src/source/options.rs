@@ -186,7 +186,7 @@ impl<Own, OwnPerTable: Overridable> Options<Own, OwnPerTable> {
     /// Whether the planner opens snapshots for its copies. A command that only reads needs none.
     pub fn takes_snapshots(&self, context: &Context) -> bool {
         match self.mode {
-            _ if context.is_onlooker() => false,
+            _ if context.is_read_only() => false,
             Mode::Cdc => true,
             // Workers can't share one.
             Mode::Snapshot => !context.plans_for_workers && context.share.is_none(),

@@ -17,7 +17,7 @@ use self::snapshots::Snapshots;
 use super::load::LoadLimits;
 use super::log::Phases;
 use super::ranges::Rest;
-use super::window::Window;
+use super::window::CursorWindow;
 use super::{Filter, Known, LoadProbe, Mode, OptionsOf, SNAPSHOT_LOST, Scan, SourceDialect, SplitOf};
 
 /// How far a table has been handed out.
@@ -31,7 +31,7 @@ struct TableProgress {
     condition: Option<String>,
     /// None while a split has it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    window: Option<Window>,
+    window: Option<CursorWindow>,
     filter: Filter,
     /// How many splits of an exact copy have not ended.
     unfinished: usize,
@@ -122,7 +122,7 @@ impl<D: SourceDialect> source::Planner for Planner<D> {
         })
     }
 
-    fn is_endless(&self) -> bool {
+    fn is_unbounded(&self) -> bool {
         self.options.poll_interval.is_some() || self.options.follows_log()
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use weir_sdk::{ChangeKind, Error, Result, Stored, Table, TableName};
 
 use super::snapshot::Snapshot;
-use super::window::Window;
+use super::window::CursorWindow;
 
 /// A key's values, in a form of the dialect's own. Only the server compares keys, since only it knows the collation.
 pub type Key = Vec<String>;
@@ -40,7 +40,7 @@ pub struct Split<Log> {
     pub condition: Option<String>,
     pub filter: Filter,
     /// What is known of the rows near the cursor's highest value.
-    pub window: Option<Window>,
+    pub window: Option<CursorWindow>,
     /// This is its planner's first poll of the table.
     pub is_first_poll: bool,
     pub stream: Option<Log>,
@@ -77,7 +77,7 @@ impl<Log: Default + Serialize + DeserializeOwned> Stored for Split<Log> {}
 
 impl<Log: Clone + Default> Split<Log> {
     /// The last state of a split that has been read to its end.
-    pub fn ended(&self, window: Option<Window>) -> Self {
+    pub fn ended(&self, window: Option<CursorWindow>) -> Self {
         Self { table: self.table.clone(), window, ..Self::default() }
     }
 

@@ -1,19 +1,19 @@
 //! Finds the rows that are new by their cursor, each once.
 //!
-//! Rows may share a cursor value, and may commit after a higher one was read. So each look starts at
+//! Rows may share a cursor value, and may commit after a higher one was read. So each poll starts at
 //! a floor that lies `lookback` under the highest value, and skips the rows whose hash it has seen. Open transactions
-//! hold the floor down. Each look also reads the blanks: rows whose cursor is NULL or no date.
+//! hold the floor down. Each poll also reads the blanks: rows whose cursor is NULL or no date.
 
-mod survey;
+mod bounds;
 
 use std::collections::HashMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use bounds::History;
+pub use bounds::{CursorBounds, CursorProbe, Storage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use survey::History;
-pub use survey::{Gauge, Storage, Survey};
 use weir_sdk::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND};
 use weir_sdk::{Error, Finding, Result, Span, Table, TableName, system};
 
@@ -117,13 +117,14 @@ impl<'de> Deserialize<'de> for Hashes {
 
 /// What is known of the rows at and above a floor.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Window {
+pub struct CursorWindow {
     /// None until the table has had a row with a cursor.
     floor: Option<i128>,
     seen: Hashes,
     /// The highest value so far, and when it was first found.
     top: Option<(i128, i64)>,
-    look: Option<Look>,
+    #[serde(rename = "look")]
+    poll: Option<Poll>,
     /// Unless it is set, a first copy has delivered blanks of which `seen` knows nothing.
     #[serde(default)]
     knows_blanks: bool,
@@ -134,10 +135,10 @@ pub struct Window {
     starts_over: bool,
 }
 
-/// A look that is under way.
+/// A poll that is under way.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Look {
+struct Poll {
     began: i64,
     next_floor: Option<i128>,
     next_seen: Hashes,
@@ -156,110 +157,110 @@ struct Refill {
     is_likely: bool,
 }
 
-/// How a table is looked through.
+/// How a table is polled.
 #[derive(Clone, Copy)]
-pub struct Manner {
+pub struct PollMethod {
     pub scale: Scale,
     pub by_cursor: bool,
     /// A row may then come twice.
     pub has_key: bool,
-    /// This process has not looked through the table before.
+    /// This process has not polled the table before.
     pub is_first: bool,
 }
 
-impl Window {
+impl CursorWindow {
     /// The window above a table's first copy, which takes the rows under the floor.
-    pub fn first(scale: Scale, gauge: &mut impl Gauge) -> Result<Self> {
-        let survey = gauge.survey(None, &[])?;
+    pub fn first(scale: Scale, probe: &mut impl CursorProbe) -> Result<Self> {
+        let bounds = probe.bounds(None, &[])?;
         let mut history = History::default();
-        let deep = survey.floor.map(|floor| scale.floor(floor, scale.first_depth()));
-        let floor = history.safe_floor(&survey).or(deep);
+        let deep = bounds.floor.map(|floor| scale.floor(floor, scale.first_depth()));
+        let floor = history.safe_floor(&bounds).or(deep);
         if scale.is_integer() {
-            history.check_integers(&survey, None)?;
+            history.check_integers(&bounds, None)?;
         }
-        history.guard(gauge, floor, system::now(), true)?;
+        history.guard(probe, floor, system::now(), true)?;
         Ok(Self { floor, knows_blanks: true, history, ..Self::default() })
     }
 
-    /// The lowest and the highest value that a look reads.
-    pub fn bounds(&self) -> (Option<i128>, Option<i128>) {
+    /// The lowest and the highest value that a poll reads.
+    pub fn range(&self) -> (Option<i128>, Option<i128>) {
         (self.floor, self.top.map(|(top, _)| top))
     }
 
-    /// Whether a further look must follow at once.
+    /// Whether a further poll must follow at once.
     pub fn starts_over(&self) -> bool {
         self.starts_over
     }
 
-    /// Whether an earlier reader began the look, and so has read the blanks if they come first.
+    /// Whether an earlier reader began the poll, and so has read the blanks if they come first.
     pub fn is_resumed(&self) -> bool {
-        self.look.is_some()
+        self.poll.is_some()
     }
 
-    fn begin_look(&mut self, manner: Manner, gauge: &mut impl Gauge) -> Result<Look> {
+    fn begin_poll(&mut self, method: PollMethod, probe: &mut impl CursorProbe) -> Result<Poll> {
         let began = system::now();
-        let survey = gauge.survey(self.floor, self.history.open())?;
-        let is_rebuilt = manner.scale.is_integer() && self.history.check_integers(&survey, self.floor)?;
-        let refill = |(earlier_top, _)| Refill { earlier_top, is_likely: survey.top < Some(earlier_top) };
+        let bounds = probe.bounds(self.floor, self.history.open())?;
+        let is_rebuilt = method.scale.is_integer() && self.history.check_integers(&bounds, self.floor)?;
+        let refill = |(earlier_top, _)| Refill { earlier_top, is_likely: bounds.top < Some(earlier_top) };
         let refill = self.top.filter(|_| is_rebuilt).map(refill);
-        let known = self.top.filter(|(known, _)| survey.top.is_none_or(|top| top <= *known));
-        self.top = known.or(survey.top.map(|top| (top, system::now())));
+        let known = self.top.filter(|(known, _)| bounds.top.is_none_or(|top| top <= *known));
+        self.top = known.or(bounds.top.map(|top| (top, system::now())));
         // A floor does not sink for an open transaction, since the rows under it have no hashes.
-        let next_floor = self.history.safe_floor(&survey).max(self.floor);
-        if let Some(lower) = self.history.guard(gauge, next_floor, began, manner.is_first)? {
-            self.floor = manner.has_key.then_some(self.floor.min(Some(lower))).ok_or_else(survey::fallen)?;
+        let next_floor = self.history.safe_floor(&bounds).max(self.floor);
+        if let Some(lower) = self.history.guard(probe, next_floor, began, method.is_first)? {
+            self.floor = method.has_key.then_some(self.floor.min(Some(lower))).ok_or_else(bounds::fallen)?;
         }
-        let is_held = survey.has_uncommitted || !survey.open.is_empty();
-        Ok(Look { began, next_floor, next_seen: Hashes::default(), by_cursor: manner.by_cursor, is_held, refill })
+        let is_held = bounds.has_uncommitted || !bounds.open.is_empty();
+        Ok(Poll { began, next_floor, next_seen: Hashes::default(), by_cursor: method.by_cursor, is_held, refill })
     }
 }
 
-/// A window while a reader looks through it.
-pub struct Sieve {
-    pub window: Window,
-    look: Look,
+/// A window while a reader polls it.
+pub struct Deduplicator {
+    pub window: CursorWindow,
+    poll: Poll,
     /// A table without a key may hold a row twice.
     unmatched: HashMap<u64, u32>,
     /// Blanks count as delivered, since they would be doubled.
     adopts_blanks: bool,
-    /// The hashes of the blanks, which are all here unless the look is resumed.
+    /// The hashes of the blanks, which are all here unless the poll is resumed.
     blanks: Vec<u64>,
     is_resumed: bool,
     has_key: bool,
 }
 
-impl Sieve {
-    pub fn open(mut window: Window, manner: Manner, gauge: &mut impl Gauge) -> Result<Self> {
+impl Deduplicator {
+    pub fn open(mut window: CursorWindow, method: PollMethod, probe: &mut impl CursorProbe) -> Result<Self> {
         let is_resumed = window.is_resumed();
-        let look = match window.look.take() {
-            Some(look) if look.by_cursor == manner.by_cursor => look,
+        let poll = match window.poll.take() {
+            Some(poll) if poll.by_cursor == method.by_cursor => poll,
             Some(_) => {
                 return Err(Error::config(
-                    "the index on the cursor changed during a look: restore it, or start over with --fresh",
+                    "the index on the cursor changed during a poll: restore it, or start over with --fresh",
                 ));
             }
-            None => window.begin_look(manner, gauge)?,
+            None => window.begin_poll(method, probe)?,
         };
         let mut unmatched = HashMap::new();
         std::mem::take(&mut window.seen.0).into_iter().for_each(|hash| *unmatched.entry(hash).or_default() += 1);
-        let adopts_blanks = !window.knows_blanks && !manner.has_key;
-        Ok(Self { window, look, unmatched, adopts_blanks, blanks: Vec::new(), is_resumed, has_key: manner.has_key })
+        let adopts_blanks = !window.knows_blanks && !method.has_key;
+        Ok(Self { window, poll, unmatched, adopts_blanks, blanks: Vec::new(), is_resumed, has_key: method.has_key })
     }
 
     /// Whether the row has not been delivered before.
     pub fn is_new(&mut self, cursor: Option<i128>, hash: u64) -> Result<bool> {
         // A row that is not remembered comes again, which a key makes harmless.
-        let is_spared = self.has_key && self.look.is_held && self.look.next_seen.0.len() == MOST_HASHES;
-        if (cursor >= self.look.next_floor || cursor.is_none()) && !is_spared {
-            self.look.next_seen.0.push(hash);
+        let is_spared = self.has_key && self.poll.is_held && self.poll.next_seen.0.len() == MOST_HASHES;
+        if (cursor >= self.poll.next_floor || cursor.is_none()) && !is_spared {
+            self.poll.next_seen.0.push(hash);
         }
         if cursor.is_none() {
             self.blanks.push(hash);
         }
-        if self.look.next_seen.0.len() > MOST_HASHES {
+        if self.poll.next_seen.0.len() > MOST_HASHES {
             let advice = match cursor {
                 None => "have no cursor: give them one",
-                Some(_) if self.look.is_held => {
+                Some(_) if self.poll.is_held => {
                     "are newer than a transaction that is still open: run again when it has ended"
                 }
                 Some(_) => "lie within `lookback` of the highest cursor: lower it, or choose a finer cursor",
@@ -270,30 +271,30 @@ impl Sieve {
             Some(count @ 2..) => self.unmatched.insert(hash, count - 1).is_some(),
             seen => seen.is_none(),
         };
-        self.look.refill.take_if(|_| !is_new);
-        if let Some(refill) = &mut self.look.refill {
+        self.poll.refill.take_if(|_| !is_new);
+        if let Some(refill) = &mut self.poll.refill {
             refill.is_likely |= cursor.is_some_and(|value| value <= refill.earlier_top);
         }
         Ok(is_new && !(self.adopts_blanks && cursor.is_none()))
     }
 
     /// None while that would be large.
-    pub fn pause(&self) -> Option<Window> {
-        (self.unmatched.len() + self.look.next_seen.0.len() <= FEW_HASHES).then(|| {
+    pub fn pause(&self) -> Option<CursorWindow> {
+        (self.unmatched.len() + self.poll.next_seen.0.len() <= FEW_HASHES).then(|| {
             let seen = self.unmatched.iter().flat_map(|(hash, count)| std::iter::repeat_n(*hash, *count as usize));
-            Window { seen: Hashes(seen.collect()), look: Some(self.look.clone()), ..self.window.clone() }
+            CursorWindow { seen: Hashes(seen.collect()), poll: Some(self.poll.clone()), ..self.window.clone() }
         })
     }
 
-    pub fn finish(self, scale: Scale, lookback: i128) -> Result<Window> {
-        let Look { began, next_floor, next_seen, is_held, refill, .. } = self.look;
+    pub fn finish(self, scale: Scale, lookback: i128) -> Result<CursorWindow> {
+        let Poll { began, next_floor, next_seen, is_held, refill, .. } = self.poll;
         if refill.is_some_and(|refill| refill.is_likely) {
-            let anew = Window { knows_blanks: true, starts_over: true, ..Window::default() };
-            return self.has_key.then_some(anew).ok_or_else(survey::fallen);
+            let anew = CursorWindow { knows_blanks: true, starts_over: true, ..CursorWindow::default() };
+            return self.has_key.then_some(anew).ok_or_else(bounds::fallen);
         }
         let mut window =
-            Window { floor: next_floor, seen: next_seen, knows_blanks: true, starts_over: false, ..self.window };
-        // After a bulk change, every later look would read all its rows again. Once the highest time
+            CursorWindow { floor: next_floor, seen: next_seen, knows_blanks: true, starts_over: false, ..self.window };
+        // After a bulk change, every later poll would read all its rows again. Once the highest time
         // has stood for longer than `lookback`, no row can commit at or under it any more.
         if let (Scale::Time(_), Some((value, since)), Some(floor), false) = (scale, window.top, next_floor, is_held)
             && window.seen.0.len() > FEW_HASHES + self.blanks.len()

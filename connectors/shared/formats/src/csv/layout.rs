@@ -4,7 +4,7 @@ use std::io::Read;
 
 use weir_sdk::{Error, Result};
 
-use super::{Manner, Record};
+use super::{CsvDialect, Record};
 use crate::input::{Input, NOT_TEXT};
 use weir_sdk::marks::{Form, Marks};
 use weir_sdk::number::Number;
@@ -20,7 +20,7 @@ const MOST_TITLE_LINES: usize = 20;
 /// What the job says of a file.
 #[derive(Debug, Clone, Copy)]
 pub struct Preferences<'a> {
-    pub manner: &'a Manner,
+    pub dialect: &'a CsvDialect,
     pub delimiter: Option<&'a [u8]>,
     /// Taken if no delimiter stands out.
     pub likely_delimiter: &'a [u8],
@@ -59,12 +59,18 @@ struct Sample {
 }
 
 impl Sample {
-    fn take<R: Read>(input: &Input<R>, most: usize, delimiter: &[u8], skips_spaces: bool, manner: &Manner) -> Self {
+    fn take<R: Read>(
+        input: &Input<R>,
+        most: usize,
+        delimiter: &[u8],
+        skips_spaces: bool,
+        dialect: &CsvDialect,
+    ) -> Self {
         let mut text = input.unread();
         let is_all = input.has_ended();
         let mut sample = Self { records: Vec::new(), gaps: Vec::new() };
         while sample.records.len() < most {
-            let mut record = Record::new(skips_spaces, manner);
+            let mut record = Record::new(skips_spaces, dialect);
             let Some((length @ 1.., _)) = record.scan(text, delimiter, is_all) else { break };
             text = &text[length..];
             if record.is_blank() { sample.gaps.push(sample.records.len()) } else { sample.records.push(record) }
@@ -116,7 +122,7 @@ fn is_value(text: &[u8]) -> bool {
 }
 
 fn fit<R: Read>(input: &Input<R>, delimiter: &[u8], preferences: Preferences) -> Fit {
-    let sample = |skips_spaces| Sample::take(input, SAMPLED_RECORDS, delimiter, skips_spaces, preferences.manner);
+    let sample = |skips_spaces| Sample::take(input, SAMPLED_RECORDS, delimiter, skips_spaces, preferences.dialect);
     let plain = sample(false);
     let skips_spaces = plain.records.iter().all(Record::is_spaced) && delimiter != b" ";
     let sample = if skips_spaces { sample(true) } else { plain };
@@ -164,10 +170,10 @@ impl Layout {
         let delimiter = if is_one_column { NO_DELIMITER } else { delimiter };
 
         let names = match preferences.header {
-            true => read_header(input, Record::new(fit.skips_spaces, preferences.manner), delimiter, titles)?,
+            true => read_header(input, Record::new(fit.skips_spaces, preferences.dialect), delimiter, titles)?,
             false => (1..=fit.width).map(|number| format!("column_{number}")).collect(),
         };
-        let rows = Sample::take(input, RECORDS_FOR_MARKS, delimiter, fit.skips_spaces, preferences.manner).records;
+        let rows = Sample::take(input, RECORDS_FOR_MARKS, delimiter, fit.skips_spaces, preferences.dialect).records;
         let marks = super::marks::of_columns(&rows, names.len(), delimiter);
         Ok(Self { delimiter: delimiter.to_vec(), skips_spaces: fit.skips_spaces, names, titles: titles as u64, marks })
     }
@@ -218,7 +224,7 @@ mod tests {
         ];
         for (text, delimiter, names) in cases {
             let preferences = Preferences {
-                manner: &Manner::default(),
+                dialect: &CsvDialect::default(),
                 delimiter: None,
                 likely_delimiter: b",",
                 header: true,

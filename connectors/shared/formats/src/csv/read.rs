@@ -3,7 +3,7 @@ use std::ops::Range;
 
 use weir_sdk::{Error, Result};
 
-use super::{Manner, NULL_MARKER};
+use super::{CsvDialect, NULL_MARKER};
 use crate::input::{Input, count_lines};
 use weir_sdk::value::Raw;
 
@@ -19,12 +19,12 @@ pub struct Record {
     skips_spaces: bool,
     /// Text follows a closing quote.
     misquoted: bool,
-    manner: Manner,
+    dialect: CsvDialect,
 }
 
 impl Record {
-    pub fn new(skips_spaces: bool, manner: &Manner) -> Self {
-        Self { skips_spaces: skips_spaces && manner.is_usual(), manner: manner.clone(), ..Self::default() }
+    pub fn new(skips_spaces: bool, dialect: &CsvDialect) -> Self {
+        Self { skips_spaces: skips_spaces && dialect.is_usual(), dialect: dialect.clone(), ..Self::default() }
     }
 
     /// Reads the next record, and returns it as it was written. None at the end of the text.
@@ -64,7 +64,7 @@ impl Record {
                 at += input[at..].iter().take_while(|byte| **byte == b' ').count();
             }
             let start = self.text.len();
-            let quoted = input.get(at) == Some(&b'"') && !self.manner.is_unquoted;
+            let quoted = input.get(at) == Some(&b'"') && !self.dialect.is_unquoted;
             while quoted && input.get(at) == Some(&b'"') {
                 let length = memchr::memchr(b'"', &input[at + 1..])?;
                 let is_doubled = input.get(at + length + 2) == Some(&b'"');
@@ -125,7 +125,7 @@ impl Record {
 
     pub fn is_blank(&self) -> bool {
         // Where an empty field is a value, so is a row of them.
-        self.filled_width() == 0 && (self.manner.is_usual() || self.text.len() == 1)
+        self.filled_width() == 0 && (self.dialect.is_usual() || self.text.len() == 1)
     }
 
     /// Whether each field after the first is empty, or begins with a space.
@@ -156,8 +156,8 @@ impl Record {
             return Err(format!("it has {} fields where the header has {width}", self.width()));
         }
         Ok(self.fields[..width].iter().map(move |(range, quoted)| match &text[range.clone()] {
-            "" | NULL_MARKER if !quoted && self.manner.is_usual() => Raw::Null,
-            field if !quoted && self.manner.null_text.as_deref() == Some(field) => Raw::Null,
+            "" | NULL_MARKER if !quoted && self.dialect.is_usual() => Raw::Null,
+            field if !quoted && self.dialect.null_text.as_deref() == Some(field) => Raw::Null,
             field => Raw::Untyped(field),
         }))
     }

@@ -16,7 +16,7 @@ use super::evolve::Evolution;
 use super::merge::Merge;
 use super::planner::Planner;
 use super::staged::{Changes, Staged, Work};
-use super::table::{Job, OpenTable, choose_compaction, missing, writers_of};
+use super::table::{CommitPlan, OpenTable, choose_compaction, missing, writers_of};
 use crate::layout::Kind;
 use crate::path::{has_vended_keys, join, split, staging_folder};
 use crate::{Lake, Place};
@@ -224,21 +224,21 @@ impl<L: Lake> Committer<L> {
                 let (removals, fresh) = if round == 0 { (&removals[..], &fresh[..]) } else { Default::default() };
                 let is_empty = merge.is_none() && fresh.is_empty() && (removals.is_empty() || lake.files().is_empty());
                 let partitions = partitions.iter().copied().collect();
-                Ok((!is_empty).then(|| Job {
+                Ok((!is_empty).then(|| CommitPlan {
                     time,
                     removals,
                     partitions,
                     fresh,
                     merge,
                     origins: &origins,
-                    ..Job::default()
+                    ..CommitPlan::default()
                 }))
             };
             table.commit(|marker| marker.rows = marker.rows.max((epoch, round)), prepare)?;
         }
         let compact = |lake: &L| {
             let compacts = choose_compaction(lake.files(), options.max_file_size());
-            Ok((!compacts.is_empty()).then(|| Job { compacts, ..Job::default() }))
+            Ok((!compacts.is_empty()).then(|| CommitPlan { compacts, ..CommitPlan::default() }))
         };
         table.commit(|marker| marker.rows = marker.rows.max((epoch, COMPACTION_ROUND)), compact)?;
         table.lake.settle()?;
@@ -265,7 +265,7 @@ impl<L: Lake> Committer<L> {
                 .then(|| Evolution::new::<L>(Some(lake.layout()), true, target, &change.steps, &place.context));
             let evolution = new.transpose()?.filter(|new| new.layout != *lake.layout() || new.moves_columns());
             let is_empty = evolution.is_none() && (change.removes == Removal::Nothing || lake.files().is_empty());
-            Ok((!is_empty).then(|| Job { time: change.time, removals, evolution, ..Job::default() }))
+            Ok((!is_empty).then(|| CommitPlan { time: change.time, removals, evolution, ..CommitPlan::default() }))
         };
         table.commit(|marker| marker.change = marker.change.max(change.id), prepare)?;
         table.lake.settle()

@@ -11,10 +11,10 @@ use weir_sdk::{Error, RecordBatch, Result, system};
 
 use super::staged::{Changes, events, read_changes};
 use crate::convert::conform;
-use crate::filing::Filing;
 use crate::keys::{KeyMap, Keys, Rank};
 use crate::layout::{Column, Kind, Layout, schema_of};
 use crate::partition::Partitions;
+use crate::rolling_writer::RollingWriter;
 use crate::scan::{self, Request};
 use crate::{Edit, Lake};
 
@@ -216,10 +216,10 @@ impl Merge {
     pub fn apply<L: Lake>(
         &self,
         table: &mut L,
-        style: &Rc<L::Style>,
+        style: &Rc<L::FileLayout>,
         removed: &[usize],
         bounds: &mut Bounds,
-        filing: &mut Filing<L::Style>,
+        rolling_writer: &mut RollingWriter<L::FileLayout>,
     ) -> Result<()> {
         let (found, stored) = self.look_up(table, removed, bounds)?;
         if self.has_key && table.layout().is_others && !L::KEEPS_KEYS_IN_PLACE {
@@ -237,13 +237,13 @@ impl Merge {
         };
         new_rows.iter().try_for_each(|event| partition_of(event).map(drop)).map_err(Error::data)?;
         new_rows.sort_by_key(|event| partition_of(event).ok());
-        self.gather(&new_rows).try_for_each(|rows| filing.write(0, style, &rows?))
+        self.gather(&new_rows).try_for_each(|rows| rolling_writer.write(0, style, &rows?))
     }
 
     fn edit_by_key<L: Lake>(
         &self,
         table: &mut L,
-        style: &L::Style,
+        style: &L::FileLayout,
         found: Vec<(usize, Vec<Hit>)>,
         stored: Vec<Option<Rank>>,
         mut is_in: impl FnMut(&Event, &str) -> bool,
@@ -294,7 +294,7 @@ impl Merge {
     fn edit_by_count<L: Lake>(
         &self,
         table: &mut L,
-        style: &L::Style,
+        style: &L::FileLayout,
         found: Vec<(usize, Vec<Hit>)>,
     ) -> Result<Vec<Event>> {
         let mut owed = vec![0_u32; self.slots.len()];

@@ -144,7 +144,7 @@ impl<L: Lake> Planning<'_, L> {
     fn begin(&mut self, place: &Place, previous: Option<Table>) -> Result<()> {
         let target = self.target;
         let existing = self.target.options.as_ref().existing;
-        let is_foreign = self.outlook.has_files && !target.joins && previous.is_none();
+        let is_foreign = self.outlook.has_files && !target.is_already_open && previous.is_none();
         if is_foreign && existing.is_none() {
             return Err(Error::config(format!(
                 "{} already holds rows. Set `existing` on the sink to \"append\", \"overwrite\" or \"overwrite-partitions\"",
@@ -165,7 +165,8 @@ impl<L: Lake> Planning<'_, L> {
         }
         self.outlook.is_overwritten |= replaces != Removal::Nothing;
         let is_empty = !self.outlook.has_files || replaces == Removal::All;
-        let has_own_keys = target.joins && previous.is_none() && matches!(existing, None | Some(Existing::Overwrite));
+        let has_own_keys =
+            target.is_already_open && previous.is_none() && matches!(existing, None | Some(Existing::Overwrite));
         let is_exclusive = is_empty && !target.shared;
         // An interrupted copy must be able to go without taking other rows with it.
         self.plan.hold =

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use weir_sdk::storage::Storage;
 use weir_sdk::{Error, RecordBatch, Result, Stored, Table, system};
 
-use crate::filing::NewFile;
+use crate::rolling_writer::NewFile;
 
 /// The last column of staged changes: the number of the write, doubled, plus one for a delete.
 pub const EVENT_COLUMN: &str = "_weir_event";

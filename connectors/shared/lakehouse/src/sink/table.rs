@@ -15,10 +15,10 @@ use super::evolve::Evolution;
 use super::merge::{Bounds, Merge};
 use super::staged::{Fresh, lost};
 use crate::convert::conform;
-use crate::filing::Filing;
 use crate::layout::{Column, Layout, schema_of};
+use crate::rolling_writer::RollingWriter;
 use crate::scan::{self, Request};
-use crate::{Commit, DataFile, Lake, Marker, Purpose, Step, Style, Writers};
+use crate::{Commit, DataFile, FileLayout, Lake, Marker, Purpose, Step, Writers};
 
 const MOST_CONFLICTS: u32 = 10;
 /// So many small files of like size become one.
@@ -36,7 +36,7 @@ pub fn writers_of(lake: &impl Lake) -> Writers {
 
 /// What one commit is to do.
 #[derive(Default)]
-pub struct Job<'a> {
+pub struct CommitPlan<'a> {
     pub time: i64,
     pub removals: &'a [Removal],
     /// Those that [`Removal::Partitions`] means.
@@ -62,8 +62,8 @@ fn is_from(rows: &RecordBatch, column: &str, value: &str) -> Vec<bool> {
 /// The files that are worth rewriting, within the budget.
 pub fn choose_compaction<D>(files: &[DataFile<D>], largest: u64) -> Vec<usize> {
     let mut sets = BTreeMap::<_, Vec<usize>>::new();
-    for (index, file) in files.iter().enumerate().filter(|(_, file)| file.is_worn || file.size < largest / 4) {
-        let tier = if file.is_worn { Err(index) } else { Ok((file.size >> 14).max(1).ilog(FAN_IN as u64)) };
+    for (index, file) in files.iter().enumerate().filter(|(_, file)| file.needs_compaction || file.size < largest / 4) {
+        let tier = if file.needs_compaction { Err(index) } else { Ok((file.size >> 14).max(1).ilog(FAN_IN as u64)) };
         sets.entry((tier, &file.partition)).or_default().push(index);
     }
     let mut bytes = 0;
@@ -94,7 +94,7 @@ impl<L: Lake> OpenTable<L> {
     pub fn commit<'a>(
         &mut self,
         advance: impl Fn(&mut Marker),
-        mut prepare: impl FnMut(&L) -> Result<Option<Job<'a>>>,
+        mut prepare: impl FnMut(&L) -> Result<Option<CommitPlan<'a>>>,
     ) -> Result<()> {
         let mut wasted = Vec::new();
         for conflicts in 0..=MOST_CONFLICTS {
@@ -123,7 +123,7 @@ impl<L: Lake> OpenTable<L> {
     }
 
     /// The files that go whole, and those that are rewritten.
-    fn sort_files(&self, job: &Job) -> Result<(Vec<usize>, Vec<usize>)> {
+    fn sort_files(&self, job: &CommitPlan) -> Result<(Vec<usize>, Vec<usize>)> {
         let lake = &self.lake;
         let mut dropped = Vec::new();
         let mut rewritten = Vec::new();
@@ -157,7 +157,7 @@ impl<L: Lake> OpenTable<L> {
         Ok(&layout.columns[index])
     }
 
-    fn attempt(&mut self, marker: Marker, job: &Job) -> Result<Option<Vec<String>>> {
+    fn attempt(&mut self, marker: Marker, job: &CommitPlan) -> Result<Option<Vec<String>>> {
         let (mut removed, mut rewritten) = self.sort_files(job)?;
         removed.extend(&rewritten);
         removed.sort_unstable();
@@ -172,7 +172,7 @@ impl<L: Lake> OpenTable<L> {
         system::ensure_owner()?;
         let (style, seed) = self.lake.begin(&step, &evolution.layout)?;
         let style = Rc::new(style);
-        let mut filing = Filing::new(seed, None);
+        let mut rolling_writer = RollingWriter::new(seed, None);
         let mut added = Vec::new();
 
         let files = self.lake.files();
@@ -189,18 +189,18 @@ impl<L: Lake> OpenTable<L> {
                         .map(|is_from| Some(!is_from));
                     rows = filter_record_batch(&rows, &BooleanArray::from_iter(others))?;
                 }
-                filing.write(0, &style, &evolution.carry(&rows, &carried)?)?;
+                rolling_writer.write(0, &style, &evolution.carry(&rows, &carried)?)?;
             }
         }
         for fresh in job.fresh {
-            if adopt(fresh, &style, &mut filing)? {
+            if adopt(fresh, &style, &mut rolling_writer)? {
                 added.push(fresh.file.clone());
             }
         }
         if let Some(merge) = &job.merge {
-            merge.apply(&mut self.lake, &style, &removed, &mut self.bounds, &mut filing)?;
+            merge.apply(&mut self.lake, &style, &removed, &mut self.bounds, &mut rolling_writer)?;
         }
-        added.extend(filing.finish()?.into_iter().map(|(_, file)| file));
+        added.extend(rolling_writer.finish()?.into_iter().map(|(_, file)| file));
         let commit = Commit { added, removed };
         let wasted = self.lake.commit(&step, &style, &commit)?;
         let own = commit.added.into_iter().filter(|file| file.staged.is_none()).map(|file| file.path);
@@ -209,7 +209,7 @@ impl<L: Lake> OpenTable<L> {
 }
 
 /// Moves a writer's file into the table. If it does not fit there any more, files its rows anew and returns false.
-fn adopt<S: Style>(fresh: &Fresh, style: &Rc<S>, filing: &mut Filing<S>) -> Result<bool> {
+fn adopt<S: FileLayout>(fresh: &Fresh, style: &Rc<S>, rolling_writer: &mut RollingWriter<S>) -> Result<bool> {
     let storage = Storage::main();
     let layout: &Layout = style.layout();
     let staged = fresh.file.staged.as_deref().unwrap_or_default();
@@ -225,7 +225,7 @@ fn adopt<S: Style>(fresh: &Fresh, style: &Rc<S>, filing: &mut Filing<S>) -> Resu
         layout.columns.iter().filter(is_stored).map(|column| Column { id: 0, ..column.clone() }).collect();
     let schema = schema_of(&layout.columns);
     for piece in scan::scan(file, Request::of(&columns))? {
-        filing.write(0, style, &conform(&piece?.rows, &layout.columns, &schema)?)?;
+        rolling_writer.write(0, style, &conform(&piece?.rows, &layout.columns, &schema)?)?;
     }
     Ok(false)
 }

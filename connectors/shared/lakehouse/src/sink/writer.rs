@@ -16,12 +16,12 @@ use super::decision::{Decision, Removal, is_held};
 use super::planner::reads_are_unique;
 use super::staged::{Changes, EVENT_COLUMN, Fresh, Staged, Work, write_changes};
 use crate::convert::{batch, bytes_of, cast, filled};
-use crate::filing::Filing;
 use crate::keys::Keys;
 use crate::layout::{Column, schema_of};
 use crate::partition::{Partitions, derive};
 use crate::path::{join, staging_folder};
-use crate::{Lake, Place, Style};
+use crate::rolling_writer::RollingWriter;
+use crate::{FileLayout, Lake, Place};
 
 const WAITING_BYTES: usize = 16 << 20;
 /// A checkpoint is asked for at this weight.
@@ -59,8 +59,8 @@ struct Lane<S> {
 pub struct Writer<L: Lake> {
     context: Rc<Context>,
     tables: BTreeMap<u32, L>,
-    lanes: BTreeMap<u32, Lane<L::Style>>,
-    filing: Filing<L::Style>,
+    lanes: BTreeMap<u32, Lane<L::FileLayout>>,
+    rolling_writer: RollingWriter<L::FileLayout>,
     staged: Vec<Committable>,
     epoch_began: i64,
     epoch_weight: usize,
@@ -75,13 +75,14 @@ impl<L: Lake> sink::Writer for Writer<L> {
     type Options = L::SinkOptions;
 
     fn open(_: Self::Options, context: &Context) -> Result<Self> {
-        let filing = Filing::new(format!("{} {}", system::random(), system::random()), Some(prefix(context, "file")));
+        let rolling_writer =
+            RollingWriter::new(format!("{} {}", system::random(), system::random()), Some(prefix(context, "file")));
         let (tables, lanes, staged) = Default::default();
         Ok(Self {
             context: Rc::new(context.clone()),
             tables,
             lanes,
-            filing,
+            rolling_writer,
             staged,
             epoch_began: 0,
             epoch_weight: 0,
@@ -122,7 +123,7 @@ impl<L: Lake> sink::Writer for Writer<L> {
         let keep = BooleanArray::from(keep);
         let are_read = (0..rows.num_rows()).all(|row| operations.get(row) == Operation::Read);
         if are_read && lane.reads_are_fresh {
-            self.filing.write(target.id, &lane.style, &filter_record_batch(&conformed, &keep)?)?;
+            self.rolling_writer.write(target.id, &lane.style, &filter_record_batch(&conformed, &keep)?)?;
         } else if keep.true_count() > 0 {
             self.writes += 1;
             let order = (!(are_read && lane.reads_are_unique)).then_some((self.context.fence, self.writes));
@@ -145,7 +146,7 @@ impl<L: Lake> sink::Writer for Writer<L> {
     }
 
     fn prepare(&mut self, _: u64) -> Result<Vec<Committable>> {
-        for (id, file) in self.filing.finish()? {
+        for (id, file) in self.rolling_writer.finish()? {
             let Lane { style, time, .. } = &self.lanes[&id];
             let count = style.layout().columns.len();
             let fresh = Fresh { file, stamp: style.stamp(), columns: (count, style.layout().signature(count)) };
@@ -164,7 +165,7 @@ fn is_delete(operation: Operation) -> bool {
 }
 
 impl<L: Lake> Writer<L> {
-    fn open_lane(&mut self, target: &Target<L::SinkOptions>) -> Result<Lane<L::Style>> {
+    fn open_lane(&mut self, target: &Target<L::SinkOptions>) -> Result<Lane<L::FileLayout>> {
         let table = &target.table;
         let options = target.options.as_ref();
         let decision = Decision::of(target)?;
@@ -173,7 +174,7 @@ impl<L: Lake> Writer<L> {
             let opened = L::open(&Place::of(table.name(), &self.context), &target.options)?;
             self.tables.insert(target.id, opened.ok_or_else(super::table::missing)?);
         }
-        self.filing.staging_roots.insert(target.id, self.tables[&target.id].place().staging_root().to_owned());
+        self.rolling_writer.staging_roots.insert(target.id, self.tables[&target.id].place().staging_root().to_owned());
         let time = if is_held(target) { decision.held_since } else { self.epoch_began };
         let style = Rc::new(self.tables[&target.id].style(time)?);
         let layout = style.layout();
@@ -211,13 +212,15 @@ impl<L: Lake> Writer<L> {
         })
     }
 
-    fn spill(&mut self, id: u32, lane: &mut Lane<L::Style>) -> Result<()> {
+    fn spill(&mut self, id: u32, lane: &mut Lane<L::FileLayout>) -> Result<()> {
         if lane.waiting.is_empty() {
             return Ok(());
         }
         self.writes += 1;
-        let path =
-            join(&self.filing.staging_roots[&id], &format!("{}{}", prefix(&self.context, "changes"), self.writes));
+        let path = join(
+            &self.rolling_writer.staging_roots[&id],
+            &format!("{}{}", prefix(&self.context, "changes"), self.writes),
+        );
         let rows = concat_batches(&lane.staged_table.schema, &std::mem::take(&mut lane.waiting))?;
         write_changes(&path, &lane.staged_table, &rows)?;
         let partitions = lane.partitions.as_mut().map(std::mem::take).into_iter().flatten().collect();
@@ -241,7 +244,7 @@ impl<L: Lake> Writer<L> {
     }
 }
 
-impl<S: Style> Lane<S> {
+impl<S: FileLayout> Lane<S> {
     /// The rows with the layout's columns, and those of them that the table can't take.
     fn conform(&mut self, table: &Table, rows: &RecordBatch) -> Result<(RecordBatch, Vec<Rejection>)> {
         let layout = self.style.layout();

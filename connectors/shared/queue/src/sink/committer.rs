@@ -157,7 +157,7 @@ impl Committer {
             zero_dates: Encoder::takes_zero_dates(channel.format),
             takes_many_workers: !is_ordered,
             takes_marks: channel.format.is_of_changes(),
-            mingles: channel.is_shared || channel.format.is_of_changes(),
+            is_multi_table: channel.is_shared || channel.format.is_of_changes(),
             state: serde_json::to_value(decision)?,
             destination: Some(topic),
             findings,

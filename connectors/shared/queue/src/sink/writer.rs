@@ -37,7 +37,7 @@ impl sink::Writer for Writer {
     fn open(options: Options, context: &Context) -> Result<Self> {
         let client = options.connect(context, Some(context.slot))?;
         let is_transactional = options.delivery == Promise::ExactlyOnce;
-        // Connecting has shut out whoever had the transactions, which may be this process's successor.
+        // Connecting has fence whoever had the transactions, which may be this process's successor.
         system::ensure_owner()?;
         let (outlets, marks, packed) = Default::default();
         Ok(Self { client, context: context.clone(), is_transactional, outlets, marks, packed, written: None })

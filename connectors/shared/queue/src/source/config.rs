@@ -75,7 +75,7 @@ impl Options {
 
     pub fn connect(&self, context: &Context) -> Result<Client> {
         // Pulsar creates a subscription when it is asked about one.
-        let may_subscribe = !(context.is_onlooker() && is_pulsar(context));
+        let may_subscribe = !(context.is_read_only() && is_pulsar(context));
         let group = may_subscribe.then(|| self.group.clone().unwrap_or_else(|| format!("weir-{}", context.job)));
         Client::open(&QueueSettings { group, ..QueueSettings::default() })
     }

@@ -95,7 +95,7 @@ impl Planner {
         let topics = self.topics()?;
         self.check_ids(&topics)?;
         let beginning = if self.state.has_begun { &earliest } else { &self.beginning };
-        let keeps_order = self.decoder.has_changes() && !self.context.is_onlooker();
+        let keeps_order = self.decoder.has_changes() && !self.context.is_read_only();
         for topic in topics {
             let share = self.context.share.as_ref().zip(self.decoder.fixed_table(&topic.name)?);
             let is_own =
@@ -146,7 +146,7 @@ impl source::Planner for Planner {
         })
     }
 
-    fn is_endless(&self) -> bool {
+    fn is_unbounded(&self) -> bool {
         true
     }
 
@@ -209,7 +209,7 @@ impl source::Planner for Planner {
                 .state
                 .parked
                 .iter()
-                .filter(|split| self.options.takes(&split.topic) && !self.context.is_onlooker());
+                .filter(|split| self.options.takes(&split.topic) && !self.context.is_read_only());
             if let Err(error) = self.client.acknowledge(own.map(|split| (split.partition(), split.next))) {
                 system::warn(format_args!("the group was not told how far the job has come: {error}"));
             }
@@ -225,7 +225,7 @@ impl source::Planner for Planner {
         splits.extend(self.new_splits()?);
         splits.extend(self.state.parked.extract_if(.., |split| self.options.takes(&split.topic)));
         let group = (!self.decoder.is_fixed()).then(String::new);
-        let info = SplitInfo { endless: true, all_tables: true, acknowledges: true, group, ..SplitInfo::default() };
+        let info = SplitInfo { unbounded: true, all_tables: true, acknowledges: true, group, ..SplitInfo::default() };
         for split in splits {
             let partition = Some(format!("{}:{}", split.topic, split.number));
             plan.splits.push((split, SplitInfo { partition, ..info.clone() }));

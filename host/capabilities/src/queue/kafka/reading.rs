@@ -19,7 +19,7 @@ use crate::queue::run_for;
 /// After this long with no message, the brokers are asked whether they are there. The library would wait for ever.
 const SILENCE: Duration = Duration::from_secs(10);
 
-pub struct Reading {
+pub struct PartitionReader {
     pub consumer: BaseConsumer<Faults>,
     config: ClientConfig,
     faults: Faults,
@@ -45,7 +45,7 @@ fn offset_in(list: TopicPartitionList) -> Result<Option<Position>, KafkaError> {
     })
 }
 
-impl Reading {
+impl PartitionReader {
     pub fn open(config: &ClientConfig, group: &str, faults: &Faults) -> Result<Self> {
         let defaults = [
             ("group.id", group),

@@ -11,19 +11,19 @@ use weir_contract::{Error, Result};
 
 use super::collation::fold;
 use super::{Entry, unknown_key};
-use crate::graph::{Branch, Catalog, Flow, Lane, Outlet, Transforms, decode_table};
+use crate::graph::{Branch, Catalog, SinkEdge, SinkTable, TableFlow, Transforms, decode_table};
 use crate::job::{Job, Stage};
 use crate::state::checkpoint::TableState;
 
 /// A table with foreign keys.
 pub struct Child {
-    pub flow: Arc<Flow>,
+    pub flow: Arc<TableFlow>,
     /// None if it does not come to this sink.
-    pub landing: Option<Landing>,
+    pub linked_table: Option<LinkedTable>,
 }
 
-pub struct Landing {
-    pub lane: Arc<Lane>,
+pub struct LinkedTable {
+    pub sink_table: Arc<SinkTable>,
     pub table: Arc<Table>,
     /// From the source's table to this one. The error names a transform that does not say.
     lineage: Result<Lineage, String>,
@@ -64,9 +64,9 @@ fn trace<'a>(
     branch: &'a Branch,
     sink: usize,
     so_far: Result<Lineage, String>,
-) -> Option<(&'a Outlet, Result<Lineage, String>)> {
-    if let Some(outlet) = branch.ends.iter().find(|outlet| outlet.sink == sink) {
-        return Some((outlet, so_far));
+) -> Option<(&'a SinkEdge, Result<Lineage, String>)> {
+    if let Some(edge) = branch.ends.iter().find(|edge| edge.sink == sink) {
+        return Some((edge, so_far));
     }
     branch.steps.iter().find_map(|step| {
         let own = step.lineage.as_ref().ok_or_else(|| job.transforms[step.transform].to_string());
@@ -74,12 +74,12 @@ fn trace<'a>(
     })
 }
 
-impl Landing {
-    fn of(job: &Job, flow: &Flow, sink: usize) -> Option<Self> {
+impl LinkedTable {
+    fn of(job: &Job, flow: &TableFlow, sink: usize) -> Option<Self> {
         let copies = flow.table.column_names().map(|name| (name.to_owned(), name.to_owned())).collect();
         let unchanged = Lineage { copies, keeps_rows: true, ..Lineage::default() };
-        let (outlet, lineage) = trace(job, &flow.root, sink, Ok(unchanged))?;
-        Some(Self { lane: flow.lanes[sink].clone()?, table: outlet.table.clone(), lineage })
+        let (edge, lineage) = trace(job, &flow.root, sink, Ok(unchanged))?;
+        Some(Self { sink_table: flow.sink_tables[sink].clone()?, table: edge.table.clone(), lineage })
     }
 
     /// The columns here that copy the source's of this name.
@@ -95,7 +95,7 @@ impl Landing {
     /// Why its rows can't be found by these columns.
     fn obstacle(&self, columns: &[String]) -> Option<String> {
         let name = self.table.name();
-        let state = &self.lane.state;
+        let state = &self.sink_table.state;
         if !state.plan.as_ref().is_some_and(|plan| plan.finds_rows) {
             return Some("it can't be asked for the rows that it holds".to_owned());
         } else if let Err(transform) = &self.lineage {
@@ -116,14 +116,15 @@ impl Link<'_> {
 }
 
 impl<'a> Links<'a> {
-    pub fn new(job: &'a Job, sink: usize, flows: &'a [Arc<Flow>]) -> Self {
-        let child = |flow: &Arc<Flow>| Child { flow: flow.clone(), landing: Landing::of(job, flow, sink) };
+    pub fn new(job: &'a Job, sink: usize, flows: &'a [Arc<TableFlow>]) -> Self {
+        let child =
+            |flow: &Arc<TableFlow>| Child { flow: flow.clone(), linked_table: LinkedTable::of(job, flow, sink) };
         let children = Vec::from_iter(flows.iter().map(child));
         let mut all = Vec::new();
         let mut by_parent = HashMap::<_, Vec<_>>::new();
         for (child, flow) in flows.iter().enumerate() {
             for key in &flow.table.info.foreign_keys {
-                let columns = children[child].landing.iter().flat_map(|own| own.places(&key.columns)).collect();
+                let columns = children[child].linked_table.iter().flat_map(|own| own.places(&key.columns)).collect();
                 let collations = key.columns.iter().map(|column| key.collation(column)).collect();
                 by_parent.entry(&key.parent).or_default().push(all.len());
                 all.push(Link { child, key, columns, collations });
@@ -148,14 +149,15 @@ impl<'a> Links<'a> {
 
     /// Why the key's children can't be changed so. `parent` is set if their parents are found in the target too.
     fn obstacle(&self, link: &Link, effect: Effect, parent: Option<usize>) -> Option<String> {
-        let landing = self.children[link.child].landing.as_ref()?;
+        let linked_table = self.children[link.child].linked_table.as_ref()?;
         let key = link.key;
-        let computed = landing.lineage.iter().flat_map(|lineage| &lineage.computed_from);
+        let computed = linked_table.lineage.iter().flat_map(|lineage| &lineage.computed_from);
         let read =
             computed.filter(|name| key.columns.contains(name)).map(|name| format!("a transform computes with {name}"));
         let generated = key.computed_column.iter().map(|name| format!("the column {name} is computed from it"));
-        let own = landing.obstacle(&key.columns).or(read.chain(generated).next().filter(|_| effect != Effect::Delete));
-        own.or_else(|| match &self.children[parent?].landing {
+        let own =
+            linked_table.obstacle(&key.columns).or(read.chain(generated).next().filter(|_| effect != Effect::Delete));
+        own.or_else(|| match &self.children[parent?].linked_table {
             Some(above) if above.lineage.as_ref().is_ok_and(|lineage| !lineage.keeps_rows) => {
                 Some(format!("a transform may leave out rows of {}, through which it leads", key.parent))
             }
@@ -192,12 +194,12 @@ impl<'a> Links<'a> {
     fn withheld_rename(&self) -> Option<Error> {
         self.all.iter().find_map(|link| {
             let table = &self.children[link.child].flow.table;
-            let own = self.children[link.child].landing.as_ref()?;
+            let own = self.children[link.child].linked_table.as_ref()?;
             let is_renamed =
                 |name: &&String| table.schema.field_with_name(name).is_ok_and(|field| field.former_name().is_some());
             let column = link.key.columns.iter().find(is_renamed)?;
             let is_withheld =
-                own.lane.state.shared || self.stage.options_for(own.table.name())["schema_changes"] == "additive";
+                own.sink_table.state.shared || self.stage.options_for(own.table.name())["schema_changes"] == "additive";
             is_withheld.then(|| {
                 self.stage.fault(Error::config(format!(
                     "{}: a column of the foreign key {} was renamed to {column}, and its cascades need that followed: \

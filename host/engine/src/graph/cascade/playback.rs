@@ -146,7 +146,7 @@ impl<'a> Playback<'a> {
             Some(new) => vec![(Operation::Delete, old), (Operation::Insert, new)],
         };
         let consequence = |below: &usize| {
-            let columns = contents.landing.places(&self.links.all[*below].key.parent_columns);
+            let columns = contents.linked_table.places(&self.links.all[*below].key.parent_columns);
             let values = |row: usize| Vec::from_iter(columns.iter().map(|column| contents.value(row, *column)));
             let before = values(old);
             let after = new.map(values);
@@ -171,7 +171,8 @@ impl<'a> Playback<'a> {
     }
 
     pub fn outcome(self) -> Result<Outcome> {
-        let finds_rows = |own: &Contents| own.landing.lane.state.plan.as_ref().is_some_and(|plan| plan.finds_rows);
+        let finds_rows =
+            |own: &Contents| own.linked_table.sink_table.state.plan.as_ref().is_some_and(|plan| plan.finds_rows);
         let finds_rows = self.contents.iter().flatten().any(finds_rows);
         let mut outcome = Outcome { cascaded: self.cascaded, finds_rows, ..Outcome::default() };
         for piece in &self.pieces {

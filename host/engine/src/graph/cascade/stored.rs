@@ -15,11 +15,11 @@ use weir_values::value::{Raw, ValueParser};
 use weir_values::zone::{Fold, Zone};
 
 use super::Setback;
-use super::links::{Landing, Link, Links};
+use super::links::{Link, LinkedTable, Links};
 use super::playback::{Identity as RowIdentity, identity_of};
 use crate::graph::roles::{Committer, Identity};
 use crate::graph::scan::{Scanner, in_own_types};
-use crate::graph::{Lane, Rows};
+use crate::graph::{Rows, SinkTable};
 
 /// What one window may read back from one sink. Copying the table again needs less memory than more would.
 const MOST_BYTES: usize = 128 << 20;
@@ -78,7 +78,7 @@ impl Found {
 
 /// One table of a target.
 struct Stored<'job> {
-    lane: Arc<Lane>,
+    sink_table: Arc<SinkTable>,
     scanner: Scanner<'job>,
     table: Arc<Table>,
     /// Its name for each column that was sent.
@@ -123,7 +123,7 @@ fn convert(values: &ArrayRef, stored: &Field, sent: &Field, zone: &Zone) -> Resu
 
 /// Picks the wanted children out of a target's rows.
 struct Selection<'a> {
-    landing: &'a Landing,
+    linked_table: &'a LinkedTable,
     link: &'a Link<'a>,
     names: &'a [String],
     zones: &'a [Zone],
@@ -136,14 +136,14 @@ impl Selection<'_> {
         convert(
             rows.column(place),
             rows.schema_ref().field(place),
-            &self.landing.table.columns()[index],
+            &self.linked_table.table.columns()[index],
             &self.zones[index],
         )
     }
 
     fn pick(&self, rows: &Rows) -> Result<RecordBatch> {
-        let table = &self.landing.table;
-        let origin = self.landing.lane.state.origin.as_ref();
+        let table = &self.linked_table.table;
+        let origin = self.linked_table.sink_table.state.origin.as_ref();
         let origin_column = origin.map(|(column, _)| table.schema.index_of(column)).transpose()?;
         let places = Vec::from_iter(self.link.columns.iter().copied().chain(origin_column));
         let columns = places.iter().map(|index| self.column(&rows.batch, *index)).collect::<Result<Vec<_>>>()?;
@@ -174,9 +174,15 @@ impl<'job> Stored<'job> {
         Table::new(self.table.info.clone(), self.table.columns().iter().map(field)).map(Arc::new)
     }
 
-    fn read(&mut self, landing: &Landing, link: &Link, keys: &BTreeSet<Vec<String>>, found: &mut Found) -> Result<()> {
+    fn read(
+        &mut self,
+        linked_table: &LinkedTable,
+        link: &Link,
+        keys: &BTreeSet<Vec<String>>,
+        found: &mut Found,
+    ) -> Result<()> {
         let folded = keys.iter().map(|key| link.fold(key)).collect();
-        let selection = Selection { landing, link, names: &self.names, zones: &self.zones, folded };
+        let selection = Selection { linked_table, link, names: &self.names, zones: &self.zones, folded };
         let pick = |rows: Rows, found: &mut Found| {
             let picked = selection.pick(&rows)?;
             found.make_room(&picked).map(|()| picked)
@@ -190,7 +196,7 @@ impl<'job> Stored<'job> {
             )?;
             let [(answer, _)] = state;
             return match unreadable {
-                0 => found.add(link.child, &landing.table, answer),
+                0 => found.add(link.child, &linked_table.table, answer),
                 count => Err(Error::data(format!("{count} of its rows can't be read"))),
             };
         }
@@ -202,7 +208,7 @@ impl<'job> Stored<'job> {
         let zones = Vec::from_iter(link.columns.iter().map(|index| self.zones[*index].clone()));
         self.scanner.get(&table, &columns, &in_own_types(&table, &columns, &zones, &keys), |rows| {
             let picked = pick(rows, found)?;
-            found.add(link.child, &landing.table, vec![picked])
+            found.add(link.child, &linked_table.table, vec![picked])
         })
     }
 }
@@ -213,10 +219,10 @@ impl<'job> Targets<'job> {
         Self { identity, committers: HashMap::new(), open: VecDeque::new() }
     }
 
-    fn open(&mut self, sink: usize, landing: &Landing) -> Result<Stored<'job>> {
+    fn open(&mut self, sink: usize, linked_table: &LinkedTable) -> Result<Stored<'job>> {
         let stage = &self.identity.job.sinks[sink];
         let mut committer = self.committers.remove(&sink).map_or_else(|| Committer::open(stage, &self.identity), Ok)?;
-        let info = committer.scan(&landing.lane.target)?;
+        let info = committer.scan(&linked_table.sink_table.target)?;
         self.committers.insert(sink, committer);
         let scanner = Scanner::new(stage, &self.identity, info).unthrottled();
         let table = scanner.table(scanner.info.table.as_ref())?;
@@ -226,10 +232,10 @@ impl<'job> Targets<'job> {
             let lack = || stage.fault(Error::data(format!("{} has no column {name}", table.name())));
             place.map(|place| table.columns()[place].name().clone()).ok_or_else(lack)
         };
-        let names = landing.table.column_names().enumerate().map(stored_name).collect::<Result<_>>()?;
+        let names = linked_table.table.column_names().enumerate().map(stored_name).collect::<Result<_>>()?;
         let zone = |name: &str| Zone::or_utc(scanner.info.time_zones.get(name).map(String::as_str));
-        let zones = landing.table.column_names().map(zone).collect::<Result<_>>()?;
-        Ok(Stored { lane: landing.lane.clone(), scanner, table, names, zones })
+        let zones = linked_table.table.column_names().map(zone).collect::<Result<_>>()?;
+        Ok(Stored { sink_table: linked_table.sink_table.clone(), scanner, table, names, zones })
     }
 
     /// Adds the rows that have these values in the link's columns.
@@ -243,19 +249,20 @@ impl<'job> Targets<'job> {
         let link = &links.all[index];
         let sink = links.sink;
         let child = &links.children[link.child];
-        let landing = child.landing.as_ref().ok_or_else(|| Error::internal("a cascade leads out of its sink"))?;
-        let place = self.open.iter().position(|(own, stored)| *own == sink && stored.lane.state.id == child.flow.id);
+        let linked_table =
+            child.linked_table.as_ref().ok_or_else(|| Error::internal("a cascade leads out of its sink"))?;
+        let place =
+            self.open.iter().position(|(own, stored)| *own == sink && stored.sink_table.state.id == child.flow.id);
         let known = place.and_then(|place| self.open.remove(place)).map(|(_, stored)| stored);
-        let known = known.filter(|stored| Arc::ptr_eq(&stored.lane, &landing.lane));
-        let mut stored = known.map_or_else(|| self.open(sink, landing), Ok)?;
-        match stored.read(landing, link, &keys, found) {
+        let known = known.filter(|stored| Arc::ptr_eq(&stored.sink_table, &linked_table.sink_table));
+        let mut stored = known.map_or_else(|| self.open(sink, linked_table), Ok)?;
+        match stored.read(linked_table, link, &keys, found) {
             Err(_) if found.is_full() => {
                 let reason = format!("cascades change more than {MOST_ROWS} rows or {} MiB at once", MOST_BYTES >> 20);
                 return Err(Setback::Untraceable(child.flow.id, reason));
             }
-            other => {
-                other.map_err(|error| error.within(format_args!("finding the children in {}", landing.table.name())))?
-            }
+            other => other
+                .map_err(|error| error.within(format_args!("finding the children in {}", linked_table.table.name())))?,
         }
         found.asked.entry(index).or_default().extend(keys);
         self.open.push_back((sink, stored));

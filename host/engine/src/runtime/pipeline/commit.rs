@@ -13,7 +13,7 @@ use crate::state::checkpoint::{Checkpoints, Pending, Staged, State};
 use crate::state::rejects;
 
 /// Keeps what the state has decided. Returns each slot's last epoch.
-pub fn shut_out(committer: &mut Committer, state: &State, is_fresh: bool) -> Result<Vec<(u32, u64)>> {
+pub fn fence_earlier(committer: &mut Committer, state: &State, is_fresh: bool) -> Result<Vec<(u32, u64)>> {
     let pending = state.pending.get(&committer.stage.name);
     let held = state.held.get(&committer.stage.name);
     let held = held.into_iter().flatten().filter(|staged| !state.tables[staged.table as usize].restarts);
@@ -33,7 +33,7 @@ fn check_resumable(sink: &Stage, state: &State) -> Result<()> {
     Ok(())
 }
 
-/// Shuts out earlier processes, finishes what they decided, and removes what they did not.
+/// Fences earlier processes, finishes what they decided, and removes what they did not.
 pub fn recover(
     identity: &Identity,
     committers: &mut [Committer],
@@ -43,7 +43,7 @@ pub fn recover(
     for committer in committers.iter_mut() {
         check_resumable(committer.stage, state)?;
         let sink = committer.stage;
-        let markers = shut_out(committer, state, !state.has_begun() && identity.job.share.is_none())?;
+        let markers = fence_earlier(committer, state, !state.has_begun() && identity.job.share.is_none())?;
         // Stored at once, since the target's number will pass the tables' again.
         if marks::compare(state, &sink.name, &markers) {
             checkpoints.store(&mut identity.waiter(), state)?;

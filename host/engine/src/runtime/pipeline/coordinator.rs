@@ -7,15 +7,15 @@ use weir_contract::documents::{ChangeKind, Severity};
 use weir_contract::share::Sharing;
 use weir_contract::{Error, Result};
 
-use super::board::{Intake, Notices};
 use super::dispatch::Dispatch;
+use super::shared_state::{AttemptState, EpochInput};
 use super::writer::{Prepared, Unseen, note_visible};
 use super::{Pipeline, commit, marks};
 use crate::Progress;
 use crate::control::Controlled;
 use crate::failpoint;
 use crate::graph::roles::Committer;
-use crate::graph::{Change, Conveyor, Planned, plan_changes};
+use crate::graph::{Change, Planned, TransformChain, plan_changes};
 use crate::metrics::summary::{Ledger, Totals};
 use crate::runtime::setup::OpenSource;
 use crate::runtime::workers;
@@ -27,7 +27,7 @@ use crate::state::requests::Probes;
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
 /// How often it looks whether the sources have come as far as another command waits for.
 const PROBE_EVERY: Duration = Duration::from_millis(50);
-/// An endless job's first rejected rows are judged as part of this many.
+/// An unbounded job's first rejected rows are judged as part of this many.
 const FEWEST_JUDGED_ROWS: u64 = 10_000;
 
 pub struct Coordinator<'a, 'job> {
@@ -37,7 +37,7 @@ pub struct Coordinator<'a, 'job> {
     /// The last checkpoint.
     state: State,
     absent: HashSet<u32>,
-    conveyor: Conveyor<'a, 'job>,
+    transform_chain: TransformChain<'a, 'job>,
     ledger: &'a mut Ledger,
     /// Rows that wait for a commit.
     unseen: Vec<Unseen>,
@@ -45,7 +45,7 @@ pub struct Coordinator<'a, 'job> {
 
 /// The sources at a barrier.
 struct Cut {
-    intake: Intake,
+    epoch_input: EpochInput,
     progress: Progress,
     caught_up: bool,
     read_to: Option<i64>,
@@ -54,7 +54,7 @@ struct Cut {
 }
 
 impl<'a, 'job> Coordinator<'a, 'job> {
-    /// Decides the opening changes, which the board holds.
+    /// Decides the opening changes, which the shared state holds.
     pub fn open(
         pipeline: &'a Pipeline<'job>,
         committers: Vec<Committer<'job>>,
@@ -69,9 +69,9 @@ impl<'a, 'job> Coordinator<'a, 'job> {
                 tracing::warn!("{} is no longer among the source's tables, so its copy stays unfinished", table.name);
             }
         }
-        let conveyor = Conveyor::new(&pipeline.transforms);
+        let transform_chain = TransformChain::new(&pipeline.transforms);
         let mut coordinator =
-            Self { pipeline, committers, checkpoints, state, absent, conveyor, ledger, unseen: Vec::new() };
+            Self { pipeline, committers, checkpoints, state, absent, transform_chain, ledger, unseen: Vec::new() };
         coordinator.end_epoch().map(|_| coordinator)
     }
 
@@ -90,7 +90,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
             // The next attempt carries out the task.
             if probes.look(&self.pipeline.job.places.checkpoints, &mut self.pipeline.identity.waiter(), read_to)? {
                 self.ledger.begins_again = true;
-                self.pipeline.board.stop();
+                self.pipeline.shared_state.stop();
             }
         }
     }
@@ -98,7 +98,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
     /// Takes the place of `run` where workers divide the job: does what must come before the shares, and lets them begin.
     pub fn divide(&mut self, sources: &mut [OpenSource]) -> Result<()> {
         if self.state.division.as_ref().is_some_and(|division| division.sharing == Sharing::Parts) {
-            self.pipeline.board.lock().sources.iter_mut().for_each(|source| source.caught_up = true);
+            self.pipeline.shared_state.lock().sources.iter_mut().for_each(|source| source.caught_up = true);
             self.end_epoch()?;
         }
         workers::divide(sources, &mut self.state)?;
@@ -109,23 +109,25 @@ impl<'a, 'job> Coordinator<'a, 'job> {
     /// `probed_at` is a time up to which another command waits for the sources to be committed.
     fn await_epoch(&self, deadline: Instant, probed_at: Option<i64>) -> Result<()> {
         let is_copying = self.uncopied().next().is_some();
-        let is_due = |notices: &Notices| {
-            let is_asked =
-                notices.barrier.is_requested() || notices.stop_asked.is_some() || !notices.intake.changes.is_empty();
-            let is_probed = probed_at.is_some() && notices.read_to() >= probed_at;
-            is_asked || is_probed || notices.is_done() || (is_copying && notices.is_caught_up())
+        let is_due = |attempt: &AttemptState| {
+            let is_asked = attempt.barrier.is_requested()
+                || attempt.stop_asked.is_some()
+                || !attempt.epoch_input.changes.is_empty();
+            let is_probed = probed_at.is_some() && attempt.read_to() >= probed_at;
+            is_asked || is_probed || attempt.is_done() || (is_copying && attempt.is_caught_up())
         };
         loop {
             let until = probed_at.map_or(deadline, |_| deadline.min(Instant::now() + PROBE_EVERY));
-            if is_due(&*self.pipeline.board.wait_until(Some(until), is_due)?) || until == deadline {
+            if is_due(&*self.pipeline.shared_state.wait_until(Some(until), is_due)?) || until == deadline {
                 return Ok(());
             }
         }
     }
 
     fn await_acknowledgements(&self) -> Result<()> {
-        let are_told = |notices: &Notices| notices.sources.iter().all(|source| source.untold().next().is_none());
-        self.pipeline.board.wait_until(Some(Instant::now() + STOP_PATIENCE / 2), are_told).map(drop)
+        let are_acknowledged =
+            |attempt: &AttemptState| attempt.sources.iter().all(|source| source.pending_acks().next().is_none());
+        self.pipeline.shared_state.wait_until(Some(Instant::now() + STOP_PATIENCE / 2), are_acknowledged).map(drop)
     }
 
     /// A share of the splits can't tell when a copy ends.
@@ -141,41 +143,48 @@ impl<'a, 'job> Coordinator<'a, 'job> {
     /// Closes the gate, and waits until every reader's progress matches its queued rows.
     /// None if a stop could not wait for that.
     fn cut(&self, next: &mut State) -> Result<Option<Cut>> {
-        let board = &self.pipeline.board;
-        board.lock().barrier.close();
-        let mut notices = board.wait(|notices| notices.barrier.is_aligned() || notices.stop_asked.is_some())?;
-        while !notices.barrier.is_aligned() {
-            if notices.barrier.has_reader_in_mid_split()
-                && notices.stop_asked.is_some_and(|asked| asked.elapsed() > STOP_PATIENCE)
+        let shared_state = &self.pipeline.shared_state;
+        shared_state.lock().barrier.close();
+        let mut attempt = shared_state.wait(|attempt| attempt.barrier.is_aligned() || attempt.stop_asked.is_some())?;
+        while !attempt.barrier.is_aligned() {
+            if attempt.barrier.has_reader_in_mid_split()
+                && attempt.stop_asked.is_some_and(|asked| asked.elapsed() > STOP_PATIENCE)
             {
                 tracing::warn!("a reader can't resume from where it is, so the previous checkpoint stands");
                 return Ok(None);
             }
-            drop(notices);
-            notices =
-                board.wait_until(Some(Instant::now() + STOP_PATIENCE / 5), |notices| notices.barrier.is_aligned())?;
+            drop(attempt);
+            attempt = shared_state
+                .wait_until(Some(Instant::now() + STOP_PATIENCE / 5), |attempt| attempt.barrier.is_aligned())?;
         }
-        let mut intake = std::mem::take(&mut notices.intake);
-        for (source, id, state) in intake.progress_with_changes.drain(..) {
-            notices.sources[source].state.splits.entry(id).and_modify(|split| split.state = state);
+        let mut epoch_input = std::mem::take(&mut attempt.epoch_input);
+        for (source, id, state) in epoch_input.progress_with_changes.drain(..) {
+            attempt.sources[source].state.splits.entry(id).and_modify(|split| split.state = state);
         }
-        notices.sources.iter_mut().for_each(|source| source.state.lag = source.seconds_unread());
-        let sources = self.pipeline.job.sources.iter().zip(&notices.sources);
+        attempt.sources.iter_mut().for_each(|source| source.state.lag = source.seconds_unread());
+        let sources = self.pipeline.job.sources.iter().zip(&attempt.sources);
         for (stage, _) in sources.clone().filter(|(_, source)| source.has_planned) {
             next.tables.iter_mut().filter(|table| table.source == stage.name).for_each(|table| table.resyncs = false);
         }
-        next.stopped = notices.stop_asked.is_some() && !self.ledger.begins_again;
+        next.stopped = attempt.stop_asked.is_some() && !self.ledger.begins_again;
         next.sources = sources.map(|(stage, source)| (stage.name.clone(), source.state.clone())).collect();
-        notices.barrier.begin_next_epoch();
-        let caught_up = notices.is_caught_up();
-        let done = notices.is_done();
-        let stopping = notices.stop_asked.is_some();
-        Ok(Some(Cut { intake, progress: notices.progress(), caught_up, read_to: notices.read_to(), done, stopping }))
+        attempt.barrier.begin_next_epoch();
+        let caught_up = attempt.is_caught_up();
+        let done = attempt.is_done();
+        let stopping = attempt.stop_asked.is_some();
+        Ok(Some(Cut {
+            epoch_input,
+            progress: attempt.progress(),
+            caught_up,
+            read_to: attempt.read_to(),
+            done,
+            stopping,
+        }))
     }
 
     fn end_epoch(&mut self) -> Result<Option<Cut>> {
         let pipeline = self.pipeline;
-        let board = &self.pipeline.board;
+        let shared_state = &self.pipeline.shared_state;
         let job = self.pipeline.job;
         let began = Instant::now();
         let epoch = self.checkpoints.next_number();
@@ -183,11 +192,12 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         let Some(mut cut) = self.cut(&mut next)? else { return Ok(None) };
         let mut dispatch = Dispatch::new(pipeline);
         if pipeline.identity.has_watermarks {
-            self.conveyor.inputs = board.lock().sources.iter().map(|source| source.inputs(None)).collect();
+            self.transform_chain.inputs =
+                shared_state.lock().sources.iter().map(|source| source.inputs(None)).collect();
         }
-        self.conveyor.tick(&pipeline.catalog.read(), cut.done, &mut dispatch)?;
+        self.transform_chain.tick(&pipeline.catalog.read(), cut.done, &mut dispatch)?;
         let mut rejected = dispatch.rejected;
-        rejected.append(std::mem::take(&mut cut.intake.rejected));
+        rejected.append(std::mem::take(&mut cut.epoch_input.rejected));
         let changes = self.changes_at(&mut cut)?;
         pipeline.transforms.save(&mut next)?;
         let arrivals = job.sources.iter().zip(&pipeline.arrivals);
@@ -195,13 +205,13 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         let now = weir_capabilities::now();
         pipeline.queues.iter().for_each(|queues| queues.push_barrier(epoch, now));
         if changes.is_empty() && !cut.stopping {
-            board.post(|notices| notices.barrier.open());
+            shared_state.post(|attempt| attempt.barrier.open());
         }
 
         let writers = job.sinks.len() * job.parallelism;
-        let prepared = std::mem::take(&mut board.wait(|notices| notices.prepared.len() == writers)?.prepared);
+        let prepared = std::mem::take(&mut shared_state.wait(|attempt| attempt.prepared.len() == writers)?.prepared);
         let transactions = prepared.iter().filter(|prepared| prepared.journal.is_some()).count();
-        self.gather(&mut next, &cut.intake, prepared, &mut rejected)?;
+        self.gather(&mut next, &cut.epoch_input, prepared, &mut rejected)?;
         self.judge(&next, &cut, &rejected)?;
         let planned = self.plan(&mut next, &changes)?;
         planned.emptied.iter().for_each(|id| next.tables[*id as usize].emptied_at = epoch);
@@ -219,7 +229,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
             self.absent.remove(&id);
             pipeline.catalog.write().update(job, &pipeline.transforms, id, &self.state.tables[id as usize])?;
         }
-        board.post(|notices| self.announce_commit(notices, cut.stopping));
+        shared_state.post(|attempt| self.announce_commit(attempt, cut.stopping));
         Ok(Some(cut))
     }
 
@@ -245,9 +255,9 @@ impl<'a, 'job> Coordinator<'a, 'job> {
 
     /// Has the writers commit their transactions, and then the committers publish the decided epoch.
     fn commit(&mut self, mut decided: State, transactions: usize) -> Result<()> {
-        let board = &self.pipeline.board;
-        board.post(|notices| notices.barrier.decide(decided.epoch));
-        drop(board.wait(|notices| notices.barrier.commits() == transactions)?);
+        let shared_state = &self.pipeline.shared_state;
+        shared_state.post(|attempt| attempt.barrier.decide(decided.epoch));
+        drop(shared_state.wait(|attempt| attempt.barrier.commits() == transactions)?);
         commit::publish(&self.pipeline.identity, &mut self.committers, self.checkpoints, &mut decided)?;
         self.state = decided;
         Ok(())
@@ -255,7 +265,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
 
     /// The readers' changes, then the end of the first copy.
     fn changes_at(&self, cut: &mut Cut) -> Result<Vec<Change>> {
-        let mut changes = std::mem::take(&mut cut.intake.changes);
+        let mut changes = std::mem::take(&mut cut.epoch_input.changes);
         if !cut.caught_up {
             return Ok(changes);
         }
@@ -276,13 +286,13 @@ impl<'a, 'job> Coordinator<'a, 'job> {
     fn gather(
         &mut self,
         next: &mut State,
-        intake: &Intake,
+        epoch_input: &EpochInput,
         prepared: Vec<Prepared>,
         rejected: &mut Rejected,
     ) -> Result<()> {
-        intake.rows.iter().for_each(|(id, rows)| next.tally(*id).read += rows);
-        intake.read_whole.iter().for_each(|id| next.tables[*id as usize].restarts = false);
-        intake.counters.iter().for_each(|(name, count)| *next.counters.entry(name.clone()).or_default() += count);
+        epoch_input.rows.iter().for_each(|(id, rows)| next.tally(*id).read += rows);
+        epoch_input.read_whole.iter().for_each(|id| next.tables[*id as usize].restarts = false);
+        epoch_input.counters.iter().for_each(|(name, count)| *next.counters.entry(name.clone()).or_default() += count);
         for writer in prepared {
             let sink = &self.pipeline.job.sinks[writer.sink];
             for (id, rows) in writer.written {
@@ -316,7 +326,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
             }
             () => return Ok(()),
         };
-        self.pipeline.allowance.check_ratio(rows_rejected, rows, latest)
+        self.pipeline.error_budget.check_ratio(rows_rejected, rows, latest)
     }
 
     fn plan(&mut self, next: &mut State, changes: &[Change]) -> Result<Planned> {
@@ -325,7 +335,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         if changes.is_empty() {
             return Ok(Planned::default());
         }
-        let is_opening = !self.pipeline.board.lock().barrier.has_settled_after(0);
+        let is_opening = !self.pipeline.shared_state.lock().barrier.has_settled_after(0);
         let planned = plan_changes(job, transforms, &mut self.committers, &mut next.tables, changes, is_opening)?;
         // The gate is still closed, so this adds only what the changes did to their state.
         transforms.save(next)?;
@@ -365,17 +375,19 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         note_visible(self.pipeline, shown, Some(weir_capabilities::now()));
     }
 
-    fn announce_commit(&self, notices: &mut Notices, stopping: bool) {
-        for (stage, source) in self.pipeline.job.sources.iter().zip(&mut notices.sources) {
+    fn announce_commit(&self, attempt: &mut AttemptState, stopping: bool) {
+        for (stage, source) in self.pipeline.job.sources.iter().zip(&mut attempt.sources) {
             let splits = self.state.sources.get(&stage.name).into_iter().flat_map(|source| &source.splits);
             let entry = |(id, split): (&u64, &Split)| {
-                let is_told =
-                    source.committed.get(id).is_some_and(|(known, is_told)| *is_told && *known == split.state);
-                (*id, (split.state.clone(), is_told))
+                let is_acknowledged = source
+                    .committed
+                    .get(id)
+                    .is_some_and(|(known, is_acknowledged)| *is_acknowledged && *known == split.state);
+                (*id, (split.state.clone(), is_acknowledged))
             };
             source.committed = splits.filter(|(_, split)| split.info.acknowledges).map(entry).collect();
         }
-        notices.barrier.settle(stopping);
+        attempt.barrier.settle(stopping);
     }
 
     fn finish(&mut self) -> Result<()> {

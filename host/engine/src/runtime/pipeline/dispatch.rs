@@ -9,7 +9,7 @@ use weir_contract::{Error, Result};
 
 use super::Pipeline;
 use crate::graph::cascade::Entry;
-use crate::graph::{Destination, Flow, Lane, Outlet, Rows};
+use crate::graph::{Destination, Rows, SinkEdge, SinkTable, TableFlow};
 use crate::job::Stage;
 use crate::state::rejects::Rejected;
 
@@ -31,39 +31,47 @@ impl<'a, 'job> Dispatch<'a, 'job> {
     }
 
     /// With no `slot`, any writer may take the rows.
-    pub fn push(&mut self, sink: usize, slot: Option<usize>, lane: &Arc<Lane>, mut rows: Rows) -> Result<()> {
+    pub fn push(
+        &mut self,
+        sink: usize,
+        slot: Option<usize>,
+        sink_table: &Arc<SinkTable>,
+        mut rows: Rows,
+    ) -> Result<()> {
         rows.origin.timing.blocked = self.blocked;
         rows.origin.timing.queued_at = weir_capabilities::now();
-        rows.origin.stamp().inspect(|stamp| self.pipeline.board.backlog.add(stamp));
-        self.blocked += self.pipeline.queues[sink].push(slot, lane.clone(), rows)?;
+        rows.origin.stamp().inspect(|stamp| self.pipeline.shared_state.backlog.add(stamp));
+        self.blocked += self.pipeline.queues[sink].push(slot, sink_table.clone(), rows)?;
         Ok(())
     }
 
     /// Leaves out the changes to rows that have moved to another of the merged tables. None if no row is left.
-    fn without_moved(&self, outlet: &Outlet, rows: Rows) -> Result<Option<Rows>> {
+    fn without_moved(&self, edge: &SinkEdge, rows: Rows) -> Result<Option<Rows>> {
         let source = match self.log {
-            Some(source) if outlet.takes_moved_rows() => source,
+            Some(source) if edge.takes_moved_rows() => source,
             _ => return Ok(Some(rows)),
         };
         let meets = |id: u32| {
             let other = self.pipeline.catalog.read().get(id);
             other.is_some_and(|other| {
-                other.lanes[outlet.sink].as_ref().is_some_and(|lane| lane.state.name == *outlet.table.name())
+                other.sink_tables[edge.sink]
+                    .as_ref()
+                    .is_some_and(|sink_table| sink_table.state.name == *edge.table.name())
             })
         };
-        let counts = self.pipeline.arrivals[source].lock().sift(outlet.sink, &rows, meets)?;
+        let counts = self.pipeline.arrivals[source].lock().sift(edge.sink, &rows, meets)?;
         rows.filter(counts)
     }
 
-    pub fn distribute(&mut self, sink: usize, lane: &Arc<Lane>, rows: Rows) -> Result<()> {
+    pub fn distribute(&mut self, sink: usize, sink_table: &Arc<SinkTable>, rows: Rows) -> Result<()> {
         let writers = self.pipeline.job.parallelism;
         let slot_of = |name: &str| XxHash64::oneshot(0, name.as_bytes()) as usize % writers;
-        let slot = match lane.distribution {
+        let slot = match sink_table.distribution {
             Distribution::Any => None,
             Distribution::Group => rows.origin.group.as_deref().map(slot_of),
             Distribution::Key if writers > 1 && !rows.table.info.key.is_empty() => {
                 for (slot, part) in rows.divide_by_key(writers)?.into_iter().enumerate() {
-                    part.map_or(Ok(()), |part| self.push(sink, Some(slot), lane, part))?;
+                    part.map_or(Ok(()), |part| self.push(sink, Some(slot), sink_table, part))?;
                 }
                 return Ok(());
             }
@@ -73,16 +81,16 @@ impl<'a, 'job> Dispatch<'a, 'job> {
             }
             Distribution::Single => Some(0),
         };
-        self.push(sink, slot, lane, rows)
+        self.push(sink, slot, sink_table, rows)
     }
 }
 
 impl Destination for Dispatch<'_, '_> {
-    fn deliver(&mut self, flow: &Flow, outlet: &Outlet, rows: Rows) -> Result<()> {
-        let Some(rows) = self.without_moved(outlet, rows)? else { return Ok(()) };
-        let Some(held) = &mut self.held else { return self.distribute(outlet.sink, flow.lane(outlet.sink)?, rows) };
+    fn deliver(&mut self, flow: &TableFlow, edge: &SinkEdge, rows: Rows) -> Result<()> {
+        let Some(rows) = self.without_moved(edge, rows)? else { return Ok(()) };
+        let Some(held) = &mut self.held else { return self.distribute(edge.sink, flow.sink_table(edge.sink)?, rows) };
         let flow = self.pipeline.catalog.read().get(flow.id).ok_or_else(|| Error::internal("a table has no flow"))?;
-        held.push(Entry::Rows(outlet.sink, flow, rows));
+        held.push(Entry::Rows(edge.sink, flow, rows));
         Ok(())
     }
 
@@ -91,10 +99,10 @@ impl Destination for Dispatch<'_, '_> {
     }
 
     fn reject(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>> {
-        self.pipeline.allowance.reject(&mut self.rejected, stage, rows, rejections)
+        self.pipeline.error_budget.reject(&mut self.rejected, stage, rows, rejections)
     }
 
     fn judge(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<()> {
-        self.pipeline.allowance.judge(&mut self.rejected, stage, rows, rejections).map(drop)
+        self.pipeline.error_budget.judge(&mut self.rejected, stage, rows, rejections).map(drop)
     }
 }

@@ -13,7 +13,7 @@ use weir_capabilities::storage::Upload;
 use weir_contract::{Error, Result};
 
 use crate::graph::roles::{Identity, Writer};
-use crate::graph::{Lane, Origin, Rows, decode_table};
+use crate::graph::{Origin, Rows, SinkTable, decode_table};
 use crate::job::Stage;
 use crate::state::checkpoint::{Journal, TargetState};
 
@@ -46,9 +46,9 @@ impl JournalWriter {
         self.upload.write(&mut self.waiter, bytes)
     }
 
-    pub fn append(&mut self, lane: &Lane, rows: &Rows) -> Result<()> {
-        self.targets.entry(rows.id).or_insert_with(|| lane.state.clone());
-        let marks = serde_json::to_vec(if lane.takes_marks { &rows.origin.marks[..] } else { &[] })?;
+    pub fn append(&mut self, sink_table: &SinkTable, rows: &Rows) -> Result<()> {
+        self.targets.entry(rows.id).or_insert_with(|| sink_table.state.clone());
+        let marks = serde_json::to_vec(if sink_table.takes_marks { &rows.origin.marks[..] } else { &[] })?;
         self.write([rows.id, rows.bytes.0.len() as u32, marks.len() as u32].map(u32::to_le_bytes).as_flattened())?;
         self.write(rows.bytes.as_ref())?;
         self.write(&marks)

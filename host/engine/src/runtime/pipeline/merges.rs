@@ -16,14 +16,14 @@ use weir_contract::name::TableName;
 use weir_values::cell::{Cell, Cells};
 
 use crate::graph::cascade::fold;
-use crate::graph::{Branch, Flow, Lane, Rows};
+use crate::graph::{Branch, Rows, SinkTable, TableFlow};
 
 /// Takes as many texts for equal as any target does.
 const LOOSEST: Collation = Collation { name: String::new(), ignores_case: true, ignores_accents: true, pads: true };
 
 /// A batch as a reader gave it.
 pub struct Batch {
-    pub flow: Arc<Flow>,
+    pub flow: Arc<TableFlow>,
     pub rows: Rows,
     pub overlap: Option<Overlap>,
 }
@@ -47,11 +47,11 @@ fn key_hashes(rows: &Rows, seed: u64) -> Vec<u64> {
 }
 
 /// Rows must not pass those of another merged table with which they have any of these in common.
-pub fn footprint(lane: &Lane, rows: &Rows) -> HashSet<u64> {
+pub fn footprint(sink_table: &SinkTable, rows: &Rows) -> HashSet<u64> {
     let info = &rows.table.info;
-    match lane.state.shares_keys() && (info.changes || info.repeats) && !info.key.is_empty() {
+    match sink_table.state.shares_keys() && (info.changes || info.repeats) && !info.key.is_empty() {
         false => HashSet::new(),
-        true if lane.may_collide() => HashSet::from([0]),
+        true if sink_table.may_collide() => HashSet::from([0]),
         true => HashSet::from_iter(key_hashes(rows, 0)),
     }
 }
@@ -59,10 +59,9 @@ pub fn footprint(lane: &Lane, rows: &Rows) -> HashSet<u64> {
 /// Whether two rows can only have one key in a target if they have one in the source.
 fn keeps_key(branch: &Branch, key: &[String]) -> bool {
     let has_it = |own: &[String]| key.iter().all(|name| own.contains(name));
-    let mut outlets = branch.ends.iter().filter(|outlet| outlet.takes_moved_rows());
-    let mut steps =
-        branch.steps.iter().filter(|step| step.next.outlets().iter().any(|outlet| outlet.takes_moved_rows()));
-    outlets.all(|outlet| has_it(&outlet.table.info.key))
+    let mut edges = branch.ends.iter().filter(|edge| edge.takes_moved_rows());
+    let mut steps = branch.steps.iter().filter(|step| step.next.edges().iter().any(|edge| edge.takes_moved_rows()));
+    edges.all(|edge| has_it(&edge.table.info.key))
         && steps.all(|step| {
             let Some(lineage) = &step.lineage else { return false };
             let is_copied = |name: &String| lineage.copies.iter().any(|(origin, own)| origin == name && own == name);
@@ -71,12 +70,12 @@ fn keeps_key(branch: &Branch, key: &[String]) -> bool {
 }
 
 /// The merged table to which its rows go, and whether the source's key tells which of them meet there.
-fn destination(flow: &Flow) -> Option<(&TableName, bool)> {
-    let outlets = Vec::from_iter(flow.root.outlets().into_iter().filter(|outlet| outlet.takes_moved_rows()));
+fn destination(flow: &TableFlow) -> Option<(&TableName, bool)> {
+    let edges = Vec::from_iter(flow.root.edges().into_iter().filter(|edge| edge.takes_moved_rows()));
     let may_collide =
-        outlets.iter().filter_map(|outlet| flow.lanes[outlet.sink].as_ref()).any(|lane| lane.may_collide());
+        edges.iter().filter_map(|edge| flow.sink_tables[edge.sink].as_ref()).any(|sink_table| sink_table.may_collide());
     let key = &flow.table.info.key;
-    Some((outlets.first()?.table.name(), !may_collide && !key.is_empty() && keeps_key(&flow.root, key)))
+    Some((edges.first()?.table.name(), !may_collide && !key.is_empty() && keeps_key(&flow.root, key)))
 }
 
 /// Rows of one batch, with no other table's between them in the log.

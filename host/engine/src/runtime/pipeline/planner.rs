@@ -11,13 +11,13 @@ use crate::graph::roles::Planner;
 use crate::state::checkpoint::Split;
 
 pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_plan: Option<Planned>) -> Result<()> {
-    let board = &pipeline.board;
+    let shared_state = &pipeline.shared_state;
     let mut looked_at = weir_capabilities::now();
     loop {
         let (finished, running) = {
-            let source = &board.lock().sources[index];
+            let source = &shared_state.lock().sources[index];
             let finished: Vec<_> = source.state.finished.iter().map(|state| state.0.to_vec()).collect();
-            (finished, source.unfinished + source.endless.len())
+            (finished, source.unfinished + source.unbounded.len())
         };
         let (told, planned) = match first_plan.take() {
             Some(planned) => (0, planned),
@@ -28,15 +28,15 @@ pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_p
             Ok(Split { info: planner.document::<SplitInfo>(&split.info)?, state: split.state.into() })
         };
         let splits = planned.splits.into_iter().map(read).collect::<Result<Vec<_>>>()?;
-        board.post(|notices| {
-            notices.intake.count(info.counters.clone());
-            let source = &mut notices.sources[index];
+        shared_state.post(|attempt| {
+            attempt.epoch_input.count(info.counters.clone());
+            let source = &mut attempt.sources[index];
             for split in splits {
-                if !(split.info.endless
+                if !(split.info.unbounded
                     && pipeline.identity.until_caught_up
                     && matches!(planned.next, Next::CaughtUp(_) | Next::Watch(_)))
                 {
-                    source.offer(source.state.next_split, split.info.endless);
+                    source.offer(source.state.next_split, split.info.unbounded);
                 }
                 source.state.splits.insert(source.state.next_split, split);
                 source.state.next_split += 1;
@@ -49,38 +49,40 @@ pub fn plan(pipeline: &Pipeline, index: usize, mut planner: Planner, mut first_p
             source.holds_back = info.holds_back;
             // Where a source begins, such as at its present end, must be stored before it moves on.
             if source.state.position.is_none() && info.position.is_some() {
-                notices.barrier.request();
+                attempt.barrier.request();
             }
             source.state.position = info.position.or(source.state.position.take());
             source.caught_up = matches!(planned.next, Next::CaughtUp(_) | Next::Watch(_) | Next::Done);
         });
 
         let await_splits = || {
-            board
-                .wait(|notices| notices.sources[index].unfinished + notices.sources[index].endless.len() == 0)
+            shared_state
+                .wait(|attempt| attempt.sources[index].unfinished + attempt.sources[index].unbounded.len() == 0)
                 .map(drop)
         };
         match planned.next {
-            Next::More => drop(board.wait(|notices| notices.sources[index].waiting.len() < pipeline.job.parallelism)?),
+            Next::More => {
+                drop(shared_state.wait(|attempt| attempt.sources[index].waiting.len() < pipeline.job.parallelism)?)
+            }
             Next::AfterSplits => await_splits()?,
             Next::AfterCommit => {
                 await_splits()?;
-                let sent = board.post(|notices| {
-                    notices.barrier.request();
-                    notices.barrier.sent()
+                let sent = shared_state.post(|attempt| {
+                    attempt.barrier.request();
+                    attempt.barrier.sent()
                 });
-                drop(board.wait(|notices| notices.barrier.has_settled_after(sent))?);
+                drop(shared_state.wait(|attempt| attempt.barrier.has_settled_after(sent))?);
             }
             Next::CaughtUp(pause) | Next::Watch(pause) if !pipeline.identity.until_caught_up => {
                 if let Next::CaughtUp(_) = planned.next {
                     await_splits()?;
                 }
-                drop(board.wait_until(Instant::now().checked_add(Duration::from_millis(pause)), |_| false)?);
+                drop(shared_state.wait_until(Instant::now().checked_add(Duration::from_millis(pause)), |_| false)?);
                 looked_at = weir_capabilities::now();
             }
             Next::CaughtUp(_) | Next::Watch(_) | Next::Done => {
-                board.post(|notices| {
-                    let source = &mut notices.sources[index];
+                shared_state.post(|attempt| {
+                    let source = &mut attempt.sources[index];
                     source.done = true;
                     source.state.finished.retain(|_| !matches!(planned.next, Next::Done));
                     source.forgets_finished = matches!(planned.next, Next::Done);

@@ -10,7 +10,7 @@ use weir_contract::Result;
 use super::ended;
 use super::merges::footprint;
 use crate::graph::throttle::LARGEST_POLL;
-use crate::graph::{Lane, Rows};
+use crate::graph::{Rows, SinkTable};
 
 /// For each writer, with the batch that it is writing. An empty queue takes any one batch.
 const QUEUE_BYTES: usize = 4 << 20;
@@ -20,7 +20,7 @@ const LARGE_BATCH_BYTES: usize = 8 << 20;
 /// What a writer is to do next.
 pub enum Item {
     /// Batches of one table, in their order, which it writes as one.
-    Rows(Arc<Lane>, Parts),
+    Rows(Arc<SinkTable>, Parts),
     /// Ends the epoch of this number, at this time.
     Barrier(u64, i64),
 }
@@ -68,19 +68,19 @@ struct Slot {
 impl Slot {
     /// Joins the rows to those of their table that wait already, where that changes no order that counts. A write costs
     /// round trips, so a writer that is behind would otherwise never catch up.
-    fn add(&mut self, lane: Arc<Lane>, rows: Rows, keys: HashSet<u64>) {
+    fn add(&mut self, sink_table: Arc<SinkTable>, rows: Rows, keys: HashSet<u64>) {
         self.bytes += rows.bytes.0.len();
         let stands_in_way = |item: &&mut Item| match item {
             Item::Rows(other, parts) => {
-                Arc::ptr_eq(other, &lane) || other.is_ordered_with(&lane, || !parts.keys.is_disjoint(&keys))
+                Arc::ptr_eq(other, &sink_table) || other.is_ordered_with(&sink_table, || !parts.keys.is_disjoint(&keys))
             }
             Item::Barrier(..) => true,
         };
         match self.items.iter_mut().rev().find(stands_in_way) {
-            Some(Item::Rows(other, parts)) if Arc::ptr_eq(other, &lane) && parts.admits(&rows) => {
+            Some(Item::Rows(other, parts)) if Arc::ptr_eq(other, &sink_table) && parts.admits(&rows) => {
                 parts.push(rows, keys)
             }
-            _ => self.items.push_back(Item::Rows(lane, Parts::of(rows, keys))),
+            _ => self.items.push_back(Item::Rows(sink_table, Parts::of(rows, keys))),
         }
     }
 }
@@ -99,8 +99,8 @@ impl Queues {
     }
 
     /// With no `slot`, the rows go to the writer that has least to do. Returns the microseconds that it waited for room.
-    pub fn push(&self, slot: Option<usize>, lane: Arc<Lane>, rows: Rows) -> Result<u64> {
-        let keys = footprint(&lane, &rows);
+    pub fn push(&self, slot: Option<usize>, sink_table: Arc<SinkTable>, rows: Rows) -> Result<u64> {
+        let keys = footprint(&sink_table, &rows);
         let size = rows.bytes.0.len();
         let mut guard = self.slots.lock();
         let mut waiting_since = None::<Instant>;
@@ -110,7 +110,7 @@ impl Queues {
             let index = slot.or_else(|| (0..choices).min_by_key(|index| slots[*index].bytes)).unwrap_or(0);
             let slot = &mut slots[index];
             if slot.items.is_empty() || slot.bytes + size <= QUEUE_BYTES {
-                slot.add(lane, rows, keys);
+                slot.add(sink_table, rows, keys);
                 self.filled[index].notify_one();
                 return Ok(waiting_since.map_or(0, |since| since.elapsed().as_micros() as u64));
             }

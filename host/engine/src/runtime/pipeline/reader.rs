@@ -12,16 +12,16 @@ use weir_capabilities::now;
 use weir_contract::documents::{Overlap, PollInfo, RowsInfo, Unreadable};
 use weir_contract::{Error, Result};
 
-use self::window::Window;
+use self::window::CascadeWindow;
 use super::barrier::Alignment;
-use super::board::{Notices, ReaderId};
 use super::dispatch::Dispatch;
 use super::merges::{self, Batch};
+use super::shared_state::{AttemptState, ReaderId};
 use super::{Pipeline, ended};
 use crate::graph::cascade::{Cascader, Entry};
 use crate::graph::roles::Reader;
 use crate::graph::throttle::{Account, Amount, LARGEST_POLL};
-use crate::graph::{Catalog, Change, Conveyor, Flow, Origin, Rows};
+use crate::graph::{Catalog, Change, Origin, Rows, TableFlow, TransformChain};
 use crate::metrics::latency::{Stalls, Timing, Waits, between};
 use crate::state::checkpoint::NO_TABLE;
 
@@ -57,31 +57,31 @@ struct Count {
     bytes: u64,
 }
 
-struct Reading<'a, 'job> {
+struct ReaderThread<'a, 'job> {
     pipeline: &'a Pipeline<'job>,
     source: usize,
     id: ReaderId,
     held: HashMap<u64, Held>,
     alignment: Alignment,
-    conveyor: Conveyor<'a, 'job>,
+    transform_chain: TransformChain<'a, 'job>,
     account: Account<'a>,
     stalls: Stalls,
-    window: Option<Window>,
+    window: Option<CascadeWindow>,
     cascader: Cascader<'job>,
     /// How many barriers came before the last rows that it knows of.
     queued_in: u64,
 }
 
-pub fn read(pipeline: &Pipeline, source: usize, slot: usize, endless: bool) -> Result<()> {
+pub fn read(pipeline: &Pipeline, source: usize, slot: usize, unbounded: bool) -> Result<()> {
     let account = Account::new([&pipeline.job_throttle, &pipeline.source_throttles[source]]);
-    let conveyor = Conveyor::new(&pipeline.transforms);
-    let mut reading = Reading {
+    let transform_chain = TransformChain::new(&pipeline.transforms);
+    let mut thread = ReaderThread {
         pipeline,
         source,
-        id: ReaderId { endless, slot },
+        id: ReaderId { unbounded, slot },
         held: HashMap::new(),
         alignment: Alignment::Aligned,
-        conveyor,
+        transform_chain,
         account,
         stalls: Stalls::default(),
         window: None,
@@ -89,17 +89,17 @@ pub fn read(pipeline: &Pipeline, source: usize, slot: usize, endless: bool) -> R
         queued_in: 0,
     };
     // An idle reader opens no connection.
-    let mut splits = reading.take_splits()?;
+    let mut splits = thread.take_splits()?;
     let mut reader = Reader::open(&pipeline.job.sources[source], &pipeline.identity, slot)?;
     loop {
-        splits.into_iter().try_for_each(|id| reading.assign(&mut reader, id))?;
-        if endless {
-            reading.acknowledge(&mut reader)?;
+        splits.into_iter().try_for_each(|id| thread.assign(&mut reader, id))?;
+        if unbounded {
+            thread.acknowledge(&mut reader)?;
         }
-        if !reading.is_paused()? {
-            reading.poll(&mut reader)?;
+        if !thread.is_paused()? {
+            thread.poll(&mut reader)?;
         }
-        splits = reading.take_splits()?;
+        splits = thread.take_splits()?;
     }
 }
 
@@ -110,7 +110,7 @@ pub fn decode_rows(
     source: usize,
     rows: reader::Rows,
     timing: Timing,
-) -> Result<(Arc<Flow>, Rows, Option<Overlap>)> {
+) -> Result<(Arc<TableFlow>, Rows, Option<Overlap>)> {
     let info: RowsInfo = reader.document(&rows.info)?;
     let decoded = catalog.find(source, &info.table).and_then(|flow| {
         let RowsInfo { group, origin: place, first, .. } = info;
@@ -126,7 +126,7 @@ pub fn decode_rows(
 }
 
 /// Of a table that is not defined, any column may be masked.
-fn masked_columns(flow: Option<&Flow>, input: &Unreadable) -> BTreeSet<String> {
+fn masked_columns(flow: Option<&TableFlow>, input: &Unreadable) -> BTreeSet<String> {
     match (flow, input.raw.as_object()) {
         (Some(flow), _) => flow.root.masked(),
         (None, Some(values)) if input.is_row => values.keys().cloned().collect(),
@@ -134,38 +134,38 @@ fn masked_columns(flow: Option<&Flow>, input: &Unreadable) -> BTreeSet<String> {
     }
 }
 
-impl Reading<'_, '_> {
+impl ReaderThread<'_, '_> {
     /// Waits until this reader has work.
     fn take_splits(&self) -> Result<Vec<u64>> {
-        let new_endless = |notices: &Notices| -> Vec<u64> {
-            let source = &notices.sources[self.source];
+        let new_unbounded = |attempt: &AttemptState| -> Vec<u64> {
+            let source = &attempt.sources[self.source];
             let is_new = |id: &u64| {
                 let group = || source.state.splits.get(id)?.info.group.as_ref();
                 let number = || group().map_or(*id, |group| XxHash64::oneshot(0, group.as_bytes()));
                 !self.held.contains_key(id) && number() as usize % self.pipeline.job.parallelism == self.id.slot
             };
-            source.endless.iter().copied().filter(is_new).collect()
+            source.unbounded.iter().copied().filter(is_new).collect()
         };
-        let board = &self.pipeline.board;
-        match (self.id.endless, self.held.is_empty()) {
-            (true, idle) => {
-                board.wait(|notices| !idle || !new_endless(notices).is_empty()).map(|notices| new_endless(&notices))
-            }
+        let shared_state = &self.pipeline.shared_state;
+        match (self.id.unbounded, self.held.is_empty()) {
+            (true, idle) => shared_state
+                .wait(|attempt| !idle || !new_unbounded(attempt).is_empty())
+                .map(|attempt| new_unbounded(&attempt)),
             (false, false) => Ok(Vec::new()),
             (false, true) => {
-                let split = board.wait(|notices| !notices.sources[self.source].waiting.is_empty())?.sources
+                let split = shared_state.wait(|attempt| !attempt.sources[self.source].waiting.is_empty())?.sources
                     [self.source]
                     .waiting
                     .pop_front();
-                board.wake();
+                shared_state.wake();
                 Ok(Vec::from_iter(split))
             }
         }
     }
 
     fn assign(&mut self, reader: &mut Reader, id: u64) -> Result<()> {
-        let split = self.pipeline.board.lock().sources[self.source].state.splits[&id].clone();
-        self.queued_in = self.pipeline.board.lock().barrier.sent();
+        let split = self.pipeline.shared_state.lock().sources[self.source].state.splits[&id].clone();
+        self.queued_in = self.pipeline.shared_state.lock().barrier.sent();
         let catalog = self.pipeline.catalog.read();
         let tables = catalog.definitions_for(self.source, &split.info).map_err(|error| reader.stage.fault(error))?;
         let span = tracing::info_span!(
@@ -181,19 +181,19 @@ impl Reading<'_, '_> {
         Ok(())
     }
 
-    fn untold(&self, notices: &Notices) -> Vec<(u64, Vec<u8>)> {
-        let own = notices.sources[self.source].untold().filter(|(id, _)| self.held.contains_key(id));
+    fn pending_acks(&self, attempt: &AttemptState) -> Vec<(u64, Vec<u8>)> {
+        let own = attempt.sources[self.source].pending_acks().filter(|(id, _)| self.held.contains_key(id));
         own.map(|(id, state)| (id, state.0.to_vec())).collect()
     }
 
     fn acknowledge(&self, reader: &mut Reader) -> Result<()> {
-        let states = self.untold(&self.pipeline.board.lock());
+        let states = self.pending_acks(&self.pipeline.shared_state.lock());
         if !states.is_empty() {
             reader.ack(&states)?;
-            self.pipeline.board.post(|notices| {
+            self.pipeline.shared_state.post(|attempt| {
                 for (id, told) in &states {
-                    let committed = notices.sources[self.source].committed.entry(*id);
-                    committed.and_modify(|(state, is_told)| *is_told = *state.0 == *told);
+                    let committed = attempt.sources[self.source].committed.entry(*id);
+                    committed.and_modify(|(state, is_acknowledged)| *is_acknowledged = *state.0 == *told);
                 }
             });
         }
@@ -204,23 +204,24 @@ impl Reading<'_, '_> {
     fn enter_gate(&self, reader: &mut Reader) -> Result<bool> {
         let mut has_waited = false;
         loop {
-            let mut notices = self.pipeline.board.wait(|notices| {
-                has_waited |= notices.barrier.is_closed();
-                !notices.barrier.is_closed() || !self.untold(notices).is_empty()
+            let mut attempt = self.pipeline.shared_state.wait(|attempt| {
+                has_waited |= attempt.barrier.is_closed();
+                !attempt.barrier.is_closed() || !self.pending_acks(attempt).is_empty()
             })?;
-            if notices.barrier.try_enter() {
+            if attempt.barrier.try_enter() {
                 return Ok(has_waited);
             }
-            drop(notices);
+            drop(attempt);
             self.acknowledge(reader)?;
         }
     }
 
     /// Returns true, after a short wait, while the job is paused. A reader in mid-split goes on while a checkpoint waits for it.
     fn is_paused(&mut self) -> Result<bool> {
-        let board = &self.pipeline.board;
-        let is_needed = |notices: &Notices| self.is_mid_split() && notices.barrier.is_closed();
-        if !self.pipeline.control.is_paused() || is_needed(&*board.wait_until(Some(Instant::now() + PAUSE), is_needed)?)
+        let shared_state = &self.pipeline.shared_state;
+        let is_needed = |attempt: &AttemptState| self.is_mid_split() && attempt.barrier.is_closed();
+        if !self.pipeline.control.is_paused()
+            || is_needed(&*shared_state.wait_until(Some(Instant::now() + PAUSE), is_needed)?)
         {
             return Ok(false);
         }
@@ -280,14 +281,14 @@ impl Reading<'_, '_> {
     /// Returns what one poll gave, with the slice of the throttle that it was allowed. None if the source is idle.
     fn receive(&mut self, reader: &mut Reader) -> Result<Option<(Polled, Amount)>> {
         let pipeline = self.pipeline;
-        let busy = |source: &super::board::Source| {
-            source.unfinished - source.waiting.len() + source.endless.len().min(pipeline.job.parallelism)
+        let busy = |source: &super::shared_state::Source| {
+            source.unfinished - source.waiting.len() + source.unbounded.len().min(pipeline.job.parallelism)
         };
-        let readers = pipeline.board.wait(|_| true)?.sources.iter().map(busy).sum();
+        let readers = pipeline.shared_state.wait(|_| true)?.sources.iter().map(busy).sum();
         let (slice, throttled) =
             self.account.draw(LARGEST_POLL, readers, || !pipeline.identity.cancel.is_cancelled()).ok_or_else(ended)?;
         self.stalls.add(now(), Waits { throttled, blocked: 0 });
-        let wait_ms = if self.window.as_ref().is_none_or(Window::is_patient) { POLL_WAIT_MS } else { 0 };
+        let wait_ms = if self.window.as_ref().is_none_or(CascadeWindow::is_patient) { POLL_WAIT_MS } else { 0 };
         let began_at = now();
         let Some(output) = reader.poll(Budget { rows: slice.rows as u32, bytes: slice.bytes as u32, wait_ms })? else {
             self.note_idle(began_at);
@@ -301,11 +302,11 @@ impl Reading<'_, '_> {
 
     /// Notes that the source had no more rows at this time.
     fn note_idle(&self, time: i64) {
-        let source = &mut self.pipeline.board.lock().sources[self.source];
-        if self.window.is_none() && (self.id.endless || source.read_to.contains_key(&self.id)) {
+        let source = &mut self.pipeline.shared_state.lock().sources[self.source];
+        if self.window.is_none() && (self.id.unbounded || source.read_to.contains_key(&self.id)) {
             source.read_to.insert(self.id, time);
         }
-        if !self.id.endless || !self.pipeline.identity.has_watermarks {
+        if !self.id.unbounded || !self.pipeline.identity.has_watermarks {
             return;
         }
         for id in self.held.keys() {
@@ -328,13 +329,14 @@ impl Reading<'_, '_> {
         let telemetry = &self.pipeline.identity.telemetry;
         let stage = &reader.stage.name;
         if pipeline.identity.has_watermarks {
-            self.conveyor.inputs = vec![pipeline.board.lock().sources[self.source].inputs(Some(polled.output.split))];
+            self.transform_chain.inputs =
+                vec![pipeline.shared_state.lock().sources[self.source].inputs(Some(polled.output.split))];
         }
         let info = &mut polled.info;
         let decoded_at = polled.ended_at;
         let throttled = polled.throttled;
         let received_at = info.received_at.unwrap_or(decoded_at);
-        let worked_since = if self.id.endless { received_at.max(polled.began_at) } else { polled.began_at };
+        let worked_since = if self.id.unbounded { received_at.max(polled.began_at) } else { polled.began_at };
         reader.meter.add_busy(between(worked_since, decoded_at).saturating_sub(info.paused_micros));
         let clock_skew_micros = info.clock_skew_micros;
         let later_waits = self.stalls.between(received_at, decoded_at);
@@ -343,7 +345,7 @@ impl Reading<'_, '_> {
             let flow = pipeline.catalog.read().find(self.source, &input.table).ok();
             let id = flow.as_ref().map_or(NO_TABLE, |flow| flow.id);
             let masked = pipeline.transforms.have_masks().then(|| masked_columns(flow.as_deref(), input));
-            pipeline.allowance.unreadable(&mut dispatch.rejected, reader.stage, id, input, masked.as_ref())?;
+            pipeline.error_budget.unreadable(&mut dispatch.rejected, reader.stage, id, input, masked.as_ref())?;
             *count.rows.entry(id).or_default() += 1;
             telemetry.count(stage, &Arc::new((stage.clone(), input.table.to_string())), 1, 0);
         }
@@ -383,13 +385,13 @@ impl Reading<'_, '_> {
     fn carry_batches(&mut self, batches: Vec<Batch>, dispatch: &mut Dispatch) -> Result<()> {
         for Batch { flow, rows, overlap } in merges::in_order(batches)? {
             let Some(overlap) = overlap.filter(|overlap| !overlap.rows.is_empty()) else {
-                self.conveyor.carry(&flow, &flow.root, &rows, dispatch)?;
+                self.transform_chain.carry(&flow, &flow.root, &rows, dispatch)?;
                 continue;
             };
             let [to_mirrors, to_others] = flow.divide(&overlap);
-            self.conveyor.carry(&flow, &to_mirrors, &rows, dispatch)?;
+            self.transform_chain.carry(&flow, &to_mirrors, &rows, dispatch)?;
             if let Some(rows) = rows.beyond(&overlap)? {
-                self.conveyor.carry(&flow, &to_others, &rows, dispatch)?;
+                self.transform_chain.carry(&flow, &to_others, &rows, dispatch)?;
             }
         }
         Ok(())
@@ -414,19 +416,19 @@ impl Reading<'_, '_> {
             stage.blocked += dispatch.blocked;
         });
 
-        let mut notices = pipeline.board.lock();
+        let mut attempt = pipeline.shared_state.lock();
         let rows = count.rows.values().sum();
-        notices.rows_read += rows;
-        count.rows.into_iter().for_each(|(id, rows)| *notices.intake.rows.entry(id).or_default() += rows);
-        notices.intake.count(dispatch.counters);
-        notices.intake.rejected.append(dispatch.rejected);
-        if is_window || notices.intake.rejected.bytes() > MOST_REJECTED_BYTES {
-            notices.barrier.request();
+        attempt.rows_read += rows;
+        count.rows.into_iter().for_each(|(id, rows)| *attempt.epoch_input.rows.entry(id).or_default() += rows);
+        attempt.epoch_input.count(dispatch.counters);
+        attempt.epoch_input.rejected.append(dispatch.rejected);
+        if is_window || attempt.epoch_input.rejected.bytes() > MOST_REJECTED_BYTES {
+            attempt.barrier.request();
         }
         let mut last = None;
         for Polled { output, info, .. } in polls {
-            notices.intake.count(info.counters);
-            let source = &mut notices.sources[self.source];
+            attempt.epoch_input.count(info.counters);
+            let source = &mut attempt.sources[self.source];
             source.state.add_work(output.split, info.work);
             if let Some(time) = info.drained_at {
                 source.drained_at.insert(source.partition(output.split), time);
@@ -439,20 +441,20 @@ impl Reading<'_, '_> {
         }
         let has_ended = last.as_ref().is_some_and(|output| matches!(output.progress, Progress::Finished(_)));
         if let Some(output) = last {
-            self.record(&mut notices, output.split, output.progress);
+            self.record(&mut attempt, output.split, output.progress);
         }
         if rows > 0 || is_window {
-            self.queued_in = notices.barrier.sent();
+            self.queued_in = attempt.barrier.sent();
         }
-        if has_ended || notices.barrier.is_closed() || notices.barrier.is_requested() {
-            pipeline.board.wake();
+        if has_ended || attempt.barrier.is_closed() || attempt.barrier.is_requested() {
+            pipeline.shared_state.wake();
         }
         Ok(Amount { rows, bytes: count.bytes })
     }
 
     /// Records the progress that matches the queued rows, and leaves the gate if there is one.
-    fn record(&mut self, notices: &mut Notices, id: u64, progress: Progress) {
-        let source = &mut notices.sources[self.source];
+    fn record(&mut self, attempt: &mut AttemptState, id: u64, progress: Progress) {
+        let source = &mut attempt.sources[self.source];
         let restarting = self.held[&id].restarting;
         // A copy that starts again after a failure needs no progress.
         let is_mid_split = matches!(progress, Progress::Between) && restarting.is_none();
@@ -473,12 +475,12 @@ impl Reading<'_, '_> {
                 if !source.forgets_finished {
                     source.state.finished.push(state.into());
                 }
-                source.endless.retain(|other| *other != id);
-                source.unfinished -= usize::from(!self.id.endless);
-                notices.intake.read_whole.extend(restarting);
+                source.unbounded.retain(|other| *other != id);
+                source.unfinished -= usize::from(!self.id.unbounded);
+                attempt.epoch_input.read_whole.extend(restarting);
             }
         }
-        notices.barrier.record(self.alignment, alignment);
+        attempt.barrier.record(self.alignment, alignment);
         self.alignment = alignment;
     }
 
@@ -488,13 +490,13 @@ impl Reading<'_, '_> {
             Ok(Change { source: self.source, kind: change.kind.into(), table: Arc::new(reader.table(&change.table)?) })
         };
         let changes = output.changes.iter().map(change).collect::<Result<Vec<_>>>()?;
-        let sent = self.pipeline.board.post(|notices| {
-            notices.intake.changes.extend(changes);
+        let sent = self.pipeline.shared_state.post(|attempt| {
+            attempt.epoch_input.changes.extend(changes);
             if let (Progress::At(state), [], []) = (&output.progress, &output.rows[..], &info.unreadable[..]) {
-                notices.intake.progress_with_changes.push((self.source, output.split, state.clone().into()));
+                attempt.epoch_input.progress_with_changes.push((self.source, output.split, state.clone().into()));
             }
-            notices.barrier.sent()
+            attempt.barrier.sent()
         });
-        self.pipeline.board.wait(|notices| notices.barrier.has_settled_after(sent)).map(drop)
+        self.pipeline.shared_state.wait(|attempt| attempt.barrier.has_settled_after(sent)).map(drop)
     }
 }

@@ -16,14 +16,14 @@ pub fn report_lag(pipeline: &Pipeline) -> Result<()> {
     // The first comes early, since the previous run's says that the job is not running.
     let mut wait = SHORTEST_PERIOD;
     loop {
-        drop(pipeline.board.wait_until(Some(Instant::now() + wait), |_| false)?);
+        drop(pipeline.shared_state.wait_until(Some(Instant::now() + wait), |_| false)?);
         wait = if store(pipeline, &mut pipeline.identity.waiter(), Some(period)) { period } else { SHORTEST_PERIOD };
     }
 }
 
 /// Returns whether there was a lag to report. No row depends on it, so a failure does not end the attempt.
 pub fn store(pipeline: &Pipeline, waiter: &mut Waiter, next: Option<Duration>) -> bool {
-    let applied_to = pipeline.board.applied_to();
+    let applied_to = pipeline.shared_state.applied_to();
     if applied_to.is_empty() {
         return false;
     }

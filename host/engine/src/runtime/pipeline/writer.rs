@@ -14,7 +14,7 @@ use super::queue::Item;
 use super::reader::MOST_REJECTED_BYTES;
 use crate::failpoint;
 use crate::graph::roles::Writer;
-use crate::graph::{Lane, Rows};
+use crate::graph::{Rows, SinkTable};
 use crate::job::Stage;
 use crate::metrics::lag::Stamp;
 use crate::metrics::latency::Sample;
@@ -44,7 +44,7 @@ pub struct Unseen {
 /// With no `visible_at`, the rows could be seen once they were written.
 pub fn note_visible(pipeline: &Pipeline, shown: impl IntoIterator<Item = Unseen>, visible_at: Option<i64>) {
     for Unseen { samples, stamp, .. } in shown {
-        stamp.inspect(|stamp| pipeline.board.backlog.remove(stamp));
+        stamp.inspect(|stamp| pipeline.shared_state.backlog.remove(stamp));
         pipeline.identity.telemetry.latency.lock().record(samples, visible_at);
     }
 }
@@ -62,11 +62,11 @@ impl Prepared {
     }
 }
 
-struct Writing<'a, 'job> {
+struct WriterThread<'a, 'job> {
     pipeline: &'a Pipeline<'job>,
     slot: usize,
     /// The version of each table that the writer knows.
-    defined: HashMap<u32, Arc<Lane>>,
+    defined: HashMap<u32, Arc<SinkTable>>,
     journal: Option<JournalWriter>,
     epoch: Prepared,
     epoch_began: i64,
@@ -76,7 +76,7 @@ struct Writing<'a, 'job> {
 }
 
 pub fn write(pipeline: &Pipeline, sink: usize, slot: usize) -> Result<()> {
-    let mut writing = Writing {
+    let mut thread = WriterThread {
         pipeline,
         slot,
         defined: HashMap::new(),
@@ -93,76 +93,83 @@ pub fn write(pipeline: &Pipeline, sink: usize, slot: usize) -> Result<()> {
         let item = pipeline.queues[sink].pop(slot, is_flushed)?;
         is_flushed = !matches!(item, Some(Item::Rows(..)));
         match item {
-            Some(Item::Rows(lane, parts)) => {
+            Some(Item::Rows(sink_table, parts)) => {
                 let writer = match &mut writer {
                     Some(writer) => writer,
                     None => writer.insert(Writer::open(&pipeline.job.sinks[sink], &pipeline.identity, slot)?),
                 };
-                writing.write(writer, &lane, &parts.batches)?;
+                thread.write(writer, &sink_table, &parts.batches)?;
             }
             Some(Item::Barrier(epoch, time)) => {
-                writing.epoch_began = time;
-                writing.barriers += 1;
-                writing.end_epoch(writer.as_mut(), epoch)?
+                thread.epoch_began = time;
+                thread.barriers += 1;
+                thread.end_epoch(writer.as_mut(), epoch)?
             }
-            None => writer.as_mut().map_or(Ok(()), Writer::flush).map(|()| writing.note_flush())?,
+            None => writer.as_mut().map_or(Ok(()), Writer::flush).map(|()| thread.note_flush())?,
         }
     }
 }
 
-impl Writing<'_, '_> {
-    fn write(&mut self, writer: &mut Writer, lane: &Arc<Lane>, parts: &[Rows]) -> Result<()> {
+impl WriterThread<'_, '_> {
+    fn write(&mut self, writer: &mut Writer, sink_table: &Arc<SinkTable>, parts: &[Rows]) -> Result<()> {
         let pipeline = self.pipeline;
         let taken_at = now();
         let Some(rows) = Rows::merge(parts)? else { return Ok(()) };
         let _span = tracing::info_span!("write", stage = writer.stage.name, table = rows.origin.label.1).entered();
-        if !self.defined.insert(rows.id, lane.clone()).is_some_and(|known| Arc::ptr_eq(&known, lane)) {
-            writer.define(&lane.target)?;
+        if !self.defined.insert(rows.id, sink_table.clone()).is_some_and(|known| Arc::ptr_eq(&known, sink_table)) {
+            writer.define(&sink_table.target)?;
         }
         parts.iter().for_each(|_| failpoint::pass("writing"));
-        let rejections = writer.write(lane.takes_marks, &rows, self.epoch_began)?;
+        let rejections = writer.write(sink_table.takes_marks, &rows, self.epoch_began)?;
         if writer.take_checkpoint_request() {
-            pipeline.board.post(|notices| notices.barrier.report_full(self.barriers));
+            pipeline.shared_state.post(|attempt| attempt.barrier.report_full(self.barriers));
         }
         let mut accepted = Vec::new();
         for (part, own) in parts.iter().zip(divide(&rejections, parts.iter().map(Rows::len))) {
             let taken = self.judge(writer.stage, part, &own)?;
-            self.note_written(writer.stage, lane, part, taken.as_ref(), taken_at);
+            self.note_written(writer.stage, sink_table, part, taken.as_ref(), taken_at);
             accepted.extend(taken);
         }
-        if lane.delivery == Delivery::Transactional {
+        if sink_table.delivery == Delivery::Transactional {
             let journal = match &mut self.journal {
                 Some(journal) => journal,
                 None => self.journal.insert(JournalWriter::create(&pipeline.identity, self.slot)?),
             };
             // A replay must write the same batch, since a sink may leave out changes that later ones in it supersede.
             let accepted = if rejections.is_empty() { Some(rows) } else { Rows::merge(&accepted)? };
-            accepted.map_or(Ok(()), |rows| journal.append(lane, &rows))?;
+            accepted.map_or(Ok(()), |rows| journal.append(sink_table, &rows))?;
         }
         Ok(())
     }
 
     /// Keeps the rejected rows, and returns the others.
     fn judge(&mut self, sink: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Option<Rows>> {
-        let remaining = self.pipeline.allowance.judge(&mut self.epoch.rejected, sink, rows, rejections)?;
+        let remaining = self.pipeline.error_budget.judge(&mut self.epoch.rejected, sink, rows, rejections)?;
         if rejections.is_empty() {
             return Ok(Some(rows.clone()));
         }
         if self.epoch.rejected.bytes() > MOST_REJECTED_BYTES {
-            self.pipeline.board.post(|notices| notices.barrier.request());
+            self.pipeline.shared_state.post(|attempt| attempt.barrier.request());
         }
         rows.filter(remaining)
     }
 
-    fn note_written(&mut self, sink: &Stage, lane: &Lane, given: &Rows, taken: Option<&Rows>, taken_at: i64) {
+    fn note_written(
+        &mut self,
+        sink: &Stage,
+        sink_table: &SinkTable,
+        given: &Rows,
+        taken: Option<&Rows>,
+        taken_at: i64,
+    ) {
         let (count, bytes) = taken.map_or((0, 0), |rows| (rows.len() as u64, rows.bytes.0.len()));
         *self.epoch.written.entry(given.id).or_default() += count;
         self.pipeline.identity.telemetry.count(&sink.name, &given.origin.label, count, bytes);
         let samples = taken.map(|rows| rows.origin.timing.samples(&rows.origin.marks, rows.len(), taken_at));
         let unseen = Unseen { table: given.id, samples: samples.unwrap_or_default(), stamp: given.origin.stamp() };
-        match lane.delivery {
+        match sink_table.delivery {
             Delivery::Staged | Delivery::Transactional => self.epoch.unseen.push(unseen),
-            _ if lane.shows_at_once => note_visible(self.pipeline, [unseen], None),
+            _ if sink_table.is_visible_on_write => note_visible(self.pipeline, [unseen], None),
             _ => self.unflushed.push(unseen),
         }
     }
@@ -172,13 +179,13 @@ impl Writing<'_, '_> {
     }
 
     fn end_epoch(&mut self, writer: Option<&mut Writer>, epoch: u64) -> Result<()> {
-        let board = &self.pipeline.board;
+        let shared_state = &self.pipeline.shared_state;
         let sink = self.epoch.sink;
         let mut prepared = std::mem::replace(&mut self.epoch, Prepared::new(sink));
         let writer = match writer {
             Some(writer) if !prepared.written.is_empty() => writer,
             _ => {
-                board.post(|notices| notices.prepared.push(prepared));
+                shared_state.post(|attempt| attempt.prepared.push(prepared));
                 return Ok(());
             }
         };
@@ -188,12 +195,12 @@ impl Writing<'_, '_> {
             committables.map(|staged| Staged { table: staged.target, data: staged.data.into() }).collect();
         prepared.journal = self.journal.take().map(JournalWriter::finish).transpose()?;
         let has_transaction = prepared.journal.is_some();
-        board.post(|notices| notices.prepared.push(prepared));
+        shared_state.post(|attempt| attempt.prepared.push(prepared));
         if has_transaction {
-            drop(board.wait(|notices| notices.barrier.is_decided(epoch))?);
+            drop(shared_state.wait(|attempt| attempt.barrier.is_decided(epoch))?);
             writer.committed(epoch)?;
             failpoint::pass("writer-committed");
-            board.post(|notices| notices.barrier.note_commit());
+            shared_state.post(|attempt| attempt.barrier.note_commit());
         }
         Ok(())
     }

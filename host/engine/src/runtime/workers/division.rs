@@ -9,7 +9,7 @@ use weir_contract::share::{Share, Sharing};
 use weir_contract::{Error, ErrorClass, Result};
 
 use crate::graph::roles::{Committer, Identity};
-use crate::graph::{Designer, decode_table};
+use crate::graph::{GraphBuilder, decode_table};
 use crate::job::{Job, Places};
 use crate::runtime::pipeline::commit;
 use crate::runtime::setup::{OpenSource, Setup, open_sources};
@@ -30,7 +30,7 @@ pub fn sharing(setup: &mut Setup, state: &State, count: u32) -> Result<Division>
     let mut renames = false;
     for (table, id) in tables.iter().zip(0..) {
         let source = job.sources.iter().position(|source| source.name == table.source).unwrap_or(0);
-        let root = Designer::new(job, &setup.transforms).design(
+        let root = GraphBuilder::new(job, &setup.transforms).build(
             source,
             id,
             &decode_table(table.definition.as_ref())?.into(),
@@ -165,7 +165,7 @@ pub fn check_sources(job: &Job, lead: &State) -> Result<()> {
 }
 
 /// Comes before a fresh start, which claims only the job's own checkpoint.
-pub fn shut_out_shares(job: &Job, lead: &State) -> Result<()> {
+pub fn fence_shares(job: &Job, lead: &State) -> Result<()> {
     let Some(division) = lead.division.as_ref().filter(|division| division.is_in_force()) else { return Ok(()) };
     for index in 0..division.share.count {
         let job = division.job_of_share(job, &lead.run, index);
@@ -185,9 +185,9 @@ pub fn shut_out_shares(job: &Job, lead: &State) -> Result<()> {
             owner_check: Some(checkpoints.owner_check()),
             ..Identity::read_only(&job, &state, false)
         };
-        job.sinks
-            .iter()
-            .try_for_each(|sink| commit::shut_out(&mut Committer::open(sink, &identity)?, &state, false).map(drop))?;
+        job.sinks.iter().try_for_each(|sink| {
+            commit::fence_earlier(&mut Committer::open(sink, &identity)?, &state, false).map(drop)
+        })?;
     }
     Ok(())
 }

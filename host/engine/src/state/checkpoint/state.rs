@@ -66,7 +66,8 @@ pub struct State {
     /// Its process stored it as its last, when it was asked to stop.
     pub stopped: bool,
     /// A source waits for more rows.
-    pub is_endless: bool,
+    #[serde(rename = "is_endless")]
+    pub is_unbounded: bool,
     /// Set if the job was begun by several workers.
     pub division: Option<Division>,
     /// The epoch that last replayed rejected rows. Those of earlier epochs no longer count.
@@ -250,7 +251,8 @@ pub struct TargetState {
     pub definition: Blob,
     pub plan: Option<TablePlan>,
     pub shared: bool,
-    pub joins: bool,
+    #[serde(rename = "joins")]
+    pub is_already_open: bool,
     pub copied: bool,
     pub origin: Option<(String, String)>,
 }
@@ -262,11 +264,11 @@ impl TargetState {
     }
 
     pub fn for_plan(&self, sink: &Stage, purged: bool) -> Result<types::Target> {
-        let Self { shared, joins, copied, .. } = *self;
+        let Self { shared, is_already_open, copied, .. } = *self;
         let options = sink.options_for(&self.name);
         let plan = self.plan.clone();
         let origin = self.origin.clone();
-        let info = TargetInfo { options, plan, shared, joins, copied, purged, origin };
+        let info = TargetInfo { options, plan, shared, is_already_open, copied, purged, origin };
         Ok(types::Target { id: self.id, table: self.definition.0.to_vec(), info: serde_json::to_string(&info)? })
     }
 

@@ -52,7 +52,7 @@ impl<'job> Driver<'job> {
             definition,
             plan: None,
             shared: false,
-            joins: false,
+            is_already_open: false,
             copied: false,
             origin: None,
         };

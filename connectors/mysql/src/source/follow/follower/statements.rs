@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use weir_sdk::{ChangeKind, Error, Result, Table, TableName};
 
-use super::{Follower, Harvest};
+use super::{Follower, PollBuffer};
 use crate::binlog::charset::Charset;
 use crate::binlog::event::{Event, Query};
 use crate::binlog::malformed;
@@ -20,7 +20,7 @@ impl Follower {
         &mut self,
         event: Event,
         query: &Query,
-        harvest: &mut Harvest,
+        buffer: &mut PollBuffer,
     ) -> Result<Option<Vec<u8>>> {
         let open = self.open_transaction()?;
         if query.text == b"BEGIN" {
@@ -61,21 +61,21 @@ impl Follower {
             }
             Statement::EndXa(id, commits) => {
                 if let Some(passed) = self.stream.snapshots_before_xa(&id) {
-                    self.pass_snapshots(passed, harvest)?;
+                    self.pass_snapshots(passed, buffer)?;
                 }
                 return self.end_xa(event, &id, commits);
             }
             // The rows so far go first, under the definitions that they were read with.
-            _ if harvest.rows > 0 => {
-                harvest.is_full = true;
+            _ if buffer.rows > 0 => {
+                buffer.is_full = true;
                 return Ok(Some(event.frame.to_vec()));
             }
             other => {
                 let is_ignored = open.is_ignored;
                 let has_body = open.has_body;
                 if !is_ignored && !self.is_probe {
-                    harvest.changes = self.track(other, query)?;
-                    harvest.is_full = !harvest.changes.is_empty();
+                    buffer.changes = self.track(other, query)?;
+                    buffer.is_full = !buffer.changes.is_empty();
                 }
                 if !has_body {
                     self.end();

@@ -3,16 +3,16 @@
 use weir_sdk::{Result, TableName};
 
 use super::{Shadow, Tracker};
-use crate::catalog::Shape;
+use crate::catalog::TableSchema;
 use crate::ddl::Alteration;
 use crate::foreign_key::{ForeignKey, Parent};
 use crate::source::config::SourceOptions;
 
 impl Tracker<'_> {
-    pub(super) fn find_parents(&self, shape: &mut Shape) -> Result<()> {
-        shape.find_parents(|name| match self.find(name) {
+    pub(super) fn find_parents(&self, table_schema: &mut TableSchema) -> Result<()> {
+        table_schema.find_parents(|name| match self.find(name) {
             _ if !self.definer.options.applies_cascades() => Ok(Parent::Missing),
-            Some(tracked) => Ok(Parent::of(&tracked.shape())),
+            Some(tracked) => Ok(Parent::of(&tracked.table_schema())),
             None => Parent::read(self.session, name),
         })
     }
@@ -20,16 +20,17 @@ impl Tracker<'_> {
     /// Changes each key that points to this table. Where `revise` fails, only the server knows the key.
     fn revise_keys(&mut self, parent: &TableName, revise: impl Fn(&mut ForeignKey) -> Result<()>) -> Result<()> {
         let points = |key: &ForeignKey| key.rule.parent == *parent;
-        let shapes = self.captured.values().map(|captured| &captured.shape);
-        let children = shapes.chain(self.stream.shadows.iter().map(|shadow| &shadow.shape));
-        let children = children.filter(|shape| shape.name != *parent && shape.foreign_keys.iter().any(points));
-        let mut names = Vec::from_iter(children.map(|shape| shape.name.clone()));
+        let shapes = self.captured.values().map(|captured| &captured.table_schema);
+        let children = shapes.chain(self.stream.shadows.iter().map(|shadow| &shadow.table_schema));
+        let children = children
+            .filter(|table_schema| table_schema.name != *parent && table_schema.foreign_keys.iter().any(points));
+        let mut names = Vec::from_iter(children.map(|table_schema| table_schema.name.clone()));
         names.sort();
         for name in names {
             let Some(mut child) = self.find(&name) else { continue };
-            let before = child.shape.foreign_keys.clone();
-            match child.shape.foreign_keys.iter_mut().filter(|key| points(key)).try_for_each(&revise) {
-                Ok(()) if child.shape.foreign_keys == before && !before.iter().any(lacks_parent) => {}
+            let before = child.table_schema.foreign_keys.clone();
+            match child.table_schema.foreign_keys.iter_mut().filter(|key| points(key)).try_for_each(&revise) {
+                Ok(()) if child.table_schema.foreign_keys == before && !before.iter().any(lacks_parent) => {}
                 revised => self.put(&name, revised.ok().map(|()| child))?,
             }
         }
@@ -43,10 +44,10 @@ impl Tracker<'_> {
     ) -> Result<()> {
         let dialect = self.dialect;
         self.revise_keys(name, |key| {
-            let Some(shape) = key.parent.shape() else { return Ok(()) };
-            let altered = change(Alteration::new(shape, dialect)?)?;
+            let Some(table_schema) = key.parent.table_schema() else { return Ok(()) };
+            let altered = change(Alteration::new(table_schema, dialect)?)?;
             altered.rename_columns(&mut key.rule.parent_columns);
-            key.parent = Parent::of(&altered.shape);
+            key.parent = Parent::of(&altered.table_schema);
             Ok(())
         })
     }
@@ -63,8 +64,8 @@ impl Tracker<'_> {
     pub(super) fn rename_parent(&mut self, from: &TableName, to: &TableName) -> Result<()> {
         self.revise_keys(from, |key| {
             key.rule.parent = to.clone();
-            if let Parent::Known(shape, _) = &mut key.parent {
-                shape.rename(to);
+            if let Parent::Known(table_schema, _) = &mut key.parent {
+                table_schema.rename(to);
             }
             Ok(())
         })
@@ -75,7 +76,7 @@ fn lacks_parent(key: &ForeignKey) -> bool {
     key.acts() && key.parent == Parent::Missing
 }
 
-impl Shape {
+impl TableSchema {
     /// The server renames the keys that it has named, too.
     pub(super) fn rename(&mut self, name: &TableName) {
         let old = std::mem::replace(&mut self.name, name.clone());
@@ -92,7 +93,7 @@ impl Shape {
 
 impl Shadow {
     pub(super) fn renamed(mut self, name: &TableName) -> Self {
-        self.shape.rename(name);
+        self.table_schema.rename(name);
         self
     }
 }

@@ -240,12 +240,12 @@ impl<D: SourceDialect> Phases<D> {
     /// Hands out the log once every copy has been read: first up to the present, and then for ever.
     pub fn follow(&mut self, dialect: &mut D, fence: u64, plan: &mut Plan<SplitOf<D>>) -> Result<Next> {
         let mut stream = self.stream.take().ok_or_else(missing_position)?;
-        let endless = self.has_replayed;
+        let unbounded = self.has_replayed;
         self.has_replayed = true;
-        plan.info.position = Some(stream.hand_out(dialect, !endless, fence)?);
+        plan.info.position = Some(stream.hand_out(dialect, !unbounded, fence)?);
         let split = Split { stream: Some(stream), ..Split::default() };
-        plan.splits.push((split, SplitInfo { endless, all_tables: true, ..SplitInfo::default() }));
-        Ok(if endless { Next::CaughtUp(Duration::ZERO) } else { Next::AfterSplits })
+        plan.splits.push((split, SplitInfo { unbounded, all_tables: true, ..SplitInfo::default() }));
+        Ok(if unbounded { Next::CaughtUp(Duration::ZERO) } else { Next::AfterSplits })
     }
 }
 

@@ -3,7 +3,7 @@
 use weir_sdk::source::{Next, Plan};
 
 use super::Planner;
-use crate::source::window::Window;
+use crate::source::window::CursorWindow;
 use crate::source::{Scan, SourceDialect, Split, SplitOf};
 
 const MOST_POSITIONS_SHOWN: usize = 5;
@@ -34,7 +34,7 @@ impl<D: SourceDialect> Planner<D> {
         Next::AfterSplits
     }
 
-    fn window_of(&self, scan: &D::Scan) -> Option<&Window> {
+    fn window_of(&self, scan: &D::Scan) -> Option<&CursorWindow> {
         self.state.tables.get(&D::quote_table(scan.table().name()))?.window.as_ref()
     }
 }

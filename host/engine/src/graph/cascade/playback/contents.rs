@@ -13,7 +13,7 @@ use weir_values::cell::Cells;
 use weir_values::value::{Raw, ValueParser};
 
 use crate::graph::canonical_json;
-use crate::graph::cascade::links::{Landing, Link, Links};
+use crate::graph::cascade::links::{Link, LinkedTable, Links};
 use crate::graph::{Origin, Rows};
 
 /// The numbers of the rows that have these values in a foreign key.
@@ -43,7 +43,7 @@ pub struct Row {
 }
 
 pub struct Contents<'a> {
-    pub landing: &'a Landing,
+    pub linked_table: &'a LinkedTable,
     key: Vec<usize>,
     batches: Vec<(&'a RecordBatch, Vec<Cells<'a>>)>,
     rows: Vec<Row>,
@@ -54,11 +54,11 @@ pub struct Contents<'a> {
 
 impl<'a> Contents<'a> {
     pub fn new(links: &'a Links<'a>, child: usize, stored: Option<&'a Vec<RecordBatch>>) -> Option<Self> {
-        let landing = links.children[child].landing.as_ref()?;
+        let linked_table = links.children[child].linked_table.as_ref()?;
         let own = links.all.iter().enumerate().filter(|(_, link)| link.child == child);
         let mut contents = Self {
-            landing,
-            key: landing.table.key_indices(),
+            linked_table,
+            key: linked_table.table.key_indices(),
             batches: Vec::new(),
             rows: Vec::new(),
             by_identity: HashMap::new(),
@@ -74,13 +74,13 @@ impl<'a> Contents<'a> {
 
     fn admit(&mut self, rows: &'a RecordBatch) -> impl Iterator<Item = Row> + use<> {
         let batch = self.batches.len();
-        self.batches.push((rows, Cells::of(&self.landing.table, rows)));
+        self.batches.push((rows, Cells::of(&self.linked_table.table, rows)));
         (0..rows.num_rows()).map(move |number| Row { batch, number, patches: BTreeMap::new(), is_current: true })
     }
 
     /// For changes from the log.
     pub fn apply(&mut self, changes: &'a RecordBatch) {
-        let operations = Operations::of(&self.landing.table, changes);
+        let operations = Operations::of(&self.linked_table.table, changes);
         for row in self.admit(changes) {
             match operations.get(row.number) {
                 Operation::Delete | Operation::UpdateBefore => self.remove_one(&self.identity(&row)),
@@ -99,7 +99,7 @@ impl<'a> Contents<'a> {
     }
 
     fn identity(&self, row: &Row) -> Identity {
-        identity_of(&self.landing.table, &self.key, |column| self.value_in(row, column))
+        identity_of(&self.linked_table.table, &self.key, |column| self.value_in(row, column))
     }
 
     pub fn have_one_key(&self, one: usize, other: usize) -> bool {
@@ -147,13 +147,13 @@ impl<'a> Contents<'a> {
     pub fn patched(&self, row: usize, values: Vec<(&String, Option<String>)>) -> Row {
         let mut row = self.rows[row].clone();
         for (name, value) in values {
-            row.patches.extend(self.landing.copies_of(name).map(|column| (column, value.clone())));
+            row.patches.extend(self.linked_table.copies_of(name).map(|column| (column, value.clone())));
         }
         row
     }
 
     fn column(&self, column: usize, rows: &[&Row]) -> Result<ArrayRef> {
-        let field = &self.landing.table.columns()[column];
+        let field = &self.linked_table.table.columns()[column];
         let patches = Vec::from_iter(rows.iter().filter_map(|row| row.patches.get(&column)));
         let mut arrays = Vec::new();
         if !patches.is_empty() {
@@ -182,7 +182,7 @@ impl<'a> Contents<'a> {
     }
 
     pub fn as_rows(&self, id: u32, changes: &[(Operation, usize)], origin: Origin) -> Result<Rows> {
-        let table = &self.landing.table;
+        let table = &self.linked_table.table;
         let rows = Vec::from_iter(changes.iter().map(|(_, row)| &self.rows[*row]));
         let mut columns =
             (0..table.columns().len()).map(|column| self.column(column, &rows)).collect::<Result<Vec<_>>>()?;

@@ -7,10 +7,10 @@ use weir_capabilities::bindings::reader::Progress;
 use weir_contract::documents::{ChangeKind, Delivery};
 use weir_contract::{Error, Result};
 
-use super::{Polled, Reading};
+use super::{Polled, ReaderThread};
 use crate::graph::cascade::{Entry, Setback};
 use crate::graph::roles::Reader;
-use crate::graph::{Change, Flow};
+use crate::graph::{Change, TableFlow};
 use crate::runtime::pipeline::dispatch::Dispatch;
 use crate::state::requests::{Task, Ticket};
 
@@ -18,7 +18,7 @@ const MOST_BYTES: usize = 16 << 20;
 /// For a source that is never idle. A window costs two checkpoints, so it must not be too short either.
 const LONGEST_GATHERING: Duration = Duration::from_millis(500);
 
-pub struct Window {
+pub struct CascadeWindow {
     polls: Vec<Polled>,
     bytes: usize,
     opened_at: Instant,
@@ -26,10 +26,12 @@ pub struct Window {
     is_staged: bool,
 }
 
-impl Window {
-    pub fn open(children: &[Arc<Flow>]) -> Self {
-        let is_staged =
-            children.iter().flat_map(|flow| flow.lanes.iter().flatten()).all(|lane| lane.delivery == Delivery::Staged);
+impl CascadeWindow {
+    pub fn open(children: &[Arc<TableFlow>]) -> Self {
+        let is_staged = children
+            .iter()
+            .flat_map(|flow| flow.sink_tables.iter().flatten())
+            .all(|sink_table| sink_table.delivery == Delivery::Staged);
         Self { polls: Vec::new(), bytes: 0, opened_at: Instant::now(), is_staged }
     }
 
@@ -59,14 +61,14 @@ impl Window {
     }
 }
 
-impl Reading<'_, '_> {
-    pub(super) fn children(&self) -> Vec<Arc<Flow>> {
+impl ReaderThread<'_, '_> {
+    pub(super) fn children(&self) -> Vec<Arc<TableFlow>> {
         self.pipeline.catalog.read().children(&self.pipeline.job.sources[self.source])
     }
 
     /// Adds the poll to the window, which it opens if there is none.
     pub(super) fn hold(&mut self, polled: Polled) {
-        let mut window = self.window.take().unwrap_or_else(|| Window::open(&self.children()));
+        let mut window = self.window.take().unwrap_or_else(|| CascadeWindow::open(&self.children()));
         window.add(Polled { is_held_up: true, ..polled });
         self.window = Some(window);
     }
@@ -85,24 +87,25 @@ impl Reading<'_, '_> {
         self.enter_gate(reader)?;
         self.queue(reader, window.polls, true)?;
         // A later row must not land before the window does.
-        self.pipeline.board.wait(|notices| notices.barrier.has_settled_after(self.queued_in)).map(drop)
+        self.pipeline.shared_state.wait(|attempt| attempt.barrier.has_settled_after(self.queued_in)).map(drop)
     }
 
     /// A table that is held until its copy ends is published now, since no copy runs while the log is read.
     fn await_earlier_rows(&self) -> Result<()> {
-        let is_held = |flow: &Arc<Flow>| flow.lanes.iter().flatten().any(|lane| lane.state.is_held());
+        let is_held =
+            |flow: &Arc<TableFlow>| flow.sink_tables.iter().flatten().any(|sink_table| sink_table.state.is_held());
         let copied =
-            |flow: Arc<Flow>| Change { source: self.source, kind: ChangeKind::Copied, table: flow.table.clone() };
+            |flow: Arc<TableFlow>| Change { source: self.source, kind: ChangeKind::Copied, table: flow.table.clone() };
         let changes = Vec::from_iter(self.children().into_iter().filter(is_held).map(copied));
-        let epoch = self.pipeline.board.post(|notices| {
-            let epoch = if changes.is_empty() { self.queued_in } else { notices.barrier.sent() };
-            notices.intake.changes.extend(changes);
-            if epoch == notices.barrier.sent() {
-                notices.barrier.request();
+        let epoch = self.pipeline.shared_state.post(|attempt| {
+            let epoch = if changes.is_empty() { self.queued_in } else { attempt.barrier.sent() };
+            attempt.epoch_input.changes.extend(changes);
+            if epoch == attempt.barrier.sent() {
+                attempt.barrier.request();
             }
             epoch
         });
-        self.pipeline.board.wait(|notices| notices.barrier.has_settled_after(epoch)).map(drop)
+        self.pipeline.shared_state.wait(|attempt| attempt.barrier.has_settled_after(epoch)).map(drop)
     }
 
     pub(super) fn release(&mut self, entries: &[Entry], dispatch: &mut Dispatch) -> Result<()> {
@@ -118,15 +121,16 @@ impl Reading<'_, '_> {
         }
         for (sink, outcome) in outcomes.into_iter().enumerate() {
             for (flow, batches) in outcome.tables {
-                let planned = flow.lane(sink)?;
+                let planned = flow.sink_table(sink)?;
                 // Open transactions of two writers could wait for each other until the checkpoint.
                 let is_together = outcome.finds_rows && planned.delivery != Delivery::Staged;
-                let lane = if is_together { self.cascader.transactional(sink, planned)? } else { planned.clone() };
+                let sink_table =
+                    if is_together { self.cascader.transactional(sink, planned)? } else { planned.clone() };
                 for rows in batches {
                     if is_together {
-                        dispatch.push(sink, Some(0), &lane, rows)?
+                        dispatch.push(sink, Some(0), &sink_table, rows)?
                     } else {
-                        dispatch.distribute(sink, &lane, rows)?
+                        dispatch.distribute(sink, &sink_table, rows)?
                     }
                 }
             }

@@ -23,8 +23,8 @@ use crate::state::rejects::Rejected;
 /// One of a source's readers.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ReaderId {
-    /// Readers of endless splits are a pool of their own, so that they never starve the others.
-    pub endless: bool,
+    /// Readers of unbounded splits are a pool of their own, so that they never starve the others.
+    pub unbounded: bool,
     pub slot: usize,
 }
 
@@ -37,7 +37,7 @@ pub struct Source {
     pub waiting: VecDeque<u64>,
     /// Splits that end, and have not ended.
     pub unfinished: usize,
-    pub endless: Vec<u64>,
+    pub unbounded: Vec<u64>,
     /// The time up to which each reader of a log or queue has read.
     pub read_to: BTreeMap<ReaderId, i64>,
     /// How far the log had been read when a reader last had it.
@@ -63,7 +63,7 @@ pub struct Source {
 impl Source {
     /// All that its log or queue had at this time has been queued.
     pub fn queued_to(&self) -> Option<i64> {
-        let has_ended = self.done && self.endless.is_empty() && self.unfinished == 0;
+        let has_ended = self.done && self.unbounded.is_empty() && self.unfinished == 0;
         let between_readers = self.last_read_to.map(|time| if has_ended { weir_capabilities::now() } else { time });
         self.read_to.values().min().copied().or(between_readers)
     }
@@ -75,11 +75,11 @@ impl Source {
     }
 
     pub fn inputs(&self, current: Option<u64>) -> Inputs {
-        // A run that ends when it has caught up leaves some endless splits unread.
-        let ending = self.state.splits.iter().filter(|(_, split)| !split.info.endless).map(|(id, _)| id);
-        let mut partitions = BTreeMap::from_iter(ending.chain(&self.endless).map(|id| (self.partition(*id), None)));
+        // A run that ends when it has caught up leaves some unbounded splits unread.
+        let ending = self.state.splits.iter().filter(|(_, split)| !split.info.unbounded).map(|(id, _)| id);
+        let mut partitions = BTreeMap::from_iter(ending.chain(&self.unbounded).map(|id| (self.partition(*id), None)));
         partitions.extend(self.drained_at.iter().map(|(name, time)| (name.clone(), Some(*time))));
-        let is_following = !self.endless.is_empty() || !self.drained_at.is_empty();
+        let is_following = !self.unbounded.is_empty() || !self.drained_at.is_empty();
         Inputs {
             source: self.name.clone(),
             partitions,
@@ -93,14 +93,15 @@ impl Source {
     }
 
     /// The splits whose readers have yet to hear of a commit.
-    pub fn untold(&self) -> impl Iterator<Item = (u64, &Blob)> {
-        let untold = self.committed.iter().filter(|(id, (_, is_told))| !is_told && self.endless.contains(id));
-        untold.map(|(id, (state, _))| (*id, state))
+    pub fn pending_acks(&self) -> impl Iterator<Item = (u64, &Blob)> {
+        let pending_acks =
+            self.committed.iter().filter(|(id, (_, is_acknowledged))| !is_acknowledged && self.unbounded.contains(id));
+        pending_acks.map(|(id, (state, _))| (*id, state))
     }
 
-    pub fn offer(&mut self, id: u64, endless: bool) {
-        if endless {
-            self.endless.push(id);
+    pub fn offer(&mut self, id: u64, unbounded: bool) {
+        if unbounded {
+            self.unbounded.push(id);
         } else {
             self.waiting.push_back(id);
             self.unfinished += 1;
@@ -110,7 +111,7 @@ impl Source {
 
 /// What readers have done since the last barrier.
 #[derive(Default)]
-pub struct Intake {
+pub struct EpochInput {
     /// By table id.
     pub rows: HashMap<u32, u64>,
     /// Tables whose one split has ended.
@@ -122,16 +123,16 @@ pub struct Intake {
     pub progress_with_changes: Vec<(usize, u64, Blob)>,
 }
 
-impl Intake {
+impl EpochInput {
     pub fn count(&mut self, counters: impl IntoIterator<Item = (String, u64)>) {
         counters.into_iter().for_each(|(name, count)| *self.counters.entry(name).or_default() += count);
     }
 }
 
 #[derive(Default)]
-pub struct Notices {
+pub struct AttemptState {
     pub sources: Vec<Source>,
-    pub intake: Intake,
+    pub epoch_input: EpochInput,
     pub rows_read: u64,
     pub barrier: Barrier,
     /// What each writer has prepared for the barrier that was sent last.
@@ -140,14 +141,14 @@ pub struct Notices {
     outcome: Option<Result<()>>,
 }
 
-impl Notices {
+impl AttemptState {
     pub fn is_caught_up(&self) -> bool {
         self.sources.iter().all(|source| source.caught_up && source.unfinished == 0)
     }
 
     /// All that the sources had at this time has been queued.
     pub fn read_to(&self) -> Option<i64> {
-        let one = |source: &Source| match (&source.endless[..], source.done) {
+        let one = |source: &Source| match (&source.unbounded[..], source.done) {
             ([], true) => Some(i64::MAX),
             ([], false) => Some(source.looked_at),
             _ => source.read_to.values().min().copied(),
@@ -156,7 +157,7 @@ impl Notices {
     }
 
     pub fn is_done(&self) -> bool {
-        self.is_caught_up() && self.sources.iter().all(|source| source.done && source.endless.is_empty())
+        self.is_caught_up() && self.sources.iter().all(|source| source.done && source.unbounded.is_empty())
     }
 
     pub fn progress(&self) -> Progress {
@@ -169,15 +170,15 @@ impl Notices {
     }
 }
 
-pub struct Board {
-    notices: Mutex<Notices>,
+pub struct SharedState {
+    attempt: Mutex<AttemptState>,
     changed: Condvar,
     pub backlog: Backlog,
     /// The share of the job that it serves.
     share: Option<u32>,
 }
 
-impl Board {
+impl SharedState {
     /// Splits of `absent` tables stay in the checkpoint, unread.
     pub fn new(job: &Job, state: &State, absent: &HashSet<u32>, changes: Vec<Change>, is_planned: bool) -> Self {
         let absent: HashSet<_> =
@@ -191,19 +192,19 @@ impl Board {
                 Source { name: stage.name.clone(), caught_up: is_planned, done: is_planned, ..Source::default() };
             for (id, split) in &stored.splits {
                 if !split.info.table.as_ref().is_some_and(|table| absent.contains(&(&stage.name, table))) {
-                    source.offer(*id, split.info.endless);
+                    source.offer(*id, split.info.unbounded);
                 }
             }
             Source { state: stored, ..source }
         };
-        let notices = Notices {
+        let attempt = AttemptState {
             sources: job.sources.iter().map(resume).collect(),
-            intake: Intake { changes, ..Intake::default() },
+            epoch_input: EpochInput { changes, ..EpochInput::default() },
             rows_read: state.lasting_tallies().map(|tally| tally.read).sum(),
-            ..Notices::default()
+            ..AttemptState::default()
         };
         let share = job.share.as_ref().map(|share| share.index);
-        Self { notices: Mutex::new(notices), changed: Condvar::new(), backlog: Backlog::default(), share }
+        Self { attempt: Mutex::new(attempt), changed: Condvar::new(), backlog: Backlog::default(), share }
     }
 
     /// The lag grows from these times until the logs are read again.
@@ -222,8 +223,8 @@ impl Board {
     }
 
     /// Locks the state for a change that no other thread waits for.
-    pub fn lock(&self) -> MutexGuard<'_, Notices> {
-        self.notices.lock()
+    pub fn lock(&self) -> MutexGuard<'_, AttemptState> {
+        self.attempt.lock()
     }
 
     pub fn wake(&self) {
@@ -231,14 +232,14 @@ impl Board {
     }
 
     /// Makes a change, and wakes the threads that wait.
-    pub fn post<T>(&self, change: impl FnOnce(&mut Notices) -> T) -> T {
+    pub fn post<T>(&self, change: impl FnOnce(&mut AttemptState) -> T) -> T {
         let result = change(&mut self.lock());
         self.wake();
         result
     }
 
     /// Fails if the attempt ends first.
-    pub fn wait(&self, is_ready: impl FnMut(&Notices) -> bool) -> Result<MutexGuard<'_, Notices>> {
+    pub fn wait(&self, is_ready: impl FnMut(&AttemptState) -> bool) -> Result<MutexGuard<'_, AttemptState>> {
         self.wait_until(None, is_ready)
     }
 
@@ -246,19 +247,19 @@ impl Board {
     pub fn wait_until(
         &self,
         deadline: Option<Instant>,
-        mut is_ready: impl FnMut(&Notices) -> bool,
-    ) -> Result<MutexGuard<'_, Notices>> {
-        let mut notices = self.lock();
-        let is_waiting = |notices: &mut Notices| notices.outcome.is_none() && !is_ready(notices);
+        mut is_ready: impl FnMut(&AttemptState) -> bool,
+    ) -> Result<MutexGuard<'_, AttemptState>> {
+        let mut attempt = self.lock();
+        let is_waiting = |attempt: &mut AttemptState| attempt.outcome.is_none() && !is_ready(attempt);
         match deadline {
-            Some(deadline) => _ = self.changed.wait_while_until(&mut notices, is_waiting, deadline),
-            None => self.changed.wait_while(&mut notices, is_waiting),
+            Some(deadline) => _ = self.changed.wait_while_until(&mut attempt, is_waiting, deadline),
+            None => self.changed.wait_while(&mut attempt, is_waiting),
         }
-        if notices.outcome.is_some() { Err(ended()) } else { Ok(notices) }
+        if attempt.outcome.is_some() { Err(ended()) } else { Ok(attempt) }
     }
 
     pub fn end(&self, outcome: Result<()>) {
-        self.post(|notices| _ = notices.outcome.get_or_insert(outcome));
+        self.post(|attempt| _ = attempt.outcome.get_or_insert(outcome));
     }
 
     pub fn outcome(&self) -> Result<()> {
@@ -266,9 +267,9 @@ impl Board {
     }
 }
 
-impl Controlled for Board {
+impl Controlled for SharedState {
     fn stop(&self) {
-        self.post(|notices| _ = notices.stop_asked.get_or_insert_with(Instant::now));
+        self.post(|attempt| _ = attempt.stop_asked.get_or_insert_with(Instant::now));
     }
 
     fn progress(&self) -> Option<Progress> {

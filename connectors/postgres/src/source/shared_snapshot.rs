@@ -16,13 +16,13 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 /// How long a pooler may take to find a second connection.
 const LONGEST_QUEUEING: Duration = Duration::from_secs(3);
 
-pub struct View {
+pub struct SharedSnapshot {
     pub snapshot: Snapshot,
     /// The snapshot ends with it.
     _holder: Session,
 }
 
-impl View {
+impl SharedSnapshot {
     /// None if `other` can't use it, as when it leads to another server, or a pooler has but one connection.
     pub fn open(options: &Options, context: &Context, other: &mut Session) -> Result<Option<Self>> {
         let max_age = options.max_snapshot_age();
@@ -47,7 +47,7 @@ impl View {
     }
 }
 
-impl OpenSnapshot for View {
+impl OpenSnapshot for SharedSnapshot {
     fn snapshot(&self) -> &Snapshot {
         &self.snapshot
     }

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use weir_contract::Result;
 use weir_contract::table::{Operation, Table};
 
-use super::{Mender, typed};
+use super::{TaskWriter, typed};
 use weir_engine::graph::scan::Scanner;
-use weir_engine::graph::{Branch, Catalog, Conveyor, Flow, Origin, Transforms, carried_key};
+use weir_engine::graph::{Branch, Catalog, Origin, TableFlow, TransformChain, Transforms, carried_key};
 use weir_engine::job::{Role, Stage};
 use weir_engine::state::checkpoint::State;
 use weir_engine::state::rejects::{Kept, Record};
 
 /// The part of a table's flow that one stage's rejected rows have yet to pass.
 struct Way<'job> {
-    flow: Arc<Flow>,
+    flow: Arc<TableFlow>,
     /// The table as the stage gets it, and all from that stage on.
     table: Arc<Table>,
     rest: Branch,
@@ -28,27 +28,27 @@ struct Way<'job> {
 }
 
 fn way<'job>(
-    mender: &Mender<'_, 'job>,
+    task_writer: &TaskWriter<'_, 'job>,
     transforms: &Transforms<'job>,
-    flow: Arc<Flow>,
+    flow: Arc<TableFlow>,
     stage: &Stage,
 ) -> Result<Option<Way<'job>>> {
-    let job = mender.identity.job;
+    let job = task_writer.identity.job;
     let step = flow.root.all_steps().into_iter().find(|step| job.transforms[step.transform].name == stage.name);
-    let outlet = flow.root.outlets().into_iter().find(|outlet| job.sinks[outlet.sink].name == stage.name);
-    let (table, rest) = match (step, outlet) {
+    let edge = flow.root.edges().into_iter().find(|edge| job.sinks[edge.sink].name == stage.name);
+    let (table, rest) = match (step, edge) {
         (Some(step), _) => (step.input.clone(), Branch { steps: vec![step.clone()], ends: Vec::new() }),
-        (_, Some(outlet)) => (outlet.table.clone(), Branch { steps: Vec::new(), ends: vec![outlet.arrived()] }),
+        (_, Some(edge)) => (edge.table.clone(), Branch { steps: Vec::new(), ends: vec![edge.arrived()] }),
         _ if stage.role == Role::Source => (flow.table.clone(), flow.root.clone()),
         _ => return Ok(None),
     };
-    let sinks = Vec::from_iter(rest.outlets().iter().map(|outlet| outlet.sink));
-    let whole = flow.root.pruned(&|_| true, &|outlet| sinks.contains(&outlet.sink));
+    let sinks = Vec::from_iter(rest.edges().iter().map(|edge| edge.sink));
+    let whole = flow.root.pruned(&|_| true, &|edge| sinks.contains(&edge.sink));
     let has_state = |branch: &Branch| branch.all_steps().iter().any(|step| transforms.is_stateful(step.transform));
     let source = if !has_state(&whole) { job.sources.iter().find(|source| source.name == flow.label.0) } else { None };
     let again = match source.zip(carried_key(&flow.table, &table)) {
         Some((source, key)) => {
-            Some(Scanner::of_source(source, mender.identity)?).filter(|scanner| scanner.info.gets).zip(Some(key))
+            Some(Scanner::of_source(source, task_writer.identity)?).filter(|scanner| scanner.info.gets).zip(Some(key))
         }
         None => None,
     };
@@ -70,14 +70,19 @@ fn key_of(record: &Record, names: &[String]) -> Option<Vec<String>> {
     texts.into_iter().flatten().find_map(key)
 }
 
-impl Mender<'_, '_> {
+impl TaskWriter<'_, '_> {
     fn keep(&mut self, id: u32, record: &Record, reason: String) -> Result<()> {
         *self.outcome.kept.entry(reason).or_default() += 1;
         self.rejected.add(id, record)
     }
 
     /// Returns the records that this does not settle: deletions, and those of which the source can't say.
-    fn read_again(&mut self, way: &mut Way, conveyor: &mut Conveyor, records: Vec<Record>) -> Result<Vec<Record>> {
+    fn read_again(
+        &mut self,
+        way: &mut Way,
+        transform_chain: &mut TransformChain,
+        records: Vec<Record>,
+    ) -> Result<Vec<Record>> {
         let Some((scanner, table, whole, names)) = &mut way.again else { return Ok(records) };
         let flow = &way.flow;
         let mut left = Vec::new();
@@ -104,7 +109,7 @@ impl Mender<'_, '_> {
                 Err(error) => return Err(error),
                 Ok(()) if !found.is_empty() || way.sent.contains(&key) => {
                     found.iter().try_for_each(|rows| {
-                        conveyor.carry(flow, whole, &flow.admit(rows, Operation::Insert)?, self)
+                        transform_chain.carry(flow, whole, &flow.admit(rows, Operation::Insert)?, self)
                     })?;
                     way.sent.insert(key);
                     self.outcome.replayed += 1;
@@ -116,7 +121,7 @@ impl Mender<'_, '_> {
         Ok(left)
     }
 
-    fn send_stored(&mut self, way: &Way, conveyor: &mut Conveyor, records: &[Record]) -> Result<()> {
+    fn send_stored(&mut self, way: &Way, transform_chain: &mut TransformChain, records: &[Record]) -> Result<()> {
         let id = way.flow.id;
         let mut parts = Vec::new();
         let is_update = |before: &Record, after: &Record| {
@@ -136,20 +141,20 @@ impl Mender<'_, '_> {
         if parts.is_empty() {
             Ok(())
         } else {
-            conveyor.carry(&way.flow, &way.rest, &typed::joined(id, &way.table, &parts, origin)?, self)
+            transform_chain.carry(&way.flow, &way.rest, &typed::joined(id, &way.table, &parts, origin)?, self)
         }
     }
 }
 
 pub fn replay<'job>(
-    mender: &mut Mender<'_, 'job>,
+    task_writer: &mut TaskWriter<'_, 'job>,
     transforms: &Transforms<'job>,
     state: &State,
     next: &mut State,
 ) -> Result<()> {
-    let job = mender.identity.job;
+    let job = task_writer.identity.job;
     let mut catalog = Catalog::default();
-    let mut conveyor = Conveyor::new(transforms);
+    let mut transform_chain = TransformChain::new(transforms);
     let kept = Kept::open(&job.places.rejects, state)?;
     // A key's rejected row is newer the earlier its stage, or it would have superseded the later stage's.
     for stage in job.sinks.iter().chain(job.transforms.iter().rev()).chain(&job.sources) {
@@ -167,7 +172,7 @@ pub fn replay<'job>(
                     catalog.update(job, transforms, id, table)?;
                     ways.insert(
                         id,
-                        catalog.get(id).map(|flow| way(mender, transforms, flow, stage)).transpose()?.flatten(),
+                        catalog.get(id).map(|flow| way(task_writer, transforms, flow, stage)).transpose()?.flatten(),
                     );
                 }
                 let way = ways.get_mut(&id).and_then(Option::as_mut);
@@ -176,21 +181,21 @@ pub fn replay<'job>(
                 let records = Vec::from_iter(
                     records.into_iter().filter(|(_, fate)| !fate.is_needless(counts_all)).map(|(record, _)| record),
                 );
-                mender.outcome.superseded += (count - records.len()) as u64;
+                task_writer.outcome.superseded += (count - records.len()) as u64;
                 let (left, reason) = match way {
                     None if table.is_some() => (records, "the copy of its table has not ended"),
                     None => (records, "its input could not be read: mend that, and feed it to the job again"),
                     Some(way) if stage.role == Role::Source => (
-                        mender.read_again(way, &mut conveyor, records)?,
+                        task_writer.read_again(way, &mut transform_chain, records)?,
                         "its input could not be read: mend that, and feed it to the job again",
                     ),
                     Some(way) => {
-                        return mender
-                            .read_again(way, &mut conveyor, records)
-                            .and_then(|left| mender.send_stored(way, &mut conveyor, &left));
+                        return task_writer
+                            .read_again(way, &mut transform_chain, records)
+                            .and_then(|left| task_writer.send_stored(way, &mut transform_chain, &left));
                     }
                 };
-                left.iter().try_for_each(|record| mender.keep(id, record, reason.into()))
+                left.iter().try_for_each(|record| task_writer.keep(id, record, reason.into()))
             },
         )?;
     }

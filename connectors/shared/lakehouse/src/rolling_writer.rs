@@ -23,7 +23,7 @@ use crate::layout::{Column, Kind, decimal_bytes};
 use crate::partition::Partitions;
 use crate::path::join;
 use crate::sink::SinkOptions;
-use crate::{Style, digest, parquet_error};
+use crate::{FileLayout, digest, parquet_error};
 
 const MOST_OPEN_FILES: usize = 32;
 const MEMORY_BYTES: usize = 24 << 20;
@@ -178,8 +178,8 @@ impl OpenFile {
         }
     }
 
-    pub fn write(&mut self, style: &impl Style, rows: &RecordBatch) -> Result<()> {
-        self.write_columns(style.blueprint(), style.dress(&self.file, rows)?)
+    pub fn write(&mut self, style: &impl FileLayout, rows: &RecordBatch) -> Result<()> {
+        self.write_columns(style.blueprint(), style.file_columns(&self.file, rows)?)
     }
 
     pub fn write_columns(&mut self, blueprint: &Blueprint, columns: Vec<ArrayRef>) -> Result<()> {
@@ -229,7 +229,7 @@ impl<S> Folder<S> {
 
 type FolderKey = (u32, String);
 
-pub struct Filing<S> {
+pub struct RollingWriter<S> {
     /// Files are named by this and their number.
     seed: String,
     staging: Option<String>,
@@ -241,7 +241,7 @@ pub struct Filing<S> {
     finished: Vec<(u32, NewFile)>,
 }
 
-impl<S: Style> Filing<S> {
+impl<S: FileLayout> RollingWriter<S> {
     /// With `staging`, the files' paths begin with that until they are committed.
     pub fn new(seed: String, staging: Option<String>) -> Self {
         Self { seed, staging, staging_roots: BTreeMap::new(), count: 0, folders: BTreeMap::new(), finished: Vec::new() }
@@ -330,7 +330,7 @@ impl<S: Style> Filing<S> {
     }
 }
 
-fn close<S: Style>(table: u32, folder: &mut Folder<S>, finished: &mut Vec<(u32, NewFile)>) -> Result<()> {
+fn close<S: FileLayout>(table: u32, folder: &mut Folder<S>, finished: &mut Vec<(u32, NewFile)>) -> Result<()> {
     let Some(open) = folder.open.take() else { return Ok(()) };
     let (file, footer) = open.finish(folder.style.blueprint())?;
     finished.push((table, NewFile { description: folder.style.describe(&footer), ..file }));

@@ -1,4 +1,4 @@
-//! What a look learns of its table before it reads, so that no row comes to lie under the floor unseen.
+//! What a poll learns of its table before it reads, so that no row comes to lie under the floor unseen.
 
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
@@ -26,7 +26,7 @@ impl Storage {
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct CursorBounds {
     /// The extremes of the cursor.
     pub lowest: Option<i128>,
     pub top: Option<i128>,
@@ -43,9 +43,9 @@ pub struct Survey {
 }
 
 /// A database's way to measure a table's cursor.
-pub trait Gauge {
-    /// `floor` is the present one, and `open` the transactions that the last survey listed.
-    fn survey(&mut self, floor: Option<i128>, open: &[String]) -> Result<Survey>;
+pub trait CursorProbe {
+    /// `floor` is the present one, and `open` the transactions that the last probe listed.
+    fn bounds(&mut self, floor: Option<i128>, open: &[String]) -> Result<CursorBounds>;
 
     /// How many rows lie in this range. None unless the cursor is a local time, which may be set back.
     fn count_local(&mut self, range: std::ops::Range<i128>) -> Result<Option<u64>>;
@@ -66,7 +66,7 @@ struct Guard {
     at: i64,
 }
 
-/// What earlier surveys have shown.
+/// What earlier probes have shown.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct History {
@@ -90,9 +90,9 @@ impl History {
     }
 
     /// The highest floor that no open transaction can undercut.
-    pub fn safe_floor(&mut self, survey: &Survey) -> Option<i128> {
-        self.holds.push(Hold { floor: survey.floor, open: survey.open.clone() });
-        let has_ended = |hold: &mut Hold| !hold.open.iter().any(|id| survey.open.contains(id));
+    pub fn safe_floor(&mut self, bounds: &CursorBounds) -> Option<i128> {
+        self.holds.push(Hold { floor: bounds.floor, open: bounds.open.clone() });
+        let has_ended = |hold: &mut Hold| !hold.open.iter().any(|id| bounds.open.contains(id));
         let floor = self.holds.extract_if(.., has_ended).map(|hold| hold.floor).max().flatten();
         if self.holds.len() > MOST_HOLDS {
             self.holds.remove(MOST_HOLDS - 1);
@@ -101,24 +101,24 @@ impl History {
     }
 
     /// For an integer cursor. Returns whether the table may have been filled anew, which only its rows can tell.
-    pub fn check_integers(&mut self, survey: &Survey, floor: Option<i128>) -> Result<bool> {
+    pub fn check_integers(&mut self, bounds: &CursorBounds, floor: Option<i128>) -> Result<bool> {
         let is_under_floor = |value: Option<i128>| value.is_some() && value < floor;
-        let has_sunk = self.lowest.zip(survey.lowest).is_some_and(|(known, lowest)| lowest < known);
-        if (has_sunk && is_under_floor(survey.lowest)) || is_under_floor(survey.next_id) {
+        let has_sunk = self.lowest.zip(bounds.lowest).is_some_and(|(known, lowest)| lowest < known);
+        if (has_sunk && is_under_floor(bounds.lowest)) || is_under_floor(bounds.next_id) {
             return Err(fallen());
         }
         // Under other columns, no row is recognised anyway.
-        let storages = self.storage.as_ref().zip(survey.storage.as_ref());
+        let storages = self.storage.as_ref().zip(bounds.storage.as_ref());
         let is_rebuilt = storages.is_some_and(|(old, new)| old.id != new.id && old.columns == new.columns);
-        self.lowest = Some(survey.lowest.unwrap_or(i128::MAX));
-        self.storage.clone_from(&survey.storage);
-        Ok(is_rebuilt && is_under_floor(survey.lowest))
+        self.lowest = Some(bounds.lowest.unwrap_or(i128::MAX));
+        self.storage.clone_from(&bounds.storage);
+        Ok(is_rebuilt && is_under_floor(bounds.lowest))
     }
 
     /// Returns the floor from which to read again, if rows have come under the present one. `is_due` overrides the pause.
     pub fn guard(
         &mut self,
-        gauge: &mut impl Gauge,
+        probe: &mut impl CursorProbe,
         next_floor: Option<i128>,
         now: i64,
         is_due: bool,
@@ -126,7 +126,7 @@ impl History {
         if !is_due && self.guard.as_ref().is_some_and(|guard| now - guard.at < GUARD_EVERY_MICROS) {
             return Ok(None);
         }
-        let mut count = |floor: i128| gauge.count_local(floor - GUARDED_MICROS..floor);
+        let mut count = |floor: i128| probe.count_local(floor - GUARDED_MICROS..floor);
         // The new count comes first, so that no row can arrive between the two and be missed by both.
         let next = next_floor.map(|floor| Ok::<_, Error>(count(floor)?.map(|count| Guard { floor, count, at: now })));
         let Some(earlier) = std::mem::replace(&mut self.guard, next.transpose()?.flatten()) else { return Ok(None) };
@@ -146,7 +146,7 @@ mod tests {
         let looks = [(10, ""), (20, "a"), (30, "ab"), (40, "bc"), (50, "d"), (60, "")];
         let floors = looks.map(|(floor, open)| {
             let open = open.chars().map(String::from).collect();
-            history.safe_floor(&Survey { floor: Some(floor), open, ..Survey::default() })
+            history.safe_floor(&CursorBounds { floor: Some(floor), open, ..CursorBounds::default() })
         });
         assert_eq!(floors, [Some(10), None, None, Some(20), Some(40), Some(60)]);
     }
@@ -155,9 +155,10 @@ mod tests {
     fn an_emptied_table_may_go_on_above_its_floor_but_not_under_it() {
         for (next, is_allowed) in [(5001, true), (1, false)] {
             let mut history = History::default();
-            let mut look = |lowest| history.check_integers(&Survey { lowest, ..Survey::default() }, Some(4000));
-            assert_eq!([Some(1), None].map(&mut look), [Ok(false), Ok(false)]);
-            assert_eq!(look(Some(next)).is_ok(), is_allowed);
+            let mut poll =
+                |lowest| history.check_integers(&CursorBounds { lowest, ..CursorBounds::default() }, Some(4000));
+            assert_eq!([Some(1), None].map(&mut poll), [Ok(false), Ok(false)]);
+            assert_eq!(poll(Some(next)).is_ok(), is_allowed);
         }
     }
 }

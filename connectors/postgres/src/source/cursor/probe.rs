@@ -3,20 +3,20 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use weir_database::source::window::{Gauge, Storage, Survey};
+use weir_database::source::window::{CursorBounds, CursorProbe, Storage};
 use weir_sdk::{Error, Result, system};
 
 use super::Cursor;
 use crate::session::{Session, quote, quote_table};
 use crate::source::scan::Scan;
 
-/// Most transactions end within these pauses, and then need hold no floor until the next look.
+/// Most transactions end within these pauses, and then need hold no floor until the next poll.
 const PAUSES: [u64; 4] = [5, 45, 200, 750];
 /// One less than a window's holds.
 const MOST_HORIZONS: usize = 15;
 const ZONE: &str = "(SELECT reset_val FROM pg_settings WHERE name = 'TimeZone')";
 
-pub struct Measuring<'a> {
+pub struct CursorQueries<'a> {
     pub cursor: &'a Cursor,
     pub session: &'a mut Session,
     pub scan: &'a Scan,
@@ -25,7 +25,7 @@ pub struct Measuring<'a> {
 /// An id, and the age in microseconds if the account may see it.
 type Transaction = (String, Option<i128>);
 
-impl Measuring<'_> {
+impl CursorQueries<'_> {
     fn numbers<const N: usize>(&mut self, sql: &str) -> Result<[Option<i128>; N]> {
         let row = self.session.select::<N>(sql, &[])?.pop();
         Ok(row.map_or([None; N], |row| row.map(|text| text.parse().ok())))
@@ -92,21 +92,21 @@ impl Measuring<'_> {
         Ok(self.session.select_one(sql, &[&quote_table(self.scan.table.name())])?.is_some())
     }
 
-    fn survey_integers(&mut self) -> Result<Survey> {
+    fn integer_bounds(&mut self) -> Result<CursorBounds> {
         let lowest = self.extreme("min", "true")?;
         let top = self.extreme("max", "true")?;
-        let mut survey = Survey { lowest, top, floor: top, ..Survey::default() };
+        let mut bounds = CursorBounds { lowest, top, floor: top, ..CursorBounds::default() };
         let table = &self.scan.table;
         if self.scan.reads.contains(table.name()) && self.may_see_writers()? {
             // The first row has another writer once the table is filled anew, in whichever way.
             let is_first = lowest.map_or("false".into(), |lowest| format!("{} = {lowest}", quote(&self.cursor.name)));
             let id = self.session.select_one(&self.scan.select(&["min(xmin::text)".to_owned()], &[is_first]), &[])?;
-            survey.storage = id.map(|id| Storage::new(id, table));
+            bounds.storage = id.map(|id| Storage::new(id, table));
         }
-        Ok(survey)
+        Ok(bounds)
     }
 
-    fn survey_times(&mut self) -> Result<Survey> {
+    fn time_bounds(&mut self) -> Result<CursorBounds> {
         // A time in the future must not lift the floor over the rows that are still to come. One without a zone may be
         // in UTC, in the job's zone, or in the one that sessions begin with.
         let column = quote(&self.cursor.name);
@@ -124,27 +124,31 @@ impl Measuring<'_> {
         let shortfall = format!("greatest({}, {})", shortfall(ZONE), shortfall("current_setting('TimeZone')"));
         let sql = format!("SELECT (extract(epoch FROM {shortfall}) * 1000000)::bigint WHERE NOT {is_instant}");
         let [set_back] = self.numbers(&sql)?;
-        Ok(Survey { top, floor: high.map(|high| high - set_back.unwrap_or(0).max(0)), ..Survey::default() })
+        Ok(CursorBounds { top, floor: high.map(|high| high - set_back.unwrap_or(0).max(0)), ..CursorBounds::default() })
     }
 }
 
-impl Gauge for Measuring<'_> {
-    fn survey(&mut self, _: Option<i128>, earlier: &[String]) -> Result<Survey> {
+impl CursorProbe for CursorQueries<'_> {
+    fn bounds(&mut self, _: Option<i128>, earlier: &[String]) -> Result<CursorBounds> {
         let scale = self.cursor.scale;
-        let mut survey = if scale.is_integer() { self.survey_integers()? } else { self.survey_times()? };
+        let mut bounds = if scale.is_integer() { self.integer_bounds()? } else { self.time_bounds()? };
         let mut oldest = 0;
         if let Some(horizons) = self.horizons(earlier)? {
-            survey.open = horizons;
+            bounds.open = horizons;
         } else {
             for (id, age) in self.lasting_transactions()? {
                 match age.filter(|_| !scale.is_integer()) {
                     Some(age) => oldest = oldest.max(age),
-                    None => survey.open.push(id),
+                    None => bounds.open.push(id),
                 }
             }
         }
         let depth = self.scan.lookback(self.cursor)? + oldest;
-        Ok(Survey { floor: survey.floor.map(|high| scale.floor(high, depth)), has_uncommitted: oldest > 0, ..survey })
+        Ok(CursorBounds {
+            floor: bounds.floor.map(|high| scale.floor(high, depth)),
+            has_uncommitted: oldest > 0,
+            ..bounds
+        })
     }
 
     fn count_local(&mut self, range: Range<i128>) -> Result<Option<u64>> {

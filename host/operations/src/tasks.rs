@@ -15,64 +15,64 @@ use weir_contract::{ErrorClass, Result};
 
 use crate::submit::submit;
 use weir_engine::Control;
-use weir_engine::graph::Allowance;
+use weir_engine::graph::ErrorBudget;
 use weir_engine::graph::roles::{Identity, Writer};
-use weir_engine::graph::{Destination, Flow, Lane, Outlet, Rows};
+use weir_engine::graph::{Destination, Rows, SinkEdge, SinkTable, TableFlow};
 use weir_engine::job::{Job, Stage};
 use weir_engine::runtime::pipeline::{JournalWriter, commit, marks};
 use weir_engine::runtime::setup::Setup;
-use weir_engine::runtime::workers::{Line, lines};
+use weir_engine::runtime::workers::{CheckpointLineage, lineages};
 use weir_engine::state::checkpoint::{Checkpoints, Staged, State};
 use weir_engine::state::rejects::{self, Rejected};
-use weir_engine::state::requests::{Mended, Repair, Task, Ticket};
+use weir_engine::state::requests::{Repair, Task, TaskOutcome, Ticket};
 
 struct OpenWriter<'job> {
     writer: Writer<'job>,
     journal: Option<JournalWriter>,
     /// With the rows that each has taken.
-    lanes: BTreeMap<u32, (Arc<Lane>, u64)>,
+    sink_tables: BTreeMap<u32, (Arc<SinkTable>, u64)>,
 }
 
-struct Mender<'a, 'job> {
+struct TaskWriter<'a, 'job> {
     identity: &'a Identity<'job>,
-    allowance: Allowance,
+    error_budget: ErrorBudget,
     began: i64,
     /// By sink.
     writers: BTreeMap<usize, OpenWriter<'job>>,
     rejected: Rejected,
-    outcome: Mended,
+    outcome: TaskOutcome,
 }
 
-impl Mender<'_, '_> {
+impl TaskWriter<'_, '_> {
     /// Returns how many rows the sink took.
-    fn write(&mut self, sink: usize, lane: &Arc<Lane>, rows: &Rows) -> Result<u64> {
+    fn write(&mut self, sink: usize, sink_table: &Arc<SinkTable>, rows: &Rows) -> Result<u64> {
         let stage = &self.identity.job.sinks[sink];
         // A copy that restarts takes its rows back after a failure, which this can't do.
-        let is_unguarded = lane.delivery == Delivery::Idempotent && rows.table.info.restarts;
-        let lane = &if is_unguarded { Arc::new(lane.as_transactional(stage)?) } else { lane.clone() };
+        let is_unguarded = sink_table.delivery == Delivery::Idempotent && rows.table.info.restarts;
+        let sink_table = &if is_unguarded { Arc::new(sink_table.as_transactional(stage)?) } else { sink_table.clone() };
         let open = match self.writers.entry(sink) {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(place) => place.insert(OpenWriter {
                 writer: Writer::open(stage, self.identity, 0)?,
                 journal: None,
-                lanes: BTreeMap::new(),
+                sink_tables: BTreeMap::new(),
             }),
         };
-        if !open.lanes.contains_key(&lane.state.id) {
-            open.writer.define(&lane.target)?;
+        if !open.sink_tables.contains_key(&sink_table.state.id) {
+            open.writer.define(&sink_table.target)?;
         }
-        let (_, written) = open.lanes.entry(lane.state.id).or_insert_with(|| (lane.clone(), 0));
+        let (_, written) = open.sink_tables.entry(sink_table.state.id).or_insert_with(|| (sink_table.clone(), 0));
         let rejections = open.writer.write(false, rows, self.began)?;
-        let taken = rows.filter(self.allowance.judge(&mut self.rejected, stage, rows, &rejections)?)?;
+        let taken = rows.filter(self.error_budget.judge(&mut self.rejected, stage, rows, &rejections)?)?;
         let count = taken.as_ref().map_or(0, Rows::len) as u64;
         *written += count;
         self.outcome.rejected = self.outcome.rejected + rows.len() as u64 - count;
-        if lane.delivery == Delivery::Transactional {
+        if sink_table.delivery == Delivery::Transactional {
             let journal = match &mut open.journal {
                 Some(journal) => journal,
                 none => none.insert(JournalWriter::create(self.identity, 0)?),
             };
-            taken.map_or(Ok(()), |rows| journal.append(lane, &Rows { id: lane.state.id, ..rows }))?;
+            taken.map_or(Ok(()), |rows| journal.append(sink_table, &Rows { id: sink_table.state.id, ..rows }))?;
         }
         Ok(count)
     }
@@ -84,48 +84,54 @@ impl Mender<'_, '_> {
 
     /// Ends the writers' epoch, and puts it into the state.
     fn prepare(&mut self, next: &mut State) -> Result<()> {
-        for OpenWriter { writer, journal, lanes } in self.writers.values_mut() {
+        for OpenWriter { writer, journal, sink_tables } in self.writers.values_mut() {
             let name = writer.stage.name.clone();
             let staged = writer.prepare(next.epoch)?;
             let pending = next.pending.entry(name.clone()).or_default();
             pending.staged =
                 staged.into_iter().map(|staged| Staged { table: staged.target, data: staged.data.into() }).collect();
             let has_work = |id: &u32| pending.staged.iter().any(|staged| staged.table == *id);
-            pending.targets =
-                lanes.iter().filter(|(id, _)| has_work(id)).map(|(_, (lane, _))| lane.state.clone()).collect();
+            pending.targets = sink_tables
+                .iter()
+                .filter(|(id, _)| has_work(id))
+                .map(|(_, (sink_table, _))| sink_table.state.clone())
+                .collect();
             pending.journals.extend(journal.take().map(JournalWriter::finish).transpose()?);
-            lanes.iter().for_each(|(id, (_, rows))| *next.tally(*id).written.entry(name.clone()).or_default() += rows);
+            sink_tables
+                .iter()
+                .for_each(|(id, (_, rows))| *next.tally(*id).written.entry(name.clone()).or_default() += rows);
         }
         self.rejected.counts().for_each(|(id, rows)| next.tally(id).rejected += rows);
         Ok(())
     }
 }
 
-impl Destination for Mender<'_, '_> {
-    fn deliver(&mut self, flow: &Flow, outlet: &Outlet, rows: Rows) -> Result<()> {
-        self.write(outlet.sink, flow.lane(outlet.sink)?, &rows).map(drop)
+impl Destination for TaskWriter<'_, '_> {
+    fn deliver(&mut self, flow: &TableFlow, edge: &SinkEdge, rows: Rows) -> Result<()> {
+        self.write(edge.sink, flow.sink_table(edge.sink)?, &rows).map(drop)
     }
 
     fn reject(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Vec<bool>> {
-        let remaining = self.allowance.reject(&mut self.rejected, stage, rows, rejections)?;
+        let remaining = self.error_budget.reject(&mut self.rejected, stage, rows, rejections)?;
         Ok(self.count_rejected(remaining))
     }
 
     fn judge(&mut self, stage: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<()> {
-        let remaining = self.allowance.judge(&mut self.rejected, stage, rows, rejections)?;
+        let remaining = self.error_budget.judge(&mut self.rejected, stage, rows, rejections)?;
         self.count_rejected(remaining);
         Ok(())
     }
 }
 
 /// Has the job, or each of its shares, send its rejected rows again.
-pub fn replay(job: &Job, control: &Control) -> Result<Mended> {
-    let mut sum = Mended::default();
+pub fn replay(job: &Job, control: &Control) -> Result<TaskOutcome> {
+    let mut sum = TaskOutcome::default();
     // An earlier replay may be decided, and not yet committed.
-    let has_work =
-        |line: &&Line| line.state.tallies().any(|tally| tally.rejected > 0) || !line.state.pending.is_empty();
-    for Line { job, state } in lines(job)?.iter().filter(has_work) {
-        let Mended { replayed, superseded, rejected, kept, .. } = submit(job, &state.run, &Task::Replay, control)?;
+    let has_work = |lineage: &&CheckpointLineage| {
+        lineage.state.tallies().any(|tally| tally.rejected > 0) || !lineage.state.pending.is_empty()
+    };
+    for CheckpointLineage { job, state } in lineages(job)?.iter().filter(has_work) {
+        let TaskOutcome { replayed, superseded, rejected, kept, .. } = submit(job, &state.run, &Task::Replay, control)?;
         sum.replayed += replayed;
         sum.superseded += superseded;
         sum.rejected += rejected;
@@ -145,27 +151,27 @@ pub(crate) fn carry_out(
     let Setup { identity, transforms, mut committers, .. } = setup;
     commit::recover(&identity, &mut committers, checkpoints, state)?;
     let places = &identity.job.places;
-    let allowance = Allowance::unlimited(&identity);
+    let error_budget = ErrorBudget::unlimited(&identity);
     let began = weir_capabilities::now();
-    let mut mender = Mender {
+    let mut task_writer = TaskWriter {
         identity: &identity,
-        allowance,
+        error_budget,
         began,
         writers: BTreeMap::new(),
         rejected: Rejected::default(),
-        outcome: Mended::default(),
+        outcome: TaskOutcome::default(),
     };
     let mut next = State { epoch: checkpoints.next_number(), ..state.clone() };
     let written = match task {
         Task::Repair(repairs) => {
             repairs.iter().for_each(|repair| marks::clear(&mut next, &repair.sink, repair.table));
             let differing = Vec::from_iter(repairs.iter().filter(|repair| !repair.keys.is_empty()));
-            repair::repair(&mut mender, &transforms, &mut committers, state, &differing)
+            repair::repair(&mut task_writer, &transforms, &mut committers, state, &differing)
         }
-        Task::Replay => replay::replay(&mut mender, &transforms, state, &mut next),
+        Task::Replay => replay::replay(&mut task_writer, &transforms, state, &mut next),
         Task::Resync(_) => Ok(()),
     };
-    match written.and_then(|()| transforms.save(&mut next)).and_then(|()| mender.prepare(&mut next)) {
+    match written.and_then(|()| transforms.save(&mut next)).and_then(|()| task_writer.prepare(&mut next)) {
         Err(error) if ![ErrorClass::Transient, ErrorClass::Fenced].contains(&error.class) => {
             return ticket.answer(&places.checkpoints, &state.run, Err(error.message));
         }
@@ -174,11 +180,11 @@ pub(crate) fn carry_out(
     let waiter = &mut identity.waiter();
     weir_capabilities::failpoint::pass("mend-prepared");
     checkpoints.ensure_owner(waiter)?;
-    mender.rejected.store(&places.rejects, waiter, &next.run, next.epoch)?;
+    task_writer.rejected.store(&places.rejects, waiter, &next.run, next.epoch)?;
     marks::advance_all(&mut committers, checkpoints, state, &mut next)?;
     checkpoints.store(waiter, &mut next)?;
     weir_capabilities::failpoint::pass("mend-decided");
-    for OpenWriter { writer, .. } in mender.writers.values_mut() {
+    for OpenWriter { writer, .. } in task_writer.writers.values_mut() {
         if next.pending.get(&writer.stage.name).is_some_and(|pending| !pending.journals.is_empty()) {
             writer.committed(next.epoch)?;
         }
@@ -186,5 +192,5 @@ pub(crate) fn carry_out(
     commit::publish(&identity, &mut committers, checkpoints, &mut next)?;
     rejects::sweep(&places.rejects, checkpoints, waiter, &next)?;
     *state = next;
-    ticket.answer(&places.checkpoints, &state.run, Ok(mender.outcome))
+    ticket.answer(&places.checkpoints, &state.run, Ok(task_writer.outcome))
 }

@@ -13,10 +13,10 @@ use weir_sdk::{Context, Error, Finding, Result, Table, TableName, system};
 use super::config::Options;
 use super::open_session;
 use crate::SYSTEM;
-use crate::catalog::Shape;
+use crate::catalog::TableSchema;
 use crate::session::Session;
 
-pub struct View {
+pub struct SharedSnapshot {
     /// The planner's, and then each reader's.
     sessions: Vec<Session>,
     pub snapshot: Snapshot,
@@ -33,7 +33,10 @@ fn base_tables<'a>(session: &Session, tables: impl IntoIterator<Item = &'a Table
     let mut engines = BTreeMap::<String, BTreeMap<String, String>>::new();
     let mut found = BTreeMap::new();
     for table in tables {
-        let reads = table.native::<Shape>(SYSTEM).map(|shape| shape.reads).filter(|reads| !reads.is_empty());
+        let reads = table
+            .native::<TableSchema>(SYSTEM)
+            .map(|table_schema| table_schema.reads)
+            .filter(|reads| !reads.is_empty());
         let mut own = Vec::new();
         for name in reads.unwrap_or_else(|| vec![table.name().clone()]) {
             if !engines.contains_key(&name.database) {
@@ -54,7 +57,7 @@ fn base_tables<'a>(session: &Session, tables: impl IntoIterator<Item = &'a Table
     Ok(found.into_iter().collect())
 }
 
-impl View {
+impl SharedSnapshot {
     pub fn connect(options: &Options, context: &Context) -> Result<Self> {
         let sessions = (0..=context.parallelism).map(|_| open_session(context)).collect::<Result<Vec<_>>>()?;
         if let Some(max_age) = options.max_snapshot_age() {
@@ -128,7 +131,7 @@ impl View {
     }
 }
 
-impl OpenSnapshot for View {
+impl OpenSnapshot for SharedSnapshot {
     fn snapshot(&self) -> &Snapshot {
         &self.snapshot
     }

@@ -7,14 +7,14 @@ use super::NULL_MARKER;
 use super::write::write_quoted;
 
 #[derive(Debug, Clone, Default)]
-pub struct Manner {
+pub struct CsvDialect {
     /// Only this text is NULL, and an empty field is an empty text. Unset, both that and `\N` are NULL.
     pub null_text: Option<String>,
     /// A quote is a character like any other.
     pub is_unquoted: bool,
 }
 
-impl Manner {
+impl CsvDialect {
     pub fn new(null_text: Option<String>, quotes: Option<bool>) -> Self {
         let is_unquoted = quotes == Some(false);
         Self { null_text: null_text.or(is_unquoted.then(|| NULL_MARKER.into())), is_unquoted }

@@ -3,7 +3,7 @@
 use weir_sdk::TableName;
 
 use super::{Layout, MappedColumn, TableMap};
-use crate::catalog::{Index, Shape};
+use crate::catalog::{Index, TableSchema};
 use crate::column::Column;
 use crate::ddl::Collations;
 
@@ -11,7 +11,7 @@ const BINARY_COLLATION: u16 = 63;
 
 impl TableMap {
     /// None if the map lacks a name, sign, character set or label.
-    pub fn shape(&self, name: &TableName, collations: &Collations) -> Option<Shape> {
+    pub fn table_schema(&self, name: &TableName, collations: &Collations) -> Option<TableSchema> {
         let columns = self.columns.iter().map(|column| column.column(collations)).collect::<Option<Vec<_>>>()?;
         let parts = self
             .key
@@ -20,13 +20,13 @@ impl TableMap {
             .collect::<Option<Vec<_>>>()?;
         let key = Index { name: "PRIMARY".into(), unique: true, ordered: true, parts, definition: None };
         let indexes = Vec::from_iter(Some(key).filter(|key| !key.parts.is_empty()));
-        Some(Shape {
+        Some(TableSchema {
             name: name.clone(),
             is_whole: true,
             column_count: columns.len(),
             columns,
             indexes,
-            ..Shape::default()
+            ..TableSchema::default()
         })
     }
 }

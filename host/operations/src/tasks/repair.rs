@@ -7,30 +7,30 @@ use parking_lot::Mutex;
 use weir_contract::table::{Operation, Table, TableInfo};
 use weir_contract::{Error, Result};
 
-use super::{Mender, Repair, typed};
+use super::{Repair, TaskWriter, typed};
 use crate::verify::digest::{Key, key_values};
 use crate::verify::sides::{Pair, Sides};
 use weir_engine::graph::roles::Committer;
-use weir_engine::graph::{Lane, Origin, Rows, Transforms, decode_table};
+use weir_engine::graph::{Origin, Rows, SinkTable, Transforms, decode_table};
 use weir_engine::state::checkpoint::{State, TargetState};
 
 const DELETIONS_PER_BATCH: usize = 4096;
 
 /// The table as one of changes, whose deletions need only their key.
-fn as_changes(pair: &Pair, lane: &Lane, mender: &Mender) -> Result<(Arc<Lane>, Arc<Table>)> {
-    let table = decode_table(lane.state.definition.as_ref())?;
+fn as_changes(pair: &Pair, sink_table: &SinkTable, task_writer: &TaskWriter) -> Result<(Arc<SinkTable>, Arc<Table>)> {
+    let table = decode_table(sink_table.state.definition.as_ref())?;
     let key = pair.key_names();
     let relaxed = table
         .columns()
         .iter()
         .map(|field| field.as_ref().clone().with_nullable(field.is_nullable() || !key.contains(field.name())));
     let table = Table::new(TableInfo { changes: true, key: key.clone(), ..table.info.clone() }, relaxed)?;
-    let state = TargetState { definition: table.encode()?.into(), ..lane.state.clone() };
-    Ok((Arc::new(Lane::new(&state, &mender.identity.job.sinks[pair.sink])?), Arc::new(table)))
+    let state = TargetState { definition: table.encode()?.into(), ..sink_table.state.clone() };
+    Ok((Arc::new(SinkTable::new(&state, &task_writer.identity.job.sinks[pair.sink])?), Arc::new(table)))
 }
 
 pub fn repair<'job>(
-    mender: &mut Mender<'_, 'job>,
+    task_writer: &mut TaskWriter<'_, 'job>,
     transforms: &Transforms<'job>,
     committers: &mut [Committer],
     state: &State,
@@ -39,7 +39,7 @@ pub fn repair<'job>(
     if repairs.is_empty() {
         return Ok(());
     }
-    let identity = mender.identity;
+    let identity = task_writer.identity;
     let is_named = |table: &_| {
         repairs.iter().any(|repair| state.tables.get(repair.table as usize).is_some_and(|own| std::ptr::eq(own, table)))
     };
@@ -55,10 +55,10 @@ pub fn repair<'job>(
             .ok_or_else(|| Error::data("a table has changed since it was compared"))?;
         let pair = &sides.pairs[index];
         let keys = BTreeSet::from_iter(keys.iter().map(|key| key.0.to_vec()));
-        let lanes = pair
+        let sink_tables = pair
             .members
             .iter()
-            .map(|member| Ok((member.flow.id, as_changes(pair, &member.lane, mender)?)))
+            .map(|member| Ok((member.flow.id, as_changes(pair, &member.sink_table, task_writer)?)))
             .collect::<Result<HashMap<_, _>>>()?;
 
         // Deletions come first, since the target may take two keys for equal.
@@ -78,7 +78,7 @@ pub fn repair<'job>(
             sides.read_expected(&[index], &collect)?;
         }
         let present = present.into_inner();
-        let (lane, changes) = &lanes[table];
+        let (sink_table, changes) = &sink_tables[table];
         let names = pair.key_names();
         let mut taken = 0;
         let zones = pair.zones_of(&names);
@@ -95,20 +95,21 @@ pub fn repair<'job>(
                 .map(deletion)
                 .collect::<Result<Vec<_>, _>>()
                 .map_err(|cause| Error::data(format!("an extra row can't be deleted: {cause}")))?;
-            taken += mender.write(pair.sink, lane, &typed::joined(*table, changes, &rows, Origin::unknown())?)?;
+            taken +=
+                task_writer.write(pair.sink, sink_table, &typed::joined(*table, changes, &rows, Origin::unknown())?)?;
         }
         for rows in spool.into_inner() {
-            let (lane, changes) = &lanes[&rows.id];
+            let (sink_table, changes) = &sink_tables[&rows.id];
             let rows: Rows = rows.recast(rows.id, changes, Operation::Insert)?;
-            let zero_dates = if lane.takes_zero_dates { Vec::new() } else { rows.zero_dates() };
+            let zero_dates = if sink_table.takes_zero_dates { Vec::new() } else { rows.zero_dates() };
             let stage = &identity.job.sinks[pair.sink];
             if let Some(rows) =
-                rows.filter(weir_engine::graph::Destination::reject(mender, stage, &rows, &zero_dates)?)?
+                rows.filter(weir_engine::graph::Destination::reject(task_writer, stage, &rows, &zero_dates)?)?
             {
-                taken += mender.write(pair.sink, lane, &rows)?;
+                taken += task_writer.write(pair.sink, sink_table, &rows)?;
             }
         }
-        mender.outcome.repaired.push(taken.min(keys.len() as u64));
+        task_writer.outcome.repaired.push(taken.min(keys.len() as u64));
     }
     Ok(())
 }

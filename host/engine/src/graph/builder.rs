@@ -17,7 +17,7 @@ use crate::spelling::nearest;
 #[derive(Clone, Default)]
 pub struct Branch {
     pub steps: Vec<Step>,
-    pub ends: Vec<Outlet>,
+    pub ends: Vec<SinkEdge>,
 }
 
 #[derive(Clone)]
@@ -32,7 +32,7 @@ pub struct Step {
 }
 
 #[derive(Clone)]
-pub struct Outlet {
+pub struct SinkEdge {
     pub sink: usize,
     /// After its route.
     pub table: Arc<Table>,
@@ -45,7 +45,7 @@ pub struct Outlet {
     pub is_total: bool,
 }
 
-impl Outlet {
+impl SinkEdge {
     /// Whether a key that leaves another table may come to this one, and is then the same row of the target.
     pub fn takes_moved_rows(&self) -> bool {
         let info = &self.table.info;
@@ -68,8 +68,8 @@ pub fn carried_key(source: &Table, table: &Table) -> Option<Vec<String>> {
 }
 
 impl Branch {
-    /// Just the ways through such steps to such outlets.
-    pub fn pruned(&self, passes: &dyn Fn(&Step) -> bool, ends: &dyn Fn(&Outlet) -> bool) -> Self {
+    /// Just the ways through such steps to such edges.
+    pub fn pruned(&self, passes: &dyn Fn(&Step) -> bool, ends: &dyn Fn(&SinkEdge) -> bool) -> Self {
         let prune = |step: &Step| Step { next: step.next.pruned(passes, ends), ..step.clone() };
         Self {
             steps: self
@@ -79,7 +79,7 @@ impl Branch {
                 .map(prune)
                 .filter(|step| !step.next.is_empty())
                 .collect(),
-            ends: self.ends.iter().filter(|outlet| ends(outlet)).cloned().collect(),
+            ends: self.ends.iter().filter(|edge| ends(edge)).cloned().collect(),
         }
     }
 
@@ -87,12 +87,12 @@ impl Branch {
         self.steps.is_empty() && self.ends.is_empty()
     }
 
-    pub fn outlets(&self) -> Vec<&Outlet> {
-        self.ends.iter().chain(self.steps.iter().flat_map(|step| step.next.outlets())).collect()
+    pub fn edges(&self) -> Vec<&SinkEdge> {
+        self.ends.iter().chain(self.steps.iter().flat_map(|step| step.next.edges())).collect()
     }
 
     fn mark_totals(&mut self) {
-        self.ends.iter_mut().for_each(|outlet| outlet.is_total = true);
+        self.ends.iter_mut().for_each(|edge| edge.is_total = true);
         self.steps.iter_mut().for_each(|step| step.next.mark_totals());
     }
 
@@ -108,7 +108,7 @@ struct Subject<'a> {
     name: &'a TableName,
 }
 
-pub struct Designer<'a, 'job> {
+pub struct GraphBuilder<'a, 'job> {
     job: &'job Job,
     transforms: &'a Transforms<'job>,
     /// The names that have come to each transform, to the routes, and to each sink.
@@ -117,14 +117,14 @@ pub struct Designer<'a, 'job> {
     at_sinks: Vec<Vec<TableName>>,
 }
 
-impl<'a, 'job> Designer<'a, 'job> {
+impl<'a, 'job> GraphBuilder<'a, 'job> {
     pub fn new(job: &'job Job, transforms: &'a Transforms<'job>) -> Self {
         let at_transforms = vec![Vec::new(); job.transforms.len()];
         let at_sinks = vec![Vec::new(); job.sinks.len()];
         Self { job, transforms, at_transforms, at_routes: Vec::new(), at_sinks }
     }
 
-    pub fn design(&mut self, source: usize, id: u32, table: &Arc<Table>) -> Result<Branch> {
+    pub fn build(&mut self, source: usize, id: u32, table: &Arc<Table>) -> Result<Branch> {
         let subject = Subject { source, id, name: table.name() };
         let mut root = Branch::default();
         for input in [Input::AllSources, Input::Source(source)] {
@@ -161,11 +161,11 @@ impl<'a, 'job> Designer<'a, 'job> {
             }
         }
         for (index, stage) in job.sinks.iter().enumerate().filter(|(_, stage)| stage.input == input) {
-            let outlet = self.outlet(index, subject, table)?;
+            let edge = self.edge(index, subject, table)?;
             self.at_routes.push(table.name().clone());
-            self.at_sinks[index].push(outlet.table.name().clone());
-            if takes(stage, outlet.table.name())? {
-                branch.ends.push(outlet);
+            self.at_sinks[index].push(edge.table.name().clone());
+            if takes(stage, edge.table.name())? {
+                branch.ends.push(edge);
             }
         }
         Ok(())
@@ -173,11 +173,11 @@ impl<'a, 'job> Designer<'a, 'job> {
 
     /// Results that a route merges must come from the rows of all its tables, or they would overwrite each other.
     fn merge_before(&self, step: &mut Step, subject: &Subject) -> Result<()> {
-        let merged_name = |outlet: &&Outlet| {
-            let merges = outlet.may_merge && outlet.origin_name.is_none();
-            merges.then(|| outlet.table.name().clone())
+        let merged_name = |edge: &&SinkEdge| {
+            let merges = edge.may_merge && edge.origin_name.is_none();
+            merges.then(|| edge.table.name().clone())
         };
-        let mut names = BTreeSet::from_iter(step.next.outlets().iter().map(merged_name));
+        let mut names = BTreeSet::from_iter(step.next.edges().iter().map(merged_name));
         if names.len() > 1 {
             return Err(self.job.transforms[step.transform].fault(Error::config(format!(
                 "the routes merge its results for {} in different ways: give each sink an aggregate of its own",
@@ -192,10 +192,10 @@ impl<'a, 'job> Designer<'a, 'job> {
         Ok(())
     }
 
-    fn outlet(&self, sink: usize, subject: &Subject, table: &Arc<Table>) -> Result<Outlet> {
+    fn edge(&self, sink: usize, subject: &Subject, table: &Arc<Table>) -> Result<SinkEdge> {
         let routes = &self.job.routes;
         let Some((index, route)) = routes.iter().enumerate().find(|(_, route)| route.from.matches(table.name())) else {
-            return Ok(Outlet {
+            return Ok(SinkEdge {
                 sink,
                 table: table.clone(),
                 route: None,
@@ -210,7 +210,7 @@ impl<'a, 'job> Designer<'a, 'job> {
         });
         let only_renames = route.from.names(table.name()) || route.to.contains("{table}");
         let may_merge = route.keys_unique || route.origin_column.is_some() || !only_renames;
-        Ok(Outlet {
+        Ok(SinkEdge {
             sink,
             table: Arc::new(routed(table, route)?),
             route: Some(index),
