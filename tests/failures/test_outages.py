@@ -202,7 +202,7 @@ def test_an_endless_job_stops_cleanly_and_goes_on(weir, mysql, src, copy, how):
 
 def test_a_job_that_is_stopped_before_it_has_caught_up_says_so(weir, mysql, dst):
     steps = [step("insert", *((key, "x") for key in range(3600))), step("insert", (-1, "later"))]
-    keys = {"source": script(steps, endless=True), "sink": mysql_sink(mysql, dst), "checkpoint": OFTEN}
+    keys = {"source": script(steps, unbounded=True), "sink": mysql_sink(mysql, dst), "checkpoint": OFTEN}
     job = weir.job(throttle={"rows_per_second": 1}, **keys)
     process = weir.start("run", job, "--until-caught-up")
     while_running(process, lambda: (weir.folder / ".weir/job/checkpoints").exists(), "it has begun")

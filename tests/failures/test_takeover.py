@@ -120,7 +120,7 @@ def test_a_frozen_process_does_not_repeat_a_truncate(weir, mysql, dst, connector
 
 
 def test_an_idle_endless_job_notices_its_successor(weir, mysql, dst):
-    source = script([step("insert", (1, "a"))], endless=True)
+    source = script([step("insert", (1, "a"))], unbounded=True)
     job = weir.job(source=source, sink=mysql_sink(mysql, dst), checkpoint={"interval": "30ms"})
     first = weir.start("run", job)
     while_running(first, lambda: "acknowledged 1 steps" in first.stderr, "the row is committed")

@@ -153,7 +153,7 @@ def test_a_frozen_process_wakes_while_its_successor_has_a_transaction(weir, exac
 def test_a_fresh_start_ends_the_transactions_of_the_old_run(weir, exact):
     exact.create()
     # Tables of changes are spread over the writers. While a copy goes on, only the interval makes a checkpoint.
-    sources = [script([step("insert", (1, "a"))], name=name, table=name, endless=True) for name in "abcdef"]
+    sources = [script([step("insert", (1, "a"))], name=name, table=name, unbounded=True) for name in "abcdef"]
     sources.append(generate(ROWS, name="slow", table="slow", throttle={"rows_per_second": 1}))
     sink = exact.sink(delivery="exactly-once", format="json", table_field="table")
     process = weir.start("run", exact.job(4, source=sources, sink=sink, checkpoint={"interval": "5m"}))

@@ -173,7 +173,7 @@ def test_windows_by_the_clock_count_each_row_once_through_kills(weir, pg):
 def test_a_window_by_the_clock_closes_while_no_row_comes(weir):
     window = "now(), INTERVAL '0.2' SECOND"
     query = f"SELECT TUMBLE_START({window}) AS start, count(*) AS c FROM input GROUP BY TUMBLE({window})"
-    source = script([{"rows": [{"id": 1}]}], changes=False, endless=True)
+    source = script([{"rows": [{"id": 1}]}], changes=False, unbounded=True)
     process = weir.start(
         "run", weir.job(source=source, transform={"connector": "sql", "query": query}, sink=PRINT, checkpoint=OFTEN)
     )

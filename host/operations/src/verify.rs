@@ -298,10 +298,10 @@ fn repair(
     }
     // A table that was behind its checkpoint may be used again once it is equal.
     for (index, pair) in sides.pairs.iter().enumerate() {
-        let is_mended = found[index].is_empty() || (!pair.key.is_empty() && pair.info.upserts);
+        let is_repaired = found[index].is_empty() || (!pair.key.is_empty() && pair.info.upserts);
         let sink = &job.sinks[pair.sink].name;
         let ids = pair.members.iter().map(|member| member.flow.id);
-        let cleared = ids.filter(|id| is_mended && (!indices.is_empty() || marks::is_behind(state, sink, *id)));
+        let cleared = ids.filter(|id| is_repaired && (!indices.is_empty() || marks::is_behind(state, sink, *id)));
         repairs.extend(cleared.map(|table| Repair { table, sink: sink.clone(), keys: Vec::new() }));
     }
     if !repairs.is_empty() {

@@ -168,9 +168,9 @@ impl<'a> Discovery<'a> {
                 self.databases.iter().any(|row| row[0] == name.database) && name.table.chars().all(|c| c <= '\u{ffff}');
             if is_possible
                 && !found.contains(&name)
-                && let Some(shared_snapshot) = self.session.select_one(sql, &[&name.database, &name.table])?
+                && let Some(view) = self.session.select_one(sql, &[&name.database, &name.table])?
             {
-                unvisited.extend(ddl::names_in(&shared_snapshot, &name.database));
+                unvisited.extend(ddl::names_in(&view, &name.database));
                 found.insert(name);
             }
         }

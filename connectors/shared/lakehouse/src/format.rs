@@ -77,6 +77,7 @@ pub struct DataFile<D> {
     pub size: u64,
     /// So much of it is changed or deleted that it should be rewritten.
     #[serde(skip)]
+    #[serde(rename = "is_worn")]
     pub needs_compaction: bool,
     /// What else a reader needs.
     pub detail: D,

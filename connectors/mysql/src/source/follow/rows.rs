@@ -243,7 +243,7 @@ impl Captured {
     pub fn add(&mut self, mut rows: Rows, skipped: u64, converter: &mut Converter, info: &mut PollInfo) -> Result<u64> {
         if !rows.is_full {
             return Err(Error::data(
-                "a session with another binlog_row_image than FULL left columns out: mend it, and start over with --fresh",
+                "a session with another binlog_row_image than FULL left columns out: fix it, and start over with --fresh",
             ));
         } else if rows.columns != self.layouts.len() {
             return Err(malformed());

@@ -26,6 +26,7 @@ const MOST_SHADOWS: usize = 16;
 /// A table's definition, and how it came from the one that sinks know.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Shadow {
+    #[serde(rename = "shape")]
     table_schema: TableSchema,
     columns: Vec<Column>,
     former_names: Vec<Option<String>>,

@@ -129,7 +129,7 @@ impl Follower {
         let is_used = |name: &&TableName| query.databases.as_ref().is_none_or(|used| used.contains(&name.database));
         let refusal = |what: String, advice: &str| {
             let cause = "was logged as text, by a session whose binlog_format is not ROW";
-            Err(Error::data(format!("a statement {what} {cause}: {advice}mend that, and start over with --fresh")))
+            Err(Error::data(format!("a statement {what} {cause}: {advice}fix that, and start over with --fresh")))
         };
         if let Some(name) = followed.iter().find(|name| write.targets.contains(name)) {
             return refusal(format!("about {name}"), "");
