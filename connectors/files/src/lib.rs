@@ -2,15 +2,13 @@
 
 mod binary;
 mod compression;
-
+mod format;
 mod sink;
 mod source;
 #[cfg(test)]
 mod tests;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use weir_lakehouse::{parquet_error, path};
+use weir_lakehouse::path;
 use weir_sdk::Connector;
 
 weir_sdk::export!(
@@ -18,12 +16,3 @@ weir_sdk::export!(
         .source::<source::Planner, source::Reader>()
         .sink::<sink::Writer, sink::Committer>()
 );
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-enum Format {
-    Csv,
-    Json,
-    Parquet,
-    Binary,
-}

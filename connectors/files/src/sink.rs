@@ -4,15 +4,16 @@ mod committer;
 mod config;
 mod hive;
 mod merged;
-mod open_file;
 mod partition;
 mod pieces;
 mod scan;
 mod text;
 mod writer;
 
-pub use committer::Committer;
+pub use committer::{Committer, as_stored};
+pub use config::Options;
 use serde::{Deserialize, Serialize};
+pub use text::Spelling;
 use twox_hash::XxHash64;
 use weir_sdk::{Context, Stored};
 pub use writer::Writer;
@@ -31,7 +32,7 @@ struct Staged {
 impl Stored for Staged {}
 
 /// Begins the name of each file that this run publishes.
-fn run_prefix(context: &Context, options: &config::Options) -> String {
+fn run_prefix(context: &Context, options: &Options) -> String {
     format!(
         "{}part-{}-{:04x}-",
         options.file_prefix,

@@ -1,17 +1,23 @@
 //! Reads a file, a folder or a glob as one table.
 
 mod config;
-
+mod header;
 mod planner;
 mod reader;
-mod rows;
 mod schema;
 mod text_file;
+mod text_rows;
 pub mod transcode;
+mod typed_rows;
 
+pub use config::Options;
 pub use planner::Planner;
 pub use reader::Reader;
+pub use schema::Survey;
 use serde::{Deserialize, Serialize};
+pub use text_file::TextKind;
+pub use text_rows::TextReader;
+pub use typed_rows::{Batches, TypedReader};
 use weir_formats::input::Mark;
 use weir_formats::json::Framing;
 use weir_sdk::source::Unreadable;
@@ -34,14 +40,14 @@ impl Stored for Split {}
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Place {
-    /// In text after decoding, in rows for Parquet, and in bytes for other files.
+pub struct Place {
+    /// It counts decoded bytes in text, rows in a file that states types, and bytes in a file that is copied as it is.
     mark: Mark,
     framing: Option<Framing>,
 }
 
 /// What one poll read of a file.
-struct Portion {
+pub struct Portion {
     rows: RecordBatch,
     /// The word for its rows and the number of the first, if the others follow without gaps.
     numbering: Option<(&'static str, u64)>,

@@ -12,10 +12,8 @@ use weir_sdk::{
 };
 
 use super::config::Options;
-use super::open_file::OpenFile;
 use super::partition::Partitioning;
 use super::{Staged, hive, pieces, run_prefix, staging_folder, table_suffix};
-use crate::Format;
 use crate::path::{is_hidden, is_unfinished, join, split};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -31,7 +29,7 @@ struct Decision {
     as_json: Vec<String>,
 }
 
-/// The table as its Parquet files have it.
+/// The table as its files have it, where they state types.
 pub fn as_stored(table: &Table, as_json: &[String]) -> Result<Table> {
     let field = |field: &FieldRef| match as_json.contains(field.name()) && field.data_type().is_nested() {
         true => Field::new(field.name(), DataType::Utf8, field.is_nullable()).with_json(),
@@ -112,8 +110,7 @@ impl sink::Committer for Committer {
                 Some(Existing::OverwritePartitions) => written.contains(split(path).0),
                 _ => false,
             };
-            if target.plan.as_ref().is_some_and(|plan| plan.hold)
-                && target.options.format(&target.table)? != Format::Binary
+            if target.plan.as_ref().is_some_and(|plan| plan.hold) && target.options.row_format(&target.table)?.is_some()
             {
                 self.delete(self.data_files(target)?.into_iter().filter(is_replaced).collect())?;
             }
@@ -216,24 +213,27 @@ impl Committer {
         format!("{}/segments-{}", staging_folder(&self.context), self.context.run)
     }
 
-    /// The nested columns that a Parquet file which stays has as text.
+    /// The nested columns that a file which stays has as text.
     fn text_columns(&self, target: &Target<Options>) -> Result<Vec<String>> {
         let nested = Vec::from_iter(target.table.columns().iter().filter(|field| field.data_type().is_nested()));
         let is_replaced = target.options.existing == Some(Existing::Overwrite);
-        if nested.is_empty() || is_replaced || target.options.format(&target.table)? != Format::Parquet {
+        let Some(format) = target.options.row_format(&target.table)? else { return Ok(Vec::new()) };
+        if nested.is_empty() || is_replaced || format.is_text() {
             return Ok(Vec::new());
         }
-        let last = self.data_files(target)?.into_iter().rfind(|path| path.ends_with(".parquet"));
-        let Some(file) = last.map(|path| weir_lakehouse::scan::open(&path)).transpose()? else { return Ok(Vec::new()) };
-        let is_text = |name: &&String| file.schema().field_with_name(name).is_ok_and(|own| own.data_type().is_string());
-        Ok(nested.into_iter().map(|field| field.name()).filter(is_text).cloned().collect())
+        let extension = format!(".{}", target.options.extension(format));
+        let Some(last) = self.data_files(target)?.into_iter().rfind(|path| path.ends_with(&extension)) else {
+            return Ok(Vec::new());
+        };
+        let texts = format.text_columns(&last)?;
+        Ok(nested.into_iter().map(|field| field.name()).filter(|name| texts.contains(name)).cloned().collect())
     }
 
     fn plan_first(&self, target: &Target<Options>) -> Result<TablePlan> {
         let table = &target.table;
         let options = &target.options;
         let info = &target.table.info;
-        let format = options.format(table)?;
+        let format = options.row_format(table)?;
         let folder = options.folder(table)?;
         Partitioning::new(table, options)?;
         options.delimiter()?;
@@ -245,9 +245,8 @@ impl Committer {
         let files = weir_sdk::sink::PlannedFiles {
             folder,
             prefix: options.file_prefix.clone(),
-            extension: (format != Format::Binary).then(|| options.extension(format)),
-            overwrites: format != Format::Binary
-                && options.existing.is_some_and(|existing| existing != Existing::Append),
+            extension: format.map(|format| options.extension(format)),
+            overwrites: format.is_some() && options.existing.is_some_and(|existing| existing != Existing::Append),
         };
         if is_taken && !target.is_already_open && options.existing.is_none() {
             return Err(Error::config(format!(
@@ -260,13 +259,13 @@ impl Committer {
             files: Some(files),
             delivery: Delivery::Staged,
             distribution: match format {
-                Format::Binary => Distribution::Group,
+                None => Distribution::Group,
                 _ if info.changes || info.repeats => Distribution::Table,
                 _ => Distribution::Any,
             },
-            takes_many_workers: format != Format::Binary,
+            takes_many_workers: format.is_some(),
             hold: info.restarts || existing.is_some_and(|existing| existing != Existing::Append),
-            zero_dates: format != Format::Parquet,
+            zero_dates: format.is_none_or(|format| format.is_text()),
             state: serde_json::to_value(Decision { existing, as_json, ..Decision::default() })?,
             ..TablePlan::default()
         })
@@ -281,7 +280,7 @@ impl Committer {
     /// The files that readers take for the table's: those in its folder, and in partition folders under it.
     fn data_files(&self, target: &Target<Options>) -> Result<Vec<String>> {
         let folder = target.options.folder(&target.table)?;
-        let is_binary = target.options.format(&target.table)? == Format::Binary;
+        let is_binary = target.options.row_format(&target.table)?.is_none();
         let has_partitions = target.options.file_prefix.is_empty() || !target.options.partition_by.is_empty();
         let is_data = |path: &String| {
             let inside = path[folder.len()..].trim_start_matches('/');
@@ -308,8 +307,8 @@ impl Committer {
     fn show_if_empty(&self, target: &Target<Options>) -> Result<()> {
         let table = &target.table;
         let options = &target.options;
-        let format = target.options.format(&target.table)?;
-        if format == Format::Binary || !options.partition_by.is_empty() || !self.data_files(target)?.is_empty() {
+        let Some(format) = options.row_format(table)? else { return Ok(()) };
+        if !options.partition_by.is_empty() || !self.data_files(target)?.is_empty() {
             return Ok(());
         }
         let name = format!(
@@ -320,6 +319,6 @@ impl Committer {
             options.extension(format)
         );
         let upload = self.storage.create(&join(&options.folder(table)?, &name))?;
-        OpenFile::create(upload, format, table, options, &RecordBatch::new_empty(table.schema.clone()))?.finish()
+        format.create(upload, table, options, &RecordBatch::new_empty(table.schema.clone()))?.finish()
     }
 }

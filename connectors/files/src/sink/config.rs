@@ -6,9 +6,10 @@ use weir_sdk::sink::{Existing, SchemaChanges};
 use weir_sdk::zone::Zone;
 use weir_sdk::{Context, Error, Result, Size, Table, TableName};
 
+use crate::binary;
 use crate::compression::Compression;
+use crate::format::{FileFormat, Format};
 use crate::path::escape;
-use crate::{Format, binary};
 use weir_formats::csv::delimiter_byte;
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -105,6 +106,11 @@ impl Options {
         }
     }
 
+    /// None if the table's files are copied as they are.
+    pub fn row_format(&self, table: &Table) -> Result<Option<&'static dyn FileFormat>> {
+        Ok(self.format(table)?.of_rows())
+    }
+
     pub fn compression(&self) -> Compression {
         self.compression.unwrap_or(Compression::None)
     }
@@ -139,11 +145,8 @@ impl Options {
         Ok(filled.split('/').filter(|part| !["", "."].contains(part)).collect::<Vec<_>>().join("/"))
     }
 
-    pub fn extension(&self, format: Format) -> String {
-        match format {
-            Format::Csv => format!("csv{}", self.compression().suffix()),
-            Format::Json => format!("jsonl{}", self.compression().suffix()),
-            Format::Parquet | Format::Binary => "parquet".into(),
-        }
+    pub fn extension(&self, format: &dyn FileFormat) -> String {
+        let compression = if format.is_text() { self.compression().suffix() } else { "" };
+        format!("{}{compression}", format.extensions()[0])
     }
 }

@@ -1,9 +1,9 @@
-//! Registers folders of Parquet files in a Hive metastore.
+//! Registers folders of files in a Hive metastore.
 
 use std::collections::BTreeSet;
 
 use arrow_schema::{DataType, Field};
-use weir_hive::{HiveTable, Metastore, PARQUET_INPUT};
+use weir_hive::{HiveTable, Metastore};
 use weir_sdk::sink::Target;
 use weir_sdk::table::OPERATION_COLUMN;
 use weir_sdk::{Context, Error, MAIN_ENDPOINT, Result};
@@ -11,12 +11,16 @@ use weir_sdk::{Context, Error, MAIN_ENDPOINT, Result};
 use super::committer::{as_stored, json_columns};
 use super::config::Options;
 use super::partition::Partitioning;
-use crate::Format;
 use crate::path::split;
 
 fn location(context: &Context, target: &Target<Options>) -> Result<String> {
     let root = context.endpoints.get(MAIN_ENDPOINT).map_or("", |endpoint| &endpoint.location);
     Ok(format!("{root}/{}", target.options.folder(&target.table)?).trim_end_matches('/').to_owned())
+}
+
+fn input_format(target: &Target<Options>) -> Result<&'static str> {
+    let class = target.options.row_format(&target.table)?.and_then(|format| format.hive_input_format());
+    class.ok_or_else(|| Error::config("endpoints.metastore needs format = \"parquet\""))
 }
 
 fn describe(context: &Context, target: &Target<Options>, as_json: &[String]) -> Result<HiveTable> {
@@ -33,7 +37,7 @@ fn describe(context: &Context, target: &Target<Options>, as_json: &[String]) -> 
             .chain(operation)
             .collect(),
         partition_keys: partitioning.fields(table),
-        input_format: PARQUET_INPUT,
+        input_format: input_format(target)?,
         // Files that are written keep their columns.
         keeps_columns: true,
         ..HiveTable::default()
@@ -41,8 +45,8 @@ fn describe(context: &Context, target: &Target<Options>, as_json: &[String]) -> 
 }
 
 pub fn check(context: &Context, target: &Target<Options>, as_json: &[String]) -> Result<()> {
-    if Metastore::is_wanted(context) && target.options.format(&target.table)? != Format::Parquet {
-        return Err(Error::config("endpoints.metastore needs format = \"parquet\""));
+    if Metastore::is_wanted(context) {
+        input_format(target)?;
     }
     Metastore::with(context, |metastore| metastore.check_columns(&describe(context, target, as_json)?))
 }

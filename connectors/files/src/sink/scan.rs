@@ -1,6 +1,6 @@
 //! The options with which the source reads a table's files back.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 use weir_sdk::sink::Target;
 use weir_sdk::source::ScanInfo;
 use weir_sdk::table::{OPERATION_COLUMN, type_name};
@@ -8,7 +8,6 @@ use weir_sdk::{Context, Error, Result};
 
 use super::config::{Options, Timestamps};
 use super::partition::Partitioning;
-use crate::Format;
 
 pub fn scan(target: &Target<Options>, context: &Context, is_empty: bool) -> Result<ScanInfo> {
     let table = &target.table;
@@ -17,16 +16,17 @@ pub fn scan(target: &Target<Options>, context: &Context, is_empty: bool) -> Resu
     let format = options.format(table)?;
     let partitioning = Partitioning::new(table, options)?;
     let is_ordered = !info.key.is_empty() && (info.changes || info.repeats);
-    if format == Format::Binary {
+    let Some(rows) = format.of_rows() else {
         return Err(Error::config("files that are copied as they are have no rows to compare"));
-    } else if options.date_format.is_some() {
+    };
+    if options.date_format.is_some() {
         return Err(Error::config("a date_format may leave out parts of a value, so its rows can't be compared"));
     } else if is_ordered && !partitioning.is_flat() {
         return Err(Error::config("files of changes keep no order between partitions, so their last rows are unknown"));
     }
     let is_stored = |name: &str| partitioning.stored.column_names().any(|own| own == name);
-    // Parquet has types of its own.
-    let untyped = table.columns().iter().filter(|field| format != Format::Parquet || !is_stored(field.name()));
+    // Only text and the names of folders state no types.
+    let untyped = table.columns().iter().filter(|field| rows.is_text() || !is_stored(field.name()));
     let is_local = |field: &arrow_schema::Field| {
         let is_instant = matches!(field.data_type(), arrow_schema::DataType::Timestamp(_, Some(_)));
         is_instant && options.timestamps == Some(Timestamps::Local) && is_stored(field.name())
@@ -44,22 +44,8 @@ pub fn scan(target: &Target<Options>, context: &Context, is_empty: bool) -> Resu
     if is_ordered {
         source["key"] = json!(info.key);
     }
-    if format == Format::Csv {
-        let own = [
-            ("delimiter", json!(char::from(options.delimiter()?))),
-            ("null_text", json!(options.null_text)),
-            ("quotes", json!(options.quotes)),
-            ("header", json!(options.header)),
-            ("encoding", json!(options.encoding)),
-            ("skip_lines", json!(0)),
-            ("decimal_comma", json!(false)),
-        ];
-        own.into_iter().for_each(|(name, value)| source[name] = value);
-        if options.header == Some(false) {
-            source["columns"] = Value::from_iter(
-                partitioning.stored.schema.fields().iter().map(|field| json!({ "name": field.name() })),
-            );
-        }
+    for (name, value) in rows.scan_options(&partitioning.stored, options)? {
+        source[name] = value;
     }
     let operation_column = info.changes.then(|| OPERATION_COLUMN.to_owned());
     Ok(ScanInfo {

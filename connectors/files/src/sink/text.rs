@@ -14,7 +14,6 @@ use weir_sdk::zone::Zone;
 use weir_sdk::{Error, RecordBatch, Result, Table};
 
 use super::config::{Options, Timestamps};
-use crate::Format;
 use crate::source::transcode::encoding_named;
 
 const NEEDS_QUOTES: &str = "without quotes, it can hold no delimiter or line break, unless `replacement` is set, and can't be the text for NULL";
@@ -45,18 +44,20 @@ fn formatted(cell: Cell, pattern: &str) -> Option<String> {
 
 impl Spelling {
     pub fn new(table: &Table, options: &Options) -> Result<Self> {
-        let format = options.format(table)?;
+        let format = options.row_format(table)?;
+        let is_delimited = format.is_some_and(|format| format.is_delimited());
+        let has_types = format.is_some_and(|format| !format.is_text());
         let dialect = options.dialect();
         let encoding = options.encoding.as_deref().map_or(Ok(UTF_8), encoding_named)?;
         let pattern = options.date_format.as_deref().map(to_strftime).transpose().map_err(Error::config)?;
         let sample = Cell::Date(weir_sdk::calendar::Date::after_epoch(0));
         if encoding.output_encoding() != encoding || !encoding.is_ascii_compatible() {
             return Err(Error::config(format!("Weir reads {}, but does not write it", encoding.name())));
-        } else if encoding != UTF_8 && format != Format::Csv {
+        } else if encoding != UTF_8 && !is_delimited {
             return Err(Error::config("`encoding` needs format = \"csv\""));
         } else if pattern.as_ref().is_some_and(|pattern| formatted(sample, pattern).is_none()) {
             return Err(Error::config("`date_format` is a pattern such as \"%Y-%m-%d %H:%M:%S\", with no zone"));
-        } else if (options.date_format.is_some() || options.timestamps.is_some()) && format == Format::Parquet {
+        } else if (options.date_format.is_some() || options.timestamps.is_some()) && has_types {
             return Err(Error::config("`date_format` and `timestamps` need format = \"csv\" or \"json\""));
         }
         let spelling = Self {
@@ -64,7 +65,7 @@ impl Spelling {
             is_local: options.timestamps == Some(Timestamps::Local),
             pattern,
             replacement: options.replacement.clone(),
-            unquoted: (format == Format::Csv && dialect.is_unquoted).then_some((dialect, options.delimiter()?)),
+            unquoted: (is_delimited && dialect.is_unquoted).then_some((dialect, options.delimiter()?)),
             encoding,
         };
         match table.column_names().find(|name| !spelling.can_encode(name)) {

@@ -10,12 +10,11 @@ use weir_sdk::{Context, Error, RecordBatch, Rejection, Result};
 
 use super::config::Options;
 use super::merged::OpenKeys;
-use super::open_file::OpenFile;
 use super::partition::Partitioning;
 use super::pieces::OpenSegment;
 use super::{Staged, run_prefix, staging_folder, table_suffix};
-use crate::Format;
 use crate::binary::Piece;
+use crate::format::{FileFormat, FileWriter};
 use crate::path::join;
 
 const MOST_OPEN_FILES: usize = 32;
@@ -26,9 +25,23 @@ const SLICES_PER_FILE: u64 = 8;
 struct Layout {
     id: u32,
     options: Options,
-    format: Format,
+    /// None if files are copied as they are.
+    format: Option<&'static dyn FileFormat>,
     folder: String,
     partitioning: Partitioning,
+}
+
+impl Layout {
+    fn row_format(&self) -> Result<&'static dyn FileFormat> {
+        self.format.ok_or_else(|| Error::internal("rows came for a table of whole files"))
+    }
+}
+
+struct OpenFile {
+    writer: Box<dyn FileWriter>,
+    staged_name: String,
+    /// The number of the write that last used it.
+    last_use: u64,
 }
 
 /// One folder of one table, in this epoch.
@@ -37,8 +50,7 @@ struct Folder {
     /// Rows wait here while there is room, so that many partitions need not mean many small files.
     waiting: Vec<RecordBatch>,
     waiting_bytes: usize,
-    /// With its staged name, and the number of the write that last used it.
-    open: Option<(OpenFile, String, u64)>,
+    open: Option<OpenFile>,
 }
 
 type FolderKey = (u32, String);
@@ -59,12 +71,11 @@ impl sink::Writer for Writer {
     type Options = Options;
 
     fn open(_: Options, context: &Context) -> Result<Self> {
-        let (layouts, folders, segments) = Default::default();
         Ok(Self {
             context: context.clone(),
-            layouts,
-            folders,
-            segments,
+            layouts: HashMap::new(),
+            folders: BTreeMap::new(),
+            segments: HashMap::new(),
             closed: Vec::new(),
             whole_files: Vec::new(),
             open_keys: OpenKeys::default(),
@@ -76,7 +87,7 @@ impl sink::Writer for Writer {
         let table = &target.table;
         let mut options = target.options.within(&self.context);
         options.as_json = super::committer::json_columns(target)?;
-        let format = options.format(table)?;
+        let format = options.row_format(table)?;
         let folder = options.folder(table)?;
         let partitioning = Partitioning::new(table, &options)?;
         self.layouts.insert(target.id, Rc::new(Layout { id: target.id, options, format, folder, partitioning }));
@@ -87,7 +98,7 @@ impl sink::Writer for Writer {
         let layout =
             self.layouts.get(&target.id).cloned().ok_or_else(|| Error::internal("rows came before their table"))?;
         let mut rejections = Vec::new();
-        if layout.format == Format::Binary {
+        if layout.format.is_none() {
             return (0..rows.num_rows())
                 .try_for_each(|row| self.write_piece(&layout, &Piece::at(&rows, row)))
                 .map(|()| rejections);
@@ -125,7 +136,7 @@ impl sink::Writer for Writer {
         for (number, (layout, partition, file)) in self.closed.drain(..).enumerate() {
             let prefix = run_prefix(&self.context, &layout.options);
             let slot = self.context.slot + first_slot;
-            let extension = layout.options.extension(layout.format);
+            let extension = layout.options.extension(layout.row_format()?);
             let name =
                 format!("{partition}{prefix}{epoch:010}-{slot:03}-{number:05}{}{extension}", table_suffix(layout.id));
             let destination = join(&layout.folder, &name);
@@ -184,10 +195,10 @@ impl Writer {
         Ok(())
     }
 
-    fn open_file(&mut self, key: &FolderKey, layout: &Layout, sample: &RecordBatch) -> Result<&mut OpenFile> {
+    fn open_file(&mut self, key: &FolderKey, layout: &Layout, sample: &RecordBatch) -> Result<&mut dyn FileWriter> {
         let name = self.staged_name();
         if self.folders[key].open.is_none() {
-            let open = self.folders.iter().filter_map(|(key, folder)| Some((folder.open.as_ref()?.2, key)));
+            let open = self.folders.iter().filter_map(|(key, folder)| Some((folder.open.as_ref()?.last_use, key)));
             if let Some((_, idlest)) = open.clone().min()
                 && open.count() >= MOST_OPEN_FILES
             {
@@ -195,33 +206,29 @@ impl Writer {
             }
         }
         let folder = self.folders.get_mut(key).ok_or_else(|| Error::internal("a folder was forgotten"))?;
-        let (file, _, used) = match &mut folder.open {
+        let file = match &mut folder.open {
             Some(open) => open,
             closed => {
-                let file = OpenFile::create(
-                    Storage::main().create(&name)?,
-                    layout.format,
-                    &layout.partitioning.stored,
-                    &layout.options,
-                    sample,
-                )?;
-                closed.insert((file, name, 0))
+                let upload = Storage::main().create(&name)?;
+                let writer =
+                    layout.row_format()?.create(upload, &layout.partitioning.stored, &layout.options, sample)?;
+                closed.insert(OpenFile { writer, staged_name: name, last_use: 0 })
             }
         };
-        *used = self.count;
-        Ok(file)
+        file.last_use = self.count;
+        Ok(file.writer.as_mut())
     }
 
     fn close(&mut self, key: &FolderKey) -> Result<()> {
         let Some(folder) = self.folders.get_mut(key) else { return Ok(()) };
-        let Some((file, name, _)) = folder.open.take() else { return Ok(()) };
-        self.closed.push((folder.layout.clone(), key.1.clone(), name));
-        file.finish()
+        let Some(file) = folder.open.take() else { return Ok(()) };
+        self.closed.push((folder.layout.clone(), key.1.clone(), file.staged_name));
+        file.writer.finish()
     }
 
     fn limit_memory(&mut self) -> Result<()> {
         let memory =
-            |folder: &Folder| folder.waiting_bytes + folder.open.as_ref().map_or(0, |(file, ..)| file.memory());
+            |folder: &Folder| folder.waiting_bytes + folder.open.as_ref().map_or(0, |file| file.writer.memory());
         while self.folders.values().map(memory).sum::<usize>() > MEMORY_BYTES {
             let Some(largest) =
                 self.folders.iter().max_by_key(|(_, folder)| memory(folder)).map(|(key, _)| key.clone())
@@ -232,7 +239,7 @@ impl Writer {
             self.folders
                 .get_mut(&largest)
                 .and_then(|folder| folder.open.as_mut())
-                .map_or(Ok(()), |(file, ..)| file.release_memory())?;
+                .map_or(Ok(()), |file| file.writer.release_memory())?;
         }
         Ok(())
     }

@@ -7,7 +7,8 @@ use weir_sdk::time::DateOrder;
 use weir_sdk::zone::Zone;
 use weir_sdk::{Context, Error, Result, Span};
 
-use crate::{Format, compression, path};
+use crate::format::Format;
+use crate::{compression, path};
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -98,11 +99,9 @@ impl Options {
     }
 
     pub fn format_of(&self, path: &str) -> Result<Format> {
-        match (self.format, stem_and_extension(path).1.as_str()) {
+        let (_, extension) = stem_and_extension(path);
+        match (self.format.or_else(|| Format::with_extension(&extension)), extension.as_str()) {
             (Some(format), _) => Ok(format),
-            (_, "csv" | "tsv" | "psv" | "txt") => Ok(Format::Csv),
-            (_, "json" | "jsonl" | "ndjson") => Ok(Format::Json),
-            (_, "parquet" | "pq") => Ok(Format::Parquet),
             (_, "xls" | "xlsx" | "ods") => Err(Error::config("Weir reads no spreadsheets: save it as CSV")),
             _ => Err(Error::config(
                 "its extension names no format: set `format`, or leave the file out with a glob such as *.csv",

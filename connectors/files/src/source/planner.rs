@@ -13,7 +13,8 @@ use weir_sdk::{Context, Error, MAIN_ENDPOINT, Result, Stored, Table, TableName};
 
 use super::config::{ChangedFiles, Options, stem_and_extension};
 use super::{Split, schema, transcode};
-use crate::{Format, binary, path};
+use crate::format::Format;
+use crate::{binary, path};
 
 const FILES_PER_SPLIT: usize = 32;
 const BYTES_PER_SPLIT: u64 = 32 << 20;
@@ -98,7 +99,7 @@ impl source::Planner for Planner {
     fn discover(&mut self, known: Vec<Table>) -> Result<Vec<Table>> {
         self.table = known.into_iter().next();
         let is_first = self.table.is_none();
-        let found = self.look()?;
+        let found = self.list_files()?;
         let url = self.url().to_owned();
         match &self.table {
             _ if is_first && found == 0 && !self.is_unbounded() => {
@@ -117,7 +118,7 @@ impl source::Planner for Planner {
         let mut plan = Plan::new(Next::AfterSplits);
         let before = self.table.clone();
         if self.waiting.is_none() {
-            self.look()?;
+            self.list_files()?;
         }
         if let Some(table) = self.table.as_ref().filter(|table| before.as_ref() != Some(table)) {
             let definition = Some((self.context.fence, BASE64_STANDARD.encode(table.encode()?)));
@@ -168,7 +169,7 @@ impl Planner {
     }
 
     /// Lists the files that wait, and widens the table to their columns. Returns how many files there are.
-    fn look(&mut self) -> Result<usize> {
+    fn list_files(&mut self) -> Result<usize> {
         let folder = self.options.folder.as_deref().map(|folder| folder.trim_matches('/'));
         let mut files = Storage::main().list(folder.unwrap_or_default())?;
         let is_binary = self.options.format == Some(Format::Binary);

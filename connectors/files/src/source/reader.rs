@@ -8,17 +8,10 @@ use weir_sdk::storage::{Object, Storage};
 use weir_sdk::{ChangeKind, Context, Error, Result, Table};
 
 use super::config::{ChangedFiles, Options};
-use super::rows::{ParquetReading, TextReading};
 use super::text_file::has_same_beginning;
 use super::{Place, Portion, Split};
-use crate::Format;
 use crate::binary::Piece;
-
-enum Open {
-    Text(Box<TextReading>),
-    Parquet(Box<ParquetReading>),
-    Binary,
-}
+use crate::format::{FileReader, ReadRequest};
 
 pub struct Reader {
     options: Options,
@@ -27,7 +20,7 @@ pub struct Reader {
     split: Split,
     table: Option<Table>,
     /// With how many of its stored bytes have been reported as work.
-    open: Option<(Open, u64)>,
+    open: Option<(Box<dyn FileReader>, u64)>,
 }
 
 impl source::Reader for Reader {
@@ -64,36 +57,33 @@ impl source::Reader for Reader {
 }
 
 impl Reader {
-    fn open_file(&mut self, table: &Table, budget: Budget) -> Result<Open> {
+    fn open_file(&mut self, table: &Table, budget: Budget) -> Result<Box<dyn FileReader>> {
         let file = &mut self.split.files[self.split.done];
-        let place = self.split.place;
         let now = Storage::main().stat(&file.path)?;
         let now = now
             .ok_or_else(|| Error::data("it was removed before it was read: restore it, or start over with --fresh"))?;
-        let format = self.options.format_of(&file.path)?;
-        match place.filter(|_| now != *file) {
-            // Nothing of it has been published.
-            Some(_) if format == Format::Binary && self.options.changed_files != Some(ChangedFiles::Fail) => {
-                self.split.place = None
+        let format = self.options.format_of(&file.path)?.of_rows();
+        // A file that is not begun may have been mended since it was listed.
+        if let Some(reached) = self.split.place
+            && now != *file
+        {
+            match format {
+                // Nothing of a file that is copied as it is has been published.
+                None if self.options.changed_files != Some(ChangedFiles::Fail) => self.split.place = None,
+                Some(format) if format.is_text() && has_same_beginning(&now, &self.options, reached)? => {}
+                _ => {
+                    return Err(Error::data(
+                        "it has changed since a part of it was copied: restore it, or start over with --fresh",
+                    ));
+                }
             }
-            Some(place)
-                if matches!(format, Format::Csv | Format::Json) && has_same_beginning(&now, &self.options, place)? => {}
-            Some(_) => {
-                return Err(Error::data(
-                    "it has changed since a part of it was copied: restore it, or start over with --fresh",
-                ));
-            }
-            // A file that is not begun may have been mended since it was listed.
-            None => {}
         }
         *file = now;
-        Ok(match format {
-            Format::Binary => Open::Binary,
-            Format::Parquet => {
-                Open::Parquet(Box::new(ParquetReading::open(file, table, &self.options, place, budget)?))
-            }
-            Format::Csv | Format::Json => Open::Text(Box::new(TextReading::open(file, table, &self.options, place)?)),
-        })
+        let place = self.split.place;
+        match format {
+            Some(format) => format.open(ReadRequest { file, table, options: &self.options, place, budget }),
+            None => Ok(Box::new(PieceReader { file: file.clone(), offset: place.unwrap_or_default().mark.offset })),
+        }
     }
 
     fn read(&mut self, table: &Table, budget: Budget) -> Result<Output<Split>> {
@@ -102,11 +92,7 @@ impl Reader {
             None => (self.open_file(table, budget)?, self.split.place.is_none().then_some(0)),
         };
         let file = self.split.files[self.split.done].clone();
-        let portion = match &mut open {
-            Open::Text(reading) => reading.read(table, budget)?,
-            Open::Parquet(reading) => reading.read(table)?,
-            Open::Binary => read_piece(&file, table, self.split.place.unwrap_or_default().mark.offset, budget)?,
-        };
+        let portion = open.read(table, budget)?;
         let reached = if portion.next.is_some() { portion.stored_bytes } else { file.size };
         self.split.place = portion.next;
         self.split.done += usize::from(portion.next.is_none());
@@ -133,10 +119,20 @@ impl Reader {
     }
 }
 
-fn read_piece(file: &Object, table: &Table, offset: u64, budget: Budget) -> Result<Portion> {
-    let data = Storage::main().read(file, offset, budget.bytes)?;
-    let rows = Piece { path: &file.path, offset, size: file.size, data: &data }.to_batch(table)?;
-    let end = offset + data.len() as u64;
-    let next = (end < file.size).then_some(Place { mark: Mark { offset: end, ..Mark::default() }, framing: None });
-    Ok(Portion { rows, numbering: None, unreadable: Vec::new(), blank_lines: 0, stored_bytes: end, next })
+/// Reads a file that is copied as it is.
+struct PieceReader {
+    file: Object,
+    offset: u64,
+}
+
+impl FileReader for PieceReader {
+    fn read(&mut self, table: &Table, budget: Budget) -> Result<Portion> {
+        let Self { file, offset } = self;
+        let data = Storage::main().read(file, *offset, budget.bytes)?;
+        let rows = Piece { path: &file.path, offset: *offset, size: file.size, data: &data }.to_batch(table)?;
+        *offset += data.len() as u64;
+        let place = Place { mark: Mark { offset: *offset, ..Mark::default() }, framing: None };
+        let next = (*offset < file.size).then_some(place);
+        Ok(Portion { rows, numbering: None, unreadable: Vec::new(), blank_lines: 0, stored_bytes: *offset, next })
+    }
 }

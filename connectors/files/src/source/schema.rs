@@ -1,6 +1,6 @@
 //! Finds the table's columns and types in the files that are not read yet.
 
-use arrow_schema::{DataType, Field};
+use arrow_schema::{DataType, Field, Schema};
 use weir_formats::infer::Guess;
 use weir_formats::input::NOT_TEXT;
 use weir_sdk::columns::typed_field;
@@ -12,9 +12,7 @@ use weir_sdk::value::Raw;
 use weir_sdk::{Error, ErrorClass, Result, Table, TableInfo, TableName, system};
 
 use super::config::Options;
-use super::text_file::{Next, TextFile};
-use crate::Format;
-use weir_lakehouse::parquet_file::ParquetFile;
+use super::text_file::{Next, TextFile, TextKind};
 
 const SAMPLED_FILES: usize = 1000;
 const SAMPLED_BYTES: u64 = 256 << 20;
@@ -49,11 +47,12 @@ fn is_outgrown(earlier: &Field, own: &Field) -> bool {
 struct Found {
     name: String,
     guess: Guess,
-    /// From Parquet.
+    /// The type that a file states.
     stored: Option<Field>,
 }
 
-struct Survey<'a> {
+/// The columns that the files have shown so far.
+pub struct Survey<'a> {
     options: &'a Options,
     columns: Vec<Found>,
     bytes_left: u64,
@@ -110,11 +109,8 @@ impl Survey<'_> {
     }
 
     fn add_file(&mut self, file: &Object) -> Result<()> {
-        let names = if self.options.format_of(&file.path)? == Format::Parquet {
-            self.add_parquet(file)?
-        } else {
-            self.add_text(file)?
-        };
+        let format = self.options.format_of(&file.path)?.of_rows();
+        let names = format.ok_or_else(|| Error::internal("whole files have no columns"))?.survey(file, self)?;
         for (name, value) in weir_hive::path::partitions(&file.path)
             .into_iter()
             .filter(|(name, _)| !names.iter().any(|own| loose(own) == loose(name)))
@@ -127,16 +123,12 @@ impl Survey<'_> {
         Ok(())
     }
 
-    fn add_parquet(&mut self, file: &Object) -> Result<Vec<String>> {
-        let parquet = ParquetFile::open(file)?;
-        let is_new = |name: &str| !self.names().any(|known| known == name);
-        for (name, kind) in parquet.opaque_columns().into_iter().filter(|(name, _)| is_new(name)) {
-            system::warn(format_args!(
-                "{}: the column {name} holds {kind}, whose bytes are copied without that type",
-                file.path
-            ));
-        }
-        let schema = parquet.schema().clone();
+    pub fn has_column(&self, name: &str) -> bool {
+        self.names().any(|known| known == name)
+    }
+
+    /// Adds the columns of a file that states its types, and returns their names.
+    pub fn add_schema(&mut self, schema: &Schema) -> Result<Vec<String>> {
         let names: Vec<_> = schema.fields().iter().map(|field| field.name().clone()).collect();
         for field in schema.fields() {
             let index = self.column(field.name(), &names);
@@ -159,8 +151,9 @@ impl Survey<'_> {
         Ok(names)
     }
 
-    fn add_text(&mut self, file: &Object) -> Result<Vec<String>> {
-        let mut text = TextFile::open(file, self.options, None)?;
+    /// Samples a text file's values, and returns its columns' names.
+    pub fn add_text(&mut self, file: &Object, kind: TextKind) -> Result<Vec<String>> {
+        let mut text = TextFile::open(file, kind, self.options, None)?;
         if text.titles > 0 {
             system::info(format_args!(
                 "{}: {} lines before the header are taken for a title (skip_lines overrides this)",

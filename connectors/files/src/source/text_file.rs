@@ -15,7 +15,12 @@ use weir_sdk::{Error, Result};
 
 use super::config::{Options, stem_and_extension};
 use super::{Place, transcode};
-use crate::Format;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TextKind {
+    Csv,
+    Json,
+}
 
 enum Syntax {
     Csv(Vec<u8>, csv::Record),
@@ -71,7 +76,7 @@ pub struct TextFile {
 }
 
 impl TextFile {
-    pub fn open(file: &Object, options: &Options, place: Option<Place>) -> Result<Self> {
+    pub fn open(file: &Object, kind: TextKind, options: &Options, place: Option<Place>) -> Result<Self> {
         let encoding = options.encoding.as_deref().map(transcode::encoding_named).transpose()?;
         let open_at = |mark: Mark| {
             transcode::open(file, encoding, mark.offset).map(|text| (Input::new(text.reader, mark), text.stored_bytes))
@@ -80,7 +85,7 @@ impl TextFile {
         let mut names = Names::default();
         let mut titles = 0;
         let mut marks = Vec::new();
-        let syntax = if options.format_of(&file.path)? == Format::Json {
+        let syntax = if kind == TextKind::Json {
             Syntax::Json(place.and_then(|place| place.framing).map_or_else(|| Framing::detect(&mut input), Ok)?)
         } else {
             let dialect = csv::CsvDialect::new(options.null_text.clone(), options.quotes);

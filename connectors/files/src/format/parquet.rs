@@ -1,0 +1,153 @@
+//! Parquet.
+
+use std::sync::Arc;
+
+use arrow_array::StringArray;
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression as Codec;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use weir_lakehouse::convert::cast_all;
+use weir_lakehouse::layout::{Column, Kind};
+use weir_lakehouse::parquet_file::{ParquetFile, ParquetRows};
+use weir_lakehouse::{parquet_error, rolling_writer};
+use weir_sdk::storage::{Object, Upload};
+use weir_sdk::table::OPERATION_COLUMN;
+use weir_sdk::{ColumnMetadata, Operations, RecordBatch, Result, Table, system};
+
+use super::{FileFormat, FileReader, FileWriter, ReadRequest};
+use crate::compression::Compression;
+use crate::sink::{Options, as_stored};
+use crate::source::{Batches, Survey, TypedReader};
+
+/// The statistics of a column hold up to four whole values in memory, so one of larger values gets none.
+const LARGE_VALUE_BYTES: usize = 4 << 20;
+
+pub struct Parquet;
+
+impl FileFormat for Parquet {
+    fn extensions(&self) -> &'static [&'static str] {
+        &["parquet", "pq"]
+    }
+
+    fn is_text(&self) -> bool {
+        false
+    }
+
+    fn hive_input_format(&self) -> Option<&'static str> {
+        Some(weir_hive::PARQUET_INPUT)
+    }
+
+    fn survey(&self, file: &Object, survey: &mut Survey) -> Result<Vec<String>> {
+        let parquet = ParquetFile::open(file)?;
+        for (name, kind) in parquet.opaque_columns().into_iter().filter(|(name, _)| !survey.has_column(name)) {
+            system::warn(format_args!(
+                "{}: the column {name} holds {kind}, whose bytes are copied without that type",
+                file.path
+            ));
+        }
+        survey.add_schema(parquet.schema())
+    }
+
+    fn open(&self, request: ReadRequest) -> Result<Box<dyn FileReader>> {
+        let parquet = ParquetFile::open(request.file)?;
+        let schema = parquet.schema().clone();
+        let open_batches = |columns: &[usize], first_row: u64| parquet.rows(columns, first_row, request.budget);
+        Ok(Box::new(TypedReader::open(request, &schema, open_batches)?))
+    }
+
+    fn create(
+        &self,
+        upload: Upload,
+        table: &Table,
+        options: &Options,
+        sample: &RecordBatch,
+    ) -> Result<Box<dyn FileWriter>> {
+        let stored = as_stored(table, &options.as_json)?;
+        let mut fields =
+            Vec::from_iter(stored.columns().iter().map(|field| Field::clone(field).without_weir_metadata()));
+        if table.info.changes {
+            fields.push(Field::new(OPERATION_COLUMN, DataType::Utf8, false));
+        }
+        let schema = Arc::new(Schema::new(fields));
+        let writer = ArrowWriter::try_new(upload, schema.clone(), Some(properties(table, options, sample)));
+        Ok(Box::new(ParquetWriter { writer: writer.map_err(parquet_error)?, schema }))
+    }
+
+    fn text_columns(&self, path: &str) -> Result<Vec<String>> {
+        let file = weir_lakehouse::scan::open(path)?;
+        let texts = file.schema().fields().iter().filter(|field| field.data_type().is_string());
+        Ok(texts.map(|field| field.name().clone()).collect())
+    }
+}
+
+impl Batches for ParquetRows {
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        ParquetRows::next_batch(self)
+    }
+
+    fn rows_read(&self) -> u64 {
+        self.read
+    }
+
+    fn total_rows(&self) -> u64 {
+        self.total
+    }
+}
+
+struct ParquetWriter {
+    writer: ArrowWriter<Upload>,
+    schema: SchemaRef,
+}
+
+impl FileWriter for ParquetWriter {
+    fn write(&mut self, table: &Table, rows: &RecordBatch) -> Result<()> {
+        let mut columns = rows.columns()[..table.columns().len()].to_vec();
+        let operations = Operations::of(table, rows);
+        for ((values, field), stored) in columns.iter_mut().zip(table.columns()).zip(self.schema.fields()) {
+            if field.data_type() != stored.data_type() {
+                *values = cast_all(field, values, &Column::new(field.name(), Kind::Text))?;
+            }
+        }
+        if table.info.changes {
+            columns.push(Arc::new(StringArray::from_iter_values(
+                (0..rows.num_rows()).map(|row| operations.get(row).name()),
+            )));
+        }
+        self.writer.write(&RecordBatch::try_new(self.schema.clone(), columns)?).map_err(parquet_error)
+    }
+
+    fn size(&self) -> u64 {
+        (self.writer.bytes_written() + self.writer.in_progress_size()) as u64
+    }
+
+    fn memory(&self) -> usize {
+        self.writer.memory_size()
+    }
+
+    fn release_memory(&mut self) -> Result<()> {
+        self.writer.flush().map_err(parquet_error)
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        self.writer.into_inner().map_err(parquet_error)?.finish()
+    }
+}
+
+fn properties(table: &Table, options: &Options, sample: &RecordBatch) -> WriterProperties {
+    let columns = table.columns().iter().map(AsRef::as_ref).zip(sample.columns());
+    let codec = match options.parquet_compression() {
+        Compression::None => Codec::UNCOMPRESSED,
+        Compression::Gzip => Codec::GZIP(Default::default()),
+        Compression::Zstd => Codec::ZSTD(Default::default()),
+        Compression::Snappy => Codec::SNAPPY,
+    };
+    let mut properties = rolling_writer::properties(columns.clone());
+    for (field, values) in columns {
+        if values.to_data().get_slice_memory_size().unwrap_or(0) / values.len().max(1) > LARGE_VALUE_BYTES {
+            properties =
+                properties.set_column_statistics_enabled(field.name().as_str().into(), EnabledStatistics::None);
+        }
+    }
+    properties.set_compression(codec).set_key_value_metadata(Some(vec![rolling_writer::calendar_note()])).build()
+}

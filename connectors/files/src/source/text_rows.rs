@@ -1,0 +1,136 @@
+//! Fits a text file's records to the table's columns.
+
+use weir_formats::json;
+use weir_sdk::builder::{BatchBuilder, ColumnBuilder};
+use weir_sdk::cell::Cell;
+use weir_sdk::source::{Budget, Unreadable};
+use weir_sdk::value::{Raw, ValueParser};
+use weir_sdk::{Result, Table};
+
+use super::Portion;
+use super::header::{folder_values, match_header};
+use super::schema::column_for;
+use super::text_file::{Next, Record, TextFile, TextKind};
+use crate::format::{FileReader, ReadRequest};
+
+/// The column, and the cause.
+type Refusal = (Option<String>, String);
+
+pub struct TextReader {
+    file: TextFile,
+    path: String,
+    parser: RecordParser,
+}
+
+struct RecordParser {
+    parsers: Vec<ValueParser>,
+    defaults: Vec<Option<String>>,
+    /// By the number of a name in the file.
+    columns: Vec<Option<usize>>,
+    ignores_others: bool,
+    is_filled: Vec<bool>,
+}
+
+impl TextReader {
+    pub fn open(request: ReadRequest, kind: TextKind) -> Result<Self> {
+        let ReadRequest { file, table, options, place, .. } = request;
+        let text = TextFile::open(file, kind, options, place)?;
+        let columns = match_header(&text.names.all, table, options, file)?;
+        let mut marks = vec![None; table.columns().len()];
+        for (column, own) in columns.iter().zip(&text.marks) {
+            column.inspect(|index| marks[*index] = Some(*own));
+        }
+        let value_parser = |(field, marks): (&arrow_schema::FieldRef, Option<_>)| {
+            marks
+                .into_iter()
+                .fold(ValueParser::new(field).with_zone(options.time_zone.clone()), ValueParser::with_marks)
+        };
+        let parser = RecordParser {
+            parsers: table.columns().iter().zip(marks).map(value_parser).collect(),
+            defaults: folder_values(file, table),
+            columns,
+            ignores_others: options.columns.is_some(),
+            is_filled: vec![false; table.columns().len()],
+        };
+        Ok(Self { file: text, path: file.path.clone(), parser })
+    }
+}
+
+impl FileReader for TextReader {
+    fn read(&mut self, table: &Table, budget: Budget) -> Result<Portion> {
+        let mut batch = BatchBuilder::new(table, budget.rows.min(1024))?;
+        let end = self.file.offset() + budget.bytes as u64;
+        let mut unreadable = Vec::new();
+        let mut blank_lines = 0;
+        let mut lines = None;
+        let mut has_ended = false;
+        while batch.rows() + unreadable.len() < budget.rows && self.file.offset() < end && !has_ended {
+            match self.file.read()? {
+                Next::End => has_ended = true,
+                Next::Blank => blank_lines += 1,
+                Next::Record(record) => match self.parser.push(table, &record, &mut batch.columns) {
+                    Ok(()) => {
+                        batch.end_row();
+                        lines = Some((lines.map_or(record.line, |(first, _)| first), record.line));
+                    }
+                    Err((column, cause)) => {
+                        batch.cancel_row();
+                        let text = record.written.trim_ascii_end();
+                        let raw = str::from_utf8(text)
+                            .map_or_else(|_| serde_json::json!({ "base64": Cell::Bytes(text).to_text() }), Into::into);
+                        unreadable.push(Unreadable {
+                            table: table.name().clone(),
+                            position: format!("{}, line {}", self.path, record.line),
+                            column,
+                            cause,
+                            raw,
+                            is_row: false,
+                        });
+                    }
+                },
+            }
+        }
+        let numbering =
+            lines.filter(|(first, last)| last - first + 1 == batch.rows() as u64).map(|(first, _)| ("line", first));
+        let stored_bytes = self.file.stored_bytes.get();
+        let next = (!has_ended).then(|| self.file.place());
+        Ok(Portion { rows: batch.finish()?, numbering, unreadable, blank_lines, stored_bytes, next })
+    }
+}
+
+impl RecordParser {
+    fn push(&mut self, table: &Table, record: &Record, out: &mut [ColumnBuilder]) -> Result<(), Refusal> {
+        self.columns.extend(
+            record.names[self.columns.len()..].iter().map(|name| column_for(table.column_names(), name, record.names)),
+        );
+        self.is_filled.fill(false);
+        let refusal = |index: usize, cause: String| (Some(table.columns()[index].name().clone()), cause);
+        for (number, raw) in record.values.as_ref().map_err(|cause| (None, cause.clone()))? {
+            let Some(index) = self.columns[*number] else {
+                if self.ignores_others || *raw == Raw::Null {
+                    continue;
+                }
+                return Err((
+                    Some(record.names[*number].clone()),
+                    "the records that gave the table its columns lack this key".into(),
+                ));
+            };
+            if std::mem::replace(&mut self.is_filled[index], true) {
+                return Err(refusal(index, "the record has this key twice".into()));
+            }
+            // So that a file gives the same value however it was indented.
+            let pushed = match raw {
+                Raw::Json(text) if text.starts_with(['{', '[']) => {
+                    self.parsers[index].push(&Raw::Json(&json::compact(text)), &mut out[index])
+                }
+                _ => self.parsers[index].push(raw, &mut out[index]),
+            };
+            pushed.map_err(|cause| refusal(index, cause))?;
+        }
+        for index in (0..out.len()).filter(|index| !self.is_filled[*index]) {
+            let value = self.defaults[index].as_deref().map_or(Raw::Null, Raw::Untyped);
+            self.parsers[index].push(&value, &mut out[index]).map_err(|cause| refusal(index, cause))?;
+        }
+        Ok(())
+    }
+}
