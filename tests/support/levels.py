@@ -18,6 +18,7 @@ SERVER_FIXTURES = {
     "new_server",
     "pg",
     "queue",
+    "source_db",
     "spare_mysql",
 }
 

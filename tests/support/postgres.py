@@ -1,6 +1,7 @@
 """A real PostgreSQL on loopback, which wants SCRAM from every account and offers TLS."""
 
 import os
+import shutil
 import signal
 import subprocess
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ RULES = """
 host all by_md5 127.0.0.1/32 md5
 host all in_clear 127.0.0.1/32 password
 hostssl all by_certificate 127.0.0.1/32 cert
-host all all 127.0.0.1/32 scram-sha-256
+host all,replication all 127.0.0.1/32 scram-sha-256
 """
 
 
@@ -61,6 +62,13 @@ class Postgres(Service):
     def stop(self, how: signal.Signals = signal.SIGQUIT) -> None:
         """As in a crash. SIGKILL would leave the server's other processes behind."""
         super().stop(how)
+
+    def replicate(self, primary: "Postgres") -> None:
+        """Makes this server a standby, before its first start."""
+        shutil.rmtree(self.folder / "data")
+        login = ["-h", "127.0.0.1", "-p", str(primary.port), "-U", "weir"]
+        backup = [program("pg_basebackup"), *login, "-D", str(self.folder / "data"), "-R", "-N", "-c", "fast"]
+        subprocess.run([*AS_USER, *backup], env={"PGPASSWORD": PASSWORD}, check=True, capture_output=True)
 
     def create_database(self, name: str) -> "Database":
         Database(self, "postgres").sql(f"CREATE DATABASE {name}")
