@@ -192,3 +192,13 @@ def test_a_table_without_a_key_needs_no_exact_copy_of_the_others(db):
         db.catch_up()
     db.catch_up()
     db.assert_mirrored()
+
+
+def test_tables_without_a_key_keep_their_snapshot_past_its_age(db):
+    db.source(f"{KEYLESS}; CREATE TABLE other LIKE bare; INSERT INTO other SELECT * FROM bare")
+    with db.writers(
+        lambda turn: f"INSERT INTO bare VALUES ({turn}, 1); INSERT INTO other VALUES ({turn}, 1); DO SLEEP(0.05)"
+    ):
+        db.catch_up({"max_snapshot_age": "1s"}, throttle={"rows_per_second": 400}, parallelism=1)
+    db.catch_up({"max_snapshot_age": "1s"})
+    db.assert_mirrored()

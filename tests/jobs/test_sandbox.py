@@ -125,6 +125,12 @@ def test_a_connector_sees_no_credentials_and_cannot_log_its_secrets(weir, mysql,
     assert [word for word in ("hunter", "someone", minio.ACCESS_KEY) if word in shown] == []
 
 
+def test_an_option_that_is_marked_as_secret_is_hidden(weir):
+    result = weir.run(job_with(weir, "source", None, refused_pin="hunter2"), code=2)
+    assert "the server refused ***" in result.stderr
+    assert "hunter2" not in result.stderr + str(result.summary)
+
+
 @pytest.mark.parametrize("secrets", [{"a": "token", "b": "token-hunter2"}, {"a": 'hunter2"'}], ids=["prefix", "quote"])
 def test_a_secret_is_hidden_whole(weir, secrets):
     assert "hunter2" not in weir.run(job_with(weir, "sink", "tell-context", secrets=secrets), code=1).stderr

@@ -151,18 +151,12 @@ def test_which_tables_are_read(weir, pg):
     assert read() == [1, 2, 3, 4]
     assert read(tables=["public.*", "seen"], exclude=["p*"]) == [3, 4, 5]
     assert read(tables=["part", "`a.b`.*"]) == [1, 4]
+    assert read(tables=["pub*.seen"]) == [5]
     assert read(query="SELECT id * 10 AS id FROM parent; ", where="id > 20 -- only the child") == [30]
     assert read(override=[{"tables": ["whole", "child"], "where": "id = 4"}]) == [1, 2, 4]
-    assert "no table matches Parent" in read(2, tables=["Parent"])
+    assert '"Parent" matches no table' in read(2, tables=["Parent"])
     assert "public.seen: it has no column absent" in read(2, tables=["seen"], columns=["absent"])
     assert 'column "absent" does not exist' in read(2, tables=["seen"], where="absent")
-
-
-def test_a_table_is_not_copied_onto_itself(weir, pg):
-    pg.sql("CREATE TABLE t AS SELECT 1 AS id")
-    assert (
-        "this very table" in weir.run(weir.job(source=pg.stage(), sink=pg.stage(existing="overwrite")), code=2).stderr
-    )
 
 
 def test_a_throttled_copy_reads_no_row_ahead_and_holds_no_lock(weir, pg):
@@ -237,7 +231,7 @@ def test_a_table_behind_the_source_is_not_overwritten(weir, pg, source):
     pg.sql("CREATE TABLE t (id int) PARTITION BY LIST (id); CREATE TABLE part PARTITION OF t DEFAULT")
     pg.sql("INSERT INTO t VALUES (1); CREATE VIEW seen AS TABLE t")
     job = weir.job(source=pg.stage(**source), sink=pg.stage(table="t", existing="overwrite"))
-    assert "this very table" in weir.run(job, code=2).stderr and pg.texts("t") == ["(1)"]
+    assert "reads this table itself" in weir.run(job, code=2).stderr and pg.texts("t") == ["(1)"]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,10 @@ from tests.support.files import PRINT, files, put, rejects
 from tests.support.kafka import Record
 
 MARKER = "s3cr3t"
-USERS = f"CREATE TABLE users (id INT PRIMARY KEY, email VARCHAR(30), note VARCHAR(30)); INSERT INTO users VALUES (1, '{MARKER}', 'n')"
+USERS = (
+    "CREATE TABLE users (id INT PRIMARY KEY, email VARCHAR(30), note VARCHAR(30)); "
+    f"INSERT INTO users VALUES (1, '{MARKER}', 'n')"
+)
 LENIENT = {"max_rows": 1000}
 
 
@@ -151,7 +154,8 @@ def test_a_lookup_brings_no_masked_column_back(db, joins_first):
 
 def test_a_row_that_the_source_rejects_is_stored_without_its_masked_values(db):
     db.source(
-        f"CREATE TABLE t (k VARCHAR(20) PRIMARY KEY, day DATE, n INT); INSERT INTO t VALUES ('{MARKER}', '0000-00-00', 7)"
+        "CREATE TABLE t (k VARCHAR(20) PRIMARY KEY, day DATE, n INT); "
+        f"INSERT INTO t VALUES ('{MARKER}', '0000-00-00', 7)"
     )
     source, transform = {"tables": ["t"], "zero_dates": "reject"}, mask(hash=["k"])
     assert "a row whose key is masked" in db.refusal(source, PRINT, transform=transform)

@@ -65,6 +65,7 @@ impl Definer<'_> {
             name: name.clone(),
             is_base_table: !(is_view || (self.options.follows_log() && is_shadow(name))),
             is_system: SYSTEM_DATABASES.contains(&name.database.as_str()),
+            is_named_in_any_database: false,
         }
     }
 

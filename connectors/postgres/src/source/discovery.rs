@@ -44,6 +44,7 @@ impl Catalog for Discovery<'_> {
             name: TableName::new(schema, table),
             is_base_table: is_base_table == "t",
             is_system: is_system == "t",
+            is_named_in_any_database: is_system != "t",
         };
         let listed = Vec::from_iter(rows.into_iter().map(table));
         self.selected =

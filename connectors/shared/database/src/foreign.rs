@@ -97,7 +97,10 @@ fn unquote(text: &str) -> Option<(String, &str)> {
 /// The bytes of a UUID that is written with its four hyphens.
 pub fn uuid_bytes(text: &str) -> Option<[u8; 16]> {
     let is_uuid = text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && !text.contains('+');
-    u128::from_str_radix(&text.replace('-', ""), 16).ok().filter(|_| is_uuid).map(u128::to_be_bytes)
+    if !is_uuid {
+        return None;
+    }
+    u128::from_str_radix(&text.replace('-', ""), 16).ok().map(u128::to_be_bytes)
 }
 
 #[cfg(test)]

@@ -68,7 +68,7 @@ impl Parser {
         let own_name = schema["name"].as_str().unwrap_or_default();
         let (namespace, name) =
             own_name.rsplit_once('.').unwrap_or((schema["namespace"].as_str().unwrap_or(namespace), own_name));
-        let size = schema["size"].as_u64().filter(|_| kind == "fixed").map(|size| size as usize);
+        let size = if kind == "fixed" { schema["size"].as_u64().map(|size| size as usize) } else { None };
         let digits = |name: &str| schema[name].as_u64().filter(|digits| *digits <= 76).map(|digits| digits as u8);
         let parsed = match (kind, schema["logicalType"].as_str().unwrap_or_default()) {
             ("null", _) => Type::Null,

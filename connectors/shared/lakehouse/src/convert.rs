@@ -113,7 +113,8 @@ pub fn parse(zone: &Zone, field: &Field, text: &str, wanted: &Column) -> Option<
     let mut column = ColumnBuilder::new(field.data_type(), 1).ok()?;
     let mut misfits = Vec::new();
     ValueParser::new(field).push(&Raw::Untyped(text), &mut column).ok()?;
-    cast(zone, field, &column.finish().ok()?, wanted, &mut misfits).ok().filter(|_| misfits.is_empty())
+    let values = cast(zone, field, &column.finish().ok()?, wanted, &mut misfits).ok()?;
+    misfits.is_empty().then_some(values)
 }
 
 /// A column of one value, or of NULL.

@@ -100,7 +100,10 @@ impl Level {
         let transformed = |(function, arguments): (&str, _)| {
             let is_it = |transform: &Transform| function.trim().eq_ignore_ascii_case(transform.name());
             let sized = || {
-                let (first, second) = str::split_once(arguments, ',').filter(|_| has_sizes)?;
+                if !has_sizes {
+                    return None;
+                }
+                let (first, second) = str::split_once(arguments, ',')?;
                 let size_of = |text: &str| text.trim().parse().ok().filter(|size| *size > 0);
                 let (size, column) = size_of(first).zip(Some(second)).or(size_of(second).zip(Some(first)))?;
                 [Transform::Bucket(size), Transform::Truncate(size)].into_iter().find(is_it).zip(Some(column))

@@ -278,7 +278,8 @@ pub fn member(kind: &str, optional: bool, name: &str) -> Value {
 }
 
 fn geometry_schema(field: &Field, is_point: bool) -> Value {
-    let place = ["x", "y"].into_iter().filter(|_| is_point).map(|name| member("double", false, name));
+    let axes: &[&str] = if is_point { &["x", "y"] } else { &[] };
+    let place = axes.iter().map(|name| member("double", false, name));
     let (name, doc) = if is_point { ("Point", "Geometry (POINT)") } else { ("Geometry", "Geometry") };
     json!({
         "type": "struct",

@@ -152,11 +152,10 @@ impl Decoder {
 
     /// For a partition that was read before.
     pub fn recall(&mut self, memory: &Memory) -> Result<()> {
-        memory
-            .origins
-            .iter()
-            .filter(|_| self.definer.options.table.is_none())
-            .try_for_each(|origin| self.origins.add(origin))
+        if self.definer.options.table.is_some() {
+            return Ok(());
+        }
+        memory.origins.iter().try_for_each(|origin| self.origins.add(origin))
     }
 
     /// A topic's table, if the job fixes it.

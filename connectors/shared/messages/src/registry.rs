@@ -91,6 +91,7 @@ fn gather(stored: Stored, met: &mut Vec<Reference>, schemas: &mut Vec<Option<Val
             schemas,
         )?;
     }
-    schemas.push(serde_json::from_str(&stored.schema).ok().filter(|_| stored.kind.is_none_or(|kind| kind == "AVRO")));
+    let is_avro = stored.kind.is_none_or(|kind| kind == "AVRO");
+    schemas.push(if is_avro { serde_json::from_str(&stored.schema).ok() } else { None });
     Ok(())
 }

@@ -55,8 +55,10 @@ impl<'job> Running<'job> {
     }
 
     fn note<'i>(&mut self, inputs: impl IntoIterator<Item = &'i Inputs>) -> Result<()> {
-        let is_wanted = self.has_watermarks;
-        inputs.into_iter().filter(|_| is_wanted).try_for_each(|inputs| self.transformer.note(inputs))
+        if !self.has_watermarks {
+            return Ok(());
+        }
+        inputs.into_iter().try_for_each(|inputs| self.transformer.note(inputs))
     }
 
     fn begin(&mut self, id: u32, table: &Arc<Table>, batch: &Vec<u8>) -> Result<transform::Output> {

@@ -39,6 +39,9 @@ pub struct Options {
     /// The misdeed comes in `discover`, which may wait long for a server.
     #[serde(default)]
     misbehaves_early: bool,
+    /// The planner fails, and quotes this.
+    #[schemars(extend("x-secret" = true))]
+    refused_pin: Option<String>,
     #[serde(flatten)]
     misdeed: misdeed::Options,
 }
@@ -101,6 +104,9 @@ impl Planner for Script {
     }
 
     fn discover(&mut self, known: Vec<Table>) -> Result<Vec<Table>> {
+        if let Some(pin) = &self.options.refused_pin {
+            return Err(Error::config(format!("the server refused {pin}")));
+        }
         if self.options.misbehaves_early {
             self.options.misdeed.commit(&Context::default())?;
         }

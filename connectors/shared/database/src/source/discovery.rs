@@ -17,6 +17,8 @@ pub struct Listed {
     pub is_base_table: bool,
     /// It is in one of the server's own databases, which a glob over databases skips.
     pub is_system: bool,
+    /// A pattern such as `*.orders` names it, and so takes it even if it is no base table.
+    pub is_named_in_any_database: bool,
 }
 
 /// Lists and defines a server's tables.
@@ -55,7 +57,8 @@ impl Selection<'_> {
     pub fn pattern_takes(&self, pattern: &Pattern, table: &Listed) -> bool {
         let name = &table.name;
         let names_database = pattern.parts().database == name.database || self.database == Some(&name.database);
-        let is_named = pattern.names(name) || (names_database && pattern.parts().table == name.table);
+        let names_table = pattern.parts().table == name.table;
+        let is_named = pattern.names(name) || (names_table && (names_database || table.is_named_in_any_database));
         let is_globbed = is_users_table(table) && (names_database || !table.is_system);
         matches(pattern, name, self.database) && (is_named || is_globbed)
     }

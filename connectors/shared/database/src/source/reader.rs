@@ -140,7 +140,8 @@ impl<D: SourceDialect> Reader<D> {
         if self.lacks_snapshot(&split) && can_return(&scan) {
             return Ok(Work::Ready(Box::new(self.finished(split.returned()))));
         }
-        if split.snapshot.take_if(|snapshot| !snapshot.is_live(&self.context)).is_some() {
+        // The log goes on from the moment of an exact split's snapshot, so that one is kept however old it is.
+        if split.exact_for.is_none() && split.snapshot.take_if(|snapshot| !snapshot.is_live(&self.context)).is_some() {
             self.further_snapshots += 1;
         }
         self.check_server(&split)?;

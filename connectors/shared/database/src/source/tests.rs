@@ -98,6 +98,7 @@ fn a_glob_takes_only_the_base_tables_of_users() {
         name: TableName::parse(name),
         is_base_table: !name.ends_with("view"),
         is_system: name.starts_with("system"),
+        is_named_in_any_database: false,
     });
     let cases = [
         (None, "shop.orders crm.orders"),

@@ -202,7 +202,7 @@ impl CursorWindow {
         let bounds = probe.bounds(self.floor, self.history.open())?;
         let is_rebuilt = method.scale.is_integer() && self.history.check_integers(&bounds, self.floor)?;
         let refill = |(earlier_top, _)| Refill { earlier_top, is_likely: bounds.top < Some(earlier_top) };
-        let refill = self.top.filter(|_| is_rebuilt).map(refill);
+        let refill = if is_rebuilt { self.top.map(refill) } else { None };
         let known = self.top.filter(|(known, _)| bounds.top.is_none_or(|top| top <= *known));
         self.top = known.or(bounds.top.map(|top| (top, system::now())));
         // A floor does not sink for an open transaction, since the rows under it have no hashes.

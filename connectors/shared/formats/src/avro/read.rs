@@ -62,7 +62,10 @@ impl Type {
     }
 
     fn read_nested(&self, bytes: &mut &[u8], out: &mut Vec<u8>, levels: usize, limit: usize) -> Option<()> {
-        let levels = levels.checked_sub(1).filter(|_| out.len() <= limit)?;
+        if out.len() > limit {
+            return None;
+        }
+        let levels = levels.checked_sub(1)?;
         let closing = match self {
             Self::Union(branches) => {
                 return branches.get(usize::try_from(read_long(bytes)?).ok()?)?.read_nested(bytes, out, levels, limit);

@@ -155,8 +155,9 @@ impl Layout {
             stated.get_or_insert(vec![delimiter]);
             input.read_line()?;
         }
-        let others = DELIMITERS.into_iter().rev().filter(|_| stated.is_none());
-        let candidates = others.chain([stated.as_deref().unwrap_or(preferences.likely_delimiter)]);
+        let others = if stated.is_some() { &[][..] } else { &DELIMITERS[..] };
+        let candidates =
+            others.iter().copied().rev().chain([stated.as_deref().unwrap_or(preferences.likely_delimiter)]);
         let fits = candidates.map(|delimiter| (fit(input, delimiter, preferences), delimiter));
         let best = fits.max_by_key(|(fit, _)| (fit.matching_records, fit.width));
         let (fit, delimiter) = best.ok_or_else(|| Error::internal("no delimiter was tried"))?;

@@ -96,7 +96,10 @@ impl Record {
 
     /// Most lines have no quotes, and are copied in one piece.
     fn scan_plain_line(&mut self, input: &[u8], delimiter: u8) -> Option<usize> {
-        let end = memchr::memchr3(b'\n', b'\r', b'"', input).filter(|_| !self.skips_spaces)?;
+        if self.skips_spaces {
+            return None;
+        }
+        let end = memchr::memchr3(b'\n', b'\r', b'"', input)?;
         let length = match input[end..] {
             [b'\n', ..] => end + 1,
             [b'\r', b'\n', ..] => end + 2,

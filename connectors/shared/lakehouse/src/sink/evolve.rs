@@ -243,7 +243,9 @@ impl Evolution {
         }
         column.kind = kind;
         column.members = wanted.members;
-        column.fill = column.fill.take().filter(|_| holds);
+        if !holds {
+            column.fill = None;
+        }
         if !promotes {
             column.id = 0;
             column.required = false;

@@ -286,7 +286,8 @@ impl Merge {
                 )?;
             }
         }
-        let homeless = winners.into_iter().zip(homes).filter_map(|(winner, home)| winner.filter(|_| home == NONE));
+        let homeless =
+            winners.into_iter().zip(homes).filter(|(_, home)| *home == NONE).filter_map(|(winner, _)| winner);
         Ok(homeless.filter(|winner| !winner.is_delete).collect())
     }
 

@@ -151,7 +151,8 @@ impl<L: Lake> Planning<'_, L> {
                 place.url()
             )));
         }
-        let replaces = match existing.filter(|_| is_foreign) {
+        let for_foreign_rows = if is_foreign { existing } else { None };
+        let replaces = match for_foreign_rows {
             Some(Existing::Overwrite) => Removal::All,
             Some(Existing::OverwritePartitions) => Removal::Partitions,
             _ => Removal::Nothing,
@@ -314,7 +315,7 @@ impl<L: Lake> Planning<'_, L> {
             self.decision.change.destroys = kind == ChangeKind::Drop && !target.shared;
         }
         if follows && !target.shared {
-            let layout = self.outlook.layout.take().filter(|_| kind != ChangeKind::Drop);
+            let layout = if kind == ChangeKind::Drop { None } else { self.outlook.layout.take() };
             *self.outlook = Outlook { layout, is_blank: true, ..Outlook::default() };
         } else {
             // The epoch's rows are not committed yet.

@@ -197,7 +197,11 @@ impl<L: Lake> Writer<L> {
                 .map(|index| places.iter().position(|place| *place == Some(index)))
                 .collect(),
             needed: (0..layout.columns.len()).filter(|index| is_needed(&layout.columns[*index])).collect(),
-            key: compared.iter().filter(|_| !key.is_empty()).map(|name| layout.index(name)).collect::<Result<_>>()?,
+            key: if key.is_empty() {
+                Vec::new()
+            } else {
+                compared.iter().map(|name| layout.index(name)).collect::<Result<_>>()?
+            },
             staged_table: Table::new(TableInfo { key: compared, ..TableInfo::default() }, fields)?,
             reads_are_unique,
             reads_are_fresh: key.is_empty() || (reads_are_unique && decision.is_fresh && !target.copied),

@@ -175,7 +175,8 @@ impl Canal {
             None => read_types(text.get()).map(|types| self.types.add(text.get(), Rc::new(types))),
         };
         let types = flat.mysql_type.map(known).transpose()?;
-        let mut old = flat.old.filter(|_| flat.r#type.0 == "UPDATE").map(rows).transpose()?.into_iter().flatten();
+        let old = if flat.r#type.0 == "UPDATE" { flat.old } else { None };
+        let mut old = old.map(rows).transpose()?.into_iter().flatten();
         let key = flat.pk_names.map(|names| Vec::from_iter(names.into_iter().map(|name| name.0)));
         let record = |object| {
             let values = self.row(object, types.as_deref())?;

@@ -49,7 +49,8 @@ impl Definer {
             Part::Value,
             Part::Metadata(Metadata::Headers),
         ]);
-        let named = raw.filter(|_| is_raw).chain(options.raw_column.as_deref().map(|name| (name, Part::Value)));
+        let raw = if is_raw { raw.collect() } else { Vec::new() };
+        let named = raw.into_iter().chain(options.raw_column.as_deref().map(|name| (name, Part::Value)));
         let named =
             named.chain(options.metadata.iter().map(|kind| Part::Metadata(*kind)).map(|part| (part.name(), part)));
         let part = |(name, part): (&str, Part)| {

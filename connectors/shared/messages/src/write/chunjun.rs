@@ -89,7 +89,8 @@ impl Style for ChunJun {
         let time = change.committed_at() / 1000;
         out.extend_from_slice(if is_nested { b"{\"message\":" } else { b"" });
         let _ = write!(out, r#"{names},"ts":{id},"lsn":{place},"opTime":"{time}","type":"{kind}""#);
-        let rows = [change.before.filter(|_| !is_split || change.after.is_none()), change.after];
+        let before = if is_split && change.after.is_some() { None } else { change.before };
+        let rows = [before, change.after];
         for ((name, labels), row) in ["before", "after"].iter().zip(&self.labels).zip(rows) {
             let joint = out.len();
             let cell = |column: usize| row.map(|row| cells[column].get(row));

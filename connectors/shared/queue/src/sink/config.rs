@@ -88,7 +88,7 @@ impl Options {
         let compression =
             self.compression.map(serde_json::to_value).transpose()?.and_then(|name| name.as_str().map(str::to_owned));
         let is_exact = self.delivery == Promise::ExactlyOnce;
-        let transactions = slot.filter(|_| is_exact).map(|slot| transactions(context, slot));
+        let transactions = if is_exact { slot.map(|slot| transactions(context, slot)) } else { None };
         let commit_interval_ms = is_exact.then_some(context.checkpoint_interval_ms);
         Client::open(&QueueSettings { group: None, transactions, commit_interval_ms, compression })
     }

@@ -92,7 +92,10 @@ impl sink::Writer for Writer {
 
     fn prepare(&mut self, epoch: u64) -> Result<Vec<Committable>> {
         self.client.flush()?;
-        let Some(id) = self.written.take().filter(|_| self.is_transactional) else { return Ok(Vec::new()) };
+        let Some(id) = self.written.take() else { return Ok(Vec::new()) };
+        if !self.is_transactional {
+            return Ok(Vec::new());
+        }
         // A replay has the same batches in the same order, and so ends with the same topic.
         let topic = self.outlets[&id].topic.clone();
         self.client.mark(&topic, &format!("{}{epoch}", super::marker_prefix(&self.context.run)))?;

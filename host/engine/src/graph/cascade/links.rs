@@ -155,8 +155,8 @@ impl<'a> Links<'a> {
         let read =
             computed.filter(|name| key.columns.contains(name)).map(|name| format!("a transform computes with {name}"));
         let generated = key.computed_column.iter().map(|name| format!("the column {name} is computed from it"));
-        let own =
-            linked_table.obstacle(&key.columns).or(read.chain(generated).next().filter(|_| effect != Effect::Delete));
+        let derived = if effect == Effect::Delete { None } else { read.chain(generated).next() };
+        let own = linked_table.obstacle(&key.columns).or(derived);
         own.or_else(|| match &self.children[parent?].linked_table {
             Some(above) if above.lineage.as_ref().is_ok_and(|lineage| !lineage.keeps_rows) => {
                 Some(format!("a transform may leave out rows of {}, through which it leads", key.parent))

@@ -85,7 +85,10 @@ pub fn divide(sources: &mut [OpenSource], state: &mut State) -> Result<()> {
         // `before_sql` may have changed how they land.
         choose_owners(division, &state.tables)?;
     }
-    for OpenSource { planner, .. } in sources.iter_mut().filter(|_| division.sharing == Sharing::Splits) {
+    if division.sharing != Sharing::Splits {
+        return Ok(());
+    }
+    for OpenSource { planner, .. } in sources.iter_mut() {
         let source = state.sources.entry(planner.stage.name.clone()).or_default();
         loop {
             let planned = planner.plan(Vec::new(), source.splits.len())?;
