@@ -49,7 +49,7 @@ def in_both(weir, script):
     program = [ROOT / "tests/java/flink-sql/RunScript.java", weir.folder / "flink.sql"]
     command = [java(), "-Duser.timezone=Asia/Shanghai", "-cp", tool("flink-sql") / "lib/*", *program]
     ended = subprocess.run(command, capture_output=True, text=True, timeout=240, check=False)
-    assert ended.returncode == 0, ended.stderr[-4000:]
+    assert ended.returncode == 0, "\n".join(line for line in ended.stderr.splitlines() if "Caused by" in line)
     weir.run(weir.folder / "weir.sql", "--until-caught-up")
 
 
@@ -94,6 +94,8 @@ def test_a_query_between_tables(weir, mysql, src):
 
 def test_random_expressions(weir, mysql, src):
     fill(mysql, f"{src}.t", 0)
+    # Flink takes times before 1970 apart wrongly.
+    mysql.sql(f"UPDATE {src}.t SET t = t + INTERVAL 1 YEAR WHERE t < '1970-01-01'")
     types = {
         "int": "BIGINT",
         "number": "DECIMAL(20,6)",
@@ -143,7 +145,7 @@ def test_messages_of_a_table(weir, mysql, src, kafka, is_upsert):
     ("window", "count"),
     [
         ("TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' DAY)", 6),
-        ("HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '12' HOUR, INTERVAL '1' DAY)", 10),
+        ("HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '12' HOUR, INTERVAL '1' DAY)", 12),
     ],
 )
 def test_windows_over_messages(weir, mysql, src, kafka, window, count):

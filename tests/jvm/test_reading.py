@@ -9,9 +9,9 @@ from tests.support import all_types
 def test_every_type_arrives_by_copy_and_by_log(db, lake, sparks):
     source = {"tables": ["all_types", "keyless"], "consistency": "exact"}
     all_types.create(db.mysql, db.src)
-    db.catch_up(source, lake.sink())
+    db.catch_up(source, lake.sink(), time_zone="UTC")
     all_types.change(db.mysql, db.src)
-    db.catch_up(source, lake.sink())
+    db.catch_up(source, lake.sink(), time_zone="UTC")
     for spark in sparks:
         assert wrong_values(db, lake, spark_rows(spark, lake, f"{db.src}.all_types")) == {}
         assert_same(spark_rows(spark, lake, f"{db.src}.keyless"), db.rows("keyless"))

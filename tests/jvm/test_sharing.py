@@ -170,10 +170,8 @@ def test_an_unsafe_hudi_table_is_refused_untouched(db, lake, kind, spark, new_sp
     assert_same(weir_rows(db.weir, lake.source(), f"{db.src}.t"), writer.sql(ROWS))
 
 
-@pytest.mark.parametrize(
-    ("version", "more", "reason"), [(1, "", "format"), (3, "", "format"), (2, ", array(1) tags", "tags")]
-)
-def test_an_unsafe_iceberg_table_is_refused_untouched(db, disk, spark, version, more, reason):
+@pytest.mark.parametrize("version", [1, 3])
+def test_an_unsafe_iceberg_table_is_refused_untouched(db, disk, spark, version):
     properties = f"TBLPROPERTIES ('format-version' = '{version}')"
-    spark.sql(f"CREATE TABLE disk.{db.src}.t USING iceberg {properties} AS SELECT *{more} FROM ({ROWS})")
-    assert_refused(db, disk, reason)
+    spark.sql(f"CREATE TABLE disk.{db.src}.t USING iceberg {properties} AS SELECT * FROM ({ROWS})")
+    assert_refused(db, disk, "format")

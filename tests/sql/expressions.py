@@ -48,9 +48,9 @@ FORMS = {
         "s",
         "SUBSTR({text}, i)",
         "SUBSTRING({text}, i, 2)",
-        "LEFT({text}, {int})",
-        "RIGHT({text}, {int})",
-        "LPAD({text}, {int}, '*')",
+        "LEFT({text}, i)",
+        "RIGHT({text}, i)",
+        "LPAD({text}, i, '*')",
         "RPAD({text}, i, 'ab')",
         "CONCAT({text}, '-', {text})",
         "CONCAT_WS('/', {text}, {text})",
@@ -71,7 +71,7 @@ FORMS = {
         "{date} + INTERVAL '30' DAY",
         "CAST({time} AS DATE)",
     ],
-    "time": ["t", "d - INTERVAL '1' SECOND", "{time} + INTERVAL '36' HOUR", "{time} + INTERVAL '1' MONTH"],
+    "time": ["t", "{time} + INTERVAL '36' HOUR", "{time} + INTERVAL '1' MONTH"],
     "test": [
         "{int} < {int}",
         "{number} >= {int}",
@@ -87,8 +87,15 @@ FORMS = {
     ],
 }
 ONLY_MYSQL = {
+    "time": ["d - INTERVAL '1' SECOND"],
     "number": ["n / 3", "n / i"],
-    "text": ["DATE_FORMAT({time}, '%H:%i:%s.%f %e %M %Y %W %r')"],
+    "text": [
+        "DATE_FORMAT({time}, '%H:%i:%s.%f %e %M %Y %W %r')",
+        # Flink can't compile these with a length that is a BIGINT.
+        "LEFT({text}, {int})",
+        "RIGHT({text}, {int})",
+        "LPAD({text}, {int}, '*')",
+    ],
     "test": [
         "d < '2024-01-31 23:59:59'",
         "d >= 20240201",
