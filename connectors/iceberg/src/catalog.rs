@@ -158,7 +158,7 @@ impl Catalog {
         }
     }
 
-    /// Its files stay.
+    /// Drops the table from the catalog, and leaves its files.
     pub fn remove(&self, name: &TableName) -> Result<()> {
         call("DELETE", &self.path(name), None, NOT_FOUND).map(drop)
     }

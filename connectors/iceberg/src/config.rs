@@ -1,3 +1,5 @@
+//! The options that Iceberg adds to those of every lake.
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 

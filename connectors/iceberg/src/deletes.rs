@@ -23,9 +23,9 @@ const POSITION_ID: i32 = 2_147_483_545;
 /// What is deleted of a data file.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Deletes {
-    /// The data file's, by which deletes name it.
+    /// The data file's URL, by which delete files name it.
     pub url: String,
-    /// Each with whether it concerns this data file alone.
+    /// The paths of its position delete files, each with whether it concerns this data file alone.
     pub files: Vec<(String, bool)>,
     /// The file, the offset and the length of the deletion vector that takes the place of `files`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -55,7 +55,7 @@ fn columns() -> [Column; 2] {
 }
 
 impl Deletes {
-    /// In order.
+    /// Reads the deleted positions, in rising order.
     pub fn positions(&self) -> Result<Vec<u64>> {
         if let Some((path, offset, length)) = &self.vector {
             let damaged = || Error::data(format!("the table's file {path} is missing or damaged"));

@@ -40,8 +40,9 @@ pub struct Iceberg {
     layout: Layout,
     marker: Option<Marker>,
     writers: Writers,
-    /// The manifests of the snapshot with this list, each with its live entries.
+    /// The URL of the manifest list that `manifests` and `files` were read from.
     list: Option<String>,
+    /// That list's manifests, each with its live entries.
     manifests: Vec<(Manifest, Vec<Entry>)>,
     files: Vec<DataFile<Deletes>>,
     draft: snapshot::Draft,
@@ -171,7 +172,7 @@ impl Iceberg {
         inside(url, self.metadata.location()).map_or_else(|| self.under_root(url), |rest| Ok(self.place.path(&rest)))
     }
 
-    /// Spelled as the table spells its folders, since its owner's tools compare URLs as text.
+    /// The URL is spelled as the table spells its folders, since its owner's tools compare URLs as text.
     fn url_of(&self, path: &str) -> String {
         let url = format!("{}/{path}", self.place.root());
         let mut folders = self.metadata.property("write.data.path").into_iter().chain([self.metadata.location()]);
@@ -407,6 +408,7 @@ impl Lake for Iceberg {
         let (expiry, mut expired) = self.plan_expiry()?;
         updates.extend(expiry);
         system::ensure_owner()?;
+        // The commit is one atomic swap: in a REST catalog, in a Hive metastore, or by creating the next metadata file.
         let is_first = match &self.catalog {
             Some(catalog) => catalog.commit(&self.place.name, &self.metadata, &updates)?,
             None if let Some(file) = &self.pointer => {

@@ -127,7 +127,7 @@ impl TableFlow {
     }
 }
 
-/// Every table's flow. It changes only between epochs.
+/// Every table's flow, which changes only between epochs. This is no catalog in Iceberg's sense.
 #[derive(Default)]
 pub struct Catalog {
     flows: HashMap<u32, Arc<TableFlow>>,

@@ -17,15 +17,18 @@ use crate::partition::Partition;
 use crate::statistics;
 use crate::style::IcebergStyle;
 
-/// From so many small manifests on, they are merged.
+/// Small manifests are merged once there are this many.
 const MOST_SMALL_MANIFESTS: usize = 16;
 const MANIFEST_ENTRIES: usize = 2048;
 
+/// The snapshot that is being written.
 #[derive(Default)]
 pub struct Draft {
+    /// The snapshot's id and its files' names derive from this, so that a repeated commit chooses the same.
     seed: String,
     /// The new deletes of each data file that has some.
     deletes: BTreeMap<usize, NewFile>,
+    /// The delete files, manifests and manifest list so far, which are wasted if another writer commits first.
     pub written: Vec<String>,
 }
 
@@ -71,6 +74,7 @@ fn summary(purpose: Purpose, changed: &[&Entry], live: &[&Entry]) -> Map<String,
 }
 
 impl Iceberg {
+    /// Writes a position delete file for one data file. It has the earlier positions too, and replaces their files.
     pub(super) fn delete_positions(&mut self, style: &IcebergStyle, index: usize, positions: &[u64]) -> Result<()> {
         let data = &self.files[index];
         let path = style.file_path(&data.partition, self.draft.next_id())?.replace(".parquet", "-deletes.parquet");
@@ -152,7 +156,8 @@ impl Iceberg {
         Ok((kept, new))
     }
 
-    /// Returns the updates that make it current. A new schema gets one too, since some readers take it from there.
+    /// Writes the manifests and the manifest list, and returns the metadata updates that make the snapshot current. A
+    /// mere change of schema gets a snapshot too, since some readers take the schema from there.
     pub(super) fn write_snapshot(&mut self, step: &Step, style: &IcebergStyle, commit: &Commit) -> Result<Vec<Value>> {
         let schema = self.metadata.schema_for(style.layout());
 

@@ -1,4 +1,4 @@
-//! Follows the binary log.
+//! Change data capture from the binary log. `Stream` is the checkpointed state, and `Follower` reads on from it.
 
 mod cascades;
 mod change_log;
@@ -33,16 +33,17 @@ use crate::column::Column;
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Stream {
-    /// After the last whole transaction.
+    /// Reading resumes here, after the last whole transaction.
     position: Position,
     /// A file of the log that the position is in. A checkpoint without one takes it at its next start.
     log_file: Option<LogFile>,
-    /// The next transaction's id, and how many of its rows each table has had already.
+    /// A checkpoint may fall inside a transaction. This has its id and the rows that each table has had of it, which
+    /// are skipped when the transaction is read again.
     partial: Option<(String, BTreeMap<String, u64>)>,
-    /// Transactions before this place or second are only counted.
+    /// Transactions before this position, or before the second in `begin_time`, are skipped but advance `position`.
     begin: Option<Position>,
     begin_time: Option<u32>,
-    /// Tables that were described at a later position.
+    /// These tables were described or copied at a position that the reader has not reached yet.
     ahead: Vec<Ahead>,
     /// Tables with foreign keys, some of whose rows were copied as late as this position.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -64,9 +65,9 @@ pub struct Stream {
     /// Those of them that have lost a partition's rows, with their columns at that point.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     purged: Vec<(TableName, Vec<Column>)>,
-    /// The split ends here.
+    /// The split ends at this position. Without one, it follows the log indefinitely.
     until: Option<Position>,
-    /// Of the process that handed the split out. A later one takes it back.
+    /// The fence of the process that handed the split out. A later process's reader returns it to the planner unread.
     fence: u64,
 }
 
@@ -74,6 +75,6 @@ pub struct Stream {
 struct Ahead {
     position: Position,
     tables: Vec<TableName>,
-    /// They were copied from there, so nothing before it concerns them.
+    /// The tables were copied as of `position`, so their earlier changes are skipped.
     are_copied: bool,
 }

@@ -47,14 +47,14 @@ impl Marker {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// No file is removed.
+    /// No data file is removed.
     Upsert,
     Overwrite,
     /// The rows stay what they are.
     Compaction,
 }
 
-/// A commit that is begun. A repeat of it writes the same files under the same names.
+/// A commit that has begun. A repeat of it on the same state of the table writes the same files under the same names.
 pub struct Step {
     pub marker: Marker,
     /// Microseconds since 1970. A format that names commits by time takes this one if it can.
@@ -64,7 +64,7 @@ pub struct Step {
 
 pub struct Commit {
     pub added: Vec<NewFile>,
-    /// Among the table's files.
+    /// The data files that leave the table, as sorted indices into `Lake::files`.
     pub removed: Vec<usize>,
 }
 
@@ -79,11 +79,11 @@ pub struct DataFile<D> {
     #[serde(skip)]
     #[serde(rename = "is_worn")]
     pub needs_compaction: bool,
-    /// What else a reader needs.
+    /// What else a reader needs, such as the file's deletes in Iceberg.
     pub detail: D,
 }
 
-/// What a commit does to the rows of one file.
+/// What a commit does to the rows of one file. A format without `KEEPS_KEYS_IN_PLACE` gets only `positions`.
 #[derive(Default)]
 pub struct Edit {
     /// The rows that are deleted or replaced, in order.
@@ -132,7 +132,7 @@ pub trait FileLayout: Sized + 'static {
     }
 }
 
-/// One table.
+/// One table in a table format, such as Iceberg or Hudi.
 pub trait Lake: Sized + 'static {
     type SinkOptions: Options + Clone + AsRef<SinkOptions>;
     type SourceOptions: Options + AsRef<SourceOptions>;
@@ -145,7 +145,7 @@ pub trait Lake: Sized + 'static {
     /// Opens the tables that a source is to read.
     fn find(options: &Self::SourceOptions, context: &Rc<Context>) -> Result<Vec<Self>>;
 
-    /// Reads no list of files. Fails for a table that can't be written with these options.
+    /// Opens the table without listing its data files. Fails for a table that can't be written with these options.
     fn open(place: &Place, options: &Self::SinkOptions) -> Result<Option<Self>>;
 
     /// Whether the servers that the sink needs answer.
@@ -191,10 +191,10 @@ pub trait Lake: Sized + 'static {
 
     fn files(&self) -> &[DataFile<Self::Detail>];
 
-    /// This sink's last.
+    /// The marker that this sink committed last.
     fn marker(&self) -> Option<&Marker>;
 
-    /// As of the newest marker of any job.
+    /// Who has written to the table, as of the newest marker of any job.
     fn writers(&self) -> &Writers;
 
     /// The format's own columns, whose values a row keeps when its file is rewritten.
@@ -204,17 +204,19 @@ pub trait Lake: Sized + 'static {
 
     fn scan(file: &DataFile<Self::Detail>, request: Request) -> Result<Scan>;
 
-    /// For files that writers stage for the commit of this time.
+    /// Says how to write the files that writers stage for the commit of this time.
     fn style(&self, time: i64) -> Result<Self::FileLayout>;
 
-    /// Also returns a name that differs whenever a repeat of the step could write other files.
+    /// Begins a commit. Returns how its files are written, and a seed for their names, which differs whenever a repeat
+    /// of the step could write other files.
     fn begin(&mut self, step: &Step, layout: &Layout) -> Result<(Self::FileLayout, String)>;
 
+    /// Adds an edit of the file with this index to the commit that has begun.
     fn edit(&mut self, style: &Self::FileLayout, file: usize, edit: Edit) -> Result<()>;
 
-    /// If another writer came first, returns the files that the format wrote in vain.
+    /// Returns None if the commit succeeded. If another writer came first, returns the files that it wrote in vain.
     fn commit(&mut self, step: &Step, style: &Self::FileLayout, commit: &Commit) -> Result<Option<Vec<String>>>;
 
-    /// All that follows a commit and may be repeated, such as cleaning.
+    /// Does what follows a commit and may be repeated, such as deleting the files of expired snapshots.
     fn settle(&mut self) -> Result<()>;
 }

@@ -1,5 +1,6 @@
-//! Writers stage new rows as finished files, and all others as they come. The committer, which alone sees the
-//! table between commits, finds their keys in it.
+//! The sink of every lake format. Writers stage copied rows that can replace no others as finished data files. They
+//! stage all other rows, including a log's inserts, as files of changes. The committer finds the keys of those in the
+//! table, since only it sees the table between commits.
 
 mod committer;
 mod config;
@@ -19,7 +20,8 @@ pub use writer::Writer;
 use crate::Lake;
 use crate::layout::{Kind, Layout};
 
-/// What tells rows apart beside the key. In others' tables, Hudi looks for a key only in its partition.
+/// The partition columns that identify a row together with its key. In a table that Weir did not create, Hudi looks for
+/// a key only within its partition.
 fn partition_key<L: Lake>(layout: &Layout, key: &[String]) -> Vec<String> {
     if L::KEEPS_KEYS_IN_PLACE && layout.is_others && !key.is_empty() {
         layout.partition_columns(key)
@@ -28,7 +30,7 @@ fn partition_key<L: Lake>(layout: &Layout, key: &[String]) -> Vec<String> {
     }
 }
 
-/// At any depth.
+/// Whether the field has a date and time without a zone, at any depth.
 pub fn has_clock_times(field: &weir_sdk::arrow_schema::Field) -> bool {
     weir_sdk::nested::leaves(field).iter().any(|leaf| Kind::of(leaf.data_type()) == Kind::DateTime)
 }

@@ -15,7 +15,7 @@ const COMPRESSED_TRANSACTION: u8 = 40;
 
 pub(super) struct Log {
     stream: BinlogStream,
-    /// It follows events that were returned first.
+    /// A failure that came after some events waits here for the next call, so that those events are not lost.
     failure: Option<Failure>,
 }
 
@@ -31,7 +31,7 @@ impl Log {
         Ok(Self { stream: conn.get_binlog_stream(request).await.map_err(failure)?, failure: None })
     }
 
-    /// Waits for one event, and adds those that are there already.
+    /// Waits for one event, and adds those that have already arrived. The result is empty if none came in time.
     pub(super) async fn events(&mut self, max_bytes: usize, wait: Duration) -> Result<Vec<u8>, Failure> {
         self.failure.take().map_or(Ok(()), Err)?;
         let mut frames = Vec::new();
@@ -51,11 +51,12 @@ impl Log {
     }
 }
 
-/// `UUID[:TAG]:FIRST-LAST...`
+/// Parses one server's part of a GTID set: `UUID[:TAG]:FIRST-LAST...`.
 fn origin(text: &str) -> Result<Sid<'static>> {
     text.parse().map_err(|_| Error::config("the GTID set is malformed"))
 }
 
+/// Verifies the event's checksum, and appends its header, the length of its body and the undecoded body to `out`.
 fn frame(event: &Event, out: &mut Vec<u8>) -> Result<()> {
     let header = event.header();
     let footer = event.footer();

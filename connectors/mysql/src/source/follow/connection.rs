@@ -20,17 +20,20 @@ pub struct LogConnection {
     pub is_mariadb: bool,
     /// The server keeps names of tables in lower case, however a statement spells them.
     pub lowers_names: bool,
-    /// After the last event that was passed.
+    /// The position after the last event that `pass` was given.
     place: Position,
-    /// Where that event began.
+    /// The offset at which that event began.
     pub event_offset: u64,
+    /// The position that the server was asked for, which an error message names.
     start: String,
     /// The first event names the file that was asked for, in a form that differs between servers.
     skips_rotation: bool,
     awaits_gtids: bool,
     /// Events, and how many of their bytes have been read.
     unread: (Vec<u8>, usize),
+    /// Events that `insert` has set aside. They are read once `unread` is used up.
     postponed: Vec<(Vec<u8>, usize)>,
+    /// When the last event or heartbeat arrived, by the host's clock.
     pub heard_at: i64,
 }
 
@@ -43,7 +46,7 @@ pub fn open_for_log(heartbeat: Duration) -> Result<Session> {
     ))
 }
 
-/// The server ends an earlier connection with the same id.
+/// The id is random because the server ends an earlier connection that has the same one.
 pub fn random_server_id() -> u32 {
     (1 << 30) + (system::random() >> 34) as u32
 }
@@ -129,7 +132,7 @@ impl LogConnection {
         self.unread = (events, read);
     }
 
-    /// These are read before the others.
+    /// Puts these events before those that are still unread.
     pub fn insert(&mut self, first: Vec<u8>) {
         self.postponed.push(std::mem::replace(&mut self.unread, (first, 0)));
     }
@@ -142,6 +145,7 @@ impl LogConnection {
         Some(std::mem::take(&mut self.unread))
     }
 
+    /// Moves the position past this event.
     pub fn pass(&mut self, event: &Event, content: &Content) {
         self.event_offset = self.place.offset;
         match content {

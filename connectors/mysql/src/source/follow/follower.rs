@@ -30,7 +30,8 @@ use crate::session::Session;
 use crate::source::config::{Options, SourceOptions};
 use crate::source::{Split, open_session};
 
-/// Beyond this, rows after a savepoint are passed on, and an XA transaction stops the job.
+/// Events that may yet be rolled back are buffered up to this size. Beyond it, the rows after a savepoint are passed
+/// on, and an XA transaction stops the job.
 const MOST_HELD_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
@@ -43,11 +44,13 @@ struct Transaction {
     /// It lies before the job's start.
     is_ignored: bool,
     is_xa: bool,
-    /// The rows of each table so far, and those that an earlier reader delivered.
+    /// How many rows of each table have been read in this transaction.
     rows: BTreeMap<String, u64>,
+    /// How many of them an earlier reader delivered. Those are skipped.
     delivered: BTreeMap<String, u64>,
     /// Events that may yet be rolled back.
     held: Option<Vec<u8>>,
+    /// Each savepoint's name, with the length that `held` had there.
     savepoints: Vec<(String, usize)>,
 }
 
@@ -67,31 +70,33 @@ struct PollBuffer {
     is_full: bool,
 }
 
+/// The reader of the log's split, which turns events into batches of changes.
 pub struct Follower {
     id: u64,
     options: Rc<Options>,
     clock: Clock,
-    /// When the last transaction was committed.
+    /// The log is read up to this time, by the server's clock: the last transaction's commit, or later if it is idle.
     read_to: Option<i64>,
     /// The run ends with this split, and the tables' counters have yet to be passed on.
     owes_counters: bool,
+    /// The job merges tables, so each mark gets a sequence number by which the host keeps their changes in order.
     numbers_events: bool,
     stream: Stream,
     log: LogConnection,
     converter: Converter,
     collations: Collations,
     captured: HashMap<TableName, Captured>,
-    /// The captured tables of the current transaction, by their id in the log, with their key in `rows`.
+    /// The captured tables of the current transaction, by their id in the log, with their key in `Transaction::rows`.
     mapped: HashMap<u64, (TableName, String)>,
     watches: Watches,
     /// The parents of foreign keys in the current transaction, by their id in the log.
     mapped_parents: HashMap<u64, TableName>,
-    /// Read when it is needed, and forgotten at each statement that may change it.
+    /// This is read when it is needed, and forgotten at each statement that may change it.
     side_effects: Option<SideEffects>,
     transaction: Option<Transaction>,
     /// How many of the copies' snapshots lie before the rows in the open batches.
     snapshots_passed: usize,
-    /// It only looks for the captured tables' rows, and minds no statement.
+    /// A probe finds the keys that changed while a snapshot was opened. It reads only the captured tables' rows.
     is_probe: bool,
     /// The XA transactions of which a probe has seen only the commit.
     awaited: BTreeSet<String>,
@@ -207,7 +212,8 @@ impl Follower {
             self.stream.forget_snapshots(self.captured.keys().cloned());
         }
         let split = Split { stream: Some(self.stream.clone()), ..Split::default() };
-        // Only a state that goes on is stored with the changes, and no statement may be applied twice.
+        // The host stores only `Progress::At` together with changes to tables. So a poll that has some must not finish
+        // the split, or a statement could be applied twice.
         let has_ended =
             self.has_ended() && buffer.changes.is_empty() && !(self.owes_counters && self.stream.stale.is_empty());
         let mut output = Output::new(self.id, if has_ended { Progress::Finished(split) } else { Progress::At(split) });
@@ -222,6 +228,7 @@ impl Follower {
         Ok(Some(Output { changes: buffer.changes, info, ..output }))
     }
 
+    /// Finishes each table's open batch, and reconciles it with the table's copy.
     fn end_batches(&mut self, buffer: &mut PollBuffer) -> Result<()> {
         for name in buffer.touched.drain(..) {
             let Some(captured) = self.captured.get_mut(&name) else { continue };
@@ -306,7 +313,7 @@ impl Follower {
         Ok(())
     }
 
-    /// A batch's rows must all stand alike to the copy.
+    /// Ends the open batches where the log crosses a copy's snapshot, since a batch must lie wholly on one side of it.
     fn pass_snapshots(&mut self, passed: usize, buffer: &mut PollBuffer) -> Result<()> {
         if passed != self.snapshots_passed {
             self.end_batches(buffer)?;
@@ -321,7 +328,7 @@ impl Follower {
             .ok_or_else(|| Error::data("this is the middle of a transaction: `start` must lie between two"))
     }
 
-    /// Held events come first, and then this commit again.
+    /// Ends the transaction. If it has buffered events, they are returned instead, to be read before this commit again.
     fn commit(&mut self, event: Event) -> Option<Vec<u8>> {
         let held = self.transaction.as_mut().and_then(|open| open.held.take());
         if held.is_none() {
@@ -342,6 +349,7 @@ impl Follower {
         self.advance();
     }
 
+    /// Moves the stored position to the last event, and forgets the copies that it has passed.
     fn advance(&mut self) {
         let Stream { position, ahead, overlaps, .. } = &mut self.stream;
         let place = self.log.place();
@@ -353,6 +361,7 @@ impl Follower {
         });
     }
 
+    /// Handles a table map event, which gives the table id and the column types of the row events after it.
     fn map_table(&mut self, event: Event, body: &[u8], buffer: &mut PollBuffer) -> Result<Option<Vec<u8>>> {
         let (id, name, map) = table_map::identify(body)?;
         let open = self.transaction.as_mut().ok_or_else(malformed)?;
@@ -405,6 +414,7 @@ impl Follower {
         Ok(None)
     }
 
+    /// Handles a row event: decodes it into its table's batch, or buffers it if it may yet be rolled back.
     fn add_rows(&mut self, event: Event, rows: Rows, buffer: &mut PollBuffer) -> Result<Option<Vec<u8>>> {
         self.open_transaction()?;
         let mapped = self.mapped.get(&rows.table_id);
@@ -479,7 +489,7 @@ impl Follower {
         Ok(None)
     }
 
-    /// The split ends, and reads the transaction again once they are copied.
+    /// Ends the split, so that the planner has these tables copied again. The transaction is then read again.
     fn copy_blurred(&mut self, mut names: Vec<TableName>) -> Result<()> {
         if self.options.mode != Mode::Cdc {
             return Err(Error::data(format!(

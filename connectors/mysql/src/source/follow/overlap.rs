@@ -30,7 +30,7 @@ const PROBE_BUDGET: Budget = Budget { rows: 16_384, bytes: 2 << 20, wait: Durati
 /// How one snapshot stands to the log.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Overlap {
-    /// The snapshot has all before it.
+    /// The snapshot holds every transaction before this position.
     position: Position,
     /// The keys that were left to copy, as a condition for each table's quoted name.
     rests: BTreeMap<String, String>,
@@ -39,7 +39,7 @@ pub struct Overlap {
     purged: BTreeSet<String>,
     /// The keys, as [`keys::texts`] gives them, whose changes the log has not come to yet.
     pub omitted: Omitted,
-    /// Their changes lie before this.
+    /// The changes to the omitted keys lie before this position.
     end: Position,
     /// The XA transactions that were prepared before `position`, and so commit before the snapshot.
     awaited: BTreeSet<String>,
@@ -172,7 +172,7 @@ impl Stream {
         }
     }
 
-    /// Between two transactions, when no batch is open.
+    /// Drops the snapshots that bear on no further change. It must be called between transactions, with no batch open.
     pub(super) fn forget_snapshots(&mut self, tables: impl Iterator<Item = TableName>) {
         if self.snapshots.is_empty() {
             return;

@@ -1,4 +1,4 @@
-//! Places in the log.
+//! Positions in the binary log: a file with an offset, and a GTID set if the server has GTIDs.
 
 use std::fmt::{self, Display};
 
@@ -28,7 +28,7 @@ pub struct Position {
 /// What a server says of itself.
 pub struct Identity {
     pub server: String,
-    /// Stands for it in positions from MySQL 5.7 that have no UUID.
+    /// The `server_id`, which names the server in positions from MySQL 5.7 that have no UUID.
     number: String,
     pub has_gtids: bool,
     pub is_mariadb: bool,

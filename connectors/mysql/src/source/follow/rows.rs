@@ -26,7 +26,7 @@ use crate::zone;
 pub struct Converter {
     pub session: Session,
     pub charsets: HashMap<String, Charset>,
-    /// Of the statement that is being read. The log has none for one that makes no use of it.
+    /// The time zone of the statement that is being read. The log has none for a statement that does not use it.
     pub time_zone: Option<String>,
 }
 
@@ -61,15 +61,16 @@ impl Converter {
 pub type Stored<'a> = (Option<&'a [u8]>, bool);
 
 struct ColumnDecoder {
-    /// Among the columns in the log.
+    /// The column's index in the log's row image.
     column: usize,
     kind: Kind,
-    /// Set unless it is UTF-8 already.
+    /// The character set of a text column, unless that is UTF-8 already.
     charset: Option<String>,
     /// Its type, if that is one of MariaDB's for addresses.
     address: Option<String>,
 }
 
+/// A table whose changes are captured, with its decoders and its open batch.
 pub struct Captured {
     pub table: Table,
     pub table_schema: TableSchema,
@@ -88,6 +89,7 @@ pub struct Captured {
     scratch: [Vec<u8>; 2],
 }
 
+/// Takes one row image off the front of `images`, and puts each column's undecoded bytes into `out`.
 pub fn split_image<'a>(
     layouts: &[Layout],
     images: &mut Bytes<'a>,
@@ -225,14 +227,14 @@ impl Captured {
         Ok(())
     }
 
-    /// Whether the row is no earlier version that MariaDB keeps.
+    /// False for a history row of a system-versioned table in MariaDB.
     fn is_current(&self, image: &[Stored]) -> bool {
         // The end of a current row's period is the last second that a TIMESTAMP has.
         let end = self.period_end.and_then(|column| image.get(column)?.0);
         end.is_none_or(|end| matches!(end, [0x7f | 0xff, 0xff, 0xff, 0xff, ..]))
     }
 
-    /// Holds for the rows that are added next.
+    /// Records the log position and the commit time of the rows that are added next.
     pub fn mark(&mut self, mark: Mark) {
         let row = self.batch.as_ref().map_or(0, BatchBuilder::rows) as u32;
         self.marks.pop_if(|last| last.row == row);
@@ -275,7 +277,7 @@ impl Captured {
         Ok(count)
     }
 
-    /// The halves of an update are added, or rejected, together.
+    /// Adds one row's change. An update's before and after images are added, or rejected, together.
     fn push(
         &mut self,
         changes: &[(Operation, &[Stored])],

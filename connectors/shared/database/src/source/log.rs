@@ -21,7 +21,7 @@ pub type Definitions = Vec<(TableName, Option<Table>)>;
 /// The keys whose rows a copy leaves to the log, by the quoted name of their table.
 pub type Omitted = BTreeMap<String, BTreeSet<String>>;
 
-/// The tables that a reader of the log could not keep up with.
+/// The tables whose changes the log alone can't give, so that the planner must describe or copy them again.
 pub struct Setbacks<Columns> {
     /// The tables that must be described and copied again, and whether a sink has rows of each.
     pub stale: Vec<(TableName, bool)>,
@@ -38,7 +38,7 @@ pub struct Copies<'a> {
     pub replayed: Vec<TableName>,
     /// The tables with foreign keys whose earlier copy goes on under the start's snapshot.
     pub children: Vec<TableName>,
-    /// Otherwise the tables are only described there.
+    /// The tables are copied as of the start. Otherwise only their definitions are read there.
     pub are_copied: bool,
 }
 

@@ -16,10 +16,10 @@ type PagesOf<D> = <<D as SourceDialect>::Reader as PageReader<D>>::Pages;
 
 enum Work<D: SourceDialect> {
     Idle,
-    /// A part of a copy, or a poll.
+    /// The split is read by queries: it is a part of a copy, or a poll by cursor.
     Pages(Box<PagesOf<D>>),
     Log(Box<<D::Log as ChangeLog<D>>::Follower>),
-    /// The split's one output.
+    /// The split needs no reading, and this is its only output.
     Ready(Box<Output<SplitOf<D>>>),
 }
 

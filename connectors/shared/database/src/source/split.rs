@@ -27,7 +27,8 @@ pub enum Filter {
     OnKey,
 }
 
-/// It is a part of a copy, a poll if it has a `window`, the log if it has a `stream`, or else `changes` to tables.
+/// A split is the log if it has a `stream`, a poll if it has a `window`, a list of changes to tables if it has
+/// `changes`, and otherwise a part of a copy.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Split<Log> {

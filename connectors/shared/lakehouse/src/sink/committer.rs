@@ -21,8 +21,9 @@ use crate::layout::Kind;
 use crate::path::{has_vended_keys, join, split, staging_folder};
 use crate::{Lake, Place};
 
-/// The most changes that one commit takes.
+/// One commit takes staged changes of about this many bytes, since it loads them all into memory.
 const COMMIT_WEIGHT: usize = 128 << 20;
+/// Compaction is the last commit of an epoch, so its marker has the highest number.
 const COMPACTION_ROUND: u32 = u32::MAX;
 
 pub struct Committer<L: Lake> {
@@ -30,12 +31,13 @@ pub struct Committer<L: Lake> {
     options: L::SinkOptions,
     planner: Planner<L>,
     planned: u64,
-    /// By folder.
+    /// The open tables, by their folder.
     tables: BTreeMap<String, OpenTable<L>>,
     /// The staged files of the checkpoint that this attempt began at.
     kept: HashSet<String>,
 }
 
+/// Deletes the folder's staged files, except those that stay.
 fn sweep(folder: &str, stays: impl Fn(&str) -> bool) -> Result<()> {
     let staged = Storage::main().list(folder)?;
     // They were listed before this check, so none of them is a successor's.
@@ -143,7 +145,8 @@ impl<L: Lake> sink::Committer for Committer<L> {
     }
 }
 
-/// The changes of each commit. Those that may meet the rows of new files wait for a commit of their own.
+/// Divides the staged changes among commits, in their order. With `comes_second` the first commit gets none, since
+/// their keys can be looked up only once its new files and removals are in the table.
 fn rounds(mut changes: Vec<&Changes>, comes_second: bool) -> Vec<Vec<&Changes>> {
     changes.sort_by_key(|changes| changes.order);
     let mut rounds = vec![Vec::new()];
@@ -160,7 +163,7 @@ fn rounds(mut changes: Vec<&Changes>, comes_second: bool) -> Vec<Vec<&Changes>> 
 }
 
 impl<L: Lake> Committer<L> {
-    /// As it is now.
+    /// Returns the table at its current snapshot, or None if it does not exist.
     fn table(&mut self, target: &Target<L::SinkOptions>) -> Result<Option<&mut OpenTable<L>>> {
         let place = Place::of(target.table.name(), &self.context);
         let table = match self.tables.entry(place.folder.clone()) {
@@ -181,6 +184,7 @@ impl<L: Lake> Committer<L> {
         table.lake.refresh().map(|()| Some(table))
     }
 
+    /// Commits an epoch's work to one table, compacts it if that is due, and deletes the staged files.
     fn commit_table(&mut self, epoch: u64, targets: &[&Target<L::SinkOptions>], work: &[Staged]) -> Result<()> {
         let source = &targets[0].table;
         let options = targets[0].options.as_ref();

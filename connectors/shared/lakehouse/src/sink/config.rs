@@ -1,3 +1,5 @@
+//! The options that all lake sinks share.
+
 use parquet::basic::Compression as Codec;
 use schemars::JsonSchema;
 use serde::Deserialize;

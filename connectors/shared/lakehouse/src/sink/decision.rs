@@ -25,7 +25,7 @@ pub struct Decision {
     pub is_fresh: bool,
     /// The table holds nothing but this source table's rows.
     pub is_exclusive: bool,
-    /// Goes when the hold ends.
+    /// These rows are removed when the hold ends, in the commit that publishes the copy.
     pub replaces: Removal,
     /// It is a new copy that replaces them, which must leave other jobs' rows.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -53,6 +53,7 @@ impl Decision {
     }
 }
 
+/// Whether the host keeps the table's staged work back, uncommitted, until its copy ends.
 pub fn is_held<O>(target: &Target<O>) -> bool {
     !target.copied && target.plan.as_ref().is_some_and(|plan| plan.hold)
 }

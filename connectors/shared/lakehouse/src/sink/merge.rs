@@ -21,9 +21,10 @@ use crate::{Edit, Lake};
 const BATCH_ROWS: usize = 8192;
 const NONE: u32 = u32::MAX;
 
-/// By a file's path and a column's name: the column's range in each row group.
+/// For each data file's path: the name of the first compared column, and its lower and upper bound in each row group.
 pub type Bounds = HashMap<String, (String, Vec<Option<[Rank; 2]>>)>;
 
+/// One staged upsert or delete.
 #[derive(Clone, Copy)]
 struct Event {
     batch: u32,
@@ -40,6 +41,7 @@ struct Hit {
     is_live: bool,
 }
 
+/// The staged changes of one commit, in memory.
 pub struct Merge {
     batches: Vec<RecordBatch>,
     /// In the order in which they happened.
@@ -104,7 +106,8 @@ impl Merge {
         move |event| Rank::of(cells[event.batch as usize].get(event.row as usize))
     }
 
-    /// The values that the first compared column has, in order. None if statistics can't rule them out.
+    /// The sorted values that the changes have in the first compared column. None if bounds can't be used to skip row
+    /// groups, as for floats.
     fn candidates(&self, layout: &Layout) -> Option<Vec<Rank>> {
         let first = *self
             .compared
@@ -199,7 +202,7 @@ impl Merge {
         })
     }
 
-    /// A change would replace all rows of its key.
+    /// Fails if several live rows have a changed key, since the change would replace them all.
     fn check_unique(&self, found: &[(usize, Vec<Hit>)]) -> Result<()> {
         let mut is_seen = vec![false; self.slots.len()];
         let mut live = found.iter().flat_map(|(_, hits)| hits).filter(|hit| hit.is_live);
@@ -212,7 +215,7 @@ impl Merge {
         Ok(())
     }
 
-    /// Edits the table's files, except the `removed` ones, and files the rows that belong in none of them.
+    /// Edits the table's files, except the `removed` ones, and writes the remaining rows to new files.
     pub fn apply<L: Lake>(
         &self,
         table: &mut L,
@@ -240,6 +243,8 @@ impl Merge {
         self.gather(&new_rows).try_for_each(|rows| rolling_writer.write(0, style, &rows?))
     }
 
+    /// Has the format delete or replace each changed key's old row. Returns the rows that must go into new files, which
+    /// in Iceberg are all that remain.
     fn edit_by_key<L: Lake>(
         &self,
         table: &mut L,
@@ -291,7 +296,7 @@ impl Merge {
         Ok(homeless.filter(|winner| !winner.is_delete).collect())
     }
 
-    /// Equal rows are interchangeable, so only their number matters.
+    /// Applies changes to a table without a key. Equal rows are interchangeable, so a delete removes any one.
     fn edit_by_count<L: Lake>(
         &self,
         table: &mut L,

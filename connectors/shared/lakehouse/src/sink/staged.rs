@@ -38,13 +38,14 @@ pub struct Fresh {
 }
 
 #[derive(Serialize, Deserialize)]
+/// A staged file of upserts and deletes, whose keys the committer must look up in the table.
 pub struct Changes {
     pub path: String,
     /// About the memory that the committer needs for it.
     pub weight: usize,
     /// The fence and the number of its first write. None for rows that may land in any order, before all others.
     pub order: Option<(u64, u64)>,
-    /// Only if the copy overwrites them.
+    /// The partitions of its rows. They are listed only if the copy overwrites them.
     pub partitions: Vec<String>,
 }
 
@@ -62,7 +63,7 @@ pub fn lost(path: &str) -> Error {
     system::ensure_owner().err().unwrap_or_else(lost)
 }
 
-/// The table's key is what tells its rows apart.
+/// Stages the rows with their definition, whose key names the columns by which the committer matches them.
 pub fn write_changes(path: &str, table: &Table, rows: &RecordBatch) -> Result<()> {
     let mut head = table.encode()?;
     // The rows stay aligned, so that they can be used where they are read.

@@ -21,7 +21,7 @@ use crate::scan::{self, Request};
 use crate::{Commit, DataFile, FileLayout, Lake, Marker, Purpose, Step, Writers};
 
 const MOST_CONFLICTS: u32 = 10;
-/// So many small files of like size become one.
+/// Small files are compacted once a partition has this many of a similar size.
 const FAN_IN: usize = 8;
 const COMPACTION_BYTES: u64 = 256 << 20;
 
@@ -46,6 +46,7 @@ pub struct CommitPlan<'a> {
     /// The values that its rows have in an origin column.
     pub origins: &'a [&'a str],
     pub evolution: Option<Evolution>,
+    /// The files to compact, as indices into the table's files.
     pub compacts: Vec<usize>,
 }
 
@@ -90,7 +91,8 @@ impl<L: Lake> OpenTable<L> {
         own.unwrap_or(Marker { version: Marker::VERSION, run, ..Marker::default() })
     }
 
-    /// `advance` moves a marker to this commit. `prepare` is asked again after each conflict, and may find nothing to do.
+    /// Commits optimistically, unless the marker shows that the table has this commit already. `advance` moves a marker
+    /// to this commit. `prepare` is asked again after each conflict, and may find nothing to do.
     pub fn commit<'a>(
         &mut self,
         advance: impl Fn(&mut Marker),
@@ -101,7 +103,8 @@ impl<L: Lake> OpenTable<L> {
             let current = self.marker();
             let mut marker = self.marker();
             advance(&mut marker);
-            // The names of wasted files are those of a successor that made this commit.
+            // A successful attempt also ends here, on the next pass. Wasted files are not deleted now, since a
+            // successor that made this commit may have used the same names.
             if (marker.rows, marker.change) == (current.rows, current.change) {
                 return Ok(());
             }
@@ -157,6 +160,7 @@ impl<L: Lake> OpenTable<L> {
         Ok(&layout.columns[index])
     }
 
+    /// Tries the commit once. Returns None if it succeeded, and the files written in vain if another writer came first.
     fn attempt(&mut self, marker: Marker, job: &CommitPlan) -> Result<Option<Vec<String>>> {
         let (mut removed, mut rewritten) = self.sort_files(job)?;
         removed.extend(&rewritten);
@@ -208,7 +212,7 @@ impl<L: Lake> OpenTable<L> {
     }
 }
 
-/// Moves a writer's file into the table. If it does not fit there any more, files its rows anew and returns false.
+/// Moves a writer's file into the table. If it no longer fits there, this rewrites its rows and returns false.
 fn adopt<S: FileLayout>(fresh: &Fresh, style: &Rc<S>, rolling_writer: &mut RollingWriter<S>) -> Result<bool> {
     let storage = Storage::main();
     let layout: &Layout = style.layout();

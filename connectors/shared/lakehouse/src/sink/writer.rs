@@ -23,13 +23,14 @@ use crate::path::{join, staging_folder};
 use crate::rolling_writer::RollingWriter;
 use crate::{FileLayout, Lake, Place};
 
+/// Once the buffered changes of all tables weigh more than this, the largest buffer is written to a staged file.
 const WAITING_BYTES: usize = 16 << 20;
-/// A checkpoint is asked for at this weight.
+/// A writer asks for a checkpoint beyond this weight, which is about the bytes that the committer needs in memory.
 const EPOCH_WEIGHT: usize = 64 << 20;
-/// What the committer needs for a row beside its values.
+/// The committer needs about this many bytes for a row, beside its values.
 const ROW_WEIGHT: usize = 48;
 
-/// One table, in one epoch.
+/// The writer's state for one table in one epoch.
 struct Lane<S> {
     style: Rc<S>,
     time: i64,
@@ -40,19 +41,23 @@ struct Lane<S> {
     needed: Vec<usize>,
     /// Those in which a delete needs one, since it finds its row only in that partition.
     needed_to_delete: Vec<usize>,
-    /// In which clock times become instants.
+    /// Dates and times without a zone become instants in this zone.
     zone: Zone,
     staged_table: Table,
+    /// No two copied rows have the same key, so they may land in any order.
     reads_are_unique: bool,
+    /// No copied row can replace another, so they go straight into data files.
     reads_are_fresh: bool,
-    /// An update may change what tells its row apart.
+    /// An update may change the columns that identify its row here, so its before image may be needed as a delete.
     needs_before: bool,
     /// The columns of the key.
     key: Vec<usize>,
+    /// These changes are buffered until `spill` stages them.
     waiting: Vec<RecordBatch>,
     waiting_weight: usize,
+    /// The fence and the write number of the first batch that waits. None if its rows may land in any order.
     order: Option<(u64, u64)>,
-    /// Only if the copy overwrites them.
+    /// The partitions that were written to. They are tracked only if the copy overwrites them.
     partitions: Option<BTreeSet<String>>,
 }
 
@@ -110,7 +115,8 @@ impl<L: Lake> sink::Writer for Writer<L> {
             let columns = Vec::from_iter(lane.key.iter().map(|index| conformed.column(*index).clone()));
             Keys::new(system::random()).of(&columns, rows.num_rows())
         });
-        // A delete would let a late update pass `order_by`.
+        // A before image counts as a delete. It is dropped if the key stays, since a delete would clear the key's
+        // `order_by` value and let a late update win.
         let keeps_key =
             |row| keys.as_ref().zip(operations.partner(row)).is_some_and(|(keys, after)| keys[row] == keys[after]);
         let is_moot = |row| operations.get(row) == Operation::UpdateBefore && (!lane.needs_before || keeps_key(row));
@@ -216,6 +222,7 @@ impl<L: Lake> Writer<L> {
         })
     }
 
+    /// Writes the table's buffered changes to a staged file, and keeps a committable for it.
     fn spill(&mut self, id: u32, lane: &mut Lane<L::FileLayout>) -> Result<()> {
         if lane.waiting.is_empty() {
             return Ok(());

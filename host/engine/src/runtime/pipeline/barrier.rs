@@ -45,7 +45,7 @@ impl Barrier {
         !self.is_closed
     }
 
-    /// A reader has queued rows. It stood `before` so when it began to.
+    /// Notes that a reader has queued rows, which took it from the alignment `before` to `now`.
     pub fn record(&mut self, before: Alignment, now: Alignment) {
         if before == Alignment::MidSplit {
             self.mid_split -= 1;

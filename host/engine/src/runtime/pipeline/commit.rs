@@ -12,7 +12,8 @@ use crate::job::Stage;
 use crate::state::checkpoint::{Checkpoints, Pending, Staged, State};
 use crate::state::rejects;
 
-/// Keeps what the state has decided. Returns each slot's last epoch.
+/// Has the committer shut out earlier processes, and discard staged work that the checkpoint does not keep. Returns the
+/// last epoch that each writer slot has committed, if the sink records that.
 pub fn fence_earlier(committer: &mut Committer, state: &State, is_fresh: bool) -> Result<Vec<(u32, u64)>> {
     let pending = state.pending.get(&committer.stage.name);
     let held = state.held.get(&committer.stage.name);
@@ -62,7 +63,8 @@ pub fn recover(
     rejects::sweep(&identity.job.places.rejects, checkpoints, waiter, state)
 }
 
-/// The writers' transactions are committed already.
+/// Has each committer publish its staged work and apply the changes to whole tables, and stores a checkpoint that says
+/// so. The writers' transactions must be committed already.
 pub fn publish(
     identity: &Identity,
     committers: &mut [Committer],

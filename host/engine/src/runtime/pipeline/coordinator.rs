@@ -25,7 +25,7 @@ use crate::state::requests::Probes;
 
 /// How long a stop waits for a reader that can't resume where it is.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
-/// How often it looks whether the sources have come as far as another command waits for.
+/// How often the coordinator checks whether the sources have reached the time that another command waits for.
 const PROBE_EVERY: Duration = Duration::from_millis(50);
 /// An unbounded job's first rejected rows are judged as part of this many.
 const FEWEST_JUDGED_ROWS: u64 = 10_000;
@@ -43,7 +43,7 @@ pub struct Coordinator<'a, 'job> {
     unseen: Vec<Unseen>,
 }
 
-/// The sources at a barrier.
+/// What the sources had read when the barrier was sent.
 struct Cut {
     epoch_input: EpochInput,
     progress: Progress,
@@ -130,7 +130,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         self.pipeline.shared_state.wait_until(Some(Instant::now() + STOP_PATIENCE / 2), are_acknowledged).map(drop)
     }
 
-    /// A share of the splits can't tell when a copy ends.
+    /// The tables whose copy has not ended. A worker that has only a share of the splits can't tell, and so gets none.
     fn uncopied(&self) -> impl Iterator<Item = u32> {
         let tables = if self.pipeline.job.only_reads_splits() { &[] } else { &self.state.tables[..] };
         tables
@@ -182,6 +182,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         }))
     }
 
+    /// Takes one checkpoint and commits it. Returns None if a stop could not wait for a reader in mid-split.
     fn end_epoch(&mut self) -> Result<Option<Cut>> {
         let pipeline = self.pipeline;
         let shared_state = &self.pipeline.shared_state;
@@ -263,7 +264,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
         Ok(())
     }
 
-    /// The readers' changes, then the end of the first copy.
+    /// The epoch's changes to whole tables: the end of each first copy, and then those that the readers gave.
     fn changes_at(&self, cut: &mut Cut) -> Result<Vec<Change>> {
         let mut changes = std::mem::take(&mut cut.epoch_input.changes);
         if !cut.caught_up {

@@ -13,15 +13,16 @@ use crate::graph::{Destination, Rows, SinkEdge, SinkTable, TableFlow};
 use crate::job::Stage;
 use crate::state::rejects::Rejected;
 
+/// Takes rows from the transforms to the writers' queues, and collects what was rejected or counted on the way.
 pub struct Dispatch<'a, 'job> {
     pipeline: &'a Pipeline<'job>,
     pub rejected: Rejected,
     pub counters: Vec<(String, u64)>,
     /// Microseconds spent waiting for a checkpoint, or for room in a queue.
     pub blocked: u64,
-    /// If set, rows are only noted here.
+    /// While cascades are worked out, rows are collected here and not queued.
     pub held: Option<Vec<Entry>>,
-    /// Set while it carries changes from the log of this source.
+    /// The index of the source, while the rows are from its log and their marks have sequence numbers.
     pub log: Option<usize>,
 }
 
@@ -63,6 +64,7 @@ impl<'a, 'job> Dispatch<'a, 'job> {
         rows.filter(counts)
     }
 
+    /// Queues the rows for the writer or writers that the plan's `Distribution` chooses.
     pub fn distribute(&mut self, sink: usize, sink_table: &Arc<SinkTable>, rows: Rows) -> Result<()> {
         let writers = self.pipeline.job.parallelism;
         let slot_of = |name: &str| XxHash64::oneshot(0, name.as_bytes()) as usize % writers;

@@ -2,6 +2,8 @@
 //!
 //! A sink that offers it keeps one number with its rows: that of the checkpoint which counts on them. The checkpoint has
 //! that number for each table, as of the table's last change.
+//!
+//! These numbers have nothing to do with a batch's `Mark`, which is a position in a source's log.
 
 use std::collections::HashSet;
 

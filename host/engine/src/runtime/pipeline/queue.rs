@@ -12,7 +12,7 @@ use super::merges::footprint;
 use crate::graph::throttle::LARGEST_POLL;
 use crate::graph::{Rows, SinkTable};
 
-/// For each writer, with the batch that it is writing. An empty queue takes any one batch.
+/// A writer's queue holds this much, including the batch that is being written. An empty queue takes any one batch.
 const QUEUE_BYTES: usize = 4 << 20;
 /// A writer's memory grows to several times its largest batch and never shrinks, so only half of them get larger ones.
 const LARGE_BATCH_BYTES: usize = 8 << 20;
@@ -41,7 +41,7 @@ impl Parts {
         parts
     }
 
-    /// Together they are no larger than what one poll may give.
+    /// Whether the rows may join these batches. Both or neither must have marks, and together they must fit one poll.
     fn admits(&self, rows: &Rows) -> bool {
         let is_alike = self.batches[0].origin.marks.is_empty() == rows.origin.marks.is_empty();
         let count = self.rows + rows.len();

@@ -31,10 +31,11 @@ const PAUSE: Duration = Duration::from_millis(50);
 /// More rejected rows than this in memory bring the next checkpoint forward.
 pub(super) const MOST_REJECTED_BYTES: usize = 8 << 20;
 
+/// A split that this reader has been assigned.
 struct Held {
-    /// Its table, if that starts again after an interruption.
+    /// The id of the split's table, if the host starts that table's copy again after an interruption.
     restarting: Option<u32>,
-    /// Names its table in the log.
+    /// This span names the split's table in Weir's own log messages.
     span: tracing::Span,
 }
 
@@ -45,7 +46,7 @@ struct Polled {
     began_at: i64,
     ended_at: i64,
     throttled: u64,
-    /// It had to wait before its rows could be queued.
+    /// The reader had to wait before it could queue these rows.
     is_held_up: bool,
 }
 
@@ -68,10 +69,11 @@ struct ReaderThread<'a, 'job> {
     stalls: Stalls,
     window: Option<CascadeWindow>,
     cascader: Cascader<'job>,
-    /// How many barriers came before the last rows that it knows of.
+    /// How many barriers had been sent when this reader last queued rows or was assigned a split.
     queued_in: u64,
 }
 
+/// Runs one reader until the attempt ends. With `unbounded`, it takes the splits that have no end, such as a log.
 pub fn read(pipeline: &Pipeline, source: usize, slot: usize, unbounded: bool) -> Result<()> {
     let account = Account::new([&pipeline.job_throttle, &pipeline.source_throttles[source]]);
     let transform_chain = TransformChain::new(&pipeline.transforms);
@@ -200,7 +202,8 @@ impl ReaderThread<'_, '_> {
         Ok(())
     }
 
-    /// Returns whether it had to wait. After a stop the gate stays closed, and the last commit is told meanwhile.
+    /// Waits until the gate is open, and returns whether it had to. Commits are acknowledged to the source meanwhile,
+    /// since the gate never opens again after a stop.
     fn enter_gate(&self, reader: &mut Reader) -> Result<bool> {
         let mut has_waited = false;
         loop {
@@ -373,7 +376,8 @@ impl ReaderThread<'_, '_> {
         self.carry_batches(batches.collect(), dispatch)
     }
 
-    /// False unless the batches tell their order, as those from a log do where tables may be merged.
+    /// Notes the first and last commit time of the batches. Returns false unless their marks have sequence numbers, as
+    /// those from a log do where tables may be merged.
     fn note_transactions(&self, batches: &[Batch]) -> bool {
         let ends = batches.iter().flat_map(|batch| [batch.rows.origin.marks.first(), batch.rows.origin.marks.last()]);
         let times = ends.flatten().filter_map(|mark| Some((mark.sequence?, mark.time)));
@@ -452,7 +456,7 @@ impl ReaderThread<'_, '_> {
         Ok(Amount { rows, bytes: count.bytes })
     }
 
-    /// Records the progress that matches the queued rows, and leaves the gate if there is one.
+    /// Records the progress that matches the queued rows. The reader leaves the gate, unless it can't resume from here.
     fn record(&mut self, attempt: &mut AttemptState, id: u64, progress: Progress) {
         let source = &mut attempt.sources[self.source];
         let restarting = self.held[&id].restarting;
@@ -484,7 +488,7 @@ impl ReaderThread<'_, '_> {
         self.alignment = alignment;
     }
 
-    /// Changes end an epoch, and the rows after them wait until they are applied.
+    /// Changes to whole tables, such as DDL, end an epoch. The rows after them wait until the sinks have applied them.
     fn await_changes(&self, reader: &Reader, output: &Output, info: &PollInfo) -> Result<()> {
         let change = |change: &reader::Change| {
             Ok(Change { source: self.source, kind: change.kind.into(), table: Arc::new(reader.table(&change.table)?) })

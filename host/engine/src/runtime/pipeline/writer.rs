@@ -29,11 +29,11 @@ pub struct Prepared {
     pub rejected: Rejected,
     pub staged: Vec<Staged>,
     pub journal: Option<Journal>,
-    /// Rows that the epoch's commit shows.
+    /// These batches become visible in the target when the epoch commits.
     pub unseen: Vec<Unseen>,
 }
 
-/// A batch that is written, until it can be seen in the target.
+/// A batch that is written but not yet visible in the target. It is kept to measure lag and latency.
 pub struct Unseen {
     /// The id of its table.
     pub table: u32,
@@ -71,7 +71,7 @@ struct WriterThread<'a, 'job> {
     epoch: Prepared,
     epoch_began: i64,
     barriers: u64,
-    /// Rows that the next flush shows.
+    /// These batches become visible in the target at the next flush.
     unflushed: Vec<Unseen>,
 }
 
@@ -142,7 +142,7 @@ impl WriterThread<'_, '_> {
         Ok(())
     }
 
-    /// Keeps the rejected rows, and returns the others.
+    /// Adds the rejected rows to the epoch's, and returns the others.
     fn judge(&mut self, sink: &Stage, rows: &Rows, rejections: &[Rejection]) -> Result<Option<Rows>> {
         let remaining = self.pipeline.error_budget.judge(&mut self.epoch.rejected, sink, rows, rejections)?;
         if rejections.is_empty() {
@@ -178,6 +178,7 @@ impl WriterThread<'_, '_> {
         note_visible(self.pipeline, self.unflushed.drain(..), Some(now()));
     }
 
+    /// Prepares the epoch at a barrier. A writer with an open transaction then waits for the checkpoint, and commits.
     fn end_epoch(&mut self, writer: Option<&mut Writer>, epoch: u64) -> Result<()> {
         let shared_state = &self.pipeline.shared_state;
         let sink = self.epoch.sink;
