@@ -1,12 +1,12 @@
 //! Writes Hudi tables of version 6, and reads those of versions 5 to 9.
 
 mod config;
+mod file_layout;
 mod hive;
 mod log;
 mod properties;
 mod schema;
 mod slice;
-mod style;
 mod table;
 mod timeline;
 

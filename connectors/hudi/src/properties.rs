@@ -31,7 +31,7 @@ const OWN: &str = "weir.table.v1";
 /// What Weir has decided for a table. Commits carry it, since Hudi's tools drop properties that they don't know.
 #[derive(Serialize, Deserialize)]
 pub struct Own {
-    pub is_others: bool,
+    pub is_external: bool,
     pub is_unproved: bool,
     pub has_plain_keys: bool,
     pub clock_zone: Option<String>,
@@ -42,8 +42,14 @@ pub struct Own {
 impl Own {
     pub const KEY: &str = OWN;
 
-    pub fn in_utc(is_others: bool) -> Self {
-        Self { is_others, is_unproved: false, has_plain_keys: !is_others, clock_zone: Some("UTC".into()), levels: None }
+    pub fn in_utc(is_external: bool) -> Self {
+        Self {
+            is_external,
+            is_unproved: false,
+            has_plain_keys: !is_external,
+            clock_zone: Some("UTC".into()),
+            levels: None,
+        }
     }
 
     pub fn of(layout: &Layout) -> Result<String> {
@@ -52,9 +58,9 @@ impl Own {
             .next()
             .map(|_| serde_json::to_string(&(&layout.levels, &layout.zone)))
             .transpose()?;
-        let &Layout { is_others, is_unproved, has_plain_keys, .. } = layout;
+        let &Layout { is_external, is_unproved, has_plain_keys, .. } = layout;
         Ok(serde_json::to_string(&Self {
-            is_others,
+            is_external,
             is_unproved,
             has_plain_keys,
             clock_zone: layout.clock_zone.clone(),

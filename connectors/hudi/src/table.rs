@@ -11,14 +11,14 @@ use weir_lakehouse::layout::{Column, Kind, Layout};
 use weir_lakehouse::scan::{Request, Scan};
 use weir_lakehouse::sink::{Evolution, Origin, has_clock_times};
 use weir_lakehouse::source::SourceOptions;
-use weir_lakehouse::{Commit, DataFile, Edit, Lake, Marker, Place, Step, Writers};
+use weir_lakehouse::{Commit, DataFile, Edit, Lake, Marker, PendingCommit, Place, Writers};
 use weir_sdk::storage::Storage;
 use weir_sdk::{Context, Error, Result, Table, TableName};
 
 use crate::config::{Options, TableType};
+use crate::file_layout::HudiFileLayout;
 use crate::properties::{self, Own, Properties};
 use crate::slice::{self, Merging, Slice};
-use crate::style::HudiStyle;
 use crate::timeline::{FOLDER, Summary, Timeline};
 use crate::{hive, schema};
 
@@ -131,10 +131,10 @@ impl Hudi {
         let is_unproved = is_last_weirs == Some(false) || own.as_ref().is_some_and(|own| own.is_unproved);
         let has_plain_keys = own.as_ref().is_some_and(|own| own.has_plain_keys);
         let (levels, zone) = self.properties.levels(own.as_ref())?;
-        let (is_others, clock_zone) = own.map_or((true, None), |own| (own.is_others, own.clock_zone));
+        let (is_external, clock_zone) = own.map_or((true, None), |own| (own.is_external, own.clock_zone));
         let columns = schema::parse(&text)?;
         let zone = zone.or(Some("UTC".into()));
-        self.layout = Layout { columns, key, levels, zone, clock_zone, is_others, is_unproved, has_plain_keys };
+        self.layout = Layout { columns, key, levels, zone, clock_zone, is_external, is_unproved, has_plain_keys };
         if !self.layout.key.iter().all(|name| self.layout.index(name).is_ok()) && self.options.is_none() {
             // It lies in a nested column.
             self.layout.key.clear();
@@ -192,7 +192,7 @@ impl Hudi {
 impl Lake for Hudi {
     type SinkOptions = Options;
     type SourceOptions = SourceOptions;
-    type FileLayout = HudiStyle;
+    type FileLayout = HudiFileLayout;
     type Detail = Slice;
 
     const KEEPS_KEYS_IN_PLACE: bool = true;
@@ -334,30 +334,41 @@ impl Lake for Hudi {
         slice::scan(file, request)
     }
 
-    fn style(&self, time: i64) -> Result<HudiStyle> {
-        HudiStyle::new(&self.place, &self.properties, &self.layout, self.options()?, self.properties.instant_time(time))
+    fn file_layout(&self, time: i64) -> Result<HudiFileLayout> {
+        HudiFileLayout::new(
+            &self.place,
+            &self.properties,
+            &self.layout,
+            self.options()?,
+            self.properties.instant_time(time),
+        )
     }
 
-    fn begin(&mut self, step: &Step, layout: &Layout) -> Result<(HudiStyle, String)> {
-        let style = self.begin_instant(step, layout)?;
-        let seed = format!("{} {} {}", self.place.url(), step.marker.text(), style.instant);
-        Ok((style, seed))
+    fn begin(&mut self, pending: &PendingCommit, layout: &Layout) -> Result<(HudiFileLayout, String)> {
+        let file_layout = self.begin_instant(pending, layout)?;
+        let seed = format!("{} {} {}", self.place.url(), pending.marker.text(), file_layout.instant);
+        Ok((file_layout, seed))
     }
 
-    fn edit(&mut self, style: &HudiStyle, file: usize, edit: Edit) -> Result<()> {
+    fn edit(&mut self, file_layout: &HudiFileLayout, file: usize, edit: Edit) -> Result<()> {
         // Without a key, a log could not say which row it means.
         if self.properties.is_merged_on_read() && !self.layout.key.is_empty() {
-            self.append_log(style, file, edit)
+            self.append_log(file_layout, file, edit)
         } else {
-            self.copy_on_write(style, file, edit)
+            self.copy_on_write(file_layout, file, edit)
         }
     }
 
-    fn commit(&mut self, step: &Step, style: &HudiStyle, commit: &Commit) -> Result<Option<Vec<String>>> {
-        self.complete_instant(step, style, commit).map(|()| None)
+    fn commit(
+        &mut self,
+        pending: &PendingCommit,
+        file_layout: &HudiFileLayout,
+        commit: &Commit,
+    ) -> Result<Option<Vec<String>>> {
+        self.complete_instant(pending, file_layout, commit).map(|()| None)
     }
 
-    fn settle(&mut self) -> Result<()> {
+    fn after_commit(&mut self) -> Result<()> {
         self.follow_key()?;
         self.clean()?;
         self.sync_metastore()

@@ -104,7 +104,7 @@ pub fn commit(place: &Place, version: u64, old: &Metadata, updates: &[Value]) ->
 }
 
 /// Points the hint at the newest version, and removes the oldest.
-pub fn settle(place: &Place, versions: &[(u64, Object)], metadata: &Metadata) -> Result<()> {
+pub fn after_commit(place: &Place, versions: &[(u64, Object)], metadata: &Metadata) -> Result<()> {
     let storage = Storage::main();
     let newest = versions.last().map_or(0, |(version, _)| *version).to_string();
     let hint = storage.stat(&place.path(HINT))?.and_then(|hint| storage.read_all(&hint).ok());

@@ -5,6 +5,7 @@ mod config;
 mod defaults;
 mod deletes;
 mod equality;
+mod file_layout;
 mod folder;
 mod hive;
 mod manifest;
@@ -13,7 +14,6 @@ mod metrics;
 mod partition;
 mod schema;
 mod statistics;
-mod style;
 mod table;
 
 use table::Iceberg;

@@ -268,7 +268,7 @@ impl Metadata {
         let name = |id: &Value| columns.iter().find(|column| *id == column.id).map(|column| column.name.clone());
         let key =
             items(&self.schema()["identifier-field-ids"]).iter().map(name).collect::<Option<_>>().unwrap_or_default();
-        Ok(Layout { columns, key, is_others: !self.is_weirs(), is_unproved: self.is_unproved(), ..Layout::default() })
+        Ok(Layout { columns, key, is_external: !self.is_weirs(), is_unproved: self.is_unproved(), ..Layout::default() })
     }
 
     /// What makes this the table's schema, as a REST catalog takes it.

@@ -14,17 +14,17 @@ use weir_lakehouse::partition::{Level, Transform};
 use weir_lakehouse::path::has_vended_keys;
 use weir_lakehouse::scan::{Request, Scan, scan_path};
 use weir_lakehouse::sink::{Evolution, Origin};
-use weir_lakehouse::{Commit, DataFile, Edit, Lake, Marker, Place, Step, Writers, digest, uuid};
+use weir_lakehouse::{Commit, DataFile, Edit, Lake, Marker, PendingCommit, Place, Writers, digest, uuid};
 use weir_sdk::storage::{Object, Storage};
 use weir_sdk::{Context, Error, Result, system};
 
 use crate::catalog::Catalog;
 use crate::config::{SinkOptions, SourceOptions};
 use crate::deletes::Deletes;
+use crate::file_layout::IcebergFileLayout;
 use crate::manifest::{DATA, Entry, Manifest, Status};
 use crate::metadata::Metadata;
 use crate::schema::{number_columns, type_name};
-use crate::style::IcebergStyle;
 use crate::{equality, folder, hive, metrics, partition};
 
 pub struct Iceberg {
@@ -214,7 +214,7 @@ fn inside(url: &str, folder: &str) -> Option<String> {
 impl Lake for Iceberg {
     type SinkOptions = SinkOptions;
     type SourceOptions = SourceOptions;
-    type FileLayout = IcebergStyle;
+    type FileLayout = IcebergFileLayout;
     type Detail = Deletes;
 
     const KEEPS_KEYS_IN_PLACE: bool = false;
@@ -377,34 +377,43 @@ impl Lake for Iceberg {
         if equalities.is_empty() { Ok(scan) } else { equality::apply(scan, request.columns.len(), equalities) }
     }
 
-    fn style(&self, _: i64) -> Result<IcebergStyle> {
-        IcebergStyle::new(self.data_folder()?, &self.metadata, self.layout.clone(), self.options()?)
+    fn file_layout(&self, _: i64) -> Result<IcebergFileLayout> {
+        IcebergFileLayout::new(self.data_folder()?, &self.metadata, self.layout.clone(), self.options()?)
     }
 
-    fn begin(&mut self, step: &Step, layout: &Layout) -> Result<(IcebergStyle, String)> {
+    fn begin(&mut self, pending: &PendingCommit, layout: &Layout) -> Result<(IcebergFileLayout, String)> {
         let mut layout = layout.clone();
         let base = &self.metadata.0;
         number_columns(&mut layout, self.metadata.number("last-column-id") as i32);
         let state =
             ["table-uuid", "current-snapshot-id", "last-sequence-number", "current-schema-id", "default-spec-id"]
                 .map(|key| &base[key]);
-        let seed = format!("{} {} {}", self.place.writer(), step.marker.text(), serde_json::to_string(&state)?);
+        let seed = format!("{} {} {}", self.place.writer(), pending.marker.text(), serde_json::to_string(&state)?);
         self.draft = snapshot::Draft::new(&seed);
-        Ok((IcebergStyle::new(self.data_folder()?, &self.metadata, layout, self.options()?)?, seed))
+        Ok((IcebergFileLayout::new(self.data_folder()?, &self.metadata, layout, self.options()?)?, seed))
     }
 
-    fn edit(&mut self, style: &IcebergStyle, file: usize, edit: Edit) -> Result<()> {
-        self.delete_positions(style, file, &edit.positions)
+    fn edit(&mut self, file_layout: &IcebergFileLayout, file: usize, edit: Edit) -> Result<()> {
+        self.delete_positions(file_layout, file, &edit.positions)
     }
 
-    fn commit(&mut self, step: &Step, style: &IcebergStyle, commit: &Commit) -> Result<Option<Vec<String>>> {
-        let mut updates = self.metadata.schema_updates(weir_lakehouse::FileLayout::layout(style));
+    fn commit(
+        &mut self,
+        pending: &PendingCommit,
+        file_layout: &IcebergFileLayout,
+        commit: &Commit,
+    ) -> Result<Option<Vec<String>>> {
+        let mut updates = self.metadata.schema_updates(weir_lakehouse::FileLayout::layout(file_layout));
         updates.push(
-            serde_json::json!({ "action": "set-properties", "updates": { self.marker_key(): step.marker.text() } }),
+            serde_json::json!({ "action": "set-properties", "updates": { self.marker_key(): pending.marker.text() } }),
         );
-        updates.extend(metrics::follow_names(&self.metadata, &self.layout, weir_lakehouse::FileLayout::layout(style)));
+        updates.extend(metrics::follow_names(
+            &self.metadata,
+            &self.layout,
+            weir_lakehouse::FileLayout::layout(file_layout),
+        ));
         updates.extend(self.metadata.retention_update(self.options()?));
-        updates.extend(self.write_snapshot(step, style, commit)?);
+        updates.extend(self.write_snapshot(pending, file_layout, commit)?);
         let (expiry, mut expired) = self.plan_expiry()?;
         updates.extend(expiry);
         system::ensure_owner()?;
@@ -427,9 +436,9 @@ impl Lake for Iceberg {
         Ok((!is_first).then(|| std::mem::take(&mut self.draft.written)))
     }
 
-    fn settle(&mut self) -> Result<()> {
+    fn after_commit(&mut self) -> Result<()> {
         if self.catalog.is_none() && self.pointer.is_none() {
-            folder::settle(&self.place, &self.versions, &self.metadata)?;
+            folder::after_commit(&self.place, &self.versions, &self.metadata)?;
         }
         self.expired.drain(..).try_for_each(|path| Storage::main().delete(&path))
     }

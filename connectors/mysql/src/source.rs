@@ -69,7 +69,7 @@ impl SourceDialect for Source {
     type Snapshot = SharedSnapshot;
     type Reader = pages::Reader;
     type Load = load::Servers;
-    type Log = follow::Stream;
+    type Log = follow::BinlogState;
 
     fn mode(options: &OwnOptions) -> Mode {
         options.mode.into()

@@ -19,7 +19,7 @@ use weir_engine::graph::ErrorBudget;
 use weir_engine::graph::roles::{Identity, Writer};
 use weir_engine::graph::{Destination, Rows, SinkEdge, SinkTable, TableFlow};
 use weir_engine::job::{Job, Stage};
-use weir_engine::runtime::pipeline::{JournalWriter, commit, marks};
+use weir_engine::runtime::pipeline::{JournalWriter, commit, target_progress};
 use weir_engine::runtime::setup::Setup;
 use weir_engine::runtime::workers::{CheckpointLineage, lineages};
 use weir_engine::state::checkpoint::{Checkpoints, Staged, State};
@@ -164,7 +164,7 @@ pub(crate) fn carry_out(
     let mut next = State { epoch: checkpoints.next_number(), ..state.clone() };
     let written = match task {
         Task::Repair(repairs) => {
-            repairs.iter().for_each(|repair| marks::clear(&mut next, &repair.sink, repair.table));
+            repairs.iter().for_each(|repair| target_progress::clear(&mut next, &repair.sink, repair.table));
             let differing = Vec::from_iter(repairs.iter().filter(|repair| !repair.keys.is_empty()));
             repair::repair(&mut task_writer, &transforms, &mut committers, state, &differing)
         }
@@ -181,7 +181,7 @@ pub(crate) fn carry_out(
     weir_capabilities::failpoint::pass("mend-prepared");
     checkpoints.ensure_owner(waiter)?;
     task_writer.rejected.store(&places.rejects, waiter, &next.run, next.epoch)?;
-    marks::advance_all(&mut committers, checkpoints, state, &mut next)?;
+    target_progress::advance_all(&mut committers, checkpoints, state, &mut next)?;
     checkpoints.store(waiter, &mut next)?;
     weir_capabilities::failpoint::pass("mend-decided");
     for OpenWriter { writer, .. } in task_writer.writers.values_mut() {

@@ -25,7 +25,7 @@ use weir_engine::graph::roles::Committer;
 use weir_engine::graph::roles::Identity;
 use weir_engine::graph::{Rows, Transforms};
 use weir_engine::job::Job;
-use weir_engine::runtime::pipeline::marks;
+use weir_engine::runtime::pipeline::target_progress;
 use weir_engine::runtime::workers::{CheckpointLineage, lineages, missing_shares};
 use weir_engine::state::checkpoint::State;
 use weir_engine::state::requests::{Repair, Task};
@@ -301,7 +301,8 @@ fn repair(
         let is_repaired = found[index].is_empty() || (!pair.key.is_empty() && pair.info.upserts);
         let sink = &job.sinks[pair.sink].name;
         let ids = pair.members.iter().map(|member| member.flow.id);
-        let cleared = ids.filter(|id| is_repaired && (!indices.is_empty() || marks::is_behind(state, sink, *id)));
+        let cleared =
+            ids.filter(|id| is_repaired && (!indices.is_empty() || target_progress::is_behind(state, sink, *id)));
         repairs.extend(cleared.map(|table| Repair { table, sink: sink.clone(), keys: Vec::new() }));
     }
     if !repairs.is_empty() {

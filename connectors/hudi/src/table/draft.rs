@@ -9,14 +9,14 @@ use weir_lakehouse::layout::Layout;
 use weir_lakehouse::path::split;
 use weir_lakehouse::rolling_writer::{NewFile, OpenFile};
 use weir_lakehouse::scan::{Request, scan_path};
-use weir_lakehouse::{Commit, Edit, FileLayout, Lake, Purpose, Step};
+use weir_lakehouse::{Commit, Edit, FileLayout, Lake, PendingCommit, Purpose};
 use weir_sdk::storage::Storage;
 use weir_sdk::{Error, RecordBatch, Result, system};
 
 use super::{Hudi, KEY};
+use crate::file_layout::HudiFileLayout;
 use crate::properties::Own;
 use crate::slice::{Name, PARTITION_METADATA};
-use crate::style::HudiStyle;
 use crate::timeline::{FOLDER, REPLACE, Summary, time_of};
 use crate::{log, schema};
 
@@ -34,104 +34,107 @@ fn count(batches: &[RecordBatch]) -> usize {
 }
 
 impl Hudi {
-    pub(super) fn begin_instant(&mut self, step: &Step, layout: &Layout) -> Result<HudiStyle> {
+    pub(super) fn begin_instant(&mut self, pending: &PendingCommit, layout: &Layout) -> Result<HudiFileLayout> {
         let completed = self.timeline.instants.iter().filter(|(_, instant)| instant.completed.is_some());
         let earliest = completed.filter_map(|(time, _)| time_of(time)).max().map_or(0, |last| last + 1000);
-        let style = HudiStyle::new(
+        let file_layout = HudiFileLayout::new(
             &self.place,
             &self.properties,
             layout,
             self.options()?,
-            self.properties.instant_time(step.time).max(earliest),
+            self.properties.instant_time(pending.time).max(earliest),
         )?;
-        let is_keyed = !layout.key.is_empty() && *layout == self.layout && !matches!(step.purpose, Purpose::Overwrite);
+        let is_keyed =
+            !layout.key.is_empty() && *layout == self.layout && !matches!(pending.purpose, Purpose::Overwrite);
         if let Some(foreign) = self
             .files
             .iter()
             .find(|file| is_keyed && file.detail.base_instant.is_some() && !file.path.contains("_0-0-0_"))
         {
-            self.check_spelling(&style, &foreign.path)?;
+            self.check_spelling(&file_layout, &foreign.path)?;
         }
-        let action = match step.purpose {
+        let action = match pending.purpose {
             Purpose::Upsert if self.properties.is_merged_on_read() => "deltacommit",
             Purpose::Upsert => "commit",
             Purpose::Overwrite | Purpose::Compaction => REPLACE,
         };
-        let is_repeat = self.timeline.instants.get(&style.instant).is_some_and(|instant| instant.action == action);
-        self.roll_back(Some(&style.instant).filter(|_| is_repeat))?;
+        let is_repeat =
+            self.timeline.instants.get(&file_layout.instant).is_some_and(|instant| instant.action == action);
+        self.roll_back(Some(&file_layout.instant).filter(|_| is_repeat))?;
         let inflight = if action == "commit" { "inflight".into() } else { format!("{action}.inflight") };
         let states = [format!("{action}.requested"), inflight];
         self.announce(
-            &style.instant,
-            &states.map(|state| self.place.path(&format!("{FOLDER}/{}.{state}", style.instant))),
+            &file_layout.instant,
+            &states.map(|state| self.place.path(&format!("{FOLDER}/{}.{state}", file_layout.instant))),
         )?;
         self.draft = Draft { action, is_repeat, edited: Vec::new() };
-        Ok(style)
+        Ok(file_layout)
     }
 
-    pub(super) fn copy_on_write(&mut self, style: &HudiStyle, index: usize, edit: Edit) -> Result<()> {
+    pub(super) fn copy_on_write(&mut self, file_layout: &HudiFileLayout, index: usize, edit: Edit) -> Result<()> {
         let old = &self.files[index];
         let columns = [self.layout.columns.clone(), Self::carried()].concat();
         if !old.detail.logs.is_empty() {
             return Err(Error::config("it has logs but no key: compact it first"));
         }
-        let mut new = OpenFile::new(style.base_path(&old.partition, &old.detail.id), &old.partition);
+        let mut new = OpenFile::new(file_layout.base_path(&old.partition, &old.detail.id), &old.partition);
         for piece in scan_path(&old.path, Request::of(&columns))? {
-            new.write(style, &piece?.without(&edit.positions).live_rows()?)?;
+            new.write(file_layout, &piece?.without(&edit.positions).live_rows()?)?;
         }
-        edit.upserts.iter().try_for_each(|rows| new.write(style, rows))?;
+        edit.upserts.iter().try_for_each(|rows| new.write(file_layout, rows))?;
         let updates = count(&edit.upserts);
         let statistics = json!({
             "prevCommit": old.detail.base_instant, "numInserts": 0, "numUpdateWrites": updates,
             "numDeletes": edit.positions.len().saturating_sub(updates),
         });
-        self.draft.edited.push((new.finish(style.blueprint())?.0, statistics));
+        self.draft.edited.push((new.finish(file_layout.blueprint())?.0, statistics));
         Ok(())
     }
 
     /// Hudi knows rows by the text of their key, which other writers spell in other ways for some types.
-    fn check_spelling(&self, style: &HudiStyle, path: &str) -> Result<()> {
+    fn check_spelling(&self, file_layout: &HudiFileLayout, path: &str) -> Result<()> {
         let columns = [self.layout.columns.clone(), Self::carried()].concat();
         let Some(piece) = scan_path(path, Request::of(&columns))?.next().transpose()? else { return Ok(()) };
         let stored = piece.rows.column(columns.len() - 1).as_string::<i32>();
-        if stored.is_empty() || *stored == style.record_keys(&piece.rows) {
+        if stored.is_empty() || *stored == file_layout.record_keys(&piece.rows) {
             return Ok(());
         }
         Err(Error::config(format!("{path} spells its record keys in a way that Weir does not know")))
     }
 
-    pub(super) fn append_log(&mut self, style: &HudiStyle, index: usize, edit: Edit) -> Result<()> {
+    pub(super) fn append_log(&mut self, file_layout: &HudiFileLayout, index: usize, edit: Edit) -> Result<()> {
         let base = &self.files[index];
-        let instant = &style.instant;
+        let instant = &file_layout.instant;
         let slice = &base.detail;
         let base_instant = base.detail.base_instant.as_deref().unwrap_or_default();
         if !base.path.contains("_0-0-0_") {
-            self.check_spelling(style, &base.path)?;
+            self.check_spelling(file_layout, &base.path)?;
         }
         let numbers = slice.logs.iter().filter_map(|path| Some(Name::parse(&self.place, path)?.log?.0));
         let number = numbers.max().unwrap_or(0) + 1;
         let name = format!(".{}_{base_instant}.log.{number}_{}", slice.id, log::token(instant));
         let mut file = NewFile {
-            path: style.path(&base.partition, &name),
+            path: file_layout.path(&base.partition, &name),
             partition: base.partition.clone(),
             ..NewFile::default()
         };
         let mut bytes = Vec::new();
         let mut batches = Vec::new();
         for rows in &edit.upserts {
-            batches.push(style.file_columns(&file, rows)?);
+            batches.push(file_layout.file_columns(&file, rows)?);
             file.rows += rows.num_rows() as u64;
         }
-        let keys_of = |batches: &[RecordBatch]| Vec::from_iter(batches.iter().map(|rows| style.record_keys(rows)));
+        let keys_of =
+            |batches: &[RecordBatch]| Vec::from_iter(batches.iter().map(|rows| file_layout.record_keys(rows)));
         // Readers would else prefer the higher row of an earlier log.
         if !edit.reborn.is_empty() {
-            log::deletes_block(instant, &style.schema, &base.partition, &keys_of(&edit.reborn), &mut bytes);
+            log::deletes_block(instant, &file_layout.schema, &base.partition, &keys_of(&edit.reborn), &mut bytes);
         }
         if !batches.is_empty() {
-            log::rows_block(instant, &style.schema, &batches, &mut bytes)?;
+            log::rows_block(instant, &file_layout.schema, &batches, &mut bytes)?;
         }
         if !edit.deletes.is_empty() {
-            log::deletes_block(instant, &style.schema, &base.partition, &keys_of(&edit.deletes), &mut bytes);
+            log::deletes_block(instant, &file_layout.schema, &base.partition, &keys_of(&edit.deletes), &mut bytes);
         }
         system::ensure_owner()?;
         Storage::main().put(&file.path, &bytes)?;
@@ -155,9 +158,14 @@ impl Hudi {
         all
     }
 
-    pub(super) fn complete_instant(&mut self, step: &Step, style: &HudiStyle, commit: &Commit) -> Result<()> {
+    pub(super) fn complete_instant(
+        &mut self,
+        pending: &PendingCommit,
+        file_layout: &HudiFileLayout,
+        commit: &Commit,
+    ) -> Result<()> {
         let storage = Storage::main();
-        let instant = &style.instant;
+        let instant = &file_layout.instant;
         let Draft { action, is_repeat, edited } = std::mem::take(&mut self.draft);
         let written: Vec<_> = commit.added.iter().map(|file| (file.clone(), Value::Null)).chain(edited).collect();
         if is_repeat {
@@ -171,7 +179,7 @@ impl Hudi {
         for (file, own) in &written {
             statistics.entry(&file.partition).or_default().push(self.statistics(file, own));
             self.objects.insert(file.path.clone(), file.size);
-            let path = style.path(&file.partition, PARTITION_METADATA);
+            let path = file_layout.path(&file.partition, PARTITION_METADATA);
             let depth = file.partition.split_terminator('/').count();
             if self.objects.insert(path.clone(), 0).is_none() {
                 storage.put(&path, format!("commitTime={instant}\npartitionDepth={depth}\n").as_bytes())?;
@@ -180,11 +188,11 @@ impl Hudi {
         for file in commit.removed.iter().map(|index| &self.files[*index]) {
             replaced.entry(&file.partition).or_default().push(&file.detail.id);
         }
-        let layout = style.layout();
+        let layout = file_layout.layout();
         let mut content = json!({
             "partitionToWriteStats": statistics,
             "compacted": false,
-            "operationType": match step.purpose {
+            "operationType": match pending.purpose {
                 Purpose::Upsert => "UPSERT",
                 Purpose::Overwrite => "INSERT_OVERWRITE",
                 Purpose::Compaction => "CLUSTER",
@@ -193,12 +201,12 @@ impl Hudi {
                 "schema": schema::render(self.properties.name(), &layout.columns).to_string(),
                 KEY: serde_json::to_string(&layout.key)?,
                 Own::KEY: Own::of(layout)?,
-                self.marker_key(): step.marker.text(),
+                self.marker_key(): pending.marker.text(),
             },
         });
         // Other writers look for their position only in the timeline, which Weir trims.
         if let Some((_, last)) = self.timeline.commits().next_back()
-            && layout.is_others
+            && layout.is_external
         {
             Summary::read(last)?
                 .positions()

@@ -6,16 +6,16 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value, json};
 use weir_lakehouse::rolling_writer::{NewFile, OpenFile};
-use weir_lakehouse::{Commit, FileLayout, Purpose, Step, digest, uuid};
+use weir_lakehouse::{Commit, FileLayout, PendingCommit, Purpose, digest, uuid};
 use weir_sdk::storage::Storage;
 use weir_sdk::{Error, Result, system};
 
 use super::Iceberg;
 use crate::deletes::PATH_ID;
+use crate::file_layout::IcebergFileLayout;
 use crate::manifest::{DATA, Entry, Heading, Manifest, POSITION_DELETES, Status};
 use crate::partition::Partition;
 use crate::statistics;
-use crate::style::IcebergStyle;
 
 /// Small manifests are merged once there are this many.
 const MOST_SMALL_MANIFESTS: usize = 16;
@@ -75,9 +75,15 @@ fn summary(purpose: Purpose, changed: &[&Entry], live: &[&Entry]) -> Map<String,
 
 impl Iceberg {
     /// Writes a position delete file for one data file. It has the earlier positions too, and replaces their files.
-    pub(super) fn delete_positions(&mut self, style: &IcebergStyle, index: usize, positions: &[u64]) -> Result<()> {
+    pub(super) fn delete_positions(
+        &mut self,
+        file_layout: &IcebergFileLayout,
+        index: usize,
+        positions: &[u64],
+    ) -> Result<()> {
         let data = &self.files[index];
-        let path = style.file_path(&data.partition, self.draft.next_id())?.replace(".parquet", "-deletes.parquet");
+        let path =
+            file_layout.file_path(&data.partition, self.draft.next_id())?.replace(".parquet", "-deletes.parquet");
         let file = data.detail.write(OpenFile::new(path.clone(), &data.partition), positions, self.options()?)?;
         let description = BASE64_STANDARD.encode(statistics::of_deletes(PATH_ID, &data.detail.url));
         self.draft.deletes.insert(index, NewFile { description, ..file });
@@ -158,8 +164,13 @@ impl Iceberg {
 
     /// Writes the manifests and the manifest list, and returns the metadata updates that make the snapshot current. A
     /// mere change of schema gets a snapshot too, since some readers take the schema from there.
-    pub(super) fn write_snapshot(&mut self, step: &Step, style: &IcebergStyle, commit: &Commit) -> Result<Vec<Value>> {
-        let schema = self.metadata.schema_for(style.layout());
+    pub(super) fn write_snapshot(
+        &mut self,
+        pending: &PendingCommit,
+        file_layout: &IcebergFileLayout,
+        commit: &Commit,
+    ) -> Result<Vec<Value>> {
+        let schema = self.metadata.schema_for(file_layout.layout());
 
         let (kept, new) = self.sort_entries(commit)?;
         let id = self.draft.snapshot_id();
@@ -167,7 +178,7 @@ impl Iceberg {
         let mut manifests = Vec::new();
         system::ensure_owner()?;
         for ((content, spec), entries) in &new {
-            let parts = self.metadata.parts(*spec, style.layout())?;
+            let parts = self.metadata.parts(*spec, file_layout.layout())?;
             let fields = self.metadata.spec(*spec).clone();
             for entries in entries.chunks(MANIFEST_ENTRIES) {
                 let name = format!("{}-m0.avro", uuid(self.draft.next_id()));
@@ -203,8 +214,8 @@ impl Iceberg {
         let changed: Vec<_> = new.values().flatten().filter(|entry| entry.status != Status::Existing).collect();
         let live = new.values().flatten().filter(|entry| entry.status != Status::Deleted);
         let live: Vec<_> = live.chain(kept.iter().flat_map(|index| &self.manifests[*index].1)).collect();
-        let mut summary = summary(step.purpose, &changed, &live);
-        summary.insert(self.marker_key(), step.marker.text().into());
+        let mut summary = summary(pending.purpose, &changed, &live);
+        summary.insert(self.marker_key(), pending.marker.text().into());
         let mut snapshot = json!({
             "snapshot-id": id, "sequence-number": sequence, "schema-id": schema["schema-id"], "summary": summary,
             "timestamp-ms": self.metadata.number("last-updated-ms").max(system::now() / 1000),

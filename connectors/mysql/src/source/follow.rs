@@ -1,4 +1,4 @@
-//! Change data capture from the binary log. `Stream` is the checkpointed state, and `Follower` reads on from it.
+//! Change data capture from the binary log. `BinlogState` is the checkpointed state, and `Follower` reads on from it.
 
 mod cascades;
 mod change_log;
@@ -32,7 +32,7 @@ use crate::column::Column;
 /// the host stores those at the same checkpoint.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Stream {
+pub struct BinlogState {
     /// Reading resumes here, after the last whole transaction.
     position: Position,
     /// A file of the log that the position is in. A checkpoint without one takes it at its next start.
@@ -61,7 +61,7 @@ pub struct Stream {
     stale: Vec<(TableName, bool)>,
     /// Those of them that a cascade met while their copy was not in step.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    blurred: Vec<TableName>,
+    unresolved_children: Vec<TableName>,
     /// Those of them that have lost a partition's rows, with their columns at that point.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     purged: Vec<(TableName, Vec<Column>)>,

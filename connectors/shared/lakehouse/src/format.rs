@@ -55,7 +55,7 @@ pub enum Purpose {
 }
 
 /// A commit that has begun. A repeat of it on the same state of the table writes the same files under the same names.
-pub struct Step {
+pub struct PendingCommit {
     pub marker: Marker,
     /// Microseconds since 1970. A format that names commits by time takes this one if it can.
     pub time: i64,
@@ -77,7 +77,6 @@ pub struct DataFile<D> {
     pub size: u64,
     /// So much of it is changed or deleted that it should be rewritten.
     #[serde(skip)]
-    #[serde(rename = "is_worn")]
     pub needs_compaction: bool,
     /// What else a reader needs, such as the file's deletes in Iceberg.
     pub detail: D,
@@ -205,18 +204,23 @@ pub trait Lake: Sized + 'static {
     fn scan(file: &DataFile<Self::Detail>, request: Request) -> Result<Scan>;
 
     /// Says how to write the files that writers stage for the commit of this time.
-    fn style(&self, time: i64) -> Result<Self::FileLayout>;
+    fn file_layout(&self, time: i64) -> Result<Self::FileLayout>;
 
     /// Begins a commit. Returns how its files are written, and a seed for their names, which differs whenever a repeat
     /// of the step could write other files.
-    fn begin(&mut self, step: &Step, layout: &Layout) -> Result<(Self::FileLayout, String)>;
+    fn begin(&mut self, pending: &PendingCommit, layout: &Layout) -> Result<(Self::FileLayout, String)>;
 
     /// Adds an edit of the file with this index to the commit that has begun.
-    fn edit(&mut self, style: &Self::FileLayout, file: usize, edit: Edit) -> Result<()>;
+    fn edit(&mut self, file_layout: &Self::FileLayout, file: usize, edit: Edit) -> Result<()>;
 
     /// Returns None if the commit succeeded. If another writer came first, returns the files that it wrote in vain.
-    fn commit(&mut self, step: &Step, style: &Self::FileLayout, commit: &Commit) -> Result<Option<Vec<String>>>;
+    fn commit(
+        &mut self,
+        pending: &PendingCommit,
+        file_layout: &Self::FileLayout,
+        commit: &Commit,
+    ) -> Result<Option<Vec<String>>>;
 
     /// Does what follows a commit and may be repeated, such as deleting the files of expired snapshots.
-    fn settle(&mut self) -> Result<()>;
+    fn after_commit(&mut self) -> Result<()>;
 }

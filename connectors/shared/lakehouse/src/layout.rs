@@ -125,7 +125,7 @@ pub struct Layout {
     /// Set if clock times are stored as instants: the zone of that.
     pub clock_zone: Option<String>,
     /// Weir did not create the table, so nothing has kept its key unique.
-    pub is_others: bool,
+    pub is_external: bool,
     /// Weir created it, but another writer, or a sink with another key, may have repeated a key since.
     pub is_unproved: bool,
     /// Bytes and decimals in its record keys have Weir's spelling, and not Java's.

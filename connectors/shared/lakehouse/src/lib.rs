@@ -17,7 +17,7 @@ pub mod source;
 mod unique;
 mod writers;
 
-pub use format::{Commit, DataFile, Edit, FileLayout, Lake, Marker, Purpose, Step};
+pub use format::{Commit, DataFile, Edit, FileLayout, Lake, Marker, PendingCommit, Purpose};
 pub use hash::{digest, uuid};
 pub use place::Place;
 use weir_sdk::Error;

@@ -160,12 +160,12 @@ impl Partitions {
     }
 
     /// For each row, its partition or why it can have none.
-    pub fn of(&mut self, style: &impl FileLayout, rows: &RecordBatch) -> Result<Vec<Result<u32, &'static str>>> {
-        let columns = style.partition_columns(rows)?;
+    pub fn of(&mut self, file_layout: &impl FileLayout, rows: &RecordBatch) -> Result<Vec<Result<u32, &'static str>>> {
+        let columns = file_layout.partition_columns(rows)?;
         let cells = |column| Cells::new(&Field::new("", ArrayRef::as_ref(column).data_type().clone(), true), column);
         let cells: Vec<_> = columns.iter().map(cells).collect();
         let mut number_of = |row: usize| {
-            style
+            file_layout
                 .partition(&cells.iter().map(|cells| cells.get(row)).collect::<Vec<_>>())
                 .map(|name| self.number(&name))
         };

@@ -178,8 +178,8 @@ impl OpenFile {
         }
     }
 
-    pub fn write(&mut self, style: &impl FileLayout, rows: &RecordBatch) -> Result<()> {
-        self.write_columns(style.blueprint(), style.file_columns(&self.file, rows)?)
+    pub fn write(&mut self, file_layout: &impl FileLayout, rows: &RecordBatch) -> Result<()> {
+        self.write_columns(file_layout.blueprint(), file_layout.file_columns(&self.file, rows)?)
     }
 
     pub fn write_columns(&mut self, blueprint: &Blueprint, columns: Vec<ArrayRef>) -> Result<()> {
@@ -214,7 +214,7 @@ impl OpenFile {
 
 /// One partition of one table.
 struct Folder<S> {
-    style: Rc<S>,
+    file_layout: Rc<S>,
     /// Rows wait here while there is room, so that many partitions need not mean many small files.
     waiting: Vec<RecordBatch>,
     waiting_bytes: usize,
@@ -248,10 +248,10 @@ impl<S: FileLayout> RollingWriter<S> {
     }
 
     /// Every row must have a partition.
-    pub fn write(&mut self, table: u32, style: &Rc<S>, rows: &RecordBatch) -> Result<()> {
+    pub fn write(&mut self, table: u32, file_layout: &Rc<S>, rows: &RecordBatch) -> Result<()> {
         let mut partitions = Partitions::default();
         let mut members = Vec::<Vec<u32>>::new();
-        let numbers = partitions.of(style.as_ref(), rows)?;
+        let numbers = partitions.of(file_layout.as_ref(), rows)?;
         members.resize(partitions.names.len(), Vec::new());
         for (number, row) in numbers.into_iter().zip(0..) {
             members[number.map_err(Error::data)? as usize].push(row);
@@ -261,7 +261,7 @@ impl<S: FileLayout> RollingWriter<S> {
                 true => rows.clone(),
                 false => arrow_select::take::take_record_batch(rows, &UInt32Array::from(members))?,
             };
-            let new = || Folder { style: style.clone(), waiting: Vec::new(), waiting_bytes: 0, open: None };
+            let new = || Folder { file_layout: file_layout.clone(), waiting: Vec::new(), waiting_bytes: 0, open: None };
             let key = (table, name);
             let folder = self.folders.entry(key.clone()).or_insert_with(new);
             folder.waiting_bytes += bytes_of(&part);
@@ -291,7 +291,7 @@ impl<S: FileLayout> RollingWriter<S> {
         }
         let Some(folder) = self.folders.get_mut(key) else { return Ok(()) };
         let waiting = std::mem::take(&mut folder.waiting);
-        let largest = folder.style.blueprint().largest;
+        let largest = folder.file_layout.blueprint().largest;
         let root = self.staging_roots.get(&key.0).map_or("", String::as_str);
         folder.waiting_bytes = 0;
         for alike in waiting.chunk_by(|a, b| a.num_columns() == b.num_columns()) {
@@ -304,14 +304,18 @@ impl<S: FileLayout> RollingWriter<S> {
                     Some(open) => open,
                     none => {
                         self.count += 1;
-                        let path = folder.style.file_path(&key.1, digest(&format!("{} {}", self.seed, self.count)))?;
+                        let path =
+                            folder.file_layout.file_path(&key.1, digest(&format!("{} {}", self.seed, self.count)))?;
                         let open = none.insert(OpenFile::new(path, &key.1));
                         open.file.staged =
                             self.staging.as_ref().map(|prefix| join(root, &format!("{prefix}{}", self.count)));
                         open
                     }
                 };
-                open.write(folder.style.as_ref(), &rows.slice(start, (step as usize).min(rows.num_rows() - start)))?;
+                open.write(
+                    folder.file_layout.as_ref(),
+                    &rows.slice(start, (step as usize).min(rows.num_rows() - start)),
+                )?;
                 if open.size() >= largest {
                     close(key.0, folder, &mut self.finished)?;
                 }
@@ -332,7 +336,7 @@ impl<S: FileLayout> RollingWriter<S> {
 
 fn close<S: FileLayout>(table: u32, folder: &mut Folder<S>, finished: &mut Vec<(u32, NewFile)>) -> Result<()> {
     let Some(open) = folder.open.take() else { return Ok(()) };
-    let (file, footer) = open.finish(folder.style.blueprint())?;
-    finished.push((table, NewFile { description: folder.style.describe(&footer), ..file }));
+    let (file, footer) = open.finish(folder.file_layout.blueprint())?;
+    finished.push((table, NewFile { description: folder.file_layout.describe(&footer), ..file }));
     Ok(())
 }

@@ -23,7 +23,7 @@ use crate::layout::{Kind, Layout};
 /// The partition columns that identify a row together with its key. In a table that Weir did not create, Hudi looks for
 /// a key only within its partition.
 fn partition_key<L: Lake>(layout: &Layout, key: &[String]) -> Vec<String> {
-    if L::KEEPS_KEYS_IN_PLACE && layout.is_others && !key.is_empty() {
+    if L::KEEPS_KEYS_IN_PLACE && layout.is_external && !key.is_empty() {
         layout.partition_columns(key)
     } else {
         Vec::new()

@@ -35,7 +35,7 @@ fn is_unique<L: Lake>(table: &L, key: &[String]) -> Result<Option<bool>> {
 pub fn key_of<L: Lake>(table: &L) -> Result<Vec<String>> {
     let layout = table.layout();
     let name = &table.place().name;
-    if layout.key.is_empty() || !(layout.is_others || layout.is_unproved) {
+    if layout.key.is_empty() || !(layout.is_external || layout.is_unproved) {
         return Ok(layout.key.clone());
     }
     let further =

@@ -6,13 +6,13 @@ pub mod commit;
 mod coordinator;
 mod dispatch;
 mod journal;
-pub mod marks;
 mod merges;
 mod planner;
 mod queue;
 mod reader;
 mod reporter;
 mod shared_state;
+pub mod target_progress;
 mod writer;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -87,7 +87,7 @@ pub(super) fn run<'job>(
     };
     let absent = absent_tables(&sources, &state);
     let shares = job.share.as_ref().map_or(1, |share| share.count);
-    marks::check(&state, &absent)?;
+    target_progress::check(&state, &absent)?;
     let arrivals = |source: &Stage| state.arrivals.get(&source.name).map(Arrivals::resume);
     let pipeline = Pipeline {
         job,

@@ -183,7 +183,7 @@ pub fn mark_resyncs(state: &mut State, ids: &[u32]) {
         if let Some(table) = state.tables.get_mut(*id as usize).filter(|table| !table.dropped) {
             table.resyncs = true;
             state.complete = false;
-            state.marks.values_mut().for_each(|marks| _ = marks.remove(id));
+            state.target_progress.values_mut().for_each(|numbers| _ = numbers.remove(id));
         }
     }
 }

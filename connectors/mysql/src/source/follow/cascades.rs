@@ -7,7 +7,7 @@ use weir_sdk::cell::Cells;
 use weir_sdk::source::PollInfo;
 use weir_sdk::{Error, Operation, Operations, Result, TableName};
 
-use super::Stream;
+use super::BinlogState;
 use super::rows::{Captured, Converter, split_image};
 use crate::binlog::event::{Rows, RowsKind};
 use crate::binlog::gtid::Gtid;
@@ -56,12 +56,12 @@ pub struct Consequences {
     /// Each with its label, and the event's number of rows.
     pub cascades: Vec<(String, u64, Cascade)>,
     /// Tables whose rows in the target do not tell what it did to them.
-    pub blurred: Vec<TableName>,
+    pub unresolved_children: Vec<TableName>,
 }
 
 /// Where the log stands.
 pub struct Place<'a> {
-    pub stream: &'a Stream,
+    pub stream: &'a BinlogState,
     pub gtid: Option<&'a Gtid>,
     /// The rows of the transaction so far, and those that an earlier reader delivered.
     pub rows: &'a BTreeMap<String, u64>,
@@ -72,7 +72,7 @@ pub struct Place<'a> {
 #[derive(Default)]
 struct Reach {
     tables: Vec<TableName>,
-    blurred: Vec<TableName>,
+    unresolved_children: Vec<TableName>,
     /// Each label, with whether the parent was deleted, and whether it was blurred.
     visited: Vec<(String, bool, bool)>,
 }
@@ -220,7 +220,9 @@ impl Watches {
         let moves = event != Effect::Delete && watch.key.on_update == Some(Action::Cascade);
         match standing {
             Standing::Ahead => {}
-            _ if is_blurred || (moves && standing == Standing::Overlapping) => reach.blurred.push(watch.child.clone()),
+            _ if is_blurred || (moves && standing == Standing::Overlapping) => {
+                reach.unresolved_children.push(watch.child.clone())
+            }
             _ => reach.tables.push(watch.child.clone()),
         }
         for below in self.by_parent.get(&watch.child).into_iter().flatten() {
@@ -251,7 +253,7 @@ impl Watches {
                 let event = if deletes { Effect::Delete } else { Effect::Update(&watch.key.parent_columns) };
                 self.walk(watch, event, read.is_none(), place, &mut reach);
             }
-            consequences.blurred.extend(reach.blurred);
+            consequences.unresolved_children.extend(reach.unresolved_children);
             let (count, mut changes) = read.unwrap_or_default();
             changes.retain(|_| !reach.tables.is_empty());
             let table = watch.child.clone();

@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use weir_database::source::log::{self, ChangeLog, Copies, Definitions, Omitted, Remaining, Setbacks};
+use weir_database::source::log::{self, ChangeLog, Copies, Definitions, Omitted, Remaining, StaleTables};
 use weir_sdk::source::{Budget, Output};
 use weir_sdk::{Context, Result, Table, TableName};
 
 use super::position::Position;
-use super::{Ahead, Follower, Overlap, Start, Stream};
+use super::{Ahead, BinlogState, Follower, Overlap, Start};
 use crate::column::Column;
 use crate::source::config::{Options, SourceOptions};
 use crate::source::definition::table_schema_of;
@@ -16,7 +16,7 @@ use crate::source::scan::{READ_PLAN, ReadPlan, Scan};
 use crate::source::shared_snapshot::SharedSnapshot;
 use crate::source::{Source, Split, keys};
 
-impl ChangeLog<Source> for Stream {
+impl ChangeLog<Source> for BinlogState {
     type Start = Start;
     type Columns = Vec<Column>;
     type Follower = Follower;
@@ -96,9 +96,10 @@ impl ChangeLog<Source> for Stream {
 
     fn note_overlap(&mut self, source: &mut Source, copies: log::Overlap<Source, Start>) -> Result<Omitted> {
         let Source { options, context, .. } = source;
-        let rests =
+        let uncopied_keys =
             copies.remaining.iter().map(|(scan, remaining)| (scan.table.clone(), key_condition(scan, remaining)));
-        let overlap = Overlap::find(copies.start, rests.collect(), copies.follows_interruption, options, context)?;
+        let overlap =
+            Overlap::find(copies.start, uncopied_keys.collect(), copies.follows_interruption, options, context)?;
         if let Some(shared_snapshot) = copies.snapshot {
             // Finding the overlap may have taken much of the snapshot's time.
             shared_snapshot.restart_age(options, context);
@@ -108,10 +109,10 @@ impl ChangeLog<Source> for Stream {
         Ok(omitted)
     }
 
-    fn take_setbacks(&mut self) -> Setbacks<Vec<Column>> {
-        Setbacks {
+    fn take_stale_tables(&mut self) -> StaleTables<Vec<Column>> {
+        StaleTables {
             stale: std::mem::take(&mut self.stale),
-            blurred: std::mem::take(&mut self.blurred),
+            unresolved_children: std::mem::take(&mut self.unresolved_children),
             purged: std::mem::take(&mut self.purged),
         }
     }
@@ -131,7 +132,7 @@ impl ChangeLog<Source> for Stream {
     }
 }
 
-impl log::Follower<Stream> for Follower {
+impl log::Follower<BinlogState> for Follower {
     fn poll(&mut self, budget: Budget) -> Result<Option<Output<Split>>> {
         Follower::poll(self, budget)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use weir_sdk::source::Budget;
 use weir_sdk::{Error, Result, system};
 
-use super::Stream;
+use super::BinlogState;
 use super::position::{FIRST_OFFSET, Identity, Position};
 use crate::binlog::event::{Content, Event};
 use crate::session::Session;
@@ -52,7 +52,7 @@ pub fn random_server_id() -> u32 {
 }
 
 impl LogConnection {
-    pub fn open(stream: &mut Stream, server_id: Option<u32>) -> Result<Self> {
+    pub fn open(stream: &mut BinlogState, server_id: Option<u32>) -> Result<Self> {
         let session = open_for_log(Duration::from_secs(HEARTBEAT_SECONDS as u64))?;
         stream.log_file = stream.check_log(&session)?;
         let Identity { server, has_gtids, is_mariadb, .. } = Identity::read(&session)?;

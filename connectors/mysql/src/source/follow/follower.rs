@@ -13,7 +13,7 @@ use weir_sdk::cascade::Cascade;
 use weir_sdk::source::{Budget, Output, PollInfo, Progress, RowsInfo};
 use weir_sdk::{ChangeKind, Context, Error, ErrorClass, Mark, RecordBatch, Result, Table, TableName, system};
 
-use super::Stream;
+use super::BinlogState;
 use super::cascades::{Place, Watches};
 use super::clock::Clock;
 use super::connection::LogConnection;
@@ -81,7 +81,7 @@ pub struct Follower {
     owes_counters: bool,
     /// The job merges tables, so each mark gets a sequence number by which the host keeps their changes in order.
     numbers_events: bool,
-    stream: Stream,
+    stream: BinlogState,
     log: LogConnection,
     converter: Converter,
     collations: Collations,
@@ -102,7 +102,7 @@ pub struct Follower {
     awaited: BTreeSet<String>,
 }
 
-impl Stream {
+impl BinlogState {
     pub(super) fn has_arrived(&self) -> bool {
         self.until.as_ref().is_some_and(|until| self.position.has_reached(until))
     }
@@ -111,7 +111,7 @@ impl Stream {
 impl Follower {
     pub fn open(
         id: u64,
-        mut stream: Stream,
+        mut stream: BinlogState,
         tables: Vec<Table>,
         options: Rc<Options>,
         context: &Context,
@@ -351,7 +351,7 @@ impl Follower {
 
     /// Moves the stored position to the last event, and forgets the copies that it has passed.
     fn advance(&mut self) {
-        let Stream { position, ahead, overlaps, .. } = &mut self.stream;
+        let BinlogState { position, ahead, overlaps, .. } = &mut self.stream;
         let place = self.log.place();
         position.file.clone_from(&place.file);
         position.offset = place.offset;
@@ -441,8 +441,8 @@ impl Follower {
         let read =
             |name| self.watches.read(name, rows, &place, &mut self.converter).map_err(|error| error.within(name));
         let consequences = parent.map(read).transpose()?.unwrap_or_default();
-        if !consequences.blurred.is_empty() {
-            return self.copy_blurred(consequences.blurred).map(|()| None);
+        if !consequences.unresolved_children.is_empty() {
+            return self.recopy_children(consequences.unresolved_children).map(|()| None);
         }
         buffer.events += 1;
         let mark = Mark {
@@ -490,7 +490,7 @@ impl Follower {
     }
 
     /// Ends the split, so that the planner has these tables copied again. The transaction is then read again.
-    fn copy_blurred(&mut self, mut names: Vec<TableName>) -> Result<()> {
+    fn recopy_children(&mut self, mut names: Vec<TableName>) -> Result<()> {
         if self.options.mode != Mode::Cdc {
             return Err(Error::data(format!(
                 "the parent of a foreign key of {} does not have the columns that the server shows: choose a later start",
@@ -500,7 +500,7 @@ impl Follower {
         names.sort();
         names.dedup();
         self.stream.stale.extend(names.iter().map(|name| (name.clone(), true)));
-        self.stream.blurred = names;
+        self.stream.unresolved_children = names;
         Ok(())
     }
 }

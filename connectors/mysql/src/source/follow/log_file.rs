@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use weir_sdk::{Error, Result};
 
-use super::Stream;
+use super::BinlogState;
 use super::connection::{LOG_UNREADABLE, open_for_log, random_server_id};
 use super::position::{FIRST_OFFSET, Identity, file_number};
 use crate::binlog::Bytes;
@@ -69,7 +69,7 @@ impl LogFile {
     }
 }
 
-impl Stream {
+impl BinlogState {
     /// Fails unless the position means the same in this server's log. Returns the file by which to know the log from now on.
     pub(super) fn check_log(&self, session: &Session) -> Result<Option<LogFile>> {
         self.check_omitted(session)?;

@@ -16,7 +16,7 @@ use weir_sdk::source::{self, Budget, Progress, RowsInfo};
 use weir_sdk::{Context, Error, Operation, Operations, RecordBatch, Result, Table, TableName, system};
 
 use super::position::Position;
-use super::{Follower, Start, Stream};
+use super::{BinlogState, Follower, Start};
 use crate::binlog::gtid::Gtid;
 use crate::session::{Session, quote_table};
 use crate::source::config::Options;
@@ -33,7 +33,7 @@ pub struct Overlap {
     /// The snapshot holds every transaction before this position.
     position: Position,
     /// The keys that were left to copy, as a condition for each table's quoted name.
-    rests: BTreeMap<String, String>,
+    uncopied_keys: BTreeMap<String, String>,
     follows_interruption: bool,
     /// The tables among those that are copied again after a purge.
     purged: BTreeSet<String>,
@@ -48,14 +48,17 @@ pub struct Overlap {
 impl Overlap {
     pub fn find(
         start: &Start,
-        rests: Vec<(Table, String)>,
+        uncopied_keys: Vec<(Table, String)>,
         follows_interruption: bool,
         options: &Rc<Options>,
         context: &Context,
     ) -> Result<Self> {
         let mut overlap = Self {
             position: start.first.clone(),
-            rests: rests.iter().map(|(table, rest)| (quote_table(table.name()), rest.clone())).collect(),
+            uncopied_keys: uncopied_keys
+                .iter()
+                .map(|(table, rest)| (quote_table(table.name()), rest.clone()))
+                .collect(),
             follows_interruption,
             purged: BTreeSet::new(),
             omitted: Omitted::new(),
@@ -63,21 +66,21 @@ impl Overlap {
             awaited: BTreeSet::new(),
         };
         if start.first != start.last {
-            probe(&mut overlap, start, &rests, options, context)?;
+            probe(&mut overlap, start, &uncopied_keys, options, context)?;
         }
         Ok(overlap)
     }
 }
 
-/// Finds the keys among the `rests` that change while the snapshot is opened.
+/// Finds the keys among the `uncopied_keys` that change while the snapshot is opened.
 fn probe(
     overlap: &mut Overlap,
     start: &Start,
-    rests: &[(Table, String)],
+    uncopied_keys: &[(Table, String)],
     options: &Rc<Options>,
     context: &Context,
 ) -> Result<()> {
-    let mut stream = Stream::at(start.first.clone());
+    let mut stream = BinlogState::at(start.first.clone());
     // The server lists a GTID a moment after it has logged the transaction, so only offsets tell the end.
     stream.until = Some(Position { gtids: None, ..start.last.clone() });
     stream.settled = Some(start.settled.clone());
@@ -85,7 +88,7 @@ fn probe(
         stream.position.file = String::new();
         stream.position.offset = 0;
     }
-    let tables = rests.iter().map(|(table, _)| table.clone()).collect();
+    let tables = uncopied_keys.iter().map(|(table, _)| table.clone()).collect();
     let mut follower = Follower::open(0, stream, tables, options.clone(), context)?.into_probe();
     let mut omitted = Omitted::new();
     let mut bytes = 0;
@@ -93,7 +96,9 @@ fn probe(
     while bytes <= MOST_OMITTED_BYTES && system::now() - began < LONGEST_PROBE_MICROS {
         let Some(output) = follower.poll(PROBE_BUDGET)? else { continue };
         for (rows, info) in &output.rows {
-            let Some((table, rest)) = rests.iter().find(|(table, _)| *table.name() == info.table) else { continue };
+            let Some((table, rest)) = uncopied_keys.iter().find(|(table, _)| *table.name() == info.table) else {
+                continue;
+            };
             let texts = keys::texts(table, rows);
             let own = omitted.entry(quote_table(table.name())).or_default();
             for row in keys::meeting(follower.session(), table, rows, rest)? {
@@ -134,7 +139,7 @@ fn with_insertions(table: &Table, rows: &RecordBatch, info: &mut RowsInfo, chang
     Ok(RecordBatch::try_new(schema, columns)?)
 }
 
-impl Stream {
+impl BinlogState {
     /// How many snapshots lie before the transaction that begins now.
     pub(super) fn snapshots_passed(&self, gtid: Option<&Gtid>) -> usize {
         self.snapshots.iter().take_while(|snapshot| !snapshot.position.includes(&self.position, gtid)).count()
@@ -159,14 +164,14 @@ impl Stream {
 
     /// The table has other columns from here on. Its copy lacks them, and so holds no further change.
     pub(super) fn outgrow_copy(&mut self, name: &TableName) {
-        self.snapshots.iter_mut().for_each(|snapshot| _ = snapshot.rests.remove(&quote_table(name)));
+        self.snapshots.iter_mut().for_each(|snapshot| _ = snapshot.uncopied_keys.remove(&quote_table(name)));
     }
 
     /// The rows that its copy gave no longer count.
     pub(super) fn forget_copy(&mut self, name: &TableName) {
         let name = quote_table(name);
         for snapshot in &mut self.snapshots {
-            snapshot.rests.remove(&name);
+            snapshot.uncopied_keys.remove(&name);
             snapshot.omitted.remove(&name);
             snapshot.purged.remove(&name);
         }
@@ -204,7 +209,7 @@ impl Stream {
             let changes = Vec::from_iter(firsts.map(|(_, row)| row).filter(had_row));
             rows = with_insertions(table, &rows, &mut info, &changes)?;
         }
-        if let Some((snapshot, rest)) = later.iter().find_map(|own| Some((own, own.rests.get(&name)?))) {
+        if let Some((snapshot, rest)) = later.iter().find_map(|own| Some((own, own.uncopied_keys.get(&name)?))) {
             let held = keys::meeting(session, table, &rows, rest)?;
             let follows_interruption = snapshot.follows_interruption;
             let follows_purge = snapshot.purged.contains(&name);

@@ -7,7 +7,7 @@ use weir_sdk::calendar::MICROS_PER_SECOND;
 use weir_sdk::time::Moment;
 use weir_sdk::{Error, Result};
 
-use super::Stream;
+use super::BinlogState;
 use super::log_file::LogFile;
 use crate::binlog::gtid::{Gtid, GtidSet};
 use crate::session::{Row, SYNTAX_ERROR, Session};
@@ -132,7 +132,7 @@ impl Display for Position {
     }
 }
 
-impl Stream {
+impl BinlogState {
     pub fn at(position: Position) -> Self {
         Self { position, ..Self::default() }
     }

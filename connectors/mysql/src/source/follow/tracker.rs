@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 use weir_sdk::{ChangeKind, Error, Result, Table, TableName};
 
-use super::Stream;
+use super::BinlogState;
 use super::cascades::Standing;
 use super::rows::Captured;
 use crate::binlog::gtid::Gtid;
@@ -86,12 +86,12 @@ pub struct Tracker<'a> {
     pub definer: Definer<'a>,
     pub dialect: Dialect<'a>,
     pub captured: &'a mut HashMap<TableName, Captured>,
-    pub stream: &'a mut Stream,
+    pub stream: &'a mut BinlogState,
     pub gtid: Option<&'a Gtid>,
     pub changes: Vec<(ChangeKind, Table)>,
 }
 
-impl Stream {
+impl BinlogState {
     /// Set if the table was described after the transaction that begins now: to whether it was copied from there.
     pub(super) fn lead_of(&self, name: &TableName, gtid: Option<&Gtid>) -> Option<bool> {
         let leads =

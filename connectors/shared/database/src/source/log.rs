@@ -22,11 +22,11 @@ pub type Definitions = Vec<(TableName, Option<Table>)>;
 pub type Omitted = BTreeMap<String, BTreeSet<String>>;
 
 /// The tables whose changes the log alone can't give, so that the planner must describe or copy them again.
-pub struct Setbacks<Columns> {
+pub struct StaleTables<Columns> {
     /// The tables that must be described and copied again, and whether a sink has rows of each.
     pub stale: Vec<(TableName, bool)>,
     /// Those of them that a cascade met while their copy was not in step.
-    pub blurred: Vec<TableName>,
+    pub unresolved_children: Vec<TableName>,
     /// Those of them that have lost a partition's rows, with their columns at that point.
     pub purged: Vec<(TableName, Columns)>,
 }
@@ -81,7 +81,7 @@ pub trait ChangeLog<D: SourceDialect>: Clone + Default + Serialize + Deserialize
     /// For sinks that keep each change: notes which changes the copy under a new snapshot holds.
     fn note_overlap(&mut self, dialect: &mut D, overlap: Overlap<D, Self::Start>) -> Result<Omitted>;
 
-    fn take_setbacks(&mut self) -> Setbacks<Self::Columns>;
+    fn take_stale_tables(&mut self) -> StaleTables<Self::Columns>;
 
     /// Readies the stream for a reader of the process with this fence, and returns its position for `host status`.
     fn hand_out(&mut self, dialect: &mut D, ends_at_present: bool, fence: u64) -> Result<String>;

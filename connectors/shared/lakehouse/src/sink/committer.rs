@@ -245,7 +245,7 @@ impl<L: Lake> Committer<L> {
             Ok((!compacts.is_empty()).then(|| CommitPlan { compacts, ..CommitPlan::default() }))
         };
         table.commit(|marker| marker.rows = marker.rows.max((epoch, COMPACTION_ROUND)), compact)?;
-        table.lake.settle()?;
+        table.lake.after_commit()?;
         work.iter().try_for_each(|staged| Storage::main().delete(staged.path()))
     }
 
@@ -259,7 +259,7 @@ impl<L: Lake> Committer<L> {
             let new = Evolution::new::<L>(None, true, target, &Default::default(), &self.context)?;
             system::ensure_owner()?;
             L::create(&place, &new.layout, &target.options)?;
-            return self.table(target)?.ok_or_else(missing)?.lake.settle();
+            return self.table(target)?.ok_or_else(missing)?.lake.after_commit();
         }
         let Some(table) = self.tables.get_mut(&place.folder) else { return Ok(()) };
         let removals = std::slice::from_ref(&change.removes);
@@ -272,6 +272,6 @@ impl<L: Lake> Committer<L> {
             Ok((!is_empty).then(|| CommitPlan { time: change.time, removals, evolution, ..CommitPlan::default() }))
         };
         table.commit(|marker| marker.change = marker.change.max(change.id), prepare)?;
-        table.lake.settle()
+        table.lake.after_commit()
     }
 }

@@ -273,7 +273,7 @@ impl Evolution {
                 if key.len() == whole_key.len() { key.strip_suffix(&whole_key[self.layout.key.len()..]) } else { None };
             self.layout.key = own.unwrap_or(&key).to_vec();
         } else if !L::KEEPS_KEYS_IN_PLACE && !self.layout.key.is_empty() && key != self.layout.key {
-            self.layout.is_unproved |= !self.layout.is_others;
+            self.layout.is_unproved |= !self.layout.is_external;
         } else if L::KEEPS_KEYS_IN_PLACE && key != self.layout.key && key != whole_key {
             let message = format!("the table's key is {:?}, not {key:?}: set `key` on the sink", self.layout.key);
             return Err(Error::config(message));

@@ -219,28 +219,28 @@ impl Merge {
     pub fn apply<L: Lake>(
         &self,
         table: &mut L,
-        style: &Rc<L::FileLayout>,
+        file_layout: &Rc<L::FileLayout>,
         removed: &[usize],
         bounds: &mut Bounds,
         rolling_writer: &mut RollingWriter<L::FileLayout>,
     ) -> Result<()> {
         let (found, stored) = self.look_up(table, removed, bounds)?;
-        if self.has_key && table.layout().is_others && !L::KEEPS_KEYS_IN_PLACE {
+        if self.has_key && table.layout().is_external && !L::KEEPS_KEYS_IN_PLACE {
             self.check_unique(&found)?;
         }
         let mut partitions = Partitions::default();
         let numbers =
-            self.batches.iter().map(|rows| partitions.of(style.as_ref(), rows)).collect::<Result<Vec<_>>>()?;
+            self.batches.iter().map(|rows| partitions.of(file_layout.as_ref(), rows)).collect::<Result<Vec<_>>>()?;
         let partition_of = |event: &Event| numbers[event.batch as usize][event.row as usize];
         let mut new_rows = match self.has_key {
-            true => self.edit_by_key(table, style, found, stored, |event, name| {
+            true => self.edit_by_key(table, file_layout, found, stored, |event, name| {
                 partition_of(event) == Ok(partitions.number(name))
             })?,
-            false => self.edit_by_count(table, style, found)?,
+            false => self.edit_by_count(table, file_layout, found)?,
         };
         new_rows.iter().try_for_each(|event| partition_of(event).map(drop)).map_err(Error::data)?;
         new_rows.sort_by_key(|event| partition_of(event).ok());
-        self.gather(&new_rows).try_for_each(|rows| rolling_writer.write(0, style, &rows?))
+        self.gather(&new_rows).try_for_each(|rows| rolling_writer.write(0, file_layout, &rows?))
     }
 
     /// Has the format delete or replace each changed key's old row. Returns the rows that must go into new files, which
@@ -248,7 +248,7 @@ impl Merge {
     fn edit_by_key<L: Lake>(
         &self,
         table: &mut L,
-        style: &L::FileLayout,
+        file_layout: &L::FileLayout,
         found: Vec<(usize, Vec<Hit>)>,
         stored: Vec<Option<Rank>>,
         mut is_in: impl FnMut(&Event, &str) -> bool,
@@ -285,7 +285,7 @@ impl Merge {
             if !positions.is_empty() || !upserts.is_empty() {
                 let reborn = gather(&Vec::from_iter(upserts.iter().copied().filter(is_reborn)))?;
                 table.edit(
-                    style,
+                    file_layout,
                     file,
                     Edit { positions, upserts: gather(&upserts)?, deletes: gather(&deletes)?, reborn },
                 )?;
@@ -300,7 +300,7 @@ impl Merge {
     fn edit_by_count<L: Lake>(
         &self,
         table: &mut L,
-        style: &L::FileLayout,
+        file_layout: &L::FileLayout,
         found: Vec<(usize, Vec<Hit>)>,
     ) -> Result<Vec<Event>> {
         let mut owed = vec![0_u32; self.slots.len()];
@@ -312,7 +312,7 @@ impl Merge {
             let positions: Vec<_> =
                 hits.iter().filter(|hit| hit.is_live && pays(hit.slot)).map(|hit| hit.position).collect();
             if !positions.is_empty() {
-                table.edit(style, file, Edit { positions, ..Edit::default() })?;
+                table.edit(file_layout, file, Edit { positions, ..Edit::default() })?;
             }
         }
         let missed: u32 = owed.iter().sum();

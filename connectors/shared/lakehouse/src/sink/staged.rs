@@ -24,13 +24,13 @@ impl Stored for Staged {}
 
 #[derive(Serialize, Deserialize)]
 pub enum Work {
-    File(Fresh),
+    File(StagedDataFile),
     Changes(Changes),
 }
 
 /// A finished file of rows whose keys are new.
 #[derive(Serialize, Deserialize)]
-pub struct Fresh {
+pub struct StagedDataFile {
     pub file: NewFile,
     pub stamp: i64,
     /// How many columns it has, and their signature.

@@ -13,12 +13,12 @@ use weir_sdk::{Error, RecordBatch, Result, system};
 use super::decision::Removal;
 use super::evolve::Evolution;
 use super::merge::{Bounds, Merge};
-use super::staged::{Fresh, lost};
+use super::staged::{StagedDataFile, lost};
 use crate::convert::conform;
 use crate::layout::{Column, Layout, schema_of};
 use crate::rolling_writer::RollingWriter;
 use crate::scan::{self, Request};
-use crate::{Commit, DataFile, FileLayout, Lake, Marker, Purpose, Step, Writers};
+use crate::{Commit, DataFile, FileLayout, Lake, Marker, PendingCommit, Purpose, Writers};
 
 const MOST_CONFLICTS: u32 = 10;
 /// Small files are compacted once a partition has this many of a similar size.
@@ -41,7 +41,7 @@ pub struct CommitPlan<'a> {
     pub removals: &'a [Removal],
     /// Those that [`Removal::Partitions`] means.
     pub partitions: BTreeSet<&'a str>,
-    pub fresh: &'a [&'a Fresh],
+    pub fresh: &'a [&'a StagedDataFile],
     pub merge: Option<Merge>,
     /// The values that its rows have in an origin column.
     pub origins: &'a [&'a str],
@@ -115,31 +115,31 @@ impl<L: Lake> OpenTable<L> {
                 // Others may have committed during the pause.
                 self.lake.refresh()?;
             }
-            let Some(job) = prepare(&self.lake)? else { return Ok(()) };
+            let Some(plan) = prepare(&self.lake)? else { return Ok(()) };
             marker.writers =
-                if job.removals.contains(&Removal::All) { Writers::default() } else { writers_of(&self.lake) };
-            job.origins.iter().for_each(|origin| marker.writers.add_origin(&self.lake.place().context, origin));
-            wasted = self.attempt(marker, &job)?.unwrap_or_default();
+                if plan.removals.contains(&Removal::All) { Writers::default() } else { writers_of(&self.lake) };
+            plan.origins.iter().for_each(|origin| marker.writers.add_origin(&self.lake.place().context, origin));
+            wasted = self.attempt(marker, &plan)?.unwrap_or_default();
             self.lake.refresh()?;
         }
         Err(Error::transient(format!("other writers came first {MOST_CONFLICTS} times in a row")))
     }
 
     /// The files that go whole, and those that are rewritten.
-    fn sort_files(&self, job: &CommitPlan) -> Result<(Vec<usize>, Vec<usize>)> {
+    fn sort_files(&self, plan: &CommitPlan) -> Result<(Vec<usize>, Vec<usize>)> {
         let lake = &self.lake;
         let mut dropped = Vec::new();
         let mut rewritten = Vec::new();
-        let rewrites_all = job.evolution.as_ref().is_some_and(|new| !L::can_evolve(lake.layout(), new));
-        let compacts = BTreeSet::from_iter(&job.compacts);
+        let rewrites_all = plan.evolution.as_ref().is_some_and(|new| !L::can_evolve(lake.layout(), new));
+        let compacts = BTreeSet::from_iter(&plan.compacts);
         for (index, file) in lake.files().iter().enumerate() {
             let mut is_dropped = false;
             let mut is_rewritten = rewrites_all || compacts.contains(&index);
-            for removal in job.removals {
+            for removal in plan.removals {
                 match removal {
                     Removal::Nothing => {}
                     Removal::All => is_dropped = true,
-                    Removal::Partitions => is_dropped |= job.partitions.contains(file.partition.as_str()),
+                    Removal::Partitions => is_dropped |= plan.partitions.contains(file.partition.as_str()),
                     Removal::Origin(name, value) => {
                         let columns = [self.origin_column(name)?.clone()];
                         for piece in L::scan(file, Request::of(&columns))? {
@@ -161,21 +161,21 @@ impl<L: Lake> OpenTable<L> {
     }
 
     /// Tries the commit once. Returns None if it succeeded, and the files written in vain if another writer came first.
-    fn attempt(&mut self, marker: Marker, job: &CommitPlan) -> Result<Option<Vec<String>>> {
-        let (mut removed, mut rewritten) = self.sort_files(job)?;
+    fn attempt(&mut self, marker: Marker, plan: &CommitPlan) -> Result<Option<Vec<String>>> {
+        let (mut removed, mut rewritten) = self.sort_files(plan)?;
         removed.extend(&rewritten);
         removed.sort_unstable();
         let purpose = match () {
             () if removed.is_empty() => Purpose::Upsert,
-            () if job.compacts.is_empty() => Purpose::Overwrite,
+            () if plan.compacts.is_empty() => Purpose::Overwrite,
             () => Purpose::Compaction,
         };
-        let step = Step { marker, time: job.time, purpose };
+        let pending = PendingCommit { marker, time: plan.time, purpose };
         let unchanged = Evolution::unchanged(self.lake.layout());
-        let evolution = job.evolution.as_ref().unwrap_or(&unchanged);
+        let evolution = plan.evolution.as_ref().unwrap_or(&unchanged);
         system::ensure_owner()?;
-        let (style, seed) = self.lake.begin(&step, &evolution.layout)?;
-        let style = Rc::new(style);
+        let (file_layout, seed) = self.lake.begin(&pending, &evolution.layout)?;
+        let file_layout = Rc::new(file_layout);
         let mut rolling_writer = RollingWriter::new(seed, None);
         let mut added = Vec::new();
 
@@ -186,39 +186,43 @@ impl<L: Lake> OpenTable<L> {
         for index in rewritten {
             for piece in L::scan(&files[index], Request::of(&columns))? {
                 let mut rows = piece?.live_rows()?;
-                for removal in job.removals {
+                for removal in plan.removals {
                     let Removal::Origin(name, value) = removal else { continue };
                     let others = is_from(&rows, &self.origin_column(name)?.name, value)
                         .into_iter()
                         .map(|is_from| Some(!is_from));
                     rows = filter_record_batch(&rows, &BooleanArray::from_iter(others))?;
                 }
-                rolling_writer.write(0, &style, &evolution.carry(&rows, &carried)?)?;
+                rolling_writer.write(0, &file_layout, &evolution.carry(&rows, &carried)?)?;
             }
         }
-        for fresh in job.fresh {
-            if adopt(fresh, &style, &mut rolling_writer)? {
+        for fresh in plan.fresh {
+            if adopt(fresh, &file_layout, &mut rolling_writer)? {
                 added.push(fresh.file.clone());
             }
         }
-        if let Some(merge) = &job.merge {
-            merge.apply(&mut self.lake, &style, &removed, &mut self.bounds, &mut rolling_writer)?;
+        if let Some(merge) = &plan.merge {
+            merge.apply(&mut self.lake, &file_layout, &removed, &mut self.bounds, &mut rolling_writer)?;
         }
         added.extend(rolling_writer.finish()?.into_iter().map(|(_, file)| file));
         let commit = Commit { added, removed };
-        let wasted = self.lake.commit(&step, &style, &commit)?;
+        let wasted = self.lake.commit(&pending, &file_layout, &commit)?;
         let own = commit.added.into_iter().filter(|file| file.staged.is_none()).map(|file| file.path);
         Ok(wasted.map(|wasted| wasted.into_iter().chain(own).collect()))
     }
 }
 
 /// Moves a writer's file into the table. If it no longer fits there, this rewrites its rows and returns false.
-fn adopt<S: FileLayout>(fresh: &Fresh, style: &Rc<S>, rolling_writer: &mut RollingWriter<S>) -> Result<bool> {
+fn adopt<S: FileLayout>(
+    fresh: &StagedDataFile,
+    file_layout: &Rc<S>,
+    rolling_writer: &mut RollingWriter<S>,
+) -> Result<bool> {
     let storage = Storage::main();
-    let layout: &Layout = style.layout();
+    let layout: &Layout = file_layout.layout();
     let staged = fresh.file.staged.as_deref().unwrap_or_default();
     let path = &fresh.file.path;
-    if fresh.stamp == style.stamp() && fresh.columns.1 == layout.signature(fresh.columns.0) {
+    if fresh.stamp == file_layout.stamp() && fresh.columns.1 == layout.signature(fresh.columns.0) {
         let is_there = storage.rename(staged, path)? || storage.stat(path)?.is_some();
         return if is_there { Ok(true) } else { Err(lost(staged)) };
     }
@@ -229,7 +233,7 @@ fn adopt<S: FileLayout>(fresh: &Fresh, style: &Rc<S>, rolling_writer: &mut Rolli
         layout.columns.iter().filter(is_stored).map(|column| Column { id: 0, ..column.clone() }).collect();
     let schema = schema_of(&layout.columns);
     for piece in scan::scan(file, Request::of(&columns))? {
-        rolling_writer.write(0, style, &conform(&piece?.rows, &layout.columns, &schema)?)?;
+        rolling_writer.write(0, file_layout, &conform(&piece?.rows, &layout.columns, &schema)?)?;
     }
     Ok(false)
 }

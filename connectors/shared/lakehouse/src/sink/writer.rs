@@ -14,7 +14,7 @@ use weir_sdk::{Context, Error, Operation, Operations, RecordBatch, Rejection, Re
 
 use super::decision::{Decision, Removal, is_held};
 use super::planner::reads_are_unique;
-use super::staged::{Changes, EVENT_COLUMN, Fresh, Staged, Work, write_changes};
+use super::staged::{Changes, EVENT_COLUMN, Staged, StagedDataFile, Work, write_changes};
 use crate::convert::{batch, bytes_of, cast, filled};
 use crate::keys::Keys;
 use crate::layout::{Column, schema_of};
@@ -31,8 +31,8 @@ const EPOCH_WEIGHT: usize = 64 << 20;
 const ROW_WEIGHT: usize = 48;
 
 /// The writer's state for one table in one epoch.
-struct Lane<S> {
-    style: Rc<S>,
+struct TableBuffer<S> {
+    file_layout: Rc<S>,
     time: i64,
     schema: SchemaRef,
     /// For each column of the layout, its place in the source's rows.
@@ -47,7 +47,7 @@ struct Lane<S> {
     /// No two copied rows have the same key, so they may land in any order.
     reads_are_unique: bool,
     /// No copied row can replace another, so they go straight into data files.
-    reads_are_fresh: bool,
+    appends_copied_rows: bool,
     /// An update may change the columns that identify its row here, so its before image may be needed as a delete.
     needs_before: bool,
     /// The columns of the key.
@@ -64,7 +64,7 @@ struct Lane<S> {
 pub struct Writer<L: Lake> {
     context: Rc<Context>,
     tables: BTreeMap<u32, L>,
-    lanes: BTreeMap<u32, Lane<L::FileLayout>>,
+    buffers: BTreeMap<u32, TableBuffer<L::FileLayout>>,
     rolling_writer: RollingWriter<L::FileLayout>,
     staged: Vec<Committable>,
     epoch_began: i64,
@@ -82,11 +82,11 @@ impl<L: Lake> sink::Writer for Writer<L> {
     fn open(_: Self::Options, context: &Context) -> Result<Self> {
         let rolling_writer =
             RollingWriter::new(format!("{} {}", system::random(), system::random()), Some(prefix(context, "file")));
-        let (tables, lanes, staged) = Default::default();
+        let (tables, buffers, staged) = Default::default();
         Ok(Self {
             context: Rc::new(context.clone()),
             tables,
-            lanes,
+            buffers,
             rolling_writer,
             staged,
             epoch_began: 0,
@@ -105,21 +105,21 @@ impl<L: Lake> sink::Writer for Writer<L> {
     }
 
     fn write(&mut self, target: &Target<Self::Options>, rows: RecordBatch) -> Result<Vec<Rejection>> {
-        let mut lane = match self.lanes.remove(&target.id) {
-            Some(lane) => lane,
-            None => self.open_lane(target).map_err(|error| error.within(target.table.name()))?,
+        let mut buffer = match self.buffers.remove(&target.id) {
+            Some(buffer) => buffer,
+            None => self.open_buffer(target).map_err(|error| error.within(target.table.name()))?,
         };
         let operations = Operations::of(&target.table, &rows);
-        let (conformed, rejections) = lane.conform(&target.table, &rows)?;
-        let keys = (lane.needs_before && !lane.key.is_empty() && target.table.info.changes).then(|| {
-            let columns = Vec::from_iter(lane.key.iter().map(|index| conformed.column(*index).clone()));
+        let (conformed, rejections) = buffer.conform(&target.table, &rows)?;
+        let keys = (buffer.needs_before && !buffer.key.is_empty() && target.table.info.changes).then(|| {
+            let columns = Vec::from_iter(buffer.key.iter().map(|index| conformed.column(*index).clone()));
             Keys::new(system::random()).of(&columns, rows.num_rows())
         });
         // A before image counts as a delete. It is dropped if the key stays, since a delete would clear the key's
         // `order_by` value and let a late update win.
         let keeps_key =
             |row| keys.as_ref().zip(operations.partner(row)).is_some_and(|(keys, after)| keys[row] == keys[after]);
-        let is_moot = |row| operations.get(row) == Operation::UpdateBefore && (!lane.needs_before || keeps_key(row));
+        let is_moot = |row| operations.get(row) == Operation::UpdateBefore && (!buffer.needs_before || keeps_key(row));
         let mut keep: Vec<_> = (0..rows.num_rows()).map(|row| !is_moot(row)).collect();
         for row in
             rejections.iter().flat_map(|rejection| [Some(rejection.row), operations.partner(rejection.row)]).flatten()
@@ -128,38 +128,42 @@ impl<L: Lake> sink::Writer for Writer<L> {
         }
         let keep = BooleanArray::from(keep);
         let are_read = (0..rows.num_rows()).all(|row| operations.get(row) == Operation::Read);
-        if are_read && lane.reads_are_fresh {
-            self.rolling_writer.write(target.id, &lane.style, &filter_record_batch(&conformed, &keep)?)?;
+        if are_read && buffer.appends_copied_rows {
+            self.rolling_writer.write(target.id, &buffer.file_layout, &filter_record_batch(&conformed, &keep)?)?;
         } else if keep.true_count() > 0 {
             self.writes += 1;
-            let order = (!(are_read && lane.reads_are_unique)).then_some((self.context.fence, self.writes));
-            if order.is_some() != lane.order.is_some() {
-                self.spill(target.id, &mut lane)?;
+            let order = (!(are_read && buffer.reads_are_unique)).then_some((self.context.fence, self.writes));
+            if order.is_some() != buffer.order.is_some() {
+                self.spill(target.id, &mut buffer)?;
             }
             let events = (0..rows.num_rows())
                 .map(|row| order.map_or(0, |_| 2 * self.writes) + u64::from(is_delete(operations.get(row))));
             let mut columns = conformed.columns().to_vec();
             columns.push(Arc::new(UInt64Array::from_iter_values(events)));
-            let changes = filter_record_batch(&batch(&lane.staged_table.schema, columns, rows.num_rows())?, &keep)?;
+            let changes = filter_record_batch(&batch(&buffer.staged_table.schema, columns, rows.num_rows())?, &keep)?;
             let weight = bytes_of(&changes) + changes.num_rows() * ROW_WEIGHT;
-            lane.order = if lane.waiting.is_empty() { order } else { lane.order };
-            lane.waiting.push(changes);
-            lane.waiting_weight += weight;
+            buffer.order = if buffer.waiting.is_empty() { order } else { buffer.order };
+            buffer.waiting.push(changes);
+            buffer.waiting_weight += weight;
             self.epoch_weight += if is_held(target) { 0 } else { weight };
         }
-        self.lanes.insert(target.id, lane);
+        self.buffers.insert(target.id, buffer);
         self.limit_memory().map(|()| rejections)
     }
 
     fn prepare(&mut self, _: u64) -> Result<Vec<Committable>> {
         for (id, file) in self.rolling_writer.finish()? {
-            let Lane { style, time, .. } = &self.lanes[&id];
-            let count = style.layout().columns.len();
-            let fresh = Fresh { file, stamp: style.stamp(), columns: (count, style.layout().signature(count)) };
+            let TableBuffer { file_layout, time, .. } = &self.buffers[&id];
+            let count = file_layout.layout().columns.len();
+            let fresh = StagedDataFile {
+                file,
+                stamp: file_layout.stamp(),
+                columns: (count, file_layout.layout().signature(count)),
+            };
             self.staged.push(Committable::new(id, &Staged { time: *time, work: Work::File(fresh) })?);
         }
-        for (id, mut lane) in std::mem::take(&mut self.lanes) {
-            self.spill(id, &mut lane)?;
+        for (id, mut buffer) in std::mem::take(&mut self.buffers) {
+            self.spill(id, &mut buffer)?;
         }
         self.epoch_weight = 0;
         Ok(std::mem::take(&mut self.staged))
@@ -171,7 +175,7 @@ fn is_delete(operation: Operation) -> bool {
 }
 
 impl<L: Lake> Writer<L> {
-    fn open_lane(&mut self, target: &Target<L::SinkOptions>) -> Result<Lane<L::FileLayout>> {
+    fn open_buffer(&mut self, target: &Target<L::SinkOptions>) -> Result<TableBuffer<L::FileLayout>> {
         let table = &target.table;
         let options = target.options.as_ref();
         let decision = Decision::of(target)?;
@@ -182,8 +186,8 @@ impl<L: Lake> Writer<L> {
         }
         self.rolling_writer.staging_roots.insert(target.id, self.tables[&target.id].place().staging_root().to_owned());
         let time = if is_held(target) { decision.held_since } else { self.epoch_began };
-        let style = Rc::new(self.tables[&target.id].style(time)?);
-        let layout = style.layout();
+        let file_layout = Rc::new(self.tables[&target.id].file_layout(time)?);
+        let layout = file_layout.layout();
         let key = options.key(table)?;
         let all: Vec<_> = table.column_names().map(str::to_owned).collect();
         let stored = layout.stored_names(table, &all)?;
@@ -196,7 +200,7 @@ impl<L: Lake> Writer<L> {
         let fields =
             layout.columns.iter().map(Column::field).chain([Field::new(EVENT_COLUMN, DataType::UInt64, false)]);
         let reads_are_unique = reads_are_unique(table, options)?;
-        Ok(Lane {
+        Ok(TableBuffer {
             time,
             schema: schema_of(&layout.columns),
             sources: (0..layout.columns.len())
@@ -210,7 +214,7 @@ impl<L: Lake> Writer<L> {
             },
             staged_table: Table::new(TableInfo { key: compared, ..TableInfo::default() }, fields)?,
             reads_are_unique,
-            reads_are_fresh: key.is_empty() || (reads_are_unique && decision.is_fresh && !target.copied),
+            appends_copied_rows: key.is_empty() || (reads_are_unique && decision.is_fresh && !target.copied),
             needs_before: key.is_empty() || key != table.info.key || !further.is_empty(),
             needed_to_delete: further.iter().map(|name| layout.index(name)).collect::<Result<_>>()?,
             zone: Zone::or_utc(layout.clock_zone.as_deref())?,
@@ -218,13 +222,13 @@ impl<L: Lake> Writer<L> {
             waiting_weight: 0,
             order: None,
             partitions: (is_held(target) && decision.replaces == Removal::Partitions).then(BTreeSet::new),
-            style,
+            file_layout,
         })
     }
 
     /// Writes the table's buffered changes to a staged file, and keeps a committable for it.
-    fn spill(&mut self, id: u32, lane: &mut Lane<L::FileLayout>) -> Result<()> {
-        if lane.waiting.is_empty() {
+    fn spill(&mut self, id: u32, buffer: &mut TableBuffer<L::FileLayout>) -> Result<()> {
+        if buffer.waiting.is_empty() {
             return Ok(());
         }
         self.writes += 1;
@@ -232,11 +236,12 @@ impl<L: Lake> Writer<L> {
             &self.rolling_writer.staging_roots[&id],
             &format!("{}{}", prefix(&self.context, "changes"), self.writes),
         );
-        let rows = concat_batches(&lane.staged_table.schema, &std::mem::take(&mut lane.waiting))?;
-        write_changes(&path, &lane.staged_table, &rows)?;
-        let partitions = lane.partitions.as_mut().map(std::mem::take).into_iter().flatten().collect();
-        let changes = Changes { path, weight: std::mem::take(&mut lane.waiting_weight), order: lane.order, partitions };
-        self.staged.push(Committable::new(id, &Staged { time: lane.time, work: Work::Changes(changes) })?);
+        let rows = concat_batches(&buffer.staged_table.schema, &std::mem::take(&mut buffer.waiting))?;
+        write_changes(&path, &buffer.staged_table, &rows)?;
+        let partitions = buffer.partitions.as_mut().map(std::mem::take).into_iter().flatten().collect();
+        let changes =
+            Changes { path, weight: std::mem::take(&mut buffer.waiting_weight), order: buffer.order, partitions };
+        self.staged.push(Committable::new(id, &Staged { time: buffer.time, work: Work::Changes(changes) })?);
         Ok(())
     }
 
@@ -244,21 +249,21 @@ impl<L: Lake> Writer<L> {
         if self.epoch_weight > EPOCH_WEIGHT {
             system::request_checkpoint();
         }
-        while self.lanes.values().map(|lane| lane.waiting_weight).sum::<usize>() > WAITING_BYTES {
-            let largest = self.lanes.iter().max_by_key(|(_, lane)| lane.waiting_weight).map(|(id, _)| *id);
-            let (id, mut lane) =
-                largest.and_then(|id| self.lanes.remove_entry(&id)).ok_or_else(|| Error::internal("no rows wait"))?;
-            self.spill(id, &mut lane)?;
-            self.lanes.insert(id, lane);
+        while self.buffers.values().map(|buffer| buffer.waiting_weight).sum::<usize>() > WAITING_BYTES {
+            let largest = self.buffers.iter().max_by_key(|(_, buffer)| buffer.waiting_weight).map(|(id, _)| *id);
+            let (id, mut buffer) =
+                largest.and_then(|id| self.buffers.remove_entry(&id)).ok_or_else(|| Error::internal("no rows wait"))?;
+            self.spill(id, &mut buffer)?;
+            self.buffers.insert(id, buffer);
         }
         Ok(())
     }
 }
 
-impl<S: FileLayout> Lane<S> {
+impl<S: FileLayout> TableBuffer<S> {
     /// The rows with the layout's columns, and those of them that the table can't take.
     fn conform(&mut self, table: &Table, rows: &RecordBatch) -> Result<(RecordBatch, Vec<Rejection>)> {
-        let layout = self.style.layout();
+        let layout = self.file_layout.layout();
         let operations = Operations::of(table, rows);
         let mut rejections = Vec::new();
         let rejection = |row, column: &Column, cause: &str| Rejection {
@@ -279,14 +284,14 @@ impl<S: FileLayout> Lane<S> {
         }
         derive(layout, &mut columns)?;
         let conformed = batch(&self.schema, columns, rows.num_rows())?;
-        let mut faults = self.style.faults(&conformed);
+        let mut faults = self.file_layout.faults(&conformed);
         for index in self.needed.iter().copied().filter(|index| conformed.column(*index).null_count() > 0) {
             let nulls = (0..rows.num_rows()).filter(|row| conformed.column(index).is_null(*row));
             faults.extend(nulls.map(|row| rejection(row, &layout.columns[index], "the table needs a value here")));
         }
         if !layout.levels.is_empty() || self.partitions.is_some() {
             let mut partitions = Partitions::default();
-            for (row, number) in partitions.of(self.style.as_ref(), &conformed)?.into_iter().enumerate() {
+            for (row, number) in partitions.of(self.file_layout.as_ref(), &conformed)?.into_iter().enumerate() {
                 faults.extend(number.err().map(|cause| Rejection { row, column: None, cause: cause.into() }));
             }
             self.partitions.iter_mut().for_each(|written| written.extend(partitions.names.iter().cloned()));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use weir_contract::documents::ChangeKind;
 use weir_contract::{Error, Result};
 
-use super::{journal, marks};
+use super::{journal, target_progress};
 use crate::failpoint;
 use crate::graph::roles::{Committer, Identity};
 use crate::job::Stage;
@@ -46,7 +46,7 @@ pub fn recover(
         let sink = committer.stage;
         let markers = fence_earlier(committer, state, !state.has_begun() && identity.job.share.is_none())?;
         // Stored at once, since the target's number will pass the tables' again.
-        if marks::compare(state, &sink.name, &markers) {
+        if target_progress::compare(state, &sink.name, &markers) {
             checkpoints.store(&mut identity.waiter(), state)?;
         }
         for journal in state.pending.get(&sink.name).iter().flat_map(|pending| &pending.journals) {
@@ -111,7 +111,7 @@ pub fn publish(
             committer.apply(*kind, &target.for_sink(sink)?)?;
             failpoint::pass("applied");
         }
-        marks::advance(committer, checkpoints, state, changed.get(&sink.name).cloned().unwrap_or_default())?;
+        target_progress::advance(committer, checkpoints, state, changed.get(&sink.name).cloned().unwrap_or_default())?;
     }
     // From here on users may move the published files, which a repeated commit would miss.
     let place = &identity.job.places.checkpoints;

@@ -10,7 +10,7 @@ use weir_contract::{Error, Result};
 use super::dispatch::Dispatch;
 use super::shared_state::{AttemptState, EpochInput};
 use super::writer::{Prepared, Unseen, note_visible};
-use super::{Pipeline, commit, marks};
+use super::{Pipeline, commit, target_progress};
 use crate::Progress;
 use crate::control::Controlled;
 use crate::failpoint;
@@ -243,7 +243,7 @@ impl<'a, 'job> Coordinator<'a, 'job> {
             rejected.store(&self.pipeline.job.places.rejects, waiter, &next.run, epoch)?;
             failpoint::pass("rejects-stored");
         }
-        marks::advance_all(&mut self.committers, self.checkpoints, &self.state, next)?;
+        target_progress::advance_all(&mut self.committers, self.checkpoints, &self.state, next)?;
         next.epoch = epoch;
         self.checkpoints.store(waiter, next)?;
         failpoint::pass("decided");

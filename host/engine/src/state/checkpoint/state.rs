@@ -80,7 +80,8 @@ pub struct State {
     /// What `epoch` decided, and may not have been carried out yet.
     pub pending: BTreeMap<String, Pending>,
     /// For each sink that keeps a number with its rows: the number that it had after each table's last change.
-    pub marks: BTreeMap<String, BTreeMap<u32, u64>>,
+    #[serde(rename = "marks")]
+    pub target_progress: BTreeMap<String, BTreeMap<u32, u64>>,
     /// A table's index is its id.
     pub tables: Vec<TableState>,
     /// Of input that could not be read, and belongs to no known table.

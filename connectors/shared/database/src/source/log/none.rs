@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use weir_sdk::source::{Budget, Output};
 use weir_sdk::{Context, Error, Result, Table, TableName};
 
-use super::{ChangeLog, Copies, Definitions, Follower, Omitted, Overlap, Setbacks};
+use super::{ChangeLog, Copies, Definitions, Follower, Omitted, Overlap, StaleTables};
 use crate::source::{OptionsOf, SourceDialect, Split};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -58,8 +58,8 @@ impl<D: SourceDialect> ChangeLog<D> for NoLog {
         match *overlap.start {}
     }
 
-    fn take_setbacks(&mut self) -> Setbacks<()> {
-        Setbacks { stale: Vec::new(), blurred: Vec::new(), purged: Vec::new() }
+    fn take_stale_tables(&mut self) -> StaleTables<()> {
+        StaleTables { stale: Vec::new(), unresolved_children: Vec::new(), purged: Vec::new() }
     }
 
     fn hand_out(&mut self, _: &mut D, _: bool, _: u64) -> Result<String> {

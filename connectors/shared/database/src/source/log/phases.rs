@@ -134,12 +134,12 @@ impl<D: SourceDialect> Phases<D> {
     }
 
     pub fn take_back(&mut self, mut stream: D::Log) -> Result<()> {
-        let setbacks = stream.take_setbacks();
-        for (name, has_rows) in &setbacks.stale {
+        let tables = stream.take_stale_tables();
+        for (name, has_rows) in &tables.stale {
             self.mark_stale(name, *has_rows);
         }
-        self.purged.extend(setbacks.purged);
-        for name in setbacks.blurred {
+        self.purged.extend(tables.purged);
+        for name in tables.unresolved_children {
             let count = self.blurs.entry(name.clone()).or_default();
             *count += 1;
             if *count > MOST_BLURS {

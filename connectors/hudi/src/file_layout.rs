@@ -25,7 +25,7 @@ use crate::timeline::instant_at;
 const NULL_KEY: &str = "__null__";
 const EMPTY_KEY: &str = "__empty__";
 
-pub struct HudiStyle {
+pub struct HudiFileLayout {
     pub instant: String,
     /// With the meta columns.
     pub schema: Value,
@@ -63,7 +63,7 @@ fn escape(text: &str) -> String {
     text.chars().map(|c| if is_special(c) { format!("%{:02X}", u32::from(c)) } else { c.to_string() }).collect()
 }
 
-impl HudiStyle {
+impl HudiFileLayout {
     pub fn new(place: &Place, properties: &Properties, layout: &Layout, options: &Options, time: i64) -> Result<Self> {
         let columns = with_meta(&layout.columns);
         let schema = render(properties.name(), &columns);
@@ -127,7 +127,7 @@ impl HudiStyle {
     }
 }
 
-impl FileLayout for HudiStyle {
+impl FileLayout for HudiFileLayout {
     fn layout(&self) -> &Layout {
         &self.layout
     }

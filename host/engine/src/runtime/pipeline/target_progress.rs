@@ -20,11 +20,16 @@ const MOST_NAMED: usize = 10;
 /// Takes the markers that a sink has just recovered. Returns whether they show that further tables are behind.
 pub fn compare(state: &mut State, sink: &str, markers: &[(u32, u64)]) -> bool {
     let Some((_, found)) = markers.iter().find(|(slot, _)| *slot == PROGRESS_SLOT) else {
-        state.marks.remove(sink);
+        state.target_progress.remove(sink);
         return false;
     };
-    let marks = state.marks.entry(sink.to_owned()).or_default().values_mut();
-    marks.filter(|mark| (found + 1..BEHIND).contains(mark)).map(|mark| *mark = BEHIND).count() > 0
+    let numbers = state.target_progress.entry(sink.to_owned()).or_default().values_mut();
+    let mut has_lost_changes = false;
+    for number in numbers.filter(|number| (found + 1..BEHIND).contains(number)) {
+        *number = BEHIND;
+        has_lost_changes = true;
+    }
+    has_lost_changes
 }
 
 /// Comes just before a checkpoint is stored, when what was done to these tables is durable.
@@ -37,12 +42,12 @@ pub fn advance(
     if tables.is_empty() {
         return Ok(());
     }
-    let Some(marks) = state.marks.get_mut(&committer.stage.name) else { return Ok(()) };
+    let Some(numbers) = state.target_progress.get_mut(&committer.stage.name) else { return Ok(()) };
     let number = checkpoints.next_number();
     committer.commit(number, &[], &[])?;
     for id in tables {
-        let mark = marks.entry(id).or_default();
-        *mark = number.max(*mark);
+        let stored = numbers.entry(id).or_default();
+        *stored = number.max(*stored);
     }
     Ok(())
 }
@@ -54,12 +59,16 @@ pub fn written(sink: &str, earlier: &State, later: &State) -> Vec<u32> {
 }
 
 pub fn is_behind(state: &State, sink: &str, id: u32) -> bool {
-    state.marks.get(sink).and_then(|marks| marks.get(&id)) == Some(&BEHIND)
+    state.target_progress.get(sink).and_then(|numbers| numbers.get(&id)) == Some(&BEHIND)
 }
 
 /// The table has been compared with its source, and made equal.
 pub fn clear(state: &mut State, sink: &str, id: u32) {
-    state.marks.get_mut(sink).into_iter().for_each(|marks| marks.retain(|own, mark| (*own, *mark) != (id, BEHIND)));
+    state
+        .target_progress
+        .get_mut(sink)
+        .into_iter()
+        .for_each(|numbers| numbers.retain(|own, number| (*own, *number) != (id, BEHIND)));
 }
 
 /// Fails if a table that the job still has is behind.
@@ -79,7 +88,7 @@ pub fn check(state: &State, absent: &HashSet<u32>) -> Result<()> {
             ))
         })
     };
-    Error::all(state.marks.keys().filter_map(refusal))
+    Error::all(state.target_progress.keys().filter_map(refusal))
 }
 
 /// Has each sink that was written to between the two states store the next checkpoint's number.
@@ -103,7 +112,7 @@ mod tests {
     #[test]
     fn only_tables_that_changed_after_the_targets_number_are_behind_and_stay_so() {
         let mut state = State::default();
-        state.marks.insert("sink".into(), [(0, 4), (1, 7), (2, 9)].into());
+        state.target_progress.insert("sink".into(), [(0, 4), (1, 7), (2, 9)].into());
         assert!(compare(&mut state, "sink", &[(0, 99), (PROGRESS_SLOT, 7)]));
         assert!(!compare(&mut state, "sink", &[(PROGRESS_SLOT, 12)]));
         assert_eq!([0, 1, 2].map(|id| is_behind(&state, "sink", id)), [false, false, true]);

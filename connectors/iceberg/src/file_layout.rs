@@ -18,7 +18,7 @@ use crate::metrics::{self, Mode};
 use crate::partition::{Literal, Partition};
 use crate::statistics;
 
-pub struct IcebergStyle {
+pub struct IcebergFileLayout {
     folder: String,
     layout: Layout,
     spec: i64,
@@ -29,7 +29,7 @@ pub struct IcebergStyle {
     shows_partitions: bool,
 }
 
-impl IcebergStyle {
+impl IcebergFileLayout {
     pub fn new(folder: String, metadata: &Metadata, layout: Layout, options: &SinkOptions) -> Result<Self> {
         let spec = metadata.number("default-spec-id");
         let mut blueprint = Blueprint::new("table", &layout.columns, false, options)?;
@@ -44,7 +44,7 @@ impl IcebergStyle {
     }
 }
 
-impl FileLayout for IcebergStyle {
+impl FileLayout for IcebergFileLayout {
     fn layout(&self) -> &Layout {
         &self.layout
     }
