@@ -95,7 +95,7 @@ def test_an_exact_copy_is_one_moment_even_after_a_kill(weir, source_db, target_d
         updates = [f"UPDATE {table} SET generation = generation + 1" for table in ("a", "b")]
         source_db.sql("BEGIN", *updates, "COMMIT")
 
-    weir.run(job, code=-9, env={"WEIR_FAILPOINT": "settled:4"})
+    weir.run(job, code=-9, env={"WEIR_FAILPOINT": "decided:5"})
     advance()
     process = weir.start("run", job)
     while process.popen.poll() is None:

@@ -57,7 +57,7 @@ pub enum Cascades {
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 pub struct OwnTableOptions {
     /// What a date such as 0000-00-00 becomes. The default, "keep", rejects its row in a sink that can't store it.
-    #[schemars(extend("x-tunable" = true))]
+    #[schemars(extend("x-tunable" = true, "x-remedy" = { "zero-date": "null" }))]
     pub zero_dates: Option<ZeroDates>,
 }
 

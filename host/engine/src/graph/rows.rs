@@ -19,6 +19,7 @@ use weir_contract::table::{ColumnMetadata, Operation, Table};
 use weir_contract::{Error, ErrorClass, Result, batch};
 use weir_values::cell::Cells;
 
+use crate::job::{Job, schema};
 use crate::metrics::lag::Stamp;
 use crate::metrics::latency::Timing;
 use crate::metrics::telemetry::Label;
@@ -267,6 +268,21 @@ impl Rows {
         rejections
     }
 
+    /// As `zero_dates`, with the way out that one of the job's sources offers.
+    pub fn reject_zero_dates(&self, job: &Job) -> Vec<Rejection> {
+        let mut rejections = self.zero_dates();
+        if rejections.is_empty() {
+            return rejections;
+        }
+        let mut schemas = job.sources.iter().filter_map(|source| source.role.options_schema(&source.connector));
+        if let Some(setting) = schemas.find_map(|options| schema::remedy(options, "zero-date")) {
+            for rejection in &mut rejections {
+                rejection.cause = format!("{}: set the source's {setting}", rejection.cause);
+            }
+        }
+        rejections
+    }
+
     /// The rows that hold a date which no calendar has.
     pub fn zero_dates(&self) -> Vec<Rejection> {
         let mut rejections = Vec::new();
@@ -275,7 +291,7 @@ impl Rows {
                 continue;
             }
             let mut reject = |row: usize| {
-                let cause = "the sink can't store a date such as 0000-00-00: have the source make it NULL";
+                let cause = "the sink can't store a date such as 0000-00-00";
                 let rejection = Rejection { row: row as u32, column: Some(field.name().clone()), cause: cause.into() };
                 if column.is_valid(row) {
                     rejections.push(rejection);

@@ -231,7 +231,7 @@ impl<'a, 'job> TransformChain<'a, 'job> {
             let mut rejections = if sink_table.is_none_or(|sink_table| sink_table.takes_zero_dates) {
                 Vec::new()
             } else {
-                routed.zero_dates()
+                routed.reject_zero_dates(job)
             };
             rejections.extend(if sink_table.is_none_or(|sink_table| sink_table.keeps_omitted) {
                 Vec::new()

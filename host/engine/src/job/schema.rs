@@ -14,6 +14,12 @@ pub fn is_secret(options_schema: &Value, option: &str) -> bool {
     options_schema["properties"][option]["x-secret"] == true
 }
 
+/// The setting, as `OPTION = VALUE`, that a connector's schema marks as the way out of this fault.
+pub fn remedy(options_schema: &Value, fault: &str) -> Option<String> {
+    let mut options = options_schema["properties"].as_object()?.iter();
+    options.find_map(|(name, option)| Some(format!("{name} = {}", option["x-remedy"].get(fault)?)))
+}
+
 fn branches(schema: &Value) -> Vec<&Value> {
     match schema.get("anyOf").or(schema.get("oneOf")).and_then(Value::as_array) {
         Some(alternatives) => {

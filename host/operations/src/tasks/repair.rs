@@ -101,7 +101,8 @@ pub fn repair<'job>(
         for rows in spool.into_inner() {
             let (sink_table, changes) = &sink_tables[&rows.id];
             let rows: Rows = rows.recast(rows.id, changes, Operation::Insert)?;
-            let zero_dates = if sink_table.takes_zero_dates { Vec::new() } else { rows.zero_dates() };
+            let zero_dates =
+                if sink_table.takes_zero_dates { Vec::new() } else { rows.reject_zero_dates(identity.job) };
             let stage = &identity.job.sinks[pair.sink];
             if let Some(rows) =
                 rows.filter(weir_engine::graph::Destination::reject(task_writer, stage, &rows, &zero_dates)?)?

@@ -73,7 +73,7 @@ pub struct Place<'a> {
 struct Reach {
     tables: Vec<TableName>,
     unresolved_children: Vec<TableName>,
-    /// Each label, with whether the parent was deleted, and whether it was blurred.
+    /// Each label, with whether the parent was deleted, and whether its children are unresolved.
     visited: Vec<(String, bool, bool)>,
 }
 
