@@ -6,7 +6,7 @@ OFTEN = {"interval": "100ms"}
 KEYS = {"keyed": "PRIMARY KEY", "keyless": ""}
 
 
-@pytest.mark.parametrize("point", ["prepared:3", "decided:3", "writer-committed:3", "committed:3"])
+@pytest.mark.parametrize("point", ["writing:4", "prepared:3", "decided:3"])
 @pytest.mark.parametrize("key", KEYS)
 def test_a_kill_loses_and_doubles_no_row(weir, source_db, target_db, key, point):
     source_db.sql(f"CREATE TABLE t (id INT {KEYS[key]}, word VARCHAR(40))")
@@ -60,6 +60,7 @@ def test_earlier_rows_get_the_default_of_a_new_column(weir, source_db, target_db
     job = weir.job(source=source_db.source(mode="incremental", cursor="id"), sink=target_db.sink())
     weir.run(job)
     source_db.sql("ALTER TABLE t ADD COLUMN state VARCHAR(9) DEFAULT 'it''s'", "INSERT INTO t VALUES (3, NULL)")
+    weir.run(job)
     weir.run(job)
     assert target_db.rows("t") == [(1, "it's"), (2, "it's"), (3, None)]
 

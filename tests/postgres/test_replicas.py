@@ -26,11 +26,11 @@ def standby(tmp_path, primary):
 def test_the_copy_pauses_while_a_standby_lags(weir, primary, standby):
     databases = [primary.create_database("d"), Database(standby, "d")]
     databases[0].sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 500)")
-    replayed = "SELECT FROM pg_stat_replication WHERE replay_lsn >= pg_current_wal_flush_lsn()"
+    replayed = "SELECT 1 FROM pg_stat_replication WHERE replay_lsn >= pg_current_wal_flush_lsn()"
     wait_until(lambda: databases[0].sql(replayed), "the standby has the rows")
     databases[1].sql("SELECT pg_wal_replay_pause()")
     databases[0].sql("CREATE SCHEMA late")
-    lagging = "SELECT FROM pg_stat_replication WHERE replay_lag > '2s'"
+    lagging = "SELECT 1 FROM pg_stat_replication WHERE replay_lag > '2s'"
     wait_until(lambda: databases[0].sql(lagging), "the standby lags")
     sources = [database.stage(max_replica_lag="1s") for database in databases]
     processes = [

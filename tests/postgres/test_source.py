@@ -155,7 +155,7 @@ def test_which_tables_are_read(weir, pg):
     assert read(query="SELECT id * 10 AS id FROM parent; ", where="id > 20 -- only the child") == [30]
     assert read(override=[{"tables": ["whole", "child"], "where": "id = 4"}]) == [1, 2, 4]
     assert '"Parent" matches no table' in read(2, tables=["Parent"])
-    assert "public.seen: it has no column absent" in read(2, tables=["seen"], columns=["absent"])
+    assert "public.seen: `columns` names absent" in read(2, tables=["seen"], columns=["absent"])
     assert 'column "absent" does not exist' in read(2, tables=["seen"], where="absent")
 
 

@@ -46,6 +46,19 @@ pub struct Definer<'a> {
     pub paced: bool,
 }
 
+/// Says what the rows that were copied under the `known` definition hold in the columns that have come since.
+fn with_fills(fields: Vec<Field>, columns: &[&Column], known: &Table) -> Vec<Field> {
+    // Without the log, a renamed column looks like one that was dropped and one that was added.
+    let may_be_renamed = known.column_names().any(|name| columns.iter().all(|column| column.name != name));
+    let filled = |(field, column): (Field, &&Column)| match known.schema.field_with_name(&column.name) {
+        // The column keeps its fill, so that its definition stays the same.
+        Ok(former) => former.fill().into_iter().fold(field, Field::with_fill),
+        Err(_) if may_be_renamed => field.with_fill(None),
+        Err(_) => with_fill(field, column),
+    };
+    fields.into_iter().zip(columns).map(filled).collect()
+}
+
 impl Definer<'_> {
     /// The option `tables`, or else all of the URL's database.
     pub fn patterns(&self) -> Cow<'_, [Pattern]> {
@@ -144,7 +157,13 @@ impl Definer<'_> {
                 _ => column.field()?,
             })
         };
-        let fields = columns.into_iter().map(field).collect::<Result<Vec<_>>>()?;
+        let mut fields = columns.iter().copied().map(field).collect::<Result<Vec<_>>>()?;
+        if let Some(known) = known
+            && !changes
+            && !is_view
+        {
+            fields = with_fills(fields, &columns, known);
+        }
         let table = Table::new(info, fields)?;
         if let Some(known) = known
             && read_plan.cursor.is_some()
