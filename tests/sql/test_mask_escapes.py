@@ -234,6 +234,10 @@ def test_random_statements_kills_and_repairs_let_no_marker_out(db, seed):
         point = {"WEIR_FAILPOINT": rng.choice(["writing:1", "prepared:1", "decided:1"])}
         db.weir.run(job(), "--until-caught-up", code=None, env=point)
         result = db.weir.run(job(), "--until-caught-up", code=None)
+        # The log lacks what a new generated column holds in earlier rows, and the target can't compute a masked one.
+        if "earlier rows" in result.stderr:
+            db.weir.host("resync", job(), "--table", f"{db.src}.{table}")
+            result = db.weir.run(job(), "--until-caught-up", code=None)
         if result.code != 0:
             assert "`keep`" in result.stderr, result.stderr
             globs.append(f"{f'copy{number}' if 'CREATE' in form else table}.{column}")
