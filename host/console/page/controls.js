@@ -1,8 +1,9 @@
 // Pause, resume, the throttle and the token.
 
-import { currentToken, isRefusal, requestWithToken, setToken, takeTokenFromAddress } from "./api.js";
+import { isRefusal, requestWithToken } from "./api.js";
 import { byId, html, setList, setText } from "./dom.js";
 import { bytes, counted, exactBytes, upcoming } from "./format.js";
+import { currentToken, setToken, tokenInAddress } from "./token.js";
 
 const LIVE_STATES = ["starting", "running", "paused", "retrying"];
 const ORIGINS = { "job-file": "as in the job file", schedule: "by its schedule", request: "set on request" };
@@ -90,7 +91,9 @@ export function startControls({ onJobChange, onTokenChange }) {
   }
 
   function readAddress() {
-    const token = takeTokenFromAddress() ?? currentToken();
+    const given = tokenInAddress();
+    if (given !== null) history.replaceState(null, "", location.pathname + location.search);
+    const token = given ?? currentToken();
     if (token) offerToken(token);
   }
 

@@ -1,8 +1,9 @@
 // The recent rejected rows and log lines, newest first.
 
-import { currentToken, isRefusal, requestWithToken } from "./api.js";
+import { isRefusal, requestWithToken } from "./api.js";
 import { byId, html, setList, setText } from "./dom.js";
 import { bytes, clock, count } from "./format.js";
+import { currentToken } from "./token.js";
 
 /** The rejected rows with their content, by ID. They stay when the job has ended. */
 let contents = new Map();

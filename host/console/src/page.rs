@@ -26,8 +26,10 @@ const FILES: &[(&str, &str)] = files![
     "layout.js",
     "page.css",
     "page.js",
+    "request.js",
     "tables.js",
-    "ticker.js"
+    "ticker.js",
+    "token.js"
 ];
 
 /// With its content type.

@@ -5,7 +5,7 @@
 
 import { byId, html, setList, setText } from "../dom.js";
 import { clock, counted } from "../format.js";
-import { hasToken, setToken } from "./api.js";
+import { currentToken, setToken, tokenInAddress } from "../token.js";
 import { jobView } from "./job.js";
 import { jobsView } from "./jobs.js";
 import { address, badge } from "./parts.js";
@@ -53,7 +53,7 @@ function showTrail() {
 }
 
 function askForToken() {
-  setText(byId("sign-in-message"), hasToken() ? "The server refused that token." : "");
+  setText(byId("sign-in-message"), currentToken() ? "The server refused that token." : "");
   setToken("");
   answeredAt = null;
   byId("sign-out").hidden = true;
@@ -82,7 +82,7 @@ async function refresh() {
   if (request !== latestRequest) return;
   if (error) return showFailure(error);
   answeredAt = Date.now();
-  byId("sign-out").hidden = !hasToken();
+  byId("sign-out").hidden = !currentToken();
   showNotice(null);
   // The chart and the log measure their elements, so the view is shown first.
   showPanel(view.id);
@@ -98,8 +98,7 @@ function refreshIfSeen() {
 
 /** Takes `token=...` out of the address bar, and returns the rest. */
 function readAddress() {
-  // A plus sign is part of a token, and a space elsewhere.
-  const token = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token");
+  const token = tokenInAddress();
   const { token: _, ...rest } = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
   if (token !== null) {
     setToken(token);
