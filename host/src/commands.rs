@@ -30,6 +30,8 @@ use std::path::{Path, PathBuf};
 
 use weir_contract::{Error, Result};
 use weir_engine::job::{Job, JobFile, JobText, Outline, read_text};
+use weir_engine::metrics::lag::Liveness;
+use weir_engine::runtime::workers::Overview;
 use weir_engine::sandbox::Sandbox;
 use weir_engine::state::time_zone::JobZone;
 use weir_import::{Dialect, Imported};
@@ -171,7 +173,8 @@ impl JobArguments {
         let mut parse =
             |toml: &str, run_id: Option<&str>| JobFile::check(noted.parse(&self.file.job, toml, false)?, run_id);
         let job = parse(&toml, self.run_id.as_deref())?;
-        let state = weir_engine::runtime::workers::overview(&job.places)?.filter(|state| state.has_begun());
+        let overview = Overview::read(&job.places, Liveness::MayRun)?;
+        let state = overview.map(|overview| overview.state).filter(|state| state.has_begun());
         let goes_on = state.filter(|state| !(state.complete && job.repeats()));
         match (goes_on, parameterised.filter(|_| self.run_id.is_none())) {
             (Some(state), _) if state.time_zone == JobZone::Unrecorded && !self.starts_over => {

@@ -6,16 +6,15 @@ import { count, counted, duration, percent } from "./format.js";
 const MOST_SHOWN = 100;
 
 /** Copies under way come first, then tables that get changes, then those that wait, and last the quiet ones. */
-function rank({ copied, dropped, active, rows_read }) {
+function rank({ state, dropped, active, rows_read }) {
   if (dropped) return 5;
-  if (copied) return active ? 2 : 4;
+  if (state !== "copying") return active ? 2 : 4;
   if (active) return 0;
   return rows_read > 0 ? 1 : 3;
 }
 
-function progressCell({ name, copied, dropped, progress, rows_read }) {
-  if (dropped) return html("td", { class: "quiet" }, "dropped");
-  if (copied) return html("td", { class: "copied" }, "copied");
+function progressCell({ name, state, copied, progress, rows_read }) {
+  if (state !== "copying") return html("td", { class: copied ? "copied" : "quiet" }, state);
   if (rows_read === 0) return html("td", { class: "quiet" }, "waiting");
   if (progress == null) return html("td", { class: "quiet" }, "reading");
   return html("td", {}, html("progress", { value: progress, "aria-label": name }), html("span", { class: "share" }, percent(progress)));
@@ -45,8 +44,16 @@ function tableRow(table, sinks) {
     html("td", {}, count(table.rows_read)),
     writtenCell(table, sinks),
     progressCell(table),
-    html("td", {}, table.copied || table.dropped ? "" : duration(table.seconds_left)),
+    html("td", {}, table.state === "copying" ? duration(table.seconds_left) : ""),
   );
+}
+
+/** Such as "2 of 7 copied, 3 catching up". */
+function copyCounts(tables) {
+  const inState = (state) => tables.filter((table) => table.state === state).length;
+  const copied = `${count(inState("copied"))} of ${count(tables.length - inState("dropped"))} copied`;
+  const others = ["staged", "catching up"].filter(inState).map((state) => `${count(inState(state))} ${state}`);
+  return [copied, ...others].join(", ");
 }
 
 export function showTables(tables, sinks) {
@@ -58,9 +65,6 @@ export function showTables(tables, sinks) {
   const shown = matches.slice(0, MOST_SHOWN).map((table) => (hasOneSource ? { ...table, source: null } : table));
   setList(byId("table-rows"), shown, (table) => tableRow(table, sinks));
 
-  const present = tables.filter((table) => !table.dropped);
-  const summary = filter
-    ? `${count(matches.length)} of ${counted(tables.length, "table")} found`
-    : `${count(present.filter((table) => table.copied).length)} of ${count(present.length)} copied`;
+  const summary = filter ? `${count(matches.length)} of ${counted(tables.length, "table")} found` : copyCounts(tables);
   setText(byId("table-count"), shown.length < matches.length ? `${summary}, ${shown.length} shown` : summary);
 }

@@ -11,7 +11,7 @@ use weir_engine::job::{Job, Role, Stage};
 use weir_engine::metrics::progress::seconds_left;
 use weir_engine::metrics::summary::Totals;
 use weir_engine::metrics::telemetry::{Label, TableFigures};
-use weir_engine::state::checkpoint::Tally;
+use weir_engine::state::checkpoint::{TablePhase, Tally};
 use weir_engine::state::rejects::Record;
 
 use super::observed::{Observed, Sample, seconds};
@@ -31,6 +31,7 @@ struct Table<'a> {
     rows_written_by_sink: &'a BTreeMap<String, u64>,
     /// Rows of it were read in the last seconds.
     active: bool,
+    state: TablePhase,
     copied: bool,
     dropped: bool,
     progress: Option<f64>,
@@ -113,8 +114,9 @@ impl Period<'_> {
             totals: Totals::of([&figures.tally]),
             rows_written_by_sink: &figures.tally.written,
             active: figures.tally.read > rows_then,
-            copied: figures.is_copied,
-            dropped: figures.is_dropped,
+            state: figures.phase,
+            copied: figures.phase == TablePhase::Copied,
+            dropped: figures.phase == TablePhase::Dropped,
             progress: figures.ratio(),
             seconds_left: self.seconds_left(|sample| sample.figures.tables.get(label)?.ratio()),
         }

@@ -16,6 +16,7 @@ use weir_engine::job::{NotifyEvent, NotifySettings, Reporting};
 use weir_engine::metrics::summary::Summary;
 use weir_engine::metrics::telemetry::Phase;
 use weir_engine::runtime::workers::Worker;
+use weir_engine::state::checkpoint::TablePhase;
 
 use crate::files::{LATEST, LOGS};
 use crate::history::History;
@@ -105,7 +106,7 @@ impl Recording {
         let mut tables = Vec::from_iter(committed.tables.iter().map(|(label, totals)| TableRows {
             source: label.0.clone(),
             name: label.1.clone(),
-            copied: figures.tables.get(label).is_some_and(|table| table.is_copied),
+            copied: figures.tables.get(label).is_some_and(|table| table.phase == TablePhase::Copied),
             totals: *totals,
         }));
         tables.sort_by_key(|table| table.totals.rows_rejected == 0);

@@ -11,8 +11,8 @@ use weir_engine::job::Places;
 use weir_engine::metrics::lag::Liveness;
 use weir_engine::metrics::progress::SourceProgress;
 use weir_engine::metrics::summary::Totals;
-use weir_engine::runtime::workers::{self, MissingShare};
-use weir_engine::state::checkpoint::{SourceState, State, TableState};
+use weir_engine::runtime::workers::{self, MissingShare, Overview};
+use weir_engine::state::checkpoint::{SourceState, State, TablePhase, TableState};
 use weir_history::{History, Run, State as RunState};
 
 use super::JobArguments;
@@ -36,13 +36,13 @@ pub fn execute(arguments: Arguments) -> Result<Exit> {
     });
     let run = run.as_ref();
     let liveness = if run.and_then(ended_at).is_some() { Liveness::HasEnded } else { Liveness::MayRun };
-    let state = workers::overview_given(&job.places, liveness)?;
+    let overview = Overview::read(&job.places, liveness)?;
     let missing = workers::missing_shares(&job.places)?;
-    match (state, run) {
-        (state, _) if arguments.json => {
-            show(format_args!("{:#}", as_json(&job.name, &state.unwrap_or_default(), run, &missing)))?
+    match (overview, run) {
+        (overview, _) if arguments.json => {
+            show(format_args!("{:#}", as_json(&job.name, &overview.unwrap_or_default(), run, &missing)))?
         }
-        (Some(state), _) => show_text(&job.name, &state, run, &missing)?,
+        (Some(overview), _) => show_text(&job.name, &overview, run, &missing)?,
         (None, Some(run)) if run.state != RunState::Complete => {
             show(format_args!("{} It has no checkpoint.", headline(&job.name, &State::default(), Some(run))))?;
             show_error(run)?;
@@ -163,20 +163,10 @@ fn age(state: &State) -> Option<Duration> {
     Some(humantime::parse_rfc3339(&state.stored_at).ok()?.elapsed().unwrap_or_default())
 }
 
-fn phase(state: &State, table: &TableState) -> &'static str {
-    let is_read =
-        || state.sources.get(&table.source).is_some_and(|own| own.read_tables.contains(&table.name.to_string()));
-    match (table.dropped, table.copied) {
-        (true, _) => "dropped",
-        (_, true) => "copied",
-        _ if state.is_unbounded && is_read() => "catching up",
-        _ => "copying",
-    }
-}
-
-fn as_json(job: &str, state: &State, run: Option<&Run>, missing: &[MissingShare]) -> serde_json::Value {
+fn as_json(job: &str, overview: &Overview, run: Option<&Run>, missing: &[MissingShare]) -> serde_json::Value {
+    let state = &overview.state;
     let source = |(name, source): (&String, &SourceState)| json!({ "name": name, "position": source.position, "lag_seconds": source.lag, "splits": source.splits.len() });
-    let table = |table: &TableState| json!({ "source": table.source, "name": table.name.to_string(), "state": phase(state, table), "total": Totals::of([&table.tally]) });
+    let table = |(table, phase): (&TableState, TablePhase)| json!({ "source": table.source, "name": table.name.to_string(), "state": phase, "total": Totals::of([&table.tally]) });
     json!({
         "job": job,
         "complete": state.complete,
@@ -189,11 +179,12 @@ fn as_json(job: &str, state: &State, run: Option<&Run>, missing: &[MissingShare]
         "late_rows": late_rows(state),
         "missing_workers": missing,
         "sources": Vec::from_iter(state.sources.iter().map(source)),
-        "tables": Vec::from_iter(state.tables.iter().map(table)),
+        "tables": Vec::from_iter(overview.tables().map(table)),
     })
 }
 
-fn show_text(job: &str, state: &State, run: Option<&Run>, missing: &[MissingShare]) -> Result<()> {
+fn show_text(job: &str, overview: &Overview, run: Option<&Run>, missing: &[MissingShare]) -> Result<()> {
+    let state = &overview.state;
     show(headline(job, state, run))?;
     run.into_iter().try_for_each(show_error)?;
     let age = HumanDuration(age(state).unwrap_or_default());
@@ -215,6 +206,6 @@ fn show_text(job: &str, state: &State, run: Option<&Run>, missing: &[MissingShar
     };
     let header = ["table", "state", "read", "written", "rejected"].map(String::from).to_vec();
     let tables =
-        state.tables.iter().map(|table| row(table.name.to_string(), phase(state, table), Totals::of([&table.tally])));
+        overview.tables().map(|(table, phase)| row(table.name.to_string(), phase.name(), Totals::of([&table.tally])));
     show(columns([header].into_iter().chain(tables).chain([row("total".into(), "", totals(state))])))
 }

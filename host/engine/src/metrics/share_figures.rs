@@ -9,13 +9,11 @@ use weir_contract::share::Share;
 
 use crate::metrics::progress::SourceProgress;
 use crate::metrics::recent_rejects::RecentRejects;
-use crate::state::checkpoint::{Label, NO_TABLE, SourceState, State, Tally};
+use crate::state::checkpoint::{Label, NO_TABLE, SourceState, State, TablePhase, Tally};
 
 #[derive(Clone, Default)]
 pub struct TableFigures {
-    /// Its copy has been read to the end. The sinks may have yet to commit it.
-    pub is_copied: bool,
-    pub is_dropped: bool,
+    pub phase: TablePhase,
     pub work_done: u64,
     pub work_total: u64,
     pub tally: Tally,
@@ -25,8 +23,8 @@ pub struct TableFigures {
 
 impl TableFigures {
     pub fn ratio(&self) -> Option<f64> {
-        let Self { is_copied, work_done, work_total, .. } = *self;
-        SourceProgress { rows_read: self.tally.read, work_done, work_total, has_ended: is_copied }.ratio()
+        let Self { phase, work_done, work_total, .. } = *self;
+        SourceProgress { rows_read: self.tally.read, work_done, work_total, has_ended: phase.is_read() }.ratio()
     }
 }
 
@@ -47,8 +45,8 @@ impl SourceFigures {
 struct KnownTable {
     label: Label,
     targets: BTreeSet<String>,
-    is_copied: bool,
-    is_dropped: bool,
+    phase_until_read: TablePhase,
+    phase_once_read: TablePhase,
     /// Another share has it.
     is_foreign: bool,
 }
@@ -81,8 +79,8 @@ impl ShareFigures {
         let known = state.tables.iter().map(|table| KnownTable {
             label: table.label(),
             targets: table.targets.values().map(|target| target.name.to_string()).collect(),
-            is_copied: table.copied || state.complete,
-            is_dropped: table.dropped,
+            phase_until_read: state.phase_given(table, false),
+            phase_once_read: state.phase_given(table, true),
             is_foreign: share.is_some_and(|share| share.owner(&table.name).is_some_and(|owner| owner != share.index)),
         });
         self.tables = Arc::new(known.collect());
@@ -113,20 +111,20 @@ impl ShareFigures {
         let no_rows = Tally::default();
         for (table, id) in self.tables.iter().zip(0_u32..) {
             let tally = self.tallies.get(&id).unwrap_or(&no_rows);
-            if (table.is_dropped || table.is_foreign) && *tally == no_rows {
-                continue;
-            }
             let (source_name, name) = &*table.label;
             let source = self.sources.get(source_name).unwrap_or(&no_source);
+            let phase = if source.read_tables.contains(name) { table.phase_once_read } else { table.phase_until_read };
+            if (phase == TablePhase::Dropped || table.is_foreign) && *tally == no_rows {
+                continue;
+            }
             // A source of one table need not say whose its work is.
             let (work_done, work_total) = match counts[source_name.as_str()] {
                 1 => (source.progress.work_done, source.progress.work_total),
                 _ => source.table_work.get(name).copied().unwrap_or_default(),
             };
-            let first = || TableFigures { is_copied: true, is_dropped: true, ..TableFigures::default() };
+            let first = || TableFigures { phase, ..TableFigures::default() };
             let sum = sums.entry(table.label.clone()).or_insert_with(first);
-            sum.is_copied &= table.is_copied || source.read_tables.contains(name);
-            sum.is_dropped &= table.is_dropped;
+            sum.phase = sum.phase.min(phase);
             sum.work_done = sum.work_done.saturating_add(work_done);
             sum.work_total = sum.work_total.saturating_add(work_total);
             sum.tally.add(tally);

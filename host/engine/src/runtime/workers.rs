@@ -4,12 +4,14 @@
 //! whoever claims those fences the share's earlier process. So any number of workers can go on with the shares.
 
 mod division;
+mod overview;
 
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use division::{divide, sharing};
+pub use overview::Overview;
 use tokio_util::sync::CancellationToken;
 use weir_capabilities::Waiter;
 use weir_contract::share::{Share, Sharing};
@@ -18,11 +20,10 @@ use weir_contract::{Error, ErrorClass, Result};
 use crate::Control;
 use crate::RunOptions;
 use crate::job::{Job, Places};
-use crate::metrics::lag::{self, Liveness};
 use crate::metrics::summary::Summary;
 use crate::runtime::attempts::{Part, TaskRunner, run_attempts};
 use crate::sandbox::STACK_BYTES;
-use crate::state::checkpoint::{self, State, TargetState};
+use crate::state::checkpoint::{self, State};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const MOST_WORKERS: u32 = 1000;
@@ -78,62 +79,6 @@ pub fn states(places: &Places) -> Result<Vec<(Places, State)>> {
         Ok((own.clone(), newest(&own)?.unwrap_or_else(|| division::seed(&lead, division, index))))
     };
     (0..division.share.count).map(share).collect()
-}
-
-/// One state that stands for all the job's shares. It is only for showing.
-pub fn overview(places: &Places) -> Result<Option<State>> {
-    overview_given(places, Liveness::MayRun)
-}
-
-/// As [`overview`], for a caller who knows whether the job still runs.
-pub fn overview_given(places: &Places, liveness: Liveness) -> Result<Option<State>> {
-    let Some(mut lead) = newest(places)? else { return Ok(None) };
-    let Some(division) = lead.division.as_ref().filter(|division| division.is_in_force()) else {
-        lag::refresh(&places.checkpoints, &mut lead, liveness)?;
-        show_read_tables_as_copied(&mut lead);
-        return Ok(Some(lead));
-    };
-    let mut whole =
-        State { stored_at: crate::now_text(), complete: division.sharing != Sharing::Splits, ..State::default() };
-    for ((own, mut state), index) in states(places)?.into_iter().zip(0..) {
-        lag::refresh(&own.checkpoints, &mut state, liveness)?;
-        show_read_tables_as_copied(&mut state);
-        whole.is_unbounded |= state.is_unbounded;
-        whole.complete &= state.complete;
-        whole.stored_at =
-            whole.stored_at.min(if state.stored_at.is_empty() { lead.stored_at.clone() } else { state.stored_at });
-        whole
-            .sources
-            .extend(state.sources.into_iter().map(|(name, source)| (format!("{name}, share {index}"), source)));
-        whole.strays.add(&state.strays);
-        for table in state
-            .tables
-            .into_iter()
-            .filter(|table| division.share.owner(&table.name).is_none_or(|owner| owner == index))
-        {
-            match whole.tables.iter_mut().find(|known| (&known.source, &known.name) == (&table.source, &table.name)) {
-                Some(known) => {
-                    known.copied &= table.copied;
-                    known.tally.add(&table.tally);
-                }
-                None => whole.tables.push(table),
-            }
-        }
-    }
-    Ok(Some(whole))
-}
-
-/// A table that a sink holds back until the whole copy ends is not in its target yet.
-fn show_read_tables_as_copied(state: &mut State) {
-    // A followed table also needs the changes that were made during its copy.
-    if state.is_unbounded {
-        return;
-    }
-    for table in &mut state.tables {
-        let source = state.sources.get(&table.source);
-        let is_read = source.is_some_and(|source| source.read_tables.contains(&table.name.to_string()));
-        table.copied |= is_read && !table.targets.values().any(TargetState::is_held);
-    }
 }
 
 /// A share that no worker has begun.

@@ -3,6 +3,7 @@
 
 mod contents;
 mod parked;
+mod phase;
 mod pieces;
 mod state;
 
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use contents::Contents;
 pub use parked::{Hold, Parked, Recopy, Tie};
 use parking_lot::Mutex;
+pub use phase::TablePhase;
 pub use pieces::{Piece, PieceLog};
 use serde_json::Value;
 pub use state::{
