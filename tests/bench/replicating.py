@@ -39,7 +39,7 @@ def replica(bench: Bench) -> None:
         primary.sql(f"CREATE DATABASE live; USE live; {WORKLOAD}")
         primary.fill_orders("live.t", ROWS)
         source = {"connector": "mysql", "url": f"{primary.url}/live", "mode": "cdc"}
-        job = bench.weir.job("mirror.toml", source=source, sink={"connector": "mysql", "url": f"{target.url}/mirror"})
+        job = bench.weir.job("replica.toml", source=source, sink={"connector": "mysql", "url": f"{target.url}/mirror"})
         firsts = iter(range(0, ROWS, TRANSACTIONS // 3))
 
         def catch_up() -> None:

@@ -217,6 +217,18 @@ def test_compressed_transactions(either_db):
 
 
 @pytest.mark.slow
+@pytest.mark.needs("compressed_transactions")
+def test_an_offset_inside_the_last_compressed_transaction_brings_it_again(either_db):
+    db = either_db
+    job = printing(db)
+    db.source(f"SET binlog_transaction_compression = ON; INSERT INTO t SELECT i, 0 FROM {numbers(100)}")
+    file, end = db.mysql.log_status()[:2]
+    catch_up(db.weir, job)
+    assert "100 changes" in rewind(db.weir, job, f"{file}:{end - 10}", TWICE).stdout
+    assert ids(catch_up(db.weir, job)) == list(range(1, 101))
+
+
+@pytest.mark.slow
 def test_a_transaction_in_which_the_checkpoint_fell_comes_again_whole(either_db):
     db = either_db
     db.source(TABLE)

@@ -248,3 +248,19 @@ def test_a_time_moves_all_sources_and_a_position_one(db, pg):
     assert "replication slot" in refusal(db.weir, mixed, since, TWICE)
     rewind(db.weir, mixed, since, "--source", "a", TWICE)
     assert ids(catch_up(db.weir, mixed)) == [1]
+
+
+@pytest.mark.slow
+def test_a_table_that_two_sources_write_is_refused(db):
+    db.source("CREATE TABLE a (id INT PRIMARY KEY, n INT); CREATE TABLE b LIKE a; INSERT INTO a VALUES (1, 0)")
+    url = f"{db.mysql.url}/{db.src}"
+    sources = [{"name": name, "connector": "mysql", "url": url, "mode": "cdc", "tables": [name]} for name in "ab"]
+    sink = {"connector": "mysql", "url": f"{db.mysql.url}/{db.dst}"}
+    job = db.weir.job(source=sources, sink=sink, route=[{"from": "*.*", "to": f"{db.dst}.t", "keys_unique": True}])
+    catch_up(db.weir, job)
+    to = place(db)
+    for statement in "DELETE FROM a", "INSERT INTO b VALUES (1, 1)":
+        db.source(statement)
+        catch_up(db.weir, job)
+    assert "another source writes the same keys" in refusal(db.weir, job, to, "--source", "a", TWICE)
+    assert db.target("SELECT * FROM t") == [(1, 1)]
