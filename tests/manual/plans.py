@@ -90,7 +90,7 @@ PLANS = {
     "docs/tutorials/migration.md": Plan(
         [mysql_client],
         keeps_running={"host run": "host status migration.toml | grep -c 'behind\\| copied ' | grep -x 4"},
-        before={"host clean": Terminal.press_ctrl_c},
+        before={"host clean": Terminal.await_background},
     ),
     "docs/tutorials/daily-job.md": Plan(
         [mysql_client],

@@ -138,6 +138,12 @@ class Terminal:
             command.send(signal.SIGINT)
             assert command.wait() == 0, command.output
 
+    def await_background(self) -> None:
+        """For a command that another has ended."""
+        while self._in_background:
+            command = self._in_background.pop()
+            assert command.wait() == 0, command.output
+
     def close(self) -> None:
         for command in self._started:
             command.send(signal.SIGKILL)

@@ -71,7 +71,7 @@ def migrate_under_writes(move):
         # The job goes on beside the new indexes.
         move.cutover("--prepare")
     result = move.cutover()
-    assert process.stop(code=0).summary["rows_rejected"] == 0
+    assert process.finish().summary["rows_rejected"] == 0
     return result
 
 
@@ -321,7 +321,7 @@ def test_a_foreign_key_between_enums_holds_in_postgres(migration):
     move.cutover("--prepare")
     move.old.sql("INSERT INTO child VALUES (1, 'x')")
     move.cutover()
-    process.stop(code=0)
+    process.finish()
     with pytest.raises(psycopg.IntegrityError):
         move.new.sql("INSERT INTO child VALUES (2, 'y')")
 

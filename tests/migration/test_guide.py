@@ -5,7 +5,6 @@ import json
 import re
 import shlex
 import shutil
-import signal
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -96,7 +95,7 @@ def test_the_guide(weir, pytestconfig, old_kind, new_kind):
         if old_kind == "mysql":
             old.sql("SET GLOBAL super_read_only = ON")
         host(cut_over).finish()
-        process.stop(signal.SIGINT, code=0)
+        process.finish()
         host(verify).finish()
         host(clean).finish()
 

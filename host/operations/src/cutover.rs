@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use weir_capabilities::Waiter;
 use weir_contract::cutover::{Outline, Phase, Report, Request};
 use weir_contract::table::Table;
 use weir_contract::{Error, Result};
@@ -13,12 +14,12 @@ use weir_engine::graph::roles::{Committer, Identity, outline_source};
 use weir_engine::job::{Job, Stage};
 use weir_engine::runtime::workers::{CheckpointLineage, lineages, missing_shares};
 use weir_engine::state::checkpoint::{TableState, TargetState};
-use weir_engine::state::requests::Task;
+use weir_engine::state::requests::{self, Task, Ticket};
 use weir_engine::{Control, RunOptions};
 
 pub(crate) use self::record::FILE as RECORD_FILE;
 pub use self::record::Progress;
-use crate::submit::{await_catching_up, submit};
+use crate::submit::{await_catching_up, await_stop, submit};
 
 pub struct Cutover<'a> {
     job: &'a Job,
@@ -64,11 +65,6 @@ impl<'a> Cutover<'a> {
         }
     }
 
-    /// Whether the job is known not to run.
-    pub fn is_stopped(&self) -> bool {
-        self.is_running == Some(false)
-    }
-
     /// Each with the index of its lineage. A table that workers share comes once.
     fn tables(&self) -> impl Iterator<Item = (usize, &TableState)> {
         self.lineages.iter().enumerate().flat_map(|(index, CheckpointLineage { job, state })| {
@@ -86,6 +82,27 @@ impl<'a> Cutover<'a> {
 
     pub fn record(&self, progress: Progress) -> Result<()> {
         record::write(&self.job.places.checkpoints, &self.lineages[0].state.run, progress)
+    }
+
+    /// Ends a running job at its next checkpoint, and keeps it from running again. A change that it still applied could
+    /// undo one of the application's, or fire a trigger that has fired in the source already.
+    pub fn hand_over(&self) -> Result<()> {
+        for CheckpointLineage { job, state } in &self.lineages {
+            let place = &job.places.checkpoints;
+            let asked = requests::tasks(place, &mut Waiter::default())?;
+            if !asked.iter().any(|(_, run, task)| *run == state.run && matches!(task, Task::HandOver)) {
+                Ticket::ask(place, &state.run, &Task::HandOver)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until a job that was running has ended, so that `host clean` may follow at once.
+    pub fn await_end(&self) -> Result<()> {
+        if self.is_running != Some(true) {
+            return Ok(());
+        }
+        self.lineages.iter().try_for_each(|lineage| await_stop(&lineage.job, self.control))
     }
 
     /// Whether catching up brings every write to the source, deletes too.

@@ -83,3 +83,16 @@ pub fn await_catching_up(job: &Job, patience: Duration, control: &Control) -> Re
     }
     ticket.remove(place, &["ping"]).map(|()| is_running)
 }
+
+/// Waits for the last checkpoint of a job that was asked to end. One that stores none in time has been killed.
+pub fn await_stop(job: &Job, control: &Control) -> Result<()> {
+    let deadline = Instant::now() + job.checkpoint_interval * 2 + PATIENCE;
+    while Instant::now() < deadline && !control.is_stopped() {
+        let state = checkpoint::newest(&job.places.checkpoints, &mut Waiter::default())?.state?;
+        if state.is_none_or(|state| state.stopped || state.complete) {
+            break;
+        }
+        control.sleep(LOOK_EVERY);
+    }
+    Ok(())
+}

@@ -121,14 +121,15 @@ fn cut_over(job: &Job, cutover: &mut Cutover, arguments: &Arguments, control: &C
 
 /// The target may have rows of its own by now, so it is no longer compared with the source.
 fn validate(cutover: &mut Cutover) -> Result<Exit> {
+    cutover.hand_over()?;
     say(
         "The application may write to the target now. Its earlier rows are still checked against any new foreign keys.",
     );
     let reports = add(cutover, Phase::Validation)?;
     tell_warnings(&reports);
     manual(&reports).iter().try_for_each(show)?;
-    let stop = if cutover.is_stopped() { "Do not run the job again:" } else { "Stop the job, and then" };
-    say(format_args!("The target is ready. {stop} `host clean` removes what it has left."));
+    cutover.await_end()?;
+    say("The target is ready, and the job writes to it no more. `host clean` removes what the job has left.");
     Ok(Exit::Done)
 }
 

@@ -64,6 +64,24 @@ impl Report {
     }
 }
 
+/// Where a run tells its figures, beside the terminal.
+#[derive(Default)]
+struct Outputs {
+    report: Option<Report>,
+    watchers: Option<Watchers>,
+}
+
+impl Outputs {
+    /// If one can't be opened, the other is still there to tell of that failure.
+    fn open(&mut self, arguments: &Arguments, control: &Arc<Control>) -> Result<()> {
+        let Arguments { summary, watch, worker, job, .. } = arguments;
+        let report = summary.as_deref().map(Report::create).transpose();
+        let report_is_open = report.map(|report| self.report = report);
+        self.watchers = Watchers::start(watch, control, *worker, job.run_id.as_deref(), log::for_console())?;
+        report_is_open
+    }
+}
+
 /// Where a run is reported that could not read all of its job.
 fn reporting_of(file: &Result<JobFile>, noted: &Noted, arguments: &JobFileArguments) -> Reporting {
     let path = &arguments.job;
@@ -111,10 +129,10 @@ pub fn execute(mut arguments: Arguments) -> Result<Exit> {
     let Arguments { fresh, until_caught_up, worker, ref job, .. } = arguments;
     let control = signals::listen()?;
     log::follow(control.clone(), worker);
-    let report = arguments.summary.as_deref().map(Report::create).transpose();
-    let watchers = Watchers::start(&arguments.watch, &control, worker, job.run_id.as_deref(), log::for_console());
-    let is_set_up = report.as_ref().and(watchers.as_ref()).map(drop).map_err(Error::clone);
-    let watchers = watchers.ok().flatten();
+    let mut outputs = Outputs::default();
+    // A fault here is a failed run, so it waits until the job's history is known.
+    let opened = outputs.open(&arguments, &control);
+    let Outputs { report, watchers } = outputs;
 
     let mut noted = Noted::default();
     let file = job.read_noting(&mut noted);
@@ -131,14 +149,14 @@ pub fn execute(mut arguments: Arguments) -> Result<Exit> {
         ..start
     };
     let (summary, result) = recorded(reporting, start, &control, || {
-        is_set_up?;
+        opened?;
         let job = file?.bind(&Sandbox::new(bundled::CONNECTORS)?)?;
         if let Some(watchers) = &watchers {
             watchers.begin(&job);
         }
         Ok(with_progress(&job, RunOptions { fresh, until_caught_up, worker, only_tasks: false }, &control))
     });
-    let reported = report.ok().flatten().map_or(Ok(()), |report| report.write(&summary));
+    let reported = report.map_or(Ok(()), |report| report.write(&summary));
     let exit = conclude(&summary, result).and_then(|exit| reported.map(|()| exit));
     watchers.into_iter().for_each(|watchers| watchers.end(&summary));
     exit
@@ -177,6 +195,7 @@ fn outcome(summary: &Summary) -> String {
     let state = match (summary.complete, &summary.error) {
         (true, _) => "is complete",
         (false, Some(_)) => "failed",
+        (false, None) if summary.is_cut_over => "was cut over",
         (false, None) => "was stopped",
     };
     format!(
@@ -203,7 +222,7 @@ fn tell(summary: &Summary) {
     }
     summary.counters.iter().for_each(|(name, number)| say(format_args!("{name}: {number}")));
     summary.rejects.iter().for_each(|folder| say(format_args!("The rejected rows are in {folder}")));
-    if !summary.complete && summary.error.is_none() {
+    if !summary.complete && !summary.is_cut_over && summary.error.is_none() {
         say("Running it again resumes it.");
     }
 }

@@ -60,6 +60,9 @@ pub struct Summary {
     /// A source waits for more rows, so only a signal ends the job.
     #[serde(rename = "endless")]
     pub unbounded: bool,
+    /// `host cutover` has ended the run.
+    #[serde(skip)]
+    pub is_cut_over: bool,
     /// What this process has committed.
     #[serde(flatten)]
     pub own: Totals,
@@ -93,6 +96,7 @@ impl Summary {
             complete: self.complete && other.complete,
             nothing_new: self.nothing_new && other.nothing_new,
             unbounded: self.unbounded || other.unbounded,
+            is_cut_over: self.is_cut_over || other.is_cut_over,
             own: self.own + other.own,
             total: self.total + other.total,
             retries: self.retries + other.retries,
@@ -120,6 +124,7 @@ pub struct Ledger {
     pub unbounded: bool,
     /// The attempt stopped only to make way for the next.
     pub begins_again: bool,
+    pub is_cut_over: bool,
 }
 
 impl Ledger {
@@ -186,6 +191,7 @@ impl Ledger {
                 && own == Totals::default()
                 && start.tables.len() == latest.tables.len(),
             unbounded: self.unbounded,
+            is_cut_over: self.is_cut_over,
             own,
             total,
             sinks: since(written(latest), &written(start)),

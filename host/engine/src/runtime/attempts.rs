@@ -138,6 +138,8 @@ struct Base<'job> {
     tasks: Vec<(Ticket, Task)>,
     /// `--fresh` discards a run that has begun, and may have left something on a source's server.
     discards_run: bool,
+    /// The target belongs to the application, so nothing more may be written to it.
+    is_cut_over: bool,
 }
 
 impl<'job> Process<'job> {
@@ -148,6 +150,7 @@ impl<'job> Process<'job> {
         let has_begun = newest.state.as_ref().is_ok_and(|state| state.as_ref().is_some_and(State::has_begun));
         let may_start_over = matches!(self.part, Part::Whole | Part::Divide(_)) && !is_retry;
         let discards_run = self.options.fresh && may_start_over && has_begun;
+        let stored_run = newest.state.iter().flatten().map(|state| state.run.clone()).next();
         let mut state = match (newest.state, &self.part) {
             (Ok(Some(state)), _) if is_retry && state.holder == self.id => state,
             (Ok(_), _) if is_retry => {
@@ -162,6 +165,7 @@ impl<'job> Process<'job> {
         }
         let mut resyncs = Vec::new();
         let mut tasks = Vec::new();
+        let mut is_cut_over = false;
         for (ticket, run, task) in requests::tasks(&job.places.checkpoints, &mut Waiter::new(cancel.clone()))? {
             match task {
                 Task::Resync(ids) => {
@@ -170,6 +174,8 @@ impl<'job> Process<'job> {
                     }
                     resyncs.push(ticket);
                 }
+                // A job that repeats has a new run by now, which must not begin either.
+                Task::HandOver => is_cut_over |= !discards_run && stored_run.as_ref() == Some(&run),
                 task if run == state.run => tasks.push((ticket, task)),
                 _ => ticket.answer(&job.places.checkpoints, &run, Err("the job has been started over".into()))?,
             }
@@ -200,7 +206,7 @@ impl<'job> Process<'job> {
         };
         // Parked changes lie beside the checkpoint as they were read, so they would show what a mask hides.
         identity.parks_changes = !identity.plans_for_workers && !Transforms::may_mask(&identity);
-        Ok(Base { state, checkpoints, identity, resyncs, tasks, discards_run })
+        Ok(Base { state, checkpoints, identity, resyncs, tasks, discards_run, is_cut_over })
     }
 
     fn retries(&self, state: &State) -> BTreeMap<String, Retry> {
@@ -247,6 +253,20 @@ impl<'job> Process<'job> {
         Ok(())
     }
 
+    /// A process that was running ends, and a later one is refused.
+    fn end_after_cutover(&mut self, mut base: Base) -> Result<()> {
+        if !self.ledger.has_begun() {
+            return Err(Error::config(
+                "the job has been cut over, so its target belongs to the application. `host clean` removes what the job \
+                 has left, and --fresh starts it over",
+            ));
+        }
+        base.state.stopped = true;
+        base.checkpoints.store(&mut Waiter::default(), &mut base.state)?;
+        self.ledger.is_cut_over = true;
+        Ok(())
+    }
+
     fn open_sources(&self, base: &Base<'job>) -> Result<Vec<OpenSource<'job>>> {
         let is_planned = self.job.only_reads_splits() || matches!(self.part, Part::Finish);
         if is_planned { Ok(Vec::new()) } else { open_sources(&base.identity, &base.state) }
@@ -256,7 +276,9 @@ impl<'job> Process<'job> {
         let cancel = CancellationToken::new();
         self.control.attach(self.job, Arc::new(cancel.clone()));
         let mut base = self.load(&cancel)?;
-        if !base.tasks.is_empty() {
+        if base.is_cut_over {
+            return self.end_after_cutover(base);
+        } else if !base.tasks.is_empty() {
             return self.carry_out_task(base);
         } else if matches!(self.part, Part::Tasks) {
             return Ok(());

@@ -25,6 +25,8 @@ pub enum Task {
     Replay,
     /// By the sink's name: the ids of the tables whose changes must keep their order from now on.
     Order(BTreeMap<String, Vec<u32>>),
+    /// A cutover has given the target to the application. It is never answered, so that it ends each later attempt too.
+    HandOver,
 }
 
 /// Keys of the place in which a table lands, whose rows are to be made what the source has now. The others are equal.

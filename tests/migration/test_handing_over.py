@@ -1,0 +1,76 @@
+"""After a cutover, nothing of the old server reaches the target."""
+
+import pytest
+
+from tests.migration.conftest import KINDS
+from tests.support.failures import while_running
+
+REFUSAL = "has been cut over"
+
+
+def begun(migration, kind):
+    move = migration(kind, kind)
+    for name in "tu":
+        move.old.sql(f"CREATE TABLE {name} (id int PRIMARY KEY, n int)", f"INSERT INTO {name} VALUES (1, 0)")
+    return move
+
+
+def write_on_both_sides(move):
+    move.new.sql("UPDATE t SET n = 1")
+    move.old.sql("UPDATE t SET n = 2")
+
+
+@pytest.mark.each_value
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_running_job_ends_and_does_not_start_again(migration, kind):
+    move = begun(migration, kind)
+    process = move.follow()
+    move.cutover()
+    write_on_both_sides(move)
+    said = process.finish().stderr
+    assert "was cut over" in said and "resumes" not in said
+    assert REFUSAL in move.catch_up(code=2).stderr
+    move.cutover()
+    assert REFUSAL in move.catch_up(code=2).stderr
+    move.weir.host("clean", move.job(), "--yes")
+    assert move.new.sql("SELECT n FROM t") == [(1,)]
+
+
+@pytest.mark.slow
+def test_only_a_fresh_start_writes_again(migration):
+    move = begun(migration, "mysql")
+    move.catch_up()
+    move.cutover()
+    write_on_both_sides(move)
+    job = move.job()
+    assert "already holds rows" in move.weir.run(job, "--fresh", "--until-caught-up", code=2).stderr
+    for command in ["run"], ["verify", "--repair"]:
+        assert REFUSAL in move.weir.host(command[0], job, *command[1:], code=2).stderr
+    assert move.new.sql("SELECT n FROM t") == [(1,)]
+    move.weir.run(move.job(sink={"existing": "overwrite"}), "--fresh", "--until-caught-up")
+    move.old.sql("UPDATE t SET n = 3")
+    move.catch_up(sink={"existing": "overwrite"})
+    assert move.new.sql("SELECT n FROM t") == [(3,)]
+
+
+@pytest.mark.slow
+def test_a_job_that_repeats_does_not_replace_the_applications_rows(migration):
+    move = begun(migration, "mysql")
+    job = move.job({"mode": "snapshot"}, {"existing": "overwrite"}, repeat=True)
+    move.weir.run(job)
+    move.cutover(job=job)
+    write_on_both_sides(move)
+    assert REFUSAL in move.weir.run(job, code=2).stderr
+    assert move.new.sql("SELECT n FROM t") == [(1,)]
+
+
+@pytest.mark.slow
+def test_all_workers_end(migration):
+    move = begun(migration, "mysql")
+    job = move.job()
+    workers = [move.weir.start("run", job, "--worker", f"{index}/2") for index in range(2)]
+    while_running(workers[0], lambda: move.weir.host("status", job).stdout.count(" copied ") == 2, "all is copied")
+    move.cutover(job=job)
+    for worker in workers:
+        worker.finish()
+    assert REFUSAL in move.weir.run(job, "--worker", "1/2", code=2).stderr
