@@ -4,6 +4,7 @@ import pytest
 
 from tests.migration.conftest import KINDS
 from tests.support.failures import while_running
+from tests.support.services import wait_until
 
 REFUSAL = "has been cut over"
 
@@ -25,8 +26,10 @@ def write_on_both_sides(move):
 def test_a_running_job_ends_and_does_not_start_again(migration, kind):
     move = begun(migration, kind)
     process = move.follow()
-    move.cutover()
+    cutover = move.weir.start("cutover", move.job(), "--quiet", "300ms")
+    wait_until(lambda: "may write" in cutover.stderr, "the application may write")
     write_on_both_sides(move)
+    cutover.finish()
     said = process.finish().stderr
     assert "was cut over" in said and "resumes" not in said
     assert REFUSAL in move.catch_up(code=2).stderr
@@ -44,13 +47,14 @@ def test_only_a_fresh_start_writes_again(migration):
     write_on_both_sides(move)
     job = move.job()
     assert "already holds rows" in move.weir.run(job, "--fresh", "--until-caught-up", code=2).stderr
-    for command in ["run"], ["verify", "--repair"]:
+    for command in ["run"], ["verify", "--repair"], ["resync", "--table", "*.t"], ["rewind", "--to", "earliest"]:
         assert REFUSAL in move.weir.host(command[0], job, *command[1:], code=2).stderr
     assert move.new.sql("SELECT n FROM t") == [(1,)]
     move.weir.run(move.job(sink={"existing": "overwrite"}), "--fresh", "--until-caught-up")
     move.old.sql("UPDATE t SET n = 3")
     move.catch_up(sink={"existing": "overwrite"})
     assert move.new.sql("SELECT n FROM t") == [(3,)]
+    assert not list(move.weir.folder.glob(".weir/*/requests/*"))
 
 
 @pytest.mark.slow

@@ -4,9 +4,8 @@ mod record;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use weir_capabilities::Waiter;
 use weir_contract::cutover::{Outline, Phase, Report, Request};
 use weir_contract::table::Table;
 use weir_contract::{Error, Result};
@@ -19,7 +18,7 @@ use weir_engine::{Control, RunOptions};
 
 pub(crate) use self::record::FILE as RECORD_FILE;
 pub use self::record::Progress;
-use crate::submit::{await_catching_up, await_stop, submit};
+use crate::submit::{await_catching_up, is_running, submit};
 
 pub struct Cutover<'a> {
     job: &'a Job,
@@ -46,6 +45,16 @@ struct Flow<'a, 'job> {
     sink: &'job Stage,
     sink_tables: Vec<SinkTable<'a>>,
     outline: Outline,
+}
+
+/// Fails if a cutover has given the target to the application.
+pub(crate) fn check_not_handed_over(lineages: &[CheckpointLineage]) -> Result<()> {
+    for CheckpointLineage { job, state } in lineages {
+        if requests::is_handed_over(&job.places.checkpoints, &state.run)? {
+            return Err(requests::cut_over());
+        }
+    }
+    Ok(())
 }
 
 impl<'a> Cutover<'a> {
@@ -84,25 +93,26 @@ impl<'a> Cutover<'a> {
         record::write(&self.job.places.checkpoints, &self.lineages[0].state.run, progress)
     }
 
-    /// Ends a running job at its next checkpoint, and keeps it from running again. A change that it still applied could
-    /// undo one of the application's, or fire a trigger that has fired in the source already.
+    /// Ends a running job, and keeps it from running again. A change that it still applied could undo one of the
+    /// application's, or fire a trigger that has fired in the source already.
     pub fn hand_over(&self) -> Result<()> {
         for CheckpointLineage { job, state } in &self.lineages {
-            let place = &job.places.checkpoints;
-            let asked = requests::tasks(place, &mut Waiter::default())?;
-            if !asked.iter().any(|(_, run, task)| *run == state.run && matches!(task, Task::HandOver)) {
-                Ticket::ask(place, &state.run, &Task::HandOver)?;
+            if !requests::is_handed_over(&job.places.checkpoints, &state.run)? {
+                Ticket::ask(&job.places.checkpoints, &state.run, &Task::HandOver)?;
             }
         }
-        Ok(())
-    }
-
-    /// Waits until a job that was running has ended, so that `host clean` may follow at once.
-    pub fn await_end(&self) -> Result<()> {
-        if self.is_running != Some(true) {
+        if self.is_running == Some(false) {
             return Ok(());
         }
-        self.lineages.iter().try_for_each(|lineage| await_stop(&lineage.job, self.control))
+        let began = Instant::now();
+        for lineage in &self.lineages {
+            while is_running(&lineage.job, self.control)? {
+                if began.elapsed() > self.patience {
+                    return Err(Error::transient("the job has not ended in time: stop it, and run this again"));
+                }
+            }
+        }
+        self.check_stop()
     }
 
     /// Whether catching up brings every write to the source, deletes too.

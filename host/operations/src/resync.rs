@@ -3,6 +3,7 @@
 use weir_contract::name::{Pattern, TableName, any_matches};
 use weir_contract::{Error, Result};
 
+use crate::cutover::check_not_handed_over;
 use crate::submit::is_noticed;
 use weir_engine::Control;
 use weir_engine::graph::roles::Identity;
@@ -41,6 +42,7 @@ fn agreed_tables(CheckpointLineage { job, state }: &CheckpointLineage, patterns:
 /// Leaves a request with each share that has one of the tables.
 pub fn ask(job: &Job, patterns: &[Pattern]) -> Result<Asked> {
     let lineages = lineages(job)?;
+    check_not_handed_over(&lineages)?;
     if lineages.iter().all(|lineage| lineage.state.tables.is_empty() || (job.repeats && lineage.state.complete)) {
         return Err(Error::config("the job has not begun a table yet, so there is nothing to copy again: run it"));
     }

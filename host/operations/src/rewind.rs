@@ -24,6 +24,7 @@ use weir_engine::runtime::workers::{CheckpointLineage, lineages};
 use weir_engine::state::checkpoint::{self, Checkpoints, State};
 use weir_values::time::Moment;
 
+use crate::cutover::check_not_handed_over;
 use crate::submit::is_running;
 
 /// What becomes of one source, or of one worker's part of it.
@@ -148,6 +149,7 @@ impl Rewind {
         if lineages.is_empty() {
             return Err(not_begun());
         }
+        check_not_handed_over(&lineages)?;
         let mut rewind = Self::default();
         for lineage in lineages {
             rewind.plan_lineage(lineage, destination, &sources, control)?;

@@ -79,20 +79,12 @@ pub fn await_catching_up(job: &Job, patience: Duration, control: &Control) -> Re
             ticket.remove(place, &["seen"])?;
             return Err(Error::transient("the job did not catch up in time: raise --wait"));
         }
-        control.sleep(LOOK_EVERY);
-    }
-    ticket.remove(place, &["ping"]).map(|()| is_running)
-}
-
-/// Waits for the last checkpoint of a job that was asked to end. One that stores none in time has been killed.
-pub fn await_stop(job: &Job, control: &Control) -> Result<()> {
-    let deadline = Instant::now() + job.checkpoint_interval * 2 + PATIENCE;
-    while Instant::now() < deadline && !control.is_stopped() {
-        let state = checkpoint::newest(&job.places.checkpoints, &mut Waiter::default())?.state?;
-        if state.is_none_or(|state| state.stopped || state.complete) {
-            break;
+        let state = checkpoint::newest(place, &mut Waiter::default())?.state?;
+        // Its last checkpoint may have come too early to answer.
+        if state.is_some_and(|state| state.stopped) && ticket.has(place, "seen")?.is_some() {
+            return ticket.remove(place, &["seen"]).map(|()| false);
         }
         control.sleep(LOOK_EVERY);
     }
-    Ok(())
+    ticket.remove(place, &["ping"]).map(|()| is_running)
 }

@@ -128,8 +128,9 @@ fn validate(cutover: &mut Cutover) -> Result<Exit> {
     let reports = add(cutover, Phase::Validation)?;
     tell_warnings(&reports);
     manual(&reports).iter().try_for_each(show)?;
-    cutover.await_end()?;
-    say("The target is ready, and the job writes to it no more. `host clean` removes what the job has left.");
+    say(
+        "The target is ready, and the job has ended. Remove the job from whatever starts it, and then run `host clean`.",
+    );
     Ok(Exit::Done)
 }
 

@@ -171,7 +171,8 @@ pub(super) fn conclude(summary: &Summary, result: Result<()>) -> Result<Exit> {
     if result.is_ok() || summary.own.rows_read > 0 {
         tell(summary);
     }
-    result.map(|()| if summary.complete || summary.unbounded { Exit::Done } else { Exit::Stopped })
+    let is_done = summary.complete || summary.unbounded || summary.is_cut_over;
+    result.map(|()| if is_done { Exit::Done } else { Exit::Stopped })
 }
 
 fn tell_latency(latency: &Latency) {

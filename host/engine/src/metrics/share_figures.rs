@@ -79,7 +79,7 @@ impl ShareFigures {
         let known = state.tables.iter().map(|table| KnownTable {
             label: table.label(),
             targets: table.targets.values().map(|target| target.name.to_string()).collect(),
-            phase_until_read: state.phase_given(table, false),
+            phase_until_read: state.phase_given(table, state.complete),
             phase_once_read: state.phase_given(table, true),
             is_foreign: share.is_some_and(|share| share.owner(&table.name).is_some_and(|owner| owner != share.index)),
         });

@@ -133,8 +133,8 @@ struct Base<'job> {
     state: State,
     checkpoints: Checkpoints,
     identity: Identity<'job>,
-    /// The requests that `state` has taken in.
-    resyncs: Vec<Ticket>,
+    /// The requests that `state` has taken in, or has made void. They are removed once it is stored.
+    spent: Vec<Ticket>,
     tasks: Vec<(Ticket, Task)>,
     /// `--fresh` discards a run that has begun, and may have left something on a source's server.
     discards_run: bool,
@@ -163,7 +163,7 @@ impl<'job> Process<'job> {
         if matches!(self.part, Part::Whole) && state.division.as_ref().is_some_and(|division| division.is_in_force()) {
             return Err(Error::fenced("workers have divided this job meanwhile, so this process stops"));
         }
-        let mut resyncs = Vec::new();
+        let mut spent = Vec::new();
         let mut tasks = Vec::new();
         let mut is_cut_over = false;
         for (ticket, run, task) in requests::tasks(&job.places.checkpoints, &mut Waiter::new(cancel.clone()))? {
@@ -172,10 +172,11 @@ impl<'job> Process<'job> {
                     if run == state.run {
                         requests::mark_resyncs(&mut state, &ids);
                     }
-                    resyncs.push(ticket);
+                    spent.push(ticket);
                 }
                 // A job that repeats has a new run by now, which must not begin either.
-                Task::HandOver => is_cut_over |= !discards_run && stored_run.as_ref() == Some(&run),
+                Task::HandOver if !discards_run && stored_run.as_ref() == Some(&run) => is_cut_over = true,
+                Task::HandOver => spent.push(ticket),
                 task if run == state.run => tasks.push((ticket, task)),
                 _ => ticket.answer(&job.places.checkpoints, &run, Err("the job has been started over".into()))?,
             }
@@ -206,7 +207,7 @@ impl<'job> Process<'job> {
         };
         // Parked changes lie beside the checkpoint as they were read, so they would show what a mask hides.
         identity.parks_changes = !identity.plans_for_workers && !Transforms::may_mask(&identity);
-        Ok(Base { state, checkpoints, identity, resyncs, tasks, discards_run, is_cut_over })
+        Ok(Base { state, checkpoints, identity, spent, tasks, discards_run, is_cut_over })
     }
 
     fn retries(&self, state: &State) -> BTreeMap<String, Retry> {
@@ -235,7 +236,7 @@ impl<'job> Process<'job> {
         self.ledger.latest.complete = claimed.complete;
         base.state = claimed;
         let place = &self.job.places.checkpoints;
-        base.resyncs.iter().try_for_each(|ticket| ticket.remove(place, &["ask", "taken"]))?;
+        base.spent.iter().try_for_each(|ticket| ticket.remove(place, &["ask", "taken"]))?;
         base.tasks.iter().try_for_each(|(ticket, _)| ticket.take(place))?;
         failpoint::pass("claimed");
         Ok(true)
@@ -255,11 +256,11 @@ impl<'job> Process<'job> {
 
     /// A process that was running ends, and a later one is refused.
     fn end_after_cutover(&mut self, mut base: Base) -> Result<()> {
+        for (ticket, _) in &base.tasks {
+            ticket.answer(&self.job.places.checkpoints, &base.state.run, Err(requests::cut_over().message))?;
+        }
         if !self.ledger.has_begun() {
-            return Err(Error::config(
-                "the job has been cut over, so its target belongs to the application. `host clean` removes what the job \
-                 has left, and --fresh starts it over",
-            ));
+            return Err(requests::cut_over());
         }
         base.state.stopped = true;
         base.checkpoints.store(&mut Waiter::default(), &mut base.state)?;
@@ -306,9 +307,13 @@ impl<'job> Process<'job> {
         }
         if !self.claim(&mut base)? {
             // A live process stores checkpoints, maybe faster than connectors open: claim first, then open.
-            base = self.load(&cancel)?;
-            while !self.claim(&mut base)? {
+            loop {
                 base = self.load(&cancel)?;
+                if base.is_cut_over {
+                    return self.end_after_cutover(base);
+                } else if self.claim(&mut base)? {
+                    break;
+                }
             }
             first_plans.clear();
             setup = Setup::open(base.identity.clone(), &base.state, self.open_sources(&base))?;

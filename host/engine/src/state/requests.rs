@@ -148,6 +148,19 @@ pub fn tasks(place: &Place, waiter: &mut Waiter) -> Result<Vec<(Ticket, String, 
     Ok(tasks)
 }
 
+pub fn is_handed_over(place: &Place, run: &str) -> Result<bool> {
+    let waiting = tasks(place, &mut Waiter::default())?;
+    Ok(waiting.iter().any(|(_, own, task)| own == run && matches!(task, Task::HandOver)))
+}
+
+/// Why nothing is done for a job that was handed over.
+pub fn cut_over() -> Error {
+    Error::config(
+        "the job has been cut over, so its target belongs to the application. Remove the job from whatever starts it, \
+         and then run `host clean`",
+    )
+}
+
 /// The probes that a running job has yet to answer, each with the time at which it first saw it.
 #[derive(Default)]
 pub struct Probes(Vec<(Ticket, i64)>);

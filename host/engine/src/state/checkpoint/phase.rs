@@ -50,7 +50,7 @@ impl State {
     pub fn phase_given(&self, table: &TableState, is_read: bool) -> TablePhase {
         if table.dropped {
             TablePhase::Dropped
-        } else if table.copied || self.complete {
+        } else if table.copied {
             TablePhase::Copied
         } else if !is_read {
             TablePhase::Copying
@@ -98,7 +98,7 @@ mod tests {
             (&following, &plain, [Copying, CatchingUp]),
             (&following, &copied, [Copied, Copied]),
             (&following, &dropped, [Dropped, Dropped]),
-            (&complete, &held, [Copied, Copied]),
+            (&complete, &held, [Copying, Staged]),
         ];
         for (state, table, expected) in cases {
             assert_eq!([false, true].map(|is_read| state.phase_given(table, is_read)), expected);
