@@ -81,6 +81,12 @@ class Page:
         return FENCE.sub("", self.text)
 
     @cached_property
+    def sections(self) -> dict[str, str]:
+        """The text under each heading of the second level."""
+        parts = re.split(r"(?m)^## (.*)\n", self.text)
+        return dict(zip(parts[1::2], parts[2::2], strict=True))
+
+    @cached_property
     def links(self) -> list[str]:
         """Those without a scheme, to pages, folders and images."""
         targets = re.findall(r"\]\(([^)\s]+)\)", CODE_SPAN.sub("", self.prose))

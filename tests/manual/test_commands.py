@@ -4,7 +4,7 @@ With WEIR_UPDATE_MANUAL=1, an output that differs is written into its page.
 """
 
 import os
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import pytest
 
@@ -12,8 +12,6 @@ from tests.manual.outputs import agrees
 from tests.manual.pages import MANUAL
 from tests.manual.plans import NOT_RUN, PLANS, Plan, is_listed
 from tests.manual.servers import Servers
-from tests.manual.terminal import Terminal
-from tests.support.build import build
 
 
 def commands_of(page):
@@ -22,13 +20,6 @@ def commands_of(page):
 
 COMMANDS = {page.name: commands_of(page) for page in MANUAL}
 TO_RUN = [page for page in MANUAL if not all(is_listed(page.name, command) for command in COMMANDS[page.name])]
-
-
-@pytest.fixture
-def terminal(tmp_path):
-    build("all")
-    with ExitStack() as stack:
-        yield stack.enter_context(closing(Terminal(tmp_path, Servers(tmp_path, stack))))
 
 
 def show_instead(page, outputs):
