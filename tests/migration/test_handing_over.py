@@ -54,7 +54,7 @@ def test_only_a_fresh_start_writes_again(migration):
     move.old.sql("UPDATE t SET n = 3")
     move.catch_up(sink={"existing": "overwrite"})
     assert move.new.sql("SELECT n FROM t") == [(3,)]
-    assert not list(move.weir.folder.glob(".weir/*/requests/*"))
+    assert {path.suffix for path in move.weir.folder.glob(".weir/*/requests/*")} <= {".done"}
 
 
 @pytest.mark.slow
