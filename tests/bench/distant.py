@@ -94,8 +94,9 @@ def measure_steady_work(bench: Bench, source: MySQL, target: Target, job: Path) 
     source.sql(f"UPDATE live.t SET age = age + 1 WHERE id <= {FIRST_ROWS}")
     time.sleep(3)
     seconds = timed(lambda: source.sql("CALL live.steady()"))
-    # An update is read as two rows.
-    wait_until(lambda: watched.rows_read() == RATE * SECONDS * 4 // 3 + 2 * FIRST_ROWS, "every change is read")
+    # The count includes the first copy, and an update is read as two rows.
+    expected = ROWS + RATE * SECONDS * 4 // 3 + 2 * FIRST_ROWS
+    wait_until(lambda: watched.rows_read() == expected, "every change is read")
     p99 = watched.process.stop(code=0).summary["latency"]["p99_ms"]
     assert_arrived(source, target, ROWS + FIRST_ROWS + RATE * SECONDS)
     figure = f"{RATE * SECONDS / seconds:,.0f} commits a second, p99 {p99:.0f} ms"
