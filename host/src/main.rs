@@ -1,5 +1,6 @@
 //! The `host` command.
 
+mod allocator;
 mod bundled;
 mod commands;
 mod log;
@@ -15,7 +16,7 @@ use commands::{
 use weir_contract::ErrorClass;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::Allocator = allocator::Allocator;
 
 /// Weir copies databases, and captures their changes (CDC), into queues, lakes and other databases.
 #[derive(Parser)]
