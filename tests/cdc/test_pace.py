@@ -4,6 +4,7 @@ import json
 import re
 import time
 from datetime import UTC, datetime, timedelta, timezone
+from pathlib import Path
 
 import pytest
 
@@ -167,3 +168,18 @@ def test_a_period_of_other_days_or_hours_does_not_apply(weir):
 )
 def test_a_wrong_schedule_is_named(weir, throttle, named):
     assert re.search(rf"\b{named}\b", generated(weir, 1, code=2, **throttle).stderr)
+
+
+def test_a_start_does_not_read_the_old_log(weir, new_server):
+    mysql = new_server()
+    mysql.sql(f"CREATE DATABASE shop; USE shop; {TABLE}; CREATE TABLE other (id INT PRIMARY KEY, text MEDIUMTEXT)")
+    mysql.sql(f"INSERT INTO shop.other SELECT i, REPEAT('x', 40000) FROM {numbers(500)}; FLUSH BINARY LOGS")
+    job = weir.job(source={"connector": "mysql", "url": mysql.url, "tables": ["shop.t"], "mode": "cdc"}, sink=PRINT)
+
+    def bytes_read():
+        return int(re.search(r"rchar: (\d+)", Path(f"/proc/{mysql.process.pid}/io").read_text())[1])
+
+    before = bytes_read()
+    for _ in range(2):
+        weir.run(job, "--until-caught-up")
+    assert bytes_read() - before < 10_000_000

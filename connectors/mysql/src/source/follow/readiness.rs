@@ -105,7 +105,8 @@ pub fn findings(session: &Session, tables: &[Table]) -> Result<Vec<Finding>> {
     let may_follow = if is_mariadb {
         session.has_global_privileges(&["REPLICATION SLAVE"])?
     } else {
-        is_granted(session.show("SHOW BINLOG EVENTS LIMIT 0"))?
+        // With LIMIT 0, the server would send its whole oldest file.
+        is_granted(session.show("SHOW BINLOG EVENTS LIMIT 1"))?
     };
     let trials = [("REPLICATION CLIENT", is_granted(log_status(session))?), ("REPLICATION SLAVE", may_follow)];
     for (privilege, _) in trials.iter().filter(|(_, is_granted)| !is_granted) {
