@@ -84,6 +84,8 @@ pub struct Target<O> {
     pub copied: bool,
     /// In the plan of a reset: the source has removed rows in bulk, as a truncate does.
     pub purged: bool,
+    /// In the plan of a reset: the copy had not ended, and some of its rows are committed.
+    pub interrupted: bool,
     /// The column that tells this table's rows from others in the same place, and its value.
     pub origin: Option<(String, String)>,
 }
@@ -100,6 +102,7 @@ impl<O> Target<O> {
             is_already_open: false,
             copied: false,
             purged: false,
+            interrupted: false,
             origin: None,
         }
     }

@@ -10,6 +10,7 @@ from tests.failures.test_takeover import wake
 from tests.queues.conftest import KafkaQueue, numbered
 from tests.support.failures import OFTEN, checkpoint, crash, freeze, rows_in, script, state_files, step, while_running
 from tests.support.jobs import generate
+from tests.support.mysql_jobs import numbers
 from tests.support.services import wait_until
 
 ROWS = 10_000
@@ -171,3 +172,31 @@ def test_a_timeout_that_the_broker_or_the_interval_forbids_is_refused(weir, exac
     assert "transaction.max.timeout.ms" in weir.run(exact.job(client={"transaction.timeout.ms": 10**9}), code=2).stderr
     job = exact.job(client={"transaction.timeout.ms": 5000}, checkpoint={"interval": "10s"})
     assert "transaction.timeout.ms" in weir.run(job, code=2).stderr
+
+
+@pytest.fixture
+def keyless_copy(mysql, src, exact):
+    """Gives its job, at a rate."""
+    mysql.sql(f"CREATE TABLE {src}.t (id INT) SELECT i id FROM {numbers(1000)}")
+    return lambda rate=None: exact.job(rate=rate, source={"connector": "mysql", "url": f"{mysql.url}/{src}"})
+
+
+def sent_ids(exact):
+    exact.broker.await_markers(exact.topic)
+    return sorted(json.loads(record.value)["id"] for record in exact.read())
+
+
+def test_a_copy_that_cannot_resume_stops_instead_of_repeating_messages(weir, exact, keyless_copy):
+    process = weir.start("run", keyless_copy(100))
+    while_running(process, lambda: any(table["tally"]["read"] for table in checkpoint(weir).get("tables", [])), "rows")
+    process.stop(code=4)
+    sent = sent_ids(exact)
+    assert 0 < len(sent) < 1000
+    assert "would get messages twice" in weir.run(keyless_copy(), code=2).stderr
+    assert sent_ids(exact) == sent
+
+
+def test_such_a_copy_starts_again_if_it_had_committed_nothing(weir, exact, keyless_copy):
+    crash(weir, keyless_copy(SLOW), "writing:1")
+    weir.run(keyless_copy())
+    assert sent_ids(exact) == list(range(1, 1001))

@@ -55,6 +55,11 @@ class Pair:
     def is_live(self) -> bool:
         return self.source.endswith("-cdc")
 
+    @property
+    def may_repeat(self) -> bool:
+        """Kafka's exactly-once delivery would stop at the first fault of a copy that can't resume."""
+        return self.sink == "pulsar" or (self.sink == "kafka" and self.source in ("clickhouse", "odbc"))
+
     def source_sql(self, statements: str) -> list[tuple[Any, ...]]:
         if self.source == "postgres-cdc":
             return self.postgres().sql(statements)
@@ -116,10 +121,11 @@ class Pair:
         }
 
     def _sink(self) -> Stage:
+        delivery = "at-least-once" if self.may_repeat else "exactly-once"
         more: dict[str, Stage] = {
             "mysql": {"table": f"{self.name}.copy"},
             "postgres": {"table": "public.copy"},
-            "kafka": {"topic": f"{self.name}-out", "format": "json", "delivery": "exactly-once"},
+            "kafka": {"topic": f"{self.name}-out", "format": "json", "delivery": delivery},
             "pulsar": {"topic": f"{self.name}-out", "format": "json"},
             "hudi": {"table_type": "merge-on-read" if self.on_s3 else "copy-on-write"},
             **{kind: self._store_sink(kind, "out") for kind in STORES},
@@ -237,10 +243,9 @@ class Pair:
         return self.weir.run(self.job(), *(["--until-caught-up"] if self.is_endless else []))
 
     def check(self, earlier: list[Row] | None = None) -> None:
-        """Pulsar's sink promises each row at least once, and every other exactly once."""
         expected = Counter(self.source_sql("SELECT id, v FROM t") if self.is_live else self.rows())
         landed = self.landed() + (earlier or [])
-        found = Counter(set(landed) if self.sink == "pulsar" else landed)
+        found = Counter(set(landed) if self.may_repeat else landed)
         lost, extra = expected - found, found - expected
         assert not lost and not extra, (
             f"{lost.total()} lost: {list(lost)[:3]}, {extra.total()} extra: {list(extra)[:3]}"

@@ -40,7 +40,7 @@ fn as_planned(table: Table, plan: Option<&TablePlan>) -> Result<Table> {
 }
 
 fn read_target<O: Options>(target: &types::Target) -> Result<Target<O>> {
-    let TargetInfo { options, plan, shared, is_already_open, copied, purged, origin } =
+    let TargetInfo { options, plan, shared, is_already_open, copied, purged, interrupted, origin } =
         serde_json::from_str(&target.info)?;
     let table = as_planned(Table::decode(&target.table)?, plan.as_ref())?;
     Ok(Target {
@@ -52,6 +52,7 @@ fn read_target<O: Options>(target: &types::Target) -> Result<Target<O>> {
         is_already_open,
         copied,
         purged,
+        interrupted,
         origin,
     })
 }

@@ -11,7 +11,7 @@ use weir_contract::{Error, ErrorClass, Result};
 use super::{Branch, GraphBuilder, SinkEdge, Transforms, decode_table, masks};
 use crate::graph::roles::Committer;
 use crate::job::Job;
-use crate::state::checkpoint::{TableState, Tally, TargetState};
+use crate::state::checkpoint::{ResetCause, TableState, Tally, TargetState};
 
 const MOST_ERRORS_SHOWN: usize = 20;
 
@@ -188,7 +188,7 @@ impl Planning<'_, '_, '_> {
             };
             let target = self.ask(
                 edge.sink,
-                (ChangeKind::Define, false),
+                (ChangeKind::Define, ResetCause::default()),
                 target,
                 previous.as_ref().map(|previous| &*previous.definition.0),
             )?;
@@ -284,6 +284,9 @@ impl Planning<'_, '_, '_> {
             return Ok(());
         }
         self.check_recount(transforms, state, change)?;
+        let has_rows = state.tally.written.values().any(|rows| *rows > 0);
+        let interrupted = change.kind == ChangeKind::Reset && has_rows && !state.copied;
+        let cause = ResetCause { purged: change.table.info.is_purged, interrupted };
         match change.kind {
             ChangeKind::Copied => {
                 state.copied = true;
@@ -307,12 +310,8 @@ impl Planning<'_, '_, '_> {
         }
         for (sink, stage) in self.job.sinks.iter().enumerate() {
             if let Some(target) = state.targets.remove(&stage.name) {
-                let target = self.ask(
-                    sink,
-                    (change.kind, change.table.info.is_purged),
-                    TargetState { copied: state.copied, ..target },
-                    None,
-                )?;
+                let target =
+                    self.ask(sink, (change.kind, cause), TargetState { copied: state.copied, ..target }, None)?;
                 state.targets.insert(stage.name.clone(), target);
             }
         }
@@ -323,14 +322,14 @@ impl Planning<'_, '_, '_> {
     fn ask(
         &mut self,
         sink: usize,
-        (kind, is_purged): (ChangeKind, bool),
+        (kind, cause): (ChangeKind, ResetCause),
         mut target: TargetState,
         previous: Option<&Vec<u8>>,
     ) -> Result<TargetState> {
         let stage = &self.job.sinks[sink];
         let starts_over = kind == ChangeKind::Reset && target.shares_keys() && self.are_all_reset(sink, &target.name);
         let asked = TargetState { shared: target.shared && !starts_over, ..target.clone() };
-        let mut plan = self.committers[sink].plan(kind, &asked.for_plan(stage, is_purged)?, previous)?;
+        let mut plan = self.committers[sink].plan(kind, &asked.for_plan(stage, cause)?, previous)?;
         let findings = plan.findings.drain(..).map(|finding| stage.finding(finding));
         let (problems, others): (Vec<_>, Vec<_>) = findings.partition(|finding| finding.severity == Severity::Problem);
         Error::all(problems.into_iter().map(|problem| Error::config(problem.message)))?;

@@ -18,8 +18,8 @@ pub use phase::TablePhase;
 pub use pieces::{Piece, PieceLog};
 use serde_json::Value;
 pub use state::{
-    BackgroundTask, Blob, Division, Journal, Label, Masking, NO_TABLE, Pending, SourceState, Split, Staged, State,
-    StoredArrivals, TableState, Tally, TargetState, Work,
+    BackgroundTask, Blob, Division, Journal, Label, Masking, NO_TABLE, Pending, ResetCause, SourceState, Split, Staged,
+    State, StoredArrivals, TableState, Tally, TargetState, Work,
 };
 use weir_capabilities::storage::Object;
 use weir_capabilities::{OwnerCheck, Waiter};

@@ -116,6 +116,8 @@ impl Committer {
         self.check_options(options)?;
         let can_truncate = matches!(channel.format, Format::DebeziumJson | Format::CanalJson);
         let may_remove = options.schema_changes != Some(SchemaChanges::Additive);
+        let can_take_back = may_remove && can_truncate && !target.shared;
+        let is_exact = options.delivery == Promise::ExactlyOnce;
         match kind {
             ChangeKind::Define => Encoder::check(&options.writing, &channel, &table, &self.context)?,
             ChangeKind::Truncate | ChangeKind::Drop => {
@@ -128,8 +130,14 @@ impl Committer {
                 decision.truncate = is_sent.then(|| format!("{:016x}", system::random()));
                 findings.extend(warning);
             }
-            ChangeKind::Reset if may_remove && can_truncate && !target.shared => {
+            ChangeKind::Reset if can_take_back => {
                 decision.truncate = Some(format!("{:016x}", system::random()));
+            }
+            ChangeKind::Reset if is_exact && target.interrupted && table.info.restarts => {
+                return Err(Error::config(format!(
+                    "its copy was interrupted and can't resume, so {topic} would get messages twice: start over with \
+                     --fresh and an empty topic"
+                )));
             }
             ChangeKind::Reset if may_remove && table.info.changes => {
                 return Err(Error::config(
@@ -143,10 +151,9 @@ impl Committer {
             ))),
             ChangeKind::Copied => {}
         }
-        let is_exact = options.delivery == Promise::ExactlyOnce;
-        if is_exact && kind == ChangeKind::Define && table.info.restarts && !target.copied {
+        if is_exact && kind == ChangeKind::Define && table.info.restarts && !target.copied && !can_take_back {
             findings.push(Finding::warning(format!(
-                "{}: if its copy is interrupted, it starts again and repeats its messages",
+                "{}: its copy can't resume, so the job stops if that is interrupted",
                 table.name()
             )));
         }

@@ -390,18 +390,25 @@ pub struct TargetState {
     pub origin: Option<(String, String)>,
 }
 
+/// What a sink is told of a reset, as in [`TargetInfo`].
+#[derive(Clone, Copy, Default)]
+pub struct ResetCause {
+    pub purged: bool,
+    pub interrupted: bool,
+}
+
 impl TargetState {
     /// Options come from the job as it is now, so that none is stored.
     pub fn for_sink(&self, sink: &Stage) -> Result<types::Target> {
-        self.for_plan(sink, false)
+        self.for_plan(sink, ResetCause::default())
     }
 
-    pub fn for_plan(&self, sink: &Stage, purged: bool) -> Result<types::Target> {
+    pub fn for_plan(&self, sink: &Stage, ResetCause { purged, interrupted }: ResetCause) -> Result<types::Target> {
         let Self { shared, is_already_open, copied, .. } = *self;
         let options = sink.options_for(&self.name);
         let plan = self.plan.clone();
         let origin = self.origin.clone();
-        let info = TargetInfo { options, plan, shared, is_already_open, copied, purged, origin };
+        let info = TargetInfo { options, plan, shared, is_already_open, copied, purged, interrupted, origin };
         Ok(types::Target { id: self.id, table: self.definition.0.to_vec(), info: serde_json::to_string(&info)? })
     }
 
