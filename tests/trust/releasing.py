@@ -10,9 +10,12 @@ import lzma
 import re
 import subprocess
 import tempfile
+import time
 import zipfile
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from tests.support.build import built
 from tests.support.failures import crash
@@ -69,20 +72,39 @@ def record(pair: Pair, archive: zipfile.ZipFile) -> None:
         archive.writestr("sent.json", json.dumps(pair.landed()))
 
 
+def with_states_changed(checkpoint: bytes, change: Callable[[dict[str, Any]], None]) -> bytes:
+    """Changes each connector's state in a checkpoint, and gives that a new checksum."""
+
+    def changed(found: re.Match[bytes]) -> bytes:
+        version, state = json.loads(base64.b64decode(found[0]))
+        change(state)
+        return base64.b64encode(json.dumps([version, state]).encode())
+
+    header, body = checkpoint.split(b"\n", 1)
+    body = re.sub(rb'WzEs[^"]+', changed, body)
+    return b"%s %s\n%s" % (header.rpartition(b" ")[0], hashlib.sha256(body).hexdigest().encode(), body)
+
+
 def in_todays_ledgers(pair: Pair, checkpoint: bytes) -> bytes:
     """Each new server numbers its ledgers differently, so those numbers alone are replaced."""
     messages = pair.servers.pulsar.read(f"{pair.name}-in")
     ledgers = [messages[0].id[0], messages[-1].id[0]]
 
-    def moved(found: re.Match[bytes]) -> bytes:
-        version, state = json.loads(base64.b64decode(found[0]))
+    def move(state: dict[str, Any]) -> None:
         if "next" in state:
             state["next"]["ledger"] = ledgers[state["number"]]
-        return base64.b64encode(json.dumps([version, state]).encode())
 
-    header, body = checkpoint.split(b"\n", 1)
-    body = re.sub(rb'WzEs[^"]+', moved, body)
-    return b"%s %s\n%s" % (header.rpartition(b" ")[0], hashlib.sha256(body).hexdigest().encode(), body)
+    return with_states_changed(checkpoint, move)
+
+
+def prepared_today(checkpoint: bytes) -> bytes:
+    """Kafka forgets after a week whether a transaction was committed, so its time alone is replaced."""
+
+    def renew(state: dict[str, Any]) -> None:
+        if state.keys() >= {"slot", "time"}:
+            state["time"] = time.time_ns() // 1000
+
+    return with_states_changed(checkpoint, renew)
 
 
 def restore(pair: Pair, archive: zipfile.ZipFile) -> list[Row]:
@@ -93,6 +115,8 @@ def restore(pair: Pair, archive: zipfile.ZipFile) -> list[Row]:
             stored = archive.read(name)
             if pair.source == "pulsar" and "/checkpoints/" in name:
                 stored = in_todays_ledgers(pair, stored)
+            if pair.sink == "kafka" and "/checkpoints/" in name:
+                stored = prepared_today(stored)
             pair.servers.minio.s3.put_object(Bucket=pair.name, Key=name[len("bucket/") :], Body=stored)
     if pair.sink == "mysql":
         pair.servers.mysql.sql(f"USE {pair.name}; {archive.read('target.sql').decode()}")
