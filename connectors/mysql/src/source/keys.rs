@@ -113,7 +113,9 @@ pub fn meeting(session: &Session, table: &Table, rows: &RecordBatch, condition: 
     let selects = Vec::from_iter(all.iter().filter_map(select));
     let mut found = Vec::new();
     for selects in selects.chunks(KEYS_PER_QUERY) {
-        let sql = format!("SELECT _weir_row FROM ({}) AS changed WHERE {condition}", selects.join(" UNION ALL "));
+        // A limit keeps the server from pushing the condition into the union, which crashes MySQL 8.0 if a key is empty bytes.
+        let changed = format!("{} LIMIT {}", selects.join(" UNION ALL "), selects.len());
+        let sql = format!("SELECT _weir_row FROM ({changed}) AS changed WHERE {condition}");
         found.extend(session.show(&sql)?.concat().iter().filter_map(|row| row.parse::<u32>().ok()));
     }
     found.sort_unstable();
