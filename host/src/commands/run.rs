@@ -64,24 +64,6 @@ impl Report {
     }
 }
 
-/// Where a run tells its figures, beside the terminal.
-#[derive(Default)]
-struct Outputs {
-    report: Option<Report>,
-    watchers: Option<Watchers>,
-}
-
-impl Outputs {
-    /// If one can't be opened, the other is still there to tell of that failure.
-    fn open(&mut self, arguments: &Arguments, control: &Arc<Control>) -> Result<()> {
-        let Arguments { summary, watch, worker, job, .. } = arguments;
-        let report = summary.as_deref().map(Report::create).transpose();
-        let report_is_open = report.map(|report| self.report = report);
-        self.watchers = Watchers::start(watch, control, *worker, job.run_id.as_deref(), log::for_console())?;
-        report_is_open
-    }
-}
-
 /// Where a run is reported that could not read all of its job.
 fn reporting_of(file: &Result<JobFile>, noted: &Noted, arguments: &JobFileArguments) -> Reporting {
     let path = &arguments.job;
@@ -129,10 +111,12 @@ pub fn execute(mut arguments: Arguments) -> Result<Exit> {
     let Arguments { fresh, until_caught_up, worker, ref job, .. } = arguments;
     let control = signals::listen()?;
     log::follow(control.clone(), worker);
-    let mut outputs = Outputs::default();
+    let report = arguments.summary.as_deref().map(Report::create).transpose();
+    let watchers = Watchers::start(&arguments.watch, &control, worker, job.run_id.as_deref(), log::for_console());
     // A fault here is a failed run, so it waits until the job's history is known.
-    let opened = outputs.open(&arguments, &control);
-    let Outputs { report, watchers } = outputs;
+    let fault = report.as_ref().err().or(watchers.as_ref().err()).cloned();
+    let report = report.unwrap_or_default();
+    let watchers = watchers.unwrap_or_default();
 
     let mut noted = Noted::default();
     let file = job.read_noting(&mut noted);
@@ -149,7 +133,9 @@ pub fn execute(mut arguments: Arguments) -> Result<Exit> {
         ..start
     };
     let (summary, result) = recorded(reporting, start, &control, || {
-        opened?;
+        if let Some(fault) = fault {
+            return Err(fault);
+        }
         let job = file?.bind(&Sandbox::new(bundled::CONNECTORS)?)?;
         if let Some(watchers) = &watchers {
             watchers.begin(&job);
