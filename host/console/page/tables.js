@@ -6,15 +6,15 @@ import { count, counted, duration, percent } from "./format.js";
 const MOST_SHOWN = 100;
 
 /** Copies under way come first, then tables that get changes, then those that wait, and last the quiet ones. */
-function rank({ state, dropped, active, rows_read }) {
-  if (dropped) return 5;
+function rank({ state, active, rows_read }) {
+  if (state === "dropped") return 5;
   if (state !== "copying") return active ? 2 : 4;
   if (active) return 0;
   return rows_read > 0 ? 1 : 3;
 }
 
-function progressCell({ name, state, copied, progress, rows_read }) {
-  if (state !== "copying") return html("td", { class: copied ? "copied" : "quiet" }, state);
+function progressCell({ name, state, progress, rows_read }) {
+  if (state !== "copying") return html("td", { class: state === "copied" ? "copied" : "quiet" }, state);
   if (rows_read === 0) return html("td", { class: "quiet" }, "waiting");
   if (progress == null) return html("td", { class: "quiet" }, "reading");
   return html("td", {}, html("progress", { value: progress, "aria-label": name }), html("span", { class: "share" }, percent(progress)));
