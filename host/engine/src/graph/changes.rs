@@ -284,9 +284,8 @@ impl Planning<'_, '_, '_> {
             return Ok(());
         }
         self.check_recount(transforms, state, change)?;
-        let has_rows = state.tally.written.values().any(|rows| *rows > 0);
-        let interrupted = change.kind == ChangeKind::Reset && has_rows && !state.copied;
-        let cause = ResetCause { purged: change.table.info.is_purged, interrupted };
+        let interrupts_copy = change.kind == ChangeKind::Reset && !state.copied;
+        let written = state.tally.written.clone();
         match change.kind {
             ChangeKind::Copied => {
                 state.copied = true;
@@ -310,6 +309,9 @@ impl Planning<'_, '_, '_> {
         }
         for (sink, stage) in self.job.sinks.iter().enumerate() {
             if let Some(target) = state.targets.remove(&stage.name) {
+                let has_rows = written.get(&stage.name).is_some_and(|rows| *rows > 0);
+                let cause =
+                    ResetCause { purged: change.table.info.is_purged, interrupted: interrupts_copy && has_rows };
                 let target =
                     self.ask(sink, (change.kind, cause), TargetState { copied: state.copied, ..target }, None)?;
                 state.targets.insert(stage.name.clone(), target);
