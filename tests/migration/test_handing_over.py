@@ -39,6 +39,21 @@ def test_a_running_job_ends_and_does_not_start_again(migration, kind):
     assert move.new.sql("SELECT n FROM t") == [(1,)]
 
 
+def test_a_job_that_stops_while_it_lags_is_caught_up_by_the_cutover(migration):
+    move = begun(migration, "postgres")
+    move.catch_up()
+    move.old.sql("INSERT INTO t SELECT i, i FROM generate_series(2, 5000) AS i")
+    process = move.weir.start("run", move.job(throttle={"rows_per_second": 10}))
+    while_running(process, lambda: len(move.new.sql("SELECT id FROM t")) > 1, "it follows")
+    cutover = move.weir.start("cutover", move.job(), "--prepare")
+    while_running(cutover, lambda: any(move.weir.folder.glob(".weir/*/requests/*.seen")), "it waits for the job")
+    process.popen.terminate()
+    process.finish()
+    cutover.finish()
+    assert move.new.sql("SELECT count(*) FROM t") == [(5000,)]
+    assert not list(move.weir.folder.glob(".weir/*/requests/*"))
+
+
 @pytest.mark.slow
 def test_only_a_fresh_start_writes_again(migration):
     move = begun(migration, "mysql")

@@ -6,14 +6,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use weir_capabilities::Waiter;
 use weir_contract::cutover::{Outline, Phase, Report, Request};
 use weir_contract::table::Table;
 use weir_contract::{Error, Result};
 use weir_engine::graph::roles::{Committer, Identity, outline_source};
 use weir_engine::job::{Job, Stage};
 use weir_engine::runtime::workers::{CheckpointLineage, lineages, missing_shares};
-use weir_engine::state::checkpoint::{TableState, TargetState};
-use weir_engine::state::requests::{self, Task, Ticket};
+use weir_engine::state::checkpoint::{self, TableState, TargetState};
+use weir_engine::state::requests::{self, Task};
 use weir_engine::{Control, RunOptions};
 
 pub(crate) use self::record::FILE as RECORD_FILE;
@@ -47,14 +48,22 @@ struct Flow<'a, 'job> {
     outline: Outline,
 }
 
-/// Fails if a cutover has given the target to the application.
-pub(crate) fn check_not_handed_over(lineages: &[CheckpointLineage]) -> Result<()> {
+fn checkpoint_removed() -> Error {
+    Error::config("the job's checkpoint was removed meanwhile")
+}
+
+fn is_handed_over(lineages: &[CheckpointLineage]) -> Result<bool> {
     for CheckpointLineage { job, state } in lineages {
         if requests::is_handed_over(&job.places.checkpoints, &state.run)? {
-            return Err(requests::cut_over());
+            return Ok(true);
         }
     }
-    Ok(())
+    Ok(false)
+}
+
+/// Fails if a cutover has given the target to the application.
+pub(crate) fn check_not_handed_over(lineages: &[CheckpointLineage]) -> Result<()> {
+    if is_handed_over(lineages)? { Err(requests::cut_over()) } else { Ok(()) }
 }
 
 impl<'a> Cutover<'a> {
@@ -93,13 +102,16 @@ impl<'a> Cutover<'a> {
         record::write(&self.job.places.checkpoints, &self.lineages[0].state.run, progress)
     }
 
+    /// Whether an earlier cutover has given the target to the application.
+    pub fn is_handed_over(&self) -> Result<bool> {
+        is_handed_over(&self.lineages)
+    }
+
     /// Ends a running job, and keeps it from running again. A change that it still applied could undo one of the
     /// application's, or fire a trigger that has fired in the source already.
     pub fn hand_over(&self) -> Result<()> {
         for CheckpointLineage { job, state } in &self.lineages {
-            if !requests::is_handed_over(&job.places.checkpoints, &state.run)? {
-                Ticket::ask(&job.places.checkpoints, &state.run, &Task::HandOver)?;
-            }
+            requests::hand_over(&job.places.checkpoints, &state.run)?;
         }
         if self.is_running == Some(false) {
             return Ok(());
@@ -130,17 +142,23 @@ impl<'a> Cutover<'a> {
         let mut stopped = Vec::new();
         for lineage in &self.lineages {
             if self.is_running == Some(false) || !await_catching_up(&lineage.job, self.patience, self.control)? {
-                stopped.push(lineage);
+                stopped.push(&lineage.job);
             }
         }
         self.check_stop()?;
         let are_all_stopped = stopped.len() == self.lineages.len();
-        if !are_all_stopped && stopped.iter().any(|lineage| !lineage.state.complete) {
+        // A job may have come to its end during the wait.
+        let mut are_complete = true;
+        for job in stopped {
+            let state = checkpoint::newest(&job.places.checkpoints, &mut Waiter::default())?.state?;
+            are_complete &= state.ok_or_else(checkpoint_removed)?.complete;
+        }
+        if !are_all_stopped && !are_complete {
             return Err(Error::config(
                 "only some of the job's workers are running: start the others, or stop them all",
             ));
         }
-        let would_start_over = self.job.repeats && stopped.iter().all(|lineage| lineage.state.complete);
+        let would_start_over = self.job.repeats && are_complete;
         if are_all_stopped && !would_start_over {
             let (_, result) =
                 crate::run(self.job, RunOptions { until_caught_up: true, ..RunOptions::default() }, self.control);
@@ -150,7 +168,7 @@ impl<'a> Cutover<'a> {
         self.is_running = Some(!are_all_stopped);
         self.lineages = lineages(self.job)?;
         if self.lineages.is_empty() {
-            return Err(Error::config("the job's checkpoint was removed meanwhile"));
+            return Err(checkpoint_removed());
         }
         let activity =
             |(_, table): (usize, &TableState)| (table.name.to_string(), (table.tally.read, table.emptied_at));

@@ -64,7 +64,7 @@ pub fn is_running(job: &Job, control: &Control) -> Result<bool> {
     let place = &job.places.checkpoints;
     let ticket = Ticket::probe(place)?;
     let is_running = is_noticed(&ticket, job, &["ping"], control)?;
-    ticket.remove(place, &["ping", "seen"])?;
+    ticket.remove(place, &["ping", "seen", "left"])?;
     Ok(is_running)
 }
 
@@ -76,15 +76,12 @@ pub fn await_catching_up(job: &Job, patience: Duration, control: &Control) -> Re
     let is_running = is_noticed(&ticket, job, &["ping"], control)?;
     while is_running && ticket.has(place, "seen")?.is_some() {
         if began.elapsed() > patience || control.is_stopped() {
-            ticket.remove(place, &["seen"])?;
+            ticket.remove(place, &["seen", "left"])?;
             return Err(Error::transient("the job did not catch up in time: raise --wait"));
-        }
-        let state = checkpoint::newest(place, &mut Waiter::default())?.state?;
-        // Its last checkpoint may have come too early to answer.
-        if state.is_some_and(|state| state.stopped) && ticket.has(place, "seen")?.is_some() {
-            return ticket.remove(place, &["seen"]).map(|()| false);
         }
         control.sleep(LOOK_EVERY);
     }
-    ticket.remove(place, &["ping"]).map(|()| is_running)
+    let has_ended = ticket.has(place, "left")?.is_some();
+    ticket.remove(place, &["ping", "left"])?;
+    Ok(is_running && !has_ended)
 }

@@ -177,7 +177,7 @@ pub(crate) fn carry_out(
             }
             Ok(())
         }
-        Task::Resync(_) | Task::HandOver => Ok(()),
+        Task::Resync(_) => Ok(()),
     };
     match written.and_then(|()| transforms.save(&mut next, checkpoints)).and_then(|()| task_writer.prepare(&mut next)) {
         Err(error) if ![ErrorClass::Transient, ErrorClass::Fenced].contains(&error.class) => {

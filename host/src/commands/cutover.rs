@@ -45,7 +45,7 @@ pub fn execute(arguments: Arguments) -> Result<Exit> {
     let mut cutover = Cutover::open(&job, *arguments.wait, &control)?;
     let result = match (arguments.dry_run, arguments.prepare) {
         (true, _) => rehearse(&cutover),
-        _ if cutover.progress()? == Progress::HandedOver => validate(&mut cutover),
+        _ if cutover.is_handed_over()? => validate(&mut cutover),
         (_, true) => prepare(&mut cutover),
         _ => cut_over(&job, &mut cutover, &arguments, &control),
     };
@@ -115,7 +115,6 @@ fn cut_over(job: &Job, cutover: &mut Cutover, arguments: &Arguments, control: &C
     cutover.record(Progress::Begun(activity.clone()))?;
     add(cutover, Phase::Final)?;
     check_quiet(cutover, &activity, "the source was written to during the cutover")?;
-    cutover.record(Progress::HandedOver)?;
     validate(cutover)
 }
 

@@ -76,6 +76,11 @@ pub(super) fn run_attempts(
         let begins_again = std::mem::take(&mut process.has_run_task) | std::mem::take(&mut process.ledger.begins_again);
         let error = match result {
             Ok(()) if begins_again && !control.is_stopped() => continue,
+            Ok(()) if process.ledger.has_begun() => {
+                // The rows are committed, so the run has not failed. Those who wait give up by themselves.
+                _ = requests::leave_probes(&job.places.checkpoints).inspect_err(|error| tracing::warn!("{error}"));
+                break Ok(());
+            }
             Err(error) if error.class == ErrorClass::Transient && control.is_stopped() => break Ok(()),
             // A fault before anything has worked is most likely in the job, and the user is waiting.
             Err(error) if error.class == ErrorClass::Transient && process.ledger.has_begun() => error,
@@ -138,8 +143,8 @@ struct Base<'job> {
     tasks: Vec<(Ticket, Task)>,
     /// `--fresh` discards a run that has begun, and may have left something on a source's server.
     discards_run: bool,
-    /// The target belongs to the application, so nothing more may be written to it.
-    is_cut_over: bool,
+    /// The stored run, if a cutover has given its target to the application.
+    handed_over: Option<String>,
 }
 
 impl<'job> Process<'job> {
@@ -150,7 +155,13 @@ impl<'job> Process<'job> {
         let has_begun = newest.state.as_ref().is_ok_and(|state| state.as_ref().is_some_and(State::has_begun));
         let may_start_over = matches!(self.part, Part::Whole | Part::Divide(_)) && !is_retry;
         let discards_run = self.options.fresh && may_start_over && has_begun;
-        let stored_run = newest.state.iter().flatten().map(|state| state.run.clone()).next();
+        // A job that repeats gets a new run below, which must not begin either.
+        let handed_over = match &newest.state {
+            Ok(Some(stored)) if requests::is_handed_over(&job.places.checkpoints, &stored.run)? => {
+                Some(stored.run.clone())
+            }
+            _ => None,
+        };
         let mut state = match (newest.state, &self.part) {
             (Ok(Some(state)), _) if is_retry && state.holder == self.id => state,
             (Ok(_), _) if is_retry => {
@@ -165,7 +176,6 @@ impl<'job> Process<'job> {
         }
         let mut spent = Vec::new();
         let mut tasks = Vec::new();
-        let mut is_cut_over = false;
         for (ticket, run, task) in requests::tasks(&job.places.checkpoints, &mut Waiter::new(cancel.clone()))? {
             match task {
                 Task::Resync(ids) => {
@@ -174,9 +184,6 @@ impl<'job> Process<'job> {
                     }
                     spent.push(ticket);
                 }
-                // A job that repeats has a new run by now, which must not begin either.
-                Task::HandOver if !discards_run && stored_run.as_ref() == Some(&run) => is_cut_over = true,
-                Task::HandOver => spent.push(ticket),
                 task if run == state.run => tasks.push((ticket, task)),
                 _ => ticket.answer(&job.places.checkpoints, &run, Err("the job has been started over".into()))?,
             }
@@ -207,7 +214,7 @@ impl<'job> Process<'job> {
         };
         // Parked changes lie beside the checkpoint as they were read, so they would show what a mask hides.
         identity.parks_changes = !identity.plans_for_workers && !Transforms::may_mask(&identity);
-        Ok(Base { state, checkpoints, identity, spent, tasks, discards_run, is_cut_over })
+        Ok(Base { state, checkpoints, identity, spent, tasks, discards_run, handed_over })
     }
 
     fn retries(&self, state: &State) -> BTreeMap<String, Retry> {
@@ -238,6 +245,7 @@ impl<'job> Process<'job> {
         let place = &self.job.places.checkpoints;
         base.spent.iter().try_for_each(|ticket| ticket.remove(place, &["ask", "taken"]))?;
         base.tasks.iter().try_for_each(|(ticket, _)| ticket.take(place))?;
+        base.handed_over.iter().try_for_each(|run| requests::forget_hand_over(place, run))?;
         failpoint::pass("claimed");
         Ok(true)
     }
@@ -254,8 +262,12 @@ impl<'job> Process<'job> {
         Ok(())
     }
 
-    /// A process that was running ends, and a later one is refused.
-    fn end_after_cutover(&mut self, mut base: Base) -> Result<()> {
+    /// After a cutover, a process that was running gets None and ends, and a later one is refused.
+    fn load_unless_cut_over(&mut self, cancel: &CancellationToken) -> Result<Option<Base<'job>>> {
+        let mut base = self.load(cancel)?;
+        if base.handed_over.is_none() || base.discards_run {
+            return Ok(Some(base));
+        }
         for (ticket, _) in &base.tasks {
             ticket.answer(&self.job.places.checkpoints, &base.state.run, Err(requests::cut_over().message))?;
         }
@@ -265,7 +277,7 @@ impl<'job> Process<'job> {
         base.state.stopped = true;
         base.checkpoints.store(&mut Waiter::default(), &mut base.state)?;
         self.ledger.is_cut_over = true;
-        Ok(())
+        Ok(None)
     }
 
     fn open_sources(&self, base: &Base<'job>) -> Result<Vec<OpenSource<'job>>> {
@@ -276,10 +288,8 @@ impl<'job> Process<'job> {
     fn attempt(&mut self) -> Result<()> {
         let cancel = CancellationToken::new();
         self.control.attach(self.job, Arc::new(cancel.clone()));
-        let mut base = self.load(&cancel)?;
-        if base.is_cut_over {
-            return self.end_after_cutover(base);
-        } else if !base.tasks.is_empty() {
+        let Some(mut base) = self.load_unless_cut_over(&cancel)? else { return Ok(()) };
+        if !base.tasks.is_empty() {
             return self.carry_out_task(base);
         } else if matches!(self.part, Part::Tasks) {
             return Ok(());
@@ -308,10 +318,9 @@ impl<'job> Process<'job> {
         if !self.claim(&mut base)? {
             // A live process stores checkpoints, maybe faster than connectors open: claim first, then open.
             loop {
-                base = self.load(&cancel)?;
-                if base.is_cut_over {
-                    return self.end_after_cutover(base);
-                } else if self.claim(&mut base)? {
+                let Some(newer) = self.load_unless_cut_over(&cancel)? else { return Ok(()) };
+                base = newer;
+                if self.claim(&mut base)? {
                     break;
                 }
             }

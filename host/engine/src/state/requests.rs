@@ -1,6 +1,7 @@
 //! What other commands ask of a job. Each request lies beside the checkpoints, and only their owner carries it out.
 //!
-//! A file's extension tells how far it has come: `ask`, `taken`, `done`; or for a probe `ping`, `seen`, and gone.
+//! A file's extension tells how far it has come: `ask`, `taken`, `done`. A probe is `ping`, then `seen`, and then
+//! either gone or `left` by a job that ended first. `over` marks a run whose target a cutover has handed over.
 
 use std::collections::BTreeMap;
 
@@ -15,6 +16,7 @@ use crate::state::checkpoint::{Blob, State};
 
 const FOLDER: &str = "requests";
 const VERSION: u32 = 1;
+const HANDED_OVER: &str = "over";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -25,8 +27,6 @@ pub enum Task {
     Replay,
     /// By the sink's name: the ids of the tables whose changes must keep their order from now on.
     Order(BTreeMap<String, Vec<u32>>),
-    /// A cutover has given the target to the application. It is never answered, so that it ends each later attempt too.
-    HandOver,
 }
 
 /// Keys of the place in which a table lands, whose rows are to be made what the source has now. The others are equal.
@@ -97,6 +97,10 @@ impl Ticket {
         Self(place.path(&format!("{FOLDER}/{}", crate::random_id())))
     }
 
+    fn of_run(place: &Place, run: &str) -> Self {
+        Self(place.path(&format!("{FOLDER}/{run}")))
+    }
+
     pub fn ask(place: &Place, run: &str, task: &Task) -> Result<Self> {
         let ticket = Self::new(place);
         ticket.write(place, "ask", run, task).map(|()| ticket)
@@ -148,9 +152,18 @@ pub fn tasks(place: &Place, waiter: &mut Waiter) -> Result<Vec<(Ticket, String, 
     Ok(tasks)
 }
 
+/// Ends the run if it is under way, and keeps it from going on later.
+pub fn hand_over(place: &Place, run: &str) -> Result<()> {
+    Ticket::of_run(place, run).write(place, HANDED_OVER, run, ())
+}
+
 pub fn is_handed_over(place: &Place, run: &str) -> Result<bool> {
-    let waiting = tasks(place, &mut Waiter::default())?;
-    Ok(waiting.iter().any(|(_, own, task)| own == run && matches!(task, Task::HandOver)))
+    Ok(Ticket::of_run(place, run).has(place, HANDED_OVER)?.is_some())
+}
+
+/// For a run that has been discarded.
+pub fn forget_hand_over(place: &Place, run: &str) -> Result<()> {
+    Ticket::of_run(place, run).remove(place, &[HANDED_OVER])
 }
 
 /// Why nothing is done for a job that was handed over.
@@ -170,13 +183,14 @@ impl Probes {
         self.0.iter().map(|(_, time)| *time).min()
     }
 
-    /// Follows a commit of all that the sources had by `read_to`. Returns whether a task waits.
-    pub fn look(&mut self, place: &Place, waiter: &mut Waiter, read_to: Option<i64>) -> Result<bool> {
+    /// Follows a commit of all that the sources had by `read_to`. Returns whether a task or the hand-over waits.
+    pub fn look(&mut self, place: &Place, run: &str, waiter: &mut Waiter, read_to: Option<i64>) -> Result<bool> {
         for (ticket, _) in self.0.extract_if(.., |(_, time)| Some(*time) <= read_to) {
             ticket.remove(place, &["seen"])?;
         }
         let mut has_task = false;
         for (ticket, extension, file) in list(place, waiter)? {
+            has_task |= ticket.0 == Ticket::of_run(place, run).0;
             let next = match extension.as_str() {
                 "ask" | "taken" => "taken",
                 "ping" | "seen" if self.0.iter().all(|(known, _)| known.0 != ticket.0) => "seen",
@@ -192,6 +206,17 @@ impl Probes {
         }
         Ok(has_task)
     }
+}
+
+/// Tells those who wait for the job to catch up that it has ended.
+pub fn leave_probes(place: &Place) -> Result<()> {
+    let waiter = &mut Waiter::default();
+    for (ticket, extension, file) in list(place, waiter)? {
+        if extension == "seen" {
+            place.store.rename(waiter, &file.path, &ticket.file("left"))?;
+        }
+    }
+    Ok(())
 }
 
 /// Has these tables copied again when the job next starts.

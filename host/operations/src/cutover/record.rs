@@ -16,8 +16,6 @@ pub enum Progress {
     Unbegun,
     /// The target may have its triggers. The job had read this much before it got them.
     Begun(Activity),
-    /// The application may write to the target.
-    HandedOver,
 }
 
 #[derive(Serialize, Deserialize)]

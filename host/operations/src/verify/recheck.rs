@@ -110,14 +110,14 @@ impl Recheck<'_, '_, '_> {
         all: &mut BTreeMap<usize, Suspects>,
         mut catch_up: impl FnMut(&[usize]) -> Result<bool>,
     ) -> Result<bool> {
-        for round in 0..ROUNDS {
+        for _ in 0..ROUNDS {
             let open =
                 Vec::from_iter(all.iter().filter(|(_, suspects)| !suspects.open.is_empty()).map(|(index, _)| *index));
             let earlier = open
                 .iter()
                 .map(|index| self.versions(*index, &all[index].open, false, true))
                 .collect::<Result<Vec<_>>>()?;
-            if !open.is_empty() && !catch_up(&open)? && round == 0 {
+            if !open.is_empty() && !catch_up(&open)? {
                 return Ok(false);
             }
             for (index, before) in open.into_iter().zip(earlier.into_iter().flatten()) {

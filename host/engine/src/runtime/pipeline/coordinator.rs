@@ -117,8 +117,8 @@ impl<'a, 'job> Coordinator<'a, 'job> {
                 Some(_) => return self.await_acknowledgements(),
                 None => return Ok(()),
             };
-            let has_task =
-                probes.look(&self.pipeline.job.places.checkpoints, &mut self.pipeline.identity.waiter(), read_to)?;
+            let place = &self.pipeline.job.places.checkpoints;
+            let has_task = probes.look(place, &self.state.run, &mut self.pipeline.identity.waiter(), read_to)?;
             // The next attempt carries out the task. It would have to begin a long change anew.
             if has_task && self.state.background.iter().all(BackgroundTask::is_upkeep) {
                 self.ledger.begins_again = true;
