@@ -133,6 +133,8 @@ def test_messages_differ_only_as_the_docs_say(db, kafka):
         peer.start()
         db.catch_up(sink=sink)
         peer.await_following()
+        # Before version 15, the server also sends empty transactions. Both slots must have the same one last.
+        db.source.sql("COMMENT ON TABLE last IS 'both follow'")
         for table in TABLES[:3]:
             db.source.sql(f"INSERT INTO {table} VALUES (2, {ROW}); UPDATE {table} SET smallint = 8 WHERE id = 2")
             db.source.sql(f"UPDATE {table} SET id = 3 WHERE id = 2; DELETE FROM {table} WHERE id = 1")
