@@ -18,7 +18,8 @@ def create_small_tables(db: Databases, count: int) -> list[str]:
     statements = (
         f"CREATE TABLE {name} (id BIGINT PRIMARY KEY, name VARCHAR(64), age INT, {name}_note VARCHAR(255), "
         f"amount DECIMAL(12,2), update_time DATETIME); "
-        f"INSERT INTO {name} SELECT i, CONCAT('user_', i), 0, MD5(i), i, '2025-01-31' FROM {numbers(SMALL_ROWS)}"
+        f"INSERT INTO {name} SELECT i, CONCAT('user_', i), 0, LEFT(SHA2(i, 256), 32), i, '2025-01-31' "
+        f"FROM {numbers(SMALL_ROWS)}"
         for name in names
     )
     db.source("; ".join(statements))
