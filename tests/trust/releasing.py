@@ -22,7 +22,7 @@ from tests.support.failures import crash
 from tests.support.postgres import PASSWORD, program
 from tests.support.weir import SCRIPTED, Weir
 from tests.trust.pairs import Pair, Row
-from tests.trust.servers import Servers
+from tests.trust.servers import SERVER_UUID, Servers
 
 RELEASED = Path(__file__).with_name("released")
 # A checkpoint knows its job's URLs.
@@ -60,7 +60,11 @@ def dump(pair: Pair) -> str:
 
 def record(pair: Pair, archive: zipfile.ZipFile) -> None:
     pair.prepare()
-    crash(pair.weir, pair.job(100), "decided:4")
+    # A follower's first epochs hold no rows.
+    crash(pair.weir, pair.job(100), "decided:9" if pair.is_live else "decided:4")
+    if pair.source == "mysql-cdc":
+        [(executed,)] = pair.servers.mysql.sql("SELECT @@gtid_executed")
+        archive.writestr("gtid_executed.txt", executed)
     for key in pair.servers.minio.keys(pair.name):
         archive.writestr(f"bucket/{key}", pair.servers.minio.read(pair.name, key))
     if pair.sink in ("mysql", "postgres"):
@@ -107,6 +111,25 @@ def prepared_today(checkpoint: bytes) -> bytes:
     return with_states_changed(checkpoint, renew)
 
 
+def without_identities(checkpoint: bytes) -> bytes:
+    """A job knows a binlog by its creation time, and a topic by its ID or a message. No new server repeats those."""
+
+    def forget(state: dict[str, Any]) -> None:
+        if state.get("stream"):
+            state["stream"].pop("log_file", None)
+        state.pop("anchor", None)
+        if "ids" in state:
+            state["ids"].clear()
+
+    return with_states_changed(checkpoint, forget)
+
+
+def execute_gtids(pair: Pair, executed: str) -> None:
+    """The recorded server also had the sink's transactions. Empty ones take their place."""
+    for number in range(1, int(executed.rpartition("-")[2]) + 1):
+        pair.servers.mysql.sql(f"SET gtid_next = '{SERVER_UUID}:{number}'; BEGIN; COMMIT; SET gtid_next = AUTOMATIC")
+
+
 def restore(pair: Pair, archive: zipfile.ZipFile) -> list[Row]:
     """Returns the rows that had been sent to a queue."""
     pair.prepare(writes_files=False)
@@ -117,7 +140,11 @@ def restore(pair: Pair, archive: zipfile.ZipFile) -> list[Row]:
                 stored = in_todays_ledgers(pair, stored)
             if pair.sink == "kafka" and "/checkpoints/" in name:
                 stored = prepared_today(stored)
+            if pair.is_endless and "/checkpoints/" in name:
+                stored = without_identities(stored)
             pair.servers.minio.s3.put_object(Bucket=pair.name, Key=name[len("bucket/") :], Body=stored)
+    if "gtid_executed.txt" in archive.namelist():
+        execute_gtids(pair, archive.read("gtid_executed.txt").decode())
     if pair.sink == "mysql":
         pair.servers.mysql.sql(f"USE {pair.name}; {archive.read('target.sql').decode()}")
     elif pair.sink == "postgres":

@@ -1,18 +1,20 @@
 """What was written for a release, or stored by one, keeps working."""
 
 import fcntl
+import json
 import lzma
 import zipfile
 
 import pytest
 
+from tests.fleet.ui import aws_variables
 from tests.support.failures import crash, script, state_files, step
 from tests.support.jobs import PRINT, contents_but_history, generate
 from tests.support.weir import Weir
 from tests.trust.releasing import CASES, HOST, RELEASED, pair_of, restore
 from tests.trust.servers import Servers
 
-VERSIONS = ["0.1.0"]
+VERSIONS = ["0.1.0", "0.2.0"]
 
 
 @pytest.fixture
@@ -38,6 +40,10 @@ def test_each_kind_of_checkpoint_resumes(tmp_path, released_address, version, ca
             pair = pair_of(case, servers, Weir(tmp_path / name))
             with zipfile.ZipFile(RELEASED / version / f"{name}.zip") as archive:
                 sent = restore(pair, archive)
+            if version != "0.1.0":
+                shown = pair.weir.host("jobs", f"s3://{pair.name}/state", "--json", env=aws_variables(servers.minio))
+                history = json.loads(shown.stdout)
+                assert [job["state"] for job in history["jobs"]] == ["lost"] and not history["problems"]
             summary = pair.finish().summary
             pair.check(sent)
             assert 0 < summary["rows_read"] < pair.size, f"{case} did not go on from its checkpoint"
