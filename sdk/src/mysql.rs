@@ -79,6 +79,11 @@ impl Connection {
         Ok(self.0.share(name)?)
     }
 
+    /// Has the host run `probe` on it about once a second, and close the `holders` when that fails.
+    pub fn watch_locks(&self, probe: &str, holders: &[&Self]) -> Result<(), Failure> {
+        Ok(self.0.watch_locks(probe, &Vec::from_iter(holders.iter().map(|holder| &holder.0)))?)
+    }
+
     /// A connection that another instance shares, with its session and open transaction.
     pub fn attach(name: &str) -> Result<Self, Failure> {
         Ok(Self(mysql::attach(MAIN_ENDPOINT, name)?))

@@ -172,6 +172,11 @@ impl SourceDialect for Source {
         Ok(SharedSnapshot::rejoin(earlier, &self.context).ok())
     }
 
+    fn release_locks(&mut self, snapshot: &mut SharedSnapshot, scans: &[Scan]) -> Result<()> {
+        SharedSnapshot::release(snapshot.session())?;
+        snapshot.watch_kept_locks(&self.context, scans)
+    }
+
     fn find_key(&mut self, scan: &Scan, snapshot: Option<&SharedSnapshot>, probe: KeyProbe) -> Result<Option<Key>> {
         self.probes(scan, snapshot).key(probe)
     }

@@ -2,6 +2,7 @@
 
 mod connection;
 mod failure;
+mod lock_watch;
 mod log;
 mod login;
 mod read_ahead;
@@ -128,6 +129,13 @@ impl HostConnection for Capabilities {
         shared.retain(|_, other| other.strong_count() > 0 && !other.ptr_eq(&own));
         shared.insert(name, own);
         Ok(())
+    }
+
+    fn watch_locks(&mut self, handle: Handle, probe: String, holders: Vec<Handle>) -> Result<(), Failure> {
+        let mut connection_of = |handle: &Handle| self.held(handle).map(|(link, _)| Arc::downgrade(&link.connection));
+        let watcher = connection_of(&handle)?;
+        let holders = holders.iter().map(connection_of).collect::<Result<_, _>>()?;
+        Ok(lock_watch::start(watcher, probe, holders)?)
     }
 
     fn drop(&mut self, handle: Handle) -> wasmtime::Result<()> {

@@ -1,5 +1,6 @@
 //! One moment of the database, which every reader sees. The planner opens the transactions, and shares them.
 
+mod kept_locks;
 mod lock;
 pub mod moment;
 
@@ -12,6 +13,7 @@ use weir_sdk::{Context, Error, Finding, Result, Table, TableName, system};
 
 use super::config::Options;
 use super::open_session;
+use super::scan::Scan;
 use crate::SYSTEM;
 use crate::catalog::TableSchema;
 use crate::session::Session;
@@ -22,6 +24,10 @@ pub struct SharedSnapshot {
     pub snapshot: Snapshot,
     /// Otherwise its sessions' snapshots may differ by a few transactions.
     pub is_one_moment: bool,
+    /// The server does not give up the locks on the tables that were read.
+    keeps_locks: bool,
+    /// It looks for statements that wait behind those locks.
+    watcher: Option<Session>,
 }
 
 /// `seat` is the session's index.
@@ -68,7 +74,8 @@ impl SharedSnapshot {
                 .try_for_each(|session| session.run(&format!("SET SESSION wait_timeout = {seconds}")).map(drop))?;
         }
         let snapshot = Snapshot::new(format!("{:016x}", system::random()), context, None);
-        Ok(Self { sessions, snapshot, is_one_moment: false })
+        let keeps_locks = kept_locks::are_kept(&sessions[0])? && !kept_locks::allow_release(&sessions)?;
+        Ok(Self { sessions, snapshot, is_one_moment: false, keeps_locks, watcher: None })
     }
 
     /// None if the server is never quiet for long enough.
@@ -128,7 +135,17 @@ impl SharedSnapshot {
             session.run(&super::pages::usual_settings())?;
             session.run(&crate::zone::statement(crate::zone::UTC))?;
         }
-        Ok(Self { sessions, snapshot: Snapshot::new(earlier.id.clone(), context, None), is_one_moment: true })
+        let snapshot = Snapshot::new(earlier.id.clone(), context, None);
+        let keeps_locks = kept_locks::are_kept(&sessions[0])?;
+        Ok(Self { sessions, snapshot, is_one_moment: true, keeps_locks, watcher: None })
+    }
+
+    /// If the locks can't be released, has the snapshot end as soon as a statement waits for them.
+    pub fn watch_kept_locks(&mut self, context: &Context, scans: &[Scan]) -> Result<()> {
+        if self.keeps_locks && self.watcher.is_none() {
+            self.watcher = Some(kept_locks::watch(context, &self.sessions, scans)?);
+        }
+        Ok(())
     }
 
     pub fn session(&self) -> &Session {
@@ -152,10 +169,6 @@ impl OpenSnapshot for SharedSnapshot {
 
     fn is_one_moment(&self) -> bool {
         self.is_one_moment
-    }
-
-    fn release_locks(&self) -> Result<()> {
-        Self::release(self.session())
     }
 }
 

@@ -69,11 +69,6 @@ impl OpenSnapshot for SharedSnapshot {
     fn is_one_moment(&self) -> bool {
         true
     }
-
-    /// Each query under the snapshot is a transaction of its own, and so has left no lock.
-    fn release_locks(&self) -> Result<()> {
-        Ok(())
-    }
 }
 
 fn import(snapshot: &Snapshot) -> [String; 2] {

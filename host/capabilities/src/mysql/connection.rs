@@ -24,6 +24,8 @@ const LONG_STATEMENT: Duration = Duration::from_secs(1);
 pub struct Connection {
     /// None once an exchange was cut short.
     session: Option<Session>,
+    /// Why it was closed on purpose.
+    closed_for: Option<Error>,
     route: Route,
     /// How many queries have been made.
     pub(super) queries: u64,
@@ -40,11 +42,26 @@ impl Connection {
     pub(super) fn open(server: &Server, waiter: &mut Waiter) -> Result<Self, Failure> {
         let runtime = new_runtime()?;
         let (session, route) = waiter.wait(&runtime, server.connect())??;
-        Ok(Self { session: Some(session), route, queries: 0, log: None, runtime })
+        Ok(Self { session: Some(session), closed_for: None, route, queries: 0, log: None, runtime })
     }
 
     fn take_session(&mut self) -> Result<Session> {
-        self.session.take().ok_or_else(|| Error::transient("the connection to MySQL was lost"))
+        let lost = || self.closed_for.clone().unwrap_or_else(|| Error::transient("the connection to MySQL was lost"));
+        self.session.take().ok_or_else(lost)
+    }
+
+    /// Every later call fails with `cause`.
+    pub(super) fn close(&mut self, cause: Error) {
+        self.closed_for = Some(cause);
+        self.quit();
+    }
+
+    /// Says goodbye where that needs no reading, so that the server counts no aborted client.
+    fn quit(&mut self) {
+        if let Some(session) = self.session.take().filter(|session| !session.has_rows()) {
+            let _ =
+                self.runtime.block_on(async { tokio::time::timeout(Duration::from_millis(100), session.quit()).await });
+        }
     }
 
     fn exchange<T>(
@@ -171,12 +188,8 @@ impl Connection {
 }
 
 impl Drop for Connection {
-    /// Says goodbye where that needs no reading, so that the server counts no aborted client.
     fn drop(&mut self) {
-        if let Some(session) = self.session.take().filter(|session| !session.has_rows()) {
-            let _ =
-                self.runtime.block_on(async { tokio::time::timeout(Duration::from_millis(100), session.quit()).await });
-        }
+        self.quit();
     }
 }
 

@@ -12,12 +12,12 @@ use weir_sdk::{Context, Error, Finding, Result, TableName, system};
 use crate::session::{DENIED, MISSING, Session, quote, quote_table};
 use crate::source::open_session;
 
-const LOCK_TIMEOUT: u16 = 1205;
+pub const LOCK_TIMEOUT: u16 = 1205;
 /// Hosted servers refuse the global lock as a wrong login.
 const REFUSED: u16 = 1045;
 const MOST_SESSIONS: usize = 32;
 const LONGEST_HOLD_MICROS: i64 = 1_000_000;
-const TIMEOUT: &str = "SET SESSION lock_wait_timeout = 1";
+pub const TIMEOUT: &str = "SET SESSION lock_wait_timeout = 1";
 
 /// Dropping it unlocks.
 pub struct Lock(Vec<Session>);

@@ -87,6 +87,11 @@ pub trait SourceDialect: Sized + 'static {
     /// Takes over an exact snapshot that an earlier planner of this process still holds. None if it has ended.
     fn rejoin_snapshot(&mut self, earlier: &Snapshot) -> Result<Option<Self::Snapshot>>;
 
+    /// Follows each round of planning, so that no ALTER stalls behind the snapshot's locks on these tables.
+    fn release_locks(&mut self, _: &mut Self::Snapshot, _: &[Self::Scan]) -> Result<()> {
+        Ok(())
+    }
+
     /// None if the table has no such row.
     fn find_key(
         &mut self,
@@ -183,9 +188,6 @@ pub trait OpenSnapshot {
 
     /// Otherwise each reader sees a moment of its own.
     fn is_one_moment(&self) -> bool;
-
-    /// Gives up the locks that planning has taken, so that no ALTER stalls behind them.
-    fn release_locks(&self) -> Result<()>;
 }
 
 /// A reader's connections.

@@ -367,10 +367,6 @@ impl OpenSnapshot for Infallible {
     fn is_one_moment(&self) -> bool {
         match *self {}
     }
-
-    fn release_locks(&self) -> Result<()> {
-        match *self {}
-    }
 }
 
 pub struct Probe<S>(S);

@@ -201,10 +201,6 @@ impl OpenSnapshot for FakeSnapshot {
     fn is_one_moment(&self) -> bool {
         true
     }
-
-    fn release_locks(&self) -> Result<()> {
-        Ok(())
-    }
 }
 
 impl LoadProbe<Fake> for Nothing {

@@ -1,0 +1,46 @@
+//! In a session that may write to the binary log, MariaDB keeps each table's metadata lock until the transaction ends.
+//!
+//! An ALTER would wait for the whole copy, and every query of the application would wait behind that ALTER.
+
+use std::ops::Deref;
+
+use weir_sdk::{Context, Result};
+
+use super::lock::{LOCK_TIMEOUT, TIMEOUT};
+use crate::session::{DENIED, Session};
+use crate::source::open_session;
+use crate::source::scan::Scan;
+
+pub fn are_kept(session: &Session) -> Result<bool> {
+    let names = "'log_bin_compress', 'sql_log_bin', 'log_bin', 'wsrep_on'";
+    let settings = session.show(&format!("SHOW VARIABLES WHERE Variable_name IN ({names})"))?;
+    let is_on = |name: &str| settings.iter().any(|row| row[0] == name && row[1] == "ON");
+    let is_mariadb = settings.iter().any(|row| row[0] == "log_bin_compress");
+    Ok(is_mariadb && is_on("sql_log_bin") && (is_on("log_bin") || is_on("wsrep_on")))
+}
+
+/// False if the account lacks the privilege. The sessions only read, so the log misses nothing.
+pub fn allow_release(sessions: &[Session]) -> Result<bool> {
+    for session in sessions {
+        match session.run("SET SESSION sql_log_bin = 0") {
+            Err(failure) if DENIED.contains(&failure.code) => return Ok(false),
+            other => other?,
+        };
+    }
+    Ok(true)
+}
+
+/// Returns the session that watches. A new lock must queue behind a waiting statement, which shows that to any account.
+pub fn watch(context: &Context, holders: &[Session], scans: &[Scan]) -> Result<Session> {
+    let reads = String::from_iter(scans.iter().map(|scan| format!("DO (SELECT 1 FROM {} LIMIT 0); ", scan.relation)));
+    // A table that has been dropped must not hide the others.
+    let probe = format!(
+        "BEGIN NOT ATOMIC DECLARE CONTINUE HANDLER FOR SQLEXCEPTION BEGIN END; \
+         DECLARE EXIT HANDLER FOR {LOCK_TIMEOUT} RESIGNAL SET MESSAGE_TEXT = 'a statement such as ALTER TABLE waits for a table'; \
+         {reads}END"
+    );
+    let watcher = open_session(context)?;
+    watcher.run(TIMEOUT)?;
+    watcher.watch_locks(&probe, &Vec::from_iter(holders.iter().map(Session::deref)))?;
+    Ok(watcher)
+}
