@@ -5,6 +5,7 @@ import time
 import pytest
 
 from tests.cdc.test_holds import CRAWL, Mirror
+from tests.support.failures import while_running
 from tests.support.watching import TOKEN
 
 GIVEN_UP = "a statement such as ALTER TABLE waits for a table"
@@ -15,6 +16,7 @@ def mirror(db):
     """Its job reads with no more privileges than the manual names."""
     mirror = Mirror(db)
     mirror.create()
+    db.source("CREATE TABLE other (id INT PRIMARY KEY); INSERT INTO other VALUES (1)")
     db.source(f"CREATE USER {db.src}; GRANT SELECT, LOCK TABLES ON {db.src}.* TO {db.src}")
     db.source(f"GRANT REPLICATION CLIENT, REPLICATION SLAVE ON *.* TO {db.src}")
     if db.mysql.version == "mariadb":
@@ -64,3 +66,25 @@ def test_the_snapshot_stays_while_nothing_waits(db, mirror, source):
     mirror.lift_throttle()
     assert mirror.process.finish().summary["retries"] == 0
     assert db.target("SELECT COUNT(*), SUM(n) FROM big") == [(10_000, 0)]
+
+
+def test_ddl_on_a_table_in_a_condition_does_not_wait(db, mirror):
+    begin_copy(mirror, mode="snapshot", tables=["big", "small"], where="id > 0 OR id IN (SELECT id FROM other)")
+    db.source("SET lock_wait_timeout = 30; ALTER TABLE other COMMENT 'altered'")
+    mirror.lift_throttle()
+    mirror.process.finish()
+    db.assert_copied("big")
+
+
+def test_ddl_does_not_wait_for_a_slow_query_of_another_table(db, mirror):
+    slow = {"tables": ["other"], "where": "GET_LOCK(DATABASE(), 120) AND RELEASE_LOCK(DATABASE())"}
+    source = {"client": {"user": db.src}, "tables": ["big", "other"], "override": [slow]}
+    waiters = "SELECT 1 FROM information_schema.PROCESSLIST WHERE STATE = 'User lock'"
+    with db.mysql.connect(database=db.src) as holder:
+        holder.query("DO GET_LOCK(DATABASE(), 0)")
+        process = db.weir.start("run", db.job(source, parallelism=1))
+        while_running(process, lambda: db.mysql.sql(waiters), "the query is under way")
+        db.source("SET lock_wait_timeout = 30; ALTER TABLE big COMMENT 'altered'")
+    process.finish()
+    db.assert_copied("big")
+    db.assert_copied("other")

@@ -172,8 +172,11 @@ impl SourceDialect for Source {
         Ok(SharedSnapshot::rejoin(earlier, &self.context).ok())
     }
 
-    fn release_locks(&mut self, snapshot: &mut SharedSnapshot, scans: &[Scan]) -> Result<()> {
-        SharedSnapshot::release(snapshot.session())?;
+    fn release_locks(&mut self, snapshot: &SharedSnapshot) -> Result<()> {
+        if snapshot.keeps_locks { Ok(()) } else { SharedSnapshot::release(snapshot.session()) }
+    }
+
+    fn watch_locks(&mut self, snapshot: &mut SharedSnapshot, scans: &[&Scan]) -> Result<()> {
         snapshot.watch_kept_locks(&self.context, scans)
     }
 

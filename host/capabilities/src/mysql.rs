@@ -132,10 +132,10 @@ impl HostConnection for Capabilities {
     }
 
     fn watch_locks(&mut self, handle: Handle, probe: String, holders: Vec<Handle>) -> Result<(), Failure> {
-        let mut connection_of = |handle: &Handle| self.held(handle).map(|(link, _)| Arc::downgrade(&link.connection));
+        let mut connection_of = |handle: &Handle| self.held(handle).map(|(link, _)| link.connection.clone());
         let watcher = connection_of(&handle)?;
-        let holders = holders.iter().map(connection_of).collect::<Result<_, _>>()?;
-        Ok(lock_watch::start(watcher, probe, holders)?)
+        let holders = holders.iter().map(connection_of).collect::<Result<Vec<_>, _>>()?;
+        Ok(lock_watch::start(&watcher, probe, &holders)?)
     }
 
     fn drop(&mut self, handle: Handle) -> wasmtime::Result<()> {

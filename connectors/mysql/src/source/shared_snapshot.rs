@@ -25,7 +25,7 @@ pub struct SharedSnapshot {
     /// Otherwise its sessions' snapshots may differ by a few transactions.
     pub is_one_moment: bool,
     /// The server does not give up the locks on the tables that were read.
-    keeps_locks: bool,
+    pub keeps_locks: bool,
     /// It looks for statements that wait behind those locks.
     watcher: Option<Session>,
 }
@@ -141,8 +141,8 @@ impl SharedSnapshot {
     }
 
     /// If the locks can't be released, has the snapshot end as soon as a statement waits for them.
-    pub fn watch_kept_locks(&mut self, context: &Context, scans: &[Scan]) -> Result<()> {
-        if self.keeps_locks && self.watcher.is_none() {
+    pub fn watch_kept_locks(&mut self, context: &Context, scans: &[&Scan]) -> Result<()> {
+        if self.keeps_locks {
             self.watcher = Some(kept_locks::watch(context, &self.sessions, scans)?);
         }
         Ok(())

@@ -34,6 +34,19 @@ pub struct Connection {
     runtime: Runtime,
 }
 
+pub(super) struct Interrupter {
+    route: Route,
+    session: u32,
+}
+
+impl Interrupter {
+    pub(super) fn interrupt(&self) {
+        if let Ok(runtime) = new_runtime() {
+            runtime.block_on(silence::interrupt(&self.route, self.session));
+        }
+    }
+}
+
 fn new_runtime() -> Result<Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal)
 }
@@ -53,7 +66,17 @@ impl Connection {
     /// Every later call fails with `cause`.
     pub(super) fn close(&mut self, cause: Error) {
         self.closed_for = Some(cause);
+        // The server would notice the closed socket only when it sends the next row.
+        if let Some(session) = self.session.as_ref().filter(|session| session.has_rows()) {
+            self.runtime.block_on(silence::interrupt(&self.route, session.id));
+        }
         self.quit();
+    }
+
+    /// Gives a means to end its statement from another thread, while this one waits for the answer.
+    pub(super) fn interrupter(&self) -> Result<Interrupter> {
+        let session = self.session.as_ref().ok_or_else(|| Error::transient("the connection to MySQL was lost"))?;
+        Ok(Interrupter { route: self.route.clone(), session: session.id })
     }
 
     /// Says goodbye where that needs no reading, so that the server counts no aborted client.

@@ -88,6 +88,7 @@ pub struct Server {
 }
 
 /// The way to the server that one connection took. After a failover, its name leads to another.
+#[derive(Clone)]
 pub(super) struct Route {
     account: Arc<Account>,
     addresses: Vec<SocketAddr>,

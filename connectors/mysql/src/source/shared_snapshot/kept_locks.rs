@@ -9,7 +9,7 @@ use weir_sdk::{Context, Result};
 use super::lock::{LOCK_TIMEOUT, TIMEOUT};
 use crate::session::{DENIED, Session};
 use crate::source::open_session;
-use crate::source::scan::Scan;
+use crate::source::scan::{Scan, where_clause};
 
 pub fn are_kept(session: &Session) -> Result<bool> {
     let names = "'log_bin_compress', 'sql_log_bin', 'log_bin', 'wsrep_on'";
@@ -30,9 +30,14 @@ pub fn allow_release(sessions: &[Session]) -> Result<bool> {
     Ok(true)
 }
 
+/// It locks all that the scan does, also the tables in a user's condition, and reads no row.
+fn locking_statement(scan: &Scan) -> String {
+    format!("DO FALSE AND EXISTS (SELECT 1 FROM {} {}); ", scan.relation, where_clause(&scan.options.filter))
+}
+
 /// Returns the session that watches. A new lock must queue behind a waiting statement, which shows that to any account.
-pub fn watch(context: &Context, holders: &[Session], scans: &[Scan]) -> Result<Session> {
-    let reads = String::from_iter(scans.iter().map(|scan| format!("DO (SELECT 1 FROM {} LIMIT 0); ", scan.relation)));
+pub fn watch(context: &Context, holders: &[Session], scans: &[&Scan]) -> Result<Session> {
+    let reads = String::from_iter(scans.iter().map(|scan| locking_statement(scan)));
     // A table that has been dropped must not hide the others.
     let probe = format!(
         "BEGIN NOT ATOMIC DECLARE CONTINUE HANDLER FOR SQLEXCEPTION BEGIN END; \

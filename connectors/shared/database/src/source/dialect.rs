@@ -87,8 +87,13 @@ pub trait SourceDialect: Sized + 'static {
     /// Takes over an exact snapshot that an earlier planner of this process still holds. None if it has ended.
     fn rejoin_snapshot(&mut self, earlier: &Snapshot) -> Result<Option<Self::Snapshot>>;
 
-    /// Follows each round of planning, so that no ALTER stalls behind the snapshot's locks on these tables.
-    fn release_locks(&mut self, _: &mut Self::Snapshot, _: &[Self::Scan]) -> Result<()> {
+    /// Gives up the locks that planning has taken, so that no ALTER stalls behind them.
+    fn release_locks(&mut self, _: &Self::Snapshot) -> Result<()> {
+        Ok(())
+    }
+
+    /// For a server that can't release them. It comes once for each snapshot, before these scans are read under it.
+    fn watch_locks(&mut self, _: &mut Self::Snapshot, _: &[&Self::Scan]) -> Result<()> {
         Ok(())
     }
 

@@ -220,7 +220,9 @@ impl<D: SourceDialect> source::Planner for Planner<D> {
             self.has_planned = true;
             self.rejoin()?;
         }
-        plan.next = match self.prepare_snapshot(running, &mut plan)? {
+        let awaited = self.prepare_snapshot(running, &mut plan)?;
+        self.watch_locks()?;
+        plan.next = match awaited {
             Some(next) => next,
             None => self.plan_reading(running, &mut plan)?,
         };

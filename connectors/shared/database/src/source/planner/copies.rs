@@ -59,8 +59,8 @@ impl<D: SourceDialect> Planner<D> {
                 uncut.pop_front();
             }
         }
-        if let Some(snapshot) = &mut self.snapshots.open {
-            self.dialect.release_locks(snapshot, &self.scans)?;
+        if let Some(snapshot) = &self.snapshots.open {
+            self.dialect.release_locks(snapshot)?;
         }
         Ok(self.next_uncut().is_none())
     }

@@ -25,11 +25,20 @@ pub(super) struct Snapshots<D: SourceDialect> {
     pub is_in_use: bool,
     /// It was taken over from an earlier attempt, whose splits have yet to come back.
     pub owes_resets: bool,
+    is_watched: bool,
 }
 
 impl<D: SourceDialect> Default for Snapshots<D> {
     fn default() -> Self {
-        Self { open: None, omitted: Omitted::new(), is_lost: false, losses: 0, is_in_use: false, owes_resets: false }
+        Self {
+            open: None,
+            omitted: Omitted::new(),
+            is_lost: false,
+            losses: 0,
+            is_in_use: false,
+            owes_resets: false,
+            is_watched: false,
+        }
     }
 }
 
@@ -89,6 +98,18 @@ impl<D: SourceDialect> Planner<D> {
         let returned = BTreeSet::from_iter(self.state.returned.iter().map(|split| &split.table));
         let tables = self.scans.iter().map(Scan::table);
         tables.filter(|table| self.is_uncut(table) || returned.contains(table.name())).collect()
+    }
+
+    /// Names to the dialect the tables that a new snapshot will lock, or has locked in an earlier attempt.
+    pub(super) fn watch_locks(&mut self) -> Result<()> {
+        if self.snapshots.is_watched || self.snapshots.open.is_none() {
+            return Ok(());
+        }
+        self.snapshots.is_watched = true;
+        let mut names = self.state.exact_tables.clone();
+        names.extend(self.owed().into_iter().map(|table| table.name().clone()));
+        let scans = Vec::from_iter(self.scans.iter().filter(|scan| names.contains(scan.table().name())));
+        self.snapshots.open.iter_mut().try_for_each(|snapshot| self.dialect.watch_locks(snapshot, &scans))
     }
 
     fn note_renewal(&self, plan: &mut Plan<SplitOf<D>>) {
