@@ -7,6 +7,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 
 from tests.support.relay import Relay
 from tests.support.services import free_port, wait_until
@@ -30,6 +31,10 @@ def has_ended(process: Process) -> bool:
     return process.popen.poll() is not None
 
 
+class CopyComplete(Exception):
+    """A server took so long to restart that no rows are left for further faults."""
+
+
 class Ordeal:
     def __init__(self, pair: Pair, rng: random.Random) -> None:
         self.pair, self.rng = pair, rng
@@ -49,6 +54,9 @@ class Ordeal:
         wait_until(lambda: has_ended(process) or is_ready(f"127.0.0.1:{self._port}"), "the job has recovered")
         self.pair.change(self.rng)
         time.sleep(self.rng.random() * 0.3)
+        if process.popen.poll() == 0 and not self.pair.is_endless:
+            self.process = None
+            raise CopyComplete
         assert not has_ended(process), f"it ended with {process.popen.returncode}:\n{process.stderr[-3000:]}"
         return process
 
@@ -173,10 +181,11 @@ class Ordeal:
             weights |= {self.lose_a_reply: 4, self.slow_the_link: 1}
         weights |= {self.refuse_s3_requests: 3} if pair.on_s3 else {self.fill_the_disk: 2}
         weights |= {} if pair.on_s3 else {self.damage_the_newest_checkpoint: 1}
-        while struck.total() < count:
-            [fault] = self.rng.choices(list(weights), list(weights.values()))
-            struck[fault.__name__.replace("_", " ")] += fault()
-        self.running()
+        with suppress(CopyComplete):
+            while struck.total() < count:
+                [fault] = self.rng.choices(list(weights), list(weights.values()))
+                struck[fault.__name__.replace("_", " ")] += fault()
+            self.running()
         self.end()
         for relay in pair.servers.relays.values():
             relay.delay = 0
