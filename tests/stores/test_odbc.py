@@ -1,7 +1,11 @@
+import itertools
+from contextlib import closing
+
 import pytest
 
 from tests.stores.conftest import ERRORS, as_texts, open_odbc
 from tests.support.mysql_jobs import numbers, rejects
+from tests.support.relay import Relay
 
 PRINT = {"connector": "print"}
 
@@ -57,6 +61,31 @@ def test_an_upsert_replaces_no_row_by_another_unique_value(db, odbc):
     result = db.copy(sink=odbc.stage(existing="append"), errors=ERRORS)
     assert sorted(odbc.sql("SELECT * FROM t")) == [(1, 1, 5), (2, 2, 0), (4, 4, 5)]
     assert len(rejects(result)) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["postgres", "mariadb"])
+def test_a_connection_that_is_lost_at_any_request_is_a_transient_error(weir, request, dst, kind):
+    odbc = open_odbc(kind, request, weir, dst)
+    odbc.sql("CREATE TABLE t (id INTEGER PRIMARY KEY); INSERT INTO t VALUES (1), (2)")
+    odbc.sql("CREATE TABLE copied (id INTEGER PRIMARY KEY)")
+    port = int(odbc.url.rpartition(":")[2].partition("/")[0])
+    with closing(Relay(port)) as relay:
+        url = odbc.url.replace(f"127.0.0.1:{port}", relay.address)
+        sink = odbc.stage(url=url, table="copied", existing="append")
+        job = weir.job(source=odbc.stage(url=url, tables=["t"]), sink=sink, parallelism=1)
+        for spared in itertools.count():
+            odbc.sql("DELETE FROM copied")
+            relay.spared_replies, relay.lost_replies = spared, 1
+            result = weir.run(job, "--fresh", code=None)
+            if relay.lost_replies:
+                break
+            # A job does not retry before its first checkpoint. Status 2 would tell a scheduler not to try again.
+            assert result.code in (0, 1), f"at request {spared}: {result.stderr}"
+            if result.code == 1:
+                weir.run(job, "--fresh")
+            assert sorted(odbc.sql("SELECT id FROM copied")) == [(1,), (2,)]
+    assert result.code == 0 and spared > 20
 
 
 @pytest.mark.slow

@@ -18,6 +18,8 @@ class Relay:
         self.address = "{}:{}".format(*self._listener.getsockname())
         self.refusals: list[int] = []
         self.lost_replies = 0
+        # So many requests are answered before the first reply is lost.
+        self.spared_replies = 0
         # Seconds for which each request is held.
         self.delay = 0.0
         self.flowing = threading.Event()
@@ -55,7 +57,9 @@ class Relay:
                     b"HTTP/1.1 %d No\r\nContent-Length: 0\r\nConnection: close\r\n\r\n" % self.refusals.pop()
                 )
                 return False
-            if self.lost_replies and (data.startswith(WRITES) or not self._is_http):
+            if self.spared_replies:
+                self.spared_replies -= 1
+            elif self.lost_replies and (data.startswith(WRITES) or not self._is_http):
                 self.lost_replies -= 1
                 is_lost.set()
         return True

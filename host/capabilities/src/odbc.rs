@@ -68,7 +68,11 @@ impl Capabilities {
     ) -> Reply<T> {
         let (link, waiter) = self.held(handle)?;
         let (answer, answered) = oneshot::channel();
-        link.calls.send(Box::new(move |connection| _ = answer.send(work(connection)))).map_err(|_| ended())?;
+        let call = move |connection: &mut Connection| {
+            let reply = work(connection).map_err(|failure| connection.classify(failure));
+            _ = answer.send(reply);
+        };
+        link.calls.send(Box::new(call)).map_err(|_| ended())?;
         waiter.wait(&link.runtime, answered).inspect_err(|_| link.running.cancel())?.map_err(|_| ended())?
     }
 }

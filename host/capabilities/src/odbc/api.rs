@@ -115,6 +115,7 @@ functions! {
     free = "SQLFreeHandle" false (i16, Pointer);
     set_environment = "SQLSetEnvAttr" false (Pointer, i32, Pointer, i32);
     set_connection = "SQLSetConnectAttr" true (Pointer, i32, Pointer, i32);
+    get_connection = "SQLGetConnectAttr" true (Pointer, i32, Pointer, i32, *mut i32);
     set_statement = "SQLSetStmtAttr" true (Pointer, i32, Pointer, i32);
     connect = "SQLDriverConnect" true (Pointer, Pointer, Text, i16, *mut u16, i16, *mut i16, u16);
     disconnect = "SQLDisconnect" false (Pointer);

@@ -15,6 +15,8 @@ use crate::bindings::weir::connector::odbc::{Column, Failure, Listing, Output, P
 const ODBC_VERSION: i32 = 200;
 const AUTOCOMMIT: i32 = 102;
 const LOGIN_TIMEOUT: i32 = 103;
+const CONNECTION_DEAD: i32 = 1209;
+const GENERAL_ERROR: &str = "HY000";
 const ROLLBACK: i16 = 1;
 /// Oracle allows a session 300 cursors by default, and some installations only 50.
 const MOST_PREPARED: usize = 32;
@@ -87,6 +89,23 @@ impl Connection {
             running,
             quirks: source.quirks,
         })
+    }
+
+    /// A driver may report a lost connection as a general error, as PostgreSQL's does in its catalog functions.
+    pub fn classify(&self, mut failure: Failure) -> Failure {
+        if failure.state == GENERAL_ERROR && self.is_dead() {
+            failure.error.class = ErrorClass::Transient.into();
+        }
+        failure
+    }
+
+    /// False if the driver can't tell.
+    fn is_dead(&self) -> bool {
+        let Handle { api, raw, .. } = self.session.0;
+        let mut is_dead = 0_usize;
+        // SAFETY: the handle is live. The attribute is a number, which drivers write in 32 or 64 bits.
+        let code = unsafe { (api.get_connection)(raw, CONNECTION_DEAD, (&raw mut is_dead).cast(), 0, null_mut()) };
+        code >= 0 && is_dead != 0
     }
 
     pub fn info(&mut self, kind: u16) -> Reply<String> {
