@@ -1,6 +1,7 @@
 """Stands between a job and a server on loopback, and spoils what passes."""
 
 import socket
+import struct
 import threading
 import time
 from contextlib import suppress
@@ -20,6 +21,8 @@ class Relay:
         self.lost_replies = 0
         # So many requests are answered before the first reply is lost.
         self.spared_replies = 0
+        # The connection of the first request that holds these bytes is reset.
+        self.reset_at: bytes | None = None
         # Seconds for which each request is held.
         self.delay = 0.0
         self.flowing = threading.Event()
@@ -56,6 +59,11 @@ class Relay:
                 client.sendall(
                     b"HTTP/1.1 %d No\r\nContent-Length: 0\r\nConnection: close\r\n\r\n" % self.refusals.pop()
                 )
+                return False
+            if self.reset_at and self.reset_at in data:
+                self.reset_at = None
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                client.close()
                 return False
             if self.spared_replies:
                 self.spared_replies -= 1

@@ -13,6 +13,7 @@ use std::sync::{Arc, OnceLock};
 pub use client::S3Client;
 use futures::{StreamExt, TryStreamExt};
 pub use hdfs::HdfsClient;
+use object_store::client::{HttpError, HttpErrorKind};
 use object_store::path::Path;
 use object_store::{Error as StoreError, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::runtime::Runtime;
@@ -44,6 +45,11 @@ pub(super) struct Bucket {
     root: String,
     /// Empty, or ending in a slash.
     prefix: String,
+}
+
+fn was_interrupted(error: &StoreError) -> bool {
+    let causes = std::iter::successors(std::error::Error::source(error), |cause| cause.source());
+    causes.filter_map(|cause| cause.downcast_ref::<HttpError>()).any(|cause| cause.kind() == HttpErrorKind::Interrupted)
 }
 
 impl Bucket {
@@ -248,6 +254,10 @@ impl Bucket {
             self.demanding.put_opts(&key, content.to_vec().into(), mode.into()).await
         };
         let mut result = self.making(path, put()).await?;
+        // MinIO closes a connection after it has refused a condition, and the client repeats no conditional write then.
+        if result.as_ref().is_err_and(was_interrupted) {
+            result = put().await;
+        }
         if result.as_ref().is_err_and(|error| {
             ["NotImplemented", "Not Implemented"].iter().any(|code| error.to_string().contains(code))
         }) {
